@@ -1,0 +1,32 @@
+cmake_minimum_required(VERSION 3.22)
+project(convtune VERSION 0.1.0 LANGUAGES CXX)
+
+option(CONVTUNE_BUILD_TESTS "Build the tests" ON)
+option(CONVTUNE_BUILD_EXAMPLES "Build the examples and the Google Benchmark program" ON)
+option(CONVTUNE_WERROR "Treat compiler warnings as errors" OFF)
+option(CONVTUNE_SHARED_FMT "Link the system's shared fmt: faster builds, less portable programs" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/dependencies.cmake)
+include(cmake/targets.cmake)
+
+foreach(folder base ops formats device plan variants bench db tuner runtime reports cli)
+  add_subdirectory(${folder})
+endforeach()
+
+if(CONVTUNE_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+endif()
+if(CONVTUNE_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/names.h"
+#include "device/device.h"
+
+namespace convtune {
+
+enum class Cache { cold, hot };
+constexpr auto enum_names(Cache) { return std::to_array<std::string_view>({"cold", "hot"}); }
+
+// Queues one call of whatever is timed on the stream.
+using Work = std::function<void(Stream)>;
+
+class Timer {
+ public:
+  virtual ~Timer() = default;
+  virtual std::string name() const = 0;  // "cupti", "events" or "host"
+  // Why this is not CUPTI although the device is a GPU; otherwise empty.
+  virtual std::string caveat() const { return {}; }
+  // Runs the works in turn, `rounds` times over, and returns each one's times in microseconds.
+  // Each must have run before, so that nothing is loaded lazily while it is timed.
+  virtual std::vector<std::vector<double>> sample(std::span<const Work> works, int rounds) = 0;
+};
+
+// One per process: CUPTI has a single subscriber.
+std::unique_ptr<Timer> make_timer(Device& device, Cache cache);
+
+}  // namespace convtune

@@ -1,0 +1,15 @@
+#pragma once
+
+#include "cli/options.h"
+
+// Each command returns its exit status: 0, or 1 if it ran and found a failure. Bad input throws InputError.
+namespace convtune::cli {
+
+int tune_command(const Options& options);
+int bench_command(const Options& options);
+int verify_command(const Options& options);
+int variants_command(const Options& options);
+int compile_command(const Options& options);
+int doctor_command(const Options& options);
+
+}  // namespace convtune::cli

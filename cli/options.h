@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace convtune::cli {
+
+// Every flag of every command, as parsed. command_line.cpp says which command takes which.
+struct Options {
+  std::vector<std::string> sources;  // also the positional files or spec of commands that take no SOURCE
+  std::string db;
+  std::string device = "cuda";
+  std::string format = "table";
+  std::string gpu;
+  std::string cache = "cold";
+  std::string output;
+  bool all = false;
+
+  // Reading workloads
+  std::vector<std::string> shapes;  // NAME=1x3x224x224
+  std::vector<std::string> dims;    // NAME=50,400
+  std::vector<std::int64_t> batches;
+  std::vector<std::string> dtypes;
+  std::vector<std::string> layouts;
+  std::string op;
+  std::string name;
+
+  // Narrowing the candidates
+  std::string variant;
+  std::string config;
+  std::optional<std::int64_t> max_candidates;
+  std::optional<std::int64_t> max_workspace;
+  bool deterministic = false;
+  bool strict_nan = false;
+  bool size_generic = false;
+
+  // tune
+  std::optional<double> budget_seconds;
+  double timeout_seconds = 60;
+  bool exhaustive = false;
+  bool retune = false;
+  std::string shard;
+  std::uint64_t seed = 0;
+  int jobs = 0;
+
+  // run
+  std::string input, weight, bias, scale, residual, add, slopes;
+  std::string weight_layout = "kcrs";
+
+  // compile
+  int arch = 90;
+};
+
+}  // namespace convtune::cli

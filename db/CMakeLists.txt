@@ -1,0 +1,1 @@
+convtune_library(db PUBLIC convtune_ops PRIVATE static::sqlite)

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/integers.h"
+#include "base/names.h"
+#include "ops/config.h"
+
+namespace convtune {
+
+enum class Status { ok, wrong, crashed, timeout, build_failed, pruned };
+constexpr auto enum_names(Status) {
+  return std::to_array<std::string_view>({"ok", "wrong", "crashed", "timeout", "build_failed", "pruned"});
+}
+
+// A GPU model, or the host device (compute capability 0). Cards of one model share their results.
+struct Gpu {
+  std::string name;
+  int compute_capability = 0;
+  int sm_count = 0;
+
+  bool operator==(const Gpu&) const = default;
+};
+
+// Times compete only within one setting.
+struct Setting {
+  std::string spec;
+  Gpu gpu;
+  std::string cache = "cold";  // or "hot"
+};
+
+// What happened to one candidate. Immutable once stored.
+struct Trial {
+  std::string id;  // random_id()
+  Setting setting;
+  std::string variant;
+  Config config;
+  bool size_generic = false;
+  // Of what produced it: sources, constants, options, compiler, launches, library version.
+  std::string hash;
+  Status status = Status::ok;
+  std::string detail;  // why it failed
+
+  std::string timer;              // "cupti", "events" or "host"
+  std::optional<double> time_us;  // the median; a pruned trial has its one sample
+  std::optional<double> spread;   // interquartile range over median
+  int samples = 0;
+  std::optional<double> bare_us;  // a library's convolution alone, without the epilogue
+  bool disturbed = false;         // the GPU was throttled or shared
+
+  int64_t workspace_bytes = 0;
+  bool deterministic = true;
+  bool spreads_nan = false;
+  int registers = 0;
+  int shared_bytes = 0;
+  double occupancy = 0;
+
+  // Set for finalists: they were timed again, interleaved, and their Plans are stored. Only they can win.
+  std::string plan_hash;
+  int64_t created_us = 0;  // since the Unix epoch
+
+  bool is_finalist() const { return !plan_hash.empty(); }
+};
+
+// A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
+struct Search {
+  Setting setting;
+  std::string variant;
+  std::string fingerprint;  // of the configs, sources and versions that it covered
+};
+
+// The user's limits on what may win.
+struct Restrictions {
+  std::optional<int64_t> max_workspace_bytes;
+  bool deterministic = false;
+  bool strict_nan = false;   // excludes Plans that spread NaN
+  std::string variant_glob;  // empty for all
+  Config config;
+};
+
+}  // namespace convtune

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "base/file_set.h"
+#include "base/integers.h"
+
+namespace convtune {
+
+// A kernel file with its compile-time constants. "config.rows" = 4 becomes `config::rows` in the kernel.
+struct KernelSource {
+  std::string path;
+  std::map<std::string, int64_t> constants;
+};
+
+// Everything that a compilation reads.
+struct CompileJob {
+  std::string path;
+  FileSet files;       // the kernel file, all that it includes, and the generated "constants.h"
+  std::string target;  // as DeviceInfo::target()
+};
+
+// Throws BuildError if `files` lacks the kernel or one of its includes.
+CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& target);
+
+// Covers the text of the kernel file and all that it includes.
+std::string source_hash(const std::string& path, const FileSet& files);
+
+// "NVRTC 13.0", or the host compiler's version line. Throws InputError if there is no compiler.
+const std::string& compiler_version(const std::string& target);
+
+// Covers sources, constants, options, architecture and compiler version.
+std::string job_hash(const CompileJob& job);
+
+struct Compilation {
+  std::string binary;  // a cubin, or a shared object for the host device
+  std::string log;
+};
+
+// Compiles in this process. Throws BuildError with the compiler's messages.
+Compilation compile_uncached(const CompileJob& job);
+
+// The binary, through the disk cache.
+std::string compile(const CompileJob& job);
+
+}  // namespace convtune

@@ -1,0 +1,171 @@
+// Typed vector loads and stores, and asynchronous copies to shared memory.
+#pragma once
+
+#include "device/kernel/number_types.cuh"
+
+// N adjacent values of T (float, Half, BFloat or u32), kept as the 32-bit words that registers hold.
+// It moves in the widest accesses, up to 16 bytes, that divide its size, and must be aligned to those.
+template <class T, int N>
+struct Vector {
+  static constexpr int bytes = N * sizeof(T);
+  static constexpr int access_bytes = smaller(bytes & -bytes, 16);
+  static constexpr int word_count = ceil_div(bytes, 4);
+
+  u32 words[word_count];
+
+  INLINE float operator[](int i) const {
+    if constexpr (sizeof(T) == 4) {
+      return __uint_as_float(words[i]);
+    } else {
+      return unpack<T>(words[i / 2], i % 2);
+    }
+  }
+
+  // Rounds N floats.
+  static INLINE Vector from(const float* values) {
+    Vector vector;
+    UNROLL
+    for (int i = 0; i < word_count; ++i) {
+      if constexpr (sizeof(T) == 4) {
+        vector.words[i] = __float_as_uint(values[i]);
+      } else {
+        vector.words[i] = pack<T>(values[2 * i], 2 * i + 1 < N ? values[2 * i + 1] : 0.0f);
+      }
+    }
+    return vector;
+  }
+};
+
+namespace memory_detail {
+
+#ifdef __CUDACC__
+using Words2 = uint2;
+using Words4 = uint4;
+#else
+struct alignas(8) Words2 {
+  u32 x, y;
+};
+struct alignas(16) Words4 {
+  u32 x, y, z, w;
+};
+#endif
+
+template <int bytes>
+using Access = Select<bytes == 16, Words4, Select<bytes == 8, Words2, Select<bytes == 4, u32, u16>>>;
+
+template <bool read_only, class Piece>
+INLINE Piece read(const Piece* address) {
+#ifdef __CUDACC__
+  if constexpr (read_only) return __ldg(address);
+#else
+  if constexpr (read_only) convtune_thread->check_access(address, sizeof(Piece));
+#endif
+  return *address;
+}
+
+template <bool read_only, class T, int N>
+INLINE Vector<T, N> load(const T* address) {
+  constexpr int width = Vector<T, N>::access_bytes;
+  Vector<T, N> vector;
+  UNROLL
+  for (int i = 0; i < Vector<T, N>::bytes / width; ++i) {
+    const auto piece = read<read_only>(reinterpret_cast<const Access<width>*>(address) + i);
+    u32* words = vector.words + i * width / 4;
+    if constexpr (width == 2) {
+      words[0] = i % 2 == 0 ? piece : words[0] | u32{piece} << 16;
+    } else if constexpr (width == 4) {
+      words[0] = piece;
+    } else {
+      words[0] = piece.x, words[1] = piece.y;
+      if constexpr (width == 16) words[2] = piece.z, words[3] = piece.w;
+    }
+  }
+  return vector;
+}
+
+template <class T, int N>
+INLINE void store(T* address, const Vector<T, N>& vector) {
+  constexpr int width = Vector<T, N>::access_bytes;
+  UNROLL
+  for (int i = 0; i < Vector<T, N>::bytes / width; ++i) {
+    const u32* words = vector.words + i * width / 4;
+    auto* piece = reinterpret_cast<Access<width>*>(address) + i;
+    if constexpr (width == 2) {
+      *piece = static_cast<u16>(words[0] >> 16 * (i % 2));
+    } else if constexpr (width == 4) {
+      *piece = words[0];
+    } else if constexpr (width == 8) {
+      *piece = Words2{words[0], words[1]};
+    } else {
+      *piece = Words4{words[0], words[1], words[2], words[3]};
+    }
+  }
+}
+
+}  // namespace memory_detail
+
+// Through the read-only cache. Gives zeros, and touches nothing, unless `valid`.
+template <int N, class T>
+INLINE Vector<T, N> load_global(const T* address, bool valid = true) {
+  Vector<T, N> vector{};
+  if (valid) vector = memory_detail::load<true, T, N>(address);
+  return vector;
+}
+
+template <class T, int N>
+INLINE void store_global(T* address, const Vector<T, N>& vector) {
+#ifndef __CUDACC__
+  convtune_thread->check_access(address, vector.bytes);
+#endif
+  memory_detail::store(address, vector);
+}
+
+template <int N, class T>
+INLINE Vector<T, N> load_shared(const T* address) {
+  return memory_detail::load<false, T, N>(address);
+}
+
+template <class T, int N>
+INLINE void store_shared(T* address, const Vector<T, N>& vector) {
+  memory_detail::store(address, vector);
+}
+
+// Starts a copy of 4, 8 or 16 aligned bytes. Writes zeros, and reads nothing, unless `valid`.
+template <int bytes>
+INLINE void copy_async(void* shared, const void* global, bool valid = true) {
+  static_assert(bytes == 4 || bytes == 8 || bytes == 16);
+#ifdef __CUDACC__
+  const u32 destination = __cvta_generic_to_shared(shared);
+  const int read_bytes = valid ? bytes : 0;
+  if constexpr (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(global),
+                 "r"(read_bytes)
+                 : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(destination), "l"(global), "n"(bytes),
+                 "r"(read_bytes)
+                 : "memory");
+  }
+#else
+  convtune_thread->copy_async(shared, global, bytes, valid);
+#endif
+}
+
+// Closes the group of this thread's copies since the last commit.
+INLINE void commit_copies() {
+#ifdef __CUDACC__
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#else
+  convtune_thread->commit_async();
+#endif
+}
+
+// Waits until at most `groups_left` of this thread's committed groups are unfinished.
+template <int groups_left>
+INLINE void wait_copies() {
+#ifdef __CUDACC__
+  asm volatile("cp.async.wait_group %0;" ::"n"(groups_left) : "memory");
+#else
+  convtune_thread->wait_async(groups_left);
+#endif
+}

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace convtune {
+
+// One of NVIDIA's libraries, loaded on first use so that commands that do not need it work without it.
+// It is sought on the system's path, then in $CONVTUNE_CUDA_PATH, $CUDA_HOME and where the build found it.
+class SharedLibrary {
+ public:
+  // `companions` are files that the library itself opens by name; they are loaded first from the same folder.
+  SharedLibrary(std::string file_name, std::string remedy, const std::vector<std::string>& companions = {});
+
+  bool available() const { return handle_ != nullptr; }
+  // Why it is not available, with the remedy.
+  std::string problem() const;
+  // Throws InputError if the library or the symbol is missing.
+  void* symbol(const char* name) const;
+
+ private:
+  std::string file_name_;
+  std::string remedy_;
+  std::string failure_;
+  void* handle_ = nullptr;
+};
+
+}  // namespace convtune
+
+#define CONVTUNE_QUOTE(name) #name
+
+// The function `name` of a SharedLibrary, looked up once. `name` is expanded before it is quoted, because
+// NVIDIA's headers rename functions: cuMemAlloc is cuMemAlloc_v2.
+#define CONVTUNE_SYMBOL(library, name)                                               \
+  ([] {                                                                              \
+    static const auto function =                                                     \
+        reinterpret_cast<decltype(&(name))>((library).symbol(CONVTUNE_QUOTE(name))); \
+    return function;                                                                 \
+  }())

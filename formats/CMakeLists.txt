@@ -1,0 +1,2 @@
+convtune_library(formats PUBLIC convtune_ops PRIVATE nlohmann_json::nlohmann_json static::zlib)
+convtune_embed(convtune_formats builtin_workload_files workloads/*.csv)

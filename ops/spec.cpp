@@ -1,0 +1,268 @@
+#include "ops/spec.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <charconv>
+#include <map>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace convtune {
+namespace {
+
+// Canonical specs follow this order. It is frozen: a new key goes at the end.
+constexpr auto keys = std::to_array<std::string_view>(
+    {"n",        "c",      "in",      "k",     "filter",    "stride", "pad",
+     "dilation", "groups", "out_pad", "dtype", "out_dtype", "layout", "out_layout",
+     "add",      "in_act", "scale",   "bias",  "residual",  "act"});
+
+constexpr std::string_view example = "conv n=1 c=3 in=224x224 k=64 filter=7 stride=2 pad=3";
+
+std::string normalized(std::string_view value) {
+  std::string text = lowercase(trim(value));
+  constexpr std::string_view times_sign = "\u00d7";
+  for (auto at = text.find(times_sign); at != std::string::npos; at = text.find(times_sign, at)) {
+    text.replace(at, times_sign.size(), "x");
+  }
+  return text;
+}
+
+template <class Enum>
+Enum parse_name(std::string_view what, std::string_view text) {
+  if (const auto value = from_name<Enum>(normalized(text))) return *value;
+  throw InputError(fmt::format("unknown {} '{}'. Use one of: {}.", what, trim(text), all_names<Enum>()));
+}
+
+int64_t parse_number(std::string_view key, std::string_view whole, std::string_view part) {
+  part = trim(part);
+  if (const auto value = parse_integer(part)) return *value;
+  if (part.size() > 1 &&
+      part.find_first_not_of("0123456789", part[0] == '-' ? 1 : 0) == std::string_view::npos) {
+    throw InputError(fmt::format("{}={} overflows 64 bits. Use a smaller size.", key, whole));
+  }
+  throw InputError(
+      fmt::format("{}={}: '{}' is not a whole number. Write it as in: {}", key, whole, part, example));
+}
+
+Activation parse_activation(std::string_view key, std::string_view text) {
+  constexpr std::string_view prefix = "prelu:";
+  if (!text.starts_with(prefix)) return {parse_name<Act>(key, text)};
+  const std::string_view number = trim(text.substr(prefix.size()));
+  float slope = 0;
+  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), slope);
+  if (error != std::errc() || end != number.data() + number.size()) {
+    throw InputError(fmt::format("{}={}: '{}' is not a number. Write it as prelu:0.1.", key, text, number));
+  }
+  return {Act::prelu, slope};
+}
+
+// The values of a spec, by key.
+class Values {
+ public:
+  explicit Values(const SpecFields& fields) {
+    for (const auto& [raw_key, value] : fields) {
+      const std::string key = normalized(raw_key);
+      if (std::find(keys.begin(), keys.end(), key) == keys.end()) reject_key(key);
+      if (!values_.emplace(key, normalized(value)).second) {
+        throw InputError(fmt::format("the key '{}' is given twice. Keep one.", key));
+      }
+    }
+  }
+
+  const std::string* find(std::string_view key) const {
+    const auto found = values_.find(key);
+    return found == values_.end() ? nullptr : &found->second;
+  }
+
+  const std::string& required(std::string_view key, Op op) const {
+    if (const std::string* value = find(key)) return *value;
+    throw InputError(fmt::format("{} needs the key '{}'. A whole spec reads: {}", name_of(op), key, example));
+  }
+
+  int64_t number(std::string_view key, int64_t fallback) const {
+    const std::string* value = find(key);
+    return value != nullptr ? parse_number(key, *value, *value) : fallback;
+  }
+
+  bool flag(std::string_view key) const {
+    const std::string* value = find(key);
+    if (value == nullptr || *value == "0" || *value == "false") return false;
+    if (*value == "1" || *value == "true") return true;
+    throw InputError(fmt::format("{}={} is neither on nor off. Use 1 or 0.", key, *value));
+  }
+
+ private:
+  [[noreturn]] static void reject_key(const std::string& key) {
+    const std::string_view nearest = *std::min_element(keys.begin(), keys.end(), [&](auto a, auto b) {
+      return edit_distance(key, a) < edit_distance(key, b);
+    });
+    const bool close = key.size() > 2 && edit_distance(key, nearest) <= 2;
+    throw InputError(fmt::format("unknown key '{}'.{} The keys are: {}.", key,
+                                 close ? fmt::format(" Did you mean '{}'?", nearest) : "",
+                                 join({keys.begin(), keys.end()}, ", ")));
+  }
+
+  std::map<std::string, std::string, std::less<>> values_;
+};
+
+void parse_axes(Problem& p, std::string_view key, const std::string* text, int64_t Axis::*field) {
+  if (text == nullptr) return;
+  const auto parts = split(*text, 'x');
+  if (parts.size() != 1 && std::ssize(parts) != p.rank) {
+    throw InputError(fmt::format("{}={} has {} values, but `in` has {}. Give one value, or one per axis.",
+                                 key, *text, parts.size(), p.rank));
+  }
+  for (int a = 0; a < p.rank; ++a) {
+    const std::string_view part = parts[parts.size() == 1 ? 0 : a];
+    Axis& axis = p.axes[3 - p.rank + a];
+    const auto colon = field == &Axis::pad ? part.find(':') : std::string_view::npos;
+    axis.*field = parse_number(key, *text, part.substr(0, colon));
+    if (field == &Axis::pad) {
+      axis.pad_after =
+          colon == std::string_view::npos ? axis.pad : parse_number(key, *text, part.substr(colon + 1));
+    }
+  }
+}
+
+int64_t parse_channels(const Values& values, Op op, std::string_view key, bool used) {
+  if (used) return parse_number(key, values.required(key, op), values.required(key, op));
+  if (values.find(key) != nullptr)
+    throw InputError(fmt::format("{} has no '{}'. Leave it out.", name_of(op), key));
+  return 1;
+}
+
+// One value if all axes agree and `collapse` is set, else one per axis.
+template <class Text>
+std::string axes_text(const Problem& p, bool collapse, Text text_of) {
+  std::vector<std::string> parts;
+  for (int a = 3 - p.rank; a < 3; ++a) parts.push_back(text_of(p.axes[a]));
+  if (collapse && std::count(parts.begin(), parts.end(), parts[0]) == std::ssize(parts)) return parts[0];
+  return join(parts, "x");
+}
+
+std::string activation_text(const Activation& act) {
+  return act.kind == Act::prelu ? fmt::format("prelu:{}", act.slope) : std::string(name_of(act.kind));
+}
+
+}  // namespace
+
+std::span<const std::string_view> spec_keys() { return keys; }
+
+DType parse_dtype(std::string_view text) {
+  static const std::map<std::string, DType> aliases{
+      {"fp32", DType::f32},    {"float32", DType::f32}, {"float", DType::f32},    {"fp16", DType::f16},
+      {"float16", DType::f16}, {"half", DType::f16},    {"bfloat16", DType::bf16}};
+  const auto alias = aliases.find(normalized(text));
+  return alias != aliases.end() ? alias->second : parse_name<DType>("dtype", text);
+}
+
+Layout parse_layout(std::string_view text) { return parse_name<Layout>("layout", text); }
+
+Problem parse_spec(std::string_view op, const SpecFields& fields) {
+  Problem p;
+  p.op = parse_name<Op>("op", op);
+  const Values values(fields);
+  p.n = values.number("n", 1);
+  p.c = parse_channels(values, p.op, "c", !p.is_reduce());
+  p.k = parse_channels(values, p.op, "k", p.op != Op::bias_act);
+  p.groups = values.number("groups", 1);
+
+  const std::string& in = values.required("in", p.op);
+  const auto rank = std::count(in.begin(), in.end(), 'x') + 1;
+  if (rank > 3) throw InputError(fmt::format("in={} has {} extents. Give one to three.", in, rank));
+  p.rank = static_cast<int>(rank);
+  parse_axes(p, "in", &in, &Axis::in);
+  parse_axes(p, "filter", values.find("filter"), &Axis::filter);
+  parse_axes(p, "stride", values.find("stride"), &Axis::stride);
+  parse_axes(p, "pad", values.find("pad"), &Axis::pad);
+  parse_axes(p, "dilation", values.find("dilation"), &Axis::dilation);
+  parse_axes(p, "out_pad", values.find("out_pad"), &Axis::out_pad);
+
+  if (const auto* text = values.find("dtype")) p.out_dtype = p.dtype = parse_dtype(*text);
+  if (const auto* text = values.find("out_dtype")) p.out_dtype = parse_dtype(*text);
+  if (const auto* text = values.find("layout")) p.out_layout = p.layout = parse_layout(*text);
+  if (const auto* text = values.find("out_layout")) p.out_layout = parse_layout(*text);
+  if (const auto* text = values.find("in_act")) p.in_act = parse_activation("in_act", *text);
+  if (const auto* text = values.find("act")) p.act = parse_activation("act", *text);
+  p.add = values.flag("add");
+  p.scale = values.flag("scale");
+  p.bias = values.flag("bias");
+  p.residual = values.flag("residual");
+  return canonical(p);
+}
+
+Problem parse_spec(std::string_view text) {
+  std::string line(text);
+  std::replace_if(
+      line.begin(), line.end(), [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
+  const auto words = split(trim(line), ' ');
+  SpecFields fields;
+  for (const std::string_view word : std::span(words).subspan(1)) {
+    if (word.empty()) continue;
+    const auto equals = word.find('=');
+    if (equals == std::string_view::npos) {
+      throw InputError(fmt::format("'{}' is not of the form key=value. A spec reads: {}", word, example));
+    }
+    fields.emplace_back(word.substr(0, equals), word.substr(equals + 1));
+  }
+  return parse_spec(words[0], fields);
+}
+
+SpecFields spec_fields(const Problem& p) {
+  SpecFields fields;
+  const auto put = [&](std::string_view key, std::string_view value, std::string_view fallback) {
+    if (value != fallback) fields.emplace_back(key, value);
+  };
+  const auto per_axis = [&](int64_t Axis::*field) {
+    return axes_text(p, field != &Axis::in, [&](const Axis& axis) { return std::to_string(axis.*field); });
+  };
+  const auto pad_text = [](const Axis& axis) {
+    return axis.pad == axis.pad_after ? std::to_string(axis.pad)
+                                      : fmt::format("{}:{}", axis.pad, axis.pad_after);
+  };
+  put("n", std::to_string(p.n), "1");
+  if (!p.is_reduce()) put("c", std::to_string(p.c), "");
+  put("in", per_axis(&Axis::in), "");
+  if (p.op != Op::bias_act) put("k", std::to_string(p.k), "");
+  put("filter", per_axis(&Axis::filter), "1");
+  put("stride", per_axis(&Axis::stride), "1");
+  put("pad", axes_text(p, true, pad_text), "0");
+  put("dilation", per_axis(&Axis::dilation), "1");
+  put("groups", std::to_string(p.groups), "1");
+  put("out_pad", per_axis(&Axis::out_pad), "0");
+  put("dtype", name_of(p.dtype), "f32");
+  put("out_dtype", name_of(p.out_dtype), name_of(p.dtype));
+  put("layout", name_of(p.layout), "nhwc");
+  put("out_layout", name_of(p.out_layout), name_of(p.layout));
+  put("add", p.add ? "1" : "0", "0");
+  put("in_act", activation_text(p.in_act), "none");
+  put("scale", p.scale ? "1" : "0", "0");
+  put("bias", p.bias ? "1" : "0", "0");
+  put("residual", p.residual ? "1" : "0", "0");
+  put("act", activation_text(p.act), "none");
+  return fields;
+}
+
+std::string to_spec(const Problem& problem) {
+  std::string text(name_of(problem.op));
+  for (const auto& [key, value] : spec_fields(problem))
+    text.append(" ").append(key).append("=").append(value);
+  return text;
+}
+
+std::string family_key(const Problem& problem) {
+  // The far-side pad and out_pad only set the output's extents, which a size-generic kernel takes as
+  // arguments.
+  Problem family = problem;
+  family.n = 1;
+  for (Axis& axis : family.axes) {
+    axis.in = 0;
+    axis.pad_after = axis.pad;
+    axis.out_pad = 0;
+  }
+  return to_spec(family);
+}
+
+}  // namespace convtune

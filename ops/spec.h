@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "ops/problem.h"
+
+namespace convtune {
+
+using SpecFields = std::vector<std::pair<std::string, std::string>>;
+
+// The keys of a spec in canonical order, without the op.
+std::span<const std::string_view> spec_keys();
+
+// Both throw InputError. Letter case, `3×3`, spaces in a value and type names such as `fp16` are accepted.
+Problem parse_spec(std::string_view text);
+Problem parse_spec(std::string_view op, const SpecFields& fields);
+
+// The canonical spec: a Problem's identity everywhere. Keys have a fixed order and defaults are omitted.
+std::string to_spec(const Problem& problem);
+SpecFields spec_fields(const Problem& problem);
+
+// Equal for layers that differ only in batch size and extents, which one size-generic Plan can serve.
+std::string family_key(const Problem& problem);
+
+DType parse_dtype(std::string_view text);
+Layout parse_layout(std::string_view text);
+
+}  // namespace convtune

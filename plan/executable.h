@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "device/device.h"
+#include "plan/library_call.h"
+#include "plan/plan.h"
+
+namespace convtune {
+
+// Device addresses for one run. Those that the layer lacks stay null.
+struct Bindings {
+  const void* input = nullptr;
+  const void* add = nullptr;
+  const void* packed_weights = nullptr;
+  const float* bias = nullptr;
+  const float* scale = nullptr;
+  const float* slopes = nullptr;
+  const void* residual = nullptr;
+  void* output = nullptr;
+  void* workspace = nullptr;
+};
+
+// The caller's weights, on the device.
+struct SourceWeights {
+  const void* data = nullptr;
+  DType dtype = DType::f32;
+  WeightLayout layout = WeightLayout::kcrs;
+};
+
+// A Plan loaded on a device, with its expressions evaluated for one layer. Running it does no allocation,
+// locking or waiting of ours.
+class Executable {
+ public:
+  // Throws BuildError, with the reason, if the Plan is unusable here. `host_files` supplies the kernel
+  // sources on the host device, and may be null on a GPU.
+  Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files);
+  // A size-generic Plan at another size, sharing the loaded kernels.
+  Executable(const Executable& loaded, const Problem& problem);
+
+  // With what the libraries filled in: this is the Plan to store.
+  const Plan& plan() const;
+  const Problem& problem() const { return problem_; }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
+  // Of the kernel of ours that uses most registers.
+  KernelUsage usage() const;
+
+  void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
+  void run(const Bindings& bindings, Stream stream) const;
+  void run_bare(const Bindings& bindings, Stream stream) const;
+
+ private:
+  struct Loaded;
+  struct Address {
+    Slot slot;
+    int64_t offset_bytes;
+  };
+  struct ReadyStep {
+    const Kernel* kernel = nullptr;
+    const LibraryCall* library = nullptr;
+    LaunchShape shape;
+    Address input, weights, output;
+  };
+
+  void evaluate_steps();
+  void run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
+                Stream stream) const;
+
+  std::shared_ptr<const Loaded> loaded_;
+  Problem problem_;
+  KernelArgs sizes_{};
+  std::vector<ReadyStep> steps_, pack_steps_;
+  int64_t library_workspace_offset_ = 0;
+  int64_t workspace_bytes_ = 0;
+};
+
+}  // namespace convtune

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/integers.h"
+
+namespace convtune {
+
+// The sizes that a size-generic Plan learns only when it is loaded.
+enum class Extent { n, in_d, in_h, in_w, out_d, out_h, out_w };
+using ExtentValues = std::array<int64_t, 7>;
+
+// An integer expression over the extents, built with ordinary operators. Comparisons give 0 or 1.
+// Operations on constants are done at once, so a Plan for one size holds plain numbers.
+class Expr {
+ public:
+  Expr(int64_t value = 0);  // NOLINT(google-explicit-constructor): lets `e.n * 4` read as arithmetic
+  explicit Expr(Extent extent);
+
+  // Throws BuildError on overflow or division by zero.
+  int64_t evaluate(const ExtentValues& extents) const;
+  std::optional<int64_t> constant() const;
+
+  // The stored form, in postfix: "n out_h * 128 ceil_div". parse() throws BuildError.
+  std::string text() const;
+  static Expr parse(std::string_view text);
+
+  friend Expr operator+(const Expr& a, const Expr& b) { return {a, b, Code::add}; }
+  friend Expr operator-(const Expr& a, const Expr& b) { return {a, b, Code::subtract}; }
+  friend Expr operator*(const Expr& a, const Expr& b) { return {a, b, Code::multiply}; }
+  friend Expr operator/(const Expr& a, const Expr& b) { return {a, b, Code::divide}; }
+  friend Expr operator%(const Expr& a, const Expr& b) { return {a, b, Code::remainder}; }
+  friend Expr operator<=(const Expr& a, const Expr& b) { return {a, b, Code::at_most}; }
+  friend Expr equals(const Expr& a, const Expr& b) { return {a, b, Code::equal}; }
+  friend Expr ceil_div(const Expr& a, const Expr& b) { return {a, b, Code::divide_up}; }
+  friend Expr round_up(const Expr& a, const Expr& b) { return ceil_div(a, b) * b; }
+  friend Expr min(const Expr& a, const Expr& b) { return {a, b, Code::smaller}; }
+  friend Expr max(const Expr& a, const Expr& b) { return {a, b, Code::larger}; }
+
+ private:
+  enum class Code {
+    add,
+    subtract,
+    multiply,
+    divide,
+    remainder,
+    divide_up,
+    smaller,
+    larger,
+    at_most,
+    equal,
+    number,
+    extent
+  };
+  struct Token {
+    Code code;
+    int64_t value;
+  };
+
+  Expr(const Expr& a, const Expr& b, Code code);
+  static int64_t apply(Code code, int64_t a, int64_t b);
+
+  std::vector<Token> postfix_;
+};
+
+}  // namespace convtune

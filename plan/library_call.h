@@ -1,0 +1,36 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "device/device.h"
+#include "plan/kernel_args.h"
+#include "plan/plan.h"
+
+namespace convtune {
+
+// A LibraryStep made ready on a device.
+class LibraryCall {
+ public:
+  // What the library said of the step when it was built.
+  struct Facts {
+    std::string record;  // complete: loading it again gives the same kernels
+    int64_t workspace_bytes = 0;
+    Numerics numerics;
+    bool deterministic = true;
+    bool spreads_nan = false;
+  };
+
+  virtual ~LibraryCall() = default;
+  virtual const Facts& facts() const = 0;
+  // `args.workspace` is the library's own part. Safe from several threads, and under graph capture.
+  virtual void run(const KernelArgs& args, Stream stream) const = 0;
+};
+
+// Throws BuildError if the library refuses the record. Safe from several threads at once.
+std::unique_ptr<LibraryCall> load_library_call(const LibraryStep& step, Device& device);
+
+// Such as "9.19.0". Throws InputError if the library cannot be loaded.
+std::string library_version(const std::string& library);
+
+}  // namespace convtune

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <array>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "device/compiler.h"
+#include "ops/problem.h"
+#include "plan/expr.h"
+
+namespace convtune {
+
+// The buffers that a step's input, weights and output can be routed to.
+enum class Slot { input, output, workspace, packed_weights, source_weights };
+
+struct BufferRef {
+  Slot slot;
+  Expr offset_bytes = 0;
+};
+
+struct Routing {
+  BufferRef input{Slot::input};
+  BufferRef weights{Slot::packed_weights};
+  BufferRef output{Slot::output};
+};
+
+struct KernelModule {
+  KernelSource source;
+  std::string source_hash;
+  std::string binary;  // a cubin once compiled. Host code is never stored: it is compiled again on loading
+};
+
+struct KernelStep {
+  int module = 0;
+  std::string entry;
+  std::array<Expr, 3> grid{1, 1, 1};
+  std::array<int, 3> block{1, 1, 1};
+  Expr shared_bytes = 0;
+  Routing routing;
+};
+
+// A call into cuDNN or cuBLASLt. Loading it fills in the version and the workspace, and completes the record.
+struct LibraryStep {
+  std::string library;  // "cudnn" or "cublaslt"
+  std::string record;   // JSON that only the library's own code reads
+  std::string version;
+  int64_t workspace_bytes = 0;  // placed after the Plan's own workspace
+  Routing routing;
+};
+
+using Step = std::variant<KernelStep, LibraryStep>;
+
+// Everything needed to run a candidate, as data. It runs without the variant that made it.
+struct Plan {
+  std::string spec;    // the layer that it was made for
+  std::string target;  // as DeviceInfo::target()
+  bool size_generic = false;
+  std::vector<Expr> guards;  // all must be non-zero at the sizes where it runs
+
+  std::vector<KernelModule> modules;
+  std::vector<Step> steps;
+  std::vector<KernelStep> pack_steps;  // from the caller's weights to the packed ones
+  // How many leading steps make a library's bare convolution, without the epilogue; 0 if none do.
+  int bare_steps = 0;
+
+  Expr workspace_bytes = 0;
+  int64_t packed_weight_bytes = 0;
+  int alignment = 16;  // of the caller's tensors and vectors, in bytes. Workspace needs 256
+
+  Numerics numerics;
+  bool deterministic = true;
+  // It multiplies inputs by padding zeros, so one Inf can turn outputs that never read it into NaN.
+  bool spreads_nan = false;
+};
+
+// The stored form: versioned CBOR. deserialize() throws BuildError on damage or a later version.
+std::string serialize(const Plan& plan);
+Plan deserialize(std::string_view bytes);
+
+// Compiles the modules that have no binary, in this process.
+void compile_modules(Plan& plan, const FileSet& files);
+
+ExtentValues extent_values(const Problem& problem);
+
+// Whether it was made for this layer, or is size-generic for its family and its guards hold.
+bool serves(const Plan& plan, const Problem& problem);
+
+}  // namespace convtune

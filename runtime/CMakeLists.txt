@@ -1,0 +1,1 @@
+convtune_library(runtime PRIVATE convtune_plan convtune_db)

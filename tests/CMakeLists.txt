@@ -1,0 +1,27 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# One program per folder, so that a change rebuilds and links little.
+function(convtune_test folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${folder}_test ${sources})
+  set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  # Optimising test bodies costs more time than it saves.
+  target_compile_options(${folder}_test PRIVATE -O0)
+  target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+endfunction()
+
+convtune_test(ops convtune_ops)
+convtune_test(formats convtune_formats)
+convtune_test(device convtune_variants)
+convtune_test(plan convtune_variants)
+convtune_test(variants convtune_tuner)
+convtune_test(bench convtune_timing)
+convtune_test(db convtune_db)
+convtune_test(tuner convtune_tuner)
+convtune_test(runtime convtune_runtime convtune_tuner)
+convtune_test(reports convtune_reports)

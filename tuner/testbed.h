@@ -1,0 +1,35 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "device/device.h"
+#include "plan/executable.h"
+
+namespace convtune {
+
+// One layer's test data and expected outputs on a device, for verifying and timing its candidates.
+class Testbed {
+ public:
+  // Throws OutOfMemory if the layer does not fit.
+  Testbed(Device& device, const Problem& problem);
+  ~Testbed();
+
+  // Runs both passes. Says what is wrong, with the first bad coordinates; nothing if the Plan is right.
+  std::optional<std::string> find_fault(const Executable& executable);
+
+  // A candidate's own buffers, with the random weights packed, and the addresses to run it with.
+  struct Prepared {
+    Buffer packed_weights;
+    Buffer workspace;
+    Bindings bindings;
+  };
+  Prepared prepare(const Executable& executable);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace convtune

@@ -1,0 +1,32 @@
+// Activations in f32. `Result` is the type that the value is rounded to, which sets the accuracy needed.
+#pragma once
+
+#include "device/kernel/fast_math.cuh"
+#include "variants/common/layer.cuh"
+
+INLINE float fast_sigmoid(float z) { return fast_reciprocal(1.0f + fast_exp2(z * -1.44269504f)); }
+
+// erff can take longer than a thin layer's convolution. This fits log2 of the normal distribution's tail, and
+// is within 2e-6 of gelu everywhere.
+INLINE float fast_gelu(float z) {
+  const float t = fminf(fabsf(z), 12.0f);
+  float log_tail = fmaf(t, -0.000455571783f, 0.00701646388f);
+  log_tail = fmaf(t, log_tail, -0.0518285073f);
+  log_tail = fmaf(t, log_tail, -0.459779305f);
+  log_tail = fmaf(t, log_tail, -1.15098165f);
+  return fmaf(-t, fast_exp2(fmaf(t, log_tail, -1.0f)), at_least(z, 0.0f));
+}
+
+template <Act act, class Result>
+INLINE float activate(float z, float slope) {
+  if constexpr (act == Act::relu) return at_least(z, 0.0f);
+  if constexpr (act == Act::relu6) return at_most(at_least(z, 0.0f), 6.0f);
+  if constexpr (act == Act::silu) return z * fast_sigmoid(z);
+  if constexpr (act == Act::gelu && sizeof(Result) == 2) return fast_gelu(z);
+  if constexpr (act == Act::gelu && sizeof(Result) == 4) return 0.5f * z * (1.0f + erff(z * 0.707106781f));
+  if constexpr (act == Act::tanh) return tanhf(z);
+  if constexpr (act == Act::sigmoid) return fast_sigmoid(z);
+  if constexpr (act == Act::hardswish) return z * fminf(fmaxf(fmaf(z, 1.0f / 6, 0.5f), 0.0f), 1.0f);
+  if constexpr (act == Act::prelu || act == Act::prelu_per_channel) return z < 0.0f ? z * slope : z;
+  return z;
+}

@@ -1,0 +1,37 @@
+// Reading the input, with the layer's `add` and `in_act` applied.
+#pragma once
+
+#include "variants/common/activation.cuh"
+
+INLINE const In* input_of(const KernelArgs& args) { return static_cast<const In*>(args.input); }
+
+// N adjacent elements, rounded back to the input's type. Zeros unless `valid`: padding stays zero.
+template <int N>
+INLINE Vector<In, N> load_input(const KernelArgs& args, Index offset, bool valid = true) {
+  const auto raw = load_global<N>(input_of(args) + offset, valid);
+  if constexpr (layer::plain_input) {
+    return raw;
+  } else {
+    Vector<In, N> added{};
+    if constexpr (layer::has_add) added = load_global<N>(static_cast<const In*>(args.add) + offset, valid);
+    float values[N];
+    UNROLL
+    for (int i = 0; i < N; ++i) {
+      const float sum = layer::has_add ? raw[i] + added[i] : raw[i];
+      values[i] = valid ? activate<layer::in_act, In>(sum, __uint_as_float(spec::in_slope_bits)) : 0.0f;
+    }
+    return Vector<In, N>::from(values);
+  }
+}
+
+// Brings N adjacent elements to shared memory: asynchronously where the hardware can, else through registers.
+// Either way they are there after commit_copies(), wait_copies() and a barrier.
+template <int N>
+INLINE void stage_input(In* shared, const KernelArgs& args, Index offset, bool valid = true) {
+  constexpr int bytes = N * sizeof(In);
+  if constexpr (layer::plain_input && (bytes == 4 || bytes == 8 || bytes == 16)) {
+    copy_async<bytes>(shared, input_of(args) + offset, valid);
+  } else {
+    store_shared(shared, load_input<N>(args, offset, valid));
+  }
+}

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "variants/variant.h"
+
+namespace convtune {
+
+// Batch size and extents (depth, height, width): numbers for a fixed Plan, variables for a size-generic one.
+struct Extents {
+  Expr n;
+  std::array<Expr, 3> in;
+  std::array<Expr, 3> out;
+
+  Expr in_pixels() const { return in[0] * in[1] * in[2]; }
+  Expr out_pixels() const { return out[0] * out[1] * out[2]; }
+};
+
+struct Launch {
+  Expr blocks;
+  int threads = 0;
+  Expr shared_bytes = 0;
+  Routing routing;
+};
+
+// Assembles a Plan. Every kernel file gets the layer's constants; see variants/common/layer.cuh.
+class PlanBuilder {
+ public:
+  // The integer values of `config` reach kernels as `config::NAME`.
+  PlanBuilder(const Target& target, Config config);
+
+  const Extents& extents() const { return extents_; }
+
+  // Adds the kernel file that later launches refer to. `derived` reaches it as `derived::NAME`: values that
+  // host and kernel must agree on, such as a tile's pitch, are computed once, on the host.
+  void use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived = {});
+  void launch(const std::string& entry, const Launch& launch);
+  // Launches a PACKING_KERNEL that fills `packed_bytes` of weights.
+  void pack_weights(const std::string& entry, int64_t packed_bytes);
+  void call_library(LibraryStep step);
+  // Adds the steps of a Plan without weights or workspace, which then reads `input`.
+  void append(const Plan& plan, const BufferRef& input);
+
+  // Reserves workspace, aligned to 256 bytes. The first reservation starts at `args.workspace`.
+  BufferRef reserve_workspace(const Expr& bytes);
+  // A condition on the sizes, checked when the Plan is loaded.
+  void require(const Expr& condition);
+
+  // For the fields that need no assembling: numerics, alignment, spreads_nan.
+  Plan& plan() { return plan_; }
+  Plan finish() && { return std::move(plan_); }
+
+ private:
+  Target target_;
+  Config config_;
+  Extents extents_;
+  Plan plan_;
+};
+
+// Whether kernels for this target get a 64-bit `Index`. Size-generic ones are guarded to sizes that need
+// none.
+bool needs_wide_index(const Problem& problem);
+
+}  // namespace convtune

@@ -1,0 +1,40 @@
+#include "variants/registry.h"
+
+#include <fmt/core.h>
+
+#include "base/error.h"
+
+namespace convtune {
+
+// One line a variant, in the order that `convtune variants` shows.
+#define CONVTUNE_VARIANTS(X) \
+  /* Baselines */            \
+  X(naive)                   \
+  /* Libraries */            \
+  /* Reduce */               \
+  /* Direct */               \
+  /* Depthwise */            \
+  /* Patch */                \
+  /* Implicit GEMM */
+
+#define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
+CONVTUNE_VARIANTS(DECLARE_FACTORY)
+
+const std::vector<std::unique_ptr<Variant>>& all_variants() {
+  static const auto variants = [] {
+    std::vector<std::unique_ptr<Variant>> list;
+#define ADD_VARIANT(name) list.push_back(make_##name());
+    CONVTUNE_VARIANTS(ADD_VARIANT)
+    return list;
+  }();
+  return variants;
+}
+
+const Variant& find_variant(std::string_view name) {
+  for (const auto& variant : all_variants()) {
+    if (variant->name() == name) return *variant;
+  }
+  throw InputError(fmt::format("there is no variant '{}'. `convtune variants` lists them.", name));
+}
+
+}  // namespace convtune

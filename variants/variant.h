@@ -1,0 +1,58 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "device/device.h"
+#include "ops/config.h"
+#include "plan/plan.h"
+
+namespace convtune {
+
+// Whether batch size and extents are constants in the kernel, or arguments.
+enum class Sizing { fixed, generic };
+
+// What a variant is asked about.
+struct Target {
+  Problem problem;
+  DeviceInfo device;
+  Sizing sizing = Sizing::fixed;
+};
+
+class Support {
+ public:
+  static Support yes() { return Support({}); }
+  static Support no(std::string reason) { return Support(std::move(reason)); }
+
+  explicit operator bool() const { return reason_.empty(); }
+  const std::string& reason() const { return reason_; }
+
+ private:
+  explicit Support(std::string reason) : reason_(std::move(reason)) {}
+  std::string reason_;
+};
+
+struct ConfigList {
+  std::vector<Config> configs;  // the most promising first
+  // How many of the first ones a default search tries however slow the variant is: a baseline's engines.
+  int essential = 1;
+};
+
+// A family of kernels. It declares what it can do; the tuner does the driving.
+class Variant {
+ public:
+  virtual ~Variant() = default;
+  virtual std::string name() const = 0;
+  virtual std::string summary() const = 0;  // one line
+  virtual Support supports(const Target& target) const = 0;
+
+  // For a supported target. `device` is open and bound to this thread, for variants that must ask a library.
+  // It is null when compiling for a card that is absent; those variants then list nothing.
+  virtual ConfigList configs(const Target& target, Device* device) const = 0;
+
+  // For one of configs(). Touches no device and compiles nothing.
+  virtual Plan plan(const Target& target, const Config& config) const = 0;
+};
+
+}  // namespace convtune
