@@ -1,0 +1,87 @@
+#include "formats/csv_reader.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+
+#include "formats/limits.h"
+#include "formats/messages.h"
+
+namespace convtune {
+namespace {
+
+// Text pasted from web pages brings no-break and zero-width spaces, and joined files a byte-order mark.
+std::string_view trim_blanks(std::string_view text) {
+  constexpr auto blanks =
+      std::to_array<std::string_view>({" ", "\t", "\n", "\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"});
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : blanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+}  // namespace
+
+void CsvReader::skip_line() {
+  rest_.remove_prefix(std::min(peek_line().size() + 1, rest_.size()));
+  ++line_;
+}
+
+std::vector<std::string> CsvReader::read_row() {
+  std::vector<std::string> cells{read_cell()};
+  while (rest_.starts_with(separator_)) {
+    if (cells.size() == import_limits::columns) {
+      throw InputError(fmt::format("the row has more than {} cells, which is the limit.", cells.size()));
+    }
+    rest_.remove_prefix(1);
+    cells.push_back(read_cell());
+  }
+  skip_line();
+  return cells;
+}
+
+std::string CsvReader::read_cell() {
+  const auto take_plain = [&] {
+    const auto end =
+        std::find_if(rest_.begin(), rest_.end(), [&](char c) { return c == separator_ || c == '\n'; });
+    const std::string_view plain(rest_.begin(), end);
+    rest_.remove_prefix(plain.size());
+    return trim_blanks(plain);
+  };
+  const std::string_view start = rest_;
+  const std::string_view plain = take_plain();
+  if (!plain.starts_with('"')) return std::string(plain);
+
+  rest_ = start.substr(start.find('"') + 1);
+  const std::string quoted = read_quoted();
+  if (const std::string_view after = take_plain(); !after.empty()) {
+    throw InputError(fmt::format("{} follows the closing quote of {}. Write a quote inside a cell as \"\".",
+                                 excerpt(after), excerpt(quoted)));
+  }
+  return std::string(trim_blanks(quoted));
+}
+
+std::string CsvReader::read_quoted() {
+  std::string cell;
+  while (true) {
+    const auto quote = rest_.find('"');
+    if (quote == std::string_view::npos) {
+      throw InputError(
+          fmt::format("the quote before {} is never closed. Close or remove it.", excerpt(rest_)));
+    }
+    cell.append(rest_.substr(0, quote));
+    rest_.remove_prefix(quote + 1);
+    if (!rest_.starts_with('"')) break;
+    cell += '"';
+    rest_.remove_prefix(1);
+  }
+  line_ += std::count(cell.begin(), cell.end(), '\n');
+  return cell;
+}
+
+}  // namespace convtune

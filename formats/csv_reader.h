@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/integers.h"
+
+namespace convtune {
+
+// Splits text whose lines end in \n into rows of cells, as RFC 4180 quotes them. Cells come without the
+// blanks around them.
+class CsvReader {
+ public:
+  CsvReader(std::string_view text, char separator, int64_t first_line = 1)
+      : rest_(text), separator_(separator), line_(first_line) {}
+
+  bool at_end() const { return rest_.empty(); }
+  // The number and the text of the line on which the next row starts.
+  int64_t line() const { return line_; }
+  std::string_view peek_line() const { return rest_.substr(0, rest_.find('\n')); }
+
+  void skip_line();
+  // Throws InputError if a quote is not closed.
+  std::vector<std::string> read_row();
+
+ private:
+  std::string read_cell();
+  std::string read_quoted();
+
+  std::string_view rest_;
+  char separator_;
+  int64_t line_;
+};
+
+}  // namespace convtune

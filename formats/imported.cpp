@@ -1,0 +1,78 @@
+#include "formats/imported.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "formats/limits.h"
+#include "formats/messages.h"
+#include "formats/unicode.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+constexpr std::size_t most_warnings = 100;
+
+void check_count(int64_t count) {
+  if (count < 1 || count > import_limits::count) {
+    throw InputError(fmt::format("count={} is out of range. Use 1 to {}.", count, import_limits::count));
+  }
+}
+
+}  // namespace
+
+void Imported::add(Layer layer) {
+  check_count(layer.count);
+  if (layers_.size() == import_limits::layers) {
+    throw InputError(fmt::format("there are more than {} layers, which is the limit. Split the workload.",
+                                 layers_.size()));
+  }
+  if (layer.name.size() > import_limits::name_bytes) {
+    throw InputError(fmt::format("the name {} has {} bytes. Shorten it to {}.", excerpt(layer.name),
+                                 layer.name.size(), import_limits::name_bytes));
+  }
+  layer.name = std::string(trim(printable(layer.name)));
+  if (layer.name.empty()) layer.name = fmt::format("{}{}", name_of(layer.problem.op), layers_.size() + 1);
+  layers_.push_back(std::move(layer));
+}
+
+void Imported::merge(Layer layer) {
+  std::string spec = to_spec(layer.problem);
+  if (const auto found = index_by_spec_.find(spec); found != index_by_spec_.end()) {
+    check_count(layer.count);
+    check_count(layers_[found->second].count += layer.count);
+    return;
+  }
+  add(std::move(layer));
+  index_by_spec_.emplace(std::move(spec), layers_.size() - 1);
+}
+
+void Imported::warn(std::string message) {
+  if (warnings_.size() < most_warnings) {
+    warnings_.push_back(std::move(message));
+  } else {
+    ++unshown_warnings_;
+  }
+}
+
+void Imported::skip_malformed(int64_t line, std::string_view cause) {
+  warn(fmt::format("line {}: {}", line, printable(cause)));
+  skip("malformed line");
+}
+
+std::vector<std::string> Imported::notes() const {
+  std::vector<std::string> notes = warnings_;
+  if (unshown_warnings_ > 0) notes.push_back(fmt::format("and {} more warnings", unshown_warnings_));
+
+  std::vector<std::pair<std::string, int64_t>> reasons(skipped_.begin(), skipped_.end());
+  std::stable_sort(reasons.begin(), reasons.end(), [](auto& a, auto& b) { return a.second > b.second; });
+  std::vector<std::string> counts;
+  counts.reserve(reasons.size());
+  for (const auto& [what, count] : reasons) counts.push_back(fmt::format("{} x {}", count, printable(what)));
+  if (!counts.empty()) notes.push_back("not tuned: " + join(counts, ", "));
+  return notes;
+}
+
+}  // namespace convtune

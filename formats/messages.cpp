@@ -1,0 +1,12 @@
+#include "formats/messages.h"
+
+#include "formats/unicode.h"
+
+namespace convtune {
+
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t longest = 60;
+  return "'" + printable(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
+}
+
+}  // namespace convtune

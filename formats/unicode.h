@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace convtune {
+
+// A text file's bytes as UTF-8 with \n at the ends of lines. UTF-16 needs its byte-order mark.
+std::string decode_text(std::string_view bytes);
+
+bool is_utf8(std::string_view text);
+
+// Valid UTF-8 on one line: control characters become spaces, and invalid bytes are left out.
+std::string printable(std::string_view text);
+
+}  // namespace convtune

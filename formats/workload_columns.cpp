@@ -1,0 +1,127 @@
+#include "formats/workload_columns.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "formats/messages.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+const std::vector<std::string>& known_keys() {
+  static const std::vector<std::string> keys = [] {
+    std::vector<std::string> all{"name", "count", "op"};
+    all.insert(all.end(), spec_keys().begin(), spec_keys().end());
+    return all;
+  }();
+  return keys;
+}
+
+bool contains(const std::vector<std::string>& keys, std::string_view key) {
+  return std::find(keys.begin(), keys.end(), key) != keys.end();
+}
+
+// "Out Pad" is out_pad. NumPy and gnuplot put a # before the first column.
+std::string to_key(std::string_view title) {
+  if (title.starts_with('#')) title = trim(title.substr(1));
+  std::string key = lowercase(title);
+  std::replace_if(
+      key.begin(), key.end(), [](char c) { return c == ' ' || c == '-'; }, '_');
+  return key;
+}
+
+bool looks_like(const std::string& title, const std::string& key) {
+  static const std::map<std::string, std::string> other_words{{"batch", "n"},
+                                                              {"batch_size", "n"},
+                                                              {"in_channels", "c"},
+                                                              {"out_channels", "k"},
+                                                              {"kernel", "filter"},
+                                                              {"kernel_size", "filter"},
+                                                              {"filter_size", "filter"},
+                                                              {"padding", "pad"},
+                                                              {"output_padding", "out_pad"},
+                                                              {"out_padding", "out_pad"},
+                                                              {"activation", "act"},
+                                                              {"data_type", "dtype"},
+                                                              {"precision", "dtype"},
+                                                              {"data_format", "layout"},
+                                                              {"g", "groups"}};
+  if (const auto word = other_words.find(title); word != other_words.end()) return word->second == key;
+  if (key.size() < 3 || title.size() > key.size() + 2) return false;
+  if (key.size() > 3 && title.starts_with(key + "_")) return true;  // stride_h
+  const bool scrambled = std::is_permutation(title.begin(), title.end(), key.begin(), key.end());
+  return edit_distance(title, key) <= (key.size() >= 6 || (scrambled && title[0] == key[0]) ? 2 : 1);
+}
+
+// "(3, 3)" and "[3, 3]", as PyTorch prints them, are 3x3.
+std::string from_tuple(std::string_view tuple) {
+  std::string value(trim(tuple.substr(1, tuple.size() - 2)));
+  if (value.ends_with(',')) value.pop_back();
+  std::replace(value.begin(), value.end(), ',', 'x');
+  return value;
+}
+
+bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
+}  // namespace
+
+bool is_workload_header(const std::vector<std::string>& cells) {
+  const auto is_key = [](const std::string& cell) { return contains(known_keys(), to_key(cell)); };
+  return std::count_if(cells.begin(), cells.end(), is_key) >= 3;
+}
+
+std::vector<std::string> column_keys(const std::vector<std::string>& header, int64_t line,
+                                     Imported& imported) {
+  std::vector<std::string> keys(header.size());
+  for (std::size_t i = 0; i < header.size(); ++i) {
+    const std::string key = to_key(header[i]);
+    if (!contains(known_keys(), key)) continue;
+    if (contains(keys, key)) throw InputError(fmt::format("the column '{}' appears twice. Keep one.", key));
+    keys[i] = key;
+  }
+  for (std::size_t i = 0; i < header.size(); ++i) {
+    if (!keys[i].empty() || header[i].empty()) continue;
+    for (const std::string& key : known_keys()) {
+      if (!looks_like(to_key(header[i]), key) || contains(keys, key)) continue;
+      throw InputError(fmt::format(
+          "the column {} looks like a misspelt '{}'. Rename it to that, or to something unlike it "
+          "to have it ignored.",
+          excerpt(header[i]), key));
+    }
+    imported.warn(
+        fmt::format("line {}: the column {} is ignored: it is not a key", line, excerpt(header[i])));
+  }
+  return keys;
+}
+
+std::string spec_value(std::string_view key, std::string_view cell) {
+  std::string value(cell);
+  if (key == "act" || key == "in_act") {
+    std::replace(value.begin(), value.end(), ',', '.');
+    return value;
+  }
+  if ((cell.starts_with('(') && cell.ends_with(')')) || (cell.starts_with('[') && cell.ends_with(']'))) {
+    return from_tuple(cell);
+  }
+  const auto mark = cell.find_first_of(".,");
+  if (mark == std::string_view::npos) return value;
+  const std::string_view fraction = cell.substr(mark + 1);
+  if (!parse_integer(cell.substr(0, mark)) || !is_digits(fraction)) return value;
+  if (fraction.size() == 3) {
+    throw InputError(
+        fmt::format("{}={} is ambiguous: the '{}' may mark thousands or decimals. Write a whole number "
+                    "without it, or one "
+                    "value per axis as in 3x3.",
+                    key, cell, cell[mark]));
+  }
+  // A data frame writes 3.0 in a column that has an empty cell.
+  return parse_integer(fraction) == 0 ? value.substr(0, mark) : value;
+}
+
+}  // namespace convtune

@@ -1,0 +1,185 @@
+#include "formats/workload_csv.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "base/text.h"
+#include "formats/csv_reader.h"
+#include "formats/messages.h"
+#include "formats/unicode.h"
+#include "formats/workload_columns.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+using Cells = std::vector<std::string>;
+
+constexpr int64_t most_lines_above_header = 1000;
+
+bool is_blank(const std::string& cell) { return cell.empty(); }
+bool names_an_op(const std::string& cell) { return from_name<Op>(lowercase(cell)).has_value(); }
+bool is_comment(std::string_view line) { return trim(line).starts_with('#'); }
+
+// A spreadsheet pads a comment with empty cells, and may quote it.
+bool is_empty_or_comment(const Cells& cells) {
+  return (cells[0].empty() || is_comment(cells[0])) && std::all_of(cells.begin() + 1, cells.end(), is_blank);
+}
+
+// The cells of a line that may be prose, and so need not follow the rules of quoting.
+Cells loose_cells(std::string_view line, char separator) {
+  try {
+    return CsvReader(line, separator).read_row();
+  } catch (const InputError&) {
+    return {};
+  }
+}
+
+bool looks_like_layer(std::string_view line, char separator) {
+  line = trim(line);
+  const Cells cells = loose_cells(line.substr(line.starts_with('#') ? 1 : 0), separator);
+  return std::any_of(cells.begin(), cells.end(), names_an_op) &&
+         std::ssize(cells) - std::count_if(cells.begin(), cells.end(), is_blank) >= 3;
+}
+
+struct Header {
+  int64_t line;
+  char separator;
+};
+
+// A header behind a # counts only if there is no other.
+std::optional<Header> find_header(std::string_view text) {
+  std::optional<Header> commented;
+  for (CsvReader lines(text, ','); !lines.at_end() && lines.line() <= most_lines_above_header;
+       lines.skip_line()) {
+    for (const char separator : {',', ';', '\t', '|'}) {
+      if (!is_workload_header(loose_cells(lines.peek_line(), separator))) continue;
+      if (!is_comment(lines.peek_line())) return Header{lines.line(), separator};
+      commented = Header{lines.line(), separator};
+    }
+  }
+  return commented;
+}
+
+class WorkloadReader {
+ public:
+  WorkloadReader(std::string_view text, Header header, std::optional<Op> default_op)
+      : reader_(text, header.separator), header_(header), default_op_(default_op) {}
+
+  Imported read() && {
+    while (!reader_.at_end()) {
+      at_place(fmt::format("line {}", reader_.line()), [&] { read_next(); });
+    }
+    return std::move(imported_);
+  }
+
+ private:
+  void read_next() {
+    const int64_t line = reader_.line();
+    if (line < header_.line || (line > header_.line && is_comment(reader_.peek_line()))) return skip_prose();
+    const Cells cells = reader_.read_row();
+    if (line == header_.line) return read_header(cells, line);
+    if (is_empty_or_comment(cells)) return;
+    // Files that were joined repeat their header.
+    if (std::none_of(cells.begin(), cells.end(), names_an_op) && is_workload_header(cells)) {
+      return read_header(cells, line);
+    }
+    check_width(cells);
+    imported_.add(to_layer(cells));
+  }
+
+  void skip_prose() {
+    if (looks_like_layer(reader_.peek_line(), header_.separator)) {
+      if (!is_comment(reader_.peek_line())) {
+        throw InputError(
+            fmt::format("a layer stands above the header on line {}. Move it below.", header_.line));
+      }
+      imported_.skip("row behind a #");
+    }
+    reader_.skip_line();
+  }
+
+  void read_header(const Cells& cells, int64_t line) {
+    titles_ = cells;
+    keys_ = column_keys(cells, line, imported_);
+  }
+
+  // A stray separator moves every later cell into the wrong column. Row numbers come before the first title.
+  void check_width(const Cells& cells) const {
+    const auto last_title = std::find_if_not(titles_.rbegin(), titles_.rend(), is_blank).base();
+    const auto width = last_title - titles_.begin();
+    if (std::ssize(cells) <= width) return;
+    const auto is_cut_slope = [&](const std::string& cell) {
+      return cells.size() > titles_.size() && header_.separator == ',' &&
+             lowercase(cell).starts_with("prelu:") && parse_integer(cell.substr(6)).has_value();
+    };
+    const auto extra = std::find_if_not(cells.begin() + width, cells.end(), is_blank);
+    if ((extra == cells.end() || is_comment(*extra)) &&
+        std::none_of(cells.begin(), cells.end(), is_cut_slope)) {
+      return;
+    }
+    throw InputError(fmt::format(
+        "the row has {} cells, but the header names {} columns. Put quotes around a cell that holds "
+        "the separator {}, or give the column a title.",
+        cells.size(), width, header_.separator == '\t' ? "(a tab)" : excerpt({&header_.separator, 1})));
+  }
+
+  Layer to_layer(const Cells& cells) const {
+    Layer layer;
+    std::string op(default_op_ ? name_of(*default_op_) : "");
+    SpecFields fields;
+    for (std::size_t i = 0; i < std::min(cells.size(), keys_.size()); ++i) {
+      const std::string& key = keys_[i];
+      if (key.empty() || cells[i].empty()) continue;
+      if (!is_utf8(cells[i])) {
+        throw InputError(
+            fmt::format("the cell under '{}' is not UTF-8. Save the file as \"CSV UTF-8\".", key));
+      }
+      const std::string& cell = cells[i];
+      if (key == "name") {
+        layer.name = cell;
+      } else if (key == "op") {
+        op = cell;
+      } else if (key == "count") {
+        layer.count = parse_count(spec_value(key, cell));
+      } else {
+        fields.emplace_back(key, spec_value(key, cell));
+      }
+    }
+    if (op.empty()) {
+      throw InputError(
+          fmt::format("the row that starts with {} has no op. Fill in the column 'op' or pass --op; start a "
+                      "remark with #.",
+                      excerpt(*std::find_if_not(cells.begin(), cells.end(), is_blank))));
+    }
+    layer.problem = parse_spec(op, fields);
+    return layer;
+  }
+
+  static int64_t parse_count(std::string_view text) {
+    if (const auto count = parse_integer(text)) return *count;
+    throw InputError(fmt::format(
+        "the count {} is not a whole number. Say how often the model runs the layer.", excerpt(text)));
+  }
+
+  CsvReader reader_;
+  Header header_;
+  std::optional<Op> default_op_;
+  Cells titles_, keys_;
+  Imported imported_;
+};
+
+}  // namespace
+
+bool is_workload_csv(std::string_view text) { return find_header(text).has_value(); }
+
+Imported read_workload_csv(std::string_view text, std::optional<Op> default_op) {
+  const auto header = find_header(text);
+  if (!header)
+    throw InputError("no line names the columns. Start with a header such as: name,op,n,c,in,k,filter");
+  return WorkloadReader(text, *header, default_op).read();
+}
+
+}  // namespace convtune
