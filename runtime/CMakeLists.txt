@@ -1,1 +1,2 @@
 convtune_library(runtime PRIVATE convtune_plan convtune_db)
+target_include_directories(convtune_runtime PUBLIC include)

@@ -1,0 +1,218 @@
+#include "runtime/chooser.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/text.h"
+#include "ops/spec.h"
+#include "runtime/device_scope.h"
+
+namespace convtune {
+namespace {
+
+DispatcherOptions checked(DispatcherOptions options) {
+  if (options.cache != "cold" && options.cache != "hot") {
+    throw InputError(fmt::format("'{}' is not a cache mode. Use cold or hot.", options.cache));
+  }
+  if (options.device == "host" && options.host_kernel_files == nullptr) {
+    throw InputError(
+        "the host device compiles its kernels from source. "
+        "Set DispatcherOptions::host_kernel_files to &convtune::builtin_kernel_files().");
+  }
+  return options;
+}
+
+std::optional<int64_t> workspace_limit(const DispatcherOptions& options) {
+  if (!options.max_workspace_bytes) return std::nullopt;
+  return std::min<std::size_t>(*options.max_workspace_bytes, INT64_MAX);
+}
+
+// Axis by axis, because layers with equal numbers of pixels can want very different tiles.
+double size_distance(const Problem& a, const Problem& b) {
+  const auto apart = [](int64_t x, int64_t y) { return std::abs(std::log2(x) - std::log2(y)); };
+  return apart(a.n, b.n) + apart(a.d().in, b.d().in) + apart(a.h().in, b.h().in) + apart(a.w().in, b.w().in);
+}
+
+std::string candidate_name(const Trial& trial) {
+  return trial.config.empty() ? trial.variant : trial.variant + " " + to_text(trial.config);
+}
+
+std::string shell_quoted(const std::string& text) {
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
+  return quoted + "'";
+}
+
+}  // namespace
+
+Chooser::Chooser(const std::filesystem::path& database, DispatcherOptions options)
+    : path_(database),
+      options_(checked(std::move(options))),
+      database_(Database::open_for_reading(database)),
+      device_(open_callers_device(options_.device)),
+      gpu_{device_->info().name, device_->info().compute_capability, device_->info().sm_count} {}
+
+Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) {
+  const DeviceScope scope(*device_);
+  Request request{problem, to_spec(problem), alignment};
+  Outcome outcome{first_usable({request.spec, gpu_, options_.cache}, request)};
+  if (outcome.handle && !request.met_unusable) {
+    outcome.handle->choice.reason = fmt::format("the winner for this layer on {}", gpu_.name);
+    return outcome;
+  }
+
+  outcome.miss = why_missed(request);
+  if (options_.strict) {
+    outcome.handle.reset();
+  } else if (outcome.handle) {
+    outcome.handle->choice.match = Choice::Match::runner_up;
+    outcome.handle->choice.reason = "the fastest usable finalist, because " + outcome.miss;
+  } else if ((outcome.handle = stand_in(request))) {
+    Choice& choice = outcome.handle->choice;
+    choice.reason = fmt::format("tuned for '{}' on {}, and standing in because {}", choice.tuned_spec,
+                                choice.tuned_gpu, outcome.miss);
+  }
+  if (!outcome.handle) outcome.remedy = remedy(request);
+  return outcome;
+}
+
+std::optional<Handle::State> Chooser::first_usable(const Setting& setting, Request& request) {
+  const bool own_size = setting.spec == request.spec;
+  // The workspace that a trial recorded says nothing about another size.
+  const Restrictions restrictions{.max_workspace_bytes = own_size ? workspace_limit(options_) : std::nullopt,
+                                  .deterministic = options_.deterministic,
+                                  .strict_nan = options_.strict_nan,
+                                  .variant_glob = options_.variant};
+  for (const Trial& trial : database_.ranking(setting, restrictions)) {
+    if (!own_size && !trial.size_generic) continue;
+    if (auto handle = try_finalist(trial, request)) return handle;
+  }
+  return std::nullopt;
+}
+
+std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& request) {
+  const auto skip = [&](std::string_view cause) {
+    request.skipped.push_back(fmt::format("{}: {}", candidate_name(trial), cause));
+    return std::nullopt;
+  };
+  const auto unusable = [&](std::string_view cause) {
+    request.met_unusable = true;
+    return skip(cause);
+  };
+  try {
+    const std::shared_ptr<const LoadedPlan> loaded = load(trial);
+    const Plan& plan = loaded->executable.plan();
+    if (!serves(plan, request.problem)) {
+      return unusable(fmt::format("its Plan for '{}' does not serve this size", plan.spec));
+    }
+    if (static_cast<std::size_t>(plan.alignment) > request.alignment) {
+      return skip(
+          fmt::format("it needs an alignment of {} bytes, not {}", plan.alignment, request.alignment));
+    }
+    Executable executable = loaded->executable.problem() == request.problem
+                                ? loaded->executable
+                                : Executable(loaded->executable, request.problem);
+    if (const auto limit = workspace_limit(options_); limit && executable.workspace_bytes() > *limit) {
+      return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
+                              executable.workspace_bytes(), *limit));
+    }
+    Choice choice{.variant = trial.variant,
+                  .config = to_text(trial.config),
+                  .tuned_spec = trial.setting.spec,
+                  .tuned_gpu = trial.setting.gpu.name,
+                  .tuned_time_us = trial.time_us.value_or(0),
+                  .skipped = request.skipped};
+    return Handle::State{loaded, std::move(executable), std::move(choice), request.spec};
+  } catch (const BuildError& error) {
+    return unusable(error.what());
+  } catch (const InputError& error) {  // a library that it calls is not installed
+    return unusable(error.what());
+  }
+}
+
+std::shared_ptr<const LoadedPlan> Chooser::load(const Trial& trial) {
+  if (const auto found = loaded_.find(trial.plan_hash); found != loaded_.end()) return found->second;
+  const std::optional<std::string> bytes = database_.plan(trial.plan_hash);
+  if (!bytes) throw BuildError("its Plan is missing or damaged");
+  Executable executable(deserialize(*bytes), parse_spec(trial.setting.spec), *device_,
+                        options_.host_kernel_files);
+  return loaded_[trial.plan_hash] = std::make_shared<LoadedPlan>(LoadedPlan{device_, std::move(executable)});
+}
+
+std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
+  std::vector<std::pair<double, std::string>> nearest_first;
+  for (std::string& spec : database_.specs_in_family(family_key(request.problem), gpu, options_.cache)) {
+    if (spec == request.spec) continue;
+    const double distance = size_distance(parse_spec(spec), request.problem);
+    nearest_first.emplace_back(distance, std::move(spec));
+  }
+  std::sort(nearest_first.begin(), nearest_first.end());
+  for (const auto& [distance, spec] : nearest_first) {
+    if (auto handle = first_usable({spec, gpu, options_.cache}, request)) return handle;
+  }
+  return std::nullopt;
+}
+
+std::optional<Handle::State> Chooser::stand_in(Request& request) {
+  if (auto handle = from_other_size(gpu_, request)) {
+    handle->choice.match = Choice::Match::other_size;
+    return handle;
+  }
+  for (const Gpu& gpu : other_models()) {
+    auto handle = first_usable({request.spec, gpu, options_.cache}, request);
+    if (!handle) handle = from_other_size(gpu, request);
+    if (!handle) continue;
+    handle->choice.match = Choice::Match::other_gpu;
+    return handle;
+  }
+  return std::nullopt;
+}
+
+// Those of this architecture, the closest in size first.
+std::vector<Gpu> Chooser::other_models() const {
+  std::vector<Gpu> models = database_.gpus();
+  std::erase_if(models, [&](const Gpu& gpu) {
+    return gpu == gpu_ || gpu.compute_capability != gpu_.compute_capability;
+  });
+  const auto order = [&](const Gpu& gpu) {
+    return std::pair(std::abs(gpu.sm_count - gpu_.sm_count), gpu.name);
+  };
+  std::sort(models.begin(), models.end(), [&](const Gpu& a, const Gpu& b) { return order(a) < order(b); });
+  return models;
+}
+
+std::string Chooser::why_missed(const Request& request) const {
+  if (!request.skipped.empty()) {
+    return fmt::format("its winner on {} cannot run ({})", gpu_.name, join(request.skipped, "; "));
+  }
+  if (!database_.ranking({request.spec, gpu_, options_.cache}).empty()) {
+    return fmt::format("none of its finalists on {} meets the restrictions", gpu_.name);
+  }
+  const std::string other_cache = options_.cache == "cold" ? "hot" : "cold";
+  if (!database_.ranking({request.spec, gpu_, other_cache}).empty()) {
+    return fmt::format("it is tuned on {} with a {} cache, not a {} one", gpu_.name, other_cache,
+                       options_.cache);
+  }
+  return fmt::format("it is not tuned on {}", gpu_.name);
+}
+
+std::string Chooser::remedy(const Request& request) const {
+  std::string command =
+      fmt::format("convtune tune {} --db {}", shell_quoted(request.spec), shell_quoted(path_.string()));
+  if (options_.device != "cuda") command += " --device " + options_.device;
+  if (options_.cache != "cold") command += " --cache " + options_.cache;
+  if (!options_.variant.empty()) command += " --variant " + shell_quoted(options_.variant);
+  if (const auto limit = workspace_limit(options_)) command += fmt::format(" --max-workspace {}", *limit);
+  if (options_.deterministic) command += " --deterministic";
+  if (options_.strict_nan) command += " --strict-nan";
+  if (request.met_unusable) command += " --retune";
+  const bool only_passed_over = !request.skipped.empty() && !request.met_unusable;
+  return fmt::format(
+      "{}. {}: {}",
+      options_.strict ? "The dispatcher is strict" : "No kernel of another size or GPU can stand in",
+      only_passed_over ? "Allow more alignment or workspace, or run" : "Run", command);
+}
+
+}  // namespace convtune

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "convtune/dispatcher.h"
+#include "db/database.h"
+#include "runtime/handle_state.h"
+
+namespace convtune {
+
+// Picks the Plan for a layer, and loads it. Use it from one thread at a time.
+class Chooser {
+ public:
+  Chooser(const std::filesystem::path& database, DispatcherOptions options);
+
+  struct Outcome {
+    std::optional<Handle::State> handle;  // without its names
+    std::string miss;                     // why the layer's own winner does not run; empty if it does
+    std::string remedy;                   // if there is no handle
+  };
+  Outcome choose(const Problem& problem, std::size_t alignment);
+
+ private:
+  struct Request {
+    Problem problem;
+    std::string spec;
+    std::size_t alignment = 0;
+    std::vector<std::string> skipped;
+    bool met_unusable = false;
+  };
+
+  std::optional<Handle::State> first_usable(const Setting& setting, Request& request);
+  std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
+  std::shared_ptr<const LoadedPlan> load(const Trial& trial);
+  std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);
+  std::optional<Handle::State> stand_in(Request& request);
+  std::vector<Gpu> other_models() const;
+  std::string why_missed(const Request& request) const;
+  std::string remedy(const Request& request) const;
+
+  std::filesystem::path path_;
+  DispatcherOptions options_;
+  Database database_;
+  std::shared_ptr<Device> device_;
+  Gpu gpu_;
+  std::map<std::string, std::shared_ptr<const LoadedPlan>> loaded_;  // by plan hash
+};
+
+}  // namespace convtune

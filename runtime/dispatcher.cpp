@@ -1,0 +1,133 @@
+#include "convtune/dispatcher.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <bit>
+#include <mutex>
+#include <shared_mutex>
+#include <unordered_map>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "ops/spec.h"
+#include "runtime/chooser.h"
+
+namespace convtune {
+namespace {
+
+// Handles by the caller's own spelling of their spec, so that finding one needs no parsing.
+class HandleTable {
+ public:
+  std::optional<Handle> find(std::string_view spec, const ResolveOptions& options) const {
+    const std::shared_lock lock(mutex_);
+    const auto found = entries_.find(spec);
+    if (found == entries_.end()) return std::nullopt;
+    for (const Entry& entry : found->second) {
+      if (entry.alignment == options.alignment && entry.name == options.name) return entry.handle;
+    }
+    return std::nullopt;
+  }
+
+  void add(std::string_view spec, const ResolveOptions& options, const Handle& handle) {
+    const std::unique_lock lock(mutex_);
+    entries_[std::string(spec)].push_back({std::string(options.name), options.alignment, handle});
+  }
+
+ private:
+  struct Entry {
+    std::string name;
+    std::size_t alignment;
+    Handle handle;
+  };
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  mutable std::shared_mutex mutex_;
+  std::unordered_map<std::string, std::vector<Entry>, TextHash, std::equal_to<>> entries_;
+};
+
+// No value of a spec holds a comma or a quote, so no cell needs quoting.
+std::string workload_csv(const std::vector<Miss>& misses) {
+  std::string text = fmt::format("op,{}\n", fmt::join(spec_keys(), ","));
+  for (const Miss& miss : misses) {
+    const Problem problem = parse_spec(miss.spec);
+    const SpecFields fields = spec_fields(problem);
+    text += name_of(problem.op);
+    for (const std::string_view key : spec_keys()) {
+      const auto field = std::find_if(fields.begin(), fields.end(), [&](auto& f) { return f.first == key; });
+      text.append(",").append(field == fields.end() ? "" : field->second);
+    }
+    text += "\n";
+  }
+  return text;
+}
+
+}  // namespace
+
+struct Dispatcher::State {
+  State(const std::filesystem::path& database, const DispatcherOptions& options)
+      : nvtx(options.nvtx), chooser(database, options) {}
+
+  Handle make_handle(std::string_view spec, const ResolveOptions& options);
+
+  const bool nvtx;
+  HandleTable known;
+  // Guards the rest. Known layers never wait for it, though another thread may be loading a kernel.
+  std::mutex mutex;
+  Chooser chooser;
+  std::map<std::string, std::string> misses;  // reasons by spec
+};
+
+Handle Dispatcher::State::make_handle(std::string_view spec, const ResolveOptions& options) {
+  if (!std::has_single_bit(options.alignment)) {
+    throw InputError(fmt::format("an alignment of {} bytes is not a power of two. Give one, such as 16.",
+                                 options.alignment));
+  }
+  const Problem problem = parse_spec(spec);
+  const std::string canonical_spec = to_spec(problem);
+  const std::string name = options.name.empty() ? canonical_spec : std::string(options.name);
+
+  Chooser::Outcome outcome = chooser.choose(problem, options.alignment);
+  if (!outcome.miss.empty()) misses[canonical_spec] = outcome.miss;
+  if (!outcome.handle) {
+    throw InputError(fmt::format("no kernel for '{}': {}. {}", name, outcome.miss, outcome.remedy));
+  }
+  const auto state = std::make_shared<Handle::State>(std::move(*outcome.handle));
+  state->name = name;
+  state->alignment = options.alignment;
+  if (nvtx) {
+    state->nvtx_name = trim(fmt::format("{}: {} {}", name, state->choice.variant, state->choice.config));
+  }
+  return Handle(state);
+}
+
+Dispatcher::Dispatcher(const std::filesystem::path& database, const DispatcherOptions& options)
+    : state_(std::make_unique<State>(database, options)) {}
+Dispatcher::Dispatcher(Dispatcher&&) noexcept = default;
+Dispatcher& Dispatcher::operator=(Dispatcher&&) noexcept = default;
+Dispatcher::~Dispatcher() = default;
+
+Handle Dispatcher::resolve(std::string_view spec, const ResolveOptions& options) const {
+  if (auto handle = state_->known.find(spec, options)) return std::move(*handle);
+  const std::lock_guard lock(state_->mutex);
+  if (auto handle = state_->known.find(spec, options)) return std::move(*handle);
+  Handle handle = state_->make_handle(spec, options);
+  state_->known.add(spec, options, handle);
+  return handle;
+}
+
+std::vector<Miss> Dispatcher::misses() const {
+  const std::lock_guard lock(state_->mutex);
+  std::vector<Miss> misses;
+  misses.reserve(state_->misses.size());
+  for (const auto& [spec, reason] : state_->misses) misses.push_back({spec, reason});
+  return misses;
+}
+
+void Dispatcher::write_misses(const std::filesystem::path& path) const {
+  write_file(path, workload_csv(misses()));
+}
+
+}  // namespace convtune

@@ -1,0 +1,125 @@
+#include "convtune/handle.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+
+#include "device/nvtx.h"
+#include "runtime/device_scope.h"
+#include "runtime/handle_state.h"
+#include "runtime/operand_checks.h"
+
+namespace convtune {
+namespace {
+
+// Memory that keeps its device open.
+struct Allocation {
+  std::shared_ptr<Device> device;
+  Buffer buffer;
+};
+
+Allocation allocate(const std::shared_ptr<Device>& device, int64_t bytes) {
+  const DeviceScope scope(*device);
+  return {device, device->allocate(bytes)};
+}
+
+SourceWeights source_weights(const Weights& weights) {
+  constexpr std::array types{DType::f32, DType::f16, DType::bf16};
+  constexpr std::array layouts{WeightLayout::kcrs, WeightLayout::krsc, WeightLayout::rsck};
+  return {weights.data, types.at(static_cast<std::size_t>(weights.type)),
+          layouts.at(static_cast<std::size_t>(weights.layout))};
+}
+
+}  // namespace
+
+struct PackedWeights::State {
+  std::shared_ptr<const Handle::State> packer;
+  Allocation memory;
+};
+
+PackedWeights::PackedWeights() = default;
+PackedWeights::PackedWeights(PackedWeights&&) noexcept = default;
+PackedWeights& PackedWeights::operator=(PackedWeights&&) noexcept = default;
+PackedWeights::~PackedWeights() = default;
+
+void PackedWeights::refill(const Weights& weights, void* stream) {
+  if (!state_) throw InputError("cannot refill empty PackedWeights. Make them with Handle::pack().");
+  const SourceWeights source = source_weights(weights);
+  if (source.data == nullptr || reinterpret_cast<std::uintptr_t>(source.data) % size_of(source.dtype) != 0) {
+    throw InputError(
+        fmt::format("cannot pack the weights of '{}': {} is not the address of {} values. "
+                    "Point Weights::data at the weights on the device.",
+                    state_->packer->name, source.data, name_of(source.dtype)));
+  }
+  const DeviceScope scope(*state_->memory.device);
+  state_->packer->executable.pack_weights(source, state_->memory.buffer.get(), stream);
+}
+
+const std::string& Handle::spec() const { return state_->spec; }
+const Choice& Handle::choice() const { return state_->choice; }
+
+std::vector<int64_t> Handle::input_shape() const {
+  return convtune::input_shape(state_->executable.problem());
+}
+std::vector<int64_t> Handle::weight_shape() const {
+  return convtune::weight_shape(state_->executable.problem());
+}
+std::vector<int64_t> Handle::output_shape() const {
+  return convtune::output_shape(state_->executable.problem());
+}
+
+std::size_t Handle::workspace_bytes() const { return state_->executable.workspace_bytes(); }
+
+Workspace Handle::allocate_workspace() const {
+  if (workspace_bytes() == 0) return {};
+  const auto memory =
+      std::make_shared<Allocation>(allocate(state_->loaded->device, state_->executable.workspace_bytes()));
+  Workspace workspace(memory->buffer.get(), workspace_bytes());
+  workspace.owner_ = memory;
+  return workspace;
+}
+
+PackedWeights Handle::pack(const Weights& weights, void* stream) const {
+  if (!state_->executable.problem().has_weights()) {
+    throw InputError(fmt::format("'{}' has no weights to pack. Run it without any.", state_->name));
+  }
+  PackedWeights packed;
+  packed.state_ = std::make_unique<PackedWeights::State>(PackedWeights::State{
+      state_, allocate(state_->loaded->device, state_->executable.plan().packed_weight_bytes)});
+  packed.refill(weights, stream);
+  return packed;
+}
+
+bool Handle::accepts(const PackedWeights& weights) const {
+  return weights.state_ && weights.state_->packer->loaded == state_->loaded;
+}
+
+void Handle::run(const Operands& operands, void* stream) const {
+  const State& state = *state_;
+  check_operands(state, operands);
+  const PackedWeights* weights = operands.weights;
+  if (!state.executable.problem().has_weights()) {
+    if (weights != nullptr) refuse_to_run(state, "the layer has no weights. Leave Operands::weights null.");
+  } else if (weights == nullptr || !weights->state_) {
+    refuse_to_run(state, "Operands::weights is null or empty. Pass the result of Handle::pack().");
+  } else if (!accepts(*weights)) {
+    refuse_to_run(state, fmt::format("the weights were packed for another kernel, that of '{}'. "
+                                     "Pack them with this handle.",
+                                     weights->state_->packer->name));
+  }
+
+  std::optional<NvtxRange> range;
+  if (!state.nvtx_name.empty()) range.emplace(state.nvtx_name);
+  state.executable.run({.input = operands.input,
+                        .add = operands.add,
+                        .packed_weights = weights != nullptr ? weights->state_->memory.buffer.get() : nullptr,
+                        .bias = operands.bias,
+                        .scale = operands.scale,
+                        .slopes = operands.slopes,
+                        .residual = operands.residual,
+                        .output = operands.output,
+                        .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr},
+                       stream);
+}
+
+}  // namespace convtune
