@@ -7,12 +7,15 @@
 #ifdef __CUDACC__
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll(count))
 #define ASSUME(condition) __builtin_assume(condition)
 #define KERNEL_ARGUMENT(Type) const Type
 #else
 #include "device/kernel/host_shim.cuh"
 #define UNROLL
 #define NO_UNROLL
+#define UNROLL_BY(count)
 #define ASSUME(condition) ((condition) ? void() : __builtin_trap())
 #define KERNEL_ARGUMENT(Type) const Type&
 #endif
