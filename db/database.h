@@ -11,6 +11,8 @@
 
 namespace convtune {
 
+class Store;
+
 // One tuning database. Each write is one transaction, complete on return. Use it from one thread at a time.
 // Failures throw InputError, and leave the file as it was.
 class Database {
@@ -26,6 +28,7 @@ class Database {
 
   // Replaces a stored workload of the same name.
   void add_workload(const Workload& workload);
+  // An empty id and a zero created_us are filled in, here and in conclude().
   void add_trial(const Trial& trial);
 
   // What ends the tuning of a layer. Stored at once, so that readers never see half a result.
@@ -38,8 +41,18 @@ class Database {
   };
   void conclude(const Conclusion& conclusion);
 
+  // Nothing unpins.
+  void set_pin(const Setting& setting, const std::optional<Pin>& pin);
+
+  // While the result lives, every read sees the same moment. Write nothing meanwhile.
+  [[nodiscard]] std::shared_ptr<void> snapshot() const;
+
   std::vector<Gpu> gpus() const;
+  // Every setting that has a trial.
+  std::vector<Setting> settings() const;
   std::vector<Workload> workloads() const;
+  // The name that a stored workload gives this layer; empty if none does.
+  std::string layer_name(const std::string& spec) const;
   // Every layer that has a trial in this GPU and cache mode.
   std::vector<std::string> specs(const Gpu& gpu, const std::string& cache) const;
   // Those of them with this family_key().
@@ -49,16 +62,20 @@ class Database {
   std::vector<Trial> trials(const Setting& setting) const;  // oldest first
   std::vector<Search> searches(const Setting& setting) const;
   std::optional<double> floor_us(const Setting& setting) const;
+  std::optional<Pin> pin(const Setting& setting) const;
+  CudnnTimes cudnn_times(const Setting& setting, const std::string& timer) const;
 
   // The finalists that may run, best first: the first is the winner. One trial stands for each candidate.
   std::vector<Trial> ranking(const Setting& setting, const Restrictions& restrictions = {}) const;
   // Nothing if it is missing, or no longer has this hash.
   std::optional<std::string> plan(const std::string& plan_hash) const;
 
+  // For the rest of db/.
+  const Store& store() const { return *store_; }
+
  private:
-  struct State;
-  explicit Database(std::unique_ptr<State> state);
-  std::unique_ptr<State> state_;
+  explicit Database(std::unique_ptr<Store> store);
+  std::unique_ptr<Store> store_;
 };
 
 }  // namespace convtune

@@ -70,6 +70,22 @@ struct Search {
   std::string fingerprint;  // of the configs, sources and versions that it covered
 };
 
+// The user's choice of winner. It names no hash, so that it outlives a change to the kernel.
+struct Pin {
+  std::string variant;
+  Config config;
+
+  bool names(const Trial& trial) const { return trial.variant == variant && trial.config == config; }
+};
+
+// The variant that speed-ups are measured against.
+constexpr std::string_view cudnn_variant = "cudnn";
+
+struct CudnnTimes {
+  std::optional<double> layer_us;  // the whole layer
+  std::optional<double> conv_us;   // the convolution alone
+};
+
 // The user's limits on what may win.
 struct Restrictions {
   std::optional<int64_t> max_workspace_bytes;

@@ -1,0 +1,202 @@
+#include "db/database.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "base/hash.h"
+#include "db/file.h"
+#include "db/ranking.h"
+#include "db/store.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+// The time for a record that follows the one that `latest_query` finds, even if that came from a machine
+// whose clock is ahead.
+template <class Key>
+int64_t next_time_us(const Store& store, std::string_view latest_query, const Key& key) {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::max<int64_t>(std::chrono::duration_cast<std::chrono::microseconds>(now).count(),
+                           store.sql().integer(latest_query, key).value_or(0) + 1);
+}
+
+void put_new_trial(const Store& store, Trial trial) {
+  const SettingId id = store.find_or_add(trial.setting);
+  if (trial.id.empty()) trial.id = random_id();
+  if (trial.created_us == 0) {
+    trial.created_us = next_time_us(store, "SELECT max(created_us) FROM trials WHERE setting_id = ?", id);
+  }
+  if (trial.is_finalist() && !store.sql().integer("SELECT 1 FROM plans WHERE hash = ?", trial.plan_hash)) {
+    throw Error(fmt::format("cannot store a finalist of {} for '{}' without its Plan {}.", trial.variant,
+                            trial.setting.spec, trial.plan_hash));
+  }
+  store.put_trial(id, trial);
+}
+
+Gpu read_gpu(sql::Rows& row) {
+  return {row.text(), static_cast<int>(row.integer()), static_cast<int>(row.integer())};
+}
+
+std::vector<std::string> first_column(sql::Rows rows) {
+  std::vector<std::string> texts;
+  while (rows.next()) texts.push_back(rows.text());
+  return texts;
+}
+
+std::string specs_query(std::string_view condition) {
+  return fmt::format(
+      "SELECT spec FROM settings s JOIN gpus g ON g.id = s.gpu_id "
+      "WHERE name = ? AND compute_capability = ? AND sm_count = ? AND cache = ? AND {} "
+      "AND EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY +spec",
+      condition);
+}
+
+}  // namespace
+
+Database::Database(std::unique_ptr<Store> store) : store_(std::move(store)) {}
+Database::Database(Database&&) noexcept = default;
+Database& Database::operator=(Database&&) noexcept = default;
+Database::~Database() = default;
+
+Database Database::open_for_reading(const std::filesystem::path& path) {
+  return Database(std::make_unique<Store>(sql::open_reader(path), false));
+}
+
+Database Database::open_for_writing(const std::filesystem::path& path) {
+  return Database(std::make_unique<Store>(sql::open_writer(path), true));
+}
+
+void Database::add_workload(const Workload& workload) {
+  auto transaction = store_->begin_write();
+  store_->put_workload(
+      workload, next_time_us(*store_, "SELECT created_us FROM workloads WHERE name = ?", workload.name));
+  transaction.commit();
+}
+
+void Database::add_trial(const Trial& trial) {
+  auto transaction = store_->begin_write();
+  put_new_trial(*store_, trial);
+  if (trial.is_finalist() || trial.status == Status::wrong || trial.status == Status::crashed) {
+    store_->refresh_winner(trial.setting);
+  }
+  transaction.commit();
+}
+
+void Database::conclude(const Conclusion& conclusion) {
+  auto transaction = store_->begin_write();
+  const SettingId id = store_->find_or_add(conclusion.setting);
+  for (const std::string& bytes : conclusion.plans) store_->put_plan(bytes);
+  for (const Trial& trial : conclusion.finalists) put_new_trial(*store_, trial);
+  const int64_t searched_us =
+      next_time_us(*store_, "SELECT max(created_us) FROM searches WHERE setting_id = ?", id);
+  for (const Search& search : conclusion.searches) {
+    store_->put_search(id, search.variant, search.fingerprint, searched_us);
+  }
+  if (conclusion.floor_us && std::isfinite(*conclusion.floor_us)) {
+    store_->put_floor(id, *conclusion.floor_us,
+                      next_time_us(*store_, "SELECT created_us FROM floors WHERE setting_id = ?", id));
+  }
+  store_->refresh_winner(conclusion.setting);
+  transaction.commit();
+}
+
+void Database::set_pin(const Setting& setting, const std::optional<Pin>& pin) {
+  auto transaction = store_->begin_write();
+  const SettingId id = store_->find_or_add(setting);
+  store_->put_pin(id, pin.value_or(Pin{}),
+                  next_time_us(*store_, "SELECT created_us FROM pins WHERE setting_id = ?", id));
+  store_->refresh_winner(setting);
+  transaction.commit();
+}
+
+std::shared_ptr<void> Database::snapshot() const {
+  return std::make_shared<sql::Transaction>(store_->sql(), sql::Transaction::Kind::read);
+}
+
+std::vector<Gpu> Database::gpus() const {
+  std::vector<Gpu> found;
+  sql::Rows rows =
+      store_->sql().query("SELECT name, compute_capability, sm_count FROM gpus ORDER BY 1, 2, 3");
+  while (rows.next()) found.push_back(read_gpu(rows));
+  return found;
+}
+
+std::vector<Setting> Database::settings() const {
+  std::vector<Setting> found;
+  sql::Rows rows = store_->sql().query(
+      "SELECT spec, name, compute_capability, sm_count, cache FROM settings s JOIN gpus g ON g.id = s.gpu_id "
+      "WHERE EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY 2, 3, 4, 5, 1");
+  while (rows.next()) found.push_back({rows.text(), read_gpu(rows), rows.text()});
+  return found;
+}
+
+std::vector<Workload> Database::workloads() const {
+  std::vector<Workload> found;
+  sql::Rows rows =
+      store_->sql().query("SELECT workload, name, count, spec FROM layers ORDER BY workload, position");
+  while (rows.next()) {
+    const std::string workload = rows.text();
+    if (found.empty() || found.back().name != workload) found.push_back({workload, {}});
+    found.back().layers.push_back({rows.text(), rows.integer(), parse_spec(rows.text())});
+  }
+  return found;
+}
+
+std::string Database::layer_name(const std::string& spec) const {
+  sql::Rows row =
+      store_->sql().query("SELECT name FROM layers WHERE spec = ? ORDER BY workload, position", spec);
+  return row.next() ? row.text() : "";
+}
+
+std::vector<std::string> Database::specs(const Gpu& gpu, const std::string& cache) const {
+  return first_column(
+      store_->sql().query(specs_query("1"), gpu.name, gpu.compute_capability, gpu.sm_count, cache));
+}
+
+std::vector<std::string> Database::specs_in_family(const std::string& family, const Gpu& gpu,
+                                                   const std::string& cache) const {
+  return first_column(store_->sql().query(specs_query("family = ?"), gpu.name, gpu.compute_capability,
+                                          gpu.sm_count, cache, family));
+}
+
+std::vector<Trial> Database::trials(const Setting& setting) const { return store_->trials(setting); }
+
+std::vector<Search> Database::searches(const Setting& setting) const {
+  std::vector<Search> found;
+  sql::Rows rows = store_->sql().query(
+      "SELECT variant, fingerprint FROM searches WHERE setting_id = ? ORDER BY created_us, 1, 2",
+      store_->find(setting));
+  while (rows.next()) found.push_back({setting, rows.text(), rows.text()});
+  return found;
+}
+
+std::optional<double> Database::floor_us(const Setting& setting) const {
+  sql::Rows row =
+      store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(setting));
+  return row.next() ? row.real() : std::nullopt;
+}
+
+std::optional<Pin> Database::pin(const Setting& setting) const { return store_->pin(setting); }
+
+CudnnTimes Database::cudnn_times(const Setting& setting, const std::string& timer) const {
+  return convtune::cudnn_times(store_->deciding_trials(setting), timer);
+}
+
+std::vector<Trial> Database::ranking(const Setting& setting, const Restrictions& restrictions) const {
+  const auto transaction = store_->begin_read();
+  return rank(store_->deciding_trials(setting), store_->pin(setting), restrictions);
+}
+
+std::optional<std::string> Database::plan(const std::string& plan_hash) const {
+  sql::Rows row = store_->sql().query("SELECT bytes FROM plans WHERE hash = ?", plan_hash);
+  if (!row.next()) return std::nullopt;
+  std::string bytes = row.text();
+  if (content_hash(bytes) != plan_hash) return std::nullopt;
+  return bytes;
+}
+
+}  // namespace convtune

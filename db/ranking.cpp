@@ -1,0 +1,99 @@
+#include "db/ranking.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "base/text.h"
+
+namespace convtune {
+namespace {
+
+bool by_events(const Trial& trial) { return trial.timer == "events"; }
+
+bool more_trusted(const Trial& a, const Trial& b) {
+  const auto key = [](const Trial& t) { return std::tuple(!by_events(t), !t.disturbed, t.created_us, t.id); };
+  return key(a) > key(b);
+}
+
+// The fixed order: what asks least of the application comes first.
+bool preferred(const Trial& a, const Trial& b) {
+  const auto key = [](const Trial& t) {
+    return std::tuple(t.disturbed, !t.deterministic, t.spreads_nan, t.workspace_bytes,
+                      t.variant == cudnn_variant, t.size_generic, t.variant, t.config, t.hash);
+  };
+  return key(a) < key(b);
+}
+
+bool faster(const Trial& a, const Trial& b) {
+  const auto key = [](const Trial& t) { return std::pair(by_events(t), t.time_us); };
+  return key(a) != key(b) ? key(a) < key(b) : preferred(a, b);
+}
+
+void keep_least(std::optional<double>& least, const std::optional<double>& value) {
+  if (value && (!least || *value < *least)) least = value;
+}
+
+std::vector<Trial>::iterator break_tie(std::vector<Trial>& ranked, std::optional<double> cudnn_us) {
+  const Trial& fastest = ranked.front();
+  std::optional<double> limit_us = *fastest.time_us * (1 + tie_band);
+  keep_least(limit_us, cudnn_us);
+  const auto tied_end = std::find_if(ranked.begin() + 1, ranked.end(), [&](const Trial& trial) {
+    return trial.timer != fastest.timer || trial.time_us > limit_us;
+  });
+  return std::min_element(ranked.begin(), tied_end, preferred);
+}
+
+}  // namespace
+
+bool allows(const Restrictions& restrictions, const Trial& trial) {
+  return trial.workspace_bytes <= restrictions.max_workspace_bytes.value_or(trial.workspace_bytes) &&
+         (trial.deterministic || !restrictions.deterministic) &&
+         !(trial.spreads_nan && restrictions.strict_nan) &&
+         (restrictions.variant_glob.empty() || matches_glob(restrictions.variant_glob, trial.variant)) &&
+         matches(trial.config, restrictions.config);
+}
+
+std::vector<Trial> standing_finalists(std::span<const Trial> trials) {
+  std::map<std::string_view, int64_t> revoked_us;
+  for (const Trial& trial : trials) {
+    if (trial.status != Status::wrong && trial.status != Status::crashed) continue;
+    revoked_us[trial.hash] = std::max(revoked_us[trial.hash], trial.created_us);
+  }
+  std::map<std::string_view, const Trial*> by_hash;
+  for (const Trial& trial : trials) {
+    if (trial.status != Status::ok || !trial.is_finalist() || !(trial.time_us > 0)) continue;
+    if (revoked_us.contains(trial.hash) && trial.created_us <= revoked_us[trial.hash]) continue;
+    const Trial*& best = by_hash[trial.hash];
+    if (best == nullptr || more_trusted(trial, *best)) best = &trial;
+  }
+  std::vector<Trial> standing;
+  standing.reserve(by_hash.size());
+  for (const auto& entry : by_hash) standing.push_back(*entry.second);
+  std::sort(standing.begin(), standing.end(), faster);
+  return standing;
+}
+
+std::vector<Trial> rank(std::span<const Trial> trials, const std::optional<Pin>& pin,
+                        const Restrictions& restrictions) {
+  std::vector<Trial> ranked = standing_finalists(trials);
+  std::erase_if(ranked, [&](const Trial& trial) { return !allows(restrictions, trial); });
+  if (ranked.empty()) return ranked;
+  auto winner =
+      std::find_if(ranked.begin(), ranked.end(), [&](const Trial& t) { return pin && pin->names(t); });
+  if (winner == ranked.end()) winner = break_tie(ranked, cudnn_times(trials, ranked.front().timer).layer_us);
+  std::rotate(ranked.begin(), winner, winner + 1);
+  return ranked;
+}
+
+CudnnTimes cudnn_times(std::span<const Trial> trials, const std::string& timer) {
+  CudnnTimes times;
+  for (const Trial& trial : standing_finalists(trials)) {
+    if (trial.variant != cudnn_variant || trial.timer != timer) continue;
+    keep_least(times.layer_us, trial.time_us);
+    keep_least(times.conv_us, trial.bare_us);
+  }
+  return times;
+}
+
+}  // namespace convtune

@@ -1,0 +1,136 @@
+#include "db/sqlite.h"
+
+#include <fmt/core.h>
+#include <sqlite3.h>
+
+#include <utility>
+
+namespace convtune::sql {
+namespace {
+
+// Long enough for another process to finish a large merge.
+constexpr int busy_timeout_ms = 300'000;
+
+std::string_view remedy(int code) {
+  switch (code) {
+    case SQLITE_NOTADB: return "Name a file that `convtune tune` made, or a new one";
+    case SQLITE_BUSY: return "Wait for the program that holds it to finish";
+    case SQLITE_FULL: return "Free some space and run the command again; what was stored is kept";
+    case SQLITE_IOERR: return "Check the disk, its free space and your quota; what was stored is kept";
+    case SQLITE_CANTOPEN:
+    case SQLITE_PERM:
+    case SQLITE_READONLY: return "Check the path, and the permissions of the file and its folder";
+    default: return "Run `convtune db check` on it; if it is damaged, restore a copy or tune into a new file";
+  }
+}
+
+}  // namespace
+
+void Release::operator()(sqlite3* handle) const { sqlite3_close_v2(handle); }
+void Release::operator()(sqlite3_stmt* handle) const { sqlite3_finalize(handle); }
+
+void Rows::prepare(const Connection& connection, std::string_view text) {
+  connection_ = &connection;
+  auto cached = connection.statements_.find(text);
+  if (cached == connection.statements_.end()) {
+    sqlite3_stmt* handle = nullptr;
+    connection.check(sqlite3_prepare_v2(connection.handle(), text.data(), static_cast<int>(text.size()),
+                                        &handle, nullptr));
+    cached = connection.statements_.emplace(text, handle);
+  }
+  statement_ = connection.statements_.extract(cached);
+}
+
+Rows::~Rows() {
+  sqlite3_reset(statement_.mapped().get());
+  sqlite3_clear_bindings(statement_.mapped().get());
+  connection_->statements_.insert(std::move(statement_));
+}
+
+void Rows::bind_integer(std::int64_t value) {
+  connection_->check(sqlite3_bind_int64(statement_.mapped().get(), ++parameter_, value));
+}
+
+void Rows::bind(std::optional<double> value) {
+  ++parameter_;  // an unbound parameter is NULL
+  if (value) connection_->check(sqlite3_bind_double(statement_.mapped().get(), parameter_, *value));
+}
+
+void Rows::bind(std::string_view value) {
+  connection_->check(sqlite3_bind_text64(statement_.mapped().get(), ++parameter_,
+                                         value.empty() ? "" : value.data(), value.size(), SQLITE_TRANSIENT,
+                                         SQLITE_UTF8));
+}
+
+void Rows::bind(Blob value) {
+  connection_->check(sqlite3_bind_blob64(statement_.mapped().get(), ++parameter_, value.bytes.data(),
+                                         value.bytes.size(), SQLITE_TRANSIENT));
+}
+
+bool Rows::next() {
+  column_ = 0;
+  const int result = sqlite3_step(statement_.mapped().get());
+  if (result != SQLITE_ROW && result != SQLITE_DONE) connection_->check(result);
+  return result == SQLITE_ROW;
+}
+
+std::int64_t Rows::integer() { return sqlite3_column_int64(statement_.mapped().get(), column_++); }
+
+std::optional<double> Rows::real() {
+  const int column = column_++;
+  if (sqlite3_column_type(statement_.mapped().get(), column) == SQLITE_NULL) return std::nullopt;
+  return sqlite3_column_double(statement_.mapped().get(), column);
+}
+
+std::string Rows::text() {
+  const int column = column_++;
+  const auto* bytes = static_cast<const char*>(sqlite3_column_blob(statement_.mapped().get(), column));
+  if (bytes == nullptr) return {};
+  return {bytes, static_cast<std::size_t>(sqlite3_column_bytes(statement_.mapped().get(), column))};
+}
+
+Connection::Connection(const std::string& location, int flags, std::string name) : name_(std::move(name)) {
+  sqlite3* opened = nullptr;
+  const int result = sqlite3_open_v2(location.c_str(), &opened, flags, nullptr);
+  handle_.reset(opened);
+  check(result);
+  check(sqlite3_busy_timeout(opened, busy_timeout_ms));
+}
+
+void Connection::run_script(const std::string& script) const {
+  check(sqlite3_exec(handle(), script.c_str(), nullptr, nullptr, nullptr));
+}
+
+void Connection::copy_from(const Connection& source) const {
+  sqlite3_backup* backup = sqlite3_backup_init(handle(), "main", source.handle(), "main");
+  if (backup == nullptr) check(sqlite3_errcode(handle()));
+  const int result = sqlite3_backup_step(backup, -1);
+  check(sqlite3_backup_finish(backup));
+  if (result != SQLITE_DONE) check(result);
+}
+
+int Connection::changes() const { return sqlite3_changes(handle()); }
+
+void Connection::check(int result) const {
+  if (result == SQLITE_OK) return;
+  throw Failure(
+      fmt::format("cannot use the database {}: {}. {}.", name_, sqlite3_errmsg(handle()), remedy(result)),
+      result);
+}
+
+Transaction::Transaction(const Connection& connection, Kind kind)
+    : connection_(connection), open_(sqlite3_get_autocommit(connection.handle()) != 0) {
+  // A writer takes its lock at once: SQLite cannot wait for one in the middle of a transaction.
+  if (open_) connection.execute(kind == Kind::write ? "BEGIN IMMEDIATE" : "BEGIN");
+}
+
+Transaction::~Transaction() {
+  if (open_) sqlite3_exec(connection_.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
+}
+
+void Transaction::commit() {
+  if (open_) connection_.execute("COMMIT");
+  open_ = false;
+}
+
+}  // namespace convtune::sql

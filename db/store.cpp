@@ -1,0 +1,180 @@
+#include "db/store.h"
+
+#include <fmt/core.h>
+
+#include "base/hash.h"
+#include "db/file.h"
+#include "db/ranking.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+constexpr std::string_view trial_columns =
+    "id, variant, config, size_generic, hash, status, detail, timer, time_us, spread, samples, bare_us, "
+    "disturbed, workspace_bytes, deterministic, spreads_nan, registers, shared_bytes, occupancy, plan_hash, "
+    "created_us";
+
+Status read_status(sql::Rows& row, const std::string& database) {
+  const std::string name = row.text();
+  if (const auto status = from_name<Status>(name)) return *status;
+  throw InputError(
+      fmt::format("the database {} is damaged: a trial has the status '{}', which is none of {}. "
+                  "Restore a copy, or tune into a new file.",
+                  database, name, all_names<Status>()));
+}
+
+Trial read_trial(sql::Rows& row, const Setting& setting, const std::string& database) {
+  return {.id = row.text(),
+          .setting = setting,
+          .variant = row.text(),
+          .config = config_from_json(row.text()),
+          .size_generic = row.integer() != 0,
+          .hash = row.text(),
+          .status = read_status(row, database),
+          .detail = row.text(),
+          .timer = row.text(),
+          .time_us = row.real(),
+          .spread = row.real(),
+          .samples = static_cast<int>(row.integer()),
+          .bare_us = row.real(),
+          .disturbed = row.integer() != 0,
+          .workspace_bytes = row.integer(),
+          .deterministic = row.integer() != 0,
+          .spreads_nan = row.integer() != 0,
+          .registers = static_cast<int>(row.integer()),
+          .shared_bytes = static_cast<int>(row.integer()),
+          .occupancy = row.real().value_or(0),
+          .plan_hash = row.text(),
+          .created_us = row.integer()};
+}
+
+std::string hash_of(const Workload& workload) {
+  std::string text;
+  for (const Layer& layer : workload.layers) {
+    text += fmt::format("{}:{} {} {}\n", layer.name.size(), layer.name, layer.count, to_spec(layer.problem));
+  }
+  return content_hash(text);
+}
+
+}  // namespace
+
+Store::~Store() {
+  if (is_writer_) sql::fold_log(sql_);
+}
+
+SettingId Store::find(const Setting& setting) const {
+  const Gpu& gpu = setting.gpu;
+  return sql_
+      .integer(
+          "SELECT s.id FROM settings s JOIN gpus g ON g.id = s.gpu_id "
+          "WHERE spec = ? AND cache = ? AND name = ? AND compute_capability = ? AND sm_count = ?",
+          setting.spec, setting.cache, gpu.name, gpu.compute_capability, gpu.sm_count)
+      .value_or(0);
+}
+
+SettingId Store::find_or_add(const Setting& setting) const {
+  if (const SettingId id = find(setting)) return id;
+  const Gpu& gpu = setting.gpu;
+  sql_.execute("INSERT OR IGNORE INTO gpus (name, compute_capability, sm_count) VALUES (?, ?, ?)", gpu.name,
+               gpu.compute_capability, gpu.sm_count);
+  sql_.execute(
+      "INSERT INTO settings (spec, cache, family, gpu_id) "
+      "SELECT ?, ?, ?, id FROM gpus WHERE name = ? AND compute_capability = ? AND sm_count = ?",
+      setting.spec, setting.cache, family_key(parse_spec(setting.spec)), gpu.name, gpu.compute_capability,
+      gpu.sm_count);
+  return find(setting);
+}
+
+bool Store::put_trial(SettingId id, const Trial& t) const {
+  static const std::string insert = fmt::format(
+      "INSERT INTO trials (setting_id, {}) "
+      "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) "
+      "ON CONFLICT (id) DO NOTHING",
+      trial_columns);
+  return sql_.execute(insert, id, t.id, t.variant, to_json(t.config), t.size_generic, t.hash,
+                      name_of(t.status), t.detail, t.timer, t.time_us, t.spread, t.samples, t.bare_us,
+                      t.disturbed, t.workspace_bytes, t.deterministic, t.spreads_nan, t.registers,
+                      t.shared_bytes, t.occupancy, t.plan_hash, t.created_us) > 0;
+}
+
+void Store::put_plan(const std::string& bytes) const {
+  // The update repairs a damaged copy.
+  sql_.execute(
+      "INSERT INTO plans VALUES (?, ?) "
+      "ON CONFLICT (hash) DO UPDATE SET bytes = excluded.bytes WHERE bytes != excluded.bytes",
+      content_hash(bytes), sql::Blob{bytes});
+}
+
+void Store::put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
+                       int64_t created_us) const {
+  sql_.execute(
+      "INSERT INTO searches VALUES (?, ?, ?, ?) ON CONFLICT (setting_id, variant, fingerprint) "
+      "DO UPDATE SET created_us = excluded.created_us WHERE excluded.created_us > created_us",
+      id, variant, fingerprint, created_us);
+}
+
+void Store::put_floor(SettingId id, double floor_us, int64_t created_us) const {
+  sql_.execute(
+      "INSERT INTO floors VALUES (?, ?, ?) ON CONFLICT (setting_id) "
+      "DO UPDATE SET floor_us = excluded.floor_us, created_us = excluded.created_us "
+      "WHERE (excluded.created_us, excluded.floor_us) > (created_us, floor_us)",
+      id, floor_us, created_us);
+}
+
+void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
+  sql_.execute(
+      "INSERT INTO pins VALUES (?, ?, ?, ?) ON CONFLICT (setting_id) "
+      "DO UPDATE SET variant = excluded.variant, config = excluded.config, created_us = excluded.created_us "
+      "WHERE (excluded.created_us, excluded.variant, excluded.config) > (created_us, variant, config)",
+      id, pin.variant, to_json(pin.config), created_us);
+}
+
+void Store::put_workload(const Workload& workload, int64_t created_us) const {
+  const int changed = sql_.execute(
+      "INSERT INTO workloads VALUES (?, ?, ?) ON CONFLICT (name) "
+      "DO UPDATE SET hash = excluded.hash, created_us = excluded.created_us "
+      "WHERE (excluded.created_us, excluded.hash) > (created_us, hash)",
+      workload.name, hash_of(workload), created_us);
+  if (changed == 0) return;
+  sql_.execute("DELETE FROM layers WHERE workload = ?", workload.name);
+  int position = 0;
+  for (const Layer& layer : workload.layers) {
+    sql_.execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?)", workload.name, position++, layer.name,
+                 layer.count, to_spec(layer.problem));
+  }
+}
+
+void Store::refresh_winner(const Setting& setting) const {
+  const std::vector<Trial> deciding = deciding_trials(setting);
+  const std::vector<Trial> ranked = rank(deciding, pin(setting), {});
+  const Trial winner = ranked.empty() ? Trial{} : ranked.front();
+  const CudnnTimes cudnn = cudnn_times(deciding, winner.timer);
+  sql_.execute("UPDATE settings SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
+               winner.id, cudnn.layer_us, cudnn.conv_us, find(setting));
+}
+
+std::vector<Trial> Store::trials(const Setting& setting) const { return trials_where(setting, "1"); }
+
+std::vector<Trial> Store::deciding_trials(const Setting& setting) const {
+  return trials_where(setting, "plan_hash IS NOT NULL OR status IN ('wrong', 'crashed')");
+}
+
+std::vector<Trial> Store::trials_where(const Setting& setting, std::string_view condition) const {
+  sql::Rows rows =
+      sql_.query(fmt::format("SELECT {} FROM trials WHERE setting_id = ? AND ({}) ORDER BY created_us, id",
+                             trial_columns, condition),
+                 find(setting));
+  std::vector<Trial> found;
+  while (rows.next()) found.push_back(read_trial(rows, setting, sql_.name()));
+  return found;
+}
+
+std::optional<Pin> Store::pin(const Setting& setting) const {
+  sql::Rows row =
+      sql_.query("SELECT variant, config FROM pins WHERE setting_id = ? AND variant != ''", find(setting));
+  if (!row.next()) return std::nullopt;
+  return Pin{row.text(), config_from_json(row.text())};
+}
+
+}  // namespace convtune

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "db/records.h"
+#include "db/sqlite.h"
+#include "ops/workload.h"
+
+namespace convtune {
+
+// The id of a setting within one file. No setting has id 0.
+using SettingId = int64_t;
+
+// Records to and from rows. The caller holds the transaction. Private to db/.
+// Each put is idempotent and commutes with the others, which is all that a merge needs.
+class Store {
+ public:
+  Store(sql::Connection connection, bool is_writer) : sql_(std::move(connection)), is_writer_(is_writer) {}
+  ~Store();
+  Store(const Store&) = delete;
+  Store& operator=(const Store&) = delete;
+
+  const sql::Connection& sql() const { return sql_; }
+  sql::Transaction begin_read() const { return {sql_, sql::Transaction::Kind::read}; }
+  sql::Transaction begin_write() const { return {sql_, sql::Transaction::Kind::write}; }
+
+  SettingId find(const Setting& setting) const;
+  SettingId find_or_add(const Setting& setting) const;
+
+  bool put_trial(SettingId id, const Trial& trial) const;  // false if it was there
+  void put_plan(const std::string& bytes) const;
+  void put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
+                  int64_t created_us) const;
+  void put_floor(SettingId id, double floor_us, int64_t created_us) const;
+  void put_pin(SettingId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
+  void put_workload(const Workload& workload, int64_t created_us) const;
+  // Call after a change that can move the winner, so that the views show it.
+  void refresh_winner(const Setting& setting) const;
+
+  std::vector<Trial> trials(const Setting& setting) const;
+  // Only those that ranking looks at.
+  std::vector<Trial> deciding_trials(const Setting& setting) const;
+  std::optional<Pin> pin(const Setting& setting) const;
+
+ private:
+  std::vector<Trial> trials_where(const Setting& setting, std::string_view condition) const;
+
+  sql::Connection sql_;
+  bool is_writer_;
+};
+
+}  // namespace convtune

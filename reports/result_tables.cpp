@@ -1,0 +1,184 @@
+#include "reports/result_tables.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "base/text.h"
+#include "reports/table.h"
+
+namespace convtune {
+namespace {
+
+using Section = std::vector<const LayerResult*>;
+
+std::string microseconds(std::optional<double> time_us) {
+  return time_us ? fmt::format("{:.2f}", *time_us) : "-";
+}
+
+std::string ratio(std::optional<double> a, std::optional<double> b) {
+  return a > 0 && b > 0 ? fmt::format("{:.2f}x", *a / *b) : "-";
+}
+
+std::string percent(std::optional<double> share) {
+  return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
+}
+
+std::string label(const LayerResult& result) {
+  return result.name.empty() ? result.trial.setting.spec : result.name;
+}
+
+std::string notes(const LayerResult& result, Rows rows) {
+  const Trial& trial = result.trial;
+  std::vector<std::string> words;
+  if (rows == Rows::winners && trial.status != Status::ok) words.emplace_back(name_of(trial.status));
+  if (rows == Rows::trials && trial.is_finalist()) words.emplace_back("finalist");
+  if (trial.size_generic) words.emplace_back("size-generic");
+  if (result.pinned) words.emplace_back("pinned");
+  if (result.stale) words.emplace_back("stale");
+  if (trial.disturbed) words.emplace_back("disturbed");
+  if (trial.timer == "events") words.emplace_back("timed by CUDA events");
+  if (!trial.detail.empty()) words.push_back(trial.detail.substr(0, trial.detail.find('\n')));
+  return words.empty() ? "" : "[" + join(words, ", ") + "]";
+}
+
+std::string config_and_notes(const LayerResult& result, Rows rows) {
+  return std::string(trim(to_text(result.trial.config) + " " + notes(result, rows)));
+}
+
+bool on_host(const Section& section) {
+  const Trial& trial = section.front()->trial;
+  return trial.setting.gpu.compute_capability == 0 || trial.timer == "host";
+}
+
+// Sums and means over the layers that have both a time and a yardstick.
+struct Totals {
+  int layers = 0;
+  double time_us = 0;
+  double yardstick_us = 0;
+  double log_ratios = 0;
+
+  Totals(const Section& section, std::optional<double> LayerResult::*yardstick) {
+    for (const LayerResult* result : section) {
+      if (!(result->*yardstick > 0 && result->trial.time_us > 0)) continue;
+      ++layers;
+      time_us += static_cast<double>(result->count) * *result->trial.time_us;
+      yardstick_us += static_cast<double>(result->count) * *(result->*yardstick);
+      log_ratios += std::log(*(result->*yardstick) / *result->trial.time_us);
+    }
+  }
+  std::optional<double> mean_speed_up() const {
+    return layers > 0 ? std::optional(std::exp(log_ratios / layers)) : std::nullopt;
+  }
+};
+
+double total_us(const Section& section) {
+  double total = 0;
+  for (const LayerResult* result : section)
+    total += static_cast<double>(result->count) * result->trial.time_us.value_or(0);
+  return total;
+}
+
+std::string host_winners(const Section& section) {
+  Table table({{"layer"}, {"count", true}, {"winner"}, {"CPU us", true}, {"config"}});
+  for (const LayerResult* result : section) {
+    table.add_row({label(*result), std::to_string(result->count), result->trial.variant,
+                   microseconds(result->trial.time_us), config_and_notes(*result, Rows::winners)});
+  }
+  table.add_row({"total by count", "", "", microseconds(total_us(section))});
+  return table.text();
+}
+
+std::string gpu_winners(const Section& section) {
+  Table table({{"layer"},
+               {"count", true},
+               {"winner"},
+               {"time us", true},
+               {"cuDNN us", true},
+               {"speed-up", true},
+               {"over floor", true},
+               {"config"}});
+  for (const LayerResult* result : section) {
+    const auto time_us = result->trial.time_us;
+    table.add_row({label(*result), std::to_string(result->count), result->trial.variant,
+                   microseconds(time_us), microseconds(result->cudnn_us), ratio(result->cudnn_us, time_us),
+                   ratio(time_us, result->floor_us), config_and_notes(*result, Rows::winners)});
+  }
+  const Totals cudnn(section, &LayerResult::cudnn_us);
+  const Totals floor(section, &LayerResult::floor_us);
+  const bool all_have_cudnn = std::cmp_equal(cudnn.layers, section.size());
+  table.add_row({"total by count", "", "", microseconds(total_us(section)),
+                 all_have_cudnn ? microseconds(cudnn.yardstick_us) : "-",
+                 all_have_cudnn ? ratio(cudnn.yardstick_us, cudnn.time_us) : "-",
+                 ratio(floor.time_us, floor.yardstick_us)});
+  if (!all_have_cudnn && cudnn.layers > 0) {
+    table.add_row({fmt::format("of the {} with cuDNN", cudnn.layers), "", "", microseconds(cudnn.time_us),
+                   microseconds(cudnn.yardstick_us), ratio(cudnn.yardstick_us, cudnn.time_us)});
+  }
+  table.add_row(
+      {"geometric mean", "", "", "", "", ratio(cudnn.mean_speed_up(), 1), ratio(1, floor.mean_speed_up())});
+  return table.text();
+}
+
+std::string winners_section(const Section& section) {
+  return on_host(section) ? host_winners(section) : gpu_winners(section);
+}
+
+std::string trials_section(const Section& section) {
+  const bool host = on_host(section);
+  std::vector<Column> columns{
+      {"layer"}, {"variant"}, {"status"}, {host ? "CPU us" : "time us", true}, {"spread", true}};
+  if (!host) columns.insert(columns.end(), {{"speed-up", true}, {"over floor", true}});
+  columns.push_back({"config"});
+  Table table(columns);
+  for (const LayerResult* result : section) {
+    const Trial& trial = result->trial;
+    std::vector<std::string> cells{label(*result), trial.variant, std::string(name_of(trial.status)),
+                                   microseconds(trial.time_us), percent(trial.spread)};
+    if (!host)
+      cells.insert(cells.end(),
+                   {ratio(result->cudnn_us, trial.time_us), ratio(trial.time_us, result->floor_us)});
+    cells.push_back(config_and_notes(*result, Rows::trials));
+    table.add_row(std::move(cells));
+  }
+  return table.text();
+}
+
+std::string heading(const Section& section) {
+  const LayerResult& first = *section.front();
+  const Setting& setting = first.trial.setting;
+  const std::string workload = first.workload.empty() ? "" : first.workload + " on ";
+  const std::string remark =
+      on_host(section) ? "CPU times, which say nothing about a GPU" : setting.cache + " L2 cache";
+  return printable(fmt::format("{}{} ({})", workload, setting.gpu.name, remark)) + '\n';
+}
+
+std::string in_sections(const std::vector<LayerResult>& results, std::string (*body)(const Section&)) {
+  std::vector<Section> sections;
+  for (const LayerResult& result : results) {
+    const auto home = std::find_if(sections.rbegin(), sections.rend(), [&](const Section& section) {
+      const Setting& other = section.front()->trial.setting;
+      return other.gpu == result.trial.setting.gpu && other.cache == result.trial.setting.cache &&
+             section.front()->workload == result.workload;
+    });
+    (home == sections.rend() ? sections.emplace_back() : *home).push_back(&result);
+  }
+  std::vector<std::string> texts;
+  texts.reserve(sections.size());
+  for (const Section& section : sections) texts.push_back(heading(section) + body(section));
+  return join(texts, "\n");
+}
+
+}  // namespace
+
+std::string winners_table(const std::vector<LayerResult>& results) {
+  return in_sections(results, winners_section);
+}
+
+std::string trials_table(const std::vector<LayerResult>& results) {
+  return in_sections(results, trials_section);
+}
+
+}  // namespace convtune

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "reports/results.h"
+
+namespace convtune {
+
+// Each has one section for each workload, device and cache mode.
+std::string winners_table(const std::vector<LayerResult>& results);
+std::string trials_table(const std::vector<LayerResult>& results);
+
+}  // namespace convtune

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace convtune {
+
+struct Column {
+  std::string title;
+  bool right_aligned = false;
+};
+
+// Aligned text for a terminal. Cells are UTF-8 in any script.
+class Table {
+ public:
+  Table(std::vector<Column> columns);
+  // Missing cells are empty.
+  void add_row(std::vector<std::string> cells);
+  std::string text() const;
+
+ private:
+  std::vector<Column> columns_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+// The text with whatever would steer a terminal, and bytes that are not UTF-8, written as \xNN.
+std::string printable(std::string_view text);
+
+}  // namespace convtune
