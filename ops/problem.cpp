@@ -134,6 +134,9 @@ Problem canonical(Problem p) {
   }
   // tf32 is stored as f32, so as an output type the two are one.
   if (size_of(p.out_dtype) == 4) p.out_dtype = p.dtype == DType::tf32 ? DType::tf32 : DType::f32;
+  // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
+  if (p.is_reduce()) p.layout = p.out_layout;
+  if (p.op == Op::bias_act && p.layout != Layout::gnhwc && p.out_layout != Layout::gnhwc) p.groups = 1;
   if (p.in_act.kind == Act::prelu_per_channel) {
     throw InputError("in_act takes no vector of slopes. Give it one slope, as in prelu:0.1.");
   }

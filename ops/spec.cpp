@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <charconv>
 #include <map>
 
@@ -22,10 +23,8 @@ constexpr std::string_view example = "conv n=1 c=3 in=224x224 k=64 filter=7 stri
 
 std::string normalized(std::string_view value) {
   std::string text = lowercase(trim(value));
-  constexpr std::string_view times_sign = "\u00d7";
-  for (auto at = text.find(times_sign); at != std::string::npos; at = text.find(times_sign, at)) {
-    text.replace(at, times_sign.size(), "x");
-  }
+  boost::replace_all(text, "\u00d7", "x");
+  boost::replace_all(text, "\u2212", "-");
   return text;
 }
 
@@ -88,8 +87,8 @@ class Values {
 
   bool flag(std::string_view key) const {
     const std::string* value = find(key);
-    if (value == nullptr || *value == "0" || *value == "false") return false;
-    if (*value == "1" || *value == "true") return true;
+    if (value == nullptr || *value == "0" || *value == "false" || *value == "no") return false;
+    if (*value == "1" || *value == "true" || *value == "yes") return true;
     throw InputError(fmt::format("{}={} is neither on nor off. Use 1 or 0.", key, *value));
   }
 
@@ -158,7 +157,14 @@ DType parse_dtype(std::string_view text) {
   return alias != aliases.end() ? alias->second : parse_name<DType>("dtype", text);
 }
 
-Layout parse_layout(std::string_view text) { return parse_name<Layout>("layout", text); }
+Layout parse_layout(std::string_view text) {
+  static const std::map<std::string, Layout> aliases{
+      {"nwc", Layout::nhwc},           {"nlc", Layout::nhwc},           {"ndhwc", Layout::nhwc},
+      {"channels_last", Layout::nhwc}, {"ncw", Layout::nchw},           {"ncl", Layout::nchw},
+      {"ncdhw", Layout::nchw},         {"channels_first", Layout::nchw}};
+  const auto alias = aliases.find(normalized(text));
+  return alias != aliases.end() ? alias->second : parse_name<Layout>("layout", text);
+}
 
 Problem parse_spec(std::string_view op, const SpecFields& fields) {
   Problem p;

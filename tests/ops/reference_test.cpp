@@ -1,0 +1,159 @@
+#include "ops/reference.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "ops/convert.h"
+#include "ops/spec.h"
+#include "tests/support/reduce_golden.h"
+
+namespace convtune {
+namespace {
+
+using Values = std::vector<double>;
+
+Values outputs(std::string_view spec, const HostOperands& operands) {
+  Values values;
+  for (const Expectation& expected : reference(parse_spec(spec), operands)) values.push_back(expected.value);
+  return values;
+}
+
+TEST(Reference, GivesThePublishedReduceResults) {
+  for (const test::GoldenCase& golden : test::reduce_golden_cases()) {
+    EXPECT_EQ(outputs(golden.spec, {.input = golden.input, .bias = golden.bias}), golden.expected)
+        << golden.spec;
+  }
+}
+
+// Weights that are powers of ten make each digit of an output name the input that a tap met.
+TEST(Reference, ConvolutionIsCrossCorrelation) {
+  const HostOperands operands{.input = {1, 2, 3, 4, 5}, .weights = {10, 1}};
+  EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2", operands), (Values{12, 23, 34, 45}));
+  EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2 stride=2 pad=1", operands), (Values{1, 23, 45}));
+  EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2 dilation=2 pad=-1:1", operands), (Values{24, 35, 40}));
+}
+
+TEST(Reference, TransposedConvolutionScatters) {
+  const HostOperands operands{.input = {1, 2, 3}, .weights = {100, 10, 1}};
+  EXPECT_EQ(outputs("deconv c=1 in=3 k=1 filter=3 stride=2", operands),
+            (Values{100, 10, 201, 20, 302, 30, 3}));
+  EXPECT_EQ(outputs("deconv c=1 in=3 k=1 filter=3 stride=2 pad=1 out_pad=2", operands),
+            (Values{10, 201, 20, 302, 30, 3, 0}));
+  EXPECT_EQ(outputs("deconv c=1 in=3 k=1 filter=3 dilation=2", operands),
+            (Values{100, 200, 310, 20, 31, 2, 3}));
+}
+
+TEST(Reference, AxesKeepTheirOwnParameters) {
+  const HostOperands operands{.input = {1, 2, 3, 4, 5, 6}, .weights = {10, 1}};
+  EXPECT_EQ(outputs("conv c=1 in=2x3 k=1 filter=2x1 stride=1x2", operands), (Values{14, 36}));
+  EXPECT_EQ(outputs("conv c=1 in=2x3 k=1 filter=1x2 pad=1:0x0", operands), (Values{0, 0, 12, 23, 45, 56}));
+  EXPECT_EQ(outputs("conv c=1 in=3x1x2 k=1 filter=2x1x1", operands), (Values{13, 24, 35, 46}));
+}
+
+TEST(Reference, WeightsAreInPyTorchOrder) {
+  const HostOperands operands{.input = {1, 2, 3, 4}, .weights = {10, 1, 0, 1, 1, 0, 1, 10}};
+  EXPECT_EQ(outputs("conv c=4 in=1 k=4 groups=2", operands), (Values{12, 2, 3, 43}));
+  EXPECT_EQ(outputs("deconv c=4 in=1 k=4 groups=2", operands), (Values{10, 3, 7, 40}));
+}
+
+TEST(Reference, LayoutsOrderTheElements) {
+  // Each value's digits are its batch item, pixel and channel.
+  const Values nhwc{111, 112, 113, 114, 121, 122, 123, 124, 211, 212, 213, 214, 221, 222, 223, 224};
+  const Values nchw{111, 121, 112, 122, 113, 123, 114, 124, 211, 221, 212, 222, 213, 223, 214, 224};
+  const Values gnhwc{111, 112, 121, 122, 211, 212, 221, 222, 113, 114, 123, 124, 213, 214, 223, 224};
+  const std::string copy = "bias_act n=2 c=4 in=2 groups=2 ";
+  EXPECT_EQ(outputs(copy + "out_layout=nchw", {.input = nhwc}), nchw);
+  EXPECT_EQ(outputs(copy + "layout=nchw out_layout=gnhwc", {.input = nchw}), gnhwc);
+  EXPECT_EQ(outputs(copy + "layout=gnhwc out_layout=nhwc", {.input = gnhwc}), nhwc);
+  EXPECT_EQ(outputs("conv_reduce n=2 in=2 k=4 layout=nchw", {.input = nhwc}), nchw);
+}
+
+TEST(Reference, EpilogueScalesThenAddsThenActivates) {
+  const HostOperands operands{.input = {1, 2, -3, -4},
+                              .bias = {1, -1},
+                              .scale = {2, 3},
+                              .slopes = {0.5, 0.25},
+                              .residual = {10, 20, 1, 5}};
+  EXPECT_EQ(outputs("bias_act c=2 in=2 scale=1 bias=1 residual=1 act=prelu", operands),
+            (Values{13, 25, -2, -2}));
+}
+
+TEST(Reference, InputActivationFollowsAddAndLeavesPaddingZero) {
+  const HostOperands operands{.input = {3}, .add = {-3}, .weights = {100, 10, 1}};
+  EXPECT_EQ(outputs("conv c=1 in=1 k=1 filter=3 pad=1 add=1 in_act=sigmoid", operands), Values{5});
+}
+
+TEST(Reference, ActivationsHaveTheirKnownValues) {
+  const std::vector<std::pair<std::string, Values>> at_minus_one_and_seven{
+      {"relu", {0, 7}},
+      {"relu6", {0, 6}},
+      {"silu", {-0.26894142137, 6.99362264164}},
+      {"gelu", {-0.15865525393, 7}},
+      {"tanh", {-0.76159415596, 0.99999833694}},
+      {"sigmoid", {0.26894142137, 0.99908894881}},
+      {"hardswish", {-1.0 / 3, 7}},
+      {"prelu:0.25", {-0.25, 7}}};
+  for (const auto& [act, expected] : at_minus_one_and_seven) {
+    const Values actual = outputs("bias_act c=1 in=2 act=" + act, {.input = {-1, 7}});
+    EXPECT_NEAR(actual[0], expected[0], 1e-10) << act;
+    EXPECT_NEAR(actual[1], expected[1], 1e-10) << act;
+  }
+}
+
+TEST(Bound, ExactDataLeavesNoRoomForADroppedTerm) {
+  const HostOperands ones{.input = Values(4096, 1), .weights = Values(4096, 1.0 / 64)};
+  const Expectation expected = reference(parse_spec("conv c=4096 in=1 k=1"), ones, true)[0];
+  EXPECT_TRUE(is_acceptable(64, expected, {}, DType::f32));
+  EXPECT_FALSE(is_acceptable(64 - 1.0 / 64, expected, {}, DType::f32));
+  EXPECT_FALSE(is_acceptable(NAN, expected, {}, DType::f32));
+}
+
+TEST(Bound, OnlyTf32MayCutItsOperands) {
+  const HostOperands operands{.input = {1 + 0x1p-12}, .weights = {1}};
+  EXPECT_FALSE(is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1"), operands)[0], {}, DType::f32));
+  EXPECT_TRUE(
+      is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1 dtype=tf32"), operands)[0], {}, DType::tf32));
+}
+
+std::uint32_t bits_of(DType type, double value) {
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, encode(type, Values{value}).data(), size_of(type));
+  return bits;
+}
+
+double value_of(DType type, std::uint16_t bits) {
+  return decode(type, {reinterpret_cast<const char*>(&bits), sizeof bits})[0];
+}
+
+TEST(Convert, GivesTheKnownBits) {
+  EXPECT_EQ(bits_of(DType::f32, -1.5), 0xbfc00000);
+  EXPECT_EQ(bits_of(DType::tf32, 1 + 0x1p-23), 0x3f800001);
+  EXPECT_EQ(bits_of(DType::f16, -2), 0xc000);
+  EXPECT_EQ(bits_of(DType::f16, 0x1p-24), 0x0001);
+  EXPECT_EQ(bits_of(DType::f16, 65519), 0x7bff);
+  EXPECT_EQ(bits_of(DType::f16, 65520), 0x7c00);
+  EXPECT_EQ(bits_of(DType::bf16, 1), 0x3f80);
+  EXPECT_EQ(bits_of(DType::bf16, -1e300), 0xff80);
+  for (const DType type : {DType::f32, DType::f16, DType::bf16}) {
+    EXPECT_TRUE(std::isnan(decode(type, encode(type, Values{NAN}))[0]));
+    EXPECT_EQ(decode(type, encode(type, Values{-INFINITY}))[0], -INFINITY);
+  }
+}
+
+// The values beside a tie round wrongly if they pass through a float.
+TEST(Convert, RoundsEveryHalfOnceToNearestEven) {
+  for (const auto& [type, largest] : {std::pair{DType::f16, 0x7bffU}, std::pair{DType::bf16, 0x7f7fU}}) {
+    for (std::uint32_t bits = 0; bits < largest; ++bits) {
+      const double tie = (value_of(type, bits) + value_of(type, bits + 1)) / 2;
+      ASSERT_EQ(bits_of(type, -value_of(type, bits)), bits | 0x8000);
+      ASSERT_EQ(bits_of(type, tie), bits + bits % 2);
+      ASSERT_EQ(bits_of(type, std::nextafter(tie, 0)), bits);
+      ASSERT_EQ(bits_of(type, std::nextafter(tie, INFINITY)), bits + 1);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace convtune

@@ -1,0 +1,201 @@
+#include "ops/spec.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+
+#include "ops/config.h"
+#include "tests/support/check_property.h"
+#include "tests/support/refusal.h"
+
+namespace convtune {
+namespace {
+
+using test::pick;
+using test::refuses;
+using Shape = std::vector<int64_t>;
+using TextPairs = std::vector<std::pair<const char*, const char*>>;
+
+std::string respelt(std::string_view spec) { return to_spec(parse_spec(spec)); }
+
+// Databases are keyed by these texts: a change here orphans every stored result.
+TEST(Spec, CanonicalTextIsFrozen) {
+  for (const char* spec : {
+           "conv c=1 in=1 k=1",
+           "conv n=32 c=3 in=224x224 k=64 filter=7 stride=2 pad=3 dtype=f16 bias=1 act=relu",
+           "conv c=8 in=5x7x13 k=8 filter=3x1x1 pad=1x0x0 dtype=tf32 layout=nchw",
+           "conv c=4 in=100 k=4 filter=4 pad=3:0 groups=4 act=prelu",
+           "conv c=1 in=8x8 k=1 filter=3 pad=-1x0:2",
+           "deconv n=2 c=4 in=5x6 k=6 filter=3x2 stride=2x3 pad=1x0 dilation=2 groups=2 out_pad=1x0 "
+           "dtype=bf16 "
+           "out_dtype=f32 layout=gnhwc out_layout=nchw add=1 in_act=silu scale=1 bias=1 residual=1 "
+           "act=prelu:0.1",
+           "conv_reduce in=4x4 k=1 filter=3 pad=1 bias=1",
+           "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
+           "bias_act c=7 in=3x3 bias=1 act=gelu",
+       }) {
+    EXPECT_EQ(respelt(spec), spec);
+  }
+}
+
+TEST(Spec, EqualSpellingsHaveOneText) {
+  const TextPairs spellings{
+      {"conv k=2 in=8x8 n=1 c=1 filter=3x3 stride=1x1 act=none bias=0", "conv c=1 in=8x8 k=2 filter=3"},
+      {" CONV\tC=1  In=8X8 k=2 filter=3\u00d73 Act=ReLU\n", "conv c=1 in=8x8 k=2 filter=3 act=relu"},
+      {"conv c=1 in=8 k=1 dtype=fp16 out_dtype=half bias=TRUE", "conv c=1 in=8 k=1 dtype=f16 bias=1"},
+      {"conv c=1 in=8 k=1 layout=NCDHW out_layout=channels_last",
+       "conv c=1 in=8 k=1 layout=nchw out_layout=nhwc"},
+      {"conv c=1 in=8 k=1 dtype=tf32 out_dtype=f32", "conv c=1 in=8 k=1 dtype=tf32"},
+      {"conv c=1 in=8 k=1 filter=3 stride=2 pad=1:0", "conv c=1 in=8 k=1 filter=3 stride=2 pad=1"},
+      {"conv c=1 in=9 k=1 filter=3 stride=2 pad=0:1", "conv c=1 in=9 k=1 filter=3 stride=2"},
+      {"conv c=1 in=8 k=1 dilation=5", "conv c=1 in=8 k=1"},
+      {"deconv c=1 in=8 k=1 filter=3 stride=2 pad=1:0",
+       "deconv c=1 in=8 k=1 filter=3 stride=2 pad=1 out_pad=1"},
+      {"deconv c=1 in=8 k=1 filter=3 pad=0:3 out_pad=1", "deconv c=1 in=8 k=1 filter=3 pad=0:2"},
+      {"conv c=1 in=8 k=1 act=prelu:1.0e-1", "conv c=1 in=8 k=1 act=prelu:0.1"},
+      {"conv c=1 in=8 k=1 act=prelu:-0", "conv c=1 in=8 k=1 act=prelu:0"},
+      {"conv_reduce in=8 k=2 out_layout=nchw", "conv_reduce in=8 k=2 layout=nchw"},
+      {"conv_reduce in=8 k=2 layout=nchw out_layout=nhwc", "conv_reduce in=8 k=2"},
+      {"bias_act c=4 in=8 groups=2", "bias_act c=4 in=8"},
+  };
+  for (const auto& [spelling, spec] : spellings) EXPECT_EQ(respelt(spelling), spec);
+}
+
+TEST(Spec, BadInputNamesItsCause) {
+  const TextPairs cases{
+      {"", "unknown op ''"},
+      {"pool c=1 in=8 k=1", "unknown op 'pool'. Use one of: conv, deconv"},
+      {"conv c=1 in=8 k=1 strid=2", "unknown key 'strid'. Did you mean 'stride'?"},
+      {"conv c=1 in=8 k=1 c=2", "'c' is given twice"},
+      {"conv c=1 in=8 k", "'k' is not of the form key=value"},
+      {"conv in=8 k=1", "conv needs the key 'c'"},
+      {"conv c=1 k=1", "conv needs the key 'in'"},
+      {"conv_reduce c=1 in=8 k=1", "conv_reduce has no 'c'"},
+      {"bias_act c=1 in=8 k=1", "bias_act has no 'k'"},
+      {"bias_act c=1 in=8 filter=3", "bias_act has no filter"},
+      {"conv_reduce in=8 k=2 groups=2", "conv_reduce has no groups"},
+      {"conv c=1.5 in=8 k=1", "'1.5' is not a whole number"},
+      {"conv c= in=8 k=1", "'' is not a whole number"},
+      {"conv c=1 in=8x k=1", "'' is not a whole number"},
+      {"conv c=1 in=2x2x2x2 k=1", "has 4 extents"},
+      {"conv c=1 in=8x8 k=1 filter=3x3x3", "filter=3x3x3 has 3 values, but `in` has 2"},
+      {"conv n=0 c=1 in=8 k=1", "n=0 is too small"},
+      {"conv c=1 in=8 k=1 stride=0", "stride=0 is too small"},
+      {"conv c=1 in=8 k=1 dilation=-1", "dilation=-1 is too small"},
+      {"conv c=6 in=8 k=4 groups=4", "groups=4 must divide both c=6 and k=4"},
+      {"conv c=1 in=2 k=1 filter=3 dilation=2 pad=1", "the output is empty: filter=3 at dilation=2 spans 5"},
+      {"deconv c=1 in=2 k=1 filter=3 pad=2", "the output is empty: pad=2:2"},
+      {"conv c=1 in=8 k=1 out_pad=1", "out_pad=1 is for deconv"},
+      {"conv c=99999999999999999999 in=8 k=1", "overflows 64 bits"},
+      {"conv c=1 in=9223372036854775807 k=1", "in=9223372036854775807 is too large"},
+      {"conv c=1 in=8 k=1 pad=-9223372036854775808", "is too small"},
+      {"conv c=1 in=8 k=1 filter=65536 dilation=65536", "Keep the span within"},
+      {"conv n=4294967296 c=1 in=4294967296 k=1", "the input would have 1.84e+19 elements"},
+      {"deconv c=1 in=65536x65536 k=1 stride=65536", "the output would have"},
+      {"conv c=16777216 in=2 k=16777216 filter=2", "the weights would have"},
+      {"conv c=1 in=8 k=1 dtype=int8", "unknown dtype 'int8'. Use one of: f32, tf32, f16, bf16"},
+      {"conv c=1 in=8 k=1 layout=chwn", "unknown layout 'chwn'"},
+      {"conv c=1 in=8 k=1 act=mish", "unknown act 'mish'"},
+      {"conv c=1 in=8 k=1 act=prelu:x", "'x' is not a number"},
+      {"conv c=1 in=8 k=1 act=prelu:nan", "must be finite"},
+      {"conv c=1 in=8 k=1 in_act=prelu", "in_act takes no vector of slopes"},
+      {"conv c=1 in=8 k=1 bias=2", "bias=2 is neither on nor off"},
+  };
+  for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { parse_spec(bad.first); }, bad.second)) << bad.first;
+}
+
+Activation any_activation(Act last) {
+  return {static_cast<Act>(pick(0, static_cast<int>(last))),
+          std::ldexp(static_cast<float>(pick(-999, 999)) / 7, pick(-140, 100))};
+}
+
+// Valid, but not yet canonical.
+Problem any_problem() {
+  Problem p{.op = static_cast<Op>(pick(0, 4)), .rank = pick(1, 3), .n = pick(1, 9)};
+  p.groups = p.is_reduce() ? 1 : pick(1, 3);
+  p.c = p.groups * pick(1, 4);
+  p.k = p.groups * pick(1, 4);
+  for (Axis& axis : p.axes) {
+    axis.in = pick(14, 30);
+    if (p.op == Op::bias_act) continue;
+    axis = {axis.in,
+            pick(1, 4),
+            pick(1, 4),
+            pick(1, 3),
+            pick(-2, 5),
+            pick(-2, 5),
+            p.is_transposed() ? pick(0, 5) : 0};
+  }
+  for (DType* type : {&p.dtype, &p.out_dtype}) *type = static_cast<DType>(pick(0, 3));
+  for (Layout* layout : {&p.layout, &p.out_layout}) *layout = static_cast<Layout>(pick(0, 2));
+  for (bool* flag : {&p.bias, &p.scale, &p.residual, &p.add}) *flag = pick(0, 1) == 1;
+  p.in_act = any_activation(Act::prelu);
+  p.act = any_activation(Act::prelu_per_channel);
+  return p;
+}
+
+TEST(Spec, EveryProblemSurvivesItsText) {
+  test::check_property(1000, [] {
+    const Problem problem = canonical(any_problem());
+    RC_LOG() << to_spec(problem);
+    RC_ASSERT(canonical(problem) == problem);
+    RC_ASSERT(parse_spec(to_spec(problem)) == problem);
+  });
+}
+
+TEST(Problem, OutputExtentsFollowPyTorch) {
+  test::check_property(300, [] {
+    const Problem given = any_problem();
+    const Axis& w = given.w();
+    const int64_t reach = w.dilation * (w.filter - 1), pads = w.pad + w.pad_after;
+    const int64_t out = given.is_transposed() ? (w.in - 1) * w.stride - pads + reach + w.out_pad + 1
+                                              : (w.in + pads - reach - 1) / w.stride + 1;
+    RC_ASSERT(canonical(given).w().out == out);
+    RC_ASSERT(canonical(given).w().pad == w.pad);
+  });
+}
+
+TEST(Problem, ShapesAreInMemoryOrder) {
+  const Problem deconv =
+      parse_spec("deconv n=2 c=4 in=5x7 k=6 filter=3x2 groups=2 layout=gnhwc out_layout=nchw");
+  EXPECT_EQ(input_shape(deconv), (Shape{2, 2, 5, 7, 2}));
+  EXPECT_EQ(weight_shape(deconv), (Shape{4, 3, 3, 2}));
+  EXPECT_EQ(output_shape(deconv), (Shape{2, 6, 7, 8}));
+  const Problem reduce = parse_spec("conv_reduce in=9 k=5 filter=3 layout=nchw");
+  EXPECT_EQ(input_shape(reduce), (Shape{1, 9, 5, 3}));
+  EXPECT_EQ(output_shape(reduce), (Shape{1, 5, 7}));
+}
+
+TEST(Problem, CountsItsWork) {
+  const Problem p = parse_spec("conv n=2 c=4 in=10 k=6 filter=3 groups=2 dtype=f16 out_dtype=f32 residual=1");
+  EXPECT_EQ(flops(p), 2 * (2 * 8 * 6) * (2 * 3));
+  EXPECT_EQ(compulsory_bytes(p), 2 * (80 + 36) + 4 * 2 * 96);
+  EXPECT_EQ(terms_per_output(p), 6);
+  EXPECT_EQ(terms_per_output(parse_spec("deconv c=5 in=9x9 k=1 filter=9 stride=4")), 5 * 3 * 3);
+  EXPECT_EQ(terms_per_output(parse_spec("deconv c=1 in=9 k=1 filter=3 stride=2 dilation=2")), 3);
+  EXPECT_EQ(weight_strides(p, WeightLayout::kcrs), (std::array<int64_t, 3>{6, 3, 1}));
+  EXPECT_EQ(weight_strides(p, WeightLayout::krsc), (std::array<int64_t, 3>{6, 1, 2}));
+  EXPECT_EQ(weight_strides(p, WeightLayout::rsck), (std::array<int64_t, 3>{1, 6, 12}));
+}
+
+TEST(Problem, AFamilyDiffersOnlyInBatchAndExtents) {
+  const Problem p = parse_spec("conv c=4 in=8x8 k=4 filter=3 stride=2 pad=0:1");
+  EXPECT_EQ(family_key(resized(p, 7, {1, 9, 30})), family_key(p));
+  EXPECT_NE(family_key(parse_spec("conv c=4 in=8 k=4 filter=3 stride=2 pad=0:1")), family_key(p));
+  EXPECT_NE(family_key(parse_spec("conv c=4 in=8x8 k=4 filter=3 stride=2 pad=1")), family_key(p));
+}
+
+TEST(Config, SurvivesTextAndJson) {
+  const Config config = parse_config(" threads = 128,mode=tiled");
+  EXPECT_EQ(to_text(config), "mode=tiled,threads=128");
+  EXPECT_EQ(to_json(config), R"({"mode":"tiled","threads":128})");
+  EXPECT_EQ(config_from_json(to_json(config)), config);
+  EXPECT_TRUE(matches(config, parse_config("threads=128")));
+  EXPECT_FALSE(matches(config, parse_config("threads=64")));
+  EXPECT_TRUE(refuses([] { parse_config("threads"); }, "not of the form KEY=VALUE"));
+  EXPECT_TRUE(refuses([] { parse_config("a=1,a=2"); }, "gives 'a' twice"));
+  EXPECT_TRUE(refuses([] { config_from_json(R"({"a":1.5})"); }, "is not a config"));
+}
+
+}  // namespace
+}  // namespace convtune
