@@ -38,11 +38,4 @@ std::string decode_text(std::string_view bytes) {
 
 bool is_utf8(std::string_view text) { return without_invalid_bytes(text).size() == text.size(); }
 
-std::string printable(std::string_view text) {
-  std::string result = without_invalid_bytes(text);
-  std::replace_if(
-      result.begin(), result.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
-  return result;
-}
-
 }  // namespace convtune

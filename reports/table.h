@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "base/terminal_text.h"
+
 namespace convtune {
 
 struct Column {
@@ -23,8 +25,5 @@ class Table {
   std::vector<Column> columns_;
   std::vector<std::vector<std::string>> rows_;
 };
-
-// The text with whatever would steer a terminal, and bytes that are not UTF-8, written as \xNN.
-std::string printable(std::string_view text);
 
 }  // namespace convtune

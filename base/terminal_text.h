@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace convtune {
+
+// The text with whatever would steer a terminal, and bytes that are not UTF-8, written as \xNN.
+std::string printable(std::string_view text);
+
+// The terminal cells that printable(text) takes.
+std::size_t printed_width(std::string_view text);
+
+}  // namespace convtune
