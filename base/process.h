@@ -36,8 +36,8 @@ class Channel {
   int descriptor_;
 };
 
-// A spawned process that serves requests over a Channel. It is killed with this object, and with the thread
-// that started it.
+// A spawned process that serves requests over a Channel. It ends with this object, and is killed if the
+// thread that started it ends first.
 class ChildProcess {
  public:
   explicit ChildProcess(const std::vector<std::string>& command);
@@ -47,7 +47,7 @@ class ChildProcess {
 
   const Channel& channel() const { return channel_; }
   pid_t pid() const { return pid_; }
-  // Ends it if it still runs, and says how it ended: "Segmentation fault", "exit status 3".
+  // Kills it if it still runs, and says how it ended: "Segmentation fault", "exit status 3".
   std::string finish();
 
  private:

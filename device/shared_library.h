@@ -33,7 +33,7 @@ class SharedLibrary {
 // NVIDIA's headers rename functions: cuMemAlloc is cuMemAlloc_v2.
 #define CONVTUNE_SYMBOL(library, name)                                               \
   ([] {                                                                              \
-    static const auto function =                                                     \
+    static const auto looked_up =                                                    \
         reinterpret_cast<decltype(&(name))>((library).symbol(CONVTUNE_QUOTE(name))); \
-    return function;                                                                 \
+    return looked_up;                                                                \
   }())

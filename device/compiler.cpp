@@ -1,0 +1,105 @@
+#include "device/compiler.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "base/text.h"
+#include "device/cuda/nvrtc_compiler.h"
+#include "device/host/host_compiler.h"
+#include "device/kernel_cache.h"
+
+namespace convtune {
+namespace {
+
+constexpr std::string_view constants_file = "constants.h";
+
+// Includes are written from the project's root, so a path names one file wherever it stands.
+void collect_includes(std::string_view path, const FileSet& from, FileSet& into) {
+  if (path == constants_file || into.contains(path)) return;
+  const auto found = from.find(path);
+  if (found == from.end()) throw BuildError(fmt::format("there is no kernel source {}", path));
+  into.insert(*found);
+
+  const std::string_view text = found->second;
+  constexpr std::string_view directive = "#include \"";
+  for (auto at = text.find(directive); at != std::string_view::npos; at = text.find(directive, at + 1)) {
+    if (at > 0 && text[at - 1] != '\n') continue;
+    const auto start = at + directive.size();
+    collect_includes(text.substr(start, text.find('"', start) - start), from, into);
+  }
+}
+
+bool is_identifier(std::string_view name) {
+  const auto allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  return !name.empty() && std::all_of(name.begin(), name.end(), allowed);
+}
+
+std::string constants_header(const KernelSource& source) {
+  std::string text = "#pragma once\n";
+  for (const auto& [name, value] : source.constants) {
+    // Names come from stored Plans too, and must not bring code with them.
+    const auto parts = split(name, '.');
+    if (parts.size() != 2 || !is_identifier(parts[0]) || !is_identifier(parts[1])) {
+      throw BuildError(fmt::format("'{}' cannot name a kernel constant", name));
+    }
+    const bool fits_int =
+        value >= std::numeric_limits<int>::min() && value <= std::numeric_limits<int>::max();
+    text += fmt::format("namespace {} {{ constexpr {} {} = {}; }}\n", parts[0],
+                        fits_int ? "int" : "long long", parts[1], value);
+  }
+  return text;
+}
+
+std::string hash_of(const FileSet& files) {
+  std::string digests;
+  for (const auto& [name, text] : files) digests.append(name).append(content_hash(text));
+  return content_hash(digests);
+}
+
+}  // namespace
+
+CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& target) {
+  CompileJob job{.path = source.path, .target = target};
+  collect_includes(source.path, files, job.files);
+  job.files.emplace(constants_file, constants_header(source));
+  return job;
+}
+
+std::string source_hash(const std::string& path, const FileSet& files) {
+  FileSet used;
+  collect_includes(path, files, used);
+  return hash_of(used);
+}
+
+const std::string& compiler_version(const std::string& target) {
+  if (target == "host") {
+    static const std::string version = host_compiler_version();
+    return version;
+  }
+  static const std::string version = nvrtc_version();
+  return version;
+}
+
+std::string job_hash(const CompileJob& job) {
+  const auto options = job.target == "host" ? host_compiler_options() : nvrtc_options(job.target);
+  return content_hash(
+      join({job.path, hash_of(job.files), join(options, " "), compiler_version(job.target)}, "\n"));
+}
+
+Compilation compile_uncached(const CompileJob& job) {
+  return job.target == "host" ? compile_for_host(job) : compile_with_nvrtc(job);
+}
+
+std::string compile(const CompileJob& job) {
+  const std::string hash = job_hash(job);
+  if (auto binary = find_cached_kernel(hash)) return std::move(*binary);
+  std::string binary = compile_uncached(job).binary;
+  cache_kernel(hash, binary);
+  return binary;
+}
+
+}  // namespace convtune

@@ -1,0 +1,243 @@
+#include "device/cuda/cuda_device.h"
+
+#include <fmt/core.h>
+
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "device/cuda/driver.h"
+
+namespace convtune {
+namespace {
+
+CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUdeviceptr>(pointer); }
+
+CUdevice device_at(int64_t ordinal) {
+  const int count = cuda_device_count();
+  if (ordinal >= count) {
+    throw InputError(fmt::format("there is no GPU cuda:{}. Use cuda:0 to cuda:{}.", ordinal, count - 1));
+  }
+  CUdevice device = 0;
+  CUDA_CALL(cuDeviceGet, &device, static_cast<int>(ordinal));
+  return device;
+}
+
+// Buffers and modules share it, so they may outlive the Device.
+class PrimaryContext {
+ public:
+  explicit PrimaryContext(CUdevice device) : device_(device) {
+    CUDA_CALL(cuDevicePrimaryCtxRetain, &context_, device);
+  }
+  ~PrimaryContext() { CUDA_FUNCTION(cuDevicePrimaryCtxRelease)(device_); }
+  PrimaryContext(const PrimaryContext&) = delete;
+  PrimaryContext& operator=(const PrimaryContext&) = delete;
+
+  CUcontext get() const { return context_; }
+
+ private:
+  CUdevice device_;
+  CUcontext context_ = nullptr;
+};
+using SharedContext = std::shared_ptr<const PrimaryContext>;
+
+// Leaves the caller's own context as it was. A failure here shows in the call that follows.
+class InContext {
+ public:
+  explicit InContext(const SharedContext& context)
+      : pushed_(CUDA_FUNCTION(cuCtxPushCurrent)(context->get()) == CUDA_SUCCESS) {}
+  ~InContext() {
+    CUcontext popped = nullptr;
+    if (pushed_) CUDA_FUNCTION(cuCtxPopCurrent)(&popped);
+  }
+  InContext(const InContext&) = delete;
+  InContext& operator=(const InContext&) = delete;
+
+ private:
+  bool pushed_;
+};
+
+class CudaKernel final : public Kernel {
+ public:
+  CudaKernel(CUfunction function, const DeviceInfo& info)
+      : function_(function), threads_per_sm_(info.max_threads_per_sm) {
+    CUDA_CALL(cuFuncLoad, function);
+    // More than 48 KB must be asked for. The limit is no reservation, so ask for all there is.
+    const auto dynamic_bytes = info.shared_bytes_per_block - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
+    CUDA_CALL(cuFuncSetAttribute, function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+              static_cast<int>(dynamic_bytes));
+  }
+
+  void launch(const LaunchShape& shape, const void* argument, Stream stream) const override {
+    void* parameter = const_cast<void*>(argument);
+    CUDA_CALL(cuLaunchKernel, function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0],
+              shape.block[1], shape.block[2], shape.shared_bytes, static_cast<CUstream>(stream), &parameter,
+              nullptr);
+  }
+
+  KernelUsage usage(const LaunchShape& shape) const override {
+    const auto threads = static_cast<int>(shape.block[0] * shape.block[1] * shape.block[2]);
+    int blocks = 0;
+    CUDA_CALL(cuOccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function_, threads, shape.shared_bytes);
+    return {
+        .registers = attribute(CU_FUNC_ATTRIBUTE_NUM_REGS),
+        .shared_bytes = attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES) + static_cast<int>(shape.shared_bytes),
+        .local_bytes = attribute(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES),
+        .occupancy = static_cast<double>(blocks) * threads / threads_per_sm_};
+  }
+
+ private:
+  int attribute(CUfunction_attribute which) const {
+    int value = 0;
+    CUDA_CALL(cuFuncGetAttribute, &value, which, function_);
+    return value;
+  }
+
+  CUfunction function_;
+  int threads_per_sm_;
+};
+
+class CudaModule final : public Module {
+ public:
+  CudaModule(SharedContext context, DeviceInfo info, std::string_view binary)
+      : context_(std::move(context)), info_(std::move(info)), binary_(binary) {
+    const InContext scope(context_);
+    CUDA_CALL(cuModuleLoadData, &module_, binary_.data());
+  }
+
+  ~CudaModule() override {
+    const InContext scope(context_);
+    CUDA_FUNCTION(cuModuleUnload)(module_);
+  }
+
+  const Kernel& kernel(const std::string& name) override {
+    const InContext scope(context_);
+    CUfunction function = nullptr;
+    const CUresult result = CUDA_FUNCTION(cuModuleGetFunction)(&function, module_, name.c_str());
+    if (result == CUDA_ERROR_NOT_FOUND)
+      throw BuildError(fmt::format("the kernel file defines no kernel '{}'", name));
+    check_cuda(result, "cuModuleGetFunction");
+    return kernels_.try_emplace(name, function, info_).first->second;
+  }
+
+ private:
+  SharedContext context_;
+  DeviceInfo info_;
+  std::string binary_;  // the driver may read it again when it loads a kernel lazily
+  CUmodule module_ = nullptr;
+  std::map<std::string, CudaKernel> kernels_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  explicit CudaDevice(int64_t ordinal)
+      : info_(cuda_device_info(ordinal)), context_(std::make_shared<PrimaryContext>(device_at(ordinal))) {}
+
+  ~CudaDevice() override {
+    const InContext scope(context_);
+    if (stream_ != nullptr) CUDA_FUNCTION(cuStreamDestroy)(stream_);
+  }
+
+  const DeviceInfo& info() const override { return info_; }
+  void bind_thread() const override { CUDA_CALL(cuCtxSetCurrent, context_->get()); }
+
+  Stream stream() override {
+    std::call_once(stream_made_, [&] {
+      const InContext scope(context_);
+      CUDA_CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+    });
+    return stream_;
+  }
+
+  Buffer allocate(int64_t bytes, int64_t guard_bytes) override {
+    const InContext scope(context_);
+    CUdeviceptr base = 0;
+    const CUresult result = CUDA_FUNCTION(cuMemAlloc)(&base, std::max<int64_t>(bytes + 2 * guard_bytes, 1));
+    if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+      throw OutOfMemory(fmt::format("{} has no room for another {} bytes; it has {} in all", info_.name,
+                                    bytes, info_.memory_bytes));
+    }
+    check_cuda(result, "cuMemAlloc");
+    return {reinterpret_cast<std::byte*>(base) + guard_bytes, [context = context_, base](std::byte*) {
+              const InContext freeing(context);
+              CUDA_FUNCTION(cuMemFree)(base);
+            }};
+  }
+
+  void upload(void* destination, std::string_view bytes, Stream stream) override {
+    const InContext scope(context_);
+    CUDA_CALL(cuMemcpyHtoDAsync, address_of(destination), bytes.data(), bytes.size(),
+              static_cast<CUstream>(stream));
+    synchronize(stream);
+  }
+
+  std::string download(const void* source, int64_t bytes, Stream stream) override {
+    const InContext scope(context_);
+    std::string result(bytes, '\0');
+    CUDA_CALL(cuMemcpyDtoHAsync, result.data(), address_of(source), bytes, static_cast<CUstream>(stream));
+    synchronize(stream);
+    return result;
+  }
+
+  void fill(void* destination, unsigned char byte, int64_t bytes, Stream stream) override {
+    const InContext scope(context_);
+    CUDA_CALL(cuMemsetD8Async, address_of(destination), byte, bytes, static_cast<CUstream>(stream));
+  }
+
+  void copy(void* destination, const void* source, int64_t bytes, Stream stream) override {
+    const InContext scope(context_);
+    CUDA_CALL(cuMemcpyDtoDAsync, address_of(destination), address_of(source), bytes,
+              static_cast<CUstream>(stream));
+  }
+
+  void synchronize(Stream stream) override {
+    const InContext scope(context_);
+    CUDA_CALL(cuStreamSynchronize, static_cast<CUstream>(stream));
+  }
+
+  std::unique_ptr<Module> load(std::string_view binary) override {
+    return std::make_unique<CudaModule>(context_, info_, binary);
+  }
+
+ private:
+  DeviceInfo info_;
+  SharedContext context_;
+  std::once_flag stream_made_;
+  CUstream stream_ = nullptr;
+};
+
+}  // namespace
+
+DeviceInfo cuda_device_info(int64_t ordinal) {
+  const CUdevice device = device_at(ordinal);
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    CUDA_CALL(cuDeviceGetAttribute, &value, which, device);
+    return value;
+  };
+  std::array<char, 256> name{};
+  CUDA_CALL(cuDeviceGetName, name.data(), name.size(), device);
+  std::size_t memory_bytes = 0;
+  CUDA_CALL(cuDeviceTotalMem, &memory_bytes, device);
+
+  DeviceInfo info{.name = name.data(),
+                  .compute_capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
+                                        attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+                  .sm_count = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+                  .max_threads_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+                  .shared_bytes_per_block = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+                  .shared_bytes_per_sm = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+                  .l2_bytes = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE),
+                  .memory_bytes = static_cast<int64_t>(memory_bytes),
+                  .clock_mhz = attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1000};
+  if (info.compute_capability < 80) {
+    throw InputError(fmt::format(
+        "{} is sm_{}, and the kernels need sm_80 (Ampere) or later. Use a newer GPU, or --device host.",
+        info.name, info.compute_capability));
+  }
+  return info;
+}
+
+std::unique_ptr<Device> open_cuda_device(int64_t ordinal) { return std::make_unique<CudaDevice>(ordinal); }
+
+}  // namespace convtune

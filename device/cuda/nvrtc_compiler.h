@@ -1,0 +1,16 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "device/compiler.h"
+#include "device/shared_library.h"
+
+namespace convtune {
+
+const SharedLibrary& nvrtc_library();
+std::string nvrtc_version();
+std::vector<std::string> nvrtc_options(const std::string& target);
+Compilation compile_with_nvrtc(const CompileJob& job);
+
+}  // namespace convtune

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "device/device.h"
+#include "device/host/thread_context.h"
+
+namespace convtune::host {
+
+struct GridLaunch {
+  void (*kernel)(const void*);
+  const ThreadContext** running_thread;  // the module's own pointer, through which the shim works
+  const void* argument;
+  LaunchShape shape;
+  // Which end the threads of the first block start from. Blocks alternate, since a missing barrier can pass
+  // in one order and fail in the other.
+  bool backwards;
+  std::span<const std::span<const std::byte>> guard_bands;
+};
+
+// Runs every block, one thread at a time, each as a fiber. Not reentrant. Throws DeviceError on a fault.
+void run_grid(const GridLaunch& launch);
+
+}  // namespace convtune::host
