@@ -1,0 +1,44 @@
+#include <memory>
+
+#include "variants/kernel_variant.h"
+
+namespace convtune {
+namespace {
+
+struct Params {
+  int threads;
+};
+
+class Naive final : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "naive"; }
+  std::string summary() const override {
+    return "one thread per output, in double precision; runs every layer";
+  }
+  Support supports(const Target& /*target*/) const override { return Support::yes(); }
+
+ private:
+  Space<Params> space(const Target& /*target*/) const override {
+    return {{"threads", &Params::threads, {128}}};
+  }
+  std::optional<double> estimate_us(const Target& /*target*/, const Params& /*params*/) const override {
+    return 0;
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& p = target.problem;
+    const Extents& e = builder.extents();
+    builder.use_kernel_file("variants/naive/naive.cu");
+    builder.launch("naive_layer", {.blocks = min(ceil_div(e.n * e.out_pixels() * p.k, params.threads),
+                                                 64 * target.device.sm_count),
+                                   .threads = params.threads});
+    if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.dtype));
+    builder.plan().alignment = 4;
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Variant> make_naive() { return std::make_unique<Naive>(); }
+
+}  // namespace convtune

@@ -1,0 +1,58 @@
+// naive: every Problem, as its definition reads.
+// Thread: one output after another, summed in double precision, with 64-bit indices.
+// It wins only where nothing else applies.
+#include "variants/common/epilogue.cuh"
+#include "variants/common/input.cuh"
+#include "variants/common/weights.cuh"
+#include "variants/naive/window.cuh"
+
+constexpr bool has_weights = layer::op == Op::conv || layer::op == Op::deconv;
+
+INLINE convtune::Geometry geometry_of(const Extents& e) {
+  using namespace layer;
+  return {op,
+          layout,
+          out_layout,
+          e.n,
+          c,
+          k,
+          groups,
+          {e.in.d, e.in.h, e.in.w},
+          {e.out.d, e.out.h, e.out.w},
+          {filter.d, filter.h, filter.w},
+          {stride.d, stride.h, stride.w},
+          {dilation.d, dilation.h, dilation.w},
+          {pad.d, pad.h, pad.w}};
+}
+
+KERNEL(naive_layer, config::threads, 1) {
+  const Extents e = extents_of(args);
+  const convtune::Geometry geometry = geometry_of(e);
+  const i64 outputs = i64{e.n} * e.out.volume() * layer::k;
+  for (i64 offset = i64{blockIdx.x} * config::threads + threadIdx.x; offset < outputs;
+       offset += i64{gridDim.x} * config::threads) {
+    const naive::Position at = naive::output_position(geometry, offset);
+    double sum = 0;
+    naive::for_each_term(geometry, at, [&](i64 input, i64 channel, i64 tap) {
+      double term = load_input<1>(args, input)[0];
+      if constexpr (has_weights) {
+        term *= load_global<1>(packed_weights_of<In>(args) + (tap * layer::c_per_group + channel) * layer::k +
+                               at.channel)[0];
+      }
+      sum += term;
+    });
+    const float rounded = static_cast<float>(sum);
+    store_outputs<1>(args, offset, &rounded, Epilogue<1>(args, at.channel));
+  }
+}
+
+// [tap, channel in group, k]
+PACKING_KERNEL(naive_pack) {
+  if constexpr (has_weights) {
+    pack_weights<In>(args, layer::taps * layer::c_per_group * layer::k, [&](UIndex i) {
+      const Index k = take(i, layer::k), channel = take(i, layer::c_per_group);
+      const int s = take(i, layer::filter.w), r = take(i, layer::filter.h);
+      return source_weight(args, k, channel, i, r, s);
+    });
+  }
+}

@@ -1,0 +1,161 @@
+#include "variants/plan_builder.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "base/error.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace {
+
+// Half the range of an int: the rest is room for tiles that overhang a tensor.
+constexpr int64_t narrow_index_limit = int64_t{1} << 30;
+constexpr int packing_threads = 256;  // as in variants/common/weights.cuh
+
+// The largest offsets that a kernel forms, padding included.
+std::array<Expr, 2> reaches(const Problem& p, const Extents& e) {
+  Expr input = e.n * p.c * (p.is_reduce() ? p.taps() : 1);
+  Expr output = e.n * p.k;
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = p.axes[a];
+    const Expr halo = axis.span() - 1 + std::abs(axis.pad);
+    input = input * (p.is_transposed() ? e.in[a] : max(e.in[a], (e.out[a] - 1) * axis.stride + halo));
+    output = output * (p.is_transposed() ? max(e.out[a], (e.in[a] - 1) * axis.stride + halo) : e.out[a]);
+  }
+  return {input, output};
+}
+
+Extents extents_for(const Problem& p, Sizing sizing) {
+  const ExtentValues values = extent_values(p);
+  const auto extent = [&](int number, bool varies) {
+    return sizing == Sizing::generic && varies ? Expr(static_cast<Extent>(number)) : Expr(values[number]);
+  };
+  Extents extents{.n = extent(0, true)};
+  for (int a = 0; a < 3; ++a) {
+    extents.in[a] = extent(1 + a, a >= 3 - p.rank);
+    extents.out[a] = extent(4 + a, a >= 3 - p.rank);
+  }
+  return extents;
+}
+
+std::map<std::string, int64_t> layer_constants(const Problem& p, Sizing sizing) {
+  // A size-generic kernel must not see one size, so that a family shares one compilation.
+  const bool generic = sizing == Sizing::generic;
+  const auto code = [](auto value) { return static_cast<int64_t>(value); };
+  std::map<std::string, int64_t> constants{{"op", code(p.op)},
+                                           {"rank", p.rank},
+                                           {"size_generic", code(generic)},
+                                           {"wide_index", code(needs_wide_index(p))},
+                                           {"n", generic ? 0 : p.n},
+                                           {"c", p.c},
+                                           {"k", p.k},
+                                           {"groups", p.groups},
+                                           {"dtype", code(p.dtype)},
+                                           {"out_dtype", code(p.out_dtype)},
+                                           {"layout", code(p.layout)},
+                                           {"out_layout", code(p.out_layout)},
+                                           {"bias", code(p.bias)},
+                                           {"scale", code(p.scale)},
+                                           {"residual", code(p.residual)},
+                                           {"add", code(p.add)},
+                                           {"act", code(p.act.kind)},
+                                           {"slope_bits", std::bit_cast<std::uint32_t>(p.act.slope)},
+                                           {"in_act", code(p.in_act.kind)},
+                                           {"in_slope_bits", std::bit_cast<std::uint32_t>(p.in_act.slope)}};
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = p.axes[a];
+    const std::string suffix{'_', "dhw"[a]};
+    constants["in" + suffix] = generic ? 0 : axis.in;
+    constants["out" + suffix] = generic ? 0 : axis.out;
+    constants["filter" + suffix] = axis.filter;
+    constants["stride" + suffix] = axis.stride;
+    constants["dilation" + suffix] = axis.dilation;
+    constants["pad" + suffix] = axis.pad;
+  }
+  return constants;
+}
+
+}  // namespace
+
+bool needs_wide_index(const Problem& problem) {
+  try {
+    const auto [input, output] = reaches(problem, extents_for(problem, Sizing::fixed));
+    return std::max({*input.constant(), *output.constant(), problem.weight_elements()}) > narrow_index_limit;
+  } catch (const BuildError&) {
+    return true;  // the reach overflows even 64 bits
+  }
+}
+
+PlanBuilder::PlanBuilder(const Target& target, Config config)
+    : target_(target), config_(std::move(config)), extents_(extents_for(target.problem, target.sizing)) {
+  plan_.spec = to_spec(target.problem);
+  plan_.target = target.device.target();
+  plan_.size_generic = target.sizing == Sizing::generic;
+  if (plan_.size_generic && !needs_wide_index(target.problem)) {
+    for (const Expr& reach : reaches(target.problem, extents_)) require(reach <= narrow_index_limit);
+  }
+}
+
+void PlanBuilder::use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived) {
+  KernelSource source{.path = path};
+  for (const auto& [name, value] : layer_constants(target_.problem, target_.sizing))
+    source.constants["spec." + name] = value;
+  for (const auto& [name, value] : derived) source.constants["derived." + name] = value;
+  for (const auto& [name, value] : config_) {
+    if (const auto* number = std::get_if<int64_t>(&value)) source.constants["config." + name] = *number;
+  }
+  plan_.modules.push_back({.source = std::move(source)});
+}
+
+void PlanBuilder::launch(const std::string& entry, const Launch& launch) {
+  plan_.steps.emplace_back(KernelStep{.module = static_cast<int>(plan_.modules.size()) - 1,
+                                      .entry = entry,
+                                      .grid = {launch.blocks, 1, 1},
+                                      .block = {launch.threads, 1, 1},
+                                      .shared_bytes = launch.shared_bytes,
+                                      .routing = launch.routing});
+}
+
+void PlanBuilder::pack_weights(const std::string& entry, int64_t packed_bytes) {
+  const int64_t blocks =
+      std::min<int64_t>(ceil_div(packed_bytes, 4 * packing_threads), 8 * target_.device.sm_count);
+  plan_.packed_weight_bytes = packed_bytes;
+  plan_.pack_steps.push_back(
+      {.module = static_cast<int>(plan_.modules.size()) - 1,
+       .entry = entry,
+       .grid = {blocks, 1, 1},
+       .block = {packing_threads, 1, 1},
+       .routing = {.weights = {Slot::source_weights}, .output = {Slot::packed_weights}}});
+}
+
+void PlanBuilder::call_library(LibraryStep step) { plan_.steps.emplace_back(std::move(step)); }
+
+void PlanBuilder::append(const Plan& plan, const BufferRef& input) {
+  if (plan.packed_weight_bytes != 0 || plan.workspace_bytes.constant() != 0) {
+    throw BuildError("a Plan with weights or workspace cannot be appended to another");
+  }
+  const auto first_module = static_cast<int>(plan_.modules.size());
+  plan_.modules.insert(plan_.modules.end(), plan.modules.begin(), plan.modules.end());
+  for (Step step : plan.steps) {
+    if (auto* kernel = std::get_if<KernelStep>(&step)) kernel->module += first_module;
+    BufferRef& source = std::visit([](auto& kind) -> BufferRef& { return kind.routing.input; }, step);
+    if (source.slot == Slot::input) source = {input.slot, input.offset_bytes + source.offset_bytes};
+    plan_.steps.push_back(std::move(step));
+  }
+  plan_.guards.insert(plan_.guards.end(), plan.guards.begin(), plan.guards.end());
+  plan_.alignment = std::max(plan_.alignment, plan.alignment);
+  plan_.spreads_nan = plan_.spreads_nan || plan.spreads_nan;
+}
+
+BufferRef PlanBuilder::reserve_workspace(const Expr& bytes) {
+  BufferRef reserved{Slot::workspace, round_up(plan_.workspace_bytes, Expr(256))};
+  plan_.workspace_bytes = reserved.offset_bytes + bytes;
+  return reserved;
+}
+
+void PlanBuilder::require(const Expr& condition) {
+  if (condition.constant().value_or(0) == 0) plan_.guards.push_back(condition);
+}
+
+}  // namespace convtune
