@@ -1,0 +1,69 @@
+#include "bench/gpu_monitor.h"
+
+#include <fmt/core.h>
+
+#include "device/cuda/driver.h"
+
+// Some toolkits lack nvml.h, so the few functions used are declared here. Each returns 0 on success.
+extern "C" {
+int nvmlInit_v2();
+int nvmlDeviceGetHandleByUUID(const char* uuid, void** device);
+int nvmlDeviceGetCurrentClocksEventReasons(void* device, unsigned long long* reasons);
+int nvmlDeviceGetComputeRunningProcesses_v3(void* device, unsigned* count, void* processes);
+}
+
+#define NVML_FUNCTION(name) CONVTUNE_SYMBOL(nvml_library(), name)
+
+namespace convtune {
+namespace {
+
+// Power cap, hardware slow-down, software and hardware thermal limits, and power brake. Idling and clocks
+// that an administrator set are steady states, and so no disturbance.
+constexpr unsigned long long throttle_reasons = 0x04 | 0x08 | 0x20 | 0x40 | 0x80;
+
+// NVML numbers GPUs differently from CUDA, so they are matched by UUID.
+std::string current_gpu_uuid() {
+  CUdevice device = 0;
+  CUuuid uuid{};
+  CUDA_CALL(cuCtxGetDevice, &device);
+  CUDA_CALL(cuDeviceGetUuid, &uuid, device);
+  std::string text = "GPU";
+  for (int i = 0; i < 16; ++i) {
+    if (i == 0 || i == 4 || i == 6 || i == 8 || i == 10) text += '-';
+    text += fmt::format("{:02x}", static_cast<unsigned char>(uuid.bytes[i]));
+  }
+  return text;
+}
+
+}  // namespace
+
+const SharedLibrary& nvml_library() {
+  static const SharedLibrary library(
+      "libnvidia-ml.so.1", "It comes with the driver; in a container, enable the 'utility' capability.");
+  return library;
+}
+
+GpuMonitor::GpuMonitor() {
+  if (!nvml_library().available()) {
+    problem_ = nvml_library().problem();
+    return;
+  }
+  int error = NVML_FUNCTION(nvmlInit_v2)();
+  if (error == 0) error = NVML_FUNCTION(nvmlDeviceGetHandleByUUID)(current_gpu_uuid().c_str(), &device_);
+  if (error != 0) problem_ = fmt::format("NVML does not find this GPU (error {}).", error);
+}
+
+std::string GpuMonitor::disturbance() const {
+  if (!problem_.empty()) return {};
+  unsigned long long reasons = 0;
+  NVML_FUNCTION(nvmlDeviceGetCurrentClocksEventReasons)(device_, &reasons);
+  if ((reasons & throttle_reasons) != 0)
+    return fmt::format("the GPU is throttled (NVML reasons {:#x})", reasons);
+  // Given no room for the list, it only counts. Process ids would not help: containers renumber them.
+  unsigned processes = 0;
+  NVML_FUNCTION(nvmlDeviceGetComputeRunningProcesses_v3)(device_, &processes, nullptr);
+  if (processes > 1) return fmt::format("{} processes are using the GPU", processes);
+  return {};
+}
+
+}  // namespace convtune
