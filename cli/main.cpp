@@ -1,1 +1,36 @@
-int main() { return 0; }
+#include <fmt/core.h>
+
+#include <cstdio>
+#include <cstring>
+#include <exception>
+#include <string_view>
+
+#include "base/error.h"
+#include "cli/command_line.h"
+#include "tuner/rig.h"
+
+namespace {
+
+int run(int argc, char** argv) {
+  using namespace convtune;
+  if (argc == 2 && std::string_view(argv[1]) == worker_argument) return serve_worker();
+  if (argc == 2 && std::string_view(argv[1]) == compiler_argument) return serve_compilations();
+  const int status = cli::run_command_line(argc, argv);
+  if (std::fflush(stdout) != 0)
+    throw InputError(fmt::format("cannot write the results: {}.", std::strerror(errno)));
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(argc, argv);
+  } catch (const convtune::InputError& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 2;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "error: {}\n", error.what());
+    return 1;
+  }
+}

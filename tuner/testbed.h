@@ -3,8 +3,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "device/device.h"
+#include "ops/reference.h"
 #include "plan/executable.h"
 
 namespace convtune {
@@ -27,9 +29,20 @@ class Testbed {
   };
   Prepared prepare(const Executable& executable);
 
+  // What a pass holds, for checking the verifier itself against the host reference.
+  struct Contents {
+    HostOperands operands;  // weights in the order WeightLayout::rsck
+    std::vector<Expectation> expected;
+  };
+  Contents contents(bool exact_data);
+
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
+
+// Testbed::find_fault() at the layer's own size, then for a size-generic Plan at sizes of 1, odd and larger.
+std::optional<std::string> find_fault_at_all_sizes(Testbed& testbed, Device& device,
+                                                   const Executable& executable);
 
 }  // namespace convtune

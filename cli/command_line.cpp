@@ -1,0 +1,189 @@
+#include "cli/command_line.h"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cmath>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "base/version.h"
+#include "cli/commands.h"
+
+namespace convtune::cli {
+namespace {
+
+CLI::Validator whole_number_from(std::int64_t least) {
+  return {[least](const std::string& text) {
+            const auto number = parse_integer(text);
+            return number && *number >= least
+                       ? ""
+                       : fmt::format("'{}' is not a whole number of at least {}", text, least);
+          },
+          ""};
+}
+
+CLI::Validator seconds() {
+  return {[](const std::string& text) {
+            char* end = nullptr;
+            const double number = std::strtod(text.c_str(), &end);
+            return *end == 0 && number > 0 && std::isfinite(number)
+                       ? ""
+                       : fmt::format("'{}' is not a positive number of seconds", text);
+          },
+          ""};
+}
+
+// Declares the commands. Each group of flags is written once, and commands name the groups that they take.
+class Commands {
+ public:
+  Commands(CLI::App& app, Options& options) : app_(app), o_(options) {}
+
+  Commands& add(const std::string& name, const std::string& description, int (*run)(const Options&),
+                CLI::App* parent = nullptr) {
+    command_ = (parent != nullptr ? parent : &app_)->add_subcommand(name, description);
+    command_->callback([this, run] { chosen_ = run; });
+    return *this;
+  }
+  int run_chosen() const { return chosen_(o_); }
+
+  template <class T>
+  Commands& option(const std::string& name, T& value, const std::string& type, const std::string& description,
+                   const CLI::Validator& check = {}) {
+    command_->add_option(name, value, description)->type_name(type)->check(check);
+    return *this;
+  }
+
+  // A flag that may be repeated, and takes one value each time.
+  template <class T>
+  Commands& list(const std::string& name, std::vector<T>& values, const std::string& type,
+                 const std::string& description, char delimiter = 0, const CLI::Validator& check = {}) {
+    command_->add_option(name, values, description)
+        ->type_name(type)
+        ->allow_extra_args(false)
+        ->delimiter(delimiter)
+        ->check(check);
+    return *this;
+  }
+
+  Commands& flag(const std::string& name, bool& value, const std::string& description) {
+    command_->add_flag(name, value, description);
+    return *this;
+  }
+
+  // `most` is -1 for any number.
+  Commands& positional(const std::string& name, const std::string& description, int least, int most) {
+    command_->add_option(name, o_.sources, description)
+        ->type_name("")
+        ->expected(std::max(least, 1), most)
+        ->required(least > 0);
+    return *this;
+  }
+
+  Commands& sources(bool required) {
+    return positional("SOURCE", "A workload file, a built-in suite, or a quoted spec", required ? 1 : 0, -1)
+        .list("--batch", o_.batches, "N,...", "Use these batch sizes", ',', whole_number_from(1))
+        .list("--dtype", o_.dtypes, "TYPE,...", "Use these types", ',')
+        .list("--layout", o_.layouts, "LAYOUT,...", "Use these layouts", ',')
+        .list("--shape", o_.shapes, "NAME=1x3x224x224", "The shape of a model's input")
+        .list("--dim", o_.dims, "NAME=N,...", "Values of a model's symbolic dimension")
+        .option("--op", o_.op, "OP", "The op of benchdnn shapes; for stored layers, the only op to show");
+  }
+
+  Commands& database() {
+    return option("--db", o_.db, "FILE", "The database [$CONVTUNE_DB, or convtune.db]");
+  }
+  Commands& device() { return option("--device", o_.device, "DEVICE", "cuda, cuda:N, all or host [cuda]"); }
+  Commands& gpu() { return option("--gpu", o_.gpu, "NAME", "The GPU model, if the database holds several"); }
+  Commands& cache() {
+    return option("--cache", o_.cache, "", "The state of L2 before each sample [cold]",
+                  CLI::IsMember({"cold", "hot"}));
+  }
+  Commands& format() {
+    return option("--format", o_.format, "", "How to print results [table]",
+                  CLI::IsMember({"table", "json", "csv"}));
+  }
+
+  Commands& narrowing() {
+    return option("--variant", o_.variant, "GLOB", "Only these variants")
+        .option("--config", o_.config, "KEY=VALUE,...", "Only configs with these values");
+  }
+
+  Commands& limit() {
+    return option("--max-candidates", o_.max_candidates, "N",
+                  "At most so many for each layer, shared among the variants in turn", whole_number_from(1));
+  }
+
+  Commands& restrictions() {
+    return option("--max-workspace", o_.max_workspace, "BYTES", "Only Plans that need no more",
+                  whole_number_from(0))
+        .flag("--deterministic", o_.deterministic, "Only Plans whose results never vary")
+        .flag("--strict-nan", o_.strict_nan,
+              "Only Plans in which an Inf or NaN reaches no other outputs than its own");
+  }
+
+  Commands& processes() {
+    return option("--jobs", o_.jobs, "N", "Compiling processes [one per core]", whole_number_from(1))
+        .option("--timeout", o_.timeout_seconds, "SECONDS", "When a candidate counts as hung [60]",
+                seconds());
+  }
+
+ private:
+  CLI::App& app_;
+  Options& o_;
+  CLI::App* command_ = nullptr;
+  int (*chosen_)(const Options&) = nullptr;
+};
+
+// clang-format off
+void declare_kernel_commands(Commands& commands, Options& o) {
+  commands.add("verify", "Check candidates against the reference, without timing them", verify_command)
+      .sources(true).database().device().format().narrowing().limit().processes()
+      .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");
+  commands.add("variants", "List the variants; for a spec, how many configs each has", variants_command)
+      .positional("SPEC", "A quoted spec", 0, 1).database().device().format().narrowing();
+  commands.add("compile", "Compile candidates for a card that need not be present", compile_command)
+      .sources(true).format().narrowing().limit()
+      .option("--arch", o.arch, "N", "The compute capability, such as 80 or 120 [90]")
+      .option("--output", o.output, "FOLDER", "Keep each kernel's cubin and constants here")
+      .flag("--size-generic", o.size_generic, "Compile the size-generic kernels");
+}
+
+void declare_database_commands(Commands& /*commands*/, Options& /*o*/, CLI::App& /*app*/) {
+}
+
+void declare_other_commands(Commands& commands, Options& /*o*/) {
+  commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)
+      .database().device().format();
+}
+// clang-format on
+
+}  // namespace
+
+int run_command_line(int argc, char** argv) {
+  CLI::App app("Finds, verifies and stores the fastest GPU kernel for each convolution of a model.",
+               "convtune");
+  app.set_version_flag("--version", fmt::format("convtune {}", version()));
+  app.require_subcommand(0, 1);
+
+  const char* default_db = std::getenv("CONVTUNE_DB");
+  Options options{.db = default_db != nullptr && *default_db != 0 ? default_db : "convtune.db"};
+  Commands commands(app, options);
+  declare_kernel_commands(commands, options);
+  declare_database_commands(commands, options, app);
+  declare_other_commands(commands, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() == 0) return app.exit(error);
+    const auto chosen = app.get_subcommands();
+    throw InputError(fmt::format("{}. See `convtune {}--help`.", error.what(),
+                                 chosen.empty() ? "" : chosen[0]->get_name() + " "));
+  }
+  if (app.get_subcommands().empty())
+    throw InputError("no command was given. Try `convtune tune fsrcnn`, or see `convtune --help`.");
+  return commands.run_chosen();
+}
+
+}  // namespace convtune::cli

@@ -1,0 +1,81 @@
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "cli/commands.h"
+#include "cli/listing.h"
+#include "cli/sources.h"
+#include "cli/tuner_options.h"
+#include "ops/spec.h"
+#include "reports/table.h"
+
+namespace convtune::cli {
+namespace {
+
+struct Verdict {
+  std::string variant;
+  Config config;
+  Outcome outcome;
+  bool compiled = true;
+};
+
+std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing, Rig& rig) {
+  const Target target{layer.problem, rig.device(), sizing};
+  std::vector<Offer> offers = collect_offers(selection, target);
+  complete_offers(offers, selection, [&](const Variant& variant) {
+    return rig.worker().configs(variant.name(), layer.problem);
+  });
+  require_candidates(offers, layer.problem);
+  rig.worker().begin_layer(layer.name, layer.problem);
+
+  const auto candidates = in_turns(offers, selection.max_candidates);
+  std::vector<Verdict> verdicts(candidates.size());
+  Pipeline pipeline = rig.pipeline();
+  for (std::size_t next = 0; next < candidates.size() || !pipeline.empty();) {
+    for (; next < candidates.size() && pipeline.has_room(); ++next) {
+      pipeline.add(next,
+                   make_candidate(*candidates[next].first, target, candidates[next].second, rig.files()));
+    }
+    const auto [number, candidate, entry] = pipeline.take();
+    verdicts[number] = {candidate.variant, candidate.config,
+                        candidate.refusal.empty() ? rig.worker().verify(entry)
+                                                  : Outcome{Status::build_failed, candidate.refusal},
+                        candidate.refusal.empty()};
+  }
+  return verdicts;
+}
+
+}  // namespace
+
+int verify_command(const Options& options) {
+  const std::vector<Layer> layers = layers_of(read_sources(options));
+  const Selection selection = selection_of(options);
+  const auto rig = open_rig(options, false);
+
+  Listing listing({"name", "spec", "variant", "config", "status", "detail"}, {"spec", "detail"});
+  bool failed = false;
+  for (const Layer& layer : layers) {
+    const std::string spec = to_spec(layer.problem);
+    try {
+      for (const auto& [variant, config, outcome, compiled] :
+           verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *rig)) {
+        listing.add_row(
+            {layer.name, spec, variant, config, std::string(name_of(outcome.status)), outcome.detail});
+        if (outcome.status == Status::ok) continue;
+        // A library may list an engine and then decline to build it, which makes no result wrong.
+        failed |= outcome.status != Status::build_failed || !compiled;
+        fmt::print(stderr,
+                   "{}: {}\n  to repeat: convtune verify '{}' --device {} --variant {} --config {}{}\n",
+                   name_of(outcome.status), outcome.detail, spec, options.device, variant, to_text(config),
+                   options.size_generic ? " --size-generic" : "");
+      }
+    } catch (const OutOfMemory& error) {
+      fmt::print(stderr, "skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name),
+                 error.what());
+      failed = true;
+    }
+  }
+  listing.print(options.format);
+  return failed ? 1 : 0;
+}
+
+}  // namespace convtune::cli

@@ -1,0 +1,68 @@
+"""Fixtures for the tests that drive build/convtune as a user would."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAM = Path(os.environ.get("CONVTUNE_PROGRAM", ROOT / "build" / "convtune")).resolve()
+
+
+class Convtune:
+    """Runs the program in a scratch folder, where the default database is convtune.db."""
+
+    def __init__(self, folder):
+        self.program = PROGRAM
+        self.folder = folder
+        self.db = folder / "convtune.db"
+        self.env = {key: value for key, value in os.environ.items() if key != "CONVTUNE_DB"}
+
+    def command(self, *arguments):
+        return [str(self.program), *map(str, arguments)]
+
+    def __call__(self, *arguments, status=0, env=None):
+        """Checks the exit status, unless `status` is None."""
+        result = subprocess.run(
+            self.command(*arguments),
+            cwd=self.folder,
+            env=self.env | (env or {}),
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+        )
+        assert status in (None, result.returncode), result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments, **keywords):
+        return json.loads(self(*arguments, "--format", "json", **keywords).stdout)
+
+
+@pytest.fixture
+def convtune(tmp_path):
+    return Convtune(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """Other projects' files, which are kept beside the checkout and not in it."""
+    folder = Path(os.environ.get("CONVTUNE_SHARED", ROOT.parent / "shared"))
+    if not folder.is_dir():
+        pytest.skip(f"{folder} is absent; set CONVTUNE_SHARED")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def has_gpu(tmp_path_factory):
+    report = Convtune(tmp_path_factory.mktemp("doctor")).json("doctor", status=None)
+    return any(row["item"] == "GPU" and row["status"] == "ok" for row in report)
+
+
+@pytest.fixture(params=["host", "cuda"])
+def device(request, has_gpu):
+    if request.param == "cuda" and not has_gpu:
+        pytest.skip("needs a GPU")
+    return request.param

@@ -1,0 +1,37 @@
+#include "tuner/rig.h"
+
+#include <sched.h>
+
+#include "ops/spec.h"
+#include "variants/registry.h"
+
+namespace convtune {
+namespace {
+
+// A user's limit on a candidate's run should not fail its compilation on a loaded machine.
+constexpr double least_compile_timeout_seconds = 60;
+
+}  // namespace
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+Rig::Rig(const RigOptions& options)
+    : files_(options.setup.extra_files),
+      cache_(options.setup.cache),
+      timeout_seconds_(options.timeout_seconds),
+      worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),
+      device_(worker_.greeting().device),
+      timer_(worker_.greeting().timer),
+      pool_({options.program, compiler_argument}, options.jobs > 0 ? options.jobs : usable_cores(),
+            std::max(options.timeout_seconds, least_compile_timeout_seconds)) {
+  files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
+}
+
+Setting Rig::setting_of(const Problem& problem) const {
+  return {to_spec(problem), gpu_of(device_), std::string(name_of(cache_))};
+}
+
+}  // namespace convtune

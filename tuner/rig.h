@@ -1,0 +1,48 @@
+#pragma once
+
+#include <string>
+
+#include "device/compile_pool.h"
+#include "tuner/pipeline.h"
+#include "tuner/worker.h"
+
+namespace convtune {
+
+// The arguments with which the program serves as a worker and as a compiler.
+constexpr const char* worker_argument = "--serve-worker";
+constexpr const char* compiler_argument = "--serve-compiler";
+
+struct RigOptions {
+  std::string program;  // the convtune program
+  WorkerSetup setup;
+  int jobs = 0;  // compiling processes; 0 for one per core that this process may use
+  double timeout_seconds = 60;
+};
+
+// What running candidates on one device takes: a worker, and processes that compile for it.
+class Rig {
+ public:
+  explicit Rig(const RigOptions& options);
+
+  const DeviceInfo& device() const { return device_; }
+  const std::string& timer() const { return timer_; }
+  const FileSet& files() const { return files_; }
+  Worker& worker() { return worker_; }
+  CompilePool& pool() { return pool_; }
+  Pipeline pipeline() { return {pool_, worker_, files_, timeout_seconds_}; }
+  Setting setting_of(const Problem& problem) const;
+
+ private:
+  FileSet files_;
+  Cache cache_;
+  double timeout_seconds_;
+  Worker worker_;
+  DeviceInfo device_;
+  std::string timer_;
+  CompilePool pool_;
+};
+
+// Honours the affinity mask that Slurm and containers set.
+int usable_cores();
+
+}  // namespace convtune

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "variants/variant.h"
+
+namespace convtune {
+
+// The candidates that the user has narrowed a command to.
+struct Selection {
+  std::vector<const Variant*> variants;
+  Config config;  // only configs that have these values
+  std::optional<int64_t> max_candidates;
+};
+
+// The built-in variants that match; all if the glob is empty. Throws InputError if none does.
+std::vector<const Variant*> variants_matching(const std::string& glob);
+
+// What one variant offers for a layer.
+struct Offer {
+  const Variant* variant = nullptr;
+  ConfigList list;
+  std::string reason;         // why the list is empty
+  bool needs_device = false;  // it is supported, but only an open device can list its configs
+};
+
+std::vector<Offer> collect_offers(const Selection& selection, const Target& target);
+
+// Fills the lists that need a device, through `list_configs`.
+void complete_offers(std::vector<Offer>& offers, const Selection& selection,
+                     const std::function<ConfigList(const Variant&)>& list_configs);
+
+// Throws InputError, with each variant's reason, if no offer has a config.
+void require_candidates(const std::vector<Offer>& offers, const Problem& problem);
+
+// Every variant's first config, then every second, and so on, up to the limit.
+std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<Offer>& offers,
+                                                        std::optional<int64_t> limit);
+
+}  // namespace convtune

@@ -1,0 +1,202 @@
+#include "tuner/station.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "bench/floor.h"
+#include "device/nvtx.h"
+#include "ops/spec.h"
+#include "variants/registry.h"
+
+namespace convtune {
+namespace {
+
+constexpr int attempts_while_disturbed = 3;
+
+}  // namespace
+
+struct Station::Layer {
+  NvtxRange range;
+  Problem problem;
+  Testbed testbed;
+  std::map<std::string, Loaded> loaded;  // by the hash of the Plan
+};
+
+// A verified candidate with its buffers, and what to time of it: the whole, then the bare convolution if that
+// differs.
+struct Station::Runner {
+  std::shared_ptr<const Executable> executable;
+  Testbed::Prepared buffers;
+  std::vector<Work> works;
+
+  void report(std::span<const Timing> timings, Outcome& outcome) const {
+    outcome.timing = timings.front();
+    if (executable->plan().bare_steps > 0) outcome.bare_us = timings.back().median_us;
+  }
+};
+
+Station::Station(const WorkerSetup& setup) : files_(setup.extra_files), device_(open_device(setup.device)) {
+  files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
+  device_->bind_thread();
+  if (setup.timing) timer_ = make_timer(*device_, setup.cache);
+  if (setup.timing && !device_->info().is_host()) monitor_.emplace();
+}
+
+Station::~Station() = default;
+
+WorkerGreeting Station::greeting() const {
+  WorkerGreeting greeting{device_->info(), timer_ ? timer_->name() : ""};
+  if (timer_ && !timer_->caveat().empty()) greeting.warnings.push_back(timer_->caveat());
+  if (monitor_ && !monitor_->problem().empty()) {
+    greeting.warnings.push_back("throttling and other processes will go unnoticed: " + monitor_->problem());
+  }
+  return greeting;
+}
+
+void Station::begin_layer(const std::string& name, const Problem& problem) {
+  layer_.reset();
+  layer_.reset(new Layer{NvtxRange("layer " + name),
+                         problem,
+                         Testbed(*device_, problem),
+                         {}});  // NOLINT(modernize-make-unique): its members cannot move
+}
+
+ConfigList Station::configs(const std::string& variant, const Problem& problem) {
+  const NvtxRange range("list " + variant);
+  return find_variant(variant).configs({problem, device_->info()}, device_.get());
+}
+
+Station::Loaded& Station::load(const Entry& entry, std::launch policy) {
+  Loaded& loaded = layer_->loaded[content_hash(entry.plan)];
+  if (loaded.executable.valid()) return loaded;
+  loaded.executable = std::async(policy, [this, entry, problem = layer_->problem] {
+    loader_slots_.acquire();
+    const std::shared_ptr<void> slot(nullptr, [this](void*) { loader_slots_.release(); });
+    const NvtxRange range("load " + entry.label);
+    device_->bind_thread();
+    return std::make_shared<const Executable>(deserialize(entry.plan), problem, *device_, &files_);
+  });
+  return loaded;
+}
+
+void Station::preload(const Entry& entry) { load(entry, std::launch::async); }
+
+std::vector<std::string> Station::still_loading() const {
+  std::vector<std::string> hashes;
+  for (const auto& [hash, loaded] : layer_->loaded) {
+    if (loaded.executable.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+      hashes.push_back(hash);
+  }
+  return hashes;
+}
+
+std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome& outcome) {
+  try {
+    Loaded& loaded = load(entry, std::launch::deferred);
+    auto runner = std::make_unique<Runner>();
+    runner->executable = loaded.executable.get();
+    const Executable& executable = *runner->executable;
+    outcome.workspace_bytes = executable.workspace_bytes();
+    outcome.deterministic = executable.plan().deterministic;
+    outcome.spreads_nan = executable.plan().spreads_nan;
+    outcome.usage = executable.usage();
+
+    if (!loaded.verified) {
+      const NvtxRange range("verify " + entry.label);
+      if (const auto fault = find_fault_at_all_sizes(layer_->testbed, *device_, executable)) {
+        outcome.status = Status::wrong;
+        outcome.detail = *fault;
+        return nullptr;
+      }
+      loaded.verified = true;
+    }
+    runner->buffers = layer_->testbed.prepare(executable);
+    const auto traced = [&executable, &bindings = runner->buffers.bindings](const std::string& name,
+                                                                            auto run) {
+      return [&executable, &bindings, name, run](Stream stream) {
+        const NvtxRange range(name);
+        (executable.*run)(bindings, stream);
+      };
+    };
+    runner->works.emplace_back(traced("run " + entry.label, &Executable::run));
+    const int bare_steps = executable.plan().bare_steps;
+    if (bare_steps > 0 && bare_steps < std::ssize(executable.plan().steps)) {
+      runner->works.emplace_back(traced("run bare " + entry.label, &Executable::run_bare));
+    }
+    return runner;
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    outcome.status = Status::build_failed;
+    outcome.detail = error.what();
+    return nullptr;
+  }
+}
+
+std::string Station::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
+
+Outcome Station::verify(const Entry& entry) {
+  Outcome outcome;
+  make_ready(entry, outcome);
+  device_->synchronize(device_->stream());
+  layer_->loaded.erase(content_hash(entry.plan));
+  return outcome;
+}
+
+Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
+  Outcome outcome;
+  if (const auto runner = make_ready(entry, outcome)) {
+    const NvtxRange range("time " + entry.label);
+    auto first = timer_->sample(runner->works, 1);
+    const bool has_bare = runner->executable->plan().bare_steps > 0;
+    if (first.front()[0] > limits.time_us && (!has_bare || first.back()[0] > limits.bare_us)) {
+      outcome.status = Status::pruned;
+      runner->report(std::array{summarize(first.front()), summarize(first.back())}, outcome);
+    } else {
+      runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
+    }
+  }
+  if (outcome.status != Status::ok) layer_->loaded.erase(content_hash(entry.plan));
+  return outcome;
+}
+
+std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
+  for (const Entry& entry : entries) preload(entry);
+  std::vector<Outcome> outcomes(entries.size());
+  std::vector<std::unique_ptr<Runner>> runners;
+  std::vector<Work> works;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    const auto& runner = runners.emplace_back(make_ready(entries[i], outcomes[i]));
+    if (runner) works.insert(works.end(), runner->works.begin(), runner->works.end());
+  }
+
+  const NvtxRange range("time finalists");
+  std::vector<Timing> timings;
+  std::string disturbed_by;
+  for (int attempt = 0; attempt < attempts_while_disturbed && (attempt == 0 || !disturbed_by.empty());
+       ++attempt) {
+    disturbed_by = disturbance();
+    timings = time_until_stop(*timer_, works, final_rule);
+    if (disturbed_by.empty()) disturbed_by = disturbance();
+  }
+
+  std::span<const Timing> rest = timings;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (!runners[i]) continue;
+    runners[i]->report(rest.first(runners[i]->works.size()), outcomes[i]);
+    rest = rest.subspan(runners[i]->works.size());
+    outcomes[i].plan = serialize(runners[i]->executable->plan());
+    outcomes[i].disturbed = !disturbed_by.empty();
+    outcomes[i].detail = disturbed_by;
+  }
+  return outcomes;
+}
+
+std::optional<double> Station::floor_us() {
+  if (device_->info().is_host()) return std::nullopt;
+  const NvtxRange range("time floor");
+  return measure_floor_us(layer_->problem, *device_, *timer_);
+}
+
+}  // namespace convtune

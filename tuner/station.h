@@ -1,0 +1,61 @@
+#pragma once
+
+#include <future>
+#include <map>
+#include <memory>
+#include <optional>
+#include <semaphore>
+#include <string>
+#include <vector>
+
+#include "bench/gpu_monitor.h"
+#include "bench/timer.h"
+#include "tuner/testbed.h"
+#include "tuner/worker_messages.h"
+
+namespace convtune {
+
+// What a worker process does: it owns one device, and loads, verifies and times the Plans of one layer at a
+// time. A DeviceError passes through, because the process must then end.
+class Station {
+ public:
+  explicit Station(const WorkerSetup& setup);
+  ~Station();
+
+  WorkerGreeting greeting() const;
+  // Throws OutOfMemory if the layer does not fit.
+  void begin_layer(const std::string& name, const Problem& problem);
+  ConfigList configs(const std::string& variant, const Problem& problem);
+
+  // Loads a Plan on another thread, since a library may take seconds to build one.
+  void preload(const Entry& entry);
+  std::vector<std::string> still_loading() const;
+
+  Outcome verify(const Entry& entry);
+  // Verifies, then times; after one sample it gives up on a candidate slower than `limits` allow.
+  Outcome measure(const Entry& entry, const PruneLimits& limits);
+  // Verifies, then times them all, interleaved. Gives each one's Plan back as it should be stored.
+  std::vector<Outcome> compare(const std::vector<Entry>& entries);
+  std::optional<double> floor_us();
+
+ private:
+  struct Loaded {
+    std::shared_future<std::shared_ptr<const Executable>> executable;
+    bool verified = false;
+  };
+  struct Layer;
+  struct Runner;
+
+  Loaded& load(const Entry& entry, std::launch policy);
+  std::unique_ptr<Runner> make_ready(const Entry& entry, Outcome& outcome);
+  std::string disturbance() const;
+
+  FileSet files_;
+  std::unique_ptr<Device> device_;
+  std::unique_ptr<Timer> timer_;
+  std::optional<GpuMonitor> monitor_;
+  std::counting_semaphore<> loader_slots_{8};
+  std::unique_ptr<Layer> layer_;
+};
+
+}  // namespace convtune

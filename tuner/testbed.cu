@@ -1,0 +1,99 @@
+// The verifier's kernels. Shapes and types are arguments, so one compilation serves every layer.
+#include "device/kernel/number_types.cuh"
+#include "tuner/testbed_args.h"
+#include "variants/naive/window.cuh"
+
+using namespace convtune;
+
+#define FOR_EACH_ELEMENT(i, count)                                           \
+  for (i64 i = i64{blockIdx.x} * testbed_threads + threadIdx.x; i < (count); \
+       i += i64{gridDim.x} * testbed_threads)
+
+INLINE float element(const void* data, DType type, i64 i) {
+  if (type == DType::f16) return to_float(static_cast<const Half*>(data)[i]);
+  if (type == DType::bf16) return to_float(static_cast<const BFloat*>(data)[i]);
+  return static_cast<const float*>(data)[i];
+}
+
+// SplitMix64 at position i.
+INLINE u32 random_bits(u64 seed, u64 i) {
+  u64 z = (i + (seed << 48)) * 0x9e3779b97f4a7c15ULL;
+  z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9ULL;
+  z = (z ^ z >> 27) * 0x94d049bb133111ebULL;
+  return z >> 32;
+}
+
+DEFINE_KERNEL(testbed_fill, FillArgs, testbed_threads, 1) {
+  FOR_EACH_ELEMENT(i, args.count) {
+    const u32 bits = random_bits(args.seed, i);
+    const float draw = args.levels > 0 ? 2.0f * (bits % args.levels) / (args.levels - 1) - 1
+                                       : static_cast<int>(bits) * 0x1p-31f;
+    const float value = draw * args.magnitude;
+    if (args.dtype == DType::f16) static_cast<Half*>(args.data)[i] = from_float<Half>(value);
+    if (args.dtype == DType::bf16) static_cast<BFloat*>(args.data)[i] = from_float<BFloat>(value);
+    if (size_of(args.dtype) == 4) static_cast<float*>(args.data)[i] = value;
+  }
+}
+
+// The common case, a plain input of a known type, gets a loop of its own.
+template <class T, bool plain>
+INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const naive::Position& at) {
+  const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups;
+  const bool transposed = g.op == Op::deconv;
+  const i64 first_weight =
+      transposed ? at.channel % k_per_group * g.c + at.channel / k_per_group * c_per_group : at.channel;
+  const i64 channel_step = transposed ? 1 : g.k, tap_step = g.k * c_per_group;
+
+  TermSums terms;
+  naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
+    double term = to_float(static_cast<const T*>(args.input)[input]);
+    if constexpr (!plain) {
+      if (args.add != nullptr) term += to_float(static_cast<const T*>(args.add)[input]);
+      term = activate_exactly(args.in_act, args.in_slope, term);
+    }
+    if (args.weights != nullptr) {
+      term *= to_float(
+          static_cast<const T*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
+    }
+    terms.add(term);
+  });
+  return terms;
+}
+
+template <class T>
+INLINE void compute_reference(const ReferenceArgs& args) {
+  const Geometry& g = args.geometry;
+  const bool plain = args.add == nullptr && args.in_act == Act::none;
+  FOR_EACH_ELEMENT(i, g.n * g.k * g.out[0] * g.out[1] * g.out[2]) {
+    const naive::Position at = naive::output_position(g, i);
+    EpilogueOperands operands;
+    if (args.scale != nullptr) operands.scale = args.scale[at.channel];
+    if (args.bias != nullptr) operands.bias = args.bias[at.channel];
+    if (args.residual != nullptr) operands.residual = element(args.residual, args.rules.out_dtype, i);
+    operands.slope = args.slopes != nullptr ? args.slopes[at.channel] : args.slope;
+    const TermSums terms = plain ? sum_terms<T, true>(args, g, at) : sum_terms<T, false>(args, g, at);
+    args.expected[i] = expect_output(args.rules, terms, operands);
+  }
+}
+
+DEFINE_KERNEL(testbed_reference_f32, ReferenceArgs, testbed_threads, 1) { compute_reference<float>(args); }
+DEFINE_KERNEL(testbed_reference_f16, ReferenceArgs, testbed_threads, 1) { compute_reference<Half>(args); }
+DEFINE_KERNEL(testbed_reference_bf16, ReferenceArgs, testbed_threads, 1) { compute_reference<BFloat>(args); }
+
+DEFINE_KERNEL(testbed_compare, CompareArgs, testbed_threads, 1) {
+  u64 wrong = 0, first = verdict_none;
+  FOR_EACH_ELEMENT(i, args.count) {
+    if (is_acceptable(element(args.output, args.dtype, i), args.expected[i], args.numerics, args.dtype))
+      continue;
+    if (wrong++ == 0) first = i;
+  }
+  if (wrong > 0) {
+    atomicAdd(&args.verdict->wrong_outputs, wrong);
+    atomicMin(&args.verdict->first_wrong, first);
+  }
+  FOR_EACH_ELEMENT(i, args.guard_count * guard_bytes) {
+    const u64 guard = i / guard_bytes;
+    if (args.guards[guard][i % guard_bytes] != poison_byte)
+      atomicMin(&args.verdict->first_broken_guard, guard);
+  }
+}

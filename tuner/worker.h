@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tuner/worker_messages.h"
+
+namespace convtune {
+
+class ChildProcess;
+
+// The tuner's end of a worker process; see Station for the calls. An illegal access ends a CUDA context for
+// good, so candidates run there. If the process dies or hangs, the candidate's Outcome says so and the next
+// call starts another.
+class Worker {
+ public:
+  // `server` is a command that calls serve_worker(). Throws InputError if the device cannot be opened.
+  Worker(std::vector<std::string> server, WorkerSetup setup, double timeout_seconds);
+  ~Worker();
+
+  const WorkerGreeting& greeting() const { return greeting_; }
+  void begin_layer(const std::string& name, const Problem& problem);
+  ConfigList configs(const std::string& variant, const Problem& problem);
+  void preload(const Entry& entry);
+  std::vector<std::string> still_loading();
+  Outcome verify(const Entry& entry);
+  Outcome measure(const Entry& entry, const PruneLimits& limits);
+  std::vector<Outcome> compare(const std::vector<Entry>& entries);
+  std::optional<double> floor_us();
+
+ private:
+  void ensure_running();
+  std::string exchange(const std::string& request, double timeout_seconds);
+  Outcome outcome_of(const std::string& request);
+
+  std::vector<std::string> server_;
+  WorkerSetup setup_;
+  double timeout_seconds_;
+  std::unique_ptr<ChildProcess> process_;
+  WorkerGreeting greeting_;
+  std::string layer_request_;  // sent again to a replacement
+};
+
+// The main function of a worker process.
+int serve_worker();
+
+}  // namespace convtune
