@@ -1,0 +1,79 @@
+// A convolution's record, and running it.
+#include <fmt/core.h>
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "ops/spec.h"
+#include "plan/cudnn/engine.h"
+#include "plan/cudnn/graph.h"
+#include "plan/per_context.h"
+#include "plan/record.h"
+
+namespace convtune::cudnn {
+namespace {
+
+class Call final : public LibraryCall {
+ public:
+  Call(const Convolution& convolution, const EngineConfig& config, Handles& handles)
+      : problem_(convolution.problem), handles_(handles) {
+    const Handles::Loan handle = handles.borrow();
+    const std::optional<Engine> engine = Engine::find(make_graph(convolution, handle.get()), config.engine);
+    if (!engine || !engine->is_precise_enough(problem_)) {
+      throw BuildError(fmt::format("cuDNN's engine {} cannot compute {}", config.engine, to_spec(problem_)));
+    }
+    plan_.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle.get())
+        .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
+             engine->with_knobs(config.knobs).finalize("use these knobs"))
+        .finalize("build the engine");
+    facts_ = {.record = make_step(convolution, config).record,
+              .workspace_bytes = plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
+              .numerics = engine->numerics(problem_),
+              .deterministic = engine->deterministic(),
+              .spreads_nan = true};  // no note says which engines multiply inputs by padding zeros
+  }
+
+  const Facts& facts() const override { return facts_; }
+
+  void run(const KernelArgs& args, Stream stream) const override {
+    handles_.execute(plan_, make_arguments(problem_, args), static_cast<cudaStream_t>(stream));
+  }
+
+ private:
+  Problem problem_;
+  Handles& handles_;
+  Descriptor plan_{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
+  Facts facts_;
+};
+
+std::pair<Convolution, EngineConfig> from_record(const nlohmann::json& record) {
+  return {{.problem = parse_spec(record.at("spec").get<std::string>()),
+           .input_layout = named_field<Layout>(record, "input_layout"),
+           .output_layout = named_field<Layout>(record, "output_layout"),
+           .weight_layout = named_field<WeightLayout>(record, "weight_layout")},
+          {.engine = record.at("engine"), .knobs = record.at("knobs")}};
+}
+
+}  // namespace
+
+std::string version() {
+  const std::size_t number = CUDNN_FUNCTION(cudnnGetVersion)();
+  return fmt::format("{}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
+LibraryStep make_step(const Convolution& convolution, const EngineConfig& config) {
+  const nlohmann::json record{{"spec", to_spec(convolution.problem)},
+                              {"input_layout", name_of(convolution.input_layout)},
+                              {"output_layout", name_of(convolution.output_layout)},
+                              {"weight_layout", name_of(convolution.weight_layout)},
+                              {"engine", config.engine},
+                              {"knobs", config.knobs}};
+  return {.library = "cudnn", .record = record.dump()};
+}
+
+std::unique_ptr<LibraryCall> load_call(const std::string& record, const Device& device) {
+  const auto [convolution, config] = read_record(record, from_record);
+  return std::make_unique<Call>(convolution, config, per_context<Handles>(device));
+}
+
+}  // namespace convtune::cudnn

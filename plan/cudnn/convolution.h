@@ -1,0 +1,55 @@
+// What the rest of the project sees of cuDNN.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "device/shared_library.h"
+#include "plan/library_call.h"
+
+namespace convtune::cudnn {
+
+// One graph for cuDNN: a conv or deconv, with whatever epilogue the Problem has fused in.
+struct Convolution {
+  Problem problem;
+  // What cuDNN is told. With one channel both layouts are the same memory, yet its engines tell them apart.
+  Layout input_layout = Layout::nhwc;
+  Layout output_layout = Layout::nhwc;
+  WeightLayout weight_layout = WeightLayout::krsc;  // of the packed weights: kcrs or krsc
+};
+
+struct EngineConfig {
+  int64_t engine = 0;
+  std::map<std::string, int64_t> knobs;  // by cuDNN's names, in lower case
+
+  auto operator<=>(const EngineConfig&) const = default;
+};
+
+// What cuDNN has for one graph, less the engines that are too imprecise for the layer's type.
+struct Offer {
+  struct Entry {
+    EngineConfig config;
+    bool compiles = false;  // at run time, which takes a second or more
+  };
+  // Best first: heuristic A's configs, what B and FALLBACK add, then one for each engine that all three omit.
+  std::vector<Entry> ranked;
+  // The leading engines' best configs, each with one knob changed.
+  std::vector<EngineConfig> variations;
+};
+
+const SharedLibrary& library();
+std::string version();
+
+// Why no graph expresses the convolution itself; nothing if one does.
+std::optional<std::string> obstacle(const Problem& problem);
+bool can_fuse_epilogue(const Problem& problem);
+
+Offer offer(const Convolution& convolution, const Device& device);
+
+LibraryStep make_step(const Convolution& convolution, const EngineConfig& config);
+std::unique_ptr<LibraryCall> load_call(const std::string& record, const Device& device);
+
+}  // namespace convtune::cudnn

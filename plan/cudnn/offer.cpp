@@ -1,0 +1,99 @@
+// Asks cuDNN for everything that it has for a graph.
+#include <set>
+
+#include "base/error.h"
+#include "plan/cudnn/engine.h"
+#include "plan/cudnn/graph.h"
+#include "plan/per_context.h"
+
+namespace convtune::cudnn {
+namespace {
+
+constexpr std::size_t most_varied_engines = 8;
+constexpr int64_t most_values_per_knob = 64;
+
+class Survey {
+ public:
+  Survey(const Problem& problem, Descriptor graph) : graph_(std::move(graph)) {
+    const int64_t count = graph_.integer(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
+    for (int64_t index = 0; index < count; ++index) {
+      const std::optional<Engine> engine = Engine::find(graph_, index);
+      if (engine && engine->is_precise_enough(problem)) engines_.emplace(index, *engine);
+    }
+  }
+
+  Offer run() && {
+    for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})
+      ask_heuristic(mode);
+    add_omitted_engines();
+    vary_leading_engines();
+    return std::move(offer_);
+  }
+
+ private:
+  bool is_new_and_legal(const EngineConfig& config) {
+    const auto engine = engines_.find(config.engine);
+    return engine != engines_.end() && seen_.insert(config).second &&
+           engine->second.with_knobs(config.knobs).try_finalize();
+  }
+
+  bool rank(const EngineConfig& config) {
+    if (!is_new_and_legal(config)) return false;
+    offer_.ranked.push_back({config, engines_.at(config.engine).compiles()});
+    if (ranked_engines_.insert(config.engine).second) best_of_each_.push_back(config);
+    return true;
+  }
+
+  void ask_heuristic(cudnnBackendHeurMode_t mode) {
+    Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+    heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_)
+        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+    if (!heuristic.try_finalize()) return;
+    for (const Descriptor& result :
+         heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                         heuristic.part_count(CUDNN_ATTR_ENGINEHEUR_RESULTS))) {
+      rank(read_config(result));
+    }
+  }
+
+  // With its knobs at their defaults, or else at their least values.
+  void add_omitted_engines() {
+    for (const auto& [index, engine] : engines_) {
+      EngineConfig config{.engine = index};
+      if (ranked_engines_.contains(index) || rank(config)) continue;
+      for (const KnobRange& knob : engine.knobs()) config.knobs[knob.name] = knob.least;
+      rank(config);
+    }
+  }
+
+  void vary_leading_engines() {
+    best_of_each_.resize(std::min(best_of_each_.size(), most_varied_engines));
+    for (const EngineConfig& best : best_of_each_) {
+      for (const KnobRange& knob : engines_.at(best.engine).knobs()) vary(best, knob);
+    }
+  }
+
+  void vary(EngineConfig config, const KnobRange& knob) {
+    const int64_t last = std::min(knob.most, knob.least + (most_values_per_knob - 1) * knob.step);
+    for (int64_t value = knob.least; value <= last; value += knob.step) {
+      config.knobs[knob.name] = value;
+      if (is_new_and_legal(config)) offer_.variations.push_back(config);
+    }
+  }
+
+  Descriptor graph_;
+  std::map<int64_t, Engine> engines_;
+  std::set<EngineConfig> seen_;
+  std::set<int64_t> ranked_engines_;
+  std::vector<EngineConfig> best_of_each_;
+  Offer offer_;
+};
+
+}  // namespace
+
+Offer offer(const Convolution& convolution, const Device& device) {
+  const Handles::Loan handle = per_context<Handles>(device).borrow();
+  return Survey(convolution.problem, make_graph(convolution, handle.get())).run();
+}
+
+}  // namespace convtune::cudnn

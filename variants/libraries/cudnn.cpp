@@ -1,0 +1,151 @@
+// cudnn: every engine of cuDNN's graph API, with the epilogue fused or left to our bias_act kernel.
+#include <set>
+
+#include "plan/cudnn/convolution.h"
+#include "variants/libraries/library_variant.h"
+#include "variants/registry.h"
+
+namespace convtune {
+namespace {
+
+Problem without_epilogue(Problem p) {
+  p.bias = p.scale = p.residual = false;
+  p.act = {};
+  return p;
+}
+
+Problem epilogue_alone(const Problem& layer) {
+  Problem p = layer;
+  p.op = Op::bias_act;
+  p.c = layer.k;
+  p.groups = 1;
+  p.dtype = layer.out_dtype;
+  p.layout = p.out_layout = layer.out_layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
+  for (Axis& axis : p.axes) axis = {.in = axis.out};
+  return canonical(p);
+}
+
+// Takes the keys that choose a graph out of the config. Layouts appear only where they are not the layer's
+// own.
+cudnn::Convolution take_graph(const Problem& p, Config& config) {
+  const bool fused = take_value<int64_t>(config, "fused") != 0;
+  cudnn::Convolution graph{fused ? p : without_epilogue(p), p.layout, p.out_layout};
+  if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
+  if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
+  graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
+  if (config.contains("weights")) graph.weight_layout = take_named<WeightLayout>(config, "weights");
+  return graph;
+}
+
+// How many of a graph's ranked configs are always measured, besides the best of each precompiled engine.
+struct Quota {
+  int precompiled;
+  int compiled;
+};
+
+// One way to put the layer to cuDNN.
+struct Question {
+  Config graph;
+  Quota quota;
+};
+
+std::string other_layout(Layout layout) { return layout == Layout::nchw ? "nhwc" : "nchw"; }
+
+// The bare convolution is the baseline of every speed-up, so it gets most of the time. The quotas of compiled
+// engines add up to what the tuner builds at once.
+std::vector<Question> questions(const Problem& p) {
+  const ConfigValue bare = int64_t{0};
+  std::vector<Question> list{{{{"fused", bare}}, {.precompiled = 32, .compiled = 4}}};
+  if (p.has_epilogue() && cudnn::can_fuse_epilogue(p)) {
+    list.push_back({{{"fused", int64_t{1}}}, {.precompiled = 6, .compiled = 3}});
+  }
+
+  Config relabelled{{"fused", bare}};
+  if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.layout);
+  if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.out_layout);
+  if (relabelled.size() > 1) list.push_back({relabelled, {.precompiled = 6, .compiled = 1}});
+
+  // Tensor-core engines would otherwise transpose the weights of an nchw layer on every call.
+  if (p.layout == Layout::nchw && p.dtype != DType::f32 && p.taps() > 1 && weight_shape(p)[1] > 1) {
+    list.push_back({{{"fused", bare}, {"weights", "krsc"}}, {.precompiled = 6, .compiled = 0}});
+  }
+  return list;
+}
+
+Config to_config(Config graph, const cudnn::EngineConfig& engine) {
+  graph["engine"] = engine.engine;
+  graph.insert(engine.knobs.begin(), engine.knobs.end());
+  return graph;
+}
+
+struct Tiers {
+  std::vector<Config> essential, ranked, variations;
+
+  void add(const Question& question, const cudnn::Offer& offer) {
+    Quota left = question.quota;
+    std::set<int64_t> engines;
+    for (const auto& [config, compiles] : offer.ranked) {
+      const bool best_of_engine = engines.insert(config.engine).second;
+      const bool within_quota = (compiles ? left.compiled : left.precompiled)-- > 0;
+      (best_of_engine || within_quota ? essential : ranked).push_back(to_config(question.graph, config));
+    }
+    for (const auto& config : offer.variations) variations.push_back(to_config(question.graph, config));
+  }
+};
+
+class Cudnn final : public Variant {
+ public:
+  std::string name() const override { return "cudnn"; }
+  std::string summary() const override { return "every engine of cuDNN, fused or followed by bias_act"; }
+
+  Support supports(const Target& target) const override {
+    if (const auto obstacle = cudnn::obstacle(target.problem)) return Support::no(*obstacle);
+    return library_support(target, cudnn::library);
+  }
+
+  ConfigList configs(const Target& target, Device* device) const override {
+    if (device == nullptr) return {};
+    Tiers tiers;
+    for (const Question& question : questions(target.problem)) {
+      Config graph = question.graph;
+      tiers.add(question, cudnn::offer(take_graph(target.problem, graph), *device));
+    }
+    ConfigList list{tiers.essential, static_cast<int>(tiers.essential.size())};
+    list.configs.insert(list.configs.end(), tiers.ranked.begin(), tiers.ranked.end());
+    list.configs.insert(list.configs.end(), tiers.variations.begin(), tiers.variations.end());
+    return list;
+  }
+
+  Plan plan(const Target& target, const Config& config) const override {
+    Config rest = config;
+    const cudnn::Convolution graph = take_graph(target.problem, rest);
+    cudnn::EngineConfig engine{.engine = take_value<int64_t>(rest, "engine")};
+    while (!rest.empty()) {
+      const std::string knob = rest.begin()->first;
+      engine.knobs[knob] = take_value<int64_t>(rest, knob);
+    }
+
+    PlanBuilder builder = start_library_plan(target, "pack_" + std::string(name_of(graph.weight_layout)));
+    builder.call_library(cudnn::make_step(graph, engine));
+    if (!graph.problem.has_epilogue()) {
+      builder.plan().bare_steps = 1;
+      if (target.problem.has_epilogue()) append_epilogue(target, builder);
+    }
+    return std::move(builder).finish();
+  }
+
+ private:
+  static void append_epilogue(const Target& layer, PlanBuilder& builder) {
+    const Variant& bias_act = find_variant("bias_act");
+    const Target target{epilogue_alone(layer.problem), layer.device};
+    builder.append(bias_act.plan(target, bias_act.configs(target, nullptr).configs.at(0)), {Slot::output});
+    const DType stored = layer.problem.out_dtype;
+    if (size_of(stored) == 2) builder.plan().numerics.partial_roundoff = unit_roundoff(stored);
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Variant> make_cudnn() { return std::make_unique<Cudnn>(); }
+
+}  // namespace convtune

@@ -1,0 +1,45 @@
+// Weights in the orders that the libraries read.
+#include "variants/common/weights.cuh"
+
+constexpr UIndex weight_count = static_cast<UIndex>(layer::k) * layer::c_per_group * layer::taps;
+
+INLINE float weight_at_tap(const KernelArgs& args, Index out_channel, Index channel_in_group, UIndex tap) {
+  const Index tap_w = take(tap, layer::filter.w);
+  const Index tap_h = take(tap, layer::filter.h);
+  return source_weight(args, out_channel, channel_in_group, static_cast<int>(tap), tap_h, tap_w);
+}
+
+// PyTorch's shape [a, b, taps] is [k, c / groups, taps] for a conv, and [c, k / groups, taps] for a deconv.
+constexpr Index b_count = layer::transposed ? layer::k_per_group : layer::c_per_group;
+
+INLINE float weight_by_shape(const KernelArgs& args, Index a, Index b, UIndex tap) {
+  if constexpr (!layer::transposed) return weight_at_tap(args, a, b, tap);
+  return weight_at_tap(args, a / layer::c_per_group * layer::k_per_group + b, a % layer::c_per_group, tap);
+}
+
+// For cuDNN: [a, b, taps].
+PACKING_KERNEL(pack_kcrs) {
+  pack_weights<In>(args, weight_count, [&](UIndex i) {
+    const Index tap = take(i, layer::taps);
+    const Index b = take(i, b_count);
+    return weight_by_shape(args, i, b, tap);
+  });
+}
+
+// For cuDNN: [a, taps, b].
+PACKING_KERNEL(pack_krsc) {
+  pack_weights<In>(args, weight_count, [&](UIndex i) {
+    const Index b = take(i, b_count);
+    const Index tap = take(i, layer::taps);
+    return weight_by_shape(args, i, b, tap);
+  });
+}
+
+// For cuBLASLt: [k, taps, c], for conv and deconv alike.
+PACKING_KERNEL(pack_columns) {
+  pack_weights<In>(args, weight_count, [&](UIndex i) {
+    const Index channel = take(i, layer::c_per_group);
+    const Index tap = take(i, layer::taps);
+    return weight_at_tap(args, i, channel, tap);
+  });
+}
