@@ -13,10 +13,16 @@
 namespace convtune::cudnn {
 namespace {
 
+// Padded, so that the engine's own workspace stays aligned.
+int64_t rounded_bias_bytes(const Convolution& convolution) {
+  const Problem& p = convolution.problem;
+  return convolution.rounded_bias ? round_up(p.k * size_of(p.out_dtype), 256) : 0;
+}
+
 class Call final : public LibraryCall {
  public:
   Call(const Convolution& convolution, const EngineConfig& config, Handles& handles)
-      : problem_(convolution.problem), handles_(handles) {
+      : problem_(convolution.problem), bias_bytes_(rounded_bias_bytes(convolution)), handles_(handles) {
     const Handles::Loan handle = handles.borrow();
     const std::optional<Engine> engine = Engine::find(make_graph(convolution, handle.get()), config.engine);
     if (!engine || !engine->is_precise_enough(problem_)) {
@@ -27,7 +33,7 @@ class Call final : public LibraryCall {
              engine->with_knobs(config.knobs).finalize("use these knobs"))
         .finalize("build the engine");
     facts_ = {.record = make_step(convolution, config).record,
-              .workspace_bytes = plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
+              .workspace_bytes = bias_bytes_ + plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
               .numerics = engine->numerics(problem_),
               .deterministic = engine->deterministic(),
               .spreads_nan = true};  // no note says which engines multiply inputs by padding zeros
@@ -36,11 +42,17 @@ class Call final : public LibraryCall {
   const Facts& facts() const override { return facts_; }
 
   void run(const KernelArgs& args, Stream stream) const override {
-    handles_.execute(plan_, make_arguments(problem_, args), static_cast<cudaStream_t>(stream));
+    KernelArgs routed = args;
+    if (bias_bytes_ > 0) {
+      routed.bias = static_cast<const float*>(args.workspace);
+      routed.workspace = static_cast<std::byte*>(args.workspace) + bias_bytes_;
+    }
+    handles_.execute(plan_, make_arguments(problem_, routed), static_cast<cudaStream_t>(stream));
   }
 
  private:
   Problem problem_;
+  int64_t bias_bytes_;
   Handles& handles_;
   Descriptor plan_{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
   Facts facts_;
@@ -50,7 +62,8 @@ std::pair<Convolution, EngineConfig> from_record(const nlohmann::json& record) {
   return {{.problem = parse_spec(record.at("spec").get<std::string>()),
            .input_layout = named_field<Layout>(record, "input_layout"),
            .output_layout = named_field<Layout>(record, "output_layout"),
-           .weight_layout = named_field<WeightLayout>(record, "weight_layout")},
+           .weight_layout = named_field<WeightLayout>(record, "weight_layout"),
+           .rounded_bias = record.at("rounded_bias")},
           {.engine = record.at("engine"), .knobs = record.at("knobs")}};
 }
 
@@ -66,6 +79,7 @@ LibraryStep make_step(const Convolution& convolution, const EngineConfig& config
                               {"input_layout", name_of(convolution.input_layout)},
                               {"output_layout", name_of(convolution.output_layout)},
                               {"weight_layout", name_of(convolution.weight_layout)},
+                              {"rounded_bias", convolution.rounded_bias},
                               {"engine", config.engine},
                               {"knobs", config.knobs}};
   return {.library = "cudnn", .record = record.dump()};

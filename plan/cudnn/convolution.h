@@ -19,6 +19,9 @@ struct Convolution {
   Layout input_layout = Layout::nhwc;
   Layout output_layout = Layout::nhwc;
   WeightLayout weight_layout = WeightLayout::krsc;  // of the packed weights: kcrs or krsc
+  // The precompiled fused engines want the bias in the output's type. With this set, the call reads such a
+  // copy from the start of its workspace, where an earlier step must have put it.
+  bool rounded_bias = false;
 };
 
 struct EngineConfig {

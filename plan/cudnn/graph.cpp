@@ -72,10 +72,10 @@ Descriptor like_output(const Convolution& convolution, int64_t id, DType type) {
   return tensor(id, type, per_axis(p, &Axis::out, {p.n, p.k}), convolution.output_layout != Layout::nchw);
 }
 
-Descriptor per_channel(const Convolution& convolution, int64_t id) {
+Descriptor per_channel(const Convolution& convolution, int64_t id, DType type) {
   const Problem& p = convolution.problem;
   const Dims dims = per_axis(p, [](const Axis&) { return 1; }, {1, p.k});
-  return tensor(id, DType::f32, dims, convolution.output_layout != Layout::nchw);
+  return tensor(id, type, dims, convolution.output_layout != Layout::nchw);
 }
 
 Descriptor geometry(const Problem& p) {
@@ -155,11 +155,15 @@ struct EpilogueStage {
 std::vector<EpilogueStage> epilogue(const Convolution& convolution) {
   const Problem& p = convolution.problem;
   std::vector<EpilogueStage> stages;
-  if (p.scale) stages.push_back({pointwise(CUDNN_POINTWISE_MUL), per_channel(convolution, scale_id)});
+  if (p.scale)
+    stages.push_back({pointwise(CUDNN_POINTWISE_MUL), per_channel(convolution, scale_id, DType::f32)});
   if (p.residual) {
     stages.push_back({pointwise(CUDNN_POINTWISE_ADD), like_output(convolution, residual_id, p.out_dtype)});
   }
-  if (p.bias) stages.push_back({pointwise(CUDNN_POINTWISE_ADD), per_channel(convolution, bias_id)});
+  if (p.bias) {
+    const DType type = convolution.rounded_bias ? p.out_dtype : DType::f32;
+    stages.push_back({pointwise(CUDNN_POINTWISE_ADD), per_channel(convolution, bias_id, type)});
+  }
   if (p.act.kind != Act::none) stages.push_back({activation(p.act), std::nullopt});
   return stages;
 }

@@ -1,7 +1,7 @@
 // Asks cuDNN for everything that it has for a graph.
 #include <set>
+#include <utility>
 
-#include "base/error.h"
 #include "plan/cudnn/engine.h"
 #include "plan/cudnn/graph.h"
 #include "plan/per_context.h"
@@ -10,7 +10,10 @@ namespace convtune::cudnn {
 namespace {
 
 constexpr std::size_t most_varied_engines = 8;
-constexpr int64_t most_values_per_knob = 64;
+// How far a knob is turned each way. Merely checking a config of a compiled engine takes milliseconds, so
+// only the leading one of those is varied, and by little.
+constexpr int64_t knob_steps = 32;
+constexpr int64_t compiled_steps = 4;
 
 class Survey {
  public:
@@ -68,16 +71,24 @@ class Survey {
 
   void vary_leading_engines() {
     best_of_each_.resize(std::min(best_of_each_.size(), most_varied_engines));
+    bool varied_compiled = false;
     for (const EngineConfig& best : best_of_each_) {
-      for (const KnobRange& knob : engines_.at(best.engine).knobs()) vary(best, knob);
+      const Engine& engine = engines_.at(best.engine);
+      if (engine.compiles() && std::exchange(varied_compiled, true)) continue;
+      for (const KnobRange& knob : engine.knobs())
+        vary(best, knob, engine.compiles() ? compiled_steps : knob_steps);
     }
   }
 
-  void vary(EngineConfig config, const KnobRange& knob) {
-    const int64_t last = std::min(knob.most, knob.least + (most_values_per_knob - 1) * knob.step);
-    for (int64_t value = knob.least; value <= last; value += knob.step) {
-      config.knobs[knob.name] = value;
-      if (is_new_and_legal(config)) offer_.variations.push_back(config);
+  // The nearest values first.
+  void vary(EngineConfig config, const KnobRange& knob, int64_t steps) {
+    const int64_t centre = config.knobs.contains(knob.name) ? config.knobs[knob.name] : knob.least;
+    for (int64_t distance = 0; distance <= steps * knob.step; distance += knob.step) {
+      for (const int64_t value : {centre + distance, centre - distance}) {
+        if (value < knob.least || value > knob.most) continue;
+        config.knobs[knob.name] = value;
+        if (is_new_and_legal(config)) offer_.variations.push_back(config);
+      }
     }
   }
 

@@ -1,4 +1,5 @@
 // cudnn: every engine of cuDNN's graph API, with the epilogue fused or left to our bias_act kernel.
+#include <climits>
 #include <set>
 
 #include "plan/cudnn/convolution.h"
@@ -34,13 +35,15 @@ cudnn::Convolution take_graph(const Problem& p, Config& config) {
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
   graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
   if (config.contains("weights")) graph.weight_layout = take_named<WeightLayout>(config, "weights");
+  if (config.contains("round_bias")) graph.rounded_bias = take_value<int64_t>(config, "round_bias") != 0;
   return graph;
 }
 
-// How many of a graph's ranked configs are always measured, besides the best of each precompiled engine.
+// Which of a graph's ranked configs are always measured.
 struct Quota {
-  int precompiled;
-  int compiled;
+  int engines;      // the best config of so many precompiled engines,
+  int precompiled;  // the first so many configs of precompiled engines,
+  int compiled;     // and the first so many of engines that compile at run time
 };
 
 // One way to put the layer to cuDNN.
@@ -51,23 +54,35 @@ struct Question {
 
 std::string other_layout(Layout layout) { return layout == Layout::nchw ? "nhwc" : "nchw"; }
 
+// The pattern of cuDNN's precompiled fused engines, which refuse an f32 bias beside 16-bit tensors. With a
+// scale or a residual, the bias could dwarf both the sum and the output, and its rounding would have no
+// bound.
+bool may_round_bias(const Problem& p) {
+  return p.op == Op::conv && size_of(p.out_dtype) == 2 && p.bias && !p.scale && !p.residual &&
+         is_exact(p.act.kind);
+}
+
 // The bare convolution is the baseline of every speed-up, so it gets most of the time. The quotas of compiled
 // engines add up to what the tuner builds at once.
 std::vector<Question> questions(const Problem& p) {
-  const ConfigValue bare = int64_t{0};
-  std::vector<Question> list{{{{"fused", bare}}, {.precompiled = 32, .compiled = 4}}};
-  if (p.has_epilogue() && cudnn::can_fuse_epilogue(p)) {
-    list.push_back({{{"fused", int64_t{1}}}, {.precompiled = 6, .compiled = 3}});
-  }
+  constexpr Quota main{.engines = INT_MAX, .precompiled = 32, .compiled = 5};
+  constexpr Quota fusion{.engines = 4, .precompiled = 6, .compiled = 3};
+  constexpr Quota side{.engines = 4, .precompiled = 6, .compiled = 0};
+  const ConfigValue no = int64_t{0};
+  const ConfigValue yes = int64_t{1};
 
-  Config relabelled{{"fused", bare}};
+  std::vector<Question> list{{{{"fused", no}}, main}};
+  if (p.has_epilogue() && cudnn::can_fuse_epilogue(p)) list.push_back({{{"fused", yes}}, fusion});
+  if (may_round_bias(p)) list.push_back({{{"fused", yes}, {"round_bias", yes}}, side});
+
+  Config relabelled{{"fused", no}};
   if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.layout);
   if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.out_layout);
-  if (relabelled.size() > 1) list.push_back({relabelled, {.precompiled = 6, .compiled = 1}});
+  if (relabelled.size() > 1) list.push_back({relabelled, side});
 
   // Tensor-core engines would otherwise transpose the weights of an nchw layer on every call.
   if (p.layout == Layout::nchw && p.dtype != DType::f32 && p.taps() > 1 && weight_shape(p)[1] > 1) {
-    list.push_back({{{"fused", bare}, {"weights", "krsc"}}, {.precompiled = 6, .compiled = 0}});
+    list.push_back({{{"fused", no}, {"weights", "krsc"}}, side});
   }
   return list;
 }
@@ -85,7 +100,7 @@ struct Tiers {
     Quota left = question.quota;
     std::set<int64_t> engines;
     for (const auto& [config, compiles] : offer.ranked) {
-      const bool best_of_engine = engines.insert(config.engine).second;
+      const bool best_of_engine = !compiles && engines.insert(config.engine).second && left.engines-- > 0;
       const bool within_quota = (compiles ? left.compiled : left.precompiled)-- > 0;
       (best_of_engine || within_quota ? essential : ranked).push_back(to_config(question.graph, config));
     }
@@ -126,6 +141,7 @@ class Cudnn final : public Variant {
     }
 
     PlanBuilder builder = start_library_plan(target, "pack_" + std::string(name_of(graph.weight_layout)));
+    if (graph.rounded_bias) round_bias(target.problem, builder);
     builder.call_library(cudnn::make_step(graph, engine));
     if (!graph.problem.has_epilogue()) {
       builder.plan().bare_steps = 1;
@@ -135,6 +151,19 @@ class Cudnn final : public Variant {
   }
 
  private:
+  // The Plan reserves no workspace, so its start is also the start of cuDNN's part.
+  static void round_bias(const Problem& p, PlanBuilder& builder) {
+    if (!may_round_bias(p))
+      throw BuildError("round_bias needs a 16-bit conv with bias and at most relu or relu6");
+    constexpr int threads = 256;
+    builder.launch(
+        "round_bias",
+        {.blocks = ceil_div(p.k, threads), .threads = threads, .routing = {.output = {Slot::workspace}}});
+    // One rounding of the bias, which is no larger than the sum and the output together, and one of the sum
+    // in the engines that add the bias in a second pass.
+    builder.plan().numerics.partial_roundoff = 2 * unit_roundoff(p.out_dtype);
+  }
+
   static void append_epilogue(const Target& layer, PlanBuilder& builder) {
     const Variant& bias_act = find_variant("bias_act");
     const Target target{epilogue_alone(layer.problem), layer.device};

@@ -1,4 +1,4 @@
-// Weights in the orders that the libraries read.
+// Weights and bias in the orders and types that the libraries read.
 #include "variants/common/weights.cuh"
 
 constexpr UIndex weight_count = static_cast<UIndex>(layer::k) * layer::c_per_group * layer::taps;
@@ -42,4 +42,12 @@ PACKING_KERNEL(pack_columns) {
     const Index tap = take(i, layer::taps);
     return weight_at_tap(args, i, channel, tap);
   });
+}
+
+// For cuDNN's precompiled fused engines. It runs with every call, because the bias is an operand of the call.
+KERNEL(round_bias, 256, 1) {
+  const Index channel = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
+  if (channel >= layer::k) return;
+  const float bias = load_global<1>(args.bias + channel)[0];
+  store_global(static_cast<Out*>(args.output) + channel, Vector<Out, 1>::from(&bias));
 }
