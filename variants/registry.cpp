@@ -11,6 +11,8 @@ namespace convtune {
   /* Baselines */            \
   X(naive)                   \
   /* Libraries */            \
+  X(cudnn)                   \
+  X(gemm_reduce)             \
   /* Reduce */               \
   /* Direct */               \
   /* Depthwise */            \
