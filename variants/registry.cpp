@@ -17,6 +17,8 @@ namespace convtune {
   /* Direct */               \
   /* Depthwise */            \
   /* Patch */                \
+  X(patch_shifted)           \
+  X(patch_folded)            \
   /* Implicit GEMM */
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();

@@ -1,0 +1,45 @@
+// The columns of the product: output channels, and for a deconv their phases.
+//
+// A bundle is one group, or several small ones with block-diagonal weights. A slice is the config::columns
+// columns of a bundle that one warp computes. A block has config::column_warps adjacent slices.
+#pragma once
+
+#include "variants/patch/tile.cuh"
+
+constexpr int bundle_inputs = derived::bundle_groups * layer::c_per_group;
+constexpr int bundle_outputs = derived::bundle_groups * layer::k_per_group;
+constexpr int phase_count = window::phases.d * window::phases.h * window::phases.w;
+constexpr int bundle_columns = bundle_outputs * phase_count;
+constexpr int bundle_count = layer::groups / derived::bundle_groups;
+constexpr int slices_per_bundle = ceil_div(bundle_columns, config::columns);
+constexpr int bundles_per_block = ceil_div(config::column_warps, slices_per_bundle);
+constexpr int column_blocks = bundle_count * slices_per_bundle / config::column_warps;
+
+// Products side by side in a slice, of 8 columns each.
+constexpr int products = config::columns / 8;
+constexpr bool planar_output = layer::out_layout == Layout::nchw;
+
+INLINE int bundle_of(u32 slice) { return bundle_count == 1 ? 0 : slice / slices_per_bundle; }
+
+struct Column {
+  int channel;  // over all groups
+  Triple<int> phase;
+  bool exists;
+};
+
+// Columns are in the order of the output's memory.
+INLINE Column column_at(u32 slice, u32 position) {
+  const u32 number = slice % slices_per_bundle * config::columns + position;
+  const u32 phase = phase_count == 1 ? 0 : planar_output ? number % phase_count : number / bundle_outputs;
+  const u32 channel = planar_output ? number / phase_count : number - phase * bundle_outputs;
+  return {bundle_of(slice) * bundle_outputs + static_cast<int>(channel),
+          unflatten<window::phases.d, window::phases.h, window::phases.w>(phase),
+          bundle_columns % config::columns == 0 || number < bundle_columns};
+}
+
+// The position in its slice of a lane's i-th column. The hardware gives a lane two columns of each product;
+// permuting the weights makes runs of derived::column_run of them adjacent, for wide stores.
+INLINE int column_position(int lane_in_quad, int i) {
+  constexpr int run = derived::column_run;
+  return i / run * 4 * run + lane_in_quad * run + i % run;
+}

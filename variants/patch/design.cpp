@@ -1,0 +1,233 @@
+#include "variants/patch/design.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+namespace convtune::patch {
+namespace {
+
+template <class... Rest>
+int64_t gcd_of(int64_t first, Rest... rest) {
+  ((first = std::gcd(first, int64_t{rest})), ...);
+  return first;
+}
+
+Window window_of(const Axis& axis, bool transposed, bool may_shift) {
+  if (!transposed) return {axis.filter, axis.stride, axis.dilation, axis.pad, 1, 0, axis.in, axis.out};
+  if (axis.stride == 1)
+    return {axis.filter, 1, axis.dilation, axis.span() - 1 - axis.pad, 1, 0, axis.in, axis.out};
+  const auto shifted_by = [&](int64_t shift) {
+    const int64_t back = floor_div(axis.span() - 1 + shift - axis.pad, axis.stride);
+    const int64_t ahead = -floor_div(shift - axis.pad, axis.stride);
+    return Window{back + ahead + 1, 1, 1, back, axis.stride, shift, axis.in, axis.out};
+  };
+  const Window plain = shifted_by(0);
+  const Window shifted = shifted_by(axis.pad - floor_div(axis.pad, axis.stride) * axis.stride);
+  return may_shift && shifted.taps < plain.taps ? shifted : plain;
+}
+
+bool is_pointwise(const Axis& axis) {
+  return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.in == axis.out;
+}
+
+bool set_windows(Design& design) {
+  const Problem& p = design.problem();
+  const int shift = design.params.shift;
+  auto& [depth, height, width] = design.windows;
+  depth = window_of(p.d(), p.is_transposed(), shift != no_axes);
+  height = window_of(p.h(), p.is_transposed(), shift != no_axes);
+  width = window_of(p.w(), p.is_transposed(), shift == all_axes);
+  if (shift == slow_axes && depth.shift == 0 && height.shift == 0) return false;
+  if (shift == all_axes && width.shift == 0) return false;
+
+  design.joined_rows = is_pointwise(p.h()) && is_pointwise(p.w());
+  if (design.joined_rows) {
+    width.in = width.out = height.in * width.in;
+    height.in = height.out = 1;
+  }
+  if (p.rank < 3) depth.in = depth.out = p.n;
+  return true;
+}
+
+bool set_columns(Design& design) {
+  const Problem& p = design.problem();
+  const int64_t width = design.params.columns, warps = design.params.column_warps;
+  Columns& c = design.columns;
+  c.phases = design.windows[0].phases * design.windows[1].phases * design.row().phases;
+  c.bundle_groups = std::clamp<int64_t>(width / (p.k_per_group() * c.phases), 1, p.groups);
+  while (p.groups % c.bundle_groups != 0) --c.bundle_groups;
+  c.bundle_inputs = c.bundle_groups * p.c_per_group();
+  c.bundle_outputs = c.bundle_groups * p.k_per_group();
+
+  // Padding to a power of two can pay, by widening the stores.
+  const int64_t needed = c.bundle_outputs * c.phases;
+  c.slices_per_bundle = ceil_div(needed, width);
+  const bool widens_stores = (width & (width - 1)) == 0 && 4 * needed >= 3 * width * c.slices_per_bundle;
+  if (needed <= (width - 8) * c.slices_per_bundle && !widens_stores) return false;
+
+  const int64_t slices = c.slices_per_bundle * (p.groups / c.bundle_groups);
+  const bool whole_bundles = warps % c.slices_per_bundle == 0;
+  if (slices % warps != 0 || (!whole_bundles && c.slices_per_bundle % warps != 0)) return false;
+  c.bundles_per_block = ceil_div(warps, c.slices_per_bundle);
+  c.blocks = slices / warps;
+
+  const bool whole_channels = p.out_layout == Layout::nchw ? warps * width % c.phases == 0 : c.phases == 1;
+  c.box_channels = whole_bundles    ? c.bundles_per_block * c.bundle_outputs
+                   : whole_channels ? warps * width / c.phases
+                                    : 0;
+  return c.box_channels != 0 || design.params.staged == 0;
+}
+
+// The bytes that moving a box costs: rows pay for their ragged ends, and more if they lose their alignment.
+double moving_cost(const Box& box, int64_t channels, int64_t element_bytes, Layout layout, bool aligned) {
+  const int64_t run_bytes = (layout == Layout::nchw ? 1 : channels) * element_bytes * box[2];
+  const int64_t runs = (layout == Layout::nchw ? channels : 1) * box[0] * box[1];
+  return static_cast<double>(runs * (run_bytes + 32)) * (aligned ? 1 : 1.3);
+}
+
+int64_t count_tiles(const Design& design, const Box& tile) {
+  int64_t count = design.problem().rank < 3 ? 1 : design.problem().n;
+  for (int axis = 0; axis < 3; ++axis) count *= ceil_div(design.windows[axis].points(), tile[axis]);
+  return count;
+}
+
+double tiling_cost(const Design& design) {
+  const Problem& p = design.problem();
+  const Columns& c = design.columns;
+  const int64_t inputs = c.bundles_per_block * c.bundle_inputs;
+  const int64_t columns = design.params.columns * design.params.column_warps;
+  const auto keeps_alignment = [&](Layout layout, int64_t channels, int64_t bytes_per_point) {
+    return design.tile_alignment() == 0 ||
+           design.tile[2] * bytes_per_point * (layout == Layout::nchw ? 1 : channels) % 16 == 0;
+  };
+  const double read = moving_cost(design.patch(), inputs, design.in_size(), p.layout,
+                                  keeps_alignment(p.layout, p.c, design.row().stride * design.in_size()));
+  const double written =
+      moving_cost(design.box(), ceil_div(columns, c.phases), design.out_size(), p.out_layout,
+                  keeps_alignment(p.out_layout, p.k, design.row().phases * design.out_size()));
+  // A warp without a job waits for the others, and an SM multiplies 64 terms in the time it moves a byte.
+  const int64_t points =
+      round_up(design.jobs_per_tile(), design.params.pixel_warps) * strips_per_job * design.params.strip;
+  const int64_t taps = design.windows[0].taps * design.windows[1].taps * design.row().taps;
+  const double work =
+      static_cast<double>(points * columns) * (2 + static_cast<double>(taps * c.bundle_inputs) / 64);
+  return static_cast<double>(design.tiles) * (read + written + work);
+}
+
+// The least length that covers `extent` in as few pieces as `most` does.
+int64_t balanced(int64_t extent, int64_t most) { return ceil_div(extent, ceil_div(extent, most)); }
+
+// Shapes the strips of a tile into the cheapest box.
+bool set_tile(Design& design) {
+  const Params& params = design.params;
+  const int64_t capacity = strips_per_job * params.pixel_warps * params.jobs;
+  const int64_t planes = design.windows[0].points(), rows = design.windows[1].points();
+  const int64_t strips = ceil_div(design.row().points(), params.strip);
+  if (params.strip > design.row().points()) return false;
+
+  Design trial = design;
+  double least = std::numeric_limits<double>::infinity();
+  const auto consider = [&](int64_t most_planes, int64_t width) {
+    if (width > strips || most_planes * width > capacity) return;
+    const int64_t height = balanced(rows, capacity / (most_planes * width));
+    trial.tile = {balanced(planes, capacity / (height * width)), height, width * params.strip};
+    trial.tiles = count_tiles(trial, trial.tile);
+    if (const double cost = tiling_cost(trial); cost < least) {
+      least = cost;
+      design.tile = trial.tile;
+      design.tiles = trial.tiles;
+    }
+  };
+  const int64_t deepest = design.windows[0].taps > 1 ? 8 : 1;
+  for (int64_t most_planes = 1; most_planes <= deepest; most_planes *= 2) {
+    for (int64_t width = capacity; width >= 1; width /= 2) {
+      consider(most_planes, width);
+      consider(most_planes, balanced(strips, width));
+    }
+    if (capacity % 3 == 0) {
+      for (int64_t width = 2; width < capacity; width *= 2) consider(most_planes, width);
+    }
+  }
+  return ceil_div(design.jobs_per_tile(), params.pixel_warps) == params.jobs &&
+         2 * design.jobs_per_tile() > params.pixel_warps;
+}
+
+// What the output's runs of adjacent elements start and end on multiples of.
+int64_t output_alignment(const Design& design, bool all_channels) {
+  const Problem& p = design.problem();
+  const int64_t widest = 16 / design.out_size();
+  const int64_t pixels = std::gcd(design.known_factor(design.row().out), design.row().shift);
+  if (p.out_layout == Layout::nchw) return std::gcd(widest, pixels);
+  return std::gcd(widest, all_channels ? pixels * p.k : design.columns.bundle_outputs);
+}
+
+void set_lane_stores(Design& design) {
+  const Problem& p = design.problem();
+  const bool planar = p.out_layout == Layout::nchw, all_channels = design.columns.bundle_outputs == p.k;
+  // Columns that are adjacent in memory. If they fill a point, the next point's follow.
+  const bool fills_point = planar || all_channels;
+  const int64_t adjacent =
+      (fills_point ? design.row().phases : 1) * (planar ? 1 : design.columns.bundle_outputs);
+  // The stage is aligned, and needs less padding for stores of 8 bytes.
+  const int64_t widest = design.params.staged != 0 && !p.residual ? 8 / design.out_size()
+                                                                  : output_alignment(design, all_channels);
+  Stores& stores = design.stores;
+  stores.columns = gcd_of(widest, adjacent, 2 * design.products());
+  stores.points =
+      fills_point && stores.columns == adjacent ? gcd_of(widest / adjacent, design.params.strip) : 1;
+}
+
+void set_stage(Design& design) {
+  const Problem& p = design.problem();
+  const Box box = design.box();
+  const int64_t size = design.out_size(), channels = design.columns.box_channels;
+  const int64_t alignment = output_alignment(design, channels == p.k);
+  Stores& stores = design.stores;
+
+  if (p.out_layout == Layout::nchw) {
+    const bool whole_rows = design.fixed() && box[2] == design.row().out && design.row().shift == 0 &&
+                            design.windows[1].shift == 0;
+    stores.flush_width = whole_rows ? gcd_of(16 / size, box[1] * box[2], design.windows[1].out * box[2])
+                                    : std::gcd(alignment, box[2]);
+    const int64_t channel_bytes = (ceil_div(volume(box) * size, 16) | 1) * 16;
+    stores.stage_padding = channel_bytes / size - volume(box);
+    stores.stage_bytes = channels * channel_bytes;
+    return;
+  }
+  // The four lanes of a strip write side by side, and the next strip should start in the banks after theirs.
+  const int64_t strip_bytes = design.params.strip * design.row().phases * channels * size;
+  const int64_t quad_bytes = std::max<int64_t>(4 * stores.columns * size, 16);
+  const int64_t gap = (round_up(strip_bytes, 2 * quad_bytes) + quad_bytes - strip_bytes) % (2 * quad_bytes);
+  const int64_t padding = strip_bytes % 16 == 0 && 2 * gap <= strip_bytes ? gap : 0;
+  stores.flush_width = std::gcd(alignment, channels == p.k ? box[2] * channels : channels);
+  stores.stage_padding = padding / size;
+  stores.stage_bytes = box[0] * box[1] * design.strips_per_row() * (strip_bytes + padding);
+}
+
+}  // namespace
+
+Box Design::patch() const {
+  return {windows[0].inputs_under(tile[0]), windows[1].inputs_under(tile[1]), row().inputs_under(tile[2])};
+}
+
+Box Design::box() const {
+  return {tile[0] * windows[0].phases, tile[1] * windows[1].phases, tile[2] * row().phases};
+}
+
+std::optional<Design> design_for(const Target& target, const Params& params) {
+  Design design{target, params};
+  if (!set_windows(design) || !set_columns(design) || !set_tile(design)) return std::nullopt;
+  set_lane_stores(design);
+  if (params.staged != 0) set_stage(design);
+  return design;
+}
+
+int64_t continuing_pitch(int64_t least, int64_t step, int64_t run_bytes) {
+  for (int64_t pitch = least; pitch < least + 128; pitch += 16) {
+    if ((pitch * step - run_bytes) % 128 == 0) return pitch;
+  }
+  return least;
+}
+
+}  // namespace convtune::patch

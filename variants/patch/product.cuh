@@ -1,0 +1,181 @@
+// A warp's weights, in the order of mma.sync's fragments, and one step of its product.
+//
+// A step reduces over 32 bytes, or over 16 if it is a half step.
+#pragma once
+
+#include "device/kernel/tensor_core.cuh"
+#include "variants/common/weights.cuh"
+#include "variants/patch/columns.cuh"
+
+enum class WeightHome { registers, shared, streamed };
+constexpr auto weight_home = static_cast<WeightHome>(config::weights);
+
+constexpr int per_word = 4 / sizeof(In);
+constexpr int step_count = derived::passes * derived::pass_steps;
+
+// A lane's weights for one step. They are stored as [access][lane][word], so that a warp's loads coalesce.
+struct StepWeights {
+  static constexpr int word_count = 2 * products, access_words = word_count % 4 == 0 ? 4 : 2;
+  u32 words[word_count];
+};
+constexpr int step_words = warp_size * StepWeights::word_count;
+constexpr int slice_words = step_count * step_words;
+
+// What a row of the weights multiplies: a channel of the bundle, under a tap of the window.
+struct Term {
+  int channel;
+  Triple<int> tap;
+};
+
+// The filter tap that a window tap stands for in one phase, or -1.
+INLINE int filter_tap(int tap, int phase, int stride, int dilation, int window_dilation, int window_pad,
+                      int lead) {
+  if constexpr (!layer::transposed) return tap;
+  const int distance = (window_pad - tap * window_dilation) * stride + phase + lead;
+  return distance >= 0 && distance % dilation == 0 ? distance / dilation : -1;
+}
+
+INLINE float weight_between(const KernelArgs& args, const Column& column, const Term& term) {
+  if (!column.exists) return 0.0f;
+  if (!inside(term.tap.d, window::taps.d) || !inside(term.tap.h, window::taps.h)) return 0.0f;
+  if (!inside(term.tap.w, window::taps.w)) return 0.0f;
+#define FILTER_TAP(axis)                                                                 \
+  filter_tap(term.tap.axis, column.phase.axis, layer::stride.axis, layer::dilation.axis, \
+             window::dilation.axis, window::pad.axis, layer::pad.axis - window::shift.axis)
+  const int group_in_bundle = column.channel / layer::k_per_group % derived::bundle_groups;
+  const float weight =
+      source_weight(args, column.channel, term.channel - group_in_bundle * layer::c_per_group, FILTER_TAP(d),
+                    FILTER_TAP(h), FILTER_TAP(w));
+#undef FILTER_TAP
+  return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
+}
+
+// The body of a packing kernel. Method::term_at(step, row) says what a row of a step multiplies.
+template <class Method>
+INLINE void pack_fragments(const KernelArgs& args) {
+  constexpr UIndex count = UIndex{bundle_count} * slices_per_bundle * slice_words * per_word;
+  pack_weights<In>(args, count, [&](UIndex rest) {
+    const int in_word = take(rest, per_word), in_access = take(rest, StepWeights::access_words);
+    const int lane = take(rest, warp_size);
+    const int word =
+        take(rest, StepWeights::word_count / StepWeights::access_words) * StepWeights::access_words +
+        in_access;
+    const int step = take(rest, step_count);
+
+    const int words_per_product = Method::is_half_step(step) ? 1 : 2;
+    const int product = word / words_per_product, column = lane / 4;
+    if (product >= products) return 0.0f;
+    const int row = (word % words_per_product * 4 + lane % 4) * per_word + in_word;
+    return weight_between(args, column_at(rest, column_position(column / 2, 2 * product + column % 2)),
+                          Method::term_at(step, row));
+  });
+}
+
+class Weights {
+ public:
+  // All threads of the block take part. Weights in shared memory arrive with the first patch.
+  INLINE Weights(const KernelArgs& args, int first_slice, int column_warp) {
+    const u32* block_weights = packed_weights_of<u32>(args) + Index{first_slice} * slice_words;
+    const int own = column_warp * slice_words + lane_index() * StepWeights::access_words;
+    if constexpr (weight_home == WeightHome::shared) {
+      u32* copy = shared_memory<u32>(derived::weights_offset);
+      for (int i = 4 * threadIdx.x; i < config::column_warps * slice_words; i += 4 * threads)
+        copy_async<16>(copy + i, block_weights + i);
+      source_ = copy + own;
+    } else {
+      source_ = block_weights + own;
+      UNROLL
+      for (int step = 0; step < held_steps; ++step) held_[step] = load(step);
+    }
+  }
+
+  // Call it for every step of every pass, in order.
+  INLINE StepWeights next(int pass, int step) {
+    if constexpr (weight_home == WeightHome::shared) {
+      return load(pass * derived::pass_steps + step);
+    } else if constexpr (weight_home == WeightHome::registers) {
+      return held_[pass * derived::pass_steps + step];
+    } else {
+      const StepWeights current = held_[step];
+      held_[step] = load((pass + 1 < derived::passes ? pass + 1 : 0) * derived::pass_steps + step);
+      return current;
+    }
+  }
+
+ private:
+  static constexpr int held_steps = weight_home == WeightHome::registers  ? step_count
+                                    : weight_home == WeightHome::streamed ? derived::pass_steps
+                                                                          : 1;
+
+  INLINE StepWeights load(int step) const {
+    constexpr int width = StepWeights::access_words;
+    StepWeights weights;
+    UNROLL
+    for (int first = 0; first < StepWeights::word_count; first += width) {
+      const u32* address = source_ + step * step_words + first * warp_size;
+      const auto piece =
+          weight_home == WeightHome::shared ? load_shared<width>(address) : load_global<width>(address);
+      UNROLL
+      for (int i = 0; i < width; ++i) weights.words[first + i] = piece.words[i];
+    }
+    return weights;
+  }
+
+  const u32* source_;
+  StepWeights held_[held_steps];
+};
+
+// The inputs of 16 strips at one point of each, for one step. A half step uses the first two words.
+struct StepInputs {
+  u32 words[4];
+};
+
+// [point of the strip][product][mma.sync's c]
+using Sums = float[config::strip][products][4];
+
+template <bool half>
+INLINE void multiply_fragments(float* sums, const u32* inputs, const u32* weights) {
+  if constexpr (half) {
+    mma_half_depth<In>(sums, inputs, weights);
+  } else {
+    mma<In>(sums, inputs, weights);
+  }
+}
+
+// Each f32 as the sum of its nearest tf32 and a remainder.
+template <int count>
+struct Split {
+  u32 high[count], low[count];
+
+  INLINE explicit Split(const u32* words) {
+    UNROLL
+    for (int i = 0; i < count; ++i) {
+      high[i] = (words[i] + 0x1000) & 0xffffe000u;
+      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
+    }
+  }
+};
+
+// Adds one step of one point. True f32 takes three tf32 products, and adds them to the running sum outside
+// the tensor cores, because those truncate their sums.
+template <bool half>
+INLINE void multiply(float (&sums)[products][4], const StepInputs& inputs, const StepWeights& weights) {
+  constexpr int depth = half ? 1 : 2;
+  if constexpr (layer::dtype == DType::f32) {
+    const Split<2 * depth> a(inputs.words);
+    const Split<depth * products> b(weights.words);
+    UNROLL
+    for (int product = 0; product < products; ++product) {
+      float terms[4] = {};
+      multiply_fragments<half>(terms, a.low, b.high + depth * product);
+      multiply_fragments<half>(terms, a.high, b.low + depth * product);
+      multiply_fragments<half>(terms, a.high, b.high + depth * product);
+      UNROLL
+      for (int i = 0; i < 4; ++i) sums[product][i] += terms[i];
+    }
+  } else {
+    UNROLL
+    for (int product = 0; product < products; ++product)
+      multiply_fragments<half>(sums[product], inputs.words, weights.words + depth * product);
+  }
+}

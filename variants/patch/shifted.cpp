@@ -1,0 +1,140 @@
+#include <algorithm>
+#include <memory>
+#include <numeric>
+
+#include "variants/patch/patch_variant.h"
+
+namespace convtune {
+namespace patch {
+namespace {
+
+constexpr int64_t chunk_bytes = 16;
+
+// The part of the reduction that is unrolled.
+struct Pass {
+  int64_t taps, chunks;
+  int64_t steps() const { return taps * ceil_div(chunks, 2); }
+};
+
+// Streamed weights wait in registers a pass ahead, which limits its steps.
+Pass pass_for(const Design& design, int64_t bundle_chunks) {
+  const int64_t row_taps = design.row().taps;
+  const int64_t most_steps =
+      design.params.weights == streamed ? std::min<int64_t>(24 / design.products(), 12) : 12;
+  Pass pass{row_taps, bundle_chunks};
+  if (row_taps > most_steps) {
+    pass.taps = most_steps;
+    for (int64_t taps = most_steps; 2 * taps >= most_steps; --taps) {
+      if (round_up(row_taps, taps) < round_up(row_taps, pass.taps)) pass.taps = taps;
+    }
+  }
+  if (bundle_chunks % 2 == 0) {
+    while (pass.chunks > 2 && (pass.steps() > most_steps || bundle_chunks % pass.chunks != 0))
+      pass.chunks -= 2;
+  }
+  return pass;
+}
+
+// Pitches in bytes, as pixel_patch.cuh uses them.
+void lay_out_patch(const Design& design, int64_t bundle_chunks, Feed& feed) {
+  const int64_t strip_pixels = design.params.strip * design.row().stride;
+  int64_t pixel_chunks = design.columns.bundles_per_block * bundle_chunks;
+  // The transposing loader's lanes write different pixels, not different chunks of one.
+  if (design.problem().layout == Layout::nchw) pixel_chunks |= 1;
+  const int64_t pixel_pitch = pixel_chunks * chunk_bytes;
+  const int64_t strip_padding = strip_pixels * pixel_chunks % 2 == 0 ? chunk_bytes : 0;
+
+  const int64_t row_of_strips = design.strips_per_row() * (strip_pixels * pixel_pitch + strip_padding);
+  const int64_t row_bytes = feed.patch[2] * pixel_pitch + (feed.patch[2] - 1) / strip_pixels * strip_padding;
+  const int64_t row_pitch = continuing_pitch(row_bytes, design.windows[1].stride, row_of_strips);
+  const int64_t plane_pitch =
+      continuing_pitch(feed.patch[1] * row_pitch, design.windows[0].stride, design.tile[1] * row_of_strips);
+  feed.patch_bytes = round_up(feed.patch[0] * plane_pitch, 128);
+  feed.constants.insert(feed.constants.end(), {{"pixel_pitch", pixel_pitch},
+                                               {"strip_padding", strip_padding},
+                                               {"row_pitch", row_pitch},
+                                               {"plane_pitch", plane_pitch}});
+}
+
+void choose_loads(const Design& design, int64_t bundle_chunks, Feed& feed) {
+  const Problem& p = design.problem();
+  const int64_t chunk_elements = chunk_bytes / design.in_size();
+  const int64_t pixel_elements = design.columns.bundles_per_block * bundle_chunks * chunk_elements;
+  if (p.layout == Layout::nchw) {
+    feed.load_width = std::gcd(std::gcd(design.known_factor(design.row().in), design.tile_alignment()), 4);
+    const int64_t row_loads = ceil_div(feed.patch[2] + feed.load_width - 1, feed.load_width);
+    feed.patch_loads = feed.patch[0] * feed.patch[1] * row_loads * pixel_elements / double{warp_size};
+    feed.patch_instructions = feed.patch_loads * (2 + (30.0 + 10 * feed.load_width) / chunk_elements);
+    feed.load_registers = 48;
+  } else {
+    feed.load_width = std::gcd(design.columns.bundle_inputs, chunk_elements);
+    feed.asynchronous = p.has_plain_input() && feed.load_width * design.in_size() >= 4;
+    feed.patch_loads = volume(feed.patch) * (pixel_elements / feed.load_width) / double{warp_size};
+    feed.patch_instructions = feed.patch_loads * 7 + 20 * design.warps();
+    feed.load_registers = feed.asynchronous ? 0 : 32;
+  }
+  feed.constants.emplace_back("load_registers", feed.load_registers);
+}
+
+class Shifted : public PatchVariant {
+ public:
+  Shifted() : PatchVariant("shifted") {}
+
+  std::string summary() const override {
+    return "tensor cores over shifted views of an input patch, for grouped layers and few channels";
+  }
+
+ protected:
+  Support supports_channels(const Problem& p) const override {
+    if (p.c_per_group() > 512) return Support::no("needs at most 512 input channels a group");
+    if (p.groups == 1 && p.c <= 2 && p.taps() > 1)
+      return Support::no("would multiply mostly zeros on 1 or 2 channels");
+    return Support::yes();
+  }
+
+  std::optional<Feed> feed_for(const Design& design) const override {
+    const Window& row = design.row();
+    const int64_t strip = design.params.strip;
+    int64_t chunks = ceil_div(design.columns.bundle_inputs * design.in_size(), chunk_bytes);
+    // An odd number of chunks is one pass, which ends in a half step.
+    if (chunks > 7) chunks = round_up(chunks, 2);
+    const Pass pass = pass_for(design, chunks);
+    const int64_t padded_taps = round_up(row.taps, pass.taps);
+
+    Feed feed;
+    feed.passes =
+        design.windows[0].taps * design.windows[1].taps * (padded_taps / pass.taps) * (chunks / pass.chunks);
+    feed.pass_steps = pass.steps();
+    feed.depth = feed.passes * pass.taps * pass.chunks / 2.0;
+    feed.has_zero_weights = padded_taps > row.taps;
+    const bool unrolled = design.params.weights == in_registers ||
+                          (design.params.weights == in_shared && products_over(design, feed.depth) <= 160);
+    if (products_over(design, unrolled ? feed.depth : feed.depth / feed.passes) > 600) return std::nullopt;
+
+    const int64_t common_step = std::gcd(row.stride, row.dilation);
+    const int64_t shared_fragments = std::max<int64_t>(pass.taps - row.stride / common_step, 0) *
+                                     std::max<int64_t>(strip - row.dilation / common_step, 0);
+    const double fragments = static_cast<double>(pass.taps * strip - shared_fragments) / pass.taps;
+    feed.fragment_loads = fragments * feed.passes * feed.pass_steps;
+    feed.fragment_wavefronts = 4 * fragments * feed.depth;
+    feed.fragment_registers = 8 + (shared_fragments > 0 ? 4 * strip : 4);
+    feed.constants = {{"bundle_chunks", chunks},
+                      {"pass_taps", pass.taps},
+                      {"pass_chunks", pass.chunks},
+                      {"unrolled", unrolled},
+                      {"common_step", common_step}};
+
+    feed.patch = design.patch();
+    feed.patch[2] += (padded_taps - row.taps) * row.dilation;
+    lay_out_patch(design, chunks, feed);
+    choose_loads(design, chunks, feed);
+    return feed;
+  }
+};
+
+}  // namespace
+}  // namespace patch
+
+std::unique_ptr<Variant> make_patch_shifted() { return std::make_unique<patch::Shifted>(); }
+
+}  // namespace convtune

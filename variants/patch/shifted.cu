@@ -1,0 +1,109 @@
+// patch.shifted: conv and deconv on tensor cores, with each tap a shifted view of a patch in shared memory.
+// Thread: its share of mma.sync's fragments, for config::strip adjacent points.
+// Warp:   config::columns columns of 16 strips. A fragment of inputs serves every point and tap that meet
+//         at its pixel, so a strip of 4 under 3 taps loads 6 fragments for 12 uses.
+// Block:  one patch with all the input channels of its columns, then further tiles with the same weights.
+// Should win on grouped layers and up to about 128 channels, where the input is read only once.
+// Should lose on many channels, whose patch leaves room for few points, and under large dilations.
+#include "variants/patch/pixel_patch.cuh"
+
+namespace {
+
+// A pass covers some chunks of channels under some taps of one filter row; its steps are unrolled.
+constexpr int pass_taps = derived::pass_taps, pass_chunks = derived::pass_chunks;
+constexpr int passes_along_row = ceil_div(window::taps.w, pass_taps);
+constexpr int passes_along_channels = bundle_chunks / pass_chunks;
+
+struct Pass {
+  Triple<int> tap;
+  int chunk;
+};
+
+INLINE Pass pass_at(u32 number) {
+  const auto [row, along_row, along_channels] =
+      unflatten<window::taps.d * window::taps.h, passes_along_row, passes_along_channels>(number);
+  const auto [unused, d, h] = unflatten<1, window::taps.d, window::taps.h>(row);
+  return {{d, h, along_row * pass_taps}, along_channels * pass_chunks};
+}
+
+// Two chunks, or one if `half`, under each tap of a pass. `inputs` is the lane's address at the row's start.
+template <bool half>
+INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights& weights, int pass,
+                          int first_step) {
+  // Point p under tap t reads the pixel that point p + points_on read under tap t - taps_back.
+  constexpr int taps_back = window::stride.w / derived::common_step;
+  constexpr int points_on = window::dilation.w / derived::common_step;
+  StepInputs fragments[pass_taps][config::strip];
+  UNROLL
+  for (int tap = 0; tap < pass_taps; ++tap) {
+    const StepWeights step = weights.next(pass, first_step + tap);
+    UNROLL
+    for (int point = 0; point < config::strip; ++point) {
+      StepInputs& fragment = fragments[tap][point];
+      if (tap >= taps_back && point + points_on < config::strip) {
+        fragment = fragments[tap - taps_back][point + points_on];
+      } else {
+        const int x = point * window::stride.w + (first_tap + tap) * window::dilation.w;
+        load_matrices<half ? 2 : 4>(fragment.words, inputs + column_bytes(x));
+      }
+      multiply<half>(sums[point], fragment, step);
+    }
+  }
+}
+
+struct Shifted {
+  static INLINE bool is_half_step(int step) {
+    return step % derived::pass_steps / pass_taps == pass_chunks / 2;
+  }
+
+  static INLINE Term term_at(int step, int row) {
+    const auto [tap, chunk] = pass_at(step / derived::pass_steps);
+    const int in_pass = step % derived::pass_steps;
+    return {(chunk + in_pass / pass_taps * 2) * chunk_elements + row,
+            {tap.d, tap.h, tap.w + in_pass % pass_taps}};
+  }
+
+  static INLINE void load(char* destination, const KernelArgs& args, const Shape& shape, const Corner& corner,
+                          int first_bundle) {
+    if constexpr (layer::layout == Layout::nchw) {
+      load_planes(destination, args, shape, corner, first_bundle);
+    } else {
+      load_channels_last(destination, args, shape, corner, first_bundle);
+    }
+  }
+
+  static INLINE void accumulate(Sums& sums, const char* source, int job, int bundle, Weights& weights) {
+    const Triple<int> strip = strip_at(job * strips_per_job + lane_index() % strips_per_job);
+    source += row_bytes(strip.d * window::stride.d, strip.h * window::stride.h) +
+              strip.w * column_bytes(config::strip * window::stride.w) + bundle * bundle_chunks * chunk_bytes;
+    const int second_chunk = lane_index() / strips_per_job * chunk_bytes;
+
+    const auto run_pass = [&](int pass) {
+      const auto [tap, first_chunk] = pass_at(pass);
+      const char* inputs = source + row_bytes(tap.d * window::dilation.d, tap.h * window::dilation.h) +
+                           first_chunk * chunk_bytes;
+      UNROLL
+      for (int pair = 0; pair < pass_chunks / 2; ++pair) {
+        multiply_taps<false>(sums, inputs + second_chunk + 2 * pair * chunk_bytes, tap.w, weights, pass,
+                             pair * pass_taps);
+      }
+      if constexpr (pass_chunks % 2 == 1) {
+        multiply_taps<true>(sums, inputs + (pass_chunks - 1) * chunk_bytes, tap.w, weights, pass,
+                            pass_chunks / 2 * pass_taps);
+      }
+    };
+    if constexpr (derived::unrolled) {
+      UNROLL
+      for (int pass = 0; pass < derived::passes; ++pass) run_pass(pass);
+    } else {
+      NO_UNROLL
+      for (int pass = 0; pass < derived::passes; ++pass) run_pass(pass);
+    }
+  }
+};
+
+}  // namespace
+
+KERNEL(patch_shifted, threads, derived::blocks_per_sm) { convolve_tiles<Shifted>(args); }
+
+PACKING_KERNEL(patch_shifted_pack) { pack_fragments<Shifted>(args); }
