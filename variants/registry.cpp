@@ -7,18 +7,23 @@
 namespace convtune {
 
 // One line a variant, in the order that `convtune variants` shows.
-#define CONVTUNE_VARIANTS(X) \
-  /* Baselines */            \
-  X(naive)                   \
-  /* Libraries */            \
-  X(cudnn)                   \
-  X(gemm_reduce)             \
-  /* Reduce */               \
-  /* Direct */               \
-  /* Depthwise */            \
-  /* Patch */                \
-  X(patch_shifted)           \
-  X(patch_folded)            \
+#define CONVTUNE_VARIANTS(X)  \
+  /* Baselines */             \
+  X(naive)                    \
+  /* Libraries */             \
+  X(cudnn)                    \
+  X(gemm_reduce)              \
+  /* Reduce */                \
+  X(bias_act)                 \
+  X(reduce_thread_per_output) \
+  X(reduce_tiled)             \
+  X(reduce_warp_per_channel)  \
+  /* Direct */                \
+  X(direct_fma)               \
+  /* Depthwise */             \
+  /* Patch */                 \
+  X(patch_shifted)            \
+  X(patch_folded)             \
   /* Implicit GEMM */
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();

@@ -1,0 +1,103 @@
+// The end of direct.fma: joining the parts of split sums, and storing them.
+#pragma once
+
+#include "variants/common/epilogue.cuh"
+#include "variants/direct/fma_work.cuh"
+
+// What one thread computes.
+struct Tile {
+  Bank bank;
+  Index item;
+  Slices slices;
+  Rows rows;
+  Columns columns;
+  bool exists;
+};
+
+// Sums are kept in the output's order, so that a run of them is one store.
+constexpr bool planar_output = derived::planar_output;
+constexpr int run = derived::run;
+constexpr int sum_count = config::rows * Columns::outputs * config::filters;
+constexpr int run_count = sum_count / run;
+
+INLINE constexpr int sum_index(int row, int column, int filter) {
+  const int pixel = row * Columns::outputs + column;
+  return planar_output ? filter * config::rows * Columns::outputs + pixel : pixel * config::filters + filter;
+}
+
+// The inverse of sum_index(), for the first sum of a run.
+struct RunStart {
+  int row, column, filter;
+
+  INLINE explicit RunStart(UIndex number) {
+    if constexpr (!planar_output) filter = take(number, config::filters / run) * run;
+    column = planar_output ? take(number, Columns::outputs / run) * run : take(number, Columns::outputs);
+    row = take(number, config::rows);
+    if constexpr (planar_output) filter = number;
+  }
+};
+
+// Made before the main loop, which hides the latency of the epilogue's constants.
+class Output {
+ public:
+  INLINE Output(const KernelArgs& args, const Tile& tile, int part) : part_(part) {
+    UNROLL
+    for (int i = 0; i < epilogue_count; ++i) {
+      const int filter = config::split == 1 ? i * run_channels : RunStart(part + i * config::split).filter;
+      epilogues_[i] = Epilogue<run_channels>(args, tile.bank.channel(filter));
+    }
+  }
+
+  INLINE void store(const KernelArgs& args, const Extents& e, const Tile& tile, const float* sums) const {
+    if constexpr (config::split == 1) {
+      UNROLL
+      for (int i = 0; i < run_count; ++i)
+        store_run(args, e, tile, i, sums + i * run, epilogues_[RunStart(i).filter / run_channels]);
+    } else {
+      join_and_store(args, e, tile, sums);
+    }
+  }
+
+ private:
+  static constexpr int run_channels = planar_output ? 1 : run;
+  static constexpr int own_runs = ceil_div(run_count, config::split);
+  static constexpr int epilogue_count = config::split == 1 ? config::filters / run_channels : own_runs;
+
+  static INLINE void store_run(const KernelArgs& args, const Extents& e, const Tile& tile, int number,
+                               const float* sums, const Epilogue<run_channels>& epilogue) {
+    const RunStart at(number);
+    const Index z = tile.slices.output(0), y = tile.rows.output(at.row), x = tile.columns.output(at.column);
+    if (!tile.exists || !tile.bank.has(at.filter) || z >= e.out.d || y >= e.out.h || x >= e.out.w) return;
+    const Strides out = output_strides(e);
+    const Index channel = tile.bank.group * out.group + (tile.bank.first_in_group + at.filter) * out.channel;
+    store_outputs<run>(args, out.pixel(tile.item, z, y, x) + channel, sums, epilogue);
+  }
+
+  // The parts of a tile leave their sums in shared memory, then each adds up and stores some of the runs.
+  INLINE void join_and_store(const KernelArgs& args, const Extents& e, const Tile& tile,
+                             const float* sums) const {
+    constexpr int pitch = derived::sums_pitch;
+    constexpr int part_pitch = pitch * (derived::pixels_first ? threads / config::split : 1);
+    float* const own = shared_memory<float>(derived::sums_offset) + threadIdx.x * pitch;
+    UNROLL
+    for (int i = 0; i < sum_count; i += run) store_shared(own + i, Vector<float, run>::from(sums + i));
+    __syncthreads();
+
+    UNROLL
+    for (int i = 0; i < own_runs; ++i) {
+      const int number = part_ + i * config::split;
+      if (number >= run_count) break;
+      float total[run];
+      UNROLL
+      for (int part = 0; part < config::split; ++part) {
+        const auto partial = load_shared<run>(own - part_ * part_pitch + number * run + part * part_pitch);
+        UNROLL
+        for (int j = 0; j < run; ++j) total[j] = part == 0 ? partial[j] : total[j] + partial[j];
+      }
+      store_run(args, e, tile, number, total, epilogues_[i]);
+    }
+  }
+
+  Epilogue<run_channels> epilogues_[epilogue_count];
+  int part_;
+};

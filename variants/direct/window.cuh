@@ -1,0 +1,59 @@
+// One axis of a thread's tile in a direct convolution.
+//
+// Outputs are counted in cells. In a forward layer a cell is one output. In a transposed layer it is `stride`
+// adjacent outputs, its phases, each of which is a convolution at stride 1 with its own share of the taps.
+#pragma once
+
+#include "variants/common/terms.cuh"
+
+// `size` adjacent cells, whose terms are taken `chunk` at a time. The inputs of a chunk are held in `slots`
+// registers. A thread has one phase, or, with `all_phases`, every phase and the whole filter as its chunk.
+template <class Axis, int size, int chunk, bool all_phases = false>
+struct Window {
+  static constexpr int cell_outputs = layer::transposed ? Axis::stride : 1;
+  static constexpr int cell_inputs = layer::transposed ? 1 : Axis::stride;
+  static constexpr int own_phases = all_phases ? cell_outputs : 1;
+  static constexpr int phase_groups = cell_outputs / own_phases;
+  static constexpr int outputs = size * own_phases;
+  static constexpr int chunks = all_phases ? 1 : ceil_div(Axis::terms, chunk);
+  // The terms that lie within the filter in every chunk and phase.
+  static constexpr int sure_terms =
+      (Axis::tap_step < cell_outputs ? 0 : Axis::filter / Axis::tap_step) - (chunks - 1) * chunk;
+
+  // Where a chunk's term reads, from the origin, for the first cell.
+  static INLINE constexpr int offset(int term) {
+    return all_phases ? -floor_div(term * Axis::dilation - Axis::pad, Axis::stride) : term * Axis::input_step;
+  }
+  // The thread's output that a cell's term goes to.
+  static INLINE constexpr int target(int cell, int term) {
+    return all_phases ? cell * own_phases + floor_mod(term * Axis::dilation - Axis::pad, Axis::stride) : cell;
+  }
+
+  // Cells share slots where their inputs overlap. Otherwise each pair of a cell and a term has its own.
+  static constexpr int lowest = smaller(offset(0), offset(chunk - 1));
+  static constexpr int range = (size - 1) * cell_inputs + larger(offset(0), offset(chunk - 1)) - lowest + 1;
+  static constexpr bool dense = range <= size * chunk;
+  static constexpr int slots = dense ? range : size * chunk;
+  static INLINE constexpr int slot(int cell, int term) {
+    return dense ? cell * cell_inputs + offset(term) - lowest : term * size + cell;
+  }
+  static INLINE constexpr int position(int slot) {
+    return dense ? lowest + slot : slot % size * cell_inputs + offset(slot / size);
+  }
+
+  static INLINE Index tiles(Index extent) {
+    return ceil_div(static_cast<UIndex>(extent), size * cell_outputs);
+  }
+
+  Index tile;
+  int phase;
+
+  INLINE Index origin(int chunk_number) const {
+    return tile * (size * cell_inputs) + (all_phases ? 0 : Terms<Axis>(phase).input(chunk_number * chunk));
+  }
+  // May lie beyond the filter.
+  INLINE int tap(int chunk_number, int term) const {
+    return all_phases ? term : Terms<Axis>(phase).tap(chunk_number * chunk + term);
+  }
+  INLINE Index output(int i) const { return (tile * outputs + i) * phase_groups + phase; }
+};

@@ -1,0 +1,59 @@
+// bias_act where the layout changes.
+// Block: a tile of up to 32 channels by some pixels, turned in shared memory, so that the lanes follow the
+//        input's fastest axis when they load and the output's when they store.
+#include "variants/common/epilogue.cuh"
+#include "variants/common/input.cuh"
+
+constexpr int tile_channels = derived::tile_channels, tile_pixels = derived::tile_pixels;
+constexpr int pitch = tile_pixels + 1;
+constexpr int steps = ceil_div(tile_channels * tile_pixels, config::threads);
+
+// One of a thread's elements, when the tile is walked in the order of a layout.
+struct Element {
+  int slot;
+  Index channel, offset;
+  bool valid;
+};
+
+template <Layout layout>
+INLINE Element element_of(const Extents& e, int step) {
+  UIndex block = blockIdx.x;
+  const Index first_channel = take(block, ceil_div(layer::k, tile_channels)) * tile_channels;
+  const Index first_pixel = take(block, ceil_div(e.out.volume(), tile_pixels)) * tile_pixels;
+
+  const u32 number = threadIdx.x + step * config::threads;
+  const int across = layout == Layout::nchw ? number / tile_pixels : number % tile_channels;
+  const int along = layout == Layout::nchw ? number % tile_pixels : number / tile_channels;
+  const Index channel = first_channel + across, pixel = first_pixel + along;
+
+  const Strides strides = strides_of<layout, layer::k>(e.n, e.out);
+  const Index channel_offset =
+      layout == Layout::gnhwc ? channel / layer::k_per_group * strides.group + channel % layer::k_per_group
+                              : channel * strides.channel;
+  return {across * pitch + along, channel, strides.pixel(block, 0, 0, pixel) + channel_offset,
+          number < tile_channels * tile_pixels && channel < layer::k && pixel < e.out.volume()};
+}
+
+KERNEL(bias_act_relayout, config::threads, 1) {
+  const Extents e = extents_of(args);
+  float* const tile = shared_memory<float>();
+
+  float inputs[steps];
+  UNROLL
+  for (int step = 0; step < steps; ++step) {
+    const Element from = element_of<layer::layout>(e, step);
+    inputs[step] = load_input<1>(args, from.offset, from.valid)[0];
+  }
+  UNROLL
+  for (int step = 0; step < steps; ++step) {
+    const Element from = element_of<layer::layout>(e, step);
+    if (from.valid) tile[from.slot] = inputs[step];
+  }
+  __syncthreads();
+
+  UNROLL
+  for (int step = 0; step < steps; ++step) {
+    const Element to = element_of<layer::out_layout>(e, step);
+    if (to.valid) store_outputs<1>(args, to.offset, tile + to.slot, Epilogue<1>(args, to.channel));
+  }
+}

@@ -1,0 +1,110 @@
+// reduce.thread_per_output: each thread sums its own outputs straight from global memory.
+// Thread: `rows` x `columns` outputs of one channel. It loads in the input's order and stores last, so that
+//         all its loads are in flight together. With `vector` above 1, one load takes that many taps.
+// Block:  `block_channels` x `block_columns` x `block_rows` threads, channels first. Neighbours want other
+// taps
+//         of the same pixels, so a compact block gets most of each sector from L1.
+// Should win on small filters. Should lose when outputs are too few to fill the card, or filters so large
+// that a block's pixels outgrow L1.
+#include "variants/common/epilogue.cuh"
+#include "variants/common/input.cuh"
+#include "variants/reduce/tile.cuh"
+
+// A thread's outputs along one axis. A single output needs no alignment to the stride phase.
+template <class Axis, int size, int unroll, bool whole_window = (size > 1)>
+struct Strip {
+  using Window = Tile<Axis, size>;
+  Index number, extent;
+
+  static INLINE Index count(Index outputs) { return whole_window ? Window::count(outputs) : outputs; }
+  INLINE Index output(int i) const { return whole_window ? Window::first_output(number) + i : number; }
+
+  // Calls visit(output in the strip, input, tap, whether the term exists).
+  template <class Visit>
+  INLINE void for_each_term(Visit visit) const {
+    if constexpr (whole_window) {
+      UNROLL
+      for (int i = 0; i < Window::window; ++i) {
+        const Index input = Window::first_input(number) + i;
+        UNROLL
+        for (int tap = 0; tap < Axis::filter; ++tap) {
+          if (Window::output_of(i, tap) >= 0)
+            visit(Window::output_of(i, tap), input, tap, inside(input, extent));
+        }
+      }
+    } else {
+      const Terms<Axis> terms(number);
+      UNROLL_BY(unroll)
+      for (int term = 0; term < Axis::terms; ++term)
+        visit(0, terms.input(term), terms.tap(term), terms.exists(term, extent));
+    }
+  }
+};
+using Slices = Strip<Depth, 1, derived::unroll_d>;
+using Rows = Strip<Height, config::rows, derived::unroll_h>;
+using Columns = Strip<Width, config::columns, derived::unroll_w, (config::columns > 1 || config::vector > 1)>;
+
+// Adds one filter row of one input row, which starts at `start`, to a row of sums.
+template <int vector>
+INLINE void add_row(const KernelArgs& args, const Columns& columns, Index start, bool row_exists,
+                    float* sums) {
+  constexpr Index pitch = layer::k * layer::taps;
+  if constexpr (vector == 1) {
+    columns.for_each_term([&](int column, Index x, int tap, bool exists) {
+      sums[column] += load_input<1>(args, start + x * pitch + tap, row_exists && exists)[0];
+    });
+  } else {
+    using Window = Columns::Window;
+    UNROLL
+    for (int i = 0; i < Window::window; ++i) {
+      const Index x = Window::first_input(columns.number) + i;
+      UNROLL
+      for (int tap = 0; tap < Width::filter; tap += vector) {
+        const auto taps =
+            load_input<vector>(args, start + x * pitch + tap, row_exists && inside(x, columns.extent));
+        UNROLL
+        for (int v = 0; v < vector; ++v) {
+          if (Window::output_of(i, tap + v) >= 0) sums[Window::output_of(i, tap + v)] += taps[v];
+        }
+      }
+    }
+  }
+}
+
+constexpr int threads = config::block_channels * config::block_columns * config::block_rows;
+
+KERNEL(reduce_thread_per_output, threads, 1) {
+  const Extents e = extents_of(args);
+  UIndex block = blockIdx.x, thread = threadIdx.x;
+  const auto place = [&](Index count, int per_block) {
+    return take(block, ceil_div(count, per_block)) * per_block + take(thread, per_block);
+  };
+  const Index channel = place(layer::k, config::block_channels);
+  const Columns columns{place(Columns::count(e.out.w), config::block_columns), e.in.w};
+  const Rows rows{place(Rows::count(e.out.h), config::block_rows), e.in.h};
+  const Slices slices{take(block, e.out.d), e.in.d};
+  const Index item = block;
+  if (channel >= layer::k || columns.output(0) >= e.out.w || rows.output(0) >= e.out.h) return;
+
+  const Epilogue<1> epilogue(args, channel);
+  const Strides in = input_strides(e), out = output_strides(e);
+  float sums[config::rows][config::columns] = {};
+  slices.for_each_term([&](int, Index z, int tap_d, bool slice_exists) {
+    rows.for_each_term([&](int row, Index y, int tap_h, bool row_exists) {
+      const Index start = in.pixel(item, z, y, 0) + channel * in.channel + tap_offset(tap_d, tap_h, 0);
+      add_row<config::vector>(args, columns, start, slice_exists && row_exists, sums[row]);
+    });
+  });
+
+  UNROLL
+  for (int row = 0; row < config::rows; ++row) {
+    UNROLL
+    for (int column = 0; column < config::columns; ++column) {
+      const Index y = rows.output(row), x = columns.output(column);
+      if (inside(y, e.out.h) && inside(x, e.out.w)) {
+        store_outputs<1>(args, out.pixel(item, slices.number, y, x) + channel * out.channel,
+                         &sums[row][column], epilogue);
+      }
+    }
+  }
+}

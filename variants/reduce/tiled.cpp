@@ -1,0 +1,137 @@
+#include <memory>
+
+#include "variants/kernel_variant.h"
+#include "variants/reduce/cost.h"
+#include "variants/reduce/tile.h"
+
+namespace convtune {
+namespace {
+
+using namespace reduce;
+
+struct TiledParams {
+  int rows, columns, channels, outputs, stages;
+};
+
+constexpr int64_t most_sums = 96;  // that a thread keeps in registers
+
+// The output rows that one input row reaches.
+int64_t live_rows(const Problem& p) {
+  return p.is_transposed() ? round_up(p.h().span(), p.h().stride) : ceil_div(p.h().span(), p.h().stride);
+}
+
+// What follows from a config; tiled.cu explains the names.
+struct Tiling {
+  int64_t piece, pitch, stage_elements, column_run, threads, steps, shared_bytes;
+
+  Tiling(const Problem& p, const TiledParams& t) {
+    const int64_t vector = 16 / size_of(p.dtype), used = t.channels * p.taps();
+    const bool contiguous = t.channels == p.k;
+    column_run = p.out_layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.out_dtype)) : 1;
+    piece = contiguous ? vector : std::gcd(std::gcd(used, p.k * p.taps()), vector);
+    // An odd number of pieces spreads a run of columns over the banks.
+    pitch = contiguous || column_run == 1 ? used : (used / piece | 1) * piece;
+    const int64_t lead = pitch % piece == 0 ? 0 : piece - 1;
+    stage_elements = round_up(window(p, p.w(), t.columns) * pitch + lead, vector);
+    threads = round_up(ceil_div(round_up(t.columns, column_run) * t.channels, t.outputs), 32);
+    steps = window(p, p.h(), t.rows) * terms(p, p.d());
+    shared_bytes = std::min<int64_t>(t.stages, steps) * stage_elements * size_of(p.dtype);
+  }
+};
+
+bool fits(const Target& target, const TiledParams& t, const Tiling& tiling) {
+  const int64_t sums = t.outputs * live_rows(target.problem);
+  return tiling.threads <= (sums <= 24 ? 1024 : 512) && sums <= most_sums &&
+         tiling.shared_bytes <= target.device.shared_bytes_per_block;
+}
+
+template <class Count>
+Count blocks(const Problem& p, const TiledParams& t, const Count& slices, const Count& height,
+             const Count& width) {
+  return slices * ceil_div(height + tile_shift(p, p.h()), t.rows) *
+         ceil_div(width + tile_shift(p, p.w()), t.columns) * ceil_div(p.k, t.channels);
+}
+
+class Tiled final : public KernelVariant<TiledParams> {
+ public:
+  std::string name() const override { return "reduce.tiled"; }
+  std::string summary() const override { return "input rows stream through shared memory"; }
+
+  Support supports(const Target& target) const override {
+    const Problem& p = target.problem;
+    if (const Support op = supports_op(p); !op) return op;
+    if (live_rows(p) > most_sums)
+      return Support::no("an input row reaches too many output rows for the registers");
+    const TiledParams smallest{.rows = static_cast<int>(phases(p, p.h())),
+                               .columns = static_cast<int>(phases(p, p.w())),
+                               .channels = 1,
+                               .outputs = 1,
+                               .stages = 2};
+    if (!fits(target, smallest, Tiling(p, smallest)))
+      return Support::no("the inputs of one output row do not fit in a block");
+    return Support::yes();
+  }
+
+ private:
+  Space<TiledParams> space(const Target& target) const override {
+    const Problem& p = target.problem;
+    const auto sizes = [&](const Axis& axis, const std::vector<int>& limits) {
+      return even_sizes(axis.out + tile_shift(p, axis), limits, phases(p, axis));
+    };
+    // Parts of the channels stay powers of two, which keeps their pieces wide.
+    std::vector<int> channels;
+    for (int count = 1; count < p.k && count <= 128; count *= 2) channels.push_back(count);
+    if (p.k <= 1024) channels.push_back(static_cast<int>(p.k));
+    return {{"rows", &TiledParams::rows, sizes(p.h(), {1, 2, 4, 7, 10, 14, 20, 28, 40, 64})},
+            {"columns", &TiledParams::columns, sizes(p.w(), {1, 4, 8, 16, 32, 64, 128, 256, 512})},
+            {"channels", &TiledParams::channels, channels},
+            {"outputs", &TiledParams::outputs, {1, 2, 4}},
+            {"stages", &TiledParams::stages, {2, 3, 4, 6}}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const TiledParams& t) const override {
+    const Problem& p = target.problem;
+    const Tiling tiling(p, t);
+    if (!fits(target, t, tiling) || t.stages > tiling.steps + 1) return std::nullopt;
+    if (t.outputs > 1 && tiling.threads < 64) return std::nullopt;
+
+    const int64_t bytes = size_of(p.dtype), warps = tiling.threads / 32;
+    const double rows = std::min(window(p, p.h(), t.rows), p.h().in) * terms(p, p.d());
+    const double row_bytes = std::min(window(p, p.w(), t.columns), p.w().in) *
+                             (t.channels * p.taps() * bytes + (t.channels == p.k ? 0.0 : 24.0));
+    const double collisions = std::max<int64_t>(std::gcd<int64_t>(p.taps() * bytes, 128) / 4, 1);
+    const double reads = t.outputs * terms(p, p.w()) * (p.is_transposed() ? p.h().filter : live_rows(p));
+    const double copies = row_bytes / (32 * tiling.piece * bytes);
+    return time_us(
+        target, {.blocks = blocks(p, t, p.n * p.d().out, p.h().out, p.w().out),
+                 .threads = tiling.threads,
+                 .registers = 32 + t.outputs * (live_rows(p) + 6),
+                 .shared_bytes = tiling.shared_bytes,
+                 .l2_bytes = rows * row_bytes + 1.0 * t.rows * t.columns * t.channels * size_of(p.out_dtype),
+                 .busy_cycles = rows * (warps * (reads * collisions + 12) + 5 * copies) + warps * 30,
+                 .round_trips = 0.5 + rows / (t.stages - 1) + rows * (reads + copies / warps) / 200});
+  }
+
+  void describe(const Target& target, const TiledParams& t, PlanBuilder& builder) const override {
+    const Problem& p = target.problem;
+    const Tiling tiling(p, t);
+    const int64_t unroll_w = std::min(terms(p, p.w()), ceil_div(256, t.outputs * live_rows(p)));
+    builder.use_kernel_file("variants/reduce/tiled.cu", {{"threads", tiling.threads},
+                                                         {"piece", tiling.piece},
+                                                         {"pitch", tiling.pitch},
+                                                         {"stage_elements", tiling.stage_elements},
+                                                         {"column_run", tiling.column_run},
+                                                         {"live_rows", live_rows(p)},
+                                                         {"unroll_w", unroll_w}});
+    const Extents& e = builder.extents();
+    builder.launch("reduce_tiled", {.blocks = blocks(p, t, e.n * e.out[0], e.out[1], e.out[2]),
+                                    .threads = static_cast<int>(tiling.threads),
+                                    .shared_bytes = tiling.shared_bytes});
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Variant> make_reduce_tiled() { return std::make_unique<Tiled>(); }
+
+}  // namespace convtune

@@ -1,0 +1,181 @@
+// reduce.tiled: input rows stream through shared memory, so that global memory is read in whole vectors.
+// Block:  `rows` x `columns` outputs of `channels` channels. `stages` input rows are in flight at a time.
+// Thread: `outputs` pairs of a column and a channel, walking down the rows. It keeps a sum for each output
+// row
+//         that the current input row reaches, and stores a row as soon as it is complete.
+// Should win on 16-bit types and on larger filters with few channels, where a thread per output uses little
+// of each load. Should lose on small layers, and where taps are a power of two and collide in the banks.
+#include "variants/common/epilogue.cuh"
+#include "variants/common/input.cuh"
+#include "variants/reduce/tile.cuh"
+
+using RowTile = Tile<Height, config::rows>;
+using ColumnTile = Tile<Width, config::columns>;
+constexpr int threads = derived::threads;
+
+// A stage holds the window of one input row, with `pitch` elements a pixel, and is filled in `piece`s.
+// With all channels in the block the window is contiguous, and is copied from the last aligned address on.
+constexpr int piece = derived::piece, pitch = derived::pitch, stage_elements = derived::stage_elements;
+constexpr bool contiguous = config::channels == layer::k;
+constexpr Index pixel_elements = layer::k * layer::taps;
+constexpr int taps = layer::taps;
+
+// One step adds one input row of one slice.
+constexpr int steps = RowTile::window * Depth::terms;
+// The output rows that an input row reaches, and how many are complete at a time.
+constexpr int live_rows = derived::live_rows;
+constexpr int finished_rows = layer::transposed ? Height::stride : 1;
+
+struct Block {
+  Index item, z, row_tile, column_tile, first_channel;
+
+  INLINE explicit Block(const Extents& e) {
+    UIndex number = blockIdx.x;
+    first_channel = take(number, ceil_div(layer::k, config::channels)) * config::channels;
+    column_tile = take(number, ColumnTile::count(e.out.w));
+    row_tile = take(number, RowTile::count(e.out.h));
+    z = take(number, e.out.d);
+    item = number;
+  }
+};
+
+// The input row of a step.
+struct Source {
+  int row, tap_d;
+  Index start;  // of the window, which may begin in the padding
+  int lead;     // elements in the stage before the window
+  bool exists;
+
+  INLINE Source(const Extents& e, const Block& block, u32 step) : row(step / Depth::terms) {
+    const Terms<Depth> slices(block.z);
+    const int slice = step % Depth::terms;
+    const Index y = RowTile::first_input(block.row_tile) + row;
+    tap_d = slices.tap(slice);
+    start = input_strides(e).pixel(block.item, slices.input(slice), y,
+                                   ColumnTile::first_input(block.column_tile)) +
+            block.first_channel * taps;
+    lead = pixel_elements % piece == 0 ? 0 : static_cast<UIndex>(start) % piece;
+    exists = step < steps && slices.exists(slice, e.in.d) && inside(y, e.in.h);
+  }
+};
+
+INLINE In* stage_of(u32 step) { return shared_memory<In>() + step % config::stages * stage_elements; }
+
+// A tensor whose size is no multiple of a piece ends in part of one.
+INLINE void copy_piece(In* to, const KernelArgs& args, const Extents& e, Index from) {
+  const Index end = e.n * e.in.volume() * pixel_elements;
+  if (pixel_elements % piece == 0 || end % piece == 0 || from + piece <= end)
+    return stage_input<piece>(to, args, from);
+  NO_UNROLL
+  for (int i = 0; from + i < end; ++i) store_shared(to + i, load_input<1>(args, from + i));
+}
+
+INLINE void start_copy(const KernelArgs& args, const Extents& e, const Block& block, int step) {
+  const Source source(e, block, step);
+  // The part of the window that lies in the image.
+  const Index first_x = ColumnTile::first_input(block.column_tile);
+  const int begin = smaller(larger(-first_x, 0), +ColumnTile::window) * pitch;
+  const int end = larger(smaller(e.in.w - first_x, +ColumnTile::window), 0) * pitch;
+  const int used = smaller(layer::k - block.first_channel, config::channels) * taps;
+  if (source.exists && begin < end) {
+    UNROLL_BY(8)
+    for (int first = 0; first < stage_elements; first += threads * piece) {
+      const int slot = first + threadIdx.x * piece, at = slot - source.lead;
+      if (at + piece <= begin || at >= end) continue;
+      const int pixel = static_cast<u32>(at) / pitch, within = static_cast<u32>(at) % pitch;
+      if (contiguous || within < used) {
+        copy_piece(stage_of(step) + slot, args, e,
+                   source.start + (contiguous ? at : pixel * pixel_elements + within));
+      }
+    }
+  }
+  commit_copies();
+}
+
+// One column of one channel.
+struct Strand {
+  Terms<Width> terms;
+  Epilogue<1> epilogue;
+  Index output;  // its offset in row 0
+  int slot;      // of its first term in the window
+  bool active;
+  float sums[live_rows] = {};
+
+  Strand() = default;
+
+  // Runs of adjacent columns come first where the output has them adjacent.
+  INLINE Strand(const KernelArgs& args, const Extents& e, const Block& block, UIndex number) {
+    const int in_run = take(number, derived::column_run), own_channel = take(number, config::channels);
+    const int column = static_cast<int>(number) * derived::column_run + in_run;
+    const Index x = ColumnTile::first_output(block.column_tile) + column;
+    const Index channel = block.first_channel + own_channel;
+    const Strides out = output_strides(e);
+    active = column < config::columns && inside(x, e.out.w) && channel < layer::k;
+    terms = Terms<Width>(active ? x : 0);
+    epilogue = Epilogue<1>(args, channel);
+    output = out.pixel(block.item, block.z, 0, x) + channel * out.channel;
+    slot = (terms.first_input - ColumnTile::first_input(block.column_tile)) * pitch + own_channel * taps +
+           terms.first_tap;
+  }
+
+  INLINE void add(const Extents& e, const In* window, const Source& source) {
+    UNROLL
+    for (int i = 0; i < live_rows; ++i) {
+      // How far down the filter the input row lies, for the i-th live row.
+      const int reach = layer::transposed ? i
+                                          : (live_rows - 1 - i) * Height::stride +
+                                                static_cast<u32>(source.row) % Height::stride;
+      if (reach % Height::dilation != 0 || reach >= Height::span) continue;
+      const In* const first = window + slot + tap_offset(source.tap_d, reach / Height::dilation, 0);
+      UNROLL_BY(derived::unroll_w)
+      for (int term = 0; term < Width::terms; ++term) {
+        if (active && terms.exists(term, e.in.w))
+          sums[i] += to_float(first[term * (Width::input_step * pitch + Width::tap_step)]);
+      }
+    }
+  }
+
+  // Stores the oldest live rows, the first of which is row `first` of the tile, and moves on.
+  INLINE void finish_rows(const KernelArgs& args, const Extents& e, const Block& block, int first) {
+    UNROLL
+    for (int i = 0; i < finished_rows; ++i) {
+      const Index y = RowTile::first_output(block.row_tile) + first + i;
+      if (active && first >= 0 && inside(y, e.out.h))
+        store_outputs<1>(args, output + y * output_strides(e).h, &sums[i], epilogue);
+    }
+    UNROLL
+    for (int i = 0; i < live_rows; ++i)
+      sums[i] = i + finished_rows < live_rows ? sums[i + finished_rows] : 0.0f;
+  }
+};
+
+KERNEL(reduce_tiled, threads, 1) {
+  const Extents e = extents_of(args);
+  const Block block(e);
+  NO_UNROLL
+  for (int step = 0; step < config::stages - 1; ++step) start_copy(args, e, block, step);
+
+  Strand strands[config::outputs];
+  UNROLL
+  for (int i = 0; i < config::outputs; ++i) strands[i] = Strand(args, e, block, threadIdx.x + i * threads);
+
+  NO_UNROLL
+  for (u32 step = 0; step < steps; ++step) {
+    wait_copies<config::stages - 2>();
+    __syncthreads();  // this step's row is there, and the stage of the last step is free
+    start_copy(args, e, block, step + config::stages - 1);
+
+    const Source source(e, block, step);
+    if (source.exists) {
+      UNROLL
+      for (int i = 0; i < config::outputs; ++i) strands[i].add(e, stage_of(step) + source.lead, source);
+    }
+
+    constexpr int steps_per_finish = Depth::terms * (layer::transposed ? 1 : Height::stride);
+    if ((step + 1) % steps_per_finish != 0 && step + 1 != steps) continue;
+    const int first = layer::transposed ? (source.row - RowTile::halo) * Height::stride
+                                        : static_cast<int>(step / steps_per_finish) - (live_rows - 1);
+    UNROLL
+    for (int i = 0; i < config::outputs; ++i) strands[i].finish_rows(args, e, block, first);
+  }
+}
