@@ -25,10 +25,6 @@ Library find_library(const std::string& name) {
 std::unique_ptr<LibraryCall> load_library_call(const LibraryStep& step, Device& device) {
   const Library library = find_library(step.library);
   if (device.info().is_host()) throw BuildError(step.library + " does not run on the host device");
-  if (!step.version.empty() && step.version != library.version()) {
-    throw BuildError(fmt::format("the Plan was tuned with {} {}, but {} is installed. Tune the layer again.",
-                                 step.library, step.version, library.version()));
-  }
   return library.load_call(step.record, device);
 }
 

@@ -6,6 +6,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "device/cuda/nvrtc_compiler.h"
 #include "plan/cublaslt/product.h"
 
 namespace convtune::cudnn {
@@ -14,7 +15,7 @@ namespace {
 SharedLibrary load_library() {
   // cuDNN finds its own parts beside itself, but opens NVRTC and cuBLASLt by name. If they are loaded
   // already, that works wherever they are installed.
-  static const SharedLibrary nvrtc("libnvrtc.so.13", "", {"libnvrtc-builtins.so.13.0"});
+  nvrtc_library();
   cublaslt::library();
   return {"libcudnn.so.9",
           "Install cuDNN 9 for CUDA 13, or set CONVTUNE_CUDA_PATH to the folder that holds it."};

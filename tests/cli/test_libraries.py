@@ -1,0 +1,49 @@
+"""cuDNN and cuBLASLt against the reference. They run only on a GPU."""
+
+import pytest
+
+
+@pytest.fixture(autouse=True)
+def _needs_gpu(has_gpu):
+    if not has_gpu:
+        pytest.skip("needs a GPU")
+
+
+def verified_configs(convtune, spec, variant, count):
+    rows = convtune.json("verify", spec, "--variant", variant, "--max-candidates", count)
+    assert {row["status"] for row in rows} == {"ok"}
+    return [row["config"] for row in rows]
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "conv n=2 c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1",
+        "conv n=2 c=64 in=200 k=64 groups=64 filter=4 pad=3:0 dtype=bf16 layout=nchw bias=1 act=silu",
+        "conv n=2 c=16 in=20x20 k=16 filter=5 pad=2 dtype=tf32 layout=nchw",
+        "deconv n=2 c=56 in=32x32 k=1 filter=9 stride=4 pad=3 bias=1",
+        "deconv n=2 c=32 in=6x6x6 k=16 groups=2 filter=3 stride=2 pad=1 out_pad=1 dtype=f16 residual=1",
+    ],
+)
+def test_cudnn_offers_several_engines_and_all_are_right(convtune, spec):
+    configs = verified_configs(convtune, spec, "cudnn", 50)
+    assert len({config["engine"] for config in configs}) > 1
+
+
+def test_cudnn_is_tried_bare_and_fused(convtune):
+    spec = "conv n=2 c=64 in=28x28 k=64 filter=3 pad=1 dtype=f16 bias=1 act=relu"
+    configs = verified_configs(convtune, spec, "cudnn", 70)
+    kinds = {(config["fused"], config.get("round_bias", 0)) for config in configs}
+    assert kinds == {(0, 0), (1, 0), (1, 1)}
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "conv n=2 c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=relu",
+        "deconv n=3 c=24 in=9x7 k=5 filter=4 stride=2 pad=1 dtype=f16 layout=nchw bias=1",
+    ],
+)
+def test_gemm_reduce_is_right_with_every_reduce_variant(convtune, spec):
+    configs = verified_configs(convtune, spec, "gemm_reduce", 12)
+    assert len({config["reduce"] for config in configs}) == 3

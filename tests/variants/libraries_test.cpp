@@ -1,0 +1,190 @@
+// The libraries themselves need a GPU (see tests/cli/test_libraries.py). Everything around their calls does
+// not.
+#include <gtest/gtest.h>
+
+#include <numeric>
+
+#include "base/error.h"
+#include "ops/convert.h"
+#include "ops/reference.h"
+#include "ops/spec.h"
+#include "plan/executable.h"
+#include "variants/registry.h"
+
+namespace convtune {
+namespace {
+
+using Values = std::vector<double>;
+
+// Small integers, so that every sum is exact.
+Values pattern(int64_t count, int period) {
+  Values values(count);
+  for (int64_t i = 0; i < count; ++i) values[i] = static_cast<double>(i * i % 101 % period) - 2;
+  return values;
+}
+
+class LibraryPlan : public testing::Test {
+ protected:
+  void make(const char* variant, const char* spec, Config config) {
+    problem = parse_spec(spec);
+    plan = find_variant(variant).plan({problem, device->info()}, std::move(config));
+  }
+
+  Executable without_library_call() const {
+    Plan rest = plan;
+    std::erase_if(rest.steps, [](const Step& step) { return std::holds_alternative<LibraryStep>(step); });
+    return {rest, problem, *device, &builtin_kernel_files()};
+  }
+
+  std::byte* upload(DType type, const Values& values) {
+    const std::string bytes = encode(type, values);
+    device->upload(buffers.emplace_back(device->allocate(std::ssize(bytes), 256)).get(), bytes, nullptr);
+    return buffers.back().get();
+  }
+  float* upload_vector(const Values& values) { return reinterpret_cast<float*>(upload(DType::f32, values)); }
+
+  Values download(DType type, const void* source, int64_t count) const {
+    return decode(type, device->download(source, count * size_of(type), nullptr));
+  }
+
+  Values packed(const Values& weights) {
+    std::byte* destination = upload(problem.dtype, Values(weights.size()));
+    without_library_call().pack_weights({upload(DType::f32, weights)}, destination, nullptr);
+    return download(problem.dtype, destination, std::ssize(weights));
+  }
+
+  Values expected(const HostOperands& operands) const {
+    Values values;
+    for (const Expectation& output : reference(problem, operands, true)) values.push_back(output.value);
+    return values;
+  }
+
+  std::unique_ptr<Device> device = open_device("host");
+  std::vector<Buffer> buffers;
+  Problem problem;
+  Plan plan;
+};
+
+TEST_F(LibraryPlan, CudnnGetsWeightsInTheLayoutThatItIsTold) {
+  for (const char* spec : {"conv c=6 in=5x5 k=4 groups=2 filter=2x3 dtype=f16",
+                           "deconv c=6 in=3x3x3 k=4 groups=2 filter=2x1x3"}) {
+    SCOPED_TRACE(spec);
+    make("cudnn", spec, parse_config("fused=0,engine=0,weights=kcrs"));
+    Values weights(problem.weight_elements());
+    std::iota(weights.begin(), weights.end(), 1);
+    EXPECT_EQ(packed(weights), weights);
+
+    make("cudnn", spec, parse_config("fused=0,engine=0"));
+    const auto [a_stride, b_stride, tap_stride] = weight_strides(problem, WeightLayout::krsc);
+    const int64_t taps = problem.taps(), b_count = weight_shape(problem)[1];
+    Values channels_last(weights.size());
+    for (int64_t i = 0; i < std::ssize(weights); ++i) {
+      channels_last[i / taps / b_count * a_stride + i / taps % b_count * b_stride + i % taps * tap_stride] =
+          weights[i];
+    }
+    EXPECT_EQ(packed(weights), channels_last);
+  }
+}
+
+TEST_F(LibraryPlan, BiasActFinishesCudnnsBareConvolutionInPlace) {
+  make("cudnn",
+       "conv n=2 c=4 in=7x6 k=6 groups=2 filter=3 stride=2 dtype=f16 layout=nchw bias=1 residual=1 act=relu",
+       parse_config("fused=0,engine=0"));
+  EXPECT_EQ(plan.bare_steps, 1);
+  EXPECT_EQ(plan.numerics.partial_roundoff, unit_roundoff(DType::f16));
+
+  const HostOperands operands{.input = pattern(problem.input_elements(), 5),
+                              .weights = pattern(problem.weight_elements(), 4),
+                              .bias = pattern(problem.k, 7),
+                              .residual = pattern(problem.output_elements(), 6)};
+  const Values whole = expected(operands);
+  const Executable epilogue = without_library_call();
+  problem.bias = problem.residual = false;
+  problem.act = {};
+  std::byte* output = upload(DType::f16, expected({.input = operands.input, .weights = operands.weights}));
+  epilogue.run({.bias = upload_vector(operands.bias),
+                .residual = upload(DType::f16, operands.residual),
+                .output = output},
+               nullptr);
+  EXPECT_EQ(download(DType::f16, output, std::ssize(whole)), whole);
+}
+
+TEST_F(LibraryPlan, OnlyABareConvolutionCountsAsTheBaseline) {
+  make("cudnn", "conv c=4 in=8 k=4 dtype=f16", parse_config("fused=0,engine=0"));
+  EXPECT_EQ(plan.steps.size(), 1U);
+  EXPECT_EQ(plan.bare_steps, 1);
+  EXPECT_EQ(plan.numerics.partial_roundoff, 0);
+
+  make("cudnn", "conv c=4 in=8 k=4 dtype=f16 bias=1", parse_config("fused=1,engine=0"));
+  EXPECT_EQ(plan.steps.size(), 1U);
+  EXPECT_EQ(plan.bare_steps, 0);
+}
+
+TEST_F(LibraryPlan, TheRoundedBiasStartsCudnnsWorkspace) {
+  const Config config = parse_config("fused=1,round_bias=1,engine=0");
+  make("cudnn", "conv c=4 in=8 k=300 dtype=bf16 bias=1 act=relu", config);
+  EXPECT_EQ(plan.workspace_bytes.constant(), 0);
+  const Values bias = pattern(problem.k, 9);
+  std::byte* workspace = upload(DType::bf16, Values(problem.k));
+  without_library_call().run({.bias = upload_vector(bias), .workspace = workspace}, nullptr);
+  EXPECT_EQ(download(DType::bf16, workspace, problem.k), bias);
+
+  EXPECT_THROW(make("cudnn", "conv c=4 in=8 k=4 dtype=bf16 bias=1 scale=1", config), BuildError);
+}
+
+TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
+  const std::array<std::array<const char*, 3>, 2> cases{
+      {{"conv n=2 c=3 in=6x5 k=4 filter=3x2 stride=2x1 pad=1 dtype=f16 bias=1 act=relu",
+        "conv_reduce n=2 in=6x5 k=4 filter=3x2 stride=2x1 pad=1 dtype=f32 out_dtype=f16 bias=1 act=relu",
+        "reduce.tiled"},
+       {"deconv n=2 c=3 in=4x3 k=2 filter=3x4 stride=2 pad=1 out_pad=1 out_layout=nchw bias=1",
+        "deconv_reduce n=2 in=4x3 k=2 filter=3x4 stride=2 pad=1 out_pad=1 layout=nchw bias=1",
+        "reduce.thread_per_output"}}};
+  for (const auto& [spec, reduce_spec, reduce] : cases) {
+    SCOPED_TRACE(spec);
+    Config config =
+        find_variant(reduce).configs({parse_spec(reduce_spec), device->info()}, nullptr).configs.at(0);
+    config.merge(parse_config(std::string("algorithm=0,intermediate=f32,reduce=") + reduce));
+    make("gemm_reduce", spec, config);
+
+    const HostOperands operands{.input = pattern(problem.input_elements(), 5),
+                                .weights = pattern(problem.weight_elements(), 4),
+                                .bias = pattern(problem.k, 7)};
+    const Values weights = packed(operands.weights);
+    Values product;
+    for (auto pixel = operands.input.begin(); pixel != operands.input.end(); pixel += problem.c) {
+      for (auto column = weights.begin(); column != weights.end(); column += problem.c) {
+        product.push_back(std::inner_product(pixel, pixel + problem.c, column, 0.0));
+      }
+    }
+    EXPECT_EQ(plan.workspace_bytes.constant(), 4 * std::ssize(product));
+    std::byte* output = upload(problem.out_dtype, Values(problem.output_elements()));
+    without_library_call().run(
+        {.bias = upload_vector(operands.bias), .output = output, .workspace = upload(DType::f32, product)},
+        nullptr);
+    EXPECT_EQ(download(problem.out_dtype, output, problem.output_elements()), expected(operands));
+  }
+}
+
+TEST(LibraryVariants, SayWhyTheyRefuse) {
+  const auto refuses = [](const char* variant, const char* spec, const char* reason,
+                          const DeviceInfo& device = typical_device_info(90), Sizing sizing = Sizing::fixed) {
+    const std::string given = find_variant(variant).supports({parse_spec(spec), device, sizing}).reason();
+    EXPECT_NE(given.find(reason), std::string::npos) << variant << " on " << spec << " says: " << given;
+  };
+  for (const char* variant : {"cudnn", "gemm_reduce"}) {
+    refuses(variant, "conv c=4 in=8 k=4", "host device", host_device_info());
+    refuses(variant, "conv c=4 in=8 k=4", "size-generic", typical_device_info(90), Sizing::generic);
+    refuses(variant, "conv c=4 in=8 k=4 add=1", "add");
+    refuses(variant, "bias_act c=4 in=8", "only conv and deconv");
+  }
+  refuses("cudnn", "conv c=4 in=8 k=4 pad=-1:0", "negative pad");
+  refuses("cudnn", "conv c=4 in=8 k=4 pad=0:-1", "negative pad");
+  refuses("cudnn", "deconv c=4 in=8 k=4 stride=2 out_pad=2", "out_pad");
+  refuses("cudnn", "conv c=4 in=8 k=4 groups=2 layout=gnhwc", "nhwc or nchw");
+  refuses("gemm_reduce", "conv c=4 in=8 k=4 groups=2", "groups=1");
+  refuses("gemm_reduce", "conv n=64 c=4 in=512x512 k=64 filter=3", "36 GiB");
+}
+
+}  // namespace
+}  // namespace convtune
