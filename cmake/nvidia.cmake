@@ -5,7 +5,8 @@ set(roots ${CONVTUNE_CUDA_ROOTS} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda
 
 add_library(convtune_nvidia_headers INTERFACE)
 set(CONVTUNE_NVIDIA_LIBRARY_DIRS "")
-foreach(header cuda.h crt/host_defines.h nvrtc.h cupti.h cublasLt.h cudnn.h nvtx3/nvToolsExt.h)
+# cuDNN comes first, so that an older copy inside the toolkit cannot shadow its headers.
+foreach(header cudnn.h cuda.h crt/host_defines.h nvrtc.h cupti.h cublasLt.h nvtx3/nvToolsExt.h)
   string(MAKE_C_IDENTIFIER "NVIDIA_${header}" found)
   find_path(${found} ${header} HINTS ${roots} PATH_SUFFIXES include extras/CUPTI/include)
   if(NOT ${found})
