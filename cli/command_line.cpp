@@ -153,7 +153,10 @@ void declare_kernel_commands(Commands& commands, Options& o) {
 void declare_database_commands(Commands& /*commands*/, Options& /*o*/, CLI::App& /*app*/) {
 }
 
-void declare_other_commands(Commands& commands, Options& /*o*/) {
+void declare_other_commands(Commands& commands, Options& o) {
+  commands.add("import", "Print the layers as a workload file, equal layers merged", import_command)
+      .sources(true)
+      .option("--output", o.output, "FILE", "Write the workload file here");
   commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)
       .database().device().format();
 }

@@ -10,6 +10,7 @@ int bench_command(const Options& options);
 int verify_command(const Options& options);
 int variants_command(const Options& options);
 int compile_command(const Options& options);
+int import_command(const Options& options);
 int doctor_command(const Options& options);
 
 }  // namespace convtune::cli

@@ -13,6 +13,7 @@
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_cache.h"
+#include "formats/onnx.h"
 #include "plan/library_call.h"
 
 namespace convtune::cli {
@@ -59,6 +60,7 @@ int doctor_command(const Options& options) {
       {"cuBLASLt", on_gpu, [] { return library_version("cublaslt"); }},
       {"NVML", false, describe_nvml},
       {"host compiler", !on_gpu, [] { return compiler_version("host"); }},
+      {"ONNX importer", false, describe_onnx_package},
       {"kernel cache", false, describe_cache},
   };
 

@@ -3,29 +3,12 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
 
 #include "formats/limits.h"
 #include "formats/messages.h"
+#include "formats/unicode.h"
 
 namespace convtune {
-namespace {
-
-// Text pasted from web pages brings no-break and zero-width spaces, and joined files a byte-order mark.
-std::string_view trim_blanks(std::string_view text) {
-  constexpr auto blanks =
-      std::to_array<std::string_view>({" ", "\t", "\n", "\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"});
-  for (std::size_t before = 0; before != text.size();) {
-    before = text.size();
-    for (const std::string_view blank : blanks) {
-      if (text.starts_with(blank)) text.remove_prefix(blank.size());
-      if (text.ends_with(blank)) text.remove_suffix(blank.size());
-    }
-  }
-  return text;
-}
-
-}  // namespace
 
 void CsvReader::skip_line() {
   rest_.remove_prefix(std::min(peek_line().size() + 1, rest_.size()));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "formats/limits.h"
 #include "formats/messages.h"
@@ -23,17 +24,20 @@ void check_count(int64_t count) {
 
 }  // namespace
 
+void check_layer_count(std::size_t layers) {
+  if (layers <= import_limits::layers) return;
+  throw InputError(fmt::format("there are more than {} layers, which is the limit. Split the workload.",
+                               import_limits::layers));
+}
+
 void Imported::add(Layer layer) {
   check_count(layer.count);
-  if (layers_.size() == import_limits::layers) {
-    throw InputError(fmt::format("there are more than {} layers, which is the limit. Split the workload.",
-                                 layers_.size()));
-  }
+  check_layer_count(layers_.size() + 1);
   if (layer.name.size() > import_limits::name_bytes) {
     throw InputError(fmt::format("the name {} has {} bytes. Shorten it to {}.", excerpt(layer.name),
                                  layer.name.size(), import_limits::name_bytes));
   }
-  layer.name = std::string(trim(printable(layer.name)));
+  layer.name = to_name(layer.name);
   if (layer.name.empty()) layer.name = fmt::format("{}{}", name_of(layer.problem.op), layers_.size() + 1);
   layers_.push_back(std::move(layer));
 }
@@ -50,6 +54,7 @@ void Imported::merge(Layer layer) {
 }
 
 void Imported::warn(std::string message) {
+  if (std::find(warnings_.begin(), warnings_.end(), message) != warnings_.end()) return;
   if (warnings_.size() < most_warnings) {
     warnings_.push_back(std::move(message));
   } else {
@@ -58,12 +63,13 @@ void Imported::warn(std::string message) {
 }
 
 void Imported::skip_malformed(int64_t line, std::string_view cause) {
-  warn(fmt::format("line {}: {}", line, printable(cause)));
+  warn(fmt::format("line {}: {}", line, cause));
   skip("malformed line");
 }
 
 std::vector<std::string> Imported::notes() const {
-  std::vector<std::string> notes = warnings_;
+  std::vector<std::string> notes(warnings_.size());
+  std::transform(warnings_.begin(), warnings_.end(), notes.begin(), printable);
   if (unshown_warnings_ > 0) notes.push_back(fmt::format("and {} more warnings", unshown_warnings_));
 
   std::vector<std::pair<std::string, int64_t>> reasons(skipped_.begin(), skipped_.end());

@@ -10,6 +10,9 @@
 
 namespace convtune {
 
+// Throws InputError past import_limits::layers.
+void check_layer_count(std::size_t layers);
+
 // What a reader found in one file: its layers, and an account of everything else.
 class Imported {
  public:
@@ -20,7 +23,7 @@ class Imported {
 
   // `what` completes "not tuned: 3 x ...".
   void skip(const std::string& what, int64_t count = 1) { skipped_[what] += count; }
-  void warn(std::string message);
+  void warn(std::string message);  // a repeat is dropped
   // A line of a log that cannot be read, while the rest can.
   void skip_malformed(int64_t line, std::string_view cause);
 

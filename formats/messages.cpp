@@ -1,6 +1,6 @@
 #include "formats/messages.h"
 
-#include "formats/unicode.h"
+#include "base/terminal_text.h"
 
 namespace convtune {
 

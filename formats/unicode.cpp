@@ -1,6 +1,7 @@
 #include "formats/unicode.h"
 
 #include <algorithm>
+#include <array>
 #include <boost/locale/encoding_utf.hpp>
 
 namespace convtune {
@@ -12,7 +13,12 @@ std::string without_invalid_bytes(std::string_view text) {
   return utf_to_utf<char>(text.data(), text.data() + text.size());
 }
 
-std::string from_utf16(std::string_view bytes, int high_byte) {
+bool is_utf16(std::string_view bytes) {
+  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+}
+
+std::string from_utf16(std::string_view bytes) {
+  const int high_byte = bytes[0] == '\xff' ? 1 : 0;
   std::u16string units(bytes.size() / 2, 0);
   for (std::size_t i = 0; i < units.size(); ++i) {
     units[i] = static_cast<unsigned char>(bytes[2 * i + high_byte]) << 8 |
@@ -23,10 +29,8 @@ std::string from_utf16(std::string_view bytes, int high_byte) {
 
 }  // namespace
 
-std::string decode_text(std::string_view bytes) {
-  std::string text = bytes.starts_with("\xff\xfe")   ? from_utf16(bytes, 1)
-                     : bytes.starts_with("\xfe\xff") ? from_utf16(bytes, 0)
-                                                     : std::string(bytes);
+std::string decode_text(std::string bytes) {
+  std::string text = is_utf16(bytes) ? from_utf16(bytes) : std::move(bytes);
   if (text.starts_with("\ufeff")) text.erase(0, 3);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -37,5 +41,26 @@ std::string decode_text(std::string_view bytes) {
 }
 
 bool is_utf8(std::string_view text) { return without_invalid_bytes(text).size() == text.size(); }
+
+// Text pasted from web pages brings no-break and zero-width spaces, and joined files a byte-order mark.
+std::string_view trim_blanks(std::string_view text) {
+  constexpr auto blanks =
+      std::to_array<std::string_view>({" ", "\t", "\n", "\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"});
+  for (std::size_t before = 0; before != text.size();) {
+    before = text.size();
+    for (const std::string_view blank : blanks) {
+      if (text.starts_with(blank)) text.remove_prefix(blank.size());
+      if (text.ends_with(blank)) text.remove_suffix(blank.size());
+    }
+  }
+  return text;
+}
+
+std::string to_name(std::string_view text) {
+  std::string name = without_invalid_bytes(text);
+  std::replace_if(
+      name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
+  return std::string(trim_blanks(name));
+}
 
 }  // namespace convtune

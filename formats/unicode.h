@@ -6,11 +6,14 @@
 namespace convtune {
 
 // A text file's bytes as UTF-8 with \n at the ends of lines. UTF-16 needs its byte-order mark.
-std::string decode_text(std::string_view bytes);
+std::string decode_text(std::string bytes);
 
 bool is_utf8(std::string_view text);
 
-// Valid UTF-8 on one line: control characters become spaces, and invalid bytes are left out.
-std::string printable(std::string_view text);
+// Like trim(), but also for the blanks beyond ASCII.
+std::string_view trim_blanks(std::string_view text);
+
+// Trimmed UTF-8 on one line: control characters become spaces, and invalid bytes are left out.
+std::string to_name(std::string_view text);
 
 }  // namespace convtune

@@ -52,7 +52,7 @@ bool looks_like(const std::string& title, const std::string& key) {
                                                               {"g", "groups"}};
   if (const auto word = other_words.find(title); word != other_words.end()) return word->second == key;
   if (key.size() < 3 || title.size() > key.size() + 2) return false;
-  if (key.size() > 3 && title.starts_with(key + "_")) return true;  // stride_h
+  if (title.size() == key.size() + 2 && title.starts_with(key + "_")) return true;  // stride_h
   const bool scrambled = std::is_permutation(title.begin(), title.end(), key.begin(), key.end());
   return edit_distance(title, key) <= (key.size() >= 6 || (scrambled && title[0] == key[0]) ? 2 : 1);
 }
@@ -119,6 +119,10 @@ std::string spec_value(std::string_view key, std::string_view cell) {
                     "without it, or one "
                     "value per axis as in 3x3.",
                     key, cell, cell[mark]));
+  }
+  if (cell[mark] == ',' && (key == "pad" || key == "out_pad") && fraction == "0" && !cell.starts_with("0,")) {
+    throw InputError(fmt::format("{0}={1} is ambiguous. Write {2} for every axis, or {2}x0 for two.", key,
+                                 cell, cell.substr(0, mark)));
   }
   // A data frame writes 3.0 in a column that has an empty cell.
   return parse_integer(fraction) == 0 ? value.substr(0, mark) : value;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/csv_text.h"
 #include "base/text.h"
 #include "formats/csv_reader.h"
 #include "formats/messages.h"
@@ -137,7 +138,7 @@ class WorkloadReader {
         throw InputError(
             fmt::format("the cell under '{}' is not UTF-8. Save the file as \"CSV UTF-8\".", key));
       }
-      const std::string& cell = cells[i];
+      const std::string cell(unguard_cell(cells[i]));
       if (key == "name") {
         layer.name = cell;
       } else if (key == "op") {
@@ -171,6 +172,21 @@ class WorkloadReader {
   Imported imported_;
 };
 
+// The keys that every workload file shows, with the defaults that a canonical spec omits.
+const std::map<std::string_view, std::string>& usual_columns() {
+  static const std::map<std::string_view, std::string> columns{
+      {"n", "1"},       {"c", ""},          {"in", ""},        {"k", ""},       {"filter", "1"},
+      {"stride", "1"},  {"pad", "0"},       {"dilation", "1"}, {"groups", "1"}, {"out_pad", "0"},
+      {"dtype", "f32"}, {"layout", "nhwc"}, {"bias", "0"},     {"act", "none"}};
+  return columns;
+}
+
+// Quotes keep a name that starts with # from making its row a comment.
+std::string name_cell(const std::string& name) {
+  const std::string cell = csv_cell(name);
+  return cell.starts_with('#') ? '"' + cell + '"' : cell;
+}
+
 }  // namespace
 
 bool is_workload_csv(std::string_view text) { return find_header(text).has_value(); }
@@ -180,6 +196,32 @@ Imported read_workload_csv(std::string_view text, std::optional<Op> default_op) 
   if (!header)
     throw InputError("no line names the columns. Start with a header such as: name,op,n,c,in,k,filter");
   return WorkloadReader(text, *header, default_op).read();
+}
+
+std::string to_workload_csv(const std::vector<Layer>& layers) {
+  std::map<std::string_view, std::string> defaults = usual_columns();
+  for (const Layer& layer : layers) {
+    for (const auto& [key, value] : spec_fields(layer.problem)) {
+      defaults.emplace(*std::find(spec_keys().begin(), spec_keys().end(), key), "");
+    }
+  }
+  std::vector<std::string> keys;
+  for (const std::string_view key : spec_keys()) {
+    if (defaults.contains(key)) keys.emplace_back(key);
+  }
+
+  std::string text = "name,count,op," + join(keys, ",") + "\n";
+  for (const Layer& layer : layers) {
+    const SpecFields fields = spec_fields(layer.problem);
+    text += fmt::format("{},{},{}", name_cell(layer.name), layer.count, name_of(layer.problem.op));
+    for (const std::string& key : keys) {
+      const auto field =
+          std::find_if(fields.begin(), fields.end(), [&](auto& each) { return each.first == key; });
+      text += "," + csv_cell(field != fields.end() ? field->second : defaults.at(key));
+    }
+    text += "\n";
+  }
+  return text;
 }
 
 }  // namespace convtune

@@ -1,0 +1,75 @@
+#include "formats/import.h"
+
+#include <fmt/core.h>
+
+#include <array>
+
+#include "base/files.h"
+#include "base/text.h"
+#include "formats/benchdnn.h"
+#include "formats/input_file.h"
+#include "formats/limits.h"
+#include "formats/messages.h"
+#include "formats/miopen.h"
+#include "formats/torch_trace.h"
+#include "formats/unicode.h"
+#include "formats/workload_csv.h"
+
+namespace convtune {
+namespace {
+
+[[noreturn]] void reject_format(std::string_view what) {
+  throw InputError(
+      fmt::format("{}. Give an ONNX model, a PyTorch profiler trace, MIOpenDriver commands, benchdnn shapes, "
+                  "or a CSV file with a "
+                  "header such as name,op,n,c,in,k,filter.",
+                  what));
+}
+
+// Files that people may take for a workload.
+void reject_look_alike(std::string_view head) {
+  constexpr auto signatures = std::to_array<std::pair<std::string_view, std::string_view>>({
+      {"PK\3\4",
+       "it is a zip archive, such as a spreadsheet (save it as CSV) or a PyTorch model (export it to ONNX)"},
+      {"\xd0\xcf\x11\xe0", "it is a spreadsheet, which must be saved as CSV"},
+      {"SQLite format 3", "it is a database, which goes after --db"},
+      {"\x93NUMPY", "it is a NumPy array"},
+      {"version https://git-lfs", "it is only a Git LFS pointer, which `git lfs pull` replaces by the file"},
+  });
+  for (const auto& [signature, what] : signatures) {
+    if (head.starts_with(signature)) reject_format(what);
+  }
+}
+
+Imported import_onnx(InputFile& file, const OnnxOptions& options) {
+  if (file.is_plain_file()) return read_onnx(std::filesystem::canonical(file.path()), options);
+  const TemporaryFolder folder;
+  write_file(folder.path() / "model.onnx", file.read_all(import_limits::onnx_bytes));
+  return read_onnx(folder.path() / "model.onnx", options);
+}
+
+ImportedFile import_text(std::string_view text, const ImportOptions& options) {
+  if (trim(text).empty()) reject_format("it is empty");
+  if (is_trace(text)) return {FileFormat::torch_trace, read_torch_trace(chunks_of(text))};
+  if (is_workload_csv(text)) return {FileFormat::workload_csv, read_workload_csv(text, options.op)};
+  if (is_miopen(text)) return {FileFormat::miopen, read_miopen(text)};
+  if (is_benchdnn(text)) return {FileFormat::benchdnn, read_benchdnn(text, options.op.value_or(Op::conv))};
+  if (text.find('\0') != std::string_view::npos)
+    reject_format("it is binary, or UTF-16 without a byte-order mark");
+  reject_format(fmt::format("no line of it is in a known format; it starts with {}", excerpt(trim(text))));
+}
+
+}  // namespace
+
+ImportedFile import_file(const std::filesystem::path& path, const ImportOptions& options) {
+  return at_place(path.string(), [&]() -> ImportedFile {
+    InputFile file(path);
+    reject_look_alike(file.head());
+    if (is_onnx(file.head())) return {FileFormat::onnx, import_onnx(file, options.onnx)};
+    if (is_trace(file.head()))
+      return {FileFormat::torch_trace, read_torch_trace([&] { return file.read_chunk(); })};
+    return import_text(decode_text(file.read_all(import_limits::text_bytes)), options);
+  });
+}
+
+}  // namespace convtune

@@ -1,0 +1,100 @@
+"""What the user says about a model's sizes: --shape and --dim."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+
+MOST_COMBINATIONS = 1000
+
+
+class InputError(Exception):
+    """The model or a flag is at fault. The message names the cause and the remedy."""
+
+
+@dataclass
+class Sizes:
+    shapes: dict[str, list[int]]  # by the name of a tensor
+    dims: dict[str, int]  # by the name of a symbolic dimension
+    suffix: str  # tells these layers from those of the other combinations
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for inner in subgraphs(node):
+            yield from all_graphs(inner)
+
+
+def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    """Old exporters list the weights among the inputs too."""
+    weights = {tensor.name for tensor in graph.initializer}
+    return [value for value in graph.input if value.name not in weights]
+
+
+def parse_flags(flag: str, texts: list[str], separator: str, example: str) -> dict[str, list[int]]:
+    parsed: dict[str, list[int]] = {}
+    for text in texts:
+        name, _, values = text.rpartition("=")
+        parts = [part.strip() for part in re.split(separator, values)]
+        if not name or not all(re.fullmatch("0*[1-9][0-9]{0,11}", part) for part in parts):
+            raise InputError(f"{flag} {text} does not give a name and sizes. Write it as {flag} {example}.")
+        if name in parsed:
+            raise InputError(f"{flag} gives '{name}' twice. Keep one.")
+        parsed[name] = [int(part) for part in parts]
+    return parsed
+
+
+def check_names(graph: onnx.GraphProto, shapes: dict[str, list[int]], dims: dict[str, list[int]]) -> None:
+    graphs = list(all_graphs(graph))
+    values = [value for each in graphs for value in (*each.input, *each.value_info, *each.output)]
+    tensors = {value.name for value in values}
+    tensors.update(name for each in graphs for node in each.node for name in node.output)
+    for name in shapes.keys() - tensors:
+        inputs = ", ".join(value.name for value in runtime_inputs(graph))
+        raise InputError(f"--shape: the model has no tensor '{name}'. Its inputs are: {inputs}.")
+    for name in dims.keys() - {d.dim_param for value in values for d in value.type.tensor_type.shape.dim}:
+        symbols = {d.dim_param for value in graph.input for d in value.type.tensor_type.shape.dim} - {""}
+        remedy = f"Its inputs have: {', '.join(sorted(symbols))}" if symbols else "Use --shape NAME=1x3x224x224"
+        raise InputError(f"--dim: the model has no dimension '{name}'. {remedy}.")
+
+
+def dims_within(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> dict[str, int]:
+    """An input's shape also fixes its symbolic dimensions in the other inputs."""
+    dims: dict[str, int] = {}
+    for value in graph.input:
+        declared = value.type.tensor_type.shape.dim
+        if value.name not in shapes or not declared:
+            continue
+        if len(shapes[value.name]) != len(declared):
+            raise InputError(
+                f"--shape gives '{value.name}' {len(shapes[value.name])} extents, but it has {len(declared)}: "
+                f"{'x'.join(str(d.dim_param or d.dim_value or '?') for d in declared)}. Give one for each."
+            )
+        dims.update({d.dim_param: size for d, size in zip(declared, shapes[value.name]) if d.dim_param})
+    return dims
+
+
+def all_sizes(graph: onnx.GraphProto, shape_flags: list[str], dim_flags: list[str]) -> Iterator[Sizes]:
+    shapes = parse_flags("--shape", shape_flags, "[xX\u00d7,]", "input=1x3x224x224")
+    dims = parse_flags("--dim", dim_flags, ",", "length=50,400")
+    check_names(graph, shapes, dims)
+    implied = dims_within(graph, shapes)
+    for name in dims.keys() & implied.keys():
+        if dims[name] != [implied[name]]:
+            raise InputError(f"--shape makes '{name}' {implied[name]}, but --dim says otherwise. Keep one.")
+    if math.prod(map(len, dims.values())) > MOST_COMBINATIONS:
+        raise InputError(f"--dim asks for more than {MOST_COMBINATIONS} combinations. Give fewer values.")
+    for values in itertools.product(*map(dict.fromkeys, dims.values())):
+        chosen = dict(zip(dims, values))
+        suffix = "".join(f".{name}={value}" for name, value in chosen.items() if len(dims[name]) > 1)
+        yield Sizes(shapes, {**implied, **chosen}, suffix)

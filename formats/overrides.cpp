@@ -1,0 +1,60 @@
+#include "formats/overrides.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "formats/imported.h"
+#include "formats/messages.h"
+
+namespace convtune {
+namespace {
+
+// Each returns the suffix for the layer's name. An output that differed from the input keeps its own value.
+std::string set(Problem& p, int64_t batch) {
+  p.n = batch;
+  return fmt::format("n{}", batch);
+}
+
+std::string set(Problem& p, DType dtype) {
+  if (p.out_dtype == p.dtype) p.out_dtype = dtype;
+  p.dtype = dtype;
+  return std::string(name_of(dtype));
+}
+
+std::string set(Problem& p, Layout layout) {
+  if (p.out_layout == p.layout) p.out_layout = layout;
+  p.layout = layout;
+  return std::string(name_of(layout));
+}
+
+template <class Value>
+void multiply(std::vector<Layer>& layers, const std::vector<Value>& given) {
+  std::vector<Value> values;
+  for (const Value value : given) {
+    if (std::find(values.begin(), values.end(), value) == values.end()) values.push_back(value);
+  }
+  if (values.empty()) return;
+  check_layer_count(layers.size() * values.size());
+  std::vector<Layer> copies;
+  for (const Value value : values) {
+    for (Layer layer : layers) {
+      const std::string suffix = set(layer.problem, value);
+      if (values.size() > 1) layer.name += "." + suffix;
+      layer.problem = at_place("layer " + excerpt(layer.name), [&] { return canonical(layer.problem); });
+      copies.push_back(std::move(layer));
+    }
+  }
+  layers = std::move(copies);
+}
+
+}  // namespace
+
+std::vector<Layer> apply_overrides(std::vector<Layer> layers, const Overrides& overrides) {
+  multiply(layers, overrides.batches);
+  multiply(layers, overrides.dtypes);
+  multiply(layers, overrides.layouts);
+  return layers;
+}
+
+}  // namespace convtune

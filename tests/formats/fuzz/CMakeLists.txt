@@ -1,0 +1,21 @@
+# A project of its own, since it needs clang and every parser built with sanitizers. See scripts/fuzz.
+cmake_minimum_required(VERSION 3.22)
+project(convtune_fuzz LANGUAGES CXX)
+
+find_package(fmt 8 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_library(xxhash xxhash REQUIRED)
+
+set(root ${PROJECT_SOURCE_DIR}/../../..)
+file(GLOB sources ${root}/formats/*.cpp ${root}/ops/*.cpp)
+list(FILTER sources EXCLUDE REGEX "/(import|input_file|onnx|overrides|reference|suites)\\.cpp$")
+foreach(name csv_text files hash terminal_text text)
+  list(APPEND sources ${root}/base/${name}.cpp)
+endforeach()
+
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+add_executable(fuzzer fuzzer.cc ${sources})
+target_compile_features(fuzzer PRIVATE cxx_std_20)
+target_compile_options(fuzzer PRIVATE -O1 -gline-tables-only -D_GLIBCXX_ASSERTIONS ${sanitizers})
+target_include_directories(fuzzer PRIVATE ${root})
+target_link_libraries(fuzzer PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${xxhash} ${sanitizers})

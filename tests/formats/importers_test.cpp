@@ -1,0 +1,149 @@
+#include <gtest/gtest.h>
+
+#include "base/files.h"
+#include "formats/benchdnn.h"
+#include "formats/import.h"
+#include "formats/miopen.h"
+#include "formats/torch_trace.h"
+#include "tests/formats/rows.h"
+#include "tests/support/refusal.h"
+
+namespace convtune {
+namespace {
+
+using test::refuses;
+using test::Rows;
+using test::rows_of;
+
+ImportedFile sample(const std::string& path) { return import_file("tests/formats/samples/" + path); }
+
+TEST(Miopen, ReadsEachDirectionFromALog) {
+  const ImportedFile log = sample("miopen/log.txt");
+  EXPECT_EQ(log.format, FileFormat::miopen);
+  EXPECT_EQ(rows_of(log.content),
+            (Rows{"conv1 1 conv n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
+                  "deconv2 1 deconv n=32 c=128 in=28x28 k=64 filter=3x5 stride=2x1 pad=1x2 groups=2 "
+                  "out_pad=1x0 dtype=f16",
+                  "deconv3 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
+                  "layout=nchw bias=1",
+                  "conv4 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
+                  "conv5 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
+  EXPECT_EQ(log.content.notes(),
+            Rows{"not tuned: 1 x 'poolfp16' command, 1 x line without a command, 1 x weight gradient"});
+}
+
+TEST(Miopen, TheLastOfRepeatedFlagsWinsAndDepthNeedsThreeDimensions) {
+  EXPECT_EQ(
+      rows_of(read_miopen("conv -F 1 -n 1 --batchsize 2 --conv_stride_d 0 -j 2\nconv -j 2 -n 2 -F 1; echo")),
+      Rows{"conv1 2 conv n=2 c=3 in=32x32 k=32 filter=3 dilation=1x2 layout=nchw"});
+}
+
+TEST(Miopen, ReportsAMalformedLineAndReadsOn) {
+  const Imported log = read_miopen(
+      "MIOpenDriver conv -n x\nMIOpenDriver conv -n\nMIOpenDriver convint8 -n 1\n"
+      "MIOpenDriver conv $FLAGS\nMIOpenDriver conv -F 1 --fil_hh 1\n# MIOpenDriver conv -n 2");
+  EXPECT_EQ(log.layers().size(), 1);
+  EXPECT_EQ(log.notes(),
+            (Rows{"line 1: batchsize is 'x', not a whole number up to 1073741824.",
+                  "line 2: the flag '-n' has no value.", "line 4: '$FLAGS' stands where a flag should.",
+                  "the flag '--fil_hh' is ignored",
+                  "not tuned: 3 x malformed line, 1 x 'convint8' command, 1 x command behind a #"}));
+}
+
+TEST(Benchdnn, ReadsNamesCountsAndRanks) {
+  const ImportedFile file = sample("benchdnn/shapes.txt");
+  EXPECT_EQ(file.format, FileFormat::benchdnn);
+  EXPECT_EQ(rows_of(file.content),
+            (Rows{"next:conv 2 3 conv n=50 c=128 in=56x56 k=128 filter=3 pad=1 groups=32",
+                  "conv2 1 conv c=3 in=9x8x7 k=8 filter=3 dilation=1x1x2",
+                  "up 1 deconv n=2 c=8 in=50 k=4 filter=16 stride=8 pad=4"}));
+  EXPECT_EQ(file.content.notes(), Rows{});
+}
+
+TEST(Benchdnn, PadsFollowFromTheOutputSize) {
+  EXPECT_EQ(
+      rows_of(read_benchdnn("ic1oc1iw8ow5kw3pw1 ic1oc1iw8ow8kw4 ic1oc1id4kd3", Op::conv)),
+      (Rows{"conv1 1 conv n=2 c=1 in=8 k=1 filter=3 pad=1:-2",
+            "conv2 1 conv n=2 c=1 in=8 k=1 filter=4 pad=1:2", "conv3 1 conv n=2 c=1 in=4x4x4 k=1 filter=3"}));
+  EXPECT_EQ(rows_of(read_benchdnn("ic1oc1ih28oh56kh1sh2ph0", Op::deconv)),
+            Rows{"deconv1 1 deconv n=2 c=1 in=28x28 k=1 stride=2 out_pad=1"});
+}
+
+TEST(Benchdnn, ReportsWhatItCannotUse) {
+  const Rows notes =
+      read_benchdnn("--dir=BWD_W\nic1oc1iw8\nic1oc1iw8kw1zz\nic1oc1iw28ow56kw1sw2pw0", Op::conv).notes();
+  EXPECT_EQ(notes,
+            (Rows{"the option '--dir=BWD_W' is ignored: only shapes are read", "line 2: the shape has no kw.",
+                  "line 3: 'zz' does not start with an entry such as ic64.",
+                  "line 4: as a conv, this shape is mostly padding. If the file holds the other kind, pass "
+                  "--op deconv",
+                  "not tuned: 2 x malformed line"}));
+}
+
+Imported read_trace(const std::string& json) { return read_torch_trace(chunks_of(json, 7)); }
+
+std::string call(const std::string& input_strides, const std::string& weight_strides,
+                 const std::string& type = "float") {
+  return R"({"name": "aten::convolution", "args": {"Input Dims": [[1,2,3,3],[2,2,2,2],[],[],[],[],[],[],[]],)"
+         R"("Concrete Inputs": ["","","","[1]","[0]","[1]","False","[0]","1"], "Input Strides": [)" +
+         input_strides + "," + weight_strides + R"(,[],[],[],[],[],[],[]], "Input type": [")" + type +
+         R"(","","","","","","","",""]}},)";
+}
+
+TEST(TorchTrace, ReadsCallsInTheOrderOfTime) {
+  const ImportedFile trace = sample("trace/steps.json");
+  EXPECT_EQ(trace.format, FileFormat::torch_trace);
+  EXPECT_EQ(
+      rows_of(trace.content),
+      (Rows{"deconv1 1 deconv c=8 in=50 k=6 filter=3 stride=2 pad=1 groups=2 out_pad=1 layout=nchw",
+            "conv2 1 conv n=2 c=8 in=6x5 k=4 filter=3x1 stride=2x1 pad=1x0 groups=2 dtype=f16 bias=1"}));
+  EXPECT_EQ(trace.content.notes(), Rows{"not tuned: 1 x other event, 1 x pooling"});
+}
+
+TEST(TorchTrace, CountsPerStep) {
+  const std::string plain = call("[18,9,3,1]", "[8,4,2,1]"), mixed = call("[18,9,3,1]", "[8,1,4,2]");
+  const std::string step_1 = R"({"name": "ProfilerStep#1"},)", step_2 = R"({"name": "ProfilerStep#2"},)";
+  const Imported trace = read_trace("[" + plain + plain + plain + plain + mixed + call("[]", "[]", "double") +
+                                    step_1 + step_1 + step_2 + "{\"name\": \"not \xff\t JSON\"}]");
+  EXPECT_EQ(rows_of(trace), (Rows{"conv1 2 conv c=2 in=3x3 k=2 filter=2 layout=nchw",
+                                  "conv2 1 conv c=2 in=3x3 k=2 filter=2 layout=nchw out_layout=nhwc"}));
+  EXPECT_EQ(trace.notes(), (Rows{"convolutions of type 'double' cannot be tuned",
+                                 "the 2 steps differ in their layers, so counts are means, rounded up",
+                                 "not tuned: 4 x other event, 1 x convolution of another type"}));
+}
+
+TEST(TorchTrace, SaysWhatIsWrong) {
+  EXPECT_TRUE(refuses([] { read_trace(R"([{"name": "aten::convolution"}])"); }, "record_shapes=True"));
+  EXPECT_TRUE(refuses([] { read_trace(R"({"traceEvents": []})"); }, "no call of aten::convolution"));
+  EXPECT_TRUE(refuses([] { read_trace(R"({"layers": []})"); }, "has no traceEvents"));
+  EXPECT_TRUE(refuses([] { read_trace("[\n" + call("[]", "[]")); }, "not whole JSON: parse error at line 2"));
+  EXPECT_TRUE(refuses([] { read_trace(std::string(100, '[')); }, "deeper than 64 levels"));
+  std::string chunk;
+  const auto endless_string = [&]() -> std::string_view {
+    return chunk = chunk.empty() ? "[\"" : std::string(1 << 16, 'a');
+  };
+  EXPECT_TRUE(refuses([&] { read_torch_trace(endless_string); }, "longer than 32 MiB"));
+}
+
+TEST(Import, NamesWhatAnUnknownFileIs) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "model.onnx";
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {" \n", "model.onnx: it is empty"},
+      {"PK\3\4", "zip archive"},
+      {"SQLite format 3", "--db"},
+      {"version https://git-lfs.github.com/spec/v1", "git lfs pull"},
+      {std::string("o\0p\0", 4), "binary"},
+      {"\x1f\x8b\x08", "gzip data is damaged or cut short"},
+      {"Dear reader", "it starts with 'Dear reader'"}};
+  for (const auto& [bytes, message] : cases) {
+    write_file(path, bytes);
+    EXPECT_TRUE(refuses([&] { import_file(path); }, message));
+  }
+  std::filesystem::resize_file(path, std::uintmax_t{1} << 30);
+  EXPECT_TRUE(refuses([&] { import_file(path); }, "more than 512 MiB"));
+  EXPECT_TRUE(refuses([&] { import_file(folder.path()); }, "Is a directory"));
+}
+
+}  // namespace
+}  // namespace convtune

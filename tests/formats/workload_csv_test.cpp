@@ -1,0 +1,191 @@
+#include "formats/workload_csv.h"
+
+#include <gtest/gtest.h>
+
+#include "base/files.h"
+#include "formats/limits.h"
+#include "formats/npy.h"
+#include "formats/overrides.h"
+#include "formats/suites.h"
+#include "tests/formats/parsers.h"
+#include "tests/formats/rows.h"
+#include "tests/support/check_property.h"
+#include "tests/support/refusal.h"
+
+namespace convtune {
+namespace {
+
+using test::refuses;
+using test::Rows;
+using test::rows_of;
+
+Imported read(std::string bytes) { return read_workload_csv(decode_text(std::move(bytes))); }
+
+std::string utf16(std::u16string_view text, bool big_endian) {
+  std::string bytes;
+  for (const char16_t unit : text) {
+    bytes +=
+        {static_cast<char>(big_endian ? unit >> 8 : unit), static_cast<char>(big_endian ? unit : unit >> 8)};
+  }
+  return bytes;
+}
+
+TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
+  const std::string header = "name,op,c,in,k,filter,dtype,act\n",
+                    row = "\u5c42\U0001f600,conv,3,8x8,4,3,f16,prelu:0.5\n";
+  const std::u16string wide =
+      u"\ufeffname\top\tc\tin\tk\tfilter\tdtype\tact\r\n\u5c42\U0001f600\tconv\t3\t8x8\t4\t3\tf16\tprelu:0.5";
+  const std::string name = "\u5c42\U0001f600";
+  for (const std::string& file : {
+           header + row,
+           "\ufeff" + header + row,
+           utf16(wide, false),
+           utf16(wide, true),
+           "name;op;c;in;k;filter;dtype;act\r\n" + name + ";conv;3,0;8x8;4;3;f16;prelu:0,5\r\n;;;;;;;\r\n",
+           "name,op,c,in,k,filter,dtype,act\r" + name + ",conv,3.0,8x8,4,\"(3, 3)\",f16,\"prelu:0,5\",,\r",
+           "ACT , Name,OP,C,In,K,Filter,DType\n PReLU:0.5 , \"" + name +
+               "\" ,Conv,3\u00a0,8 X 8,4,3\u00d73,FP16",
+           "My \"best\" model, in, \"short\nsep=,\n\n" + header + "\n# it's \"odd\n\"# a, b\",,\n" + row +
+               "  \n",
+           "# " + header + row,
+           "," + header + "0," + row,
+           header + "\ufeff" + header + row,
+       }) {
+    EXPECT_EQ(rows_of(read(file)), Rows{name + " 1 conv c=3 in=8x8 k=4 filter=3 dtype=f16 act=prelu:0.5"})
+        << file;
+  }
+}
+
+TEST(WorkloadCsv, MissingCellsTakeDefaultsAndTheRestIsAccountedFor) {
+  const Imported imported =
+      read("op,c,in,k,count,Time,stride\nconv,1,8,1\n#conv,2,8,2\ndeconv,1,8,1,4,0.3,\n");
+  EXPECT_EQ(rows_of(imported), (Rows{"conv1 1 conv c=1 in=8 k=1", "deconv2 4 deconv c=1 in=8 k=1"}));
+  EXPECT_EQ(imported.notes(),
+            (Rows{"line 1: the column 'Time' is ignored: it is not a key", "not tuned: 1 x row behind a #"}));
+  EXPECT_EQ(rows_of(read_workload_csv("c,in,k\n1,8,2", Op::deconv)), Rows{"deconv1 1 deconv c=1 in=8 k=2"});
+}
+
+TEST(WorkloadCsv, DoubtNamesTheLineAndTheCause) {
+  const std::vector<std::pair<const char*, const char*>> cases{
+      {"Title\nop,c,in,k,stirde", "line 2: the column 'stirde' looks like a misspelt 'stride'"},
+      {"op,c,in,k,Padding", "'Padding' looks like a misspelt 'pad'"},
+      {"op,c,in,k,bais", "'bais' looks like a misspelt 'bias'"},
+      {"op,c,in,k,pad_h", "'pad_h' looks like a misspelt 'pad'"},
+      {"op,c,in,k,C", "line 1: the column 'c' appears twice"},
+      {"op;c;in;k\nconv;1.000;8;1", "line 2: c=1.000 is ambiguous"},
+      {"op;c;in;k\nconv;1;224,224;1", "line 2: in=224,224 is ambiguous"},
+      {"op;c;in;k;filter\nconv;1;8x8;1;3,3", "line 2: filter=3,3"},
+      {"op;c;in;k;pad\nconv;1;8x8;1;1,0", "line 2: pad=1,0 is ambiguous"},
+      {"op,c,in,k,act\nconv,1,8,1,prelu:0,1", "line 2: the row has 6 cells, but the header names 5"},
+      {"op,c,in,k,act,note\nconv,1,8,1,prelu:0,1,", "line 2: the row has 7 cells"},
+      {"op,c,in,k,name\nconv,1,8,1,\"a\nb\"\nconv,1,8,0", "line 4: k=0 is too small"},
+      {"op,c,in,k,name\nconv,1,8,1,\"a\nconv,1,8,1", "line 2: the quote before"},
+      {"op,c,in,k,name\nconv,1,8,1,\"a\"b", "line 2: 'b' follows the closing quote"},
+      {"op,c,in,k,name\nconv,1,8,1,gr\xf6\xdfzl", "line 2: the cell under 'name' is not UTF-8"},
+      {"op,c,in,k,count\nconv,1,8,1,0", "line 2: count=0 is out of range"},
+      {"op,c,in,k,count\nconv,1,8,1,many", "line 2: the count 'many'"},
+      {"name,op,c,in,k\nTotal,,3", "line 2: the row that starts with 'Total' has no op"},
+      {"conv,1,8,1\nop,c,in,k", "line 1: a layer stands above the header"},
+      {"conv,1,8,1", "no line names the columns"},
+  };
+  for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { read(bad.first); }, bad.second)) << bad.first;
+}
+
+TEST(WorkloadCsv, NamesStayTextAndComeBackUnchanged) {
+  std::vector<Layer> layers;
+  for (const char* name :
+       {"=1+1", "'=1+1", "@x", "-x", "#1", "a,\"b\";c", "name", "\u0637\u0628\u0642\u0629"}) {
+    layers.push_back({name, 2, parse_spec("conv c=1 in=8 k=1 pad=-1 residual=1")});
+  }
+  const std::string text = to_workload_csv(layers);
+  EXPECT_NE(text.find("\n'=1+1,2,conv,"), std::string::npos) << text;
+  EXPECT_EQ(rows_of(read(text)), rows_of(layers));
+}
+
+TEST(WorkloadCsv, StopsAtItsLimits) {
+  EXPECT_TRUE(refuses([] { read("op,c,in,k\n" + std::string(20000, ',')); }, "more than 16384 cells"));
+  EXPECT_TRUE(
+      refuses([] { read("op,c,in,k,name\nconv,1,8,1," + std::string(5000, 'a')); }, "Shorten it to 4096"));
+  Imported full;
+  const Layer layer{"a", 1, parse_spec("conv c=1 in=8 k=1")};
+  for (std::size_t i = 0; i < import_limits::layers; ++i) full.add(layer);
+  EXPECT_TRUE(refuses([&] { full.add(layer); }, "more than 100000 layers"));
+}
+
+TEST(Suites, AreTheFilesInWorkloads) {
+  ASSERT_GE(suite_names().size(), 7);
+  for (const std::string& name : suite_names()) {
+    const Imported file = read(read_file("workloads/" + name + ".csv"));
+    EXPECT_EQ(rows_of(find_suite(name).value().layers), rows_of(file));
+    EXPECT_EQ(file.notes(), Rows{});
+  }
+  EXPECT_FALSE(find_suite("none"));
+}
+
+TEST(Overrides, ReplaceWithOneValueAndMultiplyWithSeveral) {
+  const std::vector<Layer> layers{{"a", 3, parse_spec("conv n=4 c=1 in=8 k=1 dtype=f16 out_dtype=f32")}};
+  EXPECT_EQ(rows_of(apply_overrides(layers, {{1, 8, 1}, {DType::bf16}, {Layout::nchw}})),
+            (Rows{"a.n1 3 conv c=1 in=8 k=1 dtype=bf16 out_dtype=f32 layout=nchw",
+                  "a.n8 3 conv n=8 c=1 in=8 k=1 dtype=bf16 out_dtype=f32 layout=nchw"}));
+  EXPECT_TRUE(refuses([&] { apply_overrides(layers, {.batches = {0}}); }, "layer 'a': n=0 is too small"));
+}
+
+TEST(Npy, ReadsWhatNumPyWrote) {
+  const NpyArray fortran = read_npy("tests/formats/samples/npy/fortran_big_f8.npy");
+  EXPECT_EQ(fortran.shape, (std::vector<int64_t>{2, 3, 4}));
+  for (int i = 0; i < 24; ++i) EXPECT_EQ(fortran.values.at(i), i);
+  EXPECT_EQ(read_npy("tests/formats/samples/npy/version3_f2.npy").values, (std::vector<double>{1.5, -2}));
+}
+
+TEST(Npy, WritesAlignedFloat32) {
+  const std::string bytes = to_npy({{2}, {0.1, -3}});
+  EXPECT_EQ(bytes.size() % 64, 8);
+  EXPECT_EQ(parse_npy(bytes).values, (std::vector<double>{0.1F, -3}));
+  EXPECT_EQ(parse_npy(to_npy({{}, {7}})).values, std::vector<double>{7});
+  EXPECT_EQ(parse_npy(to_npy({{3, 0}, {}})).shape, (std::vector<int64_t>{3, 0}));
+}
+
+TEST(Npy, RefusesTheRest) {
+  const std::string good = to_npy({{2}, {1, 2}});
+  const auto with = [&](std::string_view from, std::string_view to) {
+    return std::string(good).replace(good.find(from), to.size(), to);
+  };
+  const std::vector<std::pair<std::string, const char*>> cases{
+      {"1,2,3", "not a .npy file"},
+      {"PK\3\4", "archive"},
+      {good.substr(0, 40), "ends inside its header"},
+      {good.substr(0, good.size() - 1), "needs 8 bytes of data, but the file holds 7"},
+      {with("\1", "\4"), "version 4"},
+      {with("<f4", "<i4"), "type is '<i4'"},
+      {with("'<f4'", "[('a'"), "type is 'a record'"},
+      {with("(2,", "(-2"), "shape holds '-2'"},
+      {with("(2,", "(4611686018427387906,)}"), "bytes of data"},
+  };
+  for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { parse_npy(bad.first); }, bad.second));
+  EXPECT_TRUE(refuses([] { read_npy("LICENSE"); }, "LICENSE: this is not a .npy file"));
+}
+
+std::string mutated(std::string bytes) {
+  const Rows insertions{"",  "0",  "-", "9999999999", "\"",     ",", "\n", "#",
+                        "x", "'=", " ", "\xff",       "\u00a0", "[", "}"};
+  for (int edits = test::pick(1, 3); edits > 0; --edits) {
+    const int at = test::pick(0, static_cast<int>(bytes.size()));
+    bytes.replace(at, test::pick(0, 2), insertions[test::pick(0, static_cast<int>(insertions.size()) - 1)]);
+  }
+  return bytes;
+}
+
+TEST(Parsers, RefuseDamagedSamplesOrReadThemConsistently) {
+  for (const test::Parser& parser : test::parsers) {
+    for (const auto& file :
+         std::filesystem::directory_iterator("tests/formats/samples/" + std::string(parser.name))) {
+      SCOPED_TRACE(file.path());
+      const std::string sample = read_file(file);
+      EXPECT_TRUE(parser.accepts(sample));
+      test::check_property(400, [&] { parser.accepts(mutated(sample)); });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace convtune
