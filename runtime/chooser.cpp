@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "base/text.h"
+#include "device/cuda/cuda_device.h"
 #include "ops/spec.h"
 #include "runtime/device_scope.h"
 
@@ -51,7 +52,7 @@ Chooser::Chooser(const std::filesystem::path& database, DispatcherOptions option
     : path_(database),
       options_(checked(std::move(options))),
       database_(Database::open_for_reading(database)),
-      device_(open_callers_device(options_.device)),
+      device_(options_.device == "cuda" ? open_current_cuda_device() : open_device(options_.device)),
       gpu_{device_->info().name, device_->info().compute_capability, device_->info().sm_count} {}
 
 Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) {

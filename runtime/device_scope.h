@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <string>
-
 #include "device/device.h"
 
 namespace convtune {
@@ -19,8 +16,5 @@ class DeviceScope {
  private:
   void* callers_context_ = nullptr;
 };
-
-// As open_device(), except that "cuda" is the calling thread's current GPU, if it has one.
-std::unique_ptr<Device> open_callers_device(const std::string& name);
 
 }  // namespace convtune

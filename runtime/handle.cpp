@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "device/nvtx.h"
+#include "ops/spec.h"
 #include "runtime/device_scope.h"
 #include "runtime/handle_state.h"
 #include "runtime/operand_checks.h"
@@ -19,7 +20,6 @@ struct Allocation {
 };
 
 Allocation allocate(const std::shared_ptr<Device>& device, int64_t bytes) {
-  const DeviceScope scope(*device);
   return {device, device->allocate(bytes)};
 }
 
@@ -53,6 +53,17 @@ void PackedWeights::refill(const Weights& weights, void* stream) {
   }
   const DeviceScope scope(*state_->memory.device);
   state_->packer->executable.pack_weights(source, state_->memory.buffer.get(), stream);
+}
+
+Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice) {
+  const std::string spec = to_spec(executable.problem());
+  return Handle(std::make_shared<Handle::State>(
+      Handle::State{.loaded = std::make_shared<LoadedPlan>(LoadedPlan{std::move(device), executable}),
+                    .executable = executable,
+                    .choice = std::move(choice),
+                    .spec = spec,
+                    .name = spec,
+                    .alignment = static_cast<std::size_t>(executable.plan().alignment)}));
 }
 
 const std::string& Handle::spec() const { return state_->spec; }

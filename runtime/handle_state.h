@@ -24,4 +24,7 @@ struct Handle::State {
   std::string nvtx_name;      // empty for no range
 };
 
+// For front ends that run a candidate of the user's choice, with no database.
+Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice);
+
 }  // namespace convtune

@@ -4,6 +4,7 @@
 
 #include <map>
 #include <mutex>
+#include <optional>
 
 #include "base/error.h"
 #include "device/cuda/driver.h"
@@ -24,22 +25,36 @@ CUdevice device_at(int64_t ordinal) {
 }
 
 // Buffers and modules share it, so they may outlive the Device.
-class PrimaryContext {
+class Context {
  public:
-  explicit PrimaryContext(CUdevice device) : device_(device) {
+  // The device's primary context.
+  explicit Context(CUdevice device) : retained_(device) {
     CUDA_CALL(cuDevicePrimaryCtxRetain, &context_, device);
   }
-  ~PrimaryContext() { CUDA_FUNCTION(cuDevicePrimaryCtxRelease)(device_); }
-  PrimaryContext(const PrimaryContext&) = delete;
-  PrimaryContext& operator=(const PrimaryContext&) = delete;
+  // One that the application made, and keeps alive.
+  explicit Context(CUcontext borrowed) : context_(borrowed) {}
+  ~Context() {
+    if (retained_) CUDA_FUNCTION(cuDevicePrimaryCtxRelease)(*retained_);
+  }
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
 
   CUcontext get() const { return context_; }
 
  private:
-  CUdevice device_;
+  std::optional<CUdevice> retained_;
   CUcontext context_ = nullptr;
 };
-using SharedContext = std::shared_ptr<const PrimaryContext>;
+using SharedContext = std::shared_ptr<const Context>;
+
+// Retained if it is the primary one. Retaining an inactive primary context would create it.
+SharedContext share_context(CUcontext context, CUdevice device) {
+  unsigned flags = 0;
+  int active = 0;
+  CUDA_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active);
+  const SharedContext primary = active != 0 ? std::make_shared<Context>(device) : nullptr;
+  return primary && primary->get() == context ? primary : std::make_shared<Context>(context);
+}
 
 // Leaves the caller's own context as it was. A failure here shows in the call that follows.
 class InContext {
@@ -130,8 +145,7 @@ class CudaModule final : public Module {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(int64_t ordinal)
-      : info_(cuda_device_info(ordinal)), context_(std::make_shared<PrimaryContext>(device_at(ordinal))) {}
+  CudaDevice(DeviceInfo info, SharedContext context) : info_(std::move(info)), context_(std::move(context)) {}
 
   ~CudaDevice() override {
     const InContext scope(context_);
@@ -238,6 +252,19 @@ DeviceInfo cuda_device_info(int64_t ordinal) {
   return info;
 }
 
-std::unique_ptr<Device> open_cuda_device(int64_t ordinal) { return std::make_unique<CudaDevice>(ordinal); }
+std::unique_ptr<Device> open_cuda_device(int64_t ordinal) {
+  DeviceInfo info = cuda_device_info(ordinal);
+  return std::make_unique<CudaDevice>(std::move(info), std::make_shared<Context>(device_at(ordinal)));
+}
+
+std::unique_ptr<Device> open_current_cuda_device() {
+  cuda_device_count();  // starts the driver
+  CUcontext current = nullptr;
+  CUDA_CALL(cuCtxGetCurrent, &current);
+  if (current == nullptr) return open_cuda_device(0);
+  CUdevice device = 0;
+  CUDA_CALL(cuCtxGetDevice, &device);
+  return std::make_unique<CudaDevice>(cuda_device_info(device), share_context(current, device));
+}
 
 }  // namespace convtune

@@ -11,4 +11,7 @@ DeviceInfo cuda_device_info(int64_t ordinal);
 
 std::unique_ptr<Device> open_cuda_device(int64_t ordinal);
 
+// In the calling thread's current context, whichever that is; the first GPU if it has none.
+std::unique_ptr<Device> open_current_cuda_device();
+
 }  // namespace convtune

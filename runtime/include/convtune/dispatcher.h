@@ -19,7 +19,8 @@ const std::map<std::string, std::string, std::less<>>& builtin_kernel_files();
 inline namespace v1 {
 
 struct DispatcherOptions {
-  // "cuda" is the calling thread's current GPU, or the first if it has none. Also "cuda:N" and "host".
+  // "cuda" is the calling thread's current context, or the first GPU if it has none. Also "cuda:N" and
+  // "host".
   std::string device = "cuda";
   std::string cache = "cold";  // which times rank the kernels: those of `tune --cache cold`, or `hot`
   bool strict = false;         // a miss is an error

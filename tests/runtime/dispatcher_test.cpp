@@ -1,0 +1,310 @@
+#include <gmock/gmock.h>
+
+#include <thread>
+
+#include "device/cuda/cuda_device.h"
+#include "device/cuda/driver.h"
+#include "formats/workload_csv.h"
+#include "tests/runtime/stored_layers.h"
+
+namespace convtune::testing_runtime {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using Match = Choice::Match;
+
+template <class Action>
+std::string refusal(const Action& action) {
+  try {
+    action();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "no error";
+}
+
+void for_another_architecture(Plan& plan) { plan.target = "sm_10"; }
+
+class Dispatch : public ::testing::Test, public StoredLayers {
+ protected:
+  void expect_right(const Handle& handle) {
+    const TestLayer layer(device(), handle.spec());
+    EXPECT_EQ(layer.run(handle, handle.pack(layer.weights(), nullptr), nullptr), layer.expected());
+  }
+
+  std::string chosen(const DispatcherOptions& options, const std::string& spec = conv(8)) {
+    return open(options).resolve(spec).choice().variant;
+  }
+};
+
+TEST_F(Dispatch, RunsTheWinnerUnderAnySpellingAndAfterTheDispatcherIsGone) {
+  store(conv(8), {{"slow", 2}, {"fast", 1, Sizing::fixed}});
+  const std::string before = read_file(path());
+  const Handle handle = open().resolve("conv bias=1 pad=1 filter=3 k=3 in=8 c=2 n=1 dtype=f32");
+  EXPECT_EQ(handle.spec(), conv(8));
+  EXPECT_EQ(handle.choice().match, Match::winner);
+  EXPECT_EQ(handle.choice().variant, "fast");
+  EXPECT_EQ(handle.choice().config, "rows=4");
+  EXPECT_EQ(handle.choice().tuned_time_us, 1);
+  EXPECT_THAT(handle.input_shape(), ElementsAre(1, 8, 2));
+  EXPECT_THAT(handle.weight_shape(), ElementsAre(3, 2, 3));
+  EXPECT_THAT(handle.output_shape(), ElementsAre(1, 8, 3));
+  expect_right(handle);
+  EXPECT_EQ(read_file(path()), before);
+}
+
+TEST_F(Dispatch, RestrictionsChangeTheWinnerAndAreNoMiss) {
+  store(conv(8), {{"a.hungry", 1, Sizing::generic, [](Plan& plan) { plan.workspace_bytes = 512; }},
+                  {"a.racy", 2, Sizing::generic, [](Plan& plan) { plan.deterministic = false; }},
+                  {"a.padded", 3, Sizing::generic, [](Plan& plan) { plan.spreads_nan = true; }},
+                  {"b.plain", 4}});
+  EXPECT_EQ(chosen({.max_workspace_bytes = SIZE_MAX}), "a.hungry");
+  EXPECT_EQ(chosen({.strict = true, .max_workspace_bytes = 511}), "a.racy");
+  EXPECT_EQ(chosen({.max_workspace_bytes = 0, .deterministic = true}), "a.padded");
+  EXPECT_EQ(chosen({.max_workspace_bytes = 0, .deterministic = true, .strict_nan = true}), "b.plain");
+  EXPECT_EQ(chosen({.variant = "b.*"}), "b.plain");
+  EXPECT_THAT(refusal([&] { chosen({.variant = "c.*"}); }),
+              AllOf(HasSubstr("restrictions"), HasSubstr("--variant 'c.*'")));
+  EXPECT_THAT(refusal([&] { chosen({.cache = "hot"}); }), HasSubstr("with a cold cache"));
+}
+
+TEST_F(Dispatch, LowAlignmentPassesOverKernelsThatNeedMore) {
+  store(conv(8), {{"wide", 1, Sizing::generic, [](Plan& plan) { plan.alignment = 16; }},
+                  {"narrow", 2, Sizing::generic, [](Plan& plan) { plan.alignment = 4; }}});
+  const Dispatcher dispatcher = open({.strict = true});
+  EXPECT_EQ(dispatcher.resolve(conv(8)).choice().variant, "wide");
+  const Choice choice = dispatcher.resolve(conv(8), {.alignment = 4}).choice();
+  EXPECT_EQ(choice.variant, "narrow");
+  EXPECT_THAT(choice.skipped, ElementsAre(HasSubstr("alignment of 16 bytes, not 4")));
+  EXPECT_THAT(dispatcher.misses(), IsEmpty());
+  EXPECT_THAT(refusal([&] { dispatcher.resolve(conv(8), {.alignment = 2}); }), HasSubstr("more alignment"));
+  EXPECT_THAT(refusal([&] { dispatcher.resolve(conv(8), {.alignment = 24}); }), HasSubstr("power of two"));
+}
+
+TEST_F(Dispatch, AnUnusablePlanIsAMissWithAReason) {
+  store(conv(8), {{"foreign", 1, Sizing::generic, for_another_architecture},
+                  {"edited", 2, Sizing::generic, [](Plan& plan) { plan.modules[0].source_hash = "other"; }},
+                  {"sound", 3}});
+  const Dispatcher dispatcher = open();
+  const Handle handle = dispatcher.resolve(conv(8));
+  EXPECT_EQ(handle.choice().match, Match::runner_up);
+  EXPECT_THAT(handle.choice().skipped, ElementsAre(HasSubstr("sm_10"), HasSubstr("has changed")));
+  expect_right(handle);
+  ASSERT_EQ(dispatcher.misses().size(), 1);
+  EXPECT_THAT(dispatcher.misses()[0].reason, HasSubstr("foreign"));
+  EXPECT_THAT(refusal([&] { chosen({.strict = true}); }), AllOf(HasSubstr("sm_10"), HasSubstr("--retune")));
+}
+
+TEST_F(Dispatch, AMissTakesTheNearestSizeAndSharesItsWeights) {
+  store(conv(8), {{"only_8", 1, Sizing::fixed}, {"near_8", 2}});
+  store(conv(200), {{"near_200"}});
+  store(conv(3, 4), {{"same_pixels_as_12"}});
+  const Dispatcher dispatcher = open();
+  const Handle twelve = dispatcher.resolve(conv(12));
+  const Handle seven = dispatcher.resolve(conv(7));
+  const Handle long_one = dispatcher.resolve(conv(90));
+  EXPECT_EQ(twelve.choice().match, Match::other_size);
+  EXPECT_EQ(twelve.choice().variant, "near_8");
+  EXPECT_EQ(twelve.choice().tuned_spec, conv(8));
+  EXPECT_EQ(long_one.choice().variant, "near_200");
+  expect_right(long_one);
+
+  const TestLayer first(device(), conv(12), 1);
+  const TestLayer second(device(), conv(7), 2);
+  const PackedWeights packed = twelve.pack(first.weights(), nullptr);
+  EXPECT_EQ(second.run(seven, packed, nullptr), second.expected_with_weights_of(first));
+  EXPECT_FALSE(dispatcher.resolve(conv(8)).accepts(packed));
+  EXPECT_THAT(refusal([&] { chosen({.strict = true}, conv(12)); }), HasSubstr("strict"));
+}
+
+TEST_F(Dispatch, AStandInMustHoldAtTheNewSize) {
+  store(conv(8),
+        {{"guarded", 1, Sizing::generic, [](Plan& plan) { plan.guards.push_back(Expr(Extent::in_w) <= 10); }},
+         {"growing", 2, Sizing::generic, [](Plan& plan) { plan.workspace_bytes = Expr(Extent::in_w) * 256; }},
+         {"plain", 3}});
+  EXPECT_EQ(chosen({}, conv(10)), "guarded");
+  EXPECT_EQ(chosen({.max_workspace_bytes = 3072}, conv(12)), "growing");
+  EXPECT_EQ(chosen({.max_workspace_bytes = 3072}, conv(13)), "plain");
+}
+
+TEST_F(Dispatch, AnUntunedModelBorrowsOnlyFromItsOwnArchitecture) {
+  store({conv(8), {"other architecture", 90, gpu().sm_count}}, {{"foreign"}});
+  EXPECT_THAT(refusal([&] { chosen({}); }), HasSubstr("not tuned on host"));
+  store({conv(8), {"a distant model", 0, 64}}, {{"distant"}});
+  store({conv(8), {"a similar model", 0, 4}}, {{"similar"}});
+  for (const int length : {8, 9}) {
+    const Handle handle = open().resolve(conv(length));
+    EXPECT_EQ(handle.choice().match, Match::other_gpu);
+    EXPECT_EQ(handle.choice().tuned_gpu, "a similar model");
+    expect_right(handle);
+  }
+  EXPECT_THAT(refusal([&] { chosen({.strict = true}); }), HasSubstr("strict"));
+}
+
+TEST_F(Dispatch, MissesAreKeptOnceEachWhetherOrNotAKernelStoodIn) {
+  store(conv(8), {{"generic"}});
+  const Dispatcher dispatcher = open();
+  const std::string untuned = "bias_act c=4 in=5 act=relu";
+  dispatcher.resolve(conv(8));
+  dispatcher.resolve(conv(9));
+  dispatcher.resolve(conv(9), {.name = "again"});
+  EXPECT_THAT(refusal([&] { dispatcher.resolve(untuned); }),
+              HasSubstr("convtune tune '" + untuned + "' --db"));
+
+  const auto file = path().parent_path() / "misses.csv";
+  dispatcher.write_misses(file);
+  std::vector<std::string> specs;
+  const Imported imported = read_workload_csv(read_file(file));
+  for (const Layer& layer : imported.layers()) specs.push_back(to_spec(layer.problem));
+  EXPECT_THAT(specs, ElementsAre(untuned, conv(9)));
+
+  store(untuned, {{"tuned_since"}});
+  EXPECT_EQ(dispatcher.resolve(untuned).choice().variant, "tuned_since");
+}
+
+TEST_F(Dispatch, BadOpeningsAreRefusedAndCreateNothing) {
+  const auto missing = path().parent_path() / "missing.db";
+  const DispatcherOptions host{.device = "host", .host_kernel_files = &builtin_kernel_files()};
+  EXPECT_THAT(refusal([&] { Dispatcher(missing, host); }), HasSubstr("missing.db"));
+  EXPECT_FALSE(std::filesystem::exists(missing));
+  EXPECT_THAT(refusal([&] { Dispatcher(path(), {.device = "host"}); }), HasSubstr("host_kernel_files"));
+  EXPECT_THAT(refusal([&] { open({.cache = "warm"}); }), HasSubstr("'warm'"));
+}
+
+TEST_F(Dispatch, BadOperandsAreRefusedBeforeAnythingRuns) {
+  store(conv(8), {{"hungry", 1, Sizing::generic, [](Plan& plan) { plan.workspace_bytes = 512; }}});
+  const Handle handle = open().resolve(conv(8), {.name = "stem"});
+  const TestLayer layer(device(), conv(8));
+  const PackedWeights packed = handle.pack(layer.weights(), nullptr);
+  const PackedWeights foreign = open().resolve(conv(8)).pack(layer.weights(), nullptr);
+  const PackedWeights empty;
+  const Workspace owned = handle.allocate_workspace();
+  const Workspace small(owned.data(), 511);
+  const Workspace crooked(static_cast<char*>(owned.data()) + 16, 512);
+  const auto run_with = [&](const std::function<void(Operands&)>& change) {
+    Operands operands = layer.operands(packed);
+    operands.workspace = &owned;
+    change(operands);
+    return refusal([&] { handle.run(operands, nullptr); });
+  };
+
+  EXPECT_THAT(run_with([](Operands& o) { o.bias = nullptr; }), HasSubstr("'stem': Operands::bias is null"));
+  EXPECT_THAT(run_with([](Operands& o) { o.scale = o.bias; }), HasSubstr("scale=1"));
+  EXPECT_THAT(run_with([](Operands& o) { o.bias += 2; }), HasSubstr("aligned to 8 bytes"));
+  EXPECT_THAT(run_with([](Operands& o) { o.input = static_cast<char*>(o.output) + 80; }),
+              HasSubstr("overlaps"));
+  EXPECT_THAT(run_with([](Operands& o) { o.weights = nullptr; }), HasSubstr("Handle::pack()"));
+  EXPECT_THAT(run_with([&](Operands& o) { o.weights = &empty; }), HasSubstr("Handle::pack()"));
+  EXPECT_THAT(run_with([&](Operands& o) { o.weights = &foreign; }), HasSubstr("another kernel"));
+  EXPECT_THAT(run_with([](Operands& o) { o.workspace = nullptr; }),
+              HasSubstr("512 bytes of workspace but was given 0"));
+  EXPECT_THAT(run_with([&](Operands& o) { o.workspace = &small; }), HasSubstr("given 511"));
+  EXPECT_THAT(run_with([&](Operands& o) { o.workspace = &crooked; }), HasSubstr("256 bytes"));
+  EXPECT_THAT(refusal([&] { handle.pack({}, nullptr); }), HasSubstr("Weights::data"));
+  EXPECT_THAT(layer.output(nullptr), ::testing::Each(0));
+
+  EXPECT_EQ(run_with([](Operands&) {}), "no error");
+  EXPECT_EQ(layer.output(nullptr), layer.expected());
+}
+
+TEST_F(Dispatch, RefilledWeightsTakeEffect) {
+  store(conv(8), {{"generic"}});
+  const Handle handle = open().resolve(conv(8));
+  const TestLayer layer(device(), conv(8), 1);
+  const TestLayer retrained(device(), conv(8), 2);
+  PackedWeights packed = handle.pack(layer.weights(), nullptr);
+  packed.refill(retrained.weights(), nullptr);
+  EXPECT_EQ(layer.run(handle, packed, nullptr), layer.expected_with_weights_of(retrained));
+}
+
+// Each thread resolves sizes of its own and sizes that others want too, with one set of packed weights.
+void run_from_eight_threads(StoredLayers& stored, Stream stream) {
+  stored.store(conv(8), {{"generic"}});
+  const Dispatcher dispatcher = stored.open({.nvtx = true});
+  const TestLayer owner(stored.device(), conv(8));
+  const PackedWeights packed = dispatcher.resolve(conv(8)).pack(owner.weights(), stream);
+  stored.device().synchronize(stream);
+
+  std::vector<std::jthread> threads(8);
+  for (int t = 0; t < 8; ++t) {
+    threads[t] = std::jthread([&, t] {
+      stored.device().bind_thread();
+      for (int length = 8 + t; length < 24 + t; ++length) {
+        const TestLayer layer(stored.device(), conv(length), t);
+        EXPECT_EQ(layer.run(dispatcher.resolve(conv(length)), packed, stream),
+                  layer.expected_with_weights_of(owner));
+        EXPECT_LE(dispatcher.misses().size(), 22);
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_EQ(dispatcher.misses().size(), 22);
+}
+
+TEST_F(Dispatch, ServesEightThreads) { run_from_eight_threads(*this, nullptr); }
+
+class DispatchOnGpu : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      stored.emplace("cuda");
+    } catch (const InputError& error) {
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  std::optional<StoredLayers> stored;
+};
+
+TEST_F(DispatchOnGpu, ServesEightThreadsOnTheirDefaultStreams) {
+  run_from_eight_threads(*stored, CU_STREAM_PER_THREAD);
+}
+
+TEST_F(DispatchOnGpu, ACapturedGraphSeesRefilledWeights) {
+  stored->store(conv(8), {{"generic"}});
+  const Handle handle = stored->open().resolve(conv(8));
+  const TestLayer layer(stored->device(), conv(8), 1);
+  const TestLayer retrained(stored->device(), conv(8), 2);
+  auto* stream = static_cast<CUstream>(stored->device().stream());
+  PackedWeights packed = handle.pack(layer.weights(), stream);
+
+  CUgraph graph = nullptr;
+  CUgraphExec replay = nullptr;
+  CUDA_CALL(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  handle.run(layer.operands(packed), stream);
+  CUDA_CALL(cuStreamEndCapture, stream, &graph);
+  CUDA_CALL(cuGraphInstantiateWithFlags, &replay, graph, 0);
+  EXPECT_THAT(layer.output(stream), ::testing::Each(0));
+
+  CUDA_CALL(cuGraphLaunch, replay, stream);
+  EXPECT_EQ(layer.output(stream), layer.expected());
+  packed.refill(retrained.weights(), stream);
+  CUDA_CALL(cuGraphLaunch, replay, stream);
+  EXPECT_EQ(layer.output(stream), layer.expected_with_weights_of(retrained));
+  CUDA_CALL(cuGraphExecDestroy, replay);
+  CUDA_CALL(cuGraphDestroy, graph);
+}
+
+TEST_F(DispatchOnGpu, WorksInAContextOfTheCallersOwnAndLeavesItCurrent) {
+  stored->store(conv(8), {{"generic"}});
+  CUdevice gpu = 0;
+  CUcontext own = nullptr;
+  CUDA_CALL(cuCtxGetDevice, &gpu);
+  CUDA_CALL(cuCtxCreate, &own, nullptr, 0, gpu);
+  {
+    const std::unique_ptr<Device> device = open_current_cuda_device();
+    const TestLayer layer(*device, conv(8));
+    const Handle handle = stored->open().resolve(conv(8));
+    EXPECT_EQ(layer.run(handle, handle.pack(layer.weights(), nullptr), nullptr), layer.expected());
+  }
+  CUcontext current = nullptr;
+  CUDA_CALL(cuCtxGetCurrent, &current);
+  EXPECT_EQ(current, own);
+  CUDA_CALL(cuCtxDestroy, own);
+}
+
+}  // namespace
+}  // namespace convtune::testing_runtime
