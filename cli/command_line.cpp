@@ -157,6 +157,19 @@ void declare_other_commands(Commands& commands, Options& o) {
   commands.add("import", "Print the layers as a workload file, equal layers merged", import_command)
       .sources(true)
       .option("--output", o.output, "FILE", "Write the workload file here");
+  commands.add("run", "Run one layer on .npy files: its winner, or with --variant any candidate", run_command)
+      .positional("SPEC", "A quoted spec", 1, 1)
+      .option("--input", o.input, "X.npy", "In the memory order of the layer's layout")
+      .option("--output", o.output, "Y.npy", "Where to write the result, as float32")
+      .option("--weight", o.weight, "W.npy", "For conv and deconv")
+      .option("--weight-layout", o.weight_layout, "LAYOUT", "kcrs (PyTorch's), krsc or rsck [kcrs]")
+      .option("--bias", o.bias, "B.npy", "For bias=1")
+      .option("--scale", o.scale, "S.npy", "For scale=1")
+      .option("--residual", o.residual, "R.npy", "For residual=1")
+      .option("--add", o.add, "A.npy", "For add=1")
+      .option("--slopes", o.slopes, "P.npy", "For act=prelu")
+      .database().device().cache().narrowing().restrictions()
+      .flag("--size-generic", o.size_generic, "Run the first matching candidate's size-generic Plan");
   commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)
       .database().device().format();
 }

@@ -1,0 +1,146 @@
+"""`convtune run`, against plain NumPy."""
+
+import numpy as np
+import pytest
+
+SPEC = "conv n=2 c=3 in=5x6 k=4 filter=2x3"
+EVERY_OPERAND = SPEC + " add=1 scale=1 bias=1 residual=1 act=prelu"
+NAIVE = ("--device", "host", "--variant", "naive")
+
+
+def integers(*shape, seed=0):
+    return np.random.default_rng(seed).integers(-3, 4, shape).astype(np.float32)
+
+
+def convolve(x, w):
+    windows = np.lib.stride_tricks.sliding_window_view(x, w.shape[2:], axis=(1, 2))
+    return np.einsum("nhwcrs,kcrs->nhwk", windows, w)
+
+
+X = integers(2, 5, 6, 3, seed=1)
+W = integers(4, 3, 2, 3, seed=2)
+
+
+def run(convtune, spec, *flags, status=0, **arrays):
+    """The output array; or the message, if the run should fail."""
+    for name, array in arrays.items():
+        np.save(convtune.folder / f"{name}.npy", array)
+        flags += (f"--{name}", f"{name}.npy")
+    result = convtune("run", spec, "--output", "y.npy", *flags, status=status)
+    output = convtune.folder / "y.npy"
+    if status != 0:
+        assert not output.exists()
+        return result.stderr
+    return np.load(output)
+
+
+def test_every_operand_reaches_its_place_with_no_database(convtune, device):
+    add, residual = integers(*X.shape, seed=3), integers(2, 4, 4, 4, seed=4)
+    scale, bias, slopes = np.array([[1, 2, 3, 4], [5, -6, 7, -8], [0.5, 0.25, 2, -1]])
+    y = run(
+        convtune,
+        EVERY_OPERAND,
+        *("--device", device, "--variant", "naive"),
+        input=X.astype(np.float16),
+        weight=W,
+        add=add,
+        scale=scale,
+        bias=bias,
+        residual=residual,
+        slopes=slopes,
+    )
+    z = convolve(X + add, W) * scale + bias + residual
+    assert y.dtype == np.float32
+    np.testing.assert_array_equal(y, np.where(z < 0, z * slopes, z))
+    assert not convtune.db.exists()
+
+
+@pytest.mark.parametrize(
+    ("layout", "axes"),
+    [("kcrs", (0, 1, 2, 3)), ("krsc", (0, 2, 3, 1)), ("rsck", (2, 3, 1, 0))],
+)
+def test_weight_layouts_in_a_channels_first_half_layer(convtune, layout, axes):
+    y = run(
+        convtune,
+        SPEC + " layout=nchw dtype=f16",
+        *NAIVE,
+        *("--weight-layout", layout),
+        input=X.transpose(0, 3, 1, 2),
+        weight=W.transpose(axes),
+    )
+    np.testing.assert_array_equal(y, convolve(X, W).transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("spec", "flags", "arrays", "words"),
+    [
+        (
+            SPEC,
+            (),
+            {"input": X[0], "weight": W},
+            ["--input", "[5, 6, 3]", "[2, 5, 6, 3]"],
+        ),
+        (SPEC, (), {"input": X}, ["needs --weight", "[4, 3, 2, 3]"]),
+        (SPEC, (), {"weight": W}, ["needs --input"]),
+        (
+            SPEC,
+            (),
+            {"input": X, "weight": W, "bias": W},
+            ["would ignore --bias", "bias=1"],
+        ),
+        (SPEC + " act=prelu", (), {"input": X, "weight": W}, ["needs --slopes", "[4]"]),
+        (
+            "bias_act n=2 c=3 in=5x6",
+            (),
+            {"input": X, "weight": W},
+            ["would ignore --weight"],
+        ),
+        (
+            SPEC,
+            ("--weight-layout", "rsck"),
+            {"input": X, "weight": W},
+            ["[2, 3, 3, 4]", "rsck"],
+        ),
+        (
+            SPEC,
+            ("--weight-layout", "oihw"),
+            {"input": X, "weight": W},
+            ["'oihw'", "kcrs"],
+        ),
+        (SPEC, ("--config", "threads=7"), {"input": X, "weight": W}, ["threads=7"]),
+    ],
+)
+def test_bad_input_is_named_and_nothing_is_written(
+    convtune, spec, flags, arrays, words
+):
+    message = run(convtune, spec, *NAIVE, *flags, status=2, **arrays)
+    assert all(word in message for word in words), message
+
+
+def test_the_database_decides_and_a_miss_says_so(convtune, device):
+    on_device = ("--device", device)
+    convtune("tune", SPEC, "--variant", "naive", *on_device)
+    before = convtune.db.read_bytes()
+
+    message = run(convtune, SPEC + " act=relu", *on_device, status=2, input=X, weight=W)
+    assert f"convtune tune '{SPEC} act=relu'" in message
+    np.testing.assert_array_equal(
+        run(convtune, SPEC, *on_device, input=X, weight=W), convolve(X, W)
+    )
+
+    np.save(convtune.folder / "input.npy", X[:1])
+    files = ("--input", "input.npy", "--weight", "weight.npy", "--output")
+    smaller = SPEC.replace("n=2", "n=1")
+    assert (
+        f"tuned for '{SPEC}'"
+        in convtune("run", smaller, *on_device, *files, "y.npy").stderr
+    )
+    np.testing.assert_array_equal(
+        np.load(convtune.folder / "y.npy"), convolve(X[:1], W)
+    )
+
+    assert (
+        "is the database"
+        in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
+    )
+    assert convtune.db.read_bytes() == before
