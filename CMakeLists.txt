@@ -25,6 +25,7 @@ endforeach()
 
 if(CONVTUNE_BUILD_EXAMPLES)
   add_subdirectory(examples)
+  add_subdirectory(bench/gbench)
 endif()
 if(CONVTUNE_BUILD_TESTS)
   enable_testing()

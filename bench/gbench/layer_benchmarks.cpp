@@ -1,0 +1,121 @@
+// One benchmark for each layer and variant: verified first, then timed on the device.
+
+#include <benchmark/benchmark.h>
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "bench/gbench/session.h"
+#include "device/nvtx.h"
+#include "ops/spec.h"
+#include "tuner/testbed.h"
+#include "variants/registry.h"
+
+namespace convtune::gbench {
+namespace {
+
+// Collecting the samples costs far more than a small kernel, so they are taken this many at a time.
+constexpr int64_t rounds_per_batch = 64;
+
+struct Pick {
+  Plan plan;
+  std::string label;
+};
+
+Pick pick_config(const Session& session, const Problem& problem, const Variant& variant) {
+  if (session.database) {
+    const Setting setting{to_spec(problem), session.gpu(), std::string(name_of(session.cache))};
+    const auto ranking = session.database->ranking(setting, {.variant_glob = variant.name()});
+    if (!ranking.empty()) {
+      const auto bytes = session.database->plan(ranking.front().plan_hash);
+      if (!bytes) throw BuildError("its stored Plan is missing or damaged. Run `convtune tune --retune`.");
+      return {deserialize(*bytes), "stored best " + to_text(ranking.front().config)};
+    }
+  }
+  const Target target{problem, session.device->info()};
+  const ConfigList list = variant.configs(target, session.device.get());
+  if (list.configs.empty()) throw BuildError("it has no config for this layer");
+  Plan plan = variant.plan(target, list.configs.front());
+  compile_modules(plan, builtin_kernel_files());
+  return {std::move(plan), "first config " + to_text(list.configs.front())};
+}
+
+// Google Benchmark calls a benchmark many times over, and a layer's variants in a row. So this keeps the
+// latest layer's data and the latest candidate, and nothing older.
+class Fixture {
+ public:
+  explicit Fixture(Session& session) : session_(session) {}
+
+  void measure(benchmark::State& state, const Layer& layer, const Variant& variant) {
+    const NvtxRange range(layer.name + "/" + variant.name());
+    mount(layer.problem, variant);
+    const Work work = [&](Stream stream) { mounted_->executable.run(mounted_->prepared.bindings, stream); };
+    std::vector<double> times_us;
+    int64_t unsampled = state.max_iterations;
+    while (state.KeepRunning()) {
+      if (times_us.empty()) {
+        times_us =
+            timer_->sample({&work, 1}, static_cast<int>(std::clamp<int64_t>(unsampled, 1, rounds_per_batch)))
+                .front();
+        if (times_us.empty()) throw DeviceError("the timer returned no sample");
+        unsampled -= std::ssize(times_us);
+      }
+      state.SetIterationTime(times_us.back() * 1e-6);
+      times_us.pop_back();
+    }
+    state.SetBytesProcessed(state.iterations() * compulsory_bytes(layer.problem));
+    if (layer.problem.has_weights()) {
+      state.counters["flops"] = {flops(layer.problem), benchmark::Counter::kIsIterationInvariantRate};
+    }
+    state.SetLabel(fmt::format("{} ({} timer)", trim(mounted_->label), timer_->name()));
+  }
+
+ private:
+  struct Mounted {
+    const Variant* variant;
+    std::string label;
+    Executable executable;
+    Testbed::Prepared prepared;
+  };
+
+  void mount(const Problem& problem, const Variant& variant) {
+    if (mounted_ && mounted_->variant == &variant && problem_ == problem) return;
+    mounted_.reset();
+    if (!timer_) timer_ = make_timer(*session_.device, session_.cache);
+    if (!testbed_ || problem_ != problem) {
+      testbed_.emplace(*session_.device, problem);
+      problem_ = problem;
+    }
+    Pick pick = pick_config(session_, problem, variant);
+    const Executable executable(std::move(pick.plan), problem, *session_.device, &builtin_kernel_files());
+    if (const auto fault = testbed_->find_fault(executable)) throw Error(pick.label + " is wrong: " + *fault);
+    mounted_ = Mounted{&variant, pick.label, executable, testbed_->prepare(executable)};
+  }
+
+  Session& session_;
+  std::unique_ptr<Timer> timer_;
+  Problem problem_;
+  std::optional<Testbed> testbed_;
+  std::optional<Mounted> mounted_;
+};
+
+}  // namespace
+
+void register_layer_benchmarks(Session& session, const std::vector<Layer>& layers) {
+  const auto fixture = std::make_shared<Fixture>(session);
+  for (const Layer& layer : layers) {
+    for (const auto& variant : all_variants()) {
+      if (!variant->supports({layer.problem, session.device->info()})) continue;
+      const auto body = [&session, fixture, layer, &variant](benchmark::State& state) {
+        report_errors(session, state, [&] { fixture->measure(state, layer, *variant); });
+      };
+      benchmark::RegisterBenchmark((layer.name + "/" + variant->name()).c_str(), body)
+          ->UseManualTime()
+          ->Unit(benchmark::kMicrosecond);
+    }
+  }
+}
+
+}  // namespace convtune::gbench
