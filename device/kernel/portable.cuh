@@ -85,6 +85,20 @@ INLINE constexpr bool inside(A position, B extent) {
   return static_cast<Unsigned>(position) < static_cast<Unsigned>(extent);
 }
 
+// Hides where a value came from, so that the compiler keeps it in a register and does not recompute it in a
+// loop.
+template <class T>
+INLINE T kept(T value) {
+#ifdef __CUDACC__
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
 // The block's dynamic shared memory, aligned to 128 bytes. On the host device it starts full of NaN.
 template <class T>
 INLINE T* shared_memory(int offset_bytes = 0) {

@@ -5,6 +5,14 @@
 
 INLINE const In* input_of(const KernelArgs& args) { return static_cast<const In*>(args.input); }
 
+// The arguments, with the input starting `offset` elements later. A constant offset from there becomes part
+// of the load instruction, whereas a sum of two Index values costs two more instructions a load.
+INLINE KernelArgs input_from(KernelArgs args, Index offset) {
+  args.input = kept(input_of(args) + offset);
+  if constexpr (layer::has_add) args.add = kept(static_cast<const In*>(args.add) + offset);
+  return args;
+}
+
 // N adjacent elements, rounded back to the input's type. Zeros unless `valid`: padding stays zero.
 template <int N>
 INLINE Vector<In, N> load_input(const KernelArgs& args, Index offset, bool valid = true) {

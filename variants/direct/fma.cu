@@ -53,16 +53,16 @@ INLINE void load_row(const KernelArgs& args, const Extents& e, Index start, Inde
 INLINE void load_window(const KernelArgs& args, const Extents& e, const Tile& tile, const Step& step,
                         InputRow* window) {
   const Strides in = input_strides(e);
-  const Index z = tile.slices.origin(step.chunk.d), y = tile.rows.origin(step.chunk.h),
+  const Index z = tile.slices.origin(step.chunk.d), y = kept(tile.rows.origin(step.chunk.h)),
               x = tile.columns.origin(step.chunk.w);
-  const Index start =
-      in.pixel(tile.item, z, y, x) + tile.bank.group * in.group + step.first_channel * in.channel;
+  const KernelArgs own = input_from(
+      args, in.pixel(tile.item, z, y, x) + tile.bank.group * in.group + step.first_channel * in.channel);
   const bool exists = (layer::c_per_group % step_channels == 0 || step.first_channel < layer::c_per_group) &&
                       inside(z, e.in.d) && tile.slices.tap(step.chunk.d, 0) < Depth::filter;
   UNROLL
   for (int slot = 0; slot < Rows::slots; ++slot) {
     const int position = Rows::position(slot);
-    load_row(args, e, start + position * in.h, x, exists && inside(y + position, e.in.h), window[slot]);
+    load_row(own, e, position * in.h, x, exists && inside(y + position, e.in.h), window[slot]);
   }
 }
 
@@ -115,13 +115,23 @@ INLINE const float* fetch_weights(const KernelArgs& args, Index bank_block) {
   return staged;
 }
 
+// The compiler moves read-only loads past a barrier, which would cost them a second trip to memory. It does
+// not move them past a loop, and cannot know that this one runs once.
+INLINE void await_weights() {
+  NO_UNROLL
+  for (u32 once = 0; once < gridDim.y; ++once) {
+    wait_copies<0>();
+    __syncthreads();
+  }
+}
+
 // A thread's place in its block. Lanes follow whatever is adjacent in memory.
 struct Place {
   int part, filter_thread, pixel_thread;
 
   INLINE Place() {
-    UIndex number = threadIdx.x;
-    ASSUME(number < threads);
+    // Knowing how small the number is, the compiler would divide in 16 bits, which takes more instructions.
+    UIndex number = kept(threadIdx.x);
     if constexpr (derived::pixels_first) {
       pixel_thread = take(number, pixel_threads), filter_thread = take(number, filter_threads);
       part = take(number, config::split);
@@ -165,10 +175,7 @@ KERNEL(direct_fma, threads, derived::blocks_per_sm) {
     UNROLL
     for (int i = 0; i < derived::unroll; ++i)
       load_window(args, e, tile, Step(first + i, place.part), windows[i]);
-    if (config::staged && first == 0) {
-      wait_copies<0>();
-      __syncthreads();
-    }
+    if (config::staged && first == 0) await_weights();
     UNROLL
     for (int i = 0; i < derived::unroll; ++i, weights += step_pitch)
       multiply(tile, Step(first + i, place.part), weights, windows[i], sums);

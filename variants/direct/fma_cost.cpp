@@ -64,7 +64,7 @@ WarpWork warp_work(const Problem& p, const FmaParams& f, const FmaShape& s) {
   const WarpSpread warp(f, s);
   const double loads = s.h.slots * (s.row_vector > 1 ? ceil_div(s.w.slots, s.row_vector) + 0.5 : s.w.slots);
   const double conversions = size_of(p.dtype) == 2 ? s.step_inputs : 0;
-  const double step = s.step_fmas + 2 * loads + s.step_inputs / 2.0 + conversions + s.step_pieces;
+  const double step = s.step_fmas + 2.2 * loads + s.step_inputs / 2.0 + conversions + s.step_pieces;
   const double load_cycles =
       input_access(p, f, s, warp).l1_cycles(f.vector * s.row_vector * size_of(p.dtype));
   const double piece_cycles = std::max(s.piece / 2.0, warp.parts * warp.banks * s.piece / 32);

@@ -19,24 +19,29 @@ struct Strip {
   static INLINE Index count(Index outputs) { return whole_window ? Window::count(outputs) : outputs; }
   INLINE Index output(int i) const { return whole_window ? Window::first_output(number) + i : number; }
 
+  // The first input and tap, from which those of the terms are counted.
+  INLINE Index first_input() const {
+    return whole_window ? Window::first_input(number) : Terms<Axis>(number).first_input;
+  }
+  INLINE int first_tap() const { return whole_window ? 0 : Terms<Axis>(number).first_tap; }
+
   // Calls visit(output in the strip, input, tap, whether the term exists).
   template <class Visit>
   INLINE void for_each_term(Visit visit) const {
     if constexpr (whole_window) {
       UNROLL
       for (int i = 0; i < Window::window; ++i) {
-        const Index input = Window::first_input(number) + i;
+        const bool exists = inside(first_input() + i, extent);
         UNROLL
         for (int tap = 0; tap < Axis::filter; ++tap) {
-          if (Window::output_of(i, tap) >= 0)
-            visit(Window::output_of(i, tap), input, tap, inside(input, extent));
+          if (Window::output_of(i, tap) >= 0) visit(Window::output_of(i, tap), i, tap, exists);
         }
       }
     } else {
       const Terms<Axis> terms(number);
       UNROLL_BY(unroll)
       for (int term = 0; term < Axis::terms; ++term)
-        visit(0, terms.input(term), terms.tap(term), terms.exists(term, extent));
+        visit(0, Index{term} * Axis::input_step, term * Axis::tap_step, terms.exists(term, extent));
     }
   }
 };
@@ -57,11 +62,10 @@ INLINE void add_row(const KernelArgs& args, const Columns& columns, Index start,
     using Window = Columns::Window;
     UNROLL
     for (int i = 0; i < Window::window; ++i) {
-      const Index x = Window::first_input(columns.number) + i;
+      const bool exists = row_exists && inside(columns.first_input() + i, columns.extent);
       UNROLL
       for (int tap = 0; tap < Width::filter; tap += vector) {
-        const auto taps =
-            load_input<vector>(args, start + x * pitch + tap, row_exists && inside(x, columns.extent));
+        const auto taps = load_input<vector>(args, start + i * pitch + tap, exists);
         UNROLL
         for (int v = 0; v < vector; ++v) {
           if (Window::output_of(i, tap + v) >= 0) sums[Window::output_of(i, tap + v)] += taps[v];
@@ -88,11 +92,14 @@ KERNEL(reduce_thread_per_output, threads, 1) {
 
   const Epilogue<1> epilogue(args, channel);
   const Strides in = input_strides(e), out = output_strides(e);
+  const KernelArgs own = input_from(
+      args, in.pixel(item, slices.first_input(), rows.first_input(), columns.first_input()) +
+                channel * in.channel + tap_offset(slices.first_tap(), rows.first_tap(), columns.first_tap()));
   float sums[config::rows][config::columns] = {};
   slices.for_each_term([&](int, Index z, int tap_d, bool slice_exists) {
     rows.for_each_term([&](int row, Index y, int tap_h, bool row_exists) {
-      const Index start = in.pixel(item, z, y, 0) + channel * in.channel + tap_offset(tap_d, tap_h, 0);
-      add_row<config::vector>(args, columns, start, slice_exists && row_exists, sums[row]);
+      const Index start = in.pixel(0, z, y, 0) + tap_offset(tap_d, tap_h, 0);
+      add_row<config::vector>(own, columns, start, slice_exists && row_exists, sums[row]);
     });
   });
 

@@ -59,45 +59,58 @@ struct Source {
   }
 };
 
-INLINE In* stage_of(u32 step) { return shared_memory<In>() + step % config::stages * stage_elements; }
+INLINE In* stage_at(int stage) { return shared_memory<In>() + stage * stage_elements; }
 
-// A tensor whose size is no multiple of a piece ends in part of one.
-INLINE void copy_piece(In* to, const KernelArgs& args, const Extents& e, Index from) {
-  const Index end = e.n * e.in.volume() * pixel_elements;
-  if (pixel_elements % piece == 0 || end % piece == 0 || from + piece <= end)
-    return stage_input<piece>(to, args, from);
-  NO_UNROLL
-  for (int i = 0; from + i < end; ++i) store_shared(to + i, load_input<1>(args, from + i));
-}
+// Copies the part of a block's window that lies in the image.
+class Copier {
+ public:
+  INLINE Copier(const Extents& e, const Block& block) {
+    const Index first_x = ColumnTile::first_input(block.column_tile);
+    const int begin = smaller(larger(-first_x, 0), +ColumnTile::window) * pitch;
+    const int end = larger(smaller(e.in.w - first_x, +ColumnTile::window), 0) * pitch;
+    first_slot_ = kept(threadIdx.x * piece);
+    past_begin_ = kept(first_slot_ + piece - 1 - begin);
+    length_ = kept(begin < end ? end - begin + piece - 1 : 0);
+    used_ = smaller(layer::k - block.first_channel, config::channels) * taps;
+  }
 
-INLINE void start_copy(const KernelArgs& args, const Extents& e, const Block& block, int step) {
-  const Source source(e, block, step);
-  // The part of the window that lies in the image.
-  const Index first_x = ColumnTile::first_input(block.column_tile);
-  const int begin = smaller(larger(-first_x, 0), +ColumnTile::window) * pitch;
-  const int end = larger(smaller(e.in.w - first_x, +ColumnTile::window), 0) * pitch;
-  const int used = smaller(layer::k - block.first_channel, config::channels) * taps;
-  if (source.exists && begin < end) {
-    UNROLL_BY(8)
-    for (int first = 0; first < stage_elements; first += threads * piece) {
-      const int slot = first + threadIdx.x * piece, at = slot - source.lead;
-      if (at + piece <= begin || at >= end) continue;
-      const int pixel = static_cast<u32>(at) / pitch, within = static_cast<u32>(at) % pitch;
-      if (contiguous || within < used) {
-        copy_piece(stage_of(step) + slot, args, e,
-                   source.start + (contiguous ? at : pixel * pixel_elements + within));
+  INLINE void start(const KernelArgs& args, const Extents& e, const Source& source, int stage) const {
+    if (source.exists) {
+      const Index start = source.start - source.lead + (contiguous ? first_slot_ : 0);
+      const KernelArgs row = input_from(args, start);
+      const Index remaining = e.n * e.in.volume() * pixel_elements - start;
+      const bool whole_pieces = pixel_elements % piece == 0 || (remaining + start) % piece == 0;
+      In* const to = stage_at(stage) + first_slot_;
+      UNROLL_BY(8)
+      for (int slot = 0; slot < stage_elements; slot += threads * piece) {
+        const u32 pixel = static_cast<u32>(first_slot_ + slot) / pitch,
+                  within = first_slot_ + slot - pixel * pitch;
+        if (!inside(past_begin_ - source.lead + slot, length_) || (!contiguous && within >= used_)) continue;
+        const Index from = contiguous ? slot : pixel * pixel_elements + within;
+        if (whole_pieces || from + piece <= remaining) {
+          stage_input<piece>(to + slot, row, from);
+        } else {  // the tensor ends within this piece
+          NO_UNROLL
+          for (int i = 0; from + i < remaining; ++i)
+            store_shared(to + slot + i, load_input<1>(row, from + i));
+        }
       }
     }
+    commit_copies();
   }
-  commit_copies();
-}
+
+ private:
+  // A piece is wanted if its last element lies less than `length_` past the image's beginning.
+  int first_slot_, past_begin_, length_;
+  u32 used_;  // elements of a pixel
+};
 
 // One column of one channel.
 struct Strand {
-  Terms<Width> terms;
   Epilogue<1> epilogue;
-  Index output;  // its offset in row 0
-  int slot;      // of its first term in the window
+  Index output;                // its offset in row 0
+  int slot;                    // of its first term in the window
+  int first_term, term_count;  // those that exist
   bool active;
   float sums[live_rows] = {};
 
@@ -111,14 +124,26 @@ struct Strand {
     const Index channel = block.first_channel + own_channel;
     const Strides out = output_strides(e);
     active = column < config::columns && inside(x, e.out.w) && channel < layer::k;
-    terms = Terms<Width>(active ? x : 0);
+    const Terms<Width> terms(active ? x : 0);
+    find_terms(terms, e.in.w);
+
     epilogue = Epilogue<1>(args, channel);
     output = out.pixel(block.item, block.z, 0, x) + channel * out.channel;
-    slot = (terms.first_input - ColumnTile::first_input(block.column_tile)) * pitch + own_channel * taps +
-           terms.first_tap;
+    slot = kept((terms.first_input - ColumnTile::first_input(block.column_tile)) * pitch +
+                own_channel * taps + terms.first_tap);
   }
 
-  INLINE void add(const Extents& e, const In* window, const Source& source) {
+  // The terms that lie within both the filter and the image are consecutive.
+  INLINE void find_terms(const Terms<Width>& terms, Index extent) {
+    constexpr int step = layer::transposed ? -Width::input_step : Width::input_step;
+    const Index position = layer::transposed ? extent - 1 - terms.first_input : terms.first_input;
+    first_term = kept(smaller(ceil_div(larger(-position, 0), step), +Width::terms));
+    const Index end = smaller(ceil_div(larger(extent - position, 0), step),
+                              ceil_div(larger(Width::filter - terms.first_tap, 0), +Width::tap_step));
+    term_count = kept(active ? larger(end - first_term, 0) : 0);
+  }
+
+  INLINE void add(const In* window, const Source& source) {
     UNROLL
     for (int i = 0; i < live_rows; ++i) {
       // How far down the filter the input row lies, for the i-th live row.
@@ -129,7 +154,7 @@ struct Strand {
       const In* const first = window + slot + tap_offset(source.tap_d, reach / Height::dilation, 0);
       UNROLL_BY(derived::unroll_w)
       for (int term = 0; term < Width::terms; ++term) {
-        if (active && terms.exists(term, e.in.w))
+        if (inside(term - first_term, term_count))
           sums[i] += to_float(first[term * (Width::input_step * pitch + Width::tap_step)]);
       }
     }
@@ -152,24 +177,28 @@ struct Strand {
 KERNEL(reduce_tiled, threads, 1) {
   const Extents e = extents_of(args);
   const Block block(e);
+  const Copier copier(e, block);
   NO_UNROLL
-  for (int step = 0; step < config::stages - 1; ++step) start_copy(args, e, block, step);
+  for (int step = 0; step < config::stages - 1; ++step) copier.start(args, e, Source(e, block, step), step);
 
   Strand strands[config::outputs];
   UNROLL
   for (int i = 0; i < config::outputs; ++i) strands[i] = Strand(args, e, block, threadIdx.x + i * threads);
 
+  int stage = 0, free_stage = config::stages - 1;
   NO_UNROLL
   for (u32 step = 0; step < steps; ++step) {
     wait_copies<config::stages - 2>();
     __syncthreads();  // this step's row is there, and the stage of the last step is free
-    start_copy(args, e, block, step + config::stages - 1);
+    copier.start(args, e, Source(e, block, step + config::stages - 1), free_stage);
 
     const Source source(e, block, step);
     if (source.exists) {
       UNROLL
-      for (int i = 0; i < config::outputs; ++i) strands[i].add(e, stage_of(step) + source.lead, source);
+      for (int i = 0; i < config::outputs; ++i) strands[i].add(stage_at(stage) + source.lead, source);
     }
+    free_stage = stage;
+    stage = stage + 1 == config::stages ? 0 : stage + 1;
 
     constexpr int steps_per_finish = Depth::terms * (layer::transposed ? 1 : Height::stride);
     if ((step + 1) % steps_per_finish != 0 && step + 1 != steps) continue;
