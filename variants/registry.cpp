@@ -24,7 +24,9 @@ namespace convtune {
   /* Patch */                 \
   X(patch_shifted)            \
   X(patch_folded)             \
-  /* Implicit GEMM */
+  /* Implicit GEMM */         \
+  X(igemm_pointwise)          \
+  X(igemm_tiled)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

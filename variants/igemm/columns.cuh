@@ -1,0 +1,53 @@
+// The columns of a group's product: its output channels, times the output phases of a transposed layer that
+// are merged into one product. They are numbered in the order in which their outputs lie in memory.
+#pragma once
+
+#include "variants/common/epilogue.cuh"
+#include "variants/igemm/fragments.cuh"
+
+constexpr bool planar_output = layer::out_layout == Layout::nchw;
+constexpr Triple<int> merged_phases = DERIVED_TRIPLE(merged_phases);
+constexpr Index group_columns = layer::k_per_group * (merged_phases.d * merged_phases.h * merged_phases.w);
+
+struct Column {
+  bool exists;
+  Index channel;  // over all groups
+  Triple<int> phase;
+
+  INLINE Column(Index group, UIndex number) : exists(number < group_columns) {
+    if constexpr (!planar_output) channel = take(number, layer::k_per_group);
+    phase.w = take(number, merged_phases.w);
+    phase.h = take(number, merged_phases.h);
+    phase.d = take(number, merged_phases.d);
+    if constexpr (planar_output) channel = number;
+    channel = exists ? channel + group * layer::k_per_group : layer::k;
+  }
+};
+
+// The epilogue's constants for a block's columns, in shared memory. Read from global memory only when the
+// sums are ready, they would add a cache miss to the end of every block.
+template <int columns>
+struct ColumnConstants {
+  float bias[columns], scale[columns], slope[columns];
+
+  template <int threads>
+  INLINE void start_copy(const KernelArgs& args, Index group, Index first_column) {
+    NO_UNROLL
+    for (int i = threadIdx.x; i < columns; i += threads) {
+      const Column column(group, first_column + i);
+      if constexpr (layer::has_bias) copy_async<4>(bias + i, args.bias + column.channel, column.exists);
+      if constexpr (layer::has_scale) copy_async<4>(scale + i, args.scale + column.channel, column.exists);
+      if constexpr (layer::act == Act::prelu_per_channel)
+        copy_async<4>(slope + i, args.slopes + column.channel, column.exists);
+    }
+  }
+
+  template <int N>
+  INLINE Epilogue<N> epilogue(int first) const {
+    Epilogue<N> result;
+    if constexpr (layer::has_bias) result.bias = load_shared<N>(bias + first);
+    if constexpr (layer::has_scale) result.scale = load_shared<N>(scale + first);
+    if constexpr (layer::act == Act::prelu_per_channel) result.slope = load_shared<N>(slope + first);
+    return result;
+  }
+};

@@ -1,0 +1,53 @@
+#include "variants/igemm/common.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "variants/plan_builder.h"
+
+namespace convtune::igemm {
+
+Support supports_tensor_cores(const Problem& problem) {
+  if (!problem.has_weights()) return Support::no("computes only conv and deconv");
+  if (problem.layout == Layout::gnhwc || problem.out_layout == Layout::gnhwc)
+    return Support::no("needs nhwc or nchw");
+  if (needs_wide_index(problem)) return Support::no("needs tensors that 32-bit offsets can address");
+  if (problem.groups > 1 && problem.c_per_group() < 4)
+    return Support::no("needs at least 4 input channels in a group to fill a tensor core");
+  // Three tf32 products err by up to about 11 * 2^-24 of a term, and the bound allows 2 * sqrt(terms) *
+  // 2^-24.
+  if (problem.dtype == DType::f32 && terms_per_output(problem) < 32)
+    return Support::no("meets the f32 error bound only in sums of at least 32 terms");
+  return Support::yes();
+}
+
+void add_triple(Derived& derived, const std::string& name, const Triple& values) {
+  derived[name + "_d"] = values[0];
+  derived[name + "_h"] = values[1];
+  derived[name + "_w"] = values[2];
+}
+
+PixelLoads::PixelLoads(const Problem& problem)
+    : channels(problem.layout == Layout::nchw
+                   ? 1
+                   : widest_dividing(problem.c_per_group(), per_vector(problem.dtype))),
+      steps(ceil_div(round_up(problem.c_per_group(), 4 * channels), step_channels(problem))) {}
+
+int64_t register_limit(int64_t warps_per_sm) {
+  return std::min<int64_t>(255, 512 / ceil_div(warps_per_sm, 4) / 8 * 8);
+}
+
+int64_t resident_blocks(const DeviceInfo& device, int64_t warps, int64_t registers, int64_t shared_bytes) {
+  constexpr int64_t reserved_shared_bytes = 1024;
+  if (registers > 255 || shared_bytes > device.shared_bytes_per_block) return 0;
+  return std::min({512 / round_up(registers, 8) * 4 / warps, device.max_threads_per_sm / (32 * warps),
+                   device.shared_bytes_per_sm / (shared_bytes + reserved_shared_bytes)});
+}
+
+double overlapped(std::initializer_list<double> cycles) {
+  double cubes = 0;
+  for (const double value : cycles) cubes += value * value * value;
+  return std::cbrt(cubes);
+}
+
+}  // namespace convtune::igemm

@@ -1,0 +1,56 @@
+// What the igemm variants' host descriptions share: limits, fragment sizes and the terms of their estimates.
+#pragma once
+
+#include <array>
+#include <map>
+#include <string>
+
+#include "variants/variant.h"
+
+namespace convtune::igemm {
+
+using Derived = std::map<std::string, int64_t>;
+using Triple = std::array<int64_t, 3>;  // depth, height, width
+
+constexpr int64_t fragment_bytes = 512;
+constexpr int64_t constant_bytes_per_column = 12;
+
+// The conditions that hold for the whole family.
+Support supports_tensor_cores(const Problem& problem);
+
+// Adds NAME_d, NAME_h and NAME_w.
+void add_triple(Derived& derived, const std::string& name, const Triple& values);
+
+constexpr int64_t volume(const Triple& values) { return values[0] * values[1] * values[2]; }
+
+// The largest power of two, up to the power of two `most`, that divides `count`.
+constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count | most) & -(count | most); }
+
+inline int64_t per_vector(DType type) { return 16 / size_of(type); }
+inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(problem.dtype); }
+
+// How pixel_fragments.cuh loads a pixel's channels.
+struct PixelLoads {
+  int64_t channels;  // in one load
+  int64_t steps;
+
+  explicit PixelLoads(const Problem& problem);
+};
+
+// The most registers that a thread can have with this many warps on an SM.
+int64_t register_limit(int64_t warps_per_sm);
+// How many blocks an SM holds at once; 0 if it cannot run one.
+int64_t resident_blocks(const DeviceInfo& device, int64_t warps, int64_t registers, int64_t shared_bytes);
+
+// Rates of one SM of an H200. Other cards differ, but mostly by a common factor, which reorders nothing.
+constexpr double cycles_per_us = 1750;
+constexpr double memory_bytes_per_cycle = 18;
+constexpr double l2_bytes_per_cycle = 26;
+constexpr double shared_bytes_per_cycle = 128;
+constexpr double memory_latency_cycles = 1200;
+inline double cycles_per_product(const Problem& problem) { return problem.dtype == DType::f32 ? 5.4 : 1.6; }
+
+// The time of activities that overlap, though never perfectly.
+double overlapped(std::initializer_list<double> cycles);
+
+}  // namespace convtune::igemm

@@ -1,0 +1,117 @@
+// The product that all igemm kernels share: [columns, channels] x [channels, pixels] on mma.sync.
+// Weights are the 16-row operand. So a pixel's adjacent channels are a fragment just as they lie in memory,
+// and eight lanes hold a pixel's outputs, enough to store a whole cache line.
+#pragma once
+
+#include "device/kernel/tensor_core.cuh"
+#include "device/kernel/warp.cuh"
+#include "variants/common/weights.cuh"
+
+#define DERIVED_TRIPLE(name) \
+  { derived::name##_d, derived::name##_h, derived::name##_w }
+
+constexpr int per_word = 4 / sizeof(In);
+constexpr int step_channels = 8 * per_word;  // the depth of one mma
+constexpr int fragment_bytes = 512;          // 16 columns of one step's weights
+
+using WeightFragment = Vector<u32, 4>;
+using PixelFragment = Vector<u32, 2>;
+
+INLINE int lane_quad() { return lane_index() / 4; }
+INLINE int lane_in_quad() { return lane_index() % 4; }
+
+// Which of a fragment's eight pixels a quad supplies. Lane t of each quad then sums pixels t and t + 4, so
+// that one store instruction covers adjacent pixels.
+INLINE int pixel_of_quad(int quad) { return quad / 2 + quad % 2 * 4; }
+
+// The column of a lane's i-th sum. Weights are packed so that each lane gets runs of adjacent columns.
+template <int run>
+INLINE int column_of_sum(int i, int quad) {
+  return (i / run * 8 + quad) * run + i % run;
+}
+
+// An f32 fragment as the sum of two tf32 ones, to within 2^-23.
+template <int N>
+struct SplitFragment {
+  u32 high[N], low[N];
+
+  INLINE explicit SplitFragment(const Vector<u32, N>& fragment) {
+    UNROLL
+    for (int i = 0; i < N; ++i) {
+      high[i] = (fragment.words[i] + 0x1000) & 0xffffe000u;
+      low[i] = __float_as_uint(__uint_as_float(fragment.words[i]) - __uint_as_float(high[i]));
+    }
+  }
+};
+
+INLINE void multiply_add(float* sums, const WeightFragment& weights, const PixelFragment& pixels) {
+  if constexpr (layer::dtype == DType::f32) {
+    // Tensor cores truncate as they add, so the running sum is kept out of them.
+    const SplitFragment<4> a(weights);
+    const SplitFragment<2> b(pixels);
+    float products[4] = {};
+    mma<In>(products, a.low, b.high);
+    mma<In>(products, a.high, b.low);
+    mma<In>(products, a.high, b.high);
+    UNROLL
+    for (int i = 0; i < 4; ++i) sums[i] += products[i];
+  } else {
+    mma<In>(sums, weights.words, pixels.words);
+  }
+}
+
+// A warp's sums: tiles of 16 columns by 8 pixels.
+template <int column_tiles, int pixel_tiles>
+struct WarpSums {
+  float values[column_tiles][pixel_tiles][4] = {};
+
+  INLINE void add(int column_tile, const WeightFragment& weights,
+                  const PixelFragment (&pixels)[pixel_tiles]) {
+    UNROLL
+    for (int tile = 0; tile < pixel_tiles; ++tile)
+      multiply_add(values[column_tile][tile], weights, pixels[tile]);
+  }
+
+  // The lane's i-th column, at the tile's pixel lane_in_quad() + 4 * half.
+  INLINE float at(int i, int pixel_tile, int half) const {
+    return values[i / 2][pixel_tile][i % 2 * 2 + half];
+  }
+};
+
+INLINE WeightFragment load_weights(const char* fragments, int number) {
+  return load_shared<4>(reinterpret_cast<const u32*>(fragments + number * fragment_bytes) + 4 * lane_index());
+}
+
+// Starts the block's copy of `bytes` of packed weights; or, given `parts`, of one part of them.
+template <int bytes, int threads>
+INLINE void copy_weights(char* shared, const char* global, int part = 0, int parts = 1) {
+  UNROLL
+  for (int round = 0; round < ceil_div(bytes, 16 * threads); ++round) {
+    const int offset = 16 * (round * threads + threadIdx.x);
+    const bool whole_round = 16 * (round + 1) * threads <= bytes;
+    if (round % parts == part && (whole_round || offset < bytes))
+      copy_async<16>(shared + offset, global + offset);
+  }
+}
+
+// Where a packed weight lies in its fragment.
+struct FragmentPlace {
+  int quad, lane_in_quad;
+  int column_half, depth_half;
+  int in_word;
+};
+
+// The body of a packing kernel: weight_at(fragment's number, place) gives each weight.
+template <class WeightAt>
+INLINE void pack_fragments(const KernelArgs& args, UIndex fragments, WeightAt weight_at) {
+  pack_weights<In>(args, fragments * (fragment_bytes / sizeof(In)), [&](UIndex number) {
+    FragmentPlace place;
+    place.in_word = take(number, per_word);
+    place.column_half = take(number, 2);
+    place.depth_half = take(number, 2);
+    place.lane_in_quad = take(number, 4);
+    place.quad = take(number, 8);
+    const float weight = weight_at(number, place);
+    return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
+  });
+}

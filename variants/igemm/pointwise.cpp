@@ -1,0 +1,178 @@
+#include <algorithm>
+#include <memory>
+
+#include "variants/igemm/common.h"
+#include "variants/kernel_variant.h"
+
+namespace convtune::igemm {
+namespace {
+
+constexpr int64_t most_steps = 32;  // a warp keeps all of its pixels' channels in registers
+
+struct Params {
+  int pixels, columns, column_blocks, warps, blocks_per_sm, prefetch;
+};
+
+Triple phases_of(const Problem& p) {
+  return p.is_transposed() ? Triple{p.d().stride, p.h().stride, p.w().stride} : Triple{1, 1, 1};
+}
+
+// What follows from a config.
+struct Shape {
+  PixelLoads loads;
+  int64_t load_pixels = 1, store_columns = 1;
+  int64_t passes, weight_bytes, shared_bytes;
+  int64_t pixel_blocks;  // the most that share a column block's pixels
+  int64_t rounds;        // of each warp, at the target's size
+
+  Shape(const Target& target, const Params& params) : loads(target.problem) {
+    const Problem& p = target.problem;
+    choose_widths(target, params);
+    passes = ceil_div(p.k_per_group() * volume(phases_of(p)), params.columns * params.column_blocks);
+    weight_bytes = passes * loads.steps * params.columns / 16 * fragment_bytes;
+    shared_bytes = weight_bytes + passes * params.columns * constant_bytes_per_column;
+    pixel_blocks = std::max<int64_t>(
+        1, target.device.sm_count * params.blocks_per_sm / (p.groups * params.column_blocks));
+    const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
+    rounds = ceil_div(pixels, pixel_blocks * params.warps * params.pixels);
+  }
+
+ private:
+  void choose_widths(const Target& target, const Params& params) {
+    const Problem& p = target.problem;
+    const int64_t lane_columns = params.columns / 8;
+    if (p.layout == Layout::nhwc) {
+      store_columns = widest_dividing(p.k_per_group() | lane_columns, per_vector(p.out_dtype));
+      return;
+    }
+    // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
+    const int64_t row_phases = phases_of(p)[2];
+    store_columns = widest_dividing(row_phases | lane_columns, 8);
+    const bool skips_inputs = !p.is_transposed() && p.w().stride > 1;
+    if (target.sizing == Sizing::generic || skips_inputs || store_columns != row_phases) return;
+    const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
+    load_pixels =
+        widest_dividing((strided ? p.w().in : p.in_pixels()) | params.pixels / 8, per_vector(p.dtype));
+  }
+};
+
+class Pointwise final : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "igemm.pointwise"; }
+  std::string summary() const override {
+    return "streams 1x1 conv, and deconv whose filter is its stride, through tensor cores";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& p = target.problem;
+    if (Support support = supports_tensor_cores(p); !support) return support;
+    if (p.layout != p.out_layout) return Support::no("needs the same layout for input and output");
+    for (const Axis& axis : p.axes) {
+      if (p.is_transposed() ? axis.filter != axis.stride || axis.span() != axis.filter : axis.filter != 1)
+        return Support::no("needs a filter of 1, or a deconv whose filter equals its stride");
+      const int64_t unpadded = p.is_transposed() ? axis.in * axis.stride : ceil_div(axis.in, axis.stride);
+      if (axis.pad != 0 || axis.out != unpadded) return Support::no("needs a layer without padding");
+    }
+    if (PixelLoads(p).steps > most_steps)
+      return Support::no("needs a pixel's channels to fit in registers: at most 1 KiB in a group");
+    return Support::yes();
+  }
+
+ protected:
+  Space<Params> space(const Target& /*target*/) const override {
+    return {{"pixels", &Params::pixels, {8, 16, 32, 64}},
+            {"columns", &Params::columns, {16, 32, 48, 64}},
+            {"column_blocks", &Params::column_blocks, {1, 2, 3, 4, 8, 16}},
+            {"warps", &Params::warps, {4, 8}},
+            {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4, 6, 8}},
+            {"prefetch", &Params::prefetch, {0, 1}}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    const Problem& p = target.problem;
+    const Shape shape(target, params);
+    const int64_t columns = p.k_per_group() * volume(phases_of(p));
+    const int64_t block_columns = shape.passes * params.columns;
+    if (block_columns * (params.column_blocks - 1) >= columns || params.columns >= columns + 32) return {};
+    if (params.prefetch != 0 && shape.rounds == 1) return {};
+
+    const int64_t pass_products = shape.loads.steps * params.columns / 16 * params.pixels / 8;
+    if (pass_products * (p.dtype == DType::f32 ? 3 : 1) > 320) return {};
+    const int64_t input_registers = shape.loads.steps * params.pixels / 4;
+    const int64_t registers = input_registers * (1 + params.prefetch) * (p.dtype == DType::f32 ? 2 : 1) +
+                              params.columns * params.pixels / 32 + params.pixels / 4 + 36;
+    if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
+      return {};
+    return estimate_cycles(target, params, shape, pass_products) / cycles_per_us;
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& p = target.problem;
+    const Shape shape(target, params);
+    Derived derived{{"steps", shape.loads.steps},
+                    {"load_channels", shape.loads.channels},
+                    {"load_pixels", shape.load_pixels},
+                    {"store_columns", shape.store_columns},
+                    {"passes", shape.passes},
+                    {"one_round", target.sizing == Sizing::fixed && shape.rounds == 1}};
+    add_triple(derived, "merged_phases", phases_of(p));
+    builder.use_kernel_file("variants/igemm/pointwise.cu", derived);
+
+    const Extents& e = builder.extents();
+    for (int axis = 0; axis < 3; ++axis) {
+      const int64_t stride = p.axes[axis].stride;
+      builder.require(
+          equals(e.out[axis], p.is_transposed() ? e.in[axis] * stride : ceil_div(e.in[axis], stride)));
+    }
+    const Expr pixels = e.n * (p.is_transposed() ? e.in_pixels() : e.out_pixels());
+    const Expr pixel_blocks = min(ceil_div(pixels, params.warps * params.pixels), shape.pixel_blocks);
+    builder.pack_weights("igemm_pointwise_pack", p.groups * params.column_blocks * shape.weight_bytes);
+    builder.launch("igemm_pointwise", {.blocks = pixel_blocks * (p.groups * params.column_blocks),
+                                       .threads = 32 * params.warps,
+                                       .shared_bytes = shape.shared_bytes,
+                                       .routing = {}});
+    builder.plan().spreads_nan = p.dtype == DType::f32;
+  }
+
+ private:
+  static double estimate_cycles(const Target& target, const Params& params, const Shape& shape,
+                                int64_t pass_products) {
+    const Problem& p = target.problem;
+    const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
+    const int64_t block_tiles =
+        ceil_div(pixels, params.warps * params.pixels) * p.groups * params.column_blocks;
+    const int64_t sm_rounds = ceil_div(block_tiles, target.device.sm_count);
+    const double tiles = sm_rounds * params.warps;
+    const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
+
+    const double in_bytes = params.pixels * p.c_per_group() * size_of(p.dtype);
+    const double out_bytes =
+        params.pixels * p.k_per_group() * volume(phases_of(p)) * size_of(p.out_dtype) / params.column_blocks;
+    // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
+    const bool planar = p.layout == Layout::nchw;
+    const double load_piece = (planar ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
+    const double store_piece =
+        (planar ? 4 * shape.load_pixels : 8) * shape.store_columns * size_of(p.out_dtype);
+
+    const double memory = tiles * (in_bytes / params.column_blocks + out_bytes) / memory_bytes_per_cycle;
+    const double l2 =
+        (tiles * (in_bytes + out_bytes * std::max(1.0, 48 / store_piece)) + blocks * shape.weight_bytes) /
+        l2_bytes_per_cycle;
+    const double l1 = tiles * (shape.weight_bytes / shared_bytes_per_cycle + in_bytes / load_piece +
+                               2 * out_bytes / store_piece);
+    const double products = tiles * shape.passes * pass_products * cycles_per_product(p);
+    const double waits = memory_latency_cycles * (params.prefetch != 0 ? 0.6 : 1.0) * shape.rounds +
+                         shape.rounds * shape.passes * (150 + 5 * pass_products * cycles_per_product(p));
+    return memory_latency_cycles + blocks * shape.weight_bytes / 64 +
+           overlapped({memory, l2, l1, products, waits});
+  }
+};
+
+}  // namespace
+}  // namespace convtune::igemm
+
+namespace convtune {
+
+std::unique_ptr<Variant> make_igemm_pointwise() { return std::make_unique<igemm::Pointwise>(); }
+
+}  // namespace convtune

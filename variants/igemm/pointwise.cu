@@ -1,0 +1,140 @@
+// igemm.pointwise: 1x1 convolution, and transposed convolution whose filter equals its stride.
+// Warp:  `pixels` pixels with all their channels in registers, loaded once, straight from global memory. It
+//        passes over the block's columns, `columns` at a time, and stores straight from its sums.
+// Block: `warps` independent warps around weights that stay in shared memory. It has one barrier, at its
+// start. Should win where the layer is bound by memory: up to a few hundred channels. Should lose with more,
+// where a warp holds too few pixels to pay for reading the weights.
+#include "variants/igemm/columns.cuh"
+#include "variants/igemm/pixel_fragments.cuh"
+
+constexpr int threads = config::warps * warp_size;
+constexpr int pixel_tiles = config::pixels / 8, column_tiles = config::columns / 16;
+constexpr int passes = derived::passes, block_columns = passes * config::columns;
+constexpr int column_blocks = config::column_blocks;
+constexpr int pass_fragments = steps * column_tiles;
+constexpr int weight_bytes = passes * pass_fragments * fragment_bytes;
+constexpr int run = derived::store_columns;
+
+using Inputs = PixelFragments<pixel_tiles>;
+using Sums = WarpSums<column_tiles, pixel_tiles>;
+using Constants = ColumnConstants<block_columns>;
+
+// The pixels of the product, numbered through the batch: a conv's outputs, or a deconv's inputs.
+struct Pixels {
+  Dims size;
+  Index count;
+  Strides in, out;
+
+  INLINE explicit Pixels(const Extents& e)
+      : size(layer::transposed ? e.in : e.out),
+        count(e.n * size.volume()),
+        in(input_strides(e)),
+        out(output_strides(e)) {}
+
+  INLINE Index input_offset(Index pixel) const { return offset<!layer::transposed>(in, pixel); }
+  INLINE Index output_offset(Index pixel) const { return offset<layer::transposed>(out, pixel); }
+
+ private:
+  template <bool strided>
+  INLINE Index offset(const Strides& strides, UIndex pixel) const {
+    using layer::stride;
+    if constexpr (strided && stride.d * stride.h * stride.w > 1) {
+      const Index x = take(pixel, size.w), y = take(pixel, size.h), z = take(pixel, size.d);
+      return strides.pixel(pixel, z * stride.d, y * stride.h, x * stride.w);
+    } else if constexpr (planar_input) {
+      const Index in_plane = take(pixel, size.volume());
+      return strides.pixel(pixel, 0, 0, in_plane);
+    } else {
+      return pixel * strides.w;
+    }
+  }
+};
+
+INLINE void store_pass(const KernelArgs& args, const Pixels& pixels, Index first_pixel, Index group,
+                       Index block_column, int pass, const Constants& constants, const Sums& sums) {
+  UNROLL
+  for (int i = 0; i < 2 * column_tiles; i += run) {
+    const int in_block = pass * config::columns + column_of_sum<run>(i, lane_quad());
+    const Column column(group, block_column + in_block);
+    const Index column_offset = column.channel * pixels.out.channel +
+                                pixels.out.pixel(0, column.phase.d, column.phase.h, column.phase.w);
+    const auto epilogue = constants.epilogue < planar_output ? 1 : run > (in_block);
+    UNROLL
+    for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
+      UNROLL
+      for (int half = 0; half < 2; ++half) {
+        const Index pixel = first_pixel + pixel_of_slot(tile, lane_in_quad() + 4 * half);
+        float values[load_pixels * run];
+        UNROLL
+        for (int j = 0; j < load_pixels * run; ++j) values[j] = sums.at(i + j % run, tile + j / run, half);
+        if (column.exists && pixel < pixels.count)
+          store_outputs<load_pixels * run>(args, pixels.output_offset(pixel) + column_offset, values,
+                                           epilogue);
+      }
+    }
+  }
+}
+
+INLINE Sums multiply_pass(const char* weights, const Inputs& inputs) {
+  Sums sums;
+  UNROLL
+  for (int step = 0; step < steps; ++step) {
+    UNROLL
+    for (int tile = 0; tile < column_tiles; ++tile)
+      sums.add(tile, load_weights(weights, step * column_tiles + tile), inputs.of_step[step]);
+  }
+  return sums;
+}
+
+KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
+  const Pixels pixels(extents_of(args));
+  UIndex block = blockIdx.x;
+  const Index column_block = take(block, column_blocks), group = take(block, layer::groups);
+  const Index pixel_step = gridDim.x / (column_blocks * layer::groups) * config::warps * config::pixels;
+
+  char* const weights = shared_memory<char>();
+  Constants& constants = *shared_memory<Constants>(weight_bytes);
+  copy_weights<weight_bytes, threads>(
+      weights, packed_weights_of<char>(args) + i64{group * column_blocks + column_block} * weight_bytes);
+  constants.start_copy<threads>(args, group, column_block * block_columns);
+  commit_copies();
+
+  const auto load = [&](Index first) {
+    Inputs inputs;
+    inputs.load(args, pixels.in.channel, [&](int i) {
+      return PixelSource{pixels.input_offset(first + i) + group * pixels.in.group, first + i < pixels.count};
+    });
+    return inputs;
+  };
+  Index first = (block * config::warps + warp_index()) * config::pixels;
+  Inputs inputs = load(first);
+  wait_copies<0>();
+  __syncthreads();
+
+  NO_UNROLL
+  for (; first < pixels.count; first += pixel_step) {
+    Inputs next;
+    if constexpr (config::prefetch) next = load(first + pixel_step);
+    NO_UNROLL
+    for (int pass = 0; pass < passes; ++pass) {
+      const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
+      store_pass(args, pixels, first, group, column_block * block_columns, pass, constants, sums);
+    }
+    if constexpr (derived::one_round) break;
+    inputs = config::prefetch ? next : load(first + pixel_step);
+  }
+}
+
+// Order: group, pass (through all column blocks), step, column tile.
+PACKING_KERNEL(igemm_pointwise_pack) {
+  constexpr Index group_passes = column_blocks * passes;
+  pack_fragments(
+      args, layer::groups * group_passes * pass_fragments, [&](UIndex number, FragmentPlace place) {
+        const int tile = take(number, column_tiles), step = take(number, steps);
+        const Index pass = take(number, group_passes);
+        const Column column(
+            number, pass * config::columns + column_of_sum<run>(2 * tile + place.column_half, place.quad));
+        return source_weight(args, column.channel, channel_of_weight(step, place), column.phase.d,
+                             column.phase.h, column.phase.w);
+      });
+}

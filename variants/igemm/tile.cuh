@@ -1,0 +1,158 @@
+// The geometry of igemm.tiled, which sees every layer as a plain convolution over a grid; see tiling.h.
+#pragma once
+
+#include "variants/igemm/columns.cuh"
+
+constexpr int threads = config::pixel_warps * config::column_warps * config::slices * warp_size;
+constexpr int pixel_tiles = config::pixels / 8, column_tiles = config::columns / 16;
+constexpr int block_pixels = config::pixel_warps * config::pixels;
+constexpr int block_columns = config::column_warps * config::columns;
+constexpr Index column_blocks = ceil_div(group_columns, block_columns);
+constexpr int chunk_channels = config::slices * config::depth * step_channels;
+constexpr int chunks = derived::chunks;  // of one split
+
+#define ON_AXIS(space, name) (axis == 0 ? space::name##_d : axis == 1 ? space::name##_h : space::name##_w)
+
+// Where one phase's window starts, from its grid point, and how many of its positions have a tap.
+struct Reach {
+  int origin, taps;
+};
+
+template <int axis>
+struct Axis {
+  static constexpr int filter = ON_AXIS(spec, filter), stride = ON_AXIS(spec, stride);
+  static constexpr int dilation = ON_AXIS(spec, dilation), pad = ON_AXIS(spec, pad);
+  static constexpr int step = ON_AXIS(derived, step), spacing = ON_AXIS(derived, spacing);
+  static constexpr int window = ON_AXIS(derived, window), shift = ON_AXIS(derived, shift);
+  static constexpr int block_phases = ON_AXIS(derived, block_phases);
+  static constexpr int phases = layer::transposed ? stride : 1;
+  static constexpr bool all_taps_exist = ON_AXIS(derived, all_taps_exist);
+
+  static constexpr int tile = ON_AXIS(derived, tile);
+  static constexpr bool segment_per_tap = ON_AXIS(derived, segment_per_tap);
+  static constexpr int segments = ON_AXIS(derived, segments), length = ON_AXIS(derived, segment_length);
+  static constexpr int inputs = ON_AXIS(derived, inputs), pitch = ON_AXIS(derived, pitch);
+
+  static INLINE Index tiles(Index out) { return ceil_div(out + shift, phases * tile); }
+  static INLINE Index output_at(Index point, int phase) { return point * phases + phase - shift; }
+
+  static INLINE Reach reach(int phase) {
+    if constexpr (block_phases == 1) return {ON_AXIS(derived, origin), window};
+    constexpr int tap_step = stride * spacing / dilation;
+    Reach result{0, 0};
+    UNROLL
+    for (int first = 0; first < smaller(tap_step, filter); ++first) {
+      const int taps = ceil_div(filter - first, tap_step);
+      const int lead = phase + pad - (first + (taps - 1) * tap_step) * dilation;
+      if (lead % stride == 0) result = {lead / stride, taps};
+    }
+    return result;
+  }
+
+  // The filter's tap at a position of the window. It is outside the filter where the phase has none.
+  static INLINE int tap_at(int block_phase, int merged_phase, int position) {
+    if constexpr (!layer::transposed) return position;
+    const int input = reach(block_phase).origin + position * spacing;
+    const int distance = block_phase + merged_phase - shift + pad - input * stride;
+    return distance % dilation == 0 ? distance / dilation : -1;
+  }
+
+  // The patch's i-th input: its distance from the first, and its bytes into the patch.
+  static INLINE int input_distance(int i) {
+    return segment_per_tap ? i % tile * step + i / tile * spacing : i / segments * step + i % segments;
+  }
+  static INLINE int input_bytes(int i) {
+    return (segment_per_tap ? i : i % segments * length + i / segments) * pitch;
+  }
+
+  // How far a position of the window moves a view of the patch.
+  static INLINE int window_bytes(unsigned position) {
+    const unsigned distance = position * spacing;
+    return (segment_per_tap ? position * tile : distance % step * length + distance / step) * pitch;
+  }
+};
+using Depth = Axis<0>;
+using Height = Axis<1>;
+using Width = Axis<2>;
+
+constexpr int tile_items = derived::tile_items;
+constexpr int tile_pixels = tile_items * Depth::tile * Height::tile * Width::tile;
+constexpr int window_taps = Depth::window * Height::window * Width::window;
+constexpr int block_phases = Depth::block_phases * Height::block_phases * Width::block_phases;
+
+INLINE Triple<int> window_position(UIndex tap) {
+  const int w = take(tap, Width::window), h = take(tap, Height::window);
+  return {static_cast<int>(tap), h, w};
+}
+
+INLINE Triple<int> block_phase(UIndex number) {
+  const int w = take(number, Width::block_phases), h = take(number, Height::block_phases);
+  return {static_cast<int>(number), h, w};
+}
+
+struct Point {
+  Index item, z, y, x;
+};
+
+INLINE Point point_in_tile(UIndex pixel) {
+  const Index x = take(pixel, Width::tile), y = take(pixel, Height::tile), z = take(pixel, Depth::tile);
+  return {static_cast<Index>(pixel), z, y, x};
+}
+
+// A 1x1 conv has no use for rows, and tiles its planes more evenly without them.
+INLINE Extents tiled_extents(const KernelArgs& args) {
+  const Extents e = extents_of(args);
+  if constexpr (derived::flat) return {e.n, {1, 1, e.in.volume()}, {1, 1, e.out.volume()}};
+  return e;
+}
+
+// The weights that one block needs. Panels that read the same inputs are adjacent, to find them in L2.
+struct Panel {
+  static constexpr Index count = column_blocks * block_phases * layer::groups * config::splits;
+
+  Index number, first_column, group, split;
+  Triple<int> phase;
+
+  INLINE explicit Panel(UIndex panel) : number(panel) {
+    first_column = take(panel, column_blocks) * block_columns;
+    phase = block_phase(take(panel, block_phases));
+    group = take(panel, layer::groups);
+    split = take(panel, config::splits);
+  }
+};
+
+// One block's work: a panel, and a box of the grid.
+struct Tile : Panel {
+  Extents extents;
+  Point first;
+
+  INLINE explicit Tile(const KernelArgs& args) : Panel(blockIdx.x % count), extents(tiled_extents(args)) {
+    UIndex box = blockIdx.x / count;
+    first.x = take(box, Width::tiles(extents.out.w)) * Width::tile;
+    first.y = take(box, Height::tiles(extents.out.h)) * Height::tile;
+    first.z = take(box, Depth::tiles(extents.out.d)) * Depth::tile;
+    first.item = box * tile_items;
+  }
+
+  INLINE bool has_tap(int tap) const {
+    const Triple<int> position = window_position(tap);
+    return (Depth::all_taps_exist || position.d < Depth::reach(phase.d).taps) &&
+           (Height::all_taps_exist || position.h < Height::reach(phase.h).taps) &&
+           (Width::all_taps_exist || position.w < Width::reach(phase.w).taps);
+  }
+};
+
+// One warp's share of a tile.
+struct WarpPlace {
+  int first_pixel, first_column, slice;
+
+  INLINE WarpPlace() {
+    UIndex warp = warp_index();
+    first_column = take(warp, config::column_warps) * config::columns;
+    first_pixel = take(warp, config::pixel_warps) * config::pixels;
+    slice = take(warp, config::slices);
+  }
+};
+
+using Sums = WarpSums<column_tiles, pixel_tiles>;
+using Constants = ColumnConstants<block_columns>;

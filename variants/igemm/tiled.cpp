@@ -1,0 +1,152 @@
+#include <algorithm>
+#include <memory>
+
+#include "variants/igemm/tiled_layout.h"
+#include "variants/kernel_variant.h"
+
+namespace convtune::igemm {
+namespace {
+
+using Params = TiledParams;
+
+constexpr int sum_threads = 128;
+
+// Checks that need no tiling, which rule out most of the space.
+bool is_plausible(const Problem& p, const Params& params) {
+  if (params.warps() < 4 || params.warps() > 16) return false;
+  const int64_t step_products = params.pixels / 8 * params.columns / 16 * (p.dtype == DType::f32 ? 3 : 1);
+  if (step_products * params.depth > 200) return false;
+  // No slice or split may be left without channels, and a longer chunk must not just add zeros.
+  const int64_t steps = ceil_div(p.c_per_group(), step_channels(p));
+  const int64_t chunk_steps = params.slices * params.depth;
+  const int64_t split_steps = round_up(ceil_div(steps, params.splits), chunk_steps);
+  return split_steps * (params.splits - 1) < steps && 3 * split_steps * params.splits <= 4 * steps;
+}
+
+bool is_useful(const Target& target, const Params& params, const TiledLayout& layout) {
+  const Problem& p = target.problem;
+  const Tiling& tiling = layout.tiling;
+  const int64_t columns = p.k_per_group() * tiling.product(&AxisView::merged_phases);
+  if (layout.blocks_per_sm == 0 || params.stages > layout.slabs + 1) return false;
+  if (layout.load_rounds * per_vector(p.dtype) / layout.load_channels > 80 || layout.load_rounds > 20)
+    return false;
+  if (params.block_columns() >= columns + 16 * params.column_warps && params.block_columns() > 16)
+    return false;
+  if (params.block_pixels() >= 2 * tiling.points() && params.block_pixels() > 64) return false;
+  if (p.out_layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
+    return false;
+  // Splits pay for a second kernel, so they are only for layers that would leave SMs idle.
+  return params.splits == 1 || tiling.boxes * layout.panels <= std::max(2 * target.device.sm_count, 64);
+}
+
+Derived derived_constants(const Params& params, const TiledLayout& layout) {
+  Derived derived{{"chunks", layout.chunks},
+                  {"slab_taps", layout.slab_taps},
+                  {"load_channels", layout.load_channels},
+                  {"async_patch", layout.async_patch},
+                  {"patch_bytes", layout.patch_bytes},
+                  {"patch_ring", layout.patch_ring},
+                  {"staged_output", layout.staged_output},
+                  {"store_width", layout.store_width},
+                  {"staging_pitch", layout.staging_pitch},
+                  {"staging_slice_pitch", layout.staging_slice_pitch},
+                  {"blocks_per_sm", layout.blocks_per_sm}};
+  layout.tiling.describe(derived, params.chunk_bytes());
+  return derived;
+}
+
+Expr count_boxes(const Tiling& tiling, const Extents& e) {
+  Expr boxes = ceil_div(e.n, tiling.items);
+  if (tiling.flat) return boxes * ceil_div(e.out_pixels(), tiling.patch[2].tile);
+  for (int axis = 0; axis < 3; ++axis) {
+    const AxisView& view = tiling.views[axis];
+    boxes = boxes * ceil_div(e.out[axis] + view.shift, view.phases() * tiling.patch[axis].tile);
+  }
+  return boxes;
+}
+
+class Tiled final : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "igemm.tiled"; }
+  std::string summary() const override {
+    return "multi-stage implicit GEMM on tensor cores for conv, and deconv by phase, with many channels";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& p = target.problem;
+    if (Support support = supports_tensor_cores(p); !support) return support;
+    if (p.c_per_group() < step_channels(p) / 2)
+      return Support::no("needs at least 16 bytes of input channels in a group");
+    return Support::yes();
+  }
+
+ protected:
+  Space<Params> space(const Target& target) const override {
+    std::vector<int> merged_axes;
+    for (int axes = 0; axes <= 3; ++axes) {
+      if (can_merge(target.problem, axes)) merged_axes.push_back(axes);
+    }
+    return {{"pixels", &Params::pixels, {16, 32, 56, 64}},
+            {"columns", &Params::columns, {16, 32, 48, 64, 80}},
+            {"pixel_warps", &Params::pixel_warps, {1, 2, 4, 8}},
+            {"column_warps", &Params::column_warps, {1, 2, 4}},
+            {"slices", &Params::slices, {1, 2, 4, 8}},
+            {"depth", &Params::depth, {1, 2, 3, 4}},
+            {"stages", &Params::stages, {2, 3, 4}},
+            {"splits", &Params::splits, {1, 2, 4, 8}},
+            {"merged_axes", &Params::merged_axes, merged_axes}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    if (!is_plausible(target.problem, params)) return {};
+    const TiledLayout layout(target, params);
+    if (!is_useful(target, params, layout)) return {};
+    return estimate_cycles(target, params, layout) / cycles_per_us;
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& p = target.problem;
+    const Extents& e = builder.extents();
+    const TiledLayout layout(target, params);
+    const int64_t sum_width = p.out_layout == Layout::nhwc ? widest_dividing(p.k, 4) : 1;
+    Derived derived = derived_constants(params, layout);
+    derived.insert({{"sum_threads", sum_threads}, {"sum_width", sum_width}});
+    builder.use_kernel_file("variants/igemm/tiled.cu", derived);
+
+    if (layout.tiling.flat) {
+      for (int axis = 0; axis < 3; ++axis) builder.require(equals(e.in[axis], e.out[axis]));
+    }
+    builder.pack_weights("igemm_tiled_pack", layout.panels * layout.slabs * layout.slab_bytes);
+    builder.launch("igemm_tiled", {.blocks = count_boxes(layout.tiling, e) * layout.panels,
+                                   .threads = static_cast<int>(32 * params.warps()),
+                                   .shared_bytes = layout.shared_bytes,
+                                   .routing = {}});
+    if (params.splits > 1) {
+      const Expr outputs = e.n * e.out_pixels() * p.k;
+      builder.reserve_workspace(outputs * (4 * params.splits));
+      builder.launch(
+          "igemm_tiled_sum_splits",
+          {.blocks = ceil_div(outputs, sum_threads * sum_width), .threads = sum_threads, .routing = {}});
+    }
+    builder.plan().spreads_nan = p.dtype == DType::f32 || pads_filter(p, layout.tiling);
+  }
+
+ private:
+  // Merged phases share one window, so a phase with fewer taps gets zeros for the others.
+  static bool pads_filter(const Problem& p, const Tiling& tiling) {
+    for (int axis = 0; axis < 3; ++axis) {
+      const AxisView& view = tiling.views[axis];
+      if (view.merged_phases > 1 && view.merged_phases * view.window != p.axes[axis].filter) return true;
+    }
+    return false;
+  }
+};
+
+}  // namespace
+}  // namespace convtune::igemm
+
+namespace convtune {
+
+std::unique_ptr<Variant> make_igemm_tiled() { return std::make_unique<igemm::Tiled>(); }
+
+}  // namespace convtune

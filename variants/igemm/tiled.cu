@@ -1,0 +1,171 @@
+// igemm.tiled: conv, and deconv by output phase, as an implicit matrix product on tensor cores.
+// Warp:  `pixels` x `columns` sums, over its slice of each chunk of channels.
+// Block: a box of pixels and a range of columns. Inputs (with their halo, once for all taps) and weights
+//        stream through shared memory, `stages` slabs of taps deep.
+// Grid:  tiles x column blocks x phases x groups x `splits` of the channels, which a second kernel adds up.
+// Should win on layers with many channels. Slices and splits keep the card busy when there are few pixels.
+// Should lose on thin layers, where a block has too little work to hide its start and its end.
+#include "variants/igemm/tile_input.cuh"
+#include "variants/igemm/tile_output.cuh"
+
+// A slab is the work between two barriers: some of the taps, for one chunk of channels.
+constexpr int slab_taps = derived::slab_taps, chunk_slabs = window_taps / slab_taps;
+constexpr int slabs = chunks * chunk_slabs;
+constexpr int slab_steps = slab_taps * config::depth;  // of one warp
+constexpr int step_fragments = block_columns / 16;
+constexpr int slab_fragments = config::slices * slab_steps * step_fragments;
+constexpr int slab_bytes = slab_fragments * fragment_bytes;
+constexpr int slabs_ahead = config::stages - 1;
+
+// Shared memory: the constants, then the rings of slabs and of patches, which later hold the staged sums.
+constexpr int slab_ring = smaller(config::stages, slabs), patch_ring = derived::patch_ring;
+INLINE char* slab_at(unsigned slab) {
+  return shared_memory<char>(sizeof(Constants) + slab % slab_ring * slab_bytes);
+}
+INLINE char* patch_at(unsigned chunk) {
+  return shared_memory<char>(sizeof(Constants) + slab_ring * slab_bytes + chunk % patch_ring * patch_bytes);
+}
+
+struct StepFragments {
+  PixelFragment pixels[pixel_tiles];
+  WeightFragment weights[column_tiles];
+};
+
+class Pipeline {
+ public:
+  INLINE Pipeline(const KernelArgs& args, const Tile& tile, const WarpPlace& warp)
+      : args_(args),
+        tile_(tile),
+        weights_(packed_weights_of<char>(args) + i64{tile.number} * slabs * slab_bytes),
+        first_fragment_(warp.slice * slab_steps * step_fragments + warp.first_column / 16),
+        loader_(tile),
+        reader_(warp) {}
+
+  INLINE Sums run() {
+    if constexpr (!async_patch) loader_.fetch(args_, 0);
+    UNROLL
+    for (int slab = 0; slab < slabs_ahead; ++slab) {
+      start_copies(slab, 0, 1);
+      commit_copies();
+    }
+
+    Sums sums;
+    NO_UNROLL
+    for (int chunk = 0; chunk < chunks; ++chunk) {
+      if constexpr (!async_patch) {
+        loader_.deposit(patch_at(chunk));
+        if (chunk + 1 < chunks) loader_.fetch(args_, chunk + 1);
+      }
+      NO_UNROLL
+      for (int i = 0; i < chunk_slabs; ++i) {
+        wait_copies<slabs_ahead - 1>();
+        __syncthreads();
+        multiply_slab(sums, patch_at(chunk), chunk * chunk_slabs + i, i * slab_taps);
+        commit_copies();
+      }
+    }
+    return sums;
+  }
+
+ private:
+  INLINE void start_copies(unsigned slab, int part, int parts) const {
+    if (slab >= slabs) return;
+    copy_weights<slab_bytes, threads>(slab_at(slab), weights_ + i64{slab} * slab_bytes, part, parts);
+    if constexpr (async_patch) {
+      const int chunk = slab / chunk_slabs;
+      if (slab % chunk_slabs == 0) loader_.start_copy(args_, patch_at(chunk), chunk, part, parts);
+    }
+  }
+
+  // Fragments are loaded a step ahead, and a later slab's copies are spread over the first steps, so that the
+  // tensor cores wait for neither.
+  INLINE void multiply_slab(Sums& sums, const char* patch, int slab, int first_tap) const {
+    const char* const view = patch + PatchReader::tap_bytes(first_tap);
+    const auto load = [&](StepFragments& fragments, int step) {
+      reader_.load(fragments.pixels, view + PatchReader::tap_bytes(step / config::depth),
+                   step % config::depth);
+      UNROLL
+      for (int i = 0; i < column_tiles; ++i)
+        fragments.weights[i] = load_weights(slab_at(slab), first_fragment_ + step * step_fragments + i);
+    };
+    constexpr int copying_steps = ceil_div(slab_steps, 2);
+    StepFragments fragments[2];
+    load(fragments[0], 0);
+    UNROLL
+    for (int step = 0; step < slab_steps; ++step) {
+      if (step + 1 < slab_steps) load(fragments[(step + 1) % 2], step + 1);
+      if (step < copying_steps) start_copies(slab + slabs_ahead, step, copying_steps);
+      if (!tile_.has_tap(first_tap + step / config::depth)) continue;
+      UNROLL
+      for (int i = 0; i < column_tiles; ++i)
+        sums.add(i, fragments[step % 2].weights[i], fragments[step % 2].pixels);
+    }
+  }
+
+  const KernelArgs& args_;
+  const Tile& tile_;
+  const char* weights_;
+  int first_fragment_;
+  PatchLoader loader_;
+  PatchReader reader_;
+};
+
+KERNEL(igemm_tiled, threads, derived::blocks_per_sm) {
+  const Tile tile(args);
+  const WarpPlace warp;
+  Constants& constants = *shared_memory<Constants>();
+  if constexpr (config::splits == 1) constants.start_copy<threads>(args, tile.group, tile.first_column);
+
+  const Sums sums = Pipeline(args, tile, warp).run();
+
+  if constexpr (staged_output) {
+    float* const staging = shared_memory<float>(sizeof(Constants));
+    __syncthreads();
+    stage_sums(staging, warp, sums);
+    __syncthreads();
+    store_from_staging(args, tile, constants, staging);
+  } else {
+    store_from_registers(args, tile, warp, constants, sums);
+  }
+}
+
+// Adds the splits' images in a fixed order, and applies the epilogue.
+KERNEL(igemm_tiled_sum_splits, derived::sum_threads, 1) {
+  constexpr int width = derived::sum_width;
+  const Extents e = extents_of(args);
+  const Index offset = (blockIdx.x * derived::sum_threads + threadIdx.x) * width;
+  if (offset >= output_elements(e)) return;
+  const Epilogue<planar_output ? 1 : width> epilogue(args, offset / output_strides(e).channel % layer::k);
+  float sums[width] = {};
+  UNROLL
+  for (int split = 0; split < config::splits; ++split) {
+    const auto part = load_global<width>(static_cast<const float*>(args.workspace) +
+                                         i64{split} * output_elements(e) + offset);
+    UNROLL
+    for (int i = 0; i < width; ++i) sums[i] += part[i];
+  }
+  store_outputs<width>(args, offset, sums, epilogue);
+}
+
+// Order: panel, chunk, slab, slice, tap, step, column tile. So a slab is one contiguous copy.
+PACKING_KERNEL(igemm_tiled_pack) {
+  pack_fragments(args, Panel::count * slabs * slab_fragments, [&](UIndex number, FragmentPlace place) {
+    const int column_tile = take(number, column_tiles), column_warp = take(number, config::column_warps);
+    const int step = take(number, config::depth), tap = take(number, slab_taps);
+    const int slice = take(number, config::slices), slab = take(number, chunk_slabs);
+    const Index chunk = take(number, chunks);
+    const Panel panel(number);
+
+    const Column column(panel.group,
+                        panel.first_column + column_warp * config::columns +
+                            column_of_sum<lane_run>(2 * column_tile + place.column_half, place.quad));
+    const Index channel = (panel.split * chunks + chunk) * chunk_channels +
+                          (slice * config::depth + step) * step_channels +
+                          (4 * place.depth_half + place.lane_in_quad) * per_word + place.in_word;
+    const Triple<int> position = window_position(slab * slab_taps + tap);
+    return source_weight(args, column.channel, channel,
+                         Depth::tap_at(panel.phase.d, column.phase.d, position.d),
+                         Height::tap_at(panel.phase.h, column.phase.h, position.h),
+                         Width::tap_at(panel.phase.w, column.phase.w, position.w));
+  });
+}

@@ -1,0 +1,160 @@
+#include "variants/igemm/tiled_layout.h"
+
+#include <algorithm>
+
+namespace convtune::igemm {
+namespace {
+
+// Longer slabs need fewer barriers, but more shared memory and a longer compilation.
+constexpr int64_t most_slab_bytes_per_warp = 5 * 1024;
+constexpr int64_t most_slab_products = 320;
+
+int64_t warp_products(const TiledParams& params) { return params.pixels / 8 * params.columns / 16; }
+
+// The share of a patch that lies inside the input, and so comes from memory.
+double share_inside(const Problem& p, const Tiling& tiling) {
+  double share = 1;
+  for (int axis = 0; axis < 3 && !tiling.flat; ++axis)
+    share *= std::min(1.0, 1.0 * p.axes[axis].in / tiling.patch[axis].inputs);
+  return share;
+}
+
+// The share of the window that the average block phase multiplies.
+double share_of_taps(const Problem& p, const Tiling& tiling) {
+  double share = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    const AxisView& view = tiling.views[axis];
+    if (!view.all_taps_exist) share *= 1.0 * p.axes[axis].filter / (view.window * view.block_phases);
+  }
+  return share;
+}
+
+// What a block does after its last product.
+double ending_cycles(const Problem& p, const TiledParams& params, const TiledLayout& layout) {
+  const double outputs = layout.tiling.points() * params.block_columns();
+  const double bytes = outputs * (params.splits > 1 ? 4 : size_of(p.out_dtype));
+  const bool scattered = p.out_layout == Layout::nchw && layout.tiling.views[2].block_phases > 1;
+  const double stores = bytes * (scattered ? 2 * layout.tiling.views[2].block_phases : 1) / 32;
+  const double instructions = outputs / 128 * (3 + 16.0 / layout.store_width);
+  const double staging =
+      layout.staged_output ? 150 + outputs * params.slices * 10 / shared_bytes_per_cycle : 0;
+  return staging + overlapped({stores, instructions});
+}
+
+}  // namespace
+
+TiledLayout::TiledLayout(const Target& target, const TiledParams& params)
+    : tiling(choose_tiling(target.problem, params.merged_axes, params.block_pixels())) {
+  lay_out_slabs(target.problem, params);
+  lay_out_patches(target.problem, params);
+  lay_out_output(target, params);
+  count_resources(target, params);
+}
+
+void TiledLayout::lay_out_slabs(const Problem& p, const TiledParams& params) {
+  column_blocks =
+      ceil_div(p.k_per_group() * tiling.product(&AxisView::merged_phases), params.block_columns());
+  panels = column_blocks * tiling.product(&AxisView::block_phases) * p.groups * params.splits;
+  chunks = ceil_div(p.c_per_group() * size_of(p.dtype), params.chunk_bytes() * params.splits);
+
+  const int64_t tap_bytes = params.chunk_bytes() * params.block_columns();
+  const int64_t tap_products = params.depth * warp_products(params) * (p.dtype == DType::f32 ? 3 : 1);
+  slab_taps = tiling.taps_in_slab(
+      std::min(most_slab_bytes_per_warp * params.warps() / tap_bytes, most_slab_products / tap_products));
+  slabs = chunks * tiling.product(&AxisView::window) / slab_taps;
+  slab_bytes = slab_taps * tap_bytes;
+}
+
+void TiledLayout::lay_out_patches(const Problem& p, const TiledParams& params) {
+  load_channels = PixelLoads(p).channels;
+  load_rounds = ceil_div(tiling.patch_inputs() * params.chunk_bytes() / 16, 32 * params.warps());
+  async_patch = p.has_plain_input() && load_channels * size_of(p.dtype) >= 4;
+  patch_bytes = tiling.items * tiling.pitches(params.chunk_bytes())[0];
+  patch_ring = std::min(chunks, async_patch ? 1 + ceil_div(params.stages - 1, slabs / chunks) : 2);
+}
+
+void TiledLayout::lay_out_output(const Target& target, const TiledParams& params) {
+  const Problem& p = target.problem;
+  const int64_t widest = params.splits > 1 ? 4 : per_vector(p.out_dtype);
+  // The pitches send the lanes of a warp, which hold 8 columns of 4 pixels, to different banks.
+  if (p.out_layout == Layout::nhwc) {
+    staged_output = params.slices > 1 || p.k_per_group() % 2 == 1;
+    store_width = staged_output ? widest_dividing(p.k_per_group(), 4)
+                                : widest_dividing(p.k_per_group() | params.columns / 8, widest);
+    staging_pitch = params.block_columns() + 8;
+    staging_slice_pitch = params.block_pixels() * staging_pitch;
+    return;
+  }
+  const AxisView& row = tiling.views[2];
+  const int64_t row_length = tiling.flat ? p.out_pixels() : p.w().out;
+  staged_output = true;
+  store_width = target.sizing == Sizing::generic || row.block_phases > 1
+                    ? 1
+                    : widest_dividing(row_length | row.shift | tiling.patch[2].tile * row.merged_phases, 4);
+  staging_pitch = (params.block_pixels() + 4) * row.merged_phases;
+  staging_slice_pitch = params.block_columns() / row.merged_phases * staging_pitch;
+}
+
+void TiledLayout::count_resources(const Target& target, const TiledParams& params) {
+  const Problem& p = target.problem;
+  const int64_t rings = std::min<int64_t>(params.stages, slabs) * slab_bytes + patch_ring * patch_bytes;
+  const int64_t staging = staged_output ? 4 * params.slices * staging_slice_pitch : 0;
+  shared_bytes = params.block_columns() * constant_bytes_per_column + std::max(rings, staging);
+
+  const int64_t fragments = (params.pixels + params.columns) / 4;
+  const int64_t held =
+      async_patch || chunks == 1 ? 0 : std::max<int64_t>(4, per_vector(p.dtype) / load_channels);
+  registers = 4 * warp_products(params) + fragments * (p.dtype == DType::f32 ? 7 : 3) / 2 +
+              load_rounds * (2 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 40 : 30);
+  blocks_per_sm = std::min({resident_blocks(target.device, params.warps(), registers, shared_bytes),
+                            ceil_div(tiling.boxes * panels, target.device.sm_count), int64_t{8}});
+}
+
+double estimate_cycles(const Target& target, const TiledParams& params, const TiledLayout& layout) {
+  const Problem& p = target.problem;
+  const Tiling& tiling = layout.tiling;
+  const int64_t blocks = tiling.boxes * layout.panels;
+  const int64_t sm_blocks = ceil_div(blocks, target.device.sm_count);
+  const double waves = ceil_div(sm_blocks, layout.blocks_per_sm);
+  const int64_t sm_warps = layout.blocks_per_sm * params.warps();
+
+  // One block's use of each unit of its SM.
+  const double warp_steps = layout.slabs * layout.slab_taps * params.depth;
+  const double step_cycles = warp_products(params) * cycles_per_product(p);
+  const double taps = sm_blocks > 1 ? (1 + share_of_taps(p, tiling)) / 2 : 1;
+  const double products = warp_steps * step_cycles * taps * round_up(sm_warps, 4) / layout.blocks_per_sm;
+  const double weight_bytes = layout.slabs * layout.slab_bytes;
+  const double patch_bytes = layout.chunks * tiling.patch_inputs() * params.chunk_bytes();
+  const double load_bytes = layout.load_channels * size_of(p.dtype);
+  const double shared = (warp_steps * params.warps() * 32 * (params.pixels + params.columns) + weight_bytes) /
+                            shared_bytes_per_cycle +
+                        patch_bytes / (load_bytes == 16  ? 64
+                                       : load_bytes == 8 ? 40
+                                                         : 24);
+  const bool short_pieces = p.layout == Layout::nhwc && params.chunk_bytes() == 32 && layout.chunks > 1;
+  const double l2_bytes = weight_bytes + patch_bytes * share_inside(p, tiling) * (short_pieces ? 1.5 : 1);
+  const double l2 =
+      l2_bytes * std::max(blocks / l2_bytes_per_cycle / target.device.sm_count, sm_blocks / 45.0);
+  const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
+
+  // One block's time if nothing competed with it.
+  const double slab_cycles = 120 + warp_steps / layout.slabs * std::max(4.6 * step_cycles, 40.0);
+  const double waits = std::max({layout.slabs * slab_cycles,
+                                 (layout.slabs - 1) * 0.8 * memory_latency_cycles / (params.stages - 1),
+                                 layout.async_patch ? 0 : (layout.chunks - 1) * memory_latency_cycles});
+  const double start = memory_latency_cycles + 60 * layout.load_rounds + l2_bytes / layout.slabs / 40;
+  const double end = ending_cycles(p, params, layout);
+
+  // Other blocks of the SM fill one block's barriers, start and end, once they have drifted apart.
+  const double exposed = 1.0 / layout.blocks_per_sm;
+  const double loop =
+      overlapped({sm_blocks * products, sm_blocks * shared, l2, memory, 0.8 * waves * waits}) +
+      waves * layout.slabs * 100 * exposed;
+  const double ends = start + end * layout.blocks_per_sm + (waves - 1) * (start * exposed + end);
+  const double second_kernel = params.splits == 1 ? 0
+                                                  : 3500 + 4.0 * params.splits * p.output_elements() /
+                                                               l2_bytes_per_cycle / target.device.sm_count;
+  return loop + ends + second_kernel;
+}
+
+}  // namespace convtune::igemm

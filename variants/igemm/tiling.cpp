@@ -1,0 +1,186 @@
+#include "variants/igemm/tiling.h"
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+namespace convtune::igemm {
+namespace {
+
+AxisView conv_view(const Axis& axis) {
+  return {.points = axis.out,
+          .step = axis.stride,
+          .spacing = axis.dilation,
+          .window = axis.filter,
+          .origin = -axis.pad};
+}
+
+AxisView block_phase_view(const Axis& axis) {
+  const int64_t common = std::gcd(axis.stride, axis.dilation), tap_step = axis.stride / common;
+  return {.points = ceil_div(axis.out, axis.stride),
+          .spacing = axis.dilation / common,
+          .window = ceil_div(axis.filter, tap_step),
+          .origin = axis.pad - (axis.span() - 1),
+          .block_phases = axis.stride,
+          .all_taps_exist = common == 1 && axis.filter % tap_step == 0};
+}
+
+// Shifting the outputs against the grid can shorten the window that the phases share.
+AxisView merged_view(const Axis& axis) {
+  AxisView best{.window = std::numeric_limits<int64_t>::max(), .merged_phases = axis.stride};
+  for (int64_t shift = 0; shift < axis.stride; ++shift) {
+    const int64_t first = ceil_div(axis.pad - shift - (axis.filter - 1), axis.stride);
+    const int64_t window = ceil_div(axis.pad - shift, axis.stride) - first + 1;
+    if (window >= best.window) continue;
+    best.points = ceil_div(axis.out + shift, axis.stride);
+    best.window = window;
+    best.origin = first;
+    best.shift = shift;
+  }
+  return best;
+}
+
+Tiling view_layer(const Problem& problem, int merged_axes) {
+  Tiling tiling;
+  tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, [](const Axis& axis) {
+    return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.out == axis.in;
+  });
+  if (tiling.flat) {
+    tiling.views[2].points = problem.out_pixels();
+    return tiling;
+  }
+  for (int i = 0; i < 3; ++i) {
+    const Axis& axis = problem.axes[i];
+    const bool merged = i + merged_axes >= 3 && axis.stride > 1;
+    tiling.views[i] = !problem.is_transposed() ? conv_view(axis)
+                      : merged                 ? merged_view(axis)
+                                               : block_phase_view(axis);
+  }
+  return tiling;
+}
+
+// The lengths worth trying: those that cut the axis evenly, and multiples of 8, which keep stores aligned.
+std::vector<int64_t> tile_lengths(int64_t points, int64_t most) {
+  std::vector<int64_t> lengths;
+  for (int64_t length = 1; length <= std::min(points, most); ++length) {
+    if (length % 8 == 0 || ceil_div(points, ceil_div(points, length)) == length) lengths.push_back(length);
+  }
+  return lengths;
+}
+
+int64_t even_length(int64_t points, int64_t most) { return ceil_div(points, ceil_div(points, most)); }
+
+// In products of one point. Rows cost extra in nchw, where each is a separate piece of memory.
+double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacity) {
+  const double taps = tiling.product(&AxisView::window);
+  const PatchAxis& row = tiling.patch[2];
+  double cost = capacity * (taps + 1) + 1.5 * tiling.patch_inputs();
+  if (problem.layout == Layout::nchw) cost += 24.0 * tiling.patch_inputs() / row.inputs;
+  if (problem.out_layout == Layout::nchw)
+    cost += 16.0 * tiling.points() / row.tile + 1.0 * capacity / widest_dividing(row.tile, 8);
+  return cost * tiling.boxes;
+}
+
+Tiling cheapest_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
+  Tiling tiling = view_layer(problem, merged_axes), best;
+  const auto& [depth, height, width] = tiling.views;
+  double least_cost = std::numeric_limits<double>::infinity();
+  for (const int64_t w : tile_lengths(width.points, capacity)) {
+    for (const int64_t h : tile_lengths(height.points, capacity / w)) {
+      const int64_t d = even_length(depth.points, capacity / (w * h));
+      tiling.items = even_length(problem.n, capacity / (w * h * d));
+      tiling.patch = {PatchAxis(depth, d), PatchAxis(height, h), PatchAxis(width, w)};
+      tiling.boxes = ceil_div(problem.n, tiling.items) * ceil_div(depth.points, d) *
+                     ceil_div(height.points, h) * ceil_div(width.points, w);
+      if (const double cost = tiling_cost(problem, tiling, capacity); cost < least_cost) {
+        least_cost = cost;
+        best = tiling;
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+PatchAxis::PatchAxis(const AxisView& view, int64_t tile_points) : tile(tile_points) {
+  const int64_t span = (view.window - 1) * view.spacing + 1;
+  segments = std::min(view.step, span);
+  segment_length = tile + (span - 1) / view.step;
+  inputs = (tile - 1) * segments + span;
+  if (view.window * tile < inputs) {
+    segment_per_tap = true;
+    segments = view.window;
+    segment_length = tile;
+    inputs = view.window * tile;
+  }
+}
+
+std::array<int64_t, 4> Tiling::pitches(int64_t channel_bytes) const {
+  constexpr int64_t all_banks = 128;
+  std::array<int64_t, 4> bytes{0, 0, 0, channel_bytes + 16};
+  int64_t unpadded = bytes[3];  // the pitch if the points were dense
+  for (int axis = 2; axis >= 0; --axis) {
+    unpadded *= patch[axis].tile;
+    bytes[axis] = bytes[axis + 1] * patch[axis].segments * patch[axis].segment_length;
+    bytes[axis] += (unpadded % all_banks + all_banks - bytes[axis] % all_banks) % all_banks;
+  }
+  return bytes;
+}
+
+int64_t Tiling::taps_in_slab(int64_t most) const {
+  const AxisView& row = views[2];
+  for (const int64_t taps : {product(&AxisView::window), views[1].window * row.window, row.window}) {
+    if (taps <= most) return taps;
+  }
+  for (int64_t taps = most; taps > 1; --taps) {
+    if (row.window % taps == 0 && (patch[2].segment_per_tap || taps * row.spacing % row.step == 0))
+      return taps;
+  }
+  return 1;
+}
+
+void Tiling::describe(Derived& derived, int64_t channel_bytes) const {
+  const auto add = [&](const std::string& name, const auto& axes, auto field) {
+    add_triple(derived, name, {axes[0].*field, axes[1].*field, axes[2].*field});
+  };
+  add("step", views, &AxisView::step);
+  add("spacing", views, &AxisView::spacing);
+  add("window", views, &AxisView::window);
+  add("origin", views, &AxisView::origin);
+  add("shift", views, &AxisView::shift);
+  add("block_phases", views, &AxisView::block_phases);
+  add("merged_phases", views, &AxisView::merged_phases);
+  add("all_taps_exist", views, &AxisView::all_taps_exist);
+  add("tile", patch, &PatchAxis::tile);
+  add("segment_per_tap", patch, &PatchAxis::segment_per_tap);
+  add("segments", patch, &PatchAxis::segments);
+  add("segment_length", patch, &PatchAxis::segment_length);
+  add("inputs", patch, &PatchAxis::inputs);
+  const auto bytes = pitches(channel_bytes);
+  add_triple(derived, "pitch", {bytes[1], bytes[2], bytes[3]});
+  derived.insert({{"item_pitch", bytes[0]}, {"tile_items", items}, {"flat", flat}});
+}
+
+bool can_merge(const Problem& problem, int axes) {
+  if (axes == 0) return true;
+  if (!problem.is_transposed() || problem.axes[3 - axes].stride == 1) return false;
+  return std::all_of(problem.axes.end() - axes, problem.axes.end(),
+                     [](const Axis& axis) { return axis.stride == 1 || axis.span() == axis.filter; });
+}
+
+const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
+  // Thousands of configs share each answer.
+  thread_local Problem last_problem;
+  thread_local std::map<std::pair<int, int64_t>, Tiling> known;
+  if (problem != last_problem) {
+    known.clear();
+    last_problem = problem;
+  }
+  const auto [entry, is_new] = known.try_emplace({merged_axes, capacity});
+  if (is_new) entry->second = cheapest_tiling(problem, merged_axes, capacity);
+  return entry->second;
+}
+
+}  // namespace convtune::igemm
