@@ -136,14 +136,16 @@ INLINE void copy_async(void* shared, const void* global, bool valid = true) {
   static_assert(bytes == 4 || bytes == 8 || bytes == 16);
 #ifdef __CUDACC__
   const u32 destination = __cvta_generic_to_shared(shared);
-  const int read_bytes = valid ? bytes : 0;
+  // A predicate takes fewer instructions than a source size of zero.
   if constexpr (bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(destination), "l"(global),
-                 "r"(read_bytes)
+    asm volatile("{.reg .pred skip; setp.eq.b32 skip, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, skip;}"
+                 :
+                 : "r"(destination), "l"(global), "r"(int{valid})
                  : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(destination), "l"(global), "n"(bytes),
-                 "r"(read_bytes)
+    asm volatile("{.reg .pred skip; setp.eq.b32 skip, %2, 0; cp.async.ca.shared.global [%0], [%1], %3, skip;}"
+                 :
+                 : "r"(destination), "l"(global), "r"(int{valid}), "n"(bytes)
                  : "memory");
   }
 #else

@@ -16,7 +16,8 @@ int64_t registers_of(const Design& design, const Feed& feed) {
   const int64_t held = lane_columns * (held_steps * splits + p.bias + p.scale + p.has_slopes());
   const int64_t multiplying = 2 * lane_columns * design.params.strip +
                               splits * (feed.fragment_registers + (held_steps == 0 ? 2 * lane_columns : 0));
-  return round_up(34 + (design.fixed() ? 0 : 12) + held + std::max(multiplying, feed.load_registers), 8);
+  return round_up(
+      18 + 16 * splits + (design.fixed() ? 0 : 12) + held + std::max(multiplying, feed.load_registers), 8);
 }
 
 double activation_instructions(Act act) {

@@ -41,10 +41,11 @@ INLINE int word_offset(int number) {
 
 // How far a lane's word lies from the first of its quad. Few quads differ in this, so they share registers.
 INLINE int offset_in_quad(int quad, int lane_in_quad) {
-  const int first = word_offset(4 * quad);
-  const int second = word_offset(4 * quad + 1) - first, third = word_offset(4 * quad + 2) - first,
-            fourth = word_offset(4 * quad + 3) - first;
-  return lane_in_quad == 0 ? 0 : lane_in_quad == 1 ? second : lane_in_quad == 2 ? third : fourth;
+  const auto entry = [&](int lane) {
+    return static_cast<u32>(word_offset(4 * quad + lane) - word_offset(4 * quad));
+  };
+  // Picks one of four 16-bit entries; the first is zero.
+  return __byte_perm(entry(1) << 16, entry(2) | entry(3) << 16, 0x10 + 0x22 * lane_in_quad);
 }
 
 // The word that starts `element` elements on, which may straddle two.
@@ -90,14 +91,15 @@ struct Folded {
     constexpr int width = derived::load_width;
     const Index first = corner.offset(shape.input) - derived::line_lead;
     const Index first_in_row = corner.w * pixel_elements - derived::line_lead;
-    copy_pieces<width, derived::line_pieces, channel_planes * patch.d * patch.h>(
-        destination, args, [&](u32 piece, u32 line) {
-          const auto [channel, d, h] = unflatten<channel_planes, patch.d, patch.h>(line);
+    copy_pieces<channel_planes * patch.d, patch.h, derived::line_pieces>(
+        destination, args, first, [&](int piece, int plane, int h) {
+          const auto [unused, channel, d] = unflatten<1, channel_planes, patch.d>(plane);
           const int element = piece * width;
-          return Copy{static_cast<int>(4 * line * derived::line_pitch + element * sizeof(In)),
-                      first + shape.input.pixel(0, d, h, 0) + channel * shape.input.channel + element,
-                      static_cast<bool>(inside(first_in_row + element, shape.in.w * pixel_elements) &
-                                        inside(corner.h + h, shape.in.h) & inside(corner.d + d, shape.in.d))};
+          return Place{
+              line_words(channel, d, h) * per_word + element,
+              shape.input.pixel(0, d, h, 0) + channel * shape.input.channel + element,
+              static_cast<bool>(inside(first_in_row + element, shape.in.w * pixel_elements) &
+                                inside(corner.d + d, shape.in.d) & inside(corner.h + h, shape.in.h))};
         });
   }
 

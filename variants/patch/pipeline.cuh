@@ -4,31 +4,33 @@
 #include "variants/common/input.cuh"
 #include "variants/patch/stores.cuh"
 
-// Where a piece of a patch comes from and goes to.
-struct Copy {
-  int destination;  // bytes into the patch
-  Index source;     // elements into the input
-  bool valid;       // else it is padding, and becomes zeros
-};
+// With the inputs' pointers moved on, constant offsets from there need no arithmetic.
+INLINE KernelArgs advanced(KernelArgs args, Index elements) {
+  args.input = input_of(args) + elements;
+  if constexpr (layer::has_add) args.add = static_cast<const In*>(args.add) + elements;
+  return args;
+}
 
-// Brings `outer` x `inner` pieces of `width` elements to a patch, as copy_at(i, o) says.
-template <int width, int inner, int outer, class CopyAt>
-INLINE void copy_pieces(char* destination, const KernelArgs& args, CopyAt copy_at) {
+// Fills a patch with pieces of derived::load_width elements, from `first` on; zeros outside the input.
+template <int planes, int rows, int length, class PlaceAt>
+INLINE void copy_pieces(char* destination, const KernelArgs& args, Index first, PlaceAt place_at) {
+  constexpr int width = derived::load_width, bytes = width * sizeof(In);
+  In* const pieces = reinterpret_cast<In*>(destination);
   if constexpr (derived::asynchronous) {
-    transfer<inner, outer, 12>([](u32, u32, bool) { return 0; },
-                               [&](u32 i, u32 o, int) {
-                                 const Copy copy = copy_at(i, o);
-                                 copy_async<width * sizeof(In)>(destination + copy.destination,
-                                                                input_of(args) + copy.source, copy.valid);
-                               });
+    Transfer<planes, rows, length, 18>::for_each([&](const Item& item) {
+      const Address at = item.address(place_at);
+      copy_async<bytes>(at.in_shared(pieces), input_of(args) + (first + at.own.global) + at.step.global,
+                        at.in_tensor);
+    });
   } else {
-    transfer<inner, outer, width * sizeof(In) <= 4 ? 16 : 6>(
-        [&](u32 i, u32 o, bool exists) {
-          const Copy copy = copy_at(i, o);
-          return load_input<width>(args, copy.source, exists & copy.valid);
+    Transfer<planes, rows, length, bytes <= 4 ? 24 : 6>::through_registers(
+        [&](const Item& item) {
+          const Address at = item.address(place_at);
+          return load_input<width>(advanced(args, first + at.own.global), at.step.global,
+                                   item.exists & at.in_tensor);
         },
-        [&](u32 i, u32 o, const Vector<In, width>& piece) {
-          store_shared(reinterpret_cast<In*>(destination + copy_at(i, o).destination), piece);
+        [&](const Item& item, const Vector<In, width>& piece) {
+          store_shared(item.address(place_at).in_shared(pieces), piece);
         });
   }
 }

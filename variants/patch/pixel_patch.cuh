@@ -14,22 +14,25 @@ INLINE int column_bytes(u32 x) {
 
 INLINE int row_bytes(int plane, int row) { return plane * derived::plane_pitch + row * derived::row_pitch; }
 
+INLINE bool is_input(const Shape& shape, const Corner& corner, const Triple<int>& at) {
+  return inside(corner.w + at.w, shape.in.w) & inside(corner.d + at.d, shape.in.d) &
+         inside(corner.h + at.h, shape.in.h);
+}
+
 // Copies derived::load_width adjacent channels at a time.
 INLINE void load_channels_last(char* destination, const KernelArgs& args, const Shape& shape,
                                const Corner& corner, int first_bundle) {
   constexpr int width = derived::load_width, bundle_pieces = bundle_chunks * chunk_elements / width;
   const Index first = corner.offset(shape.input) + first_bundle * bundle_inputs;
-  copy_pieces<width, patch.w * bundles_per_block * bundle_pieces, patch.d * patch.h>(
-      destination, args, [&](u32 i, u32 row) {
+  copy_pieces<patch.d, patch.h, patch.w * bundles_per_block * bundle_pieces>(
+      destination, args, first, [&](int i, int d, int h) {
         const auto [x, bundle, piece] = unflatten<patch.w, bundles_per_block, bundle_pieces>(i);
-        const auto [unused, d, h] = unflatten<1, patch.d, patch.h>(row);
         const int channel = piece * width;
         const bool is_channel = bundle_pieces * width == bundle_inputs || channel < bundle_inputs;
-        return Copy{
-            row_bytes(d, h) + column_bytes(x) + (bundle * bundle_pieces + piece) * width * int{sizeof(In)},
-            first + shape.input.pixel(0, d, h, x) + bundle * bundle_inputs + channel,
-            static_cast<bool>(is_channel & inside(corner.w + x, shape.in.w) &
-                              inside(corner.h + h, shape.in.h) & inside(corner.d + d, shape.in.d))};
+        const u32 pixel_bytes = row_bytes(d, h) + column_bytes(x);
+        return Place{static_cast<int>(pixel_bytes / sizeof(In)) + (bundle * bundle_pieces + piece) * width,
+                     shape.input.pixel(0, d, h, x) + bundle * bundle_inputs + channel,
+                     static_cast<bool>(is_channel & is_input(shape, corner, {d, h, x}))};
       });
 }
 
@@ -52,13 +55,6 @@ struct PlanarBlock {
   }
 };
 
-// With the inputs' pointers moved on, constant offsets from there need no arithmetic.
-INLINE KernelArgs advanced(KernelArgs args, Index elements) {
-  args.input = input_of(args) + elements;
-  if constexpr (layer::has_add) args.add = static_cast<const In*>(args.add) + elements;
-  return args;
-}
-
 // Reads aligned runs along the rows of each channel, and transposes them in registers.
 INLINE void load_planes(char* destination, const KernelArgs& args, const Shape& shape, const Corner& corner,
                         int first_bundle) {
@@ -67,13 +63,12 @@ INLINE void load_planes(char* destination, const KernelArgs& args, const Shape& 
   constexpr int chunks = bundles_per_block * bundle_chunks;
   const Index first = corner.offset(shape.input) + first_bundle * bundle_inputs * shape.input.channel;
 
-  const auto read = [&](u32 item, u32, bool exists) {
-    const auto [chunk, row, run] = unflatten<chunks, rows, runs>(item);
+  const auto read = [&](const Item& item) {
+    const auto [chunk, row, run] = unflatten<chunks, rows, runs>(item.i);
     const auto [unused, d, h] = unflatten<1, patch.d, patch.h>(row);
     const auto [none, bundle, in_bundle] = unflatten<1, bundles_per_block, bundle_chunks>(chunk);
     const int x = run * width - lead, channel = in_bundle * chunk_elements;
-    const bool valid = exists & inside(corner.w + x, shape.in.w) & inside(corner.h + h, shape.in.h) &
-                       inside(corner.d + d, shape.in.d);
+    const bool valid = item.exists & is_input(shape, corner, {d, h, x});
     const Index source =
         first + shape.input.pixel(0, d, h, x) + (bundle * bundle_inputs + channel) * shape.input.channel;
     const KernelArgs from = advanced(args, source);
@@ -85,8 +80,8 @@ INLINE void load_planes(char* destination, const KernelArgs& args, const Shape& 
     }
     return block;
   };
-  const auto write = [&](u32 item, u32, const PlanarBlock& block) {
-    const auto [chunk, row, run] = unflatten<chunks, rows, runs>(item);
+  const auto write = [&](const Item& item, const PlanarBlock& block) {
+    const auto [chunk, row, run] = unflatten<chunks, rows, runs>(item.i);
     const auto [unused, d, h] = unflatten<1, patch.d, patch.h>(row);
     UNROLL
     for (int i = 0; i < width; ++i) {
@@ -95,6 +90,6 @@ INLINE void load_planes(char* destination, const KernelArgs& args, const Shape& 
       if (width == 1 || inside(x, patch.w)) store_shared(reinterpret_cast<In*>(address), block.pixel(i));
     }
   };
-  transfer<chunks * rows * runs, 1, larger(derived::load_registers / int{sizeof(PlanarBlock) / 4}, 1)>(read,
-                                                                                                       write);
+  constexpr int most_slots = larger(derived::load_registers / int{sizeof(PlanarBlock) / 4}, 1);
+  Transfer<1, 1, chunks * rows * runs, most_slots>::through_registers(read, write);
 }

@@ -79,6 +79,7 @@ class Weights {
     const int own = column_warp * slice_words + lane_index() * StepWeights::access_words;
     if constexpr (weight_home == WeightHome::shared) {
       u32* copy = shared_memory<u32>(derived::weights_offset);
+      NO_UNROLL
       for (int i = 4 * threadIdx.x; i < config::column_warps * slice_words; i += 4 * threads)
         copy_async<16>(copy + i, block_weights + i);
       source_ = copy + own;

@@ -87,8 +87,8 @@ class Shifted : public PatchVariant {
  protected:
   Support supports_channels(const Problem& p) const override {
     if (p.c_per_group() > 512) return Support::no("needs at most 512 input channels a group");
-    if (p.groups == 1 && p.c <= 2 && p.taps() > 1)
-      return Support::no("would multiply mostly zeros on 1 or 2 channels");
+    if (p.groups == 1 && p.c * size_of(p.dtype) <= 8 && p.taps() > 1)
+      return Support::no("would multiply mostly zeros on so few channels");
     return Support::yes();
   }
 

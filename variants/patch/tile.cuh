@@ -90,35 +90,3 @@ INLINE Triple<int> strip_at(int number) {
   if constexpr (strips_per_tile % strips_per_job != 0) number = smaller(number, strips_per_tile - 1);
   return unflatten<tile.d, tile.h, strips_per_row>(number);
 }
-
-// The block moves `outer` x `inner` items: write(i, o, read(i, o)). A thread keeps its `i` while it walks
-// along `o`, so most index arithmetic is done once, and it has up to `batch` reads in flight.
-template <int inner, int outer, int batch, class Read, class Write>
-INLINE void transfer(Read read, Write write) {
-  constexpr int teams = smaller(larger(threads / inner, 1), outer);
-  constexpr int passes = ceil_div(inner * teams, threads), rounds = ceil_div(outer, teams);
-  constexpr int round_batch = ceil_div(rounds, ceil_div(rounds, batch));
-  constexpr int pass_batch = ceil_div(passes, ceil_div(passes, batch / round_batch));
-  constexpr bool all_inside = inner * teams % (pass_batch * threads) == 0,
-                 all_rounds = outer % (round_batch * teams) == 0;
-  NO_UNROLL
-  for (int pass = 0; pass < passes; pass += pass_batch) {
-    NO_UNROLL
-    for (int round = 0; round < rounds; round += round_batch) {
-      const auto for_each_item = [&](auto visit) {
-        UNROLL
-        for (int slot = 0; slot < pass_batch * round_batch; ++slot) {
-          const u32 id = threadIdx.x + (pass + slot / round_batch) * threads;
-          const u32 team = teams == 1 ? 0 : id / inner;
-          const u32 o = team + (round + slot % round_batch) * teams;
-          visit(slot, id - team * inner, o, (all_inside || id < inner * teams) && (all_rounds || o < outer));
-        }
-      };
-      decltype(read(0u, 0u, true)) values[pass_batch * round_batch];
-      for_each_item([&](int slot, u32 i, u32 o, bool exists) { values[slot] = read(i, o, exists); });
-      for_each_item([&](int slot, u32 i, u32 o, bool exists) {
-        if (exists) write(i, o, values[slot]);
-      });
-    }
-  }
-}

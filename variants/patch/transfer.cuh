@@ -1,0 +1,100 @@
+// How a block shares out a box of pieces that it moves between global and shared memory.
+//
+// A thread keeps its place in the row while it walks down rows and planes. So it computes its addresses once,
+// and the rest are constant offsets. Short rows are taken by several teams of threads in turn.
+#pragma once
+
+#include "variants/patch/tile.cuh"
+
+// Where a piece lies, in elements from the box's start. Both offsets must be linear in plane and row.
+struct Place {
+  int shared;
+  Index global;
+  bool in_tensor;
+};
+
+// A Place as the sum of a thread's own part and a constant.
+struct Address {
+  Place own, step;
+  bool in_tensor;
+
+  template <class T>
+  INLINE T* in_shared(T* box) const {
+    return box + own.shared + step.shared;
+  }
+};
+
+struct Item {
+  int slot;  // in its batch
+  int i, plane, team, row;
+  bool exists;
+
+  // place_at(i, plane, row) gives a Place.
+  template <class PlaceAt>
+  INLINE Address address(PlaceAt place_at) const {
+    return {place_at(i, 0, team), place_at(0, plane, row), place_at(i, plane, team + row).in_tensor};
+  }
+};
+
+// For `planes` x `rows` rows of `length` items, in unrolled batches of at most `most_slots` a thread.
+template <int planes, int rows, int length, int most_slots>
+struct Transfer {
+  static constexpr int teams = smaller(larger(threads / length, 1), rows);
+  static constexpr int passes = ceil_div(length * teams, threads), rounds = ceil_div(rows, teams);
+  static constexpr int batch_rounds = ceil_div(rounds, ceil_div(rounds, most_slots));
+  static constexpr int batch_planes = ceil_div(planes, ceil_div(planes, most_slots / batch_rounds));
+  static constexpr int batch_passes =
+      ceil_div(passes, ceil_div(passes, most_slots / batch_rounds / batch_planes));
+  static constexpr int slots = batch_passes * batch_planes * batch_rounds;
+
+  // Calls visit(item) for the items that exist.
+  template <class Visit>
+  static INLINE void for_each(Visit visit) {
+    for_each_batch([&](auto for_each_item) {
+      for_each_item([&](const Item& item) {
+        if (item.exists) visit(item);
+      });
+    });
+  }
+
+  // Calls write(item, read(item)), with a batch's reads in flight together. read() gets absent items too.
+  template <class Read, class Write>
+  static INLINE void through_registers(Read read, Write write) {
+    for_each_batch([&](auto for_each_item) {
+      decltype(read(Item{})) values[slots];
+      for_each_item([&](const Item& item) { values[item.slot] = read(item); });
+      for_each_item([&](const Item& item) {
+        if (item.exists) write(item, values[item.slot]);
+      });
+    });
+  }
+
+ private:
+  static INLINE Item item_at(int slot, int pass, int plane, int round) {
+    const Triple<int> in_batch = unflatten<batch_passes, batch_planes, batch_rounds>(slot);
+    const u32 id = threadIdx.x + (pass + in_batch.d) * threads;
+    const int team = teams == 1 ? 0 : id / length, row = (round + in_batch.w) * teams;
+    plane += in_batch.h;
+    const bool has_thread = (pass + in_batch.d + 1) * threads <= length * teams || id < length * teams;
+    const bool has_row = rows % (batch_rounds * teams) == 0 || row + teams <= rows || team + row < rows;
+    const bool has_plane = planes % batch_planes == 0 || plane < planes;
+    return {slot, static_cast<int>(id) - team * length, plane, team, row, has_thread && has_row && has_plane};
+  }
+
+  template <class Body>
+  static INLINE void for_each_batch(Body body) {
+    NO_UNROLL
+    for (int pass = 0; pass < passes; pass += batch_passes) {
+      NO_UNROLL
+      for (int plane = 0; plane < planes; plane += batch_planes) {
+        NO_UNROLL
+        for (int round = 0; round < rounds; round += batch_rounds) {
+          body([&](auto visit) {
+            UNROLL
+            for (int slot = 0; slot < slots; ++slot) visit(item_at(slot, pass, plane, round));
+          });
+        }
+      }
+    }
+  }
+};
