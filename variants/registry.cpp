@@ -26,6 +26,7 @@ namespace convtune {
   X(patch_folded)             \
   /* Implicit GEMM */         \
   X(igemm_pointwise)          \
+  X(igemm_product_reduce)     \
   X(igemm_tiled)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();

@@ -34,42 +34,54 @@ struct PixelSource {
 template <int pixel_tiles>
 struct PixelFragments {
   PixelFragment of_step[steps][pixel_tiles];
+};
 
+// Loads in flight. Nothing waits for them before fragments() is called.
+template <int pixel_tiles>
+class PixelLoads {
+  static constexpr int loads = steps * step_channels / 4 / load_channels;  // of each pixel, by each lane
+
+ public:
   // locate(i) gives the PixelSource of the warp's i-th pixel.
   template <class Locate>
-  INLINE void load(const KernelArgs& args, Index channel_stride, Locate locate) {
+  INLINE void start(const KernelArgs& args, Index channel_stride, Locate locate) {
     UNROLL
     for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
       const PixelSource source = locate(pixel_of_slot(tile, pixel_of_quad(lane_quad())));
       UNROLL
-      for (int word = 0; word < 2 * steps; word += load_words)
-        load_word(args, channel_stride, source, tile, word);
+      for (int i = 0; i < loads; ++i) {
+        const int word = i * load_channels / per_word, in_word = i * load_channels % per_word;
+        const int channel = channel_of_word(word, lane_in_quad()) + in_word;
+        const bool all_lanes_exist = channel_of_word(word, 3) + in_word < layer::c_per_group;
+        loaded_[tile / load_pixels][i] = load_input<load_channels * load_pixels>(
+            args, source.offset + channel * channel_stride,
+            source.exists && (all_lanes_exist || channel < layer::c_per_group));
+      }
     }
+  }
+
+  INLINE PixelFragments<pixel_tiles> fragments() const {
+    PixelFragments<pixel_tiles> result;
+    UNROLL
+    for (int tile = 0; tile < pixel_tiles; ++tile) {
+      UNROLL
+      for (int word = 0; word < 2 * steps; ++word)
+        result.of_step[word / 2][tile].words[word % 2] = word_of(tile, word);
+    }
+    return result;
   }
 
  private:
-  INLINE u32& word_at(int tile, int word) { return of_step[word / 2][tile].words[word % 2]; }
-
-  INLINE void load_word(const KernelArgs& args, Index channel_stride, PixelSource source, int tile,
-                        int word) {
-    const auto load_from = [&](int in_word) {
-      const int channel = channel_of_word(word, lane_in_quad()) + in_word;
-      const bool all_lanes_exist = channel_of_word(word, 3) + in_word < layer::c_per_group;
-      return load_input<load_channels * load_pixels>(
-          args, source.offset + channel * channel_stride,
-          source.exists && (all_lanes_exist || channel < layer::c_per_group));
-    };
-    const auto first = load_from(0);
+  INLINE u32 word_of(int tile, int word) const {
+    const auto& loaded = loaded_[tile / load_pixels];
+    const int pixel = tile % load_pixels;
     if constexpr (load_channels < per_word) {
-      const auto second = load_from(1);
-      UNROLL
-      for (int i = 0; i < load_pixels; ++i)
-        word_at(tile + i, word) =
-            __byte_perm(first.words[i / 2], second.words[i / 2], i % 2 ? 0x7632 : 0x5410);
+      return __byte_perm(loaded[2 * word].words[pixel / 2], loaded[2 * word + 1].words[pixel / 2],
+                         pixel % 2 == 0 ? 0x5410 : 0x7632);
     } else {
-      UNROLL
-      for (int i = 0; i < first.word_count; ++i)
-        (planar_input ? word_at(tile + i, word) : word_at(tile, word + i)) = first.words[i];
+      return loaded[word / load_words].words[planar_input ? pixel : word % load_words];
     }
   }
+
+  Vector<In, load_channels * load_pixels> loaded_[pixel_tiles / load_pixels][loads];
 };

@@ -99,29 +99,28 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
   constants.start_copy<threads>(args, group, column_block * block_columns);
   commit_copies();
 
-  const auto load = [&](Index first) {
-    Inputs inputs;
-    inputs.load(args, pixels.in.channel, [&](int i) {
+  PixelLoads<pixel_tiles> loads;
+  const auto start_loads = [&](Index first) {
+    loads.start(args, pixels.in.channel, [&](int i) {
       return PixelSource{pixels.input_offset(first + i) + group * pixels.in.group, first + i < pixels.count};
     });
-    return inputs;
   };
   Index first = (block * config::warps + warp_index()) * config::pixels;
-  Inputs inputs = load(first);
+  start_loads(first);
   wait_copies<0>();
   __syncthreads();
 
   NO_UNROLL
   for (; first < pixels.count; first += pixel_step) {
-    Inputs next;
-    if constexpr (config::prefetch) next = load(first + pixel_step);
+    const Inputs inputs = loads.fragments();
+    if constexpr (config::prefetch) start_loads(first + pixel_step);
     NO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
       store_pass(args, pixels, first, group, column_block * block_columns, pass, constants, sums);
     }
     if constexpr (derived::one_round) break;
-    inputs = config::prefetch ? next : load(first + pixel_step);
+    if constexpr (!config::prefetch) start_loads(first + pixel_step);
   }
 }
 

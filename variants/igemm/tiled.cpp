@@ -56,13 +56,18 @@ Derived derived_constants(const Params& params, const TiledLayout& layout) {
 }
 
 Expr count_boxes(const Tiling& tiling, const Extents& e) {
-  Expr boxes = ceil_div(e.n, tiling.items);
-  if (tiling.flat) return boxes * ceil_div(e.out_pixels(), tiling.patch[2].tile);
-  for (int axis = 0; axis < 3; ++axis) {
-    const AxisView& view = tiling.views[axis];
-    boxes = boxes * ceil_div(e.out[axis] + view.shift, view.phases() * tiling.patch[axis].tile);
+  const Triple tile = triple_of(tiling.patch, &PatchAxis::tile);
+  return ceil_div(e.n, tiling.items) *
+         (tiling.flat ? ceil_div(e.out_pixels(), tile[2]) : count_boxes(tiling.views, tile, e));
+}
+
+// The numbers of trailing axes whose phases can be merged, each with an effect of its own.
+std::vector<int> merge_choices(const Problem& p) {
+  std::vector<int> choices{0};
+  for (int axes = 1; p.is_transposed() && axes <= 3 && can_merge(p.axes[3 - axes]); ++axes) {
+    if (p.axes[3 - axes].stride > 1) choices.push_back(axes);
   }
-  return boxes;
+  return choices;
 }
 
 class Tiled final : public KernelVariant<Params> {
@@ -82,10 +87,6 @@ class Tiled final : public KernelVariant<Params> {
 
  protected:
   Space<Params> space(const Target& target) const override {
-    std::vector<int> merged_axes;
-    for (int axes = 0; axes <= 3; ++axes) {
-      if (can_merge(target.problem, axes)) merged_axes.push_back(axes);
-    }
     return {{"pixels", &Params::pixels, {16, 32, 56, 64}},
             {"columns", &Params::columns, {16, 32, 48, 64, 80}},
             {"pixel_warps", &Params::pixel_warps, {1, 2, 4, 8}},
@@ -94,7 +95,7 @@ class Tiled final : public KernelVariant<Params> {
             {"depth", &Params::depth, {1, 2, 3, 4}},
             {"stages", &Params::stages, {2, 3, 4}},
             {"splits", &Params::splits, {1, 2, 4, 8}},
-            {"merged_axes", &Params::merged_axes, merged_axes}};
+            {"merged_axes", &Params::merged_axes, merge_choices(target.problem)}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {

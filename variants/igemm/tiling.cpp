@@ -2,71 +2,21 @@
 
 #include <algorithm>
 #include <limits>
-#include <numeric>
-#include <vector>
 
 namespace convtune::igemm {
 namespace {
 
-AxisView conv_view(const Axis& axis) {
-  return {.points = axis.out,
-          .step = axis.stride,
-          .spacing = axis.dilation,
-          .window = axis.filter,
-          .origin = -axis.pad};
-}
-
-AxisView block_phase_view(const Axis& axis) {
-  const int64_t common = std::gcd(axis.stride, axis.dilation), tap_step = axis.stride / common;
-  return {.points = ceil_div(axis.out, axis.stride),
-          .spacing = axis.dilation / common,
-          .window = ceil_div(axis.filter, tap_step),
-          .origin = axis.pad - (axis.span() - 1),
-          .block_phases = axis.stride,
-          .all_taps_exist = common == 1 && axis.filter % tap_step == 0};
-}
-
-// Shifting the outputs against the grid can shorten the window that the phases share.
-AxisView merged_view(const Axis& axis) {
-  AxisView best{.window = std::numeric_limits<int64_t>::max(), .merged_phases = axis.stride};
-  for (int64_t shift = 0; shift < axis.stride; ++shift) {
-    const int64_t first = ceil_div(axis.pad - shift - (axis.filter - 1), axis.stride);
-    const int64_t window = ceil_div(axis.pad - shift, axis.stride) - first + 1;
-    if (window >= best.window) continue;
-    best.points = ceil_div(axis.out + shift, axis.stride);
-    best.window = window;
-    best.origin = first;
-    best.shift = shift;
-  }
-  return best;
-}
-
-Tiling view_layer(const Problem& problem, int merged_axes) {
+Tiling uncut(const Problem& problem, int merged_axes) {
   Tiling tiling;
   tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, [](const Axis& axis) {
     return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.out == axis.in;
   });
   if (tiling.flat) {
     tiling.views[2].points = problem.out_pixels();
-    return tiling;
-  }
-  for (int i = 0; i < 3; ++i) {
-    const Axis& axis = problem.axes[i];
-    const bool merged = i + merged_axes >= 3 && axis.stride > 1;
-    tiling.views[i] = !problem.is_transposed() ? conv_view(axis)
-                      : merged                 ? merged_view(axis)
-                                               : block_phase_view(axis);
+  } else {
+    tiling.views = view_layer(problem, merged_axes);
   }
   return tiling;
-}
-
-// The lengths worth trying: those that cut the axis evenly, and multiples of 8, which keep stores aligned.
-std::vector<int64_t> tile_lengths(int64_t points, int64_t most) {
-  std::vector<int64_t> lengths;
-  for (int64_t length = 1; length <= std::min(points, most); ++length) {
-    if (length % 8 == 0 || ceil_div(points, ceil_div(points, length)) == length) lengths.push_back(length);
-  }
-  return lengths;
 }
 
 int64_t even_length(int64_t points, int64_t most) { return ceil_div(points, ceil_div(points, most)); }
@@ -83,7 +33,7 @@ double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacit
 }
 
 Tiling cheapest_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
-  Tiling tiling = view_layer(problem, merged_axes), best;
+  Tiling tiling = uncut(problem, merged_axes), best;
   const auto& [depth, height, width] = tiling.views;
   double least_cost = std::numeric_limits<double>::infinity();
   for (const int64_t w : tile_lengths(width.points, capacity)) {
@@ -142,32 +92,14 @@ int64_t Tiling::taps_in_slab(int64_t most) const {
 }
 
 void Tiling::describe(Derived& derived, int64_t channel_bytes) const {
-  const auto add = [&](const std::string& name, const auto& axes, auto field) {
-    add_triple(derived, name, {axes[0].*field, axes[1].*field, axes[2].*field});
-  };
-  add("step", views, &AxisView::step);
-  add("spacing", views, &AxisView::spacing);
-  add("window", views, &AxisView::window);
-  add("origin", views, &AxisView::origin);
-  add("shift", views, &AxisView::shift);
-  add("block_phases", views, &AxisView::block_phases);
-  add("merged_phases", views, &AxisView::merged_phases);
-  add("all_taps_exist", views, &AxisView::all_taps_exist);
-  add("tile", patch, &PatchAxis::tile);
-  add("segment_per_tap", patch, &PatchAxis::segment_per_tap);
-  add("segments", patch, &PatchAxis::segments);
-  add("segment_length", patch, &PatchAxis::segment_length);
-  add("inputs", patch, &PatchAxis::inputs);
+  describe_views(derived, views, triple_of(patch, &PatchAxis::tile));
+  add_triple(derived, "segment_per_tap", triple_of(patch, &PatchAxis::segment_per_tap));
+  add_triple(derived, "segments", triple_of(patch, &PatchAxis::segments));
+  add_triple(derived, "segment_length", triple_of(patch, &PatchAxis::segment_length));
+  add_triple(derived, "inputs", triple_of(patch, &PatchAxis::inputs));
   const auto bytes = pitches(channel_bytes);
   add_triple(derived, "pitch", {bytes[1], bytes[2], bytes[3]});
   derived.insert({{"item_pitch", bytes[0]}, {"tile_items", items}, {"flat", flat}});
-}
-
-bool can_merge(const Problem& problem, int axes) {
-  if (axes == 0) return true;
-  if (!problem.is_transposed() || problem.axes[3 - axes].stride == 1) return false;
-  return std::all_of(problem.axes.end() - axes, problem.axes.end(),
-                     [](const Axis& axis) { return axis.stride == 1 || axis.span() == axis.filter; });
 }
 
 const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity) {

@@ -1,29 +1,11 @@
-// How igemm.tiled sees a layer: as a plain convolution over a grid of points, cut into boxes.
-//
-// A conv's grid is its output. A deconv's grid has one point for every `stride` outputs, and each output
-// phase is a convolution with its own share of the taps, so no inserted zero is ever multiplied. On each axis
-// the phases either go to different blocks, or are merged into the columns of one product with a common
-// window.
+// How igemm.tiled cuts a layer's grid into boxes, and lays out a box's inputs in shared memory.
 #pragma once
 
 #include <array>
 
-#include "variants/igemm/common.h"
+#include "variants/igemm/views.h"
 
 namespace convtune::igemm {
-
-// Point q reads inputs q * step + origin + u * spacing for u < window, and gives outputs
-// q * phases + phase - shift.
-struct AxisView {
-  int64_t points = 1;
-  int64_t step = 1, spacing = 1, window = 1;
-  int64_t origin = 0;  // with block phases, the kernel finds each one's own
-  int64_t shift = 0;
-  int64_t block_phases = 1, merged_phases = 1;
-  bool all_taps_exist = true;  // every block phase fills the window
-
-  int64_t phases() const { return block_phases * merged_phases; }
-};
 
 // A box's inputs along one axis lie in segments, so that adjacent points read adjacent places whatever the
 // step: one segment for each residue of the step or, if a large dilation makes that smaller, for each tap.
@@ -38,7 +20,7 @@ struct PatchAxis {
 };
 
 struct Tiling {
-  std::array<AxisView, 3> views;
+  Views views;
   bool flat = false;  // a plain 1x1 conv, seen as one long row
   int64_t items = 1;  // of the batch, in a box
   std::array<PatchAxis, 3> patch;
@@ -46,9 +28,7 @@ struct Tiling {
 
   int64_t points() const { return items * patch[0].tile * patch[1].tile * patch[2].tile; }
   int64_t patch_inputs() const { return items * patch[0].inputs * patch[1].inputs * patch[2].inputs; }
-  int64_t product(int64_t AxisView::*field) const {
-    return views[0].*field * views[1].*field * views[2].*field;
-  }
+  int64_t product(int64_t AxisView::*field) const { return volume(triple_of(views, field)); }
 
   // Bytes between items, then along depth, height and width. They are padded so that any eight consecutive
   // points, even across the end of a row, fall in different banks.
@@ -57,9 +37,6 @@ struct Tiling {
   int64_t taps_in_slab(int64_t most) const;
   void describe(Derived& derived, int64_t channel_bytes) const;
 };
-
-// Whether the last `axes` axes can have their phases merged, and that differs from merging fewer.
-bool can_merge(const Problem& problem, int axes);
 
 // The cheapest boxes of at most `capacity` points. The reference lasts until a call for another Problem.
 const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity);

@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <limits>
+#include <memory>
+
+#include "variants/igemm/views.h"
+#include "variants/kernel_variant.h"
+
+namespace convtune::igemm {
+namespace {
+
+constexpr int64_t most_columns = 160;  // beyond this, shared memory holds too few pixels for their halo
+constexpr int64_t most_steps = 32;
+constexpr int64_t most_phases = 64;
+constexpr int64_t banks = 32;
+
+struct Params {
+  int inputs;  // the most in a box's patch
+  int pixels, warps, column_warps, blocks_per_sm;
+};
+
+int64_t product_columns(const Problem& p) { return p.taps() * p.k_per_group(); }
+
+// What follows from a config.
+struct Shape {
+  Views views;
+  PixelLoads loads;
+  int64_t load_pixels = 1, lead = 0;
+  Triple tile{}, patch{};
+  int64_t boxes = 0;  // of one group; 0 if none fits
+  int64_t column_tiles, runs, shared_bytes;
+
+  Shape(const Target& target, const Params& params)
+      : views(view_layer(target.problem, 3)), loads(target.problem) {
+    const Problem& p = target.problem;
+    if (p.layout == Layout::nchw && target.sizing == Sizing::fixed)
+      load_pixels = widest_dividing(p.w().in | params.pixels / 8, 4);
+    lead = views[2].origin - floor_div(views[2].origin, load_pixels) * load_pixels;
+    choose_box(p, params);
+    column_tiles = ceil_div(product_columns(p), 16 * params.column_warps);
+    runs = ceil_div(volume(patch), params.pixels);
+    const int64_t output_columns = p.k_per_group() * volume(triple_of(views, &AxisView::merged_phases));
+    shared_bytes = round_up(output_columns, 4) * constant_bytes_per_column +
+                   4 * product_columns(p) * (runs * params.pixels + banks);
+  }
+
+ private:
+  int64_t span(int axis, int64_t points) const {
+    const AxisView& view = views[axis];
+    const int64_t inputs = (points - 1) * view.step + (view.window - 1) * view.spacing + 1;
+    return axis == 2 ? round_up(lead + inputs, load_pixels) : inputs;
+  }
+
+  // The most points along an axis whose inputs fit in `room`, evened out over the axis; 0 if none do.
+  int64_t longest(int axis, int64_t room) const {
+    const int64_t most = floor_div(room - span(axis, 1), views[axis].step) + 1, points = views[axis].points;
+    return most < 1 ? 0 : ceil_div(points, ceil_div(points, most));
+  }
+
+  void choose_box(const Problem& p, const Params& params) {
+    const int64_t row_cost = p.layout == Layout::nchw ? 16 : 2;  // in inputs: short rows use memory badly
+    int64_t least_cost = std::numeric_limits<int64_t>::max();
+    for (const int64_t length : tile_lengths(views[2].points, params.inputs)) {
+      const int64_t w = round_up(length, load_pixels);
+      for (int64_t d = 1; d <= std::min<int64_t>(views[0].points, 16); ++d) {
+        const int64_t h = longest(1, params.inputs / (span(2, w) * span(0, d)));
+        if (h == 0) break;
+        const int64_t count =
+            p.n * ceil_div(views[0].points, d) * ceil_div(views[1].points, h) * ceil_div(views[2].points, w);
+        const int64_t cost = count * (params.inputs + span(0, d) * span(1, h) * (span(2, w) + row_cost));
+        if (cost >= least_cost) continue;
+        least_cost = cost;
+        boxes = count;
+        tile = {d, h, w};
+        patch = {span(0, d), span(1, h), span(2, w)};
+      }
+    }
+  }
+};
+
+// How many turns shared memory takes to serve a warp whose lanes name these distinct words.
+template <class WordOfLane>
+int bank_turns(WordOfLane word_of) {
+  std::array<int, banks> uses{};
+  for (int lane = 0; lane < 32; ++lane) ++uses[word_of(lane) % banks];
+  return std::ranges::max(uses);
+}
+
+// The pitch of the products' columns that suits both the warps that write them and those that read them.
+int64_t choose_pitch(const Problem& p, const Params& params, const Shape& shape) {
+  const AxisView& row = shape.views[2];
+  const bool planar = p.out_layout == Layout::nchw;
+  const int64_t point_lanes = row.merged_phases * (planar ? 1 : p.k_per_group());
+  const int64_t lane_columns = planar ? p.k_per_group() : 1;
+  const auto turns = [&](int64_t pitch) {
+    return bank_turns([&](int lane) { return lane / 4 * pitch + lane % 4 * shape.load_pixels; }) +
+           bank_turns([&](int lane) {
+             return lane % point_lanes * lane_columns * pitch + lane / point_lanes * row.step;
+           });
+  };
+  const int64_t least = shape.runs * params.pixels;
+  int64_t best = least;
+  for (int64_t pitch = least + 1; pitch < least + banks; ++pitch) {
+    if (turns(pitch) < turns(best)) best = pitch;
+  }
+  return best;
+}
+
+// Rows of points that one thread sums, to share its addressing. Phases already give it several.
+int64_t choose_strip(const Shape& shape) {
+  const int64_t row_reads = volume(triple_of(shape.views, &AxisView::window)) * shape.views[0].merged_phases *
+                            shape.views[1].merged_phases;
+  int64_t strip = std::clamp<int64_t>(50 / row_reads, 1, 4);
+  while (shape.tile[1] % strip != 0) --strip;
+  return strip;
+}
+
+double estimate_cycles(const Target& target, const Params& params, const Shape& shape) {
+  const Problem& p = target.problem;
+  const int64_t sm_boxes = ceil_div(shape.boxes * p.groups, target.device.sm_count);
+  const double rounds = ceil_div(sm_boxes, params.blocks_per_sm);
+  const double warp_runs = ceil_div(shape.runs, params.warps / params.column_warps);
+  const double inputs = sm_boxes * shape.runs * params.pixels;
+  const double input_bytes = inputs * p.c_per_group() * size_of(p.dtype);
+  const double piece =
+      (p.layout == Layout::nchw ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
+
+  const double run_products =
+      shape.loads.steps * shape.column_tiles * params.pixels / 8 * cycles_per_product(p);
+  const double products = sm_boxes * shape.runs * params.column_warps * run_products;
+  const double shared = inputs * product_columns(p) * 2.6 / banks + input_bytes * params.column_warps / piece;
+  const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
+  const double reduce = 400 + 8.0 * volume(shape.tile) * product_columns(p) / (32 * params.warps);
+  const double waits =
+      rounds * (warp_runs * std::max(0.7 * memory_latency_cycles, 200 + 5 * run_products) + reduce);
+  const double weights = std::min<int64_t>(sm_boxes, params.blocks_per_sm) * params.warps *
+                         shape.loads.steps * shape.column_tiles * fragment_bytes / shared_bytes_per_cycle;
+  return memory_latency_cycles + weights +
+         overlapped({products + shared / params.blocks_per_sm, shared, memory,
+                     input_bytes / l2_bytes_per_cycle, waits});
+}
+
+class ProductReduce final : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "igemm.product_reduce"; }
+  std::string summary() const override {
+    return "matrix product and reduce fused through shared memory, for few output channels";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& p = target.problem;
+    if (Support support = supports_tensor_cores(p); !support) return support;
+    if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");
+    if (product_columns(p) > most_columns)
+      return Support::no("needs taps x output channels of at most 160 in a group");
+    if (p.c_per_group() < step_channels(p) / 2 || PixelLoads(p).steps > most_steps)
+      return Support::no("needs from 16 bytes to 1 KiB of input channels in a group");
+    if (p.is_transposed() && !std::ranges::all_of(p.axes, can_merge))
+      return Support::no("cannot have both stride and dilation on an axis of a deconv");
+    if (p.is_transposed() && p.d().stride * p.h().stride * p.w().stride > most_phases)
+      return Support::no("needs a deconv with at most 64 output phases");
+    return Support::yes();
+  }
+
+ protected:
+  Space<Params> space(const Target& /*target*/) const override {
+    return {{"inputs", &Params::inputs, {64, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536}},
+            {"pixels", &Params::pixels, {8, 16, 32}},
+            {"warps", &Params::warps, {4, 8, 12, 16}},
+            {"column_warps", &Params::column_warps, {1, 2, 3, 4}},
+            {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4}}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    const Problem& p = target.problem;
+    const int64_t column_tiles = ceil_div(product_columns(p), 16 * params.column_warps),
+                  steps = PixelLoads(p).steps;
+    if (params.warps % params.column_warps != 0 ||
+        16 * column_tiles * (params.column_warps - 1) >= product_columns(p))
+      return {};
+    const int64_t registers = 4 * steps * column_tiles * (p.dtype == DType::f32 ? 2 : 1) +
+                              (steps + column_tiles) * params.pixels / 2 + 36;
+    if (registers > register_limit(params.warps * params.blocks_per_sm)) return {};
+
+    const Shape shape(target, params);
+    const int64_t idle_warps = params.warps / params.column_warps - shape.runs;
+    if (shape.boxes == 0 ||
+        (params.inputs > 64 && (3 * volume(shape.patch) <= 2 * params.inputs || idle_warps > 0)))
+      return {};
+    if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
+      return {};
+    if (shape.boxes * p.groups <= target.device.sm_count * (params.blocks_per_sm - 1)) return {};
+    return estimate_cycles(target, params, shape) / cycles_per_us;
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& p = target.problem;
+    const Shape shape(target, params);
+    Derived derived{{"steps", shape.loads.steps},
+                    {"load_channels", shape.loads.channels},
+                    {"load_pixels", shape.load_pixels},
+                    {"lead", shape.lead},
+                    {"pitch", choose_pitch(p, params, shape)},
+                    {"strip", choose_strip(shape)}};
+    describe_views(derived, shape.views, shape.tile);
+    add_triple(derived, "patch", shape.patch);
+    builder.use_kernel_file("variants/igemm/product_reduce.cu", derived);
+
+    const Expr boxes = builder.extents().n * count_boxes(shape.views, shape.tile, builder.extents());
+    const int64_t group_blocks =
+        std::max<int64_t>(1, target.device.sm_count * params.blocks_per_sm / p.groups);
+    builder.pack_weights("igemm_product_reduce_pack", p.groups * params.column_warps * shape.column_tiles *
+                                                          shape.loads.steps * fragment_bytes);
+    builder.launch("igemm_product_reduce", {.blocks = min(boxes, group_blocks) * p.groups,
+                                            .threads = 32 * params.warps,
+                                            .shared_bytes = shape.shared_bytes,
+                                            .routing = {}});
+    builder.plan().spreads_nan = p.dtype == DType::f32;
+  }
+};
+
+}  // namespace
+}  // namespace convtune::igemm
+
+namespace convtune {
+
+std::unique_ptr<Variant> make_igemm_product_reduce() { return std::make_unique<igemm::ProductReduce>(); }
+
+}  // namespace convtune

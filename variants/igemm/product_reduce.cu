@@ -1,0 +1,178 @@
+// igemm.product_reduce: a matrix product and the reduce op in one kernel, for layers with few output
+// channels. The taps become columns, which fills the tensor cores: [taps * k, c] x [c, pixels], then a sum
+// over the taps. Warp:  keeps its columns' weights in registers, and streams runs of `pixels` inputs from
+// global memory,
+//        always one run ahead. Its products go to shared memory.
+// Block: walks over boxes of the output. After a box's products, its threads sum outputs in memory order.
+// Should win when taps * k is below about 100 and there are many input channels.
+// Should lose with few input channels, where the products outweigh the inputs.
+#include "variants/igemm/columns.cuh"
+#include "variants/igemm/pixel_fragments.cuh"
+#include "variants/igemm/view.cuh"
+
+using Depth = View<0>;
+using Height = View<1>;
+using Width = View<2>;
+
+constexpr int threads = config::warps * warp_size;
+constexpr int pixel_warps = config::warps / config::column_warps, pixel_tiles = config::pixels / 8;
+constexpr int product_columns = layer::taps * layer::k_per_group;  // channel fastest
+constexpr int column_tiles = ceil_div(product_columns, 16 * config::column_warps);
+constexpr int warp_fragments = steps * column_tiles;
+
+// A box's inputs. Rows start `lead` inputs early, where that aligns their loads.
+constexpr Triple<int> patch = DERIVED_TRIPLE(patch);
+constexpr int lead = derived::lead, positions = patch.d * patch.h * patch.w;
+constexpr int runs = ceil_div(positions, config::pixels);
+constexpr int pitch = derived::pitch;  // products lie as [column][position]
+
+using Constants = ColumnConstants<round_up(group_columns, 4)>;
+using Sums = WarpSums<column_tiles, pixel_tiles>;
+
+struct Box {
+  Index item;
+  Dims first;  // grid point
+
+  INLINE Box(const Extents& e, UIndex number) {
+    first.w = take(number, Width::tiles(e.out.w)) * Width::tile;
+    first.h = take(number, Height::tiles(e.out.h)) * Height::tile;
+    first.d = take(number, Depth::tiles(e.out.d)) * Depth::tile;
+    item = number;
+  }
+
+  INLINE PixelSource source(const Extents& e, Index group, UIndex position) const {
+    const bool in_patch = position < positions;
+    const Index x = first.w * Width::step + Width::reach(0).origin - lead + take(position, patch.w);
+    const Index y = first.h * Height::step + Height::reach(0).origin + take(position, patch.h);
+    const Index z = first.d * Depth::step + Depth::reach(0).origin + (patch.d > 1 ? position : 0);
+    const Strides strides = input_strides(e);
+    return {strides.pixel(item, z, y, x) + group * strides.group,
+            in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w)};
+  }
+};
+
+INLINE void store_products(float* products, int first_column, int run, const Sums& sums) {
+  UNROLL
+  for (int i = 0; i < 2 * column_tiles; ++i) {
+    const int column = first_column + column_of_sum<1>(i, lane_quad());
+    if (column >= product_columns) continue;
+    UNROLL
+    for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
+      const int pixel = pixel_of_slot(slot / 2, lane_in_quad() + slot % 2 * 4);
+      products[column * pitch + run * config::pixels + pixel] = sums.at(i, slot / 2, slot % 2);
+    }
+  }
+}
+
+// `products` is at the output's channel and at the start of its point's window.
+INLINE float sum_taps(const float* products, int phase_d, int phase_h, int phase_w) {
+  using layer::filter;
+  float sum = 0;
+  UNROLL
+  for (int i = 0; i < Depth::window * Height::window * Width::window; ++i) {
+    const int w = i % Width::window, h = i / Width::window % Height::window,
+              d = i / Width::window / Height::window;
+    const int tap_d = Depth::tap_at(0, phase_d, d), tap_h = Height::tap_at(0, phase_h, h);
+    const int tap_w = Width::tap_at(0, phase_w, w);
+    const int column = ((tap_d * filter.h + tap_h) * filter.w + tap_w) * layer::k_per_group;
+    const int position = (d * Depth::spacing * patch.h + h * Height::spacing) * patch.w + w * Width::spacing;
+    if (inside(tap_d, filter.d) && inside(tap_h, filter.h) && inside(tap_w, filter.w))
+      sum += products[column * pitch + position];
+  }
+  return sum;
+}
+
+// A thread takes one element of an output row, in each of the rows that a strip of points gives.
+INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box, Index group,
+                       const Constants& constants, const float* products) {
+  constexpr int strip = derived::strip, strips = Height::tile / strip;
+  constexpr int items = layer::k_per_group * Width::phases * Width::tile * strips * Depth::tile;
+  const Strides strides = output_strides(e);
+  NO_UNROLL
+  for (UIndex item = threadIdx.x; item < items; item += threads) {
+    UIndex rest = item;
+    int channel = planar_output ? 0 : take(rest, layer::k_per_group);
+    const int phase_w = take(rest, Width::phases), x = take(rest, Width::tile);
+    const int y = take(rest, strips) * strip, z = take(rest, Depth::tile);
+    if constexpr (planar_output) channel = rest;
+
+    const float* const window = products + channel * pitch +
+                                (z * Depth::step * patch.h + y * Height::step) * patch.w + x * Width::step +
+                                lead;
+    const auto epilogue = constants.epilogue<1>(planar_output ? channel * merged_phases.volume() : channel);
+    const Index out_x = Width::output_at(box.first.w + x, phase_w);
+    UNROLL
+    for (int i = 0; i < Depth::phases * strip * Height::phases; ++i) {
+      const int phase_h = i % Height::phases, row = i / Height::phases % strip,
+                phase_d = i / Height::phases / strip;
+      const float sum = sum_taps(window + row * Height::step * patch.w, phase_d, phase_h, phase_w);
+      const Index out_y = Height::output_at(box.first.h + y + row, phase_h);
+      const Index out_z = Depth::output_at(box.first.d + z, phase_d);
+      const Index offset =
+          strides.pixel(box.item, out_z, out_y, out_x) + group * strides.group + channel * strides.channel;
+      if (inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w))
+        store_outputs<1>(args, offset, &sum, epilogue);
+    }
+  }
+}
+
+KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
+  const Extents e = extents_of(args);
+  const Index group = blockIdx.x % layer::groups, box_step = gridDim.x / layer::groups;
+  const Index boxes = e.n * Depth::tiles(e.out.d) * Height::tiles(e.out.h) * Width::tiles(e.out.w);
+  UIndex warp = warp_index();
+  const int column_warp = take(warp, config::column_warps), first_run = take(warp, pixel_warps);
+
+  PixelLoads<pixel_tiles> loads;
+  const auto start_loads = [&](Index number, int run) {
+    const Box box(e, number);
+    loads.start(args, input_strides(e).channel,
+                [&](int i) { return box.source(e, group, run * config::pixels + i); });
+  };
+  Index number = blockIdx.x / layer::groups;
+  start_loads(number, first_run);
+
+  WeightFragment weights[warp_fragments];
+  const u32* const packed = packed_weights_of<u32>(args) + (group * config::column_warps + column_warp) *
+                                                               warp_fragments * (fragment_bytes / 4);
+  UNROLL
+  for (int i = 0; i < warp_fragments; ++i)
+    weights[i] = load_global<4>(packed + 4 * (i * warp_size + lane_index()));
+
+  Constants& constants = *shared_memory<Constants>();
+  float* const products = shared_memory<float>(sizeof(Constants));
+  constants.start_copy<threads>(args, group, 0);
+  commit_copies();
+
+  NO_UNROLL
+  for (; number < boxes; number += box_step) {
+    NO_UNROLL
+    for (int run = first_run; run < runs; run += pixel_warps) {
+      const auto inputs = loads.fragments();
+      const bool is_last = run + pixel_warps >= runs;
+      start_loads(is_last ? number + box_step : number, is_last ? first_run : run + pixel_warps);
+      Sums sums;
+      UNROLL
+      for (int i = 0; i < warp_fragments; ++i)
+        sums.add(i % column_tiles, weights[i], inputs.of_step[i / column_tiles]);
+      store_products(products, column_warp * column_tiles * 16, run, sums);
+    }
+    wait_copies<0>();
+    __syncthreads();
+    reduce_box(args, e, Box(e, number), group, constants, products);
+    __syncthreads();
+  }
+}
+
+// Order: group, column warp, step, column tile.
+PACKING_KERNEL(igemm_product_reduce_pack) {
+  pack_fragments(args, layer::groups * config::column_warps * warp_fragments,
+                 [&](UIndex number, FragmentPlace place) {
+                   const int tile = take(number, column_tiles), step = take(number, steps);
+                   const int first_tile = take(number, config::column_warps) * column_tiles;
+                   UIndex column = column_of_sum<1>(2 * (first_tile + tile) + place.column_half, place.quad);
+                   const Index channel = number * layer::k_per_group + take(column, layer::k_per_group);
+                   const int tap_w = take(column, layer::filter.w), tap_h = take(column, layer::filter.h);
+                   return source_weight(args, channel, channel_of_weight(step, place), column, tap_h, tap_w);
+                 });
+}
