@@ -138,6 +138,16 @@ class Commands {
 
 // clang-format off
 void declare_kernel_commands(Commands& commands, Options& o) {
+  commands.add("tune", "Tune the layers that the database lacks, and print the winners", tune_command)
+      .sources(true).database().device().cache().format().narrowing().limit().restrictions().processes()
+      .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", seconds())
+      .flag("--exhaustive", o.exhaustive, "Try every config")
+      .flag("--retune", o.retune, "Measure again what is already tuned")
+      .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
+      .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
+  commands.add("bench", "Time the stored winners afresh, beside cuDNN and the floor", bench_command)
+      .sources(true).database().device().cache().format().narrowing().restrictions().processes()
+      .flag("--all", o.all, "Each variant's best too");
   commands.add("verify", "Check candidates against the reference, without timing them", verify_command)
       .sources(true).database().device().format().narrowing().limit().processes()
       .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");

@@ -53,6 +53,7 @@ int verify_command(const Options& options) {
 
   Listing listing({"name", "spec", "variant", "config", "status", "detail"}, {"spec", "detail"});
   bool failed = false;
+  std::size_t skipped = 0;
   for (const Layer& layer : layers) {
     const std::string spec = to_spec(layer.problem);
     try {
@@ -68,12 +69,17 @@ int verify_command(const Options& options) {
                    name_of(outcome.status), outcome.detail, spec, options.device, variant, to_text(config),
                    options.size_generic ? " --size-generic" : "");
       }
+    } catch (const NoCandidate& error) {
+      if (layers.size() == 1) throw;
+      fmt::print(stderr, "skipped {}: {}\n", printable(layer.name), error.what());
+      ++skipped;
     } catch (const OutOfMemory& error) {
       fmt::print(stderr, "skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name),
                  error.what());
       failed = true;
     }
   }
+  if (skipped == layers.size()) throw InputError("no layer has a candidate. Widen --variant or --config.");
   listing.print(options.format);
   return failed ? 1 : 0;
 }

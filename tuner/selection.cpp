@@ -69,8 +69,8 @@ void require_candidates(const std::vector<Offer>& offers, const Problem& problem
   reasons.reserve(offers.size());
   for (const Offer& offer : offers)
     reasons.push_back(fmt::format("{}: {}", offer.variant->name(), offer.reason));
-  throw InputError(fmt::format("no candidate for '{}' ({}). Widen --variant or --config.", to_spec(problem),
-                               join(reasons, "; ")));
+  throw NoCandidate(fmt::format("no candidate for '{}' ({}). Widen --variant or --config.", to_spec(problem),
+                                join(reasons, "; ")));
 }
 
 std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<Offer>& offers,

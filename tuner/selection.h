@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "variants/variant.h"
 
 namespace convtune {
@@ -33,7 +34,12 @@ std::vector<Offer> collect_offers(const Selection& selection, const Target& targ
 void complete_offers(std::vector<Offer>& offers, const Selection& selection,
                      const std::function<ConfigList(const Variant&)>& list_configs);
 
-// Throws InputError, with each variant's reason, if no offer has a config.
+class NoCandidate : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+// Throws NoCandidate, with each variant's reason, if no offer has a config.
 void require_candidates(const std::vector<Offer>& offers, const Problem& problem);
 
 // Every variant's first config, then every second, and so on, up to the limit.

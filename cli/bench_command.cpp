@@ -1,0 +1,98 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/restrictions.h"
+#include "cli/sources.h"
+#include "cli/tuner_options.h"
+#include "device/nvtx.h"
+#include "reports/results.h"
+#include "tuner/progress.h"
+#include "tuner/rebench.h"
+
+namespace convtune::cli {
+namespace {
+
+// The winner, or with `all` the best of each variant.
+std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, bool all) {
+  std::vector<Trial> shown;
+  for (const Trial& trial : ranking) {
+    if ((all || shown.empty()) && std::ranges::count(shown, trial.variant, &Trial::variant) == 0)
+      shown.push_back(trial);
+  }
+  return shown;
+}
+
+std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, Rig& rig,
+                                     const Database& database) {
+  const Setting setting = rig.setting_of(layer.problem);
+  std::vector<Trial> finalists =
+      trials_to_show(database.ranking(setting, restrictions_of(options)), options.all);
+  const std::size_t shown = finalists.size();
+  if (shown == 0) return {};
+  // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
+  for (const Trial& trial : database.ranking(setting, {.variant_glob = "cudnn"})) {
+    if (std::ranges::count(finalists, trial.hash, &Trial::hash) == 0) finalists.push_back(trial);
+  }
+
+  const Rebenched fresh = rebench(layer, finalists, rig, database);
+  LayerResult common{.name = layer.name, .count = layer.count, .floor_us = fresh.floor_us};
+  const auto keep_least = [](std::optional<double>& least, std::optional<double> time) {
+    if (time) least = std::min(*time, least.value_or(*time));
+  };
+  for (const Trial& trial : fresh.trials) {
+    if (trial.variant != "cudnn") continue;
+    keep_least(common.cudnn_us, trial.time_us);
+    keep_least(common.cudnn_conv_us, trial.bare_us);
+  }
+  std::vector<LayerResult> results(shown, common);
+  for (std::size_t i = 0; i < shown; ++i) results[i].trial = fresh.trials[i];
+  return results;
+}
+
+}  // namespace
+
+int bench_command(const Options& options) {
+  const std::vector<Workload> workloads = read_sources(options);
+  selection_of(options);  // rejects a --variant that matches nothing
+  const auto rig = open_rig(options, true);
+  const Database database = Database::open_for_reading(options.db);
+
+  std::vector<LayerResult> results;
+  bool failed = false;
+  {
+    const auto layer_count = static_cast<int>(layers_of(workloads).size());
+    const NvtxRange range(fmt::format("sweep of {} layers", layer_count));
+    Progress progress(layer_count);
+    const auto fail = [&](const Layer& layer, const std::string& why) {
+      progress.warn(layer.name, why);
+      failed = true;
+    };
+    for (const Workload& workload : workloads) {
+      for (const Layer& layer : workload.layers) {
+        try {
+          const auto rows = bench_layer(layer, options, *rig, database);
+          if (rows.empty())
+            fail(layer,
+                 fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.",
+                             rig->device().name, options.cache));
+          for (const LayerResult& row : rows) {
+            if (row.trial.status != Status::ok)
+              fail(layer, fmt::format("{}: {}", label_of(row.trial), row.trial.detail));
+            results.emplace_back(row).workload = workload.name;
+            progress.count_trial(layer.name);
+          }
+        } catch (const OutOfMemory& error) {
+          fail(layer, fmt::format("skipped: {}", error.what()));
+        }
+        progress.finish_layer(layer.name, "done", true);
+      }
+    }
+  }
+  fmt::print("{}", render(results, from_name<Format>(options.format).value(),
+                          options.all ? Rows::trials : Rows::winners));
+  return failed ? 1 : 0;
+}
+
+}  // namespace convtune::cli

@@ -1,0 +1,59 @@
+#include "tuner/finalists.h"
+
+#include <algorithm>
+#include <set>
+
+#include "db/ranking.h"
+
+namespace convtune {
+namespace {
+
+// A search's few samples can be off by this much.
+constexpr double contention = 1.1;
+
+using Trials = std::vector<const Trial*>;
+
+// Marks the best that `wanted` accepts, and up to `most` - 1 more that are in contention with it.
+template <class Wanted>
+void mark_leaders(Trials trials, std::optional<double> Trial::*time, int most, Wanted wanted,
+                  std::set<const Trial*>& marked) {
+  std::erase_if(trials, [&](const Trial* trial) { return !(trial->*time) || !wanted(*trial); });
+  std::ranges::stable_sort(trials, {}, [&](const Trial* trial) { return *(trial->*time); });
+  for (int i = 0; i < std::min<int64_t>(most, std::ssize(trials)); ++i) {
+    if (*(trials[i]->*time) <= contention * *(trials[0]->*time)) marked.insert(trials[i]);
+  }
+}
+
+}  // namespace
+
+std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials,
+                                           const Restrictions& restrictions) {
+  Trials passed;
+  std::set<std::string> variants;
+  for (const Trial& trial : trials) {
+    if (trial.status != Status::ok || !trial.time_us) continue;
+    passed.push_back(&trial);
+    variants.insert(trial.variant);
+  }
+
+  std::set<const Trial*> marked;
+  const auto mark = [&](int most, auto wanted) {
+    mark_leaders(passed, &Trial::time_us, most, wanted, marked);
+  };
+  mark(4, [](const Trial&) { return true; });
+  mark(2, [&](const Trial& trial) { return allows(restrictions, trial); });
+  mark(1, [](const Trial& trial) { return trial.size_generic; });
+  mark(1, [](const Trial& trial) { return trial.deterministic; });
+  mark(1, [](const Trial& trial) { return !trial.spreads_nan; });
+  mark(1, [](const Trial& trial) { return trial.workspace_bytes == 0; });
+  for (const std::string& variant : variants)
+    mark(1, [&](const Trial& trial) { return trial.variant == variant; });
+  mark_leaders(
+      passed, &Trial::bare_us, 2, [](const Trial&) { return true; }, marked);
+
+  std::erase_if(passed, [&](const Trial* trial) { return !marked.contains(trial); });
+  std::ranges::stable_sort(passed, {}, [](const Trial* trial) { return *trial->time_us; });
+  return passed;
+}
+
+}  // namespace convtune

@@ -1,0 +1,312 @@
+#include "tuner/layer_tuner.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+
+#include "base/hash.h"
+#include "db/ranking.h"
+#include "device/nvtx.h"
+#include "ops/spec.h"
+#include "tuner/finalists.h"
+
+namespace convtune {
+namespace {
+
+// One sample ends a candidate that is this far behind both the layer's best and its own variant's best.
+constexpr double prune_behind_best = 1.5, prune_behind_variant = 1.15;
+constexpr double as_good_as_floor = 1.02;
+constexpr int most_generic_attempts = 3;
+constexpr std::size_t most_similar_layers = 4;
+
+int differing_values(const Config& a, const Config& b) {
+  return static_cast<int>(std::ranges::count_if(a, [&](const auto& item) { return !matches(b, {item}); }));
+}
+
+std::optional<double> time_if_valid(const Trial& trial) {
+  return trial.status == Status::ok || trial.status == Status::pruned ? trial.time_us : std::nullopt;
+}
+
+class LayerTuner {
+ public:
+  LayerTuner(const Layer& layer, const TuneOptions& options, Rig& rig, Database& database,
+             const std::function<void(const Trial&)>& on_trial)
+      : layer_(layer),
+        options_(options),
+        rig_(rig),
+        database_(database),
+        on_trial_(on_trial),
+        target_{layer.problem, rig.device()},
+        conclusion_{rig.setting_of(layer.problem)} {}
+
+  LayerSummary run(std::vector<Offer> offers) {
+    complete_offers(offers, options_.selection, [&](const Variant& variant) {
+      return rig_.worker().configs(variant.name(), layer_.problem);
+    });
+    require_candidates(offers, layer_.problem);
+    keep_unsearched(std::move(offers));
+    if (offers_.empty()) return {.was_tuned = true};
+
+    rig_.worker().begin_layer(layer_.name, layer_.problem);
+    conclusion_.floor_us = rig_.worker().floor_us();
+    if (const auto ranking = database_.ranking(setting(), options_.restrictions); !ranking.empty())
+      incumbent_ = ranking.front();
+    if (!options_.retune) earlier_ = database_.trials(setting());
+    search();
+    find_size_generic();
+    time_finalists();
+    // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
+    if (rig_.timer() == "events") conclusion_.searches.clear();
+    database_.conclude(conclusion_);
+    return summary_;
+  }
+
+ private:
+  const Setting& setting() const { return conclusion_.setting; }
+
+  Candidate candidate_of(const Variant& variant, const Config& config, Sizing sizing = Sizing::fixed) const {
+    return make_candidate(variant, {target_.problem, target_.device, sizing}, config, rig_.files());
+  }
+
+  void keep_unsearched(std::vector<Offer> offers) {
+    const std::vector<Search> finished =
+        options_.retune ? std::vector<Search>() : database_.searches(setting());
+    for (Offer& offer : offers) {
+      if (offer.list.configs.empty()) continue;
+      // The first candidate's hash stands for the variant's sources, compiler and library.
+      std::string covered = candidate_of(*offer.variant, offer.list.configs[0]).hash;
+      for (const Config& config : offer.list.configs) covered.append(";").append(to_text(config));
+      const std::string usual = content_hash(covered), exhaustive = content_hash(covered + ";exhaustive");
+      const auto suffices = [&](const Search& done) {
+        return done.fingerprint == exhaustive || (done.fingerprint == usual && !options_.exhaustive);
+      };
+      if (std::ranges::any_of(finished, suffices)) continue;
+      const bool complete =
+          options_.exhaustive && !options_.budget_seconds && !options_.selection.max_candidates;
+      conclusion_.searches.push_back({setting(), offer.variant->name(), complete ? exhaustive : usual});
+      offers_.push_back(std::move(offer));
+    }
+  }
+
+  std::optional<ConfigSearch::Pick> pick_of(const Trial& trial) const {
+    for (std::size_t i = 0; i < offers_.size() && !trial.size_generic; ++i) {
+      if (offers_[i].variant->name() != trial.variant) continue;
+      const auto& configs = offers_[i].list.configs;
+      const auto found = std::ranges::find(configs, trial.config);
+      if (found != configs.end()) return {{i, static_cast<std::size_t>(found - configs.begin())}};
+    }
+    return std::nullopt;
+  }
+
+  // The latest trial of this very candidate from an earlier sweep.
+  const Trial* earlier_trial(const std::string& hash) const {
+    const auto same = [&](const Trial& trial) {
+      return trial.hash == hash && (trial.timer == rig_.timer() || !time_if_valid(trial));
+    };
+    const auto found = std::find_if(earlier_.rbegin(), earlier_.rend(), same);
+    return found == earlier_.rend() ? nullptr : &*found;
+  }
+
+  void use_earlier_results(ConfigSearch& search) {
+    for (const Trial& trial : earlier_) {
+      const auto pick = pick_of(trial);
+      if (!pick || earlier_trial(trial.hash) != &trial ||
+          candidate_of(*offers_[pick->list].variant, trial.config).hash != trial.hash)
+        continue;
+      search.remember(*pick, time_if_valid(trial));
+      trials_.push_back(trial);
+    }
+    // Variants that are not searched again still set the time to beat.
+    if (incumbent_ && !pick_of(*incumbent_) && incumbent_->timer == rig_.timer())
+      search.set_rival(*incumbent_->time_us);
+
+    auto similar = database_.specs_in_family(family_key(layer_.problem), setting().gpu, setting().cache);
+    similar.resize(std::min(similar.size(), most_similar_layers));
+    for (const std::string& spec : similar) {
+      const auto ranking = database_.ranking({spec, setting().gpu, setting().cache});
+      if (const auto pick = ranking.empty() ? std::nullopt : pick_of(ranking.front())) search.suggest(*pick);
+    }
+  }
+
+  void search() {
+    std::vector<const ConfigList*> lists;
+    lists.reserve(offers_.size());
+    for (const Offer& offer : offers_) lists.push_back(&offer.list);
+    ConfigSearch search(lists, effort_of(options_, rig_.device()), options_.seed);
+    search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
+    use_earlier_results(search);
+
+    const auto start = std::chrono::steady_clock::now();
+    const auto out_of_time = [&] {
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      return options_.budget_seconds && elapsed.count() > *options_.budget_seconds;
+    };
+    std::vector<ConfigSearch::Pick> picks;
+    Pipeline pipeline = rig_.pipeline();
+    while (true) {
+      while (pipeline.has_room()) {
+        const auto pick = search.next(out_of_time());
+        if (!pick) break;
+        pipeline.add(picks.size(),
+                     candidate_of(*offers_[pick->list].variant, lists[pick->list]->configs[pick->config]));
+        picks.push_back(*pick);
+      }
+      if (pipeline.empty()) break;
+      const Pipeline::Ready ready = pipeline.take();
+      search.report(picks[ready.tag], time_if_valid(measure(ready)));
+    }
+    warn_of_weak_baselines();
+  }
+
+  void warn_of_weak_baselines() {
+    for (const Offer& offer : offers_) {
+      const auto tried = std::ranges::count(trials_, offer.variant->name(), &Trial::variant);
+      if (offer.list.essential > 1 && tried < offer.list.essential) {
+        summary_.warnings.push_back(fmt::format(
+            "the limits allowed only {} of the {} essential configs of {}, so it may look slower than it is",
+            tried, offer.list.essential, offer.variant->name()));
+      }
+    }
+  }
+
+  PruneLimits limits_for(const Candidate& candidate) const {
+    PruneLimits none;
+    double best = none.time_us, variant_best = none.time_us, bare_best = none.bare_us;
+    for (const Trial& trial : trials_) {
+      if (trial.status != Status::ok || !allows(options_.restrictions, trial)) continue;
+      best = std::min(best, *trial.time_us);
+      if (trial.variant == candidate.variant) variant_best = std::min(variant_best, *trial.time_us);
+      bare_best = std::min(bare_best, trial.bare_us.value_or(bare_best));
+    }
+    if (candidate.plan.size_generic) return none;
+    return {std::max(prune_behind_best * best, prune_behind_variant * variant_best),
+            prune_behind_variant * bare_best};
+  }
+
+  const Trial& measure(const Pipeline::Ready& ready) {
+    const Candidate& candidate = ready.candidate;
+    const Outcome outcome = candidate.refusal.empty()
+                                ? rig_.worker().measure(ready.entry, limits_for(candidate))
+                                : Outcome{Status::build_failed, candidate.refusal};
+    const Trial& trial =
+        trials_.emplace_back(trial_with(blank_trial(setting(), candidate), outcome, rig_.timer()));
+    record(trial, candidate.refusal.empty() && candidate.calls_library());
+    return trial;
+  }
+
+  // Libraries list engines that they then decline to build; that alone is no news.
+  void record(const Trial& trial, bool calls_library) {
+    database_.add_trial(trial);
+    ++summary_.trials;
+    on_trial_(trial);
+    if (time_if_valid(trial) || (calls_library && trial.status == Status::build_failed)) return;
+    summary_.warnings.push_back(
+        fmt::format("{} is rejected as {}: {}", label_of(trial), name_of(trial.status), trial.detail));
+  }
+
+  const Variant& variant_of(const Trial& trial) const {
+    return *std::ranges::find(offers_, trial.variant, [](const Offer& offer) {
+              return offer.variant->name();
+            })->variant;
+  }
+
+  // The dispatcher serves untuned sizes with the size-generic form of the best config that has one.
+  void find_size_generic() {
+    std::vector<Trial> leaders;
+    for (const Trial* trial : choose_finalists(trials_, {})) {
+      if (std::ranges::count(leaders, trial->variant, &Trial::variant) == 0) leaders.push_back(*trial);
+    }
+    int attempts = 0;
+    for (const Trial& leader : leaders) {
+      const Selection selection{{&variant_of(leader)}, options_.selection.config};
+      const auto configs =
+          collect_offers(selection, {target_.problem, target_.device, Sizing::generic})[0].list.configs;
+      if (configs.empty()) continue;
+      const Config nearest = std::ranges::min(
+          configs, {}, [&](const Config& config) { return differing_values(config, leader.config); });
+      const Candidate candidate = candidate_of(variant_of(leader), nearest, Sizing::generic);
+      if (const Trial* known = earlier_trial(candidate.hash)) {
+        trials_.push_back(*known);
+      } else {
+        Pipeline pipeline = rig_.pipeline();
+        pipeline.add(0, candidate);
+        measure(pipeline.take());
+      }
+      if (trials_.back().status == Status::ok || ++attempts == most_generic_attempts) return;
+    }
+  }
+
+  void time_finalists() {
+    std::vector<const Trial*> finalists = choose_finalists(trials_, options_.restrictions);
+    std::vector<Entry> entries(finalists.size());
+    Pipeline pipeline = rig_.pipeline();
+    for (std::size_t i = 0; i < finalists.size(); ++i) {
+      const Trial& trial = *finalists[i];
+      pipeline.add(i, candidate_of(variant_of(trial), trial.config,
+                                   trial.size_generic ? Sizing::generic : Sizing::fixed));
+    }
+    while (!pipeline.empty()) {
+      Pipeline::Ready ready = pipeline.take();
+      entries[ready.tag] = std::move(ready.entry);
+    }
+    // The stored winner is timed beside its challengers, so that they meet on equal terms.
+    const bool challenged = incumbent_ && std::ranges::none_of(finalists, [&](const Trial* trial) {
+                              return trial->hash == incumbent_->hash;
+                            });
+    if (const auto plan = challenged ? database_.plan(incumbent_->plan_hash) : std::nullopt) {
+      finalists.push_back(&*incumbent_);
+      entries.push_back({label_of(*incumbent_), *plan});
+    }
+    if (entries.empty()) return;
+
+    const std::vector<Outcome> outcomes = rig_.worker().compare(entries);
+    for (std::size_t i = 0; i < finalists.size(); ++i) {
+      Trial trial = trial_with(*finalists[i], outcomes[i], rig_.timer());
+      if (trial.status != Status::ok) {
+        record(trial, false);
+        continue;
+      }
+      trial.plan_hash = content_hash(outcomes[i].plan);
+      conclusion_.plans.push_back(outcomes[i].plan);
+      conclusion_.finalists.push_back(std::move(trial));
+    }
+    const auto disturbed = std::ranges::find(outcomes, true, &Outcome::disturbed);
+    if (disturbed != outcomes.end()) {
+      summary_.warnings.push_back(fmt::format(
+          "its times are marked as disturbed: {}. --retune measures them again", disturbed->detail));
+    }
+  }
+
+  const Layer& layer_;
+  const TuneOptions& options_;
+  Rig& rig_;
+  Database& database_;
+  const std::function<void(const Trial&)>& on_trial_;
+  Target target_;
+  Database::Conclusion conclusion_;
+  std::vector<Offer> offers_;   // those to search
+  std::vector<Trial> earlier_;  // all that the database had
+  std::vector<Trial> trials_;   // the current ones of offers_
+  std::optional<Trial> incumbent_;
+  LayerSummary summary_;
+};
+
+}  // namespace
+
+Effort effort_of(const TuneOptions& options, const DeviceInfo& device) {
+  // CPU times say nothing of a GPU, so the host device only needs enough to show the pipeline at work.
+  Effort effort = device.is_host() ? Effort{.opening = 2, .refinement = 4} : Effort{};
+  effort.max_candidates = options.selection.max_candidates;
+  effort.unbounded = options.exhaustive || options.budget_seconds || effort.max_candidates;
+  return effort;
+}
+
+LayerSummary tune_layer(const Layer& layer, std::vector<Offer> offers, const TuneOptions& options, Rig& rig,
+                        Database& database, const std::function<void(const Trial&)>& on_trial) {
+  const NvtxRange range("layer " + layer.name);
+  return LayerTuner(layer, options, rig, database, on_trial).run(std::move(offers));
+}
+
+}  // namespace convtune

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "db/database.h"
+#include "tuner/config_search.h"
+#include "tuner/rig.h"
+#include "tuner/selection.h"
+
+namespace convtune {
+
+struct TuneOptions {
+  Selection selection;
+  Restrictions restrictions;
+  std::optional<double> budget_seconds;  // for each layer; the search then goes on until it is spent
+  bool exhaustive = false;
+  bool retune = false;
+  std::uint64_t seed = 0;
+};
+
+Effort effort_of(const TuneOptions& options, const DeviceInfo& device);
+
+struct LayerSummary {
+  bool was_tuned = false;  // nothing had to be measured
+  int trials = 0;
+  std::vector<std::string> warnings;
+};
+
+// Searches the variants that the database has no current search of, stores each trial as it ends, and then
+// the finalists. `offers` come from collect_offers(). Throws OutOfMemory if the layer does not fit.
+LayerSummary tune_layer(const Layer& layer, std::vector<Offer> offers, const TuneOptions& options, Rig& rig,
+                        Database& database, const std::function<void(const Trial&)>& on_trial);
+
+}  // namespace convtune

@@ -1,0 +1,141 @@
+#include "tuner/sweep.h"
+
+#include <fmt/core.h>
+
+#include <atomic>
+#include <future>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "device/nvtx.h"
+#include "ops/spec.h"
+#include "tuner/progress.h"
+
+namespace convtune {
+namespace {
+
+std::vector<const Layer*> distinct(const std::vector<Layer>& layers) {
+  std::set<std::string> seen;
+  std::vector<const Layer*> result;
+  for (const Layer& layer : layers) {
+    if (seen.insert(to_spec(layer.problem)).second) result.push_back(&layer);
+  }
+  return result;
+}
+
+// Lists a layer's configs, and lets idle compilers start on those that its search will try first.
+std::vector<Offer> look_ahead(const Layer& layer, const TuneOptions& options, Rig& rig, bool compile) {
+  const Target target{layer.problem, rig.device()};
+  std::vector<Offer> offers = collect_offers(options.selection, target);
+  for (const Offer& offer : offers) {
+    for (const std::size_t i : opening_of(offer.list, effort_of(options, rig.device()))) {
+      if (!compile) return offers;
+      start_compiling(make_candidate(*offer.variant, target, offer.list.configs[i], rig.files()), rig.files(),
+                      rig.pool(), CompilePool::Urgency::ahead);
+    }
+  }
+  return offers;
+}
+
+class Sweep {
+ public:
+  Sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs, const TuneOptions& options)
+      : layers_(distinct(layers)),
+        options_(options),
+        progress_(static_cast<int>(layers_.size() * count_models(rigs))) {}
+
+  void work(Rig& rig, const std::filesystem::path& path) {
+    try {
+      Database database = Database::open_for_writing(path);
+      for (Claim current = claim(rig, database); current.layer != nullptr;) {
+        std::vector<Offer> offers = current.offers.get();
+        Claim next = claim(rig, database);
+        tune(*current.layer, std::move(offers), rig, database);
+        current = std::move(next);
+      }
+    } catch (...) {
+      abandoned_ = true;
+      throw;
+    }
+  }
+
+  const SweepSummary& summary() const { return summary_; }
+
+ private:
+  struct Claim {
+    const Layer* layer = nullptr;
+    std::future<std::vector<Offer>> offers;
+  };
+
+  std::size_t count_models(const std::vector<Rig*>& rigs) {
+    for (const Rig* rig : rigs) next_layer_[rig->device().name] = 0;
+    return next_layer_.size();
+  }
+
+  Claim claim(Rig& rig, const Database& database) {
+    const std::size_t number = next_layer_.at(rig.device().name)++;
+    if (number >= layers_.size() || abandoned_) return {};
+    const Layer& layer = *layers_[number];
+    const bool is_new = options_.retune || database.searches(rig.setting_of(layer.problem)).empty();
+    const bool compile = is_new && !options_.selection.max_candidates;
+    return {&layer, std::async(std::launch::async, [this, &layer, &rig, compile] {
+              return look_ahead(layer, options_, rig, compile);
+            })};
+  }
+
+  void tune(const Layer& layer, std::vector<Offer> offers, Rig& rig, Database& database) {
+    const auto start = std::chrono::steady_clock::now();
+    try {
+      const LayerSummary result = tune_layer(layer, std::move(offers), options_, rig, database,
+                                             [&](const Trial&) { progress_.count_trial(layer.name); });
+      for (const std::string& warning : result.warnings) progress_.warn(layer.name, warning);
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      progress_.finish_layer(layer.name, fmt::format("{} trials in {:.1f} s", result.trials, elapsed.count()),
+                             !result.was_tuned);
+      const std::lock_guard lock(mutex_);
+      ++(result.was_tuned ? summary_.already_tuned : summary_.measured);
+      summary_.trials += result.trials;
+    } catch (const OutOfMemory& error) {
+      skip(layer, fmt::format("{}. Use a smaller batch or a larger device.", error.what()));
+    } catch (const NoCandidate& error) {
+      // With other layers to tune, one that --variant leaves out must not end the sweep.
+      if (layers_.size() == 1) throw;
+      skip(layer, error.what());
+    } catch (const DeviceError& error) {
+      skip(layer, error.what());
+    }
+  }
+
+  void skip(const Layer& layer, const std::string& reason) {
+    progress_.warn(layer.name, "skipped: " + reason);
+    progress_.finish_layer(layer.name, "skipped", false);
+    const std::lock_guard lock(mutex_);
+    ++summary_.skipped;
+  }
+
+  std::vector<const Layer*> layers_;
+  const TuneOptions& options_;
+  std::map<std::string, std::atomic<std::size_t>> next_layer_;  // by GPU model
+  Progress progress_;
+  std::atomic<bool> abandoned_ = false;
+  std::mutex mutex_;
+  SweepSummary summary_;
+};
+
+}  // namespace
+
+SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
+                   const std::filesystem::path& database, const TuneOptions& options) {
+  const NvtxRange range(fmt::format("sweep of {} layers", layers.size()));
+  Sweep state(layers, rigs, options);
+  std::vector<std::future<void>> others;
+  for (std::size_t i = 1; i < rigs.size(); ++i) {
+    others.push_back(std::async(std::launch::async, [&, i] { state.work(*rigs[i], database); }));
+  }
+  state.work(*rigs[0], database);
+  for (auto& other : others) other.get();
+  return state.summary();
+}
+
+}  // namespace convtune

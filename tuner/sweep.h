@@ -1,0 +1,21 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "tuner/layer_tuner.h"
+
+namespace convtune {
+
+struct SweepSummary {
+  int measured = 0;
+  int already_tuned = 0;
+  int skipped = 0;  // reported on standard error, with the reason
+  int trials = 0;
+};
+
+// Tunes each distinct layer once for each GPU model among the rigs. Rigs of one model share the work.
+SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
+                   const std::filesystem::path& database, const TuneOptions& options);
+
+}  // namespace convtune
