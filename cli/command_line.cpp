@@ -24,16 +24,18 @@ CLI::Validator whole_number_from(std::int64_t least) {
           ""};
 }
 
-CLI::Validator seconds() {
-  return {[](const std::string& text) {
+CLI::Validator positive(const char* unit) {
+  return {[unit](const std::string& text) {
             char* end = nullptr;
             const double number = std::strtod(text.c_str(), &end);
             return *end == 0 && number > 0 && std::isfinite(number)
                        ? ""
-                       : fmt::format("'{}' is not a positive number of seconds", text);
+                       : fmt::format("'{}' is not a positive number of {}", text, unit);
           },
           ""};
 }
+
+CLI::Validator seconds() { return positive("seconds"); }
 
 // Declares the commands. Each group of flags is written once, and commands name the groups that they take.
 class Commands {
@@ -123,6 +125,20 @@ class Commands {
               "Only Plans in which an Inf or NaN reaches no other outputs than its own");
   }
 
+  Commands& stored_layers() {
+    return option("--workload", o_.workload, "GLOB", "Only the layers of these workloads")
+        .option("--name", o_.name, "GLOB", "Only the layers with these names")
+        .gpu()
+        .cache()
+        .narrowing()
+        .restrictions();
+  }
+
+  Commands& output(const std::string& name, const std::string& description) {
+    command_->add_option(name, o_.output, description)->type_name(name[0] == '-' ? "FILE" : "")->required();
+    return *this;
+  }
+
   Commands& processes() {
     return option("--jobs", o_.jobs, "N", "Compiling processes [one per core]", whole_number_from(1))
         .option("--timeout", o_.timeout_seconds, "SECONDS", "When a candidate counts as hung [60]",
@@ -160,7 +176,31 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .flag("--size-generic", o.size_generic, "Compile the size-generic kernels");
 }
 
-void declare_database_commands(Commands& /*commands*/, Options& /*o*/, CLI::App& /*app*/) {
+void declare_database_commands(Commands& commands, Options& o, CLI::App& app) {
+  commands.add("query", "Print the stored winners; needs no GPU", query_command)
+      .sources(false).database().format().stored_layers()
+      .flag("--all", o.all, "Print every trial");
+  commands.add("report", "Write the stored results as one self-contained page", report_command)
+      .sources(false).database().stored_layers().output("--output", "The HTML file to write");
+  commands.add("compare", "Show changes beyond the noise; exit 1 on a regression", compare_command)
+      .positional("FILE", "The old database and the new one", 2, 2)
+      .format().gpu().cache().narrowing().restrictions()
+      .option("--threshold", o.threshold_percent, "PERCENT", "The least change that counts [5]", positive("percent"))
+      .flag("--all", o.all, "List the unchanged layers too");
+
+  CLI::App* db = app.add_subcommand("db", "Upkeep of the database")->require_subcommand(1);
+  db->add_option("--db", o.db, "The database [$CONVTUNE_DB, or convtune.db]")->type_name("FILE");
+  commands.add("merge", "Add other databases to this one, all or nothing", db_merge_command, db)
+      .positional("FILE", "The databases to add", 1, -1).database();
+  commands.add("check", "Look for damage; exit 1 if there is any", db_check_command, db).database();
+  commands.add("prune", "Remove stale, replaced and damaged results, and shrink the file", db_prune_command, db)
+      .database();
+  commands.add("export", "Write a small database of winners only, for shipping", db_export_command, db)
+      .output("FILE", "The database to write").sources(false).database().stored_layers();
+  commands.add("pin", "Make a finalist the winner: the best that matches, whatever is tuned later", db_pin_command, db)
+      .positional("SPEC", "A quoted spec", 1, 1).database().gpu().cache().narrowing().restrictions();
+  commands.add("unpin", "Let the fastest finalist win again", db_unpin_command, db)
+      .positional("SPEC", "A quoted spec", 1, 1).database().gpu().cache();
 }
 
 void declare_other_commands(Commands& commands, Options& o) {

@@ -13,5 +13,14 @@ int variants_command(const Options& options);
 int compile_command(const Options& options);
 int import_command(const Options& options);
 int doctor_command(const Options& options);
+int query_command(const Options& options);
+int report_command(const Options& options);
+int compare_command(const Options& options);
+int db_merge_command(const Options& options);
+int db_check_command(const Options& options);
+int db_prune_command(const Options& options);
+int db_export_command(const Options& options);
+int db_pin_command(const Options& options);
+int db_unpin_command(const Options& options);
 
 }  // namespace convtune::cli

@@ -49,6 +49,10 @@ struct Options {
   std::string input, weight, bias, scale, residual, add, slopes;
   std::string weight_layout = "kcrs";
 
+  // query, report and compare
+  std::string workload;
+  double threshold_percent = 5;
+
   // compile
   int arch = 90;
 };

@@ -199,4 +199,10 @@ std::optional<std::string> Database::plan(const std::string& plan_hash) const {
   return bytes;
 }
 
+bool is_sqlite_file(const std::filesystem::path& path) {
+  // By SQLite itself: closing another descriptor of an open database would drop this process's locks on it.
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored) && sql::has_sqlite_header(path);
+}
+
 }  // namespace convtune

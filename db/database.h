@@ -78,4 +78,7 @@ class Database {
   std::unique_ptr<Store> store_;
 };
 
+// Whether it is a regular file that holds any SQLite database.
+bool is_sqlite_file(const std::filesystem::path& path);
+
 }  // namespace convtune

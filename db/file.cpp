@@ -142,6 +142,16 @@ Connection open_in_memory() {
   return connection;
 }
 
+bool has_sqlite_header(const fs::path& path) {
+  try {
+    return connect(path, SQLITE_OPEN_READONLY, "immutable=1").integer("PRAGMA page_count") > 0;
+  } catch (const Failure& failure) {
+    return failure.code() == SQLITE_CORRUPT;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 void fold_log(const Connection& writer) noexcept {
   // Either step may fail while others read or the disk is full. The log then still holds every commit.
   sqlite3_busy_timeout(writer.handle(), 200);

@@ -16,6 +16,8 @@ Connection open_reader(const std::filesystem::path& path);
 Connection open_writer(const std::filesystem::path& path);
 Connection open_in_memory();
 
+bool has_sqlite_header(const std::filesystem::path& path);
+
 // Call before a writer closes. If others still have the file open, the log stays.
 void fold_log(const Connection& writer) noexcept;
 

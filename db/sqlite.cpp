@@ -109,6 +109,14 @@ void Connection::copy_from(const Connection& source) const {
   if (result != SQLITE_DONE) check(result);
 }
 
+std::string Connection::serialize() const {
+  sqlite3_int64 size = 0;
+  const std::unique_ptr<unsigned char, decltype(&sqlite3_free)> bytes(
+      sqlite3_serialize(handle(), "main", &size, 0), sqlite3_free);
+  if (bytes == nullptr) throw std::bad_alloc();
+  return {bytes.get(), bytes.get() + size};
+}
+
 int Connection::changes() const { return sqlite3_changes(handle()); }
 
 void Connection::check(int result) const {

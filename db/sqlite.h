@@ -93,6 +93,7 @@ class Connection {
   }
   void run_script(const std::string& script) const;
   void copy_from(const Connection& source) const;
+  std::string serialize() const;  // the bytes of its file
 
   sqlite3* handle() const { return handle_.get(); }
   const std::string& name() const { return name_; }

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <set>
 #include <utility>
 
 #include "base/text.h"
@@ -26,9 +28,19 @@ std::string percent(std::optional<double> share) {
   return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
 }
 
-std::string label(const LayerResult& result) {
-  return result.name.empty() ? result.trial.setting.spec : result.name;
-}
+// A layer goes by its spec where its name would not tell it from another.
+class Labels {
+ public:
+  explicit Labels(const Section& section) {
+    for (const LayerResult* result : section) specs_[result->name].insert(result->trial.setting.spec);
+  }
+  const std::string& operator()(const LayerResult& result) const {
+    return result.name.empty() || specs_.at(result.name).size() > 1 ? result.trial.setting.spec : result.name;
+  }
+
+ private:
+  std::map<std::string, std::set<std::string>> specs_;
+};
 
 std::string notes(const LayerResult& result, Rows rows) {
   const Trial& trial = result.trial;
@@ -82,6 +94,7 @@ double total_us(const Section& section) {
 }
 
 std::string host_winners(const Section& section) {
+  const Labels label(section);
   Table table({{"layer"}, {"count", true}, {"winner"}, {"CPU us", true}, {"config"}});
   for (const LayerResult* result : section) {
     table.add_row({label(*result), std::to_string(result->count), result->trial.variant,
@@ -92,6 +105,7 @@ std::string host_winners(const Section& section) {
 }
 
 std::string gpu_winners(const Section& section) {
+  const Labels label(section);
   Table table({{"layer"},
                {"count", true},
                {"winner"},
@@ -127,6 +141,7 @@ std::string winners_section(const Section& section) {
 }
 
 std::string trials_section(const Section& section) {
+  const Labels label(section);
   const bool host = on_host(section);
   std::vector<Column> columns{
       {"layer"}, {"variant"}, {"status"}, {host ? "CPU us" : "time us", true}, {"spread", true}};

@@ -1,0 +1,27 @@
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "base/files.h"
+#include "cli/commands.h"
+#include "cli/stored_layers.h"
+#include "reports/html_report.h"
+
+namespace convtune::cli {
+
+int report_command(const Options& options) {
+  const Database database = Database::open_for_reading(options.db);
+  if (is_sqlite_file(options.output)) {
+    throw InputError(fmt::format("will not overwrite the database {} with a page. Name another --output.",
+                                 options.output));
+  }
+  const auto snapshot = database.snapshot();
+  const StoredResults stored =
+      stored_results(database, chosen_workloads(database, options), options, Rows::winners);
+  std::vector<LayerResult> layers = stored.results;
+  layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
+  write_file(options.output, html_report(database, layers));
+  fmt::print(stderr, "Wrote {}: {} layers.\n", options.output, layers.size());
+  return name_missing(database, stored, options);
+}
+
+}  // namespace convtune::cli

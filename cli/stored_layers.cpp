@@ -1,0 +1,182 @@
+#include "cli/stored_layers.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "cli/restrictions.h"
+#include "cli/sources.h"
+#include "ops/spec.h"
+#include "reports/table.h"
+
+namespace convtune::cli {
+namespace {
+
+// A spec given on the command line is a workload of its own, named by that spec.
+bool is_bare_spec(const Workload& workload) {
+  return workload.layers.size() == 1 && workload.name == to_spec(workload.layers.front().problem);
+}
+
+std::vector<Workload> stored_workloads(const Database& database) {
+  std::vector<Workload> workloads = database.workloads();
+  std::erase_if(workloads, is_bare_spec);
+  std::set<std::string> listed;
+  for (const Workload& workload : workloads) {
+    for (const Layer& layer : workload.layers) listed.insert(to_spec(layer.problem));
+  }
+  Workload& rest = workloads.emplace_back();
+  for (const Setting& setting : database.settings()) {
+    if (!listed.insert(setting.spec).second) continue;
+    rest.layers.push_back({database.layer_name(setting.spec), 1, parse_spec(setting.spec)});
+  }
+  return workloads;
+}
+
+template <class Given, class Value, class Parse>
+bool is_among(const Value& value, const std::vector<Given>& given, Parse parse) {
+  return given.empty() ||
+         std::count_if(given.begin(), given.end(), [&](const Given& one) { return parse(one) == value; }) > 0;
+}
+
+bool is_named(const std::string& name, const std::string& glob) {
+  return glob.empty() || name == glob || matches_glob(glob, name);
+}
+
+// With sources, these flags have already shaped the layers.
+bool passes_stored_filters(const Layer& layer, const Options& options) {
+  return is_among(layer.problem.dtype, options.dtypes, parse_dtype) &&
+         is_among(layer.problem.layout, options.layouts, parse_layout) &&
+         is_among(layer.problem.n, options.batches, std::identity{});
+}
+
+std::optional<Op> chosen_op(const Options& options) {
+  const std::optional<Op> op = from_name<Op>(lowercase(options.op));
+  if (!op && !options.op.empty()) {
+    throw InputError(fmt::format("--op {} is not an op. Give one of {}.", options.op, all_names<Op>()));
+  }
+  return op;
+}
+
+std::string why_missing(const Database& database, const std::string& spec, const std::vector<Gpu>& gpus,
+                        const Options& options) {
+  const std::string other_cache = options.cache == "cold" ? "hot" : "cold";
+  for (const Gpu& gpu : gpus) {
+    if (!database.ranking({spec, gpu, options.cache}).empty()) {
+      return "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
+    }
+    if (!database.trials({spec, gpu, options.cache}).empty()) {
+      return "has trials but no winner. See them with `convtune query --all`, and finish with `convtune "
+             "tune`.";
+    }
+    if (!database.ranking({spec, gpu, other_cache}).empty()) {
+      return fmt::format("is not tuned with a {} cache. Pass --cache {}, or run `convtune tune` on it.",
+                         options.cache, other_cache);
+    }
+  }
+  return "is not tuned. Run `convtune tune` on it.";
+}
+
+std::vector<LayerResult> results_of(const Database& database, const Layer& layer, const Setting& setting,
+                                    const Restrictions& restrictions, Rows rows) {
+  if (rows == Rows::trials) return stored_trials(database, layer.name, layer.count, setting, restrictions);
+  const auto winner = stored_result(database, layer.name, layer.count, setting, restrictions);
+  return winner ? std::vector{*winner} : std::vector<LayerResult>{};
+}
+
+}  // namespace
+
+std::vector<Gpu> gpus_named(const std::vector<Gpu>& gpus, const std::string& name) {
+  std::vector<Gpu> exact;
+  std::vector<Gpu> partial;
+  for (const Gpu& gpu : gpus) {
+    if (lowercase(gpu.name) == lowercase(name)) exact.push_back(gpu);
+    if (lowercase(gpu.name).find(lowercase(name)) != std::string::npos) partial.push_back(gpu);
+  }
+  return exact.empty() ? partial : exact;
+}
+
+std::string names_of(const std::vector<Gpu>& gpus) {
+  std::vector<std::string> names;
+  names.reserve(gpus.size());
+  for (const Gpu& gpu : gpus) names.push_back("'" + printable(gpu.name) + "'");
+  return names.empty() ? "none" : join(names, ", ");
+}
+
+std::vector<Gpu> chosen_gpus(const Database& database, const Options& options) {
+  if (options.gpu.empty()) return database.gpus();
+  std::vector<Gpu> gpus = gpus_named(database.gpus(), options.gpu);
+  if (gpus.empty() || gpus.front().name != gpus.back().name) {
+    throw InputError(fmt::format("--gpu '{}' matches {} of the models in {}. Name one of them: {}.",
+                                 options.gpu, gpus.empty() ? "none" : "several", options.db,
+                                 names_of(database.gpus())));
+  }
+  return gpus;
+}
+
+std::vector<Workload> chosen_workloads(const Database& database, const Options& options) {
+  const std::optional<Op> op = chosen_op(options);
+  const bool stored = options.sources.empty();
+  std::vector<Workload> workloads = stored ? stored_workloads(database) : read_sources(options);
+  std::erase_if(workloads,
+                [&](const Workload& workload) { return !is_named(workload.name, options.workload); });
+  for (Workload& workload : workloads) {
+    if (is_bare_spec(workload)) workload.name.clear();
+    std::erase_if(workload.layers, [&](const Layer& layer) {
+      return (op && layer.problem.op != op) || !is_named(layer.name, options.name) ||
+             (stored && !passes_stored_filters(layer, options));
+    });
+  }
+  return workloads;
+}
+
+StoredResults stored_results(const Database& database, const std::vector<Workload>& workloads,
+                             const Options& options, Rows rows) {
+  const Restrictions restrictions = restrictions_of(options);
+  const std::vector<Gpu> gpus = chosen_gpus(database, options);
+  StoredResults stored;
+  std::set<std::string> listed;
+  for (const Workload& workload : workloads) {
+    for (const Layer& layer : workload.layers) {
+      const std::string spec = to_spec(layer.problem);
+      if (rows == Rows::trials && !listed.insert(spec).second) continue;
+      const std::size_t count_before = stored.results.size();
+      for (const Gpu& gpu : gpus) {
+        for (LayerResult& result :
+             results_of(database, layer, {spec, gpu, options.cache}, restrictions, rows)) {
+          result.workload = workload.name;
+          stored.results.push_back(std::move(result));
+        }
+      }
+      if (stored.results.size() > count_before) continue;
+      const Setting setting{spec, gpus.empty() ? Gpu{} : gpus.front(), options.cache};
+      stored.missing.push_back({.name = layer.name,
+                                .count = layer.count,
+                                .trial = {.setting = setting},
+                                .workload = workload.name});
+    }
+  }
+  return stored;
+}
+
+int name_missing(const Database& database, const StoredResults& stored, const Options& options) {
+  if (options.sources.empty() || stored.missing.empty()) {
+    if (stored.results.empty()) {
+      fmt::print(stderr,
+                 "{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n",
+                 options.db, options.cache);
+    }
+    return 0;
+  }
+  const std::vector<Gpu> gpus = chosen_gpus(database, options);
+  for (const LayerResult& layer : stored.missing) {
+    const std::string& spec = layer.trial.setting.spec;
+    fmt::print(stderr, "{} ({}) {}\n", printable(layer.name), spec,
+               why_missing(database, spec, gpus, options));
+  }
+  return 1;
+}
+
+}  // namespace convtune::cli

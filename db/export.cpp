@@ -1,0 +1,98 @@
+#include "db/export.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/files.h"
+#include "db/file.h"
+#include "db/ranking.h"
+#include "db/store.h"
+#include "db/upkeep.h"
+#include "ops/spec.h"
+
+namespace convtune {
+namespace fs = std::filesystem;
+namespace {
+
+bool is_earlier_export(const fs::path& path, const Database& source) {
+  const sql::Connection& ours = source.store().sql();
+  if (fs::equivalent(path, ours.name())) return false;
+  const sql::Connection theirs = sql::open_reader(path);
+  if (theirs.integer("SELECT 1 FROM searches")) return false;
+  for (sql::Rows row = theirs.query("SELECT id FROM trials"); row.next();) {
+    if (!ours.integer("SELECT 1 FROM trials WHERE id = ? AND plan_hash NOT NULL", row.text())) return false;
+  }
+  return true;
+}
+
+void refuse_to_lose(const fs::path& path, const Database& source) {
+  std::error_code ignored;
+  if (fs::exists(path, ignored) && !is_earlier_export(path, source)) {
+    throw InputError(
+        fmt::format("will not overwrite {}: it is not an earlier export of this database. Remove it, or name "
+                    "another file.",
+                    path.string()));
+  }
+  if (const fs::path log = fs::path(path) += "-wal"; fs::exists(log, ignored)) {
+    throw InputError(
+        fmt::format("will not write {}: the log {} of another database would be taken for its own. "
+                    "Name another file.",
+                    path.string(), log.string()));
+  }
+}
+
+std::vector<Trial> finalists_to_ship(const std::vector<Trial>& ranking, const std::optional<Pin>& pin) {
+  std::vector<Trial> shipped{ranking.front()};
+  const std::vector<Trial> by_time = standing_finalists(ranking);
+  const auto generic =
+      std::find_if(by_time.begin(), by_time.end(), [](const Trial& t) { return t.size_generic; });
+  if (generic != by_time.end()) shipped.push_back(*generic);
+  // Without the finalists that bounded a tie, the size-generic one could take it.
+  for (const Trial& bound : by_time) {
+    if (rank(shipped, pin, {}).front().id == ranking.front().id) break;
+    shipped.push_back(bound);
+  }
+  return shipped;
+}
+
+void export_setting(const Database& source, const Setting& setting, const Restrictions& restrictions,
+                    const Store& target) {
+  const std::vector<Trial> ranking = source.ranking(setting, restrictions);
+  if (ranking.empty()) return;
+  const SettingId id = target.find_or_add(setting);
+  const std::optional<Pin> pin = source.pin(setting);
+  for (const Trial& trial : finalists_to_ship(ranking, pin)) {
+    target.put_plan(intact_plan(source, trial));
+    target.put_trial(id, trial);
+  }
+  // At time 0, these yield to the source's own if the file is ever merged back.
+  if (pin && pin->names(ranking.front())) target.put_pin(id, *pin, 0);
+  if (const auto floor_us = source.floor_us(setting)) target.put_floor(id, *floor_us, 0);
+  target.refresh_winner(setting);
+}
+
+}  // namespace
+
+void export_winners(const Database& source, const std::vector<Setting>& settings,
+                    const std::vector<Workload>& workloads, const Restrictions& restrictions,
+                    const fs::path& path) {
+  refuse_to_lose(path, source);
+  const auto snapshot = source.snapshot();
+  const Store target(sql::open_in_memory(), false);
+  for (const Setting& setting : settings) export_setting(source, setting, restrictions, target);
+  for (Workload workload : workloads) {
+    std::erase_if(workload.layers, [&](const Layer& layer) {
+      return !target.sql().integer("SELECT 1 FROM settings WHERE spec = ?", to_spec(layer.problem));
+    });
+    if (!workload.name.empty()) {
+      if (!workload.layers.empty()) target.put_workload(workload, 0);
+      continue;
+    }
+    for (const Layer& layer : workload.layers) target.put_workload({to_spec(layer.problem), {layer}}, 0);
+  }
+  target.sql().execute("VACUUM");
+  write_file(path, target.sql().serialize());
+}
+
+}  // namespace convtune

@@ -1,0 +1,59 @@
+#include "db/merge.h"
+
+#include <fmt/core.h>
+
+#include "db/store.h"
+#include "db/upkeep.h"
+
+namespace convtune {
+namespace {
+
+int64_t copy_setting(const Database& source, const Store& target, const Setting& setting) {
+  const SettingId from = source.store().find(setting);
+  const SettingId to = target.find_or_add(setting);
+  int64_t new_trials = 0;
+  for (const Trial& trial : source.trials(setting)) {
+    if (trial.is_finalist()) target.put_plan(intact_plan(source, trial));
+    new_trials += target.put_trial(to, trial) ? 1 : 0;
+  }
+  const auto rows_of = [&](std::string_view columns, std::string_view table) {
+    return source.store().sql().query(
+        fmt::format("SELECT {}, created_us FROM {} WHERE setting_id = ?", columns, table), from);
+  };
+  for (sql::Rows row = rows_of("variant, fingerprint", "searches"); row.next();) {
+    const Search search{setting, row.text(), row.text()};
+    target.put_search(to, search.variant, search.fingerprint, row.integer());
+  }
+  for (sql::Rows row = rows_of("floor_us", "floors"); row.next();) {
+    const double floor_us = row.real().value_or(0);
+    target.put_floor(to, floor_us, row.integer());
+  }
+  for (sql::Rows row = rows_of("variant, config", "pins"); row.next();) {
+    const Pin pin{row.text(), config_from_json(row.text())};
+    target.put_pin(to, pin, row.integer());
+  }
+  target.refresh_winner(setting);
+  return new_trials;
+}
+
+}  // namespace
+
+int64_t merge(Database& target, const std::vector<std::filesystem::path>& sources) {
+  auto transaction = target.store().begin_write();
+  int64_t new_trials = 0;
+  for (const std::filesystem::path& path : sources) {
+    const Database source = Database::open_for_reading(path);
+    const auto snapshot = source.snapshot();
+    for (const Setting& setting : source.settings())
+      new_trials += copy_setting(source, target.store(), setting);
+    for (const Workload& workload : source.workloads()) {
+      const auto created_us =
+          source.store().sql().integer("SELECT created_us FROM workloads WHERE name = ?", workload.name);
+      target.store().put_workload(workload, created_us.value_or(0));
+    }
+  }
+  transaction.commit();
+  return new_trials;
+}
+
+}  // namespace convtune

@@ -1,0 +1,156 @@
+#include "db/upkeep.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <map>
+#include <set>
+
+#include "db/ranking.h"
+#include "db/store.h"
+
+namespace convtune {
+namespace {
+
+void check_structure(const sql::Connection& connection, std::vector<std::string>& damage) {
+  for (sql::Rows row = connection.query("PRAGMA integrity_check"); row.next();) {
+    if (const std::string finding = row.text(); finding != "ok") damage.push_back("SQLite finds: " + finding);
+  }
+  for (sql::Rows row = connection.query("SELECT DISTINCT \"table\", parent FROM pragma_foreign_key_check");
+       row.next();) {
+    const std::string table = row.text();
+    damage.push_back(fmt::format("rows of the table {} refer to {} that are missing", table, row.text()));
+  }
+}
+
+void check_setting(const Database& database, const Setting& setting, std::vector<std::string>& damage) {
+  const std::string layer = fmt::format("'{}' on {}", setting.spec, setting.gpu.name);
+  for (const Trial& trial : database.trials(setting)) {
+    if (trial.is_finalist() && !database.plan(trial.plan_hash)) {
+      damage.push_back(fmt::format("the Plan of {} {} for {} is missing or damaged", trial.variant,
+                                   to_text(trial.config), layer));
+    }
+  }
+  const std::vector<Trial> ranking = database.ranking(setting);
+  if (!database.store().sql().integer("SELECT 1 FROM settings WHERE id = ? AND coalesce(winner_id, '') = ?",
+                                      database.store().find(setting),
+                                      ranking.empty() ? "" : ranking.front().id)) {
+    damage.push_back(fmt::format("the views show a winner for {} that its trials do not support", layer));
+  }
+}
+
+// The ids of the standing finalists, less the stale ones that a current one has taken over from.
+std::set<std::string> still_needed(const std::vector<Trial>& standing, const std::optional<Pin>& pin,
+                                   const std::set<std::string>& stale_hashes) {
+  std::set<std::string> ids;
+  for (const Trial& trial : standing) {
+    const bool pinned = pin && pin->names(trial);
+    const auto takes_over = [&](const Trial& other) {
+      return !stale_hashes.contains(other.hash) && other.created_us > trial.created_us &&
+             other.timer != "events" && (other.size_generic || !trial.size_generic) &&
+             (!pinned || pin->names(other));
+    };
+    if (!stale_hashes.contains(trial.hash) || std::none_of(standing.begin(), standing.end(), takes_over)) {
+      ids.insert(trial.id);
+    }
+  }
+  return ids;
+}
+
+std::set<std::string> stale_hashes_of(const std::vector<Trial>& trials,
+                                      const std::function<bool(const Trial&)>& is_stale) {
+  std::set<std::string> seen;
+  std::set<std::string> stale;
+  for (const Trial& trial : trials) {
+    if (seen.insert(trial.hash).second && is_stale(trial)) stale.insert(trial.hash);
+  }
+  return stale;
+}
+
+// For each variant with stale trials: the time of its first trial after the last of them, or never.
+std::map<std::string, int64_t> current_since_us(const std::vector<Trial>& oldest_first,
+                                                const std::set<std::string>& stale_hashes) {
+  std::map<std::string, int64_t> since_us;
+  for (const Trial& trial : oldest_first) {
+    if (stale_hashes.contains(trial.hash)) {
+      since_us[trial.variant] = std::numeric_limits<int64_t>::max();
+    } else if (since_us.contains(trial.variant)) {
+      since_us[trial.variant] = std::min(since_us[trial.variant], trial.created_us);
+    }
+  }
+  return since_us;
+}
+
+void prune_setting(const Database& database, const Setting& setting,
+                   const std::function<bool(const Trial&)>& is_stale, Pruned& pruned) {
+  const Store& store = database.store();
+  // Judging staleness is slow, so it happens before other writers are locked out.
+  const std::set<std::string> stale_hashes = stale_hashes_of(database.trials(setting), is_stale);
+  auto transaction = store.begin_write();
+  const SettingId id = store.find(setting);
+  const auto remove = [&](const Trial& trial, int64_t& count) {
+    count += store.sql().execute("DELETE FROM trials WHERE id = ?", trial.id);
+  };
+
+  for (const Trial& trial : store.deciding_trials(setting)) {
+    if (!trial.is_finalist() || database.plan(trial.plan_hash)) continue;
+    remove(trial, pruned.damaged_finalists);
+    store.sql().execute("DELETE FROM searches WHERE setting_id = ?", id);  // so that `tune` makes it again
+  }
+
+  const std::vector<Trial> trials = database.trials(setting);
+  const std::set<std::string> needed =
+      still_needed(standing_finalists(trials), store.pin(setting), stale_hashes);
+  for (const auto& [variant, current_us] : current_since_us(trials, stale_hashes)) {
+    // An earlier search would vouch for trials that are gone.
+    store.sql().execute("DELETE FROM searches WHERE setting_id = ? AND variant = ? AND created_us < ?", id,
+                        variant, current_us);
+  }
+  for (const Trial& trial : trials) {
+    if (needed.contains(trial.id)) continue;
+    if (stale_hashes.contains(trial.hash)) {
+      remove(trial, pruned.stale_trials);
+    } else if (trial.is_finalist() && trial.status == Status::ok) {
+      remove(trial, pruned.replaced_finalists);
+    }
+  }
+  store.refresh_winner(setting);
+  transaction.commit();
+}
+
+}  // namespace
+
+std::vector<std::string> find_damage(const Database& database) {
+  std::vector<std::string> damage;
+  try {
+    const auto snapshot = database.snapshot();
+    check_structure(database.store().sql(), damage);
+    if (!damage.empty()) return damage;
+    for (const Setting& setting : database.settings()) check_setting(database, setting, damage);
+    database.workloads();  // parses every stored spec
+  } catch (const InputError& unreadable) {
+    damage.emplace_back(unreadable.what());
+  }
+  return damage;
+}
+
+std::string intact_plan(const Database& database, const Trial& finalist) {
+  if (auto bytes = database.plan(finalist.plan_hash)) return std::move(*bytes);
+  throw InputError(
+      fmt::format("the Plan of {} for '{}' in {} is damaged. Remove it with `convtune db prune`, then tune "
+                  "the layer again.",
+                  finalist.variant, finalist.setting.spec, database.store().sql().name()));
+}
+
+Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale) {
+  Pruned pruned;
+  for (const Setting& setting : database.settings()) prune_setting(database, setting, is_stale, pruned);
+  const sql::Connection& connection = database.store().sql();
+  pruned.plans = connection.execute(
+      "DELETE FROM plans WHERE hash NOT IN (SELECT plan_hash FROM trials WHERE plan_hash NOT NULL)");
+  connection.execute("VACUUM");
+  return pruned;
+}
+
+}  // namespace convtune

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "db/database.h"
+
+namespace convtune {
+
+// What is damaged, one sentence each; nothing if the database is whole.
+std::vector<std::string> find_damage(const Database& database);
+
+// The finalist's Plan, for copying elsewhere. Throws InputError if it is damaged.
+std::string intact_plan(const Database& database, const Trial& finalist);
+
+struct Pruned {
+  int64_t stale_trials = 0;
+  int64_t replaced_finalists = 0;  // timed again since, or revoked
+  int64_t damaged_finalists = 0;
+  int64_t plans = 0;
+};
+
+// Removes what can no longer win, and shrinks the file. A stale finalist still runs, so it stays while it is
+// pinned, and until its layer has been tuned again.
+Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale);
+
+}  // namespace convtune

@@ -1,0 +1,111 @@
+#include "reports/html_report.h"
+
+#include <fmt/core.h>
+
+#include <cmath>
+#include <map>
+#include <nlohmann/json.hpp>
+
+#include "base/file_set.h"
+#include "base/version.h"
+#include "db/ranking.h"
+#include "ops/spec.h"
+
+namespace convtune {
+
+const FileSet& report_page_files();
+
+namespace {
+
+using nlohmann::json;
+
+// Digits that nobody reads would double the size of the page.
+json rounded(std::optional<double> value) { return value ? json(std::round(*value * 1e4) / 1e4) : json(); }
+
+// One trial for each candidate: its standing finalist, or else its latest.
+std::map<std::string, Trial> candidates_of(const Database& database, const Setting& setting) {
+  const std::vector<Trial> trials = database.trials(setting);
+  std::map<std::string, Trial> by_hash;
+  for (const Trial& trial : trials) by_hash[trial.hash] = trial;
+  for (const Trial& trial : standing_finalists(trials)) by_hash[trial.hash] = trial;
+  return by_hash;
+}
+
+// An array, not an object, since a page can hold 100,000 of them. See readCandidate() in page/data.js.
+json candidate_row(const Trial& trial, const Trial& winner) {
+  const bool comparable = !winner.time_us || trial.timer == winner.timer;
+  const std::string_view role = trial.id == winner.id ? "winner"
+                                : trial.is_finalist() ? "finalist"
+                                                      : name_of(trial.status);
+  return json::array({trial.variant, to_text(trial.config), role,
+                      comparable ? rounded(trial.time_us) : json(), rounded(trial.spread), trial.registers,
+                      trial.shared_bytes, rounded(trial.occupancy), trial.workspace_bytes,
+                      trial.size_generic ? 1 : 0, trial.detail});
+}
+
+// The groups of the map of winners.
+std::string kind_of(const Problem& problem) {
+  if (problem.op != Op::conv) return std::string(name_of(problem.op));
+  if (problem.groups > 1) return problem.c_per_group() == 1 ? "depthwise" : "grouped";
+  return problem.taps() == 1 ? "pointwise" : "conv";
+}
+
+json layer_object(const Database& database, const LayerResult& layer) {
+  const Trial& winner = layer.trial;
+  const Problem problem = parse_spec(winner.setting.spec);
+  const bool host = winner.setting.gpu.compute_capability == 0;
+  json candidates = json::array();
+  for (const auto& entry : candidates_of(database, winner.setting))
+    candidates.push_back(candidate_row(entry.second, winner));
+  return {{"name", layer.name.empty() ? winner.setting.spec : layer.name},
+          {"workload", layer.workload},
+          {"count", layer.count},
+          {"spec", winner.setting.spec},
+          {"kind", kind_of(problem)},
+          {"dtype", name_of(problem.dtype)},
+          {"flops", flops(problem)},
+          {"bytes", compulsory_bytes(problem)},
+          {"device", winner.setting.gpu.name},
+          {"host", host},
+          {"cache", winner.setting.cache},
+          {"variant", winner.variant},
+          {"config", to_text(winner.config)},
+          {"timer", winner.timer},
+          {"time", rounded(winner.time_us)},
+          {"cudnn", host ? json() : rounded(layer.cudnn_us)},
+          {"cudnnConv", host ? json() : rounded(layer.cudnn_conv_us)},
+          {"floor", rounded(layer.floor_us)},
+          {"stale", layer.stale},
+          {"pinned", layer.pinned},
+          {"disturbed", winner.disturbed},
+          {"candidates", std::move(candidates)}};
+}
+
+// In JSON a '<' occurs only inside strings, where its escape means the same and cannot end the element.
+std::string for_script_element(const json& data) {
+  std::string text;
+  for (const char letter : data.dump(-1, ' ', false, json::error_handler_t::replace)) {
+    text += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
+  }
+  return text;
+}
+
+const std::string& page_file(std::string_view name) {
+  return report_page_files().at(fmt::format("reports/page/{}", name));
+}
+
+}  // namespace
+
+std::string html_report(const Database& database, const std::vector<LayerResult>& layers) {
+  json data{{"version", version()}, {"layers", json::array()}};
+  for (const LayerResult& layer : layers) data["layers"].push_back(layer_object(database, layer));
+  std::string script;
+  for (const std::string_view name :
+       {"dom.js", "data.js", "roofline.js", "winner_map.js", "detail.js", "main.js"}) {
+    script += page_file(name);
+  }
+  return fmt::format(fmt::runtime(page_file("page.html")), fmt::arg("style", page_file("style.css")),
+                     fmt::arg("script", script), fmt::arg("data", for_script_element(data)));
+}
+
+}  // namespace convtune

@@ -1,0 +1,141 @@
+"""query, compare and db, on made-up results."""
+
+import csv
+import io
+import re
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from made_up import store, trial
+
+STEM = "conv c=3 in=8x8 k=4"
+UP = "deconv c=4 in=8x8 k=4 dtype=f16"
+UNTUNED = "conv c=5 in=8x8 k=4"
+
+
+@pytest.fixture
+def tuned(convtune):
+    stem = [
+        trial("direct", 2.0, {"rows": 4}, workspace_bytes=64),
+        trial("direct", 3.0, {"rows": 2}),
+        trial("cudnn", 8.0, bare_us=6.0),
+        trial("broken", None, status="wrong", plan_hash=None),
+    ]
+    up = [trial("cudnn", 5.0, deterministic=0), trial("naive", 50.0)]
+    store(convtune, convtune.db, [("stem", 2, STEM, stem), ("=up()", 1, UP, up), ("later", 1, UNTUNED, [])])
+    return convtune
+
+
+def winners(convtune, *arguments):
+    return [(row["name"], row["time_us"]) for row in convtune.json("query", *arguments)]
+
+
+def test_query_prints_the_stored_layers(tuned):
+    stem, up = tuned.json("query")
+    expected = {"name": "stem", "spec": STEM, "device": "Test GPU", "variant": "direct", "config": {"rows": 4}}
+    expected |= {"status": "ok", "time_us": 2, "timer": "cupti", "cudnn_us": 8, "cudnn_conv_us": 6, "floor_us": 1}
+    assert stem.items() >= expected.items()
+    assert up["cudnn_conv_us"] is None
+    assert re.search(r"total by count +9.00 +21.00 +2.33x", tuned("query").stdout)
+    assert [row["status"] for row in tuned.json("query", STEM, "--all")] == ["ok", "ok", "ok", "wrong"]
+    rows = csv.DictReader(io.StringIO(tuned("query", "--format", "csv").stdout))
+    assert [row["name"] for row in rows] == ["stem", "'=up()"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (["--op", "deconv"], [("=up()", 5)]),
+        (["--dtype", "fp16"], [("=up()", 5)]),
+        (["--name", "st*"], [("stem", 2)]),
+        (["--workload", "other"], []),
+        (["--variant", "cudnn"], [("stem", 8), ("=up()", 5)]),
+        (["--config", "rows=2"], [("stem", 3)]),
+        (["--max-workspace", "63", "--deterministic"], [("stem", 3), ("=up()", 50)]),
+        (["--cache", "hot"], []),
+    ],
+)
+def test_query_filters(tuned, flags, expected):
+    assert winners(tuned, *flags) == expected
+
+
+def test_a_requested_layer_that_is_not_tuned_is_named(tuned):
+    result = tuned("query", STEM, UNTUNED, status=1)
+    assert "direct" in result.stdout
+    assert f"({UNTUNED}) is not tuned" in result.stderr
+
+
+def test_gpu_picks_one_model(tuned):
+    store(tuned, tuned.db, [("stem", 2, STEM, [trial("direct", 7.0)])], workload="small", gpu="Other GPU")
+    assert winners(tuned, "--workload", "small") == [("stem", 7), ("stem", 2)]
+    assert winners(tuned, "--workload", "small", "--gpu", "other") == [("stem", 7)]
+    assert "'Other GPU', 'Test GPU'" in tuned("query", "--gpu", "GPU", status=2).stderr
+    assert "--gpu" in tuned("db", "pin", STEM, status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "command",
+    [["query"], ["db", "check"], ["db", "prune"], ["db", "pin", STEM], ["db", "export", "out.db"], ["db", "merge", "no.db"]],
+)
+def test_a_missing_database_is_refused_and_not_made(convtune, command):
+    assert "does not exist" in convtune(*command, status=2).stderr
+    assert not list(convtune.folder.iterdir())
+
+
+def test_pin_and_unpin(tuned):
+    tuned("db", "pin", STEM, "--variant", "direct", "--config", "rows=2")
+    assert winners(tuned, "--name", "stem") == [("stem", 3)]
+    assert "pinned" in tuned("query").stdout
+    assert "no finalist" in tuned("db", "pin", STEM, "--variant", "broken", status=2).stderr
+    tuned("db", "unpin", STEM)
+    assert winners(tuned, "--name", "stem") == [("stem", 2)]
+
+
+def test_export_keeps_the_restricted_winners_and_their_names(tuned):
+    tuned("db", "export", "out.db", "--deterministic")
+    assert winners(tuned, "--all", "--db", "out.db") == [("stem", 2), ("=up()", 50)]
+    tuned("db", "check", "--db", "out.db")
+    tuned("db", "export", "part.db", STEM, UNTUNED, status=1)
+    assert not (tuned.folder / "part.db").exists()
+
+
+def test_no_command_overwrites_a_database(tuned):
+    before = tuned.db.read_bytes()
+    tuned("db", "export", tuned.db, status=2)
+    tuned("report", "--output", tuned.db, status=2)
+    assert tuned.db.read_bytes() == before
+
+
+def test_check_finds_damage(tuned):
+    tuned("db", "check")
+    whole = tuned.db.read_bytes()
+    tuned.db.write_bytes(whole[:-4096] + b"\xff" * 4096)
+    tuned("db", "check", status=1)
+    tuned.db.write_bytes(whole)
+    with closing(sqlite3.connect(tuned.db)) as connection, connection:
+        connection.execute("UPDATE plans SET bytes = x'00'")
+    assert STEM in tuned("db", "check", status=1).stdout
+    assert "5 damaged finalists" in tuned("db", "prune").stdout
+    tuned("db", "check")
+
+
+def test_compare_exits_1_on_a_regression_only(tuned):
+    layers = [("stem", 2, STEM, [trial("direct", 2.5)]), ("up", 1, UP, [trial("cudnn", 5.1)])]
+    store(tuned, "new.db", layers, gpu="Other GPU")
+    changes = tuned.json("compare", tuned.db, "new.db", status=1)
+    assert [(row["name"], row["change"]) for row in changes] == [("stem", "slower"), ("up", "same")]
+    assert "+25.0%" in tuned("compare", tuned.db, "new.db", status=1).stdout
+    assert "1 same, 1 faster" in tuned("compare", "new.db", tuned.db).stdout
+    tuned("compare", tuned.db, "new.db", "--threshold", "30")
+    assert "nothing to compare" in tuned("compare", tuned.db, "new.db", "--cache", "hot", status=2).stderr
+
+
+def test_the_documented_queries_run(tuned):
+    page = (Path(__file__).parents[2] / "docs" / "database.md").read_text()
+    queries = re.findall(r"```sql\n(.*?)```", page, re.DOTALL)
+    assert queries
+    with closing(sqlite3.connect(tuned.db)) as connection:
+        for query in queries:
+            assert connection.execute(query).fetchall(), query

@@ -1,0 +1,257 @@
+// The database as a file, among other processes and mishaps.
+#include <gtest/gtest.h>
+#include <sqlite3.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+#include <functional>
+#include <random>
+
+#include "base/files.h"
+#include "db/store.h"
+#include "db/upkeep.h"
+#include "ops/spec.h"
+#include "tests/db/made_up.h"
+
+namespace convtune {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace made_up;
+
+// The child exits with 0 if `work` returns true.
+pid_t start_child(const std::function<bool()>& work) {
+  const pid_t child = fork();
+  if (child != 0) return child;
+  try {
+    _exit(work() ? 0 : 1);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "%s\n", error.what());
+    _exit(2);
+  }
+}
+
+bool succeeds(pid_t child) {
+  int status = 0;
+  return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
+}
+
+std::string refusal(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "";
+}
+
+class DatabaseFile : public testing::Test {
+ protected:
+  Database reader() const { return Database::open_for_reading(path_); }
+  Database writer() const { return Database::open_for_writing(path_); }
+  void run_sql(const std::string& script) const {
+    sql::Connection(path_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "test").run_script(script);
+  }
+  void add_winner() const {
+    Database database = writer();
+    conclude(database, {finalist("a", 1)});
+  }
+  void add_winner_and_die() const {
+    ASSERT_TRUE(succeeds(start_child([&]() -> bool {
+      Database database = writer();
+      conclude(database, {finalist("a", 1)});
+      _exit(0);
+    })));
+  }
+
+  void expect_refused_untouched(const std::string& cause) const {
+    const std::string before = read_file(path_);
+    EXPECT_NE(refusal([&] { reader(); }).find(cause), std::string::npos);
+    EXPECT_NE(refusal([&] { writer(); }).find(cause), std::string::npos);
+    EXPECT_TRUE(read_file(path_) == before);
+    EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
+  }
+
+  void expect_served_read_only() const {
+    for (const auto& file : fs::directory_iterator(folder_.path())) fs::permissions(file, fs::perms{0444});
+    fs::permissions(folder_.path(), fs::perms{0555});
+    EXPECT_TRUE(succeeds(start_child([&] {
+      constexpr uid_t nobody = 65534;  // permissions do not bind root
+      if (geteuid() == 0 && setuid(nobody) != 0) return false;
+      return hashes(reader().ranking(setting())) == "a" && !refusal([&] { writer(); }).empty();
+    })));
+    fs::permissions(folder_.path(), fs::perms{0700});
+  }
+
+  TemporaryFolder folder_;
+  fs::path path_ = folder_.path() / "it's 100% ?#é.db";
+};
+
+TEST_F(DatabaseFile, AtRestItIsOnePlainFile) {
+  add_winner();
+  EXPECT_EQ(hashes(reader().ranking(setting())), "a");
+  EXPECT_TRUE(fs::exists(path_));
+  EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
+}
+
+TEST_F(DatabaseFile, ReadingCreatesNothing) {
+  EXPECT_NE(refusal([&] { reader(); }).find("does not exist"), std::string::npos);
+  EXPECT_FALSE(fs::exists(path_));
+}
+
+TEST_F(DatabaseFile, AnOlderVersionIsMigratedInMemoryForReaders) {
+  write_file(path_, "");
+  EXPECT_TRUE(reader().gpus().empty());
+  EXPECT_EQ(fs::file_size(path_), 0);
+}
+
+TEST_F(DatabaseFile, ANewerVersionIsRefused) {
+  add_winner();
+  run_sql("PRAGMA user_version = 999");
+  expect_refused_untouched("schema version 999");
+}
+
+TEST_F(DatabaseFile, OtherFilesAreRefused) {
+  run_sql("CREATE TABLE recipes (name)");
+  expect_refused_untouched("not a convtune database");
+  write_file(path_, "op,c,k\nconv,3,4\n");
+  expect_refused_untouched("not a database");
+  write_file(path_, "\n");
+  expect_refused_untouched("not a convtune database");
+}
+
+TEST_F(DatabaseFile, ServesFromAReadOnlyFolder) {
+  add_winner();
+  expect_served_read_only();
+}
+
+TEST_F(DatabaseFile, ServesFromAReadOnlyFolderInLogMode) {
+  add_winner();
+  run_sql("PRAGMA journal_mode = WAL");
+  expect_served_read_only();
+}
+
+TEST_F(DatabaseFile, ServesFromAReadOnlyFolderAfterAKill) {
+  add_winner_and_die();
+  expect_served_read_only();
+}
+
+TEST_F(DatabaseFile, ServesFromAReadOnlyFolderWithALogButNoIndex) {
+  add_winner_and_die();
+  ASSERT_TRUE(fs::remove(path_.string() + "-shm"));
+  expect_served_read_only();
+}
+
+TEST_F(DatabaseFile, AReaderNeitherWaitsForNorSeesAnOpenTransaction) {
+  add_winner();
+  const Database busy = writer();
+  const auto transaction = busy.store().begin_write();
+  busy.store().sql().execute("DELETE FROM trials");
+  EXPECT_EQ(hashes(reader().ranking(setting())), "a");
+}
+
+TEST_F(DatabaseFile, WritersThatComeAndGoAllFinishAndReadersSeeWholeResults) {
+  constexpr int writers = 3;
+  constexpr int rounds = 15;
+  std::vector<pid_t> children;
+  children.reserve(writers + 1);
+  for (int i = 0; i < writers; ++i) {
+    children.push_back(start_child([&] {
+      for (int round = 0; round < rounds; ++round) {
+        Database database = writer();
+        conclude(database, {finalist("a", 1), finalist("b", 2), finalist("c", 3)});
+      }
+      return true;
+    }));
+  }
+  children.push_back(start_child([&] {
+    for (int round = 0; round < 100; ++round, usleep(2000)) {
+      if (fs::exists(path_) && reader().trials(setting()).size() % 3 != 0) return false;
+    }
+    return true;
+  }));
+  for (const pid_t child : children) EXPECT_TRUE(succeeds(child));
+  EXPECT_EQ(reader().trials(setting()).size(), 3 * writers * rounds);
+  EXPECT_TRUE(find_damage(reader()).empty());
+}
+
+TEST_F(DatabaseFile, FiftyKillsLoseNoCommittedTrial) {
+  void* const shared =
+      mmap(nullptr, sizeof(std::atomic<int>), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  auto& committed = *new (shared) std::atomic<int>(0);
+  std::mt19937 random(7);
+  for (int kills = 0; kills < 50; ++kills) {
+    const int before = committed;
+    const pid_t child = start_child([&]() -> bool {
+      for (;;) {  // reopens, so that kills also land in the changes of journal mode
+        Database database = writer();
+        for (int i = 0; i < 5; ++i, committed += 2) conclude(database, {finalist("a", 1), finalist("b", 2)});
+      }
+    });
+    // Every other kill waits for a commit, so that the test means the same on a busy machine.
+    while (kills % 2 == 1 && committed == before && waitpid(child, nullptr, WNOHANG) == 0) usleep(200);
+    usleep(random() % 8000);
+    kill(child, SIGKILL);
+    waitpid(child, nullptr, 0);
+    if (!fs::exists(path_)) continue;
+    const int stored = static_cast<int>(reader().trials(setting()).size());
+    ASSERT_TRUE(stored == committed || stored == committed + 2) << stored << " of " << committed;
+    ASSERT_EQ(find_damage(reader()), std::vector<std::string>{});
+    committed = stored;
+  }
+  EXPECT_GE(committed, 50);
+  munmap(shared, sizeof(std::atomic<int>));
+}
+
+TEST_F(DatabaseFile, AFullDiskLeavesItWhole) {
+  add_winner();
+  EXPECT_TRUE(succeeds(start_child([&] {
+    const rlimit limit{300'000, 300'000};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &limit);
+    std::size_t committed = 1;
+    const std::string message = refusal([&] {
+      for (Database database = writer();; ++committed) database.add_trial(trial("b", 2));
+    });
+    return message.find("space") != std::string::npos && committed > 1 &&
+           reader().trials(setting()).size() == committed;
+  })));
+  EXPECT_TRUE(find_damage(reader()).empty());
+  add_winner();
+}
+
+// Counted in SQLite's own steps, which do not depend on the machine's load.
+TEST_F(DatabaseFile, LookingUpOneLayerCostsTheSameInALargerDatabase) {
+  Database database = writer();
+  conclude(database, {finalist("a", 1)});
+  const auto steps_with = [&](int layers) {
+    auto transaction = database.store().begin_write();
+    for (int c = 4; c < 4 + layers; ++c) {
+      const Setting other{"conv c=" + std::to_string(c) + " in=8x8 k=4", setting().gpu};
+      conclude(database, {finalist("a", 1, other)});
+      database.add_workload({other.spec, {{"layer", 1, parse_spec(other.spec)}}});
+    }
+    transaction.commit();
+    const Database opened = reader();
+    int steps = 0;
+    sqlite3_progress_handler(
+        opened.store().sql().handle(), 1, [](void* count) { return ++*static_cast<int*>(count), 0; }, &steps);
+    opened.gpus();
+    opened.plan(opened.ranking(setting()).at(0).plan_hash);
+    opened.searches(setting());
+    opened.floor_us(setting());
+    opened.layer_name(setting().spec);
+    opened.specs_in_family(family_key(parse_spec(setting().spec)), setting().gpu, "cold");
+    return steps;
+  };
+  const int small = steps_with(30);
+  EXPECT_GT(small, 0);
+  EXPECT_LT(steps_with(300), small * 1.1);
+}
+
+}  // namespace
+}  // namespace convtune

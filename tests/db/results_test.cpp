@@ -1,0 +1,295 @@
+// What a database holds, which candidate wins, and how that survives merge, prune and export.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <random>
+
+#include "base/files.h"
+#include "db/export.h"
+#include "db/merge.h"
+#include "db/ranking.h"
+#include "db/store.h"
+#include "db/upkeep.h"
+#include "ops/spec.h"
+#include "tests/db/made_up.h"
+
+namespace convtune {
+namespace {
+
+using namespace made_up;
+
+// Ranks trials that happened in this order, and checks that the order of the list is of no account.
+std::string ranked(std::vector<Trial> trials, const Restrictions& restrictions = {},
+                   const std::optional<Pin>& pin = {}) {
+  int64_t clock = 0;
+  for (Trial& each : trials) each.created_us = ++clock;
+  std::string result = hashes(rank(trials, pin, restrictions));
+  std::mt19937 random(1);
+  for (int round = 0; round < 10; ++round) {
+    std::shuffle(trials.begin(), trials.end(), random);
+    EXPECT_EQ(hashes(rank(trials, pin, restrictions)), result);
+  }
+  return result;
+}
+
+TEST(Ranking, OnlyOkFinalistsWithATimeCompete) {
+  EXPECT_EQ(ranked({finalist("a", 9), trial("b", 1), with(finalist("c", 1), &Trial::status, Status::pruned),
+                    with(finalist("d", 1), &Trial::time_us, std::nullopt), finalist("e", 5)}),
+            "e a");
+}
+
+TEST(Ranking, TheLatestTimeStandsUnlessItIsDisturbed) {
+  const auto disturbed = [](double time_us) { return with(finalist("a", time_us), &Trial::disturbed, true); };
+  EXPECT_EQ(ranked({finalist("a", 1), finalist("b", 5), finalist("a", 9)}), "b a");
+  EXPECT_EQ(ranked({finalist("a", 1), finalist("b", 5), disturbed(9)}), "a b");
+  EXPECT_EQ(ranked({finalist("a", 9), finalist("b", 5), disturbed(1)}), "b a");
+}
+
+TEST(Ranking, TimesFromEventsNeverCompeteWithCupti) {
+  const auto by_events = [](const char* variant) {
+    return with(finalist(variant, 1), &Trial::timer, "events");
+  };
+  EXPECT_EQ(ranked({finalist("b", 5), by_events("a")}), "b a");
+  EXPECT_EQ(ranked({finalist("a", 9), finalist("b", 5), by_events("a")}), "b a");
+  EXPECT_FALSE(cudnn_times(std::vector{by_events("cudnn")}, "cupti").layer_us);
+}
+
+TEST(Ranking, ALaterFailureRevokes) {
+  for (const Status status : {Status::wrong, Status::crashed}) {
+    const Trial failure = with(trial("a", 0), &Trial::status, status);
+    EXPECT_EQ(ranked({finalist("a", 1), finalist("b", 5), failure}), "b");
+    EXPECT_EQ(ranked({finalist("a", 1), finalist("b", 5), failure}, {}, Pin{"a"}), "b");
+    EXPECT_EQ(ranked({failure, finalist("a", 1), finalist("b", 5)}), "a b");
+  }
+}
+
+TEST(Ranking, TiesBreakByAFixedOrder) {
+  EXPECT_EQ(ranked({finalist("b", 100), finalist("a", 100.9)}), "a b");
+  EXPECT_EQ(ranked({finalist("b", 100), finalist("a", 101.1)}), "b a");
+  EXPECT_EQ(ranked({with(finalist("a", 100), &Trial::workspace_bytes, 8), finalist("b", 100.9)}), "b a");
+}
+
+TEST(Ranking, ATieNeverMakesTheWinnerSlowerThanCudnn) {
+  EXPECT_EQ(ranked({finalist("cudnn", 100), finalist("a", 100.5)}), "cudnn a");
+  const Trial excluded = with(finalist("cudnn", 100.2), &Trial::deterministic, false);
+  EXPECT_EQ(ranked({finalist("b", 100), excluded, finalist("a", 100.5)}, {.deterministic = true}), "b a");
+}
+
+TEST(Ranking, RestrictionsBindEvenAPin) {
+  const std::vector trials{with(finalist("a", 1), &Trial::workspace_bytes, 100),
+                           with(finalist("b", 2), &Trial::deterministic, false),
+                           with(finalist("c", 3), &Trial::spreads_nan, true),
+                           with(finalist("d", 4), &Trial::config, Config{{"rows", 4}})};
+  EXPECT_EQ(ranked(trials, {.max_workspace_bytes = 100}), "a b c d");
+  EXPECT_EQ(ranked(trials, {.max_workspace_bytes = 99}), "b c d");
+  EXPECT_EQ(ranked(trials, {.strict_nan = true}), "a b d");
+  EXPECT_EQ(ranked(trials, {.variant_glob = "[bc]"}), "b c");
+  EXPECT_EQ(ranked(trials, {.config = {{"rows", 4}}}), "d");
+  EXPECT_EQ(ranked(trials, {}, Pin{"b"}), "b a c d");
+  EXPECT_EQ(ranked(trials, {.deterministic = true}, Pin{"b"}), "a c d");
+}
+
+class Stored : public testing::Test {
+ protected:
+  std::filesystem::path path(const std::string& name) const { return folder_.path() / name; }
+
+  TemporaryFolder folder_;
+  Database database_ = Database::open_for_writing(path("main.db"));
+};
+
+std::string select(const Database& database, const std::string& query) {
+  std::string text;
+  for (sql::Rows row = database.store().sql().query(query); row.next();) text += row.text() + '\n';
+  return text;
+}
+
+// All that a database holds, without the ids that are local to a file.
+std::string contents(const Database& database) {
+  const std::string of_setting = " JOIN settings s ON s.id = setting_id ORDER BY 1";
+  return select(database, "SELECT id || spec || device FROM all_trials ORDER BY 1") +
+         select(database, "SELECT spec || trial_id || floor_us || pinned FROM winners ORDER BY 1") +
+         select(database, "SELECT hash FROM plans ORDER BY 1") +
+         select(database, "SELECT spec || variant || fingerprint || created_us FROM searches" + of_setting) +
+         select(database, "SELECT spec || variant || created_us FROM pins" + of_setting) +
+         select(database, "SELECT workload || position || name || count || spec FROM layers ORDER BY 1");
+}
+
+TEST_F(Stored, ATrialComesBackWhole) {
+  const auto fields = [](const Trial& t) {
+    return std::tie(t.id, t.setting.spec, t.variant, t.config, t.size_generic, t.hash, t.status, t.detail,
+                    t.timer, t.time_us, t.spread, t.samples, t.bare_us, t.disturbed, t.workspace_bytes,
+                    t.deterministic, t.spreads_nan, t.registers, t.shared_bytes, t.occupancy, t.plan_hash,
+                    t.created_us);
+  };
+  const Trial stored{"id",
+                     setting(),
+                     "v",
+                     {{"rows", 4}, {"way", "it's"}},
+                     true,
+                     "hash",
+                     Status::pruned,
+                     "'); DROP TABLE trials; --",
+                     "cupti",
+                     1.5,
+                     0.25,
+                     7,
+                     1.25,
+                     true,
+                     int64_t{1} << 40,
+                     false,
+                     true,
+                     32,
+                     1024,
+                     0.5,
+                     "",
+                     99};
+  database_.add_trial(stored);
+  EXPECT_TRUE(fields(database_.trials(setting()).at(0)) == fields(stored));
+}
+
+TEST_F(Stored, SettingsKeepApart) {
+  conclude(database_, {finalist("a", 1)});
+  conclude(database_, {finalist("b", 1, setting(3))});
+  const Gpu gpu = setting().gpu;
+  EXPECT_EQ(hashes(database_.ranking(setting())), "a");
+  EXPECT_TRUE(database_.ranking({setting().spec, gpu, "hot"}).empty());
+  EXPECT_TRUE(database_.ranking({setting().spec, {gpu.name, 90, 60}}).empty());
+  const std::vector both{setting(2).spec, setting(3).spec};
+  EXPECT_EQ(database_.specs(gpu, "cold"), both);
+  EXPECT_EQ(database_.specs_in_family(family_key(parse_spec(setting(9).spec)), gpu, "cold"), both);
+  EXPECT_TRUE(database_.specs_in_family(family_key(parse_spec("conv c=5 k=4 in=8x8")), gpu, "cold").empty());
+}
+
+TEST_F(Stored, AFailedConclusionStoresNothing) {
+  const Trial first = finalist("a", 1);
+  EXPECT_THROW(database_.conclude({setting(), {first, finalist("b", 2)}, {plan_of(first)}}), Error);
+  EXPECT_EQ(contents(database_), "");
+}
+
+TEST_F(Stored, TheViewsFollowTheWinner) {
+  const auto shown = [&] {
+    return select(database_,
+                  "SELECT printf('%s %s %d %g', name, variant, pinned, cudnn_us) FROM workload_winners");
+  };
+  database_.add_workload({"net", {{"old", 1, parse_spec(setting().spec)}}});
+  database_.add_workload({"net", {{"stem", 1, parse_spec(setting().spec)}}});
+  conclude(database_, {finalist("a", 1), finalist("b", 2), finalist("cudnn", 3)});
+  EXPECT_EQ(shown(), "stem a 0 3\n");
+  database_.set_pin(setting(), Pin{"cudnn"});
+  EXPECT_EQ(shown(), "stem cudnn 1 3\n");
+  database_.set_pin(setting(), std::nullopt);
+  database_.add_trial(with(trial("a", 0), &Trial::status, Status::wrong));
+  EXPECT_EQ(shown(), "stem b 0 3\n");
+  EXPECT_TRUE(find_damage(database_).empty());
+}
+
+TEST_F(Stored, MergesAreIdempotentAndCommute) {
+  for (int i = 0; i < 3; ++i) {
+    Database shard = Database::open_for_writing(path(std::to_string(i)));
+    shard.add_workload({"net", {{"stem", i + 1, parse_spec(setting().spec)}}});
+    conclude(shard, {finalist("own", 4, setting(10 + i))});
+    conclude(shard, {finalist("a", 3 - i), finalist("b", 1.5)}, std::to_string(i));
+    if (i < 2) shard.set_pin(setting(), i == 0 ? std::optional(Pin{"b"}) : std::nullopt);
+  }
+  std::vector sources{path("0"), path("1"), path("2")};
+  EXPECT_EQ(merge(database_, sources), 9);
+  EXPECT_EQ(hashes(database_.ranking(setting())), "a b");
+  EXPECT_EQ(database_.workloads().at(0).layers.at(0).count, 3);
+  EXPECT_EQ(database_.searches(setting()).size(), 6);
+  const std::string expected = contents(database_);
+  EXPECT_EQ(merge(database_, {path("0"), path("main.db")}), 0);
+  EXPECT_EQ(contents(database_), expected);
+  while (std::next_permutation(sources.begin(), sources.end())) {
+    Database other = Database::open_for_writing(path(random_id()));
+    for (const auto& source : sources) merge(other, {source});
+    EXPECT_EQ(contents(other), expected);
+  }
+}
+
+TEST_F(Stored, AMergeWithOneBadSourceAddsNothing) {
+  Database good = Database::open_for_writing(path("good"));
+  Database bad = Database::open_for_writing(path("bad"));
+  conclude(good, {finalist("a", 1)});
+  conclude(bad, {finalist("b", 1)});
+  bad.store().sql().execute("UPDATE plans SET bytes = x'00'");
+  EXPECT_THROW(merge(database_, {path("good"), path("bad")}), InputError);
+  EXPECT_EQ(contents(database_), "");
+}
+
+TEST_F(Stored, ADamagedPlanIsFoundNeverServedAndPrunedForRetuning) {
+  const Trial damaged = finalist("a", 1);
+  conclude(database_, {damaged, finalist("b", 2)});
+  EXPECT_EQ(database_.plan(damaged.plan_hash), plan_of(damaged));
+  database_.store().sql().execute("UPDATE plans SET bytes = x'00' WHERE hash = ?", damaged.plan_hash);
+  EXPECT_FALSE(database_.plan(damaged.plan_hash));
+  EXPECT_EQ(find_damage(database_).size(), 1);
+  EXPECT_EQ(prune(database_, [](const Trial&) { return false; }).damaged_finalists, 1);
+  EXPECT_TRUE(find_damage(database_).empty());
+  EXPECT_EQ(hashes(database_.ranking(setting())), "b");
+  EXPECT_TRUE(database_.searches(setting()).empty());
+}
+
+TEST_F(Stored, PruneKeepsAStaleWinnerUntilItsLayerIsTunedAgain) {
+  const auto is_stale = [](const Trial& each) { return each.hash.starts_with("old"); };
+  database_.add_trial(with(trial("a", 7), &Trial::hash, "old_loser"));
+  conclude(database_, {with(finalist("a", 1), &Trial::hash, "old")});
+  EXPECT_EQ(prune(database_, is_stale).stale_trials, 1);
+  EXPECT_EQ(hashes(database_.trials(setting())), "old");
+  EXPECT_TRUE(database_.searches(setting()).empty());
+
+  conclude(database_, {finalist("a", 3)}, "second");
+  conclude(database_, {finalist("a", 2)}, "second");
+  const Pruned pruned = prune(database_, is_stale);
+  EXPECT_EQ(std::tuple(pruned.stale_trials, pruned.replaced_finalists, pruned.plans), std::tuple(1, 1, 1));
+  EXPECT_EQ(database_.ranking(setting()).at(0).time_us, 2);
+  EXPECT_EQ(database_.searches(setting()).size(), 1);
+}
+
+TEST_F(Stored, PruneKeepsPinsAndFailures) {
+  conclude(database_, {finalist("old", 5), finalist("revoked", 1)});
+  database_.set_pin(setting(), Pin{"old"});
+  database_.add_trial(with(trial("revoked", 0), &Trial::status, Status::wrong));
+  conclude(database_, {finalist("new", 2)});
+  prune(database_, [](const Trial& each) { return each.hash == "old"; });
+  EXPECT_EQ(hashes(database_.trials(setting())), "old revoked new");
+  EXPECT_EQ(hashes(database_.ranking(setting())), "old new");
+}
+
+TEST_F(Stored, AnExportHoldsTheRestrictedWinnerAndTheFastestSizeGenericPlan) {
+  const auto generic = [](const char* variant, double time_us) {
+    return with(finalist(variant, time_us), &Trial::size_generic, true);
+  };
+  database_.add_trial(trial("loser", 9));
+  conclude(database_, {with(finalist("cudnn", 1), &Trial::deterministic, false), finalist("a", 2),
+                       finalist("b", 3), generic("g", 4), generic("h", 5)});
+  export_winners(database_, {setting()}, {}, {}, path("out"));
+  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).trials(setting())), "cudnn g");
+  export_winners(database_, {setting()}, {}, {.deterministic = true}, path("out"));
+  const Database exported = Database::open_for_reading(path("out"));
+  EXPECT_EQ(hashes(exported.trials(setting())), "a g");
+  EXPECT_TRUE(find_damage(exported).empty());
+  EXPECT_TRUE(exported.searches(setting()).empty());
+}
+
+TEST_F(Stored, AnExportHasTheSameWinnerThroughATie) {
+  const auto hungry = [](const char* variant, double time_us, int bytes) {
+    return with(finalist(variant, time_us), &Trial::workspace_bytes, bytes);
+  };
+  conclude(database_, {hungry("fastest", 100, 9), hungry("winner", 100.8, 5),
+                       with(finalist("g", 101.5), &Trial::size_generic, true)});
+  export_winners(database_, {setting()}, {}, {}, path("out"));
+  EXPECT_EQ(Database::open_for_reading(path("out")).ranking(setting()).at(0).hash, "winner");
+}
+
+TEST_F(Stored, AnExportOverwritesNothingOfValue) {
+  conclude(database_, {finalist("a", 1)});
+  write_file(path("notes"), "some notes");
+  Database::open_for_writing(path("other")).add_trial(trial("b", 1));
+  for (const char* name : {"main.db", "notes", "other"}) {
+    EXPECT_THROW(export_winners(database_, {setting()}, {}, {}, path(name)), InputError) << name;
+  }
+  EXPECT_EQ(read_file(path("notes")), "some notes");
+}
+
+}  // namespace
+}  // namespace convtune
