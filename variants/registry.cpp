@@ -21,6 +21,11 @@ namespace convtune {
   /* Direct */                \
   X(direct_fma)               \
   /* Depthwise */             \
+  X(depthwise_slide)          \
+  X(depthwise_row)            \
+  X(depthwise_staged)         \
+  X(depthwise_pairs)          \
+  X(depthwise_toeplitz)       \
   /* Patch */                 \
   X(patch_shifted)            \
   X(patch_folded)             \

@@ -1,0 +1,147 @@
+#include "variants/depthwise/family.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace convtune::depthwise {
+namespace {
+
+// An H200's rates. Estimates only order the configs, so other cards need no figures of their own.
+constexpr double cycles_per_us = 1750;
+constexpr double memory_bytes_per_us = 4.3e6;
+constexpr double l2_bytes_per_us = 7e6;
+constexpr double round_trip_us = 0.6;
+constexpr double cycles_per_tensor_product = 1.65;  // of a whole SM
+constexpr int registers_per_sm = 65536;
+constexpr int blocks_per_sm = 32;
+
+// Limits overlap, but never perfectly.
+double soft_maximum(std::initializer_list<double> times) {
+  double sum = 0;
+  for (const double time : times) sum += time * time * time;
+  return std::cbrt(sum);
+}
+
+}  // namespace
+
+Support supports_family(const Problem& problem) {
+  if (!problem.has_weights() || problem.c_per_group() != 1)
+    return Support::no("needs a convolution with one input channel in each group");
+  if (problem.layout == Layout::gnhwc || problem.out_layout != problem.layout)
+    return Support::no("needs nhwc or nchw, the same for input and output");
+  constexpr int64_t largest = 1 << 14;  // keeps a tile's positions within 32 bits
+  for (const Axis& axis : problem.axes) {
+    if (std::max({axis.span(), axis.stride, axis.dilation, std::abs(axis.pad)}) > largest)
+      return Support::no("needs filter spans, strides and pads of at most " + std::to_string(largest));
+    if (std::max(axis.in, axis.out) > 1 << 30) return Support::no("needs extents of at most 2^30");
+  }
+  if (problem.n > 1 << 30) return Support::no("needs a batch of at most 2^30");
+  return Support::yes();
+}
+
+AxisTile tile_axis(const Target& target, int axis, int outputs, bool spread) {
+  const Axis& shape = target.problem.axes.at(axis);
+  AxisTile tile{.filter = static_cast<int>(shape.filter),
+                .stride = static_cast<int>(shape.stride),
+                .dilation = static_cast<int>(shape.dilation),
+                .pad = static_cast<int>(shape.pad),
+                .transposed = target.problem.is_transposed(),
+                .outputs = outputs};
+  if (tile.transposed) {
+    tile.outputs *= tile.stride;
+  } else if (spread && tile.filter > 1) {
+    tile.output_step = tile.dilation / std::gcd(tile.stride, tile.dilation);
+    tile.input_step = tile.dilation;
+  }
+  if (target.sizing == Sizing::fixed) {
+    tile.in_extent = static_cast<int>(shape.in);
+    tile.out_extent = static_cast<int>(shape.out);
+  }
+  return tile;
+}
+
+AxisTile tile_batch(const Target& target, int items) {
+  const int extent = target.sizing == Sizing::fixed ? static_cast<int>(target.problem.n) : 0;
+  return {.outputs = items, .in_extent = extent, .out_extent = extent};
+}
+
+Derived derived_axes(const AxisTiles& axes) {
+  Derived derived;
+  for (int i = 0; i < 3; ++i) {
+    const char letter = "dhw"[i];
+    const auto add = [&](const std::string& name, int value) { derived[name + '_' + letter] = value; };
+    add("outputs", axes[i].outputs);
+    add("output_step", axes[i].output_step);
+    add("input_step", axes[i].input_step);
+    add("in_extent", axes[i].in_extent);
+    add("out_extent", axes[i].out_extent);
+  }
+  return derived;
+}
+
+std::vector<int> useful_sizes(std::vector<int> sizes, int64_t extent) {
+  const auto as_many_pieces = [&](int a, int b) { return ceil_div(extent, a) == ceil_div(extent, b); };
+  sizes.erase(std::unique(sizes.begin(), sizes.end(), as_many_pieces), sizes.end());
+  return sizes;
+}
+
+int64_t tiled_extent(const Target& target, int axis, bool spread) {
+  return ceil_div(target.problem.axes.at(axis).out, tile_axis(target, axis, 1, spread).band_outputs());
+}
+
+int widest_vector(int64_t count, DType type) { return static_cast<int>(std::gcd(count, 16 / size_of(type))); }
+
+std::pair<int, int> live_inputs(const AxisTile& axis, int count) {
+  int first = 0, end = count;
+  while (first + 1 < end && axis.never_inside(first)) ++first;
+  while (first + 1 < end && axis.never_inside(end - 1)) --end;
+  return {first, end};
+}
+
+int count_read(const AxisTile& axis) {
+  int count = 0;
+  for (int input = 0; input < axis.inputs(); ++input) count += axis.reads(input) ? 1 : 0;
+  return count;
+}
+
+int count_products(const AxisTile& axis) {
+  int count = 0;
+  for (int output = 0; output < axis.outputs; ++output) {
+    for (int tap = 0; tap < axis.filter; ++tap) {
+      const int input = axis.input(output, tap);
+      count += input >= 0 && !axis.never_inside(input) ? 1 : 0;
+    }
+  }
+  return count;
+}
+
+double epilogue_instructions(const Problem& problem) {
+  const Act act = problem.act.kind;
+  return 1 + (problem.residual ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
+}
+
+std::optional<double> estimate_us(const Target& target, const Cost& cost) {
+  const DeviceInfo& device = target.device;
+  const int64_t registers = round_up(cost.registers, 8) * round_up(cost.threads, 128);
+  if (cost.threads > 1024 || cost.registers > 255 || registers > registers_per_sm) return std::nullopt;
+  if (cost.shared_bytes > device.shared_bytes_per_block || cost.blocks > INT32_MAX) return std::nullopt;
+  const int64_t fitting = std::min<int64_t>({blocks_per_sm, device.max_threads_per_sm / cost.threads,
+                                             registers_per_sm / (round_up(cost.registers, 8) * cost.threads),
+                                             device.shared_bytes_per_sm / (cost.shared_bytes + 1024)});
+
+  const double blocks = std::ceil(cost.blocks / device.sm_count);  // of the busiest SM
+  const double resident = std::min(blocks, std::max(1.0, static_cast<double>(fitting)));
+  const double warps = cost.threads / 32.0;
+  const double waves = (blocks / resident + std::ceil(blocks / resident)) / 2;
+  const double pipe_cycles =
+      soft_maximum({cost.instructions / 4, cost.l1_cycles, cost.tensor_products * cycles_per_tensor_product});
+  // On its own, a warp issues about every other cycle and waits out each trip to memory.
+  const double warp_us =
+      (2 * cost.instructions + 8 * cost.tensor_products) / cycles_per_us + cost.round_trips * round_trip_us;
+  return warp_us / 4 +
+         soft_maximum({static_cast<double>(compulsory_bytes(target.problem)) / memory_bytes_per_us,
+                       cost.l2_bytes / l2_bytes_per_us, blocks * warps * pipe_cycles / cycles_per_us,
+                       waves * warp_us});
+}
+
+}  // namespace convtune::depthwise

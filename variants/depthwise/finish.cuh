@@ -1,0 +1,31 @@
+// The epilogue, for kernels that choose where its result goes.
+#pragma once
+
+#include "variants/common/epilogue.cuh"
+
+template <int channels>
+struct Finisher {
+  // What a sum starts from. The bias is free there, but every later addition is rounded at its magnitude,
+  // which only a 16-bit output hides.
+  float start[channels] = {};
+  Epilogue<channels> epilogue;
+
+  INLINE Finisher(const KernelArgs& args, Index first_channel) : epilogue(args, first_channel) {
+    if constexpr (layer::has_bias && !layer::has_scale && sizeof(Out) == 2) {
+      UNROLL
+      for (int i = 0; i < channels; ++i) {
+        start[i] = epilogue.bias[i];
+        epilogue.bias.words[i] = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
+      }
+    }
+  }
+
+  // N adjacent outputs, channels fastest.
+  template <int N>
+  INLINE Vector<Out, N> finish(const float* sums, const Vector<Out, N>& residual) const {
+    float values[N];
+    UNROLL
+    for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
+    return Vector<Out, N>::from(values);
+  }
+};

@@ -1,0 +1,234 @@
+#include <cmath>
+#include <memory>
+#include <numeric>
+
+#include "variants/depthwise/family.h"
+
+namespace convtune {
+namespace depthwise {
+namespace {
+
+constexpr int most_products = 600;  // unrolled, so they set the compile time
+constexpr int most_band_registers = 170;
+
+struct Params {
+  int channels = 0;
+  int warp_channels = 0;
+  int vector = 0;
+  int planes = 0;
+  int rows = 0;
+  int columns = 0;
+  int step_rows = 0;
+  int stages = 0;
+};
+
+// What pairs_staging.cuh calls `derived`.
+struct Geometry {
+  AxisTiles axes;
+  int items = 0;        // of the batch, side by side in a row
+  int quads = 0;        // of input pixels under a group of 4 outputs
+  int pitch = 0;        // elements from one staged pixel to the next
+  int skew = 0;         // staged pixels before the tile's first
+  int item_pixels = 0;  // staged for each item
+  int first_pixel = 0, end_pixel = 0;
+  int first_row = 0, end_row = 0;
+  int input_slots = 0, output_slots = 0;  // rows in the rings
+  int steps = 0;
+  int64_t shared_bytes = 0;
+};
+
+int count_quads(const AxisTile& width) { return width.input(3, width.filter - 1) / 4 + 1; }
+int count_threads(const Params& params) { return params.channels / params.warp_channels * 32; }
+
+// Channel counts such as 54 have no wide vectors, but a whole row of them does.
+bool can_copy_flat(const Target& target, const Params& params) {
+  const Problem& problem = target.problem;
+  return target.sizing == Sizing::fixed && params.channels == problem.c && params.vector == 8 &&
+         problem.w().dilation == 1 && problem.w().in * problem.c % 8 == 0 &&
+         problem.w().out * problem.c % 8 == 0;
+}
+
+void lay_out_pixels(const Params& params, bool flat, Geometry& geometry) {
+  const AxisTile& width = geometry.axes[2];
+  const int alignment = flat ? 4 : 1;  // pixels
+  geometry.items = 64 / params.columns;
+  geometry.quads = count_quads(width);
+  // An odd number of vectors puts a warp's pixels in different banks.
+  geometry.pitch = flat ? params.channels : (params.channels / params.vector | 1) * params.vector;
+  geometry.skew = flat ? width.first_input(0) & 3 : 0;
+  const int read_pixels = width.input(params.columns - 4, 0) + 4 * geometry.quads;
+  geometry.item_pixels = static_cast<int>(round_up(geometry.skew + read_pixels, 4));
+  const auto [first, end] = live_inputs(width, width.inputs());
+  geometry.first_pixel = (geometry.skew + first) / alignment * alignment;
+  geometry.end_pixel = static_cast<int>(round_up(geometry.skew + end, alignment));
+}
+
+void lay_out_rows(const Params& params, Geometry& geometry) {
+  const AxisTile& height = geometry.axes[1];
+  std::tie(geometry.first_row, geometry.end_row) = live_inputs(height, height.inputs());
+  const int rows = geometry.end_row - geometry.first_row;
+  geometry.steps = static_cast<int>(ceil_div(rows, params.step_rows));
+  geometry.input_slots = std::min(rows, params.stages * params.step_rows);
+  // One step's outputs leave while the next one's arrive.
+  const auto complete = [&](int step) {
+    if (step <= 0 || step == geometry.steps) return step <= 0 ? 0 : height.outputs;
+    return height.complete_outputs(geometry.first_row + step * params.step_rows);
+  };
+  for (int step = 0; step < geometry.steps; ++step)
+    geometry.output_slots = std::max(geometry.output_slots, complete(step + 1) - complete(step - 1));
+}
+
+std::optional<Geometry> lay_out(const Target& target, const Params& params) {
+  const Problem& problem = target.problem;
+  const bool flat = problem.c % params.vector != 0;
+  const int access = std::gcd(params.warp_channels, 8);
+  if (params.channels % params.warp_channels != 0 || problem.c % params.warp_channels != 0)
+    return std::nullopt;
+  if (flat ? !can_copy_flat(target, params) : params.channels % params.vector != 0) return std::nullopt;
+  if (params.vector < access || count_threads(params) > 1024) return std::nullopt;
+  if (params.warp_channels == 6 && !flat) return std::nullopt;
+
+  Geometry geometry{
+      .axes = {tile_axis(target, 0, params.planes, true),
+               problem.rank == 1 ? tile_batch(target, params.rows) : tile_axis(target, 1, params.rows, true),
+               tile_axis(target, 2, params.columns, true)}};
+  lay_out_pixels(params, flat, geometry);
+  lay_out_rows(params, geometry);
+  const int rows = geometry.end_row - geometry.first_row;
+  if (rows > 48 || (params.step_rows > rows) || params.stages > std::max(geometry.steps, 2))
+    return std::nullopt;
+  const int64_t pixels =
+      int64_t{geometry.input_slots} * geometry.axes[0].inputs() * geometry.items * geometry.item_pixels +
+      geometry.output_slots * params.planes * 64;
+  geometry.shared_bytes = pixels * geometry.pitch * 2;
+  return geometry;
+}
+
+template <class Number>
+Number count_blocks(const Problem& problem, const Params& params, const Geometry& geometry, const Number& n,
+                    const std::array<Number, 3>& out) {
+  const auto& [depth, height, width] = geometry.axes;
+  const Number rows =
+      problem.rank == 1 ? height.tiles(n) : ceil_div(n, geometry.items) * height.tiles(out[1]);
+  return rows * depth.tiles(out[0]) * width.tiles(out[2]) * ceil_div(problem.c, params.channels);
+}
+
+class Pairs : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "depthwise.pairs"; }
+  std::string summary() const override {
+    return "depthwise in nhwc on tensor cores, two channels to a register";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& problem = target.problem;
+    if (Support family = supports_family(problem); !family) return family;
+    if (problem.op != Op::conv || problem.layout != Layout::nhwc) return Support::no("needs conv in nhwc");
+    if (size_of(problem.dtype) != 2 || size_of(problem.out_dtype) != 2 || problem.k != problem.c ||
+        problem.c % 2 != 0)
+      return Support::no("needs 16-bit types, an even channel count and a channel multiplier of 1");
+    if (problem.taps() <= 9 && problem.w().filter < 7)
+      return Support::no("needs more than 3x3 taps to gain from tensor cores");
+    if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 2; }))
+      return Support::no("needs strides of at most 2");
+    if (problem.d().filter * problem.h().filter * count_quads(tile_axis(target, 2, 4, true)) >
+            most_band_registers ||
+        !estimate_us(target, {8, 2, 2, 1, 1, 64, 1, 2}))
+      return Support::no("needs a filter that fits the registers");
+    return Support::yes();
+  }
+
+ private:
+  Space<Params> space(const Target& target) const override {
+    const Problem& problem = target.problem;
+    std::vector<int> channels = useful_sizes({8, 16, 24, 32, 48, 64}, problem.c);
+    if (problem.c % 8 != 0 && problem.c < 192) channels.push_back(static_cast<int>(problem.c));
+    std::ranges::sort(channels);
+    const int64_t rows = problem.rank == 1 ? problem.n : tiled_extent(target, 1, true);
+    return {{"channels", &Params::channels, channels},
+            {"warp_channels", &Params::warp_channels, {2, 4, 6, 8}},
+            {"vector", &Params::vector, {2, 4, 8}},
+            {"planes", &Params::planes, useful_sizes({1, 2, 4}, tiled_extent(target, 0, true))},
+            {"rows", &Params::rows, useful_sizes({1, 4, 7, 10, 14, 16, 19, 24, 28, 32}, rows)},
+            {"columns", &Params::columns,
+             problem.rank == 1
+                 ? std::vector{64}
+                 : useful_sizes({8, 12, 16, 20, 28, 32, 40, 48, 56, 64}, tiled_extent(target, 2, true))},
+            {"step_rows", &Params::step_rows, {1, 2, 4}},
+            {"stages", &Params::stages, {2, 3, 4, 7}}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    const auto geometry = lay_out(target, params);
+    if (!geometry) return std::nullopt;
+    const Problem& problem = target.problem;
+    const auto& [depth, height, width] = geometry->axes;
+    const int pairs = params.warp_channels / 2, quads = geometry->quads, threads = count_threads(params);
+    const int bands = count_products(depth) * count_products(height) * pairs;
+    const int products = bands * ((quads + 1) / 2);
+    if (products > most_products) return std::nullopt;
+
+    const double in_rows = count_read(depth) * (geometry->end_row - geometry->first_row),
+                 out_rows = params.planes * params.rows;
+    const double in_pixels = geometry->items * (geometry->end_pixel - geometry->first_pixel);
+    const double in_pieces = std::ceil(in_pixels * params.channels / params.vector / threads);
+    const double out_pieces =
+        std::ceil(1.0 * geometry->items * params.columns * params.channels / params.vector / threads);
+    const int band_registers = depth.filter * height.filter * quads * pairs;
+    const int open_rows = std::min(params.rows, height.filter + params.step_rows - 1) * params.planes;
+    // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
+    const double passes = pairs * std::gcd(geometry->pitch, 8) / std::gcd(params.warp_channels, 8);
+    // A copy also takes a pass for each run of channels in global memory.
+    const double copy_passes =
+        params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);
+    const auto blocks = static_cast<double>(count_blocks(
+        problem, params, *geometry, problem.n, {problem.d().out, problem.h().out, problem.w().out}));
+    return depthwise::estimate_us(
+        target, {.blocks = blocks,
+                 .threads = threads,
+                 .registers = static_cast<int>(20 + band_registers + pairs * (4 * open_rows + 2 * quads) +
+                                               2 * (in_pieces + out_pieces)),
+                 .shared_bytes = geometry->shared_bytes,
+                 .instructions = 200 + 3 * band_registers + products +
+                                 in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
+                                 out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
+                 .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
+                              out_rows * (2 * passes + out_pieces * copy_passes),
+                 .tensor_products = bands * quads / 2.0,
+                 .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry->items * params.columns) *
+                             static_cast<double>(round_up(2 * params.channels, 32)),
+                 .round_trips = 1 + (geometry->steps - 1.0) / (params.stages - 1) + geometry->steps / 10.0});
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& problem = target.problem;
+    const auto geometry = lay_out(target, params);
+    if (!geometry) throw BuildError(name() + " has no such tile");
+    Derived derived = derived_axes(geometry->axes);
+    derived.insert({{"items", geometry->items},
+                    {"quads", geometry->quads},
+                    {"pitch", geometry->pitch},
+                    {"skew", geometry->skew},
+                    {"item_pixels", geometry->item_pixels},
+                    {"first_pixel", geometry->first_pixel},
+                    {"end_pixel", geometry->end_pixel},
+                    {"first_row", geometry->first_row},
+                    {"end_row", geometry->end_row},
+                    {"input_slots", geometry->input_slots},
+                    {"output_slots", geometry->output_slots}});
+    builder.use_kernel_file("variants/depthwise/pairs.cu", derived);
+    builder.pack_weights("depthwise_pack_pairs", round_up(problem.c, params.channels) * problem.taps() * 2);
+    builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, *geometry, builder.extents().n,
+                                                              builder.extents().out),
+                                       .threads = count_threads(params),
+                                       .shared_bytes = geometry->shared_bytes});
+    builder.plan().spreads_nan = true;
+  }
+};
+
+}  // namespace
+}  // namespace depthwise
+
+std::unique_ptr<Variant> make_depthwise_pairs() { return std::make_unique<depthwise::Pairs>(); }
+
+}  // namespace convtune

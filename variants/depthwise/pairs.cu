@@ -1,0 +1,155 @@
+// depthwise.pairs: depthwise convolution in nhwc on tensor cores, for 16-bit types.
+// A 32-bit word of two channels is one fragment register, so nothing is transposed. A row of the product is a
+// group of 4 adjacent output pixels x 2 channels, and a filter row is a banded matrix that keeps them apart.
+// Warp:  `warp_channels` channels of the block's tile. Its 16 groups are `columns` wide, over several items.
+// Block: `channels` channels of `planes` x `rows` rows, sliding down `step_rows` input rows at a time through
+//        a ring of `stages` buffers. The rows are unrolled, so every shared address is a constant offset.
+// Should win on 5x5, 7x7 and 3x3x3 filters.
+// Should lose on 3x3 filters, where the trip through shared memory costs more than the products save.
+#include "device/kernel/tensor_core.cuh"
+#include "device/kernel/warp.cuh"
+#include "variants/common/weights.cuh"
+#include "variants/depthwise/finish.cuh"
+#include "variants/depthwise/pairs_staging.cuh"
+
+constexpr int warp_channels = config::warp_channels, pairs = warp_channels / 2;
+constexpr int filter_rows = depth.filter * height.filter;
+constexpr int advance = width.input(1, 0);  // input pixels from one output to the next
+constexpr int quads = derived::quads;       // of input pixels under a group
+constexpr int groups_per_item = width.outputs / 4;
+
+// Packed as [warp][filter row][tap][channel].
+PACKING_KERNEL(depthwise_pack_pairs) {
+  pack_weights<In>(args, round_up(layer::k, config::channels) * layer::taps, [&](UIndex i) {
+    const int channel = take(i, warp_channels), tap_w = take(i, width.filter), tap_h = take(i, height.filter);
+    const int tap_d = take(i, depth.filter);
+    return source_weight(args, i * warp_channels + channel, 0, tap_d, tap_h, tap_w);
+  });
+}
+
+using Band = u32[pairs][quads];
+using Fragments = u32[pairs][2 * quads];
+using RowSums = float[pairs][4];
+
+// A lane's word links input pixel lane % 4 of a quad to output pixel lane / 8, in channel lane / 4 % 2.
+INLINE void load_band(Band& band, const In* filter_row) {
+  const int lane = lane_index(), first_tap = lane % 4 - lane / 8 * advance;
+  const u32 own_channel = lane & 4 ? 0xffff0000 : 0x0000ffff;
+  unrolled<quads>([&]<int quad>() {
+    const auto tap =
+        load_global_if<warp_channels>(inside(first_tap + 4 * quad, width.filter),
+                                      filter_row + first_tap * warp_channels + 4 * quad * warp_channels);
+    unrolled<pairs>([&]<int pair>() { band[pair][quad] = tap.words[pair] & own_channel; });
+  });
+}
+
+INLINE void multiply_band(RowSums& sums, const Fragments& data, const Band& band) {
+  unrolled<pairs * ceil_div(quads, 2)>([&]<int i>() {
+    constexpr int pair = i % pairs, quad = i / pairs * 2;
+    if constexpr (quad + 1 < quads) {
+      mma<In>(sums[pair], data[pair] + 2 * quad, band[pair] + quad);
+    } else {
+      mma_half_depth<In>(sums[pair], data[pair] + 2 * quad, band[pair] + quad);
+    }
+  });
+}
+
+class WarpTile {
+ public:
+  // `channel` is the warp's first within the block.
+  INLINE WarpTile(const KernelArgs& args, const BlockPlace& block, int channel)
+      : args_(args), block_(block), channel_(channel), finisher_(args, block.channel + channel) {
+    const In* weights = packed_weights_of<In>(args) + (block.channel + channel) * layer::taps;
+    unrolled<filter_rows>(
+        [&]<int row>() { load_band(bands_[row], weights + row * width.filter * warp_channels); });
+    unrolled<2>([&]<int half>() {
+      const u32 group = smaller(lane_index() / 4 + 8 * half, items * groups_per_item - 1);
+      const int column = group % groups_per_item * 4 * advance + lane_index() % 4 + derived::skew;
+      input_offsets_[half] = (group / groups_per_item * derived::item_pixels + column) * pitch + channel;
+    });
+    unrolled<height.outputs * depth.outputs>(
+        [&]<int i>() { start_row(sums_[i / depth.outputs][i % depth.outputs]); });
+  }
+
+  // Adds an input row to every output row that reads it.
+  template <int plane, int row>
+  INLINE void multiply() {
+    Fragments data;
+    load_fragments(data, staged_input(plane, row));
+    unrolled<filter_rows>([&]<int i>() {
+      constexpr int filter_row = filter_rows - 1 - i;  // the sums that are complete soonest go first
+      constexpr int out_plane = depth.output(plane, filter_row / height.filter);
+      constexpr int out_row = height.output(row, filter_row % height.filter);
+      if constexpr (out_plane >= 0 && out_row >= 0)
+        multiply_band(sums_[out_row][out_plane], data, bands_[filter_row]);
+    });
+  }
+
+  // A lane holds pixels `lane` and `lane + 32` of the 16 groups.
+  INLINE void stage_output(int plane, int row) const {
+    unrolled<2>([&]<int half>() {
+      const u32 pixel = lane_index() + 32 * half;
+      float sums[warp_channels];
+      unrolled<warp_channels>([&]<int c>() { sums[c] = sums_[row][plane][c / 2][2 * half + c % 2]; });
+      store_shared(staged_output(plane, row) + pixel * pitch + channel_,
+                   finisher_.finish(sums, residual(plane, row, pixel)));
+    });
+  }
+
+ private:
+  INLINE void start_row(RowSums& sums) const {
+    unrolled<4 * pairs>([&]<int i>() { sums[i / 4][i % 4] = finisher_.start[i / 4 * 2 + i % 2]; });
+  }
+
+  INLINE void load_fragments(Fragments& data, const In* row) const {
+    unrolled<2 * quads>([&]<int i>() {
+      const auto pixel = load_shared<warp_channels>(row + input_offsets_[i % 2] + i / 2 * 4 * pitch);
+      unrolled<pairs>([&]<int pair>() { data[pair][i] = pixel.words[pair]; });
+    });
+  }
+
+  INLINE Vector<Out, warp_channels> residual(int plane, int row, u32 pixel) const {
+    if constexpr (!layer::has_residual) return {};
+    const int item = pixel / width.outputs, column = pixel % width.outputs;
+    const bool exists = block_.has_item(item) && block_.has_channel(channel_) && block_.d.is_stored(plane) &&
+                        block_.h.is_stored(row) && block_.w.is_stored(column);
+    const Index offset =
+        block_.output + block_.output_offset(plane, row, column) + item * block_.to.n + channel_;
+    return load_residual<warp_channels>(args_, offset, exists);
+  }
+
+  const KernelArgs& args_;
+  const BlockPlace block_;
+  const int channel_;
+  const Finisher<warp_channels> finisher_;
+  Band bands_[filter_rows];
+  int input_offsets_[2];
+  RowSums sums_[height.outputs][depth.outputs];
+};
+
+KERNEL(depthwise_pairs, threads, 1) {
+  constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
+  const BlockPlace block = place_block(args);
+  const InputCopier input(args, block);
+  unrolled<head_start>([&]<int step>() { input.start<step>(); });
+  WarpTile tile(args, block, threadIdx.x / warp_size * warp_channels);
+  clear_side_padding();
+  const OutputCopier output(args, block);
+
+  unrolled<steps>([&]<int step>() {
+    wait_copies<head_start - 1>();
+    __syncthreads();
+    input.start<step + head_start>();
+    if constexpr (step > 0) output.flush<step - 1>();
+    unrolled<config::step_rows * input_planes>([&]<int i>() {
+      constexpr int row = derived::first_row + step * config::step_rows + i / input_planes,
+                    plane = i % input_planes;
+      if constexpr (row < derived::end_row && depth.reads(plane)) tile.multiply<plane, row>();
+    });
+    constexpr int first = rows_complete(step);
+    unrolled<(rows_complete(step + 1) - first) * depth.outputs>(
+        [&]<int i>() { tile.stage_output(i % depth.outputs, first + i / depth.outputs); });
+  });
+  __syncthreads();
+  output.flush<steps - 1>();
+}

@@ -1,0 +1,172 @@
+// How a block of depthwise.pairs moves rows between global and shared memory.
+// A staged row is [item][pixel][pitch]. Each thread copies the same few pieces of every row.
+#pragma once
+
+#include "variants/common/epilogue.cuh"
+#include "variants/depthwise/access.cuh"
+#include "variants/depthwise/place.cuh"
+
+constexpr int threads = config::channels / config::warp_channels * warp_size;
+constexpr int items = derived::items, pitch = derived::pitch, vector = config::vector;
+constexpr int input_planes = depth.inputs();
+constexpr int steps = ceil_div(derived::end_row - derived::first_row, config::step_rows);
+constexpr int input_row_size = items * derived::item_pixels * pitch, output_row_size = 64 * pitch;
+
+// The output rows that are complete before a step.
+constexpr int rows_complete(int step) {
+  if (step == 0 || step == steps) return step == 0 ? 0 : height.outputs;
+  return height.complete_outputs(derived::first_row + step * config::step_rows);
+}
+
+INLINE In* staged_input(int plane, int row) {
+  const int slot = (row - derived::first_row) % derived::input_slots;
+  return shared_memory<In>() + (slot * input_planes + plane) * input_row_size;
+}
+
+INLINE Out* staged_output(int plane, int row) {
+  Out* ring = shared_memory<Out>(derived::input_slots * input_planes * input_row_size * sizeof(In));
+  return ring + (row % derived::output_slots * depth.outputs + plane) * output_row_size;
+}
+
+struct BlockPlace : Place {
+  Index items_left;
+
+  INLINE bool has_item(int item) const { return item < items && item < items_left; }
+  INLINE bool has_channel(int in_block) const {
+    return layer::k % config::channels == 0 || channel + in_block < layer::k;
+  }
+};
+
+INLINE BlockPlace place_block(const KernelArgs& args) {
+  const Tensors tensors = Tensors(args).with_batch_as_rows();
+  UIndex id = blockIdx.x;
+  const Index channel = take(id, ceil_div(layer::k, config::channels)) * config::channels;
+  Dims tile;
+  tile.w = take(id, width.tiles(tensors.size.out.w));
+  tile.d = take(id, depth.tiles(tensors.size.out.d));
+  tile.h = take(id, height.tiles(tensors.size.out.h));
+  const Index item = id * items;
+  return {Place(tensors, item, channel, tile), tensors.size.n - item};
+}
+
+// One of a thread's pieces of a row of `pixels` pixels for each item. If the block has all channels and no
+// gap between its pixels, a piece may straddle two of them.
+template <int pixels>
+struct Piece {
+  static constexpr int per_item = pixels * config::channels / vector;
+  static constexpr int per_thread = ceil_div(items * per_item, threads);
+
+  int item, pixel, channel;
+  bool exists;
+
+  INLINE explicit Piece(int number) {
+    const u32 id = number * threads + threadIdx.x, element = id % per_item * vector;
+    item = id / per_item;
+    pixel = element / config::channels;
+    channel = element % config::channels;
+    exists = (number + 1) * threads <= items * per_item || id < items * per_item;
+  }
+};
+
+// The staged pixels outside [first_pixel, end_pixel) are padding for every block, so they are written once.
+INLINE void clear_side_padding() {
+  constexpr int copied = (derived::end_pixel - derived::first_pixel) * pitch;
+  constexpr int pieces = (derived::item_pixels * pitch - copied) / vector;
+  if constexpr (pieces > 0) {
+    for (u32 i = threadIdx.x; i < derived::input_slots * input_planes * items * pieces; i += threads) {
+      const int element = i % pieces * vector;
+      In* item = shared_memory<In>() + i / pieces * derived::item_pixels * pitch;
+      store_shared(item + element + (element < derived::first_pixel * pitch ? 0 : copied),
+                   Vector<In, vector>{});
+    }
+  }
+}
+
+class InputCopier {
+ public:
+  INLINE InputCopier(const KernelArgs& args, const BlockPlace& block) : block_(block) {
+    unrolled<Pieces::per_thread>([&]<int i>() {
+      const Pieces piece(i);
+      const int pixel = derived::first_pixel + piece.pixel, column = pixel - derived::skew;
+      const Index offset =
+          block.input + block.input_offset(0, 0, column) + piece.item * block.from.n + piece.channel;
+      routes_[i] = {
+          advanced(args, offset, 0), (piece.item * derived::item_pixels + pixel) * pitch + piece.channel,
+          piece.exists,
+          block.has_item(piece.item) && block.has_channel(piece.channel) && block.w.is_inside(column)};
+    });
+  }
+
+  // Commits a group even past the last step, so that every step waits for the same number.
+  template <int step>
+  INLINE void start() const {
+    unrolled<Pieces::per_thread>([&]<int i>() {
+      const Route& route = routes_[i];
+      if (!route.exists) return;
+      unrolled<config::step_rows * input_planes>([&]<int j>() {
+        constexpr int row = derived::first_row + step * config::step_rows + j / input_planes,
+                      plane = j % input_planes;
+        if constexpr (row < derived::end_row && depth.reads(plane)) {
+          stage_input<vector>(staged_input(plane, row) + route.shared, route.global,
+                              block_.input_offset(plane, row, 0),
+                              route.inside && block_.d.has_input<plane>() && block_.h.has_input<row>());
+        }
+      });
+    });
+    commit_copies();
+  }
+
+ private:
+  using Pieces = Piece<derived::end_pixel - derived::first_pixel>;
+  struct Route {
+    KernelArgs global;
+    int shared;
+    bool exists, inside;
+  };
+
+  const BlockPlace block_;
+  Route routes_[Pieces::per_thread];
+};
+
+class OutputCopier {
+ public:
+  INLINE OutputCopier(const KernelArgs& args, const BlockPlace& block) : block_(block) {
+    unrolled<Pieces::per_thread>([&]<int i>() {
+      const Pieces piece(i);
+      const Index offset =
+          block.output + block.output_offset(0, 0, piece.pixel) + piece.item * block.to.n + piece.channel;
+      routes_[i] = {
+          output_of(args) + offset,
+          piece.exists ? (piece.item * width.outputs + piece.pixel) * pitch + piece.channel : 0,
+          block.has_item(piece.item) && block.has_channel(piece.channel) && block.w.is_stored(piece.pixel)};
+    });
+  }
+
+  // The rows that a step completed.
+  template <int step>
+  INLINE void flush() const {
+    constexpr int first = rows_complete(step);
+    unrolled<(rows_complete(step + 1) - first) * depth.outputs>([&]<int i>() {
+      constexpr int row = first + i / depth.outputs, plane = i % depth.outputs;
+      flush_row(plane, row, block_.d.has_output<plane>() && block_.h.has_output<row>());
+    });
+  }
+
+ private:
+  using Pieces = Piece<width.outputs>;
+  struct Route {
+    Out* global;
+    int shared;
+    bool exists;
+  };
+
+  INLINE void flush_row(int plane, int row, bool exists) const {
+    unrolled<Pieces::per_thread>([&]<int i>() {
+      store_global_if(exists && routes_[i].exists, routes_[i].global + block_.output_offset(plane, row, 0),
+                      load_shared<vector>(staged_output(plane, row) + routes_[i].shared));
+    });
+  }
+
+  const BlockPlace block_;
+  Route routes_[Pieces::per_thread];
+};

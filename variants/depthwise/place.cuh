@@ -1,0 +1,116 @@
+// Where a tile lies in the tensors, and which of its inputs and outputs exist there.
+#pragma once
+
+#include "variants/common/layer.cuh"
+#include "variants/depthwise/axis_tile.cuh"
+
+using convtune::depthwise::AxisTile;
+
+#define DERIVED_AXIS_TILE(axis)                                                                       \
+  AxisTile {                                                                                          \
+    layer::filter.axis, layer::stride.axis, layer::dilation.axis, layer::pad.axis, layer::transposed, \
+        derived::outputs_##axis, derived::output_step_##axis, derived::input_step_##axis,             \
+        derived::in_extent_##axis, derived::out_extent_##axis                                         \
+  }
+
+inline constexpr AxisTile depth = DERIVED_AXIS_TILE(d), height = DERIVED_AXIS_TILE(h),
+                          width = DERIVED_AXIS_TILE(w);
+constexpr int multiplier = layer::k_per_group;
+
+template <int... indices>
+struct Indices {};
+template <int count, int... indices>
+struct Count : Count<count - 1, count - 1, indices...> {};
+template <int... indices>
+struct Count<0, indices...> : Indices<indices...> {};
+
+template <int... indices, class Body>
+INLINE void call_for_each(Indices<indices...>, const Body& body) {
+  (body.template operator()<indices>(), ...);
+}
+
+// A loop that the front end unrolls, as `unrolled<4>([&]<int i>() {...})`. Its dead branches never reach the
+// optimiser, and its arrays become registers at once, which is several times quicker to compile.
+template <int count, class Body>
+INLINE void unrolled(const Body& body) {
+  call_for_each(Count<count>{}, body);
+}
+
+struct Tensors {
+  Extents size;
+  Strides from, to;
+
+  INLINE explicit Tensors(const KernelArgs& args)
+      : size(extents_of(args)), from(input_strides(size)), to(output_strides(size)) {}
+
+  // Lets the items of a 1D layer's batch stand in for its rows, so that a tile can span several.
+  INLINE Tensors with_batch_as_rows() const {
+    Tensors view = *this;
+    if constexpr (layer::rank == 1) {
+      view.size.in.h = view.size.out.h = size.n;
+      view.from.h = from.n;
+      view.to.h = to.n;
+      view.size.n = 1;
+    }
+    return view;
+  }
+};
+
+template <const AxisTile& axis>
+struct AxisPlace {
+  Index first_output, first_input, in_extent, out_extent;
+
+  AxisPlace() = default;
+  INLINE AxisPlace(Index tile, Index in_extent, Index out_extent)
+      : first_output(axis.first_output(static_cast<UIndex>(tile))),
+        first_input(axis.first_input(first_output)),
+        in_extent(in_extent),
+        out_extent(out_extent) {}
+
+  INLINE bool is_inside(int input) const { return inside(first_input + input * axis.input_step, in_extent); }
+  INLINE bool is_stored(int output) const { return first_output + output * axis.output_step < out_extent; }
+
+  // The same tests, which cost nothing where every tile has the same answer.
+  template <int input>
+  INLINE bool has_input() const {
+    if constexpr (axis.never_inside(input)) return false;
+    if constexpr (axis.always_inside(input)) return true;
+    return is_inside(input);
+  }
+  template <int output>
+  INLINE bool has_output() const {
+    if constexpr (axis.always_stored(output)) return true;
+    return is_stored(output);
+  }
+};
+
+// Arguments named plane, row and column count the tile's own inputs or outputs.
+struct Place {
+  AxisPlace<depth> d;
+  AxisPlace<height> h;
+  AxisPlace<width> w;
+  Index channel;  // of the output
+  Index input, output;
+  Strides from, to;
+
+  Place() = default;
+  INLINE Place(const Tensors& tensors, Index item, Index channel, Dims tile)
+      : d(tile.d, tensors.size.in.d, tensors.size.out.d),
+        h(tile.h, tensors.size.in.h, tensors.size.out.h),
+        w(tile.w, tensors.size.in.w, tensors.size.out.w),
+        channel(channel),
+        from(tensors.from),
+        to(tensors.to) {
+    const Index in_channel = static_cast<UIndex>(channel) / multiplier;
+    input = from.pixel(item, d.first_input, h.first_input, w.first_input) + in_channel * from.channel;
+    output = to.pixel(item, d.first_output, h.first_output, w.first_output) + channel * to.channel;
+  }
+
+  // From the tile's first input or output.
+  INLINE Index input_offset(int plane, int row, int column) const {
+    return from.pixel(0, plane * depth.input_step, row * height.input_step, column * width.input_step);
+  }
+  INLINE Index output_offset(int plane, int row, int column) const {
+    return to.pixel(0, plane * depth.output_step, row * height.output_step, column * width.output_step);
+  }
+};

@@ -1,0 +1,203 @@
+// One thread's tile of a direct depthwise convolution: planes x rows x columns x channels of f32 sums.
+// In nhwc a vector holds adjacent channels of one column; in nchw, adjacent columns of one channel.
+#pragma once
+
+#include "variants/depthwise/access.cuh"
+#include "variants/depthwise/finish.cuh"
+#include "variants/depthwise/place.cuh"
+#include "variants/depthwise/tile_weights.cuh"
+
+constexpr int in_channels = ceil_div(channels, multiplier);
+constexpr int input_planes = depth.inputs(), input_rows = height.inputs(), input_columns = width.inputs();
+
+using RowValues = float[input_columns * in_channels];
+using RowSums = float[width.outputs * channels];
+
+// Where a tile's inputs come from and its outputs go, unless a kernel stages them.
+struct GlobalMemory {
+  KernelArgs args;
+
+  INLINE GlobalMemory(const KernelArgs& args, const Place& place)
+      : args(advanced(args, place.input, place.output)) {}
+
+  template <int N>
+  INLINE Vector<In, N> load(Index offset, bool valid) const {
+    return load_input_if<N>(valid, args, offset);
+  }
+  template <int N>
+  INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
+    store_global_if(valid, output_of(args) + offset, values);
+  }
+};
+
+constexpr int power_of_two_from(int count) {
+  return count <= 1 ? 1 : 2 * power_of_two_from(ceil_div(count, 2));
+}
+
+// One row of a tile's inputs, as loaded: whole aligned vectors, and a narrower one for the halo on each side.
+// The vector divides the tensor's width, so each lies wholly inside or outside.
+struct InputRow {
+  static constexpr int vector = derived::load_columns;
+  static constexpr int head_columns = floor_mod(-width.first_input(0), vector);
+  static constexpr int body_vectors = larger(input_columns - head_columns, 0) / vector;
+  static constexpr int tail_column = head_columns + body_vectors * vector;
+  static constexpr int head_size = power_of_two_from(head_columns);
+  static constexpr int tail_size = power_of_two_from(input_columns - tail_column);
+
+  Vector<In, head_size> head;
+  Vector<In, vector * in_channels> body[larger(body_vectors, 1)];
+  Vector<In, tail_size> tail;
+
+  // `start` is the offset of the row's first input.
+  template <class Memory>
+  INLINE void load(const Memory& memory, const Place& place, Index start, bool valid) {
+    const auto read = [&]<int size, int first, int needed>() {
+      return memory.template load<size>(start + place.input_offset(0, 0, first),
+                                        valid && place.w.has_input<needed>());
+    };
+    if constexpr (head_columns > 0) head = read.template operator()<head_size, head_columns - head_size, 0>();
+    unrolled<body_vectors>([&]<int i>() {
+      constexpr int column = head_columns + i * vector;
+      body[i] = read.template operator()<vector * in_channels, column, column>();
+    });
+    if constexpr (tail_column < input_columns)
+      tail = read.template operator()<tail_size, tail_column, tail_column>();
+  }
+
+  INLINE void convert(RowValues& values) const {
+    unrolled<input_columns * in_channels>([&]<int i>() {
+      constexpr int column = i / in_channels, in_body = column - head_columns;
+      if constexpr (!width.reads(column)) {
+      } else if constexpr (in_body < 0) {
+        values[i] = head[in_body + head_size];
+      } else if constexpr (column < tail_column) {
+        values[i] = body[in_body / vector][in_body % vector + i % in_channels];
+      } else {
+        values[i] = tail[column - tail_column];
+      }
+    });
+  }
+};
+
+// Adds one filter row, whose weights are [tap][channel], times one input row.
+INLINE void accumulate_row(RowSums& sums, const RowValues& values, const float* weights) {
+  unrolled<width.filter>([&]<int tap>() {
+    unrolled<width.outputs * channels>([&]<int i>() {
+      constexpr int input = width.input(i / channels, tap), c = i % channels;
+      if constexpr (input >= 0 && !width.never_inside(input))
+        sums[i] = fmaf(values[input * in_channels + c / multiplier], weights[tap * channels + c], sums[i]);
+    });
+  });
+}
+
+template <class Memory>
+class RegisterTile {
+ public:
+  // Starts the loads of the weights and the epilogue's constants.
+  INLINE RegisterTile(const KernelArgs& args, const Memory& memory, const Place& place)
+      : args_(advanced(args, place.input, place.output)),
+        memory_(memory),
+        place_(place),
+        finisher_(args, place.channel),
+        weights_(args, place.channel, 0) {}
+
+  INLINE void compute() const {
+    TileSums sums;
+    unrolled<tile_rows>([&]<int row>() { start_row(sums[row]); });
+    if constexpr (derived::whole_filter) {
+      slide_down(sums);
+    } else {
+      loop_over_filter_rows(sums);
+    }
+  }
+
+ private:
+  static constexpr int tile_rows = height.outputs * depth.outputs;
+  using TileSums = RowSums[tile_rows];  // [row][plane]
+
+  INLINE void start_row(RowSums& sums) const {
+    unrolled<width.outputs * channels>([&]<int i>() { sums[i] = finisher_.start[i % channels]; });
+  }
+
+  // With the whole filter in registers, each input row is loaded and converted once, `prefetch` rows ahead
+  // of its use, and an output row leaves as soon as it is complete.
+  INLINE void slide_down(TileSums& sums) const {
+    InputRow loaded[input_rows][input_planes];
+    const auto fetch = [&]<int row>() {
+      if constexpr (row < input_rows && height.reads(row))
+        load_planes(loaded[row], row, place_.h.has_input<row>());
+    };
+    unrolled<derived::prefetch>(fetch);
+
+    unrolled<input_rows>([&]<int row>() {
+      fetch.template operator()<row + derived::prefetch>();
+      if constexpr (height.reads(row)) {
+        RowValues values[input_planes];
+        unrolled<input_planes>([&]<int plane>() { loaded[row][plane].convert(values[plane]); });
+        unrolled<height.filter>([&]<int tap>() {
+          if constexpr (constexpr int output = height.output(row, tap); output >= 0)
+            accumulate_planes(sums + output * depth.outputs, values, weights_.row(tap));
+        });
+      }
+      constexpr int first = height.complete_outputs(row);
+      unrolled<height.complete_outputs(row + 1) - first>([&]<int i>() {
+        store_planes(sums + (first + i) * depth.outputs, first + i, place_.h.has_output<first + i>());
+      });
+    });
+  }
+
+  INLINE void load_planes(InputRow* loaded, int row, bool valid) const {
+    unrolled<input_planes>([&]<int plane>() {
+      loaded[plane].load(memory_, place_, place_.input_offset(plane, row, 0),
+                         valid && place_.d.has_input<plane>());
+    });
+  }
+
+  static INLINE void accumulate_planes(RowSums* sums, const RowValues* values, const float* weights) {
+    unrolled<depth.outputs * depth.filter>([&]<int i>() {
+      constexpr int plane = i / depth.filter, tap = i % depth.filter, input = depth.input(plane, tap);
+      if constexpr (input >= 0 && !depth.never_inside(input))
+        accumulate_row(sums[plane], values[input], weights + tap * height.filter * width.filter * channels);
+    });
+  }
+
+  // A filter too large for the registers passes through them a row at a time.
+  INLINE void loop_over_filter_rows(TileSums& sums) const {
+    NO_UNROLL
+    for (u32 filter_row = 0; filter_row < depth.filter * height.filter; ++filter_row) {
+      const Weights weights(args_, place_.channel, filter_row);
+      unrolled<tile_rows>([&]<int i>() {
+        const int plane = depth.input(i % depth.outputs, filter_row / height.filter);
+        const int row = height.input(i / depth.outputs, filter_row % height.filter);
+        if (layer::transposed && (plane < 0 || row < 0)) return;
+        InputRow loaded;
+        RowValues values;
+        loaded.load(memory_, place_, place_.input_offset(plane, row, 0),
+                    place_.d.is_inside(plane) && place_.h.is_inside(row));
+        loaded.convert(values);
+        accumulate_row(sums[i], values, weights.row(0));
+      });
+    }
+    unrolled<height.outputs>(
+        [&]<int row>() { store_planes(sums + row * depth.outputs, row, place_.h.has_output<row>()); });
+  }
+
+  INLINE void store_planes(const RowSums* sums, int row, bool has_row) const {
+    constexpr int vector = derived::store_columns * channels,
+                  vectors = width.outputs / derived::store_columns;
+    unrolled<depth.outputs * vectors>([&]<int i>() {
+      constexpr int plane = i / vectors, column = i % vectors * derived::store_columns;
+      const bool valid = has_row && place_.d.has_output<plane>() && place_.w.has_output<column>();
+      const Index offset = place_.output_offset(plane, row, column);
+      const auto values =
+          finisher_.finish(sums[plane] + column * channels, load_residual<vector>(args_, offset, valid));
+      memory_.store(offset, values, valid);
+    });
+  }
+
+  const KernelArgs args_;
+  const Memory memory_;
+  const Place place_;
+  const Finisher<channels> finisher_;
+  const Weights weights_;  // if the whole filter fits
+};

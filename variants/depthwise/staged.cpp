@@ -1,0 +1,180 @@
+#include <memory>
+
+#include "variants/depthwise/bands.cuh"
+#include "variants/depthwise/register_tile.h"
+
+namespace convtune {
+namespace depthwise {
+namespace {
+
+struct Params : TileShape {
+  int threads = 0;
+  int steps = 0;
+  int stages = 0;
+};
+
+struct Staging {
+  RegisterTile tile;
+  Bands bands;
+  int64_t band_count = 0;
+  int64_t tiles_per_band = 0;
+  int64_t bands_per_step = 0;
+  int64_t input_capacity = 0;  // elements
+  int64_t output_capacity = 0;
+  int64_t blocks = 0;
+  int64_t shared_bytes = 0;
+};
+
+// A buffer for the longest range of any run, which may start and end within a 16-byte piece.
+template <class Length>
+int64_t capacity(const Staging& staging, DType type, Length length) {
+  // Runs in the middle of a long image are all alike, so only the starts near its ends are tried.
+  const int64_t starts = staging.bands.per_image(), near = staging.bands_per_step + 2;
+  const int64_t padding_bands =
+      std::abs(staging.bands.axis.pad) + int64_t{staging.bands.axis.filter} * staging.bands.axis.dilation;
+  int64_t longest = 0;
+  for (int64_t first = 0; first < starts; ++first) {
+    if (first == near + padding_bands) first = std::max(first, starts - near - padding_bands);
+    longest = std::max<int64_t>(longest,
+                                length(first, std::min(first + staging.bands_per_step, staging.band_count)));
+  }
+  const int piece = 16 / size_of(type);
+  return round_up(longest + piece - 1, piece);
+}
+
+std::optional<Staging> stage(const Target& target, const Params& params) {
+  if (params.stages > params.steps || (params.stages == 1 && params.steps > 1)) return std::nullopt;
+  const auto tile = register_tile(target, params, false);
+  if (!tile) return std::nullopt;
+
+  const Problem& problem = target.problem;
+  const bool planar = problem.layout == Layout::nchw;
+  const AxisTile& slowest = tile->axes.at(3 - problem.rank);
+  const int64_t images = planar ? problem.n * problem.c : problem.n;
+  Staging staging{.tile = *tile,
+                  .bands = {slowest, static_cast<int>(problem.input_elements() / images / slowest.in_extent),
+                            static_cast<int>(problem.output_elements() / images / slowest.out_extent)}};
+  const Bands& bands = staging.bands;
+  staging.band_count = images * bands.per_image();
+  staging.tiles_per_band =
+      count_tiles(problem, *tile, problem.n, {problem.d().out, problem.h().out, problem.w().out}) /
+      staging.band_count;
+  staging.bands_per_step =
+      std::clamp<int64_t>(params.threads / staging.tiles_per_band, 1, staging.band_count);
+  const int64_t all_steps = ceil_div(staging.band_count, staging.bands_per_step);
+  if (params.steps >= 2 * all_steps || staging.tiles_per_band > 16 * params.threads) return std::nullopt;
+  staging.blocks = ceil_div(all_steps, params.steps);
+
+  staging.input_capacity = capacity(staging, problem.dtype, [&](unsigned first, unsigned end) {
+    return bands.input_end(end - 1) - bands.input_begin(first);
+  });
+  staging.output_capacity = capacity(staging, problem.out_dtype, [&](unsigned first, unsigned end) {
+    return bands.output_begin(end) - bands.output_begin(first);
+  });
+  const int64_t input_bytes = staging.input_capacity * size_of(problem.dtype);
+  if (input_bytes > 64 * 16 * params.threads) return std::nullopt;  // its copies are unrolled
+  staging.shared_bytes = params.stages * input_bytes + staging.output_capacity * size_of(problem.out_dtype);
+  return staging;
+}
+
+// The passes that shared memory needs for one load of the first warp: the most words in one bank.
+double load_passes(const Problem& problem, const Staging& staging) {
+  const RegisterTile& tile = staging.tile;
+  const int size = size_of(problem.dtype);
+  const int words = static_cast<int>(ceil_div(tile.load_columns * tile.channels * size, 4));
+  if (problem.layout == Layout::nhwc) return words;
+  const AxisTile& width = tile.axes[2];
+  std::array<int, 32> words_in_bank{};
+  int64_t previous = -1;
+  for (int lane = 0; lane < 32; ++lane) {
+    const int64_t band = lane / staging.tiles_per_band, per_image = staging.bands.per_image();
+    const int64_t line = band / per_image * staging.bands.axis.in_extent +
+                         band % per_image * staging.bands.axis.band_outputs() * staging.bands.axis.stride;
+    const int64_t column = width.first_output(lane % staging.tiles_per_band) * width.stride;
+    const int64_t word = (line * staging.bands.in_line + column) * size / 4;
+    for (int i = 0; i < words && word != previous; ++i) ++words_in_bank[(word + i) % 32];
+    previous = word;
+  }
+  return std::ranges::max(words_in_bank);
+}
+
+class Staged : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "depthwise.staged"; }
+  std::string summary() const override {
+    return "depthwise: register tiles over runs of rows that cp.async pipelines through shared memory";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& problem = target.problem;
+    if (Support tile = supports_register_tile(problem); !tile) return tile;
+    if (target.sizing == Sizing::generic)
+      return Support::no("needs fixed sizes: its buffers hold whole rows");
+    if (needs_wide_index(problem)) return Support::no("needs tensors that 32-bit offsets can address");
+    if (problem.layout == Layout::nchw && problem.k != problem.c)
+      return Support::no("needs a channel multiplier of 1 in nchw");
+    if (!estimate_us(target, {{}, 256, 1, 1})) return Support::no("needs rows short enough for one block");
+    return Support::yes();
+  }
+
+ private:
+  Space<Params> space(const Target& target) const override {
+    const Problem& problem = target.problem;
+    Space<Params> space = {
+        {"rows", &Params::rows, problem.rank == 1 ? std::vector{1} : tile_sizes(target, 1)},
+        {"columns", &Params::columns, tile_sizes(target, 2)},
+        {"threads", &Params::threads, {64, 128, 256}},
+        {"steps", &Params::steps, {1, 2, 4, 8}},
+        {"stages", &Params::stages, {1, 2, 3}}};
+    if (problem.layout == Layout::nhwc) space.push_back({"channels", &Params::channels, {1, 2, 4}});
+    return space;
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    const auto staging = stage(target, params);
+    if (!staging) return std::nullopt;
+    const Problem& problem = target.problem;
+    const RegisterTile& tile = staging->tile;
+    const auto passes =
+        static_cast<double>(ceil_div(staging->bands_per_step * staging->tiles_per_band, params.threads));
+    const auto step_bytes = static_cast<double>(staging->input_capacity * size_of(problem.dtype) +
+                                                staging->output_capacity * size_of(problem.out_dtype));
+    const double pieces = step_bytes / 16 / params.threads;
+    const auto blocks = static_cast<double>(staging->blocks);
+    return depthwise::estimate_us(
+        target,
+        {.blocks = blocks,
+         .threads = params.threads,
+         .registers = tile.registers + 12,
+         .shared_bytes = staging->shared_bytes,
+         .instructions = params.steps * (70 + passes * tile.instructions + 4 * pieces),
+         .l1_cycles = params.steps *
+                      (passes * (tile.loads + tile.stores) * load_passes(problem, *staging) + 8 * pieces),
+         .l2_bytes = blocks * params.steps * step_bytes,
+         .round_trips = 1.5 + (params.steps - 1.0) / params.stages});
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const auto staging = stage(target, params);
+    if (!staging) throw BuildError(name() + " has no such tile");
+    use_register_tile(target.problem, staging->tile, "variants/depthwise/staged.cu",
+                      {{"in_line", staging->bands.in_line},
+                       {"out_line", staging->bands.out_line},
+                       {"bands", staging->band_count},
+                       {"tiles_per_band", staging->tiles_per_band},
+                       {"bands_per_step", staging->bands_per_step},
+                       {"input_capacity", staging->input_capacity},
+                       {"output_capacity", staging->output_capacity}},
+                      builder);
+    builder.launch(
+        "depthwise_staged",
+        {.blocks = staging->blocks, .threads = params.threads, .shared_bytes = staging->shared_bytes});
+  }
+};
+
+}  // namespace
+}  // namespace depthwise
+
+std::unique_ptr<Variant> make_depthwise_staged() { return std::make_unique<depthwise::Staged>(); }
+
+}  // namespace convtune

@@ -1,0 +1,129 @@
+// depthwise.staged: direct depthwise convolution through shared memory, in either layout.
+// Thread: a register tile, as in depthwise.slide and depthwise.row, read from and written to shared memory.
+// Block:  `steps` runs of whole rows or whole images, through a ring of `stages` buffers that cp.async fills.
+//         A run is one range of memory, so it moves in 16-byte pieces whatever the width and channel count.
+// Should win on short or odd rows in nchw, and on few or odd channels in nhwc.
+// Should lose where the other direct kernels already move whole vectors.
+#include "variants/depthwise/bands.cuh"
+#include "variants/depthwise/register_tile.cuh"
+
+constexpr bool planar = layer::layout == Layout::nchw;
+constexpr AxisTile slowest = layer::rank == 3 ? depth : layer::rank == 2 ? height : width;
+constexpr convtune::depthwise::Bands bands{slowest, derived::in_line, derived::out_line};
+constexpr int in_piece = 16 / sizeof(In), out_piece = 16 / sizeof(Out);
+
+// The bands of one step. Its buffers start at the 16-byte boundary before its ranges.
+struct Run {
+  int first, end;
+
+  INLINE explicit Run(int step)
+      : first((blockIdx.x * config::steps + step) * derived::bands_per_step),
+        end(smaller(first + derived::bands_per_step, derived::bands)) {}
+
+  INLINE bool is_empty() const { return first >= derived::bands; }
+  INLINE int input_origin() const { return bands.input_begin(first) & -in_piece; }
+  INLINE int output_origin() const { return bands.output_begin(first) & -out_piece; }
+};
+
+INLINE In* input_buffer(u32 step) {
+  return shared_memory<In>() + step % config::stages * derived::input_capacity;
+}
+INLINE Out* output_buffer() {
+  return shared_memory<Out>(config::stages * derived::input_capacity * sizeof(In));
+}
+
+struct StagedMemory {
+  const In* input;  // at the tile
+  Out* output;
+  bool stores;
+
+  template <int N>
+  INLINE Vector<In, N> load(Index offset, bool valid) const {
+    return load_shared_if<N>(valid, input + offset);
+  }
+  template <int N>
+  INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
+    store_shared_if(valid && stores, output + offset, values);
+  }
+};
+
+INLINE void start_loading(const KernelArgs& args, int step) {
+  constexpr int elements = spec::n * layer::c * spec::in_d * spec::in_h * spec::in_w;
+  constexpr int in_whole_pieces = elements & -in_piece;
+  const Run run(step);
+  if (step < config::steps && !run.is_empty()) {
+    const int origin = run.input_origin(), end = bands.input_end(run.end - 1);
+    In* buffer = input_buffer(step);
+    UNROLL
+    for (int pass = 0; pass < ceil_div(derived::input_capacity, config::threads * in_piece); ++pass) {
+      const int i = (pass * config::threads + threadIdx.x) * in_piece;
+      if (origin + i < smaller(end, in_whole_pieces)) stage_input<in_piece>(buffer + i, args, origin + i);
+    }
+    const int straggler = in_whole_pieces + threadIdx.x;
+    if (in_whole_pieces < elements && straggler < end)
+      stage_input<1>(buffer + straggler - origin, args, straggler);
+  }
+  commit_copies();
+}
+
+INLINE Place place_of(const Tensors& tensors, UIndex band, UIndex id) {
+  Index channel = planar ? 0 : take(id, layer::k / channels) * channels;
+  Dims tile{};
+  if constexpr (layer::rank > 1) tile.w = take(id, width.tiles(tensors.size.out.w));
+  if constexpr (layer::rank > 2) tile.h = take(id, height.tiles(tensors.size.out.h));
+  Index& slowest_tile = layer::rank == 3 ? tile.d : layer::rank == 2 ? tile.h : tile.w;
+  slowest_tile = take(band, bands.per_image()) * slowest.output_step + id;
+  if constexpr (planar) channel = take(band, layer::k);
+  return Place(tensors, band, channel, tile);
+}
+
+INLINE void compute(const KernelArgs& args, const Run& run, int step) {
+  const u32 tiles = (run.end - run.first) * derived::tiles_per_band;
+  NO_UNROLL
+  for (int pass = 0; pass < ceil_div(derived::bands_per_step * derived::tiles_per_band, config::threads);
+       ++pass) {
+    // A spare thread repeats the last tile and stores nothing, which keeps branches out of the way.
+    const u32 own = pass * config::threads + threadIdx.x, id = smaller(own, tiles - 1);
+    const Place place =
+        place_of(Tensors(args), run.first + id / derived::tiles_per_band, id % derived::tiles_per_band);
+    const StagedMemory memory{input_buffer(step) + (place.input - run.input_origin()),
+                              output_buffer() + (place.output - run.output_origin()), own < tiles};
+    const RegisterTile tile(args, memory, place);
+    if (pass == 0) {  // only now, so that the weights travel while the inputs do
+      wait_copies<config::stages - 1>();
+      __syncthreads();
+    }
+    tile.compute();
+  }
+}
+
+INLINE void flush(const KernelArgs& args, const Run& run) {
+  const int origin = run.output_origin(), begin = bands.output_begin(run.first),
+            end = bands.output_begin(run.end);
+  const int whole_begin = smaller((begin + out_piece - 1) & -out_piece, end);
+  const int whole_end = larger(end & -out_piece, whole_begin);
+  UNROLL
+  for (int pass = 0; pass < ceil_div(derived::output_capacity, config::threads * out_piece); ++pass) {
+    const int at = whole_begin + (pass * config::threads + threadIdx.x) * out_piece;
+    if (at < whole_end)
+      store_global(output_of(args) + at, load_shared<out_piece>(output_buffer() + at - origin));
+  }
+  // The pieces at both ends are shared with neighbouring runs.
+  const int lane = threadIdx.x, at = lane < out_piece ? begin + lane : whole_end + lane - out_piece;
+  if (at < (lane < out_piece ? whole_begin : end))
+    store_global(output_of(args) + at, load_shared<1>(output_buffer() + at - origin));
+}
+
+KERNEL(depthwise_staged, config::threads, 1) {
+  UNROLL
+  for (int step = 0; step < config::stages - 1; ++step) start_loading(args, step);
+  NO_UNROLL
+  for (int step = 0; step < config::steps; ++step) {
+    const Run run(step);
+    if (step > 0 && run.is_empty()) break;
+    start_loading(args, step + config::stages - 1);
+    compute(args, run, step);
+    __syncthreads();
+    flush(args, run);
+  }
+}

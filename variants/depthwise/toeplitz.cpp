@@ -1,0 +1,259 @@
+#include <cmath>
+#include <memory>
+
+#include "variants/depthwise/family.h"
+
+namespace convtune {
+namespace depthwise {
+namespace {
+
+constexpr int most_band_registers = 56;
+// These are unrolled, so they set the compile time.
+constexpr int most_products = 640;
+constexpr int most_copies = 100;
+
+struct Params {
+  int rows = 0;
+  int columns = 0;
+  int items = 0;
+  int warps_down = 0;
+  int warps_across = 0;
+  int vector = 0;
+  int planes = 0;
+  int stages = 0;
+};
+
+// What the toeplitz kernel files call `derived`. Pitches are in elements; a block is 16 bytes of a row.
+struct Geometry {
+  AxisTiles axes;
+  int strips = 0;        // of each item's outputs
+  int input_strips = 0;  // with the halo
+  int strip_rows = 0;    // of input
+  int skew = 0;          // staged columns before the tile's first
+  int band_blocks = 0;
+  int first_block = 0, end_block = 0;
+  int strip_pitch = 0, item_pitch = 0, output_pitch = 0;
+  int store_vector = 1;
+  bool bands_in_registers = false;
+  int zero_rows = 0, table_rows = 0, table_words = 0;
+  int64_t input_offset_bytes = 0, output_offset_bytes = 0, shared_bytes = 0;
+
+  int64_t table_bytes() const { return int64_t{4} * axes[0].filter * table_rows * table_words; }
+};
+
+int block_size(const Problem& problem) { return 16 / size_of(problem.dtype); }
+int count_threads(const Params& params) { return 32 * params.warps_down * params.warps_across; }
+
+void lay_out_columns(const Target& target, const Params& params, Geometry& geometry) {
+  const AxisTile& width = geometry.axes[2];
+  const int block = block_size(target.problem);
+  geometry.skew = width.first_input(0) & (params.vector - 1);
+  geometry.band_blocks = (geometry.skew + width.input(7, width.filter - 1)) / block + 1;
+  // Warps side by side share their code, so only a lone one can skip its padding.
+  const auto [first, end] =
+      params.warps_across == 1 ? live_inputs(width, width.inputs()) : std::pair{0, width.inputs()};
+  geometry.first_block = (geometry.skew + first) / block;
+  geometry.end_block = static_cast<int>(ceil_div(geometry.skew + end, block));
+  if (target.sizing == Sizing::fixed)
+    geometry.store_vector = widest_vector(width.out_extent, target.problem.out_dtype);
+}
+
+void lay_out_table(const Problem& problem, Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  geometry.bands_in_registers = depth.filter * height.filter * geometry.band_blocks <= most_band_registers;
+  geometry.table_words =
+      static_cast<int>(round_up(geometry.band_blocks * block_size(problem) + 7 * width.stride, 4));
+  geometry.table_rows = height.filter;
+  if (geometry.bands_in_registers) return;
+  geometry.zero_rows = geometry.strip_rows - height.input(1, 0);
+  geometry.table_rows =
+      geometry.zero_rows + (geometry.input_strips - geometry.strips + 1) * geometry.strip_rows;
+}
+
+void lay_out_buffers(const Problem& problem, const Params& params, Geometry& geometry) {
+  const int block = block_size(problem);
+  geometry.strip_pitch = (geometry.strip_rows * (geometry.end_block - geometry.first_block) | 1) * block;
+  // The next item's strips carry on through the banks where this one's end.
+  const int halo = (geometry.input_strips - geometry.strips) * geometry.strip_pitch;
+  geometry.item_pitch = geometry.strips * geometry.strip_pitch + static_cast<int>(round_up(halo, 8 * block));
+  geometry.output_pitch = (params.rows * geometry.axes[2].outputs / 8 | 1) * 8;
+
+  const int64_t input_bytes =
+      int64_t{params.stages} * params.items * geometry.item_pitch * size_of(problem.dtype);
+  const int64_t output_bytes =
+      int64_t{16} * params.warps_down * geometry.output_pitch * size_of(problem.out_dtype);
+  geometry.input_offset_bytes = geometry.bands_in_registers ? 0 : geometry.table_bytes();
+  geometry.output_offset_bytes = geometry.input_offset_bytes + (params.stages > 1 ? input_bytes : 0);
+  geometry.shared_bytes = geometry.output_offset_bytes +
+                          (params.stages > 1 ? 2 * output_bytes : std::max(input_bytes, output_bytes));
+}
+
+std::optional<Geometry> lay_out(const Target& target, const Params& params) {
+  const Problem& problem = target.problem;
+  const int widest = target.sizing == Sizing::fixed ? widest_vector(problem.w().in, problem.dtype) : 1;
+  if (params.vector > widest || 4 * params.vector <= widest || count_threads(params) > 512)
+    return std::nullopt;
+  if ((params.stages > 1) != (params.planes > 1 || problem.d().filter > 1)) return std::nullopt;
+  if (params.columns * (params.warps_across - 1) >= problem.w().out) return std::nullopt;
+
+  Geometry geometry;
+  geometry.strips = static_cast<int>(std::min<int64_t>(16 * params.warps_down / params.items,
+                                                       ceil_div(tiled_extent(target, 1, true), params.rows)));
+  if (geometry.strips * params.items <= 16 * (params.warps_down - 1)) return std::nullopt;
+  geometry.axes = {tile_axis(target, 0, params.planes, true),
+                   tile_axis(target, 1, params.rows * geometry.strips, true),
+                   tile_axis(target, 2, params.columns * params.warps_across, false)};
+  const AxisTile& height = geometry.axes[1];
+  geometry.strip_rows = height.input(params.rows, 0);
+  geometry.input_strips = static_cast<int>(ceil_div(height.inputs(), geometry.strip_rows));
+  lay_out_columns(target, params, geometry);
+  lay_out_table(problem, geometry);
+  lay_out_buffers(problem, params, geometry);
+  return geometry;
+}
+
+// The blocks under the bands of a warp's outputs.
+int count_band_blocks(const Problem& problem, const Params& params, const Geometry& geometry) {
+  int count = 0;
+  for (int column = 0; column < params.columns; column += 8) {
+    const int first = column * geometry.axes[2].stride / block_size(problem);
+    count += std::max(0, std::min(first + geometry.band_blocks, geometry.end_block) -
+                             std::max(first, geometry.first_block));
+  }
+  return count;
+}
+
+template <class Number>
+Number count_blocks(const Problem& problem, const Params& params, const Geometry& geometry, const Number& n,
+                    const std::array<Number, 3>& out) {
+  const auto& [depth, height, width] = geometry.axes;
+  return ceil_div(n, params.items) * problem.k * depth.tiles(out[0]) * height.tiles(out[1]) *
+         width.tiles(out[2]);
+}
+
+class Toeplitz : public KernelVariant<Params> {
+ public:
+  std::string name() const override { return "depthwise.toeplitz"; }
+  std::string summary() const override {
+    return "depthwise in nchw on tensor cores, each filter row a banded matrix";
+  }
+
+  Support supports(const Target& target) const override {
+    const Problem& problem = target.problem;
+    if (Support family = supports_family(problem); !family) return family;
+    if (problem.op != Op::conv || problem.layout != Layout::nchw) return Support::no("needs conv in nchw");
+    if (problem.dtype == DType::f32) return Support::no("needs a type that allows tensor cores");
+    if (problem.w().filter < 3 || (problem.taps() <= 9 && problem.w().filter < 7))
+      return Support::no("needs a filter at least 3 wide, and more than 3x3 taps, to gain from tensor cores");
+    if (problem.d().stride > 1 || problem.h().stride > 4 || problem.w().stride > 4)
+      return Support::no("needs a stride of 1 in depth, and of at most 4 elsewhere");
+    const int vector = target.sizing == Sizing::fixed ? widest_vector(problem.w().in, problem.dtype) : 1;
+    if (problem.w().span() > 256 || problem.h().filter > 256 ||
+        !estimate_us(target, {1, 8, 1, 1, 1, vector, 1, problem.d().filter > 1 ? 2 : 1}))
+      return Support::no("needs a filter whose bands fit shared memory");
+    return Support::yes();
+  }
+
+ private:
+  Space<Params> space(const Target& target) const override {
+    const Problem& problem = target.problem;
+    const bool has_depth = problem.d().out > 1 || problem.d().filter > 1;
+    return {{"rows", &Params::rows, useful_sizes({1, 2, 3, 4, 5, 7}, tiled_extent(target, 1, true))},
+            {"columns", &Params::columns, useful_sizes({8, 16, 24, 32, 40, 56, 64}, problem.w().out)},
+            {"items", &Params::items, useful_sizes({1, 2, 4, 8, 16, 32}, problem.n)},
+            {"warps_down", &Params::warps_down, {1, 2, 4, 7}},
+            {"warps_across", &Params::warps_across, {1, 2, 3, 4}},
+            {"vector", &Params::vector, {1, 2, 4, 8}},
+            {"planes", &Params::planes, useful_sizes({1, 8, 16, 24, 32, 48}, tiled_extent(target, 0, true))},
+            {"stages", &Params::stages, has_depth ? std::vector{1, 2, 4} : std::vector{1}}};
+  }
+
+  std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    const auto geometry = lay_out(target, params);
+    if (!geometry) return std::nullopt;
+    const Problem& problem = target.problem;
+    const auto& [depth, height, width] = geometry->axes;
+    const bool in_registers = geometry->bands_in_registers;
+    const int threads = count_threads(params), block = block_size(problem);
+    const int in_rows = in_registers ? height.input(params.rows - 1, height.filter - 1) + 1
+                                     : geometry->table_rows - geometry->zero_rows;
+    const double bands = depth.filter * params.rows * (in_registers ? height.filter : in_rows);
+    const double products = bands * count_band_blocks(problem, params, *geometry) / 2;
+    const int row_blocks = geometry->end_block - geometry->first_block;
+    const int staged_strips = params.items * geometry->input_strips;
+    const auto in_pieces =
+        static_cast<double>(ceil_div(int64_t{staged_strips} * row_blocks * block / params.vector, threads));
+    const auto out_pieces = static_cast<double>(
+        ceil_div(params.items * geometry->strips * width.outputs / geometry->store_vector, threads));
+    const double copies = in_pieces * geometry->strip_rows, stores = out_pieces * params.rows;
+    if (products * (in_registers ? 1 : 2.0 * geometry->strip_rows / in_rows) > most_products ||
+        copies > most_copies || in_rows > 256)
+      return std::nullopt;
+
+    const int warp_blocks =
+        std::min(row_blocks, (params.columns - 8) * width.stride / block + geometry->band_blocks);
+    const int sums = params.rows * params.columns / 2;
+    const double band_loads = in_registers ? 0 : bands * geometry->band_blocks;
+    const int band_registers = geometry->band_blocks * (in_registers ? depth.filter * height.filter : 2);
+    const double planes = depth.inputs(), index_instructions = 20 * (in_pieces + out_pieces);
+    const auto blocks = static_cast<double>(count_blocks(
+        problem, params, *geometry, problem.n, {problem.d().out, problem.h().out, problem.w().out}));
+    // Rows are fetched and written in whole sectors.
+    const double in_bytes = 1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
+                            (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.dtype) + 24);
+    const double out_bytes =
+        1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.out_dtype));
+    return depthwise::estimate_us(
+        target,
+        {.blocks = blocks,
+         .threads = threads,
+         .registers = 32 + band_registers + depth.filter * sums + 4 * warp_blocks,
+         .shared_bytes = geometry->shared_bytes,
+         .instructions = 80 + band_registers + index_instructions +
+                         planes * (30 + 1.5 * products + band_loads + in_rows * warp_blocks / 2.0 +
+                                   4 * (copies + stores) + sums * (epilogue_instructions(problem) + 0.5)),
+         .l1_cycles = planes * (2.0 * in_rows * warp_blocks + band_loads + sums / 2.0 +
+                                copies * (params.vector + 2) + stores * (geometry->store_vector + 2)),
+         .tensor_products = planes * products,
+         .l2_bytes = blocks * (planes * in_bytes + params.planes * out_bytes +
+                               static_cast<double>(geometry->table_bytes())),
+         .round_trips = 1.5 + (planes - 1) / std::max(params.stages - 1, 1)});
+  }
+
+  void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
+    const Problem& problem = target.problem;
+    const auto geometry = lay_out(target, params);
+    if (!geometry) throw BuildError(name() + " has no such tile");
+    Derived derived = derived_axes(geometry->axes);
+    derived.insert({{"strips", geometry->strips},
+                    {"input_strips", geometry->input_strips},
+                    {"skew", geometry->skew},
+                    {"band_blocks", geometry->band_blocks},
+                    {"first_block", geometry->first_block},
+                    {"end_block", geometry->end_block},
+                    {"strip_pitch", geometry->strip_pitch},
+                    {"item_pitch", geometry->item_pitch},
+                    {"output_pitch", geometry->output_pitch},
+                    {"store_vector", geometry->store_vector},
+                    {"bands_in_registers", geometry->bands_in_registers},
+                    {"zero_rows", geometry->zero_rows},
+                    {"table_rows", geometry->table_rows},
+                    {"table_words", geometry->table_words},
+                    {"input_offset_bytes", geometry->input_offset_bytes},
+                    {"output_offset_bytes", geometry->output_offset_bytes}});
+    builder.use_kernel_file("variants/depthwise/toeplitz.cu", derived);
+    builder.pack_weights("depthwise_pack_toeplitz", problem.k * geometry->table_bytes());
+    builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, *geometry,
+                                                                 builder.extents().n, builder.extents().out),
+                                          .threads = count_threads(params),
+                                          .shared_bytes = geometry->shared_bytes});
+    builder.plan().spreads_nan = true;
+  }
+};
+
+}  // namespace
+}  // namespace depthwise
+
+std::unique_ptr<Variant> make_depthwise_toeplitz() { return std::make_unique<depthwise::Toeplitz>(); }
+
+}  // namespace convtune
