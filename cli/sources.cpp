@@ -53,7 +53,6 @@ std::string workload_name(const fs::path& path) {
 
 bool is_spec(std::string_view source) {
   const std::string_view first_word = split(trim(source), ' ')[0];
-  if (from_name<Op>(lowercase(first_word))) return true;
   return source.find('=') != std::string_view::npos &&
          first_word.find_first_of("/.") == std::string_view::npos;
 }

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <compare>
 #include <optional>
 #include <set>
 
@@ -148,7 +149,7 @@ class TraceReader {
     ordered.reserve(calls_.size());
     for (const auto& [spec, calls] : calls_) ordered.push_back(calls);
     std::stable_sort(ordered.begin(), ordered.end(),
-                     [](auto& a, auto& b) { return a.first_us < b.first_us; });
+                     [](auto& a, auto& b) { return std::strong_order(a.first_us, b.first_us) < 0; });
     for (const Calls& calls : ordered)
       imported_.add({.count = per_step(calls.count), .problem = calls.problem});
     return std::move(imported_);

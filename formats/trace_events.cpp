@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdlib>
 #include <istream>
 #include <nlohmann/json.hpp>
 
@@ -11,6 +12,28 @@
 
 namespace convtune {
 namespace {
+
+// The profiler prints names and numbers as they are, valid JSON or not. We need only ASCII strings and finite
+// numbers, so other letters become ? and bare words such as inf, NaN and true become 0.
+class JsonRepair {
+ public:
+  char operator()(char letter) {
+    const auto byte = static_cast<unsigned char>(letter);
+    if (in_string_) {
+      in_string_ = escaped_ || letter != '"';
+      escaped_ = !escaped_ && letter == '\\';
+      return byte < ' ' || byte >= 0x80 ? '?' : letter;
+    }
+    in_string_ = letter == '"';
+    const bool was_in_word = in_word_;
+    const char lower = static_cast<char>(byte | 0x20);
+    in_word_ = lower >= 'a' && lower <= 'z' && (was_in_word || lower != 'e');
+    return !in_word_ ? letter : was_in_word ? ' ' : '0';
+  }
+
+ private:
+  bool in_string_ = false, escaped_ = false, in_word_ = false;
+};
 
 // Feeds the JSON parser and keeps it within the limits: it holds all that it has read since the last value.
 class TraceBuffer : public std::streambuf {
@@ -25,11 +48,7 @@ class TraceBuffer : public std::streambuf {
     bytes_ += chunk_.size();
     bytes_in_value_ += chunk_.size();
     check_limits();
-    // The profiler copies names into strings as they are, valid JSON or not. We read only ASCII ones.
-    for (char& letter : chunk_) {
-      const auto byte = static_cast<unsigned char>(letter);
-      letter = byte >= 0x80 ? '?' : byte < ' ' && byte != '\n' ? ' ' : letter;
-    }
+    for (char& letter : chunk_) letter = repair_(letter);
     setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
     return chunk_.empty() ? traits_type::eof() : traits_type::to_int_type(chunk_[0]);
   }
@@ -48,6 +67,7 @@ class TraceBuffer : public std::streambuf {
   }
 
   const ChunkSource& source_;
+  JsonRepair repair_;
   std::string chunk_;
   std::size_t bytes_ = 0, bytes_in_value_ = 0;
 };
@@ -62,7 +82,7 @@ class EventCollector final : public nlohmann::json::json_sax_t {
   bool found_events() const { return found_events_; }
 
   bool null() override { return value(""); }
-  bool boolean(bool on) override { return value(on ? "True" : "False"); }
+  bool boolean(bool) override { return value(""); }
   bool number_integer(number_integer_t n) override { return number(n); }
   bool number_unsigned(number_unsigned_t n) override { return number(n); }
   bool number_float(number_float_t n, const string_t&) override { return number(n); }
@@ -70,6 +90,7 @@ class EventCollector final : public nlohmann::json::json_sax_t {
 
   bool string(string_t& text) override {
     if (level() == in_event && key_ == "name") event_.name = text;
+    if (level() == in_event && key_ == "ts") event_.time_us = std::strtod(text.c_str(), nullptr);
     return value(text);
   }
 

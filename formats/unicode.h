@@ -5,7 +5,8 @@
 
 namespace convtune {
 
-// A text file's bytes as UTF-8 with \n at the ends of lines. UTF-16 needs its byte-order mark.
+// A text file's bytes as UTF-8 with \n at the ends of lines and no colour codes.
+// UTF-16 needs its byte-order mark.
 std::string decode_text(std::string bytes);
 
 bool is_utf8(std::string_view text);

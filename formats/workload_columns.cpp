@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 #include <map>
 
 #include "base/text.h"
@@ -65,6 +67,17 @@ std::string from_tuple(std::string_view tuple) {
   return value;
 }
 
+// "1E+06" and "3.200000e+01", as spreadsheets and numpy.savetxt write whole numbers.
+std::optional<int64_t> from_scientific(std::string text) {
+  if (text.find_first_of("eE") == std::string::npos) return std::nullopt;
+  std::replace(text.begin(), text.end(), ',', '.');
+  double number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  const bool is_whole =
+      error == std::errc() && end == text.data() + text.size() && number == std::trunc(number);
+  return is_whole && std::fabs(number) < 0x1p53 ? std::optional(static_cast<int64_t>(number)) : std::nullopt;
+}
+
 bool is_digits(std::string_view text) {
   return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
 }
@@ -109,6 +122,7 @@ std::string spec_value(std::string_view key, std::string_view cell) {
   if ((cell.starts_with('(') && cell.ends_with(')')) || (cell.starts_with('[') && cell.ends_with(']'))) {
     return from_tuple(cell);
   }
+  if (const auto whole = from_scientific(value)) return std::to_string(*whole);
   const auto mark = cell.find_first_of(".,");
   if (mark == std::string_view::npos) return value;
   const std::string_view fraction = cell.substr(mark + 1);

@@ -5,6 +5,7 @@
 #include "formats/import.h"
 #include "formats/miopen.h"
 #include "formats/torch_trace.h"
+#include "formats/unicode.h"
 #include "tests/formats/rows.h"
 #include "tests/support/refusal.h"
 
@@ -36,6 +37,11 @@ TEST(Miopen, TheLastOfRepeatedFlagsWinsAndDepthNeedsThreeDimensions) {
   EXPECT_EQ(
       rows_of(read_miopen("conv -F 1 -n 1 --batchsize 2 --conv_stride_d 0 -j 2\nconv -j 2 -n 2 -F 1; echo")),
       Rows{"conv1 2 conv n=2 c=3 in=32x32 k=32 filter=3 dilation=1x2 layout=nchw"});
+}
+
+TEST(Miopen, ReadsALogInColour) {
+  EXPECT_EQ(rows_of(read_miopen(decode_text("\x1b[1;32mMIOpenDriver conv -F 1 -n 2\x1b[0m\r\n"))),
+            Rows{"conv1 1 conv n=2 c=3 in=32x32 k=32 filter=3 layout=nchw"});
 }
 
 TEST(Miopen, ReportsAMalformedLineAndReadsOn) {
@@ -103,8 +109,9 @@ TEST(TorchTrace, ReadsCallsInTheOrderOfTime) {
 TEST(TorchTrace, CountsPerStep) {
   const std::string plain = call("[18,9,3,1]", "[8,4,2,1]"), mixed = call("[18,9,3,1]", "[8,1,4,2]");
   const std::string step_1 = R"({"name": "ProfilerStep#1"},)", step_2 = R"({"name": "ProfilerStep#2"},)";
-  const Imported trace = read_trace("[" + plain + plain + plain + plain + mixed + call("[]", "[]", "double") +
-                                    step_1 + step_1 + step_2 + "{\"name\": \"not \xff\t JSON\"}]");
+  const Imported trace =
+      read_trace("[" + plain + plain + plain + plain + mixed + call("[]", "[]", "double") + step_1 + step_1 +
+                 step_2 + "{\"name\": \"not \xff\t JSON\\\"\", \"a\": [-inf, NaN, 1e3]}]");
   EXPECT_EQ(rows_of(trace), (Rows{"conv1 2 conv c=2 in=3x3 k=2 filter=2 layout=nchw",
                                   "conv2 1 conv c=2 in=3x3 k=2 filter=2 layout=nchw out_layout=nhwc"}));
   EXPECT_EQ(trace.notes(), (Rows{"convolutions of type 'double' cannot be tuned",

@@ -41,7 +41,8 @@ TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
            "\ufeff" + header + row,
            utf16(wide, false),
            utf16(wide, true),
-           "name;op;c;in;k;filter;dtype;act\r\n" + name + ";conv;3,0;8x8;4;3;f16;prelu:0,5\r\n;;;;;;;\r\n",
+           "name;op;c;in;k;filter;dtype;act\r\n" + name +
+               ";conv;3,0;8x8;4,00E+00;3;f16;prelu:0,5\r\n;;;;;;;\r\n",
            "name,op,c,in,k,filter,dtype,act\r" + name + ",conv,3.0,8x8,4,\"(3, 3)\",f16,\"prelu:0,5\",,\r",
            "ACT , Name,OP,C,In,K,Filter,DType\n PReLU:0.5 , \"" + name +
                "\" ,Conv,3\u00a0,8 X 8,4,3\u00d73,FP16",

@@ -1,0 +1,116 @@
+"""Sources and the import command, on our own samples and on other projects' real files."""
+
+import csv
+import gzip
+import io
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+SAMPLES = Path(__file__).resolve().parents[1] / "formats" / "samples"
+SPEC = "conv c=3 in=8x8 k=4 filter=3"
+
+
+def rows(result):
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def test_equal_layers_of_all_sources_merge(convtune):
+    (convtune.folder / "net.txt").write_text("name,count,op,c,in,k,filter\nfirst,2,conv,3,8x8,4,3x3\n")
+    assert convtune("import", "net.txt", SPEC).stdout == (
+        "name,count,op,n,c,in,k,filter,stride,pad,dilation,groups,out_pad,dtype,layout,bias,act\n"
+        "first,3,conv,1,3,8x8,4,3,1,0,1,1,0,f32,nhwc,0,none\n"
+    )
+
+
+def test_flags_override_and_multiply(convtune):
+    layers = rows(convtune("import", SPEC, "--batch", "1,8", "--dtype", "fp16,bf16", "--layout", "nchw"))
+    assert [(row["name"], row["n"], row["dtype"], row["layout"]) for row in layers] == [
+        ("conv.n1.f16", "1", "f16", "nchw"),
+        ("conv.n8.f16", "8", "f16", "nchw"),
+        ("conv.n1.bf16", "1", "bf16", "nchw"),
+        ("conv.n8.bf16", "8", "bf16", "nchw"),
+    ]
+
+
+@pytest.mark.parametrize("sample", ["csv/spreadsheet.csv", "miopen/log.txt", "benchdnn/shapes.txt", "trace/steps.json"])
+def test_content_decides_and_importing_again_changes_nothing(convtune, sample):
+    expected = convtune("import", SAMPLES / sample).stdout
+    (convtune.folder / "misnamed.onnx").write_bytes(gzip.compress((SAMPLES / sample).read_bytes()))
+    convtune("import", "misnamed.onnx", "--output", "layers.csv")
+    assert convtune("import", "layers.csv").stdout == expected
+    piped = subprocess.run(
+        convtune.command("import", "/dev/stdin"),
+        input=(SAMPLES / sample).read_text().encode("utf-16"),
+        capture_output=True,
+        check=True,
+    )
+    assert piped.stdout.decode() == expected
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["fsrcn"], "'fsrcn' is not a file, a built-in suite ("),
+        (["runs/lr=3/net.csv"], "is not a file"),
+        (["conv", "c=3"], "quote a whole spec"),
+        (["cnov c=3 in=8 k=1"], "unknown op 'cnov'"),
+        ([SPEC, "--dtype", "int8"], "unknown dtype 'int8'"),
+        ([SPEC, "--dim", "n=1"], "no source is one"),
+        ([SAMPLES / "benchdnn/shapes.txt", "--op", "bias_act"], "Use --op conv or --op deconv"),
+    ],
+)
+def test_a_bad_source_writes_nothing(convtune, arguments, message):
+    (convtune.folder / "kept.csv").write_text("kept")
+    assert message in convtune("import", *arguments, "--output", "kept.csv", status=2).stderr
+    assert (convtune.folder / "kept.csv").read_text() == "kept"
+
+
+def test_a_trace_larger_than_its_memory_is_streamed(convtune):
+    head, events = (SAMPLES / "trace/steps.json").read_text().split("[", 1)
+    padding = '{"name": "python_function", "args": {"stack": "' + "x" * 2**16 + '"}},'
+    with subprocess.Popen(
+        ["sh", "-c", 'ulimit -d 20000 && exec "$@"', "sh", *convtune.command("import", "/dev/stdin")],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        text=True,
+    ) as process:
+        output, _ = process.communicate(head + "[" + padding * 640 + events)
+    assert output == convtune("import", SAMPLES / "trace/steps.json").stdout
+
+
+@pytest.mark.parametrize(
+    ("path", "flags", "calls", "shapes", "note"),
+    [
+        ("benchdnn/shapes_resnet_50", [], 53, 20, ""),
+        ("benchdnn/shapes_dilated", [], 42, 42, ""),
+        ("benchdnn/shapes_3d_unet", [], 8, 8, ""),
+        ("benchdnn/shapes_mobilenet_dw", [], 9, 9, ""),
+        ("benchdnn/deconv_shapes_2d", ["--op", "deconv"], 60, 60, ""),
+        ("miopen/resnet50.txt", [], 39, 39, "20 x weight gradient, 1 x 'pool' command"),
+        ("miopen/conv_configs_NHWC.txt", [], 4, 4, "1 x weight gradient"),
+        ("pytorch-trace/tracelens/resnet_act_checkpoint.json.gz", [], 39, 11, "60 x backward convolution, 6 x pooling"),
+    ],
+)
+def test_real_files(convtune, shared, path, flags, calls, shapes, note):
+    result = convtune("import", shared / "data" / path, *flags)
+    assert (sum(int(row["count"]) for row in rows(result)), len(rows(result))) == (calls, shapes)
+    assert result.stderr.strip().endswith(note) if note else not result.stderr
+    (convtune.folder / "again.csv").write_text(result.stdout)
+    assert convtune("import", "again.csv").stdout == result.stdout
+
+
+def test_a_real_trace_without_shapes_says_how_to_record_them(convtune, shared):
+    trace = shared / "data/pytorch-trace/hta/alexnet_no_shapes.json.gz"
+    assert "record_shapes=True" in convtune("import", trace, status=2).stderr
+
+
+def test_a_missing_onnx_package_gets_its_remedy(convtune):
+    (convtune.folder / "model.onnx").write_bytes(b"\x08\x07")
+    (convtune.folder / "onnx.py").write_text("raise ImportError('no onnx here')")
+    for env in ({"PYTHONPATH": str(convtune.folder)}, {"CONVTUNE_PYTHON": os.devnull}):
+        assert "pip install onnx" in convtune("import", "model.onnx", status=2, env=env).stderr
+        report = {row["item"]: row for row in convtune.json("doctor", "--device", "host", env=env)}
+        assert "pip install onnx" in report["ONNX importer"]["detail"]

@@ -1,0 +1,191 @@
+"""The ONNX importer. Each import starts Python, so one small model carries many cases."""
+
+import csv
+import gzip
+import io
+import math
+import sys
+
+import numpy as np
+import pytest
+
+onnx = pytest.importorskip("onnx")
+pytest.importorskip("onnx.parser")
+
+PLAIN = {"n": "1", "filter": "1", "stride": "1", "pad": "0", "dilation": "1", "groups": "1", "out_pad": "0"}
+PLAIN |= {"dtype": "f32", "layout": "nchw", "bias": "0", "act": "none", "count": "1"}
+
+
+@pytest.fixture(autouse=True)
+def this_python(convtune):
+    convtune.env["CONVTUNE_PYTHON"] = sys.executable
+
+
+def rows(result):
+    return list(csv.DictReader(io.StringIO(result.stdout)))
+
+
+def layers(result, leave_out=("op", "c", "in", "k")):
+    """The cells that differ from a plain layer's, by the layer's name."""
+    return {
+        row.pop("name"): " ".join(f"{k}={v}" for k, v in row.items() if v not in ("", PLAIN.get(k)) and k not in leave_out)
+        for row in rows(result)
+    }
+
+
+def save(convtune, text):
+    model = onnx.parser.parse_model('<ir_version: 9, opset_import: ["": 20, "mine": 1]>' + text)
+    onnx.save(model, convtune.folder / "model.onnx")
+    return "model.onnx"
+
+
+# What follows a convolution that makes $, and the keys that it should give. Each case has its own length.
+EPILOGUES = {
+    "norm": ("$1 = BatchNormalization($, v, v, v, v) $2 = Add($x, $1) $y = Relu($2)", "scale=1 bias=1 residual=1 act=relu"),
+    "affine": ("$1 = Mul($, column) $y = Add($1, column)", "scale=1 bias=1"),
+    "norm_last": ("$1 = Add($, $x) $y = BatchNormalization($1, v, v, v, v)", "residual=1"),
+    "add_last": ("$1 = Tanh($) $y = Add($1, $x)", "act=tanh"),
+    "read_between": ("$1 = Relu($) $y = Sub($1, $)", ""),
+    "shape_between": ("$1 = Shape($) $2 = Relu($) $y = Reshape($2, $1)", "act=relu"),
+    "doubled": ("$y = Add($, $)", ""),
+    "relu6": ("$y = Clip($, zero, six)", "act=relu6"),
+    "clip": ("$y = Clip($, zero, one)", ""),
+    "leaky": ("$y = LeakyRelu<alpha=0.1>($)", "act=prelu:0.1"),
+    "prelu": ("$y = PRelu($, column)", "act=prelu"),
+    "silu": ("$1 = Sigmoid($) $y = Mul($1, $)", "act=silu"),
+    "gate_read": ("$1 = Sigmoid($) $2 = Mul($1, $) $y = Sub($2, $1)", ""),
+    "gate": ("$1 = Sigmoid($) $y = Mul($1, $x)", "act=sigmoid"),
+    "hardswish": ("$1 = HardSigmoid<alpha=0.16666667>($) $y = Mul($, $1)", "act=hardswish"),
+    "erf": ("$1 = Div($, root2) $2 = Erf($1) $3 = Add($2, one) $4 = Mul($, $3) $y = Mul($4, half)", "act=gelu"),
+    "gelu": ("$y = Gelu($)", "act=gelu"),
+    "tanh_gelu": ('$y = Gelu<approximate="tanh">($)', ""),
+}
+
+
+def test_epilogues_fold_where_nothing_else_reads_between(convtune):
+    inputs = ", ".join(f"float[1,2,{3 + i}] {name}_x" for i, name in enumerate(EPILOGUES))
+    outputs = ", ".join(f"float[] {name}_y" for name in EPILOGUES)
+    nodes = "\n".join(
+        f"{name}_ = Conv({name}_x, w) " + text.replace("$", name + "_") for name, (text, _) in EPILOGUES.items()
+    )
+    model = f"""g ({inputs}, float[1,2,99] x, float[2,2,1] w) => ({outputs}, float[] y, float[] shown)
+        <float[2] v = {{1, 2}}, float[2,1] column = {{1, 2}}, float zero = {{0}}, float one = {{1}},
+         float six = {{6}}, float half = {{0.5}}, float root2 = {{{math.sqrt(2)}}}> {{
+        {nodes}
+        earlier = Conv(x, w) later = Conv(x, w) y = Add(later, earlier)
+        shown = Conv(x, w, v) unused = Relu(shown)
+    }}"""
+    expected = {name + "_": keys for name, (_, keys) in EPILOGUES.items()}
+    expected |= {"earlier": "", "later": "residual=1", "shown": "bias=1"}
+    assert layers(convtune("import", save(convtune, model))) == expected
+
+
+def test_attributes_and_what_is_left_out(convtune):
+    model = """g (float[1,4,8,9] x, float[6,2,2,3] w, float[4,3,3,3] t, float16[1,1,5] hx, float16[1,1,1] hw,
+                  double[1,1,5] dx, double[1,1,1] dw, int8[1,1,5] qx, int8[1,1,1] qw, float s) => () {
+        pads = Conv<group=2, pads=[1,2,3,4], dilations=[2,1]>(x, w)
+        upper = Conv<group=2, auto_pad="SAME_UPPER">(x, w)
+        lower = Conv<group=2, auto_pad="SAME_LOWER", strides=[1,2]>(x, w)
+        grown = ConvTranspose<group=2, strides=[2,2], pads=[1,1,1,1], output_padding=[1,0]>(x, t)
+        sized = ConvTranspose<strides=[2,2], output_shape=[16,20]>(x, t)
+        half = Conv(hx, hw)
+        wide = Conv(dx, dw)
+        qa = DequantizeLinear(qx, s) qb = DequantizeLinear(qw, s) q = Conv(qa, qb)
+        pooled = MaxPool<kernel_shape=[2,2]>(x)
+    }"""
+    result = convtune("import", save(convtune, model))
+    assert layers(result, leave_out=("c", "in", "filter")) == {
+        "pads": "op=conv k=6 pad=1:3x2:4 dilation=2x1 groups=2",
+        "upper": "op=conv k=6 pad=0:1x1 groups=2",
+        "lower": "op=conv k=6 stride=1x2 pad=1:0x1 groups=2",
+        "grown": "op=deconv k=6 stride=2 pad=1 groups=2 out_pad=1x0",
+        "sized": "op=deconv k=3 stride=2 pad=1x0 out_pad=1",
+        "half": "op=conv k=1 dtype=f16",
+    }
+    assert "2 x DequantizeLinear, 1 x MaxPool, 1 x double convolution, 1 x quantised convolution" in result.stderr
+
+
+COMPUTED = """g (float[batch,4,length] x, float[2,2,1] w) => (float[] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[5] zeros = {0,0,0,0,0}> {
+    channels = Shape<start=1, end=2>(x)  middle = Div(channels, two)  part = Slice(x, zero, middle, one)
+    extent = Shape<start=2>(x)  pads = Concat<axis=0>(zeros, extent)  padded = Pad(part, pads)
+    y = Conv(padded, w)
+}"""
+
+
+def test_symbolic_dimensions_pass_through_computed_shapes(convtune):
+    model = save(convtune, COMPUTED)
+    assert layers(convtune("import", model, "--dim", "length=50,400", "--batch", "8"), leave_out=("op",)) == {
+        "y.length=50": "n=8 c=2 in=100 k=2",
+        "y.length=400": "n=8 c=2 in=800 k=2",
+    }
+    assert layers(convtune("import", model, "--shape", "x=3x4x7"), leave_out=("op",)) == {"y": "n=3 c=2 in=14 k=2"}
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ([], "Pass --dim batch=N --dim length=N"),
+        (["--dim", "lenght=5"], "no dimension 'lenght'. Its inputs have: batch, length"),
+        (["--dim", "length=0"], "Write it as --dim length=50,400"),
+        (["--shape", "input=1x4x7"], "no tensor 'input'. Its inputs are: x, w"),
+        (["--shape", "x=4x7"], "it has 3: batchx4xlength"),
+        (["--shape", "x=1x6x7"], "layer 'y': its weights take 2 channels, but its input is 1x3x14"),
+    ],
+)
+def test_a_missing_or_wrong_size_names_the_flag(convtune, flags, message):
+    assert message in convtune("import", save(convtune, COMPUTED), *flags, status=2).stderr
+
+
+def test_branches_functions_and_unknown_operators(convtune):
+    model = """g (float[1,2,5] x, float[2,2,1] w, float[3,2,1] w3, float[4,2,1] w4, bool flag) => () {
+        called = mine.block(x, w)
+        either = If(flag) <then_branch = yes () => (float[] a) { a = Conv(x, w3) },
+                           else_branch = no () => (float[] b) { b = Identity(x) }>
+        hidden = mine.Mystery(x)  after = Conv(hidden, w4)
+    }
+    <domain: "mine", opset_import: ["": 20]> block (p, q) => (r) { r = Conv(p, q) }"""
+    result = convtune("import", save(convtune, model))
+    assert sorted(row["k"] for row in rows(result)) == ["2", "3"]
+    assert "'yes' are counted once" in result.stderr
+    assert "layer 'after': the shape of its input is unknown, since inference stops at the mine.Mystery" in result.stderr
+    assert "Pass --shape hidden=NxNxN" in result.stderr
+    assert layers(convtune("import", "model.onnx", "--shape", "hidden=1x2x9"), ("op",))["after"] == "c=2 in=9 k=4"
+
+
+def test_a_model_may_be_compressed_but_not_cut_short(convtune):
+    whole = (convtune.folder / save(convtune, "g (float[1,1,5] x, float[1,1,1] w) => () { y = Conv(x, w) }")).read_bytes()
+    (convtune.folder / "packed").write_bytes(gzip.compress(whole))
+    assert layers(convtune("import", "packed")) == {"y": ""}
+    (convtune.folder / "cut").write_bytes(whole[: len(whole) // 2])
+    assert "cut: it is not a whole ONNX model" in convtune("import", "cut", status=2).stderr
+
+
+@pytest.mark.parametrize(("name", "calls", "residuals"), [("resnet50", 53, 16), ("shufflenet", 49, 13), ("squeezenet", 26, 0)])
+def test_real_models(convtune, shared, name, calls, residuals):
+    found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx"))
+    assert sum(int(row["count"]) for row in found) == calls
+    assert sum(int(row["count"]) for row in found if row.get("residual")) == residuals
+
+
+def test_conformance_cases_give_their_outputs_with_every_variant(convtune, shared, device):
+    cases = sorted((shared / "data/onnx/node").iterdir())
+    assert len(cases) == 17
+    for case in cases:
+        x, w, y = (
+            onnx.numpy_helper.to_array(onnx.load_tensor(case / "test_data_set_0" / f"{name}.pb"))
+            for name in ("input_0", "input_1", "output_0")
+        )
+        np.save(convtune.folder / "w.npy", w)
+        (row,) = rows(convtune("import", case / "model.onnx"))
+        for layout, axis in (("nchw", 1), ("nhwc", -1)):
+            cells = row | {"layout": layout}
+            spec = " ".join([row["op"], *(f"{k}={v}" for k, v in cells.items() if k not in ("name", "count", "op"))])
+            variants = [each["variant"] for each in convtune.json("variants", spec, "--device", device) if each["configs"]]
+            assert "naive" in variants
+            np.save(convtune.folder / "x.npy", np.moveaxis(x, 1, axis))
+            for variant in variants:
+                files = ["--input", "x.npy", "--weight", "w.npy", "--output", "y.npy"]
+                convtune("run", spec, "--device", device, "--variant", variant, *files)
+                actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
+                np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant} on {spec}")
