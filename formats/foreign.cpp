@@ -11,7 +11,7 @@ namespace convtune {
 std::string_view take_word(std::string_view& text) {
   constexpr std::string_view no_break_space = "\u00a0";  // from commands pasted out of web pages
   const auto blank_bytes = [&](std::size_t at) -> std::size_t {
-    if (text[at] == ' ' || text[at] == '\t') return 1;
+    if (static_cast<unsigned char>(text[at]) <= ' ') return 1;
     return text.substr(at).starts_with(no_break_space) ? no_break_space.size() : 0;
   };
   while (!text.empty() && blank_bytes(0) > 0) text.remove_prefix(blank_bytes(0));

@@ -21,14 +21,18 @@ class Geometry:
         self.strides = self.numbers("strides", 1)
         self.dilations = self.numbers("dilations", 1)
         self.out_pads = self.numbers("output_padding", 0)
-        self.spans = [(size - 1) * dilation + 1 for size, dilation in zip(filters, self.dilations)]
+        self.spans = [
+            (size - 1) * dilation + 1 for size, dilation in zip(filters, self.dilations, strict=True)
+        ]
         self.auto_pad = self.given.get("auto_pad") or b"NOTSET"
         if self.auto_pad not in (b"NOTSET", b"VALID", b"SAME_UPPER", b"SAME_LOWER"):
             raise InputError(f"its auto_pad is {self.auto_pad!r}, which ONNX does not define")
         if min(self.strides) < 1:
             raise InputError(f"its strides are {per_axis(self.strides)}, not all positive")
         if self.given.get("kernel_shape", filters) != filters:
-            raise InputError(f"its kernel_shape is {self.given['kernel_shape']}, but its weights say {filters}")
+            raise InputError(
+                f"its kernel_shape is {self.given['kernel_shape']}, but its weights say {filters}"
+            )
 
     def numbers(self, name: str, default: int, per_extent: int = 1) -> list[int]:
         count = per_extent * len(self.extents)
@@ -61,7 +65,9 @@ class Geometry:
 def convolution_keys(node: onnx.NodeProto, x: list[int], w: list[int]) -> dict[str, object]:
     """`x` and `w` are the shapes of the input and the weights."""
     if len(x) != len(w) or len(x) < 3:
-        raise InputError(f"its input is {per_axis(x)} and its weights are {per_axis(w)}, which differ in rank")
+        raise InputError(
+            f"its input is {per_axis(x)} and its weights are {per_axis(w)}, which differ in rank"
+        )
     geometry = Geometry(node, x[2:], w[2:])
     groups = geometry.given.get("group", 1)
     c, k = (w[0], w[1] * groups) if geometry.transposed else (w[1] * groups, w[0])

@@ -146,7 +146,7 @@ class Epilogues:
         return "prelu"
 
     def fold_activation(self, value: str) -> str | None:
-        """Takes the longest run of nodes that computes an activation and shows none of its steps to others."""
+        """Takes the longest run of nodes that computes an activation whose steps nothing else reads."""
         samples = {value: PROBES}
         run: list[int] = []
         best: tuple[str | None, list[int]] = None, []

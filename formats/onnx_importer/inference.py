@@ -81,7 +81,9 @@ class Inference:
         inputs = runtime_inputs(model.graph)
         if any_batch:
             self.assume_batch_of_one(inputs)
-        self.infer_graph(model.graph, ChainMap({value.name: self.input_tensor(value) for value in inputs}), True)
+        self.infer_graph(
+            model.graph, ChainMap({value.name: self.input_tensor(value) for value in inputs}), True
+        )
 
     def assume_batch_of_one(self, inputs: list[onnx.ValueInfoProto]) -> None:
         for value in inputs:
@@ -103,13 +105,17 @@ class Inference:
         dims = tensor.dims
         if value.name in self.sizes.shapes:
             given = self.sizes.shapes[value.name]
-            self.trust_declared &= all(isinstance(d, str) or d == size for d, size in zip(dims or [], given))
+            self.trust_declared &= all(
+                isinstance(d, str) or d == size for d, size in zip(dims or [], given, strict=False)
+            )
             return Tensor(helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, given))
         if dims is None or "?" in dims:
             pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in dims or "????")
             tensor.missing_flags = frozenset({"--shape " + shlex.quote(f"{value.name}={pattern}")})
         else:
-            tensor.missing_flags = frozenset("--dim " + shlex.quote(f"{d}=N") for d in dims if isinstance(d, str))
+            tensor.missing_flags = frozenset(
+                "--dim " + shlex.quote(f"{d}=N") for d in dims if isinstance(d, str)
+            )
         return tensor
 
     def stored_tensor(self, stored: onnx.TensorProto) -> Tensor:
@@ -129,20 +135,30 @@ class Inference:
             inputs = [scope.get(name, Tensor()) for name in node.input if name]
             try:
                 outputs, failure = self.infer_node(node, inputs, scope, runs_once), ""
-            except Exception as error:  # the package raises many kinds, and a later node may not need this one
+            except (
+                Exception
+            ) as error:  # the package raises many kinds, and a later node may not need this one
                 outputs, failure = {}, f": {str(error)[:200].rstrip('.')}"
             for name in filter(None, node.output):
                 tensor = self.complete(name, outputs.get(name, Tensor()), declared.get(name), inputs)
                 tensor.producer = operator(node)
                 if tensor.value is None:
-                    self.explain(tensor, inputs, f"inference stops at the {tensor.producer} that makes '{name}'{failure}")
+                    self.explain(
+                        tensor,
+                        inputs,
+                        f"inference stops at the {tensor.producer} that makes '{name}'{failure}",
+                    )
                 scope[name] = tensor
 
-    def complete(self, name: str, tensor: Tensor, declared: onnx.ValueInfoProto | None, inputs: list[Tensor]) -> Tensor:
+    def complete(
+        self, name: str, tensor: Tensor, declared: onnx.ValueInfoProto | None, inputs: list[Tensor]
+    ) -> Tensor:
         """Fills in from the user's flags and the file what inference could not tell."""
         if name in self.sizes.shapes:
             typed = [tensor, *([self.declared_tensor(declared)] if declared else []), *inputs]
-            element = next(filter(None, (t.type.tensor_type.elem_type for t in typed)), onnx.TensorProto.FLOAT)
+            element = next(
+                filter(None, (t.type.tensor_type.elem_type for t in typed)), onnx.TensorProto.FLOAT
+            )
             return Tensor(helper.make_tensor_type_proto(element, self.sizes.shapes[name]))
         if tensor.shape is None and declared and self.trust_declared:
             from_file = self.declared_tensor(declared)
@@ -158,7 +174,9 @@ class Inference:
             earlier = next(filter(None, (each.lost_at for each in inputs)), "")
             tensor.lost_at = earlier or (here if tensor.shape is None else "")
 
-    def infer_node(self, node: onnx.NodeProto, inputs: list[Tensor], scope: Scope, runs_once: bool) -> dict[str, Tensor]:
+    def infer_node(
+        self, node: onnx.NodeProto, inputs: list[Tensor], scope: Scope, runs_once: bool
+    ) -> dict[str, Tensor]:
         kind = operator(node)
         if subgraphs(node):
             return self.infer_branches(node, inputs, scope, runs_once)
@@ -166,18 +184,28 @@ class Inference:
             return {node.output[0]: self.stored_tensor(node.attribute[0].t)}
         if kind in ("Shape", "Size") and (shape := inputs[0].shape) is not None:
             part = shape[attributes(node).get("start") : attributes(node).get("end")]
-            return {node.output[0]: constant_tensor(np.array(part if kind == "Shape" else math.prod(shape), np.int64))}
+            return {
+                node.output[0]: constant_tensor(
+                    np.array(part if kind == "Shape" else math.prod(shape), np.int64)
+                )
+            }
 
         named = {name: scope.get(name, Tensor()) for name in node.input if name}
         values = {name: tensor.value for name, tensor in named.items() if tensor.value is not None}
-        types = {node.output[0]: inputs[0].type} if kind in SHAPE_PRESERVING else self.infer_types(node, named, values)
+        types = (
+            {node.output[0]: inputs[0].type}
+            if kind in SHAPE_PRESERVING
+            else self.infer_types(node, named, values)
+        )
         constant = all(tensor.constant for tensor in inputs) and "Random" not in kind
         outputs = {name: Tensor(type_proto, constant=constant) for name, type_proto in types.items()}
         if constant and len(values) == len(named) and all(tensor.is_small for tensor in outputs.values()):
             outputs.update(self.evaluate(node, values))
         return outputs
 
-    def infer_types(self, node: onnx.NodeProto, named: dict[str, Tensor], values: dict[str, NDArray[Any]]) -> dict[str, onnx.TypeProto]:
+    def infer_types(
+        self, node: onnx.NodeProto, named: dict[str, Tensor], values: dict[str, NDArray[Any]]
+    ) -> dict[str, onnx.TypeProto]:
         domain = "" if operator(node) == node.op_type else node.domain
         return onnx.shape_inference.infer_node_outputs(
             onnx.defs.get_schema(node.op_type, self.opsets[domain], domain),
@@ -196,11 +224,16 @@ class Inference:
         try:
             with np.errstate(all="ignore"):
                 results = ReferenceEvaluator(graph, opsets=self.opsets).run(None, values)
-            return {name: constant_tensor(np.asarray(result)) for name, result in zip(names, results)}
+            return {
+                name: constant_tensor(np.asarray(result))
+                for name, result in zip(names, results, strict=False)
+            }
         except Exception:  # the inferred shapes still hold; a layer that needs the value will be reported
             return {}
 
-    def infer_branches(self, node: onnx.NodeProto, inputs: list[Tensor], scope: Scope, runs_once: bool) -> dict[str, Tensor]:
+    def infer_branches(
+        self, node: onnx.NodeProto, inputs: list[Tensor], scope: Scope, runs_once: bool
+    ) -> dict[str, Tensor]:
         graphs = subgraphs(node)
         is_if = operator(node) == "If"
         if is_if and inputs[0].value is not None:
@@ -209,10 +242,17 @@ class Inference:
         for graph in graphs:
             inner = scope.new_child({value.name: self.declared_tensor(value) for value in graph.input})
             if operator(node) == "Loop":  # the carried values, as they enter the first pass
-                inner.update({value.name: Tensor(scope[name].type) for value, name in zip(graph.input[2:], node.input[2:])})
+                inner.update(
+                    {
+                        value.name: Tensor(scope[name].type)
+                        for value, name in zip(graph.input[2:], node.input[2:], strict=False)
+                    }
+                )
             self.infer_graph(graph, inner, runs_once and is_if and len(graphs) == 1)
             results.append([inner[value.name] for value in graph.output])
         if not is_if:
             return {}
-        agreed = zip(node.output, results[0], results[-1])
-        return {name: Tensor(a.type, a.value if a is b else None) for name, a, b in agreed if a.type == b.type}
+        agreed = zip(node.output, results[0], results[-1], strict=False)
+        return {
+            name: Tensor(a.type, a.value if a is b else None) for name, a, b in agreed if a.type == b.type
+        }

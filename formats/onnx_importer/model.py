@@ -15,7 +15,11 @@ from inference import Inference, Scope, operator
 from sizes import InputError, all_sizes
 
 OPS = {"Conv": "conv", "ConvTranspose": "deconv"}
-DTYPES = {int(onnx.TensorProto.FLOAT): "f32", onnx.TensorProto.FLOAT16: "f16", onnx.TensorProto.BFLOAT16: "bf16"}
+DTYPES = {
+    int(onnx.TensorProto.FLOAT): "f32",
+    onnx.TensorProto.FLOAT16: "f16",
+    onnx.TensorProto.BFLOAT16: "bf16",
+}
 MOST_AXES = 3
 
 
@@ -34,7 +38,9 @@ def load(path: str) -> onnx.ModelProto:
     except Exception as error:  # protobuf's errors and the package's share no other base
         raise InputError(f"it is not a whole ONNX model ({error}). Export or copy it again.") from error
     if not model.graph.node or not model.opset_import:
-        raise InputError("it is not a whole ONNX model: it has no nodes or no opset. Export or copy it again.")
+        raise InputError(
+            "it is not a whole ONNX model: it has no nodes or no opset. Export or copy it again."
+        )
     return model
 
 
@@ -44,7 +50,7 @@ def layer_name(node: onnx.NodeProto) -> str:
 
 def unknown_shape_warning(node: onnx.NodeProto, scope: Scope) -> str | None:
     """Raises InputError instead if it is the model's inputs that lack a size."""
-    for role, name in zip(("input", "weights"), node.input):
+    for role, name in zip(("input", "weights"), node.input, strict=False):
         tensor = scope[name]
         if tensor.shape is not None:
             continue
@@ -52,11 +58,14 @@ def unknown_shape_warning(node: onnx.NodeProto, scope: Scope) -> str | None:
             f"[{', '.join(map(str, tensor.dims))}]" if tensor.dims else "unknown"
         )
         if tensor.missing_flags:
-            raise InputError(f"{fact}. Pass {' '.join(sorted(tensor.missing_flags))}, with a size for each N.")
+            raise InputError(
+                f"{fact}. Pass {' '.join(sorted(tensor.missing_flags))}, with a size for each N."
+            )
         dims = tensor.dims or ["?"] * len(scope[node.input[1]].dims or "NCHW")
         pattern = per_axis(d if isinstance(d, int) else "N" for d in dims)
         flag = shlex.quote(f"{name}={pattern}")
-        return f"{fact}, since {tensor.lost_at or 'the model does not declare it'}. Pass --shape {flag} to tune it"
+        cause = tensor.lost_at or "the model does not declare it"
+        return f"{fact}, since {cause}. Pass --shape {flag} to tune it"
     return None
 
 
@@ -80,7 +89,9 @@ def layer_keys(node: onnx.NodeProto, scope: Scope) -> dict[str, object]:
     try:
         keys = convolution_keys(node, x.shape or [], w.shape or [])
     except InputError as error:
-        raise InputError(f"layer '{layer_name(node)}': {error}. Check the model, --shape and --dim.") from error
+        raise InputError(
+            f"layer '{layer_name(node)}': {error}. Check the model, --shape and --dim."
+        ) from error
     return {**keys, "dtype": DTYPES[w.type.tensor_type.elem_type]}
 
 
@@ -119,5 +130,7 @@ def import_model(path: str, shape_flags: list[str], dim_flags: list[str], any_ba
                 if layers and not runs_once:
                     found.warnings.append(f"the layers of the branch or loop '{graph.name}' are counted once")
     except (LookupError, TypeError, ValueError, AttributeError) as error:
-        raise InputError(f"the model is malformed ({error!r}). Run onnx.checker on it to see where.") from error
+        raise InputError(
+            f"the model is malformed ({error!r}). Run onnx.checker on it to see where."
+        ) from error
     return found

@@ -64,7 +64,9 @@ def check_names(graph: onnx.GraphProto, shapes: dict[str, list[int]], dims: dict
         raise InputError(f"--shape: the model has no tensor '{name}'. Its inputs are: {inputs}.")
     for name in dims.keys() - {d.dim_param for value in values for d in value.type.tensor_type.shape.dim}:
         symbols = {d.dim_param for value in graph.input for d in value.type.tensor_type.shape.dim} - {""}
-        remedy = f"Its inputs have: {', '.join(sorted(symbols))}" if symbols else "Use --shape NAME=1x3x224x224"
+        remedy = (
+            f"Its inputs have: {', '.join(sorted(symbols))}" if symbols else "Use --shape NAME=1x3x224x224"
+        )
         raise InputError(f"--dim: the model has no dimension '{name}'. {remedy}.")
 
 
@@ -76,11 +78,14 @@ def dims_within(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> dict[st
         if value.name not in shapes or not declared:
             continue
         if len(shapes[value.name]) != len(declared):
+            pattern = "x".join(str(d.dim_param or d.dim_value or "?") for d in declared)
             raise InputError(
-                f"--shape gives '{value.name}' {len(shapes[value.name])} extents, but it has {len(declared)}: "
-                f"{'x'.join(str(d.dim_param or d.dim_value or '?') for d in declared)}. Give one for each."
+                f"--shape gives '{value.name}' {len(shapes[value.name])} extents, "
+                f"but it has {len(declared)}: {pattern}. Give one for each."
             )
-        dims.update({d.dim_param: size for d, size in zip(declared, shapes[value.name]) if d.dim_param})
+        dims.update(
+            {d.dim_param: size for d, size in zip(declared, shapes[value.name], strict=True) if d.dim_param}
+        )
     return dims
 
 
@@ -95,6 +100,6 @@ def all_sizes(graph: onnx.GraphProto, shape_flags: list[str], dim_flags: list[st
     if math.prod(map(len, dims.values())) > MOST_COMBINATIONS:
         raise InputError(f"--dim asks for more than {MOST_COMBINATIONS} combinations. Give fewer values.")
     for values in itertools.product(*map(dict.fromkeys, dims.values())):
-        chosen = dict(zip(dims, values))
+        chosen = dict(zip(dims, values, strict=True))
         suffix = "".join(f".{name}={value}" for name, value in chosen.items() if len(dims[name]) > 1)
         yield Sizes(shapes, {**implied, **chosen}, suffix)

@@ -35,7 +35,9 @@ def test_flags_override_and_multiply(convtune):
     ]
 
 
-@pytest.mark.parametrize("sample", ["csv/spreadsheet.csv", "miopen/log.txt", "benchdnn/shapes.txt", "trace/steps.json"])
+@pytest.mark.parametrize(
+    "sample", ["csv/spreadsheet.csv", "miopen/log.txt", "benchdnn/shapes.txt", "trace/steps.json"]
+)
 def test_content_decides_and_importing_again_changes_nothing(convtune, sample):
     expected = convtune("import", SAMPLES / sample).stdout
     (convtune.folder / "misnamed.onnx").write_bytes(gzip.compress((SAMPLES / sample).read_bytes()))
@@ -91,7 +93,13 @@ def test_a_trace_larger_than_its_memory_is_streamed(convtune):
         ("benchdnn/deconv_shapes_2d", ["--op", "deconv"], 60, 60, ""),
         ("miopen/resnet50.txt", [], 39, 39, "20 x weight gradient, 1 x 'pool' command"),
         ("miopen/conv_configs_NHWC.txt", [], 4, 4, "1 x weight gradient"),
-        ("pytorch-trace/tracelens/resnet_act_checkpoint.json.gz", [], 39, 11, "60 x backward convolution, 6 x pooling"),
+        (
+            "pytorch-trace/tracelens/resnet_act_checkpoint.json.gz",
+            [],
+            39,
+            11,
+            "60 x backward convolution, 6 x pooling",
+        ),
     ],
 )
 def test_real_files(convtune, shared, path, flags, calls, shapes, note):

@@ -28,7 +28,9 @@ def rows(result):
 def layers(result, leave_out=("op", "c", "in", "k")):
     """The cells that differ from a plain layer's, by the layer's name."""
     return {
-        row.pop("name"): " ".join(f"{k}={v}" for k, v in row.items() if v not in ("", PLAIN.get(k)) and k not in leave_out)
+        row.pop("name"): " ".join(
+            f"{k}={v}" for k, v in row.items() if v not in ("", PLAIN.get(k)) and k not in leave_out
+        )
         for row in rows(result)
     }
 
@@ -41,7 +43,10 @@ def save(convtune, text):
 
 # What follows a convolution that makes $, and the keys that it should give. Each case has its own length.
 EPILOGUES = {
-    "norm": ("$1 = BatchNormalization($, v, v, v, v) $2 = Add($x, $1) $y = Relu($2)", "scale=1 bias=1 residual=1 act=relu"),
+    "norm": (
+        "$1 = BatchNormalization($, v, v, v, v) $2 = Add($x, $1) $y = Relu($2)",
+        "scale=1 bias=1 residual=1 act=relu",
+    ),
     "affine": ("$1 = Mul($, column) $y = Add($1, column)", "scale=1 bias=1"),
     "norm_last": ("$1 = Add($, $x) $y = BatchNormalization($1, v, v, v, v)", "residual=1"),
     "add_last": ("$1 = Tanh($) $y = Add($1, $x)", "act=tanh"),
@@ -56,7 +61,10 @@ EPILOGUES = {
     "gate_read": ("$1 = Sigmoid($) $2 = Mul($1, $) $y = Sub($2, $1)", ""),
     "gate": ("$1 = Sigmoid($) $y = Mul($1, $x)", "act=sigmoid"),
     "hardswish": ("$1 = HardSigmoid<alpha=0.16666667>($) $y = Mul($, $1)", "act=hardswish"),
-    "erf": ("$1 = Div($, root2) $2 = Erf($1) $3 = Add($2, one) $4 = Mul($, $3) $y = Mul($4, half)", "act=gelu"),
+    "erf": (
+        "$1 = Div($, root2) $2 = Erf($1) $3 = Add($2, one) $4 = Mul($, $3) $y = Mul($4, half)",
+        "act=gelu",
+    ),
     "gelu": ("$y = Gelu($)", "act=gelu"),
     "tanh_gelu": ('$y = Gelu<approximate="tanh">($)', ""),
 }
@@ -66,7 +74,8 @@ def test_epilogues_fold_where_nothing_else_reads_between(convtune):
     inputs = ", ".join(f"float[1,2,{3 + i}] {name}_x" for i, name in enumerate(EPILOGUES))
     outputs = ", ".join(f"float[] {name}_y" for name in EPILOGUES)
     nodes = "\n".join(
-        f"{name}_ = Conv({name}_x, w) " + text.replace("$", name + "_") for name, (text, _) in EPILOGUES.items()
+        f"{name}_ = Conv({name}_x, w) " + text.replace("$", name + "_")
+        for name, (text, _) in EPILOGUES.items()
     )
     model = f"""g ({inputs}, float[1,2,99] x, float[2,2,1] w) => ({outputs}, float[] y, float[] shown)
         <float[2] v = {{1, 2}}, float[2,1] column = {{1, 2}}, float zero = {{0}}, float one = {{1}},
@@ -102,7 +111,10 @@ def test_attributes_and_what_is_left_out(convtune):
         "sized": "op=deconv k=3 stride=2 pad=1x0 out_pad=1",
         "half": "op=conv k=1 dtype=f16",
     }
-    assert "2 x DequantizeLinear, 1 x MaxPool, 1 x double convolution, 1 x quantised convolution" in result.stderr
+    assert (
+        "2 x DequantizeLinear, 1 x MaxPool, 1 x double convolution, 1 x quantised convolution"
+        in result.stderr
+    )
 
 
 COMPUTED = """g (float[batch,4,length] x, float[2,2,1] w) => (float[] y)
@@ -119,7 +131,9 @@ def test_symbolic_dimensions_pass_through_computed_shapes(convtune):
         "y.length=50": "n=8 c=2 in=100 k=2",
         "y.length=400": "n=8 c=2 in=800 k=2",
     }
-    assert layers(convtune("import", model, "--shape", "x=3x4x7"), leave_out=("op",)) == {"y": "n=3 c=2 in=14 k=2"}
+    assert layers(convtune("import", model, "--shape", "x=3x4x7"), leave_out=("op",)) == {
+        "y": "n=3 c=2 in=14 k=2"
+    }
 
 
 @pytest.mark.parametrize(
@@ -148,24 +162,45 @@ def test_branches_functions_and_unknown_operators(convtune):
     result = convtune("import", save(convtune, model))
     assert sorted(row["k"] for row in rows(result)) == ["2", "3"]
     assert "'yes' are counted once" in result.stderr
-    assert "layer 'after': the shape of its input is unknown, since inference stops at the mine.Mystery" in result.stderr
+    assert (
+        "layer 'after': the shape of its input is unknown, since inference stops at the mine.Mystery"
+        in result.stderr
+    )
     assert "Pass --shape hidden=NxNxN" in result.stderr
-    assert layers(convtune("import", "model.onnx", "--shape", "hidden=1x2x9"), ("op",))["after"] == "c=2 in=9 k=4"
+    assert (
+        layers(convtune("import", "model.onnx", "--shape", "hidden=1x2x9"), ("op",))["after"]
+        == "c=2 in=9 k=4"
+    )
 
 
 def test_a_model_may_be_compressed_but_not_cut_short(convtune):
-    whole = (convtune.folder / save(convtune, "g (float[1,1,5] x, float[1,1,1] w) => () { y = Conv(x, w) }")).read_bytes()
+    whole = (
+        convtune.folder / save(convtune, "g (float[1,1,5] x, float[1,1,1] w) => () { y = Conv(x, w) }")
+    ).read_bytes()
     (convtune.folder / "packed").write_bytes(gzip.compress(whole))
     assert layers(convtune("import", "packed")) == {"y": ""}
     (convtune.folder / "cut").write_bytes(whole[: len(whole) // 2])
     assert "cut: it is not a whole ONNX model" in convtune("import", "cut", status=2).stderr
 
 
-@pytest.mark.parametrize(("name", "calls", "residuals"), [("resnet50", 53, 16), ("shufflenet", 49, 13), ("squeezenet", 26, 0)])
+@pytest.mark.parametrize(
+    ("name", "calls", "residuals"), [("resnet50", 53, 16), ("shufflenet", 49, 13), ("squeezenet", 26, 0)]
+)
 def test_real_models(convtune, shared, name, calls, residuals):
     found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx"))
     assert sum(int(row["count"]) for row in found) == calls
     assert sum(int(row["count"]) for row in found if row.get("residual")) == residuals
+
+
+def supporting_variants(convtune, row, device):
+    """Each variant that runs the layer, with its spec and channel axis: as imported, or else channels last."""
+    found = {}
+    for layout, axis in (("nhwc", -1), (row["layout"], 1)):
+        cells = {k: v for k, v in row.items() if k not in ("name", "count", "op")} | {"layout": layout}
+        spec = " ".join([row["op"], *(f"{k}={v}" for k, v in cells.items())])
+        listing = convtune.json("variants", spec, "--device", device)
+        found |= {each["variant"]: (spec, axis) for each in listing if each["configs"]}
+    return found
 
 
 def test_conformance_cases_give_their_outputs_with_every_variant(convtune, shared, device):
@@ -176,16 +211,13 @@ def test_conformance_cases_give_their_outputs_with_every_variant(convtune, share
             onnx.numpy_helper.to_array(onnx.load_tensor(case / "test_data_set_0" / f"{name}.pb"))
             for name in ("input_0", "input_1", "output_0")
         )
-        np.save(convtune.folder / "w.npy", w)
         (row,) = rows(convtune("import", case / "model.onnx"))
-        for layout, axis in (("nchw", 1), ("nhwc", -1)):
-            cells = row | {"layout": layout}
-            spec = " ".join([row["op"], *(f"{k}={v}" for k, v in cells.items() if k not in ("name", "count", "op"))])
-            variants = [each["variant"] for each in convtune.json("variants", spec, "--device", device) if each["configs"]]
-            assert "naive" in variants
+        variants = supporting_variants(convtune, row, device)
+        assert "naive" in variants
+        np.save(convtune.folder / "w.npy", w)
+        for variant, (spec, axis) in variants.items():
             np.save(convtune.folder / "x.npy", np.moveaxis(x, 1, axis))
-            for variant in variants:
-                files = ["--input", "x.npy", "--weight", "w.npy", "--output", "y.npy"]
-                convtune("run", spec, "--device", device, "--variant", variant, *files)
-                actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
-                np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant} on {spec}")
+            files = ["--input", "x.npy", "--weight", "w.npy", "--output", "y.npy"]
+            convtune("run", spec, "--device", device, "--variant", variant, *files)
+            actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
+            np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant}")

@@ -1,7 +1,7 @@
 """Makes the files in this folder: `python export.py MODEL FOLDER`, with torch, timm and onnxscript installed.
 
-MODEL is `vocoder` or the name of a timm model. It writes MODEL.onnx without its weights, a profiler trace, and
-MODEL.csv: the convolutions that PyTorch itself ran, which the importers must find in the other two.
+MODEL is `vocoder` or the name of a timm model. It writes MODEL.onnx without its weights, a profiler trace,
+and MODEL.csv: the convolutions that PyTorch itself ran, which the importers must find in the other two.
 """
 
 import sys
@@ -72,10 +72,14 @@ def main(name, folder):
 
         model, example, symbolic = timm.create_model(name).eval(), torch.randn(2, 3, 224, 224), {0: "batch"}
     (folder / f"{name}.csv").write_text(observed_layers(model, example))
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CPU], record_shapes=True
+    ) as profile:
         model(example)
     profile.export_chrome_trace(str(folder / f"{name}.json.gz"))
-    program = torch.onnx.export(model, (example,), input_names=["x"], dynamic_shapes=(symbolic,), verbose=False)
+    program = torch.onnx.export(
+        model, (example,), input_names=["x"], dynamic_shapes=(symbolic,), verbose=False
+    )
     (folder / f"{name}.onnx").write_bytes(strip(program.model_proto).SerializeToString())
 
 
