@@ -23,6 +23,8 @@ foreach(folder base ops formats device plan variants bench db tuner runtime repo
   add_subdirectory(${folder})
 endforeach()
 
+include(cmake/install.cmake)
+
 if(CONVTUNE_BUILD_EXAMPLES)
   add_subdirectory(examples)
   add_subdirectory(bench/gbench)
