@@ -130,6 +130,16 @@ INLINE void store_shared(T* address, const Vector<T, N>& vector) {
   memory_detail::store(address, vector);
 }
 
+// Asks for the memory around an element, so that a later load finds it in the L2 cache.
+template <class T>
+INLINE void prefetch_to_l2(const T* address) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#else
+  convtune_thread->check_access(address, sizeof(T));
+#endif
+}
+
 // Starts a copy of 4, 8 or 16 aligned bytes. Writes zeros, and reads nothing, unless `valid`.
 template <int bytes>
 INLINE void copy_async(void* shared, const void* global, bool valid = true) {

@@ -120,7 +120,7 @@ std::optional<Occupancy> occupancy_of(const Design& design, const Feed& feed) {
   const Params& params = design.params;
   Occupancy o{};
   o.slice_bytes = feed.passes * feed.pass_steps * design.products() * 256;
-  o.stage_offset = params.stages * feed.patch_bytes;
+  o.stage_offset = (feed.asynchronous ? params.stages : 1) * feed.patch_bytes;
   o.weights_offset = o.stage_offset + round_up(design.stores.stage_bytes, 128);
   o.shared_bytes = o.weights_offset + (params.weights == in_shared ? params.column_warps * o.slice_bytes : 0);
   const int64_t registers = registers_of(design, feed);
@@ -137,7 +137,7 @@ std::optional<Occupancy> occupancy_of(const Design& design, const Feed& feed) {
     o.blocks_per_sm =
         std::min(o.blocks_per_sm, ceil_div(design.tiles * design.columns.blocks, device.sm_count));
 
-  if (params.stages == 2 && !(o.persistent && feed.asynchronous)) return std::nullopt;
+  if (params.stages == 2 && !o.persistent) return std::nullopt;
   if (params.weights == streamed && feed.passes == 1) return std::nullopt;
   return o;
 }
@@ -166,9 +166,11 @@ double estimate_us(const Design& design, const Feed& feed, const Occupancy& occu
 
   // What a block takes for a tile if it has the SM to itself.
   const double loading = feed.asynchronous ? 1 : std::max(1.0, feed.patch_loads / design.warps() / 24);
-  const double alone = (2.5 * demand.instructions + 5 * demand.products) / design.warps() +
-                       (params.stages == 2 ? 100 : 1000 * loading + 0.8 * demand.read_sectors) +
-                       200 * params.staged;
+  const double alone =
+      (2.5 * demand.instructions + 5 * demand.products) / design.warps() +
+      (params.stages == 2 ? (feed.asynchronous ? 100 : 700 * loading + 0.8 * demand.read_sectors)
+                          : 1000 * loading + 0.8 * demand.read_sectors) +
+      200 * params.staged;
   const double start =
       2500 + 0.3 * alone + blocks_per_sm * weight_bytes / 50 + 0.3 * throughput / tiles_per_sm;
   return (start + overlapped({throughput, rounds * alone})) / 1755;

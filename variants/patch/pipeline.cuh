@@ -11,6 +11,11 @@ INLINE KernelArgs advanced(KernelArgs args, Index elements) {
   return args;
 }
 
+INLINE bool is_input(const Shape& shape, const Corner& corner, const Triple<int>& at) {
+  return inside(corner.w + at.w, shape.in.w) & inside(corner.d + at.d, shape.in.d) &
+         inside(corner.h + at.h, shape.in.h);
+}
+
 // Fills a patch with pieces of derived::load_width elements, from `first` on; zeros outside the input.
 template <int planes, int rows, int length, class PlaceAt>
 INLINE void copy_pieces(char* destination, const KernelArgs& args, Index first, PlaceAt place_at) {
@@ -33,6 +38,27 @@ INLINE void copy_pieces(char* destination, const KernelArgs& args, Index first, 
           store_shared(item.address(place_at).in_shared(pieces), piece);
         });
   }
+}
+
+// A patch that passes through registers cannot load ahead, but it can wait in the L2 cache.
+INLINE void prefetch_patch(const KernelArgs& args, const Shape& shape, const Corner& corner,
+                           int first_bundle) {
+  constexpr bool planar = layer::layout == Layout::nchw;
+  constexpr int channels = bundles_per_block * bundle_inputs, per_request = 64 / sizeof(In);
+  constexpr int channel_step = planar ? 1 : per_request;
+  constexpr int pixel_step = planar ? per_request : larger(per_request / int{layer::c}, 1);
+  constexpr int row_requests = ceil_div(patch.w - 1, pixel_step) + 1;
+  constexpr int plane_requests = ceil_div(channels, channel_step) * patch.h * row_requests;
+  const Index first = corner.offset(shape.input) + first_bundle * bundle_inputs * shape.input.channel;
+  Transfer<1, patch.d, plane_requests, 1>::for_each([&](const Item& item) {
+    const auto [channel, h, request] =
+        unflatten<ceil_div(channels, channel_step), patch.h, row_requests>(item.i);
+    const Index wanted = corner.w + smaller(request * pixel_step, patch.w - 1);
+    const int d = item.team + item.row, x = larger(smaller(wanted, shape.in.w - 1), 0) - corner.w;
+    if (!is_input(shape, corner, {d, h, x})) return;
+    prefetch_to_l2(input_of(args) +
+                   (first + shape.input.pixel(0, d, h, x) + channel * channel_step * shape.input.channel));
+  });
 }
 
 // The body of a kernel. A Method has
@@ -63,7 +89,8 @@ INLINE void convolve_tiles(const KernelArgs& args) {
   const Stage stage(first_slice);
   if constexpr (!derived::asynchronous) load(point, 0);
 
-  for (int buffer = 0;; buffer ^= config::stages - 1) {
+  constexpr bool two_buffers = config::stages == 2 && derived::asynchronous;
+  for (int buffer = 0;; buffer ^= two_buffers) {
     const Corner corner = output_corner(point);
     number += tile_step;
     const bool more = derived::persistent && number < tile_count;
@@ -72,7 +99,13 @@ INLINE void convolve_tiles(const KernelArgs& args) {
     commit_copies();
     wait_copies<0>();
     __syncthreads();
-    if (config::stages == 2 && more) load(point, buffer ^ 1);
+    if (config::stages == 2 && more) {
+      if constexpr (two_buffers) {
+        load(point, buffer ^ 1);
+      } else {
+        prefetch_patch(args, shape, input_corner(point), bundle_of(first_slice));
+      }
+    }
 
     constexpr int jobs = ceil_div(strips_per_tile, strips_per_job);
     NO_UNROLL
@@ -84,10 +117,10 @@ INLINE void convolve_tiles(const KernelArgs& args) {
       finisher.store(args, shape, corner, stage, job, sums);
     }
 
-    if (config::staged || (config::stages == 1 && more)) __syncthreads();
-    if (config::stages == 1 && derived::asynchronous && more) load(point, 0);
+    if (config::staged || (!two_buffers && more)) __syncthreads();
+    if (!two_buffers && derived::asynchronous && more) load(point, 0);
     if constexpr (config::staged) stage.flush(args, shape, corner);
     if (!more) break;
-    if constexpr (config::stages == 1 && !derived::asynchronous) load(point, 0);
+    if constexpr (!derived::asynchronous) load(point, 0);
   }
 }

@@ -14,11 +14,6 @@ INLINE int column_bytes(u32 x) {
 
 INLINE int row_bytes(int plane, int row) { return plane * derived::plane_pitch + row * derived::row_pitch; }
 
-INLINE bool is_input(const Shape& shape, const Corner& corner, const Triple<int>& at) {
-  return inside(corner.w + at.w, shape.in.w) & inside(corner.d + at.d, shape.in.d) &
-         inside(corner.h + at.h, shape.in.h);
-}
-
 // Copies derived::load_width adjacent channels at a time.
 INLINE void load_channels_last(char* destination, const KernelArgs& args, const Shape& shape,
                                const Corner& corner, int first_bundle) {

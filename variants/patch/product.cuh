@@ -88,6 +88,15 @@ class Weights {
       UNROLL
       for (int step = 0; step < held_steps; ++step) held_[step] = load(step);
     }
+    if constexpr (weight_home == WeightHome::streamed) {
+      // One pass ahead hides the cache's latency, but not the memory's. The blocks of these columns share the
+      // work.
+      const u32 thread = blockIdx.x / column_blocks * threads + threadIdx.x;
+      NO_UNROLL
+      for (u32 i = thread; i < config::column_warps * slice_words / 16;
+           i += gridDim.x / column_blocks * threads)
+        prefetch_to_l2(block_weights + 16 * i);
+    }
   }
 
   // Call it for every step of every pass, in order.
