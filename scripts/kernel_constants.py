@@ -8,24 +8,28 @@ import json
 import subprocess
 import sys
 
-# Between them, these must give every variant a layer that it supports.
+# Variants, and a layer that they support. A kernel file that reads `config::` or `derived::` must be
+# reached from here.
 LAYERS = [
-    "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu",
-    "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu",
-    "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1",
-    "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1",
-    "conv c=32 in=32x32 k=32 groups=32 filter=7 pad=3 dtype=f16 layout=nchw",
-    "deconv c=32 in=32x32 k=1 filter=4 stride=2 pad=1 dtype=f16 bias=1",
-    "conv_reduce in=32x32 k=12 filter=3 pad=1 bias=1",
-    "bias_act c=12 in=32x32 bias=1 act=relu",
+    ("naive", "conv c=4 in=8x8 k=4 filter=3 bias=1"),
+    ("bias_act", "bias_act c=12 in=32x32 bias=1 act=relu"),
+    ("bias_act", "bias_act c=12 in=32x32 bias=1 out_layout=nchw"),
+    ("reduce.*", "conv_reduce in=32x32 k=12 filter=3 pad=1 bias=1"),
+    ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1"),
+    ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 bias=1"),
+    ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 layout=nchw"),
+    ("patch.*", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
+    ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
 ]
 
 
 def main(program: str, folder: str, *kernels: str) -> None:
-    command = [program, "compile", *LAYERS, "--output", folder, "--format", "json"]
-    rows = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    rows = []
+    for number, (variants, layer) in enumerate(LAYERS):
+        options = ["--variant", variants, "--output", f"{folder}/{number}", "--format", "json"]
+        rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
-    # Kernels without a config, such as the verifier's, need only a layer's constants.
+    # The other kernels, such as the verifier's, need only a layer's constants.
     for kernel in kernels:
         print(kernel, folders.get(kernel, rows[0]["folder"]), sep="\0", end="\0")
 

@@ -5,9 +5,11 @@
 
 using namespace convtune;
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `i` is a name to declare
 #define FOR_EACH_ELEMENT(i, count)                                           \
   for (i64 i = i64{blockIdx.x} * testbed_threads + threadIdx.x; i < (count); \
        i += i64{gridDim.x} * testbed_threads)
+// NOLINTEND(bugprone-macro-parentheses)
 
 INLINE float element(const void* data, DType type, i64 i) {
   if (type == DType::f16) return to_float(static_cast<const Half*>(data)[i]);
