@@ -92,9 +92,7 @@ class SourceReader {
     if (auto suite = find_suite(source); suite && !is_file) return std::move(*suite);
     if (!is_file && is_spec(source)) {
       const Problem problem = parse_spec(source);
-      const std::string name =
-          options_.name.empty() ? std::string(name_of(problem.op)) : to_name(options_.name);
-      return {to_spec(problem), {{name, 1, problem}}};
+      return {to_spec(problem), {{std::string(name_of(problem.op)), 1, problem}}};
     }
     if (status.type() == fs::file_type::not_found) reject_source(source);
     return read_file(source);
@@ -118,13 +116,6 @@ class SourceReader {
   bool last_was_onnx_ = false, any_was_onnx_ = false;
 };
 
-Workload joined(std::string name, const std::vector<Workload>& workloads) {
-  Workload all{std::move(name)};
-  for (const Workload& each : workloads)
-    all.layers.insert(all.layers.end(), each.layers.begin(), each.layers.end());
-  return all;
-}
-
 }  // namespace
 
 std::vector<Workload> read_sources(const Options& options) {
@@ -134,7 +125,6 @@ std::vector<Workload> read_sources(const Options& options) {
   workloads.reserve(options.sources.size());
   for (const std::string& source : options.sources) workloads.push_back(reader.read(source));
   reader.check_flags_were_used();
-  if (!options.name.empty()) return {joined(to_name(options.name), workloads)};
   return workloads;
 }
 

@@ -8,7 +8,7 @@
 namespace convtune::cli {
 
 // The workloads of options.sources, each a file in any supported format, a built-in suite's name or a spec,
-// after --batch, --dtype, --layout and --name. Warnings go to standard error. Throws InputError.
+// after --batch, --dtype and --layout. Warnings go to standard error. Throws InputError.
 std::vector<Workload> read_sources(const Options& options);
 
 }  // namespace convtune::cli

@@ -193,7 +193,7 @@ def test_real_models(convtune, shared, name, calls, residuals):
 
 
 def supporting_variants(convtune, row, device):
-    """Each variant that runs the layer, with its spec and channel axis: as imported, or else channels last."""
+    """Each variant that runs the layer, as imported or else channels last, with spec and channel axis."""
     found = {}
     for layout, axis in (("nhwc", -1), (row["layout"], 1)):
         cells = {k: v for k, v in row.items() if k not in ("name", "count", "op")} | {"layout": layout}
