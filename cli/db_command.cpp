@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/terminal_text.h"
 #include "cli/commands.h"
 #include "cli/restrictions.h"
 #include "cli/stored_layers.h"
@@ -10,7 +11,7 @@
 #include "db/merge.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
-#include "reports/table.h"
+#include "tuner/staleness.h"
 
 namespace convtune::cli {
 namespace {
@@ -71,7 +72,7 @@ int db_check_command(const Options& options) {
 
 int db_prune_command(const Options& options) {
   Database database = open_existing(options.db);
-  const Pruned pruned = prune(database, [](const Trial&) { return false; });
+  const Pruned pruned = prune(database, [](const Trial& trial) { return is_stale(trial).value_or(false); });
   fmt::print("Removed {} stale trials, {} replaced finalists, {} damaged finalists and {} unused Plans.\n",
              pruned.stale_trials, pruned.replaced_finalists, pruned.damaged_finalists, pruned.plans);
   return 0;

@@ -9,7 +9,8 @@ int query_command(const Options& options) {
   const Database database = Database::open_for_reading(options.db);
   const auto snapshot = database.snapshot();
   const Rows rows = options.all ? Rows::trials : Rows::winners;
-  const StoredResults stored = stored_results(database, chosen_workloads(database, options), options, rows);
+  StoredResults stored = stored_results(database, chosen_workloads(database, options), options, rows);
+  mark_stale(stored.results);
   fmt::print("{}", render(stored.results, from_name<Format>(options.format).value(), rows));
   return name_missing(database, stored, options);
 }

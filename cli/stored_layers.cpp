@@ -6,11 +6,12 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
 #include "ops/spec.h"
-#include "reports/table.h"
+#include "tuner/staleness.h"
 
 namespace convtune::cli {
 namespace {
@@ -39,6 +40,12 @@ template <class Given, class Value, class Parse>
 bool is_among(const Value& value, const std::vector<Given>& given, Parse parse) {
   return given.empty() ||
          std::count_if(given.begin(), given.end(), [&](const Given& one) { return parse(one) == value; }) > 0;
+}
+
+// Here --name picks layers; to read_sources() it would rename them.
+std::vector<Workload> read_unrenamed(Options options) {
+  options.name.clear();
+  return read_sources(options);
 }
 
 bool is_named(const std::string& name, const std::string& glob) {
@@ -119,7 +126,7 @@ std::vector<Gpu> chosen_gpus(const Database& database, const Options& options) {
 std::vector<Workload> chosen_workloads(const Database& database, const Options& options) {
   const std::optional<Op> op = chosen_op(options);
   const bool stored = options.sources.empty();
-  std::vector<Workload> workloads = stored ? stored_workloads(database) : read_sources(options);
+  std::vector<Workload> workloads = stored ? stored_workloads(database) : read_unrenamed(options);
   std::erase_if(workloads,
                 [&](const Workload& workload) { return !is_named(workload.name, options.workload); });
   for (Workload& workload : workloads) {
@@ -159,6 +166,10 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
     }
   }
   return stored;
+}
+
+void mark_stale(std::vector<LayerResult>& results) {
+  for (LayerResult& result : results) result.stale = is_stale(result.trial).value_or(false);
 }
 
 int name_missing(const Database& database, const StoredResults& stored, const Options& options) {

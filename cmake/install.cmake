@@ -18,6 +18,7 @@ set_target_properties(convtune_shared PROPERTIES
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/convtune)
 install(TARGETS convtune)
+install(PROGRAMS scripts/convtune-slurm TYPE BIN)
 install(TARGETS convtune_shared EXPORT convtune)
 install(FILES runtime/include/convtune/dispatcher.h runtime/include/convtune/handle.h base/error.h
   DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/convtune)

@@ -40,20 +40,29 @@ void check_setting(const Database& database, const Setting& setting, std::vector
   }
 }
 
+// Whether the current finalist comes from a later sweep than the stale one. Their own times cannot tell,
+// since a sweep times the stored winner again.
+bool is_successor(const Trial& current, const Trial& stale, const std::vector<Trial>& oldest_first) {
+  const auto first_tried = std::ranges::find(oldest_first, current.hash, &Trial::hash);
+  const auto first_final = std::ranges::find_if(
+      oldest_first, [&](const Trial& trial) { return trial.hash == stale.hash && trial.is_finalist(); });
+  return current.variant == stale.variant || first_tried > first_final;
+}
+
 // The ids of the standing finalists, less the stale ones that a current one has taken over from.
-std::set<std::string> still_needed(const std::vector<Trial>& standing, const std::optional<Pin>& pin,
+std::set<std::string> still_needed(const std::vector<Trial>& trials, const std::optional<Pin>& pin,
                                    const std::set<std::string>& stale_hashes) {
+  const std::vector<Trial> standing = standing_finalists(trials);
   std::set<std::string> ids;
   for (const Trial& trial : standing) {
     const bool pinned = pin && pin->names(trial);
     const auto takes_over = [&](const Trial& other) {
-      return !stale_hashes.contains(other.hash) && other.created_us > trial.created_us &&
+      return !stale_hashes.contains(other.hash) && is_successor(other, trial, trials) &&
              other.timer != "events" && (other.size_generic || !trial.size_generic) &&
              (!pinned || pin->names(other));
     };
-    if (!stale_hashes.contains(trial.hash) || std::none_of(standing.begin(), standing.end(), takes_over)) {
+    if (!stale_hashes.contains(trial.hash) || std::ranges::none_of(standing, takes_over))
       ids.insert(trial.id);
-    }
   }
   return ids;
 }
@@ -68,11 +77,14 @@ std::set<std::string> stale_hashes_of(const std::vector<Trial>& trials,
   return stale;
 }
 
-// For each variant with stale trials: the time of its first trial after the last of them, or never.
+// For each variant with stale candidates: when its first candidate after the last of them was tried, or
+// never.
 std::map<std::string, int64_t> current_since_us(const std::vector<Trial>& oldest_first,
                                                 const std::set<std::string>& stale_hashes) {
   std::map<std::string, int64_t> since_us;
+  std::set<std::string> seen;
   for (const Trial& trial : oldest_first) {
+    if (!seen.insert(trial.hash).second) continue;
     if (stale_hashes.contains(trial.hash)) {
       since_us[trial.variant] = std::numeric_limits<int64_t>::max();
     } else if (since_us.contains(trial.variant)) {
@@ -100,8 +112,7 @@ void prune_setting(const Database& database, const Setting& setting,
   }
 
   const std::vector<Trial> trials = database.trials(setting);
-  const std::set<std::string> needed =
-      still_needed(standing_finalists(trials), store.pin(setting), stale_hashes);
+  const std::set<std::string> needed = still_needed(trials, store.pin(setting), stale_hashes);
   for (const auto& [variant, current_us] : current_since_us(trials, stale_hashes)) {
     // An earlier search would vouch for trials that are gone.
     store.sql().execute("DELETE FROM searches WHERE setting_id = ? AND variant = ? AND created_us < ?", id,

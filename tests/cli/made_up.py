@@ -46,7 +46,9 @@ def store(convtune, name, layers, workload="net", gpu="Test GPU"):
         insert(connection, "plans", hash=PLAN_HASH, bytes=PLAN)
         insert(connection, "workloads", name=workload, hash="", created_us=1)
         for position, (layer, count, spec, trials) in enumerate(layers):
-            insert(connection, "layers", workload=workload, position=position, name=layer, count=count, spec=spec)
+            insert(
+                connection, "layers", workload=workload, position=position, name=layer, count=count, spec=spec
+            )
             if not trials:
                 continue
             setting = insert(connection, "settings", spec=spec, gpu_id=gpu_id, cache="cold", family="")

@@ -34,8 +34,21 @@ def winners(convtune, *arguments):
 
 def test_query_prints_the_stored_layers(tuned):
     stem, up = tuned.json("query")
-    expected = {"name": "stem", "spec": STEM, "device": "Test GPU", "variant": "direct", "config": {"rows": 4}}
-    expected |= {"status": "ok", "time_us": 2, "timer": "cupti", "cudnn_us": 8, "cudnn_conv_us": 6, "floor_us": 1}
+    expected = {
+        "name": "stem",
+        "spec": STEM,
+        "device": "Test GPU",
+        "variant": "direct",
+        "config": {"rows": 4},
+    }
+    expected |= {
+        "status": "ok",
+        "time_us": 2,
+        "timer": "cupti",
+        "cudnn_us": 8,
+        "cudnn_conv_us": 6,
+        "floor_us": 1,
+    }
     assert stem.items() >= expected.items()
     assert up["cudnn_conv_us"] is None
     assert re.search(r"total by count +9.00 +21.00 +2.33x", tuned("query").stdout)
@@ -50,6 +63,7 @@ def test_query_prints_the_stored_layers(tuned):
         (["--op", "deconv"], [("=up()", 5)]),
         (["--dtype", "fp16"], [("=up()", 5)]),
         (["--name", "st*"], [("stem", 2)]),
+        ([STEM, UP, "--name", "deconv"], [("deconv", 5)]),
         (["--workload", "other"], []),
         (["--variant", "cudnn"], [("stem", 8), ("=up()", 5)]),
         (["--config", "rows=2"], [("stem", 3)]),
@@ -77,7 +91,14 @@ def test_gpu_picks_one_model(tuned):
 
 @pytest.mark.parametrize(
     "command",
-    [["query"], ["db", "check"], ["db", "prune"], ["db", "pin", STEM], ["db", "export", "out.db"], ["db", "merge", "no.db"]],
+    [
+        ["query"],
+        ["db", "check"],
+        ["db", "prune"],
+        ["db", "pin", STEM],
+        ["db", "export", "out.db"],
+        ["db", "merge", "no.db"],
+    ],
 )
 def test_a_missing_database_is_refused_and_not_made(convtune, command):
     assert "does not exist" in convtune(*command, status=2).stderr
@@ -119,6 +140,21 @@ def test_check_finds_damage(tuned):
     assert STEM in tuned("db", "check", status=1).stdout
     assert "5 damaged finalists" in tuned("db", "prune").stdout
     tuned("db", "check")
+
+
+def test_stale_trials_are_marked_and_pruned_after_tuning_again(convtune):
+    tune = ["tune", "bias_act c=2 in=4x4 bias=1", "--device", "host", "--variant", "naive"]
+    convtune(*tune)
+    assert [row["stale"] for row in convtune.json("query")] == [False]
+    with closing(sqlite3.connect(convtune.db)) as connection, connection:
+        connection.execute("UPDATE trials SET hash = 'of an older source ' || hash")
+        connection.execute("UPDATE searches SET fingerprint = 'older'")
+    convtune("db", "prune")
+    assert [row["stale"] for row in convtune.json("query")] == [True]
+    convtune(*tune)
+    convtune("db", "prune")
+    assert {row["stale"] for row in convtune.json("query", "--all")} == {False}
+    assert "0 measured" in convtune(*tune).stderr
 
 
 def test_compare_exits_1_on_a_regression_only(tuned):

@@ -245,6 +245,13 @@ TEST_F(Stored, PruneKeepsAStaleWinnerUntilItsLayerIsTunedAgain) {
   EXPECT_EQ(database_.searches(setting()).size(), 1);
 }
 
+TEST_F(Stored, ALoserOfTheSameSweepDoesNotTakeOverFromAStaleWinner) {
+  database_.add_trial(trial("cudnn", 9));
+  conclude(database_, {finalist("old", 1), finalist("cudnn", 9)});
+  prune(database_, [](const Trial& each) { return each.hash == "old"; });
+  EXPECT_EQ(hashes(database_.ranking(setting())), "old cudnn");
+}
+
 TEST_F(Stored, PruneKeepsPinsAndFailures) {
   conclude(database_, {finalist("old", 5), finalist("revoked", 1)});
   database_.set_pin(setting(), Pin{"old"});
