@@ -121,3 +121,7 @@ INLINE void load_matrices(u32* words, const void* row) {
   }
 #endif
 }
+
+// A copy that the assembler cannot see through, for a word that several products use but that was loaded in
+// another register order than they need. Otherwise it is moved into place again before each one.
+INLINE u32 copy_once(u32 word) { return word ^ blockIdx.z; }  // grids are 1-D, so this is 0

@@ -54,18 +54,12 @@ struct AxisTile {
     return position >= 0 && position % spacing == 0 && position / spacing < outputs ? position / spacing : -1;
   }
 
-  // After this input, an output is complete.
-  constexpr int last_input(int output) const {
-    int last = 0;
-    for (int tap = 0; tap < filter; ++tap) last = input(output, tap) > last ? input(output, tap) : last;
-    return last;
-  }
-
   // How many leading outputs need nothing from `input` on.
   constexpr int complete_outputs(int input) const {
-    int count = 0;
-    while (count < outputs && last_input(count) < input) ++count;
-    return count;
+    const int spacing = output_step * stride;
+    const int count = transposed ? (input - reach_back()) * stride - pad
+                                 : (input * input_step - (filter - 1) * dilation + spacing - 1) / spacing;
+    return input == 0 || count < 0 ? 0 : count > outputs ? outputs : count;
   }
 
   // What holds for every tile of the axis needs no test, and padding needs no arithmetic.

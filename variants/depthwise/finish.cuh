@@ -3,7 +3,8 @@
 
 #include "variants/common/epilogue.cuh"
 
-template <int channels>
+// A tensor core cannot start from the bias without copying it first, so those kernels add it at the end.
+template <int channels, bool starts_from_bias = false>
 struct Finisher {
   // What a sum starts from. The bias is free there, but every later addition is rounded at its magnitude,
   // which only a 16-bit output hides.
@@ -11,7 +12,7 @@ struct Finisher {
   Epilogue<channels> epilogue;
 
   INLINE Finisher(const KernelArgs& args, Index first_channel) : epilogue(args, first_channel) {
-    if constexpr (layer::has_bias && !layer::has_scale && sizeof(Out) == 2) {
+    if constexpr (starts_from_bias && layer::has_bias && !layer::has_scale && sizeof(Out) == 2) {
       UNROLL
       for (int i = 0; i < channels; ++i) {
         start[i] = epilogue.bias[i];

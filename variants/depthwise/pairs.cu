@@ -67,44 +67,53 @@ class WarpTile {
       const int column = group % groups_per_item * 4 * advance + lane_index() % 4 + derived::skew;
       input_offsets_[half] = (group / groups_per_item * derived::item_pixels + column) * pitch + channel;
     });
-    unrolled<height.outputs * depth.outputs>(
-        [&]<int i>() { start_row(sums_[i / depth.outputs][i % depth.outputs]); });
   }
 
-  // Adds an input row to every output row that reads it.
-  template <int plane, int row>
-  INLINE void multiply() {
-    Fragments data;
-    load_fragments(data, staged_input(plane, row));
-    unrolled<filter_rows>([&]<int i>() {
-      constexpr int filter_row = filter_rows - 1 - i;  // the sums that are complete soonest go first
-      constexpr int out_plane = depth.output(plane, filter_row / height.filter);
-      constexpr int out_row = height.output(row, filter_row % height.filter);
-      if constexpr (out_plane >= 0 && out_row >= 0)
-        multiply_band(sums_[out_row][out_plane], data, bands_[filter_row]);
+  // sums_[tap] belongs to the output row, if any, that meets the current input row through that tap.
+  INLINE void next_row() {
+    unrolled<height.filter>([&]<int i>() {
+      constexpr int tap = height.filter - 1 - i;
+      if constexpr (tap > 0) sums_[tap] = sums_[tap - 1];
+    });
+    sums_[0] = {};
+  }
+
+  INLINE void multiply(int row) {
+    unrolled<input_planes>([&]<int plane>() {
+      if constexpr (depth.reads(plane)) {
+        Fragments data;
+        load_fragments(data, staged_input(plane, row));
+        unrolled<filter_rows>([&]<int i>() {
+          constexpr int filter_row = filter_rows - 1 - i, tap = filter_row % height.filter;
+          if constexpr (constexpr int output = depth.output(plane, filter_row / height.filter); output >= 0) {
+            if (height.output(row, tap) >= 0)
+              multiply_band(sums_[tap].planes[output], data, bands_[filter_row]);
+          }
+        });
+      }
     });
   }
 
   // A lane holds pixels `lane` and `lane + 32` of the 16 groups.
-  INLINE void stage_output(int plane, int row) const {
-    unrolled<2>([&]<int half>() {
+  INLINE void stage_output(int row) const {
+    unrolled<2 * depth.outputs>([&]<int i>() {
+      constexpr int plane = i / 2, half = i % 2;
       const u32 pixel = lane_index() + 32 * half;
       float sums[warp_channels];
-      unrolled<warp_channels>([&]<int c>() { sums[c] = sums_[row][plane][c / 2][2 * half + c % 2]; });
+      unrolled<warp_channels>(
+          [&]<int c>() { sums[c] = sums_[height.filter - 1].planes[plane][c / 2][2 * half + c % 2]; });
       store_shared(staged_output(plane, row) + pixel * pitch + channel_,
                    finisher_.finish(sums, residual(plane, row, pixel)));
     });
   }
 
  private:
-  INLINE void start_row(RowSums& sums) const {
-    unrolled<4 * pairs>([&]<int i>() { sums[i / 4][i % 4] = finisher_.start[i / 4 * 2 + i % 2]; });
-  }
-
   INLINE void load_fragments(Fragments& data, const In* row) const {
     unrolled<2 * quads>([&]<int i>() {
       const auto pixel = load_shared<warp_channels>(row + input_offsets_[i % 2] + i / 2 * 4 * pitch);
-      unrolled<pairs>([&]<int pair>() { data[pair][i] = pixel.words[pair]; });
+      unrolled<pairs>([&]<int pair>() {
+        data[pair][i] = pixel.access_bytes > 4 ? copy_once(pixel.words[pair]) : pixel.words[pair];
+      });
     });
   }
 
@@ -124,32 +133,36 @@ class WarpTile {
   const Finisher<warp_channels> finisher_;
   Band bands_[filter_rows];
   int input_offsets_[2];
-  RowSums sums_[height.outputs][depth.outputs];
+  struct {
+    RowSums planes[depth.outputs];
+  } sums_[height.filter] = {};
 };
 
 KERNEL(depthwise_pairs, threads, 1) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
   const BlockPlace block = place_block(args);
   const InputCopier input(args, block);
-  unrolled<head_start>([&]<int step>() { input.start<step>(); });
+  UNROLL
+  for (int step = 0; step < head_start; ++step) input.start(step);
   WarpTile tile(args, block, threadIdx.x / warp_size * warp_channels);
   clear_side_padding();
   const OutputCopier output(args, block);
 
-  unrolled<steps>([&]<int step>() {
-    wait_copies<head_start - 1>();
-    __syncthreads();
-    input.start<step + head_start>();
-    if constexpr (step > 0) output.flush<step - 1>();
-    unrolled<config::step_rows * input_planes>([&]<int i>() {
-      constexpr int row = derived::first_row + step * config::step_rows + i / input_planes,
-                    plane = i % input_planes;
-      if constexpr (row < derived::end_row && depth.reads(plane)) tile.multiply<plane, row>();
-    });
-    constexpr int first = rows_complete(step);
-    unrolled<(rows_complete(step + 1) - first) * depth.outputs>(
-        [&]<int i>() { tile.stage_output(i % depth.outputs, first + i / depth.outputs); });
-  });
+  UNROLL
+  for (int row = 0; row < height.inputs(); ++row) {
+    const bool is_staged = row >= derived::first_row && row < derived::end_row;
+    if (is_staged && (row - derived::first_row) % config::step_rows == 0) {
+      const int step = (row - derived::first_row) / config::step_rows;
+      wait_copies<head_start - 1>();
+      __syncthreads();
+      input.start(step + head_start);
+      output.flush(step - 1);
+    }
+    tile.next_row();
+    if (is_staged) tile.multiply(row);
+    if (const int complete = height.output(row, height.filter - 1); complete >= 0)
+      tile.stage_output(complete);
+  }
   __syncthreads();
-  output.flush<steps - 1>();
+  output.flush(steps - 1);
 }

@@ -14,7 +14,7 @@ constexpr int input_row_size = items * derived::item_pixels * pitch, output_row_
 
 // The output rows that are complete before a step.
 constexpr int rows_complete(int step) {
-  if (step == 0 || step == steps) return step == 0 ? 0 : height.outputs;
+  if (step <= 0 || step == steps) return step <= 0 ? 0 : height.outputs;
   return height.complete_outputs(derived::first_row + step * config::step_rows);
 }
 
@@ -98,20 +98,19 @@ class InputCopier {
   }
 
   // Commits a group even past the last step, so that every step waits for the same number.
-  template <int step>
-  INLINE void start() const {
+  INLINE void start(int step) const {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Route& route = routes_[i];
       if (!route.exists) return;
-      unrolled<config::step_rows * input_planes>([&]<int j>() {
-        constexpr int row = derived::first_row + step * config::step_rows + j / input_planes,
-                      plane = j % input_planes;
-        if constexpr (row < derived::end_row && depth.reads(plane)) {
-          stage_input<vector>(staged_input(plane, row) + route.shared, route.global,
-                              block_.input_offset(plane, row, 0),
-                              route.inside && block_.d.has_input<plane>() && block_.h.has_input<row>());
-        }
-      });
+      UNROLL
+      for (int j = 0; j < config::step_rows * input_planes; ++j) {
+        const int row = derived::first_row + step * config::step_rows + j / input_planes,
+                  plane = j % input_planes;
+        if (row >= derived::end_row || depth.never_inside(plane)) continue;
+        stage_input<vector>(staged_input(plane, row) + route.shared, route.global,
+                            block_.input_offset(plane, row, 0),
+                            route.inside && block_.d.has_input(plane) && block_.h.has_input(row));
+      }
     });
     commit_copies();
   }
@@ -143,13 +142,17 @@ class OutputCopier {
   }
 
   // The rows that a step completed.
-  template <int step>
-  INLINE void flush() const {
-    constexpr int first = rows_complete(step);
-    unrolled<(rows_complete(step + 1) - first) * depth.outputs>([&]<int i>() {
-      constexpr int row = first + i / depth.outputs, plane = i % depth.outputs;
-      flush_row(plane, row, block_.d.has_output<plane>() && block_.h.has_output<row>());
-    });
+  INLINE void flush(int step) const {
+    UNROLL
+    for (int i = 0; i < derived::output_slots * depth.outputs; ++i) {
+      const int row = rows_complete(step) + i / depth.outputs, plane = i % depth.outputs;
+      if (row >= rows_complete(step + 1)) continue;
+      const bool has_row = block_.d.has_output(plane) && block_.h.has_output(row);
+      unrolled<Pieces::per_thread>([&]<int j>() {
+        store_global_if(has_row && routes_[j].exists, routes_[j].global + block_.output_offset(plane, row, 0),
+                        load_shared<vector>(staged_output(plane, row) + routes_[j].shared));
+      });
+    }
   }
 
  private:
@@ -159,13 +162,6 @@ class OutputCopier {
     int shared;
     bool exists;
   };
-
-  INLINE void flush_row(int plane, int row, bool exists) const {
-    unrolled<Pieces::per_thread>([&]<int i>() {
-      store_global_if(exists && routes_[i].exists, routes_[i].global + block_.output_offset(plane, row, 0),
-                      load_shared<vector>(staged_output(plane, row) + routes_[i].shared));
-    });
-  }
 
   const BlockPlace block_;
   Route routes_[Pieces::per_thread];

@@ -29,8 +29,8 @@ INLINE void call_for_each(Indices<indices...>, const Body& body) {
   (body.template operator()<indices>(), ...);
 }
 
-// A loop that the front end unrolls, as `unrolled<4>([&]<int i>() {...})`. Its dead branches never reach the
-// optimiser, and its arrays become registers at once, which is several times quicker to compile.
+// A loop whose index is a constant expression: `unrolled<4>([&]<int i>() {...})`. It suits inner loops.
+// UNROLL compiles faster on outer ones, because the body is optimised once before it is copied.
 template <int count, class Body>
 INLINE void unrolled(const Body& body) {
   call_for_each(Count<count>{}, body);
@@ -70,18 +70,11 @@ struct AxisPlace {
   INLINE bool is_inside(int input) const { return inside(first_input + input * axis.input_step, in_extent); }
   INLINE bool is_stored(int output) const { return first_output + output * axis.output_step < out_extent; }
 
-  // The same tests, which cost nothing where every tile has the same answer.
-  template <int input>
-  INLINE bool has_input() const {
-    if constexpr (axis.never_inside(input)) return false;
-    if constexpr (axis.always_inside(input)) return true;
-    return is_inside(input);
+  // The same tests for a constant, which cost nothing where every tile has the same answer.
+  INLINE bool has_input(int input) const {
+    return !axis.never_inside(input) && (axis.always_inside(input) || is_inside(input));
   }
-  template <int output>
-  INLINE bool has_output() const {
-    if constexpr (axis.always_stored(output)) return true;
-    return is_stored(output);
-  }
+  INLINE bool has_output(int output) const { return axis.always_stored(output) || is_stored(output); }
 };
 
 // Arguments named plane, row and column count the tile's own inputs or outputs.

@@ -51,17 +51,15 @@ struct InputRow {
   // `start` is the offset of the row's first input.
   template <class Memory>
   INLINE void load(const Memory& memory, const Place& place, Index start, bool valid) {
-    const auto read = [&]<int size, int first, int needed>() {
-      return memory.template load<size>(start + place.input_offset(0, 0, first),
-                                        valid && place.w.has_input<needed>());
-    };
-    if constexpr (head_columns > 0) head = read.template operator()<head_size, head_columns - head_size, 0>();
+    const auto at = [&](int column) { return start + place.input_offset(0, 0, column); };
+    if constexpr (head_columns > 0)
+      head = memory.template load<head_size>(at(head_columns - head_size), valid && place.w.has_input(0));
     unrolled<body_vectors>([&]<int i>() {
       constexpr int column = head_columns + i * vector;
-      body[i] = read.template operator()<vector * in_channels, column, column>();
+      body[i] = memory.template load<vector * in_channels>(at(column), valid && place.w.has_input(column));
     });
     if constexpr (tail_column < input_columns)
-      tail = read.template operator()<tail_size, tail_column, tail_column>();
+      tail = memory.template load<tail_size>(at(tail_column), valid && place.w.has_input(tail_column));
   }
 
   INLINE void convert(RowValues& values) const {
@@ -113,6 +111,7 @@ class RegisterTile {
 
  private:
   static constexpr int tile_rows = height.outputs * depth.outputs;
+  static constexpr int most_completed_at_once = layer::transposed ? 2 * height.stride : 1;
   using TileSums = RowSums[tile_rows];  // [row][plane]
 
   INLINE void start_row(RowSums& sums) const {
@@ -123,33 +122,30 @@ class RegisterTile {
   // of its use, and an output row leaves as soon as it is complete.
   INLINE void slide_down(TileSums& sums) const {
     InputRow loaded[input_rows][input_planes];
-    const auto fetch = [&]<int row>() {
-      if constexpr (row < input_rows && height.reads(row))
-        load_planes(loaded[row], row, place_.h.has_input<row>());
-    };
-    unrolled<derived::prefetch>(fetch);
-
-    unrolled<input_rows>([&]<int row>() {
-      fetch.template operator()<row + derived::prefetch>();
-      if constexpr (height.reads(row)) {
-        RowValues values[input_planes];
-        unrolled<input_planes>([&]<int plane>() { loaded[row][plane].convert(values[plane]); });
-        unrolled<height.filter>([&]<int tap>() {
-          if constexpr (constexpr int output = height.output(row, tap); output >= 0)
-            accumulate_planes(sums + output * depth.outputs, values, weights_.row(tap));
-        });
+    UNROLL
+    for (int row = -derived::prefetch; row < input_rows; ++row) {
+      if (const int ahead = row + derived::prefetch; ahead < input_rows) load_planes(loaded[ahead], ahead);
+      if (row < 0) continue;
+      RowValues values[input_planes];
+      unrolled<input_planes>([&]<int plane>() { loaded[row][plane].convert(values[plane]); });
+      UNROLL
+      for (int tap = 0; tap < height.filter; ++tap) {
+        const int output = height.output(row, tap);
+        if (output >= 0 && !height.never_inside(row))
+          accumulate_planes(sums + output * depth.outputs, values, weights_.row(tap));
       }
-      constexpr int first = height.complete_outputs(row);
-      unrolled<height.complete_outputs(row + 1) - first>([&]<int i>() {
-        store_planes(sums + (first + i) * depth.outputs, first + i, place_.h.has_output<first + i>());
-      });
-    });
+      UNROLL
+      for (int i = 0; i < most_completed_at_once; ++i) {
+        const int output = height.complete_outputs(row) + i;
+        if (output < height.complete_outputs(row + 1)) store_planes(sums + output * depth.outputs, output);
+      }
+    }
   }
 
-  INLINE void load_planes(InputRow* loaded, int row, bool valid) const {
+  INLINE void load_planes(InputRow* loaded, int row) const {
     unrolled<input_planes>([&]<int plane>() {
       loaded[plane].load(memory_, place_, place_.input_offset(plane, row, 0),
-                         valid && place_.d.has_input<plane>());
+                         place_.d.has_input(plane) && place_.h.has_input(row));
     });
   }
 
@@ -178,16 +174,16 @@ class RegisterTile {
         accumulate_row(sums[i], values, weights.row(0));
       });
     }
-    unrolled<height.outputs>(
-        [&]<int row>() { store_planes(sums + row * depth.outputs, row, place_.h.has_output<row>()); });
+    unrolled<height.outputs>([&]<int row>() { store_planes(sums + row * depth.outputs, row); });
   }
 
-  INLINE void store_planes(const RowSums* sums, int row, bool has_row) const {
+  INLINE void store_planes(const RowSums* sums, int row) const {
     constexpr int vector = derived::store_columns * channels,
                   vectors = width.outputs / derived::store_columns;
     unrolled<depth.outputs * vectors>([&]<int i>() {
       constexpr int plane = i / vectors, column = i % vectors * derived::store_columns;
-      const bool valid = has_row && place_.d.has_output<plane>() && place_.w.has_output<column>();
+      const bool valid =
+          place_.h.has_output(row) && place_.d.has_output(plane) && place_.w.has_output(column);
       const Index offset = place_.output_offset(plane, row, column);
       const auto values =
           finisher_.finish(sums[plane] + column * channels, load_residual<vector>(args_, offset, valid));
@@ -198,6 +194,6 @@ class RegisterTile {
   const KernelArgs args_;
   const Memory memory_;
   const Place place_;
-  const Finisher<channels> finisher_;
+  const Finisher<channels, true> finisher_;
   const Weights weights_;  // if the whole filter fits
 };

@@ -33,7 +33,7 @@ class WarpTile {
     UNROLL
     for (int z = depth.filter - 1; z >= 0; --z) {
       UNROLL
-      for (int i = 0; i < rows * octets * 4; ++i) sums_[z][i] = z > 0 ? sums_[z - 1][i] : finisher_.start[0];
+      for (int i = 0; i < rows * octets * 4; ++i) sums_[z][i] = z > 0 ? sums_[z - 1][i] : 0.0f;
     }
   }
 

@@ -34,8 +34,9 @@ class Bands {
     if constexpr (derived::bands_in_registers) {
       UNROLL
       for (int i = 0; i < depth.filter * height.filter * band_blocks; ++i)
-        words_[i] = load_global<1>(table + own_word(i / band_blocks, i % band_blocks)).words[0];
+        words_[i] = load_global<1>(own_word(table, i / band_blocks, i % band_blocks)).words[0];
     } else {
+      NO_UNROLL
       for (int i = 4 * threadIdx.x; i < channel_words; i += 4 * threads)
         copy_async<16>(shared_memory<u32>() + i, table + i);
     }
@@ -48,15 +49,15 @@ class Bands {
       if constexpr (derived::bands_in_registers) {
         band[block] = words_[row * band_blocks + block];
       } else {
-        band[block] = shared_memory<u32>()[own_word(row, block)];
+        band[block] = *own_word(shared_memory<u32>(), row, block);
       }
     }
   }
 
  private:
-  static INLINE int own_word(int row, int block) {
+  static INLINE const u32* own_word(const u32* table, int row, int block) {
     const int in_block = lane_index() % 4 * per_word + (7 - lane_index() / 4) * width.stride;
-    return in_block + row * derived::table_words + block * block_size;
+    return table + in_block + row * derived::table_words + block * block_size;
   }
 
   u32 words_[depth.filter * height.filter * band_blocks];
