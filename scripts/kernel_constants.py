@@ -18,7 +18,8 @@ LAYERS = [
     ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 bias=1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 layout=nchw"),
-    ("patch.*", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
+    ("patch.folded", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
+    ("patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
 ]
 
