@@ -2,8 +2,8 @@
 // are merged into one product. They are numbered in the order in which their outputs lie in memory.
 #pragma once
 
-#include "variants/common/epilogue.cuh"
 #include "variants/igemm/fragments.cuh"
+#include "variants/igemm/stores.cuh"
 
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
 constexpr Triple<int> merged_phases = DERIVED_TRIPLE(merged_phases);
@@ -21,6 +21,11 @@ struct Column {
     phase.d = take(number, merged_phases.d);
     if constexpr (planar_output) channel = number;
     channel = exists ? channel + group * layer::k_per_group : layer::k;
+  }
+
+  // From the first channel and phase of its pixel.
+  INLINE Index offset(const Strides& output) const {
+    return channel * output.channel + output.pixel(0, phase.d, phase.h, phase.w);
   }
 };
 

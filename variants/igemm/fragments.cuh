@@ -85,12 +85,11 @@ INLINE WeightFragment load_weights(const char* fragments, int number) {
 // Starts the block's copy of `bytes` of packed weights; or, given `parts`, of one part of them.
 template <int bytes, int threads>
 INLINE void copy_weights(char* shared, const char* global, int part = 0, int parts = 1) {
+  const int own = 16 * threadIdx.x;
   UNROLL
-  for (int round = 0; round < ceil_div(bytes, 16 * threads); ++round) {
-    const int offset = 16 * (round * threads + threadIdx.x);
-    const bool whole_round = 16 * (round + 1) * threads <= bytes;
-    if (round % parts == part && (whole_round || offset < bytes))
-      copy_async<16>(shared + offset, global + offset);
+  for (int offset = 16 * threads * part; offset < bytes; offset += 16 * threads * parts) {
+    if (offset + 16 * threads <= bytes || own < bytes - offset)
+      copy_async<16>(shared + own + offset, global + own + offset);
   }
 }
 

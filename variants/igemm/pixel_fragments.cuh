@@ -48,14 +48,16 @@ class PixelLoads {
     UNROLL
     for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
       const PixelSource source = locate(pixel_of_slot(tile, pixel_of_quad(lane_quad())));
+      const int lane_channel = channel_of_word(0, lane_in_quad());
+      const KernelArgs from_lane = input_from(args, source.offset + lane_channel * channel_stride);
       UNROLL
       for (int i = 0; i < loads; ++i) {
         const int word = i * load_channels / per_word, in_word = i * load_channels % per_word;
-        const int channel = channel_of_word(word, lane_in_quad()) + in_word;
+        const int channel = channel_of_word(word, 0) + in_word;
         const bool all_lanes_exist = channel_of_word(word, 3) + in_word < layer::c_per_group;
         loaded_[tile / load_pixels][i] = load_input<load_channels * load_pixels>(
-            args, source.offset + channel * channel_stride,
-            source.exists && (all_lanes_exist || channel < layer::c_per_group));
+            from_lane, channel * channel_stride,
+            source.exists && (all_lanes_exist || lane_channel < layer::c_per_group - channel));
       }
     }
   }

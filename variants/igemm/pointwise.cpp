@@ -22,8 +22,8 @@ struct Shape {
   PixelLoads loads;
   int64_t load_pixels = 1, store_columns = 1;
   int64_t passes, weight_bytes, shared_bytes;
-  int64_t pixel_blocks;  // the most that share a column block's pixels
-  int64_t rounds;        // of each warp, at the target's size
+  int64_t pixel_blocks;         // the most that share a column block's pixels
+  int64_t block_tiles, rounds;  // of the grid and of each block, at the target's size
 
   Shape(const Target& target, const Params& params) : loads(target.problem) {
     const Problem& p = target.problem;
@@ -34,6 +34,7 @@ struct Shape {
     pixel_blocks = std::max<int64_t>(
         1, target.device.sm_count * params.blocks_per_sm / (p.groups * params.column_blocks));
     const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
+    block_tiles = ceil_div(pixels, params.warps * params.pixels) * p.groups * params.column_blocks;
     rounds = ceil_div(pixels, pixel_blocks * params.warps * params.pixels);
   }
 
@@ -93,8 +94,10 @@ class Pointwise final : public KernelVariant<Params> {
     const Shape shape(target, params);
     const int64_t columns = p.k_per_group() * volume(phases_of(p));
     const int64_t block_columns = shape.passes * params.columns;
-    if (block_columns * (params.column_blocks - 1) >= columns || params.columns >= columns + 32) return {};
+    if (block_columns * (params.column_blocks - 1) >= columns || params.columns >= columns + 16) return {};
     if (params.prefetch != 0 && shape.rounds == 1) return {};
+    // A grid that is already complete with one block fewer on each SM gains nothing.
+    if (shape.block_tiles <= target.device.sm_count * (params.blocks_per_sm * 3 / 4)) return {};
 
     const int64_t pass_products = shape.loads.steps * params.columns / 16 * params.pixels / 8;
     if (pass_products * (p.dtype == DType::f32 ? 3 : 1) > 320) return {};
@@ -138,10 +141,7 @@ class Pointwise final : public KernelVariant<Params> {
   static double estimate_cycles(const Target& target, const Params& params, const Shape& shape,
                                 int64_t pass_products) {
     const Problem& p = target.problem;
-    const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
-    const int64_t block_tiles =
-        ceil_div(pixels, params.warps * params.pixels) * p.groups * params.column_blocks;
-    const int64_t sm_rounds = ceil_div(block_tiles, target.device.sm_count);
+    const int64_t sm_rounds = ceil_div(shape.block_tiles, target.device.sm_count);
     const double tiles = sm_rounds * params.warps;
     const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
 
@@ -161,9 +161,11 @@ class Pointwise final : public KernelVariant<Params> {
     const double l1 = tiles * (shape.weight_bytes / shared_bytes_per_cycle + in_bytes / load_piece +
                                2 * out_bytes / store_piece);
     const double products = tiles * shape.passes * pass_products * cycles_per_product(p);
-    const double waits = memory_latency_cycles * (params.prefetch != 0 ? 0.6 : 1.0) * shape.rounds +
-                         shape.rounds * shape.passes * (150 + 5 * pass_products * cycles_per_product(p));
-    return memory_latency_cycles + blocks * shape.weight_bytes / 64 +
+    const double pass_cycles =
+        100 + 5 * pass_products * cycles_per_product(p) + params.pixels * params.columns / 4.0;
+    const double waits = shape.rounds * (memory_latency_cycles * (params.prefetch != 0 ? 0.5 : 0.8) +
+                                         shape.passes * pass_cycles);
+    return memory_latency_cycles + blocks * shape.weight_bytes / 100 + pass_cycles +
            overlapped({memory, l2, l1, products, waits});
   }
 };

@@ -56,8 +56,6 @@ INLINE void store_pass(const KernelArgs& args, const Pixels& pixels, Index first
   for (int i = 0; i < 2 * column_tiles; i += run) {
     const int in_block = pass * config::columns + column_of_sum<run>(i, lane_quad());
     const Column column(group, block_column + in_block);
-    const Index column_offset = column.channel * pixels.out.channel +
-                                pixels.out.pixel(0, column.phase.d, column.phase.h, column.phase.w);
     const auto epilogue = constants.epilogue < planar_output ? 1 : run > (in_block);
     UNROLL
     for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
@@ -67,9 +65,9 @@ INLINE void store_pass(const KernelArgs& args, const Pixels& pixels, Index first
         float values[load_pixels * run];
         UNROLL
         for (int j = 0; j < load_pixels * run; ++j) values[j] = sums.at(i + j % run, tile + j / run, half);
-        if (column.exists && pixel < pixels.count)
-          store_outputs<load_pixels * run>(args, pixels.output_offset(pixel) + column_offset, values,
-                                           epilogue);
+        store_outputs_if<load_pixels * run>(column.exists && pixel < pixels.count, args,
+                                            pixels.output_offset(pixel) + column.offset(pixels.out), values,
+                                            epilogue);
       }
     }
   }
@@ -114,13 +112,16 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
   for (; first < pixels.count; first += pixel_step) {
     const Inputs inputs = loads.fragments();
     if constexpr (config::prefetch) start_loads(first + pixel_step);
+    // Without spare registers for the next inputs, their loads start once these are used up.
+    constexpr bool reloads = !config::prefetch && !derived::one_round;
     NO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
+      if constexpr (reloads && passes == 1) start_loads(first + pixel_step);
       store_pass(args, pixels, first, group, column_block * block_columns, pass, constants, sums);
     }
+    if constexpr (reloads && passes > 1) start_loads(first + pixel_step);
     if constexpr (derived::one_round) break;
-    if constexpr (!config::prefetch) start_loads(first + pixel_step);
   }
 }
 

@@ -177,8 +177,9 @@ class ProductReduce final : public KernelVariant<Params> {
     if (params.warps % params.column_warps != 0 ||
         16 * column_tiles * (params.column_warps - 1) >= product_columns(p))
       return {};
-    const int64_t registers = 4 * steps * column_tiles * (p.dtype == DType::f32 ? 2 : 1) +
-                              (steps + column_tiles) * params.pixels / 2 + 36;
+    const int64_t registers =
+        4 * steps * column_tiles * (p.dtype == DType::f32 ? 2 : 1) +
+        (steps * (p.layout == Layout::nchw ? 2 : 1) + 2 * column_tiles) * params.pixels / 4 + 44;
     if (registers > register_limit(params.warps * params.blocks_per_sm)) return {};
 
     const Shape shape(target, params);

@@ -1,8 +1,7 @@
-// igemm.product_reduce: a matrix product and the reduce op in one kernel, for layers with few output
-// channels. The taps become columns, which fills the tensor cores: [taps * k, c] x [c, pixels], then a sum
-// over the taps. Warp:  keeps its columns' weights in registers, and streams runs of `pixels` inputs from
-// global memory,
-//        always one run ahead. Its products go to shared memory.
+// igemm.product_reduce: a matrix product and the reduce op in one kernel, for few output channels.
+// Taps become columns, which fills the tensor cores: [taps * k, c] x [c, pixels], then a sum over the taps.
+// Warp:  keeps its columns' weights in registers, and streams runs of `pixels` inputs from global memory.
+//        Its products go to shared memory while the next run, even of the next box, is on its way.
 // Block: walks over boxes of the output. After a box's products, its threads sum outputs in memory order.
 // Should win when taps * k is below about 100 and there are many input channels.
 // Should lose with few input channels, where the products outweigh the inputs.
@@ -40,27 +39,28 @@ struct Box {
     item = number;
   }
 
-  INLINE PixelSource source(const Extents& e, Index group, UIndex position) const {
+  // The offset of an input of the patch; negative in the padding.
+  INLINE Index source(const Extents& e, Index group, UIndex position) const {
     const bool in_patch = position < positions;
     const Index x = first.w * Width::step + Width::reach(0).origin - lead + take(position, patch.w);
     const Index y = first.h * Height::step + Height::reach(0).origin + take(position, patch.h);
     const Index z = first.d * Depth::step + Depth::reach(0).origin + (patch.d > 1 ? position : 0);
     const Strides strides = input_strides(e);
-    return {strides.pixel(item, z, y, x) + group * strides.group,
-            in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w)};
+    const bool exists = in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
+    return exists ? strides.pixel(item, z, y, x) + group * strides.group : -1;
   }
 };
 
 INLINE void store_products(float* products, int first_column, int run, const Sums& sums) {
+  const int lane_column = first_column + lane_quad();
+  float* const first = products + lane_column * pitch + run * config::pixels + lane_in_quad() * load_pixels;
   UNROLL
   for (int i = 0; i < 2 * column_tiles; ++i) {
-    const int column = first_column + column_of_sum<1>(i, lane_quad());
-    if (column >= product_columns) continue;
+    const int column = column_of_sum<1>(i, 0);
+    if (lane_column + column >= product_columns) continue;
     UNROLL
-    for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
-      const int pixel = pixel_of_slot(slot / 2, lane_in_quad() + slot % 2 * 4);
-      products[column * pitch + run * config::pixels + pixel] = sums.at(i, slot / 2, slot % 2);
-    }
+    for (int slot = 0; slot < 2 * pixel_tiles; ++slot)
+      first[column * pitch + pixel_of_slot(slot / 2, slot % 2 * 4)] = sums.at(i, slot / 2, slot % 2);
   }
 }
 
@@ -110,8 +110,8 @@ INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box,
       const Index out_z = Depth::output_at(box.first.d + z, phase_d);
       const Index offset =
           strides.pixel(box.item, out_z, out_y, out_x) + group * strides.group + channel * strides.channel;
-      if (inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w))
-        store_outputs<1>(args, offset, &sum, epilogue);
+      const bool exists = inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w);
+      store_outputs_if<1>(exists, args, offset, &sum, epilogue);
     }
   }
 }
@@ -124,13 +124,16 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   const int column_warp = take(warp, config::column_warps), first_run = take(warp, pixel_warps);
 
   PixelLoads<pixel_tiles> loads;
-  const auto start_loads = [&](Index number, int run) {
-    const Box box(e, number);
-    loads.start(args, input_strides(e).channel,
-                [&](int i) { return box.source(e, group, run * config::pixels + i); });
+  const auto start_loads = [&](const Box& box, int run) {
+    const Index own = box.source(e, group, run * config::pixels + lane_index());
+    loads.start(args, input_strides(e).channel, [&](int i) {
+      const Index offset = shuffle(own, i);
+      return PixelSource{offset, offset >= 0};
+    });
   };
   Index number = blockIdx.x / layer::groups;
-  start_loads(number, first_run);
+  Box next(e, number);
+  start_loads(next, first_run);
 
   WeightFragment weights[warp_fragments];
   const u32* const packed = packed_weights_of<u32>(args) + (group * config::column_warps + column_warp) *
@@ -146,20 +149,22 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
 
   NO_UNROLL
   for (; number < boxes; number += box_step) {
+    const Box box = next;
+    next = Box(e, number + box_step);
     NO_UNROLL
     for (int run = first_run; run < runs; run += pixel_warps) {
       const auto inputs = loads.fragments();
-      const bool is_last = run + pixel_warps >= runs;
-      start_loads(is_last ? number + box_step : number, is_last ? first_run : run + pixel_warps);
       Sums sums;
       UNROLL
       for (int i = 0; i < warp_fragments; ++i)
         sums.add(i % column_tiles, weights[i], inputs.of_step[i / column_tiles]);
+      const bool is_last = run + pixel_warps >= runs;
+      start_loads(is_last ? Box(next) : box, is_last ? first_run : run + pixel_warps);
       store_products(products, column_warp * column_tiles * 16, run, sums);
     }
     wait_copies<0>();
     __syncthreads();
-    reduce_box(args, e, Box(e, number), group, constants, products);
+    reduce_box(args, e, box, group, constants, products);
     __syncthreads();
   }
 }

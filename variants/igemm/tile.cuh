@@ -20,11 +20,13 @@ struct Axis : View<axis> {
   static constexpr int segments = ON_AXIS(derived, segments), length = ON_AXIS(derived, segment_length);
   static constexpr int inputs = ON_AXIS(derived, inputs), pitch = ON_AXIS(derived, pitch);
 
-  // The patch's i-th input: its distance from the first, and its bytes into the patch.
-  static INLINE int input_distance(int i) {
-    return segment_per_tap ? i % tile * step + i / tile * spacing : i / segments * step + i % segments;
+  // The patch's i-th input: its coordinate, and its bytes into the patch.
+  static INLINE Index input_at(Index first_point, int phase, unsigned i) {
+    const int distance =
+        segment_per_tap ? i % tile * step + i / tile * spacing : i / segments * step + i % segments;
+    return first_point * step + View<axis>::reach(phase).origin + distance;
   }
-  static INLINE int input_bytes(int i) {
+  static INLINE int input_bytes(unsigned i) {
     return (segment_per_tap ? i : i % segments * length + i / segments) * pitch;
   }
 

@@ -7,61 +7,81 @@
 
 constexpr int patch_bytes = derived::patch_bytes;
 constexpr bool async_patch = derived::async_patch;
+constexpr int patch_positions = tile_items * Depth::inputs * Height::inputs * Width::inputs;
+
+// Where each input of the patch comes from and goes to. The block works this out once, for all channels.
+struct InputPlaces {
+  struct alignas(8) Place {
+    Index source;  // negative in the padding
+    int destination_bytes;
+  } of_position[patch_positions];
+
+  INLINE void fill(const Tile& tile) {
+    const Extents& e = tile.extents;
+    NO_UNROLL
+    for (UIndex position = threadIdx.x; position < patch_positions; position += threads) {
+      UIndex rest = position;
+      const int w = take(rest, Width::inputs), h = take(rest, Height::inputs), d = take(rest, Depth::inputs);
+      const int in_box = take(rest, tile_items);
+      const Index item = tile.first.item + in_box;
+      const Index x = Width::input_at(tile.first.x, tile.phase.w, w);
+      const Index y = Height::input_at(tile.first.y, tile.phase.h, h);
+      const Index z = Depth::input_at(tile.first.z, tile.phase.d, d);
+      const bool exists = item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
+      of_position[position] = {exists ? input_strides(e).pixel(item, z, y, x) : -1,
+                               in_box * derived::item_pitch + Depth::input_bytes(d) + Height::input_bytes(h) +
+                                   Width::input_bytes(w)};
+    }
+  }
+};
 
 // Fills patches in vectors of 16 bytes, each made of pieces that are adjacent in global memory too.
+// Adjacent threads take adjacent channels in nhwc, and adjacent positions in nchw.
 class PatchLoader {
   static constexpr bool planar = layer::layout == Layout::nchw;
   static constexpr int vector_channels = 16 / sizeof(In);
   static constexpr int piece = derived::load_channels, pieces = vector_channels / piece;
-  static constexpr int positions = tile_items * Depth::inputs * Height::inputs * Width::inputs;
   static constexpr int position_vectors = chunk_channels / vector_channels;
-  static constexpr int vectors = positions * position_vectors, rounds = ceil_div(vectors, threads);
+  static constexpr int vectors = patch_positions * position_vectors, rounds = ceil_div(vectors, threads);
   static constexpr bool whole_chunks = config::splits * chunks * chunk_channels == layer::c_per_group;
 
  public:
-  INLINE explicit PatchLoader(const Tile& tile)
-      : channel_stride_(input_strides(tile.extents).channel),
-        first_channel_(tile.split * chunks * chunk_channels) {
-    const Extents& e = tile.extents;
-    const Strides strides = input_strides(e);
-    UNROLL
-    for (int round = 0; round < rounds; ++round) {
-      UIndex position = planar ? vector(round) % positions : vector(round) / position_vectors;
-      const int w = take(position, Width::inputs), h = take(position, Height::inputs);
-      const int d = take(position, Depth::inputs), item = position;
-      const Index x = coordinate<Width>(tile.first.x, tile.phase.w, w);
-      const Index y = coordinate<Height>(tile.first.y, tile.phase.h, h);
-      const Index z = coordinate<Depth>(tile.first.z, tile.phase.d, d);
-      const bool exists = has_vector(round) && tile.first.item + item < e.n && inside(z, e.in.d) &&
-                          inside(y, e.in.h) && inside(x, e.in.w);
-      source_[round] = exists ? strides.pixel(tile.first.item + item, z, y, x) + tile.group * strides.group +
-                                    channel_in_chunk(round) * channel_stride_
-                              : -1;
-      destination_[round] = item * derived::item_pitch + Depth::input_bytes(d) + Height::input_bytes(h) +
-                            Width::input_bytes(w) + channel_in_chunk(round) * sizeof(In);
-    }
-  }
+  INLINE PatchLoader(const KernelArgs& args, const Tile& tile, const InputPlaces& places)
+      : args_(input_from(args, tile.group * input_strides(tile.extents).group)),
+        places_(places),
+        channel_stride_(input_strides(tile.extents).channel),
+        first_chunk_(tile.split * chunks) {}
 
   // For an async_patch: starts the copy of a chunk, or of one of its `parts`.
-  INLINE void start_copy(const KernelArgs& args, char* patch, int chunk, int part, int parts) const {
+  INLINE void start_copy(char* patch, int chunk, int part, int parts) const {
+    Share shares[rounds];
     UNROLL
-    for (int round = 0; round < rounds; ++round) {
-      if (round % parts != part || !has_vector(round)) continue;
+    for (int round = part; round < rounds; round += parts) shares[round] = share_of(round);
+    UNROLL
+    for (int round = part; round < rounds; round += parts) {
+      const Share& share = shares[round];
+      if (!share.exists) continue;
+      const Index channel = first_channel(share, chunk);
+      const KernelArgs source = input_from(args_, share.place.source + channel);
       UNROLL
       for (int i = 0; i < pieces; ++i) {
-        stage_input<piece>(reinterpret_cast<In*>(patch + destination_[round]) + i * piece, args,
-                           offset(round, chunk, i), exists(round, chunk, i));
+        stage_input<piece>(share.destination(patch) + i * piece, source, i * piece,
+                           share.place.source >= 0 && has_piece(channel, i));
       }
     }
   }
 
   // Otherwise a chunk waits in registers, between fetch() and deposit(), while the last one is multiplied.
-  INLINE void fetch(const KernelArgs& args, int chunk) {
+  // The padding reads the first pixel and is zeroed later, which spares each load a branch.
+  INLINE void fetch(int chunk) {
     UNROLL
     for (int round = 0; round < rounds; ++round) {
+      const Share share = share_of(round);
+      const Index channel = first_channel(share, chunk);
+      const KernelArgs source = input_from(args_, larger(share.place.source, 0) + channel * channel_stride_);
       UNROLL
       for (int i = 0; i < pieces; ++i)
-        held_[round][i] = load_input<piece>(args, offset(round, chunk, i), exists(round, chunk, i));
+        held_[round][i] = load_input<piece>(source, i * piece * channel_stride_, has_piece(channel, i));
     }
   }
 
@@ -78,37 +98,48 @@ class PatchLoader {
           joined.words[word] = held[word * per_word / piece].words[word % (piece / per_word)];
         }
       }
-      if (has_vector(round)) store_shared(reinterpret_cast<u32*>(patch + destination_[round]), joined);
+      const Share share = share_of(round);
+      if (share.place.source < 0) joined = {};
+      if (share.exists) store_shared(reinterpret_cast<u32*>(share.destination(patch)), joined);
     }
   }
 
  private:
-  static INLINE UIndex vector(int round) { return round * threads + threadIdx.x; }
-  static INLINE bool has_vector(int round) {
-    return (round + 1) * threads <= vectors || vector(round) < vectors;
+  // The vector that this thread moves in a round.
+  struct Share {
+    bool exists;
+    int channel;  // in the chunk
+    InputPlaces::Place place;
+
+    INLINE In* destination(char* patch) const {
+      return reinterpret_cast<In*>(patch + place.destination_bytes) + channel;
+    }
+  };
+
+  INLINE Share share_of(int round) const {
+    const UIndex number = round * threads + threadIdx.x;
+    const bool exists = (round + 1) * threads <= vectors || number < vectors;
+    UIndex position = number / position_vectors, vector = number % position_vectors;
+    if constexpr (planar) {
+      position = number % patch_positions, vector = number / patch_positions;
+    } else if constexpr (threads % position_vectors == 0) {
+      position = round * threads / position_vectors + threadIdx.x / position_vectors;
+      vector = threadIdx.x % position_vectors;
+    }
+    if (!exists) position = vector = 0;
+    return {exists, static_cast<int>(vector) * vector_channels, places_.of_position[position]};
   }
 
-  static INLINE int channel_in_chunk(int round) {
-    return (planar ? vector(round) / positions : vector(round) % position_vectors) * vector_channels;
+  INLINE Index first_channel(const Share& share, int chunk) const {
+    return (first_chunk_ + chunk) * chunk_channels + share.channel;
+  }
+  static INLINE bool has_piece(Index first_channel, int i) {
+    return whole_chunks || first_channel < layer::c_per_group - i * piece;
   }
 
-  template <class OnAxis>
-  static INLINE Index coordinate(Index first_point, int phase, int i) {
-    return first_point * OnAxis::step + OnAxis::reach(phase).origin + OnAxis::input_distance(i);
-  }
-
-  INLINE Index channel(int chunk, int i) const { return first_channel_ + chunk * chunk_channels + i * piece; }
-  INLINE Index offset(int round, int chunk, int i) const {
-    return source_[round] + channel(chunk, i) * channel_stride_;
-  }
-  INLINE bool exists(int round, int chunk, int i) const {
-    return source_[round] >= 0 &&
-           (whole_chunks || channel(chunk, i) + channel_in_chunk(round) < layer::c_per_group);
-  }
-
-  Index channel_stride_, first_channel_;
-  Index source_[rounds];  // negative in the padding
-  int destination_[rounds];
+  const KernelArgs args_;
+  const InputPlaces& places_;
+  Index channel_stride_, first_chunk_;
   Vector<In, piece> held_[rounds][pieces];
 };
 

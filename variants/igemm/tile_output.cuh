@@ -4,54 +4,88 @@
 
 #include "variants/igemm/tile.cuh"
 
-#ifdef __CUDACC__
-#define UNROLL_BY_4 _Pragma("unroll 4")
-#else
-#define UNROLL_BY_4
-#endif
-
 constexpr bool staged_output = derived::staged_output;
 constexpr int store_width = derived::store_width;
 constexpr int lane_run = staged_output ? 1 : store_width;  // see column_of_sum()
 
 INLINE Index output_elements(const Extents& e) { return e.n * e.out.volume() * layer::k; }
 
-// Stores `store_width` adjacent outputs, the first of them at this pixel and column of the tile. One of
-// several splits stores its raw sums instead, in its own image of the output.
-INLINE void emit(const KernelArgs& args, const Tile& tile, const Constants& constants, int pixel,
-                 int column_in_block, const float* sums) {
-  const Extents& e = tile.extents;
-  const Column column(tile.group, tile.first_column + column_in_block);
-  const Point point = point_in_tile(pixel);
-  const Index item = tile.first.item + point.item;
-  const Index z = Depth::output_at(tile.first.z + point.z, tile.phase.d + column.phase.d);
-  const Index y = Height::output_at(tile.first.y + point.y, tile.phase.h + column.phase.h);
-  const Index x = Width::output_at(tile.first.x + point.x, tile.phase.w + column.phase.w);
-  const bool exists = column.exists && pixel < tile_pixels && item < e.n && inside(z, e.out.d) &&
-                      inside(y, e.out.h) && inside(x, e.out.w);
+// Where the first output of each of the block's pixels lies. The block works this out while it waits for its
+// first inputs. Merged phases can leave the output, so those axes keep their coordinates too.
+struct OutputPlaces {
+  static constexpr u32 nowhere = 0x80000000;
+  static constexpr int words = derived::place_words;
+  using Place = Vector<u32, words>;  // the offset, then x, y and z
 
-  const Strides strides = output_strides(e);
-  const Index offset = strides.pixel(item, z, y, x) + column.channel * strides.channel;
-  if constexpr (config::splits > 1) {
-    float* const image = static_cast<float*>(args.workspace) + i64{tile.split} * output_elements(e);
-    if (exists) store_global(image + offset, Vector<float, store_width>::from(sums));
-  } else {
-    const auto epilogue = constants.epilogue < planar_output ? 1 : store_width > (column_in_block);
-    if (exists) store_outputs<store_width>(args, offset, sums, epilogue);
+  alignas(16) u32 table[block_pixels][words];
+
+  INLINE void fill(const Tile& tile) {
+    const Extents& e = tile.extents;
+    NO_UNROLL
+    for (int pixel = threadIdx.x; pixel < block_pixels; pixel += threads) {
+      const Point point = point_in_tile(pixel);
+      const Index item = tile.first.item + point.item;
+      const Index z = Depth::output_at(tile.first.z + point.z, tile.phase.d);
+      const Index y = Height::output_at(tile.first.y + point.y, tile.phase.h);
+      const Index x = Width::output_at(tile.first.x + point.x, tile.phase.w);
+      const bool exists = pixel < tile_pixels && item < e.n && z < e.out.d && y < e.out.h && x < e.out.w;
+      const Index place[] = {exists ? output_strides(e).pixel(item, z, y, x) : Index(nowhere), x, y, z};
+      UNROLL
+      for (int i = 0; i < words; ++i) table[pixel][i] = place[i];
+    }
   }
-}
+
+  INLINE Place at(int pixel) const { return load_shared<words>(table[pixel]); }
+
+  static INLINE bool has_output(const Place& place, Triple<int> phase, Dims size) {
+    bool exists = place.words[0] != nowhere;
+    if constexpr (merged_phases.w > 1) exists &= inside(place.words[1] + phase.w, size.w);
+    if constexpr (merged_phases.h > 1) exists &= inside(place.words[2] + phase.h, size.h);
+    if constexpr (merged_phases.d > 1) exists &= inside(place.words[3] + phase.d, size.d);
+    return exists;
+  }
+};
+
+// Stores `store_width` adjacent outputs, starting at one column of the block. One of several splits stores
+// its raw sums instead, in its own image of the output.
+class ColumnWriter {
+ public:
+  INLINE ColumnWriter(const Tile& tile, const Constants& constants, int column)
+      : tile_(tile), column_(tile.group, tile.first_column + column) {
+    if constexpr (config::splits == 1) epilogue_ = constants.epilogue<channels>(column);
+  }
+
+  INLINE void store(const KernelArgs& args, const OutputPlaces::Place& place, const float* sums) const {
+    const Extents& e = tile_.extents;
+    const bool exists = column_.exists && OutputPlaces::has_output(place, column_.phase, e.out);
+    const Index offset = place.words[0] + column_.offset(output_strides(e));
+    if constexpr (config::splits > 1) {
+      float* const image = static_cast<float*>(args.workspace) + i64{tile_.split} * output_elements(e);
+      store_global_if(exists, image + offset, Vector<float, store_width>::from(sums));
+    } else {
+      store_outputs_if<store_width>(exists, args, offset, sums, epilogue_);
+    }
+  }
+
+ private:
+  static constexpr int channels = planar_output ? 1 : store_width;
+
+  const Tile& tile_;
+  Column column_;
+  Epilogue<channels> epilogue_;
+};
 
 INLINE void store_from_registers(const KernelArgs& args, const Tile& tile, const WarpPlace& warp,
-                                 const Constants& constants, const Sums& sums) {
+                                 const Constants& constants, const OutputPlaces& places, const Sums& sums) {
   UNROLL
-  for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
+  for (int i = 0; i < 2 * column_tiles; i += lane_run) {
+    const ColumnWriter writer(tile, constants, warp.first_column + column_of_sum<lane_run>(i, lane_quad()));
     UNROLL
-    for (int i = 0; i < 2 * column_tiles; i += lane_run) {
+    for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
       float values[store_width];
       UNROLL
       for (int j = 0; j < lane_run; ++j) values[j] = sums.at(i + j, slot / 2, slot % 2);
-      emit(args, tile, constants, warp.first_pixel + 4 * slot + lane_in_quad(),
-           warp.first_column + column_of_sum<lane_run>(i, lane_quad()), values);
+      writer.store(args, places.at(warp.first_pixel + lane_in_quad() + 4 * slot), values);
     }
   }
 }
@@ -85,14 +119,16 @@ INLINE void stage_sums(float* staging, const WarpPlace& warp, const Sums& sums) 
 
 // A thread keeps its place in the line while it walks the lines, so half of its addressing is done once.
 INLINE void store_from_staging(const KernelArgs& args, const Tile& tile, const Constants& constants,
-                               const float* staging) {
+                               const OutputPlaces& places, const float* staging) {
   constexpr int across = smaller(threads, Staging::line_vectors), down = threads / across;
   if (threadIdx.x >= across * down) return;
   NO_UNROLL
   for (unsigned vector = threadIdx.x % across; vector < Staging::line_vectors; vector += across) {
     const unsigned place = vector * store_width;
-    UNROLL_BY_4
-    for (unsigned line = threadIdx.x / across; line < Staging::lines; line += down) {
+    UNROLL_BY(4)
+    for (int round = 0; round < ceil_div(Staging::lines, down); ++round) {
+      const unsigned line = round * down + threadIdx.x / across;
+      if (Staging::lines % down != 0 && line >= Staging::lines) break;
       float sums[store_width];
       UNROLL
       for (int slice = 0; slice < config::slices; ++slice) {
@@ -102,8 +138,8 @@ INLINE void store_from_staging(const KernelArgs& args, const Tile& tile, const C
         for (int i = 0; i < store_width; ++i) sums[i] = slice == 0 ? part[i] : sums[i] + part[i];
       }
       constexpr int phases = Staging::row_phases;
-      emit(args, tile, constants, planar_output ? place / phases : line,
-           planar_output ? line * phases + place % phases : place, sums);
+      const ColumnWriter writer(tile, constants, planar_output ? line * phases + place % phases : place);
+      writer.store(args, places.at(planar_output ? place / phases : line), sums);
     }
   }
 }

@@ -50,6 +50,8 @@ Derived derived_constants(const Params& params, const TiledLayout& layout) {
                   {"store_width", layout.store_width},
                   {"staging_pitch", layout.staging_pitch},
                   {"staging_slice_pitch", layout.staging_slice_pitch},
+                  {"place_words", layout.place_words},
+                  {"table_bytes", layout.table_bytes},
                   {"blocks_per_sm", layout.blocks_per_sm}};
   layout.tiling.describe(derived, params.chunk_bytes());
   return derived;

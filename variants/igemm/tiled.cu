@@ -17,13 +17,21 @@ constexpr int slab_fragments = config::slices * slab_steps * step_fragments;
 constexpr int slab_bytes = slab_fragments * fragment_bytes;
 constexpr int slabs_ahead = config::stages - 1;
 
-// Shared memory: the constants, then the rings of slabs and of patches, which later hold the staged sums.
+// Shared memory: these tables, then the rings of slabs and of patches, which later hold the staged sums.
+struct Tables {
+  Constants constants;
+  OutputPlaces outputs;
+  InputPlaces inputs;
+};
+constexpr int table_bytes = derived::table_bytes;
+static_assert(sizeof(Tables) <= table_bytes);
+
 constexpr int slab_ring = smaller(config::stages, slabs), patch_ring = derived::patch_ring;
 INLINE char* slab_at(unsigned slab) {
-  return shared_memory<char>(sizeof(Constants) + slab % slab_ring * slab_bytes);
+  return shared_memory<char>(table_bytes + slab % slab_ring * slab_bytes);
 }
 INLINE char* patch_at(unsigned chunk) {
-  return shared_memory<char>(sizeof(Constants) + slab_ring * slab_bytes + chunk % patch_ring * patch_bytes);
+  return shared_memory<char>(table_bytes + slab_ring * slab_bytes + chunk % patch_ring * patch_bytes);
 }
 
 struct StepFragments {
@@ -33,34 +41,41 @@ struct StepFragments {
 
 class Pipeline {
  public:
-  INLINE Pipeline(const KernelArgs& args, const Tile& tile, const WarpPlace& warp)
-      : args_(args),
-        tile_(tile),
-        weights_(packed_weights_of<char>(args) + i64{tile.number} * slabs * slab_bytes),
-        first_fragment_(warp.slice * slab_steps * step_fragments + warp.first_column / 16),
-        loader_(tile),
-        reader_(warp) {}
-
-  INLINE Sums run() {
-    if constexpr (!async_patch) loader_.fetch(args_, 0);
-    UNROLL
-    for (int slab = 0; slab < slabs_ahead; ++slab) {
+  INLINE Pipeline(const KernelArgs& args, const Tile& tile, Tables& tables)
+      : tile_(tile),
+        weights_(kept(packed_weights_of<char>(args) + i64{tile.number} * slabs * slab_bytes)),
+        loader_(args, tile, tables.inputs) {
+    copy_weights<slab_bytes, threads>(slab_at(0), weights_);
+    tables.inputs.fill(tile);
+    __syncthreads();
+    if constexpr (async_patch) {
+      loader_.start_copy(patch_at(0), 0, 0, 1);
+    } else {
+      loader_.fetch(0);
+    }
+    commit_copies();
+    NO_UNROLL
+    for (int slab = 1; slab < slabs_ahead; ++slab) {
       start_copies(slab, 0, 1);
       commit_copies();
     }
+  }
 
+  INLINE Sums run(const WarpPlace& warp) {
+    const PatchReader reader(warp);
+    const int first_fragment = warp.slice * slab_steps * step_fragments + warp.first_column / 16;
     Sums sums;
     NO_UNROLL
     for (int chunk = 0; chunk < chunks; ++chunk) {
       if constexpr (!async_patch) {
         loader_.deposit(patch_at(chunk));
-        if (chunk + 1 < chunks) loader_.fetch(args_, chunk + 1);
+        if (chunk + 1 < chunks) loader_.fetch(chunk + 1);
       }
       NO_UNROLL
       for (int i = 0; i < chunk_slabs; ++i) {
         wait_copies<slabs_ahead - 1>();
         __syncthreads();
-        multiply_slab(sums, patch_at(chunk), chunk * chunk_slabs + i, i * slab_taps);
+        multiply_slab(sums, reader, first_fragment, chunk, i);
         commit_copies();
       }
     }
@@ -73,20 +88,22 @@ class Pipeline {
     copy_weights<slab_bytes, threads>(slab_at(slab), weights_ + i64{slab} * slab_bytes, part, parts);
     if constexpr (async_patch) {
       const int chunk = slab / chunk_slabs;
-      if (slab % chunk_slabs == 0) loader_.start_copy(args_, patch_at(chunk), chunk, part, parts);
+      if (slab % chunk_slabs == 0) loader_.start_copy(patch_at(chunk), chunk, part, parts);
     }
   }
 
   // Fragments are loaded a step ahead, and a later slab's copies are spread over the first steps, so that the
   // tensor cores wait for neither.
-  INLINE void multiply_slab(Sums& sums, const char* patch, int slab, int first_tap) const {
-    const char* const view = patch + PatchReader::tap_bytes(first_tap);
+  INLINE void multiply_slab(Sums& sums, const PatchReader& reader, int first_fragment, int chunk,
+                            int in_chunk) const {
+    const int slab = chunk * chunk_slabs + in_chunk, first_tap = in_chunk * slab_taps;
+    const char* const view = patch_at(chunk) + PatchReader::tap_bytes(first_tap);
     const auto load = [&](StepFragments& fragments, int step) {
-      reader_.load(fragments.pixels, view + PatchReader::tap_bytes(step / config::depth),
-                   step % config::depth);
+      reader.load(fragments.pixels, view + PatchReader::tap_bytes(step / config::depth),
+                  step % config::depth);
       UNROLL
       for (int i = 0; i < column_tiles; ++i)
-        fragments.weights[i] = load_weights(slab_at(slab), first_fragment_ + step * step_fragments + i);
+        fragments.weights[i] = load_weights(slab_at(slab), first_fragment + step * step_fragments + i);
     };
     constexpr int copying_steps = ceil_div(slab_steps, 2);
     StepFragments fragments[2];
@@ -102,30 +119,30 @@ class Pipeline {
     }
   }
 
-  const KernelArgs& args_;
   const Tile& tile_;
   const char* weights_;
-  int first_fragment_;
   PatchLoader loader_;
-  PatchReader reader_;
 };
 
 KERNEL(igemm_tiled, threads, derived::blocks_per_sm) {
   const Tile tile(args);
-  const WarpPlace warp;
-  Constants& constants = *shared_memory<Constants>();
-  if constexpr (config::splits == 1) constants.start_copy<threads>(args, tile.group, tile.first_column);
+  Tables& tables = *shared_memory<Tables>();
+  if constexpr (config::splits == 1)
+    tables.constants.start_copy<threads>(args, tile.group, tile.first_column);
+  Pipeline pipeline(args, tile, tables);
+  tables.outputs.fill(tile);
 
-  const Sums sums = Pipeline(args, tile, warp).run();
+  const WarpPlace warp;
+  const Sums sums = pipeline.run(warp);
 
   if constexpr (staged_output) {
-    float* const staging = shared_memory<float>(sizeof(Constants));
+    float* const staging = shared_memory<float>(table_bytes);
     __syncthreads();
     stage_sums(staging, warp, sums);
     __syncthreads();
-    store_from_staging(args, tile, constants, staging);
+    store_from_staging(args, tile, tables.constants, tables.outputs, staging);
   } else {
-    store_from_registers(args, tile, warp, constants, sums);
+    store_from_registers(args, tile, warp, tables.constants, tables.outputs, sums);
   }
 }
 

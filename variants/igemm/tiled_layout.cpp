@@ -76,6 +76,7 @@ void TiledLayout::lay_out_patches(const Problem& p, const TiledParams& params) {
 void TiledLayout::lay_out_output(const Target& target, const TiledParams& params) {
   const Problem& p = target.problem;
   const int64_t widest = params.splits > 1 ? 4 : per_vector(p.out_dtype);
+  place_words = params.merged_axes == 0 ? 1 : params.merged_axes == 1 ? 2 : 4;
   // The pitches send the lanes of a warp, which hold 8 columns of 4 pixels, to different banks.
   if (p.out_layout == Layout::nhwc) {
     staged_output = params.slices > 1 || p.k_per_group() % 2 == 1;
@@ -87,10 +88,13 @@ void TiledLayout::lay_out_output(const Target& target, const TiledParams& params
   }
   const AxisView& row = tiling.views[2];
   const int64_t row_length = tiling.flat ? p.out_pixels() : p.w().out;
-  staged_output = true;
-  store_width = target.sizing == Sizing::generic || row.block_phases > 1
-                    ? 1
-                    : widest_dividing(row_length | row.shift | tiling.patch[2].tile * row.merged_phases, 4);
+  const bool has_aligned_rows = target.sizing == Sizing::fixed && row.block_phases == 1;
+  const int64_t row_alignment = has_aligned_rows ? row_length | row.shift : 1;
+  // A lane can store a pixel's merged phases itself, if four pixels' worth fill a sector of 32 bytes.
+  const int64_t phase_run = widest_dividing(row_alignment | row.merged_phases | params.columns / 8, widest);
+  staged_output = params.slices > 1 || phase_run * size_of(p.out_dtype) < 8;
+  store_width = staged_output ? widest_dividing(row_alignment | tiling.patch[2].tile * row.merged_phases, 4)
+                              : phase_run;
   staging_pitch = (params.block_pixels() + 4) * row.merged_phases;
   staging_slice_pitch = params.block_columns() / row.merged_phases * staging_pitch;
 }
@@ -99,13 +103,16 @@ void TiledLayout::count_resources(const Target& target, const TiledParams& param
   const Problem& p = target.problem;
   const int64_t rings = std::min<int64_t>(params.stages, slabs) * slab_bytes + patch_ring * patch_bytes;
   const int64_t staging = staged_output ? 4 * params.slices * staging_slice_pitch : 0;
-  shared_bytes = params.block_columns() * constant_bytes_per_column + std::max(rings, staging);
+  table_bytes = round_up(params.block_columns() * constant_bytes_per_column +
+                             4 * place_words * params.block_pixels() + 8 * tiling.patch_inputs(),
+                         128);
+  shared_bytes = table_bytes + std::max(rings, staging);
 
   const int64_t fragments = (params.pixels + params.columns) / 4;
   const int64_t held =
       async_patch || chunks == 1 ? 0 : std::max<int64_t>(4, per_vector(p.dtype) / load_channels);
   registers = 4 * warp_products(params) + fragments * (p.dtype == DType::f32 ? 7 : 3) / 2 +
-              load_rounds * (2 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 40 : 30);
+              load_rounds * (1 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 40 : 30);
   blocks_per_sm = std::min({resident_blocks(target.device, params.warps(), registers, shared_bytes),
                             ceil_div(tiling.boxes * panels, target.device.sm_count), int64_t{8}});
 }
@@ -142,7 +149,7 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   const double waits = std::max({layout.slabs * slab_cycles,
                                  (layout.slabs - 1) * 0.8 * memory_latency_cycles / (params.stages - 1),
                                  layout.async_patch ? 0 : (layout.chunks - 1) * memory_latency_cycles});
-  const double start = memory_latency_cycles + 60 * layout.load_rounds + l2_bytes / layout.slabs / 40;
+  const double start = memory_latency_cycles + 30 * layout.load_rounds + l2_bytes / layout.slabs / 40;
   const double end = ending_cycles(p, params, layout);
 
   // Other blocks of the SM fill one block's barriers, start and end, once they have drifted apart.

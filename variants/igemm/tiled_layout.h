@@ -32,8 +32,9 @@ struct TiledLayout {
   bool staged_output;
   int64_t store_width;
   int64_t staging_pitch, staging_slice_pitch;  // in floats
+  int64_t place_words;                         // of an entry in the table of outputs
 
-  int64_t shared_bytes, registers;
+  int64_t table_bytes, shared_bytes, registers;
   int64_t blocks_per_sm;  // 0 if it does not fit
 
  private:
