@@ -1,9 +1,9 @@
 // igemm.pointwise: 1x1 convolution, and transposed convolution whose filter equals its stride.
 // Warp:  `pixels` pixels with all their channels in registers, loaded once, straight from global memory. It
 //        passes over the block's columns, `columns` at a time, and stores straight from its sums.
-// Block: `warps` independent warps around weights that stay in shared memory. It has one barrier, at its
-// start. Should win where the layer is bound by memory: up to a few hundred channels. Should lose with more,
-// where a warp holds too few pixels to pay for reading the weights.
+// Block: `warps` independent warps around weights that stay in shared memory, with one barrier at its start.
+// Should win where the layer is bound by memory: up to a few hundred channels.
+// Should lose with more, where a warp holds too few pixels to pay for reading the weights.
 #include "variants/igemm/columns.cuh"
 #include "variants/igemm/pixel_fragments.cuh"
 
