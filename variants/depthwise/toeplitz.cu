@@ -1,4 +1,4 @@
-// depthwise.toeplitz: depthwise convolution in nchw on tensor cores.
+// depthwise.toeplitz: depthwise convolution on tensor cores, in nchw or, for the largest filters, in nhwc.
 // A filter row is a banded (Toeplitz) matrix that turns a run of an input row into 8 outputs.
 // Warp:  16 strips of `rows` x `columns` outputs, so one loaded input row serves up to `rows` filter rows.
 // Block: one channel. Its `warps_down` x 16 strips are shared among `items` of the batch, and it is
@@ -111,7 +111,7 @@ class WarpTile {
       return load_residual<2>(args_, offset, has_row && block_.w.is_stored(column));
     const float values[] = {
         load_residual<1>(args_, offset, has_row && block_.w.is_stored(column))[0],
-        load_residual<1>(args_, offset + 1, has_row && block_.w.is_stored(column + 1))[0]};
+        load_residual<1>(args_, offset + block_.to.w, has_row && block_.w.is_stored(column + 1))[0]};
     return Vector<Out, 2>::from(values);
   }
 
