@@ -192,11 +192,7 @@ std::vector<Trial> Database::ranking(const Setting& setting, const Restrictions&
 }
 
 std::optional<std::string> Database::plan(const std::string& plan_hash) const {
-  sql::Rows row = store_->sql().query("SELECT bytes FROM plans WHERE hash = ?", plan_hash);
-  if (!row.next()) return std::nullopt;
-  std::string bytes = row.text();
-  if (content_hash(bytes) != plan_hash) return std::nullopt;
-  return bytes;
+  return store_->plan(plan_hash);
 }
 
 bool is_sqlite_file(const std::filesystem::path& path) {

@@ -1,6 +1,7 @@
 #include "db/store.h"
 
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include "base/hash.h"
 #include "db/file.h"
@@ -57,6 +58,27 @@ std::string hash_of(const Workload& workload) {
   return content_hash(text);
 }
 
+std::string deflated(const std::string& bytes) {
+  uLongf size = compressBound(bytes.size());
+  std::string packed(size, 0);
+  if (compress(reinterpret_cast<Bytef*>(packed.data()), &size, reinterpret_cast<const Bytef*>(bytes.data()),
+               bytes.size()) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  packed.resize(size);
+  return packed;
+}
+
+// Nothing if the data is damaged.
+std::optional<std::string> inflated(const std::string& packed, uLongf size) {
+  constexpr uLongf best_ratio = 1032;  // of the format
+  if (size > best_ratio * packed.size()) return std::nullopt;
+  std::string bytes(size, 0);
+  const int result = uncompress(reinterpret_cast<Bytef*>(bytes.data()), &size,
+                                reinterpret_cast<const Bytef*>(packed.data()), packed.size());
+  return result == Z_OK ? std::optional(std::move(bytes)) : std::nullopt;
+}
+
 }  // namespace
 
 Store::~Store() {
@@ -99,11 +121,10 @@ bool Store::put_trial(SettingId id, const Trial& t) const {
 }
 
 void Store::put_plan(const std::string& bytes) const {
-  // The update repairs a damaged copy.
-  sql_.execute(
-      "INSERT INTO plans VALUES (?, ?) "
-      "ON CONFLICT (hash) DO UPDATE SET bytes = excluded.bytes WHERE bytes != excluded.bytes",
-      content_hash(bytes), sql::Blob{bytes});
+  const std::string hash = content_hash(bytes);
+  if (plan(hash)) return;
+  // Replacing repairs a damaged copy.
+  sql_.execute("REPLACE INTO plans VALUES (?, ?, ?)", hash, sql::Blob{deflated(bytes)}, bytes.size());
 }
 
 void Store::put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
@@ -168,6 +189,14 @@ std::vector<Trial> Store::trials_where(const Setting& setting, std::string_view 
   std::vector<Trial> found;
   while (rows.next()) found.push_back(read_trial(rows, setting, sql_.name()));
   return found;
+}
+
+std::optional<std::string> Store::plan(const std::string& hash) const {
+  sql::Rows row = sql_.query("SELECT bytes, inflated_size FROM plans WHERE hash = ?", hash);
+  if (!row.next()) return std::nullopt;
+  std::optional<std::string> bytes = row.text();
+  if (const int64_t size = row.integer()) bytes = inflated(*bytes, size);
+  return bytes && content_hash(*bytes) == hash ? bytes : std::nullopt;
 }
 
 std::optional<Pin> Store::pin(const Setting& setting) const {

@@ -42,6 +42,7 @@ class Store {
   std::vector<Trial> trials(const Setting& setting) const;
   // Only those that ranking looks at.
   std::vector<Trial> deciding_trials(const Setting& setting) const;
+  std::optional<std::string> plan(const std::string& hash) const;  // nothing if missing or damaged
   std::optional<Pin> pin(const Setting& setting) const;
 
  private:

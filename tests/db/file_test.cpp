@@ -103,10 +103,24 @@ TEST_F(DatabaseFile, ReadingCreatesNothing) {
   EXPECT_FALSE(fs::exists(path_));
 }
 
-TEST_F(DatabaseFile, AnOlderVersionIsMigratedInMemoryForReaders) {
+TEST_F(DatabaseFile, ABlankFileIsAnEmptyDatabase) {
   write_file(path_, "");
   EXPECT_TRUE(reader().gpus().empty());
   EXPECT_EQ(fs::file_size(path_), 0);
+}
+
+TEST_F(DatabaseFile, TheFirstVersionIsMigratedByWritersAndLeftAloneByReaders) {
+  const std::string hash = content_hash("plan");
+  run_sql(read_file("db/migrations/001.sql") +
+          "PRAGMA application_id = 0x436e7654; PRAGMA user_version = 1;" + "INSERT INTO plans VALUES ('" +
+          hash + "', CAST('plan' AS BLOB))");
+  const std::string before = read_file(path_);
+  EXPECT_EQ(reader().plan(hash), "plan");
+  EXPECT_TRUE(read_file(path_) == before);
+  add_winner();
+  EXPECT_GT(writer().store().sql().integer("PRAGMA user_version"), 1);
+  EXPECT_EQ(reader().plan(hash), "plan");
+  EXPECT_TRUE(find_damage(reader()).empty());
 }
 
 TEST_F(DatabaseFile, ANewerVersionIsRefused) {
