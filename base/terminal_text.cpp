@@ -1,6 +1,8 @@
 #include "base/terminal_text.h"
 
 #include <fmt/core.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include <clocale>
 #include <cwchar>
@@ -41,5 +43,11 @@ Shown show(std::string_view text) {
 std::string printable(std::string_view text) { return show(text).text; }
 
 std::size_t printed_width(std::string_view text) { return show(text).width; }
+
+std::optional<std::size_t> terminal_width() {
+  winsize size{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return std::nullopt;
+  return size.ws_col;
+}
 
 }  // namespace convtune

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,5 +11,8 @@ std::string printable(std::string_view text);
 
 // The terminal cells that printable(text) takes.
 std::size_t printed_width(std::string_view text);
+
+// The width of the terminal on standard output; nothing for a file or a pipe.
+std::optional<std::size_t> terminal_width();
 
 }  // namespace convtune

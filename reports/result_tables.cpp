@@ -56,8 +56,8 @@ std::string notes(const LayerResult& result, Rows rows) {
   return words.empty() ? "" : "[" + join(words, ", ") + "]";
 }
 
-std::string config_and_notes(const LayerResult& result, Rows rows) {
-  return std::string(trim(to_text(result.trial.config) + " " + notes(result, rows)));
+std::string notes_and_config(const LayerResult& result, Rows rows) {
+  return std::string(trim(notes(result, rows) + " " + to_text(result.trial.config)));
 }
 
 bool on_host(const Section& section) {
@@ -98,10 +98,10 @@ std::string host_winners(const Section& section) {
   Table table({{"layer"}, {"count", true}, {"winner"}, {"CPU us", true}, {"config"}});
   for (const LayerResult* result : section) {
     table.add_row({label(*result), std::to_string(result->count), result->trial.variant,
-                   microseconds(result->trial.time_us), config_and_notes(*result, Rows::winners)});
+                   microseconds(result->trial.time_us), notes_and_config(*result, Rows::winners)});
   }
   table.add_row({"total by count", "", "", microseconds(total_us(section))});
-  return table.text();
+  return table.text(terminal_width());
 }
 
 std::string gpu_winners(const Section& section) {
@@ -118,7 +118,7 @@ std::string gpu_winners(const Section& section) {
     const auto time_us = result->trial.time_us;
     table.add_row({label(*result), std::to_string(result->count), result->trial.variant,
                    microseconds(time_us), microseconds(result->cudnn_us), ratio(result->cudnn_us, time_us),
-                   ratio(time_us, result->floor_us), config_and_notes(*result, Rows::winners)});
+                   ratio(time_us, result->floor_us), notes_and_config(*result, Rows::winners)});
   }
   const Totals cudnn(section, &LayerResult::cudnn_us);
   const Totals floor(section, &LayerResult::floor_us);
@@ -133,7 +133,7 @@ std::string gpu_winners(const Section& section) {
   }
   table.add_row(
       {"geometric mean", "", "", "", "", ratio(cudnn.mean_speed_up(), 1), ratio(1, floor.mean_speed_up())});
-  return table.text();
+  return table.text(terminal_width());
 }
 
 std::string winners_section(const Section& section) {
@@ -155,10 +155,10 @@ std::string trials_section(const Section& section) {
     if (!host)
       cells.insert(cells.end(),
                    {ratio(result->cudnn_us, trial.time_us), ratio(trial.time_us, result->floor_us)});
-    cells.push_back(config_and_notes(*result, Rows::trials));
+    cells.push_back(notes_and_config(*result, Rows::trials));
     table.add_row(std::move(cells));
   }
-  return table.text();
+  return table.text(terminal_width());
 }
 
 std::string heading(const Section& section) {

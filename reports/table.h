@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,7 +20,8 @@ class Table {
   Table(std::vector<Column> columns);
   // Missing cells are empty.
   void add_row(std::vector<std::string> cells);
-  std::string text() const;
+  // A last cell that would pass `line_width` is cut short, so that rows do not wrap.
+  std::string text(std::optional<std::size_t> line_width = {}) const;
 
  private:
   std::vector<Column> columns_;

@@ -1,8 +1,11 @@
 // One layer: its candidates, the effect of each parameter, and its failures.
 
+const statusCell = ({ status, generic }) =>
+  [status === "winner" ? html("b", { class: "good" }, status) : status, generic ? tag("size-generic") : null];
+
 const candidateColumns = [
   { title: "Variant", key: (c) => c.variant, cell: (c) => variantLabel(c.variant) },
-  { title: "Status", key: (c) => c.status, cell: (c) => [c.status, c.generic ? tag("size-generic") : null] },
+  { title: "Status", key: (c) => c.status, cell: statusCell },
   { title: "Time", style: "number", key: (c) => c.time, cell: (c) => duration(c.time) },
   { title: "Spread", style: "number", key: (c) => c.spread, cell: (c) => percent(c.spread, 1) },
   { title: "Registers", style: "number", key: (c) => c.registers, cell: (c) => c.registers || "–" },
@@ -14,7 +17,7 @@ const candidateColumns = [
 
 const failureColumns = [
   candidateColumns[0],
-  { title: "Status", style: "bad", key: (c) => c.status },
+  { title: "Status", key: (c) => c.status, cell: (c) => html("span", { class: "bad" }, c.status) },
   candidateColumns.at(-1),
   { title: "Detail", style: "wrap", key: (c) => c.detail, cell: (c) => html("code", {}, html("pre", {}, c.detail)) },
 ];
@@ -26,17 +29,18 @@ const configText = (config) => html("code", {}, config.replaceAll(",", " "));
 function parameterEffects(variant, candidates) {
   const choices = candidates.flatMap(({ config, time }) =>
     config.split(",").map((pair) => ({ name: pair.split("=")[0], value: pair.split("=")[1], time })));
-  return [...groupBy(choices, (choice) => choice.name)].flatMap(([name, ofName]) => {
-    const values = [...groupBy(ofName, (choice) => choice.value)]
+  const parameters = [...groupBy(choices, (choice) => choice.name)].map(([name, ofName]) => ({
+    name,
+    values: [...groupBy(ofName, (choice) => choice.value)]
       .map(([value, ofValue]) => ({ value, time: bestTime(ofValue) }))
-      .sort((a, b) => a.value - b.value || a.value.localeCompare(b.value));
-    if (values.length < 2) return [];
-    const slowest = most(values.map(({ time }) => time));
-    const rows = values.map(({ value, time }) =>
-      html("tr", {}, html("td", { title: value }, value), html("td", {}, bar(0, time / slowest, colourOf(variant))),
-        html("td", { class: "number" }, duration(time))));
-    return html("div", {}, html("code", {}, name), html("table", {}, rows));
-  });
+      .sort((a, b) => a.value - b.value || a.value.localeCompare(b.value)),
+  })).filter(({ values }) => values.length > 1);
+  const slowest = most(parameters.flatMap(({ values }) => values.map(({ time }) => time)));
+  const row = ({ value, time }) => html("tr", {},
+    html("td", { title: value }, value),
+    html("td", {}, bar(0, time / slowest, colourOf(variant))),
+    html("td", { class: "number" }, duration(time)));
+  return parameters.map(({ name, values }) => html("div", {}, html("code", {}, name), html("table", {}, values.map(row))));
 }
 
 function variantSection(layer, variant, candidates) {
@@ -74,7 +78,9 @@ function showDetail(layer) {
     variants.length > 0 && html("h3", {}, "The best time of each variant, and of each value of its parameters"),
     variants.map(([variant, candidates]) => variantSection(layer, variant, candidates)),
     section("failures", "failure", failureColumns, failures, { title: "Variant", sign: 1 }),
-    section("candidates", "candidate", candidateColumns, passed, { title: "Time", sign: 1 })));
+    section("candidates", "candidate", candidateColumns, passed, { title: "Time", sign: 1 }),
+    html("p", { class: "muted" }, "Only finalists can win: they were timed again, interleaved. The other times " +
+      "are the search's, from fewer samples, or from one for a pruned candidate.")));
   dialog.showModal();
   dialog.scrollTop = 0;
 }

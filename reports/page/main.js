@@ -23,10 +23,11 @@ function totals(layers, host) {
   const compared = tuned.filter((layer) => layer.speedUp);
   if (compared.length) {
     const cudnn = sum(compared.map((layer) => layer.cudnn * layer.count));
-    const scope = compared.length < tuned.length ? ` on the ${plural(compared.length, "layer")} it can run` : "";
+    const scope = compared.length < tuned.length ? ` on ${plural(compared.length, "layer")}` : "";
     const ours = compared.filter((layer) => layer.variant !== "cudnn").length;
     cards.push(
-      figure("Speed-up over cuDNN", ratio(cudnn / total(compared)), `cuDNN takes ${duration(cudnn)}${scope}`,
+      figure("Speed-up over cuDNN", ratio(cudnn / total(compared)),
+        `${duration(total(compared))} against ${duration(cudnn)}${scope}`,
         cudnn < total(compared) ? "bad" : "good"),
       figure("Typical speed-up", ratio(geometricMean(compared.map((layer) => layer.speedUp))), "geometric mean of the layers"),
       figure("Won from cuDNN", `${ours} of ${compared.length}`, "layers where another variant wins"));
@@ -69,8 +70,10 @@ function layerColumns(layers, host) {
 
 function drawCharts() {
   const layers = withWinner(shownLayers());
-  byId("roofline").replaceChildren(...roofline(layers, deviceLayers(), byId("roofline").clientWidth));
-  byId("map").replaceChildren(...winnerMap(layers, byId("map").clientWidth));
+  const map = winnerMap(layers, byId("map").clientWidth);
+  const height = Math.max(300, (map[0]?.getAttribute("height") ?? 0) - 20);
+  byId("map").replaceChildren(...map);
+  byId("roofline").replaceChildren(...roofline(layers, deviceLayers(), byId("roofline").clientWidth, height));
 }
 
 function draw() {

@@ -62,13 +62,14 @@ function drawAxes(x, y, host) {
   ];
 }
 
-function roofline(layers, deviceLayers, width) {
-  const height = 320;
+function roofline(layers, deviceLayers, width, height) {
   const intensity = (layer) => layer.flops / layer.bytes;
   const shown = layers.filter((layer) => layer.flops > 0);
-  if (!shown.length) return [];
+  const omitted = layers.length > shown.length &&
+    html("span", { class: "muted" }, `Not shown: ${plural(layers.length - shown.length, "layer")} without products`);
+  if (!shown.length) return omitted ? [omitted] : [];
   const rates = shown.flatMap((layer) => [layer.flops / layer.time, layer.flops / (layer.floor || layer.time)]);
-  const x = logScale(shown.map(intensity), 52, width - 6);
+  const x = logScale(shown.map(intensity), 52, width - 14);
   const y = logScale(rates, height - 36, 8);
   const stems = shown.filter((layer) => layer.floor).map((layer) => {
     const d = `M${x.place(intensity(layer))} ${y.place(layer.flops / layer.time)}V${y.place(layer.flops / layer.floor)}`;
@@ -83,6 +84,6 @@ function roofline(layers, deviceLayers, width) {
   return [
     svg("svg", { width, height, role: "img", "aria-label": "Roofline" },
       drawAxes(x, y, shown[0].host), drawRoofs(roofsOf(deviceLayers), x, y), stems, dots),
-    html("div", { class: "legend" }, legend.map((family) => html("span", {}, variantLabel(family)))),
+    html("div", { class: "legend" }, legend.map((family) => html("span", {}, variantLabel(family))), omitted),
   ];
 }

@@ -4,7 +4,7 @@ function mapCell(layer, variant, box) {
   if (!layer.byVariant.has(variant)) return null;
   const won = layer.variant === variant;
   const behind = bestTime(layer.byVariant.get(variant)) / layer.time;
-  const opacity = won ? 1 : Math.max(0.07, 0.42 / Math.max(1, behind) ** 1.5);
+  const opacity = won ? 1 : Math.max(0.1, 0.42 / Math.max(1, behind) ** 1.5);
   const title = svg("title", {}, `${layer.name}: ${variant} ${won ? "wins" : `takes ${ratio(behind)} the winner's time`}`);
   return svg("rect", { ...box, class: "mark", fill: colourOf(variant), opacity, onclick: () => showDetail(layer) }, title);
 }
@@ -16,7 +16,7 @@ function winnerMap(layers, width) {
   if (!variants.length) return [];
 
   const left = Math.min(width * 0.45, 10 + 6.6 * most(variants.map((variant) => variant.length)));
-  const [top, gap] = [34, 5];
+  const [top, gap] = [62, 5];
   const rowHeight = Math.max(15, Math.min(30, Math.floor(300 / variants.length)));
   const step = (width - left - 34 - gap * (kinds.length - 1)) / layers.length;
   const rowTop = (row) => top + row * rowHeight;
@@ -29,14 +29,10 @@ function winnerMap(layers, width) {
   });
 
   let x = left;
-  const lineEnds = [0, 0]; // headings take two lines, so that those of narrow groups do not collide
+  let labelledTo = 0; // slanted, so that the headings of narrow groups fit
   for (const [kind, ofKind] of kinds) {
-    const line = lineEnds.findIndex((end) => end <= x);
-    const heading = Math.min(x, width - 6 * kind.length - (line === 0 ? 30 : 0));
-    if (line >= 0 && heading >= lineEnds[line]) {
-      shapes.push(svg("text", { x: heading, y: top - 8 - 13 * line }, kind));
-      lineEnds[line] = heading + 6 * kind.length + 4;
-    }
+    labelledTo = Math.max(labelledTo + 17, x + (step * ofKind.length) / 2);
+    shapes.push(svg("text", { transform: `translate(${labelledTo} ${top - 10}) rotate(35)`, "text-anchor": "end" }, kind));
     shapes.push(svg("path", { class: "roof", d: `M${x} ${top - 4}h${step * ofKind.length - (step > 5 ? 1 : 0)}` }));
     for (const layer of ofKind) {
       const box = { x, width: step > 5 ? step - 1 : step, height: rowHeight - 2 };

@@ -20,6 +20,13 @@ TEST(Table, AlignsWideAndCombiningLettersAndNeutralisesControls) {
   EXPECT_EQ(table.text(), "name         n\n畳み込み     1\ncafe\u0301        22\n\\x1b[m\\xff\n");
 }
 
+TEST(Table, CutsOnlyTheLastColumnToFitATerminal) {
+  Table table({{"name"}, {"config"}});
+  table.add_row({"a", "rows=4,threads=128"});
+  EXPECT_EQ(table.text(24), "name  config\na     rows=4,threads=128\n");
+  EXPECT_EQ(table.text(20), "name  config\na     rows=4,thread…\n");
+}
+
 TEST(CsvText, FormulasStayTextAndComeBack) {
   EXPECT_EQ(csv_cell("=A1"), "'=A1");
   EXPECT_EQ(csv_cell("a,\"b\""), "\"a,\"\"b\"\"\"");
