@@ -19,7 +19,7 @@ constexpr int column_blocks = bundle_count * slices_per_bundle / config::column_
 constexpr int products = config::columns / 8;
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
 
-INLINE int bundle_of(u32 slice) { return bundle_count == 1 ? 0 : slice / slices_per_bundle; }
+INLINE constexpr int bundle_of(u32 slice) { return bundle_count == 1 ? 0 : slice / slices_per_bundle; }
 
 struct Column {
   int channel;  // over all groups
@@ -28,7 +28,7 @@ struct Column {
 };
 
 // Columns are in the order of the output's memory.
-INLINE Column column_at(u32 slice, u32 position) {
+INLINE constexpr Column column_at(u32 slice, u32 position) {
   const u32 number = slice % slices_per_bundle * config::columns + position;
   const u32 phase = phase_count == 1 ? 0 : planar_output ? number % phase_count : number / bundle_outputs;
   const u32 channel = planar_output ? number / phase_count : number - phase * bundle_outputs;
@@ -39,7 +39,7 @@ INLINE Column column_at(u32 slice, u32 position) {
 
 // The position in its slice of a lane's i-th column. The hardware gives a lane two columns of each product;
 // permuting the weights makes runs of derived::column_run of them adjacent, for wide stores.
-INLINE int column_position(int lane_in_quad, int i) {
+INLINE constexpr int column_position(int lane_in_quad, int i) {
   constexpr int run = derived::column_run;
   return i / run * 4 * run + lane_in_quad * run + i % run;
 }

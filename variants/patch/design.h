@@ -22,7 +22,7 @@ struct Params {
   int pixel_warps;   // warps that share columns
   int jobs;          // of a warp in a tile
   int weights;       // a WeightHome
-  int stages;        // 2: the next patch is fetched while this one is multiplied
+  int stages;        // patches in hand or on their way
   int staged;        // whether the output passes through shared memory
   int shift;         // a ShiftedAxes
 };

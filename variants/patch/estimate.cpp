@@ -137,7 +137,9 @@ std::optional<Occupancy> occupancy_of(const Design& design, const Feed& feed) {
     o.blocks_per_sm =
         std::min(o.blocks_per_sm, ceil_div(design.tiles * design.columns.blocks, device.sm_count));
 
-  if (params.stages == 2 && !o.persistent) return std::nullopt;
+  if (params.stages > 1 && !o.persistent) return std::nullopt;
+  if (params.stages > 2 && !(feed.asynchronous && design.tiles > 2 * o.blocks_per_column))
+    return std::nullopt;
   if (params.weights == streamed && feed.passes == 1) return std::nullopt;
   return o;
 }
@@ -168,8 +170,8 @@ double estimate_us(const Design& design, const Feed& feed, const Occupancy& occu
   const double loading = feed.asynchronous ? 1 : std::max(1.0, feed.patch_loads / design.warps() / 24);
   const double alone =
       (2.5 * demand.instructions + 5 * demand.products) / design.warps() +
-      (params.stages == 2 ? (feed.asynchronous ? 100 : 700 * loading + 0.8 * demand.read_sectors)
-                          : 1000 * loading + 0.8 * demand.read_sectors) +
+      (params.stages > 1 ? (feed.asynchronous ? 100 : 700 * loading + 0.8 * demand.read_sectors)
+                         : 1000 * loading + 0.8 * demand.read_sectors) +
       200 * params.staged;
   const double start =
       2500 + 0.3 * alone + blocks_per_sm * weight_bytes / 50 + 0.3 * throughput / tiles_per_sm;

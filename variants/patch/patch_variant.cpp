@@ -7,6 +7,11 @@ namespace {
 
 using Constants = std::map<std::string, int64_t>;
 
+// Of three tf32 products, a term is off by at most 2^-21, 2^-20 or 2^-19 with no, one or both operands
+// truncated. The f32 bound allows 2^-23 * sqrt(terms).
+constexpr int64_t fewest_f32_terms = 16;
+int64_t truncated_operands(int64_t terms) { return terms >= 400 ? 2 : terms >= 100 ? 1 : 0; }
+
 Constants constants_of(const Design& design, const Feed& feed, const Occupancy& occupancy) {
   const Stores& stores = design.stores;
   Constants constants = {{"joined_rows", design.joined_rows},
@@ -17,6 +22,7 @@ Constants constants_of(const Design& design, const Feed& feed, const Occupancy& 
                          {"store_columns", stores.columns},
                          {"flush_width", std::max<int64_t>(stores.flush_width, 1)},
                          {"stage_padding", stores.stage_padding},
+                         {"truncated_operands", truncated_operands(terms_per_output(design.problem()))},
                          {"patch_bytes", feed.patch_bytes},
                          {"load_width", feed.load_width},
                          {"asynchronous", feed.asynchronous},
@@ -58,7 +64,7 @@ Support PatchVariant::supports(const Target& target) const {
   if (p.layout == Layout::gnhwc || p.out_layout == Layout::gnhwc) return Support::no("needs nhwc or nchw");
   if (p.groups > 1 && p.c == p.groups && p.k == p.groups)
     return Support::no("would multiply mostly zeros on a depthwise layer");
-  if (p.dtype == DType::f32 && terms_per_output(p) < 16)
+  if (p.dtype == DType::f32 && terms_per_output(p) < fewest_f32_terms)
     return Support::no("meets the f32 bound with tf32 products only on sums of 16 terms or more");
   if (p.taps() > 4096 || p.weight_elements() > int64_t{1} << 24)
     return Support::no("needs at most 4096 taps and 2^24 weights");
@@ -85,7 +91,7 @@ Space<Params> PatchVariant::space(const Target& target) const {
           {"pixel_warps", &Params::pixel_warps, {1, 2, 4, 8}},
           {"jobs", &Params::jobs, {1, 2, 3, 4, 8}},
           {"weights", &Params::weights, {in_registers, in_shared, streamed}},
-          {"stages", &Params::stages, {1, 2}},
+          {"stages", &Params::stages, {1, 2, 3}},
           {"staged", &Params::staged, {0, 1}},
           {"shift", &Params::shift,
            target.problem.is_transposed() ? Values{no_axes, slow_axes, all_axes} : Values{no_axes}}};

@@ -76,35 +76,43 @@ INLINE void convolve_tiles(const KernelArgs& args) {
   const UIndex tile_count = shape.n * shape.tiles().volume(), tile_step = gridDim.x / column_blocks;
 
   const auto patch_in = [](int buffer) { return shared_memory<char>(buffer * derived::patch_bytes); };
-  const auto load = [&](const Corner& point, int buffer) {
-    Method::load(patch_in(buffer), args, shape, input_corner(point), bundle_of(first_slice));
+  // The current tile, and those on their way.
+  constexpr int buffers = derived::asynchronous ? config::stages : 1, ahead = larger(buffers - 1, 1);
+  UIndex number = blockIdx.x / column_blocks;
+  Corner points[ahead + 1];
+  const auto exists = [&](int later) {
+    return derived::persistent && number + later * tile_step < tile_count;
+  };
+  const auto load = [&](int later, int buffer) {
+    Method::load(patch_in(buffer), args, shape, input_corner(points[later]), bundle_of(first_slice));
   };
 
   // Whatever does not wait for its data goes first.
-  UIndex number = blockIdx.x / column_blocks;
-  Corner point = tile_corner(shape, number);
-  if constexpr (derived::asynchronous) load(point, 0);
+  points[0] = tile_corner(shape, number);
+  if constexpr (derived::asynchronous) load(0, 0);
   Weights weights(args, first_slice, column_warp);
   const Finisher finisher(args, first_slice + column_warp);
   const Stage stage(first_slice);
-  if constexpr (!derived::asynchronous) load(point, 0);
+  if constexpr (!derived::asynchronous) load(0, 0);
+  UNROLL
+  for (int later = 1; later < ahead; ++later) {
+    commit_copies();
+    points[later] = tile_corner(shape, number + later * tile_step);
+    if (exists(later)) load(later, later);
+  }
 
-  constexpr bool two_buffers = config::stages == 2 && derived::asynchronous;
-  for (int buffer = 0;; buffer ^= two_buffers) {
-    const Corner corner = output_corner(point);
-    number += tile_step;
-    const bool more = derived::persistent && number < tile_count;
-    point = tile_corner(shape, number);
+  for (int buffer = 0;; buffer = buffer + 1 < buffers ? buffer + 1 : 0) {
+    const Corner corner = output_corner(points[0]);
+    const bool more = exists(1);
+    points[ahead] = tile_corner(shape, number + ahead * tile_step);
 
     commit_copies();
-    wait_copies<0>();
+    wait_copies<ahead - 1>();
     __syncthreads();
-    if (config::stages == 2 && more) {
-      if constexpr (two_buffers) {
-        load(point, buffer ^ 1);
-      } else {
-        prefetch_patch(args, shape, input_corner(point), bundle_of(first_slice));
-      }
+    if constexpr (buffers > 1) {
+      if (exists(ahead)) load(ahead, (buffer == 0 ? buffers : buffer) - 1);
+    } else if (config::stages > 1 && more) {
+      prefetch_patch(args, shape, input_corner(points[1]), bundle_of(first_slice));
     }
 
     constexpr int jobs = ceil_div(strips_per_tile, strips_per_job);
@@ -117,10 +125,14 @@ INLINE void convolve_tiles(const KernelArgs& args) {
       finisher.store(args, shape, corner, stage, job, sums);
     }
 
-    if (config::staged || (!two_buffers && more)) __syncthreads();
-    if (!two_buffers && derived::asynchronous && more) load(point, 0);
+    if (config::staged || (buffers == 1 && more)) __syncthreads();
+    if (buffers == 1 && derived::asynchronous && more) load(1, 0);
     if constexpr (config::staged) stage.flush(args, shape, corner);
     if (!more) break;
-    if constexpr (!derived::asynchronous) load(point, 0);
+    if constexpr (!derived::asynchronous) load(1, 0);
+
+    number += tile_step;
+    UNROLL
+    for (int later = 0; later < ahead; ++later) points[later] = points[later + 1];
   }
 }

@@ -28,25 +28,45 @@ struct Term {
 };
 
 // The filter tap that a window tap stands for in one phase, or -1.
-INLINE int filter_tap(int tap, int phase, int stride, int dilation, int window_dilation, int window_pad,
-                      int lead) {
+INLINE constexpr int filter_tap(int tap, int phase, int stride, int dilation, int window_dilation,
+                                int window_pad, int lead) {
   if constexpr (!layer::transposed) return tap;
   const int distance = (window_pad - tap * window_dilation) * stride + phase + lead;
   return distance >= 0 && distance % dilation == 0 ? distance / dilation : -1;
 }
 
+#define FILTER_TAP(axis, tap, column)                                                                 \
+  filter_tap(tap, column.phase.axis, layer::stride.axis, layer::dilation.axis, window::dilation.axis, \
+             window::pad.axis, layer::pad.axis - window::shift.axis)
+
+// For each tap along the row, the products that have a weight under it. A deconv's outer taps miss some
+// phases.
+template <int taps>
+struct LiveProducts {
+  u32 under[taps] = {};
+
+  INLINE constexpr LiveProducts() {
+    constexpr bool known = window::phases.w > 1 && taps == window::taps.w && slices_per_bundle <= 4;
+    for (int tap = 0; tap < taps; ++tap) {
+      if (!known) under[tap] = ~0u;
+      for (int i = 0; known && i < slices_per_bundle * config::columns; ++i) {
+        const int own = i / 4 % (2 * products);
+        const Column column = column_at(i / config::columns, column_position(i % 4, own));
+        if (column.exists && inside(FILTER_TAP(w, tap, column), layer::filter.w)) under[tap] |= 1u << own / 2;
+      }
+    }
+  }
+};
+
 INLINE float weight_between(const KernelArgs& args, const Column& column, const Term& term) {
   if (!column.exists) return 0.0f;
   if (!inside(term.tap.d, window::taps.d) || !inside(term.tap.h, window::taps.h)) return 0.0f;
   if (!inside(term.tap.w, window::taps.w)) return 0.0f;
-#define FILTER_TAP(axis)                                                                 \
-  filter_tap(term.tap.axis, column.phase.axis, layer::stride.axis, layer::dilation.axis, \
-             window::dilation.axis, window::pad.axis, layer::pad.axis - window::shift.axis)
   const int group_in_bundle = column.channel / layer::k_per_group % derived::bundle_groups;
   const float weight =
-      source_weight(args, column.channel, term.channel - group_in_bundle * layer::c_per_group, FILTER_TAP(d),
-                    FILTER_TAP(h), FILTER_TAP(w));
-#undef FILTER_TAP
+      source_weight(args, column.channel, term.channel - group_in_bundle * layer::c_per_group,
+                    FILTER_TAP(d, term.tap.d, column), FILTER_TAP(h, term.tap.h, column),
+                    FILTER_TAP(w, term.tap.w, column));
   return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
 }
 
@@ -152,40 +172,42 @@ INLINE void multiply_fragments(float* sums, const u32* inputs, const u32* weight
   }
 }
 
-// Each f32 as the sum of its nearest tf32 and a remainder.
-template <int count>
+// Each f32 as the sum of a tf32 and a remainder. Leaving the first to the tensor cores' truncation saves an
+// instruction, and doubles the remainder.
+template <int count, bool truncated>
 struct Split {
   u32 high[count], low[count];
 
   INLINE explicit Split(const u32* words) {
     UNROLL
     for (int i = 0; i < count; ++i) {
-      high[i] = (words[i] + 0x1000) & 0xffffe000u;
-      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(high[i]));
+      const u32 kept = (words[i] + (truncated ? 0 : 0x1000)) & 0xffffe000u;
+      high[i] = truncated ? words[i] : kept;
+      low[i] = __float_as_uint(__uint_as_float(words[i]) - __uint_as_float(kept));
     }
   }
 };
 
-// Adds one step of one point. True f32 takes three tf32 products, and adds them to the running sum outside
-// the tensor cores, because those truncate their sums.
+// Adds one step of one point, to the products whose bit is set in `live`. True f32 takes three tf32 products,
+// and adds them to the running sum outside the tensor cores, because those truncate their sums.
 template <bool half>
-INLINE void multiply(float (&sums)[products][4], const StepInputs& inputs, const StepWeights& weights) {
+INLINE void multiply(float (&sums)[products][4], const StepInputs& inputs, const StepWeights& weights,
+                     u32 live = ~0u) {
   constexpr int depth = half ? 1 : 2;
-  if constexpr (layer::dtype == DType::f32) {
-    const Split<2 * depth> a(inputs.words);
-    const Split<depth * products> b(weights.words);
-    UNROLL
-    for (int product = 0; product < products; ++product) {
+  UNROLL
+  for (int product = 0; product < products; ++product) {
+    if ((live >> product & 1) == 0) continue;
+    if constexpr (layer::dtype == DType::f32) {
+      const Split<2 * depth, derived::truncated_operands >= 1> a(inputs.words);
+      const Split<depth, derived::truncated_operands == 2> b(weights.words + depth * product);
       float terms[4] = {};
-      multiply_fragments<half>(terms, a.low, b.high + depth * product);
-      multiply_fragments<half>(terms, a.high, b.low + depth * product);
-      multiply_fragments<half>(terms, a.high, b.high + depth * product);
+      multiply_fragments<half>(terms, a.low, b.high);
+      multiply_fragments<half>(terms, a.high, b.low);
+      multiply_fragments<half>(terms, a.high, b.high);
       UNROLL
       for (int i = 0; i < 4; ++i) sums[product][i] += terms[i];
-    }
-  } else {
-    UNROLL
-    for (int product = 0; product < products; ++product)
+    } else {
       multiply_fragments<half>(sums[product], inputs.words, weights.words + depth * product);
+    }
   }
 }

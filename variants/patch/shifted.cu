@@ -33,6 +33,7 @@ INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights
   // Point p under tap t reads the pixel that point p + points_on read under tap t - taps_back.
   constexpr int taps_back = window::stride.w / derived::common_step;
   constexpr int points_on = window::dilation.w / derived::common_step;
+  constexpr LiveProducts<pass_taps> live;
   StepInputs fragments[pass_taps][config::strip];
   UNROLL
   for (int tap = 0; tap < pass_taps; ++tap) {
@@ -46,7 +47,7 @@ INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights
         const int x = point * window::stride.w + (first_tap + tap) * window::dilation.w;
         load_matrices<half ? 2 : 4>(fragment.words, inputs + column_bytes(x));
       }
-      multiply<half>(sums[point], fragment, step);
+      multiply<half>(sums[point], fragment, step, live.under[tap]);
     }
   }
 }

@@ -78,7 +78,7 @@ INLINE Corner output_corner(const Corner& point) {
 
 // Splits a number below depth * height * width. Unit extents cost no instruction.
 template <int depth, int height, int width>
-INLINE Triple<int> unflatten(u32 number) {
+INLINE constexpr Triple<int> unflatten(u32 number) {
   const u32 row = depth * height == 1 ? 0 : number / width;
   const u32 plane = depth == 1 ? 0 : row / height;
   return {static_cast<int>(plane), static_cast<int>(row - plane * height),
