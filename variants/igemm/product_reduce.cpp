@@ -15,7 +15,7 @@ constexpr int64_t banks = 32;
 
 struct Params {
   int inputs;  // the most in a box's patch
-  int pixels, warps, column_warps, blocks_per_sm;
+  int pixels, warps, column_warps, blocks_per_sm, prefetch;
 };
 
 int64_t product_columns(const Problem& p) { return p.taps() * p.k_per_group(); }
@@ -129,9 +129,9 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
   const double products = sm_boxes * shape.runs * params.column_warps * run_products;
   const double shared = inputs * product_columns(p) * 2.6 / banks + input_bytes * params.column_warps / piece;
   const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
-  const double reduce = 400 + 8.0 * volume(shape.tile) * product_columns(p) / (32 * params.warps);
-  const double waits =
-      rounds * (warp_runs * std::max(0.7 * memory_latency_cycles, 200 + 5 * run_products) + reduce);
+  const double reduce = 400 + 14.0 * volume(shape.tile) * product_columns(p) / (32 * params.warps);
+  const double run_cycles = (params.prefetch != 0 ? 0.4 : 0.7) * memory_latency_cycles + 6 * run_products;
+  const double waits = rounds * (warp_runs * run_cycles + reduce);
   const double weights = std::min<int64_t>(sm_boxes, params.blocks_per_sm) * params.warps *
                          shape.loads.steps * shape.column_tiles * fragment_bytes / shared_bytes_per_cycle;
   return memory_latency_cycles + weights +
@@ -167,11 +167,13 @@ class ProductReduce final : public KernelVariant<Params> {
             {"pixels", &Params::pixels, {8, 16, 32}},
             {"warps", &Params::warps, {4, 8, 12, 16}},
             {"column_warps", &Params::column_warps, {1, 2, 3, 4}},
-            {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4}}};
+            {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4}},
+            {"prefetch", &Params::prefetch, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const Problem& p = target.problem;
+    if (params.prefetch != 0 && p.layout == Layout::nchw) return {};
     const int64_t column_tiles = ceil_div(product_columns(p), 16 * params.column_warps),
                   steps = PixelLoads(p).steps;
     if (params.warps % params.column_warps != 0 ||

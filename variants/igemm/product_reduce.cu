@@ -51,6 +51,40 @@ struct Box {
   }
 };
 
+// Walks through the runs of inputs that one warp multiplies, from box to box.
+class Runs {
+ public:
+  INLINE Runs(const Extents& e, Index first_box, int first_run)
+      : number_(first_box), box_(e, first_box), first_run_(first_run), run_(first_run) {}
+
+  // Box::source() of the lane's pixel in the next run.
+  INLINE Index advance(const Extents& e, Index group, Index box_step) {
+    const Index source = box_.source(e, group, run_ * config::pixels + lane_index() % config::pixels);
+    run_ += pixel_warps;
+    if (run_ >= runs) {
+      run_ = first_run_;
+      number_ += box_step;
+      box_ = Box(e, number_);
+    }
+    return source;
+  }
+
+ private:
+  Index number_;
+  Box box_;
+  int first_run_, run_;
+};
+
+// Keeps a further run in flight from memory, at no cost in registers.
+INLINE void prefetch_pixel(const KernelArgs& args, Index source) {
+  constexpr int piece = 64 / sizeof(In), lanes = warp_size / config::pixels;
+  UNROLL
+  for (int first = 0; first < layer::c_per_group; first += lanes * piece) {
+    const int channel = first + lane_index() / config::pixels * piece;
+    if (source >= 0 && channel < layer::c_per_group) prefetch_to_l2(input_of(args) + source + channel);
+  }
+}
+
 INLINE void store_products(float* products, int first_column, int run, const Sums& sums) {
   const int lane_column = first_column + lane_quad();
   float* const first = products + lane_column * pitch + run * config::pixels + lane_in_quad() * load_pixels;
@@ -124,16 +158,18 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   const int column_warp = take(warp, config::column_warps), first_run = take(warp, pixel_warps);
 
   PixelLoads<pixel_tiles> loads;
-  const auto start_loads = [&](const Box& box, int run) {
-    const Index own = box.source(e, group, run * config::pixels + lane_index());
+  Index number = blockIdx.x / layer::groups;
+  Runs upcoming(e, number, first_run);
+  Index source = upcoming.advance(e, group, box_step);
+  const auto start_loads = [&] {
     loads.start(args, input_strides(e).channel, [&](int i) {
-      const Index offset = shuffle(own, i);
+      const Index offset = shuffle(source, i);
       return PixelSource{offset, offset >= 0};
     });
+    source = upcoming.advance(e, group, box_step);
+    if constexpr (config::prefetch) prefetch_pixel(args, source);
   };
-  Index number = blockIdx.x / layer::groups;
-  Box next(e, number);
-  start_loads(next, first_run);
+  start_loads();
 
   WeightFragment weights[warp_fragments];
   const u32* const packed = packed_weights_of<u32>(args) + (group * config::column_warps + column_warp) *
@@ -149,8 +185,6 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
 
   NO_UNROLL
   for (; number < boxes; number += box_step) {
-    const Box box = next;
-    next = Box(e, number + box_step);
     NO_UNROLL
     for (int run = first_run; run < runs; run += pixel_warps) {
       const auto inputs = loads.fragments();
@@ -158,13 +192,12 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
       UNROLL
       for (int i = 0; i < warp_fragments; ++i)
         sums.add(i % column_tiles, weights[i], inputs.of_step[i / column_tiles]);
-      const bool is_last = run + pixel_warps >= runs;
-      start_loads(is_last ? Box(next) : box, is_last ? first_run : run + pixel_warps);
+      start_loads();
       store_products(products, column_warp * column_tiles * 16, run, sums);
     }
     wait_copies<0>();
     __syncthreads();
-    reduce_box(args, e, box, group, constants, products);
+    reduce_box(args, e, Box(e, number), group, constants, products);
     __syncthreads();
   }
 }

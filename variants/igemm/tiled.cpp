@@ -82,8 +82,8 @@ class Tiled final : public KernelVariant<Params> {
   Support supports(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
-    if (p.c_per_group() < step_channels(p) / 2)
-      return Support::no("needs at least 16 bytes of input channels in a group");
+    if (p.c_per_group() < step_channels(p))
+      return Support::no("needs at least 32 bytes of input channels in a group");
     return Support::yes();
   }
 

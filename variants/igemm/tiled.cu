@@ -37,6 +37,32 @@ INLINE char* patch_at(unsigned chunk) {
 struct StepFragments {
   PixelFragment pixels[pixel_tiles];
   WeightFragment weights[column_tiles];
+
+  INLINE void add_to(Sums& sums) const {
+    UNROLL
+    for (int i = 0; i < column_tiles; ++i) sums.add(i, weights[i], pixels);
+  }
+};
+
+class StepReader {
+ public:
+  INLINE explicit StepReader(const WarpPlace& warp)
+      : patch_(warp), first_fragment_(warp.slice * slab_steps * step_fragments + warp.first_column / 16) {}
+
+  INLINE StepFragments load(unsigned slab, int step) const {
+    StepFragments fragments;
+    const char* const view =
+        patch_at(slab / chunk_slabs) + PatchReader::tap_bytes(slab % chunk_slabs * slab_taps);
+    patch_.load(fragments.pixels, view + PatchReader::tap_bytes(step / config::depth), step % config::depth);
+    UNROLL
+    for (int i = 0; i < column_tiles; ++i)
+      fragments.weights[i] = load_weights(slab_at(slab), first_fragment_ + step * step_fragments + i);
+    return fragments;
+  }
+
+ private:
+  PatchReader patch_;
+  int first_fragment_;
 };
 
 class Pipeline {
@@ -61,22 +87,27 @@ class Pipeline {
     }
   }
 
+  // Fragments are loaded a step ahead, even across slabs, and a later slab's copies are spread over the
+  // first steps, so that the tensor cores always have work.
   INLINE Sums run(const WarpPlace& warp) {
-    const PatchReader reader(warp);
-    const int first_fragment = warp.slice * slab_steps * step_fragments + warp.first_column / 16;
+    constexpr int copying_steps = ceil_div(slab_steps, 2);
+    const StepReader reader(warp);
     Sums sums;
+    wait_for_slab(0);
+    StepFragments next = reader.load(0, 0);
     NO_UNROLL
-    for (int chunk = 0; chunk < chunks; ++chunk) {
-      if constexpr (!async_patch) {
-        loader_.deposit(patch_at(chunk));
-        if (chunk + 1 < chunks) loader_.fetch(chunk + 1);
-      }
-      NO_UNROLL
-      for (int i = 0; i < chunk_slabs; ++i) {
-        wait_copies<slabs_ahead - 1>();
-        __syncthreads();
-        multiply_slab(sums, reader, first_fragment, chunk, i);
-        commit_copies();
+    for (unsigned slab = 0; slab < slabs; ++slab) {
+      UNROLL
+      for (int step = 0; step < slab_steps; ++step) {
+        const StepFragments current = next;
+        if (step + 1 < slab_steps) next = reader.load(slab, step + 1);
+        if (step < copying_steps) start_copies(slab + slabs_ahead, step, copying_steps);
+        if (step + 1 == slab_steps && slabs > 1) {
+          commit_copies();
+          wait_for_slab(slab + 1);
+          next = reader.load(slab + 1, 0);  // unused after the last slab
+        }
+        if (tile_.has_tap(slab % chunk_slabs * slab_taps + step / config::depth)) current.add_to(sums);
       }
     }
     return sums;
@@ -92,31 +123,17 @@ class Pipeline {
     }
   }
 
-  // Fragments are loaded a step ahead, and a later slab's copies are spread over the first steps, so that the
-  // tensor cores wait for neither.
-  INLINE void multiply_slab(Sums& sums, const PatchReader& reader, int first_fragment, int chunk,
-                            int in_chunk) const {
-    const int slab = chunk * chunk_slabs + in_chunk, first_tap = in_chunk * slab_taps;
-    const char* const view = patch_at(chunk) + PatchReader::tap_bytes(first_tap);
-    const auto load = [&](StepFragments& fragments, int step) {
-      reader.load(fragments.pixels, view + PatchReader::tap_bytes(step / config::depth),
-                  step % config::depth);
-      UNROLL
-      for (int i = 0; i < column_tiles; ++i)
-        fragments.weights[i] = load_weights(slab_at(slab), first_fragment + step * step_fragments + i);
-    };
-    constexpr int copying_steps = ceil_div(slab_steps, 2);
-    StepFragments fragments[2];
-    load(fragments[0], 0);
-    UNROLL
-    for (int step = 0; step < slab_steps; ++step) {
-      if (step + 1 < slab_steps) load(fragments[(step + 1) % 2], step + 1);
-      if (step < copying_steps) start_copies(slab + slabs_ahead, step, copying_steps);
-      if (!tile_.has_tap(first_tap + step / config::depth)) continue;
-      UNROLL
-      for (int i = 0; i < column_tiles; ++i)
-        sums.add(i, fragments[step % 2].weights[i], fragments[step % 2].pixels);
+  // Afterwards the previous slab's buffer is free, too.
+  INLINE void wait_for_slab(unsigned slab) {
+    if constexpr (!async_patch) {
+      const int chunk = slab / chunk_slabs;
+      if (slab % chunk_slabs == 0 && chunk < chunks) {
+        loader_.deposit(patch_at(chunk));
+        if (chunk + 1 < chunks) loader_.fetch(chunk + 1);
+      }
     }
+    wait_copies<slabs_ahead - 1>();
+    __syncthreads();
   }
 
   const Tile& tile_;

@@ -112,7 +112,7 @@ void TiledLayout::count_resources(const Target& target, const TiledParams& param
   const int64_t held =
       async_patch || chunks == 1 ? 0 : std::max<int64_t>(4, per_vector(p.dtype) / load_channels);
   registers = 4 * warp_products(params) + fragments * (p.dtype == DType::f32 ? 7 : 3) / 2 +
-              load_rounds * (1 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 40 : 30);
+              load_rounds * (1 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 46 : 38);
   blocks_per_sm = std::min({resident_blocks(target.device, params.warps(), registers, shared_bytes),
                             ceil_div(tiling.boxes * panels, target.device.sm_count), int64_t{8}});
 }
@@ -147,7 +147,7 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   // One block's time if nothing competed with it.
   const double slab_cycles = 120 + warp_steps / layout.slabs * std::max(4.6 * step_cycles, 40.0);
   const double waits = std::max({layout.slabs * slab_cycles,
-                                 (layout.slabs - 1) * 0.8 * memory_latency_cycles / (params.stages - 1),
+                                 (layout.slabs - 1) * 0.8 * memory_latency_cycles / (params.stages - 1.4),
                                  layout.async_patch ? 0 : (layout.chunks - 1) * memory_latency_cycles});
   const double start = memory_latency_cycles + 30 * layout.load_rounds + l2_bytes / layout.slabs / 40;
   const double end = ending_cycles(p, params, layout);
@@ -156,7 +156,7 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   const double exposed = 1.0 / layout.blocks_per_sm;
   const double loop =
       overlapped({sm_blocks * products, sm_blocks * shared, l2, memory, 0.8 * waves * waits}) +
-      waves * layout.slabs * 100 * exposed;
+      waves * layout.slabs * (params.stages == 2 ? 200 : 100) * exposed;
   const double ends = start + end * layout.blocks_per_sm + (waves - 1) * (start * exposed + end);
   const double second_kernel = params.splits == 1 ? 0
                                                   : 3500 + 4.0 * params.splits * p.output_elements() /
