@@ -32,9 +32,9 @@ class DirectFma final : public KernelVariant<FmaParams> {
     double padded_weights = static_cast<double>(p.k) * static_cast<double>(p.c_per_group());
     for (const Axis& axis : p.axes) padded_weights *= static_cast<double>(phases(p, axis) * terms(p, axis));
     if (padded_weights > 0x1p28) return Support::no("needs at most 2^28 weights over all stride phases");
-    // At 100 flops a byte the FMA units take about seven times as long as memory.
-    if (p.dtype != DType::f32 && flops(p) > 1e9 &&
-        flops(p) > 100.0 * static_cast<double>(compulsory_bytes(p)))
+    // At 25 flops a byte the FMA units take about twice as long as memory.
+    const bool has_rivals = p.dtype != DType::f32 && p.layout != Layout::gnhwc;
+    if (has_rivals && flops(p) > 5e8 && flops(p) > 25.0 * static_cast<double>(compulsory_bytes(p)))
       return Support::no("has no chance against tensor cores on so much arithmetic");
     return Support::yes();
   }
@@ -73,7 +73,7 @@ class DirectFma final : public KernelVariant<FmaParams> {
                                                        {"planar_output", s.planar_output},
                                                        {"run", s.run},
                                                        {"row_vector", s.row_vector},
-                                                       {"unroll", s.unroll},
+                                                       {"depth", s.depth},
                                                        {"piece", s.piece},
                                                        {"sums_offset", s.sums_offset},
                                                        {"sums_pitch", s.sums_pitch},

@@ -168,17 +168,23 @@ KERNEL(direct_fma, threads, derived::blocks_per_sm) {
                             block * pixel_threads + place.pixel_thread);
   const Output output(args, tile, place.part);
 
+  // The windows of `depth` steps are in flight: each is refilled as soon as it has been used.
+  constexpr int depth = derived::depth;
+  InputRow windows[depth][Rows::slots];
+  UNROLL
+  for (int i = 0; i < depth; ++i) load_window(args, e, tile, Step(i, place.part), windows[i]);
+  if constexpr (config::staged) await_weights();
+
   float sums[sum_count] = {};
   NO_UNROLL
-  for (int first = 0; first < steps; first += derived::unroll) {
-    InputRow windows[derived::unroll][Rows::slots];
+  for (int first = 0; first < steps; first += depth) {
     UNROLL
-    for (int i = 0; i < derived::unroll; ++i)
-      load_window(args, e, tile, Step(first + i, place.part), windows[i]);
-    if (config::staged && first == 0) await_weights();
-    UNROLL
-    for (int i = 0; i < derived::unroll; ++i, weights += step_pitch)
-      multiply(tile, Step(first + i, place.part), weights, windows[i], sums);
+    for (int i = 0; i < depth; ++i, weights += step_pitch) {
+      const int step = first + i;
+      if (steps % depth != 0 && step >= steps) break;
+      multiply(tile, Step(step, place.part), weights, windows[i], sums);
+      if (step + depth < steps) load_window(args, e, tile, Step(step + depth, place.part), windows[i]);
+    }
   }
   output.store(args, e, tile, sums);
 }

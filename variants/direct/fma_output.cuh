@@ -81,7 +81,9 @@ class Output {
     float* const own = shared_memory<float>(derived::sums_offset) + threadIdx.x * pitch;
     UNROLL
     for (int i = 0; i < sum_count; i += run) store_shared(own + i, Vector<float, run>::from(sums + i));
-    __syncthreads();
+    constexpr bool within_warp =
+        !derived::pixels_first && warp_size % config::split == 0 && threads % warp_size == 0;
+    within_warp ? __syncwarp() : __syncthreads();
 
     UNROLL
     for (int i = 0; i < own_runs; ++i) {

@@ -9,7 +9,7 @@ using namespace geometry;
 
 constexpr int64_t most_sums = 128, most_registers = 232;
 constexpr int64_t most_unrolled_fmas =
-    2400;  // bounds compile time, and keeps the loop in the instruction cache
+    1600;  // bounds compile time, and keeps the loop in the instruction cache
 constexpr int64_t widest_chunk = 16;
 
 // Whether tiles of `size` leave more than a quarter of their work unused.
@@ -84,9 +84,9 @@ void lay_out_memory(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.shared_bytes = s.sums_offset + (f.split > 1 ? 4 * s.threads * s.sums_pitch : 0);
 }
 
-// Loads as many steps at once as fit in the registers that the wanted occupancy leaves: all of a small grid
+// Keeps as many steps in flight as fit in the registers that the wanted occupancy leaves: all of a small grid
 // resident, or 16 warps an SM.
-void choose_unroll(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
+void choose_depth(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
   const int64_t lanes = round_up(s.threads, 32);
   const int64_t wanted = std::min(ceil_div(s.blocks, device.sm_count), ceil_div(512, lanes));
   const auto registers_at = [&](int64_t blocks) { return 65536 / round_up(blocks * lanes, 128) / 8 * 8; };
@@ -95,11 +95,11 @@ void choose_unroll(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
 
   const int64_t spare = std::min(registers_at(s.blocks_per_sm), most_registers) - s.registers;
   const int64_t step_weights = f.staged != 0 ? 0 : s.step_pieces * s.piece;
-  s.unroll = std::clamp<int64_t>(
+  s.depth = std::clamp<int64_t>(
       std::min(1 + spare / (s.step_inputs + step_weights / 2), most_unrolled_fmas / s.step_fmas), 1, 16);
-  while (s.steps % s.unroll != 0) --s.unroll;
+  s.depth = even_size(s.steps, s.depth);
   s.registers +=
-      std::min((s.unroll - 1) * s.step_inputs + s.unroll * step_weights, std::max<int64_t>(spare, 0));
+      std::min((s.depth - 1) * s.step_inputs + s.depth * step_weights, std::max<int64_t>(spare, 0));
 }
 
 }  // namespace
@@ -131,7 +131,7 @@ std::optional<FmaShape> fma_shape(const Target& target, const FmaParams& params)
   lay_out_memory(p, params, s);
   if (s.shared_bytes > target.device.shared_bytes_per_block) return std::nullopt;
   if (s.block_weights * s.bank_blocks() >= int64_t{1} << 31) return std::nullopt;
-  choose_unroll(target.device, params, s);
+  choose_depth(target.device, params, s);
   return s;
 }
 

@@ -26,7 +26,7 @@ struct FmaShape {
   int64_t banks, tiles, filter_threads, pixel_threads, threads, blocks;
   bool pixels_first, planar_output;
   int64_t sums, run, row_vector;
-  int64_t steps, unroll, step_fmas, step_inputs;  // a thread's
+  int64_t steps, depth, step_fmas, step_inputs;  // a thread's
   int64_t piece, step_pieces, block_weights;
   int64_t sums_offset, sums_pitch, shared_bytes;
   int64_t registers, blocks_per_sm;

@@ -22,7 +22,7 @@ int64_t live_rows(const Problem& p) {
 
 // What follows from a config; tiled.cu explains the names.
 struct Tiling {
-  int64_t piece, pitch, stage_elements, column_run, threads, steps, shared_bytes;
+  int64_t piece, alignment, pitch, stage_elements, column_run, threads, steps, shared_bytes;
 
   Tiling(const Problem& p, const TiledParams& t) {
     const int64_t vector = 16 / size_of(p.dtype), used = t.channels * p.taps();
@@ -31,8 +31,10 @@ struct Tiling {
     piece = contiguous ? vector : std::gcd(std::gcd(used, p.k * p.taps()), vector);
     // An odd number of pieces spreads a run of columns over the banks.
     pitch = contiguous || column_run == 1 ? used : (used / piece | 1) * piece;
-    const int64_t lead = pitch % piece == 0 ? 0 : piece - 1;
-    stage_elements = round_up(window(p, p.w(), t.columns) * pitch + lead, vector);
+    const int64_t line = 128 / size_of(p.dtype);
+    alignment = contiguous ? line : piece;
+    const int64_t lead = alignment - std::gcd(pitch, alignment);
+    stage_elements = round_up(window(p, p.w(), t.columns) * pitch + lead, line);
     threads = round_up(ceil_div(round_up(t.columns, column_run) * t.channels, t.outputs), 32);
     steps = window(p, p.h(), t.rows) * terms(p, p.d());
     shared_bytes = std::min<int64_t>(t.stages, steps) * stage_elements * size_of(p.dtype);
@@ -82,7 +84,7 @@ class Tiled final : public KernelVariant<TiledParams> {
     std::vector<int> channels;
     for (int count = 1; count < p.k && count <= 128; count *= 2) channels.push_back(count);
     if (p.k <= 1024) channels.push_back(static_cast<int>(p.k));
-    return {{"rows", &TiledParams::rows, sizes(p.h(), {1, 2, 4, 7, 10, 14, 20, 28, 40, 64})},
+    return {{"rows", &TiledParams::rows, sizes(p.h(), {1, 2, 4, 7, 10, 14, 20, 28, 40, 64, 128})},
             {"columns", &TiledParams::columns, sizes(p.w(), {1, 4, 8, 16, 32, 64, 128, 256, 512})},
             {"channels", &TiledParams::channels, channels},
             {"outputs", &TiledParams::outputs, {1, 2, 4}},
@@ -118,6 +120,7 @@ class Tiled final : public KernelVariant<TiledParams> {
     const int64_t unroll_w = std::min(terms(p, p.w()), ceil_div(256, t.outputs * live_rows(p)));
     builder.use_kernel_file("variants/reduce/tiled.cu", {{"threads", tiling.threads},
                                                          {"piece", tiling.piece},
+                                                         {"alignment", tiling.alignment},
                                                          {"pitch", tiling.pitch},
                                                          {"stage_elements", tiling.stage_elements},
                                                          {"column_run", tiling.column_run},

@@ -14,9 +14,11 @@ using ColumnTile = Tile<Width, config::columns>;
 constexpr int threads = derived::threads;
 
 // A stage holds the window of one input row, with `pitch` elements a pixel, and is filled in `piece`s.
-// With all channels in the block the window is contiguous, and is copied from the last aligned address on.
+// With all channels in the block the window is contiguous, and keeps its place within a 128-byte line: copies
+// that straddle lines are much slower.
 constexpr int piece = derived::piece, pitch = derived::pitch, stage_elements = derived::stage_elements;
 constexpr bool contiguous = config::channels == layer::k;
+constexpr int alignment = derived::alignment;
 constexpr Index pixel_elements = layer::k * layer::taps;
 constexpr int taps = layer::taps;
 
@@ -54,7 +56,7 @@ struct Source {
     start = input_strides(e).pixel(block.item, slices.input(slice), y,
                                    ColumnTile::first_input(block.column_tile)) +
             block.first_channel * taps;
-    lead = pixel_elements % piece == 0 ? 0 : static_cast<UIndex>(start) % piece;
+    lead = pixel_elements % alignment == 0 ? 0 : static_cast<UIndex>(start) % alignment;
     exists = step < steps && slices.exists(slice, e.in.d) && inside(y, e.in.h);
   }
 };
