@@ -33,7 +33,7 @@ class Direct : public KernelVariant<Params> {
     Space<Params> space = {{"planes", &Params::planes, tile_sizes(target, 0)},
                            {"rows", &Params::rows, tile_sizes(target, 1)},
                            {"columns", &Params::columns, tile_sizes(target, 2)},
-                           {"prefetch", &Params::prefetch, {1, 2, 3, 4, 6, 9}},
+                           {"prefetch", &Params::prefetch, {least_prefetch, 2 * least_prefetch}},
                            {"threads", &Params::threads, {64, 128, 256}}};
     if (layout_ == Layout::nhwc) space.push_back({"channels", &Params::channels, {1, 2, 4, 8}});
     return space;
@@ -57,7 +57,8 @@ class Direct : public KernelVariant<Params> {
                                            .l1_cycles = tile->loads * load_lines + tile->stores * store_lines,
                                            .l2_bytes = (input_bytes + tiles * tile->input_bytes) / 2 +
                                                        output_bytes * store_sector_use(problem, *tile),
-                                           .round_trips = tile->round_trips});
+                                           .round_trips = tile->round_trips,
+                                           .parts = params.threads / 16.0});
   }
 
   // The 128-byte lines under one access of a warp.
@@ -67,7 +68,7 @@ class Direct : public KernelVariant<Params> {
         static_cast<double>(planar ? tile.axes[2].tiles(problem.w().out) : problem.k / tile.channels);
     const double lane_bytes =
         static_cast<double>((planar ? tile.axes[2].outputs * stride : tile.channels) * size_of(type));
-    return std::min(32.0, lane_bytes / 4 + 32 / std::max(run_lanes, 1.0) * 0.75);
+    return std::clamp(lane_bytes / 4 + 32 / std::max(run_lanes, 1.0) * 0.75, 2.0, 32.0);
   }
 
   // How many times a sector of the output is written, in parts.

@@ -11,9 +11,9 @@ constexpr double cycles_per_us = 1750;
 constexpr double memory_bytes_per_us = 4.3e6;
 constexpr double l2_bytes_per_us = 7e6;
 constexpr double round_trip_us = 0.6;
+constexpr double block_start_us = 0.01;
 constexpr double cycles_per_tensor_product = 1.65;  // of a whole SM
-constexpr int registers_per_sm = 65536;
-constexpr int blocks_per_sm = 32;
+constexpr int registers_per_scheduler = 16384;
 
 // Limits overlap, but never perfectly.
 double soft_maximum(std::initializer_list<double> times) {
@@ -120,28 +120,33 @@ double epilogue_instructions(const Problem& problem) {
   return 1 + (problem.residual ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
 }
 
+int blocks_by_registers(int threads, int registers) {
+  // Each of an SM's four schedulers has registers of its own.
+  const auto warps = 4 * (registers_per_scheduler / 32 / round_up(registers, 8));
+  return registers > 255 ? 0 : static_cast<int>(std::min<int64_t>(warps, 32) / (threads / 32));
+}
+
 std::optional<double> estimate_us(const Target& target, const Cost& cost) {
   const DeviceInfo& device = target.device;
-  const int64_t registers = round_up(cost.registers, 8) * round_up(cost.threads, 128);
-  if (cost.threads > 1024 || cost.registers > 255 || registers > registers_per_sm) return std::nullopt;
-  if (cost.shared_bytes > device.shared_bytes_per_block || cost.blocks > INT32_MAX) return std::nullopt;
-  const int64_t fitting = std::min<int64_t>({blocks_per_sm, device.max_threads_per_sm / cost.threads,
-                                             registers_per_sm / (round_up(cost.registers, 8) * cost.threads),
-                                             device.shared_bytes_per_sm / (cost.shared_bytes + 1024)});
+  const int64_t by_registers = blocks_by_registers(cost.threads, cost.registers);
+  if (by_registers == 0 || cost.shared_bytes > device.shared_bytes_per_block || cost.blocks > INT32_MAX)
+    return std::nullopt;
+  const int64_t fitting =
+      std::clamp<int64_t>(device.shared_bytes_per_sm / (cost.shared_bytes + 1024), 1, by_registers);
 
   const double blocks = std::ceil(cost.blocks / device.sm_count);  // of the busiest SM
-  const double resident = std::min(blocks, std::max(1.0, static_cast<double>(fitting)));
-  const double warps = cost.threads / 32.0;
+  const double resident = std::min(blocks, static_cast<double>(fitting));
   const double waves = (blocks / resident + std::ceil(blocks / resident)) / 2;
-  const double pipe_cycles =
+  const double warp_cycles =
       soft_maximum({cost.instructions / 4, cost.l1_cycles, cost.tensor_products * cycles_per_tensor_product});
+  const double compute_us = blocks * cost.threads / 32 * warp_cycles / cycles_per_us;
+  const double memory_us = static_cast<double>(compulsory_bytes(target.problem)) / memory_bytes_per_us;
   // On its own, a warp issues about every other cycle and waits out each trip to memory.
   const double warp_us =
       (2 * cost.instructions + 8 * cost.tensor_products) / cycles_per_us + cost.round_trips * round_trip_us;
-  return warp_us / 4 +
-         soft_maximum({static_cast<double>(compulsory_bytes(target.problem)) / memory_bytes_per_us,
-                       cost.l2_bytes / l2_bytes_per_us, blocks * warps * pipe_cycles / cycles_per_us,
-                       waves * warp_us});
+  const double exposed_us = std::min(compute_us, memory_us) / (blocks * cost.parts) / 2;
+  return warp_us / 4 + blocks * block_start_us + exposed_us +
+         soft_maximum({memory_us, cost.l2_bytes / l2_bytes_per_us, compute_us, waves * warp_us});
 }
 
 }  // namespace convtune::depthwise

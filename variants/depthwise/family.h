@@ -48,7 +48,11 @@ struct Cost {
   double tensor_products = 0;  // of 16 x 8 x 16
   double l2_bytes = 0;         // of the whole launch
   double round_trips = 1;      // to memory, one after another, that a block waits for
+  double parts = 1;            // of a block's work, one of which can load while another computes
 };
+
+// How many blocks an SM's registers hold, up to the 32 warps that hide any latency. 0 if not even one fits.
+int blocks_by_registers(int threads, int registers);
 
 // Nothing if a block does not fit an SM.
 std::optional<double> estimate_us(const Target& target, const Cost& cost);

@@ -113,6 +113,46 @@ Number count_blocks(const Problem& problem, const Params& params, const Geometry
   return rows * depth.tiles(out[0]) * width.tiles(out[2]) * ceil_div(problem.c, params.channels);
 }
 
+// Nothing if it would take too long to compile.
+std::optional<Cost> cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  const int pairs = params.warp_channels / 2, quads = geometry.quads, threads = count_threads(params);
+  const int bands = count_products(depth) * count_products(height) * pairs;
+  const int products = bands * ((quads + 1) / 2);
+  if (products > most_products) return std::nullopt;
+
+  const double in_rows = count_read(depth) * (geometry.end_row - geometry.first_row),
+               out_rows = params.planes * params.rows;
+  const double in_pixels = geometry.items * (geometry.end_pixel - geometry.first_pixel);
+  const double in_pieces = std::ceil(in_pixels * params.channels / params.vector / threads);
+  const double out_pieces =
+      std::ceil(1.0 * geometry.items * params.columns * params.channels / params.vector / threads);
+  const int band_registers = depth.filter * height.filter * quads * pairs;
+  const int open_rows = std::min(params.rows, height.filter + params.step_rows - 1) * params.planes;
+  // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
+  const double passes = pairs * std::gcd(geometry.pitch, 8) / std::gcd(params.warp_channels, 8);
+  // A copy also takes a pass for each run of channels in global memory.
+  const double copy_passes =
+      params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);
+  const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
+                                                       {problem.d().out, problem.h().out, problem.w().out}));
+  return Cost{.blocks = blocks,
+              .threads = threads,
+              .registers = static_cast<int>(20 + band_registers + pairs * (4 * open_rows + 2 * quads) +
+                                            2 * (in_pieces + out_pieces)),
+              .shared_bytes = geometry.shared_bytes,
+              .instructions = 200 + 3 * band_registers + products +
+                              in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
+                              out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
+              .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
+                           out_rows * (2 * passes + out_pieces * copy_passes),
+              .tensor_products = bands * quads / 2.0,
+              .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry.items * params.columns) *
+                          static_cast<double>(round_up(2 * params.channels, 32)),
+              .round_trips = 1 + (geometry.steps - 1.0) / (params.stages - 1) + geometry.steps / 10.0,
+              .parts = 1.0 * geometry.steps};
+}
+
 class Pairs : public KernelVariant<Params> {
  public:
   std::string name() const override { return "depthwise.pairs"; }
@@ -161,43 +201,8 @@ class Pairs : public KernelVariant<Params> {
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const auto geometry = lay_out(target, params);
     if (!geometry) return std::nullopt;
-    const Problem& problem = target.problem;
-    const auto& [depth, height, width] = geometry->axes;
-    const int pairs = params.warp_channels / 2, quads = geometry->quads, threads = count_threads(params);
-    const int bands = count_products(depth) * count_products(height) * pairs;
-    const int products = bands * ((quads + 1) / 2);
-    if (products > most_products) return std::nullopt;
-
-    const double in_rows = count_read(depth) * (geometry->end_row - geometry->first_row),
-                 out_rows = params.planes * params.rows;
-    const double in_pixels = geometry->items * (geometry->end_pixel - geometry->first_pixel);
-    const double in_pieces = std::ceil(in_pixels * params.channels / params.vector / threads);
-    const double out_pieces =
-        std::ceil(1.0 * geometry->items * params.columns * params.channels / params.vector / threads);
-    const int band_registers = depth.filter * height.filter * quads * pairs;
-    const int open_rows = std::min(params.rows, height.filter + params.step_rows - 1) * params.planes;
-    // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
-    const double passes = pairs * std::gcd(geometry->pitch, 8) / std::gcd(params.warp_channels, 8);
-    // A copy also takes a pass for each run of channels in global memory.
-    const double copy_passes =
-        params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);
-    const auto blocks = static_cast<double>(count_blocks(
-        problem, params, *geometry, problem.n, {problem.d().out, problem.h().out, problem.w().out}));
-    return depthwise::estimate_us(
-        target, {.blocks = blocks,
-                 .threads = threads,
-                 .registers = static_cast<int>(20 + band_registers + pairs * (4 * open_rows + 2 * quads) +
-                                               2 * (in_pieces + out_pieces)),
-                 .shared_bytes = geometry->shared_bytes,
-                 .instructions = 200 + 3 * band_registers + products +
-                                 in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
-                                 out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
-                 .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
-                              out_rows * (2 * passes + out_pieces * copy_passes),
-                 .tensor_products = bands * quads / 2.0,
-                 .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry->items * params.columns) *
-                             static_cast<double>(round_up(2 * params.channels, 32)),
-                 .round_trips = 1 + (geometry->steps - 1.0) / (params.stages - 1) + geometry->steps / 10.0});
+    const auto cost = cost_of(target.problem, params, *geometry);
+    return cost ? depthwise::estimate_us(target, *cost) : std::nullopt;
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

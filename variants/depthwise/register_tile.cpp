@@ -92,7 +92,7 @@ std::vector<int> tile_sizes(const Target& target, int axis) {
   if (axis == 0) return useful_sizes({1, 2, 3, 4}, extent);
   if (axis == 1) return useful_sizes({1, 2, 3, 4, 5, 7, 8, 10, 14, 16}, extent);
   if (!is_planar(problem)) return useful_sizes({1, 2, 3, 4, 5, 7, 8, 16}, extent);
-  std::vector<int> sizes = {1, 2, 4, 5, 7, 8, 10, 16};
+  std::vector<int> sizes = {1, 2, 4, 5, 7, 8, 10, 14, 16};
   std::erase_if(sizes, [&](int size) { return size >= extent; });
   // A tile of a whole short row knows where its padding is.
   if (extent <= 20) sizes.push_back(static_cast<int>(extent));
@@ -106,12 +106,14 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
   RegisterTile tile{.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),
                              tile_axis(target, 2, shape.columns, spreads(target, 2))},
                     .channels = shape.channels,
-                    .prefetch = shape.prefetch,
+
                     .whole_filter = problem.taps() * shape.channels <= most_weight_registers,
                     .batch_as_rows = batch_as_rows && problem.rank == 1};
   AxisTile& height = tile.axes[1];
   if (tile.batch_as_rows) height = tile_batch(target, shape.rows);
-  if (shape.prefetch > (tile.whole_filter ? height.inputs() : 1)) return std::nullopt;
+  tile.prefetch = std::min(shape.prefetch, tile.whole_filter ? height.inputs() : 1);
+  if (2 * tile.prefetch <= shape.prefetch && shape.prefetch > least_prefetch)
+    return std::nullopt;  // as the shorter one
   choose_vectors(target, tile);
   if (!count_work(problem, tile)) return std::nullopt;
   return tile;

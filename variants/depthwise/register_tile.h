@@ -5,13 +5,15 @@
 
 namespace convtune::depthwise {
 
+constexpr int least_prefetch = 3;
+
 // What a config says about one thread's tile.
 struct TileShape {
   int planes = 1;
   int rows = 1;
   int columns = 1;
   int channels = 1;
-  int prefetch = 1;
+  int prefetch = least_prefetch;
 };
 
 struct RegisterTile {

@@ -151,7 +151,8 @@ class Staged : public KernelVariant<Params> {
          .l1_cycles = params.steps *
                       (passes * (tile.loads + tile.stores) * load_passes(problem, *staging) + 8 * pieces),
          .l2_bytes = blocks * params.steps * step_bytes,
-         .round_trips = 1.5 + (params.steps - 1.0) / params.stages});
+         .round_trips = 1.5 + (params.steps - 1.0) / params.stages,
+         .parts = 1.0 * params.steps});
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

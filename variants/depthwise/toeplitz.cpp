@@ -117,6 +117,19 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   return geometry;
 }
 
+// The blocks of an input row that a warp loads.
+int count_warp_blocks(const Problem& problem, const Params& params, const Geometry& geometry) {
+  const int last_band = (params.columns - 8) * geometry.axes[2].stride / block_size(problem);
+  return std::min(geometry.end_block - geometry.first_block, last_band + geometry.band_blocks);
+}
+
+int count_registers(const Problem& problem, const Params& params, const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  const int bands = geometry.band_blocks * (geometry.bands_in_registers ? depth.filter * height.filter : 2);
+  const int sums = depth.filter * params.rows * params.columns / 2;
+  return (params.stages > 1 ? 48 : 32) + bands + sums + 4 * count_warp_blocks(problem, params, geometry);
+}
+
 // The blocks under the bands of a warp's outputs.
 int count_band_blocks(const Problem& problem, const Params& params, const Geometry& geometry) {
   int count = 0;
@@ -134,6 +147,54 @@ Number count_blocks(const Problem& problem, const Params& params, const Geometry
   const auto& [depth, height, width] = geometry.axes;
   return ceil_div(n, params.items) * problem.k * depth.tiles(out[0]) * height.tiles(out[1]) *
          width.tiles(out[2]);
+}
+
+// Nothing if it would take too long to compile.
+std::optional<Cost> cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  const bool in_registers = geometry.bands_in_registers;
+  const int threads = count_threads(params), block = block_size(problem);
+  const int in_rows = in_registers ? height.input(params.rows - 1, height.filter - 1) + 1
+                                   : geometry.table_rows - geometry.zero_rows;
+  const double bands = depth.filter * params.rows * (in_registers ? height.filter : in_rows);
+  const double products = bands * count_band_blocks(problem, params, geometry) / 2;
+  const int row_blocks = geometry.end_block - geometry.first_block;
+  const int staged_strips = params.items * geometry.input_strips;
+  const auto in_pieces =
+      static_cast<double>(ceil_div(int64_t{staged_strips} * row_blocks * block / params.vector, threads));
+  const auto out_pieces = static_cast<double>(
+      ceil_div(params.items * geometry.strips * width.outputs / geometry.store_vector, threads));
+  const double copies = in_pieces * geometry.strip_rows, stores = out_pieces * params.rows;
+  if (products * (in_registers ? 1 : 2.0 * geometry.strip_rows / in_rows) > most_products ||
+      copies > most_copies || in_rows > 256)
+    return std::nullopt;
+
+  const int warp_blocks = count_warp_blocks(problem, params, geometry);
+  const int sums = params.rows * params.columns / 2;
+  const double band_loads = in_registers ? 0 : bands * geometry.band_blocks;
+  const double planes = depth.inputs(), index_instructions = 20 * (in_pieces + out_pieces);
+  const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
+                                                       {problem.d().out, problem.h().out, problem.w().out}));
+  // Rows are fetched and written in whole sectors.
+  const double in_bytes = 1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
+                          (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.dtype) + 24);
+  const double out_bytes =
+      1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.out_dtype));
+  return Cost{
+      .blocks = blocks,
+      .threads = threads,
+      .registers = count_registers(problem, params, geometry),
+      .shared_bytes = geometry.shared_bytes,
+      .instructions = 100 + index_instructions +
+                      planes * (30 + 1.5 * products + band_loads + in_rows * warp_blocks / 2.0 +
+                                4 * (copies + stores) + sums * (epilogue_instructions(problem) + 0.5)),
+      .l1_cycles = planes * (2.0 * in_rows * warp_blocks + band_loads + sums / 2.0 +
+                             copies * (params.vector + 2) + stores * (geometry.store_vector + 2)),
+      .tensor_products = planes * products,
+      .l2_bytes = blocks * (planes * in_bytes + params.planes * out_bytes +
+                            static_cast<double>(geometry.table_bytes())),
+      .round_trips = 1.5 + (planes - 1) / std::max(params.stages - 1, 1),
+      .parts = planes};
 }
 
 class Toeplitz : public KernelVariant<Params> {
@@ -178,53 +239,8 @@ class Toeplitz : public KernelVariant<Params> {
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const auto geometry = lay_out(target, params);
     if (!geometry) return std::nullopt;
-    const Problem& problem = target.problem;
-    const auto& [depth, height, width] = geometry->axes;
-    const bool in_registers = geometry->bands_in_registers;
-    const int threads = count_threads(params), block = block_size(problem);
-    const int in_rows = in_registers ? height.input(params.rows - 1, height.filter - 1) + 1
-                                     : geometry->table_rows - geometry->zero_rows;
-    const double bands = depth.filter * params.rows * (in_registers ? height.filter : in_rows);
-    const double products = bands * count_band_blocks(problem, params, *geometry) / 2;
-    const int row_blocks = geometry->end_block - geometry->first_block;
-    const int staged_strips = params.items * geometry->input_strips;
-    const auto in_pieces =
-        static_cast<double>(ceil_div(int64_t{staged_strips} * row_blocks * block / params.vector, threads));
-    const auto out_pieces = static_cast<double>(
-        ceil_div(params.items * geometry->strips * width.outputs / geometry->store_vector, threads));
-    const double copies = in_pieces * geometry->strip_rows, stores = out_pieces * params.rows;
-    if (products * (in_registers ? 1 : 2.0 * geometry->strip_rows / in_rows) > most_products ||
-        copies > most_copies || in_rows > 256)
-      return std::nullopt;
-
-    const int warp_blocks =
-        std::min(row_blocks, (params.columns - 8) * width.stride / block + geometry->band_blocks);
-    const int sums = params.rows * params.columns / 2;
-    const double band_loads = in_registers ? 0 : bands * geometry->band_blocks;
-    const int band_registers = geometry->band_blocks * (in_registers ? depth.filter * height.filter : 2);
-    const double planes = depth.inputs(), index_instructions = 20 * (in_pieces + out_pieces);
-    const auto blocks = static_cast<double>(count_blocks(
-        problem, params, *geometry, problem.n, {problem.d().out, problem.h().out, problem.w().out}));
-    // Rows are fetched and written in whole sectors.
-    const double in_bytes = 1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
-                            (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.dtype) + 24);
-    const double out_bytes =
-        1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.out_dtype));
-    return depthwise::estimate_us(
-        target,
-        {.blocks = blocks,
-         .threads = threads,
-         .registers = 32 + band_registers + depth.filter * sums + 4 * warp_blocks,
-         .shared_bytes = geometry->shared_bytes,
-         .instructions = 80 + band_registers + index_instructions +
-                         planes * (30 + 1.5 * products + band_loads + in_rows * warp_blocks / 2.0 +
-                                   4 * (copies + stores) + sums * (epilogue_instructions(problem) + 0.5)),
-         .l1_cycles = planes * (2.0 * in_rows * warp_blocks + band_loads + sums / 2.0 +
-                                copies * (params.vector + 2) + stores * (geometry->store_vector + 2)),
-         .tensor_products = planes * products,
-         .l2_bytes = blocks * (planes * in_bytes + params.planes * out_bytes +
-                               static_cast<double>(geometry->table_bytes())),
-         .round_trips = 1.5 + (planes - 1) / std::max(params.stages - 1, 1)});
+    const auto cost = cost_of(target.problem, params, *geometry);
+    return cost ? depthwise::estimate_us(target, *cost) : std::nullopt;
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
@@ -232,7 +248,11 @@ class Toeplitz : public KernelVariant<Params> {
     const auto geometry = lay_out(target, params);
     if (!geometry) throw BuildError(name() + " has no such tile");
     Derived derived = derived_axes(geometry->axes);
-    derived.insert({{"strips", geometry->strips},
+    // Left alone, the compiler hoists loads until one block fewer fits.
+    const int blocks_per_sm =
+        blocks_by_registers(count_threads(params), count_registers(problem, params, *geometry));
+    derived.insert({{"blocks_per_sm", std::min(blocks_per_sm, 16)},
+                    {"strips", geometry->strips},
                     {"input_strips", geometry->input_strips},
                     {"skew", geometry->skew},
                     {"band_blocks", geometry->band_blocks},

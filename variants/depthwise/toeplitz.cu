@@ -123,7 +123,7 @@ class WarpTile {
   float sums_[depth.filter][rows * octets * 4] = {};  // [row][octet][fragment]
 };
 
-KERNEL(depthwise_toeplitz, threads, 1) {
+KERNEL(depthwise_toeplitz, threads, derived::blocks_per_sm) {
   constexpr bool streams = config::stages > 1;
   constexpr int head_start = streams ? config::stages - 1 : 1;
   const BlockPlace block = place_block(args);
