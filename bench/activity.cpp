@@ -29,4 +29,15 @@ std::optional<std::vector<double>> spans_us(std::vector<Activity> activities) {
   return spans;
 }
 
+double busy_us(std::vector<Activity> activities) {
+  std::ranges::sort(activities, {}, &Activity::start_ns);
+  std::uint64_t busy_ns = 0, counted_until = 0;
+  for (const Activity& activity : activities) {
+    if (activity.start_ns == 0 || activity.end_ns <= std::max(counted_until, activity.start_ns)) continue;
+    busy_ns += activity.end_ns - std::max(counted_until, activity.start_ns);
+    counted_until = activity.end_ns;
+  }
+  return static_cast<double>(busy_ns) / 1000;
+}
+
 }  // namespace convtune

@@ -18,4 +18,7 @@ struct Activity {
 // Nothing if a record lacks a timestamp or a flush has no work behind it.
 std::optional<std::vector<double>> spans_us(std::vector<Activity> activities);
 
+// The microseconds during which at least one of them ran.
+double busy_us(std::vector<Activity> activities);
+
 }  // namespace convtune

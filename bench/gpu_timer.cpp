@@ -78,6 +78,15 @@ class GpuTimer final : public Timer {
     return times;
   }
 
+  double lower_bound_us(const Work& work) override {
+    device_.synchronize(stream_);
+    if (!why_not_cupti_) take_activity();
+    work(stream_);
+    device_.synchronize(stream_);
+    const auto activities = why_not_cupti_ ? std::nullopt : take_activity();
+    return activities ? busy_us(*activities) : 0;
+  }
+
  private:
   using Batch = std::span<const Work* const>;
 

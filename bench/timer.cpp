@@ -23,6 +23,11 @@ class HostTimer final : public Timer {
     }
     return times;
   }
+
+  double lower_bound_us(const Work& work) override {
+    work(nullptr);
+    return 0;  // a busy machine can stretch any one run
+  }
 };
 
 }  // namespace

@@ -26,6 +26,9 @@ class Timer {
   // Runs the works in turn, `rounds` times over, and returns each one's times in microseconds.
   // Each must have run before, so that nothing is loaded lazily while it is timed.
   virtual std::vector<std::vector<double>> sample(std::span<const Work> works, int rounds) = 0;
+  // Runs work for the first time, and returns a time that it cannot beat, whatever was loaded on the way; or
+  // 0.
+  virtual double lower_bound_us(const Work& work) = 0;
 };
 
 // One per process: CUPTI has a single subscriber.

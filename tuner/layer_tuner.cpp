@@ -18,7 +18,7 @@ namespace {
 // One sample ends a candidate that is this far behind both the layer's best and its own variant's best.
 constexpr double prune_behind_best = 1.5, prune_behind_variant = 1.15;
 constexpr double as_good_as_floor = 1.02;
-constexpr int most_generic_attempts = 3;
+constexpr std::size_t most_generic_attempts = 3;
 constexpr std::size_t most_similar_layers = 4;
 
 int differing_values(const Config& a, const Config& b) {
@@ -154,6 +154,7 @@ class LayerTuner {
         picks.push_back(*pick);
       }
       if (pipeline.empty()) break;
+      if (pipeline.has_room() && !rig_.device().is_host()) anticipate_size_generic();
       const Pipeline::Ready ready = pipeline.take();
       search.report(picks[ready.tag], time_if_valid(measure(ready)));
     }
@@ -212,21 +213,39 @@ class LayerTuner {
             })->variant;
   }
 
-  // The dispatcher serves untuned sizes with the size-generic form of the best config that has one.
-  void find_size_generic() {
-    std::vector<Trial> leaders;
-    for (const Trial* trial : choose_finalists(trials_, {})) {
-      if (std::ranges::count(leaders, trial->variant, &Trial::variant) == 0) leaders.push_back(*trial);
+  // The size-generic form of each variant's best config, or of the nearest that has one; the fastest variant
+  // first.
+  std::vector<Candidate> generic_candidates(std::size_t most) {
+    std::vector<Candidate> candidates;
+    for (const Trial* leader : choose_finalists(trials_, {})) {
+      if (candidates.size() == most) break;
+      if (std::ranges::count(candidates, leader->variant, &Candidate::variant) > 0) continue;
+      const Variant& variant = variant_of(*leader);
+      const auto [entry, is_new] = generic_configs_.try_emplace(&variant);
+      if (is_new) {
+        const Target generic{target_.problem, target_.device, Sizing::generic};
+        entry->second = collect_offers({{&variant}, options_.selection.config}, generic)[0].list.configs;
+      }
+      if (entry->second.empty()) continue;
+      const auto distance = [&](const Config& config) { return differing_values(config, leader->config); };
+      candidates.push_back(
+          candidate_of(variant, *std::ranges::min_element(entry->second, {}, distance), Sizing::generic));
     }
-    int attempts = 0;
-    for (const Trial& leader : leaders) {
-      const Selection selection{{&variant_of(leader)}, options_.selection.config};
-      const auto configs =
-          collect_offers(selection, {target_.problem, target_.device, Sizing::generic})[0].list.configs;
-      if (configs.empty()) continue;
-      const Config nearest = std::ranges::min(
-          configs, {}, [&](const Config& config) { return differing_values(config, leader.config); });
-      const Candidate candidate = candidate_of(variant_of(leader), nearest, Sizing::generic);
+    return candidates;
+  }
+
+  // While the search's last candidates come in, idle compilers can start on what will probably follow.
+  void anticipate_size_generic() {
+    for (const Candidate& candidate : generic_candidates(1))
+      start_compiling(candidate, rig_.files(), rig_.pool(), CompilePool::Urgency::now);
+  }
+
+  // The dispatcher serves untuned sizes with it.
+  void find_size_generic() {
+    for (std::size_t attempt = 1; attempt <= most_generic_attempts; ++attempt) {
+      const std::vector<Candidate> candidates = generic_candidates(attempt);
+      if (candidates.size() < attempt) return;
+      const Candidate& candidate = candidates.back();
       if (const Trial* known = earlier_trial(candidate.hash)) {
         trials_.push_back(*known);
       } else {
@@ -234,7 +253,7 @@ class LayerTuner {
         pipeline.add(0, candidate);
         measure(pipeline.take());
       }
-      if (trials_.back().status == Status::ok || ++attempts == most_generic_attempts) return;
+      if (trials_.back().status == Status::ok) return;
     }
   }
 
@@ -290,6 +309,7 @@ class LayerTuner {
   std::vector<Trial> earlier_;  // all that the database had
   std::vector<Trial> trials_;   // the current ones of offers_
   std::optional<Trial> incumbent_;
+  std::map<const Variant*, std::vector<Config>> generic_configs_;
   LayerSummary summary_;
 };
 

@@ -13,6 +13,8 @@ namespace convtune {
 namespace {
 
 constexpr int attempts_while_disturbed = 3;
+// Below this, a proper sample costs too little to be worth saving.
+constexpr double least_hopeless_us = 2000;
 
 }  // namespace
 
@@ -91,7 +93,28 @@ std::vector<std::string> Station::still_loading() const {
   return hashes;
 }
 
-std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome& outcome) {
+// Some of cuDNN's engines take seconds a run. One that shows itself hopeless in the first pass is spared the
+// rest.
+bool Station::passes(const Executable& executable, Outcome& outcome, std::optional<double> hopeless_us) {
+  const Testbed::Screen screen = [&](const Work& work) {
+    const double least_us = timer_->lower_bound_us(work);
+    if (least_us <= *hopeless_us) return true;
+    outcome.status = Status::pruned;
+    outcome.timing = {.median_us = least_us, .samples = 1};
+    return false;
+  };
+  auto fault = layer_->testbed.find_fault(executable, hopeless_us ? screen : nullptr);
+  if (!fault && executable.plan().size_generic) fault = find_fault_at_other_sizes(*device_, executable);
+  if (fault) {
+    outcome.status = Status::wrong;
+    outcome.detail = *fault;
+    outcome.timing = {};
+  }
+  return outcome.status == Status::ok;
+}
+
+std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome& outcome,
+                                                     std::optional<double> hopeless_us) {
   try {
     Loaded& loaded = load(entry, std::launch::deferred);
     auto runner = std::make_unique<Runner>();
@@ -104,11 +127,7 @@ std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome
 
     if (!loaded.verified) {
       const NvtxRange range("verify " + entry.label);
-      if (const auto fault = find_fault_at_all_sizes(layer_->testbed, *device_, executable)) {
-        outcome.status = Status::wrong;
-        outcome.detail = *fault;
-        return nullptr;
-      }
+      if (!passes(executable, outcome, hopeless_us)) return nullptr;
       loaded.verified = true;
     }
     runner->buffers = layer_->testbed.prepare(executable);
@@ -146,7 +165,7 @@ Outcome Station::verify(const Entry& entry) {
 
 Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
   Outcome outcome;
-  if (const auto runner = make_ready(entry, outcome)) {
+  if (const auto runner = make_ready(entry, outcome, std::max(least_hopeless_us, 3 * limits.time_us))) {
     const NvtxRange range("time " + entry.label);
     auto first = timer_->sample(runner->works, 1);
     const bool has_bare = runner->executable->plan().bare_steps > 0;

@@ -47,7 +47,9 @@ class Station {
   struct Runner;
 
   Loaded& load(const Entry& entry, std::launch policy);
-  std::unique_ptr<Runner> make_ready(const Entry& entry, Outcome& outcome);
+  std::unique_ptr<Runner> make_ready(const Entry& entry, Outcome& outcome,
+                                     std::optional<double> hopeless_us = {});
+  bool passes(const Executable& executable, Outcome& outcome, std::optional<double> hopeless_us);
   std::string disturbance() const;
 
   FileSet files_;

@@ -214,11 +214,12 @@ struct Testbed::State {
         tolerance_for(expected, numerics, output.dtype));
   }
 
-  std::optional<std::string> check(const Executable& executable, const Pass& pass, Prepared& own) {
+  std::optional<std::string> check(const Executable& executable, const Pass& pass, Prepared& own,
+                                   const std::function<void()>& run) {
     poison(output.buffer.get(), output.bytes());
     poison(own.workspace.get(), executable.workspace_bytes());
     bind(executable, pass, own);
-    executable.run(own.bindings, stream);
+    run();
     const auto buffers = guarded_buffers(executable, pass, own);
     const Verdict found = compare(pass, executable.plan().numerics, buffers);
     if (found.first_broken_guard != verdict_none) {
@@ -235,10 +236,14 @@ Testbed::Testbed(Device& device, const Problem& problem) : state_(new State{devi
 
 Testbed::~Testbed() = default;
 
-std::optional<std::string> Testbed::find_fault(const Executable& executable) {
+std::optional<std::string> Testbed::find_fault(const Executable& executable, const Screen& screen) {
   Prepared own = state_->reserve(executable);
-  auto fault = state_->check(executable, state_->exact, own);
-  if (!fault) fault = state_->check(executable, state_->random, own);
+  const auto work = [&](Stream stream) { executable.run(own.bindings, stream); };
+  const std::function<void()> run = [&] { work(state_->stream); };
+  bool deserving = true;
+  auto fault =
+      state_->check(executable, state_->exact, own, screen ? [&] { deserving = screen(work); } : run);
+  if (!fault && deserving) fault = state_->check(executable, state_->random, own, run);
   if (fault) {
     // A faulty kernel may have written to the inputs, and the next one must not be blamed for that.
     state_->exact = {};
@@ -266,13 +271,10 @@ Testbed::Contents Testbed::contents(bool exact_data) {
           download_array<Expectation>(state_->device, pass.expected.get(), state_->output.count)};
 }
 
-std::optional<std::string> find_fault_at_all_sizes(Testbed& testbed, Device& device,
-                                                   const Executable& executable) {
-  auto fault = testbed.find_fault(executable);
-  if (fault || !executable.plan().size_generic) return fault;
+std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable) {
   for (const Problem& other : other_sizes(executable.problem())) {
     if (!serves(executable.plan(), other)) continue;
-    fault = Testbed(device, other).find_fault(Executable(executable, other));
+    const auto fault = Testbed(device, other).find_fault(Executable(executable, other));
     if (fault) return fmt::format("as '{}', {}", to_spec(other), *fault);
   }
   return std::nullopt;

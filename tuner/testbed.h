@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -18,8 +19,11 @@ class Testbed {
   Testbed(Device& device, const Problem& problem);
   ~Testbed();
 
+  // Makes the first run of a Plan by calling its argument. Returns whether the Plan deserves a second.
+  using Screen = std::function<bool(const std::function<void(Stream)>&)>;
+
   // Runs both passes. Says what is wrong, with the first bad coordinates; nothing if the Plan is right.
-  std::optional<std::string> find_fault(const Executable& executable);
+  std::optional<std::string> find_fault(const Executable& executable, const Screen& screen = {});
 
   // A candidate's own buffers, with the random weights packed, and the addresses to run it with.
   struct Prepared {
@@ -41,8 +45,7 @@ class Testbed {
   std::unique_ptr<State> state_;
 };
 
-// Testbed::find_fault() at the layer's own size, then for a size-generic Plan at sizes of 1, odd and larger.
-std::optional<std::string> find_fault_at_all_sizes(Testbed& testbed, Device& device,
-                                                   const Executable& executable);
+// Checks a size-generic Plan at sizes of 1, odd ones and larger ones than its own.
+std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable);
 
 }  // namespace convtune
