@@ -23,6 +23,7 @@ class Call final : public LibraryCall {
  public:
   Call(const Convolution& convolution, const EngineConfig& config, Handles& handles)
       : problem_(convolution.problem), bias_bytes_(rounded_bias_bytes(convolution)), handles_(handles) {
+    if (!can_be_captured(config)) throw BuildError("cuDNN's use_tex=1 cannot be captured in a CUDA graph");
     const Handles::Loan handle = handles.borrow();
     const std::optional<Engine> engine = Engine::find(make_graph(convolution, handle.get()), config.engine);
     if (!engine || !engine->is_precise_enough(problem_)) {

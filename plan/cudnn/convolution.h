@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <vector>
 
 #include "device/shared_library.h"
@@ -28,7 +29,9 @@ struct EngineConfig {
   int64_t engine = 0;
   std::map<std::string, int64_t> knobs;  // by cuDNN's names, in lower case
 
-  auto operator<=>(const EngineConfig&) const = default;
+  bool operator<(const EngineConfig& other) const {
+    return std::tie(engine, knobs) < std::tie(other.engine, other.knobs);
+  }
 };
 
 // What cuDNN has for one graph, less the engines that are too imprecise for the layer's type.

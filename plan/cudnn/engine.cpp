@@ -104,10 +104,12 @@ bool Engine::is_precise_enough(const Problem& problem) const {
 }
 
 // How much the inverse transform magnifies a rounding made in the transformed domain; 0 without a transform.
-double Engine::transform_growth() const {
-  if (has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13)) return 4096;
-  if (has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) || has(CUDNN_NUMERICAL_NOTE_FFT)) return 16;
-  return has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ? 256 : 0;
+double Engine::transform_growth(const Problem& problem) const {
+  if (is_fft() || has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4)) return 16;
+  // Filters of 5x5 take the largest tile, even where the notes do not say so.
+  const bool winograd = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6);
+  if (has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13) || (winograd && problem.w().filter > 3)) return 65536;
+  return winograd ? 256 : 0;
 }
 
 Numerics Engine::numerics(const Problem& problem) const {
@@ -120,7 +122,7 @@ Numerics Engine::numerics(const Problem& problem) const {
   const double operand_roundoff = problem.dtype == DType::tf32 ? 0x1p-11 : unit_roundoff(problem.dtype);
   const double sum_roundoff = std::sqrt(static_cast<double>(terms_per_output(problem))) * 0x1p-24;
   numerics.normwise_error =
-      std::min(transform_growth() * (operand_roundoff + sum_roundoff), largest_normwise_error);
+      std::min(transform_growth(problem) * (operand_roundoff + sum_roundoff), largest_normwise_error);
   if (has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && size_of(problem.out_dtype) == 2) {
     numerics.partial_roundoff = split_sum_roundings * unit_roundoff(problem.out_dtype);
   }
@@ -152,6 +154,11 @@ Descriptor Engine::with_knobs(const std::map<std::string, int64_t>& knobs) const
   config.set(CUDNN_ATTR_ENGINECFG_ENGINE, descriptor_);
   if (!choices.empty()) config.set(CUDNN_ATTR_ENGINECFG_KNOB_CHOICES, choices);
   return config;
+}
+
+bool can_be_captured(const EngineConfig& config) {
+  const auto texture = config.knobs.find("use_tex");
+  return texture == config.knobs.end() || texture->second <= 0;
 }
 
 EngineConfig read_config(const Descriptor& engine_config) {

@@ -19,6 +19,7 @@ class Engine {
   static std::optional<Engine> find(const Descriptor& graph, int64_t index);
 
   bool compiles() const;
+  bool is_fft() const { return has(CUDNN_NUMERICAL_NOTE_FFT); }
   // Whether it keeps the precision that the layer's type promises.
   bool is_precise_enough(const Problem& problem) const;
   bool deterministic() const { return !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC); }
@@ -31,11 +32,14 @@ class Engine {
  private:
   explicit Engine(Descriptor descriptor);
   bool has(cudnnBackendNumericalNote_t note) const;
-  double transform_growth() const;
+  double transform_growth(const Problem& problem) const;
 
   Descriptor descriptor_;
   std::vector<cudnnBackendNumericalNote_t> notes_;
 };
+
+// Reading through a texture makes a texture object on each call, which fails while a CUDA graph is captured.
+bool can_be_captured(const EngineConfig& config);
 
 // An engine config from a heuristic, as plain values.
 EngineConfig read_config(const Descriptor& engine_config);

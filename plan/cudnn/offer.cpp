@@ -15,15 +15,47 @@ constexpr std::size_t most_varied_engines = 8;
 constexpr int64_t knob_steps = 32;
 constexpr int64_t compiled_steps = 4;
 
+// FFT engines take the groups one by one. From this many on they are far behind, and can take seconds a run.
+constexpr int64_t too_many_groups_for_fft = 32;
+
+// The same layer with a filter of 3.
+Convolution widened(Convolution convolution) {
+  Problem& p = convolution.problem;
+  for (int a = 3 - p.rank; a < 3; ++a) {
+    p.axes[a].filter = 3;
+    ++p.axes[a].pad;
+    ++p.axes[a].pad_after;
+  }
+  return convolution;
+}
+
+std::map<int64_t, Engine> usable_engines(const Convolution& convolution, const Descriptor& graph,
+                                         cudnnHandle_t handle) {
+  const Problem& p = convolution.problem;
+  // On a filter of 1 an FFT gains nothing, and cuDNN omits its note. A wider filter shows which engines these
+  // are.
+  const bool avoid_fft = p.taps() == 1 || p.groups >= too_many_groups_for_fft;
+  const Descriptor noted = p.taps() == 1 ? make_graph(widened(convolution), handle) : graph;
+  const int64_t noted_count = noted.integer(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
+  const auto is_fft = [&](int64_t index) {
+    const std::optional<Engine> engine = index < noted_count ? Engine::find(noted, index) : std::nullopt;
+    return engine && engine->is_fft();
+  };
+
+  std::map<int64_t, Engine> engines;
+  const int64_t count = graph.integer(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
+  for (int64_t index = 0; index < count; ++index) {
+    const std::optional<Engine> engine = Engine::find(graph, index);
+    if (engine && engine->is_precise_enough(p) && !(avoid_fft && is_fft(index)))
+      engines.emplace(index, *engine);
+  }
+  return engines;
+}
+
 class Survey {
  public:
-  Survey(const Problem& problem, Descriptor graph) : graph_(std::move(graph)) {
-    const int64_t count = graph_.integer(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
-    for (int64_t index = 0; index < count; ++index) {
-      const std::optional<Engine> engine = Engine::find(graph_, index);
-      if (engine && engine->is_precise_enough(problem)) engines_.emplace(index, *engine);
-    }
-  }
+  Survey(const Convolution& convolution, cudnnHandle_t handle)
+      : graph_(make_graph(convolution, handle)), engines_(usable_engines(convolution, graph_, handle)) {}
 
   Offer run() && {
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})
@@ -36,7 +68,7 @@ class Survey {
  private:
   bool is_new_and_legal(const EngineConfig& config) {
     const auto engine = engines_.find(config.engine);
-    return engine != engines_.end() && seen_.insert(config).second &&
+    return engine != engines_.end() && can_be_captured(config) && seen_.insert(config).second &&
            engine->second.with_knobs(config.knobs).try_finalize();
   }
 
@@ -74,6 +106,7 @@ class Survey {
     bool varied_compiled = false;
     for (const EngineConfig& best : best_of_each_) {
       const Engine& engine = engines_.at(best.engine);
+      if (engine.is_fft()) continue;  // its knob gains little, and one value is a thousand times slower
       if (engine.compiles() && std::exchange(varied_compiled, true)) continue;
       for (const KnobRange& knob : engine.knobs())
         vary(best, knob, engine.compiles() ? compiled_steps : knob_steps);
@@ -104,7 +137,7 @@ class Survey {
 
 Offer offer(const Convolution& convolution, const Device& device) {
   const Handles::Loan handle = per_context<Handles>(device).borrow();
-  return Survey(convolution.problem, make_graph(convolution, handle.get())).run();
+  return Survey(convolution, handle.get()).run();
 }
 
 }  // namespace convtune::cudnn

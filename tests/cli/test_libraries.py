@@ -19,6 +19,9 @@ def verified_configs(convtune, spec, variant, count):
     "spec",
     [
         "conv n=2 c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1",
+        "conv c=12 in=32x32 k=56 bias=1 act=prelu:0.1",  # an FFT engine lacks its note here
+        "deconv c=12 in=32x32 k=56 layout=nchw",
+        "conv c=1 in=32x32 k=56 filter=5 pad=2 layout=nchw",  # Winograd's largest tile
         "conv n=2 c=64 in=200 k=64 groups=64 filter=4 pad=3:0 dtype=bf16 layout=nchw bias=1 act=silu",
         "conv n=2 c=16 in=20x20 k=16 filter=5 pad=2 dtype=tf32 layout=nchw",
         "deconv n=2 c=56 in=32x32 k=1 filter=9 stride=4 pad=3 bias=1",

@@ -2,13 +2,16 @@
 // not.
 #include <gtest/gtest.h>
 
+#include <future>
 #include <numeric>
 
 #include "base/error.h"
+#include "device/cuda/driver.h"
 #include "ops/convert.h"
 #include "ops/reference.h"
 #include "ops/spec.h"
 #include "plan/executable.h"
+#include "tuner/testbed.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -163,6 +166,64 @@ TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
         {.bias = upload_vector(operands.bias), .output = output, .workspace = upload(DType::f32, product)},
         nullptr);
     EXPECT_EQ(download(problem.out_dtype, output, problem.output_elements()), expected(operands));
+  }
+}
+
+// Captures before any direct run, as an application may, then replays onto a cleared output.
+void expect_same_output_from_a_graph(const Executable& executable, Testbed& testbed, Device& device) {
+  const Testbed::Prepared prepared = testbed.prepare(executable);
+  const int64_t bytes = executable.problem().output_elements() * size_of(executable.problem().out_dtype);
+  auto* const stream = static_cast<CUstream>(device.stream());
+  CUgraph graph = nullptr;
+  CUgraphExec replay = nullptr;
+  CUDA_CALL(cuStreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_GLOBAL);
+  EXPECT_NO_THROW(executable.run(prepared.bindings, stream));
+  ASSERT_EQ(CUDA_FUNCTION(cuStreamEndCapture)(stream, &graph), CUDA_SUCCESS);
+  CUDA_CALL(cuGraphInstantiate, &replay, graph, 0);
+
+  executable.run(prepared.bindings, stream);
+  const std::string direct = device.download(prepared.bindings.output, bytes, stream);
+  device.fill(prepared.bindings.output, 0, bytes, stream);
+  CUDA_CALL(cuGraphLaunch, replay, stream);
+  const bool same = device.download(prepared.bindings.output, bytes, stream) == direct;
+  EXPECT_TRUE(same || !executable.plan().deterministic);
+  CUDA_CALL(cuGraphExecDestroy, replay);
+  CUDA_CALL(cuGraphDestroy, graph);
+}
+
+TEST(LibraryVariants, EveryEngineCanBeCapturedOnGpu) {
+  std::unique_ptr<Device> device;
+  try {
+    device = open_device("cuda");
+  } catch (const InputError& error) {
+    GTEST_SKIP() << error.what();
+  }
+  device->bind_thread();
+  for (const auto& [name, spec] : std::vector<std::pair<const char*, const char*>>{
+           {"cudnn", "conv n=2 c=12 in=32x32 k=12 filter=3 pad=1 layout=nchw bias=1"},
+           {"cudnn", "conv n=2 c=64 in=14x14 k=64 groups=2 filter=3 pad=1 dtype=f16 bias=1 act=relu"},
+           {"cudnn", "deconv n=2 c=16 in=16x16 k=4 filter=4 stride=2 pad=1"},
+           {"gemm_reduce", "conv n=2 c=16 in=8x8 k=4 filter=3 pad=1 dtype=f16"}}) {
+    const Variant& variant = find_variant(name);
+    const Target target{parse_spec(spec), device->info()};
+    const ConfigList list = variant.configs(target, device.get());
+    ASSERT_GT(list.essential, 1);
+    std::vector<std::future<Executable>> loading;
+    for (int i = 0; i < list.essential; ++i) {
+      Plan plan = variant.plan(target, list.configs[i]);
+      compile_modules(plan, builtin_kernel_files());
+      loading.push_back(std::async(std::launch::async, [&, plan] {
+        device->bind_thread();
+        return Executable(plan, target.problem, *device, nullptr);
+      }));
+    }
+    for (const auto& executable : loading) executable.wait();
+
+    Testbed testbed(*device, target.problem);
+    for (int i = 0; i < list.essential; ++i) {
+      SCOPED_TRACE(std::string(spec) + ": " + to_text(list.configs[i]));
+      expect_same_output_from_a_graph(loading[i].get(), testbed, *device);
+    }
   }
 }
 
