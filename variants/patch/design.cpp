@@ -4,6 +4,8 @@
 #include <limits>
 #include <numeric>
 
+#include "variants/patch/traffic.h"
+
 namespace convtune::patch {
 namespace {
 
@@ -76,14 +78,7 @@ bool set_columns(Design& design) {
   c.box_channels = whole_bundles    ? c.bundles_per_block * c.bundle_outputs
                    : whole_channels ? warps * width / c.phases
                                     : 0;
-  return c.box_channels != 0 || design.params.staged == 0;
-}
-
-// The bytes that moving a box costs: rows pay for their ragged ends, and more if they lose their alignment.
-double moving_cost(const Box& box, int64_t channels, int64_t element_bytes, Layout layout, bool aligned) {
-  const int64_t run_bytes = (layout == Layout::nchw ? 1 : channels) * element_bytes * box[2];
-  const int64_t runs = (layout == Layout::nchw ? channels : 1) * box[0] * box[1];
-  return static_cast<double>(runs * (run_bytes + 32)) * (aligned ? 1 : 1.3);
+  return c.box_channels != 0 || design.params.staged == unstaged;
 }
 
 int64_t count_tiles(const Design& design, const Box& tile) {
@@ -92,27 +87,25 @@ int64_t count_tiles(const Design& design, const Box& tile) {
   return count;
 }
 
+// In clocks, for comparing shapes.
 double tiling_cost(const Design& design) {
   const Problem& p = design.problem();
-  const Columns& c = design.columns;
-  const int64_t inputs = c.bundles_per_block * c.bundle_inputs;
-  const int64_t columns = design.params.columns * design.params.column_warps;
-  const auto keeps_alignment = [&](Layout layout, int64_t channels, int64_t bytes_per_point) {
-    return design.tile_alignment() == 0 ||
-           design.tile[2] * bytes_per_point * (layout == Layout::nchw ? 1 : channels) % 16 == 0;
-  };
-  const double read = moving_cost(design.patch(), inputs, design.in_size(), p.layout,
-                                  keeps_alignment(p.layout, p.c, design.row().stride * design.in_size()));
-  const double written =
-      moving_cost(design.box(), ceil_div(columns, c.phases), design.out_size(), p.out_layout,
-                  keeps_alignment(p.out_layout, p.k, design.row().phases * design.out_size()));
-  // A warp without a job waits for the others, and an SM multiplies 64 terms in the time it moves a byte.
-  const int64_t points =
-      round_up(design.jobs_per_tile(), design.params.pixel_warps) * strips_per_job * design.params.strip;
+  const Params& params = design.params;
+  // A tile that starts off a multiple of 16 bytes is read in narrower pieces.
+  const int64_t step_bytes =
+      design.tile_alignment() * design.in_size() * (p.layout == Layout::nchw ? 1 : p.c);
+  const Traffic read = patch_traffic(design) * (step_bytes % 16 == 0 ? 1 : 1.2);
+  Traffic written = box_traffic(design);
+  if (params.staged == unstaged && written.partial_sectors > 0)
+    written.partial_sectors += written.sectors / 2;
+
+  // A warp without a job waits for the others.
+  const int64_t jobs = round_up(design.jobs_per_tile(), params.pixel_warps) * params.column_warps;
   const int64_t taps = design.windows[0].taps * design.windows[1].taps * design.row().taps;
-  const double work =
-      static_cast<double>(points * columns) * (2 + static_cast<double>(taps * c.bundle_inputs) / 64);
-  return static_cast<double>(design.tiles) * (read + written + work);
+  const double steps = static_cast<double>(taps * design.columns.bundle_inputs * design.in_size()) / 32;
+  const double work = static_cast<double>(jobs * params.strip * design.products()) * (2 + steps);
+  return static_cast<double>(design.tiles) *
+         (traffic_clocks(read, written) + work + design.tile[0] * design.tile[1]);
 }
 
 // The least length that covers `extent` in as few pieces as `most` does.
@@ -169,16 +162,17 @@ void set_lane_stores(Design& design) {
   const bool fills_point = planar || all_channels;
   const int64_t adjacent =
       (fills_point ? design.row().phases : 1) * (planar ? 1 : design.columns.bundle_outputs);
-  // The stage is aligned, and needs less padding for stores of 8 bytes.
-  const int64_t widest = design.params.staged != 0 && !p.residual ? 8 / design.out_size()
-                                                                  : output_alignment(design, all_channels);
+  // An aligned stage needs less padding for stores of 8 bytes.
+  const int64_t widest = design.params.staged == aligned_stage && !p.residual
+                             ? 8 / design.out_size()
+                             : output_alignment(design, all_channels);
   Stores& stores = design.stores;
   stores.columns = gcd_of(widest, adjacent, 2 * design.products());
   stores.points =
       fills_point && stores.columns == adjacent ? gcd_of(widest / adjacent, design.params.strip) : 1;
 }
 
-void set_stage(Design& design) {
+void set_aligned_stage(Design& design) {
   const Problem& p = design.problem();
   const Box box = design.box();
   const int64_t size = design.out_size(), channels = design.columns.box_channels;
@@ -205,6 +199,22 @@ void set_stage(Design& design) {
   stores.stage_bytes = box[0] * box[1] * design.strips_per_row() * (strip_bytes + padding);
 }
 
+// Only for runs that an aligned stage would move in narrow pieces.
+bool set_ragged_stage(Design& design) {
+  const Problem& p = design.problem();
+  const bool planar = p.out_layout == Layout::nchw;
+  const int64_t size = design.out_size(), channels = design.columns.box_channels;
+  if (!planar && channels != p.k) return false;
+  set_aligned_stage(design);
+  if (design.stores.flush_width * size > 4) return false;
+
+  const Box box = design.box();
+  const int64_t row_bytes = box[2] * (planar ? 1 : channels) * size + 16;
+  design.stores.stage_padding = 0;
+  design.stores.stage_bytes = (planar ? channels : 1) * (box[0] * (box[1] * row_bytes + 16) + 16) + row_bytes;
+  return true;
+}
+
 }  // namespace
 
 Box Design::patch() const {
@@ -219,7 +229,8 @@ std::optional<Design> design_for(const Target& target, const Params& params) {
   Design design{target, params};
   if (!set_windows(design) || !set_columns(design) || !set_tile(design)) return std::nullopt;
   set_lane_stores(design);
-  if (params.staged != 0) set_stage(design);
+  if (params.staged == aligned_stage) set_aligned_stage(design);
+  if (params.staged == ragged_stage && !set_ragged_stage(design)) return std::nullopt;
   return design;
 }
 

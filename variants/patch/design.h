@@ -12,6 +12,7 @@ constexpr int warp_size = 32;
 constexpr int strips_per_job = 16;
 
 enum WeightHome { in_registers, in_shared, streamed };
+enum Staging { unstaged, aligned_stage, ragged_stage };
 // The axes along which a deconv's grid may be shifted. A shifted row starts off its natural alignment.
 enum ShiftedAxes { no_axes, slow_axes, all_axes };
 
@@ -23,7 +24,7 @@ struct Params {
   int jobs;          // of a warp in a tile
   int weights;       // a WeightHome
   int stages;        // patches in hand or on their way
-  int staged;        // whether the output passes through shared memory
+  int staged;        // a Staging
   int shift;         // a ShiftedAxes
 };
 
@@ -74,13 +75,16 @@ struct Design {
   int64_t warps() const { return params.column_warps * params.pixel_warps; }
   int64_t strips_per_row() const { return tile[2] / params.strip; }
   int64_t jobs_per_tile() const { return ceil_div(volume(tile) / params.strip, strips_per_job); }
+  int64_t stores_per_job() const { return 4 * params.strip * products() / (stores.points * stores.columns); }
   Box patch() const;
   Box box() const;
 
+  // Whether a tile spans the output's width.
+  bool spans_rows() const { return fixed() && tile[2] >= row().points(); }
   // What a row's length is known to be a multiple of.
   int64_t known_factor(int64_t extent) const { return fixed() ? extent : 1; }
   // What the first input of every tile's window, before padding, is a multiple of; 0 for everything.
-  int64_t tile_alignment() const { return fixed() && tile[2] >= row().points() ? 0 : tile[2] * row().stride; }
+  int64_t tile_alignment() const { return spans_rows() ? 0 : tile[2] * row().stride; }
 };
 
 // Nothing if the config is illegal, or is another config with idle warps.

@@ -3,21 +3,23 @@
 #include <algorithm>
 #include <cmath>
 
+#include "variants/patch/traffic.h"
+
 namespace convtune::patch {
 namespace {
 
 int64_t registers_of(const Design& design, const Feed& feed) {
   const Problem& p = design.problem();
-  const int64_t lane_columns = 2 * design.products();
-  const int64_t held_steps = design.params.weights == in_registers ? feed.passes * feed.pass_steps
-                             : design.params.weights == streamed   ? feed.pass_steps + 1
-                                                                   : 0;
-  const int64_t splits = p.dtype == DType::f32 ? 2 : 1;
-  const int64_t held = lane_columns * (held_steps * splits + p.bias + p.scale + p.has_slopes());
+  const int64_t lane_columns = 2 * design.products(), splits = p.dtype == DType::f32 ? 2 : 1;
+  const double held_steps = design.params.weights == in_registers ? feed.depth
+                            : design.params.weights == streamed   ? feed.pass_steps + 1
+                                                                  : 0;
+  const auto held =
+      static_cast<int64_t>(lane_columns * (held_steps * splits + p.bias + p.scale + p.has_slopes()));
   const int64_t multiplying = 2 * lane_columns * design.params.strip +
                               splits * (feed.fragment_registers + (held_steps == 0 ? 2 * lane_columns : 0));
-  return round_up(
-      18 + 16 * splits + (design.fixed() ? 0 : 12) + held + std::max(multiplying, feed.load_registers), 8);
+  const int64_t addressing = 14 + 18 * splits + (design.fixed() ? 0 : 12);
+  return round_up(addressing + held + std::max(multiplying, feed.load_registers), 8);
 }
 
 double activation_instructions(Act act) {
@@ -32,41 +34,12 @@ double activation_instructions(Act act) {
   }
 }
 
-// The 32-byte sectors that one direct store of a warp touches.
-double sectors_per_store(const Design& design) {
-  const Problem& p = design.problem();
-  const bool planar = p.out_layout == Layout::nchw;
-  const int64_t pixel_bytes = (planar ? 1 : p.k) * design.out_size();
-  const int64_t point_bytes = design.row().phases * pixel_bytes,
-                strip_bytes = design.params.strip * point_bytes;
-  const int64_t lane_bytes = design.stores.columns * design.out_size();
-  const double ragged = design.row().out * pixel_bytes % 32 == 0 && design.row().shift == 0 ? 0 : 0.7;
-  // The lanes of a quad write to different rows or channels, or else side by side.
-  if (planar && lane_bytes == point_bytes) return 4 * std::min(8.0, std::ceil(strip_bytes / 4.0) + ragged);
-  if (point_bytes < 4 * lane_bytes && design.columns.phases > 1)
-    return 4 * std::min(8.0, std::ceil(strip_bytes / 4.0) + ragged);
-  const int64_t quad_bytes = 4 * std::max(lane_bytes, 2 * design.out_size());
-  const bool aligned =
-      point_bytes % 32 == 0 && (planar || design.columns.bundle_outputs * design.out_size() % 32 == 0);
-  return std::min(8 * (std::ceil(quad_bytes / 32.0) + (aligned || quad_bytes < 32 ? 0 : 0.5)),
-                  planar ? 32 : strip_bytes / 4.0 + 1);
-}
-
-// The sectors under a box of a tensor with `all_channels`.
-double sectors_of(const Box& box, int64_t channels, int64_t all_channels, int64_t size, Layout layout) {
-  const int64_t run = layout == Layout::nchw     ? box[2]
-                      : channels == all_channels ? box[2] * channels
-                                                 : channels;
-  const double runs = static_cast<double>(volume(box) * channels) / run;
-  return runs * (run * size / 32.0 + (run * size % 32 == 0 ? 0.1 : 0.9));
-}
-
 // What one tile takes of each of an SM's parts.
 struct Demand {
   double products;      // mma.sync over a full step
   double wavefronts;    // of shared memory and L1
   double instructions;  // of all warps
-  double read_sectors, written_sectors;
+  Traffic read, written;
 };
 
 Demand demand_of(const Design& design, const Feed& feed) {
@@ -76,7 +49,7 @@ Demand demand_of(const Design& design, const Feed& feed) {
   const double jobs = design.jobs_per_tile() * params.column_warps;
   const double products = feed.depth * params.strip * design.products();
   const double outputs = 4.0 * params.strip * design.products();
-  const double stores = outputs / (design.stores.points * design.stores.columns);
+  const double stores = design.stores_per_job();
   const double weight_wavefronts = params.weights == in_registers ? 0 : 2 * feed.depth * design.products();
   const bool split = p.dtype == DType::f32;
 
@@ -88,20 +61,18 @@ Demand demand_of(const Design& design, const Feed& feed) {
                                 (split ? 3 * (feed.fragment_wavefronts + weight_wavefronts) : 0) +
                                 outputs * (2 + activation_instructions(p.act.kind)) + 2 * stores + 40) +
                         feed.patch_instructions + 50.0 * design.warps();
-  demand.read_sectors = sectors_of(feed.patch, columns.bundles_per_block * columns.bundle_inputs, p.c,
-                                   design.in_size(), p.layout);
+  demand.read = patch_traffic(design);
   if (params.weights == streamed)
-    demand.read_sectors += 4 * weight_wavefronts * jobs / std::sqrt(params.pixel_warps);
+    demand.read.sectors += 4 * weight_wavefronts * jobs / std::sqrt(params.pixel_warps);
+  demand.written = store_traffic(design);
 
-  if (params.staged != 0) {
-    const double pieces = volume(design.box()) * columns.box_channels / (32.0 * design.stores.flush_width);
+  if (params.staged != unstaged) {
+    const bool ragged = params.staged == ragged_stage;
+    const double pieces =
+        ragged ? demand.written.sectors / 16 + demand.written.partial_sectors / 2
+               : volume(design.box()) * columns.box_channels / (32.0 * design.stores.flush_width);
     demand.wavefronts += jobs * stores + 2 * pieces + design.stores.stage_bytes / 64.0;
-    demand.instructions += 5 * pieces + 20.0 * design.warps();
-    demand.written_sectors =
-        sectors_of(design.box(), columns.box_channels, p.k, design.out_size(), p.out_layout);
-  } else {
-    demand.written_sectors = jobs * stores * sectors_per_store(design);
-    demand.wavefronts += demand.written_sectors / 2;
+    demand.instructions += (ragged ? 12 : 5) * pieces + 20.0 * design.warps();
   }
   return demand;
 }
@@ -109,8 +80,20 @@ Demand demand_of(const Design& design, const Feed& feed) {
 // Parts that work at once hide each other, but never wholly.
 double overlapped(std::initializer_list<double> clocks) {
   double sum = 0;
-  for (const double part : clocks) sum += part * part * part;
-  return std::cbrt(sum);
+  for (const double part : clocks) sum += part * part;
+  return std::sqrt(sum);
+}
+
+// What a tile takes in a block that has its SM to itself.
+double clocks_alone(const Design& design, const Feed& feed, const Demand& demand) {
+  const Params& params = design.params;
+  const double working =
+      (0.5 * demand.instructions + 1.2 * demand.products + demand.wavefronts) / design.warps();
+  const double batches = std::max(1.0, feed.patch_loads / design.warps() / 24);
+  const double latency = feed.asynchronous ? 200 : (params.stages > 1 ? 700 : 900) * batches;
+  const double loading = feed.asynchronous && params.stages > 1 ? 130 : latency + 0.3 * demand.read.sectors;
+  const double streaming = params.weights == streamed ? 200.0 * feed.passes * params.jobs : 0;
+  return working + loading + streaming + (params.staged == unstaged ? 0 : 110);
 }
 
 }  // namespace
@@ -157,25 +140,22 @@ double estimate_us(const Design& design, const Feed& feed, const Occupancy& occu
   const double rounds =
       ceil_div(design.tiles, occupancy.blocks_per_column) * std::ceil(blocks_per_sm / resident);
 
-  // In clocks. An SM's four schedulers are evenly loaded only by a multiple of four warps.
+  // In clocks, with factors fitted to trials on an H200. Only a multiple of four warps loads the four
+  // schedulers evenly.
   const double warps = resident * design.warps(), uneven = 4 * std::ceil(warps / 4) / warps;
-  const double memory = static_cast<double>(compulsory_bytes(design.problem())) / (18.0 * device.sm_count);
-  const double weight_bytes = params.weights == streamed ? 0 : params.column_warps * occupancy.slice_bytes;
-  const double traffic = tiles_per_sm * (0.8 * demand.read_sectors + 1.2 * demand.written_sectors);
-  const double throughput =
-      overlapped({memory, traffic, tiles_per_sm * demand.products * 1.7 * uneven,
-                  tiles_per_sm * demand.wavefronts, tiles_per_sm * demand.instructions * 0.3 * uneven});
-
-  // What a block takes for a tile if it has the SM to itself.
-  const double loading = feed.asynchronous ? 1 : std::max(1.0, feed.patch_loads / design.warps() / 24);
-  const double alone =
-      (2.5 * demand.instructions + 5 * demand.products) / design.warps() +
-      (params.stages > 1 ? (feed.asynchronous ? 100 : 700 * loading + 0.8 * demand.read_sectors)
-                         : 1000 * loading + 0.8 * demand.read_sectors) +
-      200 * params.staged;
-  const double start =
-      2500 + 0.3 * alone + blocks_per_sm * weight_bytes / 50 + 0.3 * throughput / tiles_per_sm;
-  return (start + overlapped({throughput, rounds * alone})) / 1755;
+  const double memory = 0.043 * static_cast<double>(compulsory_bytes(design.problem())) / device.sm_count;
+  const double shared = 0.8 * demand.wavefronts + 0.25 * (demand.read.lines + demand.written.lines);
+  const double per_tile =
+      overlapped({memory / tiles_per_sm, traffic_clocks(demand.read, demand.written), shared,
+                  1.7 * demand.products * uneven, 0.15 * demand.instructions * uneven});
+  const double alone = clocks_alone(design, feed, demand);
+  const double weights = blocks_per_sm * params.column_warps * occupancy.slice_bytes *
+                         (params.weights == in_shared      ? 0.023
+                          : params.weights == in_registers ? 0.006 * params.pixel_warps
+                                                           : 0);
+  // The first loads and the last stores of the resident blocks overlap with nothing.
+  const double ends = 3000 + 0.17 * alone + weights + (0.14 + 0.1 * resident) * per_tile;
+  return (ends + overlapped({tiles_per_sm * per_tile, rounds * alone})) / 1755;
 }
 
 }  // namespace convtune::patch

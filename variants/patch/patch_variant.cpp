@@ -15,6 +15,7 @@ int64_t truncated_operands(int64_t terms) { return terms >= 400 ? 2 : terms >= 1
 Constants constants_of(const Design& design, const Feed& feed, const Occupancy& occupancy) {
   const Stores& stores = design.stores;
   Constants constants = {{"joined_rows", design.joined_rows},
+                         {"joined_runs", design.spans_rows()},
                          {"bundle_groups", design.columns.bundle_groups},
                          {"box_channels", std::max<int64_t>(design.columns.box_channels, 1)},
                          {"column_run", std::max<int64_t>(stores.columns, 2)},
@@ -76,7 +77,7 @@ Support PatchVariant::supports(const Target& target) const {
   // The smallest patch tells whether any fits.
   for (const int weights : {in_registers, in_shared, streamed}) {
     for (const int strip : {1, 2}) {
-      if (estimate_us(target, {strip, 8, 1, 1, 1, weights, 1, 0, no_axes})) return Support::yes();
+      if (estimate_us(target, {strip, 8, 1, 1, 1, weights, 1, unstaged, no_axes})) return Support::yes();
     }
   }
   return Support::no(
@@ -87,12 +88,12 @@ Space<Params> PatchVariant::space(const Target& target) const {
   using Values = std::vector<int>;
   return {{"strip", &Params::strip, {1, 2, 3, 4, 7, 8}},
           {"columns", &Params::columns, {8, 16, 24, 32, 40, 48, 56, 64}},
-          {"column_warps", &Params::column_warps, {1, 2, 3, 4, 8}},
+          {"column_warps", &Params::column_warps, {1, 2, 3, 4, 5, 6, 7, 8, 9}},
           {"pixel_warps", &Params::pixel_warps, {1, 2, 4, 8}},
           {"jobs", &Params::jobs, {1, 2, 3, 4, 8}},
           {"weights", &Params::weights, {in_registers, in_shared, streamed}},
           {"stages", &Params::stages, {1, 2, 3}},
-          {"staged", &Params::staged, {0, 1}},
+          {"staged", &Params::staged, {unstaged, aligned_stage, ragged_stage}},
           {"shift", &Params::shift,
            target.problem.is_transposed() ? Values{no_axes, slow_axes, all_axes} : Values{no_axes}}};
 }

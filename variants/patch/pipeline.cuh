@@ -92,7 +92,6 @@ INLINE void convolve_tiles(const KernelArgs& args) {
   if constexpr (derived::asynchronous) load(0, 0);
   Weights weights(args, first_slice, column_warp);
   const Finisher finisher(args, first_slice + column_warp);
-  const Stage stage(first_slice);
   if constexpr (!derived::asynchronous) load(0, 0);
   UNROLL
   for (int later = 1; later < ahead; ++later) {
@@ -102,7 +101,7 @@ INLINE void convolve_tiles(const KernelArgs& args) {
   }
 
   for (int buffer = 0;; buffer = buffer + 1 < buffers ? buffer + 1 : 0) {
-    const Corner corner = output_corner(points[0]);
+    const Stage stage{{shape, output_corner(points[0]), column_at(first_slice, 0).channel}};
     const bool more = exists(1);
     points[ahead] = tile_corner(shape, number + ahead * tile_step);
 
@@ -122,12 +121,12 @@ INLINE void convolve_tiles(const KernelArgs& args) {
       if (jobs % config::pixel_warps != 0 && job >= jobs) break;
       Sums sums = {};
       Method::accumulate(sums, patch_in(buffer), job, bundle_in_block, weights);
-      finisher.store(args, shape, corner, stage, job, sums);
+      finisher.store(args, stage, job, sums);
     }
 
-    if (config::staged || (buffers == 1 && more)) __syncthreads();
+    if (staging != Staging::none || (buffers == 1 && more)) __syncthreads();
     if (buffers == 1 && derived::asynchronous && more) load(1, 0);
-    if constexpr (config::staged) stage.flush(args, shape, corner);
+    if constexpr (staging != Staging::none) stage.flush(args);
     if (!more) break;
     if constexpr (!derived::asynchronous) load(1, 0);
 
