@@ -120,22 +120,21 @@ double epilogue_instructions(const Problem& problem) {
   return 1 + (problem.residual ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
 }
 
-int blocks_by_registers(int threads, int registers) {
-  // Each of an SM's four schedulers has registers of its own.
-  const auto warps = 4 * (registers_per_scheduler / 32 / round_up(registers, 8));
-  return registers > 255 ? 0 : static_cast<int>(std::min<int64_t>(warps, 32) / (threads / 32));
+int resident_blocks(const DeviceInfo& device, const Cost& cost) {
+  if (cost.registers > 255 || cost.shared_bytes > device.shared_bytes_per_block) return 0;
+  // Each of an SM's four schedulers has registers of its own. More than 32 warps hide no more latency.
+  const int64_t warps =
+      std::min<int64_t>(32, 4 * (registers_per_scheduler / 32 / round_up(cost.registers, 8)));
+  const int64_t by_shared_memory =
+      std::max<int64_t>(1, device.shared_bytes_per_sm / (cost.shared_bytes + 1024));
+  const auto wanted = static_cast<int64_t>(std::min(16.0, std::ceil(cost.blocks / device.sm_count)));
+  return static_cast<int>(std::min({wanted, warps / (cost.threads / 32), by_shared_memory}));
 }
 
 std::optional<double> estimate_us(const Target& target, const Cost& cost) {
-  const DeviceInfo& device = target.device;
-  const int64_t by_registers = blocks_by_registers(cost.threads, cost.registers);
-  if (by_registers == 0 || cost.shared_bytes > device.shared_bytes_per_block || cost.blocks > INT32_MAX)
-    return std::nullopt;
-  const int64_t fitting =
-      std::clamp<int64_t>(device.shared_bytes_per_sm / (cost.shared_bytes + 1024), 1, by_registers);
-
-  const double blocks = std::ceil(cost.blocks / device.sm_count);  // of the busiest SM
-  const double resident = std::min(blocks, static_cast<double>(fitting));
+  const double resident = resident_blocks(target.device, cost);
+  if (resident == 0 || cost.blocks > INT32_MAX) return std::nullopt;
+  const double blocks = std::ceil(cost.blocks / target.device.sm_count);  // of the busiest SM
   const double waves = (blocks / resident + std::ceil(blocks / resident)) / 2;
   const double warp_cycles =
       soft_maximum({cost.instructions / 4, cost.l1_cycles, cost.tensor_products * cycles_per_tensor_product});

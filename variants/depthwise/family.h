@@ -51,8 +51,9 @@ struct Cost {
   double parts = 1;            // of a block's work, one of which can load while another computes
 };
 
-// How many blocks an SM's registers hold, up to the 32 warps that hide any latency. 0 if not even one fits.
-int blocks_by_registers(int threads, int registers);
+// The blocks that an SM should run at once; 0 if not even one fits. As a launch bound, it stops the compiler
+// from hoisting loads until fewer do.
+int resident_blocks(const DeviceInfo& device, const Cost& cost);
 
 // Nothing if a block does not fit an SM.
 std::optional<double> estimate_us(const Target& target, const Cost& cost);

@@ -8,7 +8,7 @@ namespace convtune {
 namespace depthwise {
 namespace {
 
-constexpr int most_products = 600;  // unrolled, so they set the compile time
+constexpr int most_products = 800;  // unrolled, so they set the compile time
 constexpr int most_band_registers = 170;
 
 struct Params {
@@ -128,7 +128,7 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
   const double out_pieces =
       std::ceil(1.0 * geometry.items * params.columns * params.channels / params.vector / threads);
   const int band_registers = depth.filter * height.filter * quads * pairs;
-  const int open_rows = std::min(params.rows, height.filter + params.step_rows - 1) * params.planes;
+  const int open_rows = std::min(params.rows, height.filter) * params.planes;
   // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
   const double passes = pairs * std::gcd(geometry.pitch, 8) / std::gcd(params.warp_channels, 8);
   // A copy also takes a pass for each run of channels in global memory.
@@ -136,21 +136,25 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
       params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);
   const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
                                                        {problem.d().out, problem.h().out, problem.w().out}));
-  return Cost{.blocks = blocks,
-              .threads = threads,
-              .registers = static_cast<int>(20 + band_registers + pairs * (4 * open_rows + 2 * quads) +
-                                            2 * (in_pieces + out_pieces)),
-              .shared_bytes = geometry.shared_bytes,
-              .instructions = 200 + 3 * band_registers + products +
-                              in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
-                              out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
-              .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
-                           out_rows * (2 * passes + out_pieces * copy_passes),
-              .tensor_products = bands * quads / 2.0,
-              .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry.items * params.columns) *
-                          static_cast<double>(round_up(2 * params.channels, 32)),
-              .round_trips = 1 + (geometry.steps - 1.0) / (params.stages - 1) + geometry.steps / 10.0,
-              .parts = 1.0 * geometry.steps};
+  // A run of channels that starts or ends within a sector shares it with another block.
+  const bool splits_sectors = params.channels < problem.c && std::gcd(problem.c, params.channels) % 16 != 0;
+  const double pixel_bytes = 2 * params.channels + (splits_sectors ? 32 : 0);
+  const double refills = geometry.steps / (params.stages - 1.0);  // of the ring
+  return Cost{
+      .blocks = blocks,
+      .threads = threads,
+      .registers = static_cast<int>(16 + band_registers + pairs * (4 * open_rows + 2 * quads) +
+                                    3 * (in_pieces + out_pieces)),
+      .shared_bytes = geometry.shared_bytes,
+      .instructions = 200 + 3 * band_registers + products +
+                      in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
+                      out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
+      .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
+                   out_rows * (2 * passes + out_pieces * copy_passes),
+      .tensor_products = bands * quads / 2.0,
+      .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry.items * params.columns) * pixel_bytes,
+      .round_trips = 1 + refills / 2 + geometry.steps / 10.0,
+      .parts = std::max(refills, 1.0)};
 }
 
 class Pairs : public KernelVariant<Params> {
@@ -208,9 +212,11 @@ class Pairs : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
     const auto geometry = lay_out(target, params);
-    if (!geometry) throw BuildError(name() + " has no such tile");
+    const auto cost = geometry ? cost_of(problem, params, *geometry) : std::nullopt;
+    if (!geometry || !cost) throw BuildError(name() + " has no such tile");
     Derived derived = derived_axes(geometry->axes);
-    derived.insert({{"items", geometry->items},
+    derived.insert({{"blocks_per_sm", resident_blocks(target.device, *cost)},
+                    {"items", geometry->items},
                     {"quads", geometry->quads},
                     {"pitch", geometry->pitch},
                     {"skew", geometry->skew},

@@ -138,7 +138,7 @@ class WarpTile {
   } sums_[height.filter] = {};
 };
 
-KERNEL(depthwise_pairs, threads, 1) {
+KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
   const BlockPlace block = place_block(args);
   const InputCopier input(args, block);

@@ -246,12 +246,10 @@ class Toeplitz : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
     const auto geometry = lay_out(target, params);
-    if (!geometry) throw BuildError(name() + " has no such tile");
+    const auto cost = geometry ? cost_of(problem, params, *geometry) : std::nullopt;
+    if (!geometry || !cost) throw BuildError(name() + " has no such tile");
     Derived derived = derived_axes(geometry->axes);
-    // Left alone, the compiler hoists loads until one block fewer fits.
-    const int blocks_per_sm =
-        blocks_by_registers(count_threads(params), count_registers(problem, params, *geometry));
-    derived.insert({{"blocks_per_sm", std::min(blocks_per_sm, 16)},
+    derived.insert({{"blocks_per_sm", resident_blocks(target.device, *cost)},
                     {"strips", geometry->strips},
                     {"input_strips", geometry->input_strips},
                     {"skew", geometry->skew},
