@@ -115,6 +115,10 @@ int count_products(const AxisTile& axis) {
   return count;
 }
 
+bool compiles_quickly(const Target& target, double unrolled, double limit) {
+  return unrolled * (target.sizing == Sizing::generic ? 2 : 1) <= limit;
+}
+
 double epilogue_instructions(const Problem& problem) {
   const Act act = problem.act.kind;
   return 1 + (problem.residual ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);

@@ -34,6 +34,9 @@ std::pair<int, int> live_inputs(const AxisTile& axis, int count);
 int count_read(const AxisTile& axis);
 // The products along an axis that are not known to fall on padding.
 int count_products(const AxisTile& axis);
+// Whether unrolling this much stays within a limit that keeps a compilation near a second. Size-generic
+// code, with its offsets computed at run time, takes about twice as long.
+bool compiles_quickly(const Target& target, double unrolled, double limit);
 // Instructions to finish one output.
 double epilogue_instructions(const Problem& problem);
 

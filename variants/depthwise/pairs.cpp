@@ -8,7 +8,7 @@ namespace convtune {
 namespace depthwise {
 namespace {
 
-constexpr int most_products = 800;  // unrolled, so they set the compile time
+constexpr int most_instructions = 2300;
 constexpr int most_band_registers = 170;
 
 struct Params {
@@ -113,13 +113,11 @@ Number count_blocks(const Problem& problem, const Params& params, const Geometry
   return rows * depth.tiles(out[0]) * width.tiles(out[2]) * ceil_div(problem.c, params.channels);
 }
 
-// Nothing if it would take too long to compile.
-std::optional<Cost> cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
+Cost cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
   const int pairs = params.warp_channels / 2, quads = geometry.quads, threads = count_threads(params);
   const int bands = count_products(depth) * count_products(height) * pairs;
   const int products = bands * ((quads + 1) / 2);
-  if (products > most_products) return std::nullopt;
 
   const double in_rows = count_read(depth) * (geometry.end_row - geometry.first_row),
                out_rows = params.planes * params.rows;
@@ -199,23 +197,23 @@ class Pairs : public KernelVariant<Params> {
                  ? std::vector{64}
                  : useful_sizes({8, 12, 16, 20, 28, 32, 40, 48, 56, 64}, tiled_extent(target, 2, true))},
             {"step_rows", &Params::step_rows, {1, 2, 4}},
-            {"stages", &Params::stages, {2, 3, 4, 7}}};
+            {"stages", &Params::stages, {2, 3, 4}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const auto geometry = lay_out(target, params);
     if (!geometry) return std::nullopt;
     const auto cost = cost_of(target.problem, params, *geometry);
-    return cost ? depthwise::estimate_us(target, *cost) : std::nullopt;
+    if (!compiles_quickly(target, cost.instructions, most_instructions)) return std::nullopt;
+    return depthwise::estimate_us(target, cost);
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
     const auto geometry = lay_out(target, params);
-    const auto cost = geometry ? cost_of(problem, params, *geometry) : std::nullopt;
-    if (!geometry || !cost) throw BuildError(name() + " has no such tile");
+    if (!geometry) throw BuildError(name() + " has no such tile");
     Derived derived = derived_axes(geometry->axes);
-    derived.insert({{"blocks_per_sm", resident_blocks(target.device, *cost)},
+    derived.insert({{"blocks_per_sm", resident_blocks(target.device, cost_of(problem, params, *geometry))},
                     {"items", geometry->items},
                     {"quads", geometry->quads},
                     {"pitch", geometry->pitch},

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int most_weight_registers = 128;
 // These bound the compile time.
-constexpr int most_products = 1400;
+constexpr int most_instructions = 1900;
 constexpr int most_input_rows = 64;
 constexpr int most_row_values = 192;
 
@@ -36,7 +36,8 @@ void choose_vectors(const Target& target, RegisterTile& tile) {
 }
 
 // Fills in the tile's costs, and says whether it is small enough to compile.
-bool count_work(const Problem& problem, RegisterTile& tile) {
+bool count_work(const Target& target, RegisterTile& tile) {
+  const Problem& problem = target.problem;
   const auto& [depth, height, width] = tile.axes;
   const int size = size_of(problem.dtype);
   const int in_channels = static_cast<int>(ceil_div(tile.channels, problem.k_per_group()));
@@ -47,7 +48,6 @@ bool count_work(const Problem& problem, RegisterTile& tile) {
   const int row_products = count_products(width) * tile.channels;
   const int tile_rows = depth.outputs * height.outputs;
   const double row_pairs = 1.0 * count_products(depth) * count_products(height);
-  if ((tile.whole_filter ? row_pairs : tile_rows) * row_products > most_products) return false;
 
   const int row_values = count_read(width) * in_channels;
   const int row_loads = count_read(width) / tile.load_columns + (tile.load_columns > 1 ? 1 : 0);
@@ -73,7 +73,8 @@ bool count_work(const Problem& problem, RegisterTile& tile) {
     tile.registers = static_cast<int>(24 + width.filter * tile.channels + outputs + row_words + row_values);
     tile.round_trips = 1 + depth.filter * height.filter / 4.0;
   }
-  return true;
+  const int trips = tile.whole_filter ? 1 : depth.filter * height.filter;
+  return compiles_quickly(target, tile.instructions / trips, most_instructions);
 }
 
 }  // namespace
@@ -115,7 +116,7 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
   if (2 * tile.prefetch <= shape.prefetch && shape.prefetch > least_prefetch)
     return std::nullopt;  // as the shorter one
   choose_vectors(target, tile);
-  if (!count_work(problem, tile)) return std::nullopt;
+  if (!count_work(target, tile)) return std::nullopt;
   return tile;
 }
 
