@@ -178,6 +178,11 @@ int name_missing(const Database& database, const StoredResults& stored, const Op
       fmt::print(stderr,
                  "{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n",
                  options.db, options.cache);
+    } else if (!stored.missing.empty()) {
+      fmt::print(
+          stderr,
+          "Stored layers with no matching result, and so in no total: {}. Give their source to see why.\n",
+          stored.missing.size());
     }
     return 0;
   }

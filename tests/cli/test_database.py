@@ -51,6 +51,7 @@ def test_query_prints_the_stored_layers(tuned):
     }
     assert stem.items() >= expected.items()
     assert up["cudnn_conv_us"] is None
+    assert "in no total: 1." in tuned("query").stderr
     assert re.search(r"total by count +9.00 +21.00 +2.33x", tuned("query").stdout)
     assert [row["status"] for row in tuned.json("query", STEM, "--all")] == ["ok", "ok", "ok", "wrong"]
     rows = csv.DictReader(io.StringIO(tuned("query", "--format", "csv").stdout))
