@@ -13,6 +13,7 @@
 constexpr int per_word = 4 / sizeof(In);
 constexpr int step_channels = 8 * per_word;  // the depth of one mma
 constexpr int fragment_bytes = 512;          // 16 columns of one step's weights
+constexpr int prefetch_bytes = 64;           // what L2 fetches on a miss
 
 using WeightFragment = Vector<u32, 4>;
 using PixelFragment = Vector<u32, 2>;
@@ -74,7 +75,7 @@ struct WarpSums {
 
   // The lane's i-th column, at the tile's pixel lane_in_quad() + 4 * half.
   INLINE float at(int i, int pixel_tile, int half) const {
-    return values[i / 2][pixel_tile][i % 2 * 2 + half];
+    return values[i % column_tiles][pixel_tile][i / column_tiles * 2 + half];
   }
 };
 
@@ -98,6 +99,9 @@ struct FragmentPlace {
   int quad, lane_in_quad;
   int column_half, depth_half;
   int in_word;
+
+  // The `i` of WarpSums::at() that this weight adds to.
+  INLINE int sum(int column_tile, int column_tiles) const { return column_half * column_tiles + column_tile; }
 };
 
 // The body of a packing kernel: weight_at(fragment's number, place) gives each weight.

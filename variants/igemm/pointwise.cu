@@ -133,7 +133,7 @@ PACKING_KERNEL(igemm_pointwise_pack) {
         const int tile = take(number, column_tiles), step = take(number, steps);
         const Index pass = take(number, group_passes);
         const Column column(
-            number, pass * config::columns + column_of_sum<run>(2 * tile + place.column_half, place.quad));
+            number, pass * config::columns + column_of_sum<run>(place.sum(tile, column_tiles), place.quad));
         return source_weight(args, column.channel, channel_of_weight(step, place), column.phase.d,
                              column.phase.h, column.phase.w);
       });

@@ -77,7 +77,7 @@ class Runs {
 
 // Keeps a further run in flight from memory, at no cost in registers.
 INLINE void prefetch_pixel(const KernelArgs& args, Index source) {
-  constexpr int piece = 64 / sizeof(In), lanes = warp_size / config::pixels;
+  constexpr int piece = prefetch_bytes / sizeof(In), lanes = warp_size / config::pixels;
   UNROLL
   for (int first = 0; first < layer::c_per_group; first += lanes * piece) {
     const int channel = first + lane_index() / config::pixels * piece;
@@ -204,13 +204,13 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
 
 // Order: group, column warp, step, column tile.
 PACKING_KERNEL(igemm_product_reduce_pack) {
-  pack_fragments(args, layer::groups * config::column_warps * warp_fragments,
-                 [&](UIndex number, FragmentPlace place) {
-                   const int tile = take(number, column_tiles), step = take(number, steps);
-                   const int first_tile = take(number, config::column_warps) * column_tiles;
-                   UIndex column = column_of_sum<1>(2 * (first_tile + tile) + place.column_half, place.quad);
-                   const Index channel = number * layer::k_per_group + take(column, layer::k_per_group);
-                   const int tap_w = take(column, layer::filter.w), tap_h = take(column, layer::filter.h);
-                   return source_weight(args, channel, channel_of_weight(step, place), column, tap_h, tap_w);
-                 });
+  pack_fragments(
+      args, layer::groups * config::column_warps * warp_fragments, [&](UIndex number, FragmentPlace place) {
+        const int tile = take(number, column_tiles), step = take(number, steps);
+        const int first_tile = take(number, config::column_warps) * column_tiles;
+        UIndex column = 16 * first_tile + column_of_sum<1>(place.sum(tile, column_tiles), place.quad);
+        const Index channel = number * layer::k_per_group + take(column, layer::k_per_group);
+        const int tap_w = take(column, layer::filter.w), tap_h = take(column, layer::filter.h);
+        return source_weight(args, channel, channel_of_weight(step, place), column, tap_h, tap_w);
+      });
 }

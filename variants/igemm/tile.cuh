@@ -55,6 +55,16 @@ INLINE Triple<int> block_phase(UIndex number) {
   return {static_cast<int>(number), h, w};
 }
 
+// Merged phases may have unequal numbers of taps. Where each of a warp's column tiles is one phase, the
+// products with the others' padding are left out.
+INLINE bool column_tile_has_tap(int column_tile, int tap) {
+  if constexpr (!derived::phase_per_tile) return true;
+  const Triple<int> phase = Column(0, column_tile).phase, position = window_position(tap);
+  return (merged_phases.d == 1 || inside(Depth::tap_at(0, phase.d, position.d), Depth::filter)) &&
+         (merged_phases.h == 1 || inside(Height::tap_at(0, phase.h, position.h), Height::filter)) &&
+         (merged_phases.w == 1 || inside(Width::tap_at(0, phase.w, position.w), Width::filter));
+}
+
 struct Point {
   Index item, z, y, x;
 };
@@ -73,7 +83,8 @@ INLINE Extents tiled_extents(const KernelArgs& args) {
 
 // The weights that one block needs. Panels that read the same inputs are adjacent, to find them in L2.
 struct Panel {
-  static constexpr Index count = column_blocks * block_phases * layer::groups * config::splits;
+  static constexpr Index sharing_inputs = column_blocks * block_phases;
+  static constexpr Index count = sharing_inputs * layer::groups * config::splits;
 
   Index number, first_column, group, split;
   Triple<int> phase;

@@ -6,7 +6,8 @@
 
 constexpr bool staged_output = derived::staged_output;
 constexpr int store_width = derived::store_width;
-constexpr int lane_run = staged_output ? 1 : store_width;  // see column_of_sum()
+// See column_of_sum().
+constexpr int lane_run = derived::phase_per_tile ? merged_phases.volume() : staged_output ? 1 : store_width;
 
 INLINE Index output_elements(const Extents& e) { return e.n * e.out.volume() * layer::k; }
 
@@ -78,13 +79,13 @@ class ColumnWriter {
 INLINE void store_from_registers(const KernelArgs& args, const Tile& tile, const WarpPlace& warp,
                                  const Constants& constants, const OutputPlaces& places, const Sums& sums) {
   UNROLL
-  for (int i = 0; i < 2 * column_tiles; i += lane_run) {
+  for (int i = 0; i < 2 * column_tiles; i += store_width) {
     const ColumnWriter writer(tile, constants, warp.first_column + column_of_sum<lane_run>(i, lane_quad()));
     UNROLL
     for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
       float values[store_width];
       UNROLL
-      for (int j = 0; j < lane_run; ++j) values[j] = sums.at(i + j, slot / 2, slot % 2);
+      for (int j = 0; j < store_width; ++j) values[j] = sums.at(i + j, slot / 2, slot % 2);
       writer.store(args, places.at(warp.first_pixel + lane_in_quad() + 4 * slot), values);
     }
   }
@@ -110,7 +111,7 @@ INLINE void stage_sums(float* staging, const WarpPlace& warp, const Sums& sums) 
   for (int i = 0; i < 2 * column_tiles; ++i) {
     float* const first = staging + warp.slice * Staging::slice_pitch +
                          Staging::index(warp.first_pixel + lane_in_quad(),
-                                        warp.first_column + column_of_sum<1>(i, lane_quad()));
+                                        warp.first_column + column_of_sum<lane_run>(i, lane_quad()));
     UNROLL
     for (int slot = 0; slot < 2 * pixel_tiles; ++slot)
       first[Staging::index(4 * slot, 0)] = sums.at(i, slot / 2, slot % 2);

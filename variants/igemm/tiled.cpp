@@ -27,7 +27,7 @@ bool is_useful(const Target& target, const Params& params, const TiledLayout& la
   const Problem& p = target.problem;
   const Tiling& tiling = layout.tiling;
   const int64_t columns = p.k_per_group() * tiling.product(&AxisView::merged_phases);
-  if (layout.blocks_per_sm == 0 || params.stages > layout.slabs + 1) return false;
+  if (layout.blocks_per_sm == 0 || params.stages > layout.slabs + (params.stages == 6 ? 2 : 1)) return false;
   if (layout.load_rounds * per_vector(p.dtype) / layout.load_channels > 80 || layout.load_rounds > 20)
     return false;
   if (params.block_columns() >= columns + 16 * params.column_warps && params.block_columns() > 16)
@@ -35,12 +35,17 @@ bool is_useful(const Target& target, const Params& params, const TiledLayout& la
   if (params.block_pixels() >= 2 * tiling.points() && params.block_pixels() > 64) return false;
   if (p.out_layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
     return false;
+  // Prefetching is for layers that L2 can hold, and that the pipeline does not take in at once.
+  const int64_t read_bytes = (p.input_elements() + p.weight_elements()) * size_of(p.dtype);
+  if (params.prefetch != 0 && (layout.slabs < params.stages || 3 * read_bytes > target.device.l2_bytes))
+    return false;
   // Splits pay for a second kernel, so they are only for layers that would leave SMs idle.
   return params.splits == 1 || tiling.boxes * layout.panels <= std::max(2 * target.device.sm_count, 64);
 }
 
 Derived derived_constants(const Params& params, const TiledLayout& layout) {
   Derived derived{{"chunks", layout.chunks},
+                  {"phase_per_tile", layout.phase_per_tile},
                   {"slab_taps", layout.slab_taps},
                   {"load_channels", layout.load_channels},
                   {"async_patch", layout.async_patch},
@@ -95,9 +100,10 @@ class Tiled final : public KernelVariant<Params> {
             {"column_warps", &Params::column_warps, {1, 2, 4}},
             {"slices", &Params::slices, {1, 2, 4, 8}},
             {"depth", &Params::depth, {1, 2, 3, 4}},
-            {"stages", &Params::stages, {2, 3, 4}},
-            {"splits", &Params::splits, {1, 2, 4, 8}},
-            {"merged_axes", &Params::merged_axes, merge_choices(target.problem)}};
+            {"stages", &Params::stages, {2, 3, 4, 6}},
+            {"splits", &Params::splits, {1, 2, 4, 8, 16}},
+            {"merged_axes", &Params::merged_axes, merge_choices(target.problem)},
+            {"prefetch", &Params::prefetch, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -131,17 +137,8 @@ class Tiled final : public KernelVariant<Params> {
           "igemm_tiled_sum_splits",
           {.blocks = ceil_div(outputs, sum_threads * sum_width), .threads = sum_threads, .routing = {}});
     }
-    builder.plan().spreads_nan = p.dtype == DType::f32 || pads_filter(p, layout.tiling);
-  }
-
- private:
-  // Merged phases share one window, so a phase with fewer taps gets zeros for the others.
-  static bool pads_filter(const Problem& p, const Tiling& tiling) {
-    for (int axis = 0; axis < 3; ++axis) {
-      const AxisView& view = tiling.views[axis];
-      if (view.merged_phases > 1 && view.merged_phases * view.window != p.axes[axis].filter) return true;
-    }
-    return false;
+    builder.plan().spreads_nan =
+        p.dtype == DType::f32 || (layout.tiling.merged_tap_share(p) < 1 && !layout.phase_per_tile);
   }
 };
 

@@ -38,9 +38,11 @@ struct StepFragments {
   PixelFragment pixels[pixel_tiles];
   WeightFragment weights[column_tiles];
 
-  INLINE void add_to(Sums& sums) const {
+  INLINE void add_to(Sums& sums, int tap) const {
     UNROLL
-    for (int i = 0; i < column_tiles; ++i) sums.add(i, weights[i], pixels);
+    for (int i = 0; i < column_tiles; ++i) {
+      if (column_tile_has_tap(i, tap)) sums.add(i, weights[i], pixels);
+    }
   }
 };
 
@@ -85,6 +87,10 @@ class Pipeline {
       start_copies(slab, 0, 1);
       commit_copies();
     }
+    if constexpr (config::prefetch) {
+      prefetch_weights();
+      loader_.prefetch(tile.number % Panel::sharing_inputs, Panel::sharing_inputs);
+    }
   }
 
   // Fragments are loaded a step ahead, even across slabs, and a later slab's copies are spread over the
@@ -107,7 +113,8 @@ class Pipeline {
           wait_for_slab(slab + 1);
           next = reader.load(slab + 1, 0);  // unused after the last slab
         }
-        if (tile_.has_tap(slab % chunk_slabs * slab_taps + step / config::depth)) current.add_to(sums);
+        const int tap = slab % chunk_slabs * slab_taps + step / config::depth;
+        if (tile_.has_tap(tap)) current.add_to(sums, tap);
       }
     }
     return sums;
@@ -121,6 +128,16 @@ class Pipeline {
       const int chunk = slab / chunk_slabs;
       if (slab % chunk_slabs == 0) loader_.start_copy(patch_at(chunk), chunk, part, parts);
     }
+  }
+
+  // Blocks move in step, so each slab would miss L2 in all of them. They share out the panel instead.
+  INLINE void prefetch_weights() const {
+    const i64 first = blockIdx.x / Panel::count * threads + threadIdx.x,
+              step = gridDim.x / Panel::count * threads;
+    NO_UNROLL
+    for (i64 offset = slabs_ahead * slab_bytes + first * prefetch_bytes; offset < i64{slabs} * slab_bytes;
+         offset += step * prefetch_bytes)
+      prefetch_to_l2(weights_ + offset);
   }
 
   // Afterwards the previous slab's buffer is free, too.
@@ -192,7 +209,7 @@ PACKING_KERNEL(igemm_tiled_pack) {
 
     const Column column(panel.group,
                         panel.first_column + column_warp * config::columns +
-                            column_of_sum<lane_run>(2 * column_tile + place.column_half, place.quad));
+                            column_of_sum<lane_run>(place.sum(column_tile, column_tiles), place.quad));
     const Index channel = (panel.split * chunks + chunk) * chunk_channels +
                           (slice * config::depth + step) * step_channels +
                           (4 * place.depth_half + place.lane_in_quad) * per_word + place.in_word;

@@ -57,6 +57,9 @@ void TiledLayout::lay_out_slabs(const Problem& p, const TiledParams& params) {
   panels = column_blocks * tiling.product(&AxisView::block_phases) * p.groups * params.splits;
   chunks = ceil_div(p.c_per_group() * size_of(p.dtype), params.chunk_bytes() * params.splits);
 
+  phase_per_tile = p.out_layout == Layout::nchw && tiling.merged_tap_share(p) < 1 &&
+                   params.columns / 16 % tiling.product(&AxisView::merged_phases) == 0;
+
   const int64_t tap_bytes = params.chunk_bytes() * params.block_columns();
   const int64_t tap_products = params.depth * warp_products(params) * (p.dtype == DType::f32 ? 3 : 1);
   slab_taps = tiling.taps_in_slab(
@@ -128,7 +131,8 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   // One block's use of each unit of its SM.
   const double warp_steps = layout.slabs * layout.slab_taps * params.depth;
   const double step_cycles = warp_products(params) * cycles_per_product(p);
-  const double taps = sm_blocks > 1 ? (1 + share_of_taps(p, tiling)) / 2 : 1;
+  const double taps = (sm_blocks > 1 ? (1 + share_of_taps(p, tiling)) / 2 : 1) *
+                      (layout.phase_per_tile ? tiling.merged_tap_share(p) : 1);
   const double products = warp_steps * step_cycles * taps * round_up(sm_warps, 4) / layout.blocks_per_sm;
   const double weight_bytes = layout.slabs * layout.slab_bytes;
   const double patch_bytes = layout.chunks * tiling.patch_inputs() * params.chunk_bytes();
@@ -145,10 +149,12 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
 
   // One block's time if nothing competed with it.
-  const double slab_cycles = 120 + warp_steps / layout.slabs * std::max(4.6 * step_cycles, 40.0);
-  const double waits = std::max({layout.slabs * slab_cycles,
-                                 (layout.slabs - 1) * 0.8 * memory_latency_cycles / (params.stages - 1.4),
-                                 layout.async_patch ? 0 : (layout.chunks - 1) * memory_latency_cycles});
+  const double slab_cycles = 120 + warp_steps / layout.slabs * std::max(4.3 * step_cycles * taps, 40.0);
+  const double latency = memory_latency_cycles * (params.prefetch != 0 ? 0.7 : 1);
+  const double waits =
+      std::max({layout.slabs * slab_cycles,
+                std::max<int64_t>(0, layout.slabs + 1 - params.stages) * latency / (params.stages - 1.4),
+                layout.async_patch ? 0 : (layout.chunks - 1) * latency});
   const double start = memory_latency_cycles + 30 * layout.load_rounds + l2_bytes / layout.slabs / 40;
   const double end = ending_cycles(p, params, layout);
 
@@ -156,7 +162,7 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   const double exposed = 1.0 / layout.blocks_per_sm;
   const double loop =
       overlapped({sm_blocks * products, sm_blocks * shared, l2, memory, 0.8 * waves * waits}) +
-      waves * layout.slabs * (params.stages == 2 ? 200 : 100) * exposed;
+      waves * layout.slabs * (40 + 300.0 / params.stages) * exposed;
   const double ends = start + end * layout.blocks_per_sm + (waves - 1) * (start * exposed + end);
   const double second_kernel = params.splits == 1 ? 0
                                                   : 3500 + 4.0 * params.splits * p.output_elements() /

@@ -9,7 +9,7 @@ struct TiledParams {
   int pixels, columns;                    // of a warp
   int pixel_warps, column_warps, slices;  // of a block
   int depth;                              // mma steps that a warp takes through a chunk's channels
-  int stages, splits, merged_axes;
+  int stages, splits, merged_axes, prefetch;
 
   int64_t warps() const { return pixel_warps * column_warps * slices; }
   int64_t block_pixels() const { return pixel_warps * pixels; }
@@ -22,7 +22,8 @@ struct TiledLayout {
 
   const Tiling& tiling;
   int64_t column_blocks, panels;
-  int64_t chunks;  // of one split
+  int64_t chunks;       // of one split
+  bool phase_per_tile;  // each of a warp's tiles of 16 columns is one merged phase
   int64_t slab_taps, slabs, slab_bytes;
 
   int64_t load_channels, load_rounds;

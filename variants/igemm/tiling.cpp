@@ -67,6 +67,15 @@ PatchAxis::PatchAxis(const AxisView& view, int64_t tile_points) : tile(tile_poin
   }
 }
 
+double Tiling::merged_tap_share(const Problem& problem) const {
+  double share = 1;
+  for (int axis = 0; axis < 3; ++axis) {
+    const AxisView& view = views[axis];
+    if (view.merged_phases > 1) share *= 1.0 * problem.axes[axis].filter / (view.window * view.merged_phases);
+  }
+  return share;
+}
+
 std::array<int64_t, 4> Tiling::pitches(int64_t channel_bytes) const {
   constexpr int64_t all_banks = 128;
   std::array<int64_t, 4> bytes{0, 0, 0, channel_bytes + 16};

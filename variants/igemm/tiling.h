@@ -30,6 +30,10 @@ struct Tiling {
   int64_t patch_inputs() const { return items * patch[0].inputs * patch[1].inputs * patch[2].inputs; }
   int64_t product(int64_t AxisView::*field) const { return volume(triple_of(views, field)); }
 
+  // Merged phases share one window, so a phase with fewer taps gets zeros for the others. The share of real
+  // taps.
+  double merged_tap_share(const Problem& problem) const;
+
   // Bytes between items, then along depth, height and width. They are padded so that any eight consecutive
   // points, even across the end of a row, fall in different banks.
   std::array<int64_t, 4> pitches(int64_t channel_bytes) const;
