@@ -105,6 +105,8 @@ bool send_exactly(int descriptor, std::string_view bytes) {
   return true;
 }
 
+int shell_status(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }
+
 }  // namespace
 
 ProcessResult run_process(const std::vector<std::string>& command) {
@@ -125,9 +127,12 @@ ProcessResult run_process(const std::vector<std::string>& command) {
       if (got <= 0) watched[i].fd = -1;
     }
   }
-  const int status = wait_for(pid);
-  result.status = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+  result.status = shell_status(wait_for(pid));
   return result;
+}
+
+int run_attached(const std::vector<std::string>& command) {
+  return shell_status(wait_for(spawn(command, {}, false)));
 }
 
 std::string own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }

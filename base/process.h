@@ -18,6 +18,9 @@ struct ProcessResult {
 // Runs a program from PATH to its end, without a shell. Throws InputError if it cannot start.
 ProcessResult run_process(const std::vector<std::string>& command);
 
+// The same on this process's own standard output and error. Returns the status.
+int run_attached(const std::vector<std::string>& command);
+
 std::string own_executable();
 
 // Whole messages over a socket between a parent and its child.

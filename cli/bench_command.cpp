@@ -36,7 +36,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
     if (std::ranges::count(finalists, trial.hash, &Trial::hash) == 0) finalists.push_back(trial);
   }
 
-  const Rebenched fresh = rebench(layer, finalists, rig, database);
+  const Rebenched fresh = rebench(layer, finalists, rig, database, options.line_info);
   LayerResult common{.name = layer.name, .count = layer.count, .floor_us = fresh.floor_us};
   const auto keep_least = [](std::optional<double>& least, std::optional<double> time) {
     if (time) least = std::min(*time, least.value_or(*time));

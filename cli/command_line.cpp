@@ -163,7 +163,12 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
   commands.add("bench", "Time the stored winners afresh, beside cuDNN and the floor", bench_command)
       .sources(true).database().device().cache().format().narrowing().restrictions().processes()
-      .flag("--all", o.all, "Each variant's best too");
+      .flag("--all", o.all, "Each variant's best too")
+      .flag("--line-info", o.line_info, "Compile the kernels again with source lines, for a profiler");
+  commands.add("profile", "Run `bench --all` under Nsight Systems or Nsight Compute", profile_command)
+      .sources(true).database().device().cache().narrowing().restrictions()
+      .flag("--ncu", o.ncu, "Use Nsight Compute")
+      .option("--output", o.output, "FILE", "The report [convtune.nsys-rep or convtune.ncu-rep]");
   commands.add("verify", "Check candidates against the reference, without timing them", verify_command)
       .sources(true).database().device().format().narrowing().limit().processes()
       .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");
@@ -235,6 +240,7 @@ int run_command_line(int argc, char** argv) {
 
   const char* default_db = std::getenv("CONVTUNE_DB");
   Options options{.db = default_db != nullptr && *default_db != 0 ? default_db : "convtune.db"};
+  if (argc > 2) options.arguments.assign(argv + 2, argv + argc);
   Commands commands(app, options);
   declare_kernel_commands(commands, options);
   declare_database_commands(commands, options, app);

@@ -8,6 +8,7 @@ namespace convtune::cli {
 int tune_command(const Options& options);
 int bench_command(const Options& options);
 int run_command(const Options& options);
+int profile_command(const Options& options);
 int verify_command(const Options& options);
 int variants_command(const Options& options);
 int compile_command(const Options& options);

@@ -53,6 +53,11 @@ struct Options {
   std::string workload;
   double threshold_percent = 5;
 
+  // profile and bench
+  bool ncu = false;
+  bool line_info = false;
+  std::vector<std::string> arguments;  // as typed, after the command's name
+
   // compile
   int arch = 90;
 };

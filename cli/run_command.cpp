@@ -139,6 +139,7 @@ Handle from_database(const Options& options, const Problem& problem) {
                                            .max_workspace_bytes = options.max_workspace,
                                            .deterministic = options.deterministic,
                                            .strict_nan = options.strict_nan,
+                                           .nvtx = true,
                                            .host_kernel_files = &builtin_kernel_files()});
   return dispatcher.resolve(to_spec(problem), {.alignment = 256});
 }

@@ -95,6 +95,7 @@ Compilation compile_uncached(const CompileJob& job) {
 }
 
 std::string compile(const CompileJob& job) {
+  if (job.line_info) return compile_uncached(job).binary;
   const std::string hash = job_hash(job);
   if (auto binary = find_cached_kernel(hash)) return std::move(*binary);
   std::string binary = compile_uncached(job).binary;

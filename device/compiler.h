@@ -17,8 +17,9 @@ struct KernelSource {
 // Everything that a compilation reads.
 struct CompileJob {
   std::string path;
-  FileSet files;       // the kernel file, all that it includes, and the generated "constants.h"
-  std::string target;  // as DeviceInfo::target()
+  FileSet files;           // the kernel file, all that it includes, and the generated "constants.h"
+  std::string target;      // as DeviceInfo::target()
+  bool line_info = false;  // source lines in a cubin, for a profiler. Such jobs bypass the cache
 };
 
 // Throws BuildError if `files` lacks the kernel or one of its includes.

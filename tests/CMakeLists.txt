@@ -25,3 +25,6 @@ convtune_test(db convtune_db)
 convtune_test(tuner convtune_tuner)
 convtune_test(runtime convtune_runtime convtune_variants convtune_db convtune_formats)
 convtune_test(reports convtune_reports)
+
+add_library(nvtx_recorder MODULE cli/nvtx_recorder.cpp)
+target_link_libraries(nvtx_recorder PRIVATE convtune_nvidia_headers)

@@ -1,17 +1,38 @@
 #include "tuner/rebench.h"
 
 #include "device/nvtx.h"
+#include "variants/registry.h"
 
 namespace convtune {
+namespace {
 
-Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig,
-                  const Database& database) {
+// A kernel whose source has changed keeps its stored code: the new text would be another kernel.
+std::string with_line_info(const std::string& stored) {
+  const FileSet& files = builtin_kernel_files();
+  Plan plan = deserialize(stored);
+  for (KernelModule& module : plan.modules) {
+    const std::string& path = module.source.path;
+    if (plan.target == "host" || !files.contains(path) || source_hash(path, files) != module.source_hash)
+      continue;
+    CompileJob job = make_job(module.source, files, plan.target);
+    job.line_info = true;
+    module.binary = compile(job);
+  }
+  return serialize(plan);
+}
+
+}  // namespace
+
+Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig, const Database& database,
+                  bool line_info) {
   const NvtxRange range("layer " + layer.name);
   std::vector<Entry> entries;
   entries.reserve(finalists.size());
   // The worker reports a missing Plan as a damaged one.
-  for (const Trial& trial : finalists)
-    entries.push_back({label_of(trial), database.plan(trial.plan_hash).value_or("")});
+  for (const Trial& trial : finalists) {
+    const std::string plan = database.plan(trial.plan_hash).value_or("");
+    entries.push_back({label_of(trial), line_info && !plan.empty() ? with_line_info(plan) : plan});
+  }
 
   rig.worker().begin_layer(layer.name, layer.problem);
   const std::vector<Outcome> outcomes = rig.worker().compare(entries);

@@ -14,7 +14,7 @@ struct Rebenched {
 };
 
 // Verifies the stored Plans of these finalists again, and times them afresh, interleaved.
-Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig,
-                  const Database& database);
+Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig, const Database& database,
+                  bool line_info = false);
 
 }  // namespace convtune

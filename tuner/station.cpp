@@ -190,6 +190,10 @@ std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
     if (runner) works.insert(works.end(), runner->works.begin(), runner->works.end());
   }
 
+  {
+    const NvtxRange range(first_runs_range);
+    for (const Work& work : works) work(device_->stream());
+  }
   const NvtxRange range("time finalists");
   std::vector<Timing> timings;
   std::string disturbed_by;

@@ -15,6 +15,9 @@
 
 namespace convtune {
 
+// The NVTX range in which each finalist runs once, untimed, for a profiler that replays kernels.
+constexpr const char* first_runs_range = "first runs";
+
 // What a worker process does: it owns one device, and loads, verifies and times the Plans of one layer at a
 // time. A DeviceError passes through, because the process must then end.
 class Station {

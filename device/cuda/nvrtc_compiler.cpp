@@ -67,7 +67,8 @@ Compilation compile_with_nvrtc(const CompileJob& job) {
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
       &program, NVRTC_FUNCTION(nvrtcDestroyProgram));
 
-  const std::vector<std::string> options = nvrtc_options(job.target);
+  std::vector<std::string> options = nvrtc_options(job.target);
+  if (job.line_info) options.emplace_back("--generate-line-info");
   std::vector<const char*> words;
   words.reserve(options.size());
   for (const std::string& option : options) words.push_back(option.c_str());
