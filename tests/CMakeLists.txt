@@ -28,3 +28,15 @@ convtune_test(reports convtune_reports)
 
 add_library(nvtx_recorder MODULE cli/nvtx_recorder.cpp)
 target_link_libraries(nvtx_recorder PRIVATE convtune_nvidia_headers)
+
+# Only the code that threads share is instrumented: the sanitizer cannot follow the host device's fibers.
+file(GLOB shared_by_threads CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
+add_executable(runtime_tsan_test
+  runtime/concurrency_test.cpp ${shared_by_threads} ${PROJECT_SOURCE_DIR}/plan/executable.cpp)
+set_target_properties(runtime_tsan_test PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(runtime_tsan_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
+target_compile_options(runtime_tsan_test PRIVATE -O0 -g1 -fsanitize=thread)
+target_link_options(runtime_tsan_test PRIVATE -fsanitize=thread)
+target_link_libraries(runtime_tsan_test PRIVATE convtune_variants convtune_db GTest::gtest_main)
+add_test(NAME runtime_tsan COMMAND runtime_tsan_test --gtest_filter=*OnHost*)

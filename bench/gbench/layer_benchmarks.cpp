@@ -103,17 +103,18 @@ class Fixture {
 
 }  // namespace
 
-void register_layer_benchmarks(Session& session, const std::vector<Layer>& layers) {
+void register_layer_benchmarks(Session& session, const std::vector<Workload>& workloads) {
   const auto fixture = std::make_shared<Fixture>(session);
-  for (const Layer& layer : layers) {
-    for (const auto& variant : all_variants()) {
-      if (!variant->supports({layer.problem, session.device->info()})) continue;
-      const auto body = [&session, fixture, layer, &variant](benchmark::State& state) {
-        report_errors(session, state, [&] { fixture->measure(state, layer, *variant); });
-      };
-      benchmark::RegisterBenchmark((layer.name + "/" + variant->name()).c_str(), body)
-          ->UseManualTime()
-          ->Unit(benchmark::kMicrosecond);
+  for (const Workload& workload : workloads) {
+    for (const Layer& layer : workload.layers) {
+      for (const auto& variant : all_variants()) {
+        if (!variant->supports({layer.problem, session.device->info()})) continue;
+        const auto body = [&session, fixture, layer, &variant](benchmark::State& state) {
+          report_errors(session, state, [&] { fixture->measure(state, layer, *variant); });
+        };
+        const std::string name = join({workload.name, layer.name, variant->name()}, "/");
+        benchmark::RegisterBenchmark(name.c_str(), body)->UseManualTime()->Unit(benchmark::kMicrosecond);
+      }
     }
   }
 }

@@ -14,7 +14,7 @@ namespace {
 
 constexpr std::string_view usage =
     "Usage: convtune_bench [SOURCE...] [--db FILE] [--device cuda|cuda:N|host] [--cache cold|hot] [FLAGS]\n"
-    "One benchmark, LAYER/VARIANT, for each layer and each variant that supports it.\n"
+    "One benchmark, WORKLOAD/LAYER/VARIANT, for each layer and each variant that supports it.\n"
     "With no SOURCE: every built-in suite, and the host's costs under dispatcher/ and database/.\n"
     "FLAGS are Google Benchmark's:\n";
 
@@ -61,10 +61,7 @@ int run(cli::Options options) {
         fmt::format("'{}' is not a cache mode. Use one of {}.", options.cache, all_names<Cache>()));
   const bool everything = options.sources.empty();
   if (everything) options.sources = suite_names();
-  std::vector<Layer> layers;
-  for (const Workload& workload : cli::read_sources(options)) {
-    layers.insert(layers.end(), workload.layers.begin(), workload.layers.end());
-  }
+  const std::vector<Workload> workloads = cli::read_sources(options);
 
   Session session{.device_name = options.device, .cache = *cache, .database = open_database(options.db)};
   session.device = open_device(options.device);
@@ -72,7 +69,7 @@ int run(cli::Options options) {
   benchmark::AddCustomContext("device", session.device->info().name);
   benchmark::AddCustomContext("cache", options.cache);
 
-  register_layer_benchmarks(session, layers);
+  register_layer_benchmarks(session, workloads);
   if (everything) register_dispatcher_benchmarks(session);
   const std::size_t matched = benchmark::RunSpecifiedBenchmarks();
   benchmark::ClearRegisteredBenchmarks();  // they hold buffers and a timer, which must go before the device

@@ -31,7 +31,7 @@ struct Session {
 void report_errors(Session& session, benchmark::State& state, const std::function<void()>& body);
 
 // Registering builds nothing: a benchmark compiles and allocates only if the filter selects it.
-void register_layer_benchmarks(Session& session, const std::vector<Layer>& layers);
+void register_layer_benchmarks(Session& session, const std::vector<Workload>& workloads);
 void register_dispatcher_benchmarks(Session& session);
 
 }  // namespace convtune::gbench
