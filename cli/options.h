@@ -17,6 +17,8 @@ struct Options {
   std::string cache = "cold";
   std::string output;
   bool all = false;
+  bool ncu = false;
+  bool line_info = false;
 
   // Reading workloads
   std::vector<std::string> shapes;  // NAME=1x3x224x224
@@ -53,9 +55,7 @@ struct Options {
   std::string workload;
   double threshold_percent = 5;
 
-  // profile and bench
-  bool ncu = false;
-  bool line_info = false;
+  // profile
   std::vector<std::string> arguments;  // as typed, after the command's name
 
   // compile
