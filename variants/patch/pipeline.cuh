@@ -4,13 +4,6 @@
 #include "variants/common/input.cuh"
 #include "variants/patch/stores.cuh"
 
-// With the inputs' pointers moved on, constant offsets from there need no arithmetic.
-INLINE KernelArgs advanced(KernelArgs args, Index elements) {
-  args.input = input_of(args) + elements;
-  if constexpr (layer::has_add) args.add = static_cast<const In*>(args.add) + elements;
-  return args;
-}
-
 INLINE bool is_input(const Shape& shape, const Corner& corner, const Triple<int>& at) {
   return inside(corner.w + at.w, shape.in.w) & inside(corner.d + at.d, shape.in.d) &
          inside(corner.h + at.h, shape.in.h);
@@ -28,11 +21,12 @@ INLINE void copy_pieces(char* destination, const KernelArgs& args, Index first, 
                         at.in_tensor);
     });
   } else {
+    KernelArgs from = args;
     Transfer<planes, rows, length, bytes <= 4 ? 24 : 6>::through_registers(
         [&](const Item& item) {
           const Address at = item.address(place_at);
-          return load_input<width>(advanced(args, first + at.own.global), at.step.global,
-                                   item.exists & at.in_tensor);
+          if (!item.shares_own_part()) from = input_from(args, first + at.own.global);
+          return load_input<width>(from, at.step.global, item.exists & at.in_tensor);
         },
         [&](const Item& item, const Vector<In, width>& piece) {
           store_shared(item.address(place_at).in_shared(pieces), piece);
@@ -54,7 +48,7 @@ INLINE void prefetch_patch(const KernelArgs& args, const Shape& shape, const Cor
     const auto [channel, h, request] =
         unflatten<ceil_div(channels, channel_step), patch.h, row_requests>(item.i);
     const Index wanted = corner.w + smaller(request * pixel_step, patch.w - 1);
-    const int d = item.team + item.row, x = larger(smaller(wanted, shape.in.w - 1), 0) - corner.w;
+    const int d = item.row, x = larger(smaller(wanted, shape.in.w - 1), 0) - corner.w;
     if (!is_input(shape, corner, {d, h, x})) return;
     prefetch_to_l2(input_of(args) +
                    (first + shape.input.pixel(0, d, h, x) + channel * channel_step * shape.input.channel));

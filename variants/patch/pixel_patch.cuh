@@ -66,7 +66,7 @@ INLINE void load_planes(char* destination, const KernelArgs& args, const Shape& 
     const bool valid = item.exists & is_input(shape, corner, {d, h, x});
     const Index source =
         first + shape.input.pixel(0, d, h, x) + (bundle * bundle_inputs + channel) * shape.input.channel;
-    const KernelArgs from = advanced(args, source);
+    const KernelArgs from = input_from(args, source);
     PlanarBlock block;
     UNROLL
     for (int i = 0; i < chunk_elements; ++i) {

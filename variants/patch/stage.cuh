@@ -112,12 +112,12 @@ struct RaggedStage : OutputBox {
 
     constexpr int pieces = (derived::joined_runs ? box.h : 1) * box.w * pixel_step / sector * 2;
     Transfer<1, runs, larger(pieces, 2), 4>::for_each([&](const Item& item) {
-      const Run run = run_at(item.team + item.row);
+      const Run run = run_at(item.row);
       const int start = run.sector_of(begin) + (item.i / 2 + 1) * sector;
       if (run.exists & (start + sector <= end)) run.copy<piece>(args, start + item.i % 2 * piece);
     });
     Transfer<1, runs, 2 * sector, 8>::for_each([&](const Item& item) {
-      const Run run = run_at(item.team + item.row);
+      const Run run = run_at(item.row);
       const int position = run.sector_of(item.i < sector ? begin : end) + item.i % sector;
       if (run.exists & inside(position - begin, end - begin)) run.copy<1>(args, position);
     });

@@ -6,7 +6,7 @@
 
 #include "variants/patch/tile.cuh"
 
-// Where a piece lies, in elements from the box's start. Both offsets must be linear in plane and row.
+// Where a piece lies, in elements from the box's start. Both offsets must be linear in the row.
 struct Place {
   int shared;
   Index global;
@@ -26,13 +26,18 @@ struct Address {
 
 struct Item {
   int slot;  // in its batch
-  int i, plane, team, row;
+  int i, plane, row;
+  int planes_on, rows_on;  // from the first item of the batch with this `i`
   bool exists;
+
+  INLINE bool shares_own_part() const { return planes_on != 0 || rows_on != 0; }
 
   // place_at(i, plane, row) gives a Place.
   template <class PlaceAt>
   INLINE Address address(PlaceAt place_at) const {
-    return {place_at(i, 0, team), place_at(0, plane, row), place_at(i, plane, team + row).in_tensor};
+    const Place own = place_at(i, plane - planes_on, row - rows_on);
+    const Place from = place_at(0, plane - planes_on, 0), to = place_at(0, plane, rows_on);
+    return {own, {to.shared - from.shared, to.global - from.global, true}, place_at(i, plane, row).in_tensor};
   }
 };
 
@@ -78,7 +83,13 @@ struct Transfer {
     const bool has_thread = (pass + in_batch.d + 1) * threads <= length * teams || id < length * teams;
     const bool has_row = rows % (batch_rounds * teams) == 0 || row + teams <= rows || team + row < rows;
     const bool has_plane = planes % batch_planes == 0 || plane < planes;
-    return {slot, static_cast<int>(id) - team * length, plane, team, row, has_thread && has_row && has_plane};
+    return {slot,
+            static_cast<int>(id) - team * length,
+            plane,
+            team + row,
+            in_batch.h,
+            in_batch.w * teams,
+            has_thread && has_row && has_plane};
   }
 
   template <class Body>
