@@ -81,7 +81,7 @@ INLINE void multiply_row(const float* weights, int term_h, const InputRow* windo
     for (int row = 0; row < config::rows; ++row) {
       UNROLL
       for (int column = 0; column < config::columns; ++column) {
-        float& sum = sums[sum_index(row, Columns::target(column, term_w), filter)];
+        float& sum = sums[sum_index(Rows::target(row, term_h), Columns::target(column, term_w), filter)];
         sum = fmaf(window[Rows::slot(row, term_h)][Columns::slot(column, term_w)][channel], held[i % piece],
                    sum);
       }

@@ -34,7 +34,7 @@ struct Access {
 };
 
 Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, const WarpSpread& warp) {
-  const double size = size_of(p.dtype), tile_inputs = f.columns * (p.is_transposed() ? 1 : p.w().stride);
+  const double size = size_of(p.dtype), tile_inputs = s.tile_inputs(p, f);
   const double groups = std::clamp(warp.banks * f.filters / p.k_per_group(), 1.0, 1.0 * p.groups);
   if (p.layout == Layout::nchw || p.c == 1) {
     const double in_row = std::min<double>(warp.tiles, s.w.tiles);
@@ -47,7 +47,7 @@ Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, con
 
 double store_sectors(const Problem& p, const FmaParams& f, const FmaShape& s, const WarpSpread& warp) {
   const double run_bytes = s.run * size_of(p.out_dtype);
-  const double tile_run = s.planar_output ? f.columns * f.phases : f.filters;
+  const double tile_run = s.planar_output ? s.adjacent_columns(f) : f.filters;
   const double joined = std::min(warp.parts * s.run, tile_run);
   // Neighbouring tiles or banks continue a stretch only if this one covers its own share of it.
   const double neighbours = !s.planar_output ? warp.banks : s.w.phase_groups == 1 ? warp.tiles : 1;

@@ -17,12 +17,12 @@ struct Tile {
 // Sums are kept in the output's order, so that a run of them is one store.
 constexpr bool planar_output = derived::planar_output;
 constexpr int run = derived::run;
-constexpr int sum_count = config::rows * Columns::outputs * config::filters;
+constexpr int sum_count = Rows::outputs * Columns::outputs * config::filters;
 constexpr int run_count = sum_count / run;
 
 INLINE constexpr int sum_index(int row, int column, int filter) {
   const int pixel = row * Columns::outputs + column;
-  return planar_output ? filter * config::rows * Columns::outputs + pixel : pixel * config::filters + filter;
+  return planar_output ? filter * Rows::outputs * Columns::outputs + pixel : pixel * config::filters + filter;
 }
 
 // The inverse of sum_index(), for the first sum of a run.
@@ -32,7 +32,7 @@ struct RunStart {
   INLINE explicit RunStart(UIndex number) {
     if constexpr (!planar_output) filter = take(number, config::filters / run) * run;
     column = planar_output ? take(number, Columns::outputs / run) * run : take(number, Columns::outputs);
-    row = take(number, config::rows);
+    row = take(number, Rows::outputs);
     if constexpr (planar_output) filter = number;
   }
 };

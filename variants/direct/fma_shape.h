@@ -8,17 +8,19 @@
 namespace convtune::direct {
 
 struct FmaParams {
-  int rows, columns, phases, filters, vector, split, filter_threads, threads, staged;
+  int rows, columns, phases, filters, vector, split, filter_threads, threads, staged, interleaved;
 };
 
 // The host's side of Window.
 struct WindowShape {
   int64_t chunk = 1, chunks = 1, slots = 1, phase_groups = 1, tiles = 1;
+  int64_t own_phases = 1, spacing = 1;
   bool dense = true;
   bool padded = false;  // some chunk reaches beyond the filter
 
   WindowShape() = default;
-  WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms, bool all_phases);
+  WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms, bool all_phases,
+              bool interleaved = false);
 };
 
 struct FmaShape {
@@ -31,6 +33,14 @@ struct FmaShape {
   int64_t sums_offset, sums_pitch, shared_bytes;
   int64_t registers, blocks_per_sm;
 
+  // How far apart the windows of adjacent tiles start.
+  int64_t tile_inputs(const Problem& p, const FmaParams& f) const {
+    return (w.spacing == 1 ? f.columns : 1) * (p.is_transposed() ? 1 : p.w().stride);
+  }
+  // A tile's adjacent outputs in a row, if it has all their phases.
+  int64_t adjacent_columns(const FmaParams& f) const {
+    return (w.spacing == 1 ? f.columns : 1) * w.own_phases;
+  }
   int64_t bank_blocks() const { return ceil_div(banks, filter_threads); }
 };
 

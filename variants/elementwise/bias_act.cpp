@@ -60,7 +60,7 @@ class BiasAct final : public KernelVariant<BiasActParams> {
   static void describe_flat(const Problem& p, const BiasActParams& params, PlanBuilder& builder) {
     const int64_t width = vector_width(p), cycle = channel_cycle(p);
     // A thread's vectors start on the same channel, and preferably on the same side of a 32-byte sector.
-    const int64_t period = 2 * cycle / std::gcd(cycle, width);
+    const int64_t period = 2 * std::max<int64_t>(cycle / std::gcd(cycle, width), 1);
     const int64_t spacing =
         params.threads % period == 0 ? params.threads : round_up(4 * params.threads, period);
     builder.use_kernel_file("variants/elementwise/bias_act.cu",

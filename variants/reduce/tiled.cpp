@@ -61,7 +61,7 @@ class Tiled final : public KernelVariant<TiledParams> {
 
   Support supports(const Target& target) const override {
     const Problem& p = target.problem;
-    if (const Support op = supports_op(p); !op) return op;
+    if (Support op = supports_op(p); !op) return op;
     if (live_rows(p) > most_sums)
       return Support::no("an input row reaches too many output rows for the registers");
     const TiledParams smallest{.rows = static_cast<int>(phases(p, p.h())),
