@@ -27,11 +27,17 @@ void add_triple(Derived& derived, const std::string& name, const Triple& values)
   derived[name + "_w"] = values[2];
 }
 
-PixelLoads::PixelLoads(const Problem& problem)
-    : channels(problem.layout == Layout::nchw
-                   ? 1
-                   : widest_dividing(problem.c_per_group(), per_vector(problem.dtype))),
-      steps(ceil_div(round_up(problem.c_per_group(), 4 * channels), step_channels(problem))) {}
+int64_t adjacent_channels(const Problem& problem) {
+  return problem.layout == Layout::nchw ? 1
+                                        : widest_dividing(problem.c_per_group(), per_vector(problem.dtype));
+}
+
+PixelLoads::PixelLoads(const Problem& problem) : channels(adjacent_channels(problem)) {
+  const int64_t c = problem.c_per_group();
+  // Wide loads pad the channels further, which costs too much when each step is three products.
+  if (problem.dtype == DType::f32 && channels == 4 && round_up(c, 16) > round_up(c, 8)) channels = 2;
+  steps = ceil_div(round_up(c, 4 * channels), step_channels(problem));
+}
 
 int64_t register_limit(int64_t warps_per_sm) {
   return std::min<int64_t>(255, 512 / ceil_div(warps_per_sm, 4) / 8 * 8);

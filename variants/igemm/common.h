@@ -29,6 +29,9 @@ constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count |
 inline int64_t per_vector(DType type) { return 16 / size_of(type); }
 inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(problem.dtype); }
 
+// The most channels of a pixel that one aligned load can take.
+int64_t adjacent_channels(const Problem& problem);
+
 // How pixel_fragments.cuh loads a pixel's channels.
 struct PixelLoads {
   int64_t channels;  // in one load

@@ -126,11 +126,13 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
 
   const double run_products =
       shape.loads.steps * shape.column_tiles * params.pixels / 8 * cycles_per_product(p);
-  const double products = sm_boxes * shape.runs * params.column_warps * run_products;
+  const int64_t sm_warps = params.warps * params.blocks_per_sm;  // four schedulers share them
+  const double products =
+      sm_boxes * shape.runs * params.column_warps * run_products * round_up(sm_warps, 4) / sm_warps;
   const double shared = inputs * product_columns(p) * 2.6 / banks + input_bytes * params.column_warps / piece;
   const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
   const double reduce = 400 + 14.0 * volume(shape.tile) * product_columns(p) / (32 * params.warps);
-  const double run_cycles = (params.prefetch != 0 ? 0.4 : 0.7) * memory_latency_cycles + 6 * run_products;
+  const double run_cycles = (0.6 - 0.1 * params.prefetch) * memory_latency_cycles + 6 * run_products;
   const double waits = rounds * (warp_runs * run_cycles + reduce);
   const double weights = std::min<int64_t>(sm_boxes, params.blocks_per_sm) * params.warps *
                          shape.loads.steps * shape.column_tiles * fragment_bytes / shared_bytes_per_cycle;
@@ -165,10 +167,10 @@ class ProductReduce final : public KernelVariant<Params> {
   Space<Params> space(const Target& /*target*/) const override {
     return {{"inputs", &Params::inputs, {64, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536}},
             {"pixels", &Params::pixels, {8, 16, 32}},
-            {"warps", &Params::warps, {4, 8, 12, 16}},
-            {"column_warps", &Params::column_warps, {1, 2, 3, 4}},
+            {"warps", &Params::warps, {4, 6, 8, 12, 16}},
+            {"column_warps", &Params::column_warps, {1, 2, 3, 4, 6}},
             {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4}},
-            {"prefetch", &Params::prefetch, {0, 1}}};
+            {"prefetch", &Params::prefetch, {0, 1, 2}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {

@@ -69,7 +69,7 @@ void TiledLayout::lay_out_slabs(const Problem& p, const TiledParams& params) {
 }
 
 void TiledLayout::lay_out_patches(const Problem& p, const TiledParams& params) {
-  load_channels = PixelLoads(p).channels;
+  load_channels = adjacent_channels(p);
   load_rounds = ceil_div(tiling.patch_inputs() * params.chunk_bytes() / 16, 32 * params.warps());
   async_patch = p.has_plain_input() && p.layout == Layout::nhwc && load_channels * size_of(p.dtype) >= 4;
   patch_bytes = tiling.items * tiling.pitches(params.chunk_bytes())[0];
