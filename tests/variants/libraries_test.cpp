@@ -28,9 +28,9 @@ Values pattern(int64_t count, int period) {
 
 class LibraryPlan : public testing::Test {
  protected:
-  void make(const char* variant, const char* spec, Config config) {
+  void make(const char* variant, const char* spec, const Config& config) {
     problem = parse_spec(spec);
-    plan = find_variant(variant).plan({problem, device->info()}, std::move(config));
+    plan = find_variant(variant).plan({problem, device->info()}, config);
   }
 
   Executable without_library_call() const {
