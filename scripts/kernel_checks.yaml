@@ -1,9 +1,8 @@
 # clang-tidy's settings for kernels: those of .clang-tidy, with these changes.
 InheritParentConfig: true
-# The analyzer and the unused-constant warning see only the branches that one layer's constants select.
+# The unused-constant warning sees only the branches that one layer's constants select.
 # Kernels join conditions with & on purpose, to avoid branches.
 Checks: >
-  -clang-analyzer-*,
   -clang-diagnostic-unused-const-variable,
   -clang-diagnostic-bitwise-instead-of-logical
 # The timer's kernels never run on the host device, so its shim lacks their two built-ins.
