@@ -12,6 +12,7 @@ function(convtune_test folder)
   # Optimising test bodies costs more time than it saves.
   target_compile_options(${folder}_test PRIVATE -O0)
   target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  add_dependencies(${folder}_test convtune)  # it serves as their worker and compiler
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 

@@ -30,6 +30,7 @@ struct Tensor {
 struct Pass {
   Tensor input, add, weights, bias, scale, slopes, residual;
   Buffer expected;
+  unsigned long long checksum = 0;  // of the operands
 };
 
 struct Guarded {
@@ -91,6 +92,7 @@ struct Testbed::State {
   Stream stream = device.stream();
   std::unique_ptr<Module> module = device.load(testbed_binary(device.info().target()));
   const Kernel& compare_kernel = module->kernel("testbed_compare");
+  const Kernel& checksum_kernel = module->kernel("testbed_checksum");
   Tensor output = allocate(problem.output_elements(), problem.out_dtype);
   Buffer verdict = device.allocate(sizeof(Verdict));
   Pass exact = make_pass(true), random = make_pass(false);
@@ -148,8 +150,21 @@ struct Testbed::State {
                          pass.slopes.floats(), reinterpret_cast<Expectation*>(pass.expected.get()),
                          geometry_of(p), bound_rules(p, exact_data), p.in_act.kind, p.in_act.slope,
                          p.act.slope});
-    device.synchronize(stream);
+    pass.checksum = checksum_of(pass);
     return pass;
+  }
+
+  unsigned long long checksum_of(const Pass& pass) {
+    auto* total = reinterpret_cast<unsigned long long*>(verdict.get());
+    device.fill(total, 0, sizeof *total, stream);
+    for (const Tensor* tensor :
+         {&pass.input, &pass.add, &pass.weights, &pass.bias, &pass.scale, &pass.slopes, &pass.residual}) {
+      if (!tensor->buffer) continue;
+      const ChecksumArgs args{reinterpret_cast<const unsigned short*>(tensor->buffer.get()),
+                              tensor->bytes() / 2, total};
+      launch(checksum_kernel, ceil_div(args.count, 8), args);
+    }
+    return download_array<unsigned long long>(device, verdict.get(), 1)[0];
   }
 
   Prepared reserve(const Executable& executable) {
@@ -227,6 +242,7 @@ struct Testbed::State {
                          found.first_broken_guard % 2 == 0 ? "before the start" : "past the end",
                          buffers[found.first_broken_guard / 2].name);
     }
+    if (checksum_of(pass) != pass.checksum) return "it changes the input or another operand";
     if (found.wrong_outputs > 0) return describe_wrong_outputs(pass, found, executable.plan().numerics);
     return std::nullopt;
   }

@@ -1,5 +1,6 @@
 // The verifier's kernels. Shapes and types are arguments, so one compilation serves every layer.
 #include "device/kernel/number_types.cuh"
+#include "device/kernel/warp.cuh"
 #include "tuner/testbed_args.h"
 #include "variants/naive/window.cuh"
 
@@ -81,6 +82,13 @@ INLINE void compute_reference(const ReferenceArgs& args) {
 DEFINE_KERNEL(testbed_reference_f32, ReferenceArgs, testbed_threads, 1) { compute_reference<float>(args); }
 DEFINE_KERNEL(testbed_reference_f16, ReferenceArgs, testbed_threads, 1) { compute_reference<Half>(args); }
 DEFINE_KERNEL(testbed_reference_bf16, ReferenceArgs, testbed_threads, 1) { compute_reference<BFloat>(args); }
+
+DEFINE_KERNEL(testbed_checksum, ChecksumArgs, testbed_threads, 1) {
+  u64 sum = 0;
+  FOR_EACH_ELEMENT(i, args.count) sum += args.words[i] * (2 * static_cast<u64>(i) + 1);
+  for (int distance = warp_size / 2; distance > 0; distance /= 2) sum += shuffle_xor(sum, distance);
+  if (lane_index() == 0) atomicAdd(args.total, sum);
+}
 
 DEFINE_KERNEL(testbed_compare, CompareArgs, testbed_threads, 1) {
   u64 wrong = 0, first = verdict_none;

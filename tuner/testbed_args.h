@@ -35,6 +35,13 @@ struct ReferenceArgs {
   float in_slope, slope;
 };
 
+// Adds a sum of the 16-bit words, each weighted by its place, to *total.
+struct ChecksumArgs {
+  const unsigned short* words;
+  long long count;
+  unsigned long long* total;
+};
+
 struct Verdict {
   unsigned long long wrong_outputs;
   unsigned long long first_wrong;

@@ -1,0 +1,111 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <random>
+
+#include "base/error.h"
+#include "ops/problem.h"
+
+namespace convtune::test {
+
+// Seeded random layers: of every op and kind, with odd sizes, and with any geometry, type and epilogue.
+class RandomProblems {
+ public:
+  // `most_work` limits a layer's products, or its elements if those are more.
+  RandomProblems(std::uint32_t seed, double most_work) : random_(seed), most_work_(most_work) {}
+
+  Problem next() {
+    while (true) {
+      try {
+        const Problem p = canonical(draw());
+        const auto elements =
+            static_cast<double>(p.input_elements() + p.output_elements() + p.weight_elements());
+        if (flops(p) / 2 + 8 * elements <= most_work_) return p;
+      } catch (const InputError&) {
+        // The output was empty.
+      }
+    }
+  }
+
+  // Not by a standard distribution, whose results differ between libraries.
+  int64_t between(int64_t low, int64_t high) {
+    return low + static_cast<int64_t>(random_() % (high - low + 1));
+  }
+
+ private:
+  bool one_in(int cases) { return between(1, cases) == 1; }
+
+  template <class T>
+  T one_of(std::initializer_list<T> values) {
+    return *(values.begin() + between(0, std::ssize(values) - 1));
+  }
+
+  void draw_channels(Problem& p) {
+    const auto any = [&] { return one_in(2) ? one_of({8, 16, 24, 32, 48, 64, 96, 128}) : between(1, 40); };
+    p.c = any();
+    p.k = any();
+    if (!p.has_weights()) return;
+    switch (between(0, 5)) {
+      case 0:
+      case 1:  // depthwise
+        p.groups = p.c;
+        p.k = p.c * (one_in(5) ? between(2, 3) : 1);
+        break;
+      case 2:  // grouped
+        p.groups = one_of({2, 3, 4, 8});
+        p.c = p.groups * one_of({2, 3, 4, 8, 16, 24});
+        p.k = p.groups * one_of({1, 3, 4, 8, 16, 24});
+        break;
+      case 3: p.c = between(1, 4); break;
+      case 4: p.k = between(1, 4); break;
+      default: break;
+    }
+  }
+
+  Axis draw_axis(const Problem& p, bool pointwise, bool regular) {
+    Axis axis{.in = between(1, p.rank == 1 ? 300 : p.rank == 2 ? 36 : 12)};
+    if (one_in(3)) axis.in = round_up(axis.in, 8);
+    if (p.op == Op::bias_act || pointwise) return axis;
+    axis.filter = p.rank == 3 ? one_of({1, 2, 3, 3, 5}) : one_of({1, 2, 3, 3, 3, 4, 5, 5, 7, 7, 9, 13});
+    axis.pad = axis.pad_after = axis.filter / 2;
+    if (regular) return axis;
+    axis.stride = one_of({1, 2, 2, 3, 4});
+    axis.dilation = one_of({1, 1, 1, 2, 3});
+    axis.pad = between(-1, axis.span());
+    axis.pad_after = between(-1, axis.span());
+    axis.out_pad = p.is_transposed() ? between(0, axis.stride) : 0;
+    return axis;
+  }
+
+  void draw_types(Problem& p) {
+    p.out_dtype = p.dtype = one_of({DType::f32, DType::tf32, DType::f16, DType::f16, DType::bf16});
+    if (one_in(8)) p.out_dtype = one_of({DType::f32, DType::f16, DType::bf16});
+    p.out_layout = p.layout = one_in(12) ? Layout::gnhwc : one_of({Layout::nhwc, Layout::nchw});
+    if (one_in(10)) p.out_layout = one_of({Layout::nhwc, Layout::nchw, Layout::gnhwc});
+    p.bias = !one_in(4);
+    p.scale = one_in(4);
+    p.residual = one_in(4);
+    p.add = one_in(10);
+    p.act = {static_cast<Act>(between(0, static_cast<int>(Act::prelu_per_channel))), 0.1F};
+    if (one_in(8)) p.in_act = {static_cast<Act>(between(1, static_cast<int>(Act::prelu))), 0.2F};
+  }
+
+  Problem draw() {
+    Problem p;
+    p.op = one_of({Op::conv, Op::conv, Op::conv, Op::conv, Op::deconv, Op::deconv, Op::conv_reduce,
+                   Op::deconv_reduce, Op::bias_act});
+    p.rank = one_of({1, 2, 2, 2, 3});
+    p.n = one_of({1, 1, 2, 3, 5});
+    draw_channels(p);
+    const bool pointwise = one_in(8), regular = !p.is_transposed() && one_in(2);
+    for (Axis& axis : p.axes) axis = draw_axis(p, pointwise, regular);
+    draw_types(p);
+    return p;
+  }
+
+  std::mt19937 random_;
+  double most_work_;
+};
+
+}  // namespace convtune::test

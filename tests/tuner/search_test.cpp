@@ -1,0 +1,151 @@
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <set>
+
+#include "ops/spec.h"
+#include "tests/support/refusal.h"
+#include "tuner/config_search.h"
+#include "tuner/finalists.h"
+#include "tuner/shard.h"
+
+namespace convtune::test {
+namespace {
+
+using Pick = ConfigSearch::Pick;
+
+// Four parameters of five values each, in an order that says nothing about their times.
+ConfigList grid(int size = 625) {
+  ConfigList list;
+  for (int64_t i = 0; i < size; ++i)
+    list.configs.push_back({{"a", i % 5}, {"b", i / 5 % 5}, {"c", i / 25 % 5}, {"d", i / 125}});
+  return list;
+}
+
+// Least, 10, at a=3 b=1 c=4 d=2.
+double bowl(std::size_t config) {
+  const auto i = static_cast<int>(config);
+  return 10 + 0.8 * (std::abs(i % 5 - 3) + std::abs(i / 5 % 5 - 1) + std::abs(i / 25 % 5 - 4) +
+                     std::abs(i / 125 - 2));
+}
+
+// Runs a search to its end with up to `at_once` picks out.
+std::vector<Pick> run(ConfigSearch search, const std::function<std::optional<double>(const Pick&)>& time_of,
+                      std::size_t at_once = 1, bool out_of_time = false) {
+  std::vector<Pick> picks;
+  for (std::size_t reported = 0;; ++reported) {
+    while (picks.size() - reported < at_once) {
+      const auto pick = search.next(out_of_time);
+      if (!pick) break;
+      picks.push_back(*pick);
+    }
+    if (reported == picks.size()) return picks;
+    search.report(picks[reported], time_of(picks[reported]));
+  }
+}
+
+const auto in_bowl = [](const Pick& pick) { return bowl(pick.config); };
+
+TEST(ConfigSearch, FindsTheBestOfALargeSpaceInATenthOfIt) {
+  const ConfigList list = grid();
+  const auto picks = run({{&list}, {.refinement = 56}, 0}, in_bowl, 8);
+  EXPECT_EQ(picks.size(), 62);
+  EXPECT_EQ(in_bowl(std::ranges::min(picks, {}, in_bowl)), 10);
+}
+
+TEST(ConfigSearch, CoversASmallSpaceHoweverSlow) {
+  const ConfigList small = grid(9), large = grid();
+  const auto picks =
+      run({{&small, &large}, {}, 0}, [](const Pick& pick) { return pick.list == 0 ? 1000 : in_bowl(pick); });
+  EXPECT_EQ(std::ranges::count(picks, 0, &Pick::list), 9);
+}
+
+TEST(ConfigSearch, SpendsNothingMoreOnAHopelessVariantUnlessItIsABaseline) {
+  ConfigList hopeless = grid(), baseline = grid();
+  const ConfigList leader = grid();
+  baseline.essential = 20;
+  const auto picks = run({{&hopeless, &baseline, &leader}, {}, 0},
+                         [](const Pick& pick) { return in_bowl(pick) * (pick.list == 2 ? 1 : 5); });
+  EXPECT_EQ(std::ranges::count(picks, 0, &Pick::list), Effort().opening);
+  EXPECT_EQ(std::ranges::count(picks, 1, &Pick::list), 20 + Effort().baseline_walk);
+}
+
+TEST(ConfigSearch, UnboundedTriesEachConfigOnceEvenIfMostFail) {
+  const ConfigList list = grid(300);
+  std::set<std::size_t> tried;
+  const auto picks = run({{&list}, {.unbounded = true}, 0}, [](const Pick& pick) {
+    return pick.config == 299 ? std::optional(1.0) : std::nullopt;
+  });
+  for (const Pick& pick : picks) tried.insert(pick.config);
+  EXPECT_EQ(picks.size(), 300);
+  EXPECT_EQ(tried.size(), 300);
+}
+
+TEST(ConfigSearch, SharesALimitAmongTheVariantsInTurn) {
+  const ConfigList list = grid();
+  EXPECT_EQ(run({{&list, &list, &list}, {.max_candidates = 4}, 0}, in_bowl),
+            (std::vector<Pick>{{0, 0}, {1, 0}, {2, 0}, {0, 1}}));
+}
+
+TEST(ConfigSearch, OutOfTimeEachVariantStillGetsItsFirstConfig) {
+  const ConfigList list = grid();
+  EXPECT_EQ(run({{&list, &list}, {}, 0}, in_bowl, 1, true), (std::vector<Pick>{{0, 0}, {1, 0}}));
+}
+
+TEST(ConfigSearch, TheSeedFixesTheOrder) {
+  const ConfigList list = grid();
+  EXPECT_EQ(run({{&list}, {}, 7}, in_bowl), run({{&list}, {}, 7}, in_bowl));
+  EXPECT_NE(run({{&list}, {}, 7}, in_bowl), run({{&list}, {}, 8}, in_bowl));
+}
+
+TEST(ConfigSearch, TriesASuggestionEarlyAndNeverRepeatsWhatItRemembers) {
+  const ConfigList list = grid();
+  ConfigSearch search({&list}, {}, 0);
+  search.remember({0, 1}, 20);
+  search.suggest({0, 444});
+  const auto picks = run(search, in_bowl);
+  EXPECT_EQ(picks.at(1), (Pick{0, 444}));
+  EXPECT_EQ(std::ranges::count(picks, Pick{0, 1}), 0);
+}
+
+TEST(Finalists, AreTheContendersAndTheBestOfEachKind) {
+  const auto trial = [](const char* id, const char* variant, double time_us) {
+    return Trial{.id = id, .variant = variant, .time_us = time_us};
+  };
+  std::vector<Trial> trials{trial("best", "a", 10),      trial("close", "a", 10.5),
+                            trial("behind", "a", 12),    trial("best of b", "b", 30),
+                            trial("best bare", "b", 35), trial("generic", "a", 40),
+                            trial("wrong", "a", 1)};
+  trials[3].bare_us = 29;
+  trials[4].bare_us = 20;
+  trials[5].size_generic = true;
+  trials[6].status = Status::wrong;
+  std::vector<std::string> ids;
+  for (const Trial* finalist : choose_finalists(trials, {})) ids.push_back(finalist->id);
+  EXPECT_EQ(ids, (std::vector<std::string>{"best", "close", "best of b", "best bare", "generic"}));
+}
+
+TEST(Shard, PartsAreDisjointCompleteAndIndependentOfOrder) {
+  std::vector<Layer> layers;
+  for (int n = 1; n <= 10; ++n)
+    layers.push_back(
+        {std::to_string(n), 1, parse_spec("conv c=64 in=56x56 k=64 filter=3 n=" + std::to_string(n))});
+  const std::vector<Layer> reversed(layers.rbegin(), layers.rend());
+  std::multiset<std::string> all;
+  for (int index = 0; index < 3; ++index) {
+    std::set<std::string> forwards, backwards;
+    for (const Layer& layer : layers_in({index, 3}, layers)) forwards.insert(layer.name);
+    for (const Layer& layer : layers_in({index, 3}, reversed)) backwards.insert(layer.name);
+    EXPECT_EQ(forwards, backwards);
+    EXPECT_GE(forwards.size(), 3);
+    all.insert(forwards.begin(), forwards.end());
+  }
+  EXPECT_EQ(all, (std::multiset<std::string>{"1", "2", "3", "4", "5", "6", "7", "8", "9", "10"}));
+  for (const char* text : {"3/3", "-1/3", "1", "0/0", "a/b", "0/1/2"})
+    EXPECT_TRUE(refuses([&] { parse_shard(text); }, "I/N"));
+}
+
+}  // namespace
+}  // namespace convtune::test

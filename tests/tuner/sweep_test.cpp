@@ -1,0 +1,105 @@
+#include "tuner/sweep.h"
+
+#include <algorithm>
+#include <map>
+
+#include "ops/spec.h"
+#include "tests/support/on_each_device.h"
+#include "tests/tuner/planted_variant.h"
+
+namespace convtune::test {
+namespace {
+
+class Sweep : public OnEachDevice {
+ protected:
+  // Returns the trials that it added.
+  std::vector<Trial> tune(const std::vector<const Variant*>& variants, bool retune = false) {
+    Rig rig({.program = convtune_program(),
+             .setup = {.device = GetParam(), .extra_files = files},
+             .timeout_seconds = 5});
+    setting = rig.setting_of(layer.problem);
+    const auto before = std::ssize(database.trials(setting));
+    summary = sweep({layer}, {&rig}, folder.path() / "test.db", {.selection = {variants}, .retune = retune});
+    const auto trials = database.trials(setting);
+    return {trials.begin() + before, trials.end()};
+  }
+
+  static std::map<std::string, int> searched_by_variant(const std::vector<Trial>& trials) {
+    std::map<std::string, int> counts;
+    for (const Trial& trial : trials) {
+      if (!trial.is_finalist() && !trial.size_generic) ++counts[trial.variant];
+    }
+    return counts;
+  }
+
+  using Counts = std::map<std::string, int>;
+  const Layer layer{"layer", 1, parse_spec("conv c=8 in=6 k=4")};
+  const TemporaryFolder folder;
+  Database database = Database::open_for_writing(folder.path() / "test.db");
+  FileSet files{{planted_path, read_file(planted_path)}};
+  const PlantedVariant sound{{Fault::none}};
+  Setting setting;
+  SweepSummary summary;
+};
+
+TEST_P(Sweep, OutlivesKernelsThatCrashHangOrWriteOutOfBounds) {
+  const PlantedVariant variant({Fault::crash, Fault::hang, Fault::write_past_end, Fault::none});
+  std::map<Config, Status> statuses;
+  for (const Trial& trial : tune({&variant})) statuses[trial.config] = trial.status;
+  EXPECT_EQ(statuses,
+            (std::map<Config, Status>{{PlantedVariant::config_of(Fault::crash), Status::crashed},
+                                      {PlantedVariant::config_of(Fault::hang), Status::timeout},
+                                      {PlantedVariant::config_of(Fault::write_past_end), Status::wrong},
+                                      {PlantedVariant::config_of(Fault::none), Status::ok}}));
+  EXPECT_EQ(database.ranking(setting).at(0).config, PlantedVariant::config_of(Fault::none));
+
+  // A new config opens the search again, and still none of them is tried twice.
+  const PlantedVariant extended(
+      {Fault::crash, Fault::hang, Fault::write_past_end, Fault::none, Fault::not_a_number});
+  EXPECT_EQ(searched_by_variant(tune({&extended})), (Counts{{"planted", 1}}));
+}
+
+TEST_P(Sweep, MeasuresNothingTheSecondTimeUnlessAsked) {
+  EXPECT_FALSE(tune({&sound}).empty());
+  EXPECT_TRUE(tune({&sound}).empty());
+  EXPECT_EQ(summary.already_tuned, 1);
+  EXPECT_EQ(searched_by_variant(tune({&sound}, true)), (Counts{{"planted", 1}}));
+}
+
+TEST_P(Sweep, ANewVariantMeasuresOnlyItselfAndTheWinner) {
+  tune({&sound});
+  const std::string winner = database.ranking(setting).at(0).hash;
+  const auto added = tune({&sound, &find_variant("naive")});
+  EXPECT_EQ(searched_by_variant(added), (Counts{{"naive", 1}}));
+  EXPECT_EQ(std::ranges::count(added, "planted", &Trial::variant), 1);
+  EXPECT_EQ(std::ranges::count(added, winner, &Trial::hash), 1);
+}
+
+TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
+  tune({&sound, &find_variant("naive")});
+  files[planted_path] += "// changed\n";
+  EXPECT_EQ(searched_by_variant(tune({&sound, &find_variant("naive")})), (Counts{{"planted", 1}}));
+}
+
+TEST_P(Sweep, RecordsAKernelThatDoesNotCompile) {
+  files[planted_path] += "this is no C++\n";
+  const auto trials = tune({&sound});
+  ASSERT_EQ(trials.size(), 1);
+  EXPECT_EQ(trials[0].status, Status::build_failed);
+  EXPECT_NE(trials[0].detail.find("tests/tuner/planted.cu"), std::string::npos);
+  EXPECT_TRUE(database.ranking(setting).empty());
+}
+
+TEST_P(Sweep, KeepsASizeGenericPlan) {
+  tune({&sound});
+  const auto ranking = database.ranking(setting);
+  const auto generic = std::ranges::find(ranking, true, &Trial::size_generic);
+  ASSERT_NE(generic, ranking.end());
+  EXPECT_TRUE(
+      serves(deserialize(database.plan(generic->plan_hash).value()), parse_spec("conv n=9 c=8 in=1001 k=4")));
+}
+
+INSTANTIATE_ON_EACH_DEVICE(Sweep);
+
+}  // namespace
+}  // namespace convtune::test

@@ -1,0 +1,214 @@
+// Every variant of ours, on seeded random layers, against the reference.
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <set>
+
+#include "device/compile_pool.h"
+#include "ops/convert.h"
+#include "ops/spec.h"
+#include "tests/support/on_each_device.h"
+#include "tests/support/random_problem.h"
+#include "tests/support/reduce_golden.h"
+#include "tuner/pipeline.h"
+#include "tuner/rig.h"
+#include "tuner/testbed.h"
+#include "variants/registry.h"
+
+namespace convtune::test {
+namespace {
+
+struct Case {
+  Target target;
+  Config config;
+};
+
+std::vector<std::string> own_variants() {
+  std::vector<std::string> names;
+  for (const auto& variant : all_variants()) {
+    if (variant->name() != "cudnn" && variant->name() != "gemm_reduce") names.push_back(variant->name());
+  }
+  return names;
+}
+
+struct Offered {
+  Target target;
+  std::vector<Config> configs;
+};
+
+// Random layers for which the variant has configs. Every third is size-generic.
+std::vector<Offered> supported_layers(const Variant& variant, const DeviceInfo& device,
+                                      RandomProblems& problems, std::size_t count) {
+  std::vector<Offered> layers;
+  for (int attempt = 0; attempt < 20000 && layers.size() < count; ++attempt) {
+    const Target target{problems.next(), device, layers.size() % 3 == 2 ? Sizing::generic : Sizing::fixed};
+    if (!variant.supports(target)) continue;
+    auto configs = variant.configs(target, nullptr).configs;
+    if (!configs.empty()) layers.push_back({target, std::move(configs)});
+  }
+  return layers;
+}
+
+// One config for each layer, and then as few more as it takes for every value that any parameter has on any
+// of the layers to occur. Each is the one that adds most values.
+std::vector<Case> covering_cases(const std::vector<Offered>& layers) {
+  std::vector<Case> cases;
+  std::set<std::pair<std::string, ConfigValue>> covered;
+  const auto news_in = [&](const Config& config) {
+    return std::ranges::count_if(config, [&](const auto& item) { return !covered.contains(item); });
+  };
+  for (std::size_t before = 1; cases.size() != before;) {
+    before = cases.size();
+    for (const Offered& layer : layers) {
+      const Config& config = *std::ranges::max_element(layer.configs, {}, news_in);
+      if (before > 0 && news_in(config) == 0) continue;
+      covered.insert(config.begin(), config.end());
+      cases.push_back({layer.target, config});
+    }
+  }
+  return cases;
+}
+
+CompilePool& compilers() {
+  static CompilePool pool({convtune_program(), compiler_argument}, usable_cores(), 300);
+  return pool;
+}
+
+class EveryVariant : public DeviceTest, public testing::WithParamInterface<std::string> {
+ protected:
+  const Variant& variant = find_variant(GetParam());
+
+  void verify(const std::vector<Case>& cases) {
+    ASSERT_FALSE(cases.empty());
+    std::vector<Candidate> candidates;
+    std::vector<std::vector<std::shared_future<std::string>>> binaries;
+    for (const Case& each : cases) {
+      candidates.push_back(make_candidate(variant, each.target, each.config, builtin_kernel_files()));
+      binaries.push_back(
+          start_compiling(candidates.back(), builtin_kernel_files(), compilers(), CompilePool::Urgency::now));
+    }
+    for (std::size_t i = 0; i < cases.size(); ++i) {
+      const Problem& problem = cases[i].target.problem;
+      Plan& plan = candidates[i].plan;
+      SCOPED_TRACE(fmt::format("convtune verify '{}' --variant {} --config {}{}", to_spec(problem),
+                               variant.name(), to_text(cases[i].config),
+                               plan.size_generic ? " --size-generic" : ""));
+      ASSERT_EQ(candidates[i].refusal, "");
+      try {
+        for (std::size_t m = 0; m < binaries[i].size(); ++m) plan.modules[m].binary = binaries[i][m].get();
+        const Executable executable(deserialize(serialize(plan)), problem, *device, &builtin_kernel_files());
+        EXPECT_EQ(Testbed(*device, problem).find_fault(executable).value_or(""), "");
+        if (plan.size_generic) {
+          EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
+        }
+      } catch (const Error& error) {
+        ADD_FAILURE() << error.what();
+      }
+    }
+    fmt::print("{}: {} candidates\n", variant.name(), cases.size());
+  }
+};
+
+TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
+  open("host");
+  RandomProblems problems(1, 2e6);
+  const auto layers = supported_layers(variant, device->info(), problems, 12);
+  ASSERT_EQ(layers.size(), 12);
+  verify(covering_cases(layers));
+}
+
+// $CONVTUNE_TEST_LAYERS makes the sample larger, or small enough for compute-sanitizer.
+TEST_P(EveryVariant, IsRightOnManyLayersOnAGpu) {
+  open("cuda");
+  if (IsSkipped()) return;
+  const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
+  RandomProblems problems(2, 2e7);
+  std::vector<Case> cases;
+  for (const Offered& layer :
+       supported_layers(variant, device->info(), problems, wanted != nullptr ? std::stoul(wanted) : 60)) {
+    cases.push_back({layer.target, layer.configs[problems.between(0, std::ssize(layer.configs) - 1)]});
+  }
+  verify(cases);
+}
+
+TEST_P(EveryVariant, CompilesForEachArchitecture) {
+  RandomProblems problems(3, 2e6);
+  std::vector<std::shared_future<std::string>> binaries;
+  for (const int architecture : {80, 89, 90, 120}) {
+    const auto layers = supported_layers(variant, typical_device_info(architecture), problems, 1);
+    ASSERT_EQ(layers.size(), 1);
+    const Candidate candidate =
+        make_candidate(variant, layers[0].target, layers[0].configs[0], builtin_kernel_files());
+    ASSERT_EQ(candidate.refusal, "");
+    binaries.push_back(
+        start_compiling(candidate, builtin_kernel_files(), compilers(), CompilePool::Urgency::now).at(0));
+  }
+  for (const auto& binary : binaries) EXPECT_EQ(binary.get().substr(1, 3), "ELF");
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryVariant, testing::ValuesIn(own_variants()), [](const auto& test) {
+  std::string name = test.param;
+  std::ranges::replace(name, '.', '_');
+  return name;
+});
+
+class ReduceVariants : public OnEachDevice {
+ protected:
+  std::vector<double> run(const Variant& variant, const Config& config, const GoldenCase& golden) {
+    const Problem problem = parse_spec(golden.spec);
+    Plan plan = variant.plan({problem, device->info()}, config);
+    compile_modules(plan, builtin_kernel_files());
+    const auto uploaded = [&](const std::vector<double>& values) {
+      Buffer buffer = device->allocate(4 * std::ssize(values));
+      device->upload(buffer.get(), encode(DType::f32, values), device->stream());
+      return buffer;
+    };
+    const Buffer input = uploaded(golden.input), bias = uploaded(golden.bias),
+                 output = uploaded(std::vector<double>(golden.expected.size(), -1));
+    const Executable executable(plan, problem, *device, &builtin_kernel_files());
+    executable.run(
+        {.input = input.get(), .bias = reinterpret_cast<const float*>(bias.get()), .output = output.get()},
+        device->stream());
+    return decode(DType::f32,
+                  device->download(output.get(), 4 * problem.output_elements(), device->stream()));
+  }
+};
+
+TEST_P(ReduceVariants, ReproduceThePublishedResultsExactly) {
+  for (const char* name : {"reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel", "naive"}) {
+    const Variant& variant = find_variant(name);
+    for (const GoldenCase& golden : reduce_golden_cases()) {
+      const auto configs = variant.configs({parse_spec(golden.spec), device->info()}, nullptr).configs;
+      ASSERT_FALSE(configs.empty()) << name;
+      EXPECT_EQ(run(variant, configs.front(), golden), golden.expected) << name << " on " << golden.spec;
+      EXPECT_EQ(run(variant, configs.back(), golden), golden.expected) << name << " on " << golden.spec;
+    }
+  }
+}
+
+// What the published cases miss: batches, negative sums under prelu, axes that differ, dilation, many
+// channels.
+TEST_P(ReduceVariants, HandleWhatSquareCasesHide) {
+  for (const char* spec :
+       {"conv_reduce n=3 in=7x10 k=1030 filter=2x3 stride=2x1 pad=0x2 bias=1 act=prelu:0.1",
+        "deconv_reduce n=2 in=5x4 k=3 filter=3x2 stride=2x3 pad=1x0 dilation=2x1 out_pad=1x2 "
+        "act=prelu:0.1"}) {
+    const Target target{parse_spec(spec), device->info()};
+    Testbed testbed(*device, target.problem);
+    for (const char* name : {"reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel"}) {
+      const Variant& variant = find_variant(name);
+      Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
+      compile_modules(plan, builtin_kernel_files());
+      EXPECT_EQ(
+          testbed.find_fault(Executable(plan, target.problem, *device, &builtin_kernel_files())).value_or(""),
+          "")
+          << name << " on " << spec;
+    }
+  }
+}
+
+INSTANTIATE_ON_EACH_DEVICE(ReduceVariants);
+
+}  // namespace
+}  // namespace convtune::test
