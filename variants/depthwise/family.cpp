@@ -29,10 +29,11 @@ Support supports_family(const Problem& problem) {
     return Support::no("needs a convolution with one input channel in each group");
   if (problem.layout == Layout::gnhwc || problem.out_layout != problem.layout)
     return Support::no("needs nhwc or nchw, the same for input and output");
-  constexpr int64_t largest = 1 << 14;  // keeps a tile's positions within 32 bits
+  // These keep the positions in an AxisTile within 32 bits.
   for (const Axis& axis : problem.axes) {
-    if (std::max({axis.span(), axis.stride, axis.dilation, std::abs(axis.pad)}) > largest)
-      return Support::no("needs filter spans, strides and pads of at most " + std::to_string(largest));
+    if (axis.stride > 256) return Support::no("needs strides of at most 256");
+    if (std::max({axis.span(), axis.dilation, std::abs(axis.pad), std::abs(axis.pad_after)}) > 16384)
+      return Support::no("needs filter spans and pads of at most 16384");
     if (std::max(axis.in, axis.out) > 1 << 30) return Support::no("needs extents of at most 2^30");
   }
   if (problem.n > 1 << 30) return Support::no("needs a batch of at most 2^30");

@@ -8,7 +8,7 @@ namespace convtune {
 namespace depthwise {
 namespace {
 
-constexpr int most_instructions = 2300;
+constexpr int most_instructions = 2000;
 constexpr int most_band_registers = 170;
 
 struct Params {
@@ -128,7 +128,7 @@ Cost cost_of(const Problem& problem, const Params& params, const Geometry& geome
   const int band_registers = depth.filter * height.filter * quads * pairs;
   const int open_rows = std::min(params.rows, height.filter) * params.planes;
   // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
-  const double passes = pairs * std::gcd(geometry.pitch, 8) / std::gcd(params.warp_channels, 8);
+  const double passes = 1.0 * pairs * std::gcd(geometry.pitch, 8) / std::gcd(params.warp_channels, 8);
   // A copy also takes a pass for each run of channels in global memory.
   const double copy_passes =
       params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);

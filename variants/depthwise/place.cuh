@@ -3,6 +3,7 @@
 
 #include "variants/common/layer.cuh"
 #include "variants/depthwise/axis_tile.cuh"
+#include "variants/depthwise/unrolled.cuh"
 
 using convtune::depthwise::AxisTile;
 
@@ -16,25 +17,6 @@ using convtune::depthwise::AxisTile;
 inline constexpr AxisTile depth = DERIVED_AXIS_TILE(d), height = DERIVED_AXIS_TILE(h),
                           width = DERIVED_AXIS_TILE(w);
 constexpr int multiplier = layer::k_per_group;
-
-template <int... indices>
-struct Indices {};
-template <int count, int... indices>
-struct Count : Count<count - 1, count - 1, indices...> {};
-template <int... indices>
-struct Count<0, indices...> : Indices<indices...> {};
-
-template <int... indices, class Body>
-INLINE void call_for_each(Indices<indices...>, const Body& body) {
-  (body.template operator()<indices>(), ...);
-}
-
-// A loop whose index is a constant expression: `unrolled<4>([&]<int i>() {...})`. It suits inner loops.
-// UNROLL compiles faster on outer ones, because the body is optimised once before it is copied.
-template <int count, class Body>
-INLINE void unrolled(const Body& body) {
-  call_for_each(Count<count>{}, body);
-}
 
 struct Tensors {
   Extents size;
@@ -60,7 +42,6 @@ template <const AxisTile& axis>
 struct AxisPlace {
   Index first_output, first_input, in_extent, out_extent;
 
-  AxisPlace() = default;
   INLINE AxisPlace(Index tile, Index in_extent, Index out_extent)
       : first_output(axis.first_output(static_cast<UIndex>(tile))),
         first_input(axis.first_input(first_output)),
@@ -86,7 +67,6 @@ struct Place {
   Index input, output;
   Strides from, to;
 
-  Place() = default;
   INLINE Place(const Tensors& tensors, Index item, Index channel, Dims tile)
       : d(tile.d, tensors.size.in.d, tensors.size.out.d),
         h(tile.h, tensors.size.in.h, tensors.size.out.h),

@@ -17,7 +17,7 @@ bool is_planar(const Problem& problem) { return problem.layout == Layout::nchw; 
 bool spreads(const Target& target, int axis) {
   const Axis& width = target.problem.w();
   if (axis != 2 || !is_planar(target.problem)) return true;
-  return target.sizing == Sizing::generic || width.in % 4 != 0 || width.span() > most_row_values - 32;
+  return target.sizing == Sizing::generic || width.in % 4 != 0 || width.span() > 64;
 }
 
 bool is_legal_vector(const Problem& problem, int channels) {
@@ -107,14 +107,12 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
   RegisterTile tile{.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),
                              tile_axis(target, 2, shape.columns, spreads(target, 2))},
                     .channels = shape.channels,
-
                     .whole_filter = problem.taps() * shape.channels <= most_weight_registers,
                     .batch_as_rows = batch_as_rows && problem.rank == 1};
   AxisTile& height = tile.axes[1];
   if (tile.batch_as_rows) height = tile_batch(target, shape.rows);
   tile.prefetch = std::min(shape.prefetch, tile.whole_filter ? height.inputs() : 1);
-  if (2 * tile.prefetch <= shape.prefetch && shape.prefetch > least_prefetch)
-    return std::nullopt;  // as the shorter one
+  if (shape.prefetch > least_prefetch && tile.prefetch <= least_prefetch) return std::nullopt;  // a duplicate
   choose_vectors(target, tile);
   if (!count_work(target, tile)) return std::nullopt;
   return tile;
