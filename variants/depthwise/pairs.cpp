@@ -8,7 +8,7 @@ namespace convtune {
 namespace depthwise {
 namespace {
 
-constexpr int most_instructions = 2000;
+constexpr int most_instructions = 2300;
 constexpr int most_band_registers = 170;
 
 struct Params {
