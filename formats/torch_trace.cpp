@@ -149,7 +149,7 @@ class TraceReader {
     ordered.reserve(calls_.size());
     for (const auto& [spec, calls] : calls_) ordered.push_back(calls);
     std::stable_sort(ordered.begin(), ordered.end(),
-                     [](auto& a, auto& b) { return std::strong_order(a.first_us, b.first_us) < 0; });
+                     [](auto& a, auto& b) { return std::is_lt(std::strong_order(a.first_us, b.first_us)); });
     for (const Calls& calls : ordered)
       imported_.add({.count = per_step(calls.count), .problem = calls.problem});
     return std::move(imported_);

@@ -122,3 +122,21 @@ def test_a_missing_onnx_package_gets_its_remedy(convtune):
         assert "pip install onnx" in convtune("import", "model.onnx", status=2, env=env).stderr
         report = {row["item"]: row for row in convtune.json("doctor", "--device", "host", env=env)}
         assert "pip install onnx" in report["ONNX importer"]["detail"]
+
+
+def test_a_trace_from_pytorch_holds_the_layers_that_it_ran(convtune):
+    traced, ran = (
+        rows(convtune("import", SAMPLES.parent / "pytorch" / f"vocoder.{kind}"))
+        for kind in ("json.gz", "csv")
+    )
+    assert [row["bias"] for row in traced] == ["1"] * 5 + ["0"]
+    assert [row | {"bias": "0"} for row in traced] == [row | {"layout": "nchw"} for row in ran]
+
+
+def test_names_in_any_script_reach_tables_json_and_csv(convtune):
+    name = '=\u5c42 \u0441\u043b\u043e\u0439, "\U0001f600"'
+    with (convtune.folder / "net.csv").open("w", encoding="utf-16", newline="") as file:
+        csv.writer(file).writerows([["name", "op", "c", "in", "k"], [name, "conv", 1, 4, 1]])
+    assert name in convtune("tune", "net.csv", "--device", "host", "--variant", "naive").stdout
+    assert convtune.json("query")[0]["name"] == name
+    assert rows(convtune("query", "--format", "csv"))[0]["name"] == "'" + name

@@ -5,6 +5,8 @@ import gzip
 import io
 import math
 import sys
+from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -190,6 +192,30 @@ def test_real_models(convtune, shared, name, calls, residuals):
     found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx"))
     assert sum(int(row["count"]) for row in found) == calls
     assert sum(int(row["count"]) for row in found if row.get("residual")) == residuals
+
+
+def shapes(found):
+    counts = Counter()
+    for row in found:
+        keys = ("op", "n", "c", "in", "k", "filter", "stride", "pad", "dilation", "groups", "out_pad")
+        counts[tuple(row[key] for key in keys)] += int(row["count"])
+    return counts
+
+
+@pytest.mark.parametrize(
+    ("name", "dim", "epilogues"),
+    [
+        ("resnet18", "batch=2", {"relu": 9, "residual relu": 8, "none": 3}),
+    ],
+)
+def test_models_exported_by_pytorch_hold_the_layers_that_it_ran(convtune, name, dim, epilogues):
+    folder = Path(__file__).resolve().parents[1] / "formats" / "pytorch"
+    found = rows(convtune("import", folder / f"{name}.onnx", "--dim", dim))
+    assert shapes(found) == shapes(rows(convtune("import", folder / f"{name}.csv")))
+    folded = Counter()
+    for row in found:
+        folded[("residual " if row["residual"] else "") + row["act"]] += int(row["count"])
+    assert folded == epilogues
 
 
 def supporting_variants(convtune, row, device):

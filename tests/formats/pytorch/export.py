@@ -31,7 +31,7 @@ class Vocoder(nn.Module):
         x = nn.functional.leaky_relu(self.up1(value * gate.sigmoid()), 0.1)
         x = x + self.dilated(x)
         x = nn.functional.silu(self.causal(nn.functional.pad(x, (3, 0))))
-        x = nn.functional.gelu(self.up2(x[..., : x.shape[-1] // 3]))
+        x = nn.functional.gelu(self.up2(nn.functional.avg_pool1d(x, 3)))
         return self.post(x).tanh()
 
 
