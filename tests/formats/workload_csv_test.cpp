@@ -36,22 +36,20 @@ TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
   const std::u16string wide =
       u"\ufeffname\top\tc\tin\tk\tfilter\tdtype\tact\r\n\u5c42\U0001f600\tconv\t3\t8x8\t4\t3\tf16\tprelu:0.5";
   const std::string name = "\u5c42\U0001f600";
-  for (const std::string& file : {
-           header + row,
-           "\ufeff" + header + row,
-           utf16(wide, false),
-           utf16(wide, true),
-           "name;op;c;in;k;filter;dtype;act\r\n" + name +
-               ";conv;3,0;8x8;4,00E+00;3;f16;prelu:0,5\r\n;;;;;;;\r\n",
-           "name,op,c,in,k,filter,dtype,act\r" + name + ",conv,3.0,8x8,4,\"(3, 3)\",f16,\"prelu:0,5\",,\r",
-           "ACT , Name,OP,C,In,K,Filter,DType\n PReLU:0.5 , \"" + name +
-               "\" ,Conv,3\u00a0,8 X 8,4,3\u00d73,FP16",
-           "My \"best\" model, in, \"short\nsep=,\n\n" + header + "\n# it's \"odd\n\"# a, b\",,\n" + row +
-               "  \n",
-           "# " + header + row,
-           "," + header + "0," + row,
-           header + "\ufeff" + header + row,
-       }) {
+  const std::vector<std::string> files{
+      header + row,
+      "\ufeff" + header + row,
+      utf16(wide, false),
+      utf16(wide, true),
+      "name;op;c;in;k;filter;dtype;act\r\n" + name + ";conv;3,0;8x8;4,00E+00;3;f16;prelu:0,5\r\n;;;;;;;\r\n",
+      "name,op,c,in,k,filter,dtype,act\r" + name + ",conv,3.0,8x8,4,\"(3, 3)\",f16,\"prelu:0,5\",,\r",
+      "ACT , Name,OP,C,In,K,Filter,DType\n PReLU:0.5 , \"" + name + "\" ,Conv,3\u00a0,8 X 8,4,3\u00d73,FP16",
+      "My \"best\" model, in, \"short\nsep=,\n\n" + header + "\n# it's \"odd\n\"# a, b\",,\n" + row + "  \n",
+      "# " + header + row,
+      "," + header + "0," + row,
+      header + "\ufeff" + header + row,
+  };
+  for (const std::string& file : files) {
     EXPECT_EQ(rows_of(read(file)), Rows{name + " 1 conv c=3 in=8x8 k=4 filter=3 dtype=f16 act=prelu:0.5"})
         << file;
   }

@@ -26,10 +26,10 @@ TEST(Spec, CanonicalTextIsFrozen) {
            "conv c=8 in=5x7x13 k=8 filter=3x1x1 pad=1x0x0 dtype=tf32 layout=nchw",
            "conv c=4 in=100 k=4 filter=4 pad=3:0 groups=4 act=prelu",
            "conv c=1 in=8x8 k=1 filter=3 pad=-1x0:2",
-           "deconv n=2 c=4 in=5x6 k=6 filter=3x2 stride=2x3 pad=1x0 dilation=2 groups=2 out_pad=1x0 "
-           "dtype=bf16 "
-           "out_dtype=f32 layout=gnhwc out_layout=nchw add=1 in_act=silu scale=1 bias=1 residual=1 "
-           "act=prelu:0.1",
+           ("deconv n=2 c=4 in=5x6 k=6 filter=3x2 stride=2x3 pad=1x0 dilation=2 groups=2 out_pad=1x0 "
+            "dtype=bf16 "
+            "out_dtype=f32 layout=gnhwc out_layout=nchw add=1 in_act=silu scale=1 bias=1 residual=1 "
+            "act=prelu:0.1"),
            "conv_reduce in=4x4 k=1 filter=3 pad=1 bias=1",
            "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
            "bias_act c=7 in=3x3 bias=1 act=gelu",
