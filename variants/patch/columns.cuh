@@ -43,3 +43,15 @@ INLINE constexpr int column_position(int lane_in_quad, int i) {
   constexpr int run = derived::column_run;
   return i / run * 4 * run + lane_in_quad * run + i % run;
 }
+
+// Which of a lane's sums holds its i-th column: column `slot % 2` of product `slot / 2`. With
+// derived::phase_products a run is all the phases of two channels, and each product gets one phase.
+INLINE constexpr int slot_of(int i) {
+  if (!derived::phase_products) return i;
+  return i - i % (2 * phase_count) + i % phase_count * 2 + i / phase_count % 2;
+}
+
+INLINE constexpr int column_in_slot(int slot) {
+  if (!derived::phase_products) return slot;
+  return slot - slot % (2 * phase_count) + slot % 2 * phase_count + slot / 2 % phase_count;
+}

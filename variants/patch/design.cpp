@@ -57,6 +57,7 @@ bool set_columns(Design& design) {
   const int64_t width = design.params.columns, warps = design.params.column_warps;
   Columns& c = design.columns;
   c.phases = design.windows[0].phases * design.windows[1].phases * design.row().phases;
+  c.phase_products = p.out_layout == Layout::nchw && c.phases > 1 && design.products() % c.phases == 0;
   c.bundle_groups = std::clamp<int64_t>(width / (p.k_per_group() * c.phases), 1, p.groups);
   while (p.groups % c.bundle_groups != 0) --c.bundle_groups;
   c.bundle_inputs = c.bundle_groups * p.c_per_group();

@@ -47,6 +47,7 @@ inline int64_t volume(const Box& box) { return box[0] * box[1] * box[2]; }
 struct Columns {
   int64_t bundle_groups, bundle_inputs, bundle_outputs;
   int64_t phases;
+  bool phase_products;  // each product holds one phase
   int64_t slices_per_bundle, bundles_per_block, blocks;
   int64_t box_channels;  // of a block; 0 if its columns are not whole channels
 };

@@ -14,8 +14,8 @@ int64_t registers_of(const Design& design, const Feed& feed) {
   const double held_steps = design.params.weights == in_registers ? feed.depth
                             : design.params.weights == streamed   ? feed.pass_steps + 1
                                                                   : 0;
-  const auto held =
-      static_cast<int64_t>(lane_columns * (held_steps * splits + p.bias + p.scale + p.has_slopes()));
+  const auto held = static_cast<int64_t>(
+      lane_columns * (held_steps * std::sqrt(feed.live_share) * splits + p.bias + p.scale + p.has_slopes()));
   const int64_t multiplying = 2 * lane_columns * design.params.strip +
                               splits * (feed.fragment_registers + (held_steps == 0 ? 2 * lane_columns : 0));
   const int64_t addressing = 14 + 18 * splits + (design.fixed() ? 0 : 12);
@@ -47,10 +47,11 @@ Demand demand_of(const Design& design, const Feed& feed) {
   const Params& params = design.params;
   const Columns& columns = design.columns;
   const double jobs = design.jobs_per_tile() * params.column_warps;
-  const double products = feed.depth * params.strip * design.products();
+  const double products = feed.depth * feed.live_share * params.strip * design.products();
   const double outputs = 4.0 * params.strip * design.products();
   const double stores = design.stores_per_job();
-  const double weight_wavefronts = params.weights == in_registers ? 0 : 2 * feed.depth * design.products();
+  const double weight_wavefronts =
+      params.weights == in_registers ? 0 : 2 * feed.depth * std::sqrt(feed.live_share) * design.products();
   const bool split = p.dtype == DType::f32;
 
   Demand demand{};

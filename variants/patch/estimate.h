@@ -20,7 +20,8 @@ struct Feed {
   std::vector<std::pair<std::string_view, int64_t>> constants;  // for the kernel
 
   // For the estimate alone.
-  double depth = 0;                                    // steps, counting a half step as half
+  double depth = 0;       // steps, counting a half step as half
+  double live_share = 1;  // of the products; the rest have no weights and are skipped
   double fragment_loads = 0, fragment_wavefronts = 0;  // of a job
   double patch_loads = 0, patch_instructions = 0;      // of a tile, in warps
   int64_t fragment_registers = 0, load_registers = 0;

@@ -18,7 +18,9 @@ Constants constants_of(const Design& design, const Feed& feed, const Occupancy& 
                          {"joined_runs", design.spans_rows()},
                          {"bundle_groups", design.columns.bundle_groups},
                          {"box_channels", std::max<int64_t>(design.columns.box_channels, 1)},
-                         {"column_run", std::max<int64_t>(stores.columns, 2)},
+                         {"phase_products", design.columns.phase_products},
+                         {"column_run", design.columns.phase_products ? 2 * design.columns.phases
+                                                                      : std::max<int64_t>(stores.columns, 2)},
                          {"store_points", stores.points},
                          {"store_columns", stores.columns},
                          {"flush_width", std::max<int64_t>(stores.flush_width, 1)},

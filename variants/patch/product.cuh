@@ -39,20 +39,24 @@ INLINE constexpr int filter_tap(int tap, int phase, int stride, int dilation, in
   filter_tap(tap, column.phase.axis, layer::stride.axis, layer::dilation.axis, window::dilation.axis, \
              window::pad.axis, layer::pad.axis - window::shift.axis)
 
-// For each tap along the row, the products that have a weight under it. A deconv's outer taps miss some
-// phases.
-template <int taps>
+// For each of the first rows x taps of the window, the products that have a weight under it. A deconv's outer
+// taps miss some phases. An axis counts only if it is covered whole.
+template <int rows, int taps>
 struct LiveProducts {
-  u32 under[taps] = {};
+  u32 under[rows][taps] = {};
 
   INLINE constexpr LiveProducts() {
-    constexpr bool known = window::phases.w > 1 && taps == window::taps.w && slices_per_bundle <= 4;
-    for (int tap = 0; tap < taps; ++tap) {
-      if (!known) under[tap] = ~0u;
-      for (int i = 0; known && i < slices_per_bundle * config::columns; ++i) {
+    constexpr int slices = derived::phase_products ? 1 : slices_per_bundle;
+    constexpr bool known = phase_count > 1 && slices <= 2;
+    for (int step = 0; step < rows * taps; ++step) {
+      const int row = step / taps, tap = step % taps;
+      if (!known) under[row][tap] = ~0u;
+      for (int i = 0; known && i < slices * config::columns; ++i) {
         const int own = i / 4 % (2 * products);
         const Column column = column_at(i / config::columns, column_position(i % 4, own));
-        if (column.exists && inside(FILTER_TAP(w, tap, column), layer::filter.w)) under[tap] |= 1u << own / 2;
+        const bool in_height = rows != window::taps.h || inside(FILTER_TAP(h, row, column), layer::filter.h);
+        const bool in_width = taps != window::taps.w || inside(FILTER_TAP(w, tap, column), layer::filter.w);
+        if (column.exists && in_height && in_width) under[row][tap] |= 1u << slot_of(own) / 2;
       }
     }
   }
@@ -86,8 +90,9 @@ INLINE void pack_fragments(const KernelArgs& args) {
     const int product = word / words_per_product, column = lane / 4;
     if (product >= products) return 0.0f;
     const int row = (word % words_per_product * 4 + lane % 4) * per_word + in_word;
-    return weight_between(args, column_at(rest, column_position(column / 2, 2 * product + column % 2)),
-                          Method::term_at(step, row));
+    return weight_between(
+        args, column_at(rest, column_position(column / 2, column_in_slot(2 * product + column % 2))),
+        Method::term_at(step, row));
   });
 }
 

@@ -12,8 +12,8 @@ constexpr int64_t chunk_bytes = 16;
 
 // The part of the reduction that is unrolled.
 struct Pass {
-  int64_t taps, chunks;
-  int64_t steps() const { return taps * ceil_div(chunks, 2); }
+  int64_t rows, taps, chunks;
+  int64_t steps() const { return rows * taps * ceil_div(chunks, 2); }
 };
 
 // Streamed weights wait in registers a pass ahead, which limits its steps.
@@ -21,7 +21,12 @@ Pass pass_for(const Design& design, int64_t bundle_chunks) {
   const int64_t row_taps = design.row().taps;
   const int64_t most_steps =
       design.params.weights == streamed ? std::min<int64_t>(24 / design.products(), 12) : 12;
-  Pass pass{row_taps, bundle_chunks};
+  Pass pass{1, row_taps, bundle_chunks};
+  // A pass over all the rows knows which products each of them can skip.
+  const Window& height = design.windows[1];
+  if (row_taps <= most_steps && height.taps * height.phases > design.problem().h().filter &&
+      height.taps * row_taps <= 9 && (design.columns.phase_products || design.params.weights == in_registers))
+    pass.rows = height.taps;
   if (row_taps > most_steps) {
     pass.taps = most_steps;
     for (int64_t taps = most_steps; 2 * taps >= most_steps; --taps) {
@@ -102,14 +107,24 @@ class Shifted : public PatchVariant {
     const int64_t padded_taps = round_up(row.taps, pass.taps);
 
     Feed feed;
-    feed.passes =
-        design.windows[0].taps * design.windows[1].taps * (padded_taps / pass.taps) * (chunks / pass.chunks);
+    feed.passes = design.windows[0].taps * (design.windows[1].taps / pass.rows) * (padded_taps / pass.taps) *
+                  (chunks / pass.chunks);
     feed.pass_steps = pass.steps();
-    feed.depth = feed.passes * pass.taps * pass.chunks / 2.0;
+    feed.depth = feed.passes * pass.rows * pass.taps * pass.chunks / 2.0;
+    if (design.columns.phase_products) {
+      const Problem& p = design.problem();
+      const auto share = [](const Axis& axis, const Window& window) {
+        return static_cast<double>(axis.filter) / (window.taps * window.phases);
+      };
+      feed.live_share = (pass.taps == row.taps ? share(p.w(), row) : 1) *
+                        (pass.rows > 1 ? share(p.h(), design.windows[1]) : 1);
+    }
     feed.has_zero_weights = padded_taps > row.taps;
-    const bool unrolled = design.params.weights == in_registers ||
-                          (design.params.weights == in_shared && products_over(design, feed.depth) <= 160);
-    if (products_over(design, unrolled ? feed.depth : feed.depth / feed.passes) > 600) return std::nullopt;
+    const bool unrolled =
+        design.params.weights == in_registers ||
+        (design.params.weights == in_shared && products_over(design, feed.depth * feed.live_share) <= 160);
+    if (products_over(design, feed.depth * feed.live_share / (unrolled ? 1 : feed.passes)) > 600)
+      return std::nullopt;
 
     const int64_t common_step = std::gcd(row.stride, row.dilation);
     const int64_t shared_fragments = std::max<int64_t>(pass.taps - row.stride / common_step, 0) *
@@ -118,11 +133,8 @@ class Shifted : public PatchVariant {
     feed.fragment_loads = fragments * feed.passes * feed.pass_steps;
     feed.fragment_wavefronts = 4 * fragments * feed.depth;
     feed.fragment_registers = 8 + (shared_fragments > 0 ? 4 * strip : 4);
-    feed.constants = {{"bundle_chunks", chunks},
-                      {"pass_taps", pass.taps},
-                      {"pass_chunks", pass.chunks},
-                      {"unrolled", unrolled},
-                      {"common_step", common_step}};
+    feed.constants = {{"bundle_chunks", chunks},    {"pass_rows", pass.rows}, {"pass_taps", pass.taps},
+                      {"pass_chunks", pass.chunks}, {"unrolled", unrolled},   {"common_step", common_step}};
 
     feed.patch = design.patch();
     feed.patch[2] += (padded_taps - row.taps) * row.dilation;

@@ -9,8 +9,11 @@
 
 namespace {
 
-// A pass covers some chunks of channels under some taps of one filter row; its steps are unrolled.
-constexpr int pass_taps = derived::pass_taps, pass_chunks = derived::pass_chunks;
+// A pass covers some chunks of channels under some taps of one filter row, or of all; its steps are unrolled.
+constexpr int pass_rows = derived::pass_rows, pass_taps = derived::pass_taps,
+              pass_chunks = derived::pass_chunks;
+constexpr int row_steps = derived::pass_steps / pass_rows;
+constexpr int passes_along_height = window::taps.h / pass_rows;
 constexpr int passes_along_row = ceil_div(window::taps.w, pass_taps);
 constexpr int passes_along_channels = bundle_chunks / pass_chunks;
 
@@ -21,8 +24,8 @@ struct Pass {
 
 INLINE Pass pass_at(u32 number) {
   const auto [row, along_row, along_channels] =
-      unflatten<window::taps.d * window::taps.h, passes_along_row, passes_along_channels>(number);
-  const auto [unused, d, h] = unflatten<1, window::taps.d, window::taps.h>(row);
+      unflatten<window::taps.d * passes_along_height, passes_along_row, passes_along_channels>(number);
+  const auto [unused, d, h] = unflatten<1, window::taps.d, passes_along_height>(row);
   return {{d, h, along_row * pass_taps}, along_channels * pass_chunks};
 }
 
@@ -33,7 +36,7 @@ INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights
   // Point p under tap t reads the pixel that point p + points_on read under tap t - taps_back.
   constexpr int taps_back = window::stride.w / derived::common_step;
   constexpr int points_on = window::dilation.w / derived::common_step;
-  constexpr LiveProducts<pass_taps> live;
+  constexpr LiveProducts<pass_rows, pass_taps> live;
   StepInputs fragments[pass_taps][config::strip];
   UNROLL
   for (int tap = 0; tap < pass_taps; ++tap) {
@@ -47,21 +50,19 @@ INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights
         const int x = point * window::stride.w + (first_tap + tap) * window::dilation.w;
         load_matrices<half ? 2 : 4>(fragment.words, inputs + column_bytes(x));
       }
-      multiply<half>(sums[point], fragment, step, live.under[tap]);
+      multiply<half>(sums[point], fragment, step, live.under[first_step / row_steps][tap]);
     }
   }
 }
 
 struct Shifted {
-  static INLINE bool is_half_step(int step) {
-    return step % derived::pass_steps / pass_taps == pass_chunks / 2;
-  }
+  static INLINE bool is_half_step(int step) { return step % row_steps / pass_taps == pass_chunks / 2; }
 
   static INLINE Term term_at(int step, int row) {
     const auto [tap, chunk] = pass_at(step / derived::pass_steps);
-    const int in_pass = step % derived::pass_steps;
-    return {(chunk + in_pass / pass_taps * 2) * chunk_elements + row,
-            {tap.d, tap.h, tap.w + in_pass % pass_taps}};
+    const auto [h, pair, w] =
+        unflatten<pass_rows, row_steps / pass_taps, pass_taps>(step % derived::pass_steps);
+    return {(chunk + 2 * pair) * chunk_elements + row, {tap.d, tap.h + h, tap.w + w}};
   }
 
   static INLINE void load(char* destination, const KernelArgs& args, const Shape& shape, const Corner& corner,
@@ -81,16 +82,20 @@ struct Shifted {
 
     const auto run_pass = [&](int pass) {
       const auto [tap, first_chunk] = pass_at(pass);
-      const char* inputs = source + row_bytes(tap.d * window::dilation.d, tap.h * window::dilation.h) +
-                           first_chunk * chunk_bytes;
       UNROLL
-      for (int pair = 0; pair < pass_chunks / 2; ++pair) {
-        multiply_taps<false>(sums, inputs + second_chunk + 2 * pair * chunk_bytes, tap.w, weights, pass,
-                             pair * pass_taps);
-      }
-      if constexpr (pass_chunks % 2 == 1) {
-        multiply_taps<true>(sums, inputs + (pass_chunks - 1) * chunk_bytes, tap.w, weights, pass,
-                            pass_chunks / 2 * pass_taps);
+      for (int row = 0; row < pass_rows; ++row) {
+        const char* inputs = source +
+                             row_bytes(tap.d * window::dilation.d, (tap.h + row) * window::dilation.h) +
+                             first_chunk * chunk_bytes;
+        UNROLL
+        for (int pair = 0; pair < pass_chunks / 2; ++pair) {
+          multiply_taps<false>(sums, inputs + second_chunk + 2 * pair * chunk_bytes, tap.w, weights, pass,
+                               row * row_steps + pair * pass_taps);
+        }
+        if constexpr (pass_chunks % 2 == 1) {
+          multiply_taps<true>(sums, inputs + (pass_chunks - 1) * chunk_bytes, tap.w, weights, pass,
+                              (row + 1) * row_steps - pass_taps);
+        }
       }
     };
     if constexpr (derived::unrolled) {

@@ -70,7 +70,7 @@ class Finisher {
     UNROLL
     for (int i = 0; i < width; ++i) {
       const int column = first_column + i % columns;
-      const float sum = sums[first_point + i / columns][column / 2][2 * half + column % 2];
+      const float sum = sums[first_point + i / columns][slot_of(column) / 2][2 * half + slot_of(column) % 2];
       values[i] = epilogues_[column / epilogue_run].apply(column % epilogue_run, sum, residual[i]);
     }
     return Piece::from(values);
