@@ -10,6 +10,7 @@
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll(count))
 #define ASSUME(condition) __builtin_assume(condition)
+#define ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
 #define KERNEL_ARGUMENT(Type) const Type
 #else
 #include "device/kernel/host_shim.cuh"
@@ -17,6 +18,7 @@
 #define NO_UNROLL
 #define UNROLL_BY(count)
 #define ASSUME(condition) ((condition) ? void() : __builtin_trap())
+#define ASSUME_GLOBAL(pointer) void()
 #define KERNEL_ARGUMENT(Type) const Type&
 #endif
 
@@ -92,6 +94,8 @@ INLINE T kept(T value) {
 #ifdef __CUDACC__
   if constexpr (sizeof(T) == 8) {
     asm volatile("" : "+l"(value));
+  } else if constexpr (is_same<T, float>) {
+    asm volatile("" : "+f"(value));
   } else {
     asm volatile("" : "+r"(value));
   }

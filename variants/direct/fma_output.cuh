@@ -37,6 +37,45 @@ struct RunStart {
   }
 };
 
+// Where a tile's runs go. Each is a constant distance from one address, and only its store is conditional,
+// which keeps a long epilogue free of branches.
+class Destination {
+ public:
+  INLINE Destination(const KernelArgs& args, const Extents& e, const Tile& tile)
+      : bank_(tile.bank), strides_(output_strides(e)) {
+    const Index z = tile.slices.first_output(), y = tile.rows.first_output(), x = tile.columns.first_output();
+    const Index offset = strides_.pixel(tile.item, z, y, x) + bank_.group * strides_.group +
+                         bank_.first_in_group * strides_.channel;
+    output_ = kept(output_of(args) + offset);
+    ASSUME_GLOBAL(output_);
+    if constexpr (layer::has_residual) residual_ = kept(static_cast<const Out*>(args.residual) + offset);
+    rows_left_ = tile.exists && z < e.out.d ? e.out.h - y : 0;
+    columns_left_ = e.out.w - x;
+  }
+
+  template <int channels>
+  INLINE void store(int number, const float* sums, const Epilogue<channels>& epilogue) const {
+    const RunStart at(number);
+    const Index y = Rows::distance(at.row), x = Columns::distance(at.column);
+    const Index offset = strides_.pixel(0, 0, y, x) + at.filter * strides_.channel;
+    const bool valid = bank_.has(at.filter) && y < rows_left_ && x < columns_left_;
+
+    Vector<Out, run> residual{};
+    if constexpr (layer::has_residual) residual = load_global<run>(residual_ + offset, valid);
+    float values[run];
+    UNROLL
+    for (int i = 0; i < run; ++i) values[i] = kept(epilogue.apply(i % channels, sums[i], residual[i]));
+    if (valid) store_global(output_ + offset, Vector<Out, run>::from(values));
+  }
+
+ private:
+  Bank bank_;
+  Strides strides_;
+  Out* output_;
+  const Out* residual_ = nullptr;
+  Index rows_left_, columns_left_;
+};
+
 // Made before the main loop, which hides the latency of the epilogue's constants.
 class Output {
  public:
@@ -49,12 +88,13 @@ class Output {
   }
 
   INLINE void store(const KernelArgs& args, const Extents& e, const Tile& tile, const float* sums) const {
+    const Destination destination(args, e, tile);
     if constexpr (config::split == 1) {
       UNROLL
       for (int i = 0; i < run_count; ++i)
-        store_run(args, e, tile, i, sums + i * run, epilogues_[RunStart(i).filter / run_channels]);
+        destination.store(i, sums + i * run, epilogues_[RunStart(i).filter / run_channels]);
     } else {
-      join_and_store(args, e, tile, sums);
+      join_and_store(destination, sums);
     }
   }
 
@@ -63,19 +103,8 @@ class Output {
   static constexpr int own_runs = ceil_div(run_count, config::split);
   static constexpr int epilogue_count = config::split == 1 ? config::filters / run_channels : own_runs;
 
-  static INLINE void store_run(const KernelArgs& args, const Extents& e, const Tile& tile, int number,
-                               const float* sums, const Epilogue<run_channels>& epilogue) {
-    const RunStart at(number);
-    const Index z = tile.slices.output(0), y = tile.rows.output(at.row), x = tile.columns.output(at.column);
-    if (!tile.exists || !tile.bank.has(at.filter) || z >= e.out.d || y >= e.out.h || x >= e.out.w) return;
-    const Strides out = output_strides(e);
-    const Index channel = tile.bank.group * out.group + (tile.bank.first_in_group + at.filter) * out.channel;
-    store_outputs<run>(args, out.pixel(tile.item, z, y, x) + channel, sums, epilogue);
-  }
-
   // The parts of a tile leave their sums in shared memory, then each adds up and stores some of the runs.
-  INLINE void join_and_store(const KernelArgs& args, const Extents& e, const Tile& tile,
-                             const float* sums) const {
+  INLINE void join_and_store(const Destination& destination, const float* sums) const {
     constexpr int pitch = derived::sums_pitch;
     constexpr int part_pitch = pitch * (derived::pixels_first ? threads / config::split : 1);
     float* const own = shared_memory<float>(derived::sums_offset) + threadIdx.x * pitch;
@@ -96,7 +125,7 @@ class Output {
         UNROLL
         for (int j = 0; j < run; ++j) total[j] = part == 0 ? partial[j] : total[j] + partial[j];
       }
-      store_run(args, e, tile, number, total, epilogues_[i]);
+      destination.store(number, total, epilogues_[i]);
     }
   }
 

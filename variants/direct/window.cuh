@@ -59,8 +59,7 @@ struct Window {
   INLINE int tap(int chunk_number, int term) const {
     return all_phases ? term : Terms<Axis>(phase).tap(chunk_number * chunk + term);
   }
-  INLINE Index output(int i) const {
-    return (tile * tile_pitch + i / own_phases * spacing) * cell_outputs +
-           (all_phases ? i % own_phases : phase);
-  }
+  INLINE Index first_output() const { return tile * (tile_pitch * cell_outputs) + phase; }
+  // How far the thread's i-th output is from its first.
+  static INLINE int distance(u32 i) { return i / own_phases * (spacing * cell_outputs) + i % own_phases; }
 };
