@@ -13,7 +13,6 @@
 constexpr int per_word = 4 / sizeof(In);
 constexpr int step_channels = 8 * per_word;  // the depth of one mma
 constexpr int fragment_bytes = 512;          // 16 columns of one step's weights
-constexpr int prefetch_bytes = 64;           // what L2 fetches on a miss
 
 using WeightFragment = Vector<u32, 4>;
 using PixelFragment = Vector<u32, 2>;

@@ -146,8 +146,8 @@ class Pointwise final : public KernelVariant<Params> {
     const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
 
     const double in_bytes = params.pixels * p.c_per_group() * size_of(p.dtype);
-    const double out_bytes =
-        params.pixels * p.k_per_group() * volume(phases_of(p)) * size_of(p.out_dtype) / params.column_blocks;
+    const double out_bytes = 1.0 * params.pixels * p.k_per_group() * volume(phases_of(p)) *
+                             size_of(p.out_dtype) / params.column_blocks;
     // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
     const bool planar = p.layout == Layout::nchw;
     const double load_piece = (planar ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
@@ -163,7 +163,7 @@ class Pointwise final : public KernelVariant<Params> {
     const double products = tiles * shape.passes * pass_products * cycles_per_product(p);
     const double pass_cycles =
         100 + 5 * pass_products * cycles_per_product(p) + params.pixels * params.columns / 4.0;
-    const double waits = shape.rounds * (memory_latency_cycles * (params.prefetch != 0 ? 0.5 : 0.8) +
+    const double waits = shape.rounds * (memory_latency_cycles * (params.prefetch != 0 ? 0.3 : 0.8) +
                                          shape.passes * pass_cycles);
     return memory_latency_cycles + blocks * shape.weight_bytes / 100 + pass_cycles +
            overlapped({memory, l2, l1, products, waits});

@@ -125,7 +125,7 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
       (p.layout == Layout::nchw ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
 
   const double run_products =
-      shape.loads.steps * shape.column_tiles * params.pixels / 8 * cycles_per_product(p);
+      cycles_per_product(p) * shape.loads.steps * shape.column_tiles * params.pixels / 8;
   const int64_t sm_warps = params.warps * params.blocks_per_sm;  // four schedulers share them
   const double products =
       sm_boxes * shape.runs * params.column_warps * run_products * round_up(sm_warps, 4) / sm_warps;
@@ -170,7 +170,7 @@ class ProductReduce final : public KernelVariant<Params> {
             {"warps", &Params::warps, {4, 6, 8, 12, 16}},
             {"column_warps", &Params::column_warps, {1, 2, 3, 4, 6}},
             {"blocks_per_sm", &Params::blocks_per_sm, {1, 2, 3, 4}},
-            {"prefetch", &Params::prefetch, {0, 1, 2}}};
+            {"prefetch", &Params::prefetch, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {

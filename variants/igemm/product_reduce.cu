@@ -75,21 +75,14 @@ class Runs {
   int first_run_, run_;
 };
 
-// Brings a pixel's channels to L2, shared out among `parts` threads.
-template <int parts>
-INLINE void prefetch_pixel(const KernelArgs& args, Index source, int part) {
-  constexpr int piece = prefetch_bytes / sizeof(In);
+// Keeps a further run in flight from memory, at no cost in registers.
+INLINE void prefetch_pixel(const KernelArgs& args, Index source) {
+  constexpr int piece = 64 / sizeof(In), lanes = warp_size / config::pixels;
   UNROLL
-  for (int first = 0; first < layer::c_per_group; first += parts * piece) {
-    const int channel = first + part * piece;
+  for (int first = 0; first < layer::c_per_group; first += lanes * piece) {
+    const int channel = first + lane_index() / config::pixels * piece;
     if (source >= 0 && channel < layer::c_per_group) prefetch_to_l2(input_of(args) + source + channel);
   }
-}
-
-INLINE void prefetch_box(const KernelArgs& args, const Extents& e, Index group, const Box& box) {
-  NO_UNROLL
-  for (int position = threadIdx.x; position < positions; position += threads)
-    prefetch_pixel<1>(args, box.source(e, group, position), 0);
 }
 
 INLINE void store_products(float* products, int first_column, int run, const Sums& sums) {
@@ -174,8 +167,7 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
       return PixelSource{offset, offset >= 0};
     });
     source = upcoming.advance(e, group, box_step);
-    if constexpr (config::prefetch == 1)
-      prefetch_pixel<warp_size / config::pixels>(args, source, lane_index() / config::pixels);
+    if constexpr (config::prefetch) prefetch_pixel(args, source);
   };
   start_loads();
 
@@ -185,8 +177,6 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   UNROLL
   for (int i = 0; i < warp_fragments; ++i)
     weights[i] = load_global<4>(packed + 4 * (i * warp_size + lane_index()));
-
-  if constexpr (config::prefetch == 2) prefetch_box(args, e, group, Box(e, number));
 
   Constants& constants = *shared_memory<Constants>();
   float* const products = shared_memory<float>(sizeof(Constants));
@@ -205,7 +195,6 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
       start_loads();
       store_products(products, column_warp * column_tiles * 16, run, sums);
     }
-    if constexpr (config::prefetch == 2) prefetch_box(args, e, group, Box(e, number + box_step));
     wait_copies<0>();
     __syncthreads();
     reduce_box(args, e, Box(e, number), group, constants, products);

@@ -10,6 +10,8 @@ constexpr int block_pixels = config::pixel_warps * config::pixels;
 constexpr int block_columns = config::column_warps * config::columns;
 constexpr Index column_blocks = ceil_div(group_columns, block_columns);
 constexpr int chunk_channels = config::slices * config::depth * step_channels;
+// 2: a lane sums adjacent pixels, instead of those of pixel_of_quad(), and stores them together.
+constexpr int store_pixels = derived::store_pixels;
 constexpr int chunks = derived::chunks;  // of one split
 
 // Adds the patch's layout; see PatchAxis.
@@ -83,8 +85,7 @@ INLINE Extents tiled_extents(const KernelArgs& args) {
 
 // The weights that one block needs. Panels that read the same inputs are adjacent, to find them in L2.
 struct Panel {
-  static constexpr Index sharing_inputs = column_blocks * block_phases;
-  static constexpr Index count = sharing_inputs * layer::groups * config::splits;
+  static constexpr Index count = column_blocks * block_phases * layer::groups * config::splits;
 
   Index number, first_column, group, split;
   Triple<int> phase;

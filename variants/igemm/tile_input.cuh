@@ -104,25 +104,6 @@ class PatchLoader {
     }
   }
 
-  // Brings one of `parts` of the later chunks to L2.
-  INLINE void prefetch(int part, int parts) const {
-    constexpr int piece_elements = prefetch_bytes / sizeof(In);
-    constexpr int row_step = planar ? piece_elements : 1, channel_step = planar ? 1 : piece_elements;
-    constexpr int row_pieces = ceil_div(Width::inputs, row_step), rows = patch_positions / Width::inputs;
-    constexpr int channel_pieces = ceil_div((chunks - 1) * chunk_channels, channel_step);
-    NO_UNROLL
-    for (UIndex i = part * threads + threadIdx.x; i < row_pieces * rows * channel_pieces;
-         i += parts * threads) {
-      UIndex rest = i;
-      const int piece_start = take(rest, row_pieces) * row_step, row = take(rest, rows);
-      const int middle = (piece_start + smaller(piece_start + row_step, +Width::inputs)) / 2;
-      const Index source = places_.of_position[row * Width::inputs + middle].source;
-      const Index channel = (first_chunk_ + 1) * chunk_channels + rest * channel_step;
-      if (source >= 0 && channel < layer::c_per_group)
-        prefetch_to_l2(input_of(args_) + source + channel * channel_stride_);
-    }
-  }
-
  private:
   // The vector that this thread moves in a round.
   struct Share {
@@ -169,7 +150,9 @@ class PatchReader {
     const int matrix = lane_index() / 8;
     UNROLL
     for (int pair = 0; pair < pairs; ++pair) {
-      const int pixel = warp.first_pixel + (2 * pair + matrix / 2) * 8 + pixel_of_quad(lane_index() % 8);
+      const int quad = lane_index() % 8;
+      const int pixel =
+          warp.first_pixel + (2 * pair + matrix / 2) * 8 + (store_pixels == 2 ? quad : pixel_of_quad(quad));
       const Point point = point_in_tile(pixel < tile_pixels ? pixel : 0);
       rows_[pair] = point.item * derived::item_pitch + point.z * Depth::pitch + point.y * Height::pitch +
                     point.x * Width::pitch + warp.slice * config::depth * 32 + matrix % 2 * 16;

@@ -47,10 +47,12 @@ struct OutputPlaces {
   }
 };
 
-// Stores `store_width` adjacent outputs, starting at one column of the block. One of several splits stores
-// its raw sums instead, in its own image of the output.
+// Stores `length` adjacent outputs, starting at one column of the block. One of several splits stores its
+// raw sums instead, in its own image of the output.
 class ColumnWriter {
  public:
+  static constexpr int length = store_width * store_pixels;
+
   INLINE ColumnWriter(const Tile& tile, const Constants& constants, int column)
       : tile_(tile), column_(tile.group, tile.first_column + column) {
     if constexpr (config::splits == 1) epilogue_ = constants.epilogue<channels>(column);
@@ -62,9 +64,9 @@ class ColumnWriter {
     const Index offset = place.words[0] + column_.offset(output_strides(e));
     if constexpr (config::splits > 1) {
       float* const image = static_cast<float*>(args.workspace) + i64{tile_.split} * output_elements(e);
-      store_global_if(exists, image + offset, Vector<float, store_width>::from(sums));
+      store_global_if(exists, image + offset, Vector<float, length>::from(sums));
     } else {
-      store_outputs_if<store_width>(exists, args, offset, sums, epilogue_);
+      store_outputs_if<length>(exists, args, offset, sums, epilogue_);
     }
   }
 
@@ -82,11 +84,12 @@ INLINE void store_from_registers(const KernelArgs& args, const Tile& tile, const
   for (int i = 0; i < 2 * column_tiles; i += store_width) {
     const ColumnWriter writer(tile, constants, warp.first_column + column_of_sum<lane_run>(i, lane_quad()));
     UNROLL
-    for (int slot = 0; slot < 2 * pixel_tiles; ++slot) {
-      float values[store_width];
+    for (int slot = 0; slot < 2 * pixel_tiles; slot += store_pixels) {
+      float values[ColumnWriter::length];
       UNROLL
-      for (int j = 0; j < store_width; ++j) values[j] = sums.at(i + j, slot / 2, slot % 2);
-      writer.store(args, places.at(warp.first_pixel + lane_in_quad() + 4 * slot), values);
+      for (int j = 0; j < ColumnWriter::length; ++j)
+        values[j] = sums.at(i + j % store_width, slot / 2, slot % 2 + j / store_width);
+      writer.store(args, places.at(warp.first_pixel + store_pixels * lane_in_quad() + 4 * slot), values);
     }
   }
 }

@@ -35,10 +35,6 @@ bool is_useful(const Target& target, const Params& params, const TiledLayout& la
   if (params.block_pixels() >= 2 * tiling.points() && params.block_pixels() > 64) return false;
   if (p.out_layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
     return false;
-  // Prefetching is for layers that L2 can hold, and that the pipeline does not take in at once.
-  const int64_t read_bytes = (p.input_elements() + p.weight_elements()) * size_of(p.dtype);
-  if (params.prefetch != 0 && (layout.slabs < params.stages || 3 * read_bytes > target.device.l2_bytes))
-    return false;
   // Splits pay for a second kernel, so they are only for layers that would leave SMs idle.
   return params.splits == 1 || tiling.boxes * layout.panels <= std::max(2 * target.device.sm_count, 64);
 }
@@ -53,6 +49,7 @@ Derived derived_constants(const Params& params, const TiledLayout& layout) {
                   {"patch_ring", layout.patch_ring},
                   {"staged_output", layout.staged_output},
                   {"store_width", layout.store_width},
+                  {"store_pixels", layout.store_pixels},
                   {"staging_pitch", layout.staging_pitch},
                   {"staging_slice_pitch", layout.staging_slice_pitch},
                   {"place_words", layout.place_words},
@@ -101,9 +98,8 @@ class Tiled final : public KernelVariant<Params> {
             {"slices", &Params::slices, {1, 2, 4, 8}},
             {"depth", &Params::depth, {1, 2, 3, 4}},
             {"stages", &Params::stages, {2, 3, 4, 6}},
-            {"splits", &Params::splits, {1, 2, 4, 8, 16}},
-            {"merged_axes", &Params::merged_axes, merge_choices(target.problem)},
-            {"prefetch", &Params::prefetch, {0, 1}}};
+            {"splits", &Params::splits, {1, 2, 4, 8}},
+            {"merged_axes", &Params::merged_axes, merge_choices(target.problem)}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {

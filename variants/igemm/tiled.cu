@@ -87,10 +87,6 @@ class Pipeline {
       start_copies(slab, 0, 1);
       commit_copies();
     }
-    if constexpr (config::prefetch) {
-      prefetch_weights();
-      loader_.prefetch(tile.number % Panel::sharing_inputs, Panel::sharing_inputs);
-    }
   }
 
   // Fragments are loaded a step ahead, even across slabs, and a later slab's copies are spread over the
@@ -128,16 +124,6 @@ class Pipeline {
       const int chunk = slab / chunk_slabs;
       if (slab % chunk_slabs == 0) loader_.start_copy(patch_at(chunk), chunk, part, parts);
     }
-  }
-
-  // Blocks move in step, so each slab would miss L2 in all of them. They share out the panel instead.
-  INLINE void prefetch_weights() const {
-    const i64 first = blockIdx.x / Panel::count * threads + threadIdx.x,
-              step = gridDim.x / Panel::count * threads;
-    NO_UNROLL
-    for (i64 offset = slabs_ahead * slab_bytes + first * prefetch_bytes; offset < i64{slabs} * slab_bytes;
-         offset += step * prefetch_bytes)
-      prefetch_to_l2(weights_ + offset);
   }
 
   // Afterwards the previous slab's buffer is free, too.

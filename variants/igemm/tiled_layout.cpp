@@ -98,6 +98,11 @@ void TiledLayout::lay_out_output(const Target& target, const TiledParams& params
   staged_output = params.slices > 1 || phase_run * size_of(p.out_dtype) < 8;
   store_width = staged_output ? widest_dividing(row_alignment | tiling.patch[2].tile * row.merged_phases, 4)
                               : phase_run;
+  // Longer pieces of a row take fewer requests to L2.
+  const int64_t pair = 2 * row.merged_phases;
+  if (!staged_output && 2 * store_width == pair && pair <= widest && row_alignment % pair == 0 &&
+      tiling.patch[2].tile % 2 == 0)
+    store_pixels = 2;
   staging_pitch = (params.block_pixels() + 4) * row.merged_phases;
   staging_slice_pitch = params.block_columns() / row.merged_phases * staging_pitch;
 }
@@ -150,11 +155,10 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
 
   // One block's time if nothing competed with it.
   const double slab_cycles = 120 + warp_steps / layout.slabs * std::max(4.3 * step_cycles * taps, 40.0);
-  const double latency = memory_latency_cycles * (params.prefetch != 0 ? 0.7 : 1);
-  const double waits =
-      std::max({layout.slabs * slab_cycles,
-                std::max<int64_t>(0, layout.slabs + 1 - params.stages) * latency / (params.stages - 1.4),
-                layout.async_patch ? 0 : (layout.chunks - 1) * latency});
+  const double waits = std::max(
+      {layout.slabs * slab_cycles,
+       std::max<int64_t>(0, layout.slabs + 1 - params.stages) * memory_latency_cycles / (params.stages - 1.4),
+       layout.async_patch ? 0 : (layout.chunks - 1) * memory_latency_cycles});
   const double start = memory_latency_cycles + 30 * layout.load_rounds + l2_bytes / layout.slabs / 40;
   const double end = ending_cycles(p, params, layout);
 

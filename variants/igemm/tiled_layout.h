@@ -9,7 +9,7 @@ struct TiledParams {
   int pixels, columns;                    // of a warp
   int pixel_warps, column_warps, slices;  // of a block
   int depth;                              // mma steps that a warp takes through a chunk's channels
-  int stages, splits, merged_axes, prefetch;
+  int stages, splits, merged_axes;
 
   int64_t warps() const { return pixel_warps * column_warps * slices; }
   int64_t block_pixels() const { return pixel_warps * pixels; }
@@ -31,7 +31,7 @@ struct TiledLayout {
   int64_t patch_bytes, patch_ring;
 
   bool staged_output;
-  int64_t store_width;
+  int64_t store_width, store_pixels = 1;
   int64_t staging_pitch, staging_slice_pitch;  // in floats
   int64_t place_words;                         // of an entry in the table of outputs
 
