@@ -47,9 +47,6 @@ class DirectFma final : public KernelVariant<FmaParams> {
     for (const int64_t count : {phases(p, p.w()), phases(p, p.w()) * phases(p, p.h())}) {
       if (count > own_phases.back() && count <= 16) own_phases.push_back(static_cast<int>(count));
     }
-    // Where a planar output's rows do not allow vector stores, interleaved tiles keep a warp's stores
-    // adjacent.
-    const bool ragged = p.out_layout == Layout::nchw && p.w().out % 4 != 0;
     return {{"rows", &FmaParams::rows, even_sizes(cells(p.h()), {1, 2, 4, 8})},
             {"columns", &FmaParams::columns, even_sizes(cells(p.w()), {1, 2, 4, 8})},
             {"phases", &FmaParams::phases, own_phases},
@@ -58,12 +55,10 @@ class DirectFma final : public KernelVariant<FmaParams> {
             {"split", &FmaParams::split, shares(p.c_per_group(), 128, 14)},
             {"filter_threads", &FmaParams::filter_threads, {1, 2, 4, 8, 16, 32}},
             {"threads", &FmaParams::threads, {64, 128, 256, 512}},
-            {"staged", &FmaParams::staged, {0, 1}},
-            {"interleaved", &FmaParams::interleaved, ragged ? std::vector{0, 1} : std::vector{0}}};
+            {"staged", &FmaParams::staged, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const FmaParams& params) const override {
-    if (params.interleaved != 0 && target.sizing == Sizing::generic) return std::nullopt;
     const auto shape = fma_shape(target, params);
     return shape ? std::optional(fma_time_us(target, params, *shape)) : std::nullopt;
   }
@@ -76,7 +71,6 @@ class DirectFma final : public KernelVariant<FmaParams> {
                                                        {"chunk_w", s.w.chunk},
                                                        {"all_phases_h", params.phases > phases(p, p.w())},
                                                        {"all_phases_w", params.phases > 1},
-                                                       {"spacing", s.w.spacing},
                                                        {"filter_threads", s.filter_threads},
                                                        {"pixel_threads", s.pixel_threads},
                                                        {"pixels_first", s.pixels_first},

@@ -1,4 +1,5 @@
-// A rough time for a config of direct.fma, which orders its trials.
+// A rough time for a config of direct.fma, which orders its trials. Its constants started from the
+// hardware's rates and were adjusted to trials on an H200.
 #include <algorithm>
 #include <cmath>
 
@@ -29,7 +30,8 @@ struct Access {
 
   double sectors() const { return segments * std::ceil(bytes / 32); }
   double l1_cycles(double lane_bytes) const {
-    return std::max({1.0, lane_bytes / 8, segments * std::ceil(bytes / 128) * 1.0, segments * bytes / 128});
+    return std::max(
+        {1.0, lane_bytes * 0.16, segments * std::ceil(bytes / 128) * 0.69, segments * bytes * 0.0073});
   }
 };
 
@@ -64,20 +66,20 @@ WarpWork warp_work(const Problem& p, const FmaParams& f, const FmaShape& s) {
   const WarpSpread warp(f, s);
   const double loads = s.h.slots * (s.row_vector > 1 ? ceil_div(s.w.slots, s.row_vector) + 0.5 : s.w.slots);
   const double conversions = size_of(p.dtype) == 2 ? s.step_inputs : 0;
-  const double step = s.step_fmas + 2.9 * loads + s.step_inputs / 2.0 + conversions + 1.1 * s.step_pieces;
+  const double step = s.step_fmas + 1.0 * loads + 0.38 * s.step_inputs + conversions + 0.99 * s.step_pieces;
   const Access load = input_access(p, f, s, warp);
   const double load_cycles = load.l1_cycles(f.vector * s.row_vector * size_of(p.dtype));
-  const double piece_cycles = std::max(s.piece * 1.0, warp.parts * warp.banks * s.piece / 32);
+  const double piece_cycles = std::max(s.piece * 0.35, warp.parts * warp.banks * s.piece / 32);
 
   const double runs = ceil_div(s.sums / s.run, f.split), joins = f.split > 1 ? runs * f.split : 0;
-  const double ending = 26.0 + runs * (3 * s.run + (f.split > 1 ? 24 : 4)) + joins * (s.run + 2);
+  const double ending = 71.0 + runs * (3 * s.run + (f.split > 1 ? 14.0 : 4)) + joins * (s.run + 2);
   const double sectors = store_sectors(p, f, s, warp) * s.sums / s.run / f.split;
   const double copies = f.staged != 0 ? s.block_weights / 4.0 / s.threads : 0;
   return {.instructions = s.steps * (step + 10.0 / s.depth) + ending + 3 * copies,
-          .l1_cycles = s.steps * (loads * load_cycles + s.step_pieces * piece_cycles) + 2.1 * joins * s.run +
-                       0.24 * sectors + 4 * copies,
+          .l1_cycles = s.steps * (loads * load_cycles + s.step_pieces * piece_cycles) + 0.71 * joins * s.run +
+                       0.5 * sectors + 5.6 * copies,
           .code = s.depth * step + ending,
-          .l2_bytes = 93.0 * sectors + 1.2 * s.steps * loads * load.sectors()};
+          .l2_bytes = 17.0 * sectors + 2.0 * s.steps * loads * load.sectors()};
 }
 
 // The input that a block's tiles read. L1 serves most of what they share.
@@ -103,22 +105,23 @@ double fma_time_us(const Target& target, const FmaParams& f, const FmaShape& s) 
                 device.shared_bytes_per_sm / (s.shared_bytes + 1024)}),
       1, 32);
 
-  const double issue_us = 1.0 * ceil_div(per_sm * warps, 4) * work.instructions / cycles_per_us;
-  const double l1_us = 0.72 * per_sm * warps * work.l1_cycles / cycles_per_us;
+  const double issue_us = ceil_div(per_sm * warps, 4) * work.instructions / cycles_per_us;
+  const double l1_us = per_sm * warps * work.l1_cycles / cycles_per_us;
   const double block_bytes =
-      0.31 * block_input_bytes(p, f, s) + 1.0 * s.block_weights + warps * work.l2_bytes;
+      0.44 * block_input_bytes(p, f, s) + 2.6 * s.block_weights + warps * work.l2_bytes;
   const double l2_us = per_sm * block_bytes / 36 / cycles_per_us;
-  const double dram_us = 0.55 * static_cast<double>(compulsory_bytes(p)) / 4.5e6;
+  const double dram_us = 0.79 * static_cast<double>(compulsory_bytes(p)) / 4.5e6;
 
   // A wave waits for each round of loads, and for each further batch of weights that registers cannot hold.
-  const double weight_wait_us = f.staged != 0 ? 0.066 : 0.0015 * s.steps * s.step_pieces * s.piece;
-  const double wave_us = 0.12 + 0.23 * ceil_div(s.steps, s.depth) + weight_wait_us +
-                         (f.split > 1 ? 0.043 : 0) + 1.2 * work.instructions / cycles_per_us;
+  const double weight_wait_us = f.staged != 0 ? 0.065 : 0.0017 * s.steps * s.step_pieces * s.piece;
+  const double wave_us = 0.12 + 0.2 * ceil_div(s.steps, s.depth) + weight_wait_us +
+                         (f.split > 1 ? 0.048 : 0) + work.instructions / cycles_per_us;
   const double latency_us = std::max(1.0, 1.0 * per_sm / resident) * wave_us;
 
   // The limits overlap, though never perfectly, and nothing hides the fetching of code.
   const double limits = std::hypot(std::hypot(issue_us, l1_us), std::hypot(l2_us, dram_us), latency_us);
-  return 1.1 + 0.00011 * work.code + 0.0036 * per_sm + 0.075 * wave_us + 0.047 * (l1_us + l2_us) + limits;
+  return 0.77 + 0.00015 * work.code + 0.0045 * per_sm + 0.2 * wave_us + 0.17 * l1_us + 0.084 * l2_us +
+         0.14 * issue_us + limits;
 }
 
 }  // namespace convtune::direct

@@ -25,9 +25,7 @@ bool choose_windows(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.sums = f.rows * f.columns * f.phases * f.filters;
   if (s.sums > most_sums) return false;
   s.d = WindowShape(p, p.d(), 1, 1, false);
-  s.w = WindowShape(p, p.w(), f.columns, widest_chunk, f.phases > 1, f.interleaved != 0);
-  if (f.interleaved != 0 && (f.columns == 1 || s.w.spacing == 1 || p.w().out * p.w().stride > 1 << 28))
-    return false;
+  s.w = WindowShape(p, p.w(), f.columns, widest_chunk, f.phases > 1);
   for (const int64_t chunk : {terms(p, p.h()), int64_t{1}}) {
     s.h = WindowShape(p, p.h(), f.rows, chunk, f.phases > phases(p, p.w()));
     s.step_inputs = s.h.slots * s.w.slots * f.vector;
@@ -60,7 +58,7 @@ void choose_vectors(const Target& target, const FmaParams& f, FmaShape& s) {
   const Problem& p = target.problem;
   const bool fixed = target.sizing == Sizing::fixed, whole_cells = s.w.phase_groups == 1;
   const bool planar_input = p.layout == Layout::nchw || p.c == 1;
-  const bool known_origin = s.w.chunks == 1 && (!p.is_transposed() || f.phases > 1) && s.w.spacing == 1;
+  const bool known_origin = s.w.chunks == 1 && (!p.is_transposed() || f.phases > 1);
 
   s.row_vector = fixed && planar_input && known_origin && s.w.dense
                      ? std::gcd(std::gcd(s.tile_inputs(p, f), p.w().in), 16 / size_of(p.dtype))
@@ -107,21 +105,20 @@ void choose_depth(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
 }  // namespace
 
 WindowShape::WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms,
-                         bool all_phases, bool interleaved) {
+                         bool all_phases) {
   const int64_t count = all_phases ? axis.filter : terms(p, axis);
   chunk = all_phases ? count : even_size(count, most_terms);
   chunks = ceil_div(count, chunk);
   own_phases = all_phases ? phases(p, axis) : 1;
   phase_groups = phases(p, axis) / own_phases;
   tiles = ceil_div(axis.out, size * phases(p, axis));
-  spacing = interleaved ? tiles : 1;
   padded = chunks * chunk * phase_groups != axis.filter;
 
   const int64_t input_step = axis.dilation / (p.is_transposed() ? std::gcd(axis.stride, axis.dilation) : 1);
   const int64_t reach =
       all_phases ? floor_div(axis.span() - 1 - axis.pad, axis.stride) - floor_div(-axis.pad, axis.stride)
                  : (chunk - 1) * input_step;
-  const int64_t range = (size - 1) * spacing * (p.is_transposed() ? 1 : axis.stride) + reach + 1;
+  const int64_t range = (size - 1) * (p.is_transposed() ? 1 : axis.stride) + reach + 1;
   dense = range <= size * chunk;
   slots = std::min(range, size * chunk);
 }

@@ -8,19 +8,18 @@
 namespace convtune::direct {
 
 struct FmaParams {
-  int rows, columns, phases, filters, vector, split, filter_threads, threads, staged, interleaved;
+  int rows, columns, phases, filters, vector, split, filter_threads, threads, staged;
 };
 
 // The host's side of Window.
 struct WindowShape {
   int64_t chunk = 1, chunks = 1, slots = 1, phase_groups = 1, tiles = 1;
-  int64_t own_phases = 1, spacing = 1;
+  int64_t own_phases = 1;
   bool dense = true;
   bool padded = false;  // some chunk reaches beyond the filter
 
   WindowShape() = default;
-  WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms, bool all_phases,
-              bool interleaved = false);
+  WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms, bool all_phases);
 };
 
 struct FmaShape {
@@ -35,12 +34,10 @@ struct FmaShape {
 
   // How far apart the windows of adjacent tiles start.
   int64_t tile_inputs(const Problem& p, const FmaParams& f) const {
-    return (w.spacing == 1 ? f.columns : 1) * (p.is_transposed() ? 1 : p.w().stride);
+    return f.columns * (p.is_transposed() ? 1 : p.w().stride);
   }
   // A tile's adjacent outputs in a row, if it has all their phases.
-  int64_t adjacent_columns(const FmaParams& f) const {
-    return (w.spacing == 1 ? f.columns : 1) * w.own_phases;
-  }
+  int64_t adjacent_columns(const FmaParams& f) const { return f.columns * w.own_phases; }
   int64_t bank_blocks() const { return ceil_div(banks, filter_threads); }
 };
 

@@ -5,7 +5,7 @@
 
 using Slices = Window<Depth, 1, 1>;
 using Rows = Window<Height, config::rows, derived::chunk_h, derived::all_phases_h>;
-using Columns = Window<Width, config::columns, derived::chunk_w, derived::all_phases_w, derived::spacing>;
+using Columns = Window<Width, config::columns, derived::chunk_w, derived::all_phases_w>;
 
 constexpr int filter_threads = derived::filter_threads, pixel_threads = derived::pixel_threads;
 constexpr int threads = config::split * filter_threads * pixel_threads;

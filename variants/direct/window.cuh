@@ -6,15 +6,12 @@
 
 #include "variants/common/terms.cuh"
 
-// `size` cells, whose terms are taken `chunk` at a time. The inputs of a chunk are held in `slots`
+// `size` adjacent cells, whose terms are taken `chunk` at a time. The inputs of a chunk are held in `slots`
 // registers. A thread has one phase, or, with `all_phases`, every phase and the whole filter as its chunk.
-// The cells are adjacent, or else `spacing` apart, with one cell of each other tile of the row in between.
-template <class Axis, int size, int chunk, bool all_phases = false, int spacing = 1>
+template <class Axis, int size, int chunk, bool all_phases = false>
 struct Window {
   static constexpr int cell_outputs = layer::transposed ? Axis::stride : 1;
   static constexpr int cell_inputs = layer::transposed ? 1 : Axis::stride;
-  static constexpr int cell_pitch = cell_inputs * spacing;
-  static constexpr int tile_pitch = spacing == 1 ? size : 1;  // in cells
   static constexpr int own_phases = all_phases ? cell_outputs : 1;
   static constexpr int phase_groups = cell_outputs / own_phases;
   static constexpr int outputs = size * own_phases;
@@ -34,14 +31,14 @@ struct Window {
 
   // Cells share slots where their inputs overlap. Otherwise each pair of a cell and a term has its own.
   static constexpr int lowest = smaller(offset(0), offset(chunk - 1));
-  static constexpr int range = (size - 1) * cell_pitch + larger(offset(0), offset(chunk - 1)) - lowest + 1;
+  static constexpr int range = (size - 1) * cell_inputs + larger(offset(0), offset(chunk - 1)) - lowest + 1;
   static constexpr bool dense = range <= size * chunk;
   static constexpr int slots = dense ? range : size * chunk;
   static INLINE constexpr int slot(int cell, int term) {
-    return dense ? cell * cell_pitch + offset(term) - lowest : term * size + cell;
+    return dense ? cell * cell_inputs + offset(term) - lowest : term * size + cell;
   }
   static INLINE constexpr int position(int slot) {
-    return dense ? lowest + slot : slot % size * cell_pitch + offset(slot / size);
+    return dense ? lowest + slot : slot % size * cell_inputs + offset(slot / size);
   }
 
   static INLINE Index tiles(Index extent) {
@@ -52,14 +49,13 @@ struct Window {
   int phase;
 
   INLINE Index origin(int chunk_number) const {
-    return tile * (tile_pitch * cell_inputs) +
-           (all_phases ? 0 : Terms<Axis>(phase).input(chunk_number * chunk));
+    return tile * (size * cell_inputs) + (all_phases ? 0 : Terms<Axis>(phase).input(chunk_number * chunk));
   }
   // May lie beyond the filter.
   INLINE int tap(int chunk_number, int term) const {
     return all_phases ? term : Terms<Axis>(phase).tap(chunk_number * chunk + term);
   }
-  INLINE Index first_output() const { return tile * (tile_pitch * cell_outputs) + phase; }
+  INLINE Index first_output() const { return tile * (size * cell_outputs) + phase; }
   // How far the thread's i-th output is from its first.
-  static INLINE int distance(u32 i) { return i / own_phases * (spacing * cell_outputs) + i % own_phases; }
+  static INLINE int distance(int i) { return i * phase_groups; }
 };
