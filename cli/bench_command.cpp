@@ -80,7 +80,7 @@ int bench_command(const Options& options) {
           for (const LayerResult& row : rows) {
             if (row.trial.status != Status::ok)
               fail(layer, fmt::format("{}: {}", label_of(row.trial), row.trial.detail));
-            results.emplace_back(row).workload = workload.name;
+            results.emplace_back(row).workload = is_bare_spec(workload) ? "" : workload.name;
             progress.count_trial(layer.name);
           }
         } catch (const OutOfMemory& error) {

@@ -128,4 +128,8 @@ std::vector<Workload> read_sources(const Options& options) {
   return workloads;
 }
 
+bool is_bare_spec(const Workload& workload) {
+  return workload.layers.size() == 1 && workload.name == to_spec(workload.layers.front().problem);
+}
+
 }  // namespace convtune::cli

@@ -16,11 +16,6 @@
 namespace convtune::cli {
 namespace {
 
-// A spec given on the command line is a workload of its own, named by that spec.
-bool is_bare_spec(const Workload& workload) {
-  return workload.layers.size() == 1 && workload.name == to_spec(workload.layers.front().problem);
-}
-
 std::vector<Workload> stored_workloads(const Database& database) {
   std::vector<Workload> workloads = database.workloads();
   std::erase_if(workloads, is_bare_spec);

@@ -40,7 +40,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
       for (const Layer& layer : workload.layers) {
         const auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
                                           restrictions_of(options));
-        if (result) results.emplace_back(*result).workload = workload.name;
+        if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
         if (!result)
           fmt::print(stderr, "{} has no winner. `convtune query --all` shows its trials.\n",
                      printable(layer.name));

@@ -80,7 +80,7 @@ void Database::add_workload(const Workload& workload) {
 void Database::add_trial(const Trial& trial) {
   auto transaction = store_->begin_write();
   put_new_trial(*store_, trial);
-  if (trial.is_finalist() || trial.status == Status::wrong || trial.status == Status::crashed) {
+  if (trial.is_finalist() || trial.revokes()) {
     store_->refresh_winner(trial.setting);
   }
   transaction.commit();

@@ -57,7 +57,7 @@ bool allows(const Restrictions& restrictions, const Trial& trial) {
 std::vector<Trial> standing_finalists(std::span<const Trial> trials) {
   std::map<std::string_view, int64_t> revoked_us;
   for (const Trial& trial : trials) {
-    if (trial.status != Status::wrong && trial.status != Status::crashed) continue;
+    if (!trial.revokes()) continue;
     revoked_us[trial.hash] = std::max(revoked_us[trial.hash], trial.created_us);
   }
   std::map<std::string_view, const Trial*> by_hash;

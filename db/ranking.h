@@ -14,9 +14,9 @@ constexpr double tie_band = 0.01;
 
 bool allows(const Restrictions& restrictions, const Trial& trial);
 
-// One ok finalist for each candidate (each hash), fastest first. Those up to a wrong or crashed trial of
-// the candidate are revoked. Of the rest the latest stands, but a time from CUDA events yields to any other,
-// and a disturbed time to a clean one. Times from CUDA events come after all the others.
+// One ok finalist for each candidate (each hash), fastest first. Those up to a wrong, crashed or unloadable
+// trial of the candidate are revoked. Of the rest the latest stands, but a time from CUDA events yields to
+// any other, and a disturbed time to a clean one. Times from CUDA events come after all the others.
 std::vector<Trial> standing_finalists(std::span<const Trial> trials);
 
 // Those of them that the restrictions allow, with the winner first: the pinned candidate, or else the first

@@ -61,6 +61,10 @@ struct Trial {
   int64_t created_us = 0;  // since the Unix epoch
 
   bool is_finalist() const { return !plan_hash.empty(); }
+  // Whether it takes the candidate's earlier results out of the running.
+  bool revokes() const {
+    return status == Status::wrong || status == Status::crashed || status == Status::build_failed;
+  }
 };
 
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.

@@ -197,12 +197,12 @@ class LayerTuner {
     return trial;
   }
 
-  // Libraries list engines that they then decline to build; that alone is no news.
-  void record(const Trial& trial, bool calls_library) {
+  // Libraries list engines that they then decline to build, and old Plans cease to load; neither is news.
+  void record(const Trial& trial, bool may_not_load) {
     database_.add_trial(trial);
     ++summary_.trials;
     on_trial_(trial);
-    if (time_if_valid(trial) || (calls_library && trial.status == Status::build_failed)) return;
+    if (time_if_valid(trial) || (may_not_load && trial.status == Status::build_failed)) return;
     summary_.warnings.push_back(
         fmt::format("{} is rejected as {}: {}", label_of(trial), name_of(trial.status), trial.detail));
   }
@@ -211,6 +211,11 @@ class LayerTuner {
     return *std::ranges::find(offers_, trial.variant, [](const Offer& offer) {
               return offer.variant->name();
             })->variant;
+  }
+
+  Candidate candidate_of(const Trial& trial) const {
+    return candidate_of(variant_of(trial), trial.config,
+                        trial.size_generic ? Sizing::generic : Sizing::fixed);
   }
 
   // The size-generic form of each variant's best config, or of the nearest that has one; the fastest variant
@@ -257,26 +262,36 @@ class LayerTuner {
     }
   }
 
+  // Stored Plans that meet the new finalists on equal terms: the winner, and those that a change has
+  // outdated. One that no longer loads, as after a library's upgrade, is revoked by its failed trial.
+  std::vector<Trial> defenders() const {
+    std::vector<Trial> stored = database_.ranking(setting());
+    std::erase_if(stored, [&](const Trial& trial) {
+      if (incumbent_ && trial.hash == incumbent_->hash) return false;
+      const bool searched = std::ranges::count(conclusion_.searches, trial.variant, &Search::variant) > 0;
+      return !searched || candidate_of(trial).hash == trial.hash;
+    });
+    return stored;
+  }
+
   void time_finalists() {
     std::vector<const Trial*> finalists = choose_finalists(trials_, options_.restrictions);
     std::vector<Entry> entries(finalists.size());
     Pipeline pipeline = rig_.pipeline();
     for (std::size_t i = 0; i < finalists.size(); ++i) {
-      const Trial& trial = *finalists[i];
-      pipeline.add(i, candidate_of(variant_of(trial), trial.config,
-                                   trial.size_generic ? Sizing::generic : Sizing::fixed));
+      pipeline.add(i, candidate_of(*finalists[i]));
     }
     while (!pipeline.empty()) {
       Pipeline::Ready ready = pipeline.take();
       entries[ready.tag] = std::move(ready.entry);
     }
-    // The stored winner is timed beside its challengers, so that they meet on equal terms.
-    const bool challenged = incumbent_ && std::ranges::none_of(finalists, [&](const Trial* trial) {
-                              return trial->hash == incumbent_->hash;
-                            });
-    if (const auto plan = challenged ? database_.plan(incumbent_->plan_hash) : std::nullopt) {
-      finalists.push_back(&*incumbent_);
-      entries.push_back({label_of(*incumbent_), *plan});
+    const std::size_t challengers = finalists.size();
+    const std::vector<Trial> defending = defenders();
+    for (const Trial& trial : defending) {
+      if (std::ranges::any_of(finalists, [&](const Trial* other) { return other->hash == trial.hash; }))
+        continue;
+      finalists.push_back(&trial);
+      entries.push_back({label_of(trial), database_.plan(trial.plan_hash).value_or("")});
     }
     if (entries.empty()) return;
 
@@ -284,7 +299,7 @@ class LayerTuner {
     for (std::size_t i = 0; i < finalists.size(); ++i) {
       Trial trial = trial_with(*finalists[i], outcomes[i], rig_.timer());
       if (trial.status != Status::ok) {
-        record(trial, false);
+        record(trial, i >= challengers);
         continue;
       }
       trial.plan_hash = content_hash(outcomes[i].plan);

@@ -102,6 +102,8 @@ class Sweep {
       // With other layers to tune, one that --variant leaves out must not end the sweep.
       if (layers_.size() == 1) throw;
       skip(layer, error.what());
+      if (++without_candidates_ == layers_.size() * next_layer_.size())
+        throw InputError("no layer has a candidate. Widen --variant or --config.");
     } catch (const DeviceError& error) {
       skip(layer, error.what());
     }
@@ -119,6 +121,7 @@ class Sweep {
   std::map<std::string, std::atomic<std::size_t>> next_layer_;  // by GPU model
   Progress progress_;
   std::atomic<bool> abandoned_ = false;
+  std::atomic<std::size_t> without_candidates_ = 0;
   std::mutex mutex_;
   SweepSummary summary_;
 };

@@ -20,9 +20,7 @@ def beside(convtune):
 
 
 def benchmarks(beside, *arguments):
-    return json.loads(
-        beside("convtune_bench", "--benchmark_format=json", *arguments).stdout
-    )["benchmarks"]
+    return json.loads(beside("convtune_bench", "--benchmark_format=json", *arguments).stdout)["benchmarks"]
 
 
 def test_a_layer_benchmark_says_whether_its_config_is_tuned(convtune, beside, device):
@@ -30,9 +28,7 @@ def test_a_layer_benchmark_says_whether_its_config_is_tuned(convtune, beside, de
     (untuned,) = benchmarks(beside, *arguments)
     assert untuned["label"].startswith("first config threads=")
     layer_bytes = 4 * (8 * 8 * 3 + 4 * 3 * 3 * 3 + 6 * 6 * 4)
-    assert untuned["bytes_per_second"] * untuned["real_time"] * 1e-6 == pytest.approx(
-        layer_bytes
-    )
+    assert untuned["bytes_per_second"] * untuned["real_time"] * 1e-6 == pytest.approx(layer_bytes)
 
     convtune("tune", SPEC, "--device", device, "--variant", "naive")
     (tuned,) = benchmarks(beside, *arguments)
@@ -40,12 +36,8 @@ def test_a_layer_benchmark_says_whether_its_config_is_tuned(convtune, beside, de
 
 
 def test_the_dispatchers_costs_are_measured(beside, device):
-    launch, resolve = benchmarks(
-        beside, f"--device={device}", "--benchmark_filter=run_handle|resolve_known"
-    )
-    assert launch["bare_launch_ns"] + launch["overhead_ns"] == pytest.approx(
-        launch["real_time"]
-    )
+    launch, resolve = benchmarks(beside, f"--device={device}", "--benchmark_filter=run_handle|resolve_known")
+    assert launch["bare_launch_ns"] + launch["overhead_ns"] == pytest.approx(launch["real_time"])
     assert resolve["iterations"] > 0
 
 
@@ -58,19 +50,11 @@ def test_the_dispatchers_costs_are_measured(beside, device):
     ],
 )
 def test_the_benchmark_program_names_bad_usage(beside, arguments, cause):
-    assert (
-        cause
-        in beside(
-            "convtune_bench", SPEC, "--device", "host", *arguments, status=2
-        ).stderr
-    )
+    assert cause in beside("convtune_bench", SPEC, "--device", "host", *arguments, status=2).stderr
 
 
 def test_the_example_says_that_there_is_no_gpu(beside):
-    assert (
-        "no GPU"
-        in beside("fsrcnn_example", status=2, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
-    )
+    assert "no GPU" in beside("fsrcnn_example", status=2, env={"CUDA_VISIBLE_DEVICES": ""}).stderr
 
 
 def test_the_example_is_right_in_every_way(convtune, beside, has_gpu):

@@ -110,9 +110,7 @@ def test_weight_layouts_in_a_channels_first_half_layer(convtune, layout, axes):
         (SPEC, ("--config", "threads=7"), {"input": X, "weight": W}, ["threads=7"]),
     ],
 )
-def test_bad_input_is_named_and_nothing_is_written(
-    convtune, spec, flags, arrays, words
-):
+def test_bad_input_is_named_and_nothing_is_written(convtune, spec, flags, arrays, words):
     message = run(convtune, spec, *NAIVE, *flags, status=2, **arrays)
     assert all(word in message for word in words), message
 
@@ -124,23 +122,13 @@ def test_the_database_decides_and_a_miss_says_so(convtune, device):
 
     message = run(convtune, SPEC + " act=relu", *on_device, status=2, input=X, weight=W)
     assert f"convtune tune '{SPEC} act=relu'" in message
-    np.testing.assert_array_equal(
-        run(convtune, SPEC, *on_device, input=X, weight=W), convolve(X, W)
-    )
+    np.testing.assert_array_equal(run(convtune, SPEC, *on_device, input=X, weight=W), convolve(X, W))
 
     np.save(convtune.folder / "input.npy", X[:1])
     files = ("--input", "input.npy", "--weight", "weight.npy", "--output")
     smaller = SPEC.replace("n=2", "n=1")
-    assert (
-        f"tuned for '{SPEC}'"
-        in convtune("run", smaller, *on_device, *files, "y.npy").stderr
-    )
-    np.testing.assert_array_equal(
-        np.load(convtune.folder / "y.npy"), convolve(X[:1], W)
-    )
+    assert f"tuned for '{SPEC}'" in convtune("run", smaller, *on_device, *files, "y.npy").stderr
+    np.testing.assert_array_equal(np.load(convtune.folder / "y.npy"), convolve(X[:1], W))
 
-    assert (
-        "is the database"
-        in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
-    )
+    assert "is the database" in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
     assert convtune.db.read_bytes() == before

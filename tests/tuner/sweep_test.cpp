@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 #include "ops/spec.h"
+#include "plan/executable.h"
 #include "tests/support/on_each_device.h"
 #include "tests/tuner/planted_variant.h"
 
@@ -78,7 +80,20 @@ TEST_P(Sweep, ANewVariantMeasuresOnlyItselfAndTheWinner) {
 TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
   tune({&sound, &find_variant("naive")});
   files[planted_path] += "// changed\n";
-  EXPECT_EQ(searched_by_variant(tune({&sound, &find_variant("naive")})), (Counts{{"planted", 1}}));
+  const auto added = tune({&sound, &find_variant("naive")});
+  std::set<std::string> measured;
+  for (const Trial& trial : added) {
+    if (!trial.is_finalist() && trial.status == Status::ok) measured.insert(trial.variant);
+  }
+  EXPECT_EQ(measured, std::set<std::string>{"planted"});
+
+  // Whatever still stands can be loaded: on the host device, the old Plans cannot.
+  FileSet all_files = files;
+  all_files.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
+  for (const Trial& trial : database.ranking(setting)) {
+    EXPECT_NO_THROW(
+        Executable(deserialize(database.plan(trial.plan_hash).value()), layer.problem, *device, &all_files));
+  }
 }
 
 TEST_P(Sweep, RecordsAKernelThatDoesNotCompile) {

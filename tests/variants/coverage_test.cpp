@@ -37,12 +37,12 @@ struct Offered {
   std::vector<Config> configs;
 };
 
-// Random layers for which the variant has configs. Every third is size-generic.
+// Random layers for which the variant has configs. About a third are size-generic.
 std::vector<Offered> supported_layers(const Variant& variant, const DeviceInfo& device,
                                       RandomProblems& problems, std::size_t count) {
   std::vector<Offered> layers;
   for (int attempt = 0; attempt < 20000 && layers.size() < count; ++attempt) {
-    const Target target{problems.next(), device, layers.size() % 3 == 2 ? Sizing::generic : Sizing::fixed};
+    const Target target{problems.next(), device, attempt % 3 == 2 ? Sizing::generic : Sizing::fixed};
     if (!variant.supports(target)) continue;
     auto configs = variant.configs(target, nullptr).configs;
     if (!configs.empty()) layers.push_back({target, std::move(configs)});

@@ -1,0 +1,186 @@
+"""tune, bench, verify and variants, as a user runs them."""
+
+import csv
+import os
+import pty
+import signal
+import sqlite3
+import subprocess
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+REDUCE = "conv_reduce n=2 in=6x7 k=3 filter=3 pad=1 bias=1 act=prelu:0.1"
+REDUCE_VARIANTS = {"reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel"}
+QUICK = ("--device", "host", "--variant", "naive")
+SMALL_LAYERS = [f"bias_act c=4 in={size}" for size in range(3, 7)]
+
+
+def trial_ids(database):
+    with closing(sqlite3.connect(database)) as connection:
+        return {row[0] for row in connection.execute("SELECT id FROM all_trials")}
+
+
+def test_tune_stores_a_winner_and_a_second_run_measures_nothing(convtune, device):
+    arguments = ("tune", REDUCE, "--device", device, "--max-candidates", 4)
+    (winner,) = convtune.json(*arguments)
+    assert (winner["spec"], winner["status"]) == (REDUCE, "ok")
+    assert winner["timer"] == {"host": "host", "cuda": "cupti"}[device]
+    assert (winner["floor_us"] is None) == (device == "host")
+    assert winner["cudnn_us"] is None
+    assert {row["variant"] for row in convtune.json("query", "--all")} == REDUCE_VARIANTS | {"naive"}
+
+    stored = trial_ids(convtune.db)
+    assert convtune.json(*arguments) == [winner] == convtune.json("query", REDUCE)
+    fresh = convtune.json("bench", REDUCE, "--device", device, "--all")
+    assert {row["variant"] for row in fresh} == REDUCE_VARIANTS | {"naive"}
+    assert trial_ids(convtune.db) == stored
+
+
+def test_layers_that_differ_only_in_their_epilogue_are_tuned_apart(convtune):
+    specs = ["bias_act c=4 in=5", "bias_act c=4 in=5 bias=1", "bias_act c=4 in=5 act=relu"]
+    assert [row["spec"] for row in convtune.json("tune", *specs, *QUICK)] == specs
+    assert {row["spec"] for row in convtune.json("query", "--all")} == set(specs)
+
+
+def test_a_spent_budget_leaves_each_variant_its_first_config(convtune):
+    convtune("tune", REDUCE, "--device", "host", "--budget", "1e-9")
+    searched = [row for row in convtune.json("query", "--all") if not row["size_generic"]]
+    assert len({(row["variant"], str(row["config"])) for row in searched}) == 4
+
+
+def test_shards_together_tune_every_layer_once(convtune):
+    parts = [convtune.json("tune", *SMALL_LAYERS, *QUICK, "--shard", f"{i}/3") for i in range(3)]
+    assert sorted(row["spec"] for part in parts for row in part) == SMALL_LAYERS
+
+
+def test_two_sweeps_on_one_database_both_finish(convtune):
+    command = convtune.command("tune", *SMALL_LAYERS, *QUICK)
+    sweeps = [subprocess.Popen(command, cwd=convtune.folder, env=convtune.env) for _ in range(2)]
+    assert [sweep.wait() for sweep in sweeps] == [0, 0]
+    assert len(convtune.json("query")) == len(SMALL_LAYERS)
+
+
+def children_of(pid):
+    lists = Path(f"/proc/{pid}/task").glob("*/children")
+    return [child for path in lists for child in path.read_text().split()]
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
+    arguments = ("tune", *SMALL_LAYERS, *QUICK)
+    with subprocess.Popen(
+        convtune.command(*arguments),
+        cwd=convtune.folder,
+        env=convtune.env | {"CONVTUNE_CACHE_DIR": str(convtune.folder / "empty cache")},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as sweep:
+        assert sweep.stderr.readline().startswith(b"[1/4]")
+        children = children_of(sweep.pid)
+        sweep.send_signal(how)
+    assert children
+    deadline = time.monotonic() + 60
+    while any(map(is_running, children)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not any(map(is_running, children))
+
+    before = trial_ids(convtune.db)
+    assert len(convtune.json(*arguments)) == len(SMALL_LAYERS)
+    assert before <= trial_ids(convtune.db)
+    trials = convtune.json("query", "--all")
+    assert sum(not row["finalist"] and not row["size_generic"] for row in trials) <= len(SMALL_LAYERS)
+
+
+def test_a_terminal_gets_a_bar_with_an_estimate(convtune):
+    ours, theirs = pty.openpty()
+    command = convtune.command("tune", *SMALL_LAYERS, *QUICK)
+    subprocess.run(command, cwd=convtune.folder, env=convtune.env, stderr=theirs, check=True)
+    shown = os.read(ours, 1 << 16).decode()
+    os.close(ours)
+    os.close(theirs)
+    assert "[############------------] 2/4 layers" in shown
+    assert " left" in shown
+
+
+def test_a_layer_too_large_for_the_device_is_skipped_and_the_rest_is_tuned(convtune):
+    result = convtune("tune", "bias_act n=100000 c=1024 in=1024", SMALL_LAYERS[0], *QUICK, status=1)
+    assert "skipped: the host device has no room" in result.stderr
+    assert [row["spec"] for row in convtune.json("query", SMALL_LAYERS[0])] == SMALL_LAYERS[:1]
+
+
+def test_bench_names_a_layer_that_is_not_tuned(convtune):
+    convtune("tune", SMALL_LAYERS[0], *QUICK)
+    assert "convtune tune" in convtune("bench", SMALL_LAYERS[1], "--device", "host", status=1).stderr
+
+
+def test_verify_shares_its_limit_among_the_variants(convtune):
+    rows = convtune.json("verify", REDUCE, "--device", "host", "--variant", "reduce.*", "--max-candidates", 3)
+    assert {(row["variant"], row["status"]) for row in rows} == {(name, "ok") for name in REDUCE_VARIANTS}
+    assert not convtune.db.exists()
+
+
+def test_variants_counts_configs_or_says_why_there_are_none(convtune):
+    rows = {row["variant"]: row for row in convtune.json("variants", REDUCE, "--device", "host")}
+    assert rows.keys() == {row["variant"] for row in convtune.json("variants")}
+    assert all(rows[name]["configs"] > 1 for name in REDUCE_VARIANTS)
+    assert all(bool(row["reason"]) == (row["configs"] == 0) for row in rows.values())
+
+
+def test_layers_that_broke_other_libraries(convtune, device):
+    """Each row names the public report that it comes from. The host device takes those that are small."""
+    with (Path(__file__).parent / "hard_shapes.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    small = {"depth_only_filter", "one_channel_mixed_layout", "depthwise_deconv_1d", "dilated_deconv"}
+    rows = [row for row in rows if device == "cuda" or row["name"] in small]
+    with (convtune.folder / "layers.csv").open("w") as file:
+        writer = csv.DictWriter(file, [key for key in rows[0] if key != "source"], extrasaction="ignore")
+        writer.writeheader()
+        writer.writerows(rows)
+    verdicts = convtune.json("verify", "layers.csv", "--device", device, "--max-candidates", 3)
+    assert {row["name"] for row in verdicts if row["status"] == "ok"} == {row["name"] for row in rows}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["conv c=3 in=2x2 k=4 filter=5"], "the output is empty"),
+        (["conv c=3 in=8x8 k=4 strid=2"], "Did you mean 'stride'?"),
+        (["conv n=60000000000 c=4096 in=99999x99999 k=4"], "overflows"),
+        ([REDUCE, "--variant", "nonesuch"], "no variant matches"),
+        ([REDUCE, "--variant", "depthwise.*"], "no candidate"),
+        ([REDUCE, *SMALL_LAYERS, "--variant", "depthwise.*"], "no layer has a candidate"),
+        ([REDUCE, "--config", "rows"], "KEY=VALUE"),
+        ([REDUCE, "--budget", "-1"], "positive number of seconds"),
+        ([REDUCE, "--max-candidates", "0"], "at least 1"),
+        ([REDUCE, "--shard", "2/2"], "I from 0 to N-1"),
+    ],
+)
+def test_bad_input_names_its_cause(convtune, arguments, cause):
+    result = convtune("tune", *arguments, "--device", "host", status=2)
+    assert cause in result.stderr
+    assert result.stderr.count("error:") == 1
+    assert result.stdout == ""
+
+
+def test_a_file_that_is_not_a_database_is_left_as_it_was(convtune):
+    convtune.db.write_text("my notes\n")
+    assert "convtune.db" in convtune("tune", REDUCE, *QUICK, status=2).stderr
+    assert convtune.db.read_text() == "my notes\n"
+
+
+@pytest.mark.parametrize("command", ["tune", "bench", "verify"])
+def test_without_a_gpu_nothing_falls_back_to_the_host(convtune, command):
+    result = convtune(command, REDUCE, status=2, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert "no GPU" in result.stderr
+    assert "--device host" in result.stderr
+    assert not convtune.db.exists()
