@@ -163,9 +163,10 @@ void set_lane_stores(Design& design) {
   const bool fills_point = planar || all_channels;
   const int64_t adjacent =
       (fills_point ? design.row().phases : 1) * (planar ? 1 : design.columns.bundle_outputs);
-  // An aligned stage needs less padding for stores of 8 bytes.
+  // An aligned stage needs less padding for stores of 8 bytes. Runs of four phases let products skip taps.
+  const int64_t staged_width = design.row().phases % 4 == 0 ? 4 : 8 / design.out_size();
   const int64_t widest = design.params.staged == aligned_stage && !p.residual
-                             ? 8 / design.out_size()
+                             ? staged_width
                              : output_alignment(design, all_channels);
   Stores& stores = design.stores;
   stores.columns = gcd_of(widest, adjacent, 2 * design.products());

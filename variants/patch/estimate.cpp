@@ -89,12 +89,12 @@ double overlapped(std::initializer_list<double> clocks) {
 double clocks_alone(const Design& design, const Feed& feed, const Demand& demand) {
   const Params& params = design.params;
   const double working =
-      (0.5 * demand.instructions + 1.2 * demand.products + demand.wavefronts) / design.warps();
+      (0.8 * demand.instructions + 1.7 * demand.products + 1.5 * demand.wavefronts) / design.warps();
   const double batches = std::max(1.0, feed.patch_loads / design.warps() / 24);
-  const double latency = feed.asynchronous ? 200 : (params.stages > 1 ? 700 : 900) * batches;
-  const double loading = feed.asynchronous && params.stages > 1 ? 130 : latency + 0.3 * demand.read.sectors;
-  const double streaming = params.weights == streamed ? 200.0 * feed.passes * params.jobs : 0;
-  return working + loading + streaming + (params.staged == unstaged ? 0 : 110);
+  const double latency = feed.asynchronous ? 500 : 650 * batches;
+  const double loading = feed.asynchronous && params.stages > 1 ? 80 : latency + 0.05 * demand.read.sectors;
+  const double streaming = params.weights == streamed ? 240.0 * feed.passes * params.jobs : 0;
+  return working + loading + streaming + (params.staged == unstaged ? 0 : 70);
 }
 
 }  // namespace
@@ -135,27 +135,27 @@ double estimate_us(const Design& design, const Feed& feed, const Occupancy& occu
   const int64_t blocks = std::min(design.tiles, occupancy.blocks_per_column) * design.columns.blocks;
   const double blocks_per_sm = ceil_div(blocks, device.sm_count);
   const double resident = std::min<double>(blocks_per_sm, occupancy.blocks_per_sm);
-  const double tiles_per_sm =
-      std::max<double>(ceil_div(design.tiles * design.columns.blocks, device.sm_count),
-                       blocks_per_sm * (design.tiles / occupancy.blocks_per_column));
+  const int64_t whole_rounds = design.tiles / occupancy.blocks_per_column;
+  const double tiles_per_sm = std::max<double>(
+      ceil_div(design.tiles * design.columns.blocks, device.sm_count), blocks_per_sm * whole_rounds);
   const double rounds =
       ceil_div(design.tiles, occupancy.blocks_per_column) * std::ceil(blocks_per_sm / resident);
 
   // In clocks, with factors fitted to trials on an H200. Only a multiple of four warps loads the four
   // schedulers evenly.
   const double warps = resident * design.warps(), uneven = 4 * std::ceil(warps / 4) / warps;
-  const double memory = 0.043 * static_cast<double>(compulsory_bytes(design.problem())) / device.sm_count;
-  const double shared = 0.8 * demand.wavefronts + 0.25 * (demand.read.lines + demand.written.lines);
+  const double memory = 0.046 * static_cast<double>(compulsory_bytes(design.problem())) / device.sm_count;
+  const double shared = 0.85 * demand.wavefronts + 0.3 * (demand.read.lines + demand.written.lines);
   const double per_tile =
       overlapped({memory / tiles_per_sm, traffic_clocks(demand.read, demand.written), shared,
-                  1.7 * demand.products * uneven, 0.15 * demand.instructions * uneven});
+                  1.6 * demand.products * uneven, 0.2 * demand.instructions * uneven});
   const double alone = clocks_alone(design, feed, demand);
   const double weights = blocks_per_sm * params.column_warps * occupancy.slice_bytes *
                          (params.weights == in_shared      ? 0.023
                           : params.weights == in_registers ? 0.006 * params.pixel_warps
                                                            : 0);
   // The first loads and the last stores of the resident blocks overlap with nothing.
-  const double ends = 3000 + 0.17 * alone + weights + (0.14 + 0.1 * resident) * per_tile;
+  const double ends = 2600 + 0.06 * alone + weights + (0.12 + 0.08 * resident) * per_tile;
   return (ends + overlapped({tiles_per_sm * per_tile, rounds * alone})) / 1755;
 }
 

@@ -70,11 +70,13 @@ void choose_loads(const Design& design, int64_t bundle_chunks, Feed& feed) {
     const int64_t row_loads = ceil_div(feed.patch[2] + feed.load_width - 1, feed.load_width);
     feed.patch_loads = feed.patch[0] * feed.patch[1] * row_loads * pixel_elements / double{warp_size};
     feed.patch_instructions = feed.patch_loads * (2 + (30.0 + 10 * feed.load_width) / chunk_elements);
-    feed.load_registers = 48;
+    // Loads wait in the registers that the sums have left.
+    const int64_t sum_registers = 4 * design.params.strip * design.products();
+    feed.load_registers = feed.load_width == 1 ? 48 : std::clamp<int64_t>(sum_registers + 16, 48, 96);
   } else {
     feed.load_width = std::gcd(design.columns.bundle_inputs, chunk_elements);
     feed.asynchronous = p.has_plain_input() && feed.load_width * design.in_size() >= 4;
-    feed.patch_loads = volume(feed.patch) * (pixel_elements / feed.load_width) / double{warp_size};
+    feed.patch_loads = volume(feed.patch) * pixel_elements / static_cast<double>(warp_size * feed.load_width);
     feed.patch_instructions = feed.patch_loads * 7 + 20 * design.warps();
     feed.load_registers = feed.asynchronous ? 0 : 32;
   }

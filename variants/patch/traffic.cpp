@@ -103,8 +103,8 @@ Traffic store_traffic(const Design& design) {
 }
 
 double traffic_clocks(const Traffic& read, const Traffic& written) {
-  return 1.4 * read.lines + 0.3 * read.sectors + 1.2 * written.lines + 0.3 * written.sectors +
-         1.2 * written.partial_sectors;
+  return 1.4 * read.lines + 0.2 * read.sectors + 1.2 * written.lines + 0.3 * written.sectors +
+         0.7 * written.partial_sectors;
 }
 
 }  // namespace convtune::patch
