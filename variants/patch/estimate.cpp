@@ -18,7 +18,8 @@ int64_t registers_of(const Design& design, const Feed& feed) {
       lane_columns * (held_steps * std::sqrt(feed.live_share) * splits + p.bias + p.scale + p.has_slopes()));
   const int64_t multiplying = 2 * lane_columns * design.params.strip +
                               splits * (feed.fragment_registers + (held_steps == 0 ? 2 * lane_columns : 0));
-  const int64_t addressing = 14 + 18 * splits + (design.fixed() ? 0 : 12);
+  const int64_t addressing =
+      14 + 18 * splits + (design.fixed() ? 0 : 12) + (design.params.staged == ragged_stage ? 16 : 0);
   return round_up(addressing + held + std::max(multiplying, feed.load_registers), 8);
 }
 
@@ -73,7 +74,7 @@ Demand demand_of(const Design& design, const Feed& feed) {
         ragged ? demand.written.sectors / 16 + demand.written.partial_sectors / 2
                : volume(design.box()) * columns.box_channels / (32.0 * design.stores.flush_width);
     demand.wavefronts += jobs * stores + 2 * pieces + design.stores.stage_bytes / 64.0;
-    demand.instructions += (ragged ? 12 : 5) * pieces + 20.0 * design.warps();
+    demand.instructions += (ragged ? 18 : 5) * pieces + 20.0 * design.warps();
   }
   return demand;
 }

@@ -40,6 +40,21 @@ Pass pass_for(const Design& design, int64_t bundle_chunks) {
   return pass;
 }
 
+// About what LiveProducts in product.cuh leaves of the products.
+double live_share(const Design& design, const Pass& pass) {
+  const Problem& p = design.problem();
+  const auto share = [](int64_t filter, const Window& window) {
+    return std::min(1.0, static_cast<double>(filter) / (window.taps * window.phases));
+  };
+  if (pass.taps != design.row().taps) return 1;
+  if (design.columns.phase_products)
+    return share(p.w().filter, design.row()) * (pass.rows > 1 ? share(p.h().filter, design.windows[1]) : 1);
+  // A lane's run is the phases of a row, and a product has two of them.
+  const bool phase_pairs =
+      p.k == 1 && design.stores.columns == design.row().phases && design.row().phases > 2;
+  return phase_pairs ? share(round_up(p.w().filter, 2), design.row()) : 1;
+}
+
 // Pitches in bytes, as pixel_patch.cuh uses them.
 void lay_out_patch(const Design& design, int64_t bundle_chunks, Feed& feed) {
   const int64_t strip_pixels = design.params.strip * design.row().stride;
@@ -113,14 +128,7 @@ class Shifted : public PatchVariant {
                   (chunks / pass.chunks);
     feed.pass_steps = pass.steps();
     feed.depth = feed.passes * pass.rows * pass.taps * pass.chunks / 2.0;
-    if (design.columns.phase_products) {
-      const Problem& p = design.problem();
-      const auto share = [](const Axis& axis, const Window& window) {
-        return static_cast<double>(axis.filter) / (window.taps * window.phases);
-      };
-      feed.live_share = (pass.taps == row.taps ? share(p.w(), row) : 1) *
-                        (pass.rows > 1 ? share(p.h(), design.windows[1]) : 1);
-    }
+    feed.live_share = live_share(design, pass);
     feed.has_zero_weights = padded_taps > row.taps;
     const bool unrolled =
         design.params.weights == in_registers ||
