@@ -206,12 +206,20 @@ def shapes(found):
     ("name", "dim", "epilogues"),
     [
         ("resnet18", "batch=2", {"relu": 9, "residual relu": 8, "none": 3}),
+        (
+            "vocoder",
+            "frames=50",
+            {"none": 1, "prelu:0.1": 1, "residual none": 1, "silu": 1, "gelu": 1, "tanh": 1},
+        ),
     ],
 )
 def test_models_exported_by_pytorch_hold_the_layers_that_it_ran(convtune, name, dim, epilogues):
     folder = Path(__file__).resolve().parents[1] / "formats" / "pytorch"
     found = rows(convtune("import", folder / f"{name}.onnx", "--dim", dim))
-    assert shapes(found) == shapes(rows(convtune("import", folder / f"{name}.csv")))
+    ran = rows(convtune("import", folder / f"{name}.csv"))
+    # The exporter moves the vocoder's causal padding into the convolution after it.
+    ran = [row | {"in": "400", "pad": "3:0"} if row["in"] == "403" else row for row in ran]
+    assert shapes(found) == shapes(ran)
     folded = Counter()
     for row in found:
         folded[("residual " if row["residual"] else "") + row["act"]] += int(row["count"])
