@@ -35,6 +35,8 @@ CLI::Validator positive(const char* unit) {
           ""};
 }
 
+CLI::Validator one_of(const std::vector<std::string>& words) { return CLI::IsMember(words).description(""); }
+
 CLI::Validator seconds() { return positive("seconds"); }
 
 // Declares the commands. Each group of flags is written once, and commands name the groups that they take.
@@ -99,12 +101,12 @@ class Commands {
   Commands& device() { return option("--device", o_.device, "DEVICE", "cuda, cuda:N, all or host [cuda]"); }
   Commands& gpu() { return option("--gpu", o_.gpu, "NAME", "The GPU model, if the database holds several"); }
   Commands& cache() {
-    return option("--cache", o_.cache, "", "The state of L2 before each sample [cold]",
-                  CLI::IsMember({"cold", "hot"}));
+    return option("--cache", o_.cache, "cold|hot", "The state of L2 before each sample [cold]",
+                  one_of({"cold", "hot"}));
   }
   Commands& format() {
-    return option("--format", o_.format, "", "How to print results [table]",
-                  CLI::IsMember({"table", "json", "csv"}));
+    return option("--format", o_.format, "table|json|csv", "How to print results [table]",
+                  one_of({"table", "json", "csv"}));
   }
 
   Commands& narrowing() {

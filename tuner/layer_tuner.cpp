@@ -4,26 +4,21 @@
 
 #include <algorithm>
 #include <chrono>
-#include <map>
 
 #include "base/hash.h"
 #include "db/ranking.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/finalists.h"
+#include "tuner/pruning.h"
+#include "tuner/size_generic_forms.h"
 
 namespace convtune {
 namespace {
 
-// One sample ends a candidate that is this far behind both the layer's best and its own variant's best.
-constexpr double prune_behind_best = 1.5, prune_behind_variant = 1.15;
 constexpr double as_good_as_floor = 1.02;
 constexpr std::size_t most_generic_attempts = 3;
 constexpr std::size_t most_similar_layers = 4;
-
-int differing_values(const Config& a, const Config& b) {
-  return static_cast<int>(std::ranges::count_if(a, [&](const auto& item) { return !matches(b, {item}); }));
-}
 
 std::optional<double> time_if_valid(const Trial& trial) {
   return trial.status == Status::ok || trial.status == Status::pruned ? trial.time_us : std::nullopt;
@@ -172,25 +167,12 @@ class LayerTuner {
     }
   }
 
-  PruneLimits limits_for(const Candidate& candidate) const {
-    PruneLimits none;
-    double best = none.time_us, variant_best = none.time_us, bare_best = none.bare_us;
-    for (const Trial& trial : trials_) {
-      if (trial.status != Status::ok || !allows(options_.restrictions, trial)) continue;
-      best = std::min(best, *trial.time_us);
-      if (trial.variant == candidate.variant) variant_best = std::min(variant_best, *trial.time_us);
-      bare_best = std::min(bare_best, trial.bare_us.value_or(bare_best));
-    }
-    if (candidate.plan.size_generic) return none;
-    return {std::max(prune_behind_best * best, prune_behind_variant * variant_best),
-            prune_behind_variant * bare_best};
-  }
-
   const Trial& measure(const Pipeline::Ready& ready) {
     const Candidate& candidate = ready.candidate;
-    const Outcome outcome = candidate.refusal.empty()
-                                ? rig_.worker().measure(ready.entry, limits_for(candidate))
-                                : Outcome{Status::build_failed, candidate.refusal};
+    const Outcome outcome =
+        candidate.refusal.empty()
+            ? rig_.worker().measure(ready.entry, prune_limits(candidate, trials_, options_.restrictions))
+            : Outcome{Status::build_failed, candidate.refusal};
     const Trial& trial =
         trials_.emplace_back(trial_with(blank_trial(setting(), candidate), outcome, rig_.timer()));
     record(trial, candidate.refusal.empty() && candidate.calls_library());
@@ -218,37 +200,16 @@ class LayerTuner {
                         trial.size_generic ? Sizing::generic : Sizing::fixed);
   }
 
-  // The size-generic form of each variant's best config, or of the nearest that has one; the fastest variant
-  // first.
-  std::vector<Candidate> generic_candidates(std::size_t most) {
-    std::vector<Candidate> candidates;
-    for (const Trial* leader : choose_finalists(trials_, {})) {
-      if (candidates.size() == most) break;
-      if (std::ranges::count(candidates, leader->variant, &Candidate::variant) > 0) continue;
-      const Variant& variant = variant_of(*leader);
-      const auto [entry, is_new] = generic_configs_.try_emplace(&variant);
-      if (is_new) {
-        const Target generic{target_.problem, target_.device, Sizing::generic};
-        entry->second = collect_offers({{&variant}, options_.selection.config}, generic)[0].list.configs;
-      }
-      if (entry->second.empty()) continue;
-      const auto distance = [&](const Config& config) { return differing_values(config, leader->config); };
-      candidates.push_back(
-          candidate_of(variant, *std::ranges::min_element(entry->second, {}, distance), Sizing::generic));
-    }
-    return candidates;
-  }
-
   // While the search's last candidates come in, idle compilers can start on what will probably follow.
   void anticipate_size_generic() {
-    for (const Candidate& candidate : generic_candidates(1))
+    for (const Candidate& candidate : generic_forms_.of_leaders(trials_, 1))
       start_compiling(candidate, rig_.files(), rig_.pool(), CompilePool::Urgency::now);
   }
 
   // The dispatcher serves untuned sizes with it.
   void find_size_generic() {
     for (std::size_t attempt = 1; attempt <= most_generic_attempts; ++attempt) {
-      const std::vector<Candidate> candidates = generic_candidates(attempt);
+      const std::vector<Candidate> candidates = generic_forms_.of_leaders(trials_, attempt);
       if (candidates.size() < attempt) return;
       const Candidate& candidate = candidates.back();
       if (const Trial* known = earlier_trial(candidate.hash)) {
@@ -324,7 +285,7 @@ class LayerTuner {
   std::vector<Trial> earlier_;  // all that the database had
   std::vector<Trial> trials_;   // the current ones of offers_
   std::optional<Trial> incumbent_;
-  std::map<const Variant*, std::vector<Config>> generic_configs_;
+  SizeGenericForms generic_forms_{options_.selection, target_, rig_.files()};
   LayerSummary summary_;
 };
 

@@ -9,6 +9,7 @@
 #include "tests/support/refusal.h"
 #include "tuner/config_search.h"
 #include "tuner/finalists.h"
+#include "tuner/pruning.h"
 #include "tuner/shard.h"
 
 namespace convtune::test {
@@ -125,6 +126,16 @@ TEST(Finalists, AreTheContendersAndTheBestOfEachKind) {
   std::vector<std::string> ids;
   for (const Trial* finalist : choose_finalists(trials, {})) ids.push_back(finalist->id);
   EXPECT_EQ(ids, (std::vector<std::string>{"best", "close", "best of b", "best bare", "generic"}));
+}
+
+TEST(Pruning, SparesWhatMayBeTheBestOfItsVariant) {
+  const std::vector<Trial> trials{{.variant = "fast", .time_us = 10},
+                                  {.variant = "slow", .time_us = 100, .bare_us = 80}};
+  const auto limits = [&](const char* variant) { return prune_limits({variant}, trials, {}); };
+  EXPECT_DOUBLE_EQ(limits("fast").time_us, 15);
+  EXPECT_DOUBLE_EQ(limits("slow").time_us, 115);
+  EXPECT_DOUBLE_EQ(limits("slow").bare_us, 92);
+  EXPECT_GT(limits("untried").time_us, 1e100);
 }
 
 TEST(Shard, PartsAreDisjointCompleteAndIndependentOfOrder) {
