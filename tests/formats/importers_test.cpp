@@ -21,14 +21,15 @@ ImportedFile sample(const std::string& path) { return import_file("tests/formats
 TEST(Miopen, ReadsEachDirectionFromALog) {
   const ImportedFile log = sample("miopen/log.txt");
   EXPECT_EQ(log.format, FileFormat::miopen);
-  EXPECT_EQ(rows_of(log.content),
-            (Rows{"conv1 1 conv n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
-                  ("deconv2 1 deconv n=32 c=128 in=28x28 k=64 filter=3x5 stride=2x1 pad=1x2 groups=2 "
-                   "out_pad=1x0 dtype=f16"),
-                  "deconv3 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
-                  "layout=nchw bias=1",
-                  "conv4 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
-                  "conv5 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
+  EXPECT_EQ(
+      rows_of(log.content),
+      (Rows{"conv1 1 conv n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
+            ("deconv2 1 deconv n=32 c=128 in=28x28 k=64 filter=3x5 stride=2x1 pad=1x2 groups=2 "
+             "out_pad=1x0 dtype=f16"),
+            ("deconv3 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
+             "layout=nchw bias=1"),
+            "conv4 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
+            "conv5 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
   EXPECT_EQ(log.content.notes(),
             Rows{"not tuned: 1 x 'poolfp16' command, 1 x line without a command, 1 x weight gradient"});
 }
