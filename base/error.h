@@ -22,6 +22,12 @@ class BuildError : public Error {
   using Error::Error;
 };
 
+// A stored Plan is damaged, or is for another architecture, library version or source.
+class UnusablePlan : public BuildError {
+ public:
+  using BuildError::BuildError;
+};
+
 // A call into the device failed. After a kernel fault the context is lost until the process ends.
 class DeviceError : public Error {
  public:

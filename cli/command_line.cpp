@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "base/version.h"
 #include "cli/commands.h"
+#include "cli/output_file.h"
 
 namespace convtune::cli {
 namespace {
@@ -36,6 +37,16 @@ CLI::Validator positive(const char* unit) {
 }
 
 CLI::Validator one_of(const std::vector<std::string>& words) { return CLI::IsMember(words).description(""); }
+
+CLI::Validator device_name() {
+  return {[](const std::string& text) {
+            const bool numbered =
+                text.starts_with("cuda:") && parse_integer(text.substr(5)).value_or(-1) >= 0;
+            const bool known = numbered || text == "cuda" || text == "all" || text == "host";
+            return known ? "" : fmt::format("unknown device '{}'. Use cuda, cuda:N, all or host", text);
+          },
+          ""};
+}
 
 CLI::Validator seconds() { return positive("seconds"); }
 
@@ -98,7 +109,9 @@ class Commands {
   Commands& database() {
     return option("--db", o_.db, "FILE", "The database [$CONVTUNE_DB, or convtune.db]");
   }
-  Commands& device() { return option("--device", o_.device, "DEVICE", "cuda, cuda:N, all or host [cuda]"); }
+  Commands& device() {
+    return option("--device", o_.device, "DEVICE", "cuda, cuda:N, all or host [cuda]", device_name());
+  }
   Commands& gpu() { return option("--gpu", o_.gpu, "NAME", "The GPU model, if the database holds several"); }
   Commands& cache() {
     return option("--cache", o_.cache, "cold|hot", "The state of L2 before each sample [cold]",
@@ -257,6 +270,7 @@ int run_command_line(int argc, char** argv) {
   }
   if (app.get_subcommands().empty())
     throw InputError("no command was given. Try `convtune tune fsrcnn`, or see `convtune --help`.");
+  check_output(options);
   return commands.run_chosen();
 }
 

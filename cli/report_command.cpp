@@ -10,10 +10,6 @@ namespace convtune::cli {
 
 int report_command(const Options& options) {
   const Database database = Database::open_for_reading(options.db);
-  if (is_sqlite_file(options.output)) {
-    throw InputError(fmt::format("will not overwrite the database {} with a page. Name another --output.",
-                                 options.output));
-  }
   const auto snapshot = database.snapshot();
   const StoredResults stored =
       stored_results(database, chosen_workloads(database, options), options, Rows::winners);

@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/text.h"
 #include "cli/commands.h"
@@ -70,7 +71,15 @@ std::string read_operand(const OperandFile& file) {
         fmt::format("{} {} has shape [{}], but the layer needs {}. Change the array or the spec.", file.flag,
                     file.path, fmt::join(array.shape, ", "), wanted));
   }
-  return encode(file.dtype, array.values);
+  std::string bytes = encode(file.dtype, array.values);
+  const auto is_infinite = [](double value) { return std::isinf(value); };
+  const auto overflowed = std::ranges::count_if(decode(file.dtype, bytes), is_infinite) -
+                          std::ranges::count_if(array.values, is_infinite);
+  if (overflowed > 0) {
+    fmt::print(stderr, "warning: {} values of {} are too large for {}, and became infinite.\n", overflowed,
+               file.path, name_of(file.dtype));
+  }
+  return bytes;
 }
 
 struct OperandBytes {
@@ -173,18 +182,10 @@ Handle from_variants(const Options& options, const Problem& problem, const std::
                   to_spec(problem)));
 }
 
-void check_usage(const Options& options) {
-  if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
-  std::error_code missing;
-  if (std::filesystem::equivalent(options.output, options.db, missing)) {
-    throw InputError(fmt::format("--output {} is the database. Name another file.", options.output));
-  }
-}
-
 }  // namespace
 
 int run_command(const Options& options) {
-  check_usage(options);
+  if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
   const Problem problem = parse_spec(options.sources.at(0));
   const auto weight_layout = from_name<WeightLayout>(options.weight_layout);
   if (!weight_layout) {

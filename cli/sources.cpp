@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "base/text.h"
 #include "formats/import.h"
@@ -125,6 +127,16 @@ std::vector<Workload> read_sources(const Options& options) {
   workloads.reserve(options.sources.size());
   for (const std::string& source : options.sources) workloads.push_back(reader.read(source));
   reader.check_flags_were_used();
+
+  // The database keeps workloads by name, so a/layers.csv and b/layers.csv go by their paths.
+  std::map<std::string, std::set<std::string>> sources_by_name;
+  for (std::size_t i = 0; i < workloads.size(); ++i) {
+    if (!is_spec(options.sources[i])) sources_by_name[workloads[i].name].insert(options.sources[i]);
+  }
+  for (std::size_t i = 0; i < workloads.size(); ++i) {
+    if (sources_by_name[workloads[i].name].size() > 1)
+      workloads[i].name += " (" + to_name(options.sources[i]) + ")";
+  }
   return workloads;
 }
 

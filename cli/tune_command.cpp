@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 #include <set>
 
@@ -8,6 +9,7 @@
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "device/cuda/driver.h"
+#include "plan/library_call.h"
 #include "reports/results.h"
 #include "reports/table.h"
 #include "tuner/shard.h"
@@ -28,6 +30,20 @@ std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options) {
   return rigs;
 }
 
+// Without this, a sweep that lacks its baselines would look like any other.
+void warn_of_missing_libraries(const std::vector<Layer>& layers, const Rig& rig) {
+  if (rig.device().is_host() ||
+      std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.has_weights(); }))
+    return;
+  for (const char* library : {"cudnn", "cublaslt"}) {
+    try {
+      library_version(library);
+    } catch (const InputError& error) {
+      fmt::print(stderr, "warning: the candidates that need {} are left out: {}\n", library, error.what());
+    }
+  }
+}
+
 // Returns whether every layer has one.
 bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
                    const Database& database, const Options& options) {
@@ -41,9 +57,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
         const auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
                                           restrictions_of(options));
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
-        if (!result)
-          fmt::print(stderr, "{} has no winner. `convtune query --all` shows its trials.\n",
-                     printable(layer.name));
+        if (!result) fmt::print(stderr, "{} has no winner.\n", printable(layer.name));
         complete = complete && result;
       }
     }
@@ -67,14 +81,16 @@ int tune_command(const Options& options) {
   std::vector<Rig*> rigs;
   rigs.reserve(owned_rigs.size());
   for (const auto& rig : owned_rigs) rigs.push_back(rig.get());
+  warn_of_missing_libraries(layers, *rigs[0]);
   Database database = Database::open_for_writing(options.db);
   for (const Workload& workload : workloads) database.add_workload(workload);
 
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  fmt::print(stderr, "Layers: {} measured ({} trials), {} already tuned, {} skipped, in {:.1f} s.{}\n",
-             summary.measured, summary.trials, summary.already_tuned, summary.skipped, elapsed.count(),
-             summary.already_tuned > 0 ? " --retune measures them again." : "");
+  fmt::print(stderr,
+             "Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
+             summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
+             elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
 
   std::set<std::string> in_shard;
   for (const Layer& layer : layers) in_shard.insert(rigs[0]->setting_of(layer.problem).spec);

@@ -15,7 +15,7 @@ struct Verdict {
   std::string variant;
   Config config;
   Outcome outcome;
-  bool compiled = true;
+  bool by_library = false;
 };
 
 std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing, Rig& rig) {
@@ -39,7 +39,7 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
     verdicts[number] = {candidate.variant, candidate.config,
                         candidate.refusal.empty() ? rig.worker().verify(entry)
                                                   : Outcome{Status::build_failed, candidate.refusal},
-                        candidate.refusal.empty()};
+                        candidate.refusal.empty() && candidate.calls_library()};
   }
   return verdicts;
 }
@@ -57,18 +57,21 @@ int verify_command(const Options& options) {
   for (const Layer& layer : layers) {
     const std::string spec = to_spec(layer.problem);
     try {
-      for (const auto& [variant, config, outcome, compiled] :
+      bool any_passed = false;
+      for (const auto& [variant, config, outcome, by_library] :
            verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *rig)) {
         listing.add_row(
             {layer.name, spec, variant, config, std::string(name_of(outcome.status)), outcome.detail});
+        any_passed |= outcome.status == Status::ok;
         if (outcome.status == Status::ok) continue;
         // A library may list an engine and then decline to build it, which makes no result wrong.
-        failed |= outcome.status != Status::build_failed || !compiled;
+        failed |= outcome.status != Status::build_failed || !by_library;
         fmt::print(stderr,
                    "{}: {}\n  to repeat: convtune verify '{}' --device {} --variant {} --config {}{}\n",
                    name_of(outcome.status), outcome.detail, spec, options.device, variant, to_text(config),
                    options.size_generic ? " --size-generic" : "");
       }
+      failed |= !any_passed;
     } catch (const NoCandidate& error) {
       if (layers.size() == 1) throw;
       fmt::print(stderr, "skipped {}: {}\n", printable(layer.name), error.what());

@@ -61,9 +61,11 @@ struct Trial {
   int64_t created_us = 0;  // since the Unix epoch
 
   bool is_finalist() const { return !plan_hash.empty(); }
-  // Whether it takes the candidate's earlier results out of the running.
+  // Whether it takes the candidate's earlier results out of the running. A failed build does only if it was
+  // of a stored Plan: otherwise it may be the machine's fault, such as a full disk.
   bool revokes() const {
-    return status == Status::wrong || status == Status::crashed || status == Status::build_failed;
+    return status == Status::wrong || status == Status::crashed ||
+           (status == Status::build_failed && is_finalist());
   }
 };
 

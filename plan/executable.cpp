@@ -15,15 +15,15 @@ constexpr int64_t workspace_alignment = 256;
 std::unique_ptr<Module> load_module(KernelModule& module, Device& device, const FileSet* host_files) {
   if (!device.info().is_host()) {
     if (module.binary.empty())
-      throw BuildError(fmt::format("the Plan holds no code for {}", module.source.path));
+      throw UnusablePlan(fmt::format("the Plan holds no code for {}", module.source.path));
     return device.load(module.binary);
   }
   if (host_files == nullptr)
     throw BuildError("the host device needs the kernel sources, and none were supplied");
   const std::string hash = source_hash(module.source.path, *host_files);
   if (!module.source_hash.empty() && module.source_hash != hash) {
-    throw BuildError(fmt::format("{} has changed since this host Plan was made. Tune the layer again.",
-                                 module.source.path));
+    throw UnusablePlan(fmt::format("{} has changed since this host Plan was made. Tune the layer again.",
+                                   module.source.path));
   }
   module.source_hash = hash;
   return device.load(compile(make_job(module.source, *host_files, "host")));
@@ -32,8 +32,8 @@ std::unique_ptr<Module> load_module(KernelModule& module, Device& device, const 
 std::unique_ptr<LibraryCall> load_call(LibraryStep& step, Plan& plan, Device& device) {
   const std::string version = library_version(step.library);
   if (!step.version.empty() && step.version != version) {
-    throw BuildError(fmt::format("the Plan is for {} {}, but {} is loaded. Tune the layer again.",
-                                 step.library, step.version, version));
+    throw UnusablePlan(fmt::format("the Plan is for {} {}, but {} is loaded. Tune the layer again.",
+                                   step.library, step.version, version));
   }
   auto call = load_library_call(step, device);
   const LibraryCall::Facts& facts = call->facts();
@@ -89,7 +89,7 @@ struct Executable::Loaded {
 Executable::Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files)
     : problem_(problem) {
   if (plan.target != device.info().target()) {
-    throw BuildError(
+    throw UnusablePlan(
         fmt::format("the Plan is for {}, but the device is {}", plan.target, device.info().target()));
   }
   require_serves(plan, problem);

@@ -78,7 +78,7 @@ Plan deserialize(std::string_view bytes) {
     }
     return plan;
   } catch (const Json::exception& error) {
-    throw BuildError(
+    throw UnusablePlan(
         fmt::format("the Plan is damaged ({}). Tune the layer again with --retune.", error.what()));
   }
 }

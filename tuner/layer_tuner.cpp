@@ -11,6 +11,7 @@
 #include "ops/spec.h"
 #include "tuner/finalists.h"
 #include "tuner/pruning.h"
+#include "tuner/search_record.h"
 #include "tuner/size_generic_forms.h"
 
 namespace convtune {
@@ -42,7 +43,8 @@ class LayerTuner {
     });
     require_candidates(offers, layer_.problem);
     keep_unsearched(std::move(offers));
-    if (offers_.empty()) return {.was_tuned = true};
+    summary_.was_tuned = offers_.empty();
+    if (summary_.was_tuned) return summary_;
 
     rig_.worker().begin_layer(layer_.name, layer_.problem);
     conclusion_.floor_us = rig_.worker().floor_us();
@@ -53,7 +55,7 @@ class LayerTuner {
     find_size_generic();
     time_finalists();
     // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
-    if (rig_.timer() == "events") conclusion_.searches.clear();
+    if (rig_.timer() != "events") note_searches();
     database_.conclude(conclusion_);
     return summary_;
   }
@@ -69,19 +71,35 @@ class LayerTuner {
     const std::vector<Search> finished =
         options_.retune ? std::vector<Search>() : database_.searches(setting());
     for (Offer& offer : offers) {
+      if (offer.failed)
+        summary_.warnings.push_back(fmt::format("{} is left out: {}", offer.variant->name(), offer.reason));
       if (offer.list.configs.empty()) continue;
-      // The first candidate's hash stands for the variant's sources, compiler and library.
-      std::string covered = candidate_of(*offer.variant, offer.list.configs[0]).hash;
-      for (const Config& config : offer.list.configs) covered.append(";").append(to_text(config));
-      const std::string usual = content_hash(covered), exhaustive = content_hash(covered + ";exhaustive");
-      const auto suffices = [&](const Search& done) {
-        return done.fingerprint == exhaustive || (done.fingerprint == usual && !options_.exhaustive);
-      };
-      if (std::ranges::any_of(finished, suffices)) continue;
-      const bool complete =
-          options_.exhaustive && !options_.budget_seconds && !options_.selection.max_candidates;
-      conclusion_.searches.push_back({setting(), offer.variant->name(), complete ? exhaustive : usual});
+      SearchRecord record(offer.list, candidate_of(*offer.variant, offer.list.configs[0]).hash, options_);
+      if (record.is_covered_by(finished)) continue;
+      records_.push_back(std::move(record));
       offers_.push_back(std::move(offer));
+    }
+  }
+
+  void note_searches() {
+    for (std::size_t i = 0; i < offers_.size(); ++i) {
+      const ConfigList& list = offers_[i].list;
+      const std::string variant = offers_[i].variant->name();
+      int tried = 0, built = 0;
+      for (const Trial& trial : trials_) {
+        if (trial.variant != variant || trial.size_generic) continue;
+        ++tried;
+        built += trial.status != Status::build_failed ? 1 : 0;
+      }
+      if (list.essential > 1 && tried < list.essential) {
+        summary_.warnings.push_back(fmt::format(
+            "the limits allowed only {} of the {} essential configs of {}, so it may look slower than it is",
+            tried, list.essential, variant));
+      }
+      // If nothing built, the machine may be at fault, and the next sweep should try again.
+      if (tried > 0 && built == 0) continue;
+      const std::size_t opening_size = opening_of(list, effort_of(options_, rig_.device())).size();
+      conclusion_.searches.push_back({setting(), variant, records_[i].fingerprint(tried, opening_size)});
     }
   }
 
@@ -95,10 +113,11 @@ class LayerTuner {
     return std::nullopt;
   }
 
-  // The latest trial of this very candidate from an earlier sweep.
+  // The latest trial of this very candidate from an earlier sweep. A failed build is cheap to try again.
   const Trial* earlier_trial(const std::string& hash) const {
     const auto same = [&](const Trial& trial) {
-      return trial.hash == hash && (trial.timer == rig_.timer() || !time_if_valid(trial));
+      return trial.hash == hash && trial.status != Status::build_failed &&
+             (trial.timer == rig_.timer() || !time_if_valid(trial));
     };
     const auto found = std::find_if(earlier_.rbegin(), earlier_.rend(), same);
     return found == earlier_.rend() ? nullptr : &*found;
@@ -153,18 +172,6 @@ class LayerTuner {
       const Pipeline::Ready ready = pipeline.take();
       search.report(picks[ready.tag], time_if_valid(measure(ready)));
     }
-    warn_of_weak_baselines();
-  }
-
-  void warn_of_weak_baselines() {
-    for (const Offer& offer : offers_) {
-      const auto tried = std::ranges::count(trials_, offer.variant->name(), &Trial::variant);
-      if (offer.list.essential > 1 && tried < offer.list.essential) {
-        summary_.warnings.push_back(fmt::format(
-            "the limits allowed only {} of the {} essential configs of {}, so it may look slower than it is",
-            tried, offer.list.essential, offer.variant->name()));
-      }
-    }
   }
 
   const Trial& measure(const Pipeline::Ready& ready) {
@@ -185,6 +192,7 @@ class LayerTuner {
     ++summary_.trials;
     on_trial_(trial);
     if (time_if_valid(trial) || (may_not_load && trial.status == Status::build_failed)) return;
+    ++summary_.rejected;
     summary_.warnings.push_back(
         fmt::format("{} is rejected as {}: {}", label_of(trial), name_of(trial.status), trial.detail));
   }
@@ -229,7 +237,8 @@ class LayerTuner {
     std::vector<Trial> stored = database_.ranking(setting());
     std::erase_if(stored, [&](const Trial& trial) {
       if (incumbent_ && trial.hash == incumbent_->hash) return false;
-      const bool searched = std::ranges::count(conclusion_.searches, trial.variant, &Search::variant) > 0;
+      const bool searched = std::ranges::any_of(
+          offers_, [&](const Offer& offer) { return offer.variant->name() == trial.variant; });
       return !searched || candidate_of(trial).hash == trial.hash;
     });
     return stored;
@@ -246,7 +255,6 @@ class LayerTuner {
       Pipeline::Ready ready = pipeline.take();
       entries[ready.tag] = std::move(ready.entry);
     }
-    const std::size_t challengers = finalists.size();
     const std::vector<Trial> defending = defenders();
     for (const Trial& trial : defending) {
       if (std::ranges::any_of(finalists, [&](const Trial* other) { return other->hash == trial.hash; }))
@@ -260,7 +268,8 @@ class LayerTuner {
     for (std::size_t i = 0; i < finalists.size(); ++i) {
       Trial trial = trial_with(*finalists[i], outcomes[i], rig_.timer());
       if (trial.status != Status::ok) {
-        record(trial, i >= challengers);
+        if (outcomes[i].unusable) trial.plan_hash = finalists[i]->plan_hash;
+        record(trial, outcomes[i].unusable);
         continue;
       }
       trial.plan_hash = content_hash(outcomes[i].plan);
@@ -281,9 +290,10 @@ class LayerTuner {
   const std::function<void(const Trial&)>& on_trial_;
   Target target_;
   Database::Conclusion conclusion_;
-  std::vector<Offer> offers_;   // those to search
-  std::vector<Trial> earlier_;  // all that the database had
-  std::vector<Trial> trials_;   // the current ones of offers_
+  std::vector<Offer> offers_;          // those to search
+  std::vector<SearchRecord> records_;  // of offers_
+  std::vector<Trial> earlier_;         // all that the database had
+  std::vector<Trial> trials_;          // the current ones of offers_
   std::optional<Trial> incumbent_;
   SizeGenericForms generic_forms_{options_.selection, target_, rig_.files()};
   LayerSummary summary_;

@@ -59,6 +59,7 @@ void complete_offers(std::vector<Offer>& offers, const Selection& selection,
       accept_list(offer, list_configs(*offer.variant), selection.config);
     } catch (const BuildError& error) {
       offer.reason = error.what();
+      offer.failed = true;
     }
   }
 }

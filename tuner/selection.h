@@ -25,6 +25,7 @@ struct Offer {
   const Variant* variant = nullptr;
   ConfigList list;
   std::string reason;         // why the list is empty
+  bool failed = false;        // its library gave an error when asked for configs
   bool needs_device = false;  // it is supported, but only an open device can list its configs
 };
 

@@ -149,6 +149,7 @@ std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome
   } catch (const Error& error) {
     outcome.status = Status::build_failed;
     outcome.detail = error.what();
+    outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
     return nullptr;
   }
 }

@@ -96,6 +96,7 @@ class Sweep {
       const std::lock_guard lock(mutex_);
       ++(result.was_tuned ? summary_.already_tuned : summary_.measured);
       summary_.trials += result.trials;
+      summary_.rejected += result.rejected;
     } catch (const OutOfMemory& error) {
       skip(layer, fmt::format("{}. Use a smaller batch or a larger device.", error.what()));
     } catch (const NoCandidate& error) {

@@ -12,6 +12,7 @@ struct SweepSummary {
   int already_tuned = 0;
   int skipped = 0;  // reported on standard error, with the reason
   int trials = 0;
+  int rejected = 0;
 };
 
 // Tunes each distinct layer once for each GPU model among the rigs. Rigs of one model share the work.

@@ -23,8 +23,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerSetup, device, cache, timing, extra_fil
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerGreeting, device, timer, warnings)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, label, plan)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PruneLimits, time_us, bare_us)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, detail, timing, bare_us, disturbed, workspace_bytes,
-                                   deterministic, spreads_nan, usage, plan)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, detail, timing, bare_us, disturbed, unusable,
+                                   workspace_bytes, deterministic, spreads_nan, usage, plan)
 
 namespace {
 
@@ -126,7 +126,8 @@ std::string Worker::exchange(const std::string& message, double timeout_seconds)
     std::string end = std::exchange(process_, nullptr)->finish();
     if (late)
       throw WorkerLost(Status::timeout,
-                       fmt::format("no result within {} s; --timeout allows more", timeout_seconds));
+                       fmt::format("no result within {} s; --retune with a larger --timeout tries again",
+                                   timeout_seconds));
     if (greeting_.device.is_host() && (end.starts_with("Illegal") || end.starts_with("Trace"))) {
       end += " (a misaligned access, an array index out of range, or a trap)";
     }

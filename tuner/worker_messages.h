@@ -42,6 +42,7 @@ struct Outcome {
   Timing timing;       // no samples if it was not timed
   double bare_us = 0;  // 0 if the Plan has no bare convolution
   bool disturbed = false;
+  bool unusable = false;  // see UnusablePlan
   int64_t workspace_bytes = 0;
   bool deterministic = true;
   bool spreads_nan = false;

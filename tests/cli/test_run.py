@@ -130,5 +130,5 @@ def test_the_database_decides_and_a_miss_says_so(convtune, device):
     assert f"tuned for '{SPEC}'" in convtune("run", smaller, *on_device, *files, "y.npy").stderr
     np.testing.assert_array_equal(np.load(convtune.folder / "y.npy"), convolve(X[:1], W))
 
-    assert "is the database" in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
+    assert "will not overwrite" in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
     assert convtune.db.read_bytes() == before

@@ -184,3 +184,55 @@ def test_without_a_gpu_nothing_falls_back_to_the_host(convtune, command):
     assert "no GPU" in result.stderr
     assert "--device host" in result.stderr
     assert not convtune.db.exists()
+
+
+def test_a_quick_look_does_not_stand_in_for_a_whole_search(convtune):
+    quick = ("tune", REDUCE, "--device", "host", "--max-candidates", 1)
+    convtune(*quick)
+    assert "1 already tuned" in convtune(*quick).stderr
+    convtune("tune", REDUCE, "--device", "host", "--variant", "reduce.tiled")
+    assert {row["variant"] for row in convtune.json("query", "--all")} == {"naive", "reduce.tiled"}
+
+
+@pytest.fixture
+def failing_compiler(tmp_path):
+    """The environment of a machine whose disk is full for every kernel but the verifier's."""
+    script = tmp_path / "cxx"
+    script.write_text(
+        '#!/bin/sh\ncase "$*" in *naive.cu*) echo "No space left" >&2; exit 1;; esac\nexec c++ "$@"\n'
+    )
+    script.chmod(0o755)
+    return {"CONVTUNE_HOST_CXX": str(script), "CONVTUNE_CACHE_DIR": str(tmp_path / "empty cache")}
+
+
+def test_a_passing_fault_of_the_machine_costs_no_winner(convtune, failing_compiler):
+    winner = convtune.json("tune", SMALL_LAYERS[0], *QUICK)
+    result = convtune("tune", *SMALL_LAYERS[:2], *QUICK, "--retune", env=failing_compiler, status=1)
+    assert "No space left" in result.stderr
+    assert convtune.json("query", SMALL_LAYERS[0]) == winner
+    assert "1 measured" in convtune("tune", *SMALL_LAYERS[:2], *QUICK).stderr
+
+
+def test_verify_fails_if_our_kernel_does_not_build(convtune, failing_compiler):
+    (row,) = convtune.json("verify", REDUCE, *QUICK, env=failing_compiler, status=1)
+    assert row["status"] == "build_failed"
+
+
+def test_files_of_one_name_are_stored_apart(convtune):
+    for folder, size in [("a", 3), ("b", 4)]:
+        (convtune.folder / folder).mkdir()
+        (convtune.folder / folder / "layers.csv").write_text(
+            f"name,count,op,c,in\n{folder},{size},bias_act,4,{size}\n"
+        )
+    convtune("tune", "a/layers.csv", "b/layers.csv", *QUICK)
+    assert {(row["name"], row["count"]) for row in convtune.json("query")} == {("a", 3), ("b", 4)}
+
+
+def test_no_output_overwrites_a_database_or_an_input(convtune):
+    convtune("tune", SMALL_LAYERS[0], *QUICK, "--db", "other.db")
+    (convtune.folder / "x.npy").write_text("an array")
+    before = {name: (convtune.folder / name).read_bytes() for name in ("other.db", "x.npy")}
+    run = ("run", SMALL_LAYERS[0], *QUICK, "--input", "x.npy", "--output")
+    for arguments in [("import", "fsrcnn", "--output", "other.db"), (*run, "other.db"), (*run, "x.npy")]:
+        assert "will not overwrite" in convtune(*arguments, status=2).stderr
+    assert {name: (convtune.folder / name).read_bytes() for name in before} == before

@@ -1,0 +1,217 @@
+"""Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
+
+That file is the output of `convtune bench --all --format json`. With --check, nothing is written, and the
+exit status is 1 if a page is out of date.
+"""
+
+import json
+import math
+import re
+import statistics
+import sys
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+RESULTS = ROOT / "docs" / "results"
+CONVOLUTION_SUITES = ("depthwise", "grouped", "thin", "fsrcnn", "transposed", "dense", "heldout")
+REDUCE_VARIANTS = ("reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel")
+
+
+@dataclass
+class Layer:
+    suite: str
+    name: str
+    count: int
+    winner: str
+    floor_us: float
+    cudnn_us: float
+    cudnn_conv_us: float
+    times_us: dict[str, float]  # of each variant's best
+
+    @property
+    def time_us(self) -> float:
+        return self.times_us[self.winner]
+
+    @property
+    def over_floor(self) -> float:
+        return self.time_us / self.floor_us
+
+    @property
+    def speed_up(self) -> float:
+        return self.cudnn_conv_us / self.time_us
+
+
+def read_layers(path: Path) -> list[Layer]:
+    """A layer's first row is its stored winner, whether or not it was the fastest in this run."""
+    layers: dict[tuple[str, str], Layer] = {}
+    for row in json.loads(path.read_text()):
+        if (row["status"], row["timer"]) != ("ok", "cupti"):
+            sys.exit(f"{path}: {row['name']} has a row that is {row['status']}, timed by {row['timer']}")
+        key = (row["workload"], row["name"])
+        yardsticks = [row[field] or math.nan for field in ("floor_us", "cudnn_us", "cudnn_conv_us")]
+        floor_us, cudnn_us, cudnn_conv_us = yardsticks
+        first = Layer(*key, row["count"], row["variant"], floor_us, cudnn_us, cudnn_conv_us, {})
+        layers.setdefault(key, first).times_us[row["variant"]] = row["time_us"]
+    return list(layers.values())
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> str:
+    rule = ["---" if i < text_columns else "--:" for i in range(len(header))]
+    return "\n".join("| " + " | ".join(row) + " |" for row in (header, rule, *rows))
+
+
+def of_suite(layers: list[Layer], suite: str) -> list[Layer]:
+    return [layer for layer in layers if layer.suite == suite]
+
+
+def suite_table(layers: list[Layer]) -> str:
+    rows = []
+    for suite in CONVOLUTION_SUITES:
+        own = of_suite(layers, suite)
+        gains = [layer.speed_up for layer in own]
+        figures = [
+            statistics.geometric_mean(gains),
+            statistics.median(gains),
+            min(gains),
+            statistics.geometric_mean(layer.cudnn_us / layer.time_us for layer in own),
+            statistics.geometric_mean(layer.over_floor for layer in own),
+        ]
+        rows.append([f"`{suite}`", str(len(own)), *(f"{figure:.2f}x" for figure in figures)])
+    header = ["suite", "layers", "speed-up", "median", "minimum", "over cuDNN's whole layer", "over floor"]
+    return table(header, rows)
+
+
+def layer_tables(layers: list[Layer]) -> str:
+    header = [
+        "layer",
+        "winner",
+        "µs",
+        "cuDNN bare µs",
+        "cuDNN whole µs",
+        "floor µs",
+        "speed-up",
+        "over floor",
+    ]
+    sections = []
+    for suite in CONVOLUTION_SUITES:
+        rows = []
+        for layer in of_suite(layers, suite):
+            times = (layer.time_us, layer.cudnn_conv_us, layer.cudnn_us, layer.floor_us)
+            ratios = (f"{layer.speed_up:.2f}x", f"{layer.over_floor:.2f}x")
+            rows.append([layer.name, f"`{layer.winner}`", *(f"{time:.1f}" for time in times), *ratios])
+        sections.append(f"### {suite}\n\n{table(header, rows, 2)}")
+    return "\n\n".join(sections)
+
+
+def reduce_table(layers: list[Layer]) -> str:
+    own = of_suite(layers, "reduce")
+    variants = (*REDUCE_VARIANTS, "bias_act")
+
+    def cell(layer: Layer, variant: str) -> str:
+        text = f"{layer.times_us[variant]:.2f}" if variant in layer.times_us else ""
+        return f"**{text}**" if variant == layer.winner else text
+
+    rows = [
+        [layer.name, *(cell(layer, v) for v in variants), f"{layer.floor_us:.2f}", f"{layer.over_floor:.2f}x"]
+        for layer in own
+    ]
+    wins = Counter(layer.winner for layer in own)
+    mean = statistics.geometric_mean(layer.over_floor for layer in own)
+    rows.append(["wins; geometric mean", *(str(wins[v]) for v in variants), "", f"{mean:.2f}x"])
+    return table(
+        ["layer", *(f"`{v.removeprefix('reduce.')}`" for v in variants), "floor", "over floor"], rows
+    )
+
+
+def cudnn_wins(layers: list[Layer]) -> str:
+    rows = [
+        [layer.name, f"`{layer.winner}`", *(f"{t:.1f}" for t in (layer.time_us, layer.cudnn_conv_us, ours))]
+        for layer in layers
+        if layer.suite in CONVOLUTION_SUITES and (layer.winner == "cudnn" or layer.speed_up < 1)
+        for ours in [min(time for variant, time in layer.times_us.items() if variant != "cudnn")]
+    ]
+    return table(["layer", "winner", "µs", "cuDNN bare µs", "best without cuDNN µs"], rows, 2)
+
+
+def model_table(layers: list[Layer]) -> str:
+    rows = []
+    for model in sorted({layer.suite for layer in layers} - {*CONVOLUTION_SUITES, "reduce"}):
+        own = of_suite(layers, model)
+        ours = sum(layer.count * layer.time_us for layer in own)
+        cudnn = sum(layer.count * layer.cudnn_us for layer in own)
+        convolutions = sum(layer.count for layer in own)
+        rows.append([model, str(convolutions), f"{ours:.1f}", f"{cudnn:.1f}", f"{cudnn / ours:.2f}x"])
+    return table(["model", "convolutions", "total µs", "cuDNN whole µs", "speed-up"], rows)
+
+
+def chart(layers: list[Layer]) -> str:
+    """One row a suite and one dot a layer, on a logarithmic axis."""
+    left, width, top, pitch = 100, 640, 52, 32
+    bottom = top + pitch * len(CONVOLUTION_SUITES)
+
+    def x(speed_up: float) -> float:
+        return round(left + width * (math.log2(speed_up) + 1) / 8, 1)
+
+    parts = [
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 770 {bottom + 30}" font-family="sans-serif"'
+        ' font-size="13" fill="#24292f">',
+        '<rect width="100%" height="100%" rx="6" fill="#fff"/>',
+        '<text x="16" y="24" font-weight="bold">Speed-up of each whole layer over cuDNN\'s bare convolution,'
+        " NVIDIA H200</text>",
+        '<text x="16" y="41" fill="#57606a">A dot is a layer, orange where cuDNN is the winner.'
+        " The bar is the geometric mean.</text>",
+    ]
+    for tick in (0.5, 1, 2, 4, 8, 16, 32, 64, 128):
+        colour = "#57606a" if tick == 1 else "#e1e4e8"
+        parts.append(f'<path d="M{x(tick)} {top}V{bottom}" stroke="{colour}"/>')
+        parts.append(f'<text x="{x(tick)}" y="{bottom + 18}" text-anchor="middle">{tick:g}x</text>')
+    for row, suite in enumerate(CONVOLUTION_SUITES):
+        y, own = top + pitch * row + pitch // 2, of_suite(layers, suite)
+        parts.append(f'<text x="16" y="{y + 4}">{suite}</text>')
+        for layer in own:
+            colour = "#d1600a" if layer.winner == "cudnn" else "#0969da"
+            parts.append(
+                f'<circle cx="{x(layer.speed_up)}" cy="{y}" r="5" fill="{colour}" opacity="0.55">'
+                f"<title>{escape(layer.name)}: {layer.speed_up:.2f}x</title></circle>"
+            )
+        mean = statistics.geometric_mean(layer.speed_up for layer in own)
+        parts.append(f'<path d="M{x(mean)} {y - 11}v22" stroke="#24292f" stroke-width="2.5"/>')
+    return "\n".join([*parts, "</svg>\n"])
+
+
+def filled(page: str, blocks: dict[str, str]) -> str:
+    """Replaces what stands between `<!-- generated: NAME -->` and `<!-- end -->`."""
+    block = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+    return block.sub(lambda found: f"{found[1]}{blocks[found[2]]}\n{found[3]}", page)
+
+
+def main() -> int:
+    layers = read_layers(RESULTS / "h200.json")
+    blocks = {
+        "suites": suite_table(layers),
+        "layers": layer_tables(layers),
+        "reduce": reduce_table(layers),
+        "cudnn_wins": cudnn_wins(layers),
+        "models": model_table(layers),
+        "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
+    }
+    wanted = {
+        page: filled(page.read_text(), blocks) for page in (ROOT / "README.md", ROOT / "docs/results.md")
+    }
+    wanted[RESULTS / "speed-up.svg"] = chart(layers)
+    outdated = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]
+    if "--check" in sys.argv:
+        for path in outdated:
+            print(f"{path} is out of date: run scripts/make_results.py", file=sys.stderr)
+        return 1 if outdated else 0
+    for path in outdated:
+        path.write_text(wanted[path])
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
