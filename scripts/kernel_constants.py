@@ -7,6 +7,7 @@ Prints each kernel and the folder of its constants.h, each ended by a zero byte.
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 # Variants, and a layer that they support. A kernel file that reads `config::` or `derived::` must be
 # reached from here.
@@ -30,6 +31,12 @@ def main(program: str, folder: str, *kernels: str) -> None:
         options = ["--variant", variants, "--output", f"{folder}/{number}", "--format", "json"]
         rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
+    # The tests' faulty kernel belongs to no variant, and has one parameter of its own.
+    planted = Path(folder, "planted")
+    planted.mkdir()
+    constants = Path(rows[0]["folder"], "constants.h").read_text()
+    (planted / "constants.h").write_text(constants + "namespace config { constexpr int fault = 0; }\n")
+    folders["tests/tuner/planted.cu"] = str(planted)
     # The other kernels, such as the verifier's, need only a layer's constants.
     for kernel in kernels:
         print(kernel, folders.get(kernel, rows[0]["folder"]), sep="\0", end="\0")

@@ -237,21 +237,22 @@ def supporting_variants(convtune, row, device):
     return found
 
 
-def test_conformance_cases_give_their_outputs_with_every_variant(convtune, shared, device):
+@pytest.mark.parametrize("number", range(17))
+def test_conformance_cases_give_their_outputs_with_every_variant(convtune, shared, device, number):
     cases = sorted((shared / "data/onnx/node").iterdir())
     assert len(cases) == 17
-    for case in cases:
-        x, w, y = (
-            onnx.numpy_helper.to_array(onnx.load_tensor(case / "test_data_set_0" / f"{name}.pb"))
-            for name in ("input_0", "input_1", "output_0")
-        )
-        (row,) = rows(convtune("import", case / "model.onnx"))
-        variants = supporting_variants(convtune, row, device)
-        assert "naive" in variants
-        np.save(convtune.folder / "w.npy", w)
-        for variant, (spec, axis) in variants.items():
-            np.save(convtune.folder / "x.npy", np.moveaxis(x, 1, axis))
-            files = ["--input", "x.npy", "--weight", "w.npy", "--output", "y.npy"]
-            convtune("run", spec, "--device", device, "--variant", variant, *files)
-            actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
-            np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant}")
+    case = cases[number]
+    x, w, y = (
+        onnx.numpy_helper.to_array(onnx.load_tensor(case / "test_data_set_0" / f"{name}.pb"))
+        for name in ("input_0", "input_1", "output_0")
+    )
+    (row,) = rows(convtune("import", case / "model.onnx"))
+    variants = supporting_variants(convtune, row, device)
+    assert "naive" in variants
+    np.save(convtune.folder / "w.npy", w)
+    for variant, (spec, axis) in variants.items():
+        np.save(convtune.folder / "x.npy", np.moveaxis(x, 1, axis))
+        files = ["--input", "x.npy", "--weight", "w.npy", "--output", "y.npy"]
+        convtune("run", spec, "--device", device, "--variant", variant, *files)
+        actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
+        np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant}")

@@ -59,10 +59,15 @@ def tools(convtune, script):
     return {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
 
 
+def either_sizing(paths):
+    """On the host device it is chance whether a kernel or its size-generic form is the faster."""
+    return {tuple(name.removesuffix(" (size-generic)") for name in path) for path in paths}
+
+
 def test_ranges_name_the_layer_and_the_candidate(convtune, workload):
     convtune.env["CONVTUNE_CACHE_DIR"] = str(convtune.folder / "cache")
     layer = ("worker", "layer stem")
-    seen = ranges(convtune, "tune", workload, "--variant", "naive", *HOST)
+    seen = either_sizing(ranges(convtune, "tune", workload, "--variant", "naive", *HOST))
     assert {
         ("sweep of 1 layers", "layer stem"),
         (*layer, f"verify {CANDIDATE}"),
@@ -75,11 +80,11 @@ def test_ranges_name_the_layer_and_the_candidate(convtune, workload):
         ("sweep of 1 layers", "layer stem"),
         (*layer, "first runs", f"run {CANDIDATE}"),
         (*layer, "time finalists", f"run {CANDIDATE}"),
-    } <= ranges(convtune, "bench", "--all", workload, *HOST)
+    } <= either_sizing(ranges(convtune, "bench", "--all", workload, *HOST))
 
     np.save(convtune.folder / "x.npy", np.zeros((1, 6, 4)))
     seen = ranges(convtune, "run", SPEC, "--input", "x.npy", "--output", "y.npy", *HOST)
-    assert seen == {(f"{SPEC}: {CANDIDATE}",)}
+    assert either_sizing(seen) == {(f"{SPEC}: {CANDIDATE}",)}
 
 
 def test_profile_runs_bench_with_the_users_flags(convtune, tuned):

@@ -35,9 +35,11 @@ INLINE constexpr int filter_tap(int tap, int phase, int stride, int dilation, in
   return distance >= 0 && distance % dilation == 0 ? distance / dilation : -1;
 }
 
+// NOLINTBEGIN(bugprone-macro-parentheses): `axis` names a member
 #define FILTER_TAP(axis, tap, column)                                                                 \
   filter_tap(tap, column.phase.axis, layer::stride.axis, layer::dilation.axis, window::dilation.axis, \
              window::pad.axis, layer::pad.axis - window::shift.axis)
+// NOLINTEND(bugprone-macro-parentheses)
 
 // For each of the first rows x taps of the window, the products that have a weight under it. A deconv's outer
 // taps miss some phases. An axis counts only if it is covered whole.
