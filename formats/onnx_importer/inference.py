@@ -68,8 +68,29 @@ def constant_tensor(value: NDArray[Any]) -> Tensor:
     return Tensor(helper.make_tensor_type_proto(element, value.shape), value, constant=True)
 
 
+def correct_extents(node: onnx.NodeProto, inputs: list[Tensor], output: onnx.TypeProto) -> None:
+    """The package's inference departs from the operators' definitions in two cases."""
+    kind = operator(node)
+    if kind not in ("ConvTranspose", "MaxPool", "AveragePool", "LpPool"):
+        return
+    given = attributes(node)
+    is_same = given.get("auto_pad", b"").startswith(b"SAME") and not given.get("output_shape")
+    extents = (inputs[0].dims or [])[2:]
+    strides = given.get("strides") or [1] * len(extents)
+    pads = given.get("pads") or [0] * len(extents)
+    for extent, stride, pad, out in zip(
+        extents, strides, pads, output.tensor_type.shape.dim[2:], strict=False
+    ):
+        if isinstance(extent, str):
+            continue
+        if kind == "ConvTranspose" and is_same:
+            out.dim_value = extent * stride
+        elif given.get("ceil_mode") and (out.dim_value - 1) * stride >= extent + pad:
+            out.dim_value -= 1  # no window starts beyond the input
+
+
 class Inference:
-    def __init__(self, model: onnx.ModelProto, folder: str, sizes: Sizes, any_batch: bool) -> None:
+    def __init__(self, model: onnx.ModelProto, folder: str, sizes: Sizes) -> None:
         self.model = model
         self.folder = folder
         self.sizes = sizes
@@ -79,18 +100,9 @@ class Inference:
         # Shapes that the file declares no longer hold once --shape has changed a fixed extent.
         self.trust_declared = True
         inputs = runtime_inputs(model.graph)
-        if any_batch:
-            self.assume_batch_of_one(inputs)
         self.infer_graph(
             model.graph, ChainMap({value.name: self.input_tensor(value) for value in inputs}), True
         )
-
-    def assume_batch_of_one(self, inputs: list[onnx.ValueInfoProto]) -> None:
-        for value in inputs:
-            dims = value.type.tensor_type.shape.dim
-            if len(dims) > 1 and dims[0].dim_value <= 0 and value.name not in self.sizes.shapes:
-                dims[0].dim_param = dims[0].dim_param or "batch"
-                self.sizes.dims.setdefault(dims[0].dim_param, 1)
 
     def declared_tensor(self, value: onnx.ValueInfoProto) -> Tensor:
         tensor = Tensor()
@@ -197,6 +209,8 @@ class Inference:
             if kind in SHAPE_PRESERVING
             else self.infer_types(node, named, values)
         )
+        for type_proto in types.values():
+            correct_extents(node, inputs, type_proto)
         constant = all(tensor.constant for tensor in inputs) and "Random" not in kind
         outputs = {name: Tensor(type_proto, constant=constant) for name, type_proto in types.items()}
         if constant and len(values) == len(named) and all(tensor.is_small for tensor in outputs.values()):

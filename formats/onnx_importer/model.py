@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 import shlex
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 import onnx
 import onnx.inliner
 from convolution import convolution_keys, per_axis
 from epilogue import Epilogues
 from inference import Inference, Scope, operator
-from sizes import InputError, all_sizes
+from sizes import InputError, Sizes, all_sizes, open_batches
 
 OPS = {"Conv": "conv", "ConvTranspose": "deconv"}
 DTYPES = {
@@ -21,6 +22,7 @@ DTYPES = {
     onnx.TensorProto.BFLOAT16: "bf16",
 }
 MOST_AXES = 3
+TRIAL_BATCH = 1024  # large, so that strides cannot hide it where it is really a length
 
 
 @dataclass
@@ -118,17 +120,45 @@ def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[tuple
     return [(layer_name(graph.node[index]), spec(index)) for index in layers]
 
 
+def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
+    found = Found()
+    for graph, scope, runs_once in Inference(model, folder, sizes).graphs:
+        layers = read_graph(graph, scope, found)
+        found.layers += [(name + sizes.suffix, spec) for name, spec in layers]
+        if layers and not runs_once:
+            found.warnings.append(f"the layers of the branch or loop '{graph.name}' are counted once")
+    return found
+
+
+def read_at_any_batch(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
+    """The caller replaces each n, which is right only if the open first dimensions set n and nothing else."""
+    flags = open_batches(model.graph, sizes)
+
+    def read_at(batch: int) -> Found:
+        return read_model(model, folder, replace(sizes, dims=sizes.dims | dict.fromkeys(flags, batch)))
+
+    found = read_at(1)
+    if not flags:
+        return found
+    trial = read_at(TRIAL_BATCH).layers
+    for (name, spec), (_, other) in zip_longest(found.layers, trial, fillvalue=("", "")):
+        if other not in (spec, spec.replace(" n=1 ", f" n={TRIAL_BATCH} ")):
+            raise InputError(
+                f"--batch cannot set the first dimension of the inputs, which is not the batch size of layer "
+                f"'{name}'. Pass {' '.join(flags.values())} in place of --batch, with a size for each N."
+            )
+    return found
+
+
 def import_model(path: str, shape_flags: list[str], dim_flags: list[str], any_batch: bool) -> Found:
     model = load(path)
     found = Found()
     try:
         for sizes in all_sizes(model.graph, shape_flags, dim_flags):
-            found.skipped.clear()  # the same nodes at every size
-            for graph, scope, runs_once in Inference(model, os.path.dirname(path), sizes, any_batch).graphs:
-                layers = read_graph(graph, scope, found)
-                found.layers += [(name + sizes.suffix, spec) for name, spec in layers]
-                if layers and not runs_once:
-                    found.warnings.append(f"the layers of the branch or loop '{graph.name}' are counted once")
+            at_size = (read_at_any_batch if any_batch else read_model)(model, os.path.dirname(path), sizes)
+            found.layers += at_size.layers
+            found.warnings += at_size.warnings
+            found.skipped = at_size.skipped  # the same nodes at every size
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"the model is malformed ({error!r}). Run onnx.checker on it to see where."

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -87,6 +88,23 @@ def dims_within(graph: onnx.GraphProto, shapes: dict[str, list[int]]) -> dict[st
             {d.dim_param: size for d, size in zip(declared, shapes[value.name], strict=True) if d.dim_param}
         )
     return dims
+
+
+def open_batches(graph: onnx.GraphProto, sizes: Sizes) -> dict[str, str]:
+    """The inputs' first dimensions that have no size, each with the flag that would give it one."""
+    flags = {}
+    for value in runtime_inputs(graph):
+        dims = value.type.tensor_type.shape.dim
+        if len(dims) < 2 or dims[0].dim_value > 0 or value.name in sizes.shapes:
+            continue
+        flag = "--dim " + shlex.quote(f"{dims[0].dim_param}=N")
+        if not dims[0].dim_param:
+            pattern = "x".join(str(d.dim_value) if d.dim_value > 0 else "N" for d in dims)
+            flag = "--shape " + shlex.quote(f"{value.name}={pattern}")
+            dims[0].dim_param = "batch"
+        if dims[0].dim_param not in sizes.dims:
+            flags[dims[0].dim_param] = flag
+    return flags
 
 
 def all_sizes(graph: onnx.GraphProto, shape_flags: list[str], dim_flags: list[str]) -> Iterator[Sizes]:

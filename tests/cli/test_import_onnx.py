@@ -127,6 +127,32 @@ COMPUTED = """g (float[batch,4,length] x, float[2,2,1] w) => (float[] y)
 }"""
 
 
+def test_sizes_after_same_padding_and_ceil_mode(convtune):
+    model = """g (float[1,1,5] x, float[1,1,1] w, float[1,1,3] t) => () {
+        a = ConvTranspose<auto_pad="SAME_UPPER", strides=[3]>(x, w)  narrow = Conv(a, w)
+        b = ConvTranspose<auto_pad="SAME_LOWER", strides=[2], output_padding=[1]>(x, t)  grown = Conv(b, w)
+        c = MaxPool<kernel_shape=[2], strides=[2], pads=[1,1], ceil_mode=1>(x)  dropped = Conv(c, w)
+        d = AveragePool<kernel_shape=[2], strides=[2], ceil_mode=1>(x)  kept = Conv(d, t)
+    }"""
+    extents = {row["name"]: row["in"] for row in rows(convtune("import", save(convtune, model)))}
+    assert extents == {"a": "5", "narrow": "15", "b": "5", "grown": "10", "dropped": "3", "kept": "3"}
+
+
+@pytest.mark.parametrize(
+    ("shape", "node", "keys"),
+    [("T,1,4", "Transpose<perm=[1,2,0]>(x)", "in=8"), ("T,5,4,6", "Reshape(x, frames)", "n=40 in=6")],
+)
+def test_batch_refuses_a_first_dimension_that_is_something_else(convtune, shape, node, keys):
+    model = save(
+        convtune,
+        f"""g (float[{shape}] x, float[4,4,1] w) => () <int64[3] frames = {{-1,4,6}}> {{
+            q = {node}  y = Conv(q, w)
+        }}""",
+    )
+    assert "Pass --dim T=N in place of --batch" in convtune("import", model, "--batch", "8", status=2).stderr
+    assert layers(convtune("import", model, "--dim", "T=8"), leave_out=("op", "c", "k")) == {"y": keys}
+
+
 def test_symbolic_dimensions_pass_through_computed_shapes(convtune):
     model = save(convtune, COMPUTED)
     assert layers(convtune("import", model, "--dim", "length=50,400", "--batch", "8"), leave_out=("op",)) == {
