@@ -5,6 +5,7 @@
 #include <array>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "base/text.h"
 #include "formats/foreign.h"
@@ -139,7 +140,59 @@ bool suggests_other_op(const Problem& p) {
   });
 }
 
-void read_shape(std::string_view text, Op op, int64_t line, Imported& imported) {
+// The options that hold for the shapes after them. A shape runs once for each direction and type.
+struct Settings {
+  std::set<std::string> directions{"FWD_D"};
+  std::set<std::string> types{"f32"};
+
+  // Returns whether the item is one of these options. One without a value goes back to its default.
+  bool read(std::string_view item) {
+    const std::string_view list = item.substr(item.find('=') + 1);
+    if (item == "--reset") {
+      *this = Settings();
+    } else if (item.starts_with("--dir=")) {
+      directions = list.empty() ? Settings().directions : values_of(list);
+    } else if (item.starts_with("--dt=") || item.starts_with("--cfg=")) {
+      types = list.empty() ? Settings().types : values_of(list);
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  static std::set<std::string> values_of(std::string_view list) {
+    const auto values = split(list, ',');
+    return {values.begin(), values.end()};
+  }
+};
+
+// One type, or the same for the source, the weights and the destination.
+std::optional<DType> type_of(std::string_view text) {
+  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
+    if (text == name_of(dtype) || text == fmt::format("{0}:{0}:{0}", name_of(dtype))) return dtype;
+  }
+  return std::nullopt;
+}
+
+void add_runs(Layer layer, const Settings& settings, Imported& imported) {
+  for (const std::string& direction : settings.directions) {
+    if (direction != "FWD_B" && direction != "FWD_D" && direction != "FWD_I") {
+      imported.skip("shape with --dir " + excerpt(direction), layer.count * std::ssize(settings.types));
+      continue;
+    }
+    layer.problem.bias = direction == "FWD_B";
+    for (const std::string& type : settings.types) {
+      if (const auto dtype = type_of(type)) {
+        layer.problem.dtype = layer.problem.out_dtype = *dtype;
+        imported.merge(layer);
+      } else {
+        imported.skip("shape of type " + excerpt(type), layer.count);
+      }
+    }
+  }
+}
+
+void read_shape(std::string_view text, Op op, const Settings& settings, int64_t line, Imported& imported) {
   Layer layer;
   try {
     layer = Shape(text).to_layer(op);
@@ -151,7 +204,7 @@ void read_shape(std::string_view text, Op op, int64_t line, Imported& imported) 
         "line {}: as a {}, this shape is mostly padding. If the file holds the other kind, pass --op {}",
         line, name_of(op), op == Op::conv ? "deconv" : "conv"));
   }
-  imported.merge(std::move(layer));
+  add_runs(std::move(layer), settings, imported);
 }
 
 }  // namespace
@@ -170,14 +223,15 @@ Imported read_benchdnn(std::string_view text, Op op) {
         fmt::format("benchdnn shapes cannot be {} layers. Use --op conv or --op deconv.", name_of(op)));
   }
   Imported imported;
+  Settings settings;
   for_each_line(text, [&](std::string_view line, int64_t number) {
     for (std::string_view item = take_item(line); !item.empty(); item = take_item(line)) {
       if (item == "--conv" || item == "--deconv") {
         op = item == "--conv" ? Op::conv : Op::deconv;
       } else if (item.starts_with("--")) {
-        imported.warn(fmt::format("the option {} is ignored: only shapes are read", excerpt(item)));
+        if (!settings.read(item)) imported.warn(fmt::format("the option {} is ignored", excerpt(item)));
       } else if (!item.ends_with("benchdnn") && item != "\\") {
-        read_shape(item, op, number, imported);
+        read_shape(item, op, settings, number, imported);
       }
     }
   });

@@ -51,7 +51,9 @@ Imported import_onnx(InputFile& file, const OnnxOptions& options) {
 ImportedFile import_text(std::string_view text, const ImportOptions& options) {
   if (trim(text).empty()) reject_format("it is empty");
   if (is_trace(text)) return {FileFormat::torch_trace, read_torch_trace(chunks_of(text))};
-  if (is_workload_csv(text)) return {FileFormat::workload_csv, read_workload_csv(text, options.op)};
+  const bool is_csv =
+      is_workload_csv(text) && (has_workload_rows(text) || !(is_miopen(text) || is_benchdnn(text)));
+  if (is_csv) return {FileFormat::workload_csv, read_workload_csv(text, options.op)};
   if (is_miopen(text)) return {FileFormat::miopen, read_miopen(text)};
   if (is_benchdnn(text)) return {FileFormat::benchdnn, read_benchdnn(text, options.op.value_or(Op::conv))};
   if (text.find('\0') != std::string_view::npos)

@@ -146,6 +146,8 @@ Problem data_gradient(Problem p) {
   return canonical(p);
 }
 
+constexpr std::string_view program_name = "MIOpenDriver";
+
 struct Command {
   std::string_view operation;  // "convfp16", "pool"
   std::string_view flags;
@@ -153,7 +155,7 @@ struct Command {
 
 // Lists of commands sometimes leave out the program's name.
 std::optional<Command> find_command(std::string_view line) {
-  const auto program = line.rfind("MIOpenDriver");
+  const auto program = line.rfind(program_name);
   const bool has_program = program != std::string_view::npos;
   if (has_program) {
     line.remove_prefix(program);
@@ -195,19 +197,50 @@ std::vector<Problem> read_command(const Command& command, Imported& imported) {
   return problems;
 }
 
-void read_line(std::string_view line, int64_t number, Imported& imported) {
-  const auto command = find_command(line);
-  if (!command || trim(line).starts_with('#')) {
-    if (!trim(line).empty()) imported.skip(command ? "command behind a #" : "line without a command");
-    return;
+// Cuts the line before each path that names the program, so that no part holds two commands.
+std::vector<std::string_view> split_commands(std::string_view line) {
+  std::vector<std::string_view> parts;
+  std::size_t start = 0;
+  std::size_t searched = 0;
+  for (auto at = line.find(program_name); at != std::string_view::npos;
+       at = line.find(program_name, searched)) {
+    const auto gap = line.substr(searched, at - searched).find_last_of(" \t;&|#\"'");
+    if (gap != std::string_view::npos) {
+      const std::size_t path = searched + gap + 1;
+      parts.push_back(line.substr(start, path - start));
+      start = path;
+    }
+    searched = at + program_name.size();
   }
+  parts.push_back(line.substr(start));
+  return parts;
+}
+
+void add_command(const Command& command, int64_t line, Imported& imported) {
   std::vector<Problem> problems;
   try {
-    problems = read_command(*command, imported);
+    problems = read_command(command, imported);
   } catch (const InputError& error) {
-    imported.skip_malformed(number, error.what());
+    imported.skip_malformed(line, error.what());
   }
   for (const Problem& problem : problems) imported.merge({.problem = problem});
+}
+
+void read_line(std::string_view line, int64_t number, Imported& imported) {
+  bool in_comment = trim(line).starts_with('#');
+  bool found = false;
+  for (const std::string_view part : split_commands(line)) {
+    const auto command = find_command(part);
+    if (!command) continue;
+    found = true;
+    if (in_comment) {
+      imported.skip("command behind a #");
+    } else {
+      add_command(*command, number, imported);
+      in_comment = part.find(" #") != std::string_view::npos;
+    }
+  }
+  if (!found && !trim(line).empty()) imported.skip("line without a command");
 }
 
 }  // namespace

@@ -88,6 +88,7 @@ class WorkloadReader {
       return read_header(cells, line);
     }
     check_width(cells);
+    check_slope(cells);
     imported_.add(to_layer(cells));
   }
 
@@ -125,6 +126,22 @@ class WorkloadReader {
         "the row has {} cells, but the header names {} columns. Put quotes around a cell that holds "
         "the separator {}, or give the column a title.",
         cells.size(), width, header_.separator == '\t' ? "(a tab)" : excerpt({&header_.separator, 1})));
+  }
+
+  // A row may leave out its last cells, so its width need not betray a slope that a decimal comma cut in two.
+  // In a full row only prelu:0 is suspect, as it would be written relu.
+  void check_slope(const Cells& cells) const {
+    const std::size_t act = std::find(keys_.begin(), keys_.end(), "act") - keys_.begin();
+    if (header_.separator != ',' || act == keys_.size() || act + 1 >= cells.size()) return;
+    if (!lowercase(cells[act]).starts_with("prelu:")) return;
+    const std::string whole = cells[act].substr(6);
+    const std::string& fraction = cells[act + 1];
+    const auto slope = parse_integer(whole);
+    if (!slope || !parse_integer(fraction) || (*slope != 0 && cells.size() == titles_.size())) return;
+    throw InputError(
+        fmt::format("prelu:{0},{1} is ambiguous: it may be one cell or two. Write the slope with a point, as "
+                    "prelu:{0}.{1} or prelu:{0}.0.",
+                    whole, fraction));
   }
 
   Layer to_layer(const Cells& cells) const {
@@ -190,6 +207,22 @@ std::string name_cell(const std::string& name) {
 }  // namespace
 
 bool is_workload_csv(std::string_view text) { return find_header(text).has_value(); }
+
+bool has_workload_rows(std::string_view text) {
+  const auto header = find_header(text);
+  if (!header) return false;
+  const auto is_number = [](const std::string& cell) { return parse_integer(cell).has_value(); };
+  for (CsvReader lines(text, header->separator); !lines.at_end(); lines.skip_line()) {
+    const std::string_view line = lines.peek_line();
+    if (lines.line() <= header->line || is_comment(line)) continue;
+    const Cells cells = loose_cells(line, header->separator);
+    // Under --op a row names no op, but it still gives c and k.
+    if (looks_like_layer(line, header->separator) ||
+        std::count_if(cells.begin(), cells.end(), is_number) >= 2)
+      return true;
+  }
+  return false;
+}
 
 Imported read_workload_csv(std::string_view text, std::optional<Op> default_op) {
   const auto header = find_header(text);

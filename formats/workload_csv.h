@@ -11,6 +11,8 @@ namespace convtune {
 
 // `text` comes from decode_text().
 bool is_workload_csv(std::string_view text);
+// Whether something like a layer follows the header. A comment or a line of a log may look like a header too.
+bool has_workload_rows(std::string_view text);
 // Rows that give no op take `default_op`. Throws InputError, with the line.
 Imported read_workload_csv(std::string_view text, std::optional<Op> default_op = {});
 

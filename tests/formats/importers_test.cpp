@@ -40,6 +40,16 @@ TEST(Miopen, TheLastOfRepeatedFlagsWinsAndDepthNeedsThreeDimensions) {
       Rows{"conv1 2 conv n=2 c=3 in=32x32 k=32 filter=3 dilation=1x2 layout=nchw"});
 }
 
+TEST(Miopen, ReadsEveryCommandOfALine) {
+  const Imported log = read_miopen(
+      "MIOpenDriver conv -n 3 -F 1 && ./bin/MIOpenDriver conv -n 5 -F 1;MIOpenDriver conv -n 3 -F 1\n"
+      "MIOpenDriver conv -k 8 MIOpen(HIP): ./MIOpenDriver conv -n 5 -F 1 # MIOpenDriver conv -n 9");
+  EXPECT_EQ(rows_of(log), (Rows{"conv1 2 conv n=3 c=3 in=32x32 k=32 filter=3 layout=nchw",
+                                "conv2 2 conv n=5 c=3 in=32x32 k=32 filter=3 layout=nchw"}));
+  EXPECT_EQ(log.skipped(),
+            (std::map<std::string, int64_t>{{"command behind a #", 1}, {"malformed line", 1}}));
+}
+
 TEST(Miopen, ReadsALogInColour) {
   EXPECT_EQ(rows_of(read_miopen(decode_text("\x1b[1;32mMIOpenDriver conv -F 1 -n 2\x1b[0m\r\n"))),
             Rows{"conv1 1 conv n=2 c=3 in=32x32 k=32 filter=3 layout=nchw"});
@@ -76,11 +86,24 @@ TEST(Benchdnn, PadsFollowFromTheOutputSize) {
             Rows{"deconv1 1 deconv n=2 c=1 in=28x28 k=1 stride=2 out_pad=1"});
 }
 
+TEST(Benchdnn, FollowsTypesAndDirections) {
+  const Imported file = read_benchdnn(
+      "--dt=u8:s8:u8 ic1oc1iw8kw1\n--dt=f16 --dir=BWD_D,BWD_W ic2oc1iw8kw1\n"
+      "--dir=FWD_B --dt=bf16:bf16:bf16,f16 ic3oc1iw8kw1\n--reset ic4oc1iw8kw1",
+      Op::conv);
+  EXPECT_EQ(rows_of(file),
+            (Rows{"conv1 1 conv n=2 c=3 in=8 k=1 dtype=bf16 bias=1",
+                  "conv2 1 conv n=2 c=3 in=8 k=1 dtype=f16 bias=1", "conv3 1 conv n=2 c=4 in=8 k=1"}));
+  EXPECT_EQ(file.skipped(), (std::map<std::string, int64_t>{{"shape of type 'u8:s8:u8'", 1},
+                                                            {"shape with --dir 'BWD_D'", 1},
+                                                            {"shape with --dir 'BWD_W'", 1}}));
+}
+
 TEST(Benchdnn, ReportsWhatItCannotUse) {
   const Rows notes =
-      read_benchdnn("--dir=BWD_W\nic1oc1iw8\nic1oc1iw8kw1zz\nic1oc1iw28ow56kw1sw2pw0", Op::conv).notes();
+      read_benchdnn("--stag=abx\nic1oc1iw8\nic1oc1iw8kw1zz\nic1oc1iw28ow56kw1sw2pw0", Op::conv).notes();
   EXPECT_EQ(notes,
-            (Rows{"the option '--dir=BWD_W' is ignored: only shapes are read", "line 2: the shape has no kw.",
+            (Rows{"the option '--stag=abx' is ignored", "line 2: the shape has no kw.",
                   "line 3: 'zz' does not start with an entry such as ic64.",
                   ("line 4: as a conv, this shape is mostly padding. If the file holds the other kind, pass "
                    "--op deconv"),
@@ -131,6 +154,20 @@ TEST(TorchTrace, SaysWhatIsWrong) {
     return chunk = chunk.empty() ? "[\"" : std::string(1 << 16, 'a');
   };
   EXPECT_TRUE(refuses([&] { read_torch_trace(endless_string); }, "longer than 32 MiB"));
+}
+
+TEST(Import, AHeaderAloneDoesNotMakeAWorkloadFile) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "layers";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"# name, op, n, c\nic8iw16oc8kw3n\"a, n, c, k\"", "a, n, c, k 1 conv n=2 c=8 in=16 k=8 filter=3"},
+      {"epoch,name,count,op\nMIOpenDriver conv -n 2 -F 1",
+       "conv1 1 conv n=2 c=3 in=32x32 k=32 filter=3 layout=nchw"},
+      {"name,op,c,in,k,from\nic8oc8,conv,1,8,1,MIOpenDriver conv -n 2", "ic8oc8 1 conv c=1 in=8 k=1"}};
+  for (const auto& [text, row] : cases) {
+    write_file(path, text);
+    EXPECT_EQ(rows_of(import_file(path).content), Rows{row}) << text;
+  }
 }
 
 TEST(Import, NamesWhatAnUnknownFileIs) {
