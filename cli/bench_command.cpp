@@ -6,6 +6,7 @@
 #include "cli/restrictions.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
+#include "db/ranking.h"
 #include "device/nvtx.h"
 #include "reports/results.h"
 #include "tuner/progress.h"
@@ -32,20 +33,17 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   const std::size_t shown = finalists.size();
   if (shown == 0) return {};
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
-  for (const Trial& trial : database.ranking(setting, {.variant_glob = "cudnn"})) {
+  for (const Trial& trial : database.ranking(setting, {.variant_glob = std::string(cudnn_variant)})) {
     if (std::ranges::count(finalists, trial.hash, &Trial::hash) == 0) finalists.push_back(trial);
   }
 
   const Rebenched fresh = rebench(layer, finalists, rig, database, options.line_info);
-  LayerResult common{.name = layer.name, .count = layer.count, .floor_us = fresh.floor_us};
-  const auto keep_least = [](std::optional<double>& least, std::optional<double> time) {
-    if (time) least = std::min(*time, least.value_or(*time));
-  };
-  for (const Trial& trial : fresh.trials) {
-    if (trial.variant != "cudnn") continue;
-    keep_least(common.cudnn_us, trial.time_us);
-    keep_least(common.cudnn_conv_us, trial.bare_us);
-  }
+  const CudnnTimes cudnn = cudnn_times(fresh.trials, rig.timer());
+  const LayerResult common{.name = layer.name,
+                           .count = layer.count,
+                           .cudnn_us = cudnn.layer_us,
+                           .cudnn_conv_us = cudnn.conv_us,
+                           .floor_us = fresh.floor_us};
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) results[i].trial = fresh.trials[i];
   return results;
