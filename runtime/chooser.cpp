@@ -119,7 +119,8 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
       return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
                               executable.workspace_bytes(), *limit));
     }
-    Choice choice{.variant = trial.variant,
+    Choice choice{.verified = true,
+                  .variant = trial.variant,
                   .config = to_text(trial.config),
                   .tuned_spec = trial.setting.spec,
                   .tuned_gpu = trial.setting.gpu.name,

@@ -19,12 +19,14 @@ struct Choice {
     runner_up,   // tuned for this layer on this GPU model, but a faster one is unusable
     other_size,  // the size-generic kernel of the nearest layer that differs only in batch size or extents
     other_gpu,   // tuned on another model of this architecture, for this size or another
+    heuristic,   // nothing tuned can run it: cuDNN's own first choice among its precompiled engines
   };
 
   Match match = Match::winner;
-  std::string variant;  // "reduce.tiled"
-  std::string config;   // "rows=4,threads=128"
-  // The layer and the GPU model that it was tuned for, and its time there.
+  bool verified = false;  // the tuner checked this kernel against the reference; false for `heuristic`
+  std::string variant;    // "reduce.tiled"
+  std::string config;     // "rows=4,threads=128"
+  // The layer and the GPU model that it was tuned for, and its time there. Empty for `heuristic`.
   std::string tuned_spec;
   std::string tuned_gpu;
   double tuned_time_us = 0;
