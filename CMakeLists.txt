@@ -3,6 +3,7 @@ project(convtune VERSION 0.1.0 LANGUAGES CXX)
 
 option(CONVTUNE_BUILD_TESTS "Build the tests" ON)
 option(CONVTUNE_BUILD_EXAMPLES "Build the examples and the Google Benchmark program" ON)
+option(CONVTUNE_BUILD_PYTHON "Build the Python module; needs nanobind" OFF)
 option(CONVTUNE_WERROR "Treat compiler warnings as errors" OFF)
 option(CONVTUNE_SHARED_FMT "Link the system's shared fmt: faster builds, less portable programs" OFF)
 
@@ -25,6 +26,9 @@ endforeach()
 
 include(cmake/install.cmake)
 
+if(CONVTUNE_BUILD_PYTHON)
+  add_subdirectory(python)
+endif()
 if(CONVTUNE_BUILD_EXAMPLES)
   add_subdirectory(examples)
   add_subdirectory(bench/gbench)

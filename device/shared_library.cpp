@@ -8,44 +8,61 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "device/library_folders.h"
 
 namespace convtune {
 namespace {
 
-std::vector<std::filesystem::path> fallback_folders() {
-  std::vector<std::filesystem::path> folders;
-  const auto add_list = [&](const char* list) {
-    for (const std::string_view folder : split(list != nullptr ? list : "", ':')) {
-      if (!folder.empty()) folders.emplace_back(folder);
-    }
-  };
-  add_list(std::getenv("CONVTUNE_CUDA_PATH"));
-  if (const char* home = std::getenv("CUDA_HOME")) {
-    for (const char* below : {"lib64", "lib", "extras/CUPTI/lib64"})
-      folders.push_back(std::filesystem::path(home) / below);
+using Folders = std::vector<std::filesystem::path>;
+
+Folders folders_in(const char* list) {
+  Folders folders;
+  for (const std::string_view folder : split(list != nullptr ? list : "", ':')) {
+    if (!folder.empty()) folders.emplace_back(folder);
   }
-  add_list(CONVTUNE_NVIDIA_LIBRARY_DIRS);
+  return folders;
+}
+
+Folders& preferred_folders() {
+  static Folders folders = folders_in(std::getenv("CONVTUNE_CUDA_PATH"));
+  return folders;
+}
+
+Folders fallback_folders() {
+  Folders folders = folders_in(CONVTUNE_NVIDIA_LIBRARY_DIRS);
+  if (const char* home = std::getenv("CUDA_HOME")) {
+    const std::filesystem::path root(home);
+    folders.insert(folders.begin(), {root / "lib64", root / "lib", root / "extras/CUPTI/lib64"});
+  }
   return folders;
 }
 
 }  // namespace
 
-// Libraries are never closed: NVIDIA's keep threads and exit handlers.
+void prefer_library_folder(const std::filesystem::path& folder) { preferred_folders().push_back(folder); }
+
+// Libraries are never closed: NVIDIA's keep threads and exit handlers. A copy that the process already has
+// comes before any other, since two versions of cuDNN cannot share one.
 SharedLibrary::SharedLibrary(std::string file_name, std::string remedy,
                              const std::vector<std::string>& companions)
     : file_name_(std::move(file_name)),
       remedy_(std::move(remedy)),
-      handle_(dlopen(file_name_.c_str(), RTLD_NOW)) {
-  if (handle_ != nullptr) return;
-  failure_ = dlerror();
-  for (const auto& folder : fallback_folders()) {
-    std::error_code ignored;
-    if (!std::filesystem::exists(folder / file_name_, ignored)) continue;
-    for (const std::string& companion : companions) dlopen((folder / companion).c_str(), RTLD_NOW);
-    handle_ = dlopen((folder / file_name_).c_str(), RTLD_NOW);
-    if (handle_ != nullptr) return;
-    failure_ = dlerror();
-  }
+      handle_(dlopen(file_name_.c_str(), RTLD_NOW | RTLD_NOLOAD)) {
+  const auto load = [&](const std::filesystem::path& file) {
+    handle_ = dlopen(file.c_str(), RTLD_NOW);
+    if (handle_ == nullptr) failure_ = dlerror();
+  };
+  const auto search = [&](const Folders& folders) {
+    for (const auto& folder : folders) {
+      std::error_code ignored;
+      if (handle_ != nullptr || !std::filesystem::exists(folder / file_name_, ignored)) continue;
+      for (const std::string& companion : companions) dlopen((folder / companion).c_str(), RTLD_NOW);
+      load(folder / file_name_);
+    }
+  };
+  search(preferred_folders());
+  if (handle_ == nullptr) load(file_name_);
+  search(fallback_folders());
 }
 
 std::string SharedLibrary::problem() const { return fmt::format("cannot load {}. {}", failure_, remedy_); }

@@ -1,0 +1,27 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET)
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python module needs nanobind. Run: ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+# The build tree holds a package that imports as it is: the module, the program and links to the sources.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/convtune)
+nanobind_add_module(convtune_python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK arrays.cpp module.cpp)
+target_link_libraries(convtune_python PRIVATE convtune_runtime convtune_variants)
+# Our SQLite and fmt must not meet those of the interpreter or of PyTorch.
+target_link_options(convtune_python PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(convtune_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+
+file(MAKE_DIRECTORY ${package}/bin)
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/convtune ${package}/bin/convtune SYMBOLIC)
+file(GLOB entries CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/convtune convtune/*)
+list(REMOVE_ITEM entries __pycache__)
+foreach(entry IN LISTS entries)
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/convtune/${entry} ${package}/${entry} SYMBOLIC)
+endforeach()
+add_custom_target(python_package DEPENDS convtune convtune_python)
+
+install(TARGETS convtune_python DESTINATION convtune COMPONENT python EXCLUDE_FROM_ALL)
+install(TARGETS convtune DESTINATION convtune/bin COMPONENT python EXCLUDE_FROM_ALL)

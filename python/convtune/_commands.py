@@ -1,0 +1,208 @@
+"""`tune` and `query`, which run the package's program."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Literal
+
+from convtune import _core
+from convtune._core import Error, InputError
+from convtune._installation import PROGRAM, program_environment
+
+StrPath = str | os.PathLike[str]
+Sizes = int | Iterable[int]
+Words = str | Iterable[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """A layer's winner, or one of its trials. The fields are those of the commands' JSON."""
+
+    name: str
+    spec: str
+    workload: str
+    count: int
+    device: str
+    cache: Literal["cold", "hot"]
+    variant: str
+    config: dict[str, int | str]
+    status: Literal["ok", "pruned", "wrong", "crashed", "timeout", "build_failed"]
+    detail: str
+    time_us: float | None
+    spread: float | None
+    samples: int
+    timer: str
+    cudnn_us: float | None
+    cudnn_conv_us: float | None
+    floor_us: float | None
+    workspace_bytes: int
+    deterministic: bool
+    spreads_nan: bool
+    size_generic: bool
+    registers: int
+    shared_bytes: int
+    occupancy: float
+    finalist: bool
+    disturbed: bool
+    stale: bool
+    pinned: bool
+
+
+class NoWinner(Error):
+    """Some layers have no winner. `results` holds those of the others."""
+
+    def __init__(self, message: str, results: Iterable[Result] = ()) -> None:
+        super().__init__(message)
+        self.results = list(results)
+
+
+def tune(
+    *sources: StrPath,
+    db: StrPath | None = None,
+    device: str = "cuda",
+    cache: Literal["cold", "hot"] = "cold",
+    batch: Sizes | None = None,
+    dtype: Words | None = None,
+    layout: Words | None = None,
+    shape: Mapping[str, Sizes] | None = None,
+    dim: Mapping[str, Sizes] | None = None,
+    op: str | None = None,
+    variant: str | None = None,
+    config: str | Mapping[str, int | str] | None = None,
+    max_candidates: int | None = None,
+    max_workspace_bytes: int | None = None,
+    deterministic: bool = False,
+    strict_nan: bool = False,
+    budget: float | None = None,
+    exhaustive: bool = False,
+    retune: bool = False,
+    shard: tuple[int, int] | None = None,
+    seed: int | None = None,
+    jobs: int | None = None,
+    timeout: float | None = None,
+    verbose: bool = True,
+) -> list[Result]:
+    """Tunes the layers that the database lacks, and returns the winners, as `convtune tune` does.
+
+    A source is a workload file, a built-in suite or a spec, and each keyword is the flag of that name.
+    Raises InputError for bad input, and NoWinner if a layer is left without a winner.
+    """
+    options = {name: value for name, value in locals().items() if name not in ("sources", "verbose")}
+    if _holds_gpu(device):
+        options["idle_processes"] = 1
+    return _run("tune", sources, options, verbose)
+
+
+def query(
+    *sources: StrPath,
+    db: StrPath | None = None,
+    all: bool = False,
+    gpu: str | None = None,
+    cache: Literal["cold", "hot"] = "cold",
+    workload: str | None = None,
+    name: str | None = None,
+    batch: Sizes | None = None,
+    dtype: Words | None = None,
+    layout: Words | None = None,
+    shape: Mapping[str, Sizes] | None = None,
+    dim: Mapping[str, Sizes] | None = None,
+    op: str | None = None,
+    variant: str | None = None,
+    config: str | Mapping[str, int | str] | None = None,
+    max_workspace_bytes: int | None = None,
+    deterministic: bool = False,
+    strict_nan: bool = False,
+    verbose: bool = True,
+) -> list[Result]:
+    """Returns the stored winners, or with `all` every trial, as `convtune query` does. Needs no GPU.
+
+    Raises InputError for bad input, and NoWinner if a layer of the sources has no winner.
+    """
+    options = {key: value for key, value in locals().items() if key not in ("sources", "verbose")}
+    return _run("query", sources, options, verbose)
+
+
+def _holds_gpu(device: str) -> bool:
+    """True if this process has a context there, which the tuner would take for another job's."""
+    match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
+    ordinals = [int(match[1] or 0)] if match else range(64 if device == "all" else 0)
+    return any(map(_core.holds_gpu, ordinals))
+
+
+def _joined(value: object, separator: str = ",") -> str:
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fsdecode(value)
+    if isinstance(value, Mapping):
+        return separator.join(f"{key}={item}" for key, item in value.items())
+    return separator.join(map(str, value)) if isinstance(value, Iterable) else str(value)
+
+
+def _flags(name: str, value: object) -> list[str]:
+    flag = "--" + name.removesuffix("_bytes").replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return [flag] if value else []
+    if name in ("shape", "dim") and isinstance(value, Mapping):
+        separator = "x" if name == "shape" else ","
+        return [word for key, sizes in value.items() for word in (flag, f"{key}={_joined(sizes, separator)}")]
+    return [flag, _joined(value, "/" if name == "shard" else ",")]
+
+
+def _run(
+    command: str, sources: Iterable[StrPath], options: Mapping[str, object], verbose: bool
+) -> list[Result]:
+    flags = [word for name, value in options.items() for word in _flags(name, value)]
+    arguments = [command, "--format", "json", *flags, "--", *map(os.fspath, sources)]
+    status, output, log = _run_program(arguments, verbose)
+    if status not in (0, 1) or not output:
+        raise _failure(status, log)
+    results = [
+        Result(**{field.name: row[field.name] for field in fields(Result)}) for row in json.loads(output)
+    ]
+    if status == 1:
+        raise NoWinner("".join(line for line in log if not re.match(r"\[\d+/\d+\] ", line)).strip(), results)
+    return results
+
+
+def _run_program(arguments: list[str], verbose: bool) -> tuple[int, bytes, list[str]]:
+    """Returns the exit status, standard output, and the lines of standard error."""
+    log = []
+    with (
+        tempfile.TemporaryFile() as output,
+        subprocess.Popen(
+            [PROGRAM, *arguments],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=subprocess.PIPE,
+            env=program_environment(),
+            encoding="utf-8",
+            errors="backslashreplace",
+        ) as child,
+    ):
+        try:
+            # Through sys.stderr, because a notebook does not show what is written to the descriptor.
+            for line in child.stderr or ():
+                log.append(line)
+                if verbose:
+                    print(line, end="", file=sys.stderr, flush=True)
+        except BaseException:
+            child.kill()  # each trial is stored as it ends, and the workers die with their parent
+            child.wait()
+            raise
+        child.wait()
+        output.seek(0)
+        return child.returncode, output.read(), log
+
+
+def _failure(status: int, log: list[str]) -> Error:
+    if status < 0:
+        cause = signal.strsignal(-status)
+        return Error(f"convtune was ended by a signal ({cause}). Run it again: finished trials are stored.")
+    start = max((i for i, line in enumerate(log) if line.startswith("error: ")), default=0)
+    message = "".join(log[start:]).removeprefix("error: ").strip()
+    return InputError(message) if status == 2 else Error(message)
