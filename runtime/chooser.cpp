@@ -8,7 +8,8 @@
 #include "base/text.h"
 #include "device/cuda/cuda_device.h"
 #include "ops/spec.h"
-#include "runtime/device_scope.h"
+#include "plan/cudnn/heuristic.h"
+#include "runtime/context_scope.h"
 
 namespace convtune {
 namespace {
@@ -40,6 +41,15 @@ std::string candidate_name(const Trial& trial) {
   return trial.config.empty() ? trial.variant : trial.variant + " " + to_text(trial.config);
 }
 
+// The engine's number means nothing to another version of cuDNN. Loading such a Plan fails at once.
+bool waits_for_compiler(const Plan& plan, const Device& device) {
+  return !device.info().is_host() && std::ranges::any_of(plan.steps, [&](const Step& step) {
+    const auto* call = std::get_if<LibraryStep>(&step);
+    return call != nullptr && call->library == "cudnn" && call->version == cudnn::version() &&
+           cudnn::compiles_on_loading(call->record, device);
+  });
+}
+
 std::string shell_quoted(const std::string& text) {
   std::string quoted = "'";
   for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
@@ -53,11 +63,26 @@ Chooser::Chooser(const std::filesystem::path& database, DispatcherOptions option
       options_(checked(std::move(options))),
       database_(Database::open_for_reading(database)),
       device_(options_.device == "cuda" ? open_current_cuda_device() : open_device(options_.device)),
-      gpu_{device_->info().name, device_->info().compute_capability, device_->info().sm_count} {}
+      context_(context_of(*device_)),
+      gpu_{device_->info().name, device_->info().compute_capability, device_->info().sm_count},
+      last_resort_(*device_, options_) {}
 
 Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) {
-  const DeviceScope scope(*device_);
+  const ContextScope scope(context_);
   Request request{problem, to_spec(problem), alignment};
+  Outcome outcome = best_for(request);
+  if (!outcome.handle) {
+    outcome.remedy = remedy(request);
+    return outcome;
+  }
+  outcome.handle->device = device_;
+  outcome.handle->context = context_;
+  outcome.handle->spec = request.spec;
+  outcome.handle->choice.skipped = request.skipped;
+  return outcome;
+}
+
+Chooser::Outcome Chooser::best_for(Request& request) {
   Outcome outcome{first_usable({request.spec, gpu_, options_.cache}, request)};
   if (outcome.handle && !request.met_unusable) {
     outcome.handle->choice.reason = fmt::format("the winner for this layer on {}", gpu_.name);
@@ -74,8 +99,10 @@ Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) 
     Choice& choice = outcome.handle->choice;
     choice.reason = fmt::format("tuned for '{}' on {}, and standing in because {}", choice.tuned_spec,
                                 choice.tuned_gpu, outcome.miss);
+  } else if ((outcome.handle = from_heuristic(request))) {
+    outcome.handle->choice.reason =
+        "cuDNN's heuristic choice, unverified, standing in because " + outcome.miss;
   }
-  if (!outcome.handle) outcome.remedy = remedy(request);
   return outcome;
 }
 
@@ -103,8 +130,11 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
     return skip(cause);
   };
   try {
-    const std::shared_ptr<const LoadedPlan> loaded = load(trial);
-    const Plan& plan = loaded->executable.plan();
+    const bool is_miss =
+        request.met_unusable || trial.setting.gpu != gpu_ || trial.setting.spec != request.spec;
+    const std::shared_ptr<const Executable> loaded = load(trial, !is_miss);
+    if (!loaded) return skip("cuDNN would have to compile it, and a miss waits for no compiler");
+    const Plan& plan = loaded->plan();
     if (!serves(plan, request.problem)) {
       return unusable(fmt::format("its Plan for '{}' does not serve this size", plan.spec));
     }
@@ -112,9 +142,8 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
       return skip(
           fmt::format("it needs an alignment of {} bytes, not {}", plan.alignment, request.alignment));
     }
-    Executable executable = loaded->executable.problem() == request.problem
-                                ? loaded->executable
-                                : Executable(loaded->executable, request.problem);
+    Executable executable =
+        loaded->problem() == request.problem ? *loaded : Executable(*loaded, request.problem);
     if (const auto limit = workspace_limit(options_); limit && executable.workspace_bytes() > *limit) {
       return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
                               executable.workspace_bytes(), *limit));
@@ -124,9 +153,11 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
                   .config = to_text(trial.config),
                   .tuned_spec = trial.setting.spec,
                   .tuned_gpu = trial.setting.gpu.name,
-                  .tuned_time_us = trial.time_us.value_or(0),
-                  .skipped = request.skipped};
-    return Handle::State{loaded, std::move(executable), std::move(choice), request.spec};
+                  .tuned_time_us = trial.time_us.value_or(0)};
+    return Handle::State{.layer = std::move(executable),
+                         .packing = loaded,
+                         .packed_weight_bytes = plan.packed_weight_bytes,
+                         .choice = std::move(choice)};
   } catch (const BuildError& error) {
     return unusable(error.what());
   } catch (const InputError& error) {  // a library that it calls is not installed
@@ -134,13 +165,15 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
   }
 }
 
-std::shared_ptr<const LoadedPlan> Chooser::load(const Trial& trial) {
+// Null if it would have to wait for a compile, and may not.
+std::shared_ptr<const Executable> Chooser::load(const Trial& trial, bool may_compile) {
   if (const auto found = loaded_.find(trial.plan_hash); found != loaded_.end()) return found->second;
   const std::optional<std::string> bytes = database_.plan(trial.plan_hash);
   if (!bytes) throw BuildError("its Plan is missing or damaged");
-  Executable executable(deserialize(*bytes), parse_spec(trial.setting.spec), *device_,
-                        options_.host_kernel_files);
-  return loaded_[trial.plan_hash] = std::make_shared<LoadedPlan>(LoadedPlan{device_, std::move(executable)});
+  Plan plan = deserialize(*bytes);
+  if (!may_compile && waits_for_compiler(plan, *device_)) return nullptr;
+  return loaded_[trial.plan_hash] = std::make_shared<Executable>(
+             std::move(plan), parse_spec(trial.setting.spec), *device_, options_.host_kernel_files);
 }
 
 std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
@@ -168,6 +201,17 @@ std::optional<Handle::State> Chooser::stand_in(Request& request) {
     if (!handle) continue;
     handle->choice.match = Choice::Match::other_gpu;
     return handle;
+  }
+  return std::nullopt;
+}
+
+std::optional<Handle::State> Chooser::from_heuristic(Request& request) {
+  try {
+    return last_resort_.choose(request.problem, request.alignment);
+  } catch (const BuildError& error) {
+    request.no_last_resort = error.what();
+  } catch (const InputError& error) {  // cuDNN is not installed
+    request.no_last_resort = error.what();
   }
   return std::nullopt;
 }
@@ -211,10 +255,13 @@ std::string Chooser::remedy(const Request& request) const {
   if (options_.strict_nan) command += " --strict-nan";
   if (request.met_unusable) command += " --retune";
   const bool only_passed_over = !request.skipped.empty() && !request.met_unusable;
-  return fmt::format(
-      "{}. {}: {}",
-      options_.strict ? "The dispatcher is strict" : "No kernel of another size or GPU can stand in",
-      only_passed_over ? "Allow more alignment or workspace, or run" : "Run", command);
+  const std::string no_stand_in =
+      options_.strict
+          ? "The dispatcher is strict"
+          : fmt::format("No kernel of another size or GPU can stand in, nor can cuDNN's heuristic ({})",
+                        request.no_last_resort);
+  return fmt::format("{}. {}: {}", no_stand_in,
+                     only_passed_over ? "Allow more alignment or workspace, or run" : "Run", command);
 }
 
 }  // namespace convtune

@@ -10,6 +10,7 @@
 #include "convtune/dispatcher.h"
 #include "db/database.h"
 #include "runtime/handle_state.h"
+#include "runtime/heuristic/last_resort.h"
 
 namespace convtune {
 
@@ -32,13 +33,16 @@ class Chooser {
     std::size_t alignment = 0;
     std::vector<std::string> skipped;
     bool met_unusable = false;
+    std::string no_last_resort;  // why cuDNN's heuristic cannot stand in
   };
 
+  Outcome best_for(Request& request);
   std::optional<Handle::State> first_usable(const Setting& setting, Request& request);
   std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
-  std::shared_ptr<const LoadedPlan> load(const Trial& trial);
+  std::shared_ptr<const Executable> load(const Trial& trial, bool may_compile);
   std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);
   std::optional<Handle::State> stand_in(Request& request);
+  std::optional<Handle::State> from_heuristic(Request& request);
   std::vector<Gpu> other_models() const;
   std::string why_missed(const Request& request) const;
   std::string remedy(const Request& request) const;
@@ -47,8 +51,10 @@ class Chooser {
   DispatcherOptions options_;
   Database database_;
   std::shared_ptr<Device> device_;
+  void* context_;
   Gpu gpu_;
-  std::map<std::string, std::shared_ptr<const LoadedPlan>> loaded_;  // by plan hash
+  std::map<std::string, std::shared_ptr<const Executable>> loaded_;  // by plan hash
+  LastResort last_resort_;
 };
 
 }  // namespace convtune

@@ -6,7 +6,7 @@
 
 #include "device/nvtx.h"
 #include "ops/spec.h"
-#include "runtime/device_scope.h"
+#include "runtime/context_scope.h"
 #include "runtime/handle_state.h"
 #include "runtime/operand_checks.h"
 
@@ -51,15 +51,20 @@ void PackedWeights::refill(const Weights& weights, void* stream) {
                     "Point Weights::data at the weights on the device.",
                     state_->packer->name, source.data, name_of(source.dtype)));
   }
-  const DeviceScope scope(*state_->memory.device);
-  state_->packer->executable.pack_weights(source, state_->memory.buffer.get(), stream);
+  const ContextScope scope(state_->packer->context);
+  std::visit([&](const auto& layer) { layer.pack_weights(source, state_->memory.buffer.get(), stream); },
+             state_->packer->layer);
 }
 
 Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice) {
   const std::string spec = to_spec(executable.problem());
+  void* const context = context_of(*device);
   return Handle(std::make_shared<Handle::State>(
-      Handle::State{.loaded = std::make_shared<LoadedPlan>(LoadedPlan{std::move(device), executable}),
-                    .executable = executable,
+      Handle::State{.device = std::move(device),
+                    .context = context,
+                    .layer = executable,
+                    .packing = std::make_shared<char>(),
+                    .packed_weight_bytes = executable.plan().packed_weight_bytes,
                     .choice = std::move(choice),
                     .spec = spec,
                     .name = spec,
@@ -69,47 +74,40 @@ Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executab
 const std::string& Handle::spec() const { return state_->spec; }
 const Choice& Handle::choice() const { return state_->choice; }
 
-std::vector<int64_t> Handle::input_shape() const {
-  return convtune::input_shape(state_->executable.problem());
-}
-std::vector<int64_t> Handle::weight_shape() const {
-  return convtune::weight_shape(state_->executable.problem());
-}
-std::vector<int64_t> Handle::output_shape() const {
-  return convtune::output_shape(state_->executable.problem());
-}
+std::vector<int64_t> Handle::input_shape() const { return convtune::input_shape(state_->problem()); }
+std::vector<int64_t> Handle::weight_shape() const { return convtune::weight_shape(state_->problem()); }
+std::vector<int64_t> Handle::output_shape() const { return convtune::output_shape(state_->problem()); }
 
-std::size_t Handle::workspace_bytes() const { return state_->executable.workspace_bytes(); }
+std::size_t Handle::workspace_bytes() const { return state_->workspace_bytes(); }
 
 Workspace Handle::allocate_workspace() const {
   if (workspace_bytes() == 0) return {};
-  const auto memory =
-      std::make_shared<Allocation>(allocate(state_->loaded->device, state_->executable.workspace_bytes()));
+  const auto memory = std::make_shared<Allocation>(allocate(state_->device, state_->workspace_bytes()));
   Workspace workspace(memory->buffer.get(), workspace_bytes());
   workspace.owner_ = memory;
   return workspace;
 }
 
 PackedWeights Handle::pack(const Weights& weights, void* stream) const {
-  if (!state_->executable.problem().has_weights()) {
+  if (!state_->problem().has_weights()) {
     throw InputError(fmt::format("'{}' has no weights to pack. Run it without any.", state_->name));
   }
   PackedWeights packed;
-  packed.state_ = std::make_unique<PackedWeights::State>(PackedWeights::State{
-      state_, allocate(state_->loaded->device, state_->executable.plan().packed_weight_bytes)});
+  packed.state_ = std::make_unique<PackedWeights::State>(
+      PackedWeights::State{state_, allocate(state_->device, state_->packed_weight_bytes)});
   packed.refill(weights, stream);
   return packed;
 }
 
 bool Handle::accepts(const PackedWeights& weights) const {
-  return weights.state_ && weights.state_->packer->loaded == state_->loaded;
+  return weights.state_ && weights.state_->packer->packing == state_->packing;
 }
 
 void Handle::run(const Operands& operands, void* stream) const {
   const State& state = *state_;
   check_operands(state, operands);
   const PackedWeights* weights = operands.weights;
-  if (!state.executable.problem().has_weights()) {
+  if (!state.problem().has_weights()) {
     if (weights != nullptr) refuse_to_run(state, "the layer has no weights. Leave Operands::weights null.");
   } else if (weights == nullptr || !weights->state_) {
     refuse_to_run(state, "Operands::weights is null or empty. Pass the result of Handle::pack().");
@@ -121,16 +119,18 @@ void Handle::run(const Operands& operands, void* stream) const {
 
   std::optional<NvtxRange> range;
   if (!state.nvtx_name.empty()) range.emplace(state.nvtx_name);
-  state.executable.run({.input = operands.input,
-                        .add = operands.add,
-                        .packed_weights = weights != nullptr ? weights->state_->memory.buffer.get() : nullptr,
-                        .bias = operands.bias,
-                        .scale = operands.scale,
-                        .slopes = operands.slopes,
-                        .residual = operands.residual,
-                        .output = operands.output,
-                        .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr},
-                       stream);
+  const Bindings bindings{
+      .input = operands.input,
+      .add = operands.add,
+      .packed_weights = weights != nullptr ? weights->state_->memory.buffer.get() : nullptr,
+      .bias = operands.bias,
+      .scale = operands.scale,
+      .slopes = operands.slopes,
+      .residual = operands.residual,
+      .output = operands.output,
+      .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr};
+  const ContextScope scope(state.context);
+  std::visit([&](const auto& layer) { layer.run(bindings, stream); }, state.layer);
 }
 
 }  // namespace convtune

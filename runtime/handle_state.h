@@ -2,26 +2,32 @@
 
 #include <memory>
 #include <string>
+#include <variant>
 
 #include "convtune/handle.h"
 #include "plan/executable.h"
+#include "runtime/heuristic/adapted_call.h"
 
 namespace convtune {
 
-// A Plan on a device. The handles that share one also share packed weights.
-struct LoadedPlan {
-  std::shared_ptr<Device> device;  // first, so that it outlives the kernels
-  Executable executable;
-};
-
 struct Handle::State {
-  std::shared_ptr<const LoadedPlan> loaded;
-  Executable executable;  // at this layer's size
+  std::shared_ptr<Device> device;  // first, so that it outlives the kernels
+  void* context = nullptr;         // the device's
+  std::variant<Executable, AdaptedCall> layer;
+  std::shared_ptr<const void> packing;  // the same for handles that can share packed weights
+  int64_t packed_weight_bytes = 0;
   Choice choice;
   std::string spec;
   std::string name;           // the caller's, or the spec
   std::size_t alignment = 0;  // that the caller promised
   std::string nvtx_name;      // empty for no range
+
+  const Problem& problem() const {
+    return std::visit([](const auto& kind) -> const Problem& { return kind.problem(); }, layer);
+  }
+  int64_t workspace_bytes() const {
+    return std::visit([](const auto& kind) { return kind.workspace_bytes(); }, layer);
+  }
 };
 
 // For front ends that run a candidate of the user's choice, with no database.

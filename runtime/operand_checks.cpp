@@ -27,7 +27,7 @@ std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::ui
 }
 
 void check_addresses(const Handle::State& handle, const Operands& operands) {
-  const Problem& p = handle.executable.problem();
+  const Problem& p = handle.problem();
   const auto check = [&](const char* name, const char* key, bool needed, const void* pointer) {
     if ((pointer != nullptr) != needed || (address_of(pointer) & (handle.alignment - 1)) != 0) {
       refuse_operand(handle, name, key, needed, pointer);
@@ -44,7 +44,7 @@ void check_addresses(const Handle::State& handle, const Operands& operands) {
 
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
 void check_output_is_apart(const Handle::State& handle, const Operands& operands) {
-  const Problem& p = handle.executable.problem();
+  const Problem& p = handle.problem();
   const int64_t input_bytes = p.input_elements() * size_of(p.dtype);
   const int64_t output_bytes = p.output_elements() * size_of(p.out_dtype);
   const std::uintptr_t output = address_of(operands.output);
@@ -62,7 +62,7 @@ void check_output_is_apart(const Handle::State& handle, const Operands& operands
 }
 
 void check_workspace(const Handle::State& handle, const Workspace* workspace) {
-  const auto needed = static_cast<std::size_t>(handle.executable.workspace_bytes());
+  const auto needed = static_cast<std::size_t>(handle.workspace_bytes());
   if (needed == 0) return;
   const std::size_t given = workspace != nullptr && workspace->data() != nullptr ? workspace->bytes() : 0;
   if (given < needed) {

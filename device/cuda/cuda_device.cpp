@@ -117,7 +117,12 @@ class CudaModule final : public Module {
   CudaModule(SharedContext context, DeviceInfo info, std::string_view binary)
       : context_(std::move(context)), info_(std::move(info)), binary_(binary) {
     const InContext scope(context_);
-    CUDA_CALL(cuModuleLoadData, &module_, binary_.data());
+    const CUresult result = CUDA_FUNCTION(cuModuleLoadData)(&module_, binary_.data());
+    if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU) {
+      throw UnusablePlan(fmt::format("the driver for CUDA {} cannot load this kernel on {}",
+                                     cuda_driver_version(), info_.name));
+    }
+    check_cuda(result, "cuModuleLoadData");
   }
 
   ~CudaModule() override {

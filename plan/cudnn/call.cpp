@@ -7,6 +7,7 @@
 #include "ops/spec.h"
 #include "plan/cudnn/engine.h"
 #include "plan/cudnn/graph.h"
+#include "plan/cudnn/heuristic.h"
 #include "plan/per_context.h"
 #include "plan/record.h"
 
@@ -89,6 +90,13 @@ LibraryStep make_step(const Convolution& convolution, const EngineConfig& config
 std::unique_ptr<LibraryCall> load_call(const std::string& record, const Device& device) {
   const auto [convolution, config] = read_record(record, from_record);
   return std::make_unique<Call>(convolution, config, per_context<Handles>(device));
+}
+
+bool compiles_on_loading(const std::string& record, const Device& device) {
+  const auto [convolution, config] = read_record(record, from_record);
+  const Handles::Loan handle = per_context<Handles>(device).borrow();
+  const std::optional<Engine> engine = Engine::find(make_graph(convolution, handle.get()), config.engine);
+  return engine && engine->compiles();
 }
 
 }  // namespace convtune::cudnn

@@ -42,6 +42,7 @@ TEST_F(Dispatch, RunsTheWinnerUnderAnySpellingAndAfterTheDispatcherIsGone) {
   const Handle handle = open().resolve("conv bias=1 pad=1 filter=3 k=3 in=8 c=2 n=1 dtype=f32");
   EXPECT_EQ(handle.spec(), conv(8));
   EXPECT_EQ(handle.choice().match, Match::winner);
+  EXPECT_TRUE(handle.choice().verified);
   EXPECT_EQ(handle.choice().variant, "fast");
   EXPECT_EQ(handle.choice().config, "rows=4");
   EXPECT_EQ(handle.choice().tuned_time_us, 1);
@@ -159,6 +160,26 @@ TEST_F(Dispatch, MissesAreKeptOnceEachWhetherOrNotAKernelStoodIn) {
 
   store(untuned, {{"tuned_since"}});
   EXPECT_EQ(dispatcher.resolve(untuned).choice().variant, "tuned_since");
+}
+
+TEST_F(Dispatch, TheErrorSaysWhyTheLastResortDoesNotApply) {
+  const auto why = [&](const DispatcherOptions& options, const std::string& spec = conv(8)) {
+    return refusal([&] { chosen(options, spec); });
+  };
+  EXPECT_THAT(why({}), AllOf(HasSubstr("does not run on the host device"), HasSubstr("Run: convtune tune")));
+  EXPECT_THAT(why({.variant = "igemm.*"}), HasSubstr("restricted to 'igemm.*'"));
+  EXPECT_THAT(why({.strict_nan = true}), HasSubstr("strict_nan excludes cuDNN"));
+  EXPECT_THAT(why({}, "bias_act c=4 in=5"), HasSubstr("only conv and deconv"));
+  EXPECT_THAT(why({}, "conv c=4 k=4 in=5 pad=-1"), HasSubstr("negative pad"));
+  EXPECT_THAT(refusal([&] { open().resolve(conv(8), {.alignment = 2}); }), HasSubstr("of 4 bytes, not 2"));
+}
+
+TEST_F(Dispatch, AnEmptyFileIsADatabaseWithNothingTuned) {
+  const auto empty = path().parent_path() / "empty.db";
+  write_file(empty, "");
+  const Dispatcher dispatcher(empty, {.device = "host", .host_kernel_files = &builtin_kernel_files()});
+  EXPECT_THAT(refusal([&] { dispatcher.resolve(conv(8)); }), HasSubstr("not tuned on host"));
+  EXPECT_EQ(dispatcher.misses().size(), 1);
 }
 
 TEST_F(Dispatch, BadOpeningsAreRefusedAndCreateNothing) {

@@ -119,7 +119,8 @@ class Handle {
   // True for weights that it packed, and for those of handles that share its size-generic kernel.
   bool accepts(const PackedWeights& weights) const;
 
-  // Queues the layer on the stream, with no allocation, lock or wait; it can be captured in a CUDA graph.
+  // Queues the layer on the stream; it can be captured in a CUDA graph. A kernel of ours takes no allocation,
+  // lock or wait, whereas threads take turns to call cuDNN.
   // Throws InputError, and queues nothing, if an operand is missing, superfluous or misaligned.
   void run(const Operands& operands, void* stream) const;
 

@@ -1,0 +1,339 @@
+// The dispatcher's last resort. On the host device the reference stands in for cuDNN, between the real
+// passes.
+
+#include <gtest/gtest.h>
+
+#include <cstring>
+#include <thread>
+
+#include "plan/cudnn/convolution.h"
+#include "runtime/heuristic/adapted_call.h"
+#include "tests/runtime/on_gpu.h"
+#include "tests/support/random_problem.h"
+
+namespace convtune::testing_runtime {
+namespace {
+
+// Between PyTorch's order and another: calls `pair(index in kcrs, index in layout)` for each weight.
+template <class Pair>
+void for_each_weight(const Problem& p, WeightLayout layout, Pair pair) {
+  const std::array<int64_t, 3> strides = weight_strides(p, layout);
+  const int64_t b_count = weight_shape(p)[1];
+  for (int64_t i = 0; i < p.weight_elements(); ++i) {
+    const int64_t row = i / p.taps();
+    pair(i, row / b_count * strides[0] + row % b_count * strides[1] + i % p.taps() * strides[2]);
+  }
+}
+
+// Any conv or deconv with random operands, each aligned to `alignment` and no more, and a poisoned output.
+// The seed also picks the type and order of the caller's weights.
+class RandomLayer {
+ public:
+  RandomLayer(Device& device, const Problem& p, int64_t alignment, unsigned seed)
+      : device_(device), problem_(p), alignment_(alignment), random_(seed) {
+    const auto if_there = [&](bool there, std::vector<double>& values, DType type, int64_t count) {
+      return there ? place(type, values = draw(type, count, 1.5)) : nullptr;
+    };
+    const auto channels = [&](bool there, std::vector<double>& values) {
+      return static_cast<const float*>(if_there(there, values, DType::f32, p.k));
+    };
+    bindings = {.input = if_there(true, values_.input, p.dtype, p.input_elements()),
+                .add = if_there(p.add, values_.add, p.dtype, p.input_elements()),
+                .bias = channels(p.bias, values_.bias),
+                .scale = channels(p.scale, values_.scale),
+                .slopes = channels(p.has_slopes(), values_.slopes),
+                .residual = if_there(p.residual, values_.residual, p.out_dtype, p.output_elements()),
+                .output = place(p.out_dtype, std::vector<double>(p.output_elements(), NAN))};
+
+    weights.dtype = alignment < 4 ? DType::f16 : std::array{DType::f32, DType::f16, DType::bf16}[seed % 3];
+    weights.layout = static_cast<WeightLayout>(seed / 3 % 3);
+    const std::vector<double> given =
+        draw(weights.dtype, p.weight_elements(), 2 / std::sqrt(terms_per_output(p)));
+    weights.data = place(weights.dtype, given);
+    values_.weights.resize(given.size());
+    for_each_weight(p, weights.layout,
+                    [&](int64_t i, int64_t at) { values_.weights[i] = round_to(p.dtype, given[at]); });
+  }
+
+  Bindings bindings;
+  SourceWeights weights;
+
+  Weights public_weights() const {
+    const auto type = weights.dtype == DType::f32   ? Weights::Type::f32
+                      : weights.dtype == DType::f16 ? Weights::Type::f16
+                                                    : Weights::Type::bf16;
+    return {weights.data, type, static_cast<Weights::Layout>(weights.layout)};
+  }
+
+  Operands operands(const PackedWeights& packed, const Workspace& workspace) const {
+    const Bindings& b = bindings;
+    return {b.input, b.add, &packed, b.scale, b.bias, b.residual, b.slopes, b.output, &workspace};
+  }
+
+  // `roundings` is how often the sums may have been rounded to a 16-bit output's type.
+  testing::AssertionResult is_right(Stream stream, int roundings) const {
+    const Problem& p = problem_;
+    const std::vector<double> actual = decode(
+        p.out_dtype, device_.download(bindings.output, p.output_elements() * size_of(p.out_dtype), stream));
+    const std::vector<Expectation> expected = reference(p, values_);
+    const bool narrow_sums = size_of(p.dtype) == 2 && p.out_dtype == p.dtype;
+    const Numerics numerics{.partial_roundoff = narrow_sums ? roundings * unit_roundoff(p.dtype) : 0};
+    for (std::size_t i = 0; i < actual.size(); ++i) {
+      if (is_acceptable(actual[i], expected[i], numerics, p.out_dtype)) continue;
+      return testing::AssertionFailure()
+             << "output " << i << " of '" << to_spec(p) << "' at alignment " << alignment_ << " is "
+             << actual[i] << ", not " << expected[i].value;
+    }
+    return testing::AssertionSuccess();
+  }
+
+ private:
+  std::vector<double> draw(DType type, int64_t count, double magnitude) {
+    std::vector<double> values(count);
+    for (double& value : values)
+      value = round_to(type, magnitude * (static_cast<double>(random_()) * 0x1p-31 - 1));
+    return values;
+  }
+
+  void* place(DType type, const std::vector<double>& values) {
+    const std::string bytes = encode(type, values);
+    std::byte* address =
+        buffers_.emplace_back(device_.allocate(alignment_ + std::ssize(bytes), 256)).get() + alignment_;
+    device_.upload(address, bytes, device_.stream());
+    return address;
+  }
+
+  Device& device_;
+  Problem problem_;
+  int64_t alignment_;
+  std::mt19937 random_;
+  HostOperands values_;
+  std::vector<Buffer> buffers_;
+};
+
+// Reads and writes as cuDNN would, and fills its own workspace, so that an overlap with a tensor shows.
+class ReferenceCall final : public LibraryCall {
+ public:
+  explicit ReferenceCall(const Problem& bare) : p_(bare) {}
+  const Facts& facts() const override { return facts_; }
+
+  void run(const KernelArgs& args, Stream /*stream*/) const override {
+    const auto read = [&](const void* data, int64_t count) {
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(data) % 16, 0);
+      return decode(p_.dtype,
+                    {static_cast<const char*>(data), static_cast<std::size_t>(count * size_of(p_.dtype))});
+    };
+    std::memset(args.workspace, 0xff, facts_.workspace_bytes);
+    HostOperands operands{.input = read(args.input, p_.input_elements())};
+    const std::vector<double> packed = operands.weights = read(args.weights, p_.weight_elements());
+    for_each_weight(p_, weight_layout_of(p_),
+                    [&](int64_t i, int64_t at) { operands.weights[i] = packed[at]; });
+    std::vector<double> sums;
+    for (const Expectation& sum : reference(p_, operands)) sums.push_back(sum.value);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(args.output) % 16, 0);
+    const std::string bytes = encode(p_.out_dtype, sums);
+    bytes.copy(static_cast<char*>(args.output), bytes.size());
+    std::memset(args.workspace, 0xff, facts_.workspace_bytes);
+  }
+
+ private:
+  Problem p_;
+  Facts facts_{.workspace_bytes = 64};
+};
+
+std::vector<Problem> random_convolutions(int count, double most_work) {
+  test::RandomProblems random(6, most_work);
+  std::vector<Problem> problems;
+  while (std::ssize(problems) < count) {
+    const Problem p = random.next();
+    if (!cudnn::obstacle(bare_convolution(p, Layout::nhwc))) problems.push_back(p);
+  }
+  return problems;
+}
+
+// What random layers seldom combine.
+std::vector<Problem> unusual_convolutions() {
+  std::vector<Problem> problems;
+  for (const char* spec : {
+           "conv n=2 c=16 k=32 groups=2 in=4x4 filter=3 layout=gnhwc dtype=f16 bias=1 act=prelu residual=1",
+           "conv n=2 c=16 k=16 groups=2 in=4x8 layout=nchw out_layout=gnhwc dtype=bf16 scale=1",
+           "conv n=2 c=8 k=8 in=16 filter=3 pad=1 layout=nchw dtype=f16 out_dtype=f32 add=1 in_act=silu "
+           "act=prelu",
+           "deconv n=2 c=8 k=16 in=8 filter=4 stride=2 pad=1 dtype=f16 out_dtype=bf16 in_act=prelu:0.1",
+           "deconv c=16 k=8 groups=8 in=3x4x4 filter=2 stride=2 out_dtype=f16 out_layout=nchw residual=1",
+           "conv c=8 k=8 in=8 dtype=f16",
+           "conv c=1 k=1 in=1 bias=1",
+       }) {
+    problems.push_back(parse_spec(spec));
+  }
+  return problems;
+}
+
+int64_t least_alignment(const Problem& p) {
+  return p.bias || p.scale || p.has_slopes() ? 4 : std::max(size_of(p.dtype), size_of(p.out_dtype));
+}
+
+class AdaptedCalls : public testing::Test {
+ protected:
+  AdaptedCall adapt(const Problem& p, Layout layout, int64_t alignment) const {
+    const Problem bare = bare_convolution(p, layout);
+    return {p, bare, static_cast<std::size_t>(alignment), std::make_shared<ReferenceCall>(bare), kernels_};
+  }
+
+  void expect_right(const Problem& p, Layout layout, int64_t alignment) {
+    const AdaptedCall call = adapt(p, layout, alignment);
+    RandomLayer layer(*device_, p, alignment, seed_++);
+    const Buffer packed = device_->allocate(call.packed_weight_bytes(), 256);
+    const Buffer workspace = device_->allocate(call.workspace_bytes(), 256);
+    layer.bindings.packed_weights = packed.get();
+    layer.bindings.workspace = workspace.get();
+    call.pack_weights(layer.weights, packed.get(), nullptr);
+    call.run(layer.bindings, nullptr);
+    EXPECT_TRUE(layer.is_right(nullptr, p.has_epilogue() ? 1 : 0)) << "through " << name_of(layout);
+  }
+
+ private:
+  std::unique_ptr<Device> device_ = open_device("host");
+  std::shared_ptr<const PassKernels> kernels_ =
+      std::make_shared<PassKernels>(*device_, compile(pass_compile_job("host")));
+  unsigned seed_ = 0;
+};
+
+TEST_F(AdaptedCalls, MatchTheReferenceOnRandomLayers) {
+  int turn = 0;
+  for (const Problem& p : random_convolutions(150, 2e5)) {
+    expect_right(p, turn % 2 == 0 ? Layout::nhwc : Layout::nchw, turn % 5 == 0 ? least_alignment(p) : 16);
+    ++turn;
+  }
+}
+
+TEST_F(AdaptedCalls, MatchTheReferenceOnUnusualLayers) {
+  for (const Problem& p : unusual_convolutions()) {
+    for (const Layout layout : {Layout::nhwc, Layout::nchw}) {
+      for (const int64_t alignment : {least_alignment(p), int64_t{16}}) expect_right(p, layout, alignment);
+    }
+  }
+}
+
+TEST_F(AdaptedCalls, CopyOnlyTheTensorsThatTheCallCannotUse) {
+  const auto copied_bytes = [&](const std::string& more, Layout layout = Layout::nhwc, int alignment = 16) {
+    return adapt(parse_spec("conv c=4 k=8 in=16 bias=1 " + more), layout, alignment).workspace_bytes() - 64;
+  };
+  EXPECT_EQ(copied_bytes("act=gelu residual=1"), 0);
+  EXPECT_EQ(copied_bytes("layout=gnhwc"), 0);
+  EXPECT_EQ(copied_bytes("add=1"), 256);
+  EXPECT_EQ(copied_bytes("out_layout=nchw"), 512);
+  EXPECT_EQ(copied_bytes("", Layout::nchw), 768);
+  EXPECT_EQ(copied_bytes("", Layout::nhwc, 8), 768);
+}
+
+TEST(PassCubins, CoverEverySupportedArchitecture) {
+  for (const int major : {8, 9, 10, 11, 12}) {
+    EXPECT_TRUE(pass_cubins().at(major).starts_with("\177ELF"));
+    EXPECT_NE(pass_cubins().at(major).find("pass_vectors"), std::string_view::npos);
+  }
+}
+
+class HeuristicOnGpu : public OnGpu {
+ protected:
+  // The tuner allows this many to an engine that splits its sums.
+  static constexpr int roundings = 4;
+
+  void expect_right(const Dispatcher& dispatcher, const Problem& p, int64_t alignment, unsigned seed,
+                    Stream stream) {
+    try {
+      const Handle handle =
+          dispatcher.resolve(to_spec(p), {.alignment = static_cast<std::size_t>(alignment)});
+      const RandomLayer layer(stored->device(), p, alignment, seed);
+      const PackedWeights packed = handle.pack(layer.public_weights(), stream);
+      const Workspace workspace = handle.allocate_workspace();
+      handle.run(layer.operands(packed, workspace), stream);
+      EXPECT_TRUE(layer.is_right(stream, roundings)) << handle.choice().config;
+    } catch (const Error& error) {
+      ADD_FAILURE() << to_spec(p) << ": " << error.what();
+    }
+  }
+};
+
+TEST_F(HeuristicOnGpu, MatchesTheReferenceWithAnEmptyDatabase) {
+  const Dispatcher dispatcher = stored->open();
+  unsigned seed = 0;
+  for (const Problem& p : unusual_convolutions()) {
+    for (const int64_t alignment : {least_alignment(p), int64_t{16}})
+      expect_right(dispatcher, p, alignment, seed++, stored->device().stream());
+  }
+  for (const Problem& p : random_convolutions(200, 3e6))
+    expect_right(dispatcher, p, 16, seed++, stored->device().stream());
+}
+
+// Layers this dense are where cuDNN would like TF32, Winograd or a split sum.
+TEST_F(HeuristicOnGpu, KeepsThePrecisionOfEachType) {
+  const Dispatcher dispatcher = stored->open();
+  for (const std::string type : {"f32", "tf32", "f16", "bf16"}) {
+    for (const std::string layout : {"nhwc", "nchw"}) {
+      const Problem p =
+          parse_spec("conv c=128 k=64 in=14x14 filter=3 pad=1 dtype=" + type + " layout=" + layout);
+      expect_right(dispatcher, p, 16, 0, nullptr);
+    }
+  }
+}
+
+TEST_F(HeuristicOnGpu, IsAnUnverifiedMissThatComesLastAndSharesItsWeights) {
+  const Dispatcher dispatcher = stored->open();
+  const Handle handle = dispatcher.resolve(conv(8));
+  EXPECT_EQ(handle.choice().match, Choice::Match::heuristic);
+  EXPECT_FALSE(handle.choice().verified);
+  EXPECT_EQ(handle.choice().variant, "cudnn");
+  ASSERT_EQ(dispatcher.misses().size(), 1);
+  const TestLayer layer(stored->device(), conv(8));
+  const PackedWeights packed = handle.pack(layer.weights(), nullptr);
+  EXPECT_TRUE(dispatcher.resolve(conv(500)).accepts(packed));
+  EXPECT_FALSE(dispatcher.resolve("conv c=2 k=3 in=8 filter=5").accepts(packed));
+  stored->device().synchronize(nullptr);
+
+  stored->store(conv(100), {{"generic"}});
+  EXPECT_EQ(dispatcher.resolve(conv(9)).choice().match, Choice::Match::other_size);
+}
+
+TEST_F(HeuristicOnGpu, HonoursTheRestrictions) {
+  const std::string spec =
+      "deconv n=4 c=64 k=32 in=14x14 filter=4 stride=2 pad=1 dtype=f16 layout=nchw bias=1";
+  const Dispatcher frugal = stored->open({.variant = "cu*", .max_workspace_bytes = 0});
+  EXPECT_EQ(frugal.resolve(spec).workspace_bytes(), 0);
+  expect_right(frugal, parse_spec(spec), 16, 0, nullptr);
+  expect_right(stored->open({.deterministic = true}), parse_spec(spec), 16, 0, nullptr);
+  EXPECT_THROW(frugal.resolve(spec + " add=1"), InputError);
+  EXPECT_THROW(stored->open({.strict = true}).resolve(spec), InputError);
+}
+
+TEST_F(HeuristicOnGpu, ItsFirstRunCanBeCaptured) {
+  const Dispatcher dispatcher = stored->open();
+  auto* stream = static_cast<CUstream>(stored->device().stream());
+  for (const Problem& p : random_convolutions(20, 2e6)) {
+    const Handle handle = dispatcher.resolve(to_spec(p));
+    const RandomLayer layer(stored->device(), p, 16, 0);
+    PackedWeights packed = handle.pack(layer.public_weights(), stream);
+    const Workspace workspace = handle.allocate_workspace();
+    const CapturedGraph graph(stream, [&] {
+      packed.refill(layer.public_weights(), stream);
+      handle.run(layer.operands(packed, workspace), stream);
+    });
+    EXPECT_FALSE(layer.is_right(stream, roundings));
+    graph.launch();
+    EXPECT_TRUE(layer.is_right(stream, roundings)) << handle.choice().config;
+  }
+}
+
+TEST_F(HeuristicOnGpu, ServesEightThreadsOnTheirDefaultStreams) {
+  const Dispatcher dispatcher = stored->open();
+  const std::vector<Problem> problems = random_convolutions(12, 1e6);
+  std::vector<std::jthread> threads(8);
+  for (unsigned t = 0; t < threads.size(); ++t) {
+    threads[t] = std::jthread([&, t] {
+      for (const Problem& p : problems) expect_right(dispatcher, p, 16, t, CU_STREAM_PER_THREAD);
+    });
+  }
+}
+
+}  // namespace
+}  // namespace convtune::testing_runtime
