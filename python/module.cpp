@@ -14,7 +14,7 @@
 #include "device/library_folders.h"
 #include "ops/spec.h"
 #include "python/arrays.h"
-#include "runtime/device_scope.h"
+#include "runtime/context_scope.h"
 
 namespace convtune::python {
 namespace {
@@ -52,7 +52,7 @@ struct BoundWorkspace {
 std::shared_ptr<const Place> open_place(const std::string& name) {
   Place place{name == "cuda" ? open_current_cuda_device() : open_device(name)};
   if (!place.device->info().is_host()) {
-    const DeviceScope scope(*place.device);
+    const ContextScope scope(context_of(*place.device));
     CUDA_CALL(cuCtxGetDevice, &place.gpu);
   }
   return std::make_shared<Place>(std::move(place));
@@ -72,11 +72,10 @@ bool holds_gpu(int ordinal) {
   return active != 0;
 }
 
-// A Python thread may have no context, or another GPU's. A launch is too short to be worth the GIL's release.
+// A launch is too short to be worth the GIL's release.
 void launch(const BoundHandle& self, const Operands& operands, Address stream) {
   std::optional<nb::gil_scoped_release> released;
   if (self.place->is_host()) released.emplace();
-  const DeviceScope scope(*self.place->device);
   self.handle.run(operands, at(stream));
 }
 
