@@ -27,8 +27,8 @@ double soft_maximum(std::initializer_list<double> times) {
 Support supports_family(const Problem& problem) {
   if (!problem.has_weights() || problem.c_per_group() != 1)
     return Support::no("needs a convolution with one input channel in each group");
-  if (problem.layout == Layout::gnhwc || problem.out_layout != problem.layout)
-    return Support::no("needs nhwc or nchw, the same for input and output");
+  if (problem.layout == Layout::gnhwc || problem.out_layout == Layout::gnhwc)
+    return Support::no("needs nhwc or nchw");
   // These keep the positions in an AxisTile within 32 bits.
   for (const Axis& axis : problem.axes) {
     if (axis.stride > 256) return Support::no("needs strides of at most 256");

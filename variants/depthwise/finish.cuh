@@ -29,4 +29,14 @@ struct Finisher {
     for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
     return Vector<Out, N>::from(values);
   }
+
+  // N adjacent outputs of one of the channels, from sums that have channels fastest.
+  template <int N>
+  INLINE Vector<Out, N> finish_channel(int channel, const float* sums, const Vector<Out, N>& residual) const {
+    float values[N];
+    UNROLL
+    for (int i = 0; i < N; ++i)
+      values[i] = epilogue.apply(channel, sums[i * channels + channel], residual[i]);
+    return Vector<Out, N>::from(values);
+  }
 };

@@ -97,10 +97,10 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   const int rows = geometry.end_row - geometry.first_row;
   if (rows > 48 || (params.step_rows > rows) || params.stages > std::max(geometry.steps, 2))
     return std::nullopt;
-  const int64_t pixels =
-      int64_t{geometry.input_slots} * geometry.axes[0].inputs() * geometry.items * geometry.item_pixels +
-      geometry.output_slots * params.planes * 64;
-  geometry.shared_bytes = pixels * geometry.pitch * 2;
+  const int64_t in_pixels =
+      int64_t{geometry.input_slots} * geometry.axes[0].inputs() * geometry.items * geometry.item_pixels;
+  const int out_pixels = changes_layout(problem) ? 0 : geometry.output_slots * params.planes * 64;
+  geometry.shared_bytes = (in_pixels * 2 + int64_t{out_pixels} * size_of(problem.out_dtype)) * geometry.pitch;
   return geometry;
 }
 
@@ -123,8 +123,11 @@ Cost cost_of(const Problem& problem, const Params& params, const Geometry& geome
                out_rows = params.planes * params.rows;
   const double in_pixels = geometry.items * (geometry.end_pixel - geometry.first_pixel);
   const double in_pieces = std::ceil(in_pixels * params.channels / params.vector / threads);
+  const bool planar_output = changes_layout(problem);
   const double out_pieces =
-      std::ceil(1.0 * geometry.items * params.columns * params.channels / params.vector / threads);
+      planar_output
+          ? 2 * params.warp_channels
+          : std::ceil(1.0 * geometry.items * params.columns * params.channels / params.vector / threads);
   const int band_registers = depth.filter * height.filter * quads * pairs;
   const int open_rows = std::min(params.rows, height.filter) * params.planes;
   // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
@@ -132,6 +135,8 @@ Cost cost_of(const Problem& problem, const Params& params, const Geometry& geome
   // A copy also takes a pass for each run of channels in global memory.
   const double copy_passes =
       params.vector / 2.0 + std::max(params.vector / 2.0, 32.0 * params.vector / params.channels);
+  const double store_cycles =
+      planar_output ? out_pieces * (1 + geometry.items / 2.0) : 2 * passes + out_pieces * copy_passes;
   const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
                                                        {problem.d().out, problem.h().out, problem.w().out}));
   // A run of channels that starts or ends within a sector shares it with another block.
@@ -142,13 +147,13 @@ Cost cost_of(const Problem& problem, const Params& params, const Geometry& geome
       .blocks = blocks,
       .threads = threads,
       .registers = static_cast<int>(16 + band_registers + pairs * (4 * open_rows + 2 * quads) +
-                                    3 * (in_pieces + out_pieces)),
+                                    3 * (in_pieces + (planar_output ? 2 : out_pieces))),
       .shared_bytes = geometry.shared_bytes,
       .instructions = 200 + 3 * band_registers + products +
                       in_rows * (3 * in_pieces + 2 * quads * (pairs > 1 ? 1 + pairs : 1)) +
                       out_rows * (3 * out_pieces + 2 + 4 * pairs * epilogue_instructions(problem)),
       .l1_cycles = in_rows * (2 * quads * passes * width.input(1, 0) + in_pieces * copy_passes) +
-                   out_rows * (2 * passes + out_pieces * copy_passes),
+                   out_rows * store_cycles,
       .tensor_products = bands * quads / 2.0,
       .l2_bytes = blocks * (in_rows * in_pixels + out_rows * geometry.items * params.columns) * pixel_bytes,
       .round_trips = 1 + refills / 2 + geometry.steps / 10.0,
@@ -166,9 +171,8 @@ class Pairs : public KernelVariant<Params> {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv || problem.layout != Layout::nhwc) return Support::no("needs conv in nhwc");
-    if (size_of(problem.dtype) != 2 || size_of(problem.out_dtype) != 2 || problem.k != problem.c ||
-        problem.c % 2 != 0)
-      return Support::no("needs 16-bit types, an even channel count and a channel multiplier of 1");
+    if (size_of(problem.dtype) != 2 || problem.k != problem.c || problem.c % 2 != 0)
+      return Support::no("needs a 16-bit input, an even channel count and a channel multiplier of 1");
     if (problem.taps() <= 9 && problem.w().filter < 7)
       return Support::no("needs more than 3x3 taps to gain from tensor cores");
     if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 2; }))

@@ -4,6 +4,7 @@
 // Warp:  `warp_channels` channels of the block's tile. Its 16 groups are `columns` wide, over several items.
 // Block: `channels` channels of `planes` x `rows` rows, sliding down `step_rows` input rows at a time through
 //        a ring of `stages` buffers. The rows are unrolled, so every shared address is a constant offset.
+//        Outputs in nchw skip shared memory, since a warp's lanes hold adjacent pixels.
 // Should win on 5x5, 7x7 and 3x3x3 filters.
 // Should lose on 3x3 filters, where the trip through shared memory costs more than the products save.
 #include "device/kernel/tensor_core.cuh"
@@ -95,15 +96,19 @@ class WarpTile {
   }
 
   // A lane holds pixels `lane` and `lane + 32` of the 16 groups.
-  INLINE void stage_output(int row) const {
+  INLINE void finish_row(int row) const {
     unrolled<2 * depth.outputs>([&]<int i>() {
       constexpr int plane = i / 2, half = i % 2;
       const u32 pixel = lane_index() + 32 * half;
       float sums[warp_channels];
       unrolled<warp_channels>(
           [&]<int c>() { sums[c] = sums_[height.filter - 1].planes[plane][c / 2][2 * half + c % 2]; });
-      store_shared(staged_output(plane, row) + pixel * pitch + channel_,
-                   finisher_.finish(sums, residual(plane, row, pixel)));
+      if constexpr (planar_output) {
+        store_planar(sums, output_at(plane, row, pixel));
+      } else {
+        store_shared(staged_output(plane, row) + pixel * pitch + channel_,
+                     finisher_.finish(sums, residual(plane, row, pixel)));
+      }
     });
   }
 
@@ -117,14 +122,32 @@ class WarpTile {
     });
   }
 
-  INLINE Vector<Out, warp_channels> residual(int plane, int row, u32 pixel) const {
-    if constexpr (!layer::has_residual) return {};
+  struct Output {
+    Index offset;  // of the warp's first channel
+    bool exists;
+  };
+
+  INLINE Output output_at(int plane, int row, u32 pixel) const {
     const int item = pixel / width.outputs, column = pixel % width.outputs;
     const bool exists = block_.has_item(item) && block_.has_channel(channel_) && block_.d.is_stored(plane) &&
                         block_.h.is_stored(row) && block_.w.is_stored(column);
-    const Index offset =
-        block_.output + block_.output_offset(plane, row, column) + item * block_.to.n + channel_;
-    return load_residual<warp_channels>(args_, offset, exists);
+    const Index offset = block_.output + block_.output_offset(plane, row, column) + item * block_.to.n +
+                         channel_ * block_.to.channel;
+    return {offset, exists};
+  }
+
+  INLINE Vector<Out, warp_channels> residual(int plane, int row, u32 pixel) const {
+    if constexpr (!layer::has_residual) return {};
+    const Output output = output_at(plane, row, pixel);
+    return load_residual<warp_channels>(args_, output.offset, output.exists);
+  }
+
+  INLINE void store_planar(const float* sums, Output output) const {
+    unrolled<warp_channels>([&]<int c>() {
+      const Index offset = output.offset + c * block_.to.channel;
+      store_global_if(output.exists, output_of(args_) + offset,
+                      finisher_.finish_channel(c, sums, load_residual<1>(args_, offset, output.exists)));
+    });
   }
 
   const KernelArgs& args_;
@@ -156,13 +179,13 @@ KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
       wait_copies<head_start - 1>();
       __syncthreads();
       input.start(step + head_start);
-      output.flush(step - 1);
+      if constexpr (!planar_output) output.flush(step - 1);
     }
     tile.next_row();
     if (is_staged) tile.multiply(row);
-    if (const int complete = height.output(row, height.filter - 1); complete >= 0)
-      tile.stage_output(complete);
+    if (const int complete = height.output(row, height.filter - 1); complete >= 0) tile.finish_row(complete);
   }
+  if constexpr (planar_output) return;
   __syncthreads();
   output.flush(steps - 1);
 }

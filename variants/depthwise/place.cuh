@@ -17,6 +17,8 @@ using convtune::depthwise::AxisTile;
 inline constexpr AxisTile depth = DERIVED_AXIS_TILE(d), height = DERIVED_AXIS_TILE(h),
                           width = DERIVED_AXIS_TILE(w);
 constexpr int multiplier = layer::k_per_group;
+constexpr bool changes_layout = layer::layout != layer::out_layout;
+constexpr bool planar_output = layer::out_layout == Layout::nchw;
 
 struct Tensors {
   Extents size;

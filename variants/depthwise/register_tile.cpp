@@ -12,6 +12,7 @@ constexpr int most_input_rows = 64;
 constexpr int most_row_values = 192;
 
 bool is_planar(const Problem& problem) { return problem.layout == Layout::nchw; }
+bool has_planar_output(const Problem& problem) { return problem.out_layout == Layout::nchw; }
 
 // In nchw, splitting a dilated row by residue gives up vectors, so it is for rows that have none to lose.
 bool spreads(const Target& target, int axis) {
@@ -28,11 +29,13 @@ bool is_legal_vector(const Problem& problem, int channels) {
 void choose_vectors(const Target& target, RegisterTile& tile) {
   const Problem& problem = target.problem;
   const AxisTile& width = tile.axes[2];
-  if (!is_planar(problem) || target.sizing == Sizing::generic || width.input_step > 1) return;
+  if (target.sizing == Sizing::generic || width.input_step > 1) return;
   const bool is_alone = width.tiles(width.out_extent) == 1;
   const int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(0);
-  tile.load_columns = widest_vector(std::gcd(advance, width.in_extent), problem.dtype);
-  tile.store_columns = widest_vector(std::gcd(width.outputs, width.out_extent), problem.out_dtype);
+  if (is_planar(problem))
+    tile.load_columns = widest_vector(std::gcd(advance, width.in_extent), problem.dtype);
+  if (has_planar_output(problem))
+    tile.store_columns = widest_vector(std::gcd(width.outputs, width.out_extent), problem.out_dtype);
 }
 
 // Fills in the tile's costs, and says whether it is small enough to compile.
@@ -55,7 +58,8 @@ bool count_work(const Target& target, RegisterTile& tile) {
   const double weights = static_cast<double>(problem.taps()) * tile.channels;
   const double outputs = static_cast<double>(tile_rows * row_outputs);
   tile.loads = loaded_rows * row_loads;
-  tile.stores = 1.0 * tile_rows * width.outputs / tile.store_columns;
+  tile.stores =
+      1.0 * tile_rows * width.outputs / tile.store_columns * (has_planar_output(problem) ? tile.channels : 1);
   tile.input_bytes = loaded_rows * row_values * size;
   const double conversions = size == 2 ? loaded_rows * row_values + weights : 0;
   tile.instructions = 70 + row_pairs * row_products + conversions + 2 * (tile.loads + tile.stores) +
@@ -92,7 +96,8 @@ std::vector<int> tile_sizes(const Target& target, int axis) {
       problem.rank == 1 && axis == 1 ? problem.n : tiled_extent(target, axis, spreads(target, axis));
   if (axis == 0) return useful_sizes({1, 2, 3, 4}, extent);
   if (axis == 1) return useful_sizes({1, 2, 3, 4, 5, 7, 8, 10, 14, 16}, extent);
-  if (!is_planar(problem)) return useful_sizes({1, 2, 3, 4, 5, 7, 8, 16}, extent);
+  if (!is_planar(problem) && !has_planar_output(problem))
+    return useful_sizes({1, 2, 3, 4, 5, 7, 8, 16}, extent);
   std::vector<int> sizes = {1, 2, 4, 5, 7, 8, 10, 14, 16};
   std::erase_if(sizes, [&](int size) { return size >= extent; });
   // A tile of a whole short row knows where its padding is.
@@ -116,6 +121,14 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
   choose_vectors(target, tile);
   if (!count_work(target, tile)) return std::nullopt;
   return tile;
+}
+
+double store_sector_use(const Problem& problem, const RegisterTile& tile, double adjacent_lanes) {
+  const AxisTile& width = tile.axes[2];
+  const double per_sector = 32.0 / size_of(problem.out_dtype);
+  if (!has_planar_output(problem)) return std::max(1.0, per_sector / (adjacent_lanes * tile.channels));
+  if (width.output_step > 1) return std::max(1.0, per_sector / adjacent_lanes);
+  return per_sector / std::clamp(per_sector / width.outputs, 1.0, adjacent_lanes) / tile.store_columns;
 }
 
 void use_register_tile(const Problem& problem, const RegisterTile& tile, const std::string& path,

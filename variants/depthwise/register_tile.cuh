@@ -178,17 +178,26 @@ class RegisterTile {
   }
 
   INLINE void store_planes(const RowSums* sums, int row) const {
-    constexpr int vector = derived::store_columns * channels,
-                  vectors = width.outputs / derived::store_columns;
+    constexpr int vectors = width.outputs / derived::store_columns;
     unrolled<depth.outputs * vectors>([&]<int i>() {
       constexpr int plane = i / vectors, column = i % vectors * derived::store_columns;
       const bool valid =
           place_.h.has_output(row) && place_.d.has_output(plane) && place_.w.has_output(column);
-      const Index offset = place_.output_offset(plane, row, column);
-      const auto values =
-          finisher_.finish(sums[plane] + column * channels, load_residual<vector>(args_, offset, valid));
-      memory_.store(offset, values, valid);
+      store_columns(sums[plane] + column * channels, place_.output_offset(plane, row, column), valid);
     });
+  }
+
+  INLINE void store_columns(const float* sums, Index offset, bool valid) const {
+    if constexpr (planar_output && channels > 1) {
+      unrolled<channels>([&]<int c>() {
+        const Index at = offset + c * place_.to.channel;
+        const auto residual = load_residual<derived::store_columns>(args_, at, valid);
+        memory_.store(at, finisher_.finish_channel(c, sums, residual), valid);
+      });
+    } else {
+      const auto residual = load_residual<derived::store_columns * channels>(args_, offset, valid);
+      memory_.store(offset, finisher_.finish(sums, residual), valid);
+    }
   }
 
   const KernelArgs args_;

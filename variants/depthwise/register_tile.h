@@ -49,6 +49,9 @@ Number count_tiles(const Problem& problem, const RegisterTile& tile, const Numbe
   return rows * tile.axes[0].tiles(out[0]) * tile.axes[2].tiles(out[2]) * (problem.k / tile.channels);
 }
 
+// How many times a sector of the output is written, in parts, if so many lanes hold neighbouring tiles.
+double store_sector_use(const Problem& problem, const RegisterTile& tile, double adjacent_lanes);
+
 // Adds the kernel file, with the tile's constants beside `derived`, and the packing of its weights.
 void use_register_tile(const Problem& problem, const RegisterTile& tile, const std::string& path,
                        Derived derived, PlanBuilder& builder);

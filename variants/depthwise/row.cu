@@ -5,11 +5,12 @@
 // Block:  `threads` independent threads; no shared memory and no barriers.
 // Should win on small filters over rows that are a multiple of 16 bytes.
 // Should lose on short or odd rows, where a warp's accesses scatter.
-#include "variants/depthwise/register_tile.cuh"
+#include "variants/depthwise/layout_change.cuh"
 
 KERNEL(depthwise_row, config::threads, 1) {
   const Tensors tensors = Tensors(args).with_batch_as_rows();
   UIndex id = UIndex{blockIdx.x} * config::threads + threadIdx.x;
+  if constexpr (changes_layout) return compute_with_layout_change(args, tensors, id);
   Dims tile;
   Index channel;
   tile.w = take(id, width.tiles(tensors.size.out.w));

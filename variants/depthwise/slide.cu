@@ -5,11 +5,12 @@
 // Block:  `threads` independent threads; no shared memory and no barriers.
 // Should win on 3x3 filters, strides and dilations, where memory is the limit.
 // Should lose on larger 16-bit filters, where its multiplications are.
-#include "variants/depthwise/register_tile.cuh"
+#include "variants/depthwise/layout_change.cuh"
 
 KERNEL(depthwise_slide, config::threads, 1) {
   const Tensors tensors = Tensors(args).with_batch_as_rows();
   UIndex id = UIndex{blockIdx.x} * config::threads + threadIdx.x;
+  if constexpr (changes_layout) return compute_with_layout_change(args, tensors, id);
   const Index channel = take(id, layer::k / channels) * channels;
   Dims tile;
   tile.w = take(id, width.tiles(tensors.size.out.w));

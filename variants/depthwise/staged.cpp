@@ -68,9 +68,11 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
   staging.input_capacity = capacity(staging, problem.dtype, [&](unsigned first, unsigned end) {
     return bands.input_end(end - 1) - bands.input_begin(first);
   });
-  staging.output_capacity = capacity(staging, problem.out_dtype, [&](unsigned first, unsigned end) {
-    return bands.output_begin(end) - bands.output_begin(first);
-  });
+  if (!changes_layout(problem)) {
+    staging.output_capacity = capacity(staging, problem.out_dtype, [&](unsigned first, unsigned end) {
+      return bands.output_begin(end) - bands.output_begin(first);
+    });
+  }
   const int64_t input_bytes = staging.input_capacity * size_of(problem.dtype);
   if (input_bytes > 64 * 16 * params.threads) return std::nullopt;  // its copies are unrolled
   staging.shared_bytes = params.stages * input_bytes + staging.output_capacity * size_of(problem.out_dtype);
@@ -96,6 +98,18 @@ double load_passes(const Problem& problem, const Staging& staging) {
     previous = word;
   }
   return std::ranges::max(words_in_bank);
+}
+
+// Outputs in the other layout leave from registers. A warp covers one pixel's channels first, or one image.
+void add_direct_stores(const Problem& problem, const Params& params, const Staging& staging, Cost& cost) {
+  const int64_t apart = problem.layout == Layout::nhwc ? problem.k / params.channels
+                                                       : staging.tiles_per_band * staging.bands.per_image();
+  const double lines = std::min(32.0, static_cast<double>(apart));
+  const auto passes =
+      ceil_div(staging.bands_per_step * staging.tiles_per_band, params.threads) * params.steps;
+  cost.l1_cycles += static_cast<double>(passes) * staging.tile.stores * lines;
+  cost.l2_bytes += static_cast<double>(problem.output_elements() * size_of(problem.out_dtype)) *
+                   store_sector_use(problem, staging.tile, 32 / lines);
 }
 
 class Staged : public KernelVariant<Params> {
@@ -141,18 +155,19 @@ class Staged : public KernelVariant<Params> {
                                                 staging->output_capacity * size_of(problem.out_dtype));
     const double pieces = step_bytes / 16 / params.threads;
     const auto blocks = static_cast<double>(staging->blocks);
-    return depthwise::estimate_us(
-        target,
-        {.blocks = blocks,
-         .threads = params.threads,
-         .registers = tile.registers + 12,
-         .shared_bytes = staging->shared_bytes,
-         .instructions = params.steps * (70 + passes * tile.instructions + 4 * pieces),
-         .l1_cycles = params.steps *
-                      (passes * (tile.loads + tile.stores) * load_passes(problem, *staging) + 8 * pieces),
-         .l2_bytes = blocks * params.steps * step_bytes,
-         .round_trips = 1.5 + (params.steps - 1.0) / params.stages,
-         .parts = 1.0 * params.steps});
+    Cost cost{
+        .blocks = blocks,
+        .threads = params.threads,
+        .registers = tile.registers + 12,
+        .shared_bytes = staging->shared_bytes,
+        .instructions = params.steps * (70 + passes * tile.instructions + 4 * pieces),
+        .l1_cycles = params.steps *
+                     (passes * (tile.loads + tile.stores) * load_passes(problem, *staging) + 8 * pieces),
+        .l2_bytes = blocks * params.steps * step_bytes,
+        .round_trips = 1.5 + (params.steps - 1.0) / params.stages,
+        .parts = 1.0 * params.steps};
+    if (changes_layout(problem)) add_direct_stores(problem, params, *staging, cost);
+    return depthwise::estimate_us(target, cost);
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

@@ -2,6 +2,7 @@
 // Thread: a register tile, as in depthwise.slide and depthwise.row, read from and written to shared memory.
 // Block:  `steps` runs of whole rows or whole images, through a ring of `stages` buffers that cp.async fills.
 //         A run is one range of memory, so it moves in 16-byte pieces whatever the width and channel count.
+//         Outputs in the other layout are no such range, and go straight to global memory.
 // Should win on short or odd rows in nchw, and on few or odd channels in nhwc.
 // Should lose where the other direct kernels already move whole vectors.
 #include "variants/depthwise/bands.cuh"
@@ -43,7 +44,11 @@ struct StagedMemory {
   }
   template <int N>
   INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
-    store_shared_if(valid && stores, output + offset, values);
+    if constexpr (changes_layout) {
+      store_global_if(valid && stores, output + offset, values);
+    } else {
+      store_shared_if(valid && stores, output + offset, values);
+    }
   }
 };
 
@@ -87,7 +92,9 @@ INLINE void compute(const KernelArgs& args, const Run& run, int step) {
     const Place place =
         place_of(Tensors(args), run.first + id / derived::tiles_per_band, id % derived::tiles_per_band);
     const StagedMemory memory{input_buffer(step) + (place.input - run.input_origin()),
-                              output_buffer() + (place.output - run.output_origin()), own < tiles};
+                              changes_layout ? output_of(args) + place.output
+                                             : output_buffer() + (place.output - run.output_origin()),
+                              own < tiles};
     const RegisterTile tile(args, memory, place);
     if (pass == 0) {  // only now, so that the weights travel while the inputs do
       wait_copies<config::stages - 1>();
@@ -124,6 +131,6 @@ KERNEL(depthwise_staged, config::threads, 1) {
     start_loading(args, step + config::stages - 1);
     compute(args, run, step);
     __syncthreads();
-    flush(args, run);
+    if constexpr (!changes_layout) flush(args, run);
   }
 }

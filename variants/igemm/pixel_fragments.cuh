@@ -9,7 +9,8 @@
 constexpr bool planar_input = layer::layout == Layout::nchw;
 constexpr int steps = derived::steps;
 constexpr int load_channels = derived::load_channels;  // adjacent in one load: 1 in nchw
-constexpr int load_pixels = derived::load_pixels;      // adjacent in one load: 1 in nhwc
+constexpr int lane_pixels = derived::lane_pixels;      // adjacent in one lane, for vectors in nchw
+constexpr int load_pixels = planar_input ? lane_pixels : 1;
 constexpr int load_words = ceil_div(load_channels, per_word);
 
 // The first channel in the `word`-th register that a lane holds of a pixel.
@@ -21,9 +22,10 @@ INLINE int channel_of_weight(int step, const FragmentPlace& place) {
   return channel_of_word(2 * step + place.depth_half, place.lane_in_quad) + place.in_word;
 }
 
-// Among the warp's pixels, the one in a tile's `slot` (0 to 7). One load's pixels go to adjacent tiles.
+// Among the warp's pixels, the one in a tile's `slot` (0 to 7). A lane's adjacent pixels go to adjacent
+// tiles.
 INLINE int pixel_of_slot(int tile, int slot) {
-  return (tile / load_pixels * 8 + slot) * load_pixels + tile % load_pixels;
+  return (tile / lane_pixels * 8 + slot) * lane_pixels + tile % lane_pixels;
 }
 
 struct PixelSource {

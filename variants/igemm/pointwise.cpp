@@ -20,7 +20,7 @@ Triple phases_of(const Problem& p) {
 // What follows from a config.
 struct Shape {
   PixelLoads loads;
-  int64_t load_pixels = 1, store_columns = 1;
+  int64_t lane_pixels = 1, store_columns = 1;
   int64_t passes, weight_bytes, shared_bytes;
   int64_t pixel_blocks;         // the most that share a column block's pixels
   int64_t block_tiles, rounds;  // of the grid and of each block, at the target's size
@@ -42,18 +42,17 @@ struct Shape {
   void choose_widths(const Target& target, const Params& params) {
     const Problem& p = target.problem;
     const int64_t lane_columns = params.columns / 8;
-    if (p.layout == Layout::nhwc) {
-      store_columns = widest_dividing(p.k_per_group() | lane_columns, per_vector(p.out_dtype));
-      return;
-    }
-    // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
+    const bool planar_input = p.layout == Layout::nchw, planar_output = p.out_layout == Layout::nchw;
     const int64_t row_phases = phases_of(p)[2];
-    store_columns = widest_dividing(row_phases | lane_columns, 8);
-    const bool skips_inputs = !p.is_transposed() && p.w().stride > 1;
-    if (target.sizing == Sizing::generic || skips_inputs || store_columns != row_phases) return;
+    store_columns = planar_output ? widest_dividing(row_phases | lane_columns, 8)
+                                  : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.out_dtype));
+    if (target.sizing == Sizing::generic || !(planar_input || planar_output)) return;
+    if (planar_input && !p.is_transposed() && p.w().stride > 1) return;  // it skips inputs
+    // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
+    if (planar_output && store_columns != row_phases) return;
     const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
-    load_pixels =
-        widest_dividing((strided ? p.w().in : p.in_pixels()) | params.pixels / 8, per_vector(p.dtype));
+    const int64_t row = p.is_transposed() ? p.w().in : p.w().out;
+    lane_pixels = widest_dividing((strided ? row : p.in_pixels()) | params.pixels / 8, per_vector(p.dtype));
   }
 };
 
@@ -67,7 +66,6 @@ class Pointwise final : public KernelVariant<Params> {
   Support supports(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
-    if (p.layout != p.out_layout) return Support::no("needs the same layout for input and output");
     for (const Axis& axis : p.axes) {
       if (p.is_transposed() ? axis.filter != axis.stride || axis.span() != axis.filter : axis.filter != 1)
         return Support::no("needs a filter of 1, or a deconv whose filter equals its stride");
@@ -114,7 +112,7 @@ class Pointwise final : public KernelVariant<Params> {
     const Shape shape(target, params);
     Derived derived{{"steps", shape.loads.steps},
                     {"load_channels", shape.loads.channels},
-                    {"load_pixels", shape.load_pixels},
+                    {"lane_pixels", shape.lane_pixels},
                     {"store_columns", shape.store_columns},
                     {"passes", shape.passes},
                     {"one_round", target.sizing == Sizing::fixed && shape.rounds == 1}};
@@ -149,10 +147,10 @@ class Pointwise final : public KernelVariant<Params> {
     const double out_bytes = 1.0 * params.pixels * p.k_per_group() * volume(phases_of(p)) *
                              size_of(p.out_dtype) / params.column_blocks;
     // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
-    const bool planar = p.layout == Layout::nchw;
-    const double load_piece = (planar ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
-    const double store_piece =
-        (planar ? 4 * shape.load_pixels : 8) * shape.store_columns * size_of(p.out_dtype);
+    const double load_piece =
+        (p.layout == Layout::nchw ? 8 * shape.lane_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
+    const double store_piece = (p.out_layout == Layout::nchw ? 4 * shape.lane_pixels : 8) *
+                               shape.store_columns * size_of(p.out_dtype);
 
     const double memory = tiles * (in_bytes / params.column_blocks + out_bytes) / memory_bytes_per_cycle;
     const double l2 =

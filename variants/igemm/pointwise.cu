@@ -13,7 +13,7 @@ constexpr int passes = derived::passes, block_columns = passes * config::columns
 constexpr int column_blocks = config::column_blocks;
 constexpr int pass_fragments = steps * column_tiles;
 constexpr int weight_bytes = passes * pass_fragments * fragment_bytes;
-constexpr int run = derived::store_columns;
+constexpr int run = derived::store_columns, store_pixels = planar_output ? lane_pixels : 1;
 
 using Inputs = PixelFragments<pixel_tiles>;
 using Sums = WarpSums<column_tiles, pixel_tiles>;
@@ -31,17 +31,19 @@ struct Pixels {
         in(input_strides(e)),
         out(output_strides(e)) {}
 
-  INLINE Index input_offset(Index pixel) const { return offset<!layer::transposed>(in, pixel); }
-  INLINE Index output_offset(Index pixel) const { return offset<layer::transposed>(out, pixel); }
+  INLINE Index input_offset(Index pixel) const { return offset<!layer::transposed, planar_input>(in, pixel); }
+  INLINE Index output_offset(Index pixel) const {
+    return offset<layer::transposed, planar_output>(out, pixel);
+  }
 
  private:
-  template <bool strided>
+  template <bool strided, bool planar>
   INLINE Index offset(const Strides& strides, UIndex pixel) const {
     using layer::stride;
     if constexpr (strided && stride.d * stride.h * stride.w > 1) {
       const Index x = take(pixel, size.w), y = take(pixel, size.h), z = take(pixel, size.d);
       return strides.pixel(pixel, z * stride.d, y * stride.h, x * stride.w);
-    } else if constexpr (planar_input) {
+    } else if constexpr (planar) {
       const Index in_plane = take(pixel, size.volume());
       return strides.pixel(pixel, 0, 0, in_plane);
     } else {
@@ -58,16 +60,16 @@ INLINE void store_pass(const KernelArgs& args, const Pixels& pixels, Index first
     const Column column(group, block_column + in_block);
     const auto epilogue = constants.epilogue < planar_output ? 1 : run > (in_block);
     UNROLL
-    for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
+    for (int tile = 0; tile < pixel_tiles; tile += store_pixels) {
       UNROLL
       for (int half = 0; half < 2; ++half) {
         const Index pixel = first_pixel + pixel_of_slot(tile, lane_in_quad() + 4 * half);
-        float values[load_pixels * run];
+        float values[store_pixels * run];
         UNROLL
-        for (int j = 0; j < load_pixels * run; ++j) values[j] = sums.at(i + j % run, tile + j / run, half);
-        store_outputs_if<load_pixels * run>(column.exists && pixel < pixels.count, args,
-                                            pixels.output_offset(pixel) + column.offset(pixels.out), values,
-                                            epilogue);
+        for (int j = 0; j < store_pixels * run; ++j) values[j] = sums.at(i + j % run, tile + j / run, half);
+        store_outputs_if<store_pixels * run>(column.exists && pixel < pixels.count, args,
+                                             pixels.output_offset(pixel) + column.offset(pixels.out), values,
+                                             epilogue);
       }
     }
   }

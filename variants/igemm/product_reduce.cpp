@@ -202,7 +202,7 @@ class ProductReduce final : public KernelVariant<Params> {
     const Shape shape(target, params);
     Derived derived{{"steps", shape.loads.steps},
                     {"load_channels", shape.loads.channels},
-                    {"load_pixels", shape.load_pixels},
+                    {"lane_pixels", shape.load_pixels},
                     {"lead", shape.lead},
                     {"pitch", choose_pitch(p, params, shape)},
                     {"strip", choose_strip(shape)}};
