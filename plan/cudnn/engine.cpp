@@ -100,7 +100,7 @@ bool Engine::compiles() const {
 // No note says TF32: on f32 tensors, that is what tensor cores mean.
 bool Engine::is_precise_enough(const Problem& problem) const {
   if (has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS)) return false;
-  return problem.dtype != DType::f32 || !has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
+  return problem.dtype != DType::f32 || !uses_tensor_cores();
 }
 
 // How much the inverse transform magnifies a rounding made in the transformed domain; 0 without a transform.

@@ -20,6 +20,7 @@ class Engine {
 
   bool compiles() const;
   bool is_fft() const { return has(CUDNN_NUMERICAL_NOTE_FFT); }
+  bool uses_tensor_cores() const { return has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE); }
   // Whether it keeps the precision that the layer's type promises.
   bool is_precise_enough(const Problem& problem) const;
   bool deterministic() const { return !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC); }

@@ -18,6 +18,15 @@ constexpr int64_t compiled_steps = 4;
 // FFT engines take the groups one by one. From this many on they are far behind, and can take seconds a run.
 constexpr int64_t too_many_groups_for_fft = 32;
 
+// The direct engine that cuDNN compiles for each shape unrolls the channels of a group, which can take 20 s.
+// From this many on, in 16 bits, it is far behind the tensor cores.
+constexpr int64_t too_many_channels_to_unroll = 32;
+
+bool is_costly_and_hopeless(const Engine& engine, const Problem& p) {
+  return p.op == Op::conv && !p.has_epilogue() && size_of(p.dtype) == 2 &&
+         p.c / p.groups >= too_many_channels_to_unroll && engine.compiles() && !engine.uses_tensor_cores();
+}
+
 // The same layer with a filter of 3.
 Convolution widened(Convolution convolution) {
   Problem& p = convolution.problem;
@@ -46,8 +55,8 @@ std::map<int64_t, Engine> usable_engines(const Convolution& convolution, const D
   const int64_t count = graph.integer(CUDNN_ATTR_OPERATIONGRAPH_ENGINE_GLOBAL_COUNT);
   for (int64_t index = 0; index < count; ++index) {
     const std::optional<Engine> engine = Engine::find(graph, index);
-    if (engine && engine->is_precise_enough(p) && !(avoid_fft && is_fft(index)))
-      engines.emplace(index, *engine);
+    if (!engine || !engine->is_precise_enough(p) || is_costly_and_hopeless(*engine, p)) continue;
+    if (!avoid_fft || !is_fft(index)) engines.emplace(index, *engine);
   }
   return engines;
 }
