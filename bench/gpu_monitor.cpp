@@ -43,7 +43,7 @@ const SharedLibrary& nvml_library() {
   return library;
 }
 
-GpuMonitor::GpuMonitor() {
+GpuMonitor::GpuMonitor(int idle_processes) : expected_processes_(1U + idle_processes) {
   if (!nvml_library().available()) {
     problem_ = nvml_library().problem();
     return;
@@ -62,8 +62,9 @@ std::string GpuMonitor::disturbance() const {
   // Given no room for the list, it only counts. Process ids would not help: containers renumber them.
   unsigned processes = 0;
   NVML_FUNCTION(nvmlDeviceGetComputeRunningProcesses_v3)(device_, &processes, nullptr);
-  if (processes > 1) return fmt::format("{} processes are using the GPU", processes);
-  return {};
+  if (processes <= expected_processes_) return {};
+  return fmt::format("{} processes are using the GPU (if the others are idle, pass --idle-processes {})",
+                     processes, processes - 1);
 }
 
 }  // namespace convtune

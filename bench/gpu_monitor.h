@@ -11,7 +11,8 @@ const SharedLibrary& nvml_library();
 // Asks NVML what else affects the GPU of the current context.
 class GpuMonitor {
  public:
-  GpuMonitor();
+  // `idle_processes` others may hold the GPU, on the word of the user that they run nothing meanwhile.
+  explicit GpuMonitor(int idle_processes = 0);
 
   // Why it cannot watch; empty if it can.
   const std::string& problem() const { return problem_; }
@@ -19,6 +20,7 @@ class GpuMonitor {
   std::string disturbance() const;
 
  private:
+  unsigned expected_processes_;
   void* device_ = nullptr;
   std::string problem_;
 };

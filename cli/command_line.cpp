@@ -160,6 +160,11 @@ class Commands {
                 seconds());
   }
 
+  Commands& idle_processes() {
+    return option("--idle-processes", o_.idle_processes, "N",
+                  "Other processes that hold the GPU but run nothing [0]", whole_number_from(0));
+  }
+
  private:
   CLI::App& app_;
   Options& o_;
@@ -172,12 +177,14 @@ void declare_kernel_commands(Commands& commands, Options& o) {
   commands.add("tune", "Tune the layers that the database lacks, and print the winners", tune_command)
       .sources(true).database().device().cache().format().narrowing().limit().restrictions().processes()
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", seconds())
+      .idle_processes()
       .flag("--exhaustive", o.exhaustive, "Try every config")
       .flag("--retune", o.retune, "Measure again what is already tuned")
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
   commands.add("bench", "Time the stored winners afresh, beside cuDNN and the floor", bench_command)
       .sources(true).database().device().cache().format().narrowing().restrictions().processes()
+      .idle_processes()
       .flag("--all", o.all, "Each variant's best too")
       .flag("--line-info", o.line_info, "Compile the kernels again with source lines, for a profiler");
   commands.add("profile", "Run `bench --all` under Nsight Systems or Nsight Compute", profile_command)

@@ -46,6 +46,7 @@ struct Options {
   std::string shard;
   std::uint64_t seed = 0;
   int jobs = 0;
+  int idle_processes = 0;
 
   // run
   std::string input, weight, bias, scale, residual, add, slopes;

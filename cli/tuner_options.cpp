@@ -13,7 +13,10 @@ Selection selection_of(const Options& options) {
 
 RigOptions rig_options_of(const Options& options, const std::string& device, bool timing) {
   return {.program = own_executable(),
-          .setup = {.device = device, .cache = from_name<Cache>(options.cache).value(), .timing = timing},
+          .setup = {.device = device,
+                    .cache = from_name<Cache>(options.cache).value(),
+                    .timing = timing,
+                    .idle_processes = options.idle_processes},
           .jobs = options.jobs,
           .timeout_seconds = options.timeout_seconds};
 }

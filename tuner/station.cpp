@@ -42,7 +42,7 @@ Station::Station(const WorkerSetup& setup) : files_(setup.extra_files), device_(
   files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
   device_->bind_thread();
   if (setup.timing) timer_ = make_timer(*device_, setup.cache);
-  if (setup.timing && !device_->info().is_host()) monitor_.emplace();
+  if (setup.timing && !device_->info().is_host()) monitor_.emplace(setup.idle_processes);
 }
 
 Station::~Station() = default;

@@ -14,8 +14,9 @@ namespace convtune {
 struct WorkerSetup {
   std::string device;
   Cache cache = Cache::cold;
-  bool timing = true;   // without it, CUPTI is never loaded
-  FileSet extra_files;  // kernel sources beyond the built-in ones
+  bool timing = true;      // without it, CUPTI is never loaded
+  FileSet extra_files;     // kernel sources beyond the built-in ones
+  int idle_processes = 0;  // see GpuMonitor
 };
 
 struct WorkerGreeting {
