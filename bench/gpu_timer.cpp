@@ -41,7 +41,6 @@ class GpuTimer final : public Timer {
  public:
   GpuTimer(Device& device, Cache cache)
       : device_(device),
-        cache_(cache),
         flush_bytes_(cache == Cache::cold ? flush_multiple_of_l2 * device.info().l2_bytes : 0) {
     device.bind_thread();
     why_not_cupti_ = start_recording_activity();
@@ -62,18 +61,18 @@ class GpuTimer final : public Timer {
   }
 
   std::vector<std::vector<double>> sample(std::span<const Work> works, int rounds) override {
-    // A hot sample follows a run of the same work, whose own sample is dropped.
-    const std::size_t repeats = cache_ == Cache::hot ? 2 : 1;
+    // Every sample follows a run of the same work. Otherwise the instruction cache would hold more or less of
+    // it by the company that it is timed in, which moves a 3 us kernel by 7%.
+    const std::size_t runs = rounds + 1;
     std::vector<const Work*> order;
-    for (int round = 0; round < rounds; ++round) {
-      for (const Work& work : works) order.insert(order.end(), repeats, &work);
-    }
+    for (const Work& work : works) order.insert(order.end(), runs, &work);
     std::vector<std::vector<double>> times(works.size());
     for (std::size_t first = 0; first < order.size(); first += samples_per_batch) {
       const auto batch = std::span(order).subspan(first, std::min(samples_per_batch, order.size() - first));
       const std::vector<double> spans = why_not_cupti_ ? time_by_events(batch) : time_by_cupti(batch);
-      for (std::size_t i = repeats - 1; i < batch.size(); i += repeats)
-        times[batch[i] - works.data()].push_back(spans[i]);
+      for (std::size_t i = 0; i < batch.size(); ++i) {
+        if ((first + i) % runs != 0) times[(first + i) / runs].push_back(spans[i]);
+      }
     }
     return times;
   }
@@ -132,7 +131,6 @@ class GpuTimer final : public Timer {
   }
 
   Device& device_;
-  Cache cache_;
   int64_t flush_bytes_;
   Stream stream_ = device_.stream();
   Buffer flush_buffer_ = device_.allocate(flush_bytes_ + 16);

@@ -16,6 +16,16 @@ double quantile(const std::vector<double>& sorted, double share) {
                    position - static_cast<double>(below));
 }
 
+// The GPU's timer ticks every 32 ns, which is 2% of the shortest kernels, so many of their samples equal the
+// median. How many lie on either side of those tells where between two ticks the time lies.
+double median_between_ticks(const std::vector<double>& sorted) {
+  constexpr double tick_us = 0.032, conversion_jitter_us = 0.0025;
+  const double median = quantile(sorted, 0.5);
+  const auto below = std::ranges::lower_bound(sorted, median - conversion_jitter_us) - sorted.begin();
+  const auto above = sorted.end() - std::ranges::upper_bound(sorted, median + conversion_jitter_us);
+  return median + tick_us * static_cast<double>(above - below) / static_cast<double>(sorted.size());
+}
+
 double total(std::span<const double> times_us) {
   return std::accumulate(times_us.begin(), times_us.end(), 0.0);
 }
@@ -32,14 +42,15 @@ int affordable_rounds(std::span<const double> times_us, const StopRule& rule) {
 Timing summarize(std::span<const double> times_us) {
   std::vector<double> sorted(times_us.begin(), times_us.end());
   std::ranges::sort(sorted);
-  const double median = quantile(sorted, 0.5);
+  const double median = median_between_ticks(sorted);
   return {median, (quantile(sorted, 0.75) - quantile(sorted, 0.25)) / median,
           static_cast<int>(sorted.size())};
 }
 
 Stop should_stop(std::span<const double> times_us, const StopRule& rule) {
   const bool enough = std::ssize(times_us) >= rule.min_samples;
-  if (enough && summarize(times_us).spread <= rule.max_spread) return Stop::steady;  // a NaN is never steady
+  const double allowed_spread = rule.max_error * std::sqrt(static_cast<double>(times_us.size()));
+  if (enough && summarize(times_us).spread <= allowed_spread) return Stop::steady;  // a NaN is never steady
   if (std::ssize(times_us) >= rule.max_samples) return Stop::too_noisy;
   return total(times_us) >= rule.max_total_us ? Stop::out_of_time : Stop::not_yet;
 }

@@ -23,7 +23,7 @@ class Timer {
   virtual std::string name() const = 0;  // "cupti", "events" or "host"
   // Why this is not CUPTI although the device is a GPU; otherwise empty.
   virtual std::string caveat() const { return {}; }
-  // Runs the works in turn, `rounds` times over, and returns each one's times in microseconds.
+  // Takes `rounds` samples of each work, and returns each one's times in microseconds.
   // Each must have run before, so that nothing is loaded lazily while it is timed.
   virtual std::vector<std::vector<double>> sample(std::span<const Work> works, int rounds) = 0;
   // Runs work for the first time, and returns a time that it cannot beat, whatever was loaded on the way; or

@@ -15,7 +15,7 @@ namespace {
 
 using Kind = Activity::Kind;
 
-constexpr StopRule rule{.min_samples = 3, .max_samples = 4, .max_spread = 0.02, .max_total_us = 1000};
+constexpr StopRule rule{.min_samples = 3, .max_samples = 4, .max_error = 0.01, .max_total_us = 1000};
 
 TEST(StopRule, SaysWhyItStopped) {
   EXPECT_EQ(should_stop(std::array{10.0, 10.0}, rule), Stop::not_yet);
@@ -30,6 +30,19 @@ TEST(StopRule, AnOutlierMovesNeitherMedianNorSpread) {
   const Timing timing = summarize(std::array{10.0, 9.0, 900.0, 11.0, 8.0});
   EXPECT_EQ(timing.median_us, 10);
   EXPECT_DOUBLE_EQ(timing.spread, 0.2);
+}
+
+TEST(StopRule, TheMedianResolvesLessThanATick) {
+  const auto median_with = [](int long_samples) {
+    std::vector<double> times(100, 1.504);
+    std::fill_n(times.begin(), long_samples, 1.536);
+    times.back() += 0.001;
+    return summarize(times).median_us;
+  };
+  EXPECT_DOUBLE_EQ(median_with(0), 1.504);
+  EXPECT_DOUBLE_EQ(median_with(25), 1.512);
+  EXPECT_DOUBLE_EQ(median_with(75), 1.528);
+  EXPECT_DOUBLE_EQ(summarize(std::array{10.0, 10.0, 10.0, 900.0}).median_us, 10.008);
 }
 
 // Each work "takes" the time that it writes to its stream.
@@ -105,7 +118,7 @@ TEST_F(GpuTimer, GivesEachWorkItsOwnSamplesInBothCacheModes) {
     const auto timer = make_timer(*device, cache);
     const auto times = timer->sample(std::array{work, work}, 20);
     EXPECT_EQ(timer->name(), "cupti");
-    EXPECT_EQ(runs, cache == Cache::hot ? 80 : 40);
+    EXPECT_EQ(runs, 2 * (20 + 1));
     EXPECT_EQ(times.at(0).size(), 20);
     EXPECT_EQ(times.at(1).size(), 20);
   }
