@@ -40,8 +40,8 @@ def main() -> int:
     except InputError as error:
         print(error, file=sys.stderr)
         return BAD_INPUT
-    for name, spec in found.layers:
-        print_record("layer", name, spec)
+    for layer in found.layers:
+        print_record("layer", layer.name, layer.spec)
     for what, count in found.skipped.items():
         print_record("skipped", what, count)
     for warning in found.warnings:

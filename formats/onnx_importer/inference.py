@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import shlex
 from collections import ChainMap
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,11 +17,19 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from sizes import Sizes, runtime_inputs, subgraphs
+from sizes import InputError, Sizes, runtime_inputs, shape_flag, subgraphs
 
 MOST_FOLDED_ELEMENTS = 64
 # The package has no inference for these.
 SHAPE_PRESERVING = {"GroupNormalization", "MeanVarianceNormalization"}
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The place where inference stopped."""
+
+    cause: str
+    flag: str = ""  # that would let it go on from there
 
 
 @dataclass
@@ -31,7 +40,7 @@ class Tensor:
     producer: str = ""  # an operator
     # Why the shape may be unknown: flags that the model's inputs lack, or the place where inference stopped.
     missing_flags: frozenset[str] = frozenset()
-    lost_at: str = ""
+    loss: Loss | None = None
 
     @property
     def dims(self) -> list[int | str] | None:
@@ -66,6 +75,23 @@ def operator(node: onnx.NodeProto) -> str:
 def constant_tensor(value: NDArray[Any]) -> Tensor:
     element = helper.np_dtype_to_tensor_dtype(value.dtype)
     return Tensor(helper.make_tensor_type_proto(element, value.shape), value, constant=True)
+
+
+def flag_for(name: str, dims: Sequence[int | str]) -> str:
+    """The flag that sizes a tensor inside the model."""
+    if sum(isinstance(d, str) for d in dims) == 1:
+        return "--dim " + shlex.quote(f"{name}=N")
+    return shape_flag(name, dims)
+
+
+def with_extent(name: str, tensor: Tensor, extent: int) -> Tensor:
+    dims = tensor.dims or []
+    unknown = sum(isinstance(d, str) for d in dims)
+    if unknown != 1:
+        count = f"{unknown} unknown extents" if dims else "no known extents"
+        raise InputError(f"--dim fixes one extent, but '{name}' has {count}. Use --shape to give them all.")
+    shape = [d if isinstance(d, int) else extent for d in dims]
+    return Tensor(helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, shape))
 
 
 def correct_extents(node: onnx.NodeProto, inputs: list[Tensor], output: onnx.TypeProto) -> None:
@@ -122,8 +148,7 @@ class Inference:
             )
             return Tensor(helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, given))
         if dims is None or "?" in dims:
-            pattern = "x".join(str(d) if isinstance(d, int) else "N" for d in dims or "????")
-            tensor.missing_flags = frozenset({"--shape " + shlex.quote(f"{value.name}={pattern}")})
+            tensor.missing_flags = frozenset({shape_flag(value.name, dims or "????")})
         else:
             tensor.missing_flags = frozenset(
                 "--dim " + shlex.quote(f"{d}=N") for d in dims if isinstance(d, str)
@@ -136,7 +161,7 @@ class Inference:
             try:
                 tensor.value = numpy_helper.to_array(stored, self.folder)
             except Exception:  # an absent file of weights matters only if a shape depends on it
-                tensor.lost_at = f"the data of '{stored.name}' cannot be read"
+                tensor.loss = Loss(f"the data of '{stored.name}' cannot be read")
         return tensor
 
     def infer_graph(self, graph: onnx.GraphProto, scope: Scope, runs_once: bool) -> None:
@@ -147,19 +172,15 @@ class Inference:
             inputs = [scope.get(name, Tensor()) for name in node.input if name]
             try:
                 outputs, failure = self.infer_node(node, inputs, scope, runs_once), ""
-            except (
-                Exception
-            ) as error:  # the package raises many kinds, and a later node may not need this one
+            except InputError:
+                raise
+            except Exception as error:  # the package raises many kinds, and no layer may need this node
                 outputs, failure = {}, f": {str(error)[:200].rstrip('.')}"
             for name in filter(None, node.output):
                 tensor = self.complete(name, outputs.get(name, Tensor()), declared.get(name), inputs)
                 tensor.producer = operator(node)
                 if tensor.value is None:
-                    self.explain(
-                        tensor,
-                        inputs,
-                        f"inference stops at the {tensor.producer} that makes '{name}'{failure}",
-                    )
+                    self.explain(name, tensor, inputs, failure)
                 scope[name] = tensor
 
     def complete(
@@ -175,16 +196,18 @@ class Inference:
         if tensor.shape is None and declared and self.trust_declared:
             from_file = self.declared_tensor(declared)
             if from_file.shape is not None or (tensor.dims is None and from_file.dims is not None):
-                return from_file
-        return tensor
+                tensor = from_file
+        return with_extent(name, tensor, self.sizes.extents[name]) if name in self.sizes.extents else tensor
 
     @staticmethod
-    def explain(tensor: Tensor, inputs: list[Tensor], here: str) -> None:
+    def explain(name: str, tensor: Tensor, inputs: list[Tensor], failure: str) -> None:
         # The values of a known shape may themselves be a shape that is unknown.
         if tensor.shape is None or tensor.is_small:
             tensor.missing_flags = frozenset().union(*(each.missing_flags for each in inputs))
-            earlier = next(filter(None, (each.lost_at for each in inputs)), "")
-            tensor.lost_at = earlier or (here if tensor.shape is None else "")
+            tensor.loss = next(filter(None, (each.loss for each in inputs)), None)
+        if tensor.shape is None and tensor.loss is None:
+            cause = f"inference stops at the {tensor.producer} that makes '{name}'{failure}"
+            tensor.loss = Loss(cause, flag_for(name, tensor.dims) if tensor.dims else "")
 
     def infer_node(
         self, node: onnx.NodeProto, inputs: list[Tensor], scope: Scope, runs_once: bool

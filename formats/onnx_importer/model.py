@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 import onnx
 import onnx.inliner
-from convolution import convolution_keys, per_axis
+from convolution import convolution_keys
 from epilogue import Epilogues
-from inference import Inference, Scope, operator
-from sizes import InputError, Sizes, all_sizes, open_batches
+from inference import Inference, Loss, Scope, operator
+from sizes import InputError, Sizes, all_sizes, open_batches, shape_flag
 
 OPS = {"Conv": "conv", "ConvTranspose": "deconv"}
 DTYPES = {
@@ -22,14 +22,47 @@ DTYPES = {
     onnx.TensorProto.BFLOAT16: "bf16",
 }
 MOST_AXES = 3
+MOST_NAMES = 3
 TRIAL_BATCH = 1024  # large, so that strides cannot hide it where it is really a length
+
+
+@dataclass(frozen=True)
+class Layer:
+    name: str
+    op: str
+    keys: dict[str, object]
+
+    @property
+    def n(self) -> object:
+        return self.keys["n"]
+
+    def at_batch(self, n: int) -> Layer:
+        return replace(self, keys=self.keys | {"n": n})
+
+    @property
+    def spec(self) -> str:
+        return " ".join([self.op, *(f"{key}={value}" for key, value in self.keys.items())])
+
+
+@dataclass
+class Unsized:
+    """The layers that lost their shapes at one place. The first speaks for all."""
+
+    advice: str
+    others: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        named = [f"'{name}'" for name in self.others[:MOST_NAMES]]
+        rest = [f"{len(self.others) - MOST_NAMES} more"] if len(self.others) > MOST_NAMES else []
+        return f"{self.advice} to tune it" + (f", with {', '.join(named + rest)}" if named else "")
 
 
 @dataclass
 class Found:
-    layers: list[tuple[str, str]] = field(default_factory=list)  # names and specs
+    layers: list[Layer] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
+    unsized: dict[Loss, Unsized] = field(default_factory=dict)
 
 
 def load(path: str) -> onnx.ModelProto:
@@ -50,8 +83,8 @@ def layer_name(node: onnx.NodeProto) -> str:
     return node.name or node.output[0]
 
 
-def unknown_shape_warning(node: onnx.NodeProto, scope: Scope) -> str | None:
-    """Raises InputError instead if it is the model's inputs that lack a size."""
+def lacks_shape(node: onnx.NodeProto, scope: Scope, unsized: dict[Loss, Unsized]) -> bool:
+    """Notes why in `unsized`. Raises InputError if it is the model's inputs that lack a size."""
     for role, name in zip(("input", "weights"), node.input, strict=False):
         tensor = scope[name]
         if tensor.shape is not None:
@@ -63,12 +96,14 @@ def unknown_shape_warning(node: onnx.NodeProto, scope: Scope) -> str | None:
             raise InputError(
                 f"{fact}. Pass {' '.join(sorted(tensor.missing_flags))}, with a size for each N."
             )
-        dims = tensor.dims or ["?"] * len(scope[node.input[1]].dims or "NCHW")
-        pattern = per_axis(d if isinstance(d, int) else "N" for d in dims)
-        flag = shlex.quote(f"{name}={pattern}")
-        cause = tensor.lost_at or "the model does not declare it"
-        return f"{fact}, since {cause}. Pass --shape {flag} to tune it"
-    return None
+        loss = tensor.loss or Loss(f"the model does not declare that of '{name}'")
+        if loss in unsized:
+            unsized[loss].others.append(layer_name(node))
+        else:
+            dims = tensor.dims or ["?"] * len(scope[node.input[1]].dims or "NCHW")
+            unsized[loss] = Unsized(f"{fact}, since {loss.cause}. Pass {loss.flag or shape_flag(name, dims)}")
+        return True
+    return False
 
 
 def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | None:
@@ -80,8 +115,7 @@ def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | No
         return f"{onnx.TensorProto.DataType.Name(element).lower()} convolution"
     if len(w.dims or []) > MOST_AXES + 2:
         return f"convolution with over {MOST_AXES} axes"
-    if warning := unknown_shape_warning(node, scope):
-        found.warnings.append(warning)
+    if lacks_shape(node, scope, found.unsized):
         return "convolution of unknown shape"
     return None
 
@@ -97,7 +131,7 @@ def layer_keys(node: onnx.NodeProto, scope: Scope) -> dict[str, object]:
     return {**keys, "dtype": DTYPES[w.type.tensor_type.elem_type]}
 
 
-def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[tuple[str, str]]:
+def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer]:
     layers = {}
     for index, node in enumerate(graph.node):
         if operator(node) in OPS:
@@ -113,40 +147,67 @@ def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[tuple
         computes = not all(scope[name].constant for name in node.output if name)
         if computes and operator(node) not in OPS and index not in epilogues.folded:
             found.skipped[operator(node)] += 1
-
-    def spec(index: int) -> str:
-        return " ".join([OPS[graph.node[index].op_type], *(f"{k}={v}" for k, v in layers[index].items())])
-
-    return [(layer_name(graph.node[index]), spec(index)) for index in layers]
+    return [Layer(layer_name(graph.node[i]), OPS[graph.node[i].op_type], keys) for i, keys in layers.items()]
 
 
 def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
     found = Found()
     for graph, scope, runs_once in Inference(model, folder, sizes).graphs:
         layers = read_graph(graph, scope, found)
-        found.layers += [(name + sizes.suffix, spec) for name, spec in layers]
+        found.layers += [replace(layer, name=layer.name + sizes.suffix) for layer in layers]
         if layers and not runs_once:
             found.warnings.append(f"the layers of the branch or loop '{graph.name}' are counted once")
+    found.warnings += map(str, found.unsized.values())
     return found
+
+
+def check_open_batches(found: Found, trial: Found, flags: Iterable[str]) -> None:
+    """`found` and `trial` were read with 1 and TRIAL_BATCH for the inputs' open first dimensions."""
+    for layer, other in zip_longest(found.layers, trial.layers):
+        if layer and (other == layer or (layer.n == 1 and other == layer.at_batch(TRIAL_BATCH))):
+            continue
+        raise InputError(
+            f"--batch cannot set the first dimension of the inputs, which is not the batch size of layer "
+            f"'{(layer or other).name}'. Pass {' '.join(flags)} in place of --batch, with a size for each N."
+        )
+
+
+def check_dims_leave_batch(model: onnx.ModelProto, folder: str, sizes: Sizes, found: Found) -> None:
+    def doubled(values: dict[str, int]) -> dict[str, int]:
+        return {name: 2 * value if name in sizes.from_dim else value for name, value in values.items()}
+
+    try:
+        trial = read_model(
+            model, folder, replace(sizes, dims=doubled(sizes.dims), extents=doubled(sizes.extents))
+        )
+    except InputError:  # the model takes no other size there, as with channels
+        return
+    batches = {layer.name: layer.n for layer in trial.layers}
+    for layer in found.layers:
+        if batches.get(layer.name, layer.n) != layer.n:
+            raise InputError(
+                f"--dim makes the batch size of layer '{layer.name}' {layer.n}, which --batch would replace. "
+                "Leave out --batch, and give --dim several values to get several sizes."
+            )
 
 
 def read_at_any_batch(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
     """The caller replaces each n, which is right only if the open first dimensions set n and nothing else."""
     flags = open_batches(model.graph, sizes)
 
-    def read_at(batch: int) -> Found:
-        return read_model(model, folder, replace(sizes, dims=sizes.dims | dict.fromkeys(flags, batch)))
+    def at_batch(batch: int) -> Sizes:
+        return replace(sizes, dims=sizes.dims | dict.fromkeys(flags, batch))
 
-    found = read_at(1)
-    if not flags:
-        return found
-    trial = read_at(TRIAL_BATCH).layers
-    for (name, spec), (_, other) in zip_longest(found.layers, trial, fillvalue=("", "")):
-        if other not in (spec, spec.replace(" n=1 ", f" n={TRIAL_BATCH} ")):
-            raise InputError(
-                f"--batch cannot set the first dimension of the inputs, which is not the batch size of layer "
-                f"'{name}'. Pass {' '.join(flags.values())} in place of --batch, with a size for each N."
-            )
+    found = read_model(model, folder, at_batch(1))
+    if flags:
+        check_open_batches(found, read_model(model, folder, at_batch(TRIAL_BATCH)), flags.values())
+    if sizes.from_dim:
+        check_dims_leave_batch(model, folder, at_batch(1), found)
+    if odd := next((layer for layer in found.layers if layer.n != found.layers[0].n), None):
+        found.warnings.append(
+            f"--batch gives all layers one batch size, although it is {found.layers[0].n} in "
+            f"'{found.layers[0].name}' and {odd.n} in '{odd.name}'. Use --shape to keep them apart"
+        )
     return found
 
 

@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import onnx
@@ -22,6 +22,8 @@ class InputError(Exception):
 class Sizes:
     shapes: dict[str, list[int]]  # by the name of a tensor
     dims: dict[str, int]  # by the name of a symbolic dimension
+    extents: dict[str, int]  # by the name of a tensor that has one unknown extent, such as a length from data
+    from_dim: frozenset[str]  # the names that --dim gave
     suffix: str  # tells these layers from those of the other combinations
 
 
@@ -42,6 +44,12 @@ def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
+def shape_flag(name: str, dims: Iterable[int | str]) -> str:
+    return "--shape " + shlex.quote(
+        f"{name}=" + "x".join(str(d) if isinstance(d, int) else "N" for d in dims)
+    )
+
+
 def parse_flags(flag: str, texts: list[str], separator: str, example: str) -> dict[str, list[int]]:
     parsed: dict[str, list[int]] = {}
     for text in texts:
@@ -55,15 +63,20 @@ def parse_flags(flag: str, texts: list[str], separator: str, example: str) -> di
     return parsed
 
 
+def declared_values(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
+    return [value for each in all_graphs(graph) for value in (*each.input, *each.value_info, *each.output)]
+
+
+def declared_symbols(graph: onnx.GraphProto) -> set[str]:
+    return {d.dim_param for value in declared_values(graph) for d in value.type.tensor_type.shape.dim}
+
+
 def check_names(graph: onnx.GraphProto, shapes: dict[str, list[int]], dims: dict[str, list[int]]) -> None:
-    graphs = list(all_graphs(graph))
-    values = [value for each in graphs for value in (*each.input, *each.value_info, *each.output)]
-    tensors = {value.name for value in values}
-    tensors.update(name for each in graphs for node in each.node for name in node.output)
-    for name in shapes.keys() - tensors:
+    computed = {name for each in all_graphs(graph) for node in each.node for name in node.output}
+    for name in shapes.keys() - computed - {value.name for value in declared_values(graph)}:
         inputs = ", ".join(value.name for value in runtime_inputs(graph))
         raise InputError(f"--shape: the model has no tensor '{name}'. Its inputs are: {inputs}.")
-    for name in dims.keys() - {d.dim_param for value in values for d in value.type.tensor_type.shape.dim}:
+    for name in dims.keys() - declared_symbols(graph) - computed:
         symbols = {d.dim_param for value in graph.input for d in value.type.tensor_type.shape.dim} - {""}
         remedy = (
             f"Its inputs have: {', '.join(sorted(symbols))}" if symbols else "Use --shape NAME=1x3x224x224"
@@ -99,8 +112,7 @@ def open_batches(graph: onnx.GraphProto, sizes: Sizes) -> dict[str, str]:
             continue
         flag = "--dim " + shlex.quote(f"{dims[0].dim_param}=N")
         if not dims[0].dim_param:
-            pattern = "x".join(str(d.dim_value) if d.dim_value > 0 else "N" for d in dims)
-            flag = "--shape " + shlex.quote(f"{value.name}={pattern}")
+            flag = shape_flag(value.name, (d.dim_value if d.dim_value > 0 else "?" for d in dims))
             dims[0].dim_param = "batch"
         if dims[0].dim_param not in sizes.dims:
             flags[dims[0].dim_param] = flag
@@ -117,7 +129,11 @@ def all_sizes(graph: onnx.GraphProto, shape_flags: list[str], dim_flags: list[st
             raise InputError(f"--shape makes '{name}' {implied[name]}, but --dim says otherwise. Keep one.")
     if math.prod(map(len, dims.values())) > MOST_COMBINATIONS:
         raise InputError(f"--dim asks for more than {MOST_COMBINATIONS} combinations. Give fewer values.")
+    of_tensors = dims.keys() - declared_symbols(graph)
+    for name in of_tensors & shapes.keys():
+        raise InputError(f"--shape and --dim both size '{name}'. Keep one.")
     for values in itertools.product(*map(dict.fromkeys, dims.values())):
         chosen = dict(zip(dims, values, strict=True))
         suffix = "".join(f".{name}={value}" for name, value in chosen.items() if len(dims[name]) > 1)
-        yield Sizes(shapes, {**implied, **chosen}, suffix)
+        extents = {name: chosen.pop(name) for name in of_tensors}
+        yield Sizes(shapes, implied | chosen, extents, frozenset(dims), suffix)

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 import math
+import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
@@ -151,6 +152,54 @@ def test_batch_refuses_a_first_dimension_that_is_something_else(convtune, shape,
     )
     assert "Pass --dim T=N in place of --batch" in convtune("import", model, "--batch", "8", status=2).stderr
     assert layers(convtune("import", model, "--dim", "T=8"), leave_out=("op", "c", "k")) == {"y": keys}
+
+
+@pytest.mark.parametrize(("shape", "node"), [("T,4,6", "Identity(x)"), ("1,T,4,6", "Reshape(x, frames)")])
+def test_batch_refuses_to_replace_what_dim_has_set(convtune, shape, node):
+    model = f"""g (float[{shape}] x, float[4,4,1] w) => () <int64[3] frames = {{-1,4,6}}> {{
+        q = {node}  y = Conv(q, w)
+    }}"""
+    result = convtune("import", save(convtune, model), "--dim", "T=8", "--batch", "2", status=2)
+    assert "--dim makes the batch size of layer 'y' 8, which --batch would replace" in result.stderr
+
+
+def test_batch_warns_of_layers_with_a_batch_of_their_own(convtune):
+    model = (
+        "g (float[1,1,5] x, float[100,1,7] boxes, float[1,1,1] w) => () { y = Conv(x, w) z = Conv(boxes, w) }"
+    )
+    assert "it is 1 in 'y' and 100 in 'z'" in convtune("import", save(convtune, model), "--batch", "8").stderr
+
+
+def test_one_flag_fixes_a_length_that_depends_on_data(convtune):
+    model = save(
+        convtune,
+        """g (float[batch,2,5] x, int64 duration, float[2,3,4] w, float[1,3,1] v) => ()
+            <int64 zero = {0}, int64 one = {1}> {
+            steps = Range(zero, duration, one)  frames = Gather<axis=2>(x, steps)
+            up = ConvTranspose<strides=[4]>(frames, w)  post = Conv(up, v)
+        }""",
+    )
+    message = convtune("import", model, "--batch", "1", status=2).stderr
+    assert "layer 'up': the shape of its input is [1, 2, ?]" in message
+    assert "Pass --dim steps=N to tune it, with 'post'" in message
+    found = rows(convtune("import", model, "--batch", "2", "--dim", "steps=10,30"))
+    assert [(row["name"], row["n"], row["in"]) for row in found] == [
+        ("up.steps=10", "2", "10"),
+        ("post.steps=10", "2", "40"),
+        ("up.steps=30", "2", "30"),
+        ("post.steps=30", "2", "120"),
+    ]
+    assert "'frames' has 2 unknown extents" in convtune("import", model, "--dim", "frames=9", status=2).stderr
+
+
+def test_damaged_models_are_imported_or_refused():
+    fuzzer = Path(__file__).resolve().parents[1] / "formats" / "fuzz" / "onnx_fuzzer.py"
+    result = subprocess.run(
+        [sys.executable, fuzzer, "--seeded", "240"], capture_output=True, text=True, check=False
+    )
+    assert result.returncode == 0, result.stderr
+    imported, refused = map(int, result.stdout.split())
+    assert min(imported, refused) > 24
 
 
 def test_symbolic_dimensions_pass_through_computed_shapes(convtune):
