@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/restrictions.h"
@@ -11,25 +12,28 @@
 #include "reports/results.h"
 #include "tuner/progress.h"
 #include "tuner/rebench.h"
+#include "tuner/rejections.h"
+#include "tuner/staleness.h"
 
 namespace convtune::cli {
 namespace {
 
-// The winner, or with `all` the best of each variant.
-std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, bool all) {
+// The winner, or with `all` the best of each variant. A user's kernel has two: as it is, and as it was.
+std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catalog& catalog, bool all) {
   std::vector<Trial> shown;
+  std::set<std::pair<std::string, bool>> seen;
   for (const Trial& trial : ranking) {
-    if ((all || shown.empty()) && std::ranges::count(shown, trial.variant, &Trial::variant) == 0)
+    if ((all || shown.empty()) && seen.emplace(trial.variant, is_earlier_version(trial, catalog)).second)
       shown.push_back(trial);
   }
   return shown;
 }
 
-std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, Rig& rig,
-                                     const Database& database) {
+std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
+                                     Rig& rig, const Database& database) {
   const Setting setting = rig.setting_of(layer.problem);
   std::vector<Trial> finalists =
-      trials_to_show(database.ranking(setting, restrictions_of(options)), options.all);
+      trials_to_show(database.ranking(setting, restrictions_of(options)), catalog, options.all);
   const std::size_t shown = finalists.size();
   if (shown == 0) return {};
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
@@ -45,7 +49,10 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
                            .cudnn_conv_us = cudnn.conv_us,
                            .floor_us = fresh.floor_us};
   std::vector<LayerResult> results(shown, common);
-  for (std::size_t i = 0; i < shown; ++i) results[i].trial = fresh.trials[i];
+  for (std::size_t i = 0; i < shown; ++i) {
+    results[i].trial = fresh.trials[i];
+    results[i].stale = is_earlier_version(finalists[i], catalog);
+  }
   return results;
 }
 
@@ -53,8 +60,8 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
 
 int bench_command(const Options& options) {
   const std::vector<Workload> workloads = read_sources(options);
-  selection_of(options);  // rejects a --variant that matches nothing
-  const auto rig = open_rig(options, true);
+  const Catalog catalog = checked_catalog_of(options);
+  const auto rig = open_rig(options, catalog, true);
   const Database database = Database::open_for_reading(options.db);
 
   std::vector<LayerResult> results;
@@ -63,6 +70,7 @@ int bench_command(const Options& options) {
     const auto layer_count = static_cast<int>(layers_of(workloads).size());
     const NvtxRange range(fmt::format("sweep of {} layers", layer_count));
     Progress progress(layer_count);
+    Rejections rejections(catalog);
     const auto fail = [&](const Layer& layer, const std::string& why) {
       progress.warn(layer.name, why);
       failed = true;
@@ -70,14 +78,15 @@ int bench_command(const Options& options) {
     for (const Workload& workload : workloads) {
       for (const Layer& layer : workload.layers) {
         try {
-          const auto rows = bench_layer(layer, options, *rig, database);
+          const auto rows = bench_layer(layer, options, catalog, *rig, database);
           if (rows.empty())
             fail(layer,
                  fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.",
                              rig->device().name, options.cache));
           for (const LayerResult& row : rows) {
-            if (row.trial.status != Status::ok)
-              fail(layer, fmt::format("{}: {}", label_of(row.trial), row.trial.detail));
+            if (row.trial.status != Status::ok) {
+              if (const auto text = rejections.describe(row.trial, options.device)) fail(layer, *text);
+            }
             results.emplace_back(row).workload = is_bare_spec(workload) ? "" : workload.name;
             progress.count_trial(layer.name);
           }

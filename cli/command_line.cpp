@@ -127,6 +127,11 @@ class Commands {
         .option("--config", o_.config, "KEY=VALUE,...", "Only configs with these values");
   }
 
+  Commands& kernels(const std::string& description = "Your own kernel, as the variant user.NAME") {
+    return list("--kernel", o_.kernels, "NAME.cu", description);
+  }
+  Commands& kernels_to_judge() { return kernels("Your own kernel, to tell which of its results are stale"); }
+
   Commands& limit() {
     return option("--max-candidates", o_.max_candidates, "N",
                   "At most so many for each layer, shared among the variants in turn", whole_number_from(1));
@@ -175,7 +180,7 @@ class Commands {
 // clang-format off
 void declare_kernel_commands(Commands& commands, Options& o) {
   commands.add("tune", "Tune the layers that the database lacks, and print the winners", tune_command)
-      .sources(true).database().device().cache().format().narrowing().limit().restrictions().processes()
+      .sources(true).database().device().cache().format().kernels().narrowing().limit().restrictions().processes()
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", seconds())
       .idle_processes()
       .flag("--exhaustive", o.exhaustive, "Try every config")
@@ -183,32 +188,32 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
   commands.add("bench", "Time the stored winners afresh, beside cuDNN and the floor", bench_command)
-      .sources(true).database().device().cache().format().narrowing().restrictions().processes()
+      .sources(true).database().device().cache().format().kernels().narrowing().restrictions().processes()
       .idle_processes()
       .flag("--all", o.all, "Each variant's best too")
       .flag("--line-info", o.line_info, "Compile the kernels again with source lines, for a profiler");
   commands.add("profile", "Run `bench --all` under Nsight Systems or Nsight Compute", profile_command)
-      .sources(true).database().device().cache().narrowing().restrictions()
+      .sources(true).database().device().cache().kernels().narrowing().restrictions()
       .flag("--ncu", o.ncu, "Use Nsight Compute")
       .option("--output", o.output, "FILE", "The report [convtune.nsys-rep or convtune.ncu-rep]");
   commands.add("verify", "Check candidates against the reference, without timing them", verify_command)
-      .sources(true).database().device().format().narrowing().limit().processes()
+      .sources(true).database().device().format().kernels().narrowing().limit().processes()
       .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");
   commands.add("variants", "List the variants; for a spec, how many configs each has", variants_command)
-      .positional("SPEC", "A quoted spec", 0, 1).database().device().format().narrowing();
+      .positional("SPEC", "A quoted spec", 0, 1).database().device().format().kernels().narrowing();
   commands.add("compile", "Compile candidates for a card that need not be present", compile_command)
-      .sources(true).format().narrowing().limit()
+      .sources(true).format().kernels().narrowing().limit()
       .option("--arch", o.arch, "N", "The compute capability, such as 80 or 120 [90]")
-      .option("--output", o.output, "FOLDER", "Keep each kernel's cubin and constants here")
+      .option("--output", o.output, "FOLDER", "Keep each kernel's cubin, constants and sources here")
       .flag("--size-generic", o.size_generic, "Compile the size-generic kernels");
 }
 
 void declare_database_commands(Commands& commands, Options& o, CLI::App& app) {
   commands.add("query", "Print the stored winners; needs no GPU", query_command)
-      .sources(false).database().format().stored_layers()
+      .sources(false).database().format().kernels_to_judge().stored_layers()
       .flag("--all", o.all, "Print every trial");
   commands.add("report", "Write the stored results as one self-contained page", report_command)
-      .sources(false).database().stored_layers().output("--output", "The HTML file to write");
+      .sources(false).database().kernels_to_judge().stored_layers().output("--output", "The HTML file to write");
   commands.add("compare", "Show changes beyond the noise; exit 1 on a regression", compare_command)
       .positional("FILE", "The old database and the new one", 2, 2)
       .format().gpu().cache().narrowing().restrictions()
@@ -221,7 +226,7 @@ void declare_database_commands(Commands& commands, Options& o, CLI::App& app) {
       .positional("FILE", "The databases to add", 1, -1).database();
   commands.add("check", "Look for damage; exit 1 if there is any", db_check_command, db).database();
   commands.add("prune", "Remove stale, replaced and damaged results, and shrink the file", db_prune_command, db)
-      .database();
+      .database().kernels_to_judge();
   commands.add("export", "Write a small database of winners only, for shipping", db_export_command, db)
       .output("FILE", "The database to write").sources(false).database().stored_layers();
   commands.add("pin", "Make a finalist the winner: the best that matches, whatever is tuned later", db_pin_command, db)
@@ -245,7 +250,7 @@ void declare_other_commands(Commands& commands, Options& o) {
       .option("--residual", o.residual, "R.npy", "For residual=1")
       .option("--add", o.add, "A.npy", "For add=1")
       .option("--slopes", o.slopes, "P.npy", "For act=prelu")
-      .database().device().cache().narrowing().restrictions()
+      .database().device().cache().kernels().narrowing().restrictions()
       .flag("--size-generic", o.size_generic, "Run the first matching candidate's size-generic Plan");
   commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)
       .database().device().format();

@@ -10,7 +10,6 @@
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "ops/spec.h"
-#include "variants/registry.h"
 
 namespace convtune::cli {
 namespace {
@@ -26,10 +25,20 @@ int64_t largest_before(std::string_view unit, std::string_view report) {
 }
 
 void keep(const std::filesystem::path& folder, const CompileJob& job, const Compilation& compilation) {
-  std::error_code reported_by_the_write;
-  std::filesystem::create_directories(folder, reported_by_the_write);
+  for (const auto& [name, text] : job.files) {
+    std::error_code reported_by_the_write;
+    std::filesystem::create_directories((folder / name).parent_path(), reported_by_the_write);
+    write_file(folder / name, text);
+  }
   write_file(folder / "kernel.cubin", compilation.binary);
-  write_file(folder / "constants.h", job.files.at("constants.h"));
+}
+
+Compilation compile_naming_paths(const CompileJob& job, const Catalog& catalog) {
+  try {
+    return compile_uncached(job);
+  } catch (const BuildError& error) {
+    throw BuildError(catalog.with_paths(error.what()));
+  }
 }
 
 }  // namespace
@@ -54,9 +63,9 @@ int compile_command(const Options& options) {
       const Plan plan = variant->plan(target, config);
       const auto& step = std::get<KernelStep>(plan.steps.front());
       const CompileJob job =
-          make_job(plan.modules.at(step.module).source, builtin_kernel_files(), plan.target);
+          make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.target);
       const auto start = std::chrono::steady_clock::now();
-      const Compilation compilation = compile_uncached(job);
+      const Compilation compilation = compile_naming_paths(job, selection.catalog);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
       const std::string folder =
@@ -66,8 +75,9 @@ int compile_command(const Options& options) {
       listing.add_row({layer.name, plan.spec, variant->name(), config, job.path,
                        largest_before(" registers", compilation.log),
                        largest_before(" bytes stack frame", compilation.log),
-                       step.shared_bytes.evaluate(extents), step.grid[0].evaluate(extents),
-                       int64_t{step.block[0]}, elapsed.count(), folder});
+                       step.shared_bytes.evaluate(extents),
+                       (step.grid[0] * step.grid[1] * step.grid[2]).evaluate(extents),
+                       int64_t{step.block[0]} * step.block[1] * step.block[2], elapsed.count(), folder});
     }
   }
   listing.print(options.format);

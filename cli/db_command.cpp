@@ -71,8 +71,10 @@ int db_check_command(const Options& options) {
 }
 
 int db_prune_command(const Options& options) {
+  const Catalog catalog(options.kernels);
   Database database = open_existing(options.db);
-  const Pruned pruned = prune(database, [](const Trial& trial) { return is_stale(trial).value_or(false); });
+  const Pruned pruned =
+      prune(database, [&](const Trial& trial) { return is_stale(trial, catalog).value_or(false); });
   fmt::print("Removed {} stale trials, {} replaced finalists, {} damaged finalists and {} unused Plans.\n",
              pruned.stale_trials, pruned.replaced_finalists, pruned.damaged_finalists, pruned.plans);
   return 0;

@@ -29,6 +29,8 @@ struct Options {
   std::string op;
   std::string name;
 
+  std::vector<std::string> kernels;  // the user's own files
+
   // Narrowing the candidates
   std::string variant;
   std::string config;

@@ -14,7 +14,9 @@ void check_output(const Options& o) {
   if (is_sqlite_file(o.output)) {
     throw InputError(fmt::format("will not overwrite the database {}. Name another --output.", o.output));
   }
-  for (const std::string& read : {o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes}) {
+  std::vector<std::string> files{o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes};
+  files.insert(files.end(), o.kernels.begin(), o.kernels.end());
+  for (const std::string& read : files) {
     std::error_code missing;
     if (std::filesystem::equivalent(o.output, read, missing)) {
       throw InputError(

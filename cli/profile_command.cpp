@@ -8,7 +8,6 @@
 #include "cli/tuner_options.h"
 #include "db/database.h"
 #include "tuner/station.h"
-#include "variants/registry.h"
 
 namespace convtune::cli {
 namespace {
@@ -30,8 +29,8 @@ Tool nsight_systems(const fs::path& report) {
 }
 
 // It replays each kernel dozens of times, so it gets only each candidate's first run.
-Tool nsight_compute(const fs::path& report, const fs::path& sources) {
-  for (const auto& [path, text] : builtin_kernel_files()) {
+Tool nsight_compute(const fs::path& report, const fs::path& sources, const FileSet& files) {
+  for (const auto& [path, text] : files) {
     fs::create_directories((sources / path).parent_path());
     write_file(sources / path, text);
   }
@@ -59,7 +58,6 @@ Words bench_arguments(const Words& given) {
 // A profiler is slow to start, and buries the message of a program that fails under it.
 void check_input(const Options& options) {
   read_sources(options);
-  selection_of(options);
   Database::open_for_reading(options.db);
   if (options.ncu && options.device == "host") {
     throw InputError("Nsight Compute profiles GPU kernels only. Leave out --ncu, or --device host.");
@@ -89,11 +87,13 @@ int run_under(const Tool& tool, const Options& options) {
 }  // namespace
 
 int profile_command(const Options& options) {
+  const Catalog catalog = checked_catalog_of(options);
   check_input(options);
   // The tool writes here, so that a failed capture leaves an earlier report as it was.
   const TemporaryFolder scratch;
   const fs::path stem = scratch.path() / "report";
-  const Tool tool = options.ncu ? nsight_compute(stem, scratch.path() / "sources") : nsight_systems(stem);
+  const Tool tool =
+      options.ncu ? nsight_compute(stem, scratch.path() / "sources", catalog.files()) : nsight_systems(stem);
   const int status = run_under(tool, options);
 
   const fs::path report = stem.string() + tool.extension;

@@ -10,7 +10,7 @@ int query_command(const Options& options) {
   const auto snapshot = database.snapshot();
   const Rows rows = options.all ? Rows::trials : Rows::winners;
   StoredResults stored = stored_results(database, chosen_workloads(database, options), options, rows);
-  mark_stale(stored.results);
+  mark_stale(stored.results, Catalog(options.kernels));
   fmt::print("{}", render(stored.results, from_name<Format>(options.format).value(), rows));
   return name_missing(database, stored, options);
 }

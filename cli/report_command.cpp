@@ -14,7 +14,7 @@ int report_command(const Options& options) {
   const StoredResults stored =
       stored_results(database, chosen_workloads(database, options), options, Rows::winners);
   std::vector<LayerResult> layers = stored.results;
-  mark_stale(layers);
+  mark_stale(layers, Catalog(options.kernels));
   layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
   write_file(options.output, html_report(database, layers));
   fmt::print(stderr, "Wrote {}: {} layers.\n", options.output, layers.size());

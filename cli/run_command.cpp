@@ -143,13 +143,15 @@ NpyArray run_layer(const Handle& handle, const Problem& p, const OperandBytes& b
 }
 
 Handle from_database(const Options& options, const Problem& problem) {
-  const Dispatcher dispatcher(options.db, {.device = options.device,
-                                           .cache = options.cache,
-                                           .max_workspace_bytes = options.max_workspace,
-                                           .deterministic = options.deterministic,
-                                           .strict_nan = options.strict_nan,
-                                           .nvtx = true,
-                                           .host_kernel_files = &builtin_kernel_files()});
+  const Dispatcher dispatcher(options.db,
+                              {.device = options.device,
+                               .cache = options.cache,
+                               .max_workspace_bytes = options.max_workspace,
+                               .deterministic = options.deterministic,
+                               .strict_nan = options.strict_nan,
+                               .nvtx = true,
+                               .host_kernel_files = &builtin_kernel_files(),
+                               .host_user_kernels = {options.kernels.begin(), options.kernels.end()}});
   return dispatcher.resolve(to_spec(problem), {.alignment = 256});
 }
 
@@ -159,9 +161,9 @@ bool within_limits(const Executable& executable, const Options& options) {
          !(executable.plan().spreads_nan && options.strict_nan);
 }
 
-Handle from_variants(const Options& options, const Problem& problem, const std::shared_ptr<Device>& device) {
+Handle from_variants(const Options& options, const Selection& selection, const Problem& problem,
+                     const std::shared_ptr<Device>& device) {
   const Target target{problem, device->info(), options.size_generic ? Sizing::generic : Sizing::fixed};
-  const Selection selection = selection_of(options);
   std::vector<Offer> offers = collect_offers(selection, target);
   complete_offers(offers, selection,
                   [&](const Variant& variant) { return variant.configs(target, device.get()); });
@@ -169,8 +171,12 @@ Handle from_variants(const Options& options, const Problem& problem, const std::
 
   for (const auto& [variant, config] : in_turns(offers, std::nullopt)) {
     Plan plan = variant->plan(target, config);
-    compile_modules(plan, builtin_kernel_files());
-    const Executable executable(std::move(plan), problem, *device, &builtin_kernel_files());
+    try {
+      compile_modules(plan, selection.catalog.files());
+    } catch (const BuildError& error) {
+      throw BuildError(selection.catalog.with_paths(error.what()));
+    }
+    const Executable executable(std::move(plan), problem, *device, &selection.catalog.files());
     if (!within_limits(executable, options)) continue;
     return untuned_handle(
         device, executable,
@@ -192,12 +198,14 @@ int run_command(const Options& options) {
     throw InputError(fmt::format("'{}' is not a weight layout. Use one of {}.", options.weight_layout,
                                  all_names<WeightLayout>()));
   }
+  const Selection selection = selection_of(options);
   const OperandBytes operands = read_operands(options, problem, *weight_layout);
 
   const std::shared_ptr<Device> device = open_device(options.device);
   device->bind_thread();
   const bool named = !options.variant.empty() || !options.config.empty() || options.size_generic;
-  const Handle handle = named ? from_variants(options, problem, device) : from_database(options, problem);
+  const Handle handle =
+      named ? from_variants(options, selection, problem, device) : from_database(options, problem);
   write_npy(options.output, run_layer(handle, problem, operands, *weight_layout, *device));
 
   const Choice& choice = handle.choice();

@@ -163,8 +163,8 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
   return stored;
 }
 
-void mark_stale(std::vector<LayerResult>& results) {
-  for (LayerResult& result : results) result.stale = is_stale(result.trial).value_or(false);
+void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog) {
+  for (LayerResult& result : results) result.stale = is_stale(result.trial, catalog).value_or(false);
 }
 
 int name_missing(const Database& database, const StoredResults& stored, const Options& options) {

@@ -6,6 +6,7 @@
 #include "cli/options.h"
 #include "db/database.h"
 #include "reports/results.h"
+#include "variants/catalog.h"
 
 // Which of a database's layers the options ask for.
 namespace convtune::cli {
@@ -28,7 +29,7 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
                              const Options& options, Rows rows);
 
 // Marks those that this machine can tell are stale.
-void mark_stale(std::vector<LayerResult>& results);
+void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog);
 
 // Names on standard error each layer of the sources that has no result, and returns the exit status.
 int name_missing(const Database& database, const StoredResults& stored, const Options& options);

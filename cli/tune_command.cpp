@@ -4,38 +4,42 @@
 #include <chrono>
 #include <set>
 
+#include "base/shell.h"
 #include "cli/commands.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "device/cuda/driver.h"
+#include "device/kernel_file.h"
 #include "plan/library_call.h"
 #include "reports/results.h"
 #include "reports/table.h"
 #include "tuner/shard.h"
+#include "tuner/staleness.h"
 #include "tuner/sweep.h"
 
 namespace convtune::cli {
 namespace {
 
-std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options) {
+std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options, const Catalog& catalog) {
   const int count = options.device == "all" ? cuda_device_count() : 1;
   std::vector<std::unique_ptr<Rig>> rigs;
   for (int i = 0; i < count; ++i) {
     Options own = options;
     if (options.device == "all") own.device = fmt::format("cuda:{}", i);
     own.jobs = std::max(1, (options.jobs > 0 ? options.jobs : usable_cores()) / count);
-    rigs.push_back(open_rig(own, true));
+    rigs.push_back(open_rig(own, catalog, true));
   }
   return rigs;
 }
 
 // Without this, a sweep that lacks its baselines would look like any other.
-void warn_of_missing_libraries(const std::vector<Layer>& layers, const Rig& rig) {
+void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection& selection, const Rig& rig) {
   if (rig.device().is_host() ||
       std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.has_weights(); }))
     return;
-  for (const char* library : {"cudnn", "cublaslt"}) {
+  for (const auto& [library, variant] : {std::pair{"cudnn", "cudnn"}, {"cublaslt", "gemm_reduce"}}) {
+    if (std::ranges::count(selection.variants, variant, &Variant::name) == 0) continue;
     try {
       library_version(library);
     } catch (const InputError& error) {
@@ -44,9 +48,25 @@ void warn_of_missing_libraries(const std::vector<Layer>& layers, const Rig& rig)
   }
 }
 
+// A stored Plan competes until it is pruned, which the author of an edit does not expect.
+void mark_earlier_versions(std::vector<LayerResult>& results, const Catalog& catalog,
+                           const Options& options) {
+  std::set<std::string> paths;
+  for (LayerResult& result : results) {
+    const KernelFile* file = catalog.file_of(result.trial.variant);
+    result.stale = is_earlier_version(result.trial, catalog);
+    if (!result.stale || !paths.insert(file->path()).second) continue;
+    fmt::print(
+        stderr,
+        "An earlier version of {} still wins where the result is marked stale. To drop it: convtune db "
+        "prune --db {} --kernel {}\n",
+        file->path(), shell_word(options.db), shell_word(file->path()));
+  }
+}
+
 // Returns whether every layer has one.
 bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
-                   const Database& database, const Options& options) {
+                   const Database& database, const Catalog& catalog, const Options& options) {
   std::vector<LayerResult> results;
   std::set<std::string> models;
   bool complete = true;
@@ -62,6 +82,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
       }
     }
   }
+  mark_earlier_versions(results, catalog, options);
   fmt::print("{}", render(results, from_name<Format>(options.format).value(), Rows::winners));
   return complete;
 }
@@ -77,11 +98,11 @@ int tune_command(const Options& options) {
                            options.exhaustive,    options.retune,           options.seed};
 
   // The device comes before the database, so that a machine without a GPU is left with no empty file.
-  const auto owned_rigs = open_rigs(options);
+  const auto owned_rigs = open_rigs(options, tuning.selection.catalog);
   std::vector<Rig*> rigs;
   rigs.reserve(owned_rigs.size());
   for (const auto& rig : owned_rigs) rigs.push_back(rig.get());
-  warn_of_missing_libraries(layers, *rigs[0]);
+  warn_of_missing_libraries(layers, tuning.selection, *rigs[0]);
   Database database = Database::open_for_writing(options.db);
   for (const Workload& workload : workloads) database.add_workload(workload);
 
@@ -99,7 +120,9 @@ int tune_command(const Options& options) {
       return !in_shard.contains(rigs[0]->setting_of(layer.problem).spec);
     });
   }
-  return print_winners(workloads, rigs, database, options) && summary.skipped == 0 ? 0 : 1;
+  return print_winners(workloads, rigs, database, tuning.selection.catalog, options) && summary.skipped == 0
+             ? 0
+             : 1;
 }
 
 }  // namespace convtune::cli

@@ -8,23 +8,27 @@
 namespace convtune::cli {
 
 Selection selection_of(const Options& options) {
-  return {variants_matching(options.variant), parse_config(options.config), options.max_candidates};
+  const Catalog catalog(options.kernels);
+  return {variants_matching(catalog, options.variant), parse_config(options.config), options.max_candidates,
+          catalog};
 }
 
-RigOptions rig_options_of(const Options& options, const std::string& device, bool timing) {
-  return {.program = own_executable(),
-          .setup = {.device = device,
-                    .cache = from_name<Cache>(options.cache).value(),
-                    .timing = timing,
-                    .idle_processes = options.idle_processes},
-          .jobs = options.jobs,
-          .timeout_seconds = options.timeout_seconds};
+Catalog checked_catalog_of(const Options& options) {
+  Options checked = options;
+  if (is_user_variant(options.variant)) checked.variant.clear();
+  return selection_of(checked).catalog;
 }
 
-std::unique_ptr<Rig> open_rig(const Options& options, bool timing) {
+std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bool timing) {
   if (options.device == "all")
     throw InputError("only `tune` runs on all GPUs at once. Use --device cuda:N to pick one.");
-  auto rig = std::make_unique<Rig>(rig_options_of(options, options.device, timing));
+  const WorkerSetup setup{.device = options.device,
+                          .cache = from_name<Cache>(options.cache).value(),
+                          .timing = timing,
+                          .extra_files = catalog.user_files(),
+                          .idle_processes = options.idle_processes};
+  auto rig =
+      std::make_unique<Rig>(RigOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
   for (const std::string& warning : rig->worker().greeting().warnings)
     fmt::print(stderr, "warning: {}\n", warning);
   return rig;

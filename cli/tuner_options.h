@@ -14,10 +14,11 @@ namespace convtune::cli {
 
 Selection selection_of(const Options& options);
 
-RigOptions rig_options_of(const Options& options, const std::string& device, bool timing);
+// For the commands that run stored Plans, where --variant may name a user's variant without its file.
+Catalog checked_catalog_of(const Options& options);
 
 // Opens the one device that --device names, and prints its warnings.
-std::unique_ptr<Rig> open_rig(const Options& options, bool timing);
+std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bool timing);
 
 std::vector<Layer> layers_of(const std::vector<Workload>& workloads);
 

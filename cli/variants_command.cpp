@@ -15,7 +15,7 @@ int variants_command(const Options& options) {
   }
 
   const Problem problem = parse_spec(options.sources[0]);
-  const auto rig = open_rig(options, false);
+  const auto rig = open_rig(options, selection.catalog, false);
   std::vector<Offer> offers = collect_offers(selection, {problem, rig->device()});
   complete_offers(offers, selection,
                   [&](const Variant& variant) { return rig->worker().configs(variant.name(), problem); });

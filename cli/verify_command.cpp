@@ -7,14 +7,13 @@
 #include "cli/tuner_options.h"
 #include "ops/spec.h"
 #include "reports/table.h"
+#include "tuner/rejections.h"
 
 namespace convtune::cli {
 namespace {
 
 struct Verdict {
-  std::string variant;
-  Config config;
-  Outcome outcome;
+  Trial trial;
   bool by_library = false;
 };
 
@@ -36,9 +35,9 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
                    make_candidate(*candidates[next].first, target, candidates[next].second, rig.files()));
     }
     const auto [number, candidate, entry] = pipeline.take();
-    verdicts[number] = {candidate.variant, candidate.config,
-                        candidate.refusal.empty() ? rig.worker().verify(entry)
-                                                  : Outcome{Status::build_failed, candidate.refusal},
+    const Outcome outcome = candidate.refusal.empty() ? rig.worker().verify(entry)
+                                                      : Outcome{Status::build_failed, candidate.refusal};
+    verdicts[number] = {trial_with(blank_trial(rig.setting_of(layer.problem), candidate), outcome, ""),
                         candidate.refusal.empty() && candidate.calls_library()};
   }
   return verdicts;
@@ -49,7 +48,8 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
 int verify_command(const Options& options) {
   const std::vector<Layer> layers = layers_of(read_sources(options));
   const Selection selection = selection_of(options);
-  const auto rig = open_rig(options, false);
+  const auto rig = open_rig(options, selection.catalog, false);
+  Rejections rejections(selection.catalog);
 
   Listing listing({"name", "spec", "variant", "config", "status", "detail"}, {"spec", "detail"});
   bool failed = false;
@@ -58,18 +58,15 @@ int verify_command(const Options& options) {
     const std::string spec = to_spec(layer.problem);
     try {
       bool any_passed = false;
-      for (const auto& [variant, config, outcome, by_library] :
+      for (const auto& [trial, by_library] :
            verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *rig)) {
-        listing.add_row(
-            {layer.name, spec, variant, config, std::string(name_of(outcome.status)), outcome.detail});
-        any_passed |= outcome.status == Status::ok;
-        if (outcome.status == Status::ok) continue;
+        listing.add_row({layer.name, spec, trial.variant, trial.config, std::string(name_of(trial.status)),
+                         selection.catalog.with_paths(trial.detail)});
+        any_passed |= trial.status == Status::ok;
+        if (trial.status == Status::ok) continue;
         // A library may list an engine and then decline to build it, which makes no result wrong.
-        failed |= outcome.status != Status::build_failed || !by_library;
-        fmt::print(stderr,
-                   "{}: {}\n  to repeat: convtune verify '{}' --device {} --variant {} --config {}{}\n",
-                   name_of(outcome.status), outcome.detail, spec, options.device, variant, to_text(config),
-                   options.size_generic ? " --size-generic" : "");
+        failed |= trial.status != Status::build_failed || !by_library;
+        if (const auto text = rejections.describe(trial, options.device)) fmt::print(stderr, "{}\n", *text);
       }
       failed |= !any_passed;
     } catch (const NoCandidate& error) {

@@ -11,6 +11,7 @@
 #include "device/cuda/nvrtc_compiler.h"
 #include "device/host/host_compiler.h"
 #include "device/kernel_cache.h"
+#include "device/kernel_file.h"
 
 namespace convtune {
 namespace {
@@ -21,7 +22,13 @@ constexpr std::string_view constants_file = "constants.h";
 void collect_includes(std::string_view path, const FileSet& from, FileSet& into) {
   if (path == constants_file || into.contains(path)) return;
   const auto found = from.find(path);
-  if (found == from.end()) throw BuildError(fmt::format("there is no kernel source {}", path));
+  if (found == from.end()) {
+    throw BuildError(
+        fmt::format("there is no kernel source {}{}", path,
+                    path.starts_with(user_variant_prefix)
+                        ? ". Give its file with --kernel, or in DispatcherOptions::host_user_kernels"
+                        : ""));
+  }
   into.insert(*found);
 
   const std::string_view text = found->second;

@@ -7,6 +7,7 @@
 
 #include "base/text.h"
 #include "device/cuda/cuda_device.h"
+#include "device/kernel_file.h"
 #include "ops/spec.h"
 #include "plan/cudnn/heuristic.h"
 #include "runtime/context_scope.h"
@@ -24,6 +25,13 @@ DispatcherOptions checked(DispatcherOptions options) {
         "Set DispatcherOptions::host_kernel_files to &convtune::builtin_kernel_files().");
   }
   return options;
+}
+
+FileSet host_files_of(const DispatcherOptions& options) {
+  if (options.device != "host") return {};
+  FileSet files = *options.host_kernel_files;
+  for (const auto& path : options.host_user_kernels) files.merge(read_kernel_file(path).files);
+  return files;
 }
 
 std::optional<int64_t> workspace_limit(const DispatcherOptions& options) {
@@ -61,6 +69,7 @@ std::string shell_quoted(const std::string& text) {
 Chooser::Chooser(const std::filesystem::path& database, DispatcherOptions options)
     : path_(database),
       options_(checked(std::move(options))),
+      host_files_(host_files_of(options_)),
       database_(Database::open_for_reading(database)),
       device_(options_.device == "cuda" ? open_current_cuda_device() : open_device(options_.device)),
       context_(context_of(*device_)),
@@ -173,7 +182,7 @@ std::shared_ptr<const Executable> Chooser::load(const Trial& trial, bool may_com
   Plan plan = deserialize(*bytes);
   if (!may_compile && waits_for_compiler(plan, *device_)) return nullptr;
   return loaded_[trial.plan_hash] = std::make_shared<Executable>(
-             std::move(plan), parse_spec(trial.setting.spec), *device_, options_.host_kernel_files);
+             std::move(plan), parse_spec(trial.setting.spec), *device_, &host_files_);
 }
 
 std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {

@@ -49,6 +49,7 @@ class Chooser {
 
   std::filesystem::path path_;
   DispatcherOptions options_;
+  FileSet host_files_;
   Database database_;
   std::shared_ptr<Device> device_;
   void* context_;

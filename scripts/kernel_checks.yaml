@@ -6,4 +6,5 @@ Checks: >
   -clang-diagnostic-unused-const-variable,
   -clang-diagnostic-bitwise-instead-of-logical
 # The timer's kernels never run on the host device, so its shim lacks their two built-ins.
-ExtraArgsBefore: [-xc++, -std=c++20, -Wall, -Wno-unknown-pragmas, -I., '-Dclock64()=0LL', '-D__nanosleep(ns)=void(ns)']
+ExtraArgsBefore: [-xc++, -std=c++20, -Wall, -Wno-unknown-pragmas, -I., -Ivariants/user/include,
+  '-Dclock64()=0LL', '-D__nanosleep(ns)=void(ns)']

@@ -22,15 +22,19 @@ LAYERS = [
     ("patch.folded", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
+    ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
+EXAMPLE = "examples/kernel/strip.cu"
 
 
 def main(program: str, folder: str, *kernels: str) -> None:
     rows = []
     for number, (variants, layer) in enumerate(LAYERS):
         options = ["--variant", variants, "--output", f"{folder}/{number}", "--format", "json"]
+        options += ["--kernel", EXAMPLE]
         rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
+    folders[EXAMPLE] = folders["user.strip/strip.cu"]
     # The tests' faulty kernel belongs to no variant, and has one parameter of its own.
     planted = Path(folder, "planted")
     planted.mkdir()

@@ -17,7 +17,7 @@ function(convtune_test folder)
 endfunction()
 
 convtune_test(ops convtune_ops)
-convtune_test(formats convtune_formats)
+convtune_test(formats convtune_formats convtune_variants)
 convtune_test(device convtune_variants)
 convtune_test(plan convtune_variants)
 convtune_test(variants convtune_tuner)

@@ -192,9 +192,7 @@ class LayerTuner {
     ++summary_.trials;
     on_trial_(trial);
     if (time_if_valid(trial) || (may_not_load && trial.status == Status::build_failed)) return;
-    ++summary_.rejected;
-    summary_.warnings.push_back(
-        fmt::format("{} is rejected as {}: {}", label_of(trial), name_of(trial.status), trial.detail));
+    summary_.rejected.push_back(trial);
   }
 
   const Variant& variant_of(const Trial& trial) const {
@@ -236,6 +234,7 @@ class LayerTuner {
   std::vector<Trial> defenders() const {
     std::vector<Trial> stored = database_.ranking(setting());
     std::erase_if(stored, [&](const Trial& trial) {
+      if (rig_.device().is_host() && options_.selection.catalog.lacks_file_of(trial.variant)) return true;
       if (incumbent_ && trial.hash == incumbent_->hash) return false;
       const bool searched = std::ranges::any_of(
           offers_, [&](const Offer& offer) { return offer.variant->name() == trial.variant; });

@@ -25,7 +25,7 @@ Effort effort_of(const TuneOptions& options, const DeviceInfo& device);
 struct LayerSummary {
   bool was_tuned = false;  // nothing had to be measured
   int trials = 0;
-  int rejected = 0;  // of the trials; each has a warning
+  std::vector<Trial> rejected;  // of the trials
   std::vector<std::string> warnings;
 };
 

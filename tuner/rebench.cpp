@@ -1,14 +1,12 @@
 #include "tuner/rebench.h"
 
 #include "device/nvtx.h"
-#include "variants/registry.h"
 
 namespace convtune {
 namespace {
 
 // A kernel whose source has changed keeps its stored code: the new text would be another kernel.
-std::string with_line_info(const std::string& stored) {
-  const FileSet& files = builtin_kernel_files();
+std::string with_line_info(const std::string& stored, const FileSet& files) {
   Plan plan = deserialize(stored);
   for (KernelModule& module : plan.modules) {
     const std::string& path = module.source.path;
@@ -31,7 +29,8 @@ Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& 
   // The worker reports a missing Plan as a damaged one.
   for (const Trial& trial : finalists) {
     const std::string plan = database.plan(trial.plan_hash).value_or("");
-    entries.push_back({label_of(trial), line_info && !plan.empty() ? with_line_info(plan) : plan});
+    entries.push_back(
+        {label_of(trial), line_info && !plan.empty() ? with_line_info(plan, rig.files()) : plan});
   }
 
   rig.worker().begin_layer(layer.name, layer.problem);

@@ -20,6 +20,7 @@ int usable_cores() {
 
 Rig::Rig(const RigOptions& options)
     : files_(options.setup.extra_files),
+      device_name_(options.setup.device),
       cache_(options.setup.cache),
       timeout_seconds_(options.timeout_seconds),
       worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),

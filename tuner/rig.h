@@ -25,6 +25,7 @@ class Rig {
   explicit Rig(const RigOptions& options);
 
   const DeviceInfo& device() const { return device_; }
+  const std::string& device_name() const { return device_name_; }  // as --device takes it
   const std::string& timer() const { return timer_; }
   const FileSet& files() const { return files_; }
   Worker& worker() { return worker_; }
@@ -34,6 +35,7 @@ class Rig {
 
  private:
   FileSet files_;
+  std::string device_name_;
   Cache cache_;
   double timeout_seconds_;
   Worker worker_;

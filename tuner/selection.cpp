@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ops/spec.h"
-#include "variants/registry.h"
 
 namespace convtune {
 namespace {
@@ -26,14 +25,16 @@ void accept_list(Offer& offer, ConfigList list, const Config& wanted) {
 
 }  // namespace
 
-std::vector<const Variant*> variants_matching(const std::string& glob) {
+std::vector<const Variant*> variants_matching(const Catalog& catalog, const std::string& glob) {
   std::vector<const Variant*> variants;
-  for (const auto& variant : all_variants()) {
-    if (glob.empty() || matches_glob(glob, variant->name())) variants.push_back(variant.get());
+  for (const Variant* variant : catalog.variants()) {
+    if (glob.empty() || matches_glob(glob, variant->name())) variants.push_back(variant);
   }
-  if (variants.empty())
-    throw InputError(fmt::format("no variant matches '{}'. `convtune variants` lists them.", glob));
-  return variants;
+  if (!variants.empty()) return variants;
+  throw InputError(fmt::format("no variant matches '{}'. {}", glob,
+                               is_user_variant(glob)
+                                   ? "A file NAME.cu is the variant user.NAME, once --kernel names it."
+                                   : "`convtune variants` lists them."));
 }
 
 std::vector<Offer> collect_offers(const Selection& selection, const Target& target) {

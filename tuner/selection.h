@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "variants/variant.h"
+#include "variants/catalog.h"
 
 namespace convtune {
 
@@ -15,10 +15,11 @@ struct Selection {
   std::vector<const Variant*> variants;
   Config config;  // only configs that have these values
   std::optional<int64_t> max_candidates;
+  Catalog catalog;  // that the variants are from
 };
 
-// The built-in variants that match; all if the glob is empty. Throws InputError if none does.
-std::vector<const Variant*> variants_matching(const std::string& glob);
+// All if the glob is empty. Throws InputError if none matches.
+std::vector<const Variant*> variants_matching(const Catalog& catalog, const std::string& glob);
 
 // What one variant offers for a layer.
 struct Offer {

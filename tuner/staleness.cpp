@@ -7,7 +7,6 @@
 #include "device/cuda/driver.h"
 #include "ops/spec.h"
 #include "tuner/candidate.h"
-#include "variants/registry.h"
 
 namespace convtune {
 namespace {
@@ -24,22 +23,25 @@ std::vector<DeviceInfo> present_devices() {
 
 }  // namespace
 
-std::optional<bool> is_stale(const Trial& trial) {
+std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
   // A Plan depends on the card's memory sizes, which only the card itself can give.
   static const std::vector<DeviceInfo> devices = present_devices();
   const auto device = std::ranges::find(devices, trial.setting.gpu, gpu_of);
-  if (device == devices.end()) return std::nullopt;
-  const auto variant =
-      std::ranges::find(all_variants(), trial.variant, [](const auto& known) { return known->name(); });
-  if (variant == all_variants().end()) return true;
+  if (device == devices.end() || catalog.lacks_file_of(trial.variant)) return std::nullopt;
+  const Variant* variant = catalog.find(trial.variant);
+  if (variant == nullptr) return true;
   try {
     const Target target{parse_spec(trial.setting.spec), *device,
                         trial.size_generic ? Sizing::generic : Sizing::fixed};
-    return !(*variant)->supports(target) ||
-           make_candidate(**variant, target, trial.config, builtin_kernel_files()).hash != trial.hash;
+    return !variant->supports(target) ||
+           make_candidate(*variant, target, trial.config, catalog.files()).hash != trial.hash;
   } catch (const InputError&) {
     return std::nullopt;
   }
+}
+
+bool is_earlier_version(const Trial& trial, const Catalog& catalog) {
+  return catalog.file_of(trial.variant) != nullptr && is_stale(trial, catalog).value_or(false);
 }
 
 }  // namespace convtune

@@ -11,6 +11,7 @@
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/progress.h"
+#include "tuner/rejections.h"
 
 namespace convtune {
 namespace {
@@ -89,6 +90,10 @@ class Sweep {
     try {
       const LayerSummary result = tune_layer(layer, std::move(offers), options_, rig, database,
                                              [&](const Trial&) { progress_.count_trial(layer.name); });
+      for (const Trial& trial : result.rejected) {
+        if (const auto text = rejections_.describe(trial, rig.device_name()))
+          progress_.warn(layer.name, *text);
+      }
       for (const std::string& warning : result.warnings) progress_.warn(layer.name, warning);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       progress_.finish_layer(layer.name, fmt::format("{} trials in {:.1f} s", result.trials, elapsed.count()),
@@ -96,7 +101,7 @@ class Sweep {
       const std::lock_guard lock(mutex_);
       ++(result.was_tuned ? summary_.already_tuned : summary_.measured);
       summary_.trials += result.trials;
-      summary_.rejected += result.rejected;
+      summary_.rejected += static_cast<int>(result.rejected.size());
     } catch (const OutOfMemory& error) {
       skip(layer, fmt::format("{}. Use a smaller batch or a larger device.", error.what()));
     } catch (const NoCandidate& error) {
@@ -121,6 +126,7 @@ class Sweep {
   const TuneOptions& options_;
   std::map<std::string, std::atomic<std::size_t>> next_layer_;  // by GPU model
   Progress progress_;
+  Rejections rejections_{options_.selection.catalog};
   std::atomic<bool> abandoned_ = false;
   std::atomic<std::size_t> without_candidates_ = 0;
   std::mutex mutex_;

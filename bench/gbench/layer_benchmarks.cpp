@@ -10,8 +10,8 @@
 #include "bench/gbench/session.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/staleness.h"
 #include "tuner/testbed.h"
-#include "variants/registry.h"
 
 namespace convtune::gbench {
 namespace {
@@ -27,7 +27,9 @@ struct Pick {
 Pick pick_config(const Session& session, const Problem& problem, const Variant& variant) {
   if (session.database) {
     const Setting setting{to_spec(problem), session.gpu(), std::string(name_of(session.cache))};
-    const auto ranking = session.database->ranking(setting, {.variant_glob = variant.name()});
+    auto ranking = session.database->ranking(setting, {.variant_glob = variant.name()});
+    // The author of a kernel wants to time the file as it is now.
+    std::erase_if(ranking, [&](const Trial& trial) { return is_earlier_version(trial, session.catalog); });
     if (!ranking.empty()) {
       const auto bytes = session.database->plan(ranking.front().plan_hash);
       if (!bytes) throw BuildError("its stored Plan is missing or damaged. Run `convtune tune --retune`.");
@@ -38,7 +40,7 @@ Pick pick_config(const Session& session, const Problem& problem, const Variant& 
   const ConfigList list = variant.configs(target, session.device.get());
   if (list.configs.empty()) throw BuildError("it has no config for this layer");
   Plan plan = variant.plan(target, list.configs.front());
-  compile_modules(plan, builtin_kernel_files());
+  compile_modules(plan, session.catalog.files());
   return {std::move(plan), "first config " + to_text(list.configs.front())};
 }
 
@@ -89,7 +91,7 @@ class Fixture {
       problem_ = problem;
     }
     Pick pick = pick_config(session_, problem, variant);
-    const Executable executable(std::move(pick.plan), problem, *session_.device, &builtin_kernel_files());
+    const Executable executable(std::move(pick.plan), problem, *session_.device, &session_.catalog.files());
     if (const auto fault = testbed_->find_fault(executable)) throw Error(pick.label + " is wrong: " + *fault);
     mounted_ = Mounted{&variant, pick.label, executable, testbed_->prepare(executable)};
   }
@@ -107,9 +109,9 @@ void register_layer_benchmarks(Session& session, const std::vector<Workload>& wo
   const auto fixture = std::make_shared<Fixture>(session);
   for (const Workload& workload : workloads) {
     for (const Layer& layer : workload.layers) {
-      for (const auto& variant : all_variants()) {
+      for (const Variant* variant : session.catalog.variants()) {
         if (!variant->supports({layer.problem, session.device->info()})) continue;
-        const auto body = [&session, fixture, layer, &variant](benchmark::State& state) {
+        const auto body = [&session, fixture, layer, variant](benchmark::State& state) {
           report_errors(session, state, [&] { fixture->measure(state, layer, *variant); });
         };
         const std::string name = join({workload.name, layer.name, variant->name()}, "/");

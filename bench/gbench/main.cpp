@@ -13,7 +13,8 @@ namespace convtune::gbench {
 namespace {
 
 constexpr std::string_view usage =
-    "Usage: convtune_bench [SOURCE...] [--db FILE] [--device cuda|cuda:N|host] [--cache cold|hot] [FLAGS]\n"
+    "Usage: convtune_bench [SOURCE...] [--db FILE] [--device cuda|cuda:N|host] [--cache cold|hot]\n"
+    "                      [--kernel NAME.cu]... [FLAGS]\n"
     "One benchmark, WORKLOAD/LAYER/VARIANT, for each layer and each variant that supports it.\n"
     "With no SOURCE: every built-in suite, and the host's costs under dispatcher/ and database/.\n"
     "FLAGS are Google Benchmark's:\n";
@@ -26,8 +27,11 @@ void print_help() {
 // Of what Google Benchmark left.
 cli::Options parse_options(std::span<char*> arguments) {
   cli::Options options;
-  const std::map<std::string, std::string*> flags{
-      {"--db", &options.db}, {"--device", &options.device}, {"--cache", &options.cache}};
+  std::string kernel;
+  const std::map<std::string, std::string*> flags{{"--kernel", &kernel},
+                                                  {"--db", &options.db},
+                                                  {"--device", &options.device},
+                                                  {"--cache", &options.cache}};
   for (std::size_t i = 0; i < arguments.size(); ++i) {
     const std::string argument = arguments[i];
     if (!argument.starts_with('-')) {
@@ -41,6 +45,7 @@ cli::Options parse_options(std::span<char*> arguments) {
       throw InputError(fmt::format("{} needs a value. --help shows its form.", argument));
     }
     *flag->second = equals == std::string::npos ? arguments[i] : argument.substr(equals + 1);
+    if (flag->second == &kernel) options.kernels.push_back(kernel);
   }
   return options;
 }
@@ -63,7 +68,10 @@ int run(cli::Options options) {
   if (everything) options.sources = suite_names();
   const std::vector<Workload> workloads = cli::read_sources(options);
 
-  Session session{.device_name = options.device, .cache = *cache, .database = open_database(options.db)};
+  Session session{.device_name = options.device,
+                  .cache = *cache,
+                  .database = open_database(options.db),
+                  .catalog = Catalog(options.kernels)};
   session.device = open_device(options.device);
   session.device->bind_thread();
   benchmark::AddCustomContext("device", session.device->info().name);
@@ -84,7 +92,7 @@ void report_errors(Session& session, benchmark::State& state, const std::functio
     body();
   } catch (const Error& error) {
     session.failed = true;
-    state.SkipWithError(error.what());
+    state.SkipWithError(session.catalog.with_paths(error.what()).c_str());
   }
 }
 

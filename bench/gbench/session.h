@@ -9,6 +9,7 @@
 #include "db/database.h"
 #include "ops/workload.h"
 #include "tuner/candidate.h"
+#include "variants/catalog.h"
 
 namespace benchmark {
 class State;
@@ -22,6 +23,7 @@ struct Session {
   std::shared_ptr<Device> device;
   Cache cache = Cache::cold;
   std::optional<Database> database;
+  Catalog catalog;
   bool failed = false;
 
   Gpu gpu() const { return gpu_of(device->info()); }

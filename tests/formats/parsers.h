@@ -15,6 +15,7 @@
 #include "formats/workload_csv.h"
 #include "ops/config.h"
 #include "ops/spec.h"
+#include "variants/user/evaluator.h"
 
 namespace convtune::test {
 
@@ -72,6 +73,39 @@ inline void check_trace(const std::string& bytes) {
   if (is_trace(bytes)) require_round_trip(read_torch_trace(chunks_of(bytes, 61)));
 }
 
+// A declaration is not written again. Instead, its size-generic launch must agree with its fixed one.
+inline void check_kernel(const std::string& bytes) {
+  static const Problem layer = parse_spec("conv n=2 c=8 in=9x7 k=8 filter=3 pad=1 groups=8");
+  const DeviceInfo device{.sm_count = 2, .shared_bytes_per_block = 1 << 16};
+  const ExtentValues extents{2, 1, 9, 7, 1, 9, 7};
+  user::Sizes numbers, variables;
+  for (std::size_t i = 0; i < extents.size(); ++i) {
+    numbers[i] = extents[i];
+    variables[i] = Expr(static_cast<Extent>(i));
+  }
+  const user::Declaration declaration = user::parse_declaration(bytes, "sample.cu");
+  const user::Evaluator fixed(declaration, layer, device, numbers),
+      generic(declaration, layer, device, variables);
+  fixed.layer_refusal();
+  Config config;
+  for (const user::Rule& rule : declaration.rules) {
+    if (!rule.values.empty()) config[rule.name] = rule.values.back();
+  }
+  const user::Evaluation expected = fixed.evaluate(config);
+  if (!expected.refusal.empty() || !declaration.size_generic) return;
+  const user::Evaluation actual = generic.evaluate(config);
+  const auto stored = [&](const Expr& value) { return Expr::parse(value.text()).evaluate(extents); };
+  const auto same = [&](const Expr& a, const Expr& b) { return stored(a) == stored(b); };
+  try {
+    if (std::ranges::all_of(actual.guards, stored) && std::ranges::equal(actual.grid, expected.grid, same) &&
+        same(actual.shared_bytes, expected.shared_bytes) && actual.derived == expected.derived)
+      return;
+  } catch (const BuildError&) {
+    return;  // an operand failed that the fixed form skips; such a config gets no size-generic Plan
+  }
+  throw std::logic_error("the size-generic launch differs from the fixed one");
+}
+
 struct Parser {
   std::string_view name;  // also its folder under samples/
   void (*check)(const std::string&);
@@ -92,6 +126,7 @@ constexpr auto parsers = std::to_array<Parser>({{"csv", check_csv},
                                                 {"miopen", check_miopen},
                                                 {"benchdnn", check_benchdnn},
                                                 {"spec", check_spec},
-                                                {"npy", check_npy}});
+                                                {"npy", check_npy},
+                                                {"kernel", check_kernel}});
 
 }  // namespace convtune::test

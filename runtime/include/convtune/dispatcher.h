@@ -34,6 +34,8 @@ struct DispatcherOptions {
   bool nvtx = false;  // a range around each run, named after the layer and its kernel
   // The host device compiles its kernels from these. They must outlive the Dispatcher. A GPU needs none.
   const std::map<std::string, std::string, std::less<>>* host_kernel_files = nullptr;
+  // Your own kernel files, as `--kernel` named them. Only the host device reads them.
+  std::vector<std::filesystem::path> host_user_kernels;
 };
 
 struct ResolveOptions {

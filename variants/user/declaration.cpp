@@ -1,0 +1,226 @@
+#include "variants/user/declaration.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <set>
+
+#include "base/error.h"
+#include "base/text.h"
+#include "variants/user/declaration_lines.h"
+#include "variants/user/layer_symbols.h"
+
+namespace convtune::user {
+namespace {
+
+constexpr int64_t most_points = 100'000;
+
+const std::vector<std::string_view> keys{
+    "entry",      "summary",      "op",           "dtype",        "out_dtype",     "layout",
+    "out_layout", "fuses",        "param",        "let",          "require",       "grid",
+    "block",      "shared_bytes", "packed_bytes", "size_generic", "deterministic", "spreads_nan"};
+constexpr auto needed_keys =
+    std::to_array<std::string_view>({"entry", "op", "dtype", "layout", "grid", "block"});
+
+// Names become C++ constants.
+constexpr std::string_view keywords =
+    "alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t "
+    "class co_await co_return co_yield compl concept const const_cast consteval constexpr constinit continue "
+    "decltype default delete do double dynamic_cast else enum explicit export extern false float for friend "
+    "goto if inline int long mutable namespace new noexcept not not_eq nullptr operator or or_eq private "
+    "protected public register reinterpret_cast requires return short signed sizeof static static_assert "
+    "static_cast struct switch template this thread_local throw true try typedef typeid typename union "
+    "unsigned using virtual void volatile wchar_t while xor xor_eq";
+
+std::string identifier(std::string_view text) {
+  const auto allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
+  if (text.empty() || std::isalpha(static_cast<unsigned char>(text[0])) == 0 ||
+      !std::ranges::all_of(text, allowed)) {
+    throw InputError(
+        fmt::format("{} is not a name. Use a letter, then letters, digits and '_'.", quoted_start(text)));
+  }
+  if (std::ranges::count(split(keywords, ' '), text) > 0)
+    throw InputError(fmt::format("'{}' is a C++ keyword. Choose another name.", text));
+  return std::string(text);
+}
+
+template <class Enum>
+std::vector<Enum> words(std::string_view text) {
+  std::vector<Enum> values;
+  for (const std::string_view word : split(text, ',')) {
+    const auto value = from_name<Enum>(trim(word));
+    if (!value) {
+      throw InputError(fmt::format("{} is unknown here. List some of these, with commas: {}.",
+                                   quoted_start(trim(word)), all_names<Enum>()));
+    }
+    values.push_back(*value);
+  }
+  return values;
+}
+
+bool truth(std::string_view text) {
+  if (text != "true" && text != "false")
+    throw InputError(fmt::format("expected true or false, but found {}.", quoted_start(text)));
+  return text == "true";
+}
+
+std::vector<int64_t> parameter_values(std::string_view text) {
+  std::vector<int64_t> values;
+  std::set<int64_t> seen;
+  for (const std::string_view word : split(text, ',')) {
+    const auto value = parse_integer(trim(word));
+    if (!value || *value != static_cast<int>(*value) || std::to_string(*value) != trim(word)) {
+      throw InputError(
+          fmt::format("{} is not a plain integer that fits 32 bits. A parameter reads: "
+                      "`param: threads = 128, 256`.",
+                      quoted_start(trim(word))));
+    }
+    if (!seen.insert(*value).second) throw InputError(fmt::format("{} is listed twice. Keep one.", *value));
+    values.push_back(*value);
+  }
+  return values;
+}
+
+class Reader {
+ public:
+  explicit Reader(Declaration& declaration) : d_(declaration) {}
+
+  void read(const DeclarationLine& line) {
+    const auto colon = line.text.find(':');
+    if (colon == std::string::npos)
+      throw InputError(
+          fmt::format("{} is not of the form `key: value`. Start a remark with //, and end a "
+                      "line that goes on with \\.",
+                      quoted_start(line.text)));
+    const std::string key(trim(std::string_view(line.text).substr(0, colon)));
+    const std::string_view value = trim(std::string_view(line.text).substr(colon + 1));
+    if (std::ranges::count(keys, key) == 0) {
+      const std::string hint = suggestion(key, keys);
+      throw InputError(fmt::format(
+          "{} is not a key.{}", quoted_start(key),
+          hint.empty() ? " The keys are: " + join({keys.begin(), keys.end()}, ", ") + "." : hint));
+    }
+    if (value.empty())
+      throw InputError(fmt::format("`{}:` has no value. Give one, or remove the line.", key));
+    line_ = line.number;
+    if (key == "param" || key == "let" || key == "require") return read_rule(key, value);
+    if (const auto [first, is_new] = lines_.emplace(key, line_); !is_new)
+      throw InputError(fmt::format("`{}:` is already given on line {}. Keep one.", key, first->second));
+    read_setting(key, value);
+  }
+
+  bool has(std::string_view key) const { return lines_.contains(key); }
+
+ private:
+  void read_setting(std::string_view key, std::string_view value) {
+    if (key == "entry") d_.entry = identifier(value);
+    if (key == "summary") d_.summary = value;
+    if (key == "op") d_.ops = words<Op>(value);
+    if (key == "dtype") d_.dtypes = words<DType>(value);
+    if (key == "out_dtype") d_.out_dtypes = words<DType>(value);
+    if (key == "layout") d_.layouts = words<Layout>(value);
+    if (key == "out_layout") d_.out_layouts = words<Layout>(value);
+    if (key == "fuses") d_.fusions = words<Fusion>(value);
+    if (key == "grid") d_.grid = statement(value, 3);
+    if (key == "block") d_.block = statement(value, 3);
+    if (key == "shared_bytes") d_.shared_bytes = statement(value, 1);
+    if (key == "packed_bytes") d_.packed_bytes = statement(value, 1);
+    if (key == "size_generic") d_.size_generic = truth(value);
+    if (key == "deterministic") d_.deterministic = truth(value);
+    if (key == "spreads_nan") d_.spreads_nan = truth(value);
+  }
+
+  Statement statement(std::string_view text, std::size_t most) const {
+    Statement parsed{line_, std::string(text), parse_formulas(text, symbols_)};
+    if (parsed.formulas.size() > most) {
+      throw InputError(fmt::format("the line has {} expressions between commas, and takes at most {}.",
+                                   parsed.formulas.size(), most));
+    }
+    return parsed;
+  }
+
+  void read_rule(std::string_view key, std::string_view text) {
+    if (key == "require") {
+      d_.rules.push_back({statement(text, 1), Rule::Kind::requirement});
+      return;
+    }
+    const auto equals = text.find('=');
+    if (equals == std::string_view::npos)
+      throw InputError(fmt::format("expected `{}: NAME = ...`, but found {}.", key, quoted_start(text)));
+    const std::string name = new_name(trim(text.substr(0, equals)));
+    const std::string_view value = trim(text.substr(equals + 1));
+    key == "param" ? add_parameter(name, value) : add_definition(name, value);
+  }
+
+  std::string new_name(std::string_view text) const {
+    std::string name = identifier(text);
+    if (is_function(name) || std::ranges::count(symbols_, name, &Symbol::name) > 0)
+      throw InputError(fmt::format("'{}' already has a meaning. Choose another name.", name));
+    return name;
+  }
+
+  void add_parameter(const std::string& name, std::string_view text) {
+    const Rule& rule =
+        d_.rules.emplace_back(Rule{{line_}, Rule::Kind::parameter, name, parameter_values(text)});
+    points_ *= std::ssize(rule.values);
+    if (points_ > most_points) {
+      throw InputError(
+          fmt::format("the parameters so far have {} combinations, and the limit is {}. List "
+                      "fewer values, or compute a parameter from others with `let:`.",
+                      points_, most_points));
+    }
+    symbols_.push_back({name, {.uses_parameters = true}});
+  }
+
+  void add_definition(const std::string& name, std::string_view text) {
+    const Rule& rule = d_.rules.emplace_back(Rule{statement(text, 1), Rule::Kind::definition, name});
+    Makeup makeup = rule.formulas[0].makeup;
+    if (!makeup.uses_sizes) makeup.terms = 1;  // it is a number by the time it is used
+    symbols_.push_back({name, makeup});
+  }
+
+  Declaration& d_;
+  std::vector<Symbol> symbols_ = layer_symbols();
+  std::map<std::string, int, std::less<>> lines_;  // of the keys that are given once
+  int line_ = 0;
+  int64_t points_ = 1;
+};
+
+// A Plan holds these as plain numbers.
+void check_constants(const Declaration& declaration) {
+  for (const Statement* statement : {&declaration.block, &declaration.packed_bytes}) {
+    const auto uses_sizes = [](const Formula& formula) { return formula.makeup.uses_sizes; };
+    if (!declaration.size_generic || std::ranges::none_of(statement->formulas, uses_sizes)) continue;
+    throw error_at(declaration.path, statement->line,
+                   "this value must be the same at every batch size and extent. Compute it without them, or "
+                   "declare `size_generic: false`.");
+  }
+}
+
+}  // namespace
+
+Declaration parse_declaration(std::string_view source, const std::string& path) {
+  const DeclarationLines found = declaration_lines(source, path);
+  Declaration declaration{.path = path};
+  Reader reader(declaration);
+  for (const DeclarationLine& line : found.lines) {
+    try {
+      reader.read(line);
+    } catch (const InputError& error) {
+      throw error_at(path, line.number, error.what());
+    }
+  }
+  std::vector<std::string> missing;
+  for (const std::string_view key : needed_keys) {
+    if (!reader.has(key)) missing.push_back(fmt::format("`{}:`", key));
+  }
+  if (!missing.empty())
+    throw error_at(path, found.start,
+                   fmt::format("the declaration lacks {}. Add a line for each.", join(missing, ", ")));
+  check_constants(declaration);
+  return declaration;
+}
+
+}  // namespace convtune::user

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/problem.h"
+#include "variants/user/formula.h"
+
+namespace convtune::user {
+
+// The parts of a layer beyond its sum, by their keys in a spec.
+enum class Fusion { bias, scale, residual, act, add, in_act };
+constexpr auto enum_names(Fusion) {
+  return std::to_array<std::string_view>({"bias", "scale", "residual", "act", "add", "in_act"});
+}
+
+// A line that holds expressions.
+struct Statement {
+  int line = 0;
+  std::string text;
+  std::vector<Formula> formulas;  // none if the declaration lacks the line
+};
+
+// A `param:`, `let:` or `require:` line. They take effect in the file's order.
+struct Rule : Statement {
+  enum class Kind { parameter, definition, requirement };
+  Kind kind = Kind::requirement;
+  std::string name;
+  std::vector<int64_t> values;  // of a parameter
+
+  bool uses_parameters() const { return kind == Kind::parameter || formulas[0].makeup.uses_parameters; }
+};
+
+// The `/* convtune ... */` comment of a user's kernel file; docs/own-kernel-reference.md is its definition.
+struct Declaration {
+  std::string path;  // for messages
+  std::string entry;
+  std::string summary;
+
+  std::vector<Op> ops;
+  std::vector<DType> dtypes, out_dtypes;  // no output type or layout means the input's
+  std::vector<Layout> layouts, out_layouts;
+  std::vector<Fusion> fusions;
+
+  // Their formulas' symbols are layer_symbols(), then the rules that have a name.
+  std::vector<Rule> rules;
+  Statement grid, block, shared_bytes, packed_bytes;
+
+  bool size_generic = true;
+  bool deterministic = true;
+  bool spreads_nan = false;
+};
+
+// Throws InputError, which names the path and the line.
+Declaration parse_declaration(std::string_view source, const std::string& path);
+
+}  // namespace convtune::user

@@ -1,0 +1,167 @@
+#include "variants/user/evaluator.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "ops/spec.h"
+#include "variants/user/declaration_lines.h"
+
+namespace convtune::user {
+namespace {
+
+// CUDA's limits on a launch.
+constexpr std::array<int64_t, 3> most_blocks{0x7fffffff, 0xffff, 0xffff}, most_threads{1024, 1024, 64};
+// Far beyond any card's memory, and far from overflow.
+constexpr int64_t most_packed_bytes = int64_t{1} << 40;
+
+// Empty if the value is listed.
+template <class Enum>
+std::string unlisted(std::string_view key, Enum value, const std::vector<Enum>& listed) {
+  if (std::ranges::count(listed, value) > 0) return {};
+  return fmt::format("its `{}:` line does not list {}", key, name_of(value));
+}
+
+std::string undeclared_part(const Declaration& d, const Problem& p) {
+  std::vector<std::string> reasons{unlisted("op", p.op, d.ops), unlisted("dtype", p.dtype, d.dtypes),
+                                   unlisted("layout", p.layout, d.layouts)};
+  if (p.out_dtype != p.dtype || !d.out_dtypes.empty())
+    reasons.push_back(unlisted("out_dtype", p.out_dtype, d.out_dtypes));
+  if (p.out_layout != p.layout || !d.out_layouts.empty())
+    reasons.push_back(unlisted("out_layout", p.out_layout, d.out_layouts));
+  for (const auto& [fusion, needed] : {std::pair{Fusion::bias, p.bias},
+                                       {Fusion::scale, p.scale},
+                                       {Fusion::residual, p.residual},
+                                       {Fusion::act, p.act.kind != Act::none},
+                                       {Fusion::add, p.add},
+                                       {Fusion::in_act, p.in_act.kind != Act::none}}) {
+    if (needed) reasons.push_back(unlisted("fuses", fusion, d.fusions));
+  }
+  std::erase(reasons, "");
+  return reasons.empty() ? "" : reasons.front();
+}
+
+}  // namespace
+
+class Evaluator::Run {
+ public:
+  // Without a config, the rules that use a parameter are passed over.
+  Run(const Evaluator& evaluator, const Config* config)
+      : e_(evaluator), d_(evaluator.declaration_), config_(config), values_(evaluator.layer_values_) {
+    for (const Rule& rule : d_.rules) {
+      if (result.refusal.empty()) apply(rule);
+    }
+    if (config != nullptr && result.refusal.empty()) evaluate_launch();
+  }
+
+  Evaluation result;
+
+ private:
+  InputError fault(const Statement& statement, std::string_view cause) const {
+    const std::string config = config_ == nullptr || config_->empty() ? "" : " with " + to_text(*config_);
+    return error_at(
+        d_.path, statement.line,
+        fmt::format("for '{}'{}, {}. Correct the line, or rule the case out with a `require:` above it.",
+                    to_spec(e_.problem_), config, cause));
+  }
+
+  Expr value_of(const Statement& statement, std::size_t i = 0) const {
+    try {
+      return statement.formulas[i].evaluate(values_);
+    } catch (const InputError& error) {
+      throw fault(statement, error.what());
+    }
+  }
+
+  // Returns false if the condition is known to fail.
+  bool demand(const Expr& condition) {
+    if (!condition.constant()) result.guards.push_back(condition);
+    return condition.constant() != 0;
+  }
+
+  void apply(const Rule& rule) {
+    if (config_ == nullptr && rule.uses_parameters()) {
+      if (rule.kind != Rule::Kind::requirement) values_.emplace_back();
+    } else if (rule.kind == Rule::Kind::parameter) {
+      values_.emplace_back(std::get<int64_t>(config_->at(rule.name)));
+    } else if (rule.kind == Rule::Kind::definition) {
+      const Expr value = value_of(rule);
+      values_.push_back(value);
+      // The kernel must compile in both its forms, so neither sees what only one has.
+      if (!d_.size_generic || !rule.formulas[0].makeup.uses_sizes)
+        result.derived[rule.name] = value.constant().value();
+    } else if (!demand(value_of(rule))) {
+      result.refusal = fmt::format("line {} requires {}", rule.line, rule.text);
+    }
+  }
+
+  void limit(const Statement& statement, const Expr& value, int64_t most, std::string_view unit) {
+    if (demand(value <= most) || !result.refusal.empty()) return;
+    result.refusal = fmt::format("line {} asks for {} {}, and the limit is {}", statement.line,
+                                 *value.constant(), unit, most);
+  }
+
+  // Too little is a mistake. Too much is only a config that the device cannot run.
+  Expr amount(const Statement& statement, std::size_t i, int64_t least, int64_t most, std::string_view unit) {
+    Expr value = value_of(statement, i);
+    if (!demand(least <= value))
+      throw fault(statement, fmt::format("it asks for {} {}", *value.constant(), unit));
+    limit(statement, value, most, unit);
+    return value;
+  }
+
+  void evaluate_launch() {
+    for (std::size_t i = 0; i < d_.block.formulas.size(); ++i)
+      result.block[i] =
+          static_cast<int>(amount(d_.block, i, 1, most_threads[i], "threads").constant().value());
+    if (!result.refusal.empty()) return;
+    limit(d_.block, result.block[0] * result.block[1] * result.block[2], most_threads[0], "threads");
+    for (std::size_t i = 0; i < d_.grid.formulas.size(); ++i)
+      result.grid[i] = amount(d_.grid, i, 1, most_blocks[i], "blocks");
+    if (!d_.shared_bytes.formulas.empty())
+      result.shared_bytes = amount(d_.shared_bytes, 0, 0, e_.shared_limit_, "bytes of shared memory");
+    if (!d_.packed_bytes.formulas.empty() && e_.problem_.has_weights())
+      result.packed_bytes =
+          amount(d_.packed_bytes, 0, 1, most_packed_bytes, "bytes of weights").constant().value();
+  }
+
+  const Evaluator& e_;
+  const Declaration& d_;
+  const Config* config_;
+  std::vector<Expr> values_;
+};
+
+Evaluator::Evaluator(const Declaration& declaration, const Problem& problem, const DeviceInfo& device,
+                     const Sizes& sizes)
+    : declaration_(declaration),
+      problem_(problem),
+      shared_limit_(device.shared_bytes_per_block),
+      layer_values_(layer_values(problem, device, sizes)) {}
+
+std::string Evaluator::layer_refusal() const {
+  const std::string part = undeclared_part(declaration_, problem_);
+  return part.empty() ? Run(*this, nullptr).result.refusal : part;
+}
+
+Evaluation Evaluator::evaluate(const Config& config) const { return Run(*this, &config).result; }
+
+std::vector<Config> combinations(const Declaration& declaration) {
+  // By the sum of the values' places in their lists.
+  std::multimap<std::size_t, Config> partial{{0, {}}};
+  for (const Rule& rule : declaration.rules) {
+    if (rule.kind != Rule::Kind::parameter) continue;
+    std::multimap<std::size_t, Config> longer;
+    for (const auto& [distance, config] : partial) {
+      for (std::size_t i = 0; i < rule.values.size(); ++i)
+        longer.emplace(distance + i, config)->second[rule.name] = rule.values[i];
+    }
+    partial = std::move(longer);
+  }
+  std::vector<Config> configs;
+  configs.reserve(partial.size());
+  for (auto& [distance, config] : partial) configs.push_back(std::move(config));
+  return configs;
+}
+
+}  // namespace convtune::user
