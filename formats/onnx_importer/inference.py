@@ -226,6 +226,9 @@ class Inference:
             }
 
         named = {name: scope.get(name, Tensor()) for name in node.input if name}
+        if kind == "STFT" and len(signal := inputs[0].dims or []) == 2:  # as PyTorch exports a real signal
+            element = inputs[0].type.tensor_type.elem_type
+            named[node.input[0]] = Tensor(helper.make_tensor_type_proto(element, [*signal, 1]))
         values = {name: tensor.value for name, tensor in named.items() if tensor.value is not None}
         types = (
             {node.output[0]: inputs[0].type}

@@ -52,9 +52,9 @@ class Unsized:
     others: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
-        named = [f"'{name}'" for name in self.others[:MOST_NAMES]]
-        rest = [f"{len(self.others) - MOST_NAMES} more"] if len(self.others) > MOST_NAMES else []
-        return f"{self.advice} to tune it" + (f", with {', '.join(named + rest)}" if named else "")
+        named = ", ".join(f"'{name}'" for name in self.others[:MOST_NAMES])
+        rest = f" and {len(self.others) - MOST_NAMES} more" if len(self.others) > MOST_NAMES else ""
+        return f"{self.advice} to tune it" + (f", with {named}{rest}" if named else "")
 
 
 @dataclass

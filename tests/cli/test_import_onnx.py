@@ -192,6 +192,14 @@ def test_one_flag_fixes_a_length_that_depends_on_data(convtune):
     assert "'frames' has 2 unknown extents" in convtune("import", model, "--dim", "frames=9", status=2).stderr
 
 
+def test_a_spectrogram_of_a_signal_without_a_complex_axis(convtune):
+    model = """g (float[1,100] x, float[4,2,1,1] w) => () <int64 hop = {5}, int64 size = {20}> {
+        spectrum = STFT<onesided=1>(x, hop, , size)  planes = Transpose<perm=[0,3,2,1]>(spectrum)
+        y = Conv(planes, w)
+    }"""
+    assert layers(convtune("import", save(convtune, model)), ("op",)) == {"y": "c=2 in=11x17 k=4"}
+
+
 def test_damaged_models_are_imported_or_refused():
     fuzzer = Path(__file__).resolve().parents[1] / "formats" / "fuzz" / "onnx_fuzzer.py"
     result = subprocess.run(
