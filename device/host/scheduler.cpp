@@ -1,13 +1,15 @@
 #include "device/host/scheduler.h"
 
 #include <fmt/core.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <boost/context/fiber.hpp>
-#include <boost/context/protected_fixedsize_stack.hpp>
 #include <cstdint>
 #include <cstring>
 #include <deque>
+#include <new>
 #include <vector>
 
 #include "base/error.h"
@@ -20,6 +22,23 @@ namespace context = boost::context;
 constexpr unsigned warp_size = 32;
 constexpr unsigned most_threads = 1024;
 constexpr std::size_t stack_bytes = 256 << 10;
+
+// A stack above a page that traps. Boost's own, from its static library, needs static thread-local storage,
+// which stops the Python module from loading after PyTorch has.
+struct GuardedStack {
+  static context::stack_context allocate() {
+    const std::size_t page = sysconf(_SC_PAGESIZE);
+    context::stack_context stack;
+    stack.size = stack_bytes + page;
+    void* low = mmap(nullptr, stack.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (low == MAP_FAILED || mprotect(low, page, PROT_NONE) != 0) throw std::bad_alloc();
+    stack.sp = static_cast<char*>(low) + stack.size;
+    return stack;
+  }
+  static void deallocate(context::stack_context& stack) noexcept {
+    munmap(static_cast<char*>(stack.sp) - stack.size, stack.size);
+  }
+};
 constexpr std::size_t shared_guard_bytes = 4096;
 constexpr unsigned char poison = 0xff;  // a NaN in every float type
 
@@ -124,7 +143,7 @@ void add_thread() {
                     .wait_async = wait_async,
                     .check_access = check_access};
   // A fiber serves one kernel thread after another: making it costs far more than running most threads.
-  thread.fiber = context::fiber(std::allocator_arg, context::protected_fixedsize_stack(stack_bytes),
+  thread.fiber = context::fiber(std::allocator_arg, GuardedStack(),
                                 [&thread](context::fiber&& scheduler) -> context::fiber {
                                   thread.scheduler = std::move(scheduler);
                                   while (true) {
