@@ -78,9 +78,7 @@ std::string describe(CUptiResult result) {
 }  // namespace
 
 const SharedLibrary& cupti_library() {
-  static const SharedLibrary library(
-      "libcupti.so.13",
-      "Install CUDA 13 or run scripts/quickstart, or set CONVTUNE_CUDA_PATH to its folder.");
+  static const SharedLibrary library("libcupti.so.13", cuda_libraries_remedy);
   return library;
 }
 

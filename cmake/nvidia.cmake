@@ -1,7 +1,14 @@
 # NVIDIA's libraries are loaded at run time, so the build needs their headers only. It also notes the
 # folders of the matching libraries, where the program looks when the system's search path lacks them.
 set(CONVTUNE_CUDA_ROOTS "" CACHE STRING "Folders with CUDA 13 and cuDNN 9 (include/ and lib/), tried first")
-set(roots ${CONVTUNE_CUDA_ROOTS} $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
+set(roots ${CONVTUNE_CUDA_ROOTS})
+# When pip builds a wheel, its site-packages are on the prefix path. PyTorch's packages alone lack crt/.
+foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
+  if(EXISTS ${prefix}/nvidia/cu13/include/crt)
+    list(APPEND roots ${prefix}/nvidia/cudnn ${prefix}/nvidia/cu13)
+  endif()
+endforeach()
+list(APPEND roots $ENV{CUDA_HOME} $ENV{CUDA_PATH} /usr/local/cuda)
 
 add_library(convtune_nvidia_headers INTERFACE)
 set(CONVTUNE_NVIDIA_LIBRARY_DIRS "")

@@ -37,6 +37,16 @@ Folders fallback_folders() {
   return folders;
 }
 
+// A name stands for each of its versions: NVRTC's companion is numbered after the toolkit's minor release.
+void load_companions(const std::filesystem::path& folder, const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    std::error_code ignored;
+    for (const auto& entry : std::filesystem::directory_iterator(folder, ignored)) {
+      if (entry.path().filename().string().starts_with(name)) dlopen(entry.path().c_str(), RTLD_NOW);
+    }
+  }
+}
+
 }  // namespace
 
 void prefer_library_folder(const std::filesystem::path& folder) { preferred_folders().push_back(folder); }
@@ -56,7 +66,7 @@ SharedLibrary::SharedLibrary(std::string file_name, std::string remedy,
     for (const auto& folder : folders) {
       std::error_code ignored;
       if (handle_ != nullptr || !std::filesystem::exists(folder / file_name_, ignored)) continue;
-      for (const std::string& companion : companions) dlopen((folder / companion).c_str(), RTLD_NOW);
+      load_companions(folder, companions);
       load(folder / file_name_);
     }
   };

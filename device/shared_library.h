@@ -5,8 +5,12 @@
 
 namespace convtune {
 
+inline constexpr const char* cuda_libraries_remedy =
+    "Run scripts/quickstart or `pip install 'convtune[cuda]'`, or set CONVTUNE_CUDA_PATH to the folders of "
+    "CUDA 13 and cuDNN 9.";
+
 // One of NVIDIA's libraries, loaded on first use so that commands that do not need it work without it.
-// It is sought on the system's path, then in $CONVTUNE_CUDA_PATH, $CUDA_HOME and where the build found it.
+// It is sought in $CONVTUNE_CUDA_PATH, on the system's path, in $CUDA_HOME and where the build found it.
 class SharedLibrary {
  public:
   // `companions` are files that the library itself opens by name; they are loaded first from the same folder.

@@ -24,19 +24,26 @@ constexpr int bad_input = 2, package_missing = 3;
 
 fs::path venv_beside_program() { return fs::path(own_executable()).parent_path() / "venv"; }
 
+std::string chosen_python() {
+  const char* chosen = std::getenv("CONVTUNE_PYTHON");
+  return chosen != nullptr ? chosen : "";
+}
+
 std::string find_python() {
-  if (const char* chosen = std::getenv("CONVTUNE_PYTHON"); chosen != nullptr && *chosen != 0) return chosen;
+  if (!chosen_python().empty()) return chosen_python();
   const fs::path beside = venv_beside_program() / "bin" / "python";
   std::error_code ignored;
   return fs::exists(beside, ignored) ? beside.string() : "python3";
 }
 
 [[noreturn]] void reject_set_up(std::string_view cause) {
+  const std::string pip = chosen_python().empty() ? fmt::format("python3 -m venv {0} && {0}/bin/pip",
+                                                                venv_beside_program().string())
+                                                  : chosen_python() + " -m pip";
   throw InputError(
-      fmt::format("reading ONNX needs Python with the onnx package ({0}). Run `python3 -m venv {1} && "
-                  "{1}/bin/pip install onnx`, "
+      fmt::format("reading ONNX needs Python with the onnx package ({}). Run `{} install onnx`, "
                   "or set CONVTUNE_PYTHON to a Python that has it.",
-                  cause, venv_beside_program().string()));
+                  cause, pip));
 }
 
 std::string run_importer(std::vector<std::string> arguments) {

@@ -25,3 +25,7 @@ add_custom_target(python_package DEPENDS convtune convtune_python)
 
 install(TARGETS convtune_python DESTINATION convtune COMPONENT python EXCLUDE_FROM_ALL)
 install(TARGETS convtune DESTINATION convtune/bin COMPONENT python EXCLUDE_FROM_ALL)
+if(SKBUILD)
+  install(PROGRAMS ${PROJECT_SOURCE_DIR}/scripts/convtune-slurm
+    DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT python EXCLUDE_FROM_ALL)
+endif()

@@ -126,7 +126,10 @@ configure() {
 
 configure_everything() {
   need_packages libbenchmark-dev libgmock-dev libgtest-dev librapidcheck-dev
-  configure -DCONVTUNE_BUILD_TESTS=ON -DCONVTUNE_BUILD_EXAMPLES=ON "$@"
+  need_python_modules nanobind
+  [[ -e $("$python" -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h ]] || need_packages python3-dev
+  configure -DCONVTUNE_BUILD_TESTS=ON -DCONVTUNE_BUILD_EXAMPLES=ON -DCONVTUNE_BUILD_PYTHON=ON \
+    -DPython_EXECUTABLE="$python" "$@"
 }
 
 build() {

@@ -31,9 +31,7 @@ std::string log_of(nvrtcProgram program) {
 }  // namespace
 
 const SharedLibrary& nvrtc_library() {
-  static const SharedLibrary library(
-      "libnvrtc.so.13", "Install CUDA 13 or run scripts/quickstart, or set CONVTUNE_CUDA_PATH to its folder.",
-      {"libnvrtc-builtins.so.13.0", "libnvrtc-builtins.so"});
+  static const SharedLibrary library("libnvrtc.so.13", cuda_libraries_remedy, {"libnvrtc-builtins.so.13"});
   return library;
 }
 

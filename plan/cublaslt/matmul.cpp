@@ -89,9 +89,7 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference() {
 }  // namespace
 
 const SharedLibrary& library() {
-  static const SharedLibrary loaded(
-      "libcublasLt.so.13",
-      "Install cuBLAS for CUDA 13, or set CONVTUNE_CUDA_PATH to the folder that holds it.");
+  static const SharedLibrary loaded("libcublasLt.so.13", cuda_libraries_remedy);
   return loaded;
 }
 

@@ -17,8 +17,7 @@ SharedLibrary load_library() {
   // already, that works wherever they are installed.
   nvrtc_library();
   cublaslt::library();
-  return {"libcudnn.so.9",
-          "Install cuDNN 9 for CUDA 13, or set CONVTUNE_CUDA_PATH to the folder that holds it."};
+  return {"libcudnn.so.9", cuda_libraries_remedy};
 }
 
 bool is_installation_fault(cudnnStatus_t status) {

@@ -4,7 +4,9 @@ import os
 import sys
 from pathlib import Path
 
-PROGRAM = Path(__file__).parent / "bin" / "convtune"
+from convtune import _core
+
+PROGRAM = Path(_core.__file__).parent / "bin" / "convtune"
 
 
 def nvidia_folders() -> list[Path]:
