@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# A compiler launcher that copies each object from the build tree $1, so that testing a wheel takes seconds.
+set -euo pipefail
+built=$1
+shift
+[[ " $* " =~ \ -o\ ([^ ]+)\  ]] && object=${BASH_REMATCH[1]} || exec "$@"
+
+# shared_library.cpp is the one file that is compiled differently for a wheel.
+if [[ $object == */shared_library.cpp.o || ! -e $built/$object ]]; then exec "$@"; fi
+cp -- "$built/$object" "$object"
