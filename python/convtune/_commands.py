@@ -73,6 +73,7 @@ def tune(
     shape: Mapping[str, Sizes] | None = None,
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
+    kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,
     max_candidates: int | None = None,
@@ -113,6 +114,7 @@ def query(
     shape: Mapping[str, Sizes] | None = None,
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
+    kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,
     max_workspace_bytes: int | None = None,
@@ -150,6 +152,8 @@ def _flags(name: str, value: object) -> list[str]:
     if name in ("shape", "dim") and isinstance(value, Mapping):
         separator = "x" if name == "shape" else ","
         return [word for key, sizes in value.items() for word in (flag, f"{key}={_joined(sizes, separator)}")]
+    if name == "kernel" and isinstance(value, Iterable) and not isinstance(value, str):
+        return [word for path in value for word in (flag, _joined(path))]
     return [flag, _joined(value, "/" if name == "shard" else ",")]
 
 

@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, final, type_check_only
 
@@ -145,6 +146,7 @@ class Dispatcher:
         deterministic: bool = False,
         strict_nan: bool = False,
         nvtx: bool = False,
+        host_user_kernels: Sequence[StrPath] = (),
     ) -> None: ...
     @property
     def device(self) -> str: ...

@@ -68,6 +68,14 @@ def test_an_onnx_model_is_read_by_this_interpreter(monkeypatch):
     assert [result.spec for result in failure.value.results] == [SPEC]
 
 
+def test_a_users_kernel_is_tuned_and_resolved():
+    kernel = Path(__file__).resolve().parents[2] / "examples" / "kernel" / "strip.cu"
+    (winner,) = convtune.tune(SPEC, kernel=[kernel], **QUICK | {"variant": "user.*"})
+    assert convtune.query(kernel=kernel) == [winner]
+    dispatcher = convtune.Dispatcher("convtune.db", device="host", host_user_kernels=[kernel])
+    assert dispatcher.resolve(SPEC).choice.variant == winner.variant == "user.strip"
+
+
 def test_the_programs_message_is_the_exceptions():
     with pytest.raises(convtune.InputError, match=r"^'--help' is not a file.*filter=7\"\.$"):
         convtune.tune("--help", **QUICK)
