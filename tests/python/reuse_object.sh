@@ -3,7 +3,8 @@
 set -euo pipefail
 built=$1
 shift
-[[ " $* " =~ \ -o\ ([^ ]+)\  ]] && object=${BASH_REMATCH[1]} || exec "$@"
+[[ " $* " =~ \ -o\ ([^ ]+)\  ]] || exec "$@"
+object=${BASH_REMATCH[1]}
 
 # shared_library.cpp is the one file that is compiled differently for a wheel.
 if [[ $object == */shared_library.cpp.o || ! -e $built/$object ]]; then exec "$@"; fi
