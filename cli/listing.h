@@ -1,17 +1,16 @@
 #pragma once
 
 #include <string>
-#include <variant>
 #include <vector>
 
-#include "ops/config.h"
+#include "reports/fields.h"
 
 namespace convtune::cli {
 
 // Rows with named fields, for the commands that print no trials.
 class Listing {
  public:
-  using Cell = std::variant<std::monostate, bool, std::int64_t, double, std::string, Config>;
+  using Cell = Field;
 
   // `json_only` fields are left out of the table, where they would crowd it.
   explicit Listing(std::vector<std::string> fields, std::vector<std::string> json_only = {})
@@ -23,8 +22,7 @@ class Listing {
 
  private:
   std::string as_table() const;
-  std::string as_json() const;
-  std::string as_csv() const;
+  Record as_record(const std::vector<Cell>& row) const;
 
   std::vector<std::string> fields_, json_only_;
   std::vector<std::vector<Cell>> rows_;

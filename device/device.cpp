@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
-#include "base/text.h"
 #include "device/cuda/cuda_device.h"
 #include "device/host/host_device.h"
 
@@ -11,12 +10,8 @@ namespace convtune {
 
 std::unique_ptr<Device> open_device(std::string_view name) {
   if (name == "host") return open_host_device();
-  if (name == "cuda") return open_cuda_device(0);
-  constexpr std::string_view prefix = "cuda:";
-  const auto ordinal = name.starts_with(prefix) ? parse_integer(name.substr(prefix.size())) : std::nullopt;
-  if (!ordinal || *ordinal < 0)
-    throw InputError(fmt::format("unknown device '{}'. Use cuda, cuda:N or host.", name));
-  return open_cuda_device(*ordinal);
+  if (const auto ordinal = cuda_ordinal(name)) return open_cuda_device(*ordinal);
+  throw InputError(fmt::format("unknown device '{}'. Use cuda, cuda:N or host.", name));
 }
 
 }  // namespace convtune

@@ -12,6 +12,7 @@ namespace convtune {
 namespace {
 
 struct AsJson {
+  std::string operator()(std::monostate) const { return "null"; }
   std::string operator()(const std::string& text) const {
     return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   }
@@ -24,6 +25,7 @@ struct AsJson {
 };
 
 struct AsCsv {
+  std::string operator()(std::monostate) const { return {}; }
   std::string operator()(const std::string& text) const { return csv_cell(text); }
   std::string operator()(std::int64_t number) const { return std::to_string(number); }
   std::string operator()(std::optional<double> number) const {

@@ -12,7 +12,7 @@
 // Output for programs: one list of named fields gives both JSON and CSV.
 namespace convtune {
 
-using Field = std::variant<std::string, std::int64_t, std::optional<double>, bool, Config>;
+using Field = std::variant<std::monostate, std::string, std::int64_t, std::optional<double>, bool, Config>;
 using Record = std::vector<std::pair<std::string_view, Field>>;
 
 // An array with one object a line.

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "device/cuda/driver.h"
 
 namespace convtune {
@@ -226,6 +227,13 @@ class CudaDevice final : public Device {
 };
 
 }  // namespace
+
+std::optional<int64_t> cuda_ordinal(std::string_view name) {
+  if (name == "cuda") return 0;
+  constexpr std::string_view prefix = "cuda:";
+  const auto ordinal = name.starts_with(prefix) ? parse_integer(name.substr(prefix.size())) : std::nullopt;
+  return ordinal >= 0 ? ordinal : std::nullopt;
+}
 
 DeviceInfo cuda_device_info(int64_t ordinal) {
   const CUdevice device = device_at(ordinal);
