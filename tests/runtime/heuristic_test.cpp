@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstring>
 #include <thread>
 
@@ -304,6 +305,23 @@ TEST_F(HeuristicOnGpu, HonoursTheRestrictions) {
   expect_right(stored->open({.deterministic = true}), parse_spec(spec), 16, 0, nullptr);
   EXPECT_THROW(frugal.resolve(spec + " add=1"), InputError);
   EXPECT_THROW(stored->open({.strict = true}).resolve(spec), InputError);
+}
+
+TEST_F(HeuristicOnGpu, IsPreferredToABorrowedEngineThatWouldCompile) {
+  const std::string spec = "conv c=64 k=64 in=14x14 filter=3 pad=1 dtype=f16 bias=1 act=gelu";
+  const cudnn::Convolution fused{parse_spec(spec)};
+  const cudnn::Offer offer = cudnn::offer(fused, stored->device());
+  const auto compiled = std::ranges::find(offer.ranked, true, &cudnn::Offer::Entry::compiles);
+  ASSERT_NE(compiled, offer.ranked.end());
+  LibraryStep step = cudnn::make_step(fused, compiled->config);
+  step.version = cudnn::version();
+  stored->store({spec, {"another model", stored->gpu().compute_capability, 1}},
+                {{"cudnn", 1, Sizing::fixed, [&](Plan& plan) { plan.steps = {step}; }}});
+
+  const Choice choice = stored->open().resolve(spec).choice();
+  EXPECT_EQ(choice.match, Choice::Match::heuristic);
+  ASSERT_EQ(choice.skipped.size(), 1);
+  EXPECT_NE(choice.skipped[0].find("waits for no compiler"), std::string::npos);
 }
 
 TEST_F(HeuristicOnGpu, ItsFirstRunCanBeCaptured) {
