@@ -11,6 +11,7 @@
 #include "base/version.h"
 #include "cli/commands.h"
 #include "cli/output_file.h"
+#include "device/cuda/cuda_device.h"
 
 namespace convtune::cli {
 namespace {
@@ -40,9 +41,7 @@ CLI::Validator one_of(const std::vector<std::string>& words) { return CLI::IsMem
 
 CLI::Validator device_name() {
   return {[](const std::string& text) {
-            const bool numbered =
-                text.starts_with("cuda:") && parse_integer(text.substr(5)).value_or(-1) >= 0;
-            const bool known = numbered || text == "cuda" || text == "all" || text == "host";
+            const bool known = cuda_ordinal(text) || text == "all" || text == "host";
             return known ? "" : fmt::format("unknown device '{}'. Use cuda, cuda:N, all or host", text);
           },
           ""};
@@ -228,7 +227,8 @@ void declare_database_commands(Commands& commands, Options& o, CLI::App& app) {
   commands.add("prune", "Remove stale, replaced and damaged results, and shrink the file", db_prune_command, db)
       .database().kernels_to_judge();
   commands.add("export", "Write a small database of winners only, for shipping", db_export_command, db)
-      .output("FILE", "The database to write").sources(false).database().stored_layers();
+      .output("FILE", "The database to write").sources(false).database().stored_layers()
+      .option("--losers", o.losers, "N", "Also keep the times of each layer's N best losers, for reports", whole_number_from(1));
   commands.add("pin", "Make a finalist the winner: the best that matches, whatever is tuned later", db_pin_command, db)
       .positional("SPEC", "A quoted spec", 1, 1).database().gpu().cache().narrowing().restrictions();
   commands.add("unpin", "Let the fastest finalist win again", db_unpin_command, db)

@@ -92,7 +92,8 @@ int db_export_command(const Options& options) {
   std::vector<Setting> settings;
   settings.reserve(stored.results.size());
   for (const LayerResult& result : stored.results) settings.push_back(result.trial.setting);
-  export_winners(database, settings, workloads, restrictions_of(options), options.output);
+  export_winners(database, settings, workloads, restrictions_of(options), options.output,
+                 options.losers.value_or(0));
   fmt::print("Exported {} winners to {}.\n", settings.size(), options.output);
   return 0;
 }

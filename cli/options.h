@@ -35,6 +35,7 @@ struct Options {
   std::string variant;
   std::string config;
   std::optional<std::int64_t> max_candidates;
+  std::optional<std::int64_t> losers;
   std::optional<std::int64_t> max_workspace;
   bool deterministic = false;
   bool strict_nan = false;

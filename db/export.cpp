@@ -3,8 +3,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <map>
 
 #include "base/files.h"
+#include "db/candidates.h"
 #include "db/file.h"
 #include "db/ranking.h"
 #include "db/store.h"
@@ -15,13 +17,18 @@ namespace convtune {
 namespace fs = std::filesystem;
 namespace {
 
+// A finalist that is exported without its Plan is another record, which must not displace it in a merge.
+constexpr std::string_view planless_suffix = "-planless";
+
 bool is_earlier_export(const fs::path& path, const Database& source) {
   const sql::Connection& ours = source.store().sql();
   if (fs::equivalent(path, ours.name())) return false;
   const sql::Connection theirs = sql::open_reader(path);
   if (theirs.integer("SELECT 1 FROM searches")) return false;
   for (sql::Rows row = theirs.query("SELECT id FROM trials"); row.next();) {
-    if (!ours.integer("SELECT 1 FROM trials WHERE id = ? AND plan_hash NOT NULL", row.text())) return false;
+    std::string id = row.text();
+    if (id.ends_with(planless_suffix)) id.resize(id.size() - planless_suffix.size());
+    if (!ours.integer("SELECT 1 FROM trials WHERE id = ?", id)) return false;
   }
   return true;
 }
@@ -48,7 +55,13 @@ std::vector<Trial> finalists_to_ship(const std::vector<Trial>& ranking, const st
   const auto generic =
       std::find_if(by_time.begin(), by_time.end(), [](const Trial& t) { return t.size_generic; });
   if (generic != by_time.end()) shipped.push_back(*generic);
-  // Without the finalists that bounded a tie, the size-generic one could take it.
+  const CudnnTimes cudnn = cudnn_times(ranking, ranking.front().timer);
+  for (const Trial& trial : by_time) {
+    const bool is_baseline =
+        trial.time_us == cudnn.layer_us || (trial.bare_us && trial.bare_us == cudnn.conv_us);
+    if (trial.variant == cudnn_variant && is_baseline) shipped.push_back(trial);
+  }
+  // Without the finalists that bounded a tie, one of these could take it.
   for (const Trial& bound : by_time) {
     if (rank(shipped, pin, {}).front().id == ranking.front().id) break;
     shipped.push_back(bound);
@@ -56,15 +69,38 @@ std::vector<Trial> finalists_to_ship(const std::vector<Trial>& ranking, const st
   return shipped;
 }
 
+// Every failure, and `count` timed candidates: each variant's fastest before any variant's second.
+std::vector<Trial> losers_to_keep(std::vector<Trial> candidates, int64_t count) {
+  const auto timed = std::ranges::stable_partition(candidates, [](const Trial& t) { return !t.time_us; });
+  std::ranges::stable_sort(timed, {}, &Trial::time_us);
+  std::map<std::string, int> taken, turns;  // by variant, and by trial
+  for (const Trial& trial : timed) turns[trial.id] = taken[trial.variant]++;
+  std::ranges::stable_sort(timed, {}, [&](const Trial& trial) { return turns.at(trial.id); });
+  candidates.erase(timed.begin() + std::min(count, std::ssize(timed)), timed.end());
+  for (Trial& trial : candidates) {
+    if (trial.is_finalist()) trial.id += planless_suffix;
+    trial.plan_hash.clear();
+  }
+  return candidates;
+}
+
 void export_setting(const Database& source, const Setting& setting, const Restrictions& restrictions,
-                    const Store& target) {
+                    int64_t losers, const Store& target) {
   const std::vector<Trial> ranking = source.ranking(setting, restrictions);
   if (ranking.empty()) return;
   const SettingId id = target.find_or_add(setting);
   const std::optional<Pin> pin = source.pin(setting);
-  for (const Trial& trial : finalists_to_ship(ranking, pin)) {
+  const std::vector<Trial> shipped = finalists_to_ship(ranking, pin);
+  for (const Trial& trial : shipped) {
     target.put_plan(intact_plan(source, trial));
     target.put_trial(id, trial);
+  }
+  if (losers > 0) {
+    std::vector<Trial> others = one_for_each_candidate(source.trials(setting));
+    std::erase_if(others, [&](const Trial& trial) {
+      return !allows(restrictions, trial) || std::ranges::count(shipped, trial.hash, &Trial::hash) > 0;
+    });
+    for (const Trial& trial : losers_to_keep(std::move(others), losers)) target.put_trial(id, trial);
   }
   // At time 0, these yield to the source's own if the file is ever merged back.
   if (pin && pin->names(ranking.front())) target.put_pin(id, *pin, 0);
@@ -76,11 +112,11 @@ void export_setting(const Database& source, const Setting& setting, const Restri
 
 void export_winners(const Database& source, const std::vector<Setting>& settings,
                     const std::vector<Workload>& workloads, const Restrictions& restrictions,
-                    const fs::path& path) {
+                    const fs::path& path, int64_t losers) {
   refuse_to_lose(path, source);
   const auto snapshot = source.snapshot();
   const Store target(sql::open_in_memory(), false);
-  for (const Setting& setting : settings) export_setting(source, setting, restrictions, target);
+  for (const Setting& setting : settings) export_setting(source, setting, restrictions, losers, target);
   for (Workload workload : workloads) {
     std::erase_if(workload.layers, [&](const Layer& layer) {
       return !target.sql().integer("SELECT 1 FROM settings WHERE spec = ?", to_spec(layer.problem));

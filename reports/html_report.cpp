@@ -3,12 +3,11 @@
 #include <fmt/core.h>
 
 #include <cmath>
-#include <map>
 #include <nlohmann/json.hpp>
 
 #include "base/file_set.h"
 #include "base/version.h"
-#include "db/ranking.h"
+#include "db/candidates.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -21,15 +20,6 @@ using nlohmann::json;
 
 // Digits that nobody reads would double the size of the page.
 json rounded(std::optional<double> value) { return value ? json(std::round(*value * 1e4) / 1e4) : json(); }
-
-// One trial for each candidate: its standing finalist, or else its latest.
-std::map<std::string, Trial> candidates_of(const Database& database, const Setting& setting) {
-  const std::vector<Trial> trials = database.trials(setting);
-  std::map<std::string, Trial> by_hash;
-  for (const Trial& trial : trials) by_hash[trial.hash] = trial;
-  for (const Trial& trial : standing_finalists(trials)) by_hash[trial.hash] = trial;
-  return by_hash;
-}
 
 // An array, not an object, since a page can hold 100,000 of them. See readCandidate() in page/data.js.
 json candidate_row(const Trial& trial, const Trial& winner) {
@@ -55,8 +45,8 @@ json layer_object(const Database& database, const LayerResult& layer) {
   const Problem problem = parse_spec(winner.setting.spec);
   const bool host = winner.setting.gpu.compute_capability == 0;
   json candidates = json::array();
-  for (const auto& entry : candidates_of(database, winner.setting))
-    candidates.push_back(candidate_row(entry.second, winner));
+  for (const Trial& trial : one_for_each_candidate(database.trials(winner.setting)))
+    candidates.push_back(candidate_row(trial, winner));
   return {{"name", layer.name.empty() ? winner.setting.spec : layer.name},
           {"workload", layer.workload},
           {"count", layer.count},

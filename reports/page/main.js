@@ -30,7 +30,7 @@ function totals(layers, host) {
         `${duration(total(compared))} against ${duration(cudnn)}${scope}`,
         cudnn < total(compared) ? "bad" : "good"),
       figure("Typical speed-up", ratio(geometricMean(compared.map((layer) => layer.speedUp))), "geometric mean of the layers"),
-      figure("Won from cuDNN", `${ours} of ${compared.length}`, "layers where another variant wins"));
+      figure("Faster than cuDNN", `${ours} of ${compared.length}`, "layers that another variant wins"));
   }
   const distances = tuned.map((layer) => layer.overFloor).filter(Boolean);
   if (distances.length) {
@@ -61,7 +61,7 @@ function layerColumns(layers, host) {
     { title: "Count", style: "number wide", key: (l) => l.count },
     time(host ? "CPU time" : "Time", "time", "number"),
     !host && time("cuDNN", "cudnn", "number wide"),
-    !host && { title: "Speed-up", style: "number", key: (l) => l.speedUp, cell: speedUpBars(layers) },
+    !host && { title: "Speed-up", style: "number with-bar", key: (l) => l.speedUp, cell: speedUpBars(layers) },
     !host && { title: "Over floor", style: "number wide", key: (l) => l.overFloor, cell: (l) => ratio(l.overFloor) },
     { title: "Winner", key: (l) => l.variant, cell: winnerCell },
     { title: "Spec", style: "wrap wide", key: (l) => l.spec, cell: (l) => html("code", {}, l.spec) },

@@ -117,10 +117,33 @@ def test_pin_and_unpin(tuned):
 
 def test_export_keeps_the_restricted_winners_and_their_names(tuned):
     tuned("db", "export", "out.db", "--deterministic")
-    assert winners(tuned, "--all", "--db", "out.db") == [("stem", 2), ("=up()", 50)]
+    assert winners(tuned, "--all", "--db", "out.db") == [("stem", 2), ("stem", 8), ("=up()", 50)]
     tuned("db", "check", "--db", "out.db")
     tuned("db", "export", "part.db", STEM, UNTUNED, status=1)
     assert not (tuned.folder / "part.db").exists()
+
+
+def test_export_keeps_the_times_of_cudnn_and_of_losers_if_asked(tuned):
+    tuned("db", "export", "out.db", STEM, "--losers", 1)
+    (winner,) = tuned.json("query", "--db", "out.db")
+    assert (winner["time_us"], winner["cudnn_us"], winner["cudnn_conv_us"]) == (2, 8, 6)
+    trials = tuned.json("query", "--all", "--db", "out.db")
+    assert [(t["time_us"], t["finalist"]) for t in trials] == [
+        (2, True),
+        (3, False),
+        (8, True),
+        (None, False),
+    ]
+
+
+def test_the_example_database_is_whole_and_serves_query_and_report(convtune):
+    example = Path(__file__).parents[2] / "examples" / "h200.db"
+    assert example.stat().st_size < 2.3e6
+    convtune("db", "check", "--db", example)
+    layers = convtune.json("query", "fsrcnn", "heldout", "dense", "--db", example)
+    assert all(layer["timer"] == "cupti" and layer["cudnn_conv_us"] and layer["floor_us"] for layer in layers)
+    convtune("report", "--db", example, "--output", "report.html")
+    assert (convtune.folder / "report.html").read_text().count('"candidates":') == len(layers)
 
 
 def test_no_command_overwrites_a_database(tuned):

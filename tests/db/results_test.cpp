@@ -278,6 +278,37 @@ TEST_F(Stored, AnExportHoldsTheRestrictedWinnerAndTheFastestSizeGenericPlan) {
   EXPECT_TRUE(exported.searches(setting()).empty());
 }
 
+TEST_F(Stored, AnExportKeepsBothTimesOfCudnn) {
+  const auto cudnn = [](const char* hash, double time_us, std::optional<double> bare_us) {
+    return with(with(finalist("cudnn", time_us), &Trial::hash, hash), &Trial::bare_us, bare_us);
+  };
+  conclude(database_, {finalist("a", 1), cudnn("fused", 4, {}), cudnn("slow", 5, 3.5), cudnn("bare", 6, 3)});
+  export_winners(database_, {setting()}, {}, {}, path("out"));
+  const Database exported = Database::open_for_reading(path("out"));
+  EXPECT_EQ(hashes(exported.ranking(setting())), "a fused bare");
+  EXPECT_EQ(exported.cudnn_times(setting(), "cupti").layer_us, 4);
+  EXPECT_EQ(exported.cudnn_times(setting(), "cupti").conv_us, 3);
+}
+
+TEST_F(Stored, ExportedLosersKeepTheirLastTimesAndCannotRun) {
+  database_.add_trial(trial("b", 0.9));
+  database_.add_trial(with(trial("b", 3), &Trial::hash, "b2"));
+  database_.add_trial(trial("c", 9));
+  database_.add_trial(
+      with(with(trial("d", 0), &Trial::time_us, std::nullopt), &Trial::status, Status::wrong));
+  conclude(database_, {finalist("a", 1), finalist("b", 2)});
+  export_winners(database_, {setting()}, {}, {}, path("out"), 9);
+  export_winners(database_, {setting()}, {}, {}, path("out"), 2);
+  Database exported = Database::open_for_writing(path("out"));
+  EXPECT_EQ(hashes(exported.trials(setting())), "c d a b");
+  EXPECT_EQ(exported.trials(setting()).back().time_us, 2);
+  EXPECT_EQ(hashes(exported.ranking(setting())), "a");
+  EXPECT_TRUE(find_damage(exported).empty());
+
+  merge(exported, {path("main.db")});
+  EXPECT_EQ(hashes(exported.ranking(setting())), "a b");
+}
+
 TEST_F(Stored, AnExportHasTheSameWinnerThroughATie) {
   const auto hungry = [](const char* variant, double time_us, int bytes) {
     return with(finalist(variant, time_us), &Trial::workspace_bytes, bytes);
