@@ -28,7 +28,13 @@ std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options, const Catalo
     Options own = options;
     if (options.device == "all") own.device = fmt::format("cuda:{}", i);
     own.jobs = std::max(1, (options.jobs > 0 ? options.jobs : usable_cores()) / count);
-    rigs.push_back(open_rig(own, catalog, true));
+    try {
+      rigs.push_back(open_rig(own, catalog, true));
+    } catch (const Error& error) {
+      // One GPU that is too old, full or broken must not keep the others from working.
+      if (rigs.empty() && i + 1 == count) throw;
+      fmt::print(stderr, "warning: {} is left out: {}\n", own.device, error.what());
+    }
   }
   return rigs;
 }
@@ -68,10 +74,11 @@ void mark_earlier_versions(std::vector<LayerResult>& results, const Catalog& cat
 bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
                    const Database& database, const Catalog& catalog, const Options& options) {
   std::vector<LayerResult> results;
-  std::set<std::string> models;
+  std::vector<Gpu> models;
   bool complete = true;
   for (const Rig* rig : rigs) {
-    if (!models.insert(rig->device().name).second) continue;
+    if (std::ranges::count(models, gpu_of(rig->device())) > 0) continue;
+    models.push_back(gpu_of(rig->device()));
     for (const Workload& workload : workloads) {
       for (const Layer& layer : workload.layers) {
         const auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),

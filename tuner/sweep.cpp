@@ -2,14 +2,16 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <atomic>
+#include <deque>
 #include <future>
-#include <map>
 #include <set>
 
 #include "base/error.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/layer_queue.h"
 #include "tuner/progress.h"
 #include "tuner/rejections.h"
 
@@ -23,6 +25,14 @@ std::vector<const Layer*> distinct(const std::vector<Layer>& layers) {
     if (seen.insert(to_spec(layer.problem)).second) result.push_back(&layer);
   }
   return result;
+}
+
+std::vector<Gpu> models_of(const std::vector<Rig*>& rigs) {
+  std::vector<Gpu> models;
+  for (const Rig* rig : rigs) {
+    if (std::ranges::count(models, gpu_of(rig->device())) == 0) models.push_back(gpu_of(rig->device()));
+  }
+  return models;
 }
 
 // Lists a layer's configs, and lets idle compilers start on those that its search will try first.
@@ -44,19 +54,20 @@ class Sweep {
   Sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs, const TuneOptions& options)
       : layers_(distinct(layers)),
         options_(options),
-        progress_(static_cast<int>(layers_.size() * count_models(rigs))) {}
+        models_(models_of(rigs)),
+        progress_(static_cast<int>(layers_.size() * models_.size())) {
+    for (const Gpu& model : models_) {
+      queues_.emplace_back(
+          layers_, std::ranges::count(rigs, model, [](const Rig* rig) { return gpu_of(rig->device()); }));
+    }
+  }
 
   void work(Rig& rig, const std::filesystem::path& path) {
     try {
       Database database = Database::open_for_writing(path);
-      for (Claim current = claim(rig, database); current.layer != nullptr;) {
-        std::vector<Offer> offers = current.offers.get();
-        Claim next = claim(rig, database);
-        tune(*current.layer, std::move(offers), rig, database);
-        current = std::move(next);
-      }
+      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, database);
     } catch (...) {
-      abandoned_ = true;
+      for (LayerQueue& queue : queues_) queue.close();
       throw;
     }
   }
@@ -69,15 +80,39 @@ class Sweep {
     std::future<std::vector<Offer>> offers;
   };
 
-  std::size_t count_models(const std::vector<Rig*>& rigs) {
-    for (const Rig* rig : rigs) next_layer_[rig->device().name] = 0;
-    return next_layer_.size();
+  void drain(LayerQueue& queue, Rig& rig, Database& database) {
+    for (Claim current = claim(queue.take(), rig, database); current.layer != nullptr;) {
+      std::vector<Offer> offers = current.offers.get();
+      Claim next = claim(queue.take_ahead(), rig, database);
+      try {
+        tune(*current.layer, std::move(offers), rig, database);
+      } catch (const DeviceGone& error) {
+        retire(queue, *current.layer, next.layer, error.what());
+        return;
+      }
+      queue.finish_one();
+      current = next.layer != nullptr ? std::move(next) : claim(queue.take(), rig, database);
+    }
   }
 
-  Claim claim(Rig& rig, const Database& database) {
-    const std::size_t number = next_layer_.at(rig.device().name)++;
-    if (number >= layers_.size() || abandoned_) return {};
-    const Layer& layer = *layers_[number];
+  void retire(LayerQueue& queue, const Layer& current, const Layer* next, const std::string& reason) {
+    std::vector held{&current};
+    if (next != nullptr) held.push_back(next);
+    const std::size_t untuned = queue.retire(held);
+    progress_.warn(
+        current.name,
+        untuned == 0
+            ? reason + "\nThe other GPUs of its model take over its layers."
+            : fmt::format("{}\nLayers skipped for want of this GPU: {}. Once it works, the same command "
+                          "continues.",
+                          reason, untuned));
+    const std::lock_guard lock(mutex_);
+    summary_.skipped += static_cast<int>(untuned);
+  }
+
+  Claim claim(const Layer* taken, Rig& rig, const Database& database) {
+    if (taken == nullptr) return {};
+    const Layer& layer = *taken;
     const bool is_new = options_.retune || database.searches(rig.setting_of(layer.problem)).empty();
     const bool compile = is_new && !options_.selection.max_candidates;
     return {&layer, std::async(std::launch::async, [this, &layer, &rig, compile] {
@@ -108,7 +143,7 @@ class Sweep {
       // With other layers to tune, one that --variant leaves out must not end the sweep.
       if (layers_.size() == 1) throw;
       skip(layer, error.what());
-      if (++without_candidates_ == layers_.size() * next_layer_.size())
+      if (++without_candidates_ == layers_.size() * models_.size())
         throw InputError("no layer has a candidate. Widen --variant or --config.");
     } catch (const DeviceError& error) {
       skip(layer, error.what());
@@ -124,10 +159,10 @@ class Sweep {
 
   std::vector<const Layer*> layers_;
   const TuneOptions& options_;
-  std::map<std::string, std::atomic<std::size_t>> next_layer_;  // by GPU model
+  std::vector<Gpu> models_;
+  std::deque<LayerQueue> queues_;  // of models_
   Progress progress_;
   Rejections rejections_{options_.selection.catalog};
-  std::atomic<bool> abandoned_ = false;
   std::atomic<std::size_t> without_candidates_ = 0;
   std::mutex mutex_;
   SweepSummary summary_;

@@ -15,7 +15,8 @@ struct SweepSummary {
   int rejected = 0;
 };
 
-// Tunes each distinct layer once for each GPU model among the rigs. Rigs of one model share the work.
+// Tunes each distinct layer once for each GPU model among the rigs. Rigs of one model share the work, and
+// take over from one whose GPU fails.
 SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
                    const std::filesystem::path& database, const TuneOptions& options);
 

@@ -106,15 +106,24 @@ int serve_worker() {
 
 Worker::Worker(std::vector<std::string> server, WorkerSetup setup, double timeout_seconds)
     : server_(std::move(server)), setup_(std::move(setup)), timeout_seconds_(timeout_seconds) {
-  ensure_running();
+  start();
 }
 
 Worker::~Worker() = default;
 
-void Worker::ensure_running() {
-  if (process_) return;
+void Worker::start() {
   process_ = std::make_unique<ChildProcess>(server_);
   greeting_ = result_in<WorkerGreeting>(exchange(request("open", setup_), set_up_timeout_seconds));
+}
+
+void Worker::ensure_running() {
+  if (process_) return;
+  try {
+    start();
+  } catch (const Error& error) {
+    process_.reset();
+    throw DeviceGone(fmt::format("the device {} no longer opens: {}", setup_.device, error.what()));
+  }
   if (!layer_request_.empty()) exchange(layer_request_, set_up_timeout_seconds);
 }
 

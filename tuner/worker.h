@@ -5,11 +5,18 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "tuner/worker_messages.h"
 
 namespace convtune {
 
 class ChildProcess;
+
+// A replacement worker cannot open the device, so nothing more will run on it.
+class DeviceGone : public Error {
+ public:
+  using Error::Error;
+};
 
 // The tuner's end of a worker process; see Station for the calls. An illegal access ends a CUDA context for
 // good, so candidates run there. If the process dies or hangs, the candidate's Outcome says so and the next
@@ -31,6 +38,7 @@ class Worker {
   std::optional<double> floor_us();
 
  private:
+  void start();
   void ensure_running();
   std::string exchange(const std::string& request, double timeout_seconds);
   Outcome outcome_of(const std::string& request);

@@ -8,6 +8,7 @@
 #include "plan/executable.h"
 #include "tests/support/on_each_device.h"
 #include "tests/tuner/planted_variant.h"
+#include "tuner/layer_queue.h"
 
 namespace convtune::test {
 namespace {
@@ -114,7 +115,40 @@ TEST_P(Sweep, KeepsASizeGenericPlan) {
       serves(deserialize(database.plan(generic->plan_hash).value()), parse_spec("conv n=9 c=8 in=1001 k=4")));
 }
 
+TEST_P(Sweep, ADeviceThatFailsHandsItsLayersOnOrReportsThem) {
+  // Only its first worker starts.
+  const std::filesystem::path failing = folder.path() / "failing";
+  write_file(failing, "#!/bin/sh\n[ $1 != " + std::string(worker_argument) +
+                          " ] || mkdir \"$0.used\" || exit 1\nexec '" + std::string(convtune_program()) +
+                          "' $1\n");
+  std::filesystem::permissions(failing, std::filesystem::perms::owner_all);
+  const WorkerSetup setup{.device = GetParam(), .extra_files = files};
+  Rig broken({.program = failing, .setup = setup});
+  Rig working({.program = convtune_program(), .setup = setup});
+
+  const PlantedVariant variant({Fault::crash, Fault::none});
+  const std::vector layers{layer, Layer{"other", 1, parse_spec("conv c=8 in=7 k=4")}};
+  const auto run = [&](const std::vector<Rig*>& rigs) {
+    return sweep(layers, rigs, folder.path() / "test.db", {.selection = {{&variant}}});
+  };
+  EXPECT_EQ(run({&broken}).skipped, 2);
+  summary = run({&broken, &working});
+  EXPECT_EQ(summary.measured, 2);
+  EXPECT_EQ(summary.skipped, 0);
+}
+
 INSTANTIATE_ON_EACH_DEVICE(Sweep);
+
+TEST(LayerQueue, LookingAheadLeavesNoGpuIdle) {
+  const Layer first, second, third;
+  LayerQueue queue({&first, &second, &third}, 2);
+  EXPECT_EQ(queue.take(), &first);
+  EXPECT_EQ(queue.take_ahead(), &second);
+  EXPECT_EQ(queue.take_ahead(), nullptr);
+  EXPECT_EQ(queue.take(), &third);
+  EXPECT_EQ(queue.retire({&first, &second}), 0);
+  EXPECT_EQ(queue.take(), &first);
+}
 
 }  // namespace
 }  // namespace convtune::test
