@@ -140,6 +140,8 @@ std::string own_executable() { return std::filesystem::read_symlink("/proc/self/
 Channel Channel::to_parent() {
   // If the parent died before this call, the channel is closed, which ends the child too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // A scheduler signals every process of a job. Dying before the parent would pass for a crash.
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
   fcntl(child_channel, F_SETFD, FD_CLOEXEC);
   return Channel(child_channel);
 }

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
+#include <csignal>
 #include <set>
 
 #include "base/shell.h"
@@ -70,6 +72,20 @@ void mark_earlier_versions(std::vector<LayerResult>& results, const Catalog& cat
   }
 }
 
+void say_how_to_continue(int signal) {
+  constexpr std::string_view message =
+      "\nInterrupted. What was measured is stored, and `tune` continues from there.\n";
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, message.data(), message.size());
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void explain_interruptions() {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    if (std::signal(signal, say_how_to_continue) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
 // Returns whether every layer has one.
 bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
                    const Database& database, const Catalog& catalog, const Options& options) {
@@ -113,6 +129,7 @@ int tune_command(const Options& options) {
   Database database = Database::open_for_writing(options.db);
   for (const Workload& workload : workloads) database.add_workload(workload);
 
+  explain_interruptions();
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   fmt::print(stderr,

@@ -154,6 +154,8 @@ std::string intact_plan(const Database& database, const Trial& finalist) {
                   finalist.variant, finalist.setting.spec, database.store().sql().name()));
 }
 
+void checkpoint(Database& database) { database.store().sql().integer("PRAGMA wal_checkpoint(PASSIVE)"); }
+
 Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale) {
   Pruned pruned;
   for (const Setting& setting : database.settings()) prune_setting(database, setting, is_stale, pruned);

@@ -25,4 +25,8 @@ struct Pruned {
 // pinned, and until its layer has been tuned again.
 Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale);
 
+// Copies the log into the file, as far as readers allow, so that after a kill the file alone has what was
+// stored until now.
+void checkpoint(Database& database);
+
 }  // namespace convtune

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "db/upkeep.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/layer_queue.h"
@@ -129,6 +130,7 @@ class Sweep {
         if (const auto text = rejections_.describe(trial, rig.device_name()))
           progress_.warn(layer.name, *text);
       }
+      if (!result.was_tuned) checkpoint(database);
       for (const std::string& warning : result.warnings) progress_.warn(layer.name, warning);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       progress_.finish_layer(layer.name, fmt::format("{} trials in {:.1f} s", result.trials, elapsed.count()),

@@ -3,6 +3,7 @@
 import csv
 import os
 import pty
+import resource
 import signal
 import sqlite3
 import subprocess
@@ -75,7 +76,7 @@ def is_running(pid):
         return False
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
     arguments = ("tune", *SMALL_LAYERS, *QUICK)
     with subprocess.Popen(
@@ -87,18 +88,52 @@ def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
     ) as sweep:
         assert sweep.stderr.readline().startswith(b"[1/4]")
         children = children_of(sweep.pid)
+        if how == signal.SIGTERM:  # as from a scheduler, which may reach the children first
+            for child in children:
+                os.kill(int(child), how)
+            assert sweep.stderr.readline().startswith(b"[2/4]")
         sweep.send_signal(how)
+        assert (b"continues from there" in sweep.stderr.read()) == (how != signal.SIGKILL)
+    assert sweep.returncode == -how
     assert children
     deadline = time.monotonic() + 60
     while any(map(is_running, children)) and time.monotonic() < deadline:
         time.sleep(0.05)
     assert not any(map(is_running, children))
 
+    (convtune.folder / "without its log.db").write_bytes(convtune.db.read_bytes())
+    convtune("query", SMALL_LAYERS[0], "--db", "without its log.db")
+
     before = trial_ids(convtune.db)
     assert len(convtune.json(*arguments)) == len(SMALL_LAYERS)
     assert before <= trial_ids(convtune.db)
     trials = convtune.json("query", "--all")
+    assert {row["status"] for row in trials} == {"ok"}
     assert sum(not row["finalist"] and not row["size_generic"] for row in trials) <= len(SMALL_LAYERS)
+
+
+def test_a_full_disk_ends_the_sweep_and_the_next_one_continues(convtune):
+    def limit_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+
+    arguments = ("tune", REDUCE, *SMALL_LAYERS, *QUICK)
+    convtune(*arguments, "--db", "fills the kernel cache.db")
+    result = subprocess.run(
+        convtune.command(*arguments),
+        cwd=convtune.folder,
+        env=convtune.env,
+        preexec_fn=limit_files,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 2
+    assert "what was stored is kept" in result.stderr
+    convtune("db", "check")
+    before = trial_ids(convtune.db)
+    assert len(convtune.json(*arguments)) == 1 + len(SMALL_LAYERS)
+    assert set() < before < trial_ids(convtune.db)
 
 
 def test_a_terminal_gets_a_bar_with_an_estimate(convtune):
