@@ -59,6 +59,19 @@ std::string GpuMonitor::disturbance() const {
   NVML_FUNCTION(nvmlDeviceGetCurrentClocksEventReasons)(device_, &reasons);
   if ((reasons & throttle_reasons) != 0)
     return fmt::format("the GPU is throttled (NVML reasons {:#x})", reasons);
+  return sharing();
+}
+
+const std::string& GpuMonitor::recent_sharing() {
+  const auto now = std::chrono::steady_clock::now();
+  if (problem_.empty() && now - asked_at_ > std::chrono::milliseconds(500)) {
+    recent_sharing_ = sharing();
+    asked_at_ = now;
+  }
+  return recent_sharing_;
+}
+
+std::string GpuMonitor::sharing() const {
   // Given no room for the list, it only counts. Process ids would not help: containers renumber them.
   unsigned processes = 0;
   NVML_FUNCTION(nvmlDeviceGetComputeRunningProcesses_v3)(device_, &processes, nullptr);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <string>
 
 #include "device/shared_library.h"
@@ -18,11 +19,17 @@ class GpuMonitor {
   const std::string& problem() const { return problem_; }
   // What would spoil a time taken now, such as throttling or another process; empty if nothing.
   std::string disturbance() const;
+  // Only the part about other processes. It asks NVML at most twice a second.
+  const std::string& recent_sharing();
 
  private:
+  std::string sharing() const;
+
   unsigned expected_processes_;
   void* device_ = nullptr;
   std::string problem_;
+  std::string recent_sharing_;
+  std::chrono::steady_clock::time_point asked_at_;
 };
 
 }  // namespace convtune

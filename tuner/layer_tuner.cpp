@@ -42,6 +42,7 @@ class LayerTuner {
       return rig_.worker().configs(variant.name(), layer_.problem);
     });
     require_candidates(offers, layer_.problem);
+    earlier_ = database_.trials(setting());
     keep_unsearched(std::move(offers));
     summary_.was_tuned = offers_.empty();
     if (summary_.was_tuned) return summary_;
@@ -50,10 +51,11 @@ class LayerTuner {
     conclusion_.floor_us = rig_.worker().floor_us();
     if (const auto ranking = database_.ranking(setting(), options_.restrictions); !ranking.empty())
       incumbent_ = ranking.front();
-    if (!options_.retune) earlier_ = database_.trials(setting());
+    if (options_.retune) earlier_.clear();
     search();
     find_size_generic();
     time_finalists();
+    note_disturbance();
     // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
     if (rig_.timer() != "events") note_searches();
     database_.conclude(conclusion_);
@@ -67,21 +69,54 @@ class LayerTuner {
     return make_candidate(variant, {target_.problem, target_.device, sizing}, config, rig_.files());
   }
 
+  Candidate candidate_of(const Variant& variant, const Trial& trial) const {
+    return candidate_of(variant, trial.config, trial.size_generic ? Sizing::generic : Sizing::fixed);
+  }
+
+  bool found_disturbed() const { return rig_.worker().greeting().disturbed; }
+
+  // A candidate that may not win should draw no refinement, and make no other variant look hopeless.
+  std::optional<double> time_for_search(const Trial& trial) const {
+    return allows(options_.restrictions, trial) ? time_if_valid(trial) : std::nullopt;
+  }
+
   void keep_unsearched(std::vector<Offer> offers) {
     const std::vector<Search> finished =
         options_.retune ? std::vector<Search>() : database_.searches(setting());
+    conditions_.restricted = rules_out_any(options_.restrictions, earlier_);
     for (Offer& offer : offers) {
       if (offer.failed)
         summary_.warnings.push_back(fmt::format("{} is left out: {}", offer.variant->name(), offer.reason));
       if (offer.list.configs.empty()) continue;
       SearchRecord record(offer.list, candidate_of(*offer.variant, offer.list.configs[0]).hash, options_);
-      if (record.is_covered_by(finished)) continue;
+      const auto is_current = [&](const Trial& trial) {
+        return candidate_of(*offer.variant, trial).hash == trial.hash;
+      };
+      if (record.is_covered_by(finished, {conditions_.restricted, found_disturbed()}) &&
+          !lost_its_finalists(offer.variant->name(), earlier_, is_current))
+        continue;
+      second_try_ = second_try_ ||
+                    (!found_disturbed() && record.is_covered_by(finished, {conditions_.restricted, true}));
       records_.push_back(std::move(record));
       offers_.push_back(std::move(offer));
     }
   }
 
+  void note_disturbance() {
+    for (const auto* trials : {&conclusion_.finalists, &trials_}) {
+      const auto disturbed = std::ranges::find(*trials, true, &Trial::disturbed);
+      if (disturbed == trials->end()) continue;
+      // A layer that throttles the GPU by itself would otherwise never count as tuned.
+      conditions_.disturbed = !second_try_;
+      summary_.warnings.push_back(fmt::format("its times are marked as disturbed: {}. {} measures them again",
+                                              disturbed->detail,
+                                              second_try_ ? "--retune" : "The next `tune` on a quiet GPU"));
+      return;
+    }
+  }
+
   void note_searches() {
+    conditions_.restricted = conditions_.restricted || rules_out_any(options_.restrictions, trials_);
     for (std::size_t i = 0; i < offers_.size(); ++i) {
       const ConfigList& list = offers_[i].list;
       const std::string variant = offers_[i].variant->name();
@@ -99,7 +134,8 @@ class LayerTuner {
       // If nothing built, the machine may be at fault, and the next sweep should try again.
       if (tried > 0 && built == 0) continue;
       const std::size_t opening_size = opening_of(list, effort_of(options_, rig_.device())).size();
-      conclusion_.searches.push_back({setting(), variant, records_[i].fingerprint(tried, opening_size)});
+      conclusion_.searches.push_back(
+          {setting(), variant, records_[i].fingerprint(tried, opening_size, conditions_)});
     }
   }
 
@@ -113,11 +149,19 @@ class LayerTuner {
     return std::nullopt;
   }
 
+  bool is_time_reusable(const Trial& trial) const {
+    if (trial.timer != rig_.timer() || (trial.disturbed && !found_disturbed())) return false;
+    // It may have been pruned for the sake of a candidate that the restrictions rule out.
+    return trial.status != Status::pruned || !conditions_.restricted ||
+           !allows(options_.restrictions, trial) ||
+           *trial.time_us > prune_limits({trial.variant}, earlier_, options_.restrictions).time_us;
+  }
+
   // The latest trial of this very candidate from an earlier sweep. A failed build is cheap to try again.
   const Trial* earlier_trial(const std::string& hash) const {
     const auto same = [&](const Trial& trial) {
       return trial.hash == hash && trial.status != Status::build_failed &&
-             (trial.timer == rig_.timer() || !time_if_valid(trial));
+             (!time_if_valid(trial) || is_time_reusable(trial));
     };
     const auto found = std::find_if(earlier_.rbegin(), earlier_.rend(), same);
     return found == earlier_.rend() ? nullptr : &*found;
@@ -129,7 +173,7 @@ class LayerTuner {
       if (!pick || earlier_trial(trial.hash) != &trial ||
           candidate_of(*offers_[pick->list].variant, trial.config).hash != trial.hash)
         continue;
-      search.remember(*pick, time_if_valid(trial));
+      search.remember(*pick, time_for_search(trial));
       trials_.push_back(trial);
     }
     // Variants that are not searched again still set the time to beat.
@@ -170,7 +214,7 @@ class LayerTuner {
       if (pipeline.empty()) break;
       if (pipeline.has_room() && !rig_.device().is_host()) anticipate_size_generic();
       const Pipeline::Ready ready = pipeline.take();
-      search.report(picks[ready.tag], time_if_valid(measure(ready)));
+      search.report(picks[ready.tag], time_for_search(measure(ready)));
     }
   }
 
@@ -201,10 +245,7 @@ class LayerTuner {
             })->variant;
   }
 
-  Candidate candidate_of(const Trial& trial) const {
-    return candidate_of(variant_of(trial), trial.config,
-                        trial.size_generic ? Sizing::generic : Sizing::fixed);
-  }
+  Candidate candidate_of(const Trial& trial) const { return candidate_of(variant_of(trial), trial); }
 
   // While the search's last candidates come in, idle compilers can start on what will probably follow.
   void anticipate_size_generic() {
@@ -253,7 +294,14 @@ class LayerTuner {
     while (!pipeline.empty()) {
       Pipeline::Ready ready = pipeline.take();
       entries[ready.tag] = std::move(ready.entry);
+      if (ready.candidate.refusal.empty()) continue;
+      // It compiled before, so the machine is at fault, and a Plan stored of it stays good.
+      record(trial_with(*finalists[ready.tag], {Status::build_failed, ready.candidate.refusal}, rig_.timer()),
+             false);
+      finalists[ready.tag] = nullptr;
     }
+    std::erase(finalists, nullptr);
+    std::erase_if(entries, [](const Entry& entry) { return entry.plan.empty(); });
     const std::vector<Trial> defending = defenders();
     for (const Trial& trial : defending) {
       if (std::ranges::any_of(finalists, [&](const Trial* other) { return other->hash == trial.hash; }))
@@ -275,11 +323,6 @@ class LayerTuner {
       conclusion_.plans.push_back(outcomes[i].plan);
       conclusion_.finalists.push_back(std::move(trial));
     }
-    const auto disturbed = std::ranges::find(outcomes, true, &Outcome::disturbed);
-    if (disturbed != outcomes.end()) {
-      summary_.warnings.push_back(fmt::format(
-          "its times are marked as disturbed: {}. --retune measures them again", disturbed->detail));
-    }
   }
 
   const Layer& layer_;
@@ -294,6 +337,8 @@ class LayerTuner {
   std::vector<Trial> earlier_;         // all that the database had
   std::vector<Trial> trials_;          // the current ones of offers_
   std::optional<Trial> incumbent_;
+  SearchConditions conditions_;
+  bool second_try_ = false;  // at what an earlier sweep found disturbed
   SizeGenericForms generic_forms_{options_.selection, target_, rig_.files()};
   LayerSummary summary_;
 };

@@ -5,11 +5,34 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "db/ranking.h"
 
 namespace convtune {
 
+bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& trials) {
+  const Restrictions limits{restrictions.max_workspace_bytes, restrictions.deterministic,
+                            restrictions.strict_nan};
+  return std::ranges::any_of(trials,
+                             [&](const Trial& trial) { return trial.time_us && !allows(limits, trial); });
+}
+
+bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& trials,
+                        const std::function<bool(const Trial&)>& is_current) {
+  const auto was_lost = [&](const Trial& failed) {
+    const auto passed = [&](const Trial& other) {
+      return other.status == Status::ok && other.hash == failed.hash;
+    };
+    return failed.variant == variant && failed.status == Status::build_failed &&
+           std::ranges::any_of(trials, passed) && is_current(failed);
+  };
+  const auto serves = [&](const Trial& finalist) {
+    return finalist.variant == variant && is_current(finalist);
+  };
+  return std::ranges::any_of(trials, was_lost) && std::ranges::none_of(standing_finalists(trials), serves);
+}
+
 SearchRecord::SearchRecord(const ConfigList& list, const std::string& first_hash, const TuneOptions& options)
-    : size_(list.configs.size()), wants_all_(options.exhaustive) {
+    : size_(list.configs.size()), wants_all_(options.exhaustive), restrictions_(options.restrictions) {
   std::string covered = first_hash;
   for (const Config& config : list.configs) covered.append(";").append(to_text(config));
   usual_ = content_hash(covered);
@@ -19,16 +42,26 @@ SearchRecord::SearchRecord(const ConfigList& list, const std::string& first_hash
                                       options.budget_seconds.value_or(0), wants_all_));
 }
 
-bool SearchRecord::is_covered_by(const std::vector<Search>& finished) const {
-  return std::ranges::any_of(finished, [&](const Search& done) {
-    return done.fingerprint == exhaustive_ || done.fingerprint == limited_ ||
-           (done.fingerprint == usual_ && !wants_all_);
-  });
+std::string SearchRecord::suffix(const SearchConditions& conditions) const {
+  const std::string within = fmt::format(" within {};{};{}", restrictions_.max_workspace_bytes.value_or(-1),
+                                         restrictions_.deterministic, restrictions_.strict_nan);
+  return (conditions.restricted ? within : "") + (conditions.disturbed ? " disturbed" : "");
 }
 
-std::string SearchRecord::fingerprint(std::size_t configs_tried, std::size_t opening_size) const {
-  if (configs_tried >= size_) return exhaustive_;
-  return wants_all_ || configs_tried < opening_size ? limited_ : usual_;
+bool SearchRecord::is_covered_by(const std::vector<Search>& finished,
+                                 const SearchConditions& conditions) const {
+  const auto has = [&](const std::string& extent) {
+    const std::string alike = extent + suffix(conditions), clean = extent + suffix({conditions.restricted});
+    return std::ranges::any_of(
+        finished, [&](const Search& done) { return done.fingerprint == alike || done.fingerprint == clean; });
+  };
+  return has(exhaustive_) || has(limited_) || (!wants_all_ && has(usual_));
+}
+
+std::string SearchRecord::fingerprint(std::size_t configs_tried, std::size_t opening_size,
+                                      const SearchConditions& conditions) const {
+  if (configs_tried >= size_) return exhaustive_ + suffix(conditions);
+  return (wants_all_ || configs_tried < opening_size ? limited_ : usual_) + suffix(conditions);
 }
 
 }  // namespace convtune

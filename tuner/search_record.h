@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -8,20 +8,39 @@
 
 namespace convtune {
 
+// What can make one search of the same configs no substitute for another.
+struct SearchConditions {
+  bool restricted = false;  // the restrictions rule out a candidate, and so steer the search elsewhere
+  bool disturbed = false;
+};
+
+// Whether the limits on workspace, determinism and NaN rule out any of these.
+bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& trials);
+
+// Whether candidates of the variant that are current passed, but then did not build or load, so that it has
+// no current finalist. That follows a full disk, or a return to an earlier library or source.
+bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& trials,
+                        const std::function<bool(const Trial&)>& is_current);
+
 // Says whether a variant's search of a layer has been done, and what to store once it has.
 class SearchRecord {
  public:
   // `first_hash`, of the variant's first candidate, stands for its sources, compiler and library.
   SearchRecord(const ConfigList& list, const std::string& first_hash, const TuneOptions& options);
 
-  bool is_covered_by(const std::vector<Search>& finished) const;
+  // A disturbed search satisfies only one that would be disturbed too.
+  bool is_covered_by(const std::vector<Search>& finished, const SearchConditions& conditions) const;
 
   // A search that a limit cut short satisfies only later ones under the same limit.
-  std::string fingerprint(std::size_t configs_tried, std::size_t opening_size) const;
+  std::string fingerprint(std::size_t configs_tried, std::size_t opening_size,
+                          const SearchConditions& conditions) const;
 
  private:
+  std::string suffix(const SearchConditions& conditions) const;
+
   std::size_t size_;
   bool wants_all_;
+  Restrictions restrictions_;
   std::string usual_, exhaustive_, limited_;
 };
 

@@ -53,6 +53,10 @@ WorkerGreeting Station::greeting() const {
   if (monitor_ && !monitor_->problem().empty()) {
     greeting.warnings.push_back("throttling and other processes will go unnoticed: " + monitor_->problem());
   }
+  if (const std::string cause = disturbance(); !cause.empty()) {
+    greeting.disturbed = true;
+    greeting.warnings.push_back("times will be marked as disturbed while " + cause);
+  }
   return greeting;
 }
 
@@ -176,6 +180,11 @@ Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
     } else {
       runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
     }
+  }
+  // Not throttling: a search of a heavy layer touches the power cap now and then by itself.
+  if (monitor_ && outcome.timing.samples > 0) {
+    outcome.detail = monitor_->recent_sharing();
+    outcome.disturbed = !outcome.detail.empty();
   }
   if (outcome.status != Status::ok) layer_->loaded.erase(content_hash(entry.plan));
   return outcome;

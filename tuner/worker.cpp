@@ -20,7 +20,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, name, compute_capability, sm_coun
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelUsage, registers, shared_bytes, local_bytes, occupancy)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, median_us, spread, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerSetup, device, cache, timing, extra_files, idle_processes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerGreeting, device, timer, warnings)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerGreeting, device, timer, warnings, disturbed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, label, plan)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PruneLimits, time_us, bare_us)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, detail, timing, bare_us, disturbed, unusable,

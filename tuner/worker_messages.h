@@ -23,6 +23,7 @@ struct WorkerGreeting {
   DeviceInfo device;
   std::string timer;
   std::vector<std::string> warnings;
+  bool disturbed = false;  // before any work of ours
 };
 
 // A candidate as the worker gets it.

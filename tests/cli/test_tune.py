@@ -248,6 +248,50 @@ def test_a_passing_fault_of_the_machine_costs_no_winner(convtune, failing_compil
     assert "1 measured" in convtune("tune", *SMALL_LAYERS[:2], *QUICK).stderr
 
 
+def alter(database, script):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(script)
+
+
+def test_a_finalist_that_does_not_compile_again_is_neither_revoked_nor_given_up(convtune, failing_compiler):
+    tune = ("tune", SMALL_LAYERS[0], *QUICK)
+    winner = convtune.json(*tune)
+    alter(convtune.db, "DELETE FROM searches")
+    assert convtune.json(*tune, env=failing_compiler)[0]["config"] == winner[0]["config"]
+
+    alter(convtune.db, "DELETE FROM searches; DELETE FROM trials WHERE plan_hash NOT NULL")  # as after a kill
+    assert "No space left" in convtune(*tune, env=failing_compiler, status=1).stderr
+    assert "1 measured" in convtune(*tune).stderr
+
+
+def test_a_disturbed_layer_is_measured_again_on_a_quiet_device(convtune):
+    tune = ("tune", SMALL_LAYERS[0], *QUICK)
+    convtune(*tune)
+    first = len(trial_ids(convtune.db))
+    alter(convtune.db, "UPDATE trials SET disturbed = 1; UPDATE searches SET fingerprint = fingerprint || ' disturbed'")
+    assert not convtune.json(*tune)[0]["disturbed"]
+    assert len(trial_ids(convtune.db)) == 2 * first
+    assert "1 already tuned" in convtune(*tune).stderr
+
+
+def test_a_restriction_reopens_what_was_pruned_for_a_candidate_that_it_rules_out(convtune):
+    tune = ("tune", REDUCE, "--device", "host", "--variant", "reduce.tiled", "--max-candidates", 2)
+    ruled_out = convtune.json(*tune)[0]["config"]
+    assert "1 already tuned" in convtune(*tune, "--deterministic").stderr
+    alter(
+        convtune.db,
+        """UPDATE trials SET deterministic = 0, time_us = 1
+             WHERE size_generic OR config = (SELECT config FROM winners);
+           DELETE FROM trials WHERE deterministic AND plan_hash NOT NULL;
+           UPDATE trials SET status = 'pruned', time_us = 9 WHERE deterministic""",
+    )
+    assert "pass them to `convtune tune`" in convtune("query", REDUCE, "--deterministic", status=1).stderr
+    convtune(*tune, "--deterministic")
+    allowed = convtune.json("query", "--all", "--deterministic")
+    assert any(row["finalist"] and row["config"] != ruled_out for row in allowed)
+    assert "1 already tuned" in convtune(*tune, "--deterministic").stderr
+
+
 def test_verify_fails_if_our_kernel_does_not_build(convtune, failing_compiler):
     (row,) = convtune.json("verify", REDUCE, *QUICK, env=failing_compiler, status=1)
     assert row["status"] == "build_failed"

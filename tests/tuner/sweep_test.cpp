@@ -97,6 +97,17 @@ TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
   }
 }
 
+TEST_P(Sweep, AReturnToAnEarlierSourceBringsItsPlanBack) {
+  const std::string first_hash = tune({&sound}).front().hash;
+  const FileSet first_files = files;
+  files[planted_path] += "// changed\n";
+  tune({&sound});
+  files = first_files;
+  tune({&sound});
+  EXPECT_EQ(std::ranges::count(database.ranking(setting), first_hash, &Trial::hash), 1);
+  EXPECT_TRUE(tune({&sound}).empty());
+}
+
 TEST_P(Sweep, RecordsAKernelThatDoesNotCompile) {
   files[planted_path] += "this is no C++\n";
   const auto trials = tune({&sound});
