@@ -43,7 +43,7 @@ std::vector<std::pair<Gpu, Gpu>> pairs_of_models(const Database& before, const D
 int compare_command(const Options& options) {
   const Database before = Database::open_for_reading(options.sources.at(0));
   const Database after = Database::open_for_reading(options.sources.at(1));
-  const auto snapshots = std::pair(before.snapshot(), after.snapshot());
+  auto snapshots = std::pair(before.snapshot(), after.snapshot());
   const Format format = from_name<Format>(options.format).value();
   std::vector<LayerChange> changes;
   std::string tables;
@@ -61,6 +61,7 @@ int compare_command(const Options& options) {
         "Tune the same layers into both, each on a GPU or each on the host device.",
         options.cache, options.sources[0], options.sources[1]));
   }
+  snapshots = {};  // a writer must not wait on a pager
   fmt::print("{}", format == Format::table ? tables : render(changes, format, options.all));
   return any([](const LayerChange& layer) { return layer.is_regression(); }) ? 1 : 0;
 }

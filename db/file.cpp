@@ -71,6 +71,13 @@ Connection connect_without_index(const fs::path& path) {
   return connection;
 }
 
+// On a full disk the index cannot reach its least size, for a writer no more than for us.
+bool has_stunted_index(const fs::path& path) {
+  constexpr std::uintmax_t least_index_bytes = 32768;
+  std::error_code ignored;
+  return fs::file_size(fs::canonical(path, ignored) += "-shm", ignored) < least_index_bytes;
+}
+
 Connection at_current_version(Connection connection) {
   if (stored_version(connection) == current_version()) return connection;
   Connection copy(":memory:", SQLITE_OPEN_READWRITE, connection.name());
@@ -115,7 +122,8 @@ Connection open_reader(const fs::path& path) {
   try {
     return at_current_version(connect(path, SQLITE_OPEN_READONLY));
   } catch (const Failure& failure) {
-    if (failure.code() != SQLITE_READONLY && failure.code() != SQLITE_CANTOPEN) throw;
+    const bool no_room = failure.code() == SQLITE_IOERR && has_stunted_index(path);
+    if (failure.code() != SQLITE_READONLY && failure.code() != SQLITE_CANTOPEN && !no_room) throw;
     if (fs::exists(fs::canonical(path, error) += "-journal", error))
       throw;  // half a write by another program
     return at_current_version(connect_without_index(path));

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 import sqlite3
+import subprocess
 from contextlib import closing
 from pathlib import Path
 
@@ -151,6 +152,16 @@ def test_no_command_overwrites_a_database(tuned):
     tuned("db", "export", tuned.db, status=2)
     tuned("report", "--output", tuned.db, status=2)
     assert tuned.db.read_bytes() == before
+
+
+def test_a_query_that_waits_for_its_pager_holds_up_no_writer(tuned):
+    many = [trial("direct", 9.0, {"rows": rows}, plan_hash=None) for rows in range(500)]
+    store(tuned, tuned.db, [("stem", 2, STEM, many)])
+    command = tuned.command("query", "--all", "--format", "json", "--db", tuned.db)
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as query:
+        assert query.stdout.read(1)
+        subprocess.run(tuned.command("db", "pin", STEM, "--db", tuned.db), timeout=120, check=True)
+        assert query.poll() is None
 
 
 def test_check_finds_damage(tuned):

@@ -78,7 +78,7 @@ def is_running(pid):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
-    arguments = ("tune", *SMALL_LAYERS, *QUICK)
+    arguments = ("tune", *SMALL_LAYERS, *QUICK, "--jobs", 1)
     with subprocess.Popen(
         convtune.command(*arguments),
         cwd=convtune.folder,
@@ -112,28 +112,28 @@ def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
     assert sum(not row["finalist"] and not row["size_generic"] for row in trials) <= len(SMALL_LAYERS)
 
 
-def test_a_full_disk_ends_the_sweep_and_the_next_one_continues(convtune):
+def with_room_for(most_bytes, convtune, *arguments):
     def limit_files():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-        resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (most_bytes, most_bytes))
 
-    arguments = ("tune", REDUCE, *SMALL_LAYERS, *QUICK)
+    command = convtune.command(*arguments, "--db", convtune.db)
+    return subprocess.run(command, preexec_fn=limit_files, capture_output=True, text=True, check=False)
+
+
+def test_a_full_disk_ends_the_sweep_and_the_next_one_continues(convtune):
+    arguments = ("tune", *SMALL_LAYERS, *QUICK)
     convtune(*arguments, "--db", "fills the kernel cache.db")
-    result = subprocess.run(
-        convtune.command(*arguments),
-        cwd=convtune.folder,
-        env=convtune.env,
-        preexec_fn=limit_files,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert result.returncode == 2
-    assert "what was stored is kept" in result.stderr
-    convtune("db", "check")
+    convtune("tune", SMALL_LAYERS[0], *QUICK)
     before = trial_ids(convtune.db)
-    assert len(convtune.json(*arguments)) == 1 + len(SMALL_LAYERS)
-    assert set() < before < trial_ids(convtune.db)
+    for most_bytes in (100_000, 10_000):
+        result = with_room_for(most_bytes, convtune, *arguments)
+        assert result.returncode == 2
+        assert "what was stored is kept" in result.stderr
+        assert with_room_for(most_bytes, convtune, "query", SMALL_LAYERS[0]).returncode == 0
+    convtune("db", "check")
+    assert len(convtune.json(*arguments)) == len(SMALL_LAYERS)
+    assert before < trial_ids(convtune.db)
 
 
 def test_a_terminal_gets_a_bar_with_an_estimate(convtune):
@@ -268,7 +268,10 @@ def test_a_disturbed_layer_is_measured_again_on_a_quiet_device(convtune):
     tune = ("tune", SMALL_LAYERS[0], *QUICK)
     convtune(*tune)
     first = len(trial_ids(convtune.db))
-    alter(convtune.db, "UPDATE trials SET disturbed = 1; UPDATE searches SET fingerprint = fingerprint || ' disturbed'")
+    alter(
+        convtune.db,
+        "UPDATE trials SET disturbed = 1; UPDATE searches SET fingerprint = fingerprint || ' disturbed'",
+    )
     assert not convtune.json(*tune)[0]["disturbed"]
     assert len(trial_ids(convtune.db)) == 2 * first
     assert "1 already tuned" in convtune(*tune).stderr
