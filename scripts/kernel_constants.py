@@ -26,6 +26,12 @@ LAYERS = [
 ]
 EXAMPLE = "examples/kernel/strip.cu"
 
+# Of the kernels that belong to no variant.
+EXTRA_CONSTANTS = {
+    "tests/tuner/planted.cu": "namespace config { constexpr int fault = 0; }",
+    "tuner/testbed.cu": "namespace layer { constexpr int dtype = 0, plain_input = 0; }",
+}
+
 
 def main(program: str, folder: str, *kernels: str) -> None:
     rows = []
@@ -35,13 +41,13 @@ def main(program: str, folder: str, *kernels: str) -> None:
         rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
     folders[EXAMPLE] = folders["user.strip/strip.cu"]
-    # The tests' faulty kernel belongs to no variant, and has one parameter of its own.
-    planted = Path(folder, "planted")
-    planted.mkdir()
     constants = Path(rows[0]["folder"], "constants.h").read_text()
-    (planted / "constants.h").write_text(constants + "namespace config { constexpr int fault = 0; }\n")
-    folders["tests/tuner/planted.cu"] = str(planted)
-    # The other kernels, such as the verifier's, need only a layer's constants.
+    for kernel, extra in EXTRA_CONSTANTS.items():
+        own = Path(folder, Path(kernel).stem)
+        own.mkdir()
+        (own / "constants.h").write_text(constants + extra)
+        folders[kernel] = str(own)
+    # The other kernels need only a layer's constants.
     for kernel in kernels:
         print(kernel, folders.get(kernel, rows[0]["folder"]), sep="\0", end="\0")
 

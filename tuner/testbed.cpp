@@ -39,10 +39,14 @@ struct Guarded {
   int64_t bytes;
 };
 
-std::string testbed_binary(const std::string& target) {
+std::string testbed_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
-  return compile(make_job({.path = "tuner/testbed.cu"}, files, target));
+  const DType stored = p.dtype == DType::tf32 ? DType::f32 : p.dtype;
+  const KernelSource source{
+      "tuner/testbed.cu",
+      {{"layer.dtype", static_cast<int>(stored)}, {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
+  return compile(make_job(source, files, target));
 }
 
 Geometry geometry_of(const Problem& p) {
@@ -90,7 +94,7 @@ struct Testbed::State {
   Device& device;
   Problem problem;
   Stream stream = device.stream();
-  std::unique_ptr<Module> module = device.load(testbed_binary(device.info().target()));
+  std::unique_ptr<Module> module = device.load(testbed_binary(problem, device.info().target()));
   const Kernel& compare_kernel = module->kernel("testbed_compare");
   const Kernel& checksum_kernel = module->kernel("testbed_checksum");
   Tensor output = allocate(problem.output_elements(), problem.out_dtype);
@@ -143,8 +147,7 @@ struct Testbed::State {
               .slopes = draw(p.has_slopes(), p.k, DType::f32, 0.5, 9),
               .residual = draw(p.residual, p.output_elements(), p.out_dtype, 1, 9),
               .expected = device.allocate(p.output_elements() * sizeof(Expectation))};
-    const std::string type(name_of(p.dtype == DType::tf32 ? DType::f32 : p.dtype));
-    launch(module->kernel("testbed_reference_" + type), p.output_elements(),
+    launch(module->kernel("testbed_reference"), p.output_elements(),
            ReferenceArgs{pass.input.buffer.get(), pass.add.buffer.get(), pass.weights.buffer.get(),
                          pass.residual.buffer.get(), pass.bias.floats(), pass.scale.floats(),
                          pass.slopes.floats(), reinterpret_cast<Expectation*>(pass.expected.get()),

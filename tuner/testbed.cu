@@ -1,4 +1,6 @@
-// The verifier's kernels. Shapes and types are arguments, so one compilation serves every layer.
+// The verifier's kernels. Shapes are arguments, so one compilation serves all layers of a type. With every
+// type in it, it would hold up a first sweep for seconds.
+#include "constants.h"
 #include "device/kernel/number_types.cuh"
 #include "device/kernel/warp.cuh"
 #include "tuner/testbed_args.h"
@@ -38,8 +40,9 @@ DEFINE_KERNEL(testbed_fill, FillArgs, testbed_threads, 1) {
   }
 }
 
-// The common case, a plain input of a known type, gets a loop of its own.
-template <class T, bool plain>
+using Operand = Select<layer::dtype == static_cast<int>(DType::f16), Half,
+                       Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;
+
 INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const naive::Position& at) {
   const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups;
   const bool transposed = g.op == Op::deconv;
@@ -49,24 +52,22 @@ INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const na
 
   TermSums terms;
   naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
-    double term = to_float(static_cast<const T*>(args.input)[input]);
-    if constexpr (!plain) {
-      if (args.add != nullptr) term += to_float(static_cast<const T*>(args.add)[input]);
+    double term = to_float(static_cast<const Operand*>(args.input)[input]);
+    if constexpr (!layer::plain_input) {
+      if (args.add != nullptr) term += to_float(static_cast<const Operand*>(args.add)[input]);
       term = activate_exactly(args.in_act, args.in_slope, term);
     }
     if (args.weights != nullptr) {
       term *= to_float(
-          static_cast<const T*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
+          static_cast<const Operand*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
     }
     terms.add(term);
   });
   return terms;
 }
 
-template <class T>
-INLINE void compute_reference(const ReferenceArgs& args) {
+DEFINE_KERNEL(testbed_reference, ReferenceArgs, testbed_threads, 1) {
   const Geometry& g = args.geometry;
-  const bool plain = args.add == nullptr && args.in_act == Act::none;
   FOR_EACH_ELEMENT(i, g.n * g.k * g.out[0] * g.out[1] * g.out[2]) {
     const naive::Position at = naive::output_position(g, i);
     EpilogueOperands operands;
@@ -74,14 +75,9 @@ INLINE void compute_reference(const ReferenceArgs& args) {
     if (args.bias != nullptr) operands.bias = args.bias[at.channel];
     if (args.residual != nullptr) operands.residual = element(args.residual, args.rules.out_dtype, i);
     operands.slope = args.slopes != nullptr ? args.slopes[at.channel] : args.slope;
-    const TermSums terms = plain ? sum_terms<T, true>(args, g, at) : sum_terms<T, false>(args, g, at);
-    args.expected[i] = expect_output(args.rules, terms, operands);
+    args.expected[i] = expect_output(args.rules, sum_terms(args, g, at), operands);
   }
 }
-
-DEFINE_KERNEL(testbed_reference_f32, ReferenceArgs, testbed_threads, 1) { compute_reference<float>(args); }
-DEFINE_KERNEL(testbed_reference_f16, ReferenceArgs, testbed_threads, 1) { compute_reference<Half>(args); }
-DEFINE_KERNEL(testbed_reference_bf16, ReferenceArgs, testbed_threads, 1) { compute_reference<BFloat>(args); }
 
 DEFINE_KERNEL(testbed_checksum, ChecksumArgs, testbed_threads, 1) {
   u64 sum = 0;
