@@ -64,11 +64,10 @@ void mark_earlier_versions(std::vector<LayerResult>& results, const Catalog& cat
     const KernelFile* file = catalog.file_of(result.trial.variant);
     result.stale = is_earlier_version(result.trial, catalog);
     if (!result.stale || !paths.insert(file->path()).second) continue;
-    fmt::print(
-        stderr,
-        "An earlier version of {} still wins where the result is marked stale. To drop it: convtune db "
-        "prune --db {} --kernel {}\n",
-        file->path(), shell_word(options.db), shell_word(file->path()));
+    fmt::print(stderr,
+               "An earlier version of {} still wins where the result is marked stale. Once this version is "
+               "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
+               file->path(), shell_word(options.db), shell_word(file->path()));
   }
 }
 

@@ -36,17 +36,16 @@ KERNEL(strip, config::threads, 1) {
 
   const Epilogue<channels> epilogue(args, channel);
   const In* weights = packed_weights_of<In>(args) + channel;  // [row, column, channel]
+  const Index left = x * layer::stride.w - layer::pad.w;
   float sums[outputs][channels] = {};
   UNROLL_BY(3)
   for (int r = 0; r < layer::filter.h; ++r) {
-    const Index in_y = y * layer::stride.h + r * layer::dilation.h - layer::pad.h;
+    const Index top = y * layer::stride.h + r * layer::dilation.h - layer::pad.h;
+    const KernelArgs row = input_from(args, input_strides(e).pixel(item, 0, top, left) + channel);
     Vector<In, channels> inputs[derived::window];
     UNROLL
-    for (int i = 0; i < derived::window; ++i) {
-      const Index in_x = x * layer::stride.w + i - layer::pad.w;
-      inputs[i] = load_input<channels>(args, input_strides(e).pixel(item, 0, in_y, in_x) + channel,
-                                       inside(in_y, e.in.h) && inside(in_x, e.in.w));
-    }
+    for (int i = 0; i < derived::window; ++i)
+      inputs[i] = load_input<channels>(row, i * layer::c, inside(top, e.in.h) && inside(left + i, e.in.w));
     UNROLL
     for (int s = 0; s < layer::filter.w; ++s) {
       const auto weight = load_global<channels>(weights + (r * layer::filter.w + s) * layer::c);
@@ -58,9 +57,9 @@ KERNEL(strip, config::threads, 1) {
     }
   }
 
+  const Index first = output_strides(e).pixel(item, 0, y, x) + channel;
   UNROLL
   for (int o = 0; o < outputs; ++o) {
-    if (x + o < e.out.w)
-      store_outputs<channels>(args, output_strides(e).pixel(item, 0, y, x + o) + channel, sums[o], epilogue);
+    if (x + o < e.out.w) store_outputs<channels>(args, first + o * layer::k, sums[o], epilogue);
   }
 }
