@@ -71,12 +71,12 @@ std::vector<Trial> finalists_to_ship(const std::vector<Trial>& ranking, const st
 
 // Every failure, and `count` timed candidates: each variant's fastest before any variant's second.
 std::vector<Trial> losers_to_keep(std::vector<Trial> candidates, int64_t count) {
-  const auto timed = std::ranges::stable_partition(candidates, [](const Trial& t) { return !t.time_us; });
-  std::ranges::stable_sort(timed, {}, &Trial::time_us);
-  std::map<std::string, int> taken, turns;  // by variant, and by trial
-  for (const Trial& trial : timed) turns[trial.id] = taken[trial.variant]++;
-  std::ranges::stable_sort(timed, {}, [&](const Trial& trial) { return turns.at(trial.id); });
-  candidates.erase(timed.begin() + std::min(count, std::ssize(timed)), timed.end());
+  std::ranges::stable_sort(candidates, {}, &Trial::time_us);
+  std::map<std::string, int> taken, turns;  // by variant, and by trial. Failures have no time, and turn 0
+  for (const Trial& trial : candidates) turns[trial.id] = trial.time_us ? ++taken[trial.variant] : 0;
+  std::ranges::stable_sort(candidates, {}, [&](const Trial& trial) { return turns.at(trial.id); });
+  const auto failures = std::ranges::count_if(candidates, [](const Trial& trial) { return !trial.time_us; });
+  candidates.resize(failures + std::min(count, std::ssize(candidates) - failures));
   for (Trial& trial : candidates) {
     if (trial.is_finalist()) trial.id += planless_suffix;
     trial.plan_hash.clear();
