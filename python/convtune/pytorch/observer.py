@@ -1,0 +1,137 @@
+"""Runs the examples through a scratch copy of a model, and traces its modules as they are called."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import fx, nn
+
+from convtune.pytorch import nodes
+from convtune.pytorch.codegen import Function, Scope, function_of
+from convtune.pytorch.purity import Untraceable
+from convtune.pytorch.tracer import MARK, Trace, trace
+
+Example = tuple[tuple[Any, ...], Mapping[str, Any]]  # positional and keyword arguments
+
+_MOST_TRACES = 8  # of one module, which is traced again for each value of a flag
+
+
+def copy_of(model: nn.Module) -> nn.Module:
+    """Returns a deep copy, without what an earlier `optimize` put in."""
+    memo: dict[int, Any] = {}
+    with torch.inference_mode(False):  # so that the copy's tensors count their changes
+        for module in model.modules():
+            for name, value in vars(module).items():
+                if name == MARK:
+                    memo[id(value)] = None
+                elif isinstance(value, torch.Tensor) and not value.is_leaf:  # as weight norm leaves behind
+                    memo[id(value)] = value.detach().clone()
+        result = copy.deepcopy(model, memo)
+    for module in result.modules():
+        if MARK in vars(module):
+            del vars(module)[MARK], vars(module)["forward"]
+    return result
+
+
+def _note(runs: list[list[object]], index: int, value: object) -> None:
+    if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_nested:
+        like = torch.empty_strided(value.shape, value.stride(), dtype=value.dtype, device="meta")
+        runs[index].append(nodes.Seen(like, value.device))
+    else:
+        runs[index].append(None if value is None else type(value))
+
+
+def _noting(graph: fx.Graph) -> Function:
+    """Returns the graph as a function that notes, in each node, what the node makes."""
+    noting = fx.Graph()
+    runs = noting.placeholder("runs")
+    copies: dict[fx.Node, fx.Node] = {}
+    for index, node in enumerate(graph.nodes):
+        copies[node] = noting.node_copy(node, copies.__getitem__)
+        if node.op != "output":
+            noting.call_function(_note, (runs, index, copies[node]))
+    function, lists = function_of(noting), [node.meta.get("seen") for node in graph.nodes]
+    return lambda scope, *inputs: function(scope, lists, *inputs)
+
+
+def _took_none_for_a_value(graph: fx.Graph) -> bool:
+    """A stand-in is never None, so a test for None on one of these went the wrong way."""
+    return any(
+        None in node.meta["seen"]
+        for node in graph.nodes
+        if node.op == "call_module" or nodes.name_of(node) in ("getitem", "getattr")
+    )
+
+
+def _could_convolve(module: nn.Module) -> bool:
+    tensors = itertools.chain(module.parameters(), module.buffers())
+    return any(nn.parameter.is_lazy(tensor) or tensor.dim() >= 3 for tensor in tensors)
+
+
+class Observer:
+    """Traces start at the outermost modules that allow it, or only at `roots` if those are given."""
+
+    def __init__(self, model: nn.Module, examples: Sequence[Example], roots: Collection[str] | None) -> None:
+        self.traces: dict[str, list[Trace]] = {}
+        self.refusals: dict[str, str] = {}
+        self._runners: dict[int, tuple[Scope, Function]] = {}
+        self._model = copy_of(model).eval()
+        self._names = {module: name for name, module in self._model.named_modules()}
+        for module, name in self._names.items():
+            if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module):
+                self.refusals[name] = "is scripted or has been replaced"
+            elif _could_convolve(module) if roots is None else name in roots:
+                vars(module).update({MARK: None, "forward": functools.partial(self._forward, module)})
+        with torch.no_grad():
+            for example in examples:
+                args, kwargs = _cloned(example)
+                self._model(*args, **kwargs)
+
+    def _forward(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        name = self._names[module]
+        try:
+            return self._run_traced(module, args, kwargs)
+        except Untraceable as refusal:
+            self.refusals[name] = str(refusal)
+        return type(module).forward(module, *args, **kwargs)
+
+    def _run_traced(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+        traces = self.traces.setdefault(self._names[module], [])
+        for known in traces:
+            if not isinstance(known.bind(self._runners[id(known)][0], *args, **kwargs), str):
+                return self._run(known, traces, args, kwargs)
+        if len(traces) == _MOST_TRACES:
+            raise Untraceable(f"is called in more than {_MOST_TRACES} ways")
+        new = trace(module, args, kwargs, self._names)
+        scope = Scope([self._model.get_submodule(name) for name in new.modules])
+        self._runners[id(new)] = scope, _noting(new.graph)
+        traces.append(new)
+        return self._run(new, traces, args, kwargs)
+
+    def _run(self, known: Trace, traces: list[Trace], args: Any, kwargs: Any) -> Any:
+        scope, function = self._runners[id(known)]
+        try:
+            inputs = known.bind(scope, *args, **kwargs)
+            if isinstance(inputs, str):
+                raise Untraceable(f"cannot be relied on: {inputs}")
+            result = function(scope, *inputs)
+            if _took_none_for_a_value(known.graph):
+                raise Untraceable("is handed None by a submodule")
+        except Exception as error:  # if the example is at fault, the real forward method will say so
+            traces.remove(known)
+            if isinstance(error, Untraceable):
+                raise
+            raise Untraceable(f"fails as a graph ({type(error).__name__}: {error})") from error
+        return result
+
+
+def _cloned(value: Any) -> Any:
+    """A model may overwrite its inputs."""
+    if isinstance(value, torch.Tensor):
+        return value.detach().clone()
+    if type(value) in (tuple, list):
+        return type(value)(map(_cloned, value))
+    return {key: _cloned(item) for key, item in value.items()} if type(value) is dict else value
