@@ -12,14 +12,16 @@ import statistics
 import sys
 import tempfile
 import warnings
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import convtune
 import torch
 from measure import graphed, median_times_us, relative_error, true_f32, wall_us
 from models import Network, Vocoder, make
 from torch import Tensor, nn
+
+import convtune
 
 TUNED_LENGTH = 8000
 LENGTHS = random.Random(0).sample([n for n in range(2000, 32001) if n != TUNED_LENGTH], 100)
@@ -43,8 +45,8 @@ def run_without_compiling(ours: nn.Module, plain: nn.Module, exact: nn.Module) -
         os.environ["CONVTUNE_CACHE_DIR"] = cache
         for length in LENGTHS:
             x = mel(length)
-            first_calls["ours"].append(wall_us(lambda x=x: ours(x)))
-            first_calls["pytorch"].append(wall_us(lambda x=x: plain(x)))
+            first_calls["ours"].append(wall_us(partial(ours, x)))
+            first_calls["pytorch"].append(wall_us(partial(plain, x)))
             errors.append(relative_error(ours(x), true_f32(exact, x.float())))
         os.environ.clear()
         os.environ.update(before)
@@ -60,7 +62,7 @@ def compare_with_tuning(ours: nn.Module, plain: nn.Module, **options: Any) -> li
     rows = []
     for x in inputs:
         models = {"size_generic_us": ours, "tuned_us": tuned, "pytorch_us": plain}
-        times = median_times_us({name: graphed(lambda m=m, x=x: m(x)) for name, m in models.items()})
+        times = median_times_us({name: graphed(partial(m, x)) for name, m in models.items()})
         rows.append({"length": x.shape[-1], **times, "ratio": times["size_generic_us"] / times["tuned_us"]})
     return rows
 
@@ -78,7 +80,11 @@ def main() -> int:
     exact, example = make(NETWORK, "cuda")
     plain = copy.deepcopy(exact).half()
     ours = convtune.optimize(plain, example.half(), db=folder / "one_length.db", **options)
-    result = {"gpu": torch.cuda.get_device_name(), "tuned_length": TUNED_LENGTH, "lengths": len(LENGTHS)}
+    result: dict[str, Any] = {
+        "gpu": torch.cuda.get_device_name(),
+        "tuned_length": TUNED_LENGTH,
+        "lengths": len(LENGTHS),
+    }
     result |= run_without_compiling(ours, plain, exact)
     result["compared"] = compare_with_tuning(ours, plain, db=folder / "each_length.db", **options)
     text = json.dumps(result, indent=1)

@@ -12,7 +12,7 @@ Call = Callable[[], Tensor]
 
 def graphed(call: Call) -> Call:
     """Returns a function that replays the call as a CUDA graph."""
-    stream = torch.cuda.Stream()
+    stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
     stream.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(stream):
         for _ in range(3):
@@ -53,6 +53,6 @@ def relative_error(output: Tensor, expected: Tensor) -> float:
     return float((output.float() - expected).norm() / variation.norm())
 
 
-def true_f32(model: torch.nn.Module, x: Tensor) -> Tensor:
+def true_f32(model: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
         return model(x)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torchvision
+import torchvision  # type: ignore[import-untyped]
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -50,6 +50,7 @@ class Vocoder(nn.Module):
     def forward(self, mel: Tensor) -> Tensor:
         x = self.first(mel)
         for up, blocks in zip(self.ups, self.stages, strict=True):
+            assert isinstance(blocks, nn.ModuleList)
             x = up(functional.leaky_relu(x, 0.1))
             first, *others = [block(x) for block in blocks]
             x = sum(others, first) / len(blocks) if others else first
@@ -72,7 +73,8 @@ class LargeKernelBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.mix(x)
-        return x + self.feed(x)
+        x = x + self.feed(x)
+        return x
 
 
 def replknet() -> nn.Module:
@@ -117,6 +119,8 @@ def randomize(model: nn.Module, example: Tensor) -> nn.Module:
 
     def calibrate(norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
         # Statistics of all channels together: exact ones would make a deep random network chaotic.
+        assert norm.running_mean is not None
+        assert norm.running_var is not None
         norm.running_mean.normal_(0, 0.2).mul_(inputs[0].std())
         norm.running_var.uniform_(0.7, 1.4).mul_(inputs[0].var())
         norm.weight.uniform_(0.5, 1.0)

@@ -18,12 +18,13 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import convtune
 import torch
 from measure import Call, graphed, median_times_us, relative_error, true_f32
 from models import NETWORKS, make
 from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
+
+import convtune
 
 PYTORCH = ("plain_eager", "best_eager_graph", "compile_graph")
 OURS = ("ours_eager", "ours_graph", "ours_compile_graph")
@@ -36,7 +37,8 @@ Result = dict[str, Any]
 
 def in_f16_channels_last(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
     format = torch.channels_last if x.dim() == 4 else torch.contiguous_format
-    return copy.deepcopy(model).to(torch.half, memory_format=format), x.to(torch.half, memory_format=format)
+    converted = copy.deepcopy(model).to(torch.half, memory_format=format)  # type: ignore[call-overload]
+    return converted, x.to(torch.half, memory_format=format)
 
 
 def measured(calls: dict[str, Call], expected: Tensor) -> Result:

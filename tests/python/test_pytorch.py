@@ -5,8 +5,9 @@ import inspect
 import pickle
 import threading
 
-import convtune
 import pytest
+
+import convtune
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional

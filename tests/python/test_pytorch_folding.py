@@ -6,8 +6,9 @@ import subprocess
 import sys
 from collections import Counter
 
-import convtune
 import pytest
+
+import convtune
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
@@ -185,8 +186,16 @@ def test_blocks_are_folded_inside_a_model_with_control_flow():
     [
         (nn.Conv1d(2, 3, 4, padding="same"), (1, 2, 9), "conv c=2 in=9 k=3 filter=4 pad=1:2"),
         (nn.Conv2d(2, 3, 3, padding=1, padding_mode="reflect"), (1, 2, 4, 4), "conv c=2 in=6x6 k=3 filter=3"),
-        (nn.Conv3d(4, 4, 1, (1, 2, 2), groups=2), (2, 4, 3, 4, 5), "conv n=2 c=4 in=3x4x5 k=4 stride=1x2x2 groups=2"),
-        (nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, 2), (1, 4, 7), "deconv c=4 in=7 k=6 filter=3 stride=2 pad=1 groups=2 out_pad=1"),
+        (
+            nn.Conv3d(4, 4, 1, (1, 2, 2), groups=2),
+            (2, 4, 3, 4, 5),
+            "conv n=2 c=4 in=3x4x5 k=4 stride=1x2x2 groups=2",
+        ),
+        (
+            nn.ConvTranspose1d(4, 6, 3, 2, 1, 1, 2),
+            (1, 4, 7),
+            "deconv c=4 in=7 k=6 filter=3 stride=2 pad=1 groups=2 out_pad=1",
+        ),
     ],
 )
 @pytest.mark.filterwarnings("ignore:Using padding='same'")

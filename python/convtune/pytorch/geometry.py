@@ -81,7 +81,8 @@ class Geometry:
         return (
             f"{'deconv' if self.transposed else 'conv'} n={input_size[0]} c={self.c} k={self.k} "
             f"in={_text(input_size[2:])} filter={_text(self.filter)} stride={_text(self.stride)} "
-            f"pad={_text(pads)} dilation={_text(self.dilation)} groups={self.groups} out_pad={_text(self.out_pad)}"
+            f"pad={_text(pads)} dilation={_text(self.dilation)} groups={self.groups} "
+            f"out_pad={_text(self.out_pad)}"
         )
 
 
