@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/shell.h"
 #include "base/text.h"
 #include "device/cuda/cuda_device.h"
 #include "device/kernel_file.h"
@@ -56,12 +57,6 @@ bool waits_for_compiler(const Plan& plan, const Device& device) {
     return call != nullptr && call->library == "cudnn" && call->version == cudnn::version() &&
            cudnn::compiles_on_loading(call->record, device);
   });
-}
-
-std::string shell_quoted(const std::string& text) {
-  std::string quoted = "'";
-  for (const char c : text) quoted += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return quoted + "'";
 }
 
 }  // namespace
@@ -255,10 +250,10 @@ std::string Chooser::why_missed(const Request& request) const {
 
 std::string Chooser::remedy(const Request& request) const {
   std::string command =
-      fmt::format("convtune tune {} --db {}", shell_quoted(request.spec), shell_quoted(path_.string()));
+      fmt::format("convtune tune {} --db {}", shell_word(request.spec), shell_word(path_.string()));
   if (options_.device != "cuda") command += " --device " + options_.device;
   if (options_.cache != "cold") command += " --cache " + options_.cache;
-  if (!options_.variant.empty()) command += " --variant " + shell_quoted(options_.variant);
+  if (!options_.variant.empty()) command += " --variant " + shell_word(options_.variant);
   if (const auto limit = workspace_limit(options_)) command += fmt::format(" --max-workspace {}", *limit);
   if (options_.deterministic) command += " --deterministic";
   if (options_.strict_nan) command += " --strict-nan";

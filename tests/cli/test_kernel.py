@@ -27,7 +27,7 @@ shared_bytes: c * 4
 KERNEL(scale, layer::c * config::rows, 1) {
   const Extents e = extents_of(args);
   float* weights = shared_memory<float>();
-  if (threadIdx.y == 0) weights[threadIdx.x] = packed_weights_of<float>(args)[threadIdx.x];
+  if (threadIdx.y == 0) weights[threadIdx.x] = to_float(packed_weights_of<In>(args)[threadIdx.x]);
   __syncthreads();
   const Index pixel = blockIdx.x * config::rows + threadIdx.y;
   if (pixel >= e.out.volume()) return;
@@ -276,3 +276,48 @@ def test_the_example_is_right_at_any_size(convtune, device, layer):
         "--size-generic",
         *limit,
     )
+
+
+# Uses every name that docs/own-kernel-reference.md promises.
+PUBLIC_NAMES = """
+constexpr Index shape[] = {layer::rank, layer::c, layer::k, layer::groups, layer::c_per_group,
+    layer::k_per_group, layer::taps, layer::filter.d, layer::stride.h, layer::dilation.w, layer::pad.w};
+static_assert(layer::op == Op::conv && layer::dtype == DType::f16 && layer::out_dtype != DType::bf16);
+static_assert(layer::layout == Layout::nhwc && layer::out_layout != Layout::nchw && shape[0] == 2);
+INLINE float widen(Half a, BFloat b) { return to_float(a) + to_float(b); }
+
+KERNEL(everything, 32, 1) {
+  const Extents e = extents_of(args);
+  const auto in = input_strides(e), out = output_strides(e);
+  UIndex id = threadIdx.x + blockIdx.x * blockDim.x + gridDim.x;
+  const Index at = in.pixel(e.n, e.in.d, e.out.h, take(id, 3)) + out.n + out.d + out.h + out.w + out.channel;
+  In* shared = shared_memory<In>(16);
+  __shared__ int count;
+  atomicAdd(&count, 1);
+  stage_input<8>(shared, input_from(args, out.group), at, inside(at, 9));
+  copy_async<16>(shared, input_of(args), true);
+  commit_copies();
+  wait_copies<0>();
+  __syncthreads();
+  __syncwarp();
+  store_shared(shared, load_global<8>(packed_weights_of<In>(args), true));
+  u32 a[4];
+  load_matrices<4, true>(a, shared);
+  float c[4] = {widen(from_float<Half>(1), from_float<BFloat>(2)), load_residual<1>(args, at)[0]};
+  mma<In>(c, a, load_shared<4>(shared).words);
+  UNROLL_BY(2)
+  for (i64 i = 0; i < min(ceil_div(at, 2), 4); ++i) c[i] = shuffle(c[i], 0) + shuffle_xor(c[i], 1);
+  NO_UNROLL
+  for (int i = 0; i < max(round_up(at, 2), 4); ++i) c[0] = sum_across_lanes<8>(max(c[0], 1.0f));
+  printf("%u\\n", to_tf32(c[0]));
+  c[1] = Epilogue<4>(args, 0).apply(1, c[1], 0);
+  store_global(output_of(args), Vector<Out, 4>::from(c));
+}
+"""
+
+
+@pytest.mark.parametrize("command", ["compile", "verify --device host"])
+def test_the_public_names_compile(convtune, command):
+    text = SCALE.replace("f32", "f16") + PUBLIC_NAMES
+    flags = [*write(convtune, text), "--variant", "user.*"]
+    assert len(convtune.json(*command.split(), LAYER + " dtype=f16", *flags)) == 1
