@@ -45,7 +45,7 @@ need_venv() {
 }
 
 pip_install() {
-  "$python" -m pip install --quiet --disable-pip-version-check --constraint scripts/versions.txt "$@"
+  "$python" -m pip install --quiet --no-compile --disable-pip-version-check --constraint scripts/versions.txt "$@"
 }
 
 # Any version that is already there will do.
