@@ -1,6 +1,7 @@
 // The dispatcher's last resort. On the host device the reference stands in for cuDNN, between the real
 // passes.
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
@@ -158,8 +159,8 @@ std::vector<Problem> unusual_convolutions() {
   for (const char* spec : {
            "conv n=2 c=16 k=32 groups=2 in=4x4 filter=3 layout=gnhwc dtype=f16 bias=1 act=prelu residual=1",
            "conv n=2 c=16 k=16 groups=2 in=4x8 layout=nchw out_layout=gnhwc dtype=bf16 scale=1",
-           "conv n=2 c=8 k=8 in=16 filter=3 pad=1 layout=nchw dtype=f16 out_dtype=f32 add=1 in_act=silu "
-           "act=prelu",
+           ("conv n=2 c=8 k=8 in=16 filter=3 pad=1 layout=nchw dtype=f16 out_dtype=f32 add=1 in_act=silu "
+            "act=prelu"),
            "deconv n=2 c=8 k=16 in=8 filter=4 stride=2 pad=1 dtype=f16 out_dtype=bf16 in_act=prelu:0.1",
            "deconv c=16 k=8 groups=8 in=3x4x4 filter=2 stride=2 out_dtype=f16 out_layout=nchw residual=1",
            "conv c=8 k=8 in=8 dtype=f16",
@@ -273,7 +274,7 @@ TEST_F(HeuristicOnGpu, KeepsThePrecisionOfEachType) {
   for (const std::string type : {"f32", "tf32", "f16", "bf16"}) {
     for (const std::string layout : {"nhwc", "nchw"}) {
       const Problem p =
-          parse_spec("conv c=128 k=64 in=14x14 filter=3 pad=1 dtype=" + type + " layout=" + layout);
+          parse_spec(fmt::format("conv c=128 k=64 in=14x14 filter=3 pad=1 dtype={} layout={}", type, layout));
       expect_right(dispatcher, p, 16, 0, nullptr);
     }
   }
