@@ -73,8 +73,7 @@ class LargeKernelBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x + self.mix(x)
-        x = x + self.feed(x)
-        return x
+        return torch.add(x, self.feed(x))
 
 
 def replknet() -> nn.Module:

@@ -211,6 +211,29 @@ def test_calls_unlike_the_examples_are_left_to_pytorch(rig):
         ours(x.half())
 
 
+class SamePadding(nn.Conv2d):
+    def forward(self, x):
+        x = F.pad(x, (0, 1)) if x.shape[-1] % 2 == 0 else x
+        return F.conv2d(x, self.weight, self.bias, stride=self.stride) + 1
+
+
+def test_the_convolution_inside_an_untraceable_forward_method(rig):
+    model, ours = rig.pair(SamePadding(4, 4, 3, 2))
+    for each in (ours, torch.compile(ours, backend="aot_eager", fullgraph=True)):
+        for x in (rig.randn(), rig.randn(1, 4, 5, 5)):
+            same(each, model, x)
+            assert "aten::convolution" not in ops_of(lambda: each(x))  # noqa: B023
+
+
+def test_output_size(rig):
+    x = rig.randn(1, 4, 5)
+    model, ours = rig.pair(nn.ConvTranspose1d(4, 2, 3, 2), {"input": x, "output_size": [12]})
+    same(ours, model, x, output_size=[12])
+    assert "aten::convolution" not in ops_of(lambda: ours(x, output_size=[12]))
+    with left_to_pytorch("output_padding"):
+        same(ours, model, x)
+
+
 def test_gradients_come_from_pytorch(rig):
     model, ours = rig.pair()
     x = rig.randn()

@@ -1,5 +1,6 @@
 """Runs the examples through a scratch copy of a model, and traces its modules as they are called."""
 
+import contextlib
 import copy
 import functools
 import itertools
@@ -10,6 +11,7 @@ import torch
 from torch import fx, nn
 
 from convtune.pytorch import nodes
+from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, function_of
 from convtune.pytorch.purity import Untraceable
 from convtune.pytorch.tracer import MARK, Trace, trace
@@ -91,21 +93,28 @@ class Observer:
                 self._model(*args, **kwargs)
 
     def _forward(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
-        name = self._names[module]
+        forward = type(module).forward
         try:
-            return self._run_traced(module, args, kwargs)
+            return self._run_traced(forward, module, args, kwargs)
         except Untraceable as refusal:
-            self.refusals[name] = str(refusal)
-        return type(module).forward(module, *args, **kwargs)
+            self.refusals[self._names[module]] = str(refusal)
+        is_convolution = isinstance(module, nn.modules.conv._ConvNd)
+        with Catcher(module, self._convolve) if is_convolution else contextlib.nullcontext():
+            return forward(module, *args, **kwargs)
 
-    def _run_traced(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
+    def _convolve(self, module: nn.Module, *args: Any) -> Any:
+        with contextlib.suppress(Untraceable):
+            return self._run_traced(convolve, module, args, {})
+        return convolve(module, *args)
+
+    def _run_traced(self, method: Function, module: nn.Module, args: Any, kwargs: Any) -> Any:
         traces = self.traces.setdefault(self._names[module], [])
-        for known in traces:
+        for known in (each for each in traces if each.method is method):
             if not isinstance(known.bind(self._runners[id(known)][0], *args, **kwargs), str):
                 return self._run(known, traces, args, kwargs)
         if len(traces) == _MOST_TRACES:
             raise Untraceable(f"is called in more than {_MOST_TRACES} ways")
-        new = trace(module, args, kwargs, self._names)
+        new = trace(method, module, args, kwargs, self._names)
         scope = Scope([self._model.get_submodule(name) for name in new.modules])
         self._runners[id(new)] = scope, _noting(new.graph)
         traces.append(new)

@@ -4,6 +4,7 @@ import copy
 import inspect
 import types
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import torch
@@ -11,12 +12,21 @@ from torch import fx, nn
 
 from convtune import _core
 from convtune.pytorch import nodes
+from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, define_forward, function_of, when_compiling
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.layer import TunedLayer, _layers
 from convtune.pytorch.tracer import MARK
 
-Version = tuple[Scope, Function, Function]  # of a forward method: its modules, its guards and its code
+
+@dataclass
+class Version:
+    """A method as it runs for one kind of call."""
+
+    method: Function
+    scope: Scope
+    bind: Function
+    function: Function
 
 
 def rewritten(graph: fx.Graph, scope: Scope, layers: Sequence[tuple[Fold, TunedLayer]]) -> Function:
@@ -70,17 +80,31 @@ def is_being_transformed() -> bool:
 class Region:
     def __init__(self, name: str, versions: Sequence[Version], layers: Sequence[TunedLayer]) -> None:
         self._name = f"'{name}'" if name else "the model"
-        self._versions = list(versions)
+        self._whole = [each for each in versions if each.method is not convolve]
+        self._caught = [each for each in versions if each.method is convolve]
         self.layers = list(layers)
 
     def run(self, module: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-        if not is_being_transformed():
-            for scope, bind, function in self._versions:
-                inputs = bind(scope, *args, **kwargs)
-                if not isinstance(inputs, str):
-                    return function(scope, *inputs)
-            _warn(self.layers[0].key, self._name, inputs)
-        return type(module).forward(module, *args, **kwargs)
+        forward = type(module).forward
+        if is_being_transformed():
+            return forward(module, *args, **kwargs)
+        for version in self._whole:
+            inputs = version.bind(version.scope, *args, **kwargs)
+            if not isinstance(inputs, str):
+                return version.function(version.scope, *inputs)
+        if self._caught:
+            with Catcher(module, self._convolve):
+                return forward(module, *args, **kwargs)
+        _warn(self.layers[0].key, self._name, inputs)
+        return forward(module, *args, **kwargs)
+
+    def _convolve(self, module: nn.Module, *args: Any) -> Any:
+        for version in self._caught:
+            inputs = version.bind(version.scope, *args)
+            if not isinstance(inputs, str):
+                return version.function(version.scope, *inputs)
+        _warn(self.layers[0].key, self._name, inputs)
+        return convolve(module, *args)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Region":
         result = memo[id(self)] = object.__new__(Region)

@@ -37,6 +37,7 @@ _ABSENT = object()
 class Trace:
     graph: fx.Graph
     modules: list[str]  # the names in the model of m0, m1, ...
+    method: Function  # what was traced
     bind: Function  # see Guards.binder
 
 
@@ -45,12 +46,14 @@ class _CalleeUntraceable(Exception):
         self.module = module
 
 
-def trace(module: nn.Module, args: Any, kwargs: Any, names: Mapping[nn.Module, str]) -> Trace:
+def trace(
+    method: Function, module: nn.Module, args: Any, kwargs: Any, names: Mapping[nn.Module, str]
+) -> Trace:
     """Raises Untraceable. A submodule that cannot be traced becomes one call in the graph."""
     opaque: set[nn.Module] = set()
     while True:
         try:
-            return Tracer(names, opaque).trace(module, args, kwargs)
+            return Tracer(names, opaque).trace(method, module, args, kwargs)
         except _CalleeUntraceable as failure:
             opaque.add(failure.module)
         except Untraceable:
@@ -92,11 +95,10 @@ class Tracer(TorchFunctionMode):
         self._calls = itertools.count()
         self._stack: list[tuple[str, int]] = []  # the modules being run, each with the number of its call
 
-    def trace(self, module: nn.Module, args: Any, kwargs: Any) -> Trace:
-        forward = type(module).forward
-        if not isinstance(forward, types.FunctionType):
+    def trace(self, method: Function, module: nn.Module, args: Any, kwargs: Any) -> Trace:
+        if not isinstance(method, types.FunctionType):
             raise Untraceable("is not a Python function")
-        signature = inspect.signature(types.MethodType(forward, module), follow_wrapped=False)
+        signature = inspect.signature(types.MethodType(method, module), follow_wrapped=False)
         call = signature.bind(*args, **kwargs)
         call.apply_defaults()
         self._stack.append((self._names[module], next(self._calls)))
@@ -106,10 +108,12 @@ class Tracer(TorchFunctionMode):
         self._guards.require(f"not ({hooks})", "there is a hook on all modules")
         with self:
             self._apply_weight_norms(module)
-            result = self.inspector.run(functools.partial(self._forward, module, call.args, call.kwargs))
+            result = self.inspector.run(
+                functools.partial(self._method(module, method), *call.args, **call.kwargs)
+            )
         self._graph.output(self._operand(result))
         bind = self._guards.binder(signature, len(self._keys), self._inputs)
-        return Trace(self._graph, [self._names[each] for each in self._keys], bind)
+        return Trace(self._graph, [self._names[each] for each in self._keys], method, bind)
 
     def _argument(self, source: str, value: Any) -> Any:
         guards, failure = self._guards, f"the argument {source} is not as in the examples"
@@ -183,9 +187,6 @@ class Tracer(TorchFunctionMode):
     def _subject(self, module: nn.Module, name: str) -> str:
         return f"{self._names[module]}.{name}".removeprefix(".")
 
-    def _forward(self, module: nn.Module, args: Any, kwargs: Any) -> Any:
-        return self._method(module, type(module).forward)(*args, **kwargs)
-
     def _method(self, module: nn.Module, function: Any) -> types.MethodType:
         if not is_safe_to_call(function):
             raise Untraceable("is wrapped in a decorator that has state")
@@ -206,7 +207,7 @@ class Tracer(TorchFunctionMode):
         self._apply_weight_norms(module)
         self._stack.append((self._names[module], next(self._calls)))
         try:
-            result = self._forward(module, args, kwargs)
+            result = self._method(module, type(module).forward)(*args, **kwargs)
         except _CalleeUntraceable:
             raise
         except Exception as error:
