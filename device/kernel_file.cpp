@@ -77,7 +77,7 @@ class Reader {
   std::string add(const fs::path& path) {
     const std::string text = read_source(path);
     const auto [known, is_new] = names_.try_emplace(fs::canonical(path), unused_name(path));
-    const std::string name = known->second;
+    const std::string& name = known->second;
     if (!is_new) return name;
     kernel_.paths[name] = path.string();
     std::vector<std::string> lines;
