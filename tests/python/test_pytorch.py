@@ -146,6 +146,7 @@ def test_changed_weights_are_noticed(rig):
         lambda m: m.conv.weight.mul_(2),
         lambda m: m.norm.running_var.add_(1),
         lambda m: m.load_state_dict(other),
+        lambda m: (m.conv.weight.data.neg_(), m.load_state_dict(m.state_dict())),
         lambda m: m.bfloat16().float(),
         lambda m: setattr(m.conv, "bias", nn.Parameter(torch.ones(4, device=rig.device))),
         train_once,
@@ -312,12 +313,14 @@ def test_a_model_tuned_through_onnx_leaves_nothing_to_tune(rig, dynamo, monkeypa
 
 
 def test_bad_input():
-    x = torch.randn(2, 4, 5, 6)
+    x, locked = torch.randn(2, 4, 5, 6), Block()
+    locked.lock = threading.Lock()
     for arguments, options, message in (
         ((Block(), x), {}, "'conv' runs on cpu. Move the model .* device='host'"),
         ((Block(), x), {"device": "cpu"}, "neither 'cuda' nor 'host'"),
         ((Block(), []), {}, "list of examples is empty"),
         ((F.relu, x), {}, "Pass a torch.nn.Module"),
+        ((locked, x), {}, "cannot be copied"),
         ((nn.LazyConv2d(2, 1), x), {}, "lazy parameters"),
     ):
         with pytest.raises(convtune.InputError, match=message):

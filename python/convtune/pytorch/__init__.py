@@ -4,6 +4,7 @@ Data flows one way: examples → traces (observer, tracer) → folds (folding) �
 (layer, kernels) inside rewritten forward methods (region).
 """
 
+from convtune.pytorch import op as op
 from convtune.pytorch.api import Layer, layers, optimize
 
 __all__ = ["Layer", "layers", "optimize"]

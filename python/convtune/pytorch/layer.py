@@ -1,4 +1,4 @@
-"""A tuned layer, and the custom op that stands for it under torch.compile."""
+"""A tuned layer: what each call asks for, and whether a kernel or PyTorch answers it."""
 
 import contextlib
 import itertools
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from convtune import _core
 from convtune.pytorch.codegen import Scope, when_compiling
-from convtune.pytorch.geometry import DTYPES, empty, is_channels_last, memory_format
+from convtune.pytorch.geometry import DTYPES, is_channels_last, memory_format
 from convtune.pytorch.kernels import Kernels, allows_tf32, dtype_names, is_capturing, wants_determinism
 from convtune.pytorch.recipe import Recipe, Source
 from convtune.pytorch.weights import DeviceWeights, current_stream, stamp_of
@@ -20,7 +20,8 @@ from convtune.pytorch.weights import DeviceWeights, current_stream, stamp_of
 _ALIGNMENT = 16  # what the dispatcher is promised
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
 
-_layers: "weakref.WeakValueDictionary[str, TunedLayer]" = weakref.WeakValueDictionary()
+# By key, for the custom op, whose arguments cannot be objects.
+LAYERS: "weakref.WeakValueDictionary[str, TunedLayer]" = weakref.WeakValueDictionary()
 _numbers = itertools.count()
 
 
@@ -41,7 +42,7 @@ class Launch:
 
 @when_compiling
 def _warn(key: str, cause: str, detail: str = "") -> None:
-    layer = _layers[key]
+    layer = LAYERS[key]
     message = f"PyTorch runs '{layer.name}' and any layer in the same case, because {cause}{detail}."
     layer.kernels.warn_once(cause, message)
 
@@ -73,7 +74,7 @@ class TunedLayer:
         self._launches: dict[tuple[object, ...], Launch | None] = {}
         self._weights: dict[torch.device, DeviceWeights] = {}
         self.key = f"{self.name}#{next(_numbers)}"
-        _layers[self.key] = self
+        LAYERS[self.key] = self
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_launches", "_weights")}
@@ -89,7 +90,7 @@ class TunedLayer:
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if torch.is_grad_enabled() and self._needs_gradients(x, residual):
             _warn(self.key, "gradients are needed", ". For inference, call the model under torch.no_grad()")
-            self._forget_weights()
+            self.forget_weights()
         elif torch.compiler.is_compiling():
             return self._call_op(x, residual)
         elif type(x) not in _PLAIN_TENSORS or (residual is not None and type(residual) not in _PLAIN_TENSORS):
@@ -106,8 +107,8 @@ class TunedLayer:
         tensors = [x, residual, *[store[name] for store, name in self._sources]]
         return any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
 
-    def _forget_weights(self) -> None:
-        """An optimizer is about to step, and some do so through `.data`, where no change is counted."""
+    def forget_weights(self) -> None:
+        """An optimizer may be about to step, and some do so through `.data`, where no change is counted."""
         if not torch.compiler.is_compiling():
             for weights in self._weights.values():
                 weights.stamp = None
@@ -277,26 +278,3 @@ def autocast_to(dtype: torch.dtype, layer: TunedLayer) -> contextlib.AbstractCon
     """Returns the state in which the layer's reference computes in this type."""
     casts = dtype != layer.weight.dtype
     return torch.autocast(layer.kernels.device_type, dtype if casts else None, casts, cache_enabled=False)
-
-
-def _run_op(x: Tensor, residual: Tensor | None, size: list[int], channels_last: bool, key: str) -> Tensor:
-    layer = _layers[key]
-    if (output := layer.run(x, residual, channels_last)) is not None:
-        return output
-    with torch.no_grad(), autocast_to(x.dtype, layer):  # on copies, because the reference may work in place
-        output = layer.reference(x.clone(), None if residual is None else residual.clone())
-    return empty(x, size, channels_last).copy_(output)
-
-
-def _fake_op(x: Tensor, residual: Tensor | None, size: list[int], channels_last: bool, key: str) -> Tensor:
-    return empty(x, size, channels_last)
-
-
-# The size is an argument so that a compiled graph, cached on disk, depends on nothing behind the key.
-_library = torch.library.Library("convtune", "DEF")  # type: ignore[no-untyped-call]
-_library.define(  # type: ignore[no-untyped-call]
-    "layer(Tensor input, Tensor? residual, SymInt[] size, bool channels_last, str key) -> Tensor",
-    tags=(torch.Tag.needs_exact_strides, torch.Tag.pt2_compliant_tag),
-)
-_library.impl("layer", _run_op, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
-torch.library.register_fake("convtune::layer", _fake_op, lib=_library)

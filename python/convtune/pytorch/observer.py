@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from convtune._core import InputError
 from convtune.pytorch import nodes
 from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, function_of
@@ -31,7 +32,12 @@ def copy_of(model: nn.Module) -> nn.Module:
                     memo[id(value)] = None
                 elif isinstance(value, torch.Tensor) and not value.is_leaf:  # as weight norm leaves behind
                     memo[id(value)] = value.detach().clone()
-        result = copy.deepcopy(model, memo)
+        try:
+            result = copy.deepcopy(model, memo)
+        except (TypeError, copy.Error) as error:
+            raise InputError(
+                f"the model cannot be copied ({error}). Pass a submodule without that attribute."
+            ) from error
     for module in result.modules():
         if MARK in vars(module):
             del vars(module)[MARK], vars(module)["forward"]
@@ -80,7 +86,8 @@ class Observer:
         self.traces: dict[str, list[Trace]] = {}
         self.refusals: dict[str, str] = {}
         self._runners: dict[int, tuple[Scope, Function]] = {}
-        self._model = copy_of(model).eval()
+        self._model = copy_of(model)
+        self._model.eval()  # an override of train() often returns nothing
         self._names = {module: name for name, module in self._model.named_modules()}
         for module, name in self._names.items():
             if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module):

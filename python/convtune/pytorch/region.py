@@ -15,7 +15,7 @@ from convtune.pytorch import nodes
 from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, define_forward, function_of, when_compiling
 from convtune.pytorch.folding import Fold
-from convtune.pytorch.layer import TunedLayer, _layers
+from convtune.pytorch.layer import LAYERS, TunedLayer
 from convtune.pytorch.tracer import MARK
 
 
@@ -57,7 +57,7 @@ def _warn(key: str, name: str, cause: str) -> None:
     else:
         remedy = "Call convtune.optimize again, with an example of this call"
     message = f"PyTorch runs {name} and any module in the same case, because {cause}. {remedy}."
-    _layers[key].kernels.warn_once(cause.rpartition(".")[2], message)
+    LAYERS[key].kernels.warn_once(cause.rpartition(".")[2], message)
 
 
 @when_compiling
@@ -96,6 +96,8 @@ class Region:
             with Catcher(module, self._convolve):
                 return forward(module, *args, **kwargs)
         _warn(self.layers[0].key, self._name, inputs)
+        for layer in self.layers:
+            layer.forget_weights()
         return forward(module, *args, **kwargs)
 
     def _convolve(self, module: nn.Module, *args: Any) -> Any:

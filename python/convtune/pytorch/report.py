@@ -24,7 +24,7 @@ def _cells(row: Row) -> tuple[str, ...]:
 
 def report(rows: Sequence[Row], tuned_now: int, db: str) -> str:
     if not rows:
-        return "convtune: the model has no convolutions."
+        return "convtune: found no convolution in the model."
     table = [_HEADINGS, *map(_cells, rows)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = [

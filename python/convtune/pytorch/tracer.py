@@ -104,8 +104,6 @@ class Tracer(TorchFunctionMode):
         self._stack.append((self._names[module], next(self._calls)))
         for name, value in call.arguments.items():
             call.arguments[name] = self._argument(name, value)
-        hooks = "_hooks._global_forward_hooks or _hooks._global_forward_pre_hooks"
-        self._guards.require(f"not ({hooks})", "there is a hook on all modules")
         with self:
             self._apply_weight_norms(module)
             result = self.inspector.run(
@@ -224,6 +222,8 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _require_plain_call(self, module: nn.Module) -> None:
+        hooks = "_hooks._global_forward_hooks or _hooks._global_forward_pre_hooks"
+        self._guards.require(f"not ({hooks})", "there is a hook on all modules")
         m = f"_{self._key(module)}"
         self._guards.require(
             f"not ({m}._forward_hooks or {m}._backward_hooks or {m}._backward_pre_hooks)"
