@@ -12,7 +12,7 @@ def main() -> NoReturn:
     # Python ignores these, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
-    os.execve(PROGRAM, [PROGRAM, *sys.argv[1:]], program_environment())
+    os.execve(PROGRAM, [str(PROGRAM), *sys.argv[1:]], program_environment())
 
 
 if __name__ == "__main__":

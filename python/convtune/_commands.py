@@ -9,13 +9,14 @@ import sys
 import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Literal
 
 from convtune import _core
 from convtune._core import Error, InputError
 from convtune._installation import PROGRAM, program_environment
+from convtune._sources import Source, StrPath, source_arguments
 
-StrPath = str | os.PathLike[str]
 Sizes = int | Iterable[int]
 Words = str | Iterable[str]
 
@@ -63,7 +64,7 @@ class NoWinner(Error):
 
 
 def tune(
-    *sources: StrPath,
+    *sources: Source,
     db: StrPath | None = None,
     device: str = "cuda",
     cache: Literal["cold", "hot"] = "cold",
@@ -91,7 +92,8 @@ def tune(
 ) -> list[Result]:
     """Tunes the layers that the database lacks, and returns the winners, as `convtune tune` does.
 
-    A source is a workload file, a built-in suite or a spec, and each keyword is the flag of that name.
+    A source is a workload file, a built-in suite, a spec, a list of those, or what `layers` returns.
+    Each keyword is the flag of that name.
     Raises InputError for bad input, and NoWinner if a layer is left without a winner.
     """
     options = {name: value for name, value in locals().items() if name not in ("sources", "verbose")}
@@ -101,7 +103,7 @@ def tune(
 
 
 def query(
-    *sources: StrPath,
+    *sources: Source,
     db: StrPath | None = None,
     all: bool = False,
     gpu: str | None = None,
@@ -158,11 +160,12 @@ def _flags(name: str, value: object) -> list[str]:
 
 
 def _run(
-    command: str, sources: Iterable[StrPath], options: Mapping[str, object], verbose: bool
+    command: str, sources: Iterable[Source], options: Mapping[str, object], verbose: bool
 ) -> list[Result]:
     flags = [word for name, value in options.items() for word in _flags(name, value)]
-    arguments = [command, "--format", "json", *flags, "--", *map(os.fspath, sources)]
-    status, output, log = _run_program(arguments, verbose)
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [command, "--format", "json", *flags, "--", *source_arguments(sources, Path(folder))]
+        status, output, log = _run_program(arguments, verbose)
     if status not in (0, 1) or not output:
         raise _failure(status, log)
     results = [

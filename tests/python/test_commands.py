@@ -53,6 +53,15 @@ def test_no_text_is_taken_for_a_flag_or_by_a_shell():
     assert db.exists()
 
 
+def test_lists_of_layers_keep_their_names_and_counts():
+    first, second = [("stem, 1", "conv c=1 in=5 k=1 filter=2 dtype=fp32", 3)], [("other", SPEC, 1)]
+    convtune.tune(first, second, **QUICK)
+    assert sorted((row.name, row.count) for row in convtune.query()) == [("other", 1), ("stem, 1", 3)]
+    assert [row.spec for row in convtune.query([SPEC])] == [SPEC]
+    with pytest.raises(convtune.InputError, match="empty list"):
+        convtune.query([])
+
+
 def test_an_onnx_model_is_read_by_this_interpreter(monkeypatch):
     onnx = pytest.importorskip("onnx")
     graph = """<ir_version: 8, opset_import: ["": 18]> model (float[N, 1, L] x) => (float[N, 1, M] y)

@@ -1,6 +1,5 @@
 """Matches a model's layers with those of the database, and tunes the rest."""
 
-import csv
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 
 from convtune import _commands, _core
+from convtune._sources import write_workload
 from convtune.pytorch.kernels import Kernels, device_name, wants_determinism
 from convtune.pytorch.survey import Site, Use
 
@@ -61,19 +61,6 @@ class Winners:
         return min(site.alternatives(), key=lambda each: len(self.missing(each)))
 
 
-def _write_csv(layers: Sequence[Layer], path: Path) -> None:
-    rows = []
-    for layer in layers:
-        op, *keys = layer.spec.split()
-        rows.append(
-            {"op": op, "name": layer.name, "count": layer.count, **dict(key.split("=") for key in keys)}
-        )
-    with path.open("w", newline="", encoding="utf-8") as file:
-        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-        writer.writeheader()
-        writer.writerows(rows)
-
-
 def tune_missing(sites: Sequence[Site], winners: Winners, kernels: Kernels, name: str, **options: Any) -> int:
     """Returns how many layers it tuned. They are stored as a workload of this name."""
     missing: dict[torch.device, set[str]] = {}
@@ -83,7 +70,7 @@ def tune_missing(sites: Sequence[Site], winners: Winners, kernels: Kernels, name
     for device, specs in missing.items():
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, f"{name}.csv")
-            _write_csv([layer for layer in workload(sites) if layer.spec in specs], path)
+            write_workload([layer for layer in workload(sites) if layer.spec in specs], path)
             try:
                 _commands.tune(
                     path,

@@ -1,0 +1,39 @@
+"""Turns the sources of `tune` and `query` into the program's arguments."""
+
+import csv
+import hashlib
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from convtune._core import InputError, canonical_spec
+
+StrPath = str | os.PathLike[str]
+Row = tuple[str, str, int]  # a layer's name, spec and count
+Source = StrPath | Iterable[StrPath | Row]
+
+
+def write_workload(layers: Sequence[Row], path: Path) -> None:
+    rows = []
+    for name, spec, count in layers:
+        op, *keys = canonical_spec(spec).split()
+        rows.append({"op": op, "name": name, "count": count, **dict(key.split("=") for key in keys)})
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def source_arguments(sources: Iterable[Source], folder: Path) -> Iterator[str]:
+    """A list of layers becomes a file in the folder."""
+    for source in sources:
+        items = [source] if isinstance(source, str | os.PathLike) else list(source)
+        if not items:
+            raise InputError("a source is an empty list. Give at least one file, suite, spec or layer.")
+        yield from (os.fspath(item) for item in items if not isinstance(item, tuple))
+        if layers := [item for item in items if isinstance(item, tuple)]:
+            # The database keeps workloads by name, so one model's must not take another's.
+            digest = hashlib.sha256(repr([tuple(layer) for layer in layers]).encode()).hexdigest()
+            path = folder / f"layers-{digest[:8]}.csv"
+            write_workload(layers, path)
+            yield str(path)
