@@ -19,11 +19,13 @@ namespace convtune::cli {
 namespace {
 
 // The winner, or with `all` the best of each variant. A user's kernel has two: as it is, and as it was.
-std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catalog& catalog, bool all) {
+std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catalog& catalog,
+                                  const DeviceInfo& device, bool all) {
   std::vector<Trial> shown;
   std::set<std::pair<std::string, bool>> seen;
   for (const Trial& trial : ranking) {
-    if ((all || shown.empty()) && seen.emplace(trial.variant, is_earlier_version(trial, catalog)).second)
+    if ((all || shown.empty()) &&
+        seen.emplace(trial.variant, is_earlier_version(trial, catalog, device)).second)
       shown.push_back(trial);
   }
   return shown;
@@ -33,7 +35,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
                                      Rig& rig, const Database& database) {
   const Setting setting = rig.setting_of(layer.problem);
   std::vector<Trial> finalists =
-      trials_to_show(database.ranking(setting, restrictions_of(options)), catalog, options.all);
+      trials_to_show(database.ranking(setting, restrictions_of(options)), catalog, rig.device(), options.all);
   const std::size_t shown = finalists.size();
   if (shown == 0) return {};
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
@@ -51,7 +53,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) {
     results[i].trial = fresh.trials[i];
-    results[i].stale = is_earlier_version(finalists[i], catalog);
+    results[i].stale = is_earlier_version(finalists[i], catalog, rig.device());
   }
   return results;
 }

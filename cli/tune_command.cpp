@@ -57,12 +57,11 @@ void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection
 }
 
 // A stored Plan competes until it is pruned, which the author of an edit does not expect.
-void mark_earlier_versions(std::vector<LayerResult>& results, const Catalog& catalog,
-                           const Options& options) {
+void explain_earlier_versions(const std::vector<LayerResult>& results, const Catalog& catalog,
+                              const Options& options) {
   std::set<std::string> paths;
-  for (LayerResult& result : results) {
+  for (const LayerResult& result : results) {
     const KernelFile* file = catalog.file_of(result.trial.variant);
-    result.stale = is_earlier_version(result.trial, catalog);
     if (!result.stale || !paths.insert(file->path()).second) continue;
     fmt::print(stderr,
                "An earlier version of {} still wins where the result is marked stale. Once this version is "
@@ -96,15 +95,16 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
     models.push_back(gpu_of(rig->device()));
     for (const Workload& workload : workloads) {
       for (const Layer& layer : workload.layers) {
-        const auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
-                                          restrictions_of(options));
+        auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
+                                    restrictions_of(options));
+        if (result) result->stale = is_earlier_version(result->trial, catalog, rig->device());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
         if (!result) fmt::print(stderr, "{} has no winner.\n", printable(layer.name));
         complete = complete && result;
       }
     }
   }
-  mark_earlier_versions(results, catalog, options);
+  explain_earlier_versions(results, catalog, options);
   fmt::print("{}", render(results, from_name<Format>(options.format).value(), Rows::winners));
   return complete;
 }

@@ -21,17 +21,12 @@ std::vector<DeviceInfo> present_devices() {
   return devices;
 }
 
-}  // namespace
-
-std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
-  // A Plan depends on the card's memory sizes, which only the card itself can give.
-  static const std::vector<DeviceInfo> devices = present_devices();
-  const auto device = std::ranges::find(devices, trial.setting.gpu, gpu_of);
-  if (device == devices.end() || catalog.lacks_file_of(trial.variant)) return std::nullopt;
+std::optional<bool> is_stale_on(const DeviceInfo& device, const Trial& trial, const Catalog& catalog) {
+  if (catalog.lacks_file_of(trial.variant)) return std::nullopt;
   const Variant* variant = catalog.find(trial.variant);
   if (variant == nullptr) return true;
   try {
-    const Target target{parse_spec(trial.setting.spec), *device,
+    const Target target{parse_spec(trial.setting.spec), device,
                         trial.size_generic ? Sizing::generic : Sizing::fixed};
     return !variant->supports(target) ||
            make_candidate(*variant, target, trial.config, catalog.files()).hash != trial.hash;
@@ -40,8 +35,17 @@ std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
   }
 }
 
-bool is_earlier_version(const Trial& trial, const Catalog& catalog) {
-  return catalog.file_of(trial.variant) != nullptr && is_stale(trial, catalog).value_or(false);
+}  // namespace
+
+std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
+  // A Plan depends on the card's memory sizes, which only the card itself can give.
+  static const std::vector<DeviceInfo> devices = present_devices();
+  const auto device = std::ranges::find(devices, trial.setting.gpu, gpu_of);
+  return device == devices.end() ? std::nullopt : is_stale_on(*device, trial, catalog);
+}
+
+bool is_earlier_version(const Trial& trial, const Catalog& catalog, const DeviceInfo& device) {
+  return is_user_variant(trial.variant) && is_stale_on(device, trial, catalog).value_or(false);
 }
 
 }  // namespace convtune

@@ -12,7 +12,7 @@ namespace convtune {
 // would tell, or the catalog lacks the user's file.
 std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog);
 
-// Whether it is of a user's kernel, and known to be stale.
-bool is_earlier_version(const Trial& trial, const Catalog& catalog);
+// Whether it is of a user's kernel, and known to be stale. `device` is the one that it ran on.
+bool is_earlier_version(const Trial& trial, const Catalog& catalog, const DeviceInfo& device);
 
 }  // namespace convtune

@@ -40,8 +40,11 @@ std::vector<Gpu> models_of(const std::vector<Rig*>& rigs) {
 std::vector<Offer> look_ahead(const Layer& layer, const TuneOptions& options, Rig& rig, bool compile) {
   const Target target{layer.problem, rig.device()};
   std::vector<Offer> offers = collect_offers(options.selection, target);
+  Effort effort = effort_of(options, rig.device());
+  // All will be tried, so a small space can compile whole while the worker prepares the layer.
+  if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * rig.pool().size());
   for (const Offer& offer : offers) {
-    for (const std::size_t i : opening_of(offer.list, effort_of(options, rig.device()))) {
+    for (const std::size_t i : opening_of(offer.list, effort)) {
       if (!compile) return offers;
       start_compiling(make_candidate(*offer.variant, target, offer.list.configs[i], rig.files()), rig.files(),
                       rig.pool(), CompilePool::Urgency::ahead);

@@ -29,7 +29,9 @@ Pick pick_config(const Session& session, const Problem& problem, const Variant& 
     const Setting setting{to_spec(problem), session.gpu(), std::string(name_of(session.cache))};
     auto ranking = session.database->ranking(setting, {.variant_glob = variant.name()});
     // The author of a kernel wants to time the file as it is now.
-    std::erase_if(ranking, [&](const Trial& trial) { return is_earlier_version(trial, session.catalog); });
+    std::erase_if(ranking, [&](const Trial& trial) {
+      return is_earlier_version(trial, session.catalog, session.device->info());
+    });
     if (!ranking.empty()) {
       const auto bytes = session.database->plan(ranking.front().plan_hash);
       if (!bytes) throw BuildError("its stored Plan is missing or damaged. Run `convtune tune --retune`.");

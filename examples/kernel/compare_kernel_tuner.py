@@ -45,7 +45,7 @@ class Layer:
         return f"conv {shape} filter=3 pad=1 dtype=f16 bias=1 act=relu"
 
 
-LAYERS = {"small": Layer(n=1, size=28, c=256), "large": Layer(n=48, size=56, c=256)}
+LAYERS = {"small": Layer(n=4, size=28, c=256), "large": Layer(n=48, size=56, c=256)}
 
 
 def space() -> dict[str, list[int]]:

@@ -227,7 +227,8 @@ def test_only_an_edit_outdates_a_users_trials(convtune, device):
 
     write(convtune, "// one", "a/own.cuh")
     kernels = write(convtune, SCALE + '#include "own.cuh"', "a/scale.cu") + write(convtune, name="other.cu")
-    tune(*kernels, "--variant", "user.*")
+    tune(*kernels, "--variant", "user.scale")
+    tune(*kernels, "--variant", "user.other")
     assert "0 rejected" in tune("--variant", "naive")
     convtune("db", "prune")
     assert {trial["variant"] for trial in convtune.json("query", "--all")} == {

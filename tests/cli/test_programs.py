@@ -1,6 +1,7 @@
 """The Google Benchmark program and the FSRCNN example."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -33,6 +34,14 @@ def test_a_layer_benchmark_says_whether_its_config_is_tuned(convtune, beside, de
     convtune("tune", SPEC, "--device", device, "--variant", "naive")
     (tuned,) = benchmarks(beside, *arguments)
     assert tuned["label"].startswith("stored best threads=")
+
+
+def test_a_users_kernel_gets_a_benchmark(beside, device):
+    kernel = Path(__file__).resolve().parents[2] / "examples/kernel/strip.cu"
+    layer = "conv c=4 in=8x8 k=4 groups=4"
+    (row,) = benchmarks(beside, layer, "--device", device, "--kernel", kernel, "--benchmark_filter=/user")
+    assert "/user.strip/" in row["name"]
+    assert row["label"].startswith("first config channels=4")
 
 
 def test_the_dispatchers_costs_are_measured(beside, device):
