@@ -5,7 +5,12 @@ built=$1
 shift
 [[ " $* " =~ \ -o\ ([^ ]+)\  ]] || exec "$@"
 object=${BASH_REMATCH[1]}
+copy=$built/$object
 
+# The objects of sources outside the project are named after where those lie.
+if [[ $object == */nanobind*.dir/* ]]; then
+  copy=$(find "$built/${object%%.dir/*}.dir" -name "${object##*/}" -print -quit)
+fi
 # shared_library.cpp is the one file that is compiled differently for a wheel.
-if [[ $object == */shared_library.cpp.o || ! -e $built/$object ]]; then exec "$@"; fi
-cp -- "$built/$object" "$object"
+if [[ $object == */shared_library.cpp.o || ! -e $copy ]]; then exec "$@"; fi
+cp -- "$copy" "$object"
