@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <exception>
 #include <string_view>
@@ -15,6 +16,8 @@ int run(int argc, char** argv) {
   using namespace convtune;
   if (argc == 2 && std::string_view(argv[1]) == worker_argument) return serve_worker();
   if (argc == 2 && std::string_view(argv[1]) == compiler_argument) return serve_compilations();
+  // For the compilers that this process spawns, which huge pages make about 5% faster.
+  setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1", 0);
   const int status = cli::run_command_line(argc, argv);
   if (std::fflush(stdout) != 0)
     throw InputError(fmt::format("cannot write the results: {}.", std::strerror(errno)));

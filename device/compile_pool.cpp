@@ -1,6 +1,7 @@
 #include "device/compile_pool.h"
 
 #include <fmt/core.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
@@ -93,6 +94,9 @@ int serve_compilations() {
   const Channel parent = Channel::to_parent();
   // The process that feeds the GPU must never wait for a core, or its delays would show in the times.
   [[maybe_unused]] const int niceness = nice(5);
+  // NVRTC frees and takes back tens of megabytes for each kernel. Keeping them saves the page faults.
+  mallopt(M_TOP_PAD, 64 << 20);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
   while (const auto message = parent.receive()) {
     const auto request = nlohmann::json::from_cbor(*message);
     try {
