@@ -4,6 +4,7 @@
 #include <map>
 #include <tuple>
 
+#include "base/least.h"
 #include "base/text.h"
 
 namespace convtune {
@@ -28,10 +29,6 @@ bool preferred(const Trial& a, const Trial& b) {
 bool faster(const Trial& a, const Trial& b) {
   const auto key = [](const Trial& t) { return std::pair(by_events(t), t.time_us); };
   return key(a) != key(b) ? key(a) < key(b) : preferred(a, b);
-}
-
-void keep_least(std::optional<double>& least, const std::optional<double>& value) {
-  if (value && (!least || *value < *least)) least = value;
 }
 
 std::vector<Trial>::iterator break_tie(std::vector<Trial>& ranked, std::optional<double> cudnn_us) {

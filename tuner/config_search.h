@@ -4,6 +4,7 @@
 #include <deque>
 #include <optional>
 #include <random>
+#include <set>
 #include <vector>
 
 #include "tuner/time_model.h"
@@ -14,7 +15,8 @@ namespace convtune {
 // How far the search of one layer goes.
 struct Effort {
   int opening = 6;         // configs that every variant gets; a space not much larger is covered fully
-  int refinement = 64;     // further ones, shared among the variants by how close each is to the best
+  int refinement = 72;     // further ones, shared among the variants by how close each is to the best
+  int patience = 24;       // refinement ends once so many results in a row have gained nothing
   int baseline_walk = 8;   // further ones for a baseline, however far behind it is
   bool unbounded = false;  // goes on until every config is tried, or time runs out
   std::optional<int64_t> max_candidates;
@@ -38,6 +40,8 @@ class ConfigSearch {
   void remember(const Pick& pick, std::optional<double> time_us);
   void suggest(const Pick& pick);
   void set_rival(double time_us);
+  // After remember(): leaves only these configs of a list to try, and starts the refinement afresh.
+  void confine(std::size_t list, const std::vector<std::size_t>& configs);
   // Refinement stops once a time is this good.
   void set_goal(double time_us) { goal_us_ = time_us; }
 
@@ -51,14 +55,16 @@ class ConfigSearch {
   struct Lane {
     TimeModel model;
     std::deque<std::size_t> opening;
-    std::vector<bool> tried;
+    std::vector<bool> tried;  // or left out
     bool is_baseline = false;
+    std::set<std::size_t> refining;  // picks of the refinement that await their results
     int picked = 0, reported = 0, refined = 0;
     std::optional<double> best_us;
   };
 
   Pick take(std::size_t list, std::size_t config);
   std::optional<Pick> next_opening(bool out_of_time);
+  bool may_refine() const;
   std::optional<std::size_t> lane_to_refine() const;
   std::size_t most_promising(const Lane& lane);
 
@@ -68,6 +74,8 @@ class ConfigSearch {
   int64_t picked_ = 0;
   int refined_ = 0;
   std::optional<double> best_us_;
+  std::optional<double> last_gain_us_;
+  int results_since_gain_ = 0;
   double goal_us_ = 0;
 };
 

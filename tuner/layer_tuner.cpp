@@ -134,8 +134,10 @@ class LayerTuner {
       // If nothing built, the machine may be at fault, and the next sweep should try again.
       if (tried > 0 && built == 0) continue;
       const std::size_t opening_size = opening_of(list, effort_of(options_, rig_.device())).size();
-      conclusion_.searches.push_back(
-          {setting(), variant, records_[i].fingerprint(tried, opening_size, conditions_)});
+      const std::string fingerprint = records_[i].fingerprint(tried, opening_size, conditions_);
+      conclusion_.searches.push_back({setting(), variant, fingerprint});
+      if (records_[i].is_whole(fingerprint))
+        conclusion_.searches.push_back({setting(), variant, values_fingerprint(list)});
     }
   }
 
@@ -167,6 +169,18 @@ class LayerTuner {
     return found == earlier_.rend() ? nullptr : &*found;
   }
 
+  // If a variant's trials still hold and only its space has grown, the old part needs no second search.
+  void confine_to_added_configs(ConfigSearch& search) const {
+    if (trials_.empty() || effort_of(options_, rig_.device()).unbounded) return;
+    const std::vector<Search> finished = database_.searches(setting());
+    for (std::size_t i = 0; i < offers_.size(); ++i) {
+      const std::string variant = offers_[i].variant->name();
+      if (std::ranges::count(trials_, variant, &Trial::variant) == 0) continue;
+      const auto added = added_configs(variant, offers_[i].list, finished);
+      if (!added.empty()) search.confine(i, added);
+    }
+  }
+
   void use_earlier_results(ConfigSearch& search) {
     for (const Trial& trial : earlier_) {
       const auto pick = pick_of(trial);
@@ -176,6 +190,7 @@ class LayerTuner {
       search.remember(*pick, time_for_search(trial));
       trials_.push_back(trial);
     }
+    confine_to_added_configs(search);
     // Variants that are not searched again still set the time to beat.
     if (incumbent_ && !pick_of(*incumbent_) && incumbent_->timer == rig_.timer())
       search.set_rival(*incumbent_->time_us);

@@ -3,11 +3,18 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <set>
 
 #include "base/hash.h"
+#include "base/text.h"
 #include "db/ranking.h"
 
 namespace convtune {
+namespace {
+
+constexpr std::string_view values_prefix = "values ";
+
+}  // namespace
 
 bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& trials) {
   const Restrictions limits{restrictions.max_workspace_bytes, restrictions.deterministic,
@@ -29,6 +36,30 @@ bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& tr
     return finalist.variant == variant && is_current(finalist);
   };
   return std::ranges::any_of(trials, was_lost) && std::ranges::none_of(standing_finalists(trials), serves);
+}
+
+std::string values_fingerprint(const ConfigList& list) {
+  std::set<Config::value_type> values;
+  for (const Config& config : list.configs) values.insert(config.begin(), config.end());
+  std::string text(values_prefix);
+  for (const auto& value : values) text.append(to_text({value})).append(",");
+  return text;
+}
+
+std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
+                                       const std::vector<Search>& finished) {
+  std::set<std::string, std::less<>> known;
+  for (const Search& search : finished) {
+    if (search.variant != variant || !search.fingerprint.starts_with(values_prefix)) continue;
+    for (const auto& value : split(std::string_view(search.fingerprint).substr(values_prefix.size()), ','))
+      known.emplace(value);
+  }
+  const auto is_new = [&](const Config::value_type& value) { return !known.contains(to_text({value})); };
+  std::vector<std::size_t> added;
+  for (std::size_t i = 0; i < list.configs.size() && !known.empty(); ++i) {
+    if (std::ranges::any_of(list.configs[i], is_new)) added.push_back(i);
+  }
+  return added;
 }
 
 SearchRecord::SearchRecord(const ConfigList& list, const std::string& first_hash, const TuneOptions& options)

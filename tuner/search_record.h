@@ -22,6 +22,13 @@ bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& t
 bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& trials,
                         const std::function<bool(const Trial&)>& is_current);
 
+// A fingerprint that lists every value of every parameter, to store beside a whole search.
+std::string values_fingerprint(const ConfigList& list);
+// The configs with a value that none of the variant's whole searches was offered; none if there was no such
+// search.
+std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
+                                       const std::vector<Search>& finished);
+
 // Says whether a variant's search of a layer has been done, and what to store once it has.
 class SearchRecord {
  public:
@@ -34,6 +41,10 @@ class SearchRecord {
   // A search that a limit cut short satisfies only later ones under the same limit.
   std::string fingerprint(std::size_t configs_tried, std::size_t opening_size,
                           const SearchConditions& conditions) const;
+
+  bool is_whole(const std::string& fingerprint) const {
+    return fingerprint == usual_ || fingerprint == exhaustive_;
+  }
 
  private:
   std::string suffix(const SearchConditions& conditions) const;

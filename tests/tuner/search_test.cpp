@@ -10,6 +10,7 @@
 #include "tuner/config_search.h"
 #include "tuner/finalists.h"
 #include "tuner/pruning.h"
+#include "tuner/search_record.h"
 #include "tuner/shard.h"
 
 namespace convtune::test {
@@ -51,9 +52,30 @@ const auto in_bowl = [](const Pick& pick) { return bowl(pick.config); };
 
 TEST(ConfigSearch, FindsTheBestOfALargeSpaceInATenthOfIt) {
   const ConfigList list = grid();
-  const auto picks = run({{&list}, {.refinement = 56}, 0}, in_bowl, 8);
+  const auto picks = run({{&list}, {.refinement = 56, .patience = 56}, 0}, in_bowl, 8);
   EXPECT_EQ(picks.size(), 62);
   EXPECT_EQ(in_bowl(std::ranges::min(picks, {}, in_bowl)), 10);
+}
+
+TEST(ConfigSearch, GoesOnOnlyWhileItGains) {
+  const ConfigList list = grid();
+  const Effort effort;
+  EXPECT_EQ(run({{&list}, effort, 0}, [](const Pick&) { return 10.0; }).size(),
+            effort.opening + effort.patience);
+  double time_us = 10;
+  EXPECT_EQ(run({{&list}, effort, 0}, [&](const Pick&) { return time_us *= 0.999; }).size(),
+            effort.opening + effort.refinement);
+}
+
+TEST(ConfigSearch, ANewValueMeasuresOnlyItsOwnConfigs) {
+  const ConfigList before = grid(500), after = grid(503);
+  const std::vector<Search> finished{{.variant = "v", .fingerprint = values_fingerprint(before)}};
+  EXPECT_TRUE(added_configs("other", after, finished).empty());
+  ConfigSearch search({&after}, {}, 0);
+  search.remember({0, 1}, 20);
+  search.confine(0, added_configs("v", after, finished));
+  search.suggest({0, 444});
+  EXPECT_EQ(run(search, in_bowl), (std::vector<Pick>{{0, 500}, {0, 501}, {0, 502}}));
 }
 
 TEST(ConfigSearch, CoversASmallSpaceHoweverSlow) {
