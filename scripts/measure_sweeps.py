@@ -86,25 +86,17 @@ class Bench:
             record.write_text(f"{time.monotonic() - start:.1f}\n")
         return float(record.read_text())
 
+    def rows(self, name: str, *command: str) -> list[dict[str, Any]]:
+        return list(json.loads(self.run(*command, *self.target(name), "--format", "json")))
+
     def summary(self, name: str) -> dict[str, Any]:
         seconds = self.tune(name)
-        stored, afresh, trials = (
-            json.loads(self.run(*command, *self.target(name), "--format", "json"))
-            for command in (["query"], ["bench"], ["query", "--all"])
-        )
-        layers = [
-            {
-                "name": old["name"],
-                "spec": old["spec"],
-                "stored_us": old["time_us"],
-                "afresh_us": new["time_us"],
-            }
-            for old, new in zip(stored, afresh, strict=True)
-        ]
+        # The fastest of thousands is partly luck, so the sample's winners are timed afresh.
+        winners = self.rows(name, "bench" if SWEEPS[name].of_sample else "query")
         return {
             "seconds": seconds,
-            "trials": sum(not trial["finalist"] for trial in trials),
-            "layers": layers,
+            "trials": sum(not trial["finalist"] for trial in self.rows(name, "query", "--all")),
+            "winners_us": {winner["spec"]: round(winner["time_us"], 3) for winner in winners},
         }
 
 
