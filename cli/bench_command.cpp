@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "base/text.h"
 #include "cli/commands.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
@@ -29,6 +30,21 @@ std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catal
       shown.push_back(trial);
   }
   return shown;
+}
+
+// The user's kernels that could run the layer, and have no finalist in their present form.
+std::vector<std::string> untuned_kernels(const Layer& layer, const Options& options, const Catalog& catalog,
+                                         const Rig& rig, const Database& database) {
+  std::vector<std::string> names;
+  for (const Variant* variant : catalog.variants()) {
+    const std::string name = variant->name();
+    const bool chosen = options.variant.empty() || matches_glob(options.variant, name);
+    if (!is_user_variant(name) || !chosen || !variant->supports({layer.problem, rig.device()})) continue;
+    const auto is_old = [&](const Trial& trial) { return is_earlier_version(trial, catalog, rig.device()); };
+    if (std::ranges::all_of(database.ranking(rig.setting_of(layer.problem), {.variant_glob = name}), is_old))
+      names.push_back(name);
+  }
+  return names;
 }
 
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
@@ -85,6 +101,9 @@ int bench_command(const Options& options) {
             fail(layer,
                  fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.",
                              rig->device().name, options.cache));
+          for (const std::string& name : untuned_kernels(layer, options, catalog, *rig, database))
+            progress.warn(layer.name,
+                          name + " is not tuned as its file is now. Run `convtune tune` with it first.");
           for (const LayerResult& row : rows) {
             if (row.trial.status != Status::ok) {
               if (const auto text = rejections.describe(row.trial, options.device)) fail(layer, *text);

@@ -125,6 +125,7 @@ int tune_command(const Options& options) {
   rigs.reserve(owned_rigs.size());
   for (const auto& rig : owned_rigs) rigs.push_back(rig.get());
   warn_of_missing_libraries(layers, tuning.selection, *rigs[0]);
+  warn_of_unused_kernels(tuning.selection, layers, rigs[0]->device());
   Database database = Database::open_for_writing(options.db);
   for (const Workload& workload : workloads) database.add_workload(workload);
 

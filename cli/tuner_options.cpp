@@ -2,8 +2,11 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/error.h"
 #include "base/process.h"
+#include "base/terminal_text.h"
 
 namespace convtune::cli {
 
@@ -32,6 +35,18 @@ std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bo
   for (const std::string& warning : rig->worker().greeting().warnings)
     fmt::print(stderr, "warning: {}\n", warning);
   return rig;
+}
+
+void warn_of_unused_kernels(const Selection& selection, const std::vector<Layer>& layers,
+                            const DeviceInfo& device) {
+  if (selection.variants.size() == 1 || layers.empty())
+    return;  // an error follows, or there is nothing to do
+  for (const Variant* variant : selection.variants) {
+    const auto takes = [&](const Layer& layer) { return bool(variant->supports({layer.problem, device})); };
+    if (!is_user_variant(variant->name()) || std::ranges::any_of(layers, takes)) continue;
+    fmt::print(stderr, "warning: {} takes none of the layers. For {}, {}.\n", variant->name(),
+               printable(layers[0].name), variant->supports({layers[0].problem, device}).reason());
+  }
 }
 
 std::vector<Layer> layers_of(const std::vector<Workload>& workloads) {

@@ -49,6 +49,7 @@ int verify_command(const Options& options) {
   const std::vector<Layer> layers = layers_of(read_sources(options));
   const Selection selection = selection_of(options);
   const auto rig = open_rig(options, selection.catalog, false);
+  warn_of_unused_kernels(selection, layers, rig->device());
   Rejections rejections(selection.catalog);
 
   Listing listing({"name", "spec", "variant", "config", "status", "detail"}, {"spec", "detail"});

@@ -191,6 +191,16 @@ def test_own_packing_and_sizes_as_constants(convtune, device):
     assert facts == {("ok", False, False, True)}
 
 
+def test_a_kernel_that_takes_no_part_is_mentioned(convtune):
+    flags = ["--device", "host", *write(convtune), "--variant", "[nu]*"]
+    warning = convtune("tune", LAYER + " bias=1", *flags).stderr
+    assert "user.scale takes none of the layers. For conv, its `fuses:` line does not list bias" in warning
+    write(convtune, with_lines("fuses: bias"))
+    assert "user.scale is not tuned as its file is now" in convtune("bench", LAYER + " bias=1", *flags).stderr
+    assert "warning" not in convtune("tune", LAYER + " bias=1", *flags).stderr
+    assert "warning" not in convtune("bench", LAYER + " bias=1", *flags).stderr
+
+
 def run_layer(convtune, n, *flags, status=0):
     x = np.arange(n * 120, dtype=np.float32).reshape(n, 5, 6, 4)
     w = np.float32([1, -2, 3, 0.5])
