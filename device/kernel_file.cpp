@@ -101,7 +101,12 @@ class Reader {
     const auto include = include_in(line);
     if (include && include->name == public_header)
       return fmt::format("#include \"{}{}\"{}", public_header_folder, public_header, include->rest);
-    if (!include || !include->quoted) return std::string(line);
+    if (!include) return std::string(line);
+    // The host's compiler would find it, and the kernel would fail only on a GPU.
+    if (!include->quoted) {
+      return fmt::format("#error \"there is no <{}>: kernels have <{}> and their own files\"{}",
+                         include->name, public_header, include->rest);
+    }
     const fs::path path = folder / include->name;
     if (std::error_code missing; !fs::is_regular_file(path, missing))
       return fmt::format("#error \"there is no file {}\"{}", include->name, include->rest);

@@ -163,6 +163,16 @@ def test_an_error_in_an_include_names_its_line_once(convtune, command, place):
     assert "absent.h" not in errors
 
 
+@pytest.mark.parametrize("command", ["compile", "verify --device host"])
+def test_what_a_gpu_would_refuse_does_not_compile(convtune, command):
+    for text, message in [
+        (SCALE.replace("layer::c * config::rows, 1", "7, 1"), "asks for more threads than KERNEL"),
+        (SCALE + "#include <cstdint>\n", "there is no <cstdint>"),
+    ]:
+        flags = [*write(convtune, text), "--variant", "user.*"]
+        assert message in convtune(*command.split(), LAYER, *flags, status=1).stderr
+
+
 def test_the_command_for_a_wrong_result_repeats_it(convtune, device):
     flags = write(
         convtune, SCALE.replace("return;", "return;\n  if (pixel == 7) return;"), "it's $HOME/scale.cu"
@@ -295,6 +305,11 @@ constexpr Index shape[] = {layer::rank, layer::c, layer::k, layer::groups, layer
     layer::k_per_group, layer::taps, layer::filter.d, layer::stride.h, layer::dilation.w, layer::pad.w};
 static_assert(layer::op == Op::conv && layer::dtype == DType::f16 && layer::out_dtype != DType::bf16);
 static_assert(layer::layout == Layout::nhwc && layer::out_layout != Layout::nchw && shape[0] == 2);
+static_assert(min(layer::c, 3) == 3 && max(1.0f, 2) == 2);
+// The built-in kernels' other names are free.
+constexpr int warp_size = 32, pack = 0, kept = 0, activate = 0;
+struct Dims {};
+INLINE u64 batch_stride(const KernelArgs& args, const Strides& strides) { return strides.n; }
 INLINE float widen(Half a, BFloat b) { return to_float(a) + to_float(b); }
 
 KERNEL(everything, 32, 1) {

@@ -108,6 +108,8 @@ Plan UserVariant::plan(const Target& target, const Config& config) const {
 
   PlanBuilder builder(target, config);
   builder.use_kernel_file(file_.source, launch.derived);
+  builder.plan().modules.back().source.constants["convtune_private.block_threads"] =
+      int64_t{launch.block[0]} * launch.block[1] * launch.block[2];
   builder.plan().steps.emplace_back(KernelStep{.entry = declaration_.entry,
                                                .grid = launch.grid,
                                                .block = launch.block,
