@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <optional>
 #include <set>
 
 #include "base/text.h"
@@ -8,6 +9,7 @@
 #include "cli/restrictions.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
+#include "db/database.h"
 #include "db/ranking.h"
 #include "device/nvtx.h"
 #include "reports/results.h"
@@ -47,19 +49,55 @@ std::vector<std::string> untuned_kernels(const Layer& layer, const Options& opti
   return names;
 }
 
+// The first candidate that --variant and --config name, compiled now. Its trial says if that failed.
+std::optional<Contender> named_candidate(const Layer& layer, const Options& options, const Catalog& catalog,
+                                         Rig& rig) {
+  const Selection selection{variants_matching(catalog, options.variant), parse_config(options.config)};
+  const Target target{layer.problem, rig.device()};
+  std::vector<Offer> offers = collect_offers(selection, target);
+  complete_offers(offers, selection, [&](const Variant& variant) {
+    return rig.worker().configs(variant.name(), layer.problem);
+  });
+  const auto first = in_turns(offers, 1);
+  if (first.empty()) return std::nullopt;
+
+  rig.worker().begin_layer(layer.name, layer.problem);
+  Pipeline pipeline = rig.pipeline();
+  pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, rig.files()));
+  const Pipeline::Ready ready = pipeline.take();
+  Contender named{blank_trial(rig.setting_of(layer.problem), ready.candidate), ready.entry.plan};
+  named.trial.detail = ready.candidate.refusal;
+  named.trial.status = named.trial.detail.empty() ? Status::ok : Status::build_failed;
+  return named;
+}
+
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
                                      Rig& rig, const Database& database) {
   const Setting setting = rig.setting_of(layer.problem);
-  std::vector<Trial> finalists =
-      trials_to_show(database.ranking(setting, restrictions_of(options)), catalog, rig.device(), options.all);
-  const std::size_t shown = finalists.size();
-  if (shown == 0) return {};
-  // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
-  for (const Trial& trial : database.ranking(setting, {.variant_glob = std::string(cudnn_variant)})) {
-    if (std::ranges::count(finalists, trial.hash, &Trial::hash) == 0) finalists.push_back(trial);
+  const Restrictions restrictions = restrictions_of(options);
+  std::vector<Contender> contenders;
+  const auto add_stored = [&](const std::vector<Trial>& finalists) {
+    for (const Trial& trial : finalists) {
+      if (std::ranges::none_of(contenders, [&](const Contender& c) { return c.trial.hash == trial.hash; }))
+        contenders.push_back({trial, database.plan(trial.plan_hash).value_or("")});
+    }
+  };
+  add_stored(trials_to_show(database.ranking(setting, restrictions), catalog, rig.device(), options.all));
+  if (contenders.empty()) {
+    const auto named = options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, rig);
+    if (!named) return {};
+    if (named->trial.status != Status::ok)
+      return {{.name = layer.name, .count = layer.count, .trial = named->trial}};
+    contenders.push_back(*named);
   }
+  const std::size_t shown = contenders.size();
+  // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
+  add_stored(database.ranking(setting, {.variant_glob = std::string(cudnn_variant)}));
 
-  const Rebenched fresh = rebench(layer, finalists, rig, database, options.line_info);
+  const Rebenched fresh = rebench(layer, contenders, rig, options.line_info);
+  // Only a run shows what a named candidate needs.
+  const Trial& first = fresh.trials[0];
+  if (!first.is_finalist() && first.status == Status::ok && !allows(restrictions, first)) return {};
   const CudnnTimes cudnn = cudnn_times(fresh.trials, rig.timer());
   const LayerResult common{.name = layer.name,
                            .count = layer.count,
@@ -69,9 +107,19 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) {
     results[i].trial = fresh.trials[i];
-    results[i].stale = is_earlier_version(finalists[i], catalog, rig.device());
+    results[i].stale = is_earlier_version(contenders[i].trial, catalog, rig.device());
   }
   return results;
+}
+
+std::string why_nothing_runs(const Options& options, const DeviceInfo& device) {
+  if (!options.config.empty()) {
+    return fmt::format(
+        "no candidate has {} within the other flags. `convtune variants SPEC` shows what applies.",
+        options.config);
+  }
+  return fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.", device.name,
+                     options.cache);
 }
 
 }  // namespace
@@ -97,13 +145,12 @@ int bench_command(const Options& options) {
       for (const Layer& layer : workload.layers) {
         try {
           const auto rows = bench_layer(layer, options, catalog, *rig, database);
-          if (rows.empty())
-            fail(layer,
-                 fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.",
-                             rig->device().name, options.cache));
-          for (const std::string& name : untuned_kernels(layer, options, catalog, *rig, database))
+          if (rows.empty()) fail(layer, why_nothing_runs(options, rig->device()));
+          for (const std::string& name : untuned_kernels(layer, options, catalog, *rig, database)) {
+            if (!rows.empty() && !rows[0].trial.is_finalist()) break;  // --config named what runs
             progress.warn(layer.name,
                           name + " is not tuned as its file is now. Run `convtune tune` with it first.");
+          }
           for (const LayerResult& row : rows) {
             if (row.trial.status != Status::ok) {
               if (const auto text = rejections.describe(row.trial, options.device)) fail(layer, *text);

@@ -21,14 +21,11 @@ std::string with_line_info(const std::string& stored, const FileSet& files) {
 
 }  // namespace
 
-Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig, const Database& database,
-                  bool line_info) {
+Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, Rig& rig, bool line_info) {
   const NvtxRange range("layer " + layer.name);
   std::vector<Entry> entries;
-  entries.reserve(finalists.size());
-  // The worker reports a missing Plan as a damaged one.
-  for (const Trial& trial : finalists) {
-    const std::string plan = database.plan(trial.plan_hash).value_or("");
+  entries.reserve(contenders.size());
+  for (const auto& [trial, plan] : contenders) {
     entries.push_back(
         {label_of(trial), line_info && !plan.empty() ? with_line_info(plan, rig.files()) : plan});
   }
@@ -36,9 +33,9 @@ Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& 
   rig.worker().begin_layer(layer.name, layer.problem);
   const std::vector<Outcome> outcomes = rig.worker().compare(entries);
   Rebenched result{.floor_us = rig.worker().floor_us()};
-  for (std::size_t i = 0; i < finalists.size(); ++i) {
-    result.trials.emplace_back(trial_with(finalists[i], outcomes[i], rig.timer())).plan_hash =
-        finalists[i].plan_hash;
+  for (std::size_t i = 0; i < contenders.size(); ++i) {
+    const Trial& trial = contenders[i].trial;
+    result.trials.emplace_back(trial_with(trial, outcomes[i], rig.timer())).plan_hash = trial.plan_hash;
   }
   return result;
 }

@@ -1,20 +1,26 @@
 #pragma once
 
 #include <optional>
+#include <string>
 #include <vector>
 
-#include "db/database.h"
+#include "db/records.h"
+#include "ops/workload.h"
 #include "tuner/rig.h"
 
 namespace convtune {
+
+struct Contender {
+  Trial trial;
+  std::string plan;  // serialized; the worker reports an empty one as damaged
+};
 
 struct Rebenched {
   std::vector<Trial> trials;  // new ones, in the order asked for; they are not stored
   std::optional<double> floor_us;
 };
 
-// Verifies the stored Plans of these finalists again, and times them afresh, interleaved.
-Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists, Rig& rig, const Database& database,
-                  bool line_info = false);
+// Verifies their Plans, and times them afresh, interleaved.
+Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, Rig& rig, bool line_info);
 
 }  // namespace convtune

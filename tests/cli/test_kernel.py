@@ -211,6 +211,23 @@ def test_a_kernel_that_takes_no_part_is_mentioned(convtune):
     assert "warning" not in convtune("bench", LAYER + " bias=1", *flags).stderr
 
 
+def test_bench_runs_a_named_config_that_is_no_finalist(convtune, device):
+    text = with_lines("param: a = 1, 2, 3, 4").replace(
+        "  const Extents", "  static_assert(config::a != 3);\n  const Extents"
+    )
+    text = text.replace("return;", "return;\n  if (config::a == 4) return;")
+    flags = [LAYER, "--device", device, *write(convtune, text), "--variant", "user.*"]
+    convtune("tune", *flags, "--config", "a=1")
+    stored = convtune.json("query", "--all")
+
+    [row] = convtune.json("bench", *flags, "--all", "--config", "a=2")
+    assert (row["config"]["a"], row["status"], row["finalist"]) == (2, "ok", False)
+    assert row["time_us"] > 0
+    for config, message in [("a=3", "build_failed"), ("a=4", "as wrong"), ("a=5", "no candidate has a=5")]:
+        assert message in convtune("bench", *flags, "--config", config, status=1).stderr
+    assert convtune.json("query", "--all") == stored
+
+
 def run_layer(convtune, n, *flags, status=0):
     x = np.arange(n * 120, dtype=np.float32).reshape(n, 5, 6, 4)
     w = np.float32([1, -2, 3, 0.5])
