@@ -8,9 +8,19 @@ import onnx
 from inference import attributes
 from sizes import InputError
 
+PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
+ATTRIBUTE_TYPES = {"auto_pad": "STRING", "group": "INT"} | dict.fromkeys(PER_AXIS, "INTS")
+
 
 def per_axis(values: Iterable[object]) -> str:
     return "x".join(map(str, values))
+
+
+def check_attribute_types(node: onnx.NodeProto) -> None:
+    for attribute in node.attribute:
+        actual = onnx.AttributeProto.AttributeType.Name(attribute.type)
+        if actual != (expected := ATTRIBUTE_TYPES.get(attribute.name, actual)):
+            raise InputError(f"its {attribute.name} has the type {actual}, not {expected}")
 
 
 class Geometry:
@@ -68,6 +78,7 @@ def convolution_keys(node: onnx.NodeProto, x: list[int], w: list[int]) -> dict[s
         raise InputError(
             f"its input is {per_axis(x)} and its weights are {per_axis(w)}, which differ in rank"
         )
+    check_attribute_types(node)
     geometry = Geometry(node, x[2:], w[2:])
     groups = geometry.given.get("group", 1)
     c, k = (w[0], w[1] * groups) if geometry.transposed else (w[1] * groups, w[0])

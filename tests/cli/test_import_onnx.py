@@ -200,6 +200,11 @@ def test_a_spectrogram_of_a_signal_without_a_complex_axis(convtune):
     assert layers(convtune("import", save(convtune, model)), ("op",)) == {"y": "c=2 in=11x17 k=4"}
 
 
+def test_an_attribute_of_the_wrong_type_is_named(convtune):
+    model = save(convtune, "g (float[1,2,5] x, float[2,1,1] w) => () { y = Conv<group=2.0>(x, w) }")
+    assert "layer 'y': its group has the type FLOAT, not INT" in convtune("import", model, status=2).stderr
+
+
 def test_damaged_models_are_imported_or_refused():
     fuzzer = Path(__file__).resolve().parents[1] / "formats" / "fuzz" / "onnx_fuzzer.py"
     result = subprocess.run(
