@@ -52,6 +52,7 @@ def folded(model, example=None):
         (nn.Sigmoid(), "sigmoid"),
         (nn.GELU("tanh"), None),
         (lambda y: y.clamp(0, 65504), None),
+        (lambda y: y.clamp(min=1e-8), None),
         (nn.Hardtanh(0, 5), None),
         (nn.ELU(), None),
     ],
@@ -123,6 +124,7 @@ def pads_by_hand(m, x):
         (lambda m, x: 1 - m.a(x), [""]),
         (lambda m, x: m.a(x) * m.row, [""]),
         (lambda m, x: m.batch_stats(m.a(x)), [""]),
+        (lambda m, x: m.a(x.relu() + 1e-9), [""]),
     ],
 )
 def test_only_what_is_safe_is_folded(forward, expected):

@@ -50,8 +50,15 @@ def activation_name(source: fx.Node, run: Sequence[fx.Node]) -> str | None:
     known = {name: function(probes) for name, function in _KNOWN.items()}
     if slope != 1 and abs(slope) < 1e30:
         known[f"prelu:{slope!r}"] = functional.leaky_relu(probes, slope)
-    # Within a rounding of f32, which is far too tight for the tanh form of gelu.
-    return next((name for name, each in known.items() if torch.allclose(values, each, 1e-7, 1e-7)), None)
+    return next((name for name, each in known.items() if _agree(values, each)), None)
+
+
+def _agree(values: torch.Tensor, known: torch.Tensor) -> bool:
+    """Within a rounding of f32, which is far too tight for the tanh form of gelu.
+
+    Zeros must be exact: an epsilon, however small, is there to keep a logarithm or a quotient finite.
+    """
+    return torch.allclose(values, known, 1e-7, 1e-7) and not values[known == 0].any()
 
 
 def activation_after(source: fx.Node, is_free: Callable[[fx.Node], bool]) -> tuple[str | None, list[fx.Node]]:
