@@ -95,6 +95,17 @@ def overwrites_a_view(m, x):
     return y.relu()
 
 
+def masks_a_copy_of_the_weights(m, x):
+    weight = m.a.weight * 2
+    weight[:, :, 1].zero_()
+    return F.conv2d(x, weight)
+
+
+def calls_the_builtin_batch_norm(m, x):
+    vectors = m.norm.weight, m.norm.bias, m.norm.running_mean, m.norm.running_var
+    return torch.batch_norm(m.a(x), *vectors, False, 0.1, 1e-5, False)
+
+
 def pads_by_hand(m, x):
     return m.a(F.pad(F.leaky_relu(x, 0.1), (2, 0, 2, 0)))
 
@@ -117,6 +128,8 @@ def pads_by_hand(m, x):
         (adds_to_its_input, [""]),
         (overwrites_input_before_the_sum, [""]),
         (overwrites_a_view, [""]),
+        (masks_a_copy_of_the_weights, []),
+        (calls_the_builtin_batch_norm, [""]),
         (lambda m, x: m.a(x.relu_()), [""]),
         (lambda m, x: m.a(x) + x.mean((2, 3), keepdim=True), [""]),
         (lambda m, x: m.a(x) + x.double(), [""]),

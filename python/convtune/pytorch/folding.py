@@ -67,8 +67,10 @@ class Folder:
             given = nodes.arguments(node, parameters_of(nodes.name_of(node)))
             if obstacle := _obstacle(node, given):
                 self.obstacles.append((node.meta["stack"][-1][0], obstacle))
+            elif _computed_weights_may_change(fold := _bare(node, given)):
+                self.obstacles.append((fold.module, "its weights may be overwritten after they are computed"))
             else:
-                self.folds.append(_bare(node, given))
+                self.folds.append(fold)
         for fold in reversed(self.folds):  # so that of two convolutions that feed one sum, the later takes it
             self._fold_epilogue(fold)
         self.folds = [self._with_prologue(fold) for fold in self.folds]
@@ -79,10 +81,8 @@ class Folder:
     def _take(self, fold: Fold, more: list[fx.Node]) -> bool:
         """A layer reads all of its operands where its last node stood, so none may change before that."""
         members = sorted([*fold.members, *more])
-        node = min([members[0], *fold.constants()])
-        while (node := node.next) < members[-1]:
-            if node not in members and nodes.may_overwrite_others(node):
-                return False
+        if _may_change(min([members[0], *fold.constants()]), members):
+            return False
         types = {run.like.dtype for run in nodes.seen(members[-1])}
         if types != {run.like.dtype for run in nodes.seen(fold.conv)}:
             return False
@@ -127,6 +127,20 @@ class Folder:
         return fold
 
 
+def _may_change(node: fx.Node, members: list[fx.Node]) -> bool:
+    """True if an op between the node and the last of the members may overwrite what they read."""
+    while (node := node.next) < members[-1]:
+        if node not in members and nodes.may_overwrite_others(node):
+            return True
+    return False
+
+
+def _computed_weights_may_change(fold: Fold) -> bool:
+    """A layer computes them anew from the parameters, so it would miss a write to the result."""
+    computed = [node for node in fold.constants() if "source" not in node.meta]
+    return bool(computed) and _may_change(computed[0], fold.members)
+
+
 def _obstacle(node: fx.Node, given: dict[str, Any]) -> str | None:
     weight, inputs = given["weight"], nodes.seen(given["input"])
     if not (nodes.is_constant(weight) and nodes.is_constant(given.get("bias")) and nodes.seen(weight)):
@@ -158,7 +172,7 @@ def _is_per_channel(value: object, fold: Fold) -> bool:
 
 def _channel_step(node: fx.Node, fold: Fold) -> tuple[Any, ...] | None:
     name, value = nodes.name_of(node), fold.members[-1]
-    if name == "batch_norm":
+    if node.target is torch.nn.functional.batch_norm:  # torch.batch_norm has another order of arguments
         given = nodes.arguments(node, _BATCH_NORM)
         constants = [given.get(key) for key in ("running_mean", "running_var", "weight", "bias", "eps")]
         frozen = given.get("training") is False and constants[0] is not None and constants[4] is not None
