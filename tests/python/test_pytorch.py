@@ -226,6 +226,40 @@ def test_the_convolution_inside_an_untraceable_forward_method(rig):
             assert "aten::convolution" not in ops_of(lambda: each(x))  # noqa: B023
 
 
+class TakesSkip(nn.Module):
+    def forward(self, x, skips):
+        return x + skips.pop()
+
+
+class Decoder(Block):
+    def __init__(self):
+        super().__init__()
+        self.take = TakesSkip()
+
+    def forward(self, x, skips):
+        return self.take(self.take(self.conv(x).relu(), skips), skips)
+
+
+class Quirky(Block):
+    def forward(self, x):
+        y = self.conv(x).relu() * (-1) ** x.shape[0]
+        return y + self.offset if hasattr(self, "offset") else y
+
+
+def test_a_submodule_may_change_a_list_of_the_callers(rig):
+    x, skips = rig.randn(), [rig.randn(), rig.randn()]
+    model, ours = rig.pair(Decoder(), (x, skips))
+    torch.testing.assert_close(ours(x, skips.copy()), model(x, skips.copy()), rtol=1e-4, atol=1e-4)
+
+
+def test_a_negative_base_and_a_parameter_added_later(rig):
+    model, ours = rig.pair(Quirky())
+    same(ours, model, rig.randn())
+    model.offset = ours.offset = nn.Parameter(rig.randn(1))
+    with left_to_pytorch("offset has been added"):
+        same(ours, model, rig.randn())
+
+
 def test_output_size(rig):
     x = rig.randn(1, 4, 5)
     model, ours = rig.pair(nn.ConvTranspose1d(4, 2, 3, 2), {"input": x, "output_size": [12]})

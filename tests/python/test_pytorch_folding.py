@@ -168,6 +168,7 @@ def changes_the_mode(m, x):
         torch.no_grad()(lambda m, x: m.a(x).relu()),
         lambda m, x: m.a(x).relu() if x.shape[-1] > 3 else x,
         lambda m, x: m.a(x).relu() if x.dtype is not torch.half else x,
+        lambda m, x: m.a(x).relu() if x.is_cpu is True else m.a(x).tanh(),
         lambda m, x: m.a(x).relu() if isinstance(x, torch.Tensor) else m.a(x).tanh(),
         lambda m, x: m.a(x).relu() if not hasattr(x, "mask") else m.a(x).tanh(),
         lambda m, x: m.a(x).relu() if SETTINGS["relu"] else x,

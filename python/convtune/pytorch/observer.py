@@ -74,6 +74,11 @@ def _took_none_for_a_value(graph: fx.Graph) -> bool:
     )
 
 
+def _ignored_a_flag(graph: fx.Graph) -> bool:
+    """Nor is it True or False, and `is` is the one test of a flag that leaves no node."""
+    return any(not node.users and bool in node.meta.get("seen", ()) for node in graph.nodes)
+
+
 def _could_convolve(module: nn.Module) -> bool:
     tensors = itertools.chain(module.parameters(), module.buffers())
     return any(nn.parameter.is_lazy(tensor) or tensor.dim() >= 3 for tensor in tensors)
@@ -136,6 +141,8 @@ class Observer:
             result = function(scope, *inputs)
             if _took_none_for_a_value(known.graph):
                 raise Untraceable("is handed None by a submodule")
+            if _ignored_a_flag(known.graph):
+                raise Untraceable("compares with `is`")
         except Exception as error:  # if the example is at fault, the real forward method will say so
             traces.remove(known)
             if isinstance(error, Untraceable):

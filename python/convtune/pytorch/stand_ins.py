@@ -66,6 +66,8 @@ for _name in ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
     setattr(Value, f"__i{_name}__", _operator(augmented, f"i{_name}"))
 for _name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "pos", "invert", "getitem"):
     setattr(Value, f"__{_name}__", _operator(getattr(operator, _name)))
+# torch.fx would write operator.pow(-1, n) as `-1 ** n`.
+Value.__rpow__ = _operator(pow, reflected=True)  # type: ignore[attr-defined]
 
 
 class Shadow:

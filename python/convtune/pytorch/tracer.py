@@ -81,6 +81,11 @@ def _is_called_plainly(module: nn.Module) -> bool:
     )
 
 
+def _holds_mutable(values: tuple[Any, ...]) -> bool:
+    mutable = (list, dict, immutable_list, immutable_dict)  # the last two stand for the caller's own
+    return any(type(each) in mutable or (type(each) is tuple and _holds_mutable(each)) for each in values)
+
+
 class Tracer(TorchFunctionMode):
     def __init__(self, names: Mapping[nn.Module, str], opaque: set[nn.Module]) -> None:
         self._names = names
@@ -214,7 +219,7 @@ class Tracer(TorchFunctionMode):
         return result
 
     def _record_call(self, module: nn.Module, args: Any, kwargs: Any, plain: bool) -> Value:
-        if any(type(each) in (list, dict) for each in (*args, *kwargs.values())):
+        if _holds_mutable((*args, *kwargs.values())):  # the graph would build a new one for each call
             raise Untraceable("passes on a list or dict that may be changed")
         result = self.record("call_module", self._key(module), args, kwargs)
         simple = _is_pytorchs(module) and not module._modules and not hasattr(module, "inplace")
@@ -276,8 +281,8 @@ class Tracer(TorchFunctionMode):
         key, subject = self._key(module), self._subject(module, name)
         value = getattr(module, name, _ABSENT)
         if value is _ABSENT:
-            self._guards.require(f"{name!r} not in _{key}.__dict__", f"{subject} has been added")
-            self._guards.require(f"{name!r} not in _{key}._modules", f"{subject} has been added")
+            for store in ("__dict__", "_parameters", "_buffers", "_modules"):
+                self._guards.require(f"{name!r} not in _{key}.{store}", f"{subject} has been added")
             raise AttributeError(name)
         if isinstance(value, torch.Tensor):
             self._guards.require(f"isinstance(_{key}.{name}, _torch.Tensor)", f"{subject} has been replaced")
