@@ -185,6 +185,21 @@ def test_code_that_a_graph_cannot_stand_for_keeps_its_bare_layers(forward):
     assert model.log == []
 
 
+def masks_its_weights(m, x):
+    m.a.weight.data.mul_(m.mask)
+    return m.b(m.a(x)).relu()
+
+
+def masks_its_weights_untraceably(m, x):
+    m.a.weight.data *= m.mask
+    return m.b(m.a(x))
+
+
+def test_weights_that_the_model_writes_through_data_are_left_to_pytorch():
+    assert folded(network(masks_its_weights, mask=torch.eye(3))) == ["act=relu"]
+    assert folded(network(masks_its_weights_untraceably, mask=torch.eye(3))) == [""]
+
+
 def test_a_hook_keeps_what_it_sees():
     model = nn.Sequential(conv(), nn.ReLU(), conv(), nn.Tanh())
     model[0].register_forward_hook(lambda *_: None)

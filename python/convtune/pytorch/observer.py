@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import fx, nn
+from torch.overrides import TorchFunctionMode
 
 from convtune._core import InputError
 from convtune.pytorch import nodes
@@ -84,6 +85,19 @@ def _could_convolve(module: nn.Module) -> bool:
     return any(nn.parameter.is_lazy(tensor) or tensor.dim() >= 3 for tensor in tensors)
 
 
+class _DataWatcher(TorchFunctionMode):
+    """Notes the tensors whose `.data` is used, since PyTorch counts no write through that."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.tensors: dict[int, torch.Tensor] = {}  # by id
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__self__", None) is torch.Tensor.data:
+            self.tensors[id(args[0])] = args[0]
+        return func(*args, **(kwargs or {}))
+
+
 class Observer:
     """Traces start at the outermost modules that allow it, or only at `roots` if those are given."""
 
@@ -99,10 +113,13 @@ class Observer:
                 self.refusals[name] = "is scripted or has been replaced"
             elif _could_convolve(module) if roots is None else name in roots:
                 vars(module).update({MARK: None, "forward": functools.partial(self._forward, module)})
-        with torch.no_grad():
+        with torch.no_grad(), _DataWatcher() as self._watcher:
             for example in examples:
                 args, kwargs = _cloned(example)
                 self._model(*args, **kwargs)
+
+    def used_data_of(self, module: str, store: str, name: str) -> bool:
+        return id(getattr(self._model.get_submodule(module), store).get(name)) in self._watcher.tensors
 
     def _forward(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         forward = type(module).forward

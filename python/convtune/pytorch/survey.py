@@ -84,9 +84,13 @@ def survey(model: nn.Module, examples: Sequence[Example], kernels: Kernels) -> S
     for home, traces in parts.traces.items():
         for trace in traces:
             scope = Scope([model.get_submodule(name) for name in trace.modules])
+            names = dict(zip(vars(scope), trace.modules, strict=True))
             for fold in Folder(trace.graph).folds:
                 layer = TunedLayer(fold.module or "model", recipe_of(fold), scope, kernels)
-                found.sites.append(Site(home, trace, fold, layer))
+                if any(parts.used_data_of(names[key], *rest) for key, *rest in layer.recipe.sources):
+                    found.obstacles.append((fold.module, "the model may change its weights through .data"))
+                else:
+                    found.sites.append(Site(home, trace, fold, layer))
 
     order = {name or "model": index for index, (name, _) in enumerate(model.named_modules())}
     found.sites.sort(key=lambda site: order[site.layer.name])
