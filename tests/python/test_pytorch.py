@@ -11,6 +11,7 @@ import convtune
 
 torch = pytest.importorskip("torch")
 nn, F = torch.nn, torch.nn.functional
+prune = pytest.importorskip("torch.nn.utils.prune")
 Contest = pytest.importorskip("convtune.pytorch.contest").Contest
 
 # A layer that is left to PyTorch warns, so a test that expects no warning has run our kernels.
@@ -195,6 +196,29 @@ def test_a_changed_model_is_left_to_pytorch(rig, change, why):
     with left_to_pytorch(why):
         same(ours, model, rig.randn())
     same(ours, model, rig.randn())  # it is said once
+
+
+def test_weights_of_another_shape_are_left_to_pytorch(rig):
+    x = rig.randn(1, 4, 8)
+    for change in (
+        lambda m: setattr(m, "weight", nn.Parameter(m.weight[..., :1].clone())),
+        lambda m: setattr(m.weight, "data", m.weight.data[:, :1]),  # at the same address
+    ):
+        model, ours = rig.pair(nn.ConvTranspose1d(4, 2, 3, 2, bias=False), x)
+        change(model)
+        change(ours)
+        with left_to_pytorch("weights have another shape"):
+            same(ours, model, x)
+        same(torch.compile(ours, backend="aot_eager", fullgraph=True), model, x)
+
+
+def test_a_model_that_no_kernel_fits_any_more_still_loads_weights(rig):
+    x = rig.randn(1, 4, 8)
+    for change in (nn.Module.double, lambda m: prune.identity(m, "weight")):
+        model, ours = rig.pair(nn.ConvTranspose1d(4, 2, 3, 2, bias=False), x)
+        change(ours).load_state_dict(change(model).state_dict())
+        with left_to_pytorch("(mix of types|replaced)"):
+            same(ours, model, x.to(model.weight.dtype))
 
 
 def test_calls_unlike_the_examples_are_left_to_pytorch(rig):

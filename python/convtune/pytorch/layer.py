@@ -19,6 +19,7 @@ from convtune.pytorch.weights import DeviceWeights, current_stream, stamp_of
 
 _ALIGNMENT = 16  # what the dispatcher is promised
 _PLAIN_TENSORS = (Tensor, torch.nn.Parameter)
+_RESHAPED = "its weights have another shape than when it was optimized"
 
 # By key, for the custom op, whose arguments cannot be objects.
 LAYERS: "weakref.WeakValueDictionary[str, TunedLayer]" = weakref.WeakValueDictionary()
@@ -64,6 +65,7 @@ class TunedLayer:
         self._sources += [
             (s, "num_batches_tracked") for s in counted if s.get("num_batches_tracked") is not None
         ]
+        self._shapes = [tuple(store[name].shape) for store, name in self._sources]
         self._start_afresh()
 
     def _place(self, source: Source) -> tuple[dict[str, Tensor], str]:
@@ -115,6 +117,11 @@ class TunedLayer:
 
     # What a call asks for. torch.compile reads these too.
 
+    def _has_its_shapes(self) -> bool:
+        """Pruning, for one, replaces parameters with smaller ones or removes them."""
+        tensors = [store.get(name) for store, name in self._sources]
+        return [None if each is None else tuple(each.shape) for each in tensors] == self._shapes
+
     def _compute_type(self, x: Tensor) -> torch.dtype | None:
         kind = self.kernels.device_type
         if x.dtype not in DTYPES or self.weight.dtype not in DTYPES:
@@ -134,6 +141,8 @@ class TunedLayer:
         geometry, dtype = self.recipe.geometry, self._compute_type(x)
         if x.device.type != self.kernels.device_type or x.device != self.weight.device:
             return "it was optimized for another device than its input or its weights are on"
+        if not self._has_its_shapes():
+            return _RESHAPED
         if dtype is None or any(store[name].dtype != dtype for store, name in self._promoting):
             return "there is no kernel for its mix of types"
         if x.layout != torch.strided or x.dim() != len(geometry.filter) + 2 or x.shape[1] != geometry.c:
@@ -169,16 +178,8 @@ class TunedLayer:
         dtype, weight = x.dtype, self._weight[0][self._weight[1]]
         kind = self.kernels.device_type
         key = (
-            *(
-                x.shape,
-                x.stride(),
-                dtype,
-                x.device,
-                weight.stride(),
-                weight.dtype,
-                weight.device,
-                channels_last,
-            ),
+            (x.shape, x.stride(), dtype, x.device, channels_last),
+            (weight.shape, weight.stride(), weight.dtype, weight.device),
             residual is not None and (residual.shape, residual.stride(), residual.dtype, residual.device),
             torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind),
             dtype is torch.float32 and allows_tf32(),
@@ -223,6 +224,9 @@ class TunedLayer:
     def _is_up_to_date(self, weights: DeviceWeights) -> bool:
         sources = [store[name] for store, name in self._sources]
         if weights.stamp is None or weights.stamp != stamp_of(sources):
+            if not self._has_its_shapes():
+                _warn(self.key, _RESHAPED)
+                return False
             weights.refill(sources)
             if weights.untracked:
                 self.kernels.warn_once(
@@ -236,7 +240,8 @@ class TunedLayer:
 
     def refresh(self) -> None:
         """Packs changed weights now, for graphs that are replayed without running any Python."""
-        if weights := self._weights.get(self.weight.device):
+        packable = self._has_its_shapes() and self.weight.dtype in DTYPES
+        if packable and (weights := self._weights.get(self.weight.device)):
             self._is_up_to_date(weights)
 
     def _prepare(self, x: Tensor, residual: Tensor | None, channels_last: bool | None) -> Launch | None:
@@ -256,7 +261,8 @@ class TunedLayer:
             return None
         if device not in self._weights:
             recipe, scope = self.recipe, self.scope
-            self._weights[device] = DeviceWeights(recipe, device, lambda: recipe.constants(scope, device))
+            fresh = DeviceWeights(recipe, device, lambda: recipe.constants(scope, device))
+            self._weights.setdefault(device, fresh)  # another thread may have come first
         weights, format = self._weights[device], memory_format(x.dim(), channels_last)
         operands = [x] if residual is None else [x, residual]
         ready = all(each.dtype == dtype and each.is_contiguous(memory_format=format) for each in operands)
