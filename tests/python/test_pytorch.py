@@ -135,6 +135,19 @@ def test_views_are_copied_where_a_kernel_could_not_read_them(rig):
     same(ours, model, rig.randn(1, 4, 5, 6).expand(2, -1, -1, -1))
 
 
+class OverTokens(Block):
+    def forward(self, tokens):
+        x = tokens.transpose(1, 3)
+        return self.act(x + self.conv(x)).transpose(1, 3).view(-1, 4)
+
+
+def test_a_sum_keeps_the_order_of_a_transposed_left_operand(rig):
+    x = rig.randn(2, 6, 5, 4)
+    model, ours = rig.pair(OverTokens(), x)
+    for each in (ours, torch.compile(ours, backend="aot_eager", fullgraph=True)):
+        same(each, model, x)
+
+
 def test_changed_weights_are_noticed(rig):
     model, ours = rig.pair()
     x, other = rig.randn(), Block().state_dict()

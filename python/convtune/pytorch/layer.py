@@ -166,10 +166,17 @@ class TunedLayer:
         channels_last = self.is_channels_last(x, residual)
         format = memory_format(x.dim(), channels_last)
         x = x.to(self._compute_type(x)).contiguous(memory_format=format)
-        residual = None if residual is None else residual.contiguous(memory_format=format)
+        dense = None if residual is None else residual.contiguous(memory_format=format)
         size = self.recipe.geometry.output_size(x.shape)
-        output: Tensor = torch.ops.convtune.layer(x, residual, size, channels_last, self.key)
-        return output
+        output = torch.ops.convtune.layer(x, dense, size, channels_last, self.key)
+        return self._in_order_of(residual, output, format)
+
+    def _in_order_of(self, residual: Tensor | None, output: Tensor, format: torch.memory_format) -> Tensor:
+        """A sum lies in memory as its left operand does, even a transposed one. A view may rely on that."""
+        if residual is None or not self.recipe.residual_leads or residual.is_contiguous(memory_format=format):
+            return output
+        result = torch.empty_like(residual)
+        return output if result.is_contiguous(memory_format=format) else result.copy_(output)
 
     # Running
 
@@ -198,6 +205,7 @@ class TunedLayer:
             return None
         if launch.converts or x.data_ptr() % _ALIGNMENT:
             x = _as_operand(x, launch)
+        given = residual
         if residual is not None and (launch.converts or residual.data_ptr() % _ALIGNMENT):
             residual = _as_operand(residual, launch)
         device, weights, scratch_bytes = launch.device, launch.weights, launch.workspace_bytes
@@ -219,7 +227,7 @@ class TunedLayer:
             scratch_bytes,
             current_stream(device),
         )
-        return output
+        return self._in_order_of(given, output, launch.format) if launch.converts else output
 
     def _is_up_to_date(self, weights: DeviceWeights) -> bool:
         sources = [store[name] for store, name in self._sources]
