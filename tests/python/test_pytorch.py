@@ -345,6 +345,7 @@ def test_copies_and_exports(rig):
     again = convtune.optimize(ours, x, **rig.options)
     exported = torch.export.export(ours, (x,)).module()
     assert "conv2d" in exported.code
+    same(torch.fx.experimental.proxy_tensor.make_fx(ours)(x), model, rig.randn())
     same(torch.vmap(ours), torch.vmap(model), x[None])
     with pytest.raises(convtune.InputError, match="state_dict"):
         pickle.dumps(ours)

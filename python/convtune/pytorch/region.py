@@ -67,11 +67,12 @@ def _is_exporting() -> bool:
 
 
 def is_being_transformed() -> bool:
-    """Exporters, torch.jit.trace and torch.func must see PyTorch's own ops."""
+    """Exporters, torch.jit.trace, torch.func and dispatch modes must see PyTorch's own ops."""
     if torch.compiler.is_compiling():
         return _is_exporting()
     return (
         torch._C._get_tracing_state() is not None
+        or torch._C._len_torch_dispatch_stack() > 0
         or torch._C._are_functorch_transforms_active()
         or torch.autograd.forward_ad._current_level >= 0
     )
