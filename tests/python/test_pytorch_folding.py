@@ -44,6 +44,7 @@ def folded(model, example=None):
         (lambda y: y.relu_(), "relu"),
         (nn.ReLU6(), "relu6"),
         (nn.LeakyReLU(0.2), "prelu:0.2"),
+        (nn.LeakyReLU(1e-50), None),  # a spec's slope is an f32
         (nn.PReLU(4), "prelu"),
         (nn.GELU(), "gelu"),
         (lambda y: y * torch.sigmoid(y), "silu"),

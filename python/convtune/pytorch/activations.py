@@ -48,7 +48,7 @@ def activation_name(source: fx.Node, run: Sequence[fx.Node]) -> str | None:
         return None
     probes, slope = _probes(), -values[0].item()
     known = {name: function(probes) for name, function in _KNOWN.items()}
-    if slope != 1 and abs(slope) < 1e30:
+    if slope != 1 and 1e-30 < abs(slope) < 1e30:
         known[f"prelu:{slope!r}"] = functional.leaky_relu(probes, slope)
     return next((name for name, each in known.items() if _agree(values, each)), None)
 
