@@ -28,6 +28,11 @@ def source_arguments(sources: Iterable[Source], folder: Path) -> Iterator[str]:
     """A list of layers becomes a file in the folder."""
     for source in sources:
         items = [source] if isinstance(source, str | os.PathLike) else list(source)
+        if not all(isinstance(item, str | os.PathLike | tuple) for item in items):
+            raise InputError(
+                f"{source!r} is not a source. Give a file, suite or spec, or a list of those or of "
+                "(name, spec, count) tuples."
+            )
         if not items:
             raise InputError("a source is an empty list. Give at least one file, suite, spec or layer.")
         yield from (os.fspath(item) for item in items if not isinstance(item, tuple))

@@ -60,6 +60,8 @@ def test_lists_of_layers_keep_their_names_and_counts():
     assert [row.spec for row in convtune.query([SPEC])] == [SPEC]
     with pytest.raises(convtune.InputError, match="empty list"):
         convtune.query([])
+    with pytest.raises(convtune.InputError, match="not a source"):
+        convtune.query(first[0])
 
 
 def test_an_onnx_model_is_read_by_this_interpreter(monkeypatch):
