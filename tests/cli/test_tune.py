@@ -266,14 +266,18 @@ def test_a_finalist_that_does_not_compile_again_is_neither_revoked_nor_given_up(
 
 def test_a_disturbed_layer_is_measured_again_on_a_quiet_device(convtune):
     tune = ("tune", SMALL_LAYERS[0], *QUICK)
+
+    def searched():
+        return sum(not trial["finalist"] for trial in convtune.json("query", "--all"))
+
     convtune(*tune)
-    first = len(trial_ids(convtune.db))
+    first = searched()
     alter(
         convtune.db,
         "UPDATE trials SET disturbed = 1; UPDATE searches SET fingerprint = fingerprint || ' disturbed'",
     )
     assert not convtune.json(*tune)[0]["disturbed"]
-    assert len(trial_ids(convtune.db)) == 2 * first
+    assert searched() == 2 * first
     assert "1 already tuned" in convtune(*tune).stderr
 
 
