@@ -9,7 +9,8 @@
 
 namespace convtune {
 
-// The layers that the GPUs of one model have yet to tune. Each GPU calls it from a thread of its own.
+// The layers that the GPUs of one model have yet to tune. Each rig calls it from a thread of its own, and
+// counts as a GPU.
 class LayerQueue {
  public:
   LayerQueue(const std::vector<const Layer*>& layers, std::size_t gpus);

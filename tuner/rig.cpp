@@ -26,10 +26,21 @@ Rig::Rig(const RigOptions& options)
       worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),
       device_(worker_.greeting().device),
       timer_(worker_.greeting().timer),
-      pool_({options.program, compiler_argument}, options.jobs > 0 ? options.jobs : usable_cores(),
-            std::max(options.timeout_seconds, least_compile_timeout_seconds)) {
+      pool_(std::make_shared<CompilePool>(std::vector<std::string>{options.program, compiler_argument},
+                                          options.jobs > 0 ? options.jobs : usable_cores(),
+                                          std::max(options.timeout_seconds, least_compile_timeout_seconds))) {
   files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
 }
+
+Rig::Rig(Rig& other, int slot)
+    : files_(other.files_),
+      device_name_(other.device_name_),
+      cache_(other.cache_),
+      timeout_seconds_(other.timeout_seconds_),
+      worker_(other.worker_, slot),
+      device_(other.device_),
+      timer_(other.timer_),
+      pool_(other.pool_) {}
 
 Setting Rig::setting_of(const Problem& problem) const {
   return {to_spec(problem), gpu_of(device_), std::string(name_of(cache_))};

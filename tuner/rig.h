@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "device/compile_pool.h"
@@ -23,14 +24,16 @@ struct RigOptions {
 class Rig {
  public:
   explicit Rig(const RigOptions& options);
+  // The same worker process and compilers, for another thread to tune another layer with.
+  Rig(Rig& other, int slot);
 
   const DeviceInfo& device() const { return device_; }
   const std::string& device_name() const { return device_name_; }  // as --device takes it
   const std::string& timer() const { return timer_; }
   const FileSet& files() const { return files_; }
   Worker& worker() { return worker_; }
-  CompilePool& pool() { return pool_; }
-  Pipeline pipeline() { return {pool_, worker_, files_, timeout_seconds_}; }
+  CompilePool& pool() { return *pool_; }
+  Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
   Setting setting_of(const Problem& problem) const;
 
  private:
@@ -41,7 +44,7 @@ class Rig {
   Worker worker_;
   DeviceInfo device_;
   std::string timer_;
-  CompilePool pool_;
+  std::shared_ptr<CompilePool> pool_;
 };
 
 // Honours the affinity mask that Slurm and containers set.

@@ -1,6 +1,7 @@
 #include "tuner/station.h"
 
 #include <algorithm>
+#include <semaphore>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -19,9 +20,13 @@ constexpr double least_hopeless_us = 2000;
 }  // namespace
 
 struct Station::Layer {
-  NvtxRange range;
+  Layer(std::string name, const Problem& layer, Device& device)
+      : range_name(std::move(name)), problem(layer), testbed(device, layer) {}
+
+  std::string range_name;
   Problem problem;
   Testbed testbed;
+  std::counting_semaphore<> loaders{8};
   std::map<std::string, Loaded> loaded;  // by the hash of the Plan
 };
 
@@ -61,12 +66,12 @@ WorkerGreeting Station::greeting() const {
 }
 
 void Station::begin_layer(const std::string& name, const Problem& problem) {
-  layer_.reset();
-  layer_.reset(new Layer{NvtxRange("layer " + name),
-                         problem,
-                         Testbed(*device_, problem),
-                         {}});  // NOLINT(modernize-make-unique): its members cannot move
+  end_layer();
+  const NvtxRange range("layer " + name);
+  layers_.emplace(slot_, std::make_unique<Layer>("layer " + name, problem, *device_));
 }
+
+void Station::end_layer() { layers_.erase(slot_); }
 
 ConfigList Station::configs(const std::string& variant, const Problem& problem) {
   const NvtxRange range("list " + variant);
@@ -74,14 +79,14 @@ ConfigList Station::configs(const std::string& variant, const Problem& problem) 
 }
 
 Station::Loaded& Station::load(const Entry& entry, std::launch policy) {
-  Loaded& loaded = layer_->loaded[content_hash(entry.plan)];
+  Loaded& loaded = layer().loaded[content_hash(entry.plan)];
   if (loaded.executable.valid()) return loaded;
-  loaded.executable = std::async(policy, [this, entry, problem = layer_->problem] {
-    loader_slots_.acquire();
-    const std::shared_ptr<void> slot(nullptr, [this](void*) { loader_slots_.release(); });
+  loaded.executable = std::async(policy, [this, entry, &owner = layer()] {
+    owner.loaders.acquire();
+    const std::shared_ptr<void> turn(nullptr, [&](void*) { owner.loaders.release(); });
     const NvtxRange range("load " + entry.label);
     device_->bind_thread();
-    return std::make_shared<const Executable>(deserialize(entry.plan), problem, *device_, &files_);
+    return std::make_shared<const Executable>(deserialize(entry.plan), owner.problem, *device_, &files_);
   });
   return loaded;
 }
@@ -90,7 +95,7 @@ void Station::preload(const Entry& entry) { load(entry, std::launch::async); }
 
 std::vector<std::string> Station::still_loading() const {
   std::vector<std::string> hashes;
-  for (const auto& [hash, loaded] : layer_->loaded) {
+  for (const auto& [hash, loaded] : layer().loaded) {
     if (loaded.executable.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
       hashes.push_back(hash);
   }
@@ -107,7 +112,7 @@ bool Station::passes(const Executable& executable, Outcome& outcome, std::option
     outcome.timing = {.median_us = least_us, .samples = 1};
     return false;
   };
-  auto fault = layer_->testbed.find_fault(executable, hopeless_us ? screen : nullptr);
+  auto fault = layer().testbed.find_fault(executable, hopeless_us ? screen : nullptr);
   if (!fault && executable.plan().size_generic) fault = find_fault_at_other_sizes(*device_, executable);
   if (fault) {
     outcome.status = Status::wrong;
@@ -134,7 +139,7 @@ std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome
       if (!passes(executable, outcome, hopeless_us)) return nullptr;
       loaded.verified = true;
     }
-    runner->buffers = layer_->testbed.prepare(executable);
+    runner->buffers = layer().testbed.prepare(executable);
     const auto traced = [&executable, &bindings = runner->buffers.bindings](const std::string& name,
                                                                             auto run) {
       return [&executable, &bindings, name, run](Stream stream) {
@@ -161,14 +166,16 @@ std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome
 std::string Station::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
 
 Outcome Station::verify(const Entry& entry) {
+  const NvtxRange layer_range(layer().range_name);
   Outcome outcome;
   make_ready(entry, outcome);
   device_->synchronize(device_->stream());
-  layer_->loaded.erase(content_hash(entry.plan));
+  layer().loaded.erase(content_hash(entry.plan));
   return outcome;
 }
 
 Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
+  const NvtxRange layer_range(layer().range_name);
   Outcome outcome;
   if (const auto runner = make_ready(entry, outcome, std::max(least_hopeless_us, 3 * limits.time_us))) {
     const NvtxRange range("time " + entry.label);
@@ -186,11 +193,12 @@ Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
     outcome.detail = monitor_->recent_sharing();
     outcome.disturbed = !outcome.detail.empty();
   }
-  if (outcome.status != Status::ok) layer_->loaded.erase(content_hash(entry.plan));
+  if (outcome.status != Status::ok) layer().loaded.erase(content_hash(entry.plan));
   return outcome;
 }
 
 std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
+  const NvtxRange layer_range(layer().range_name);
   for (const Entry& entry : entries) preload(entry);
   std::vector<Outcome> outcomes(entries.size());
   std::vector<std::unique_ptr<Runner>> runners;
@@ -227,9 +235,10 @@ std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
 }
 
 std::optional<double> Station::floor_us() {
+  const NvtxRange layer_range(layer().range_name);
   if (device_->info().is_host()) return std::nullopt;
   const NvtxRange range("time floor");
-  return measure_floor_us(layer_->problem, *device_, *timer_);
+  return measure_floor_us(layer().problem, *device_, *timer_);
 }
 
 }  // namespace convtune

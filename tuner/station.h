@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <semaphore>
 #include <string>
 #include <vector>
 
@@ -18,16 +17,18 @@ namespace convtune {
 // The NVTX range in which each finalist runs once, untimed, for a profiler that replays kernels.
 constexpr const char* first_runs_range = "first runs";
 
-// What a worker process does: it owns one device, and loads, verifies and times the Plans of one layer at a
-// time. A DeviceError passes through, because the process must then end.
+// What a worker process does: it owns one device, and loads, verifies and times the Plans of the layer in the
+// selected slot. A DeviceError passes through, because the process must then end.
 class Station {
  public:
   explicit Station(const WorkerSetup& setup);
   ~Station();
 
   WorkerGreeting greeting() const;
+  void select(int slot) { slot_ = slot; }
   // Throws OutOfMemory if the layer does not fit.
   void begin_layer(const std::string& name, const Problem& problem);
+  void end_layer();
   ConfigList configs(const std::string& variant, const Problem& problem);
 
   // Loads a Plan on another thread, since a library may take seconds to build one.
@@ -49,6 +50,7 @@ class Station {
   struct Layer;
   struct Runner;
 
+  Layer& layer() const { return *layers_.at(slot_); }
   Loaded& load(const Entry& entry, std::launch policy);
   std::unique_ptr<Runner> make_ready(const Entry& entry, Outcome& outcome,
                                      std::optional<double> hopeless_us = {});
@@ -59,8 +61,8 @@ class Station {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Timer> timer_;
   std::optional<GpuMonitor> monitor_;
-  std::counting_semaphore<> loader_slots_{8};
-  std::unique_ptr<Layer> layer_;
+  std::map<int, std::unique_ptr<Layer>> layers_;  // by slot
+  int slot_ = 0;
 };
 
 }  // namespace convtune

@@ -6,7 +6,9 @@
 #include <atomic>
 #include <deque>
 #include <future>
+#include <map>
 #include <set>
+#include <shared_mutex>
 
 #include "base/error.h"
 #include "db/upkeep.h"
@@ -34,6 +36,20 @@ std::vector<Gpu> models_of(const std::vector<Rig*>& rigs) {
     if (std::ranges::count(models, gpu_of(rig->device())) == 0) models.push_back(gpu_of(rig->device()));
   }
   return models;
+}
+
+// One layer leaves compilers idle while it waits for its slowest kernel or for cuDNN. A few are kept busy
+// anyway, and so are all by a search without an end of its own.
+bool gains_from_second_layer(Rig& rig, const TuneOptions& options) {
+  constexpr int least_compilers = 4;
+  return rig.pool().size() >= least_compilers && !options.budget_seconds && !options.exhaustive;
+}
+
+// Its test data could crowd out another layer's, which would then seem too large.
+bool needs_memory_to_itself(const Problem& problem, const DeviceInfo& device) {
+  const double expected_bytes = static_cast<double>(problem.output_elements()) * sizeof(Expectation);
+  const double one_pass = static_cast<double>(compulsory_bytes(problem)) + expected_bytes;
+  return 2 * one_pass > static_cast<double>(device.memory_bytes) / 16;
 }
 
 // Lists a layer's configs, and lets idle compilers start on those that its search will try first.
@@ -66,10 +82,12 @@ class Sweep {
     }
   }
 
-  void work(Rig& rig, const std::filesystem::path& path) {
+  // The rigs of one GPU share `memory`.
+  void work(Rig& rig, std::shared_mutex& memory, const std::filesystem::path& path) {
     try {
       Database database = Database::open_for_writing(path);
-      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, database);
+      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, memory,
+            database);
     } catch (...) {
       for (LayerQueue& queue : queues_) queue.close();
       throw;
@@ -84,12 +102,16 @@ class Sweep {
     std::future<std::vector<Offer>> offers;
   };
 
-  void drain(LayerQueue& queue, Rig& rig, Database& database) {
+  void drain(LayerQueue& queue, Rig& rig, std::shared_mutex& memory, Database& database) {
     for (Claim current = claim(queue.take(), rig, database); current.layer != nullptr;) {
       std::vector<Offer> offers = current.offers.get();
       Claim next = claim(queue.take_ahead(), rig, database);
       try {
+        std::unique_lock alone(memory, std::defer_lock);
+        std::shared_lock beside_another(memory, std::defer_lock);
+        needs_memory_to_itself(current.layer->problem, rig.device()) ? alone.lock() : beside_another.lock();
         tune(*current.layer, std::move(offers), rig, database);
+        rig.worker().end_layer();
       } catch (const DeviceGone& error) {
         retire(queue, *current.layer, next.layer, error.what());
         return;
@@ -106,7 +128,7 @@ class Sweep {
     progress_.warn(
         current.name,
         untuned == 0
-            ? reason + "\nThe other GPUs of its model take over its layers."
+            ? reason + "\nIts layers go to whichever GPU of its model still works."
             : fmt::format("{}\nLayers skipped for want of this GPU: {}. Once it works, the same command "
                           "continues.",
                           reason, untuned));
@@ -178,12 +200,28 @@ class Sweep {
 SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
                    const std::filesystem::path& database, const TuneOptions& options) {
   const NvtxRange range(fmt::format("sweep of {} layers", layers.size()));
-  Sweep state(layers, rigs, options);
-  std::vector<std::future<void>> others;
-  for (std::size_t i = 1; i < rigs.size(); ++i) {
-    others.push_back(std::async(std::launch::async, [&, i] { state.work(*rigs[i], database); }));
+  std::vector<Rig*> all = rigs;
+  std::vector<std::unique_ptr<Rig>> seconds;
+  std::map<std::string, std::shared_mutex> memories;  // by device
+  for (Rig* rig : rigs) {
+    memories.try_emplace(rig->device_name());
+    if (layers.size() > rigs.size() && gains_from_second_layer(*rig, options))
+      all.push_back(seconds.emplace_back(std::make_unique<Rig>(*rig, 1)).get());
   }
-  state.work(*rigs[0], database);
+
+  Sweep state(layers, all, options);
+  const auto work = [&](Rig* rig) { state.work(*rig, memories.at(rig->device_name()), database); };
+  std::vector<std::future<void>> others;
+  others.reserve(all.size());
+  for (std::size_t i = 1; i < rigs.size(); ++i)
+    others.push_back(std::async(std::launch::async, work, rigs[i]));
+  for (std::unique_ptr<Rig>& second : seconds) {
+    others.push_back(std::async(std::launch::async, [&] {
+      const std::unique_ptr<Rig> ends_before_its_thread = std::move(second);
+      work(ends_before_its_thread.get());
+    }));
+  }
+  work(rigs[0]);
   for (auto& other : others) other.get();
   return state.summary();
 }

@@ -48,8 +48,8 @@ std::string encode(const Json& json) {
 }
 
 template <class... Arguments>
-std::string request(const char* call, const Arguments&... arguments) {
-  return encode(Json::array({call, arguments...}));
+std::string request(const char* call, int slot, const Arguments&... arguments) {
+  return encode(Json::array({call, slot, arguments...}));
 }
 
 template <class Result>
@@ -62,22 +62,24 @@ constexpr char succeeded = '+', bad_input = 'i', out_of_memory = 'm', refused = 
 
 Json dispatch(std::optional<Station>& station, const Json& message) {
   const std::string call = message.at(0);
-  if (call == "open") return station.emplace(message.at(1).get<WorkerSetup>()).greeting();
+  if (call == "open") return station.emplace(message.at(2).get<WorkerSetup>()).greeting();
+  station->select(message.at(1));
   if (call == "still_loading") return station->still_loading();
-  if (call == "verify") return station->verify(message.at(1));
-  if (call == "measure") return station->measure(message.at(1), message.at(2));
-  if (call == "compare") return station->compare(message.at(1));
+  if (call == "verify") return station->verify(message.at(2));
+  if (call == "measure") return station->measure(message.at(2), message.at(3));
+  if (call == "compare") return station->compare(message.at(2));
   if (call == "floor") return station->floor_us().value_or(0);
   if (call == "configs") {
-    const ConfigList list = station->configs(message.at(1), parse_spec(message.at(2).get<std::string>()));
+    const ConfigList list = station->configs(message.at(2), parse_spec(message.at(3).get<std::string>()));
     std::vector<std::string> texts;
     texts.reserve(list.configs.size());
     for (const Config& config : list.configs) texts.push_back(to_json(config));
     return std::pair(texts, list.essential);
   }
-  if (call == "preload") station->preload(message.at(1));
+  if (call == "end_layer") station->end_layer();
+  if (call == "preload") station->preload(message.at(2));
   if (call == "begin_layer")
-    station->begin_layer(message.at(1), parse_spec(message.at(2).get<std::string>()));
+    station->begin_layer(message.at(2), parse_spec(message.at(3).get<std::string>()));
   return nullptr;
 }
 
@@ -104,35 +106,62 @@ int serve_worker() {
   return 0;
 }
 
+struct Worker::Process {
+  std::vector<std::string> server;
+  WorkerSetup setup;
+  std::mutex mutex;
+  std::unique_ptr<ChildProcess> child;
+  WorkerGreeting greeting;
+  int starts = 0;
+  int starting_slot = 0;
+};
+
 Worker::Worker(std::vector<std::string> server, WorkerSetup setup, double timeout_seconds)
-    : server_(std::move(server)), setup_(std::move(setup)), timeout_seconds_(timeout_seconds) {
+    : process_(new Process{std::move(server), std::move(setup)}), timeout_seconds_(timeout_seconds) {
   start();
+  greeting_ = process_->greeting;
 }
 
-Worker::~Worker() = default;
+Worker::Worker(Worker& other, int slot)
+    : process_(other.process_),
+      slot_(slot),
+      timeout_seconds_(other.timeout_seconds_),
+      greeting_(other.greeting_) {}
+
+Worker::~Worker() {
+  // A process dies with the thread that started it, and the other ends would blame a candidate for that.
+  const std::lock_guard lock(process_->mutex);
+  if (process_->starting_slot == slot_) process_->child.reset();
+}
 
 void Worker::start() {
-  process_ = std::make_unique<ChildProcess>(server_);
-  greeting_ = result_in<WorkerGreeting>(exchange(request("open", setup_), set_up_timeout_seconds));
+  process_->child = std::make_unique<ChildProcess>(process_->server);
+  ++process_->starts;
+  process_->starting_slot = slot_;
+  process_->greeting =
+      result_in<WorkerGreeting>(exchange(request("open", slot_, process_->setup), set_up_timeout_seconds));
 }
 
-void Worker::ensure_running() {
-  if (process_) return;
+std::unique_lock<std::mutex> Worker::take_turn() {
+  std::unique_lock turn(process_->mutex);
   try {
-    start();
+    if (!process_->child) start();
   } catch (const Error& error) {
-    process_.reset();
-    throw DeviceGone(fmt::format("the device {} no longer opens: {}", setup_.device, error.what()));
+    process_->child.reset();
+    throw DeviceGone(fmt::format("the device {} no longer opens: {}", process_->setup.device, error.what()));
   }
+  if (std::exchange(known_start_, process_->starts) == process_->starts) return turn;
+  greeting_ = process_->greeting;
   if (!layer_request_.empty()) exchange(layer_request_, set_up_timeout_seconds);
+  return turn;
 }
 
 std::string Worker::exchange(const std::string& message, double timeout_seconds) {
-  const Channel& channel = process_->channel();
+  const Channel& channel = process_->child->channel();
   const bool late = channel.send(message) && !channel.wait_readable(timeout_seconds);
   const auto reply = late ? std::nullopt : channel.receive();
   if (!reply || reply->front() == device_lost) {
-    std::string end = std::exchange(process_, nullptr)->finish();
+    std::string end = std::exchange(process_->child, nullptr)->finish();
     if (late)
       throw WorkerLost(Status::timeout,
                        fmt::format("no result within {} s; --retune with a larger --timeout tries again",
@@ -149,7 +178,7 @@ std::string Worker::exchange(const std::string& message, double timeout_seconds)
 }
 
 Outcome Worker::outcome_of(const std::string& message) {
-  ensure_running();
+  const auto turn = take_turn();
   try {
     return result_in<Outcome>(exchange(message, timeout_seconds_));
   } catch (const WorkerLost& lost) {
@@ -161,15 +190,24 @@ Outcome Worker::outcome_of(const std::string& message) {
 
 void Worker::begin_layer(const std::string& name, const Problem& problem) {
   layer_request_.clear();
-  ensure_running();
-  const std::string message = request("begin_layer", name, to_spec(problem));
+  const auto turn = take_turn();
+  const std::string message = request("begin_layer", slot_, name, to_spec(problem));
   exchange(message, set_up_timeout_seconds);
   layer_request_ = message;
 }
 
+void Worker::end_layer() {
+  layer_request_.clear();
+  const std::lock_guard lock(process_->mutex);
+  try {
+    if (process_->child) exchange(request("end_layer", slot_), set_up_timeout_seconds);
+  } catch (const WorkerLost&) {  // that frees it too
+  }
+}
+
 ConfigList Worker::configs(const std::string& variant, const Problem& problem) {
-  ensure_running();
-  const auto reply = exchange(request("configs", variant, to_spec(problem)), set_up_timeout_seconds);
+  const auto turn = take_turn();
+  const auto reply = exchange(request("configs", slot_, variant, to_spec(problem)), set_up_timeout_seconds);
   const auto [texts, essential] = result_in<std::pair<std::vector<std::string>, int>>(reply);
   ConfigList list{.essential = essential};
   for (const std::string& text : texts) list.configs.push_back(config_from_json(text));
@@ -179,38 +217,39 @@ ConfigList Worker::configs(const std::string& variant, const Problem& problem) {
 // A library that crashes while it loads in the background takes the worker along. Nobody is blamed here: the
 // replacement loads each Plan when its turn comes, and then the culprit crashes alone.
 void Worker::preload(const Entry& entry) {
-  ensure_running();
+  const auto turn = take_turn();
   try {
-    exchange(request("preload", entry), timeout_seconds_);
+    exchange(request("preload", slot_, entry), timeout_seconds_);
   } catch (const WorkerLost&) {
   }
 }
 
 std::vector<std::string> Worker::still_loading() {
-  ensure_running();
+  const auto turn = take_turn();
   try {
-    return result_in<std::vector<std::string>>(exchange(request("still_loading"), timeout_seconds_));
+    return result_in<std::vector<std::string>>(exchange(request("still_loading", slot_), timeout_seconds_));
   } catch (const WorkerLost&) {
     return {};
   }
 }
 
-Outcome Worker::verify(const Entry& entry) { return outcome_of(request("verify", entry)); }
+Outcome Worker::verify(const Entry& entry) { return outcome_of(request("verify", slot_, entry)); }
 
 Outcome Worker::measure(const Entry& entry, const PruneLimits& limits) {
-  return outcome_of(request("measure", entry, limits));
+  return outcome_of(request("measure", slot_, entry, limits));
 }
 
 std::vector<Outcome> Worker::compare(const std::vector<Entry>& entries) {
-  ensure_running();
+  auto turn = take_turn();
   try {
     const double timeout = timeout_seconds_ * static_cast<double>(entries.size());
-    return result_in<std::vector<Outcome>>(exchange(request("compare", entries), timeout));
+    return result_in<std::vector<Outcome>>(exchange(request("compare", slot_, entries), timeout));
   } catch (const WorkerLost& lost) {
     if (entries.size() == 1) return {{.status = lost.status, .detail = lost.what()}};
   } catch (const BuildError& error) {
     if (entries.size() == 1) return {{.status = Status::build_failed, .detail = error.what()}};
   }
+  turn.unlock();
   // One of them is at fault, and alone each shows whether it is.
   std::vector<Outcome> outcomes;
   outcomes.reserve(entries.size());
@@ -219,8 +258,8 @@ std::vector<Outcome> Worker::compare(const std::vector<Entry>& entries) {
 }
 
 std::optional<double> Worker::floor_us() {
-  ensure_running();
-  const auto floor = result_in<double>(exchange(request("floor"), set_up_timeout_seconds));
+  const auto turn = take_turn();
+  const auto floor = result_in<double>(exchange(request("floor", slot_), set_up_timeout_seconds));
   return floor > 0 ? std::optional(floor) : std::nullopt;
 }
 

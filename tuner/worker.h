@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,8 +10,6 @@
 #include "tuner/worker_messages.h"
 
 namespace convtune {
-
-class ChildProcess;
 
 // A replacement worker cannot open the device, so nothing more will run on it.
 class DeviceGone : public Error {
@@ -25,10 +24,13 @@ class Worker {
  public:
   // `server` is a command that calls serve_worker(). Throws InputError if the device cannot be opened.
   Worker(std::vector<std::string> server, WorkerSetup setup, double timeout_seconds);
+  // Another end of the same process, for another thread and another layer. Their calls take turns.
+  Worker(Worker& other, int slot);
   ~Worker();
 
   const WorkerGreeting& greeting() const { return greeting_; }
   void begin_layer(const std::string& name, const Problem& problem);
+  void end_layer();  // frees its memory
   ConfigList configs(const std::string& variant, const Problem& problem);
   void preload(const Entry& entry);
   std::vector<std::string> still_loading();
@@ -38,15 +40,18 @@ class Worker {
   std::optional<double> floor_us();
 
  private:
+  struct Process;
+
   void start();
-  void ensure_running();
+  // Waits for the other ends' calls, and sees to it that a process runs and has this end's layer.
+  std::unique_lock<std::mutex> take_turn();
   std::string exchange(const std::string& request, double timeout_seconds);
   Outcome outcome_of(const std::string& request);
 
-  std::vector<std::string> server_;
-  WorkerSetup setup_;
+  std::shared_ptr<Process> process_;
+  int slot_ = 0;
   double timeout_seconds_;
-  std::unique_ptr<ChildProcess> process_;
+  int known_start_ = 0;  // which of the successive processes this end last called
   WorkerGreeting greeting_;
   std::string layer_request_;  // sent again to a replacement
 };

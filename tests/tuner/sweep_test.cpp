@@ -98,7 +98,8 @@ TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
 }
 
 TEST_P(Sweep, AReturnToAnEarlierSourceBringsItsPlanBack) {
-  const std::string first_hash = tune({&sound}).front().hash;
+  tune({&sound});
+  const std::string first_hash = database.ranking(setting).at(0).hash;
   const FileSet first_files = files;
   files[planted_path] += "// changed\n";
   tune({&sound});
@@ -146,6 +147,35 @@ TEST_P(Sweep, ADeviceThatFailsHandsItsLayersOnOrReportsThem) {
   summary = run({&broken, &working});
   EXPECT_EQ(summary.measured, 2);
   EXPECT_EQ(summary.skipped, 0);
+}
+
+TEST_P(Sweep, TwoLayersShareAWorkerAndOutliveEachOthersCrashes) {
+  Rig first(
+      {.program = convtune_program(), .setup = {.device = GetParam(), .extra_files = files}, .jobs = 4});
+  const PlantedVariant variant({Fault::crash, Fault::write_past_end, Fault::none});
+  const std::vector layers{layer, Layer{"other", 1, parse_spec("conv c=8 in=7 k=4")}};
+  const auto entry = [&](const Layer& of, Fault fault) {
+    Pipeline pipeline = first.pipeline();
+    pipeline.add(0, make_candidate(variant, {of.problem, first.device()}, PlantedVariant::config_of(fault),
+                                   first.files()));
+    return pipeline.take().entry;
+  };
+  {
+    Rig second(first, 1);
+    first.worker().begin_layer(layers[0].name, layers[0].problem);
+    second.worker().begin_layer(layers[1].name, layers[1].problem);
+    EXPECT_EQ(first.worker().verify(entry(layers[0], Fault::crash)).status, Status::crashed);
+    EXPECT_EQ(second.worker().verify(entry(layers[1], Fault::none)).status, Status::ok);
+    EXPECT_EQ(first.worker().verify(entry(layers[0], Fault::none)).status, Status::ok);
+  }
+
+  summary = sweep(layers, {&first}, folder.path() / "test.db", {.selection = {{&variant}}});
+  EXPECT_EQ(summary.rejected, 4);
+  for (const Layer& each : layers)
+    EXPECT_EQ(database.ranking(first.setting_of(each.problem)).at(0).config,
+              PlantedVariant::config_of(Fault::none));
+  first.worker().begin_layer(layer.name, layer.problem);
+  EXPECT_EQ(first.worker().verify(entry(layer, Fault::none)).status, Status::ok);
 }
 
 INSTANTIATE_ON_EACH_DEVICE(Sweep);
