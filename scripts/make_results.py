@@ -1,7 +1,8 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
-That file is the output of `convtune bench --all --format json`. With --check, nothing is written, and the
-exit status is 1 if a page is out of date.
+That file is the output of `convtune bench --all --format json`, and kernel_tuner.json beside it that of
+examples/kernel/compare_kernel_tuner.py. With --check, nothing is written, and the exit status is 1 if a page
+is out of date.
 """
 
 import json
@@ -148,6 +149,21 @@ def model_table(layers: list[Layer]) -> str:
     return table(["model", "convolutions", "total µs", "cuDNN whole µs", "speed-up"], rows)
 
 
+def kernel_tuner_table(path: Path) -> str:
+    rows = [
+        [
+            layer["name"],
+            name,
+            f"{layer[key]['median_seconds']:.2f}",
+            f"{layer[key]['runs_with_commonest_winner']} of {len(layer[key]['runs'])}",
+            *(f"{layer[key][figure]:.2f}" for figure in ("median_winner_us", "worst_winner_us")),
+        ]
+        for layer in json.loads(path.read_text())["layers"]
+        for key, name in (("convtune", "convtune"), ("kernel_tuner", "Kernel Tuner"))
+    ]
+    return table(["layer", "tuner", "sweep s", "same winner", "median winner µs", "worst winner µs"], rows, 2)
+
+
 def chart(layers: list[Layer]) -> str:
     """One row a suite and one dot a layer, on a logarithmic axis."""
     left, width, top, pitch = 100, 640, 52, 32
@@ -197,6 +213,7 @@ def main() -> int:
         "reduce": reduce_table(layers),
         "cudnn_wins": cudnn_wins(layers),
         "models": model_table(layers),
+        "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }
     wanted = {
