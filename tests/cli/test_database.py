@@ -183,7 +183,7 @@ def test_stale_trials_are_marked_and_pruned_after_tuning_again(convtune):
     assert [row["stale"] for row in convtune.json("query")] == [False]
     with closing(sqlite3.connect(convtune.db)) as connection, connection:
         connection.execute("UPDATE trials SET hash = 'of an older source ' || hash")
-        connection.execute("UPDATE searches SET fingerprint = 'older'")
+        connection.execute("UPDATE searches SET fingerprint = 'older ' || fingerprint")
     convtune("db", "prune")
     assert [row["stale"] for row in convtune.json("query")] == [True]
     convtune(*tune)
