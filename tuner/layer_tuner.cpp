@@ -5,10 +5,10 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/hash.h"
 #include "db/ranking.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/final_round.h"
 #include "tuner/finalists.h"
 #include "tuner/pruning.h"
 #include "tuner/search_record.h"
@@ -300,44 +300,13 @@ class LayerTuner {
   }
 
   void time_finalists() {
-    std::vector<const Trial*> finalists = choose_finalists(trials_, options_.restrictions);
-    std::vector<Entry> entries(finalists.size());
-    Pipeline pipeline = rig_.pipeline();
-    for (std::size_t i = 0; i < finalists.size(); ++i) {
-      pipeline.add(i, candidate_of(*finalists[i]));
-    }
-    while (!pipeline.empty()) {
-      Pipeline::Ready ready = pipeline.take();
-      entries[ready.tag] = std::move(ready.entry);
-      if (ready.candidate.refusal.empty()) continue;
-      // It compiled before, so the machine is at fault, and a Plan stored of it stays good.
-      record(trial_with(*finalists[ready.tag], {Status::build_failed, ready.candidate.refusal}, rig_.timer()),
-             false);
-      finalists[ready.tag] = nullptr;
-    }
-    std::erase(finalists, nullptr);
-    std::erase_if(entries, [](const Entry& entry) { return entry.plan.empty(); });
-    const std::vector<Trial> defending = defenders();
-    for (const Trial& trial : defending) {
-      if (std::ranges::any_of(finalists, [&](const Trial* other) { return other->hash == trial.hash; }))
-        continue;
-      finalists.push_back(&trial);
-      entries.push_back({label_of(trial), database_.plan(trial.plan_hash).value_or("")});
-    }
-    if (entries.empty()) return;
-
-    const std::vector<Outcome> outcomes = rig_.worker().compare(entries);
-    for (std::size_t i = 0; i < finalists.size(); ++i) {
-      Trial trial = trial_with(*finalists[i], outcomes[i], rig_.timer());
-      if (trial.status != Status::ok) {
-        if (outcomes[i].unusable) trial.plan_hash = finalists[i]->plan_hash;
-        record(trial, outcomes[i].unusable);
-        continue;
-      }
-      trial.plan_hash = content_hash(outcomes[i].plan);
-      conclusion_.plans.push_back(outcomes[i].plan);
-      conclusion_.finalists.push_back(std::move(trial));
-    }
+    std::vector<Challenger> challengers;
+    for (const Trial* trial : choose_finalists(trials_, options_.restrictions))
+      challengers.push_back({trial, candidate_of(*trial)});
+    FinalRound round = hold_final_round(std::move(challengers), defenders(), rig_, database_);
+    for (const auto& [trial, unusable] : round.failures) record(trial, unusable);
+    conclusion_.finalists = std::move(round.finalists);
+    conclusion_.plans = std::move(round.plans);
   }
 
   const Layer& layer_;
