@@ -199,6 +199,7 @@ bool can_fuse_epilogue(const Problem& p) { return p.act.kind != Act::hardswish &
 Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
   const std::vector<EpilogueStage> stages = epilogue(convolution);
   std::vector<Descriptor> values;
+  values.reserve(stages.size() + 1);
   for (int64_t i = 0; i < std::ssize(stages); ++i) {
     values.push_back(like_output(convolution, first_virtual_id + i, DType::f32));
   }
