@@ -43,6 +43,7 @@ class LayerTuner {
     });
     require_candidates(offers, layer_.problem);
     earlier_ = database_.trials(setting());
+    if (!options_.retune) finished_ = database_.searches(setting());
     keep_unsearched(std::move(offers));
     summary_.was_tuned = offers_.empty();
     if (summary_.was_tuned) return summary_;
@@ -81,8 +82,6 @@ class LayerTuner {
   }
 
   void keep_unsearched(std::vector<Offer> offers) {
-    const std::vector<Search> finished =
-        options_.retune ? std::vector<Search>() : database_.searches(setting());
     conditions_.restricted = rules_out_any(options_.restrictions, earlier_);
     for (Offer& offer : offers) {
       if (offer.failed)
@@ -92,11 +91,11 @@ class LayerTuner {
       const auto is_current = [&](const Trial& trial) {
         return candidate_of(*offer.variant, trial).hash == trial.hash;
       };
-      if (record.is_covered_by(finished, {conditions_.restricted, found_disturbed()}) &&
+      if (record.is_covered_by(finished_, {conditions_.restricted, found_disturbed()}) &&
           !lost_its_finalists(offer.variant->name(), earlier_, is_current))
         continue;
       second_try_ = second_try_ ||
-                    (!found_disturbed() && record.is_covered_by(finished, {conditions_.restricted, true}));
+                    (!found_disturbed() && record.is_covered_by(finished_, {conditions_.restricted, true}));
       records_.push_back(std::move(record));
       offers_.push_back(std::move(offer));
     }
@@ -172,11 +171,10 @@ class LayerTuner {
   // If a variant's trials still hold and only its space has grown, the old part needs no second search.
   void confine_to_added_configs(ConfigSearch& search) const {
     if (trials_.empty() || effort_of(options_, rig_.device()).unbounded) return;
-    const std::vector<Search> finished = database_.searches(setting());
     for (std::size_t i = 0; i < offers_.size(); ++i) {
       const std::string variant = offers_[i].variant->name();
       if (std::ranges::count(trials_, variant, &Trial::variant) == 0) continue;
-      const auto added = added_configs(variant, offers_[i].list, finished);
+      const auto added = added_configs(variant, offers_[i].list, finished_);
       if (!added.empty()) search.confine(i, added);
     }
   }
@@ -319,6 +317,7 @@ class LayerTuner {
   std::vector<Offer> offers_;          // those to search
   std::vector<SearchRecord> records_;  // of offers_
   std::vector<Trial> earlier_;         // all that the database had
+  std::vector<Search> finished_;       // earlier searches that still count
   std::vector<Trial> trials_;          // the current ones of offers_
   std::optional<Trial> incumbent_;
   SearchConditions conditions_;

@@ -3,6 +3,7 @@
 #include <sched.h>
 
 #include "ops/spec.h"
+#include "tuner/testbed.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -40,10 +41,18 @@ Rig::Rig(Rig& other, int slot)
       worker_(other.worker_, slot),
       device_(other.device_),
       timer_(other.timer_),
-      pool_(other.pool_) {}
+      pool_(other.pool_),
+      memory_(other.memory_) {}
 
 Setting Rig::setting_of(const Problem& problem) const {
   return {to_spec(problem), gpu_of(device_), std::string(name_of(cache_))};
+}
+
+Rig::MemoryClaim Rig::claim_memory(const Problem& problem) {
+  // A large layer could crowd out the other, which would then seem too large for the device.
+  if (Testbed::estimated_bytes(problem) > static_cast<double>(device_.memory_bytes) / 16)
+    return std::unique_lock(*memory_);
+  return std::shared_lock(*memory_);
 }
 
 }  // namespace convtune

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
+#include <shared_mutex>
 #include <string>
+#include <variant>
 
 #include "device/compile_pool.h"
 #include "tuner/pipeline.h"
@@ -36,6 +39,10 @@ class Rig {
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
   Setting setting_of(const Problem& problem) const;
 
+  // Waits until the layer has room beside that of the rig which shares this worker.
+  using MemoryClaim = std::variant<std::unique_lock<std::shared_mutex>, std::shared_lock<std::shared_mutex>>;
+  MemoryClaim claim_memory(const Problem& problem);
+
  private:
   FileSet files_;
   std::string device_name_;
@@ -45,6 +52,7 @@ class Rig {
   DeviceInfo device_;
   std::string timer_;
   std::shared_ptr<CompilePool> pool_;
+  std::shared_ptr<std::shared_mutex> memory_ = std::make_shared<std::shared_mutex>();
 };
 
 // Honours the affinity mask that Slurm and containers set.

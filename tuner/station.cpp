@@ -67,8 +67,9 @@ WorkerGreeting Station::greeting() const {
 
 void Station::begin_layer(const std::string& name, const Problem& problem) {
   end_layer();
-  const NvtxRange range("layer " + name);
-  layers_.emplace(slot_, std::make_unique<Layer>("layer " + name, problem, *device_));
+  const std::string range_name = "layer " + name;
+  const NvtxRange range(range_name);
+  layers_.emplace(slot_, std::make_unique<Layer>(range_name, problem, *device_));
 }
 
 void Station::end_layer() { layers_.erase(slot_); }

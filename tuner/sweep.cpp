@@ -6,9 +6,7 @@
 #include <atomic>
 #include <deque>
 #include <future>
-#include <map>
 #include <set>
-#include <shared_mutex>
 
 #include "base/error.h"
 #include "db/upkeep.h"
@@ -45,13 +43,6 @@ bool gains_from_second_layer(Rig& rig, const TuneOptions& options) {
   return rig.pool().size() >= least_compilers && !options.budget_seconds && !options.exhaustive;
 }
 
-// Its test data could crowd out another layer's, which would then seem too large.
-bool needs_memory_to_itself(const Problem& problem, const DeviceInfo& device) {
-  const double expected_bytes = static_cast<double>(problem.output_elements()) * sizeof(Expectation);
-  const double one_pass = static_cast<double>(compulsory_bytes(problem)) + expected_bytes;
-  return 2 * one_pass > static_cast<double>(device.memory_bytes) / 16;
-}
-
 // Lists a layer's configs, and lets idle compilers start on those that its search will try first.
 std::vector<Offer> look_ahead(const Layer& layer, const TuneOptions& options, Rig& rig, bool compile) {
   const Target target{layer.problem, rig.device()};
@@ -82,12 +73,10 @@ class Sweep {
     }
   }
 
-  // The rigs of one GPU share `memory`.
-  void work(Rig& rig, std::shared_mutex& memory, const std::filesystem::path& path) {
+  void work(Rig& rig, const std::filesystem::path& path) {
     try {
       Database database = Database::open_for_writing(path);
-      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, memory,
-            database);
+      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, database);
     } catch (...) {
       for (LayerQueue& queue : queues_) queue.close();
       throw;
@@ -102,14 +91,12 @@ class Sweep {
     std::future<std::vector<Offer>> offers;
   };
 
-  void drain(LayerQueue& queue, Rig& rig, std::shared_mutex& memory, Database& database) {
+  void drain(LayerQueue& queue, Rig& rig, Database& database) {
     for (Claim current = claim(queue.take(), rig, database); current.layer != nullptr;) {
       std::vector<Offer> offers = current.offers.get();
       Claim next = claim(queue.take_ahead(), rig, database);
       try {
-        std::unique_lock alone(memory, std::defer_lock);
-        std::shared_lock beside_another(memory, std::defer_lock);
-        needs_memory_to_itself(current.layer->problem, rig.device()) ? alone.lock() : beside_another.lock();
+        const Rig::MemoryClaim memory = rig.claim_memory(current.layer->problem);
         tune(*current.layer, std::move(offers), rig, database);
         rig.worker().end_layer();
       } catch (const DeviceGone& error) {
@@ -202,15 +189,13 @@ SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& ri
   const NvtxRange range(fmt::format("sweep of {} layers", layers.size()));
   std::vector<Rig*> all = rigs;
   std::vector<std::unique_ptr<Rig>> seconds;
-  std::map<std::string, std::shared_mutex> memories;  // by device
   for (Rig* rig : rigs) {
-    memories.try_emplace(rig->device_name());
     if (layers.size() > rigs.size() && gains_from_second_layer(*rig, options))
       all.push_back(seconds.emplace_back(std::make_unique<Rig>(*rig, 1)).get());
   }
 
   Sweep state(layers, all, options);
-  const auto work = [&](Rig* rig) { state.work(*rig, memories.at(rig->device_name()), database); };
+  const auto work = [&](Rig* rig) { state.work(*rig, database); };
   std::vector<std::future<void>> others;
   others.reserve(all.size());
   for (std::size_t i = 1; i < rigs.size(); ++i)

@@ -255,6 +255,12 @@ Testbed::Testbed(Device& device, const Problem& problem) : state_(new State{devi
 
 Testbed::~Testbed() = default;
 
+double Testbed::estimated_bytes(const Problem& problem) {
+  const double expected_bytes = static_cast<double>(problem.output_elements()) * sizeof(Expectation);
+  const double one_pass = static_cast<double>(compulsory_bytes(problem)) + expected_bytes;
+  return 2 * one_pass;
+}
+
 std::optional<std::string> Testbed::find_fault(const Executable& executable, const Screen& screen) {
   Prepared own = state_->reserve(executable);
   const auto work = [&](Stream stream) { executable.run(own.bindings, stream); };

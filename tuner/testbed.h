@@ -19,6 +19,8 @@ class Testbed {
   Testbed(Device& device, const Problem& problem);
   ~Testbed();
 
+  static double estimated_bytes(const Problem& problem);
+
   // Makes the first run of a Plan by calling its argument. Returns whether the Plan deserves a second.
   using Screen = std::function<bool(const std::function<void(Stream)>&)>;
 
