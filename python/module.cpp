@@ -2,9 +2,11 @@
 #include <fmt/core.h>
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/version.h"
@@ -12,6 +14,7 @@
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
 #include "device/library_folders.h"
+#include "ops/config.h"
 #include "ops/spec.h"
 #include "python/arrays.h"
 #include "runtime/context_scope.h"
@@ -193,7 +196,7 @@ void bind_records(nb::module_& module) {
       .def_prop_ro("match", match_name)
       .def_ro("verified", &Choice::verified)
       .def_ro("variant", &Choice::variant)
-      .def_ro("config", &Choice::config)
+      .def_prop_ro("config", [](const Choice& self) { return parse_config(self.config); })
       .def_ro("tuned_spec", &Choice::tuned_spec)
       .def_ro("tuned_gpu", &Choice::tuned_gpu)
       .def_ro("tuned_time_us", &Choice::tuned_time_us)
@@ -318,6 +321,7 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param):
   bind_dispatcher(module);
   module.def(
       "canonical_spec", [](std::string_view spec) { return to_spec(parse_spec(spec)); }, "spec"_a);
+  module.def("cuda_ordinal", cuda_ordinal, "device"_a);
   module.def("holds_gpu", holds_gpu, "ordinal"_a);
   module.def("prefer_library_folder", prefer_library_folder, "folder"_a);
 }

@@ -20,6 +20,8 @@ from convtune._sources import Source, StrPath, source_arguments
 Sizes = int | Iterable[int]
 Words = str | Iterable[str]
 
+_MOST_GPUS = 64
+
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
@@ -134,9 +136,10 @@ def query(
 
 def _holds_gpu(device: str) -> bool:
     """True if this process has a context there, which the tuner would take for another job's."""
-    match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
-    ordinals = [int(match[1] or 0)] if match else range(64 if device == "all" else 0)
-    return any(map(_core.holds_gpu, ordinals))
+    if device == "all":
+        return any(map(_core.holds_gpu, range(_MOST_GPUS)))
+    ordinal = _core.cuda_ordinal(str(device))
+    return ordinal is not None and ordinal < _MOST_GPUS and _core.holds_gpu(ordinal)
 
 
 def _joined(value: object, separator: str = ",") -> str:

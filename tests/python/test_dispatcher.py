@@ -72,6 +72,13 @@ def test_a_handle_describes_its_layer_and_kernel(dispatcher, device):
     assert dispatcher.misses() == []
 
 
+def test_a_choice_has_its_config_in_the_form_of_a_result(device, tmp_path):
+    db = tmp_path / "direct.db"
+    [winner] = convtune.tune(PLAIN, db=db, device=device, variant="direct.fma", max_candidates=1)
+    assert winner.config
+    assert convtune.Dispatcher(db, device=device).resolve(PLAIN).choice.config == winner.config
+
+
 def test_each_operand_reaches_its_place(dispatcher, xp):
     handle = dispatcher.resolve(FULL)
     shapes = {"add": X.shape, "residual": handle.output_shape, "scale": 4, "bias": 4, "slopes": 4}
