@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
+#include "plan/other_size.h"
 
 namespace convtune {
 
@@ -20,7 +21,7 @@ ExtentValues extent_values(const Problem& p) {
 
 bool serves(const Plan& plan, const Problem& problem) {
   const bool fits = plan.spec == to_spec(problem) ||
-                    (plan.size_generic && family_key(parse_spec(plan.spec)) == family_key(problem));
+                    (plan.size_generic && is_other_size_of(problem, parse_spec(plan.spec)));
   const auto holds = [&](const Expr& guard) { return guard.evaluate(extent_values(problem)) != 0; };
   try {
     return fits && std::all_of(plan.guards.begin(), plan.guards.end(), holds);

@@ -11,6 +11,7 @@
 #include "device/kernel_file.h"
 #include "ops/spec.h"
 #include "plan/cudnn/heuristic.h"
+#include "plan/other_size.h"
 #include "runtime/context_scope.h"
 
 namespace convtune {
@@ -136,15 +137,23 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
   try {
     const bool is_miss =
         request.met_unusable || trial.setting.gpu != gpu_ || trial.setting.spec != request.spec;
-    const std::shared_ptr<const Executable> loaded = load(trial, !is_miss);
-    if (!loaded) return skip("cuDNN would have to compile it, and a miss waits for no compiler");
-    const Plan& plan = loaded->plan();
-    if (!serves(plan, request.problem)) {
-      return unusable(fmt::format("its Plan for '{}' does not serve this size", plan.spec));
-    }
+    // Loading can compile, so it comes after every check that does not need it.
+    std::shared_ptr<const Executable>& loaded = loaded_[trial.plan_hash];
+    std::optional<Plan> stored = loaded ? std::nullopt : std::optional(stored_plan(trial));
+    const Plan& plan = loaded ? loaded->plan() : *stored;
     if (static_cast<std::size_t>(plan.alignment) > request.alignment) {
       return skip(
           fmt::format("it needs an alignment of {} bytes, not {}", plan.alignment, request.alignment));
+    }
+    if (!serves(plan, request.problem)) {
+      return unusable(fmt::format("its Plan for '{}' does not serve this size", plan.spec));
+    }
+    if (stored) {
+      if (is_miss && waits_for_compiler(plan, *device_)) {
+        return skip("cuDNN would have to compile it, and a miss waits for no compiler");
+      }
+      loaded = std::make_shared<Executable>(std::move(*stored), parse_spec(trial.setting.spec), *device_,
+                                            &host_files_);
     }
     Executable executable =
         loaded->problem() == request.problem ? *loaded : Executable(*loaded, request.problem);
@@ -160,7 +169,7 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
                   .tuned_time_us = trial.time_us.value_or(0)};
     return Handle::State{.layer = std::move(executable),
                          .packing = loaded,
-                         .packed_weight_bytes = plan.packed_weight_bytes,
+                         .packed_weight_bytes = loaded->plan().packed_weight_bytes,
                          .choice = std::move(choice)};
   } catch (const BuildError& error) {
     return unusable(error.what());
@@ -169,23 +178,18 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
   }
 }
 
-// Null if it would have to wait for a compile, and may not.
-std::shared_ptr<const Executable> Chooser::load(const Trial& trial, bool may_compile) {
-  if (const auto found = loaded_.find(trial.plan_hash); found != loaded_.end()) return found->second;
+Plan Chooser::stored_plan(const Trial& trial) const {
   const std::optional<std::string> bytes = database_.plan(trial.plan_hash);
   if (!bytes) throw BuildError("its Plan is missing or damaged");
-  Plan plan = deserialize(*bytes);
-  if (!may_compile && waits_for_compiler(plan, *device_)) return nullptr;
-  return loaded_[trial.plan_hash] = std::make_shared<Executable>(
-             std::move(plan), parse_spec(trial.setting.spec), *device_, &host_files_);
+  return deserialize(*bytes);
 }
 
 std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
   std::vector<std::pair<double, std::string>> nearest_first;
   for (std::string& spec : database_.specs_in_family(family_key(request.problem), gpu, options_.cache)) {
-    if (spec == request.spec) continue;
-    const double distance = size_distance(parse_spec(spec), request.problem);
-    nearest_first.emplace_back(distance, std::move(spec));
+    const Problem tuned = parse_spec(spec);
+    if (spec == request.spec || !is_other_size_of(request.problem, tuned)) continue;
+    nearest_first.emplace_back(size_distance(tuned, request.problem), std::move(spec));
   }
   std::sort(nearest_first.begin(), nearest_first.end());
   for (const auto& [distance, spec] : nearest_first) {

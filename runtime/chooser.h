@@ -39,7 +39,7 @@ class Chooser {
   Outcome best_for(Request& request);
   std::optional<Handle::State> first_usable(const Setting& setting, Request& request);
   std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
-  std::shared_ptr<const Executable> load(const Trial& trial, bool may_compile);
+  Plan stored_plan(const Trial& trial) const;
   std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);
   std::optional<Handle::State> stand_in(Request& request);
   std::optional<Handle::State> from_heuristic(Request& request);
@@ -54,7 +54,7 @@ class Chooser {
   std::shared_ptr<Device> device_;
   void* context_;
   Gpu gpu_;
-  std::map<std::string, std::shared_ptr<const Executable>> loaded_;  // by plan hash
+  std::map<std::string, std::shared_ptr<const Executable>> loaded_;  // by plan hash; null until it has loaded
   LastResort last_resort_;
 };
 

@@ -127,6 +127,10 @@ std::vector<Miss> Dispatcher::misses() const {
 }
 
 void Dispatcher::write_misses(const std::filesystem::path& path) const {
+  if (is_sqlite_file(path)) {
+    throw InputError(
+        fmt::format("will not overwrite the database {}. Name another file for the misses.", path.string()));
+  }
   write_file(path, workload_csv(misses()));
 }
 

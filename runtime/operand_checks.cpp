@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 namespace convtune {
 namespace {
 
@@ -42,23 +44,38 @@ void check_addresses(const Handle::State& handle, const Operands& operands) {
   check("output", "", true, operands.output);
 }
 
+struct Region {
+  const char* name;
+  const void* start;
+  int64_t bytes;
+};
+
+void check_apart(const Handle::State& handle, const Region& written, const Region& other) {
+  const std::uintptr_t start = address_of(written.start), other_start = address_of(other.start);
+  if (other.start != nullptr && other_start < start + written.bytes && start < other_start + other.bytes) {
+    refuse_to_run(handle, fmt::format("Operands::{0} ({1} bytes) overlaps Operands::{2} ({3} bytes). "
+                                      "Give the {0} a buffer of its own.",
+                                      written.name, written.bytes, other.name, other.bytes));
+  }
+}
+
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
-void check_output_is_apart(const Handle::State& handle, const Operands& operands) {
+void check_written_memory_is_apart(const Handle::State& handle, const Operands& operands) {
   const Problem& p = handle.problem();
   const int64_t input_bytes = p.input_elements() * size_of(p.dtype);
-  const int64_t output_bytes = p.output_elements() * size_of(p.out_dtype);
-  const std::uintptr_t output = address_of(operands.output);
-  const auto check = [&](const char* name, const void* pointer, int64_t bytes) {
-    const std::uintptr_t start = address_of(pointer);
-    if (pointer != nullptr && start < output + output_bytes && output < start + bytes) {
-      refuse_to_run(handle, fmt::format("Operands::output ({} bytes) overlaps Operands::{} ({} bytes). "
-                                        "Give the output a buffer of its own.",
-                                        output_bytes, name, bytes));
-    }
-  };
-  check("input", operands.input, input_bytes);
-  check("add", operands.add, input_bytes);
-  check("residual", operands.residual, output_bytes);
+  const int64_t vector_bytes = p.k * size_of(DType::f32);
+  const Region output{"output", operands.output, p.output_elements() * size_of(p.out_dtype)};
+  const std::array<Region, 6> read{{{"input", operands.input, input_bytes},
+                                    {"add", operands.add, input_bytes},
+                                    {"scale", operands.scale, vector_bytes},
+                                    {"bias", operands.bias, vector_bytes},
+                                    {"residual", operands.residual, output.bytes},
+                                    {"slopes", operands.slopes, vector_bytes}}};
+  for (const Region& region : read) check_apart(handle, output, region);
+  if (handle.workspace_bytes() == 0) return;
+  const Region workspace{"workspace", operands.workspace->data(), handle.workspace_bytes()};
+  check_apart(handle, workspace, output);
+  for (const Region& region : read) check_apart(handle, workspace, region);
 }
 
 void check_workspace(const Handle::State& handle, const Workspace* workspace) {
@@ -80,8 +97,8 @@ void check_workspace(const Handle::State& handle, const Workspace* workspace) {
 
 void check_operands(const Handle::State& handle, const Operands& operands) {
   check_addresses(handle, operands);
-  check_output_is_apart(handle, operands);
   check_workspace(handle, operands.workspace);
+  check_written_memory_is_apart(handle, operands);
 }
 
 void refuse_to_run(const Handle::State& handle, const std::string& cause) {

@@ -81,6 +81,17 @@ TEST_F(Dispatch, LowAlignmentPassesOverKernelsThatNeedMore) {
   EXPECT_THAT(refusal([&] { dispatcher.resolve(conv(8), {.alignment = 24}); }), HasSubstr("power of two"));
 }
 
+// Loading a winner of cuDNN's can compile it. Here a Plan that fails to load shows whether that was tried.
+TEST_F(Dispatch, AKernelThatNeedsMoreAlignmentIsNotLoaded) {
+  const auto wide = [](Plan& plan) {
+    plan.alignment = 16;
+    plan.modules[0].source_hash = "other";
+  };
+  store(conv(8), {{"wide", 1, Sizing::generic, wide}, {"narrow", 2}});
+  const Choice choice = open({.strict = true}).resolve(conv(8), {.alignment = 4}).choice();
+  EXPECT_THAT(choice.skipped, ElementsAre(HasSubstr("alignment of 16 bytes, not 4")));
+}
+
 TEST_F(Dispatch, AnUnusablePlanIsAMissWithAReason) {
   store(conv(8), {{"foreign", 1, Sizing::generic, for_another_architecture},
                   {"edited", 2, Sizing::generic, [](Plan& plan) { plan.modules[0].source_hash = "other"; }},
@@ -127,6 +138,32 @@ TEST_F(Dispatch, AStandInMustHoldAtTheNewSize) {
   EXPECT_EQ(chosen({.max_workspace_bytes = 3072}, conv(13)), "plain");
 }
 
+// A kernel may rely on its layer's far side, and is verified at no other.
+TEST_F(Dispatch, AnotherFarSideIsNotAnotherSize) {
+  const auto stands_in = [&](const std::string& family, const std::string& tuned, const std::string& asked) {
+    store(family + tuned, {{"generic"}});
+    const std::string error = refusal([&] { expect_right(open().resolve(family + asked)); });
+    EXPECT_THAT(error, ::testing::Not(HasSubstr("--retune")));
+    return error == "no error";
+  };
+  const std::string pointwise = "conv c=2 k=3 bias=1 ";
+  EXPECT_TRUE(stands_in(pointwise, "in=8", "in=9"));
+  EXPECT_FALSE(stands_in(pointwise, "in=8", "in=8 pad=0:1"));
+  EXPECT_FALSE(stands_in(pointwise, "in=8", "in=8 pad=0:-1"));
+
+  // At a stride, one pad is spelled differently from size to size.
+  const std::string strided = "conv c=2 k=3 bias=1 filter=8 stride=4 ";
+  for (const std::string in : {"in=17", "in=18", "in=19", "in=20"}) {
+    EXPECT_TRUE(stands_in(strided, "in=16 pad=4:0", in + " pad=4:0")) << in;
+  }
+  EXPECT_FALSE(stands_in(strided, "in=16 pad=4:0", "in=16 pad=4:4"));
+  EXPECT_FALSE(stands_in(strided, "in=16 pad=4:0", "in=16 pad=4:-1"));
+
+  const std::string transposed = "deconv c=2 k=3 bias=1 filter=3 stride=2 pad=1 ";
+  EXPECT_TRUE(stands_in(transposed, "in=4 out_pad=1", "in=5 out_pad=1"));
+  EXPECT_FALSE(stands_in(transposed, "in=4 out_pad=1", "in=5"));
+}
+
 TEST_F(Dispatch, AnUntunedModelBorrowsOnlyFromItsOwnArchitecture) {
   store({conv(8), {"other architecture", 90, gpu().sm_count}}, {{"foreign"}});
   EXPECT_THAT(refusal([&] { chosen({}); }), HasSubstr("not tuned on host"));
@@ -157,6 +194,8 @@ TEST_F(Dispatch, MissesAreKeptOnceEachWhetherOrNotAKernelStoodIn) {
   const Imported imported = read_workload_csv(read_file(file));
   for (const Layer& layer : imported.layers()) specs.push_back(to_spec(layer.problem));
   EXPECT_THAT(specs, ElementsAre(untuned, conv(9)));
+  EXPECT_THAT(refusal([&] { dispatcher.write_misses(path()); }),
+              HasSubstr("will not overwrite the database"));
 
   store(untuned, {{"tuned_since"}});
   EXPECT_EQ(dispatcher.resolve(untuned).choice().variant, "tuned_since");
@@ -213,6 +252,13 @@ TEST_F(Dispatch, BadOperandsAreRefusedBeforeAnythingRuns) {
   EXPECT_THAT(run_with([](Operands& o) { o.bias += 2; }), HasSubstr("aligned to 8 bytes"));
   EXPECT_THAT(run_with([](Operands& o) { o.input = static_cast<char*>(o.output) + 80; }),
               HasSubstr("overlaps"));
+  EXPECT_THAT(run_with([](Operands& o) { o.bias = static_cast<float*>(o.output) + 20; }),
+              HasSubstr("overlaps Operands::bias"));
+  void* const inside = static_cast<char*>(owned.data()) + 256;
+  EXPECT_THAT(run_with([&](Operands& o) { o.input = inside; }),
+              HasSubstr("workspace (512 bytes) overlaps Operands::input"));
+  EXPECT_THAT(run_with([&](Operands& o) { o.output = inside; }),
+              HasSubstr("workspace (512 bytes) overlaps Operands::output"));
   EXPECT_THAT(run_with([](Operands& o) { o.weights = nullptr; }), HasSubstr("Handle::pack()"));
   EXPECT_THAT(run_with([&](Operands& o) { o.weights = &empty; }), HasSubstr("Handle::pack()"));
   EXPECT_THAT(run_with([&](Operands& o) { o.weights = &foreign; }), HasSubstr("another kernel"));
