@@ -21,6 +21,7 @@ Sizes = int | Iterable[int]
 Words = str | Iterable[str]
 
 _MOST_GPUS = 64
+_SWITCHES = ("all", "deterministic", "exhaustive", "retune", "strict_nan")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -152,8 +153,10 @@ def _joined(value: object, separator: str = ",") -> str:
 
 def _flags(name: str, value: object) -> list[str]:
     flag = "--" + name.removesuffix("_bytes").replace("_", "-")
-    if value is None or isinstance(value, bool):
+    if name in _SWITCHES:
         return [flag] if value else []
+    if value is None:
+        return []
     if name in ("shape", "dim") and isinstance(value, Mapping):
         separator = "x" if name == "shape" else ","
         return [word for key, sizes in value.items() for word in (flag, f"{key}={_joined(sizes, separator)}")]

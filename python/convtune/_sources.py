@@ -24,11 +24,15 @@ def write_workload(layers: Sequence[Row], path: Path) -> None:
         writer.writerows(rows)
 
 
+def _is_row(item: object) -> bool:
+    return isinstance(item, tuple) and len(item) == 3 and isinstance(item[1], str)
+
+
 def source_arguments(sources: Iterable[Source], folder: Path) -> Iterator[str]:
     """A list of layers becomes a file in the folder."""
     for source in sources:
-        items = [source] if isinstance(source, str | os.PathLike) else list(source)
-        if not all(isinstance(item, str | os.PathLike | tuple) for item in items):
+        items = list(source) if isinstance(source, Iterable) and not isinstance(source, str) else [source]
+        if not all(isinstance(item, str | os.PathLike) or _is_row(item) for item in items):
             raise InputError(
                 f"{source!r} is not a source. Give a file, suite or spec, or a list of those or of "
                 "(name, spec, count) tuples."

@@ -45,6 +45,15 @@ def test_the_keywords_are_the_commands_flags(function):
     }
 
 
+@pytest.mark.parametrize("function", [convtune.tune, convtune.query])
+def test_a_switch_takes_any_truth_value_and_no_other_keyword_is_one(function):
+    for name, parameter in inspect.signature(function).parameters.items():
+        if parameter.default is False:
+            assert (len(_commands._flags(name, 1)), _commands._flags(name, 0)) == (1, []), name
+        elif parameter.default is None:
+            assert _commands._flags(name, False)[1:] == ["False"], name
+
+
 def test_no_text_is_taken_for_a_flag_or_by_a_shell():
     source, db = Path("--retune $(x) 層.csv"), Path("--all; x.db")
     source.write_text("name,op,c,in,k,filter\n層,conv,1,5,1,2\n", encoding="utf-8")
@@ -60,8 +69,9 @@ def test_lists_of_layers_keep_their_names_and_counts():
     assert [row.spec for row in convtune.query([SPEC])] == [SPEC]
     with pytest.raises(convtune.InputError, match="empty list"):
         convtune.query([])
-    with pytest.raises(convtune.InputError, match="not a source"):
-        convtune.query(first[0])
+    for source in (first[0], None, [("stem", SPEC)], [("stem", 1, SPEC)]):
+        with pytest.raises(convtune.InputError, match="not a source"):
+            convtune.query(source)
 
 
 def test_an_onnx_model_is_read_by_this_interpreter(monkeypatch):
