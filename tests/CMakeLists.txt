@@ -30,6 +30,11 @@ convtune_test(reports convtune_reports)
 add_library(nvtx_recorder MODULE cli/nvtx_recorder.cpp)
 target_link_libraries(nvtx_recorder PRIVATE convtune_nvidia_headers)
 
+add_library(fake_driver SHARED python/fake_driver.cpp)
+target_link_libraries(fake_driver PRIVATE convtune_nvidia_headers)
+set_target_properties(fake_driver PROPERTIES
+  OUTPUT_NAME cuda SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/fake_driver)
+
 # Only the code that threads share is instrumented: the sanitizer cannot follow the host device's fibers.
 file(GLOB shared_by_threads CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
 add_executable(runtime_tsan_test
