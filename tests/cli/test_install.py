@@ -28,9 +28,14 @@ def test_another_project_runs_a_layer_with_the_installed_library(convtune, tmp_p
     exported = call("nm", "--dynamic", "--defined-only", library).stdout.splitlines()
     assert [symbol for symbol in exported if "8convtune" not in symbol] == []
 
+    # A later major release must still serve the consumer, which asks for 0.1.
+    (version_file,) = prefix.glob("lib*/**/convtuneConfigVersion.cmake")
+    version_file.write_text(re.sub(r'"\d+\.\d+\.\d+"', '"99.0.0"', version_file.read_text()))
+
     build = tmp_path / "build"
     call("cmake", "-G", "Ninja", "-S", CONSUMER, "-B", build, f"-DCMAKE_PREFIX_PATH={prefix}")
     call("cmake", "--build", build)
+    call(build / "released_names")
     assert "convtune.db" in call(build / "consumer", convtune.db, status=2).stderr
 
     convtune.program = prefix / "bin" / "convtune"
