@@ -99,7 +99,8 @@ def tune(
     Each keyword is the flag of that name.
     Raises InputError for bad input, and NoWinner if a layer is left without a winner.
     """
-    options = {name: value for name, value in locals().items() if name not in ("sources", "verbose")}
+    options = dict(locals())
+    del options["sources"], options["verbose"]
     if _holds_gpu(device):
         options["idle_processes"] = 1
     return _run("tune", sources, options, verbose)
@@ -131,7 +132,8 @@ def query(
 
     Raises InputError for bad input, and NoWinner if a layer of the sources has no winner.
     """
-    options = {key: value for key, value in locals().items() if key not in ("sources", "verbose")}
+    options = dict(locals())
+    del options["sources"], options["verbose"]
     return _run("query", sources, options, verbose)
 
 

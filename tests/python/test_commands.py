@@ -54,6 +54,19 @@ def test_a_switch_takes_any_truth_value_and_no_other_keyword_is_one(function):
             assert _commands._flags(name, False)[1:] == ["False"], name
 
 
+def test_the_commands_work_under_a_debugger():
+    def look_at_variables(frame, *_):
+        dict(frame.f_locals)
+        return look_at_variables
+
+    earlier = sys.gettrace()
+    sys.settrace(look_at_variables)
+    try:
+        assert convtune.tune(SPEC, **QUICK) == convtune.query()
+    finally:
+        sys.settrace(earlier)
+
+
 def test_no_text_is_taken_for_a_flag_or_by_a_shell():
     source, db = Path("--retune $(x) 層.csv"), Path("--all; x.db")
     source.write_text("name,op,c,in,k,filter\n層,conv,1,5,1,2\n", encoding="utf-8")

@@ -18,6 +18,7 @@ const std::map<std::string, std::string, std::less<>>& builtin_kernel_files();
 
 inline namespace v1 {
 
+// Every option has an initialiser, so that leaving it out draws no warning from -Wextra.
 struct DispatcherOptions {
   // "cuda" is the calling thread's current context, or the first GPU if it has none. Also "cuda:N" and
   // "host".
@@ -26,8 +27,8 @@ struct DispatcherOptions {
   bool strict = false;         // a miss is an error
 
   // Limits on what may run.
-  std::string variant;  // a glob, such as "reduce.*"; empty for all
-  std::optional<std::size_t> max_workspace_bytes;
+  std::string variant{};  // a glob, such as "reduce.*"; empty for all
+  std::optional<std::size_t> max_workspace_bytes{};
   bool deterministic = false;
   bool strict_nan = false;  // no kernel in which one Inf can turn unrelated outputs into NaN
 
@@ -35,11 +36,11 @@ struct DispatcherOptions {
   // The host device compiles its kernels from these. They must outlive the Dispatcher. A GPU needs none.
   const std::map<std::string, std::string, std::less<>>* host_kernel_files = nullptr;
   // Your own kernel files, as `--kernel` named them. Only the host device reads them.
-  std::vector<std::filesystem::path> host_user_kernels;
+  std::vector<std::filesystem::path> host_user_kernels{};
 };
 
 struct ResolveOptions {
-  std::string_view name;  // for messages and NVTX ranges; the spec if empty
+  std::string_view name{};  // for messages and NVTX ranges; the spec if empty
   // Every address given to Handle::run() will be a multiple of this. Kernels that need more are passed over.
   std::size_t alignment = 16;
 };

@@ -43,12 +43,12 @@ static_assert(sizeof(Dispatcher) == 8 && sizeof(Handle) == 16 && sizeof(PackedWe
 // It is compiled and linked, but never called.
 [[gnu::used]] void call_every_function(const Path& path, std::string_view spec, void* stream) {
   Dispatcher dispatcher(path);
-  dispatcher = Dispatcher(path, DispatcherOptions{});
+  dispatcher = Dispatcher(path, {.strict = true});
   const Dispatcher moved(std::move(dispatcher));
   const std::tuple<Handle, std::vector<Miss>> found{moved.resolve(spec), moved.misses()};
   moved.write_misses(path);
 
-  const Handle handle = moved.resolve(spec, ResolveOptions{});
+  const Handle handle = moved.resolve(spec, {.alignment = 4});
   const std::tuple<const string&, const Choice&, Shape, Shape, Shape, size_t, const Files&> facts{
       handle.spec(),         handle.choice(),          handle.input_shape(),  handle.weight_shape(),
       handle.output_shape(), handle.workspace_bytes(), builtin_kernel_files()};
