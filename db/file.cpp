@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 #include <sqlite3.h>
 
+#include <chrono>
+
 #include "base/file_set.h"
 
 namespace convtune {
@@ -92,10 +94,14 @@ bool has_journal_mode(const Connection& connection, std::string_view pragma, std
 }
 
 void start_log(const Connection& connection) {
-  // Two processes that switch at once would deadlock, so SQLite fails one instead of making it wait.
-  constexpr int attempts = 1000;
-  for (int attempt = 1; !has_journal_mode(connection, "PRAGMA journal_mode", "wal"); ++attempt) {
+  // The switch needs the file to itself, and while it waits for one reader SQLite shuts out all new ones. So
+  // it waits briefly, and often. That also parts two processes that switch at once.
+  constexpr int wait_ms = 20;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(busy_timeout_ms);
+  sqlite3_busy_timeout(connection.handle(), wait_ms);
+  while (true) {
     try {
+      if (has_journal_mode(connection, "PRAGMA journal_mode", "wal")) break;
       // The switch rewrites one page. With no journal on disk for that, a kill leaves none to roll back,
       // which a read-only reader could not do.
       connection.execute("PRAGMA journal_mode = MEMORY");
@@ -103,10 +109,11 @@ void start_log(const Connection& connection) {
       throw InputError(fmt::format("cannot keep a write-ahead log beside {}. Put it on a local file system.",
                                    connection.name()));
     } catch (const Failure& failure) {
-      if (failure.code() != SQLITE_BUSY || attempt == attempts) throw;
-      sqlite3_sleep(5);
+      if (failure.code() != SQLITE_BUSY || std::chrono::steady_clock::now() > deadline) throw;
+      sqlite3_sleep(2 * wait_ms);
     }
   }
+  sqlite3_busy_timeout(connection.handle(), busy_timeout_ms);
   // A commit then survives the death of the process without waiting for the disk.
   connection.execute("PRAGMA synchronous = NORMAL");
 }

@@ -8,9 +8,6 @@
 namespace convtune::sql {
 namespace {
 
-// Long enough for another process to finish a large merge.
-constexpr int busy_timeout_ms = 300'000;
-
 std::string_view remedy(int code) {
   switch (code) {
     case SQLITE_NOTADB: return "Name a file that `convtune tune` made, or a new one";

@@ -16,6 +16,9 @@ struct sqlite3_stmt;
 // SQLite's C interface with ownership and exceptions. Private to db/.
 namespace convtune::sql {
 
+// Long enough for another process to finish a large merge.
+constexpr int busy_timeout_ms = 300'000;
+
 class Failure : public InputError {
  public:
   Failure(const std::string& message, int code) : InputError(message), code_(code) {}
