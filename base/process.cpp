@@ -162,8 +162,13 @@ std::optional<std::string> Channel::receive() const {
 
 bool Channel::wait_readable(double timeout_seconds) const {
   pollfd watched{descriptor_, POLLIN, 0};
-  const int milliseconds = static_cast<int>(std::min(timeout_seconds * 1000, 2e9));
-  return retrying([&] { return poll(&watched, 1, milliseconds); }) > 0;
+  // In slices, so that the hours for which a scheduler suspends the job count as one.
+  constexpr int slice_ms = 100;
+  for (auto left_ms = static_cast<int>(std::min(timeout_seconds * 1000, 2e9)); left_ms >= 0;
+       left_ms -= slice_ms) {
+    if (retrying([&] { return poll(&watched, 1, std::min(left_ms, slice_ms)); }) > 0) return true;
+  }
+  return false;
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/tell.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
@@ -57,7 +58,7 @@ int compile_command(const Options& options) {
     const std::vector<Offer> offers = collect_offers(selection, target);
     const auto candidates = in_turns(offers, selection.max_candidates.value_or(std::ssize(offers)));
     if (layers.size() == 1) require_candidates(offers, layer.problem);
-    if (candidates.empty()) fmt::print(stderr, "warning: no candidate for '{}'\n", to_spec(layer.problem));
+    if (candidates.empty()) tell("warning: no candidate for '{}'\n", to_spec(layer.problem));
 
     for (const auto& [variant, config] : candidates) {
       const Plan plan = variant->plan(target, config);

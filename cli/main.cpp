@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/tell.h"
 #include "cli/command_line.h"
 #include "tuner/rig.h"
 
@@ -30,10 +31,10 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const convtune::InputError& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
+    convtune::tell("error: {}\n", error.what());
     return 2;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "error: {}\n", error.what());
+    convtune::tell("error: {}\n", error.what());
     return 1;
   }
 }

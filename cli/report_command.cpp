@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/tell.h"
 #include "cli/commands.h"
 #include "cli/stored_layers.h"
 #include "reports/html_report.h"
@@ -17,7 +18,7 @@ int report_command(const Options& options) {
   mark_stale(layers, Catalog(options.kernels));
   layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
   write_file(options.output, html_report(database, layers));
-  fmt::print(stderr, "Wrote {}: {} layers.\n", options.output, layers.size());
+  tell("Wrote {}: {} layers.\n", options.output, layers.size());
   return name_missing(database, stored, options);
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/tell.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/tuner_options.h"
@@ -76,8 +77,8 @@ std::string read_operand(const OperandFile& file) {
   const auto overflowed = std::ranges::count_if(decode(file.dtype, bytes), is_infinite) -
                           std::ranges::count_if(array.values, is_infinite);
   if (overflowed > 0) {
-    fmt::print(stderr, "warning: {} values of {} are too large for {}, and became infinite.\n", overflowed,
-               file.path, name_of(file.dtype));
+    tell("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, file.path,
+         name_of(file.dtype));
   }
   return bytes;
 }
@@ -209,7 +210,7 @@ int run_command(const Options& options) {
   write_npy(options.output, run_layer(handle, problem, operands, *weight_layout, *device));
 
   const Choice& choice = handle.choice();
-  fmt::print(stderr, "ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);
+  tell("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);
   return 0;
 }
 

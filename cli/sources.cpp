@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "base/tell.h"
 #include "base/text.h"
 #include "formats/import.h"
 #include "formats/messages.h"
@@ -104,7 +105,7 @@ class SourceReader {
     const ImportedFile file = import_file(path, import_);
     last_was_onnx_ = file.format == FileFormat::onnx;
     any_was_onnx_ |= last_was_onnx_;
-    for (const std::string& note : file.content.notes()) fmt::print(stderr, "{}: {}\n", path, note);
+    for (const std::string& note : file.content.notes()) tell("{}: {}\n", path, note);
     if (file.content.layers().empty()) {
       throw InputError(fmt::format(
           "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.", path));

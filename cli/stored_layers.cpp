@@ -6,6 +6,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/tell.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/restrictions.h"
@@ -170,22 +171,18 @@ void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog) {
 int name_missing(const Database& database, const StoredResults& stored, const Options& options) {
   if (options.sources.empty() || stored.missing.empty()) {
     if (stored.results.empty()) {
-      fmt::print(stderr,
-                 "{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n",
-                 options.db, options.cache);
+      tell("{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n", options.db,
+           options.cache);
     } else if (!stored.missing.empty()) {
-      fmt::print(
-          stderr,
-          "Stored layers with no matching result, and so in no total: {}. Give their source to see why.\n",
-          stored.missing.size());
+      tell("Stored layers with no matching result, and so in no total: {}. Give their source to see why.\n",
+           stored.missing.size());
     }
     return 0;
   }
   const std::vector<Gpu> gpus = chosen_gpus(database, options);
   for (const LayerResult& layer : stored.missing) {
     const std::string& spec = layer.trial.setting.spec;
-    fmt::print(stderr, "{} ({}) {}\n", printable(layer.name), spec,
-               why_missing(database, spec, gpus, options));
+    tell("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
   }
   return 1;
 }

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/shell.h"
+#include "base/tell.h"
 #include "cli/commands.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
@@ -35,7 +36,7 @@ std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options, const Catalo
     } catch (const Error& error) {
       // One GPU that is too old, full or broken must not keep the others from working.
       if (rigs.empty() && i + 1 == count) throw;
-      fmt::print(stderr, "warning: {} is left out: {}\n", own.device, error.what());
+      tell("warning: {} is left out: {}\n", own.device, error.what());
     }
   }
   return rigs;
@@ -51,7 +52,7 @@ void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection
     try {
       library_version(library);
     } catch (const InputError& error) {
-      fmt::print(stderr, "warning: the candidates that need {} are left out: {}\n", library, error.what());
+      tell("warning: the candidates that need {} are left out: {}\n", library, error.what());
     }
   }
 }
@@ -63,10 +64,10 @@ void explain_earlier_versions(const std::vector<LayerResult>& results, const Cat
   for (const LayerResult& result : results) {
     const KernelFile* file = catalog.file_of(result.trial.variant);
     if (!result.stale || !paths.insert(file->path()).second) continue;
-    fmt::print(stderr,
-               "An earlier version of {} still wins where the result is marked stale. Once this version is "
-               "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
-               file->path(), shell_word(options.db), shell_word(file->path()));
+    tell(
+        "An earlier version of {} still wins where the result is marked stale. Once this version is "
+        "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
+        file->path(), shell_word(options.db), shell_word(file->path()));
   }
 }
 
@@ -99,7 +100,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
                                     restrictions_of(options));
         if (result) result->stale = is_earlier_version(result->trial, catalog, rig->device());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
-        if (!result) fmt::print(stderr, "{} has no winner.\n", printable(layer.name));
+        if (!result) tell("{} has no winner.\n", printable(layer.name));
         complete = complete && result;
       }
     }
@@ -132,10 +133,9 @@ int tune_command(const Options& options) {
   explain_interruptions();
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  fmt::print(stderr,
-             "Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
-             summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
-             elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
+  tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
+       summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
+       elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
 
   std::set<std::string> in_shard;
   for (const Layer& layer : layers) in_shard.insert(rigs[0]->setting_of(layer.problem).spec);

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/tell.h"
 #include "base/terminal_text.h"
 
 namespace convtune::cli {
@@ -32,8 +33,7 @@ std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bo
                           .idle_processes = options.idle_processes};
   auto rig =
       std::make_unique<Rig>(RigOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
-  for (const std::string& warning : rig->worker().greeting().warnings)
-    fmt::print(stderr, "warning: {}\n", warning);
+  for (const std::string& warning : rig->worker().greeting().warnings) tell("warning: {}\n", warning);
   return rig;
 }
 
@@ -44,8 +44,8 @@ void warn_of_unused_kernels(const Selection& selection, const std::vector<Layer>
   for (const Variant* variant : selection.variants) {
     const auto takes = [&](const Layer& layer) { return bool(variant->supports({layer.problem, device})); };
     if (!is_user_variant(variant->name()) || std::ranges::any_of(layers, takes)) continue;
-    fmt::print(stderr, "warning: {} takes none of the layers. For {}, {}.\n", variant->name(),
-               printable(layers[0].name), variant->supports({layers[0].problem, device}).reason());
+    tell("warning: {} takes none of the layers. For {}, {}.\n", variant->name(), printable(layers[0].name),
+         variant->supports({layers[0].problem, device}).reason());
   }
 }
 

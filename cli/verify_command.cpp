@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
+#include "base/tell.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
 #include "cli/sources.h"
@@ -67,16 +68,15 @@ int verify_command(const Options& options) {
         if (trial.status == Status::ok) continue;
         // A library may list an engine and then decline to build it, which makes no result wrong.
         failed |= trial.status != Status::build_failed || !by_library;
-        if (const auto text = rejections.describe(trial, options.device)) fmt::print(stderr, "{}\n", *text);
+        if (const auto text = rejections.describe(trial, options.device)) tell("{}\n", *text);
       }
       failed |= !any_passed;
     } catch (const NoCandidate& error) {
       if (layers.size() == 1) throw;
-      fmt::print(stderr, "skipped {}: {}\n", printable(layer.name), error.what());
+      tell("skipped {}: {}\n", printable(layer.name), error.what());
       ++skipped;
     } catch (const OutOfMemory& error) {
-      fmt::print(stderr, "skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name),
-                 error.what());
+      tell("skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name), error.what());
       failed = true;
     }
   }

@@ -75,7 +75,8 @@ void CompilePool::work() {
 }
 
 std::string CompilePool::compile_in(std::unique_ptr<ChildProcess>& process, const CompileJob& job) const {
-  if (!process) process = std::make_unique<ChildProcess>(server_);
+  const bool fresh = !process;
+  if (fresh) process = std::make_unique<ChildProcess>(server_);
   std::string request;
   nlohmann::json::to_cbor({{"path", job.path}, {"files", job.files}, {"target", job.target}}, request);
   const Channel& channel = process->channel();
@@ -83,6 +84,7 @@ std::string CompilePool::compile_in(std::unique_ptr<ChildProcess>& process, cons
   const auto reply = late ? std::nullopt : channel.receive();
   if (!reply) {
     const std::string end = std::exchange(process, nullptr)->finish();
+    if (!late && !fresh) return compile_in(process, job);  // it may have been killed, even while idle
     throw BuildError(late ? fmt::format("compiling {} took more than {} s", job.path, timeout_seconds_)
                           : fmt::format("the compiler died on {}: {}", job.path, end));
   }

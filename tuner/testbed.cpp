@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <span>
 
+#include "base/tell.h"
 #include "base/text.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
@@ -31,6 +33,7 @@ struct Pass {
   Tensor input, add, weights, bias, scale, slopes, residual;
   Buffer expected;
   unsigned long long checksum = 0;  // of the operands
+  unsigned long long seal = 0;      // of their guard bands too, and of the expected outputs
 };
 
 struct Guarded {
@@ -38,6 +41,18 @@ struct Guarded {
   std::byte* data;
   int64_t bytes;
 };
+
+using Bytes = std::span<const std::byte>;
+
+// Each with `margin` bytes on either side.
+std::vector<Bytes> operands_of(const Pass& pass, int64_t margin) {
+  std::vector<Bytes> ranges;
+  for (const Tensor* tensor :
+       {&pass.input, &pass.add, &pass.weights, &pass.bias, &pass.scale, &pass.slopes, &pass.residual}) {
+    if (tensor->buffer) ranges.emplace_back(tensor->buffer.get() - margin, tensor->bytes() + 2 * margin);
+  }
+  return ranges;
+}
 
 std::string testbed_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
@@ -153,21 +168,36 @@ struct Testbed::State {
                          pass.slopes.floats(), reinterpret_cast<Expectation*>(pass.expected.get()),
                          geometry_of(p), bound_rules(p, exact_data), p.in_act.kind, p.in_act.slope,
                          p.act.slope});
-    pass.checksum = checksum_of(pass);
+    pass.checksum = checksum_of(operands_of(pass, 0));
+    pass.seal = seal_of(pass);
     return pass;
   }
 
-  unsigned long long checksum_of(const Pass& pass) {
+  unsigned long long checksum_of(const std::vector<Bytes>& ranges) {
     auto* total = reinterpret_cast<unsigned long long*>(verdict.get());
     device.fill(total, 0, sizeof *total, stream);
-    for (const Tensor* tensor :
-         {&pass.input, &pass.add, &pass.weights, &pass.bias, &pass.scale, &pass.slopes, &pass.residual}) {
-      if (!tensor->buffer) continue;
-      const ChecksumArgs args{reinterpret_cast<const unsigned short*>(tensor->buffer.get()),
-                              tensor->bytes() / 2, total};
+    for (const Bytes range : ranges) {
+      const ChecksumArgs args{reinterpret_cast<const unsigned short*>(range.data()), std::ssize(range) / 2,
+                              total};
       launch(checksum_kernel, ceil_div(args.count, 8), args);
     }
     return download_array<unsigned long long>(device, verdict.get(), 1)[0];
+  }
+
+  unsigned long long seal_of(const Pass& pass) {
+    std::vector<Bytes> ranges = operands_of(pass, guard_bytes);
+    ranges.emplace_back(pass.expected.get(), output.count * sizeof(Expectation));
+    return checksum_of(ranges);
+  }
+
+  // Returns whether a kernel had written to the test data.
+  bool repair() {
+    if (seal_of(exact) == exact.seal && seal_of(random) == random.seal) return false;
+    exact = {};
+    random = {};
+    exact = make_pass(true);
+    random = make_pass(false);
+    return true;
   }
 
   Prepared reserve(const Executable& executable) {
@@ -245,7 +275,7 @@ struct Testbed::State {
                          found.first_broken_guard % 2 == 0 ? "before the start" : "past the end",
                          buffers[found.first_broken_guard / 2].name);
     }
-    if (checksum_of(pass) != pass.checksum) return "it changes the input or another operand";
+    if (checksum_of(operands_of(pass, 0)) != pass.checksum) return "it changes the input or another operand";
     if (found.wrong_outputs > 0) return describe_wrong_outputs(pass, found, executable.plan().numerics);
     return std::nullopt;
   }
@@ -269,12 +299,16 @@ std::optional<std::string> Testbed::find_fault(const Executable& executable, con
   auto fault =
       state_->check(executable, state_->exact, own, screen ? [&] { deserving = screen(work); } : run);
   if (!fault && deserving) fault = state_->check(executable, state_->random, own, run);
+  if (!fault || !state_->repair()) return fault;
+
+  // Any earlier kernel on the device may have spoiled the data, even one of another layer.
+  fault = state_->check(executable, state_->exact, own, run);
+  if (!fault) fault = state_->check(executable, state_->random, own, run);
   if (fault) {
-    // A faulty kernel may have written to the inputs, and the next one must not be blamed for that.
-    state_->exact = {};
-    state_->random = {};
-    state_->exact = state_->make_pass(true);
-    state_->random = state_->make_pass(false);
+    state_->repair();
+  } else {
+    tell("warning: the test data of '{}' is made anew: an unknown kernel wrote to it.\n",
+         to_spec(state_->problem));
   }
   return fault;
 }

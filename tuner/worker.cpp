@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
+#include "base/tell.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/station.h"
@@ -129,7 +130,7 @@ Worker::Worker(Worker& other, int slot)
       greeting_(other.greeting_) {}
 
 Worker::~Worker() {
-  // A process dies with the thread that started it, and the other ends would blame a candidate for that.
+  // A process is killed when the thread that started it ends, perhaps amid another end's call.
   const std::lock_guard lock(process_->mutex);
   if (process_->starting_slot == slot_) process_->child.reset();
 }
@@ -142,17 +143,28 @@ void Worker::start() {
       result_in<WorkerGreeting>(exchange(request("open", slot_, process_->setup), set_up_timeout_seconds));
 }
 
-std::unique_lock<std::mutex> Worker::take_turn() {
-  std::unique_lock turn(process_->mutex);
+void Worker::catch_up() {
+  const bool fresh = !process_->child;
   try {
-    if (!process_->child) start();
+    if (fresh) start();
   } catch (const Error& error) {
     process_->child.reset();
     throw DeviceGone(fmt::format("the device {} no longer opens: {}", process_->setup.device, error.what()));
   }
-  if (std::exchange(known_start_, process_->starts) == process_->starts) return turn;
+  if (known_start_ == process_->starts) return;
   greeting_ = process_->greeting;
-  if (!layer_request_.empty()) exchange(layer_request_, set_up_timeout_seconds);
+  try {
+    if (!layer_request_.empty()) exchange(layer_request_, set_up_timeout_seconds);
+    known_start_ = process_->starts;
+  } catch (const WorkerLost& lost) {
+    if (fresh) throw DeviceError(lost.what());  // no candidate's doing
+    catch_up();
+  }
+}
+
+std::unique_lock<std::mutex> Worker::take_turn() {
+  std::unique_lock turn(process_->mutex);
+  catch_up();
   return turn;
 }
 
@@ -177,10 +189,24 @@ std::string Worker::exchange(const std::string& message, double timeout_seconds)
   return *reply;
 }
 
+// A process also dies of an earlier candidate's stray writes, of a Plan that loads in the background, of a
+// failing GPU, and of being killed. Only in a fresh one is the request alone.
+std::string Worker::insist(const std::string& message, double timeout_seconds) {
+  try {
+    return exchange(message, timeout_seconds);
+  } catch (const WorkerLost& lost) {
+    if (lost.status == Status::timeout) throw;
+    catch_up();
+    std::string reply = exchange(message, timeout_seconds);
+    tell("warning: a crash did not recur in a fresh worker, so no candidate is blamed: {}\n", lost.what());
+    return reply;
+  }
+}
+
 Outcome Worker::outcome_of(const std::string& message) {
   const auto turn = take_turn();
   try {
-    return result_in<Outcome>(exchange(message, timeout_seconds_));
+    return result_in<Outcome>(insist(message, timeout_seconds_));
   } catch (const WorkerLost& lost) {
     return {.status = lost.status, .detail = lost.what()};
   } catch (const BuildError& error) {
@@ -192,7 +218,7 @@ void Worker::begin_layer(const std::string& name, const Problem& problem) {
   layer_request_.clear();
   const auto turn = take_turn();
   const std::string message = request("begin_layer", slot_, name, to_spec(problem));
-  exchange(message, set_up_timeout_seconds);
+  insist(message, set_up_timeout_seconds);
   layer_request_ = message;
 }
 
@@ -207,7 +233,7 @@ void Worker::end_layer() {
 
 ConfigList Worker::configs(const std::string& variant, const Problem& problem) {
   const auto turn = take_turn();
-  const auto reply = exchange(request("configs", slot_, variant, to_spec(problem)), set_up_timeout_seconds);
+  const auto reply = insist(request("configs", slot_, variant, to_spec(problem)), set_up_timeout_seconds);
   const auto [texts, essential] = result_in<std::pair<std::vector<std::string>, int>>(reply);
   ConfigList list{.essential = essential};
   for (const std::string& text : texts) list.configs.push_back(config_from_json(text));
@@ -243,7 +269,7 @@ std::vector<Outcome> Worker::compare(const std::vector<Entry>& entries) {
   auto turn = take_turn();
   try {
     const double timeout = timeout_seconds_ * static_cast<double>(entries.size());
-    return result_in<std::vector<Outcome>>(exchange(request("compare", slot_, entries), timeout));
+    return result_in<std::vector<Outcome>>(insist(request("compare", slot_, entries), timeout));
   } catch (const WorkerLost& lost) {
     if (entries.size() == 1) return {{.status = lost.status, .detail = lost.what()}};
   } catch (const BuildError& error) {
@@ -259,7 +285,7 @@ std::vector<Outcome> Worker::compare(const std::vector<Entry>& entries) {
 
 std::optional<double> Worker::floor_us() {
   const auto turn = take_turn();
-  const auto floor = result_in<double>(exchange(request("floor", slot_), set_up_timeout_seconds));
+  const auto floor = result_in<double>(insist(request("floor", slot_), set_up_timeout_seconds));
   return floor > 0 ? std::optional(floor) : std::nullopt;
 }
 

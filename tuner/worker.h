@@ -18,8 +18,8 @@ class DeviceGone : public Error {
 };
 
 // The tuner's end of a worker process; see Station for the calls. An illegal access ends a CUDA context for
-// good, so candidates run there. If the process dies or hangs, the candidate's Outcome says so and the next
-// call starts another.
+// good, so candidates run there. If a candidate hangs the process, or ends it and then a fresh one too, its
+// Outcome says so and the next call starts another.
 class Worker {
  public:
   // `server` is a command that calls serve_worker(). Throws InputError if the device cannot be opened.
@@ -43,9 +43,13 @@ class Worker {
   struct Process;
 
   void start();
-  // Waits for the other ends' calls, and sees to it that a process runs and has this end's layer.
+  // Sees to it that a process runs and has this end's layer.
+  void catch_up();
+  // Waits for the other ends' calls, and catches up.
   std::unique_lock<std::mutex> take_turn();
   std::string exchange(const std::string& request, double timeout_seconds);
+  // An exchange that is repeated in a fresh process if this one dies.
+  std::string insist(const std::string& request, double timeout_seconds);
   Outcome outcome_of(const std::string& request);
 
   std::shared_ptr<Process> process_;

@@ -144,6 +144,10 @@ TEST_P(Sweep, ADeviceThatFailsHandsItsLayersOnOrReportsThem) {
     return sweep(layers, rigs, folder.path() / "test.db", {.selection = {{&variant}}});
   };
   EXPECT_EQ(run({&broken}).skipped, 2);
+  // The device's own failure may have been what ended the worker.
+  EXPECT_EQ(
+      std::ranges::count(database.trials(broken.setting_of(layer.problem)), Status::crashed, &Trial::status),
+      0);
   summary = run({&broken, &working});
   EXPECT_EQ(summary.measured, 2);
   EXPECT_EQ(summary.skipped, 0);

@@ -93,6 +93,22 @@ TEST_P(Verifier, FindsAWriteToTheInput) {
   EXPECT_TRUE(finds(small, Fault::spoiled_input, "changes the input"));
 }
 
+TEST_P(Verifier, BlamesNoKernelForAnothersStrayWrite) {
+  const Problem problem = parse_spec(small);
+  const Executable right = planted(problem, Fault::none), wrong = planted(problem, Fault::dropped_term);
+  Testbed testbed(*device, problem);
+  const auto spoil = [&](int offset) {
+    const auto* input = static_cast<const std::byte*>(testbed.prepare(right).bindings.input);
+    device->fill(const_cast<std::byte*>(input) + offset, 0x40, 4, device->stream());
+  };
+  for (const int offset : {0, -100}) {  // the input, and its guard band
+    spoil(offset);
+    EXPECT_EQ(testbed.find_fault(right), std::nullopt);
+    spoil(offset);
+    EXPECT_NE(testbed.find_fault(wrong).value_or("").find("outputs are wrong"), std::string::npos);
+  }
+}
+
 TEST_P(Verifier, ChecksSizeGenericPlansAtOtherSizes) {
   const Problem problem = parse_spec(small);
   const Executable faulty = planted(problem, Fault::wrong_at_size_one, Sizing::generic);
