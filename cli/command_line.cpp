@@ -282,7 +282,7 @@ int run_command_line(int argc, char** argv) {
   }
   if (app.get_subcommands().empty())
     throw InputError("no command was given. Try `convtune tune fsrcnn`, or see `convtune --help`.");
-  check_output(options);
+  if (!app.got_subcommand("db")) check_output(options);  // an export has its own rule
   return commands.run_chosen();
 }
 

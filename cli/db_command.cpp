@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/tell.h"
 #include "base/terminal_text.h"
 #include "cli/commands.h"
 #include "cli/restrictions.h"
@@ -57,16 +58,16 @@ int db_merge_command(const Options& options) {
 }
 
 int db_check_command(const Options& options) {
-  const std::vector<std::string> damage = find_damage(Database::open_for_reading(options.db));
+  const std::vector<std::string> damage = find_damage(options.db);
   for (const std::string& finding : damage) fmt::print("{}\n", printable(finding));
   if (damage.empty()) {
     fmt::print("{} is ok.\n", options.db);
     return 0;
   }
-  fmt::print(stderr,
-             "{} is damaged. `convtune db prune` removes damaged Plans and corrects the views; for anything "
-             "else, restore a copy or tune into a new file.\n",
-             options.db);
+  tell(
+      "{} is damaged. `convtune db prune` removes damaged Plans and corrects the views; for anything "
+      "else, restore a copy or tune into a new file.\n",
+      options.db);
   return 1;
 }
 
@@ -86,7 +87,7 @@ int db_export_command(const Options& options) {
   const std::vector<Workload> workloads = chosen_workloads(database, options);
   const StoredResults stored = stored_results(database, workloads, options, Rows::winners);
   if (name_missing(database, stored, options) != 0 || stored.results.empty()) {
-    fmt::print(stderr, "{} is not written.\n", options.output);
+    tell("{} is not written.\n", options.output);
     return 1;
   }
   std::vector<Setting> settings;

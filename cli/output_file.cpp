@@ -16,6 +16,7 @@ void check_output(const Options& o) {
   }
   std::vector<std::string> files{o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes};
   files.insert(files.end(), o.kernels.begin(), o.kernels.end());
+  files.insert(files.end(), o.sources.begin(), o.sources.end());
   for (const std::string& read : files) {
     std::error_code missing;
     if (std::filesystem::equivalent(o.output, read, missing)) {

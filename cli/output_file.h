@@ -4,7 +4,7 @@
 
 namespace convtune::cli {
 
-// Throws InputError if --output names a database, or an array that the command reads.
+// Throws InputError if --output names a database, or a file that the command reads.
 void check_output(const Options& options);
 
 }  // namespace convtune::cli

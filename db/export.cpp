@@ -24,7 +24,8 @@ bool is_earlier_export(const fs::path& path, const Database& source) {
   const sql::Connection& ours = source.store().sql();
   if (fs::equivalent(path, ours.name())) return false;
   const sql::Connection theirs = sql::open_reader(path);
-  if (theirs.integer("SELECT 1 FROM searches")) return false;
+  if (theirs.integer("SELECT 1 FROM searches UNION ALL SELECT 1 FROM pins WHERE created_us > 0"))
+    return false;
   for (sql::Rows row = theirs.query("SELECT id FROM trials"); row.next();) {
     std::string id = row.text();
     if (id.ends_with(planless_suffix)) id.resize(id.size() - planless_suffix.size());
@@ -36,10 +37,10 @@ bool is_earlier_export(const fs::path& path, const Database& source) {
 void refuse_to_lose(const fs::path& path, const Database& source) {
   std::error_code ignored;
   if (fs::exists(path, ignored) && !is_earlier_export(path, source)) {
-    throw InputError(
-        fmt::format("will not overwrite {}: it is not an earlier export of this database. Remove it, or name "
-                    "another file.",
-                    path.string()));
+    throw InputError(fmt::format(
+        "will not overwrite {}: it is no export, or holds results or pins that this database lacks. "
+        "Remove it, or name another file.",
+        path.string()));
   }
   if (const fs::path log = fs::path(path) += "-wal"; fs::exists(log, ignored)) {
     throw InputError(

@@ -1,6 +1,7 @@
 #include "db/upkeep.h"
 
 #include <fmt/core.h>
+#include <sqlite3.h>
 
 #include <algorithm>
 #include <limits>
@@ -144,6 +145,15 @@ std::vector<std::string> find_damage(const Database& database) {
     damage.emplace_back(unreadable.what());
   }
   return damage;
+}
+
+std::vector<std::string> find_damage(const std::filesystem::path& path) {
+  try {
+    return find_damage(Database::open_for_reading(path));
+  } catch (const sql::Failure& failure) {
+    if (failure.code() != SQLITE_CORRUPT) throw;
+    return {"SQLite cannot open it: it is cut short, or its first pages are overwritten"};
+  }
 }
 
 std::string intact_plan(const Database& database, const Trial& finalist) {

@@ -10,6 +10,8 @@ namespace convtune {
 
 // What is damaged, one sentence each; nothing if the database is whole.
 std::vector<std::string> find_damage(const Database& database);
+// Also of a file that is too damaged to open.
+std::vector<std::string> find_damage(const std::filesystem::path& path);
 
 // The finalist's Plan, for copying elsewhere. Throws InputError if it is damaged.
 std::string intact_plan(const Database& database, const Trial& finalist);

@@ -5,6 +5,7 @@ import io
 import re
 import sqlite3
 import subprocess
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -147,6 +148,14 @@ def test_the_example_database_is_whole_and_serves_query_and_report(convtune):
     assert (convtune.folder / "report.html").read_text().count('"candidates":') == len(layers)
 
 
+def test_an_export_replaces_an_earlier_one_unless_something_would_be_lost(tuned):
+    tuned("db", "export", "ship.db", "--losers", 2)
+    tuned("db", "export", "ship.db", "--max-workspace", 0)
+    assert winners(tuned, "--db", "ship.db") == [("stem", 3.0), ("=up()", 5.0)]
+    tuned("db", "pin", STEM, "--db", "ship.db")
+    assert "will not overwrite" in tuned("db", "export", "ship.db", status=2).stderr
+
+
 def test_no_command_overwrites_a_database(tuned):
     before = tuned.db.read_bytes()
     tuned("db", "export", tuned.db, status=2)
@@ -164,11 +173,24 @@ def test_a_query_that_waits_for_its_pager_holds_up_no_writer(tuned):
         assert query.poll() is None
 
 
+def test_a_writer_that_waits_for_one_reader_shuts_out_no_other(tuned):
+    with closing(sqlite3.connect(tuned.db, isolation_level=None)) as slow_reader:
+        slow_reader.execute("BEGIN")
+        slow_reader.execute("SELECT * FROM winners").fetchall()
+        writer = subprocess.Popen(tuned.command("db", "pin", STEM, "--db", tuned.db))
+        for _ in range(10):
+            time.sleep(0.1)
+            subprocess.run(tuned.command("query", STEM, "--db", tuned.db), timeout=60, check=True)
+    assert writer.wait() == 0
+    assert tuned.json("query", STEM)[0]["pinned"]
+
+
 def test_check_finds_damage(tuned):
     tuned("db", "check")
     whole = tuned.db.read_bytes()
-    tuned.db.write_bytes(whole[:-4096] + b"\xff" * 4096)
-    tuned("db", "check", status=1)
+    for damaged in (whole[:-4096] + b"\xff" * 4096, whole[:30000], whole[:100] + bytes(len(whole) - 100)):
+        tuned.db.write_bytes(damaged)
+        assert "is damaged" in tuned("db", "check", status=1).stderr
     tuned.db.write_bytes(whole)
     with closing(sqlite3.connect(tuned.db)) as connection, connection:
         connection.execute("UPDATE plans SET bytes = x'00'")

@@ -136,6 +136,18 @@ def test_a_full_disk_ends_the_sweep_and_the_next_one_continues(convtune):
     assert before < trial_ids(convtune.db)
 
 
+def test_a_log_that_cannot_be_written_does_not_end_the_sweep(convtune):
+    def run(*arguments):
+        with open("/dev/full", "w") as log:
+            command = convtune.command(*arguments, "--db", convtune.db)
+            return subprocess.run(command, stderr=log, check=False).returncode
+
+    assert run("tune", *SMALL_LAYERS, *QUICK) == 0
+    assert len(convtune.json("query")) == len(SMALL_LAYERS)
+    assert run("query", REDUCE) == 1
+    assert run("tune", "nonesuch") == 2
+
+
 def test_a_terminal_gets_a_bar_with_an_estimate(convtune):
     ours, theirs = pty.openpty()
     command = convtune.command("tune", *SMALL_LAYERS, *QUICK)
@@ -317,8 +329,14 @@ def test_files_of_one_name_are_stored_apart(convtune):
 def test_no_output_overwrites_a_database_or_an_input(convtune):
     convtune("tune", SMALL_LAYERS[0], *QUICK, "--db", "other.db")
     (convtune.folder / "x.npy").write_text("an array")
-    before = {name: (convtune.folder / name).read_bytes() for name in ("other.db", "x.npy")}
+    (convtune.folder / "a.csv").write_text("op,c,in\nbias_act,4,3\n")
+    before = {name: (convtune.folder / name).read_bytes() for name in ("other.db", "x.npy", "a.csv")}
     run = ("run", SMALL_LAYERS[0], *QUICK, "--input", "x.npy", "--output")
-    for arguments in [("import", "fsrcnn", "--output", "other.db"), (*run, "other.db"), (*run, "x.npy")]:
+    for arguments in [
+        ("import", "fsrcnn", "--output", "other.db"),
+        (*run, "other.db"),
+        (*run, "x.npy"),
+        ("import", "a.csv", "--output", "a.csv"),
+    ]:
         assert "will not overwrite" in convtune(*arguments, status=2).stderr
     assert {name: (convtune.folder / name).read_bytes() for name in before} == before
