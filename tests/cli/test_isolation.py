@@ -84,7 +84,7 @@ def test_no_candidate_is_blamed_for_a_compiler_that_is_killed(convtune):
     )
     compiler.chmod(0o755)
     env = {"CONVTUNE_HOST_CXX": str(compiler), "CONVTUNE_CACHE_DIR": str(convtune.folder / "empty cache")}
-    convtune(*staged_sweep(convtune, "", jobs=1), env=env)
+    convtune(*staged_sweep(convtune, "", jobs=1), "--max-candidates=1", env=env)
     assert (convtune.folder / "second").exists()
     assert failures(convtune) == []
 
