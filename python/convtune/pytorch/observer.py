@@ -156,6 +156,8 @@ class Observer:
             if isinstance(inputs, str):
                 raise Untraceable(f"cannot be relied on: {inputs}")
             result = function(scope, *inputs)
+            if isinstance(change := known.bind(scope, *args, **kwargs), str):
+                raise Untraceable(f"reads what changes as it runs: {change}")
             if _took_none_for_a_value(known.graph):
                 raise Untraceable("is handed None by a submodule")
             if _ignored_a_flag(known.graph):

@@ -52,14 +52,17 @@ _PURE_BUILTINS = (
         zip,
     ),
 )
-# PyTorch's functions that read or write a setting. Scripting and tracing never reach a tuned layer.
-_SETTING = re.compile(r"_?(is(?!_scripting|_tracing)|are|get|set|use|has|current)_|.*seed$")
+# PyTorch's functions that read or write a setting, or ask for a type.
+# Scripting and tracing never reach a tuned layer.
+_SETTING = re.compile(
+    r"_?(is(?!_scripting|_tracing)|are|get|set|use|has|current)_|(.*seed|isinstance|typename)$"
+)
 _REFUSED_OPCODES = {
     **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), "sets an attribute"),
     **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), "sets a global variable"),
     **dict.fromkeys(("PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH"), "has a `with` or `try` block"),
     "IMPORT_NAME": "imports a module",
-    "MATCH_CLASS": "matches on a class",
+    **dict.fromkeys(("MATCH_CLASS", "MATCH_SEQUENCE", "MATCH_MAPPING"), "matches on a type"),
 }
 
 
@@ -82,18 +85,33 @@ def is_safe_to_call(value: object, depth: int = 0) -> bool:
         return is_method or not _SETTING.match(value.__name__)
     if not isinstance(value, types.FunctionType):
         return library in _PURE_LIBRARIES or (isinstance(value, type) and issubclass(value, torch.nn.Module))
-    # Its code is inspected when it runs. A class in a closure is that of super().
-    captured = [cell.cell_contents for cell in value.__closure__ or ()]
-    return depth < 8 and all(
-        isinstance(each, type) or is_plain(each) or is_safe_to_call(each, depth + 1) for each in captured
-    )
+    # Its code is inspected when it runs. It can keep state in its attributes, its closure and its defaults.
+    if depth == 8 or not all(name.startswith("_") for name in vars(value)):
+        return False
+    kept = [*(cell.cell_contents for cell in _captured(value).values()), *_defaults(value)]
+    return all(is_plain(each) or is_safe_to_call(each, depth + 1) for each in kept)
+
+
+def _captured(function: types.FunctionType) -> dict[str, types.CellType]:
+    """Leaves out the class that super() uses."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: cell for name, cell in cells if name != "__class__"}
+
+
+def _reader_of(cell: types.CellType) -> Callable[[], object]:
+    """torch.compile fails on a variable that is read both by a closure and as `cell_contents`."""
+    return types.FunctionType((lambda: cell).__code__, globals(), closure=(cell,))
+
+
+def _defaults(function: types.FunctionType) -> list[object]:
+    return [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
 
 
 @functools.lru_cache(maxsize=4096)
 def _globals_read(code: types.CodeType) -> list[list[str]]:
     """Returns each global that the code reads, followed by the attributes that it takes from it."""
     chains: list[list[str]] = []
-    in_chain, previous = False, ""
+    in_chain, has_class, previous = False, False, ""
     for step in dis.get_instructions(code):
         if step.opname == "EXTENDED_ARG":
             continue
@@ -101,6 +119,9 @@ def _globals_read(code: types.CodeType) -> list[list[str]]:
             raise Untraceable(_REFUSED_OPCODES[step.opname])
         if step.opname == "IS_OP" and previous != "LOAD_CONST":
             raise Untraceable("compares with `is`")
+        if has_class and step.argval != "__name__":
+            raise Untraceable("uses __class__")
+        has_class = step.opname == "LOAD_ATTR" and step.argval == "__class__"
         if step.opname == "LOAD_GLOBAL":
             chains.append([])
         in_chain = step.opname == "LOAD_GLOBAL" or (in_chain and step.opname in ("LOAD_ATTR", "LOAD_METHOD"))
@@ -116,6 +137,7 @@ class Inspector:
     def __init__(self, guards: Guards) -> None:
         self._guards = guards
         self._cleared: set[types.CodeType] = set()
+        self._readers: dict[int, Callable[[], object]] = {}  # by the id of a captured variable's cell
         self.paused = False
         self.asks_for_type = False  # inside isinstance() or hasattr(), which a stand-in would answer wrongly
 
@@ -129,6 +151,17 @@ class Inspector:
             sys.setprofile(profiler if callable(profiler) else None)
             if collects:
                 gc.enable()
+
+    def admits_call(self, value: object) -> bool:
+        """As is_safe_to_call, and guards the variables that the function has captured."""
+        if not is_safe_to_call(value):
+            return False
+        if isinstance(value, types.FunctionType) and (value.__module__ or "").partition(".")[0] != "torch":
+            for name, cell in _captured(value).items():
+                reader = self._readers.setdefault(id(cell), _reader_of(cell))
+                self._guards.require_value(f"{self._guards.name_for(reader)}()", cell.cell_contents, name)
+                self.admits_call(cell.cell_contents)
+        return True
 
     def _on_event(self, frame: types.FrameType, event: str, argument: Any) -> None:
         if self.paused or event == "return" or _TRUSTED.match(frame.f_globals.get("__name__", "")):
@@ -150,5 +183,5 @@ class Inspector:
         if is_plain(value) and chain[0] in namespace:
             root = f"{self._guards.name_for(namespace)}[{chain[0]!r}]"
             self._guards.require_value(".".join([root, *chain[1:used]]), value, name)
-        elif not is_safe_to_call(value):
+        elif not self.admits_call(value):
             raise Untraceable(f"uses {name}")

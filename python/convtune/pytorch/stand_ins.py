@@ -17,6 +17,8 @@ from convtune.pytorch.purity import Untraceable
 if TYPE_CHECKING:
     from convtune.pytorch.tracer import Tracer
 
+UNKNOWN_TEXT = "<?>"  # a formatted Value, which is fit only for the message of an assertion
+
 
 class Value:
     """A tensor, or anything computed from one, sizes included. Using it adds a node to the graph."""
@@ -48,7 +50,8 @@ class Value:
     __iter__ = __len__ = __hash__ = __repr__ = __setitem__ = __setattr__ = _refuse
 
     def __format__(self, _: str) -> str:
-        return "?"  # for the messages of assertions
+        self.tracer_.texts_at_large += 1
+        return UNKNOWN_TEXT
 
 
 def _operator(function: Callable[..., Any], *first: str, reflected: bool = False) -> Callable[..., Any]:

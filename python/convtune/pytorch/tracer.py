@@ -16,8 +16,8 @@ from torch.overrides import TorchFunctionMode
 
 from convtune.pytorch import nodes
 from convtune.pytorch.codegen import Function, Guards
-from convtune.pytorch.purity import Inspector, Untraceable, is_plain, is_safe_to_call
-from convtune.pytorch.stand_ins import Shadow, Value
+from convtune.pytorch.purity import Inspector, Untraceable, is_plain
+from convtune.pytorch.stand_ins import UNKNOWN_TEXT, Shadow, Value
 
 MARK = "_convtune"  # the attribute of a module whose forward method we have replaced
 
@@ -96,6 +96,8 @@ class Tracer(TorchFunctionMode):
         self._keys: dict[nn.Module, str] = {}
         self._shadows: dict[nn.Module, Shadow] = {}
         self._normed_weights: dict[tuple[nn.Module, str], Value] = {}
+        self._unwatched: set[nn.Module] = set()  # code outside the graph may have set their attributes by now
+        self.texts_at_large = 0  # the formatted Values that no assertion has taken
         self._inputs: list[str] = []
         self._calls = itertools.count()
         self._stack: list[tuple[str, int]] = []  # the modules being run, each with the number of its call
@@ -109,11 +111,15 @@ class Tracer(TorchFunctionMode):
         self._stack.append((self._names[module], next(self._calls)))
         for name, value in call.arguments.items():
             call.arguments[name] = self._argument(name, value)
+        if method is type(module).forward:
+            self._require_method(module, "forward", method)
         with self:
             self._apply_weight_norms(module)
             result = self.inspector.run(
                 functools.partial(self._method(module, method), *call.args, **call.kwargs)
             )
+        if self.texts_at_large:
+            raise Untraceable("makes text of a tensor or its size")
         self._graph.output(self._operand(result))
         bind = self._guards.binder(signature, len(self._keys), self._inputs)
         return Trace(self._graph, [self._names[each] for each in self._keys], method, bind)
@@ -144,8 +150,10 @@ class Tracer(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if Value not in types and func is torch._assert:
-            return func(*args, **kwargs)  # type: ignore[no-untyped-call]
+        if func is torch._assert:
+            self.texts_at_large -= str(kwargs.get("message", args[-1])).count(UNKNOWN_TEXT)
+            if Value not in types:
+                return func(*args, **kwargs)  # type: ignore[no-untyped-call]
         if Value not in types:
             raise Untraceable(f"makes a tensor of its own with {func.__name__}")
         if func.__name__ in _DROPOUTS and kwargs.get("training") is False:
@@ -191,9 +199,21 @@ class Tracer(TorchFunctionMode):
         return f"{self._names[module]}.{name}".removeprefix(".")
 
     def _method(self, module: nn.Module, function: Any) -> types.MethodType:
-        if not is_safe_to_call(function):
-            raise Untraceable("is wrapped in a decorator that has state")
+        if not self.inspector.admits_call(function):
+            raise Untraceable("keeps state in a decorator or a default argument")
         return types.MethodType(function, self._shadow(module))
+
+    def _require_method(self, module: nn.Module, name: str, function: Function) -> None:
+        m = f"_{self._key(module)}"
+        condition = f"type({m}).{name} is {self._guards.name_for(function)}"
+        if name != "forward":
+            condition += f" and {name!r} not in {m}.__dict__"
+        self._guards.require(condition, f"{self._subject(module, name)} has been replaced")
+
+    def _require_watched(self, module: nn.Module, name: str) -> None:
+        """Guards are checked as a call begins, so they miss what is set during it."""
+        if module in self._unwatched:
+            raise Untraceable(f"reads {self._subject(module, name)} after a call that may set it")
 
     def _apply_weight_norms(self, module: nn.Module) -> None:
         for hook in _weight_norms(module):
@@ -207,6 +227,7 @@ class Tracer(TorchFunctionMode):
         traceable = isinstance(module, _TRACED_THROUGH) or not _is_pytorchs(module)
         if not plain or not traceable or module in self._opaque:
             return self._record_call(module, args, kwargs, plain)
+        self._require_method(module, "forward", type(module).forward)
         self._apply_weight_norms(module)
         self._stack.append((self._names[module], next(self._calls)))
         try:
@@ -224,6 +245,9 @@ class Tracer(TorchFunctionMode):
         result = self.record("call_module", self._key(module), args, kwargs)
         simple = _is_pytorchs(module) and not module._modules and not hasattr(module, "inplace")
         result.node_.meta["harmless"] = plain and simple
+        self._unwatched.update(
+            each for each in module.modules() if not (_is_pytorchs(each) and _is_called_plainly(each))
+        )
         return result
 
     def _require_plain_call(self, module: nn.Module) -> None:
@@ -259,6 +283,7 @@ class Tracer(TorchFunctionMode):
         if isinstance(of_class, property):
             return self._method(module, of_class.fget)()
         if isinstance(of_class, types.FunctionType) and name not in vars(module):
+            self._require_method(module, name, of_class)
             return self._method(module, of_class)
         return self._data(module, name)
 
@@ -267,6 +292,7 @@ class Tracer(TorchFunctionMode):
         source = f"_{key}.{store}.get({name!r})"
         failure = f"{self._subject(module, name)} has been replaced"
         if value is None:
+            self._require_watched(module, name)
             self._guards.require(f"{source} is None", failure)
             return None
         if store == "_modules":
@@ -280,6 +306,8 @@ class Tracer(TorchFunctionMode):
     def _data(self, module: nn.Module, name: str) -> Any:
         key, subject = self._key(module), self._subject(module, name)
         value = getattr(module, name, _ABSENT)
+        if not isinstance(value, torch.Tensor):
+            self._require_watched(module, name)
         if value is _ABSENT:
             for store in ("__dict__", "_parameters", "_buffers", "_modules"):
                 self._guards.require(f"{name!r} not in _{key}.{store}", f"{subject} has been added")
@@ -290,7 +318,7 @@ class Tracer(TorchFunctionMode):
         if type(value) is list and is_plain(tuple(value)):
             self._guards.require_value(f"_{key}.{name}", list(value), subject)
             return immutable_list(value)
-        if not (is_plain(value) or is_safe_to_call(value)):
+        if not (is_plain(value) or self.inspector.admits_call(value)):
             raise Untraceable(f"uses {subject}, a {type(value).__name__}")
         self._guards.require_value(f"_{key}.{name}", value, subject)
         return value
