@@ -164,6 +164,7 @@ def test_changed_weights_are_noticed(rig):
         lambda m: m.bfloat16().float(),
         lambda m: setattr(m.conv, "bias", nn.Parameter(torch.ones(4, device=rig.device))),
         train_once,
+        lambda m: setattr(m.conv, "weight", nn.Parameter(m.conv.weight.mT)),
     ):
         before = ours(x)
         change(ours)
@@ -382,6 +383,12 @@ def test_a_model_tuned_through_onnx_leaves_nothing_to_tune(rig, dynamo, monkeypa
         each.act.weight.fill_(0.5)
     with left_to_pytorch("slope of 0.25"):
         same(ours, model, x, tolerance=0.01)
+
+
+def test_models_of_one_class_keep_their_own_workloads(rig):
+    for length in (3, 4):
+        rig.pair(nn.Sequential(nn.Conv1d(1, 1, 1)), rig.randn(1, 1, length), db="two.db")
+    assert len({each.workload for each in convtune.query(db="two.db", workload="Sequential*")}) == 2
 
 
 def test_bad_input():

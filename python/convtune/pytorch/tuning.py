@@ -1,5 +1,6 @@
 """Matches a model's layers with those of the database, and tunes the rest."""
 
+import hashlib
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -62,15 +63,18 @@ class Winners:
 
 
 def tune_missing(sites: Sequence[Site], winners: Winners, kernels: Kernels, name: str, **options: Any) -> int:
-    """Returns how many layers it tuned. They are stored as a workload of this name."""
+    """Returns how many layers it tuned. They are stored as a workload whose name starts with this one."""
     missing: dict[torch.device, set[str]] = {}
     for site in sites:
         for use in winners.missing(site):
             missing.setdefault(use.device, set()).add(use.specs(site.layer.recipe)[0])
     for device, specs in missing.items():
+        layers = [layer for layer in workload(sites) if layer.spec in specs]
+        # A workload replaces any other of its name, and many models are a Sequential.
+        digest = hashlib.sha256(repr(layers).encode()).hexdigest()
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"{name}.csv")
-            write_workload([layer for layer in workload(sites) if layer.spec in specs], path)
+            path = Path(folder, f"{name}-{digest[:8]}.csv")
+            write_workload(layers, path)
             try:
                 _commands.tune(
                     path,

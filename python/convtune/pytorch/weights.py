@@ -9,12 +9,13 @@ from convtune.pytorch.geometry import DTYPES
 from convtune.pytorch.kernels import is_capturing, retire
 from convtune.pytorch.recipe import Constants, Recipe
 
-Stamp = list[tuple[int, int]]
+Stamp = list[tuple[int, int, tuple[int, ...]]]
 
 
 def stamp_of(sources: list[torch.Tensor]) -> Stamp:
+    """A transposed view has the address and the version of its base."""
     try:
-        return [(tensor.data_ptr(), tensor._version) for tensor in sources]
+        return [(tensor.data_ptr(), tensor._version, tensor.stride()) for tensor in sources]
     except RuntimeError:  # a tensor made in inference mode has no version
         return []
 
