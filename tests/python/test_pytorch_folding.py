@@ -152,8 +152,8 @@ def test_only_what_is_safe_is_folded(forward, expected):
 
 
 def sets_an_attribute(m, x):
-    m.last = x
-    return m.a(x).relu()
+    m.last = y = m.a(x)
+    return y.relu()
 
 
 def changes_the_mode(m, x):
@@ -193,12 +193,12 @@ def masks_its_weights(m, x):
 
 def masks_its_weights_untraceably(m, x):
     m.a.weight.data *= m.mask
-    return m.b(m.a(x))
+    return m.b(m.a(x)).tanh()
 
 
 def test_weights_that_the_model_writes_through_data_are_left_to_pytorch():
     assert folded(network(masks_its_weights, mask=torch.eye(3))) == ["act=relu"]
-    assert folded(network(masks_its_weights_untraceably, mask=torch.eye(3))) == [""]
+    assert folded(network(masks_its_weights_untraceably, mask=torch.eye(3))) == ["act=tanh"]
 
 
 def test_a_hook_keeps_what_it_sees():

@@ -1,6 +1,5 @@
 """Random forward methods, full of in-place ops and views, must compute the same after folding."""
 
-import operator
 import random
 from pathlib import Path
 
@@ -43,13 +42,19 @@ class Opaque(nn.Module):
 
 def random_model(seed):
     pick, names, lines = random.Random(seed), ["x", "y"], []
+    in_pieces = seed % 3 == 0
+    if in_pieces:
+        lines.append("assert x.dim() == 3")  # which no trace can follow
     for index in range(pick.randint(3, 10)):
         a = names[-1] if pick.random() < 0.75 else pick.choice(names)
-        lines.append(f"v{index} = {pick.choice(STATEMENTS).format(A=a, B=pick.choice(names[-4:]))}")
-        names.append(f"v{index}")
+        name = a if in_pieces and pick.random() < 0.75 else f"v{index}"
+        lines.append(f"{name} = {pick.choice(STATEMENTS).format(A=a, B=pick.choice(names[-4:]))}")
+        names.append(name)
     source = "\n    ".join(["def forward(m, x, y):", *lines, f"return {names[-1]}, {pick.choice(names)}"])
-    namespace = {"F": F, "operator": operator}
-    exec(source, namespace)
+    path = Path(f"model{seed}.py").absolute()
+    path.write_text(f"import operator\nfrom torch.nn import functional as F\n{source}")
+    namespace = {}
+    exec(compile(path.read_text(), path, "exec"), namespace)
     model = type("Random", (nn.Module,), {"forward": namespace["forward"]})()
     torch.manual_seed(seed)
     model.conv, model.other = nn.Conv1d(3, 3, 3, padding=1), nn.ConvTranspose1d(3, 3, 1, bias=False)

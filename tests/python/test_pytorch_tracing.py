@@ -1,5 +1,9 @@
 """Python that a trace could take for something else must compute the same after `optimize`."""
 
+import copy
+import functools
+import inspect
+import runpy
 from pathlib import Path
 
 import pytest
@@ -189,3 +193,131 @@ def test_a_replaced_method_is_noticed(change, monkeypatch):
         change(each, monkeypatch)
     with pytest.warns(RuntimeWarning, match="has been replaced"):
         same(ours, model, signal())
+
+
+# Pieces of a forward method that cannot be traced whole
+
+
+def logged(method):
+    @functools.wraps(method)
+    def wrapper(self, *args, **kwargs):
+        self.log.append((method.__name__, method.__code__.co_varnames[:3], method.__defaults__))
+        return method(self, *args, **kwargs)
+
+    return wrapper
+
+
+class Encoder(Helped):
+    def __init__(self):
+        super().__init__()
+        self.second, self.act, self.log, self.__gain = nn.Conv1d(2, 2, 1), nn.GELU(), [], 3
+
+    @logged
+    @torch.no_grad()
+    def forward(self, x, least=2):
+        if x.shape[-1] < least:
+            raise ValueError("too short")
+        batch, _, length = x.shape
+        for _ in range(2):
+            y = self.conv(x)
+            y = self.act(y * self.__gain)
+            y = y.view(batch, -1, length)
+            x = x - y
+        y = self.second(x)
+        y += x
+        return super().activate(y)
+
+
+def test_chains_are_folded_inside_decorators_and_control_flow(kernel_calls):
+    model = Encoder().eval()
+    ours = optimized(model)
+    assert inspect.signature(ours.forward) == inspect.signature(model.forward)
+    for each in (ours, copy.deepcopy(ours), torch.compile(ours, backend="eager", fullgraph=True)):
+        kernel_calls.clear()
+        same(each, model, torch.randn(3, 2, 7))
+        assert kernel_calls == ["conv1d mul gelu", "conv1d mul gelu", "conv1d add relu"]
+    assert ours.log == model.log[:2]
+    with pytest.raises(ValueError, match="too short"):
+        ours(signal(), least=6)
+
+
+@pytest.mark.parametrize(
+    ("change", "why"),
+    [
+        (lambda m, _: m.conv.register_forward_hook(lambda _, __, y: -y), "hooks of conv"),
+        (lambda m, _: setattr(m, "act", nn.Tanh()), "act has been replaced"),
+        (lambda _, patch: patch.setattr(Encoder, "forward", Helped.forward), "method has been replaced"),
+    ],
+)
+def test_a_changed_piece_is_left_to_pytorch(change, why, monkeypatch):
+    model = Encoder().eval()
+    ours = optimized(model)
+    for each in (model, ours):
+        change(each, monkeypatch)
+    with pytest.warns(RuntimeWarning, match=why):
+        same(ours, model, signal())
+
+
+def reads_it_after_a_failure(m, x):
+    try:
+        y = m.conv(x)
+        y = y.relu().view(10)
+    except RuntimeError:
+        pass
+    return y
+
+
+def shares_it_with_an_inner_function(m, x):
+    m.peek = lambda: y
+    y = m.conv(x)
+    y = y.relu() + m.peek()
+    return y
+
+
+def names_it_on_the_way(m, x):
+    m.last = x
+    y = (z := m.conv(x)).relu()
+    return y + z
+
+
+def reads_its_frame(m, x):
+    y = m.conv(x).relu()
+    return y * len(locals())
+
+
+def turns_to_another_module(m, x):
+    m.last, m = x, m.other
+    return m.conv(x).relu()
+
+
+def takes_a_size(m, x):
+    _, _, length = x.shape
+    return m.conv(x).relu() / length
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        reads_it_after_a_failure,
+        shares_it_with_an_inner_function,
+        names_it_on_the_way,
+        reads_its_frame,
+        turns_to_another_module,
+        takes_a_size,
+    ],
+)
+@pytest.mark.filterwarnings("error:convtune")
+def test_what_is_no_piece_keeps_its_bare_layer(forward, kernel_calls):
+    model = network(forward, other=Helped())
+    same(optimized(model), model, signal(7))
+    assert kernel_calls == ["conv1d"]
+
+
+@pytest.mark.parametrize(("edit", "ops"), [("relu", "conv1d relu"), ("tanh", "conv1d"), ("((((", "conv1d")])
+def test_source_that_is_not_what_runs_is_not_used(edit, ops, kernel_calls, tmp_path):
+    path, source = tmp_path / "model.py", "def forward(m, x):\n    m.last = x\n    return m.conv(x).relu()\n"
+    path.write_text(source)
+    model = network(runpy.run_path(str(path))["forward"])
+    path.write_text(source.replace("relu", edit))
+    same(optimized(model), model, signal())
+    assert kernel_calls == [ops]

@@ -15,12 +15,13 @@ from convtune._core import InputError
 from convtune.pytorch import nodes
 from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, function_of
+from convtune.pytorch.pieces import in_pieces
 from convtune.pytorch.purity import Untraceable
 from convtune.pytorch.tracer import MARK, Trace, trace
 
 Example = tuple[tuple[Any, ...], Mapping[str, Any]]  # positional and keyword arguments
 
-_MOST_TRACES = 8  # of one module, which is traced again for each value of a flag
+_MOST_TRACES = 8  # of one method, which is traced again for each value of a flag
 
 
 def copy_of(model: nn.Module) -> nn.Module:
@@ -85,6 +86,14 @@ def _could_convolve(module: nn.Module) -> bool:
     return any(nn.parameter.is_lazy(tensor) or tensor.dim() >= 3 for tensor in tensors)
 
 
+def _holders(module: nn.Module) -> frozenset[str]:
+    """Returns the attributes through which its forward method could reach a convolution's weights."""
+    tensors = itertools.chain(
+        module.named_parameters(remove_duplicate=False), module.named_buffers(remove_duplicate=False)
+    )
+    return frozenset(name.partition(".")[0] for name, tensor in tensors if tensor.dim() >= 3)
+
+
 class _DataWatcher(TorchFunctionMode):
     """Notes the tensors whose `.data` is used, since PyTorch counts no write through that."""
 
@@ -105,6 +114,7 @@ class Observer:
         self.traces: dict[str, list[Trace]] = {}
         self.refusals: dict[str, str] = {}
         self._runners: dict[int, tuple[Scope, Function]] = {}
+        self._in_pieces: dict[nn.Module, Function | None] = {}
         self._model = copy_of(model)
         self._model.eval()  # an override of train() often returns nothing
         self._names = {module: name for name, module in self._model.named_modules()}
@@ -112,7 +122,7 @@ class Observer:
             if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module):
                 self.refusals[name] = "is scripted or has been replaced"
             elif _could_convolve(module) if roots is None else name in roots:
-                vars(module).update({MARK: None, "forward": functools.partial(self._forward, module)})
+                vars(module).update({MARK: self, "forward": functools.partial(self._forward, module)})
         with torch.no_grad(), _DataWatcher() as self._watcher:
             for example in examples:
                 args, kwargs = _cloned(example)
@@ -127,23 +137,36 @@ class Observer:
             return self._run_traced(forward, module, args, kwargs)
         except Untraceable as refusal:
             self.refusals[self._names[module]] = str(refusal)
-        is_convolution = isinstance(module, nn.modules.conv._ConvNd)
-        with Catcher(module, self._convolve) if is_convolution else contextlib.nullcontext():
-            return forward(module, *args, **kwargs)
+        if isinstance(module, nn.modules.conv._ConvNd):
+            with Catcher(module, self._convolve):
+                return forward(module, *args, **kwargs)
+        if module not in self._in_pieces:
+            self._in_pieces[module] = in_pieces(forward, _holders(module))
+        return (self._in_pieces[module] or forward)(module, *args, **kwargs)
+
+    def run_piece(self, piece: Function, module: nn.Module, args: Sequence[Any]) -> Any:
+        # A number here is often a size, and a trace would hold for that size alone.
+        if all(isinstance(each, torch.Tensor) for each in args):
+            with contextlib.suppress(Untraceable):
+                return self._run_traced(piece, module, args, {}, self._in_pieces.get(module))
+        return piece(module, *args)
 
     def _convolve(self, module: nn.Module, *args: Any) -> Any:
         with contextlib.suppress(Untraceable):
             return self._run_traced(convolve, module, args, {})
         return convolve(module, *args)
 
-    def _run_traced(self, method: Function, module: nn.Module, args: Any, kwargs: Any) -> Any:
+    def _run_traced(
+        self, method: Function, module: nn.Module, args: Any, kwargs: Any, caller: Function | None = None
+    ) -> Any:
         traces = self.traces.setdefault(self._names[module], [])
         for known in (each for each in traces if each.method is method):
             if not isinstance(known.bind(self._runners[id(known)][0], *args, **kwargs), str):
                 return self._run(known, traces, args, kwargs)
-        if len(traces) == _MOST_TRACES:
+        if sum(each.method is method for each in traces) == _MOST_TRACES:
             raise Untraceable(f"is called in more than {_MOST_TRACES} ways")
         new = trace(method, module, args, kwargs, self._names)
+        new.caller = caller
         scope = Scope([self._model.get_submodule(name) for name in new.modules])
         self._runners[id(new)] = scope, _noting(new.graph)
         traces.append(new)

@@ -27,6 +27,7 @@ class Version:
     scope: Scope
     bind: Function
     function: Function
+    caller: Function | None  # as in Trace
 
 
 def rewritten(graph: fx.Graph, scope: Scope, layers: Sequence[tuple[Fold, TunedLayer]]) -> Function:
@@ -79,9 +80,14 @@ def is_being_transformed() -> bool:
 
 
 class Region:
-    def __init__(self, name: str, versions: Sequence[Version], layers: Sequence[TunedLayer]) -> None:
+    def __init__(
+        self, name: str, forward: Function, versions: Sequence[Version], layers: Sequence[TunedLayer]
+    ) -> None:
         self._name = f"'{name}'" if name else "the model"
-        self._whole = [each for each in versions if each.method is not convolve]
+        self._forward = forward
+        self._whole = [each for each in versions if each.method is forward]
+        self._pieces = [each for each in versions if each.caller]
+        self._in_pieces = self._pieces[0].caller if self._pieces else None
         self._caught = [each for each in versions if each.method is convolve]
         self.layers = list(layers)
 
@@ -96,10 +102,26 @@ class Region:
         if self._caught:
             with Catcher(module, self._convolve):
                 return forward(module, *args, **kwargs)
-        _warn(self.layers[0].key, self._name, inputs)
+        if self._in_pieces is not None and forward is self._forward:
+            return self._in_pieces(module, *args, **kwargs)
+        self._leave_to_pytorch(inputs if self._whole else "its forward method has been replaced")
+        return forward(module, *args, **kwargs)
+
+    def run_piece(self, piece: Function, module: nn.Module, args: Sequence[Any]) -> Any:
+        inputs = None
+        for version in self._pieces:
+            if version.method is piece:
+                inputs = version.bind(version.scope, *args)
+                if not isinstance(inputs, str):
+                    return version.function(version.scope, *inputs)
+        if inputs is not None:
+            self._leave_to_pytorch(inputs)
+        return piece(module, *args)
+
+    def _leave_to_pytorch(self, cause: str) -> None:
+        _warn(self.layers[0].key, self._name, cause)
         for layer in self.layers:
             layer.forget_weights()
-        return forward(module, *args, **kwargs)
 
     def _convolve(self, module: nn.Module, *args: Any) -> Any:
         for version in self._caught:

@@ -39,6 +39,7 @@ class Trace:
     modules: list[str]  # the names in the model of m0, m1, ...
     method: Function  # what was traced
     bind: Function  # see Guards.binder
+    caller: Function | None = None  # if `method` is a piece: the forward method in pieces
 
 
 class _CalleeUntraceable(Exception):
