@@ -53,9 +53,11 @@ void refuse_to_lose(const fs::path& path, const Database& source) {
 std::vector<Trial> finalists_to_ship(const std::vector<Trial>& ranking, const std::optional<Pin>& pin) {
   std::vector<Trial> shipped{ranking.front()};
   const std::vector<Trial> by_time = standing_finalists(ranking);
-  const auto generic =
-      std::find_if(by_time.begin(), by_time.end(), [](const Trial& t) { return t.size_generic; });
-  if (generic != by_time.end()) shipped.push_back(*generic);
+  for (auto trial = by_time.begin(); trial != by_time.end(); ++trial) {
+    const auto takes_its_place = [&](const Trial& faster) { return serves_sizes_of(faster, *trial); };
+    if (trial->size_generic && std::none_of(by_time.begin(), trial, takes_its_place))
+      shipped.push_back(*trial);
+  }
   const CudnnTimes cudnn = cudnn_times(ranking, ranking.front().timer);
   for (const Trial& trial : by_time) {
     const bool is_baseline =

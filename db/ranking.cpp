@@ -6,6 +6,7 @@
 
 #include "base/least.h"
 #include "base/text.h"
+#include "ops/row_multiples.h"
 
 namespace convtune {
 namespace {
@@ -49,6 +50,11 @@ bool allows(const Restrictions& restrictions, const Trial& trial) {
          !(trial.spreads_nan && restrictions.strict_nan) &&
          (restrictions.variant_glob.empty() || matches_glob(restrictions.variant_glob, trial.variant)) &&
          matches(trial.config, restrictions.config);
+}
+
+bool serves_sizes_of(const Trial& trial, const Trial& other) {
+  return !other.size_generic ||
+         (trial.size_generic && row_multiples_in(trial.config).divide(row_multiples_in(other.config)));
 }
 
 std::vector<Trial> standing_finalists(std::span<const Trial> trials) {

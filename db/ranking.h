@@ -14,6 +14,9 @@ constexpr double tie_band = 0.01;
 
 bool allows(const Restrictions& restrictions, const Trial& trial);
 
+// Whether `trial` runs at every size at which `other`, of the same layer, does.
+bool serves_sizes_of(const Trial& trial, const Trial& other);
+
 // One ok finalist for each candidate (each hash), fastest first. Those up to a wrong, crashed or unloadable
 // trial of the candidate are revoked. Of the rest the latest stands, but a time from CUDA events yields to
 // any other, and a disturbed time to a clean one. Times from CUDA events come after all the others.

@@ -59,8 +59,7 @@ std::set<std::string> still_needed(const std::vector<Trial>& trials, const std::
     const bool pinned = pin && pin->names(trial);
     const auto takes_over = [&](const Trial& other) {
       return !stale_hashes.contains(other.hash) && is_successor(other, trial, trials) &&
-             other.timer != "events" && (other.size_generic || !trial.size_generic) &&
-             (!pinned || pin->names(other));
+             other.timer != "events" && serves_sizes_of(other, trial) && (!pinned || pin->names(other));
     };
     if (!stale_hashes.contains(trial.hash) || std::ranges::none_of(standing, takes_over))
       ids.insert(trial.id);

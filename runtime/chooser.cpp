@@ -146,7 +146,8 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
           fmt::format("it needs an alignment of {} bytes, not {}", plan.alignment, request.alignment));
     }
     if (!serves(plan, request.problem)) {
-      return unusable(fmt::format("its Plan for '{}' does not serve this size", plan.spec));
+      const std::string cause = fmt::format("its Plan for '{}' does not serve this size", plan.spec);
+      return trial.setting.spec == request.spec ? unusable(cause) : skip(cause);
     }
     if (stored) {
       if (is_miss && waits_for_compiler(plan, *device_)) {

@@ -34,7 +34,8 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
   Candidate candidate{variant.name(), config, {.size_generic = target.sizing == Sizing::generic}};
   std::string origin = candidate.label();
   try {
-    candidate.plan = variant.plan(target, config);
+    candidate.plan = variant.plan({target.problem, target.device, target.sizing, row_multiples_in(config)},
+                                  with_row_multiples(config, {}));
     for (KernelModule& module : candidate.plan.modules) {
       module.source_hash = source_hash(module.source.path, files);
       origin += job_hash(make_job(module.source, files, candidate.plan.target));

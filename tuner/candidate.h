@@ -21,6 +21,7 @@ struct Candidate {
   bool calls_library() const;
 };
 
+// The row multiples are those in the config.
 Candidate make_candidate(const Variant& variant, const Target& target, const Config& config,
                          const FileSet& files);
 

@@ -42,7 +42,9 @@ std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials,
   };
   mark(4, [](const Trial&) { return true; });
   mark(2, [&](const Trial& trial) { return allows(restrictions, trial); });
-  mark(1, [](const Trial& trial) { return trial.size_generic; });
+  for (const Trial* generic : passed) {
+    if (generic->size_generic) mark(1, [&](const Trial& trial) { return serves_sizes_of(trial, *generic); });
+  }
   mark(1, [](const Trial& trial) { return trial.deterministic; });
   mark(1, [](const Trial& trial) { return !trial.spreads_nan; });
   mark(1, [](const Trial& trial) { return trial.workspace_bytes == 0; });

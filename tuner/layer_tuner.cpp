@@ -266,21 +266,27 @@ class LayerTuner {
       start_compiling(candidate, rig_.files(), rig_.pool(), CompilePool::Urgency::now);
   }
 
-  // The dispatcher serves untuned sizes with it.
+  // The dispatcher serves untuned sizes with them.
   void find_size_generic() {
     for (std::size_t attempt = 1; attempt <= most_generic_attempts; ++attempt) {
-      const std::vector<Candidate> candidates = generic_forms_.of_leaders(trials_, attempt);
-      if (candidates.size() < attempt) return;
-      const Candidate& candidate = candidates.back();
-      if (const Trial* known = earlier_trial(candidate.hash)) {
-        trials_.push_back(*known);
-      } else {
-        Pipeline pipeline = rig_.pipeline();
-        pipeline.add(0, candidate);
-        measure(pipeline.take());
-      }
-      if (trials_.back().status == Status::ok) return;
+      const std::vector<Candidate> forms = generic_forms_.of_leaders(trials_, attempt);
+      if (forms.size() < attempt) break;
+      try_forms({forms.back()});
+      if (trials_.back().status == Status::ok) break;
     }
+    // Closing a gap takes a GPU's times, and more candidates than a user's limit is meant to allow.
+    const bool is_limited = rig_.device().is_host() || options_.selection.max_candidates;
+    try_forms(is_limited ? generic_forms_.for_aligned_rows(trials_) : generic_forms_.to_close_gap(trials_));
+  }
+
+  void try_forms(const std::vector<Candidate>& forms) {
+    Pipeline pipeline = rig_.pipeline();
+    for (const Candidate& form : forms) {
+      if (std::ranges::count(trials_, form.hash, &Trial::hash) > 0) continue;
+      const Trial* known = earlier_trial(form.hash);
+      known != nullptr ? trials_.push_back(*known) : pipeline.add(0, form);
+    }
+    while (!pipeline.empty()) measure(pipeline.take());
   }
 
   // Stored Plans that meet the new finalists on equal terms: the winner, and those that a change has

@@ -11,12 +11,24 @@ namespace {
 // is kept.
 constexpr double behind_best = 1.5, behind_variant = 1.15;
 
+// Size-generic candidates compete only with those that can take their place.
+PruneLimits limits_among_generic(const Candidate& candidate, const std::vector<Trial>& trials,
+                                 const Restrictions& restrictions) {
+  const Trial own{.config = candidate.config, .size_generic = true};
+  PruneLimits limits;
+  for (const Trial& trial : trials) {
+    if (trial.status == Status::ok && allows(restrictions, trial) && serves_sizes_of(trial, own))
+      limits.time_us = std::min(limits.time_us, behind_variant * *trial.time_us);
+  }
+  return limits;
+}
+
 }  // namespace
 
 PruneLimits prune_limits(const Candidate& candidate, const std::vector<Trial>& trials,
                          const Restrictions& restrictions) {
+  if (candidate.plan.size_generic) return limits_among_generic(candidate, trials, restrictions);
   const PruneLimits none;
-  if (candidate.plan.size_generic) return none;
   double best = none.time_us, variant_best = none.time_us, bare_best = none.bare_us;
   for (const Trial& trial : trials) {
     if (trial.status != Status::ok || !allows(restrictions, trial)) continue;

@@ -17,6 +17,19 @@ constexpr int attempts_while_disturbed = 3;
 // Below this, a proper sample costs too little to be worth saving.
 constexpr double least_hopeless_us = 2000;
 
+void note_fault(const std::optional<std::string>& fault, Outcome& outcome) {
+  if (!fault) return;
+  outcome.status = Status::wrong;
+  outcome.detail = *fault;
+  outcome.timing = {};
+}
+
+void note_refusal(const Error& error, Outcome& outcome) {
+  outcome.status = Status::build_failed;
+  outcome.detail = error.what();
+  outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
+}
+
 }  // namespace
 
 struct Station::Layer {
@@ -113,14 +126,24 @@ bool Station::passes(const Executable& executable, Outcome& outcome, std::option
     outcome.timing = {.median_us = least_us, .samples = 1};
     return false;
   };
-  auto fault = layer().testbed.find_fault(executable, hopeless_us ? screen : nullptr);
-  if (!fault && executable.plan().size_generic) fault = find_fault_at_other_sizes(*device_, executable);
-  if (fault) {
-    outcome.status = Status::wrong;
-    outcome.detail = *fault;
-    outcome.timing = {};
-  }
+  note_fault(layer().testbed.find_fault(executable, hopeless_us ? screen : nullptr), outcome);
   return outcome.status == Status::ok;
+}
+
+// This takes three more testbeds, so a search leaves it until a candidate has escaped pruning.
+bool Station::passes_at_other_sizes(const Entry& entry, Outcome& outcome) {
+  Loaded& loaded = load(entry, std::launch::deferred);
+  const Executable& executable = *loaded.executable.get();
+  if (!executable.plan().size_generic || loaded.verified_at_other_sizes) return true;
+  const NvtxRange range("verify " + entry.label);
+  try {
+    note_fault(find_fault_at_other_sizes(*device_, executable), outcome);
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    note_refusal(error, outcome);
+  }
+  return loaded.verified_at_other_sizes = outcome.status == Status::ok;
 }
 
 std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome& outcome,
@@ -157,9 +180,7 @@ std::unique_ptr<Station::Runner> Station::make_ready(const Entry& entry, Outcome
   } catch (const DeviceError&) {
     throw;
   } catch (const Error& error) {
-    outcome.status = Status::build_failed;
-    outcome.detail = error.what();
-    outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
+    note_refusal(error, outcome);
     return nullptr;
   }
 }
@@ -169,7 +190,7 @@ std::string Station::disturbance() const { return monitor_ ? monitor_->disturban
 Outcome Station::verify(const Entry& entry) {
   const NvtxRange layer_range(layer().range_name);
   Outcome outcome;
-  make_ready(entry, outcome);
+  if (make_ready(entry, outcome)) passes_at_other_sizes(entry, outcome);
   device_->synchronize(device_->stream());
   layer().loaded.erase(content_hash(entry.plan));
   return outcome;
@@ -185,7 +206,7 @@ Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
     if (first.front()[0] > limits.time_us && (!has_bare || first.back()[0] > limits.bare_us)) {
       outcome.status = Status::pruned;
       runner->report(std::array{summarize(first.front()), summarize(first.back())}, outcome);
-    } else {
+    } else if (passes_at_other_sizes(entry, outcome)) {
       runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
     }
   }
@@ -205,7 +226,8 @@ std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
   std::vector<std::unique_ptr<Runner>> runners;
   std::vector<Work> works;
   for (std::size_t i = 0; i < entries.size(); ++i) {
-    const auto& runner = runners.emplace_back(make_ready(entries[i], outcomes[i]));
+    auto& runner = runners.emplace_back(make_ready(entries[i], outcomes[i]));
+    if (runner && !passes_at_other_sizes(entries[i], outcomes[i])) runner.reset();
     if (runner) works.insert(works.end(), runner->works.begin(), runner->works.end());
   }
 

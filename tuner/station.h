@@ -45,7 +45,7 @@ class Station {
  private:
   struct Loaded {
     std::shared_future<std::shared_ptr<const Executable>> executable;
-    bool verified = false;
+    bool verified = false, verified_at_other_sizes = false;
   };
   struct Layer;
   struct Runner;
@@ -55,6 +55,7 @@ class Station {
   std::unique_ptr<Runner> make_ready(const Entry& entry, Outcome& outcome,
                                      std::optional<double> hopeless_us = {});
   bool passes(const Executable& executable, Outcome& outcome, std::optional<double> hopeless_us);
+  bool passes_at_other_sizes(const Entry& entry, Outcome& outcome);
   std::string disturbance() const;
 
   FileSet files_;

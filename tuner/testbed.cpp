@@ -103,6 +103,17 @@ std::vector<Problem> other_sizes(const Problem& p) {
   return {resized(p, 1, least), resized(p, 3, odd), resized(p, p.n == 1 ? 1 : p.n + 1, larger)};
 }
 
+// That size, or the next wider one that the Plan serves: it may need aligned rows.
+std::optional<Problem> with_served_rows(const Executable& executable, const Problem& size) {
+  const Problem& p = executable.problem();
+  constexpr int64_t largest_row_multiple = 8;
+  for (int64_t extra = 0; extra < largest_row_multiple * p.w().stride; ++extra) {
+    const Problem longer = resized(p, size.n, {size.d().in, size.h().in, size.w().in + extra});
+    if (serves(executable.plan(), longer)) return longer;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 struct Testbed::State {
@@ -331,10 +342,11 @@ Testbed::Contents Testbed::contents(bool exact_data) {
 }
 
 std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable) {
-  for (const Problem& other : other_sizes(executable.problem())) {
-    if (!serves(executable.plan(), other)) continue;
-    const auto fault = Testbed(device, other).find_fault(Executable(executable, other));
-    if (fault) return fmt::format("as '{}', {}", to_spec(other), *fault);
+  for (const Problem& size : other_sizes(executable.problem())) {
+    const std::optional<Problem> other = with_served_rows(executable, size);
+    if (!other) continue;  // beyond the range of its indices
+    const auto fault = Testbed(device, *other).find_fault(Executable(executable, *other));
+    if (fault) return fmt::format("as '{}', {}", to_spec(*other), *fault);
   }
   return std::nullopt;
 }

@@ -95,6 +95,8 @@ PlanBuilder::PlanBuilder(const Target& target, Config config)
   if (plan_.size_generic && !needs_wide_index(target.problem)) {
     for (const Expr& reach : reaches(target.problem, extents_)) require(reach <= narrow_index_limit);
   }
+  if (target.in_row_factor() > 1) require(equals(extents_.in[2] % target.in_row_factor(), 0));
+  if (target.out_row_factor() > 1) require(equals(extents_.out[2] % target.out_row_factor(), 0));
 }
 
 void PlanBuilder::use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived) {

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <numeric>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "device/device.h"
 #include "ops/config.h"
+#include "ops/row_multiples.h"
 #include "plan/plan.h"
 
 namespace convtune {
@@ -18,6 +20,16 @@ struct Target {
   Problem problem;
   DeviceInfo device;
   Sizing sizing = Sizing::fixed;
+  RowMultiples rows = {};  // for a size-generic Plan, which is guarded to such rows
+
+  // What the length of a row is known to be a multiple of.
+  int64_t in_row_factor() const { return sizing == Sizing::fixed ? problem.w().in : rows.in; }
+  int64_t out_row_factor() const {
+    const Axis& row = problem.w();
+    if (sizing == Sizing::fixed) return row.out;
+    // Each further input of a deconv adds `stride` outputs.
+    return std::lcm(rows.out, problem.is_transposed() ? std::gcd(row.out, row.stride) : 1);
+  }
 };
 
 class Support {

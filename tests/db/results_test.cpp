@@ -278,6 +278,16 @@ TEST_F(Stored, AnExportHoldsTheRestrictedWinnerAndTheFastestSizeGenericPlan) {
   EXPECT_TRUE(exported.searches(setting()).empty());
 }
 
+TEST_F(Stored, AnExportHoldsAPlanForAnyRowBesideAFasterOneForAlignedRows) {
+  const auto generic = [](const char* variant, double time_us, const Config& config) {
+    return with(with(finalist(variant, time_us), &Trial::size_generic, true), &Trial::config, config);
+  };
+  conclude(database_, {finalist("a", 1), generic("eights", 2, {{"in.multiple", 8}, {"out.multiple", 8}}),
+                       generic("any", 3, {}), generic("slower", 4, {{"out.multiple", 8}})});
+  export_winners(database_, {setting()}, {}, {}, path("out"));
+  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).ranking(setting())), "a eights any");
+}
+
 TEST_F(Stored, AnExportKeepsBothTimesOfCudnn) {
   const auto cudnn = [](const char* hash, double time_us, std::optional<double> bare_us) {
     return with(with(finalist("cudnn", time_us), &Trial::hash, hash), &Trial::bare_us, bare_us);

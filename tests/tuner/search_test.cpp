@@ -12,6 +12,8 @@
 #include "tuner/pruning.h"
 #include "tuner/search_record.h"
 #include "tuner/shard.h"
+#include "tuner/size_generic_forms.h"
+#include "variants/registry.h"
 
 namespace convtune::test {
 namespace {
@@ -158,6 +160,46 @@ TEST(Pruning, SparesWhatMayBeTheBestOfItsVariant) {
   EXPECT_DOUBLE_EQ(limits("slow").time_us, 115);
   EXPECT_DOUBLE_EQ(limits("slow").bare_us, 92);
   EXPECT_GT(limits("untried").time_us, 1e100);
+}
+
+TEST(Pruning, ASizeGenericCandidateCompetesOnlyWithThoseThatServeItsSizes) {
+  const Config eights = with_row_multiples({}, {8, 8});
+  const std::vector<Trial> trials{{.time_us = 5},
+                                  {.config = eights, .size_generic = true, .time_us = 10},
+                                  {.size_generic = true, .time_us = 20}};
+  EXPECT_DOUBLE_EQ(prune_limits({"", eights, {.size_generic = true}}, trials, {}).time_us, 11.5);
+  EXPECT_DOUBLE_EQ(prune_limits({"", {}, {.size_generic = true}}, trials, {}).time_us, 23);
+  EXPECT_EQ(choose_finalists(trials, {}).size(), 3);
+}
+
+// The row multiples of the forms that are tried once the form for any row has taken `generic_us` to a fixed
+// config's 10.
+std::multiset<std::pair<int64_t, int64_t>> gap_closers(const char* spec, double generic_us) {
+  const Variant& variant = find_variant("patch.shifted");
+  const Selection selection{{&variant}};
+  const Target target{parse_spec(spec), typical_device_info(90)};
+  const Config config = variant.configs(target, nullptr).configs.at(0);
+  const std::vector<Trial> trials{{.variant = variant.name(), .config = config, .time_us = 10},
+                                  {.variant = variant.name(), .size_generic = true, .time_us = generic_us}};
+  std::multiset<std::pair<int64_t, int64_t>> multiples;
+  for (const Candidate& form :
+       SizeGenericForms(selection, target, builtin_kernel_files()).to_close_gap(trials)) {
+    const RowMultiples rows = row_multiples_in(form.config);
+    EXPECT_TRUE(serves(form.plan, target.problem)) << form.label();
+    EXPECT_EQ(serves(form.plan, resized(target.problem, 2, {1, 1, 1001})), rows.in == 1) << form.label();
+    multiples.emplace(rows.in, rows.out);
+  }
+  return multiples;
+}
+
+TEST(SizeGenericForms, AreSearchedOnlyIfFarBehindAndForRowsThatMatter) {
+  const char* upsampling = "deconv c=64 in=4000 k=32 filter=8 stride=4 pad=2 dtype=f16 layout=nchw";
+  EXPECT_TRUE(gap_closers(upsampling, 11).empty());
+  const auto planar = gap_closers(upsampling, 20);
+  EXPECT_EQ(std::set(planar.begin(), planar.end()), (std::set<std::pair<int64_t, int64_t>>{{1, 1}, {8, 8}}));
+  const auto channels_last = gap_closers("conv c=64 in=4000 k=64 filter=3 pad=1 dtype=f16", 20);
+  EXPECT_GE(channels_last.size(), 2);
+  EXPECT_EQ(channels_last.count({1, 1}), channels_last.size());
 }
 
 TEST(Shard, PartsAreDisjointCompleteAndIndependentOfOrder) {

@@ -118,6 +118,21 @@ TEST_P(Verifier, ChecksSizeGenericPlansAtOtherSizes) {
   EXPECT_EQ(find_fault_at_other_sizes(*device, planted(problem, Fault::none, Sizing::generic)), std::nullopt);
 }
 
+TEST_P(Verifier, ChecksAPlanThatNeedsAlignedRowsAtOtherSizesThatItServes) {
+  const Problem problem = parse_spec("conv c=40 in=64 k=3 bias=1");
+  const Variant& naive = find_variant("naive");
+  const Target target{problem, device->info()};
+  Plan plan = naive.plan(target, naive.configs(target, nullptr).configs.at(0));
+  plan.size_generic = true;
+  plan.guards = {equals(Expr(Extent::in_w) % 8, 0), equals(Expr(Extent::n), 1),
+                 Expr(9) <= Expr(Extent::in_w)};
+  compile_modules(plan, builtin_kernel_files());
+  const Executable executable(plan, problem, *device, &builtin_kernel_files());
+  const std::string fault = find_fault_at_other_sizes(*device, executable).value_or("");
+  // Its kernel knows only 64 outputs, so it leaves the rest of the larger size unwritten.
+  EXPECT_TRUE(fault.starts_with("as 'conv c=40 in=80 k=3 bias=1'")) << fault;
+}
+
 INSTANTIATE_ON_EACH_DEVICE(Verifier);
 
 }  // namespace

@@ -13,6 +13,7 @@
 #include "tests/support/reduce_golden.h"
 #include "tuner/pipeline.h"
 #include "tuner/rig.h"
+#include "tuner/size_generic_forms.h"
 #include "tuner/testbed.h"
 #include "variants/registry.h"
 
@@ -70,6 +71,33 @@ std::vector<Case> covering_cases(const std::vector<Offered>& layers) {
   return cases;
 }
 
+// Size-generic configs whose kernels rely on aligned rows, one for each of `count` random layers. A variant
+// that gains nothing from such rows has none.
+std::vector<Case> aligned_cases(const Variant& variant, const DeviceInfo& device, RandomProblems& problems,
+                                std::size_t count) {
+  const Selection selection{{&variant}};
+  std::vector<Case> cases;
+  for (std::size_t layers = 0; layers < 12 * count && cases.size() < count;) {
+    const Target target{problems.next(), device, Sizing::generic};
+    if (!variant.supports(target) || own_row_multiples(target.problem) == RowMultiples{}) continue;
+    ++layers;
+    const auto configs = variant.configs({target.problem, device}, nullptr).configs;
+    if (configs.empty()) continue;
+    const Trial leader{.variant = variant.name(),
+                       .config = configs[problems.between(0, std::ssize(configs) - 1)],
+                       .time_us = 1};
+    const auto forms = SizeGenericForms(selection, target, builtin_kernel_files()).for_aligned_rows({leader});
+    if (!forms.empty()) cases.push_back({target, forms[0].config});
+  }
+  return cases;
+}
+
+// $CONVTUNE_TEST_LAYERS makes a sample larger, or small enough for compute-sanitizer.
+std::size_t sample_size(std::size_t usual) {
+  const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
+  return wanted != nullptr ? std::stoul(wanted) : usual;
+}
+
 CompilePool& compilers() {
   static CompilePool pool({convtune_program(), compiler_argument}, usable_cores(), 300);
   return pool;
@@ -118,15 +146,12 @@ TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   verify(covering_cases(layers));
 }
 
-// $CONVTUNE_TEST_LAYERS makes the sample larger, or small enough for compute-sanitizer.
 TEST_P(EveryVariant, IsRightOnManyLayersOnAGpu) {
   open("cuda");
   if (IsSkipped()) return;
-  const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
   RandomProblems problems(2, 2e7);
   std::vector<Case> cases;
-  for (const Offered& layer :
-       supported_layers(variant, device->info(), problems, wanted != nullptr ? std::stoul(wanted) : 60)) {
+  for (const Offered& layer : supported_layers(variant, device->info(), problems, sample_size(60))) {
     cases.push_back({layer.target, layer.configs[problems.between(0, std::ssize(layer.configs) - 1)]});
   }
   verify(cases);
@@ -147,11 +172,34 @@ TEST_P(EveryVariant, CompilesForEachArchitecture) {
   for (const auto& binary : binaries) EXPECT_EQ(binary.get().substr(1, 3), "ELF");
 }
 
-INSTANTIATE_TEST_SUITE_P(, EveryVariant, testing::ValuesIn(own_variants()), [](const auto& test) {
+std::string test_name(const testing::TestParamInfo<std::string>& test) {
   std::string name = test.param;
   std::ranges::replace(name, '.', '_');
   return name;
-});
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryVariant, testing::ValuesIn(own_variants()), test_name);
+
+class VectorVariant : public EveryVariant {};
+
+TEST_P(VectorVariant, IsRightOnAlignedRowsOfAnyLengthOnTheHost) {
+  open("host");
+  RandomProblems problems(4, 2e6);
+  verify(aligned_cases(variant, device->info(), problems, sample_size(3)));
+}
+
+TEST_P(VectorVariant, IsRightOnAlignedRowsOfAnyLengthOnAGpu) {
+  open("cuda");
+  if (IsSkipped()) return;
+  RandomProblems problems(5, 2e7);
+  verify(aligned_cases(variant, device->info(), problems, sample_size(20)));
+}
+
+INSTANTIATE_TEST_SUITE_P(, VectorVariant,
+                         testing::Values("depthwise.row", "depthwise.toeplitz", "direct.fma",
+                                         "igemm.pointwise", "igemm.product_reduce", "igemm.tiled",
+                                         "patch.folded", "patch.shifted"),
+                         test_name);
 
 class ReduceVariants : public OnEachDevice {
  protected:

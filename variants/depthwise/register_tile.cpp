@@ -18,7 +18,7 @@ bool has_planar_output(const Problem& problem) { return problem.out_layout == La
 bool spreads(const Target& target, int axis) {
   const Axis& width = target.problem.w();
   if (axis != 2 || !is_planar(target.problem)) return true;
-  return target.sizing == Sizing::generic || width.in % 4 != 0 || width.span() > 64;
+  return target.in_row_factor() % 4 != 0 || width.span() > 64;
 }
 
 bool is_legal_vector(const Problem& problem, int channels) {
@@ -29,13 +29,13 @@ bool is_legal_vector(const Problem& problem, int channels) {
 void choose_vectors(const Target& target, RegisterTile& tile) {
   const Problem& problem = target.problem;
   const AxisTile& width = tile.axes[2];
-  if (target.sizing == Sizing::generic || width.input_step > 1) return;
-  const bool is_alone = width.tiles(width.out_extent) == 1;
+  if (width.input_step > 1) return;
+  const bool is_alone = target.sizing == Sizing::fixed && width.tiles(width.out_extent) == 1;
   const int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(0);
   if (is_planar(problem))
-    tile.load_columns = widest_vector(std::gcd(advance, width.in_extent), problem.dtype);
+    tile.load_columns = widest_vector(std::gcd(advance, target.in_row_factor()), problem.dtype);
   if (has_planar_output(problem))
-    tile.store_columns = widest_vector(std::gcd(width.outputs, width.out_extent), problem.out_dtype);
+    tile.store_columns = widest_vector(std::gcd(width.outputs, target.out_row_factor()), problem.out_dtype);
 }
 
 // Fills in the tile's costs, and says whether it is small enough to compile.

@@ -45,8 +45,8 @@ int block_size(const Problem& problem) { return 16 / size_of(problem.dtype); }
 int count_threads(const Params& params) { return 32 * params.warps_down * params.warps_across; }
 
 // Columns that one access can move. In nhwc they lie apart, and are gathered one by one.
-int widest_columns(const Target& target, Layout layout, int64_t extent, DType type) {
-  return target.sizing == Sizing::fixed && layout == Layout::nchw ? widest_vector(extent, type) : 1;
+int widest_columns(Layout layout, int64_t row_factor, DType type) {
+  return layout == Layout::nchw ? widest_vector(row_factor, type) : 1;
 }
 
 void lay_out_columns(const Target& target, const Params& params, Geometry& geometry) {
@@ -60,7 +60,7 @@ void lay_out_columns(const Target& target, const Params& params, Geometry& geome
   geometry.first_block = (geometry.skew + first) / block;
   geometry.end_block = static_cast<int>(ceil_div(geometry.skew + end, block));
   geometry.store_vector =
-      widest_columns(target, target.problem.out_layout, width.out_extent, target.problem.out_dtype);
+      widest_columns(target.problem.out_layout, target.out_row_factor(), target.problem.out_dtype);
 }
 
 void lay_out_table(const Problem& problem, Geometry& geometry) {
@@ -95,7 +95,7 @@ void lay_out_buffers(const Problem& problem, const Params& params, Geometry& geo
 
 std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
-  const int widest = widest_columns(target, problem.layout, problem.w().in, problem.dtype);
+  const int widest = widest_columns(problem.layout, target.in_row_factor(), problem.dtype);
   if (params.vector > widest || 4 * params.vector <= widest || count_threads(params) > 512)
     return std::nullopt;
   if ((params.stages > 1) != (params.planes > 1 || problem.d().filter > 1)) return std::nullopt;
@@ -215,7 +215,7 @@ class Toeplitz : public KernelVariant<Params> {
       return Support::no("needs a filter at least 3 wide, and more than 3x3 taps, to gain from tensor cores");
     if (problem.d().stride > 1 || problem.h().stride > 4 || problem.w().stride > 4)
       return Support::no("needs a stride of 1 in depth, and of at most 4 elsewhere");
-    const int vector = widest_columns(target, problem.layout, problem.w().in, problem.dtype);
+    const int vector = widest_columns(problem.layout, target.in_row_factor(), problem.dtype);
     if (problem.w().span() > 256 || problem.h().filter > 256 ||
         !estimate_us(target, {1, 8, 1, 1, 1, vector, 1, problem.d().filter > 1 ? 2 : 1}))
       return Support::no("needs a filter whose bands fit shared memory");

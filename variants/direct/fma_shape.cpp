@@ -53,21 +53,21 @@ bool choose_block(const Problem& p, const FmaParams& f, FmaShape& s) {
   return (f.threads == 64 || 2 * s.threads > f.threads) && s.registers * round_up(s.threads, 128) <= 65536;
 }
 
-// Vectors along a row need its length to keep them aligned, which a size-generic kernel cannot know.
+// Vectors along a row need its length to keep them aligned.
 void choose_vectors(const Target& target, const FmaParams& f, FmaShape& s) {
   const Problem& p = target.problem;
-  const bool fixed = target.sizing == Sizing::fixed, whole_cells = s.w.phase_groups == 1;
+  const bool whole_cells = s.w.phase_groups == 1;
   const bool planar_input = p.layout == Layout::nchw || p.c == 1;
   const bool known_origin = s.w.chunks == 1 && (!p.is_transposed() || f.phases > 1);
 
-  s.row_vector = fixed && planar_input && known_origin && s.w.dense
-                     ? std::gcd(std::gcd(s.tile_inputs(p, f), p.w().in), 16 / size_of(p.dtype))
+  s.row_vector = planar_input && known_origin && s.w.dense
+                     ? std::gcd(std::gcd(s.tile_inputs(p, f), target.in_row_factor()), 16 / size_of(p.dtype))
                      : 1;
 
   s.planar_output = p.out_layout == Layout::nchw || p.k == 1;
-  const int64_t adjacent = !s.planar_output       ? std::gcd(f.filters, p.k_per_group())
-                           : fixed && whole_cells ? std::gcd(s.adjacent_columns(f), p.w().out)
-                                                  : 1;
+  const int64_t adjacent = !s.planar_output ? std::gcd(f.filters, p.k_per_group())
+                           : whole_cells    ? std::gcd(s.adjacent_columns(f), target.out_row_factor())
+                                            : 1;
   s.run = std::gcd(adjacent, 16 / size_of(p.out_dtype));
   // Shorter runs give more of a split sum's threads something to join.
   while (s.run > 1 && 2 * s.sums / s.run <= f.split) s.run /= 2;

@@ -46,13 +46,14 @@ struct Shape {
     const int64_t row_phases = phases_of(p)[2];
     store_columns = planar_output ? widest_dividing(row_phases | lane_columns, 8)
                                   : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.out_dtype));
-    if (target.sizing == Sizing::generic || !(planar_input || planar_output)) return;
+    if (!planar_input && !planar_output) return;
     if (planar_input && !p.is_transposed() && p.w().stride > 1) return;  // it skips inputs
     // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
     if (planar_output && store_columns != row_phases) return;
     const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
-    const int64_t row = p.is_transposed() ? p.w().in : p.w().out;
-    lane_pixels = widest_dividing((strided ? row : p.in_pixels()) | params.pixels / 8, per_vector(p.dtype));
+    const int64_t row = p.is_transposed() ? target.in_row_factor() : target.out_row_factor();
+    const int64_t run = strided || target.sizing == Sizing::generic ? row : p.in_pixels();
+    lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.dtype));
   }
 };
 

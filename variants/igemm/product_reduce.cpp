@@ -32,8 +32,8 @@ struct Shape {
   Shape(const Target& target, const Params& params)
       : views(view_layer(target.problem, 3)), loads(target.problem) {
     const Problem& p = target.problem;
-    if (p.layout == Layout::nchw && target.sizing == Sizing::fixed)
-      load_pixels = widest_dividing(p.w().in | params.pixels / 8, 4);
+    if (p.layout == Layout::nchw)
+      load_pixels = widest_dividing(target.in_row_factor() | params.pixels / 8, 4);
     lead = views[2].origin - floor_div(views[2].origin, load_pixels) * load_pixels;
     choose_box(p, params);
     column_tiles = ceil_div(product_columns(p), 16 * params.column_warps);

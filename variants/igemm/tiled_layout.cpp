@@ -90,9 +90,9 @@ void TiledLayout::lay_out_output(const Target& target, const TiledParams& params
     return;
   }
   const AxisView& row = tiling.views[2];
-  const int64_t row_length = tiling.flat ? p.out_pixels() : p.w().out;
-  const bool has_aligned_rows = target.sizing == Sizing::fixed && row.block_phases == 1;
-  const int64_t row_alignment = has_aligned_rows ? row_length | row.shift : 1;
+  const int64_t row_length =
+      tiling.flat && target.sizing == Sizing::fixed ? p.out_pixels() : target.out_row_factor();
+  const int64_t row_alignment = row.block_phases == 1 ? row_length | row.shift : 1;
   // A lane can store a pixel's merged phases itself, if four pixels' worth fill a sector of 32 bytes.
   const int64_t phase_run = widest_dividing(row_alignment | row.merged_phases | params.columns / 8, widest);
   staged_output = params.slices > 1 || phase_run * size_of(p.out_dtype) < 8;

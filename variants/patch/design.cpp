@@ -151,7 +151,7 @@ bool set_tile(Design& design) {
 int64_t output_alignment(const Design& design, bool all_channels) {
   const Problem& p = design.problem();
   const int64_t widest = 16 / design.out_size();
-  const int64_t pixels = std::gcd(design.known_factor(design.row().out), design.row().shift);
+  const int64_t pixels = std::gcd(design.out_row_factor(), design.row().shift);
   if (p.out_layout == Layout::nchw) return std::gcd(widest, pixels);
   return std::gcd(widest, all_channels ? pixels * p.k : design.columns.bundle_outputs);
 }

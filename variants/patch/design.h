@@ -82,8 +82,9 @@ struct Design {
 
   // Whether a tile spans the output's width.
   bool spans_rows() const { return fixed() && tile[2] >= row().points(); }
-  // What a row's length is known to be a multiple of.
-  int64_t known_factor(int64_t extent) const { return fixed() ? extent : 1; }
+  // As the Target's, for rows that may be joined.
+  int64_t in_row_factor() const { return fixed() ? row().in : target.in_row_factor(); }
+  int64_t out_row_factor() const { return fixed() ? row().out : target.out_row_factor(); }
   // What the first input of every tile's window, before padding, is a multiple of; 0 for everything.
   int64_t tile_alignment() const { return spans_rows() ? 0 : tile[2] * row().stride; }
 };

@@ -52,7 +52,7 @@ class Folded : public PatchVariant {
         4 * quads * per_word > p.c * design.windows[0].taps * design.windows[1].taps * row.taps;
     if (products_over(design, feed.depth) > 600 || quads * strip > 300) return std::nullopt;
 
-    const int64_t aligned_pixels = std::gcd(design.known_factor(row.in), design.tile_alignment());
+    const int64_t aligned_pixels = std::gcd(design.in_row_factor(), design.tile_alignment());
     feed.load_width = std::gcd(aligned_pixels * pixel_elements, 16 / size);
     feed.asynchronous = p.has_plain_input() && feed.load_width * size >= 4;
     const int64_t line_lead = round_up(row.pad * pixel_elements, feed.load_width) - row.pad * pixel_elements;

@@ -81,7 +81,7 @@ void choose_loads(const Design& design, int64_t bundle_chunks, Feed& feed) {
   const int64_t chunk_elements = chunk_bytes / design.in_size();
   const int64_t pixel_elements = design.columns.bundles_per_block * bundle_chunks * chunk_elements;
   if (p.layout == Layout::nchw) {
-    feed.load_width = std::gcd(std::gcd(design.known_factor(design.row().in), design.tile_alignment()), 4);
+    feed.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()), 4);
     const int64_t row_loads = ceil_div(feed.patch[2] + feed.load_width - 1, feed.load_width);
     feed.patch_loads = feed.patch[0] * feed.patch[1] * row_loads * pixel_elements / double{warp_size};
     feed.patch_instructions = feed.patch_loads * (2 + (30.0 + 10 * feed.load_width) / chunk_elements);

@@ -1,0 +1,38 @@
+#include "ops/row_multiples.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace convtune {
+namespace {
+
+constexpr int64_t widest_vector_bytes = 16;
+// No kernel's parameter has a dot in its name.
+constexpr const char* in_key = "in.multiple";
+constexpr const char* out_key = "out.multiple";
+
+}  // namespace
+
+RowMultiples own_row_multiples(const Problem& problem) {
+  return {std::gcd(problem.w().in, widest_vector_bytes / size_of(problem.dtype)),
+          std::gcd(problem.w().out, widest_vector_bytes / size_of(problem.out_dtype))};
+}
+
+RowMultiples row_multiples_in(const Config& config) {
+  const auto value_of = [&](const char* key) {
+    const auto found = config.find(key);
+    const auto* number = found == config.end() ? nullptr : std::get_if<int64_t>(&found->second);
+    return number == nullptr ? 1 : std::max<int64_t>(*number, 1);
+  };
+  return {value_of(in_key), value_of(out_key)};
+}
+
+Config with_row_multiples(Config config, const RowMultiples& rows) {
+  for (const auto& [key, multiple] : {std::pair(in_key, rows.in), std::pair(out_key, rows.out)}) {
+    config.erase(key);
+    if (multiple > 1) config.emplace(key, multiple);
+  }
+  return config;
+}
+
+}  // namespace convtune

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "ops/config.h"
+#include "ops/problem.h"
+
+namespace convtune {
+
+// What a size-generic kernel may take the lengths of its input's and output's rows to be multiples of. It can
+// then move them in vectors, which makes some kernels three times as fast.
+struct RowMultiples {
+  int64_t in = 1, out = 1;
+
+  bool operator==(const RowMultiples&) const = default;
+  // Whether all rows that suit `other` suit these.
+  bool divide(const RowMultiples& other) const { return other.in % in == 0 && other.out % out == 0; }
+};
+
+// Those of the layer's own rows, as far as a vector reaches.
+RowMultiples own_row_multiples(const Problem& problem);
+
+// A candidate has them in its config, as `in.multiple` and `out.multiple`, unless they are 1.
+RowMultiples row_multiples_in(const Config& config);
+Config with_row_multiples(Config config, const RowMultiples& rows);
+
+}  // namespace convtune
