@@ -3,19 +3,18 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <random>
+#include <ranges>
 
 #include "base/least.h"
 
 namespace convtune {
 namespace {
 
-// The median config is up to half slower than its variant's best, so a variant further behind cannot catch
-// up.
-constexpr double hopeless_slowdown = 1.8;
-// A variant 12% behind gets half the leader's share of the refinement.
-constexpr double share_exponent = 6;
-// A smaller gain is within the noise of a search's few samples.
-constexpr double least_gain = 1.01;
+// The variant that goes on to win is seldom more than 10% behind after the opening.
+constexpr double hopeless_slowdown = 1.5;
+// A variant 9% behind gets half the leader's share of the refinement.
+constexpr double share_exponent = 8;
 constexpr double tie_breaking_noise = 0.004;
 
 std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, std::size_t wanted) {
@@ -37,13 +36,17 @@ std::vector<std::size_t> opening_of(const ConfigList& list, const Effort& effort
 
 ConfigSearch::ConfigSearch(const std::vector<const ConfigList*>& lists, const Effort& effort,
                            std::uint64_t seed)
-    : effort_(effort), random_(seed) {
+    : effort_(effort) {
   for (const ConfigList* list : lists) {
     const auto opening = opening_of(*list, effort);
     lanes_.push_back({TimeModel(list->configs),
                       {opening.begin(), opening.end()},
                       std::vector<bool>(list->configs.size()),
                       list->essential > 1});
+    std::mt19937_64 random(seed);
+    for (std::size_t i = 0; i < list->configs.size(); ++i)
+      lanes_.back().tie_breakers.push_back(tie_breaking_noise * static_cast<double>(random() >> 11) *
+                                           0x1p-53);
   }
 }
 
@@ -51,13 +54,11 @@ ConfigSearch::Pick ConfigSearch::take(std::size_t list, std::size_t config) {
   Lane& lane = lanes_[list];
   if (std::erase(lane.opening, config) == 0) {
     ++lane.refined;
-    if (!lane.is_baseline || lane.refined > effort_.baseline_walk) {
-      ++refined_;
-      lane.refining.insert(config);
-    }
+    if (!lane.is_baseline || lane.refined > effort_.baseline_walk) ++refined_;
   }
   lane.tried[config] = true;
   lane.model.mark_tried(config);
+  lane.unseen.push_back(config);
   ++lane.picked;
   ++picked_;
   return {list, config};
@@ -83,18 +84,12 @@ void ConfigSearch::confine(std::size_t list, const std::vector<std::size_t>& con
   for (const std::size_t i : left) lane.tried[i] = false;
   lane.opening.clear();
   for (const std::size_t i : spread_over(left.size(), 1, effort_.opening)) lane.opening.push_back(left[i]);
-  refined_ = results_since_gain_ = 0;
+  refined_ = 0;
 }
 
 void ConfigSearch::report(const Pick& pick, std::optional<double> time_us) {
   Lane& lane = lanes_[pick.list];
-  ++lane.reported;
-  lane.model.set_time(pick.config, time_us);
-  results_since_gain_ += static_cast<int>(lane.refining.erase(pick.config));
-  if (time_us && (!last_gain_us_ || *time_us * least_gain < *last_gain_us_)) {
-    last_gain_us_ = time_us;
-    results_since_gain_ = 0;
-  }
+  lane.results[pick.config] = time_us;
   keep_least(lane.best_us, time_us);
   keep_least(best_us_, time_us);
 }
@@ -110,9 +105,20 @@ std::optional<ConfigSearch::Pick> ConfigSearch::next_opening(bool out_of_time) {
   return take(*turn, lanes_[*turn].opening.front());
 }
 
+// It does not end for want of gains: where it did would be chance, and two sweeps would differ more often.
 bool ConfigSearch::may_refine() const {
-  if (refined_ >= effort_.refinement) return false;
-  return !best_us_ || (*best_us_ > goal_us_ && results_since_gain_ < effort_.patience);
+  return refined_ < effort_.refinement && (!best_us_ || *best_us_ > goal_us_);
+}
+
+// How many of its unseen picks the lane's next one rests on: all but its last few guided ones.
+std::size_t ConfigSearch::results_to_show(const Lane& lane) const {
+  return lane.unseen.size() - std::min(lane.guided, effort_.lag - 1);
+}
+
+bool ConfigSearch::is_ready(const Lane& lane) const {
+  if (effort_.unbounded) return !lane.results.empty();
+  const auto has_result = [&](std::size_t config) { return lane.results.contains(config); };
+  return std::ranges::all_of(lane.unseen | std::views::take(results_to_show(lane)), has_result);
 }
 
 std::optional<std::size_t> ConfigSearch::lane_to_refine() const {
@@ -120,10 +126,14 @@ std::optional<std::size_t> ConfigSearch::lane_to_refine() const {
   double least_claim = std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i < lanes_.size(); ++i) {
     const Lane& lane = lanes_[i];
-    if (std::ranges::count(lane.tried, false) == 0 || lane.reported == 0) continue;
+    if (std::ranges::count(lane.tried, false) == 0) continue;
+    // A lane's turn is kept for it, lest it go to whichever compiles fastest. But engines can take seconds.
+    if ((lane.is_baseline || effort_.unbounded) && !is_ready(lane)) continue;
     const bool walking = lane.is_baseline && lane.refined < effort_.baseline_walk;
-    if (walking && lane.reported + lane.refined >= lane.picked) return i;  // once all its engines are known
-    const double slowdown = lane.best_us ? *lane.best_us / *best_us_ : best_us_ ? 2 * hopeless_slowdown : 1;
+    const bool knows_engines = std::ssize(lane.results) + lane.refined >= lane.picked;
+    if (walking && knows_engines) return i;
+    const bool all_failed = best_us_ && !lane.best_us && std::ssize(lane.results) == lane.picked;
+    const double slowdown = lane.best_us ? *lane.best_us / *best_us_ : all_failed ? 2 * hopeless_slowdown : 1;
     if (walking || (!effort_.unbounded && (!may_refine() || slowdown > hopeless_slowdown))) continue;
     const double claim = (lane.refined + 1) * std::pow(slowdown, share_exponent);
     if (claim < least_claim) {
@@ -131,15 +141,20 @@ std::optional<std::size_t> ConfigSearch::lane_to_refine() const {
       chosen = i;
     }
   }
-  return chosen;
+  return chosen && is_ready(lanes_[*chosen]) ? chosen : std::nullopt;
 }
 
-std::size_t ConfigSearch::most_promising(const Lane& lane) {
-  std::vector<double> bounds = lane.model.lower_bounds();
-  for (std::size_t i = 0; i < bounds.size(); ++i) {
-    const double noise = tie_breaking_noise * static_cast<double>(random_() >> 11) * 0x1p-53;
-    bounds[i] = lane.tried[i] ? std::numeric_limits<double>::infinity() : bounds[i] + noise;
+std::size_t ConfigSearch::most_promising(Lane& lane) {
+  std::size_t to_show = effort_.unbounded ? lane.unseen.size() : results_to_show(lane);
+  for (auto config = lane.unseen.begin(); to_show > 0; --to_show) {
+    const auto result = lane.results.find(*config);
+    if (result != lane.results.end()) lane.model.set_time(*config, result->second);
+    config = result != lane.results.end() ? lane.unseen.erase(config) : config + 1;
   }
+  ++lane.guided;
+  std::vector<double> bounds = lane.model.lower_bounds();
+  for (std::size_t i = 0; i < bounds.size(); ++i)
+    bounds[i] = lane.tried[i] ? std::numeric_limits<double>::infinity() : bounds[i] + lane.tie_breakers[i];
   return std::ranges::min_element(bounds) - bounds.begin();
 }
 

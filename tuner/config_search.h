@@ -2,9 +2,8 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <optional>
-#include <random>
-#include <set>
 #include <vector>
 
 #include "tuner/time_model.h"
@@ -15,9 +14,9 @@ namespace convtune {
 // How far the search of one layer goes.
 struct Effort {
   int opening = 6;         // configs that every variant gets; a space not much larger is covered fully
-  int refinement = 72;     // further ones, shared among the variants by how close each is to the best
-  int patience = 24;       // refinement ends once so many results in a row have gained nothing
+  int refinement = 56;     // further ones, shared among the variants by how close each is to the best
   int baseline_walk = 8;   // further ones for a baseline, however far behind it is
+  int lag = 16;            // a variant's pick rests on the times of those at least so many before it
   bool unbounded = false;  // goes on until every config is tried, or time runs out
   std::optional<int64_t> max_candidates;
 };
@@ -26,7 +25,8 @@ struct Effort {
 std::vector<std::size_t> opening_of(const ConfigList& list, const Effort& effort);
 
 // Decides which candidate of a layer to try next. It sees only configs and times, and no clock or device.
-// Several picks may be out at once.
+// Several picks may be out at once. Unless the search is unbounded, the order in which their results come in
+// has no bearing on which configs of a variant are picked, so that two sweeps walk the same way.
 class ConfigSearch {
  public:
   struct Pick {
@@ -57,8 +57,10 @@ class ConfigSearch {
     std::deque<std::size_t> opening;
     std::vector<bool> tried;  // or left out
     bool is_baseline = false;
-    std::set<std::size_t> refining;  // picks of the refinement that await their results
-    int picked = 0, reported = 0, refined = 0;
+    std::vector<double> tie_breakers;
+    std::deque<std::size_t> unseen;  // picks whose results the model does not have, in order
+    std::map<std::size_t, std::optional<double>> results;
+    int picked = 0, refined = 0, guided = 0;
     std::optional<double> best_us;
   };
 
@@ -66,16 +68,15 @@ class ConfigSearch {
   std::optional<Pick> next_opening(bool out_of_time);
   bool may_refine() const;
   std::optional<std::size_t> lane_to_refine() const;
-  std::size_t most_promising(const Lane& lane);
+  std::size_t results_to_show(const Lane& lane) const;
+  bool is_ready(const Lane& lane) const;
+  std::size_t most_promising(Lane& lane);
 
   Effort effort_;
   std::vector<Lane> lanes_;
-  std::mt19937_64 random_;
   int64_t picked_ = 0;
   int refined_ = 0;
   std::optional<double> best_us_;
-  std::optional<double> last_gain_us_;
-  int results_since_gain_ = 0;
   double goal_us_ = 0;
 };
 

@@ -39,7 +39,7 @@ class Rig {
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
   Setting setting_of(const Problem& problem) const;
 
-  // Waits until the layer has room beside that of the rig which shares this worker.
+  // Waits until the layer has room beside those of the rigs that share this worker.
   using MemoryClaim = std::variant<std::unique_lock<std::shared_mutex>, std::shared_lock<std::shared_mutex>>;
   MemoryClaim claim_memory(const Problem& problem);
 

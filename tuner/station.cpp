@@ -16,6 +16,8 @@ namespace {
 constexpr int attempts_while_disturbed = 3;
 // Below this, a proper sample costs too little to be worth saving.
 constexpr double least_hopeless_us = 2000;
+// Now and then one sample is a microsecond or two too long, which must not prune a short kernel.
+constexpr double largest_outlier_us = 3;
 
 void note_fault(const std::optional<std::string>& fault, Outcome& outcome) {
   if (!fault) return;
@@ -203,7 +205,12 @@ Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
     const NvtxRange range("time " + entry.label);
     auto first = timer_->sample(runner->works, 1);
     const bool has_bare = runner->executable->plan().bare_steps > 0;
-    if (first.front()[0] > limits.time_us && (!has_bare || first.back()[0] > limits.bare_us)) {
+    const auto is_behind = [&](double by_us) {
+      return std::ranges::min(first.front()) > limits.time_us + by_us &&
+             (!has_bare || std::ranges::min(first.back()) > limits.bare_us + by_us);
+    };
+    if (is_behind(0) && !is_behind(largest_outlier_us)) first = timer_->sample(runner->works, 3);
+    if (is_behind(0)) {
       outcome.status = Status::pruned;
       runner->report(std::array{summarize(first.front()), summarize(first.back())}, outcome);
     } else if (passes_at_other_sizes(entry, outcome)) {

@@ -36,7 +36,7 @@ class Station {
   std::vector<std::string> still_loading() const;
 
   Outcome verify(const Entry& entry);
-  // Verifies, then times; after one sample it gives up on a candidate slower than `limits` allow.
+  // Verifies, then times; after a first look it gives up on a candidate slower than `limits` allow.
   Outcome measure(const Entry& entry, const PruneLimits& limits);
   // Verifies, then times them all, interleaved. Gives each one's Plan back as it should be stored.
   std::vector<Outcome> compare(const std::vector<Entry>& entries);

@@ -36,11 +36,12 @@ std::vector<Gpu> models_of(const std::vector<Rig*>& rigs) {
   return models;
 }
 
-// One layer leaves compilers idle while it waits for its slowest kernel or for cuDNN. A few are kept busy
-// anyway, and so are all by a search without an end of its own.
-bool gains_from_second_layer(Rig& rig, const TuneOptions& options) {
-  constexpr int least_compilers = 4;
-  return rig.pool().size() >= least_compilers && !options.budget_seconds && !options.exhaustive;
+// A layer's search keeps only a few compilers busy, since it waits for its slowest kernels and for cuDNN. One
+// without an end of its own waits for nothing.
+int layers_at_once(Rig& rig, const TuneOptions& options) {
+  constexpr int compilers_of_a_layer = 4, most_layers = 4;
+  if (options.budget_seconds || options.exhaustive) return 1;
+  return std::min(1 + rig.pool().size() / compilers_of_a_layer, most_layers);
 }
 
 // Lists a layer's configs, and lets idle compilers start on those that its search will try first.
@@ -188,10 +189,10 @@ SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& ri
                    const std::filesystem::path& database, const TuneOptions& options) {
   const NvtxRange range(fmt::format("sweep of {} layers", layers.size()));
   std::vector<Rig*> all = rigs;
-  std::vector<std::unique_ptr<Rig>> seconds;
+  std::vector<std::unique_ptr<Rig>> sharers;
   for (Rig* rig : rigs) {
-    if (layers.size() > rigs.size() && gains_from_second_layer(*rig, options))
-      all.push_back(seconds.emplace_back(std::make_unique<Rig>(*rig, 1)).get());
+    for (int slot = 1; slot < layers_at_once(*rig, options) && layers.size() > slot * rigs.size(); ++slot)
+      all.push_back(sharers.emplace_back(std::make_unique<Rig>(*rig, slot)).get());
   }
 
   Sweep state(layers, all, options);
@@ -200,9 +201,9 @@ SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& ri
   others.reserve(all.size());
   for (std::size_t i = 1; i < rigs.size(); ++i)
     others.push_back(std::async(std::launch::async, work, rigs[i]));
-  for (std::unique_ptr<Rig>& second : seconds) {
+  for (std::unique_ptr<Rig>& sharer : sharers) {
     others.push_back(std::async(std::launch::async, [&] {
-      const std::unique_ptr<Rig> ends_before_its_thread = std::move(second);
+      const std::unique_ptr<Rig> ends_before_its_thread = std::move(sharer);
       work(ends_before_its_thread.get());
     }));
   }

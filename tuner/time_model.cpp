@@ -10,11 +10,13 @@
 namespace convtune {
 namespace {
 
-// In log time: configs differ by about a quarter, and two timings of one by a few percent.
+// In log time: configs differ by about a quarter, and even alike ones by several percent.
 constexpr double config_deviation = 0.25;
-constexpr double noise_deviation = 0.03;
+constexpr double noise_deviation = 0.06;
 // How much worse a config is expected to be for each doubling of its rank in the variant's order.
-constexpr double cost_of_doubled_rank = 0.025;
+constexpr double cost_of_doubled_rank = 0.035;
+// In deviations. More of it spends the few trials on the far corners of a space.
+constexpr double optimism = 0.7;
 // How bad a bad config is says nothing about the good ones, and would drown their differences.
 constexpr double worst_slowdown = 2;
 // The cost of an observation grows with their number, and by then the neighbourhood of the best is known.
@@ -92,7 +94,7 @@ std::vector<double> TimeModel::lower_bounds() const {
   std::vector<double> bounds(factor_.size());
   for (std::size_t i = 0; i < bounds.size(); ++i) {
     bounds[i] = prior(i) + mean + dot(factor_[i], weights, weights.size()) -
-                config_deviation * std::sqrt(variances_[i]);
+                optimism * config_deviation * std::sqrt(variances_[i]);
   }
   return bounds;
 }

@@ -19,7 +19,7 @@ class TimeModel {
   // Nothing for a config that failed.
   void set_time(std::size_t config, std::optional<double> time_us);
 
-  // For each config, an optimistic log time: the prediction less one deviation.
+  // For each config, an optimistic log time: the prediction less most of a deviation.
   std::vector<double> lower_bounds() const;
 
  private:

@@ -54,19 +54,31 @@ const auto in_bowl = [](const Pick& pick) { return bowl(pick.config); };
 
 TEST(ConfigSearch, FindsTheBestOfALargeSpaceInATenthOfIt) {
   const ConfigList list = grid();
-  const auto picks = run({{&list}, {.refinement = 56, .patience = 56}, 0}, in_bowl, 8);
+  const auto picks = run({{&list}, {.refinement = 56}, 0}, in_bowl, 8);
   EXPECT_EQ(picks.size(), 62);
   EXPECT_EQ(in_bowl(std::ranges::min(picks, {}, in_bowl)), 10);
 }
 
-TEST(ConfigSearch, GoesOnOnlyWhileItGains) {
+TEST(ConfigSearch, EndsAtItsBudgetOrItsGoal) {
   const ConfigList list = grid();
   const Effort effort;
-  EXPECT_EQ(run({{&list}, effort, 0}, [](const Pick&) { return 10.0; }).size(),
-            effort.opening + effort.patience);
-  double time_us = 10;
-  EXPECT_EQ(run({{&list}, effort, 0}, [&](const Pick&) { return time_us *= 0.999; }).size(),
-            effort.opening + effort.refinement);
+  ConfigSearch search({&list}, effort, 0);
+  const auto all_alike = [](const Pick&) { return 10.0; };
+  EXPECT_EQ(run(search, all_alike).size(), effort.opening + effort.refinement);
+  search.set_goal(10);
+  EXPECT_EQ(run(search, all_alike).size(), effort.opening);
+}
+
+TEST(ConfigSearch, PicksTheSameWhateverOrderTheResultsComeIn) {
+  const ConfigList list = grid();
+  ConfigSearch search({&list}, {}, 0);
+  std::vector<Pick> picks, out;
+  do {
+    while (const auto pick = search.next(false)) picks.push_back(out.emplace_back(*pick));
+    search.report(out.back(), in_bowl(out.back()));
+    out.pop_back();
+  } while (!out.empty() || std::ssize(picks) < Effort().opening + Effort().refinement);
+  EXPECT_EQ(picks, run({{&list}, {}, 0}, in_bowl));
 }
 
 TEST(ConfigSearch, ANewValueMeasuresOnlyItsOwnConfigs) {
