@@ -43,7 +43,7 @@ struct Trial {
   std::string detail;  // why it failed
 
   std::string timer;              // "cupti", "events" or "host"
-  std::optional<double> time_us;  // the median; a pruned trial has its one sample
+  std::optional<double> time_us;  // the median; of a pruned trial's few samples, so rough
   std::optional<double> spread;   // interquartile range over median
   int samples = 0;
   std::optional<double> bare_us;  // a library's convolution alone, without the epilogue

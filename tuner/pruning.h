@@ -6,7 +6,7 @@
 
 namespace convtune {
 
-// The times beyond which one sample ends this candidate's trial, given the layer's trials so far.
+// The times beyond which a first look ends this candidate's trial, given the layer's trials so far.
 PruneLimits prune_limits(const Candidate& candidate, const std::vector<Trial>& trials,
                          const Restrictions& restrictions);
 
