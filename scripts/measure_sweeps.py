@@ -3,13 +3,14 @@
 Usage: scripts/measure_sweeps.py PROGRAM FOLDER [SWEEP...]
 
 The databases go to FOLDER, and a sweep that is already there is not run again. Without a SWEEP, it runs them
-all and prints docs/results/sweeps.json.
+all and prints JSON: each sweep's time, trials and winners, and the two comparisons.
 """
 
 import csv
 import io
 import json
 import os
+import statistics
 import subprocess
 import sys
 import time
@@ -100,6 +101,18 @@ class Bench:
         }
 
 
+def ratios(sweep: dict[str, Any], other: dict[str, Any]) -> list[float]:
+    return [time_us / other["winners_us"][spec] for spec, time_us in sweep["winners_us"].items()]
+
+
+def comparisons(sweeps: dict[str, dict[str, Any]]) -> dict[str, float]:
+    repeats = ratios(sweeps["second"], sweeps["first"])
+    return {
+        "share_repeated_within_3_percent": statistics.mean(1 / 1.03 <= ratio <= 1.03 for ratio in repeats),
+        "default_over_exhaustive": statistics.geometric_mean(ratios(sweeps["default"], sweeps["exhaustive"])),
+    }
+
+
 def main() -> None:
     if len(sys.argv) < 3 or not set(sys.argv[3:]) <= set(SWEEPS):
         sys.exit(f"{__doc__}\nThe sweeps are: {', '.join(SWEEPS)}")
@@ -108,7 +121,8 @@ def main() -> None:
     for name in sys.argv[3:]:
         bench.tune(name)
     if not sys.argv[3:]:
-        json.dump({name: bench.summary(name) for name in SWEEPS}, sys.stdout, indent=1)
+        sweeps = {name: bench.summary(name) for name in SWEEPS}
+        json.dump({**comparisons(sweeps), **sweeps}, sys.stdout, indent=1)
 
 
 if __name__ == "__main__":
