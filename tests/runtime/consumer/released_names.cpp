@@ -67,7 +67,7 @@ template <class... Types, class... Fields>
 bool in_order(const Fields&... fields) {
   static_assert(std::is_same_v<std::tuple<Types...>, std::tuple<Fields...>>);
   const std::initializer_list<const void*> addresses{&fields...};
-  return std::is_sorted(addresses.begin(), addresses.end(), std::less<>());
+  return std::adjacent_find(addresses.begin(), addresses.end(), std::greater<>()) == addresses.end();
 }
 
 // A structured binding compiles only while it names every field.
