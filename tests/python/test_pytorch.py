@@ -290,6 +290,112 @@ def test_a_submodule_may_change_a_list_of_the_callers(rig):
     torch.testing.assert_close(ours(x, skips.copy()), model(x, skips.copy()), rtol=1e-4, atol=1e-4)
 
 
+def require_images(x):
+    """A method that calls this can be traced only in pieces."""
+    if x.dim() != 4:
+        raise ValueError(x.shape)
+
+
+class WithGain(nn.Module):
+    def __init__(self, conv=None, gain=None):
+        super().__init__()
+        self.conv = conv or nn.Conv2d(4, 4, 3, padding=1)
+        self.register_buffer("gain", gain)
+
+
+class TrainsByAnotherBranch(WithGain):
+    def forward(self, x):
+        require_images(x)
+        if self.training:
+            return F.conv2d(x, self.conv.weight).tanh()
+        return self.conv(x).relu()
+
+
+def test_weights_that_another_branch_trains_are_noticed(rig):
+    model, ours = rig.pair(TrainsByAnotherBranch())
+    x = rig.randn()
+    same(ours, model, x)
+    for each in (model, ours):
+        with torch.enable_grad():
+            each.train()(x).sum().backward()
+        torch.optim.SGD(each.eval().parameters(), lr=0.01, fused=True).step()
+    same(ours, model, x)
+
+
+class ReplacesItsGain(WithGain):
+    def forward(self, x):
+        self.gain = 0.5 * self.gain + x.abs().mean()
+        return self.conv(x) * self.gain
+
+
+class OverwritesItsGain(WithGain):
+    def forward(self, x):
+        self.gain.lerp_(x.abs().mean(), 0.5)
+        return self.conv(x) * self.gain
+
+
+class MakesItsGain(WithGain):
+    def forward(self, x):
+        if self.gain is None:
+            self.gain = x.abs().mean()
+        return self.conv(x) * self.gain
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "gain"), [(ReplacesItsGain, 1.0), (OverwritesItsGain, 1.0), (MakesItsGain, None)]
+)
+def test_a_buffer_that_the_model_changes_is_no_constant(rig, kind, gain, compiled):
+    model, ours = rig.pair(kind(gain=gain and torch.tensor(gain)))
+    ours = torch.compile(ours, backend="aot_eager", fullgraph=True) if compiled else ours
+    for size in (5, 0.1):
+        same(ours, model, size * rig.randn())
+    assert "aten::convolution" not in ops_of(lambda: ours(rig.randn()))
+
+
+class TiesItsWeights(WithGain):
+    def forward(self, x):
+        require_images(x)
+        h = self.conv(x).relu()
+        y = F.conv_transpose2d(h, self.conv.weight)  # another variable, so another piece
+        return y
+
+
+class ReadsAChildsWeights(nn.Module):
+    def __init__(self, conv):
+        super().__init__()
+        self.block = nn.Sequential(conv, nn.ReLU())
+
+    def forward(self, x):
+        return self.block(x), self.block[0].weight.sum()
+
+
+@pytest.mark.parametrize("kind", [TiesItsWeights, ReadsAChildsWeights])
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_a_weight_norms_hook_runs_for_those_who_read_its_result(rig, kind):
+    model, other = (kind(nn.utils.weight_norm(nn.Conv2d(4, 4, 3, padding=1))) for _ in range(2))
+    model, ours = rig.pair(model)
+    for each in (model, ours):
+        each.load_state_dict(other.state_dict())
+    same(ours, model, rig.randn())
+    assert "aten::conv2d" not in ops_of(lambda: ours(rig.randn()))
+
+
+class SumsFromZero(WithGain):
+    def forward(self, x):
+        out = 0
+        for frame in x:
+            out = out + self.conv(frame)
+        return out
+
+
+def test_a_sum_that_starts_as_a_number_is_no_cause_to_warn(rig):
+    x = rig.randn(3, 1, 4, 5, 6)
+    model, ours = rig.pair(SumsFromZero(), x)
+    same(ours, model, x)
+    assert "aten::convolution" not in ops_of(lambda: ours(x))
+
+
 def test_a_negative_base_and_a_parameter_added_later(rig):
     model, ours = rig.pair(Quirky())
     same(ours, model, rig.randn())

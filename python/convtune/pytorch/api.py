@@ -147,7 +147,9 @@ def _swap_in(model: nn.Module, sites: Sequence[Site]) -> None:
         for group in by_trace.values():
             trace, scope = group[0].trace, group[0].layer.scope
             function = region.rewritten(trace.graph, scope, [(site.fold, site.layer) for site in group])
-            versions.append(region.Version(trace.method, scope, trace.bind, function, trace.caller))
+            versions.append(
+                region.Version(trace.method, scope, trace.bind, function, trace.caller, trace.skips_numbers)
+            )
         tuned = [site.layer for group in by_trace.values() for site in group]
         module = model.get_submodule(home)
         region.install(module, region.Region(home, type(module).forward, versions, tuned))

@@ -144,7 +144,7 @@ def _computed_weights_may_change(fold: Fold) -> bool:
 def _obstacle(node: fx.Node, given: dict[str, Any]) -> str | None:
     weight, inputs = given["weight"], nodes.seen(given["input"])
     if not (nodes.is_constant(weight) and nodes.is_constant(given.get("bias")) and nodes.seen(weight)):
-        return "its weights are computed in each call"
+        return "its weights are computed or changed in each call"
     if set(node.all_input_nodes) - {given["input"], weight, given.get("bias")}:
         return "its stride or padding is computed in each call"
     if not inputs or any(run.like.dim() != nodes.seen(weight)[0].like.dim() for run in inputs):

@@ -90,7 +90,7 @@ class TunedLayer:
         return self._weight[0][self._weight[1]]
 
     def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        if torch.is_grad_enabled() and self._needs_gradients(x, residual):
+        if torch.is_grad_enabled() and self.needs_gradients(x, residual):
             _warn(self.key, "gradients are needed", ". For inference, call the model under torch.no_grad()")
             self.forget_weights()
         elif torch.compiler.is_compiling():
@@ -105,8 +105,8 @@ class TunedLayer:
         output: Tensor = self.recipe.reference(self.scope, x, residual)
         return output
 
-    def _needs_gradients(self, x: Tensor, residual: Tensor | None) -> bool:
-        tensors = [x, residual, *[store[name] for store, name in self._sources]]
+    def needs_gradients(self, *operands: Tensor | None) -> bool:
+        tensors = [*operands, *[store[name] for store, name in self._sources]]
         return any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
 
     def forget_weights(self) -> None:

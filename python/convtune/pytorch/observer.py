@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import fx, nn
-from torch.overrides import TorchFunctionMode
 
 from convtune._core import InputError
 from convtune.pytorch import nodes
@@ -17,6 +16,7 @@ from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, function_of
 from convtune.pytorch.pieces import in_pieces
 from convtune.pytorch.purity import Untraceable
+from convtune.pytorch.side_effects import SideEffects
 from convtune.pytorch.tracer import MARK, Trace, trace
 
 Example = tuple[tuple[Any, ...], Mapping[str, Any]]  # positional and keyword arguments
@@ -94,23 +94,19 @@ def _holders(module: nn.Module) -> frozenset[str]:
     return frozenset(name.partition(".")[0] for name, tensor in tensors if tensor.dim() >= 3)
 
 
-class _DataWatcher(TorchFunctionMode):
-    """Notes the tensors whose `.data` is used, since PyTorch counts no write through that."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.tensors: dict[int, torch.Tensor] = {}  # by id
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__self__", None) is torch.Tensor.data:
-            self.tensors[id(args[0])] = args[0]
-        return func(*args, **(kwargs or {}))
-
-
 class Observer:
-    """Traces start at the outermost modules that allow it, or only at `roots` if those are given."""
+    """Traces start at the outermost modules that allow it, or only at `roots` if those are given.
 
-    def __init__(self, model: nn.Module, examples: Sequence[Example], roots: Collection[str] | None) -> None:
+    No trace goes through one of the `called` modules, so their hooks run.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        examples: Sequence[Example],
+        roots: Collection[str] | None,
+        called: Collection[str] = (),
+    ) -> None:
         self.traces: dict[str, list[Trace]] = {}
         self.refusals: dict[str, str] = {}
         self._runners: dict[int, tuple[Scope, Function]] = {}
@@ -118,18 +114,28 @@ class Observer:
         self._model = copy_of(model)
         self._model.eval()  # an override of train() often returns nothing
         self._names = {module: name for name, module in self._model.named_modules()}
+        self._called = [self._model.get_submodule(name) for name in called]
+        self._given_numbers: set[Function] = set()
         for module, name in self._names.items():
             if isinstance(module, torch.jit.ScriptModule) or "forward" in vars(module):
                 self.refusals[name] = "is scripted or has been replaced"
             elif _could_convolve(module) if roots is None else name in roots:
                 vars(module).update({MARK: self, "forward": functools.partial(self._forward, module)})
-        with torch.no_grad(), _DataWatcher() as self._watcher:
+        self.effects = SideEffects(self._model)
+        with torch.no_grad(), self.effects:
             for example in examples:
                 args, kwargs = _cloned(example)
                 self._model(*args, **kwargs)
+        for each in itertools.chain(*self.traces.values()):
+            each.skips_numbers = each.method in self._given_numbers
+            self._unmark_state(each)
 
-    def used_data_of(self, module: str, store: str, name: str) -> bool:
-        return id(getattr(self._model.get_submodule(module), store).get(name)) in self._watcher.tensors
+    def _unmark_state(self, known: Trace) -> None:
+        """What the model changes as it runs is no constant: torch.compile writes it only after the call."""
+        names = dict(zip(vars(self._runners[id(known)][0]), known.modules, strict=True))
+        for node in known.graph.nodes:
+            if (source := node.meta.get("source")) and self.effects.changed(names[source[0]], *source[1:]):
+                del node.meta["source"]
 
     def _forward(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         forward = type(module).forward
@@ -149,6 +155,8 @@ class Observer:
         if all(isinstance(each, torch.Tensor) for each in args):
             with contextlib.suppress(Untraceable):
                 return self._run_traced(piece, module, args, {}, self._in_pieces.get(module))
+        else:
+            self._given_numbers.add(piece)
         return piece(module, *args)
 
     def _convolve(self, module: nn.Module, *args: Any) -> Any:
@@ -165,7 +173,7 @@ class Observer:
                 return self._run(known, traces, args, kwargs)
         if sum(each.method is method for each in traces) == _MOST_TRACES:
             raise Untraceable(f"is called in more than {_MOST_TRACES} ways")
-        new = trace(method, module, args, kwargs, self._names)
+        new = trace(method, module, args, kwargs, self._names, self._called)
         new.caller = caller
         scope = Scope([self._model.get_submodule(name) for name in new.modules])
         self._runners[id(new)] = scope, _noting(new.graph)

@@ -28,6 +28,7 @@ class Version:
     bind: Function
     function: Function
     caller: Function | None  # as in Trace
+    skips_numbers: bool  # likewise
 
 
 def rewritten(graph: fx.Graph, scope: Scope, layers: Sequence[tuple[Fold, TunedLayer]]) -> Function:
@@ -95,6 +96,10 @@ class Region:
         forward = type(module).forward
         if is_being_transformed():
             return forward(module, *args, **kwargs)
+        if torch.is_grad_enabled() and not torch.compiler.is_compiling():
+            for layer in self.layers:  # this call may train their weights by a branch that has none of them
+                if layer.needs_gradients():
+                    layer.forget_weights()
         for version in self._whole:
             inputs = version.bind(version.scope, *args, **kwargs)
             if not isinstance(inputs, str):
@@ -111,6 +116,8 @@ class Region:
         inputs = None
         for version in self._pieces:
             if version.method is piece:
+                if version.skips_numbers and not all(isinstance(each, torch.Tensor) for each in args):
+                    break
                 inputs = version.bind(version.scope, *args)
                 if not isinstance(inputs, str):
                     return version.function(version.scope, *inputs)

@@ -72,13 +72,17 @@ class Survey:
     obstacles: list[tuple[str, str]] = field(default_factory=list)  # the other convolutions, and why
 
 
-def survey(model: nn.Module, examples: Sequence[Example], kernels: Kernels) -> Survey:
-    """The sites refer to the modules of `model`, which is not run or changed."""
+def survey(
+    model: nn.Module, examples: Sequence[Example], kernels: Kernels, called: frozenset[str] = frozenset()
+) -> Survey:
+    """The sites refer to the modules of `model`, which is not run or changed. `called` is as for Observer."""
     # The first pass sees as much at once as it can. The second traces only the modules that the folds need,
     # so that a flag or a hook elsewhere costs nothing, and submodules are fast when called by themselves.
-    whole = Observer(model, examples, roots=None)
+    whole = Observer(model, examples, None, called)
     folders = [Folder(trace.graph) for traces in whole.traces.values() for trace in traces]
-    parts = Observer(model, examples, roots={fold.home() for folder in folders for fold in folder.folds})
+    parts = Observer(model, examples, {fold.home() for folder in folders for fold in folder.folds}, called)
+    if missed := parts.effects.need_their_hooks - called:
+        return survey(model, examples, kernels, called | missed)
 
     found = Survey(obstacles=list(dict.fromkeys(each for folder in folders for each in folder.obstacles)))
     for home, traces in parts.traces.items():
@@ -87,7 +91,7 @@ def survey(model: nn.Module, examples: Sequence[Example], kernels: Kernels) -> S
             names = dict(zip(vars(scope), trace.modules, strict=True))
             for fold in Folder(trace.graph).folds:
                 layer = TunedLayer(fold.module or "model", recipe_of(fold), scope, kernels)
-                if any(parts.used_data_of(names[key], *rest) for key, *rest in layer.recipe.sources):
+                if any(parts.effects.used_data_of(names[key], *rest) for key, *rest in layer.recipe.sources):
                     found.obstacles.append((fold.module, "the model may change its weights through .data"))
                 else:
                     found.sites.append(Site(home, trace, fold, layer))

@@ -4,7 +4,7 @@ import functools
 import inspect
 import itertools
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,7 @@ class Trace:
     method: Function  # what was traced
     bind: Function  # see Guards.binder
     caller: Function | None = None  # if `method` is a piece: the forward method in pieces
+    skips_numbers: bool = False  # the examples also gave this piece other things than tensors
 
 
 class _CalleeUntraceable(Exception):
@@ -48,10 +49,15 @@ class _CalleeUntraceable(Exception):
 
 
 def trace(
-    method: Function, module: nn.Module, args: Any, kwargs: Any, names: Mapping[nn.Module, str]
+    method: Function,
+    module: nn.Module,
+    args: Any,
+    kwargs: Any,
+    names: Mapping[nn.Module, str],
+    called: Collection[nn.Module] = (),
 ) -> Trace:
-    """Raises Untraceable. A submodule that cannot be traced becomes one call in the graph."""
-    opaque: set[nn.Module] = set()
+    """Raises Untraceable. A submodule that is in `called` or cannot be traced is one call in the graph."""
+    opaque = set(called)
     while True:
         try:
             return Tracer(names, opaque).trace(method, module, args, kwargs)
@@ -67,7 +73,7 @@ def _is_pytorchs(module: nn.Module) -> bool:
     return type(module).__module__.startswith(("torch.nn.", "torch.ao."))
 
 
-def _weight_norms(module: nn.Module) -> list[WeightNorm]:
+def weight_norms(module: nn.Module) -> list[WeightNorm]:
     return [hook for hook in module._forward_pre_hooks.values() if type(hook) is WeightNorm]
 
 
@@ -77,7 +83,7 @@ def _is_called_plainly(module: nn.Module) -> bool:
         type(module).__call__ is nn.Module.__call__
         and module._compiled_call_impl is None
         and ("forward" not in vars(module) or MARK in vars(module))
-        and len(module._forward_pre_hooks) == len(_weight_norms(module))
+        and len(module._forward_pre_hooks) == len(weight_norms(module))
         and not (module._forward_hooks or module._backward_hooks or module._backward_pre_hooks)
     )
 
@@ -217,7 +223,7 @@ class Tracer(TorchFunctionMode):
             raise Untraceable(f"reads {self._subject(module, name)} after a call that may set it")
 
     def _apply_weight_norms(self, module: nn.Module) -> None:
-        for hook in _weight_norms(module):
+        for hook in weight_norms(module):
             weight: Any = hook.compute_weight(self._shadow(module))  # type: ignore[arg-type]
             self._normed_weights[module, hook.name] = weight
 
