@@ -11,6 +11,7 @@
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "ops/spec.h"
+#include "tuner/candidate.h"
 
 namespace convtune::cli {
 namespace {
@@ -61,7 +62,7 @@ int compile_command(const Options& options) {
     if (candidates.empty()) tell("warning: no candidate for '{}'\n", to_spec(layer.problem));
 
     for (const auto& [variant, config] : candidates) {
-      const Plan plan = variant->plan(target, config);
+      const Plan plan = plan_of(*variant, target, config);
       const auto& step = std::get<KernelStep>(plan.steps.front());
       const CompileJob job =
           make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.target);

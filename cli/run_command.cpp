@@ -12,6 +12,7 @@
 #include "ops/convert.h"
 #include "ops/spec.h"
 #include "runtime/handle_state.h"
+#include "tuner/candidate.h"
 #include "variants/registry.h"
 
 namespace convtune::cli {
@@ -171,7 +172,7 @@ Handle from_variants(const Options& options, const Selection& selection, const P
   require_candidates(offers, problem);
 
   for (const auto& [variant, config] : in_turns(offers, std::nullopt)) {
-    Plan plan = variant->plan(target, config);
+    Plan plan = plan_of(*variant, target, config);
     try {
       compile_modules(plan, selection.catalog.files());
     } catch (const BuildError& error) {

@@ -29,13 +29,17 @@ bool Candidate::calls_library() const {
                              [](const Step& step) { return std::holds_alternative<LibraryStep>(step); });
 }
 
+Plan plan_of(const Variant& variant, const Target& target, const Config& config) {
+  return variant.plan({target.problem, target.device, target.sizing, row_multiples_in(config)},
+                      with_row_multiples(config, {}));
+}
+
 Candidate make_candidate(const Variant& variant, const Target& target, const Config& config,
                          const FileSet& files) {
   Candidate candidate{variant.name(), config, {.size_generic = target.sizing == Sizing::generic}};
   std::string origin = candidate.label();
   try {
-    candidate.plan = variant.plan({target.problem, target.device, target.sizing, row_multiples_in(config)},
-                                  with_row_multiples(config, {}));
+    candidate.plan = plan_of(variant, target, config);
     for (KernelModule& module : candidate.plan.modules) {
       module.source_hash = source_hash(module.source.path, files);
       origin += job_hash(make_job(module.source, files, candidate.plan.target));

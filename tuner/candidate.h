@@ -21,7 +21,8 @@ struct Candidate {
   bool calls_library() const;
 };
 
-// The row multiples are those in the config.
+// In both, the row multiples are those in the config.
+Plan plan_of(const Variant& variant, const Target& target, const Config& config);
 Candidate make_candidate(const Variant& variant, const Target& target, const Config& config,
                          const FileSet& files);
 

@@ -37,7 +37,13 @@ std::vector<const Variant*> variants_matching(const Catalog& catalog, const std:
                                    : "`convtune variants` lists them."));
 }
 
-std::vector<Offer> collect_offers(const Selection& selection, const Target& target) {
+std::vector<Offer> collect_offers(const Selection& selection, Target target) {
+  // Forms for aligned rows are offered only to those who name them.
+  const RowMultiples named = row_multiples_in(selection.config);
+  const bool is_aligned = target.sizing == Sizing::generic && named != RowMultiples() &&
+                          named.divide(own_row_multiples(target.problem));
+  if (is_aligned) target.rows = named;
+
   std::vector<Offer> offers;
   for (const Variant* variant : selection.variants) {
     Offer& offer = offers.emplace_back(Offer{variant});
@@ -46,6 +52,9 @@ std::vector<Offer> collect_offers(const Selection& selection, const Target& targ
       continue;
     }
     ConfigList list = variant->configs(target, nullptr);
+    if (is_aligned) {
+      for (Config& config : list.configs) config = with_row_multiples(std::move(config), named);
+    }
     offer.needs_device = list.configs.empty();
     accept_list(offer, std::move(list), selection.config);
   }

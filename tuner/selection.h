@@ -30,7 +30,7 @@ struct Offer {
   bool needs_device = false;  // it is supported, but only an open device can list its configs
 };
 
-std::vector<Offer> collect_offers(const Selection& selection, const Target& target);
+std::vector<Offer> collect_offers(const Selection& selection, Target target);
 
 // Fills the lists that need a device, through `list_configs`.
 void complete_offers(std::vector<Offer>& offers, const Selection& selection,

@@ -132,3 +132,18 @@ def test_the_database_decides_and_a_miss_says_so(convtune, device):
 
     assert "will not overwrite" in convtune("run", smaller, *on_device, *files, convtune.db, status=2).stderr
     assert convtune.db.read_bytes() == before
+
+
+def test_a_size_generic_kernel_for_aligned_rows_can_be_named(convtune, device):
+    spec = "conv c=3 in=5x8 k=4 filter=1 layout=nchw"
+    named = ("--variant", "direct.fma", "--config", "in.multiple=4,out.multiple=4", "--size-generic")
+    x, w = integers(1, 3, 5, 8), integers(4, 3, 1, 1)
+    y = run(convtune, spec, "--device", device, *named, input=x, weight=w)
+    np.testing.assert_array_equal(y, np.einsum("nchw,kc->nkhw", x, w[..., 0, 0]))
+
+    verify = ("--device", device, "--max-candidates", 1, *named)
+    (verdict,) = convtune.json("verify", spec, *verify)
+    assert (verdict["status"], verdict["config"]["in.multiple"]) == ("ok", 4)
+    assert convtune.json("compile", spec, *named)[0]["config"]["out.multiple"] == 4
+    odd_rows = spec.replace("5x8", "5x7")
+    assert "no config has in.multiple=4" in convtune("verify", odd_rows, *verify, status=2).stderr
