@@ -373,8 +373,8 @@ class ReadsAChildsWeights(nn.Module):
 @pytest.mark.parametrize("kind", [TiesItsWeights, ReadsAChildsWeights])
 @pytest.mark.filterwarnings("ignore::FutureWarning")
 def test_a_weight_norms_hook_runs_for_those_who_read_its_result(rig, kind):
-    model, other = (kind(nn.utils.weight_norm(nn.Conv2d(4, 4, 3, padding=1))) for _ in range(2))
-    model, ours = rig.pair(model)
+    model, other = (kind(nn.utils.weight_norm(nn.Conv2d(4, 4, 3).double())) for _ in range(2))
+    model, ours = rig.pair(model.float())  # what the hook left last keeps its type and its device
     for each in (model, ours):
         each.load_state_dict(other.state_dict())
     same(ours, model, rig.randn())

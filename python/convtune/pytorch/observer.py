@@ -17,7 +17,7 @@ from convtune.pytorch.codegen import Function, Scope, function_of
 from convtune.pytorch.pieces import in_pieces
 from convtune.pytorch.purity import Untraceable
 from convtune.pytorch.side_effects import SideEffects
-from convtune.pytorch.tracer import MARK, Trace, trace
+from convtune.pytorch.tracer import MARK, Trace, trace, weight_norms
 
 Example = tuple[tuple[Any, ...], Mapping[str, Any]]  # positional and keyword arguments
 
@@ -44,6 +44,14 @@ def copy_of(model: nn.Module) -> nn.Module:
         if MARK in vars(module):
             del vars(module)[MARK], vars(module)["forward"]
     return result
+
+
+@torch.no_grad()
+def _renew_normed_weights(model: nn.Module) -> None:
+    """A trace runs no hook, and what a hook left last may be of another type or on another device."""
+    for module in model.modules():
+        for hook in weight_norms(module):
+            hook(module, ())
 
 
 def _note(runs: list[list[object]], index: int, value: object) -> None:
@@ -121,6 +129,7 @@ class Observer:
                 self.refusals[name] = "is scripted or has been replaced"
             elif _could_convolve(module) if roots is None else name in roots:
                 vars(module).update({MARK: self, "forward": functools.partial(self._forward, module)})
+        _renew_normed_weights(self._model)
         self.effects = SideEffects(self._model)
         with torch.no_grad(), self.effects:
             for example in examples:
