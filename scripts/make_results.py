@@ -1,8 +1,8 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
-That file is the output of `convtune bench --all --format json`, and kernel_tuner.json beside it that of
-examples/kernel/compare_kernel_tuner.py. With --check, nothing is written, and the exit status is 1 if a page
-is out of date.
+That file is the output of `convtune bench --all --format json`. Beside it, kernel_tuner.json is that of
+examples/kernel/compare_kernel_tuner.py, and lengths.json that of examples/pytorch/lengths.py. With --check,
+nothing is written, and the exit status is 1 if a page is out of date.
 """
 
 import json
@@ -164,6 +164,22 @@ def kernel_tuner_table(path: Path) -> str:
     return table(["layer", "tuner", "sweep s", "same winner", "median winner µs", "worst winner µs"], rows, 2)
 
 
+def lengths_tables(path: Path) -> str:
+    result = json.loads(path.read_text())
+    columns = ("size_generic_us", "tuned_us", "pytorch_us")
+    times = [
+        [str(row["length"]), *(f"{row[column]:.1f}" for column in columns), f"{row['ratio']:.3f}x"]
+        for row in result["compared"]
+    ]
+    first_calls = [
+        [name, *(f"{result['first_call_us'][key][figure] / 1000:.1f}" for figure in ("median", "worst"))]
+        for key, name in (("ours", "convtune"), ("pytorch", "PyTorch"))
+    ]
+    header = ["length", f"tuned at {result['tuned_length']} µs", "tuned at each µs", "PyTorch µs", "slowdown"]
+    latency_header = ["first call at a new length", "median ms", "worst ms"]
+    return f"{table(header, times)}\n\n{table(latency_header, first_calls)}"
+
+
 def chart(layers: list[Layer]) -> str:
     """One row a suite and one dot a layer, on a logarithmic axis."""
     left, width, top, pitch = 100, 640, 52, 32
@@ -214,6 +230,7 @@ def main() -> int:
         "cudnn_wins": cudnn_wins(layers),
         "models": model_table(layers),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
+        "lengths": lengths_tables(RESULTS / "lengths.json"),
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }
     wanted = {
