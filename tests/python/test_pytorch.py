@@ -235,6 +235,14 @@ def test_a_model_that_no_kernel_fits_any_more_still_loads_weights(rig):
             same(ours, model, x.to(model.weight.dtype))
 
 
+def test_a_pruned_model_can_be_trained(rig):
+    model, ours = rig.pair()
+    for each in (model, ours):
+        prune.l1_unstructured(each.conv, "weight", 0.5)
+    with torch.enable_grad(), left_to_pytorch("hooks of conv have changed"):
+        same(ours, model, rig.randn())
+
+
 def test_calls_unlike_the_examples_are_left_to_pytorch(rig):
     x = rig.randn()
     model, ours = rig.pair(example=[x, {"x": x, "skip": x}])

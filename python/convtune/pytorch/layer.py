@@ -106,7 +106,7 @@ class TunedLayer:
         return output
 
     def needs_gradients(self, *operands: Tensor | None) -> bool:
-        tensors = [*operands, *[store[name] for store, name in self._sources]]
+        tensors = [*operands, *[store.get(name) for store, name in self._sources]]
         return any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
 
     def forget_weights(self) -> None:
