@@ -14,7 +14,7 @@ from convtune._core import InputError
 from convtune.pytorch import nodes
 from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, function_of
-from convtune.pytorch.pieces import in_pieces
+from convtune.pytorch.pieces import in_pieces, suit_a_trace
 from convtune.pytorch.purity import Untraceable
 from convtune.pytorch.side_effects import SideEffects
 from convtune.pytorch.tracer import MARK, Trace, trace, weight_norms
@@ -113,7 +113,7 @@ class Observer:
         model: nn.Module,
         examples: Sequence[Example],
         roots: Collection[str] | None,
-        called: Collection[str] = (),
+        called: Collection[str],
     ) -> None:
         self.traces: dict[str, list[Trace]] = {}
         self.refusals: dict[str, str] = {}
@@ -141,9 +141,9 @@ class Observer:
 
     def _unmark_state(self, known: Trace) -> None:
         """What the model changes as it runs is no constant: torch.compile writes it only after the call."""
-        names = dict(zip(vars(self._runners[id(known)][0]), known.modules, strict=True))
         for node in known.graph.nodes:
-            if (source := node.meta.get("source")) and self.effects.changed(names[source[0]], *source[1:]):
+            source = node.meta.get("source")
+            if source and self.effects.changed(known.modules[source[0]], *source[1:]):
                 del node.meta["source"]
 
     def _forward(self, module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
@@ -160,8 +160,7 @@ class Observer:
         return (self._in_pieces[module] or forward)(module, *args, **kwargs)
 
     def run_piece(self, piece: Function, module: nn.Module, args: Sequence[Any]) -> Any:
-        # A number here is often a size, and a trace would hold for that size alone.
-        if all(isinstance(each, torch.Tensor) for each in args):
+        if suit_a_trace(args):
             with contextlib.suppress(Untraceable):
                 return self._run_traced(piece, module, args, {}, self._in_pieces.get(module))
         else:
@@ -184,7 +183,7 @@ class Observer:
             raise Untraceable(f"is called in more than {_MOST_TRACES} ways")
         new = trace(method, module, args, kwargs, self._names, self._called)
         new.caller = caller
-        scope = Scope([self._model.get_submodule(name) for name in new.modules])
+        scope = Scope([self._model.get_submodule(name) for name in new.modules.values()])
         self._runners[id(new)] = scope, _noting(new.graph)
         traces.append(new)
         return self._run(new, traces, args, kwargs)

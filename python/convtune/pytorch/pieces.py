@@ -11,10 +11,10 @@ import functools
 import linecache
 import types
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from convtune.pytorch.codegen import Function
 from convtune.pytorch.tracer import MARK
@@ -48,6 +48,11 @@ def in_pieces(method: Function, holders: frozenset[str]) -> Function | None:
         cells[name] = types.CellType(_function(codes[name], method, cells))
     code = codes[_METHOD].replace(co_name=method.__code__.co_name)
     return _twin(method, code, cells | {_RUN: types.CellType(_run)})
+
+
+def suit_a_trace(operands: Sequence[Any]) -> bool:
+    """A number that a piece is given is often a size, and a trace would hold for that size alone."""
+    return all(isinstance(each, Tensor) for each in operands)
 
 
 def _run(piece: Function, module: nn.Module, *args: Any) -> Any:

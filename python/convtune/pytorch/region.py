@@ -16,6 +16,7 @@ from convtune.pytorch.catcher import Catcher, convolve
 from convtune.pytorch.codegen import Function, Scope, define_forward, function_of, when_compiling
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.layer import LAYERS, TunedLayer
+from convtune.pytorch.pieces import suit_a_trace
 from convtune.pytorch.tracer import MARK
 
 
@@ -116,7 +117,7 @@ class Region:
         inputs = None
         for version in self._pieces:
             if version.method is piece:
-                if version.skips_numbers and not all(isinstance(each, torch.Tensor) for each in args):
+                if version.skips_numbers and not suit_a_trace(args):
                     break
                 inputs = version.bind(version.scope, *args)
                 if not isinstance(inputs, str):

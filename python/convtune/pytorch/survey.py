@@ -87,11 +87,11 @@ def survey(
     found = Survey(obstacles=list(dict.fromkeys(each for folder in folders for each in folder.obstacles)))
     for home, traces in parts.traces.items():
         for trace in traces:
-            scope = Scope([model.get_submodule(name) for name in trace.modules])
-            names = dict(zip(vars(scope), trace.modules, strict=True))
+            scope = Scope([model.get_submodule(name) for name in trace.modules.values()])
             for fold in Folder(trace.graph).folds:
                 layer = TunedLayer(fold.module or "model", recipe_of(fold), scope, kernels)
-                if any(parts.effects.used_data_of(names[key], *rest) for key, *rest in layer.recipe.sources):
+                sources = layer.recipe.sources
+                if any(parts.effects.used_data_of(trace.modules[key], *rest) for key, *rest in sources):
                     found.obstacles.append((fold.module, "the model may change its weights through .data"))
                 else:
                     found.sites.append(Site(home, trace, fold, layer))

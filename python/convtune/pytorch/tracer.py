@@ -36,7 +36,7 @@ _ABSENT = object()
 @dataclass
 class Trace:
     graph: fx.Graph
-    modules: list[str]  # the names in the model of m0, m1, ...
+    modules: dict[str, str]  # the names in the model of m0, m1, ...
     method: Function  # what was traced
     bind: Function  # see Guards.binder
     caller: Function | None = None  # if `method` is a piece: the forward method in pieces
@@ -54,7 +54,7 @@ def trace(
     args: Any,
     kwargs: Any,
     names: Mapping[nn.Module, str],
-    called: Collection[nn.Module] = (),
+    called: Collection[nn.Module],
 ) -> Trace:
     """Raises Untraceable. A submodule that is in `called` or cannot be traced is one call in the graph."""
     opaque = set(called)
@@ -129,7 +129,7 @@ class Tracer(TorchFunctionMode):
             raise Untraceable("makes text of a tensor or its size")
         self._graph.output(self._operand(result))
         bind = self._guards.binder(signature, len(self._keys), self._inputs)
-        return Trace(self._graph, [self._names[each] for each in self._keys], method, bind)
+        return Trace(self._graph, {key: self._names[each] for each, key in self._keys.items()}, method, bind)
 
     def _argument(self, source: str, value: Any) -> Any:
         guards, failure = self._guards, f"the argument {source} is not as in the examples"
