@@ -1,8 +1,9 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
 That file is the output of `convtune bench --all --format json`. Beside it, kernel_tuner.json is that of
-examples/kernel/compare_kernel_tuner.py, and lengths.json that of examples/pytorch/lengths.py. With --check,
-nothing is written, and the exit status is 1 if a page is out of date.
+examples/kernel/compare_kernel_tuner.py, lengths.json that of examples/pytorch/lengths.py, and sweeps.json
+that of scripts/measure_sweeps.py. With --check, nothing is written, and the exit status is 1 if a page is out
+of date.
 """
 
 import json
@@ -180,6 +181,24 @@ def lengths_tables(path: Path) -> str:
     return f"{table(header, times)}\n\n{table(latency_header, first_calls)}"
 
 
+def sweeps_table(path: Path) -> str:
+    result = json.loads(path.read_text())
+    layers = len(result["first"]["winners_us"])
+    repeated = round(layers * result["share_repeated_within_3_percent"])
+    sweeps = {
+        "first": ("default", ""),
+        "second": ("`--seed 1`", f"{repeated} within 3% of the first sweep's"),
+        "default": ("default", f"{result['default_over_exhaustive']:.3f}x the exhaustive search's times"),
+        "exhaustive": ("`--exhaustive`", ""),
+    }
+    rows = [
+        [search, winners, str(len(sweep["winners_us"])), f"{sweep['trials']:,}", f"{sweep['seconds']:.0f}"]
+        for name, (search, winners) in sweeps.items()
+        for sweep in [result[name]]
+    ]
+    return table(["search", "winners", "layers", "trials", "seconds"], rows, 2)
+
+
 def chart(layers: list[Layer]) -> str:
     """One row a suite and one dot a layer, on a logarithmic axis."""
     left, width, top, pitch = 100, 640, 52, 32
@@ -231,6 +250,7 @@ def main() -> int:
         "models": model_table(layers),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_tables(RESULTS / "lengths.json"),
+        "sweeps": sweeps_table(RESULTS / "sweeps.json"),
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }
     wanted = {
