@@ -126,6 +126,17 @@ def test_the_merge_names_a_failed_task(convtune, slurm):
     assert "did not finish: 0" in result.stderr
 
 
+def test_a_damaged_shard_holds_up_no_other(convtune):
+    (convtune.folder / "0.db").write_text("not a database")
+    convtune("tune", "bias_act c=2 in=4", *TUNE, "--db", "1.db")
+    for index in "01":
+        (convtune.folder / f"{index}.done").touch()
+    command = [SCRIPT, "--as-merge", convtune.program, convtune.db, convtune.folder, "2"]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, "did not finish: 0." in result.stderr) == (1, True)
+    assert len(convtune.json("query")) == 1
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
