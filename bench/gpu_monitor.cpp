@@ -20,6 +20,8 @@ namespace {
 // Power cap, hardware slow-down, software and hardware thermal limits, and power brake. Idling and clocks
 // that an administrator set are steady states, and so no disturbance.
 constexpr unsigned long long throttle_reasons = 0x04 | 0x08 | 0x20 | 0x40 | 0x80;
+// The answer to a count of processes, if there are any.
+constexpr int insufficient_size = 7;
 
 // NVML numbers GPUs differently from CUDA, so they are matched by UUID.
 std::string current_gpu_uuid() {
@@ -50,7 +52,19 @@ GpuMonitor::GpuMonitor(int idle_processes) : expected_processes_(1U + idle_proce
   }
   int error = NVML_FUNCTION(nvmlInit_v2)();
   if (error == 0) error = NVML_FUNCTION(nvmlDeviceGetHandleByUUID)(current_gpu_uuid().c_str(), &device_);
-  if (error != 0) problem_ = fmt::format("NVML does not find this GPU (error {}).", error);
+  if (error != 0) {
+    problem_ = fmt::format("NVML does not find this GPU (error {}).", error);
+    return;
+  }
+  // Later, a query that is refused would read as a quiet GPU.
+  unsigned long long reasons = 0;
+  unsigned processes = 0;
+  if (error = NVML_FUNCTION(nvmlDeviceGetCurrentClocksEventReasons)(device_, &reasons); error != 0)
+    blind_spot_ = fmt::format("NVML does not report throttling here (error {}).", error);
+  error = NVML_FUNCTION(nvmlDeviceGetComputeRunningProcesses_v3)(device_, &processes, nullptr);
+  if (error != 0 && error != insufficient_size)
+    blind_spot_ +=
+        fmt::format("{}NVML does not list processes here (error {}).", blind_spot_.empty() ? "" : " ", error);
 }
 
 std::string GpuMonitor::disturbance() const {

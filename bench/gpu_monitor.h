@@ -15,8 +15,8 @@ class GpuMonitor {
   // `idle_processes` others may hold the GPU, on the word of the user that they run nothing meanwhile.
   explicit GpuMonitor(int idle_processes = 0);
 
-  // Why it cannot watch; empty if it can.
-  const std::string& problem() const { return problem_; }
+  // Why it cannot watch everything; empty if it can.
+  const std::string& problem() const { return problem_.empty() ? blind_spot_ : problem_; }
   // What would spoil a time taken now, such as throttling or another process; empty if nothing.
   std::string disturbance() const;
   // Only the part about other processes. It asks NVML at most twice a second.
@@ -27,7 +27,8 @@ class GpuMonitor {
 
   unsigned expected_processes_;
   void* device_ = nullptr;
-  std::string problem_;
+  std::string problem_;     // it sees nothing
+  std::string blind_spot_;  // it sees the rest
   std::string recent_sharing_;
   std::chrono::steady_clock::time_point asked_at_;
 };
