@@ -41,13 +41,20 @@ void check_setting(const Database& database, const Setting& setting, std::vector
   }
 }
 
-// Whether the current finalist comes from a later sweep than the stale one. Their own times cannot tell,
-// since a sweep times the stored winner again.
-bool is_successor(const Trial& current, const Trial& stale, const std::vector<Trial>& oldest_first) {
+// Another variant's finalist must come from a later sweep than the stale one. Their own times cannot tell,
+// since a sweep times the stored winner again. Even that sweep may predate the change, so a slower finalist
+// succeeds only once the stale one's variant has been tried in its present form.
+bool is_successor(const Trial& current, const Trial& stale, const std::vector<Trial>& oldest_first,
+                  const std::set<std::string>& stale_hashes) {
+  if (current.variant == stale.variant) return true;
   const auto first_tried = std::ranges::find(oldest_first, current.hash, &Trial::hash);
   const auto first_final = std::ranges::find_if(
       oldest_first, [&](const Trial& trial) { return trial.hash == stale.hash && trial.is_finalist(); });
-  return current.variant == stale.variant || first_tried > first_final;
+  const bool tried_again = std::any_of(first_final, oldest_first.end(), [&](const Trial& trial) {
+    return trial.variant == stale.variant && trial.status != Status::build_failed &&
+           !stale_hashes.contains(trial.hash);
+  });
+  return first_tried > first_final && (tried_again || current.time_us <= stale.time_us);
 }
 
 // The ids of the standing finalists, less the stale ones that a current one has taken over from.
@@ -58,7 +65,7 @@ std::set<std::string> still_needed(const std::vector<Trial>& trials, const std::
   for (const Trial& trial : standing) {
     const bool pinned = pin && pin->names(trial);
     const auto takes_over = [&](const Trial& other) {
-      return !stale_hashes.contains(other.hash) && is_successor(other, trial, trials) &&
+      return !stale_hashes.contains(other.hash) && is_successor(other, trial, trials, stale_hashes) &&
              other.timer != "events" && serves_sizes_of(other, trial) && (!pinned || pin->names(other));
     };
     if (!stale_hashes.contains(trial.hash) || std::ranges::none_of(standing, takes_over))

@@ -252,6 +252,17 @@ TEST_F(Stored, ALoserOfTheSameSweepDoesNotTakeOverFromAStaleWinner) {
   EXPECT_EQ(hashes(database_.ranking(setting())), "old cudnn");
 }
 
+TEST_F(Stored, ALoserOfALaterSweepTakesOverOnlyOnceTheStaleVariantIsTriedAgain) {
+  const auto is_stale = [](const Trial& each) { return each.hash == "old"; };
+  conclude(database_, {finalist("old", 1)});
+  conclude(database_, {finalist("cudnn", 9)});
+  prune(database_, is_stale);
+  EXPECT_EQ(hashes(database_.ranking(setting())), "old cudnn");
+  database_.add_trial(with(with(trial("old", 0), &Trial::hash, "edited"), &Trial::status, Status::wrong));
+  prune(database_, is_stale);
+  EXPECT_EQ(hashes(database_.ranking(setting())), "cudnn");
+}
+
 TEST_F(Stored, PruneKeepsPinsAndFailures) {
   conclude(database_, {finalist("old", 5), finalist("revoked", 1)});
   database_.set_pin(setting(), Pin{"old"});
