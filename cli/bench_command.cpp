@@ -107,7 +107,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) {
     results[i].trial = fresh.trials[i];
-    results[i].stale = is_earlier_version(contenders[i].trial, catalog, rig.device());
+    results[i].stale = is_stale_on(contenders[i].trial, catalog, rig.device());
   }
   return results;
 }

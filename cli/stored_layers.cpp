@@ -165,7 +165,7 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
 }
 
 void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog) {
-  for (LayerResult& result : results) result.stale = is_stale(result.trial, catalog).value_or(false);
+  for (LayerResult& result : results) result.stale = is_stale(result.trial, catalog);
 }
 
 int name_missing(const Database& database, const StoredResults& stored, const Options& options) {

@@ -28,7 +28,6 @@ struct StoredResults {
 StoredResults stored_results(const Database& database, const std::vector<Workload>& workloads,
                              const Options& options, Rows rows);
 
-// Marks those that this machine can tell are stale.
 void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog);
 
 // Names on standard error each layer of the sources that has no result, and returns the exit status.

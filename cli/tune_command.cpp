@@ -63,7 +63,7 @@ void explain_earlier_versions(const std::vector<LayerResult>& results, const Cat
   std::set<std::string> paths;
   for (const LayerResult& result : results) {
     const KernelFile* file = catalog.file_of(result.trial.variant);
-    if (!result.stale || !paths.insert(file->path()).second) continue;
+    if (result.stale != true || file == nullptr || !paths.insert(file->path()).second) continue;
     tell(
         "An earlier version of {} still wins where the result is marked stale. Once this version is "
         "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
@@ -71,15 +71,19 @@ void explain_earlier_versions(const std::vector<LayerResult>& results, const Cat
   }
 }
 
+std::string_view parting_words;
+
 void say_how_to_continue(int signal) {
-  constexpr std::string_view message =
-      "\nInterrupted. What was measured is stored, and `tune` continues from there.\n";
-  [[maybe_unused]] const auto written = write(STDERR_FILENO, message.data(), message.size());
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, parting_words.data(), parting_words.size());
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
 
-void explain_interruptions() {
+void explain_interruptions(bool retune) {
+  parting_words =
+      retune ? "\nInterrupted. What was measured is stored, and the other layers keep their earlier results. "
+               "--retune starts from the first layer that it is given.\n"
+             : "\nInterrupted. What was measured is stored, and `tune` continues from there.\n";
   for (const int signal : {SIGINT, SIGTERM}) {
     if (std::signal(signal, say_how_to_continue) == SIG_IGN) std::signal(signal, SIG_IGN);
   }
@@ -98,7 +102,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig
       for (const Layer& layer : workload.layers) {
         auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
                                     restrictions_of(options));
-        if (result) result->stale = is_earlier_version(result->trial, catalog, rig->device());
+        if (result) result->stale = is_stale_on(result->trial, catalog, rig->device());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
         if (!result) tell("{} has no winner.\n", printable(layer.name));
         complete = complete && result;
@@ -130,7 +134,7 @@ int tune_command(const Options& options) {
   Database database = Database::open_for_writing(options.db);
   for (const Workload& workload : workloads) database.add_workload(workload);
 
-  explain_interruptions();
+  explain_interruptions(options.retune);
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",

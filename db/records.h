@@ -61,12 +61,13 @@ struct Trial {
   int64_t created_us = 0;  // since the Unix epoch
 
   bool is_finalist() const { return !plan_hash.empty(); }
+  bool is_timed() const { return status == Status::ok || status == Status::pruned; }
+  bool is_fault() const {
+    return status == Status::wrong || status == Status::crashed || status == Status::timeout;
+  }
   // Whether it takes the candidate's earlier results out of the running. A failed build does only if it was
   // of a stored Plan: otherwise it may be the machine's fault, such as a full disk.
-  bool revokes() const {
-    return status == Status::wrong || status == Status::crashed ||
-           (status == Status::build_failed && is_finalist());
-  }
+  bool revokes() const { return is_fault() || (status == Status::build_failed && is_finalist()); }
 };
 
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.

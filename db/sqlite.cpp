@@ -16,7 +16,9 @@ std::string_view remedy(int code) {
     case SQLITE_IOERR: return "Check the disk, its free space and your quota; what was stored is kept";
     case SQLITE_CANTOPEN:
     case SQLITE_PERM:
-    case SQLITE_READONLY: return "Check the path, and the permissions of the file and its folder";
+    case SQLITE_READONLY:
+      return "Check the path, and the permissions of the file, its folder and any -wal or -shm file beside "
+             "it";
     default: return "Run `convtune db check` on it; if it is damaged, restore a copy or tune into a new file";
   }
 }

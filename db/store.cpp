@@ -178,7 +178,7 @@ void Store::refresh_winner(const Setting& setting) const {
 std::vector<Trial> Store::trials(const Setting& setting) const { return trials_where(setting, "1"); }
 
 std::vector<Trial> Store::deciding_trials(const Setting& setting) const {
-  return trials_where(setting, "plan_hash IS NOT NULL OR status IN ('wrong', 'crashed')");
+  return trials_where(setting, "plan_hash IS NOT NULL OR status IN ('wrong', 'crashed', 'timeout')");
 }
 
 std::vector<Trial> Store::trials_where(const Setting& setting, std::string_view condition) const {

@@ -69,6 +69,18 @@ std::optional<Include> include_in(std::string_view line) {
   return Include{line.substr(1, end - 1), quoted, line.substr(end + 1)};
 }
 
+// Only the config reaches a kernel, so a new value of a parameter must outdate no trial.
+std::string without_parameter_lists(std::string_view text) {
+  std::vector<std::string> lines;
+  bool declaring = false;
+  for (const std::string_view line : split(text, '\n')) {
+    declaring = opens_declaration(line) || (declaring && line.find("*/") == std::string_view::npos);
+    const auto words = line.substr(std::min(line.find_first_not_of(" \t*"), line.size()));
+    lines.emplace_back(declaring && trim(words.substr(0, words.find(':'))) == "param" ? "" : line);
+  }
+  return join(lines, "\n");
+}
+
 class Reader {
  public:
   explicit Reader(KernelFile& kernel) : kernel_(kernel) {}
@@ -126,6 +138,11 @@ std::string KernelFile::with_paths(std::string message) const {
   return message;
 }
 
+bool opens_declaration(std::string_view line) {
+  line = trim(line);
+  return line.starts_with("/*") && trim(line.substr(2)) == "convtune";
+}
+
 KernelFile read_kernel_file(const fs::path& path) {
   const std::string stem = path.stem().string();
   if (!std::ranges::all_of(stem, is_plain)) {
@@ -135,6 +152,8 @@ KernelFile read_kernel_file(const fs::path& path) {
   }
   KernelFile kernel{.variant = std::string(user_variant_prefix) + stem};
   kernel.source = Reader(kernel).add(path);
+  kernel.declared = kernel.files.at(kernel.source);
+  kernel.files[kernel.source] = without_parameter_lists(kernel.declared);
   return kernel;
 }
 

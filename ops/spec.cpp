@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <charconv>
+#include <cmath>
 #include <map>
 
 #include "base/error.h"
@@ -269,6 +270,12 @@ std::string family_key(const Problem& problem) {
     axis.out_pad = 0;
   }
   return to_spec(family);
+}
+
+// Axis by axis, because layers with equal numbers of pixels can want very different tiles.
+double size_distance(const Problem& a, const Problem& b) {
+  const auto apart = [](int64_t x, int64_t y) { return std::abs(std::log2(x) - std::log2(y)); };
+  return apart(a.n, b.n) + apart(a.d().in, b.d().in) + apart(a.h().in, b.h().in) + apart(a.w().in, b.w().in);
 }
 
 }  // namespace convtune

@@ -25,6 +25,8 @@ SpecFields spec_fields(const Problem& problem);
 
 // Equal for layers that differ only in batch size and extents, which one size-generic Plan can serve.
 std::string family_key(const Problem& problem);
+// How far apart two layers of a family are, in doublings.
+double size_distance(const Problem& a, const Problem& b);
 
 DType parse_dtype(std::string_view text);
 Layout parse_layout(std::string_view text);

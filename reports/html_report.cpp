@@ -65,7 +65,7 @@ json layer_object(const Database& database, const LayerResult& layer) {
           {"cudnn", host ? json() : rounded(layer.cudnn_us)},
           {"cudnnConv", host ? json() : rounded(layer.cudnn_conv_us)},
           {"floor", rounded(layer.floor_us)},
-          {"stale", layer.stale},
+          {"stale", layer.stale == true},
           {"pinned", layer.pinned},
           {"disturbed", winner.disturbed},
           {"candidates", std::move(candidates)}};

@@ -49,7 +49,7 @@ std::string notes(const LayerResult& result, Rows rows) {
   if (rows == Rows::trials && trial.is_finalist()) words.emplace_back("finalist");
   if (trial.size_generic) words.emplace_back("size-generic");
   if (result.pinned) words.emplace_back("pinned");
-  if (result.stale) words.emplace_back("stale");
+  if (result.stale == true) words.emplace_back("stale");
   if (trial.disturbed) words.emplace_back("disturbed");
   if (trial.timer == "events") words.emplace_back("timed by CUDA events");
   if (!trial.detail.empty()) words.push_back(trial.detail.substr(0, trial.detail.find('\n')));

@@ -36,7 +36,7 @@ Record fields_of(const LayerResult& result) {
           {"occupancy", std::optional(trial.occupancy)},
           {"finalist", trial.is_finalist()},
           {"disturbed", trial.disturbed},
-          {"stale", result.stale},
+          {"stale", result.stale ? Field(*result.stale) : Field()},
           {"pinned", result.pinned},
           {"detail", trial.detail}};
 }

@@ -14,7 +14,7 @@ struct LayerResult {
   int64_t count = 1;
   Trial trial;
   std::optional<double> cudnn_us, cudnn_conv_us, floor_us;
-  bool stale = false;
+  std::optional<bool> stale;  // nothing if this machine cannot tell
   bool pinned = false;
   std::string workload;
 };

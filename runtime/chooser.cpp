@@ -41,12 +41,6 @@ std::optional<int64_t> workspace_limit(const DispatcherOptions& options) {
   return std::min<std::size_t>(*options.max_workspace_bytes, INT64_MAX);
 }
 
-// Axis by axis, because layers with equal numbers of pixels can want very different tiles.
-double size_distance(const Problem& a, const Problem& b) {
-  const auto apart = [](int64_t x, int64_t y) { return std::abs(std::log2(x) - std::log2(y)); };
-  return apart(a.n, b.n) + apart(a.d().in, b.d().in) + apart(a.h().in, b.h().in) + apart(a.w().in, b.w().in);
-}
-
 std::string candidate_name(const Trial& trial) {
   return trial.config.empty() ? trial.variant : trial.variant + " " + to_text(trial.config);
 }

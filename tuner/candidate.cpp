@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 
 #include "base/error.h"
 #include "base/hash.h"
@@ -59,14 +58,12 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
 Gpu gpu_of(const DeviceInfo& device) { return {device.name, device.compute_capability, device.sm_count}; }
 
 Trial blank_trial(const Setting& setting, const Candidate& candidate) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
   return {.id = random_id(),
           .setting = setting,
           .variant = candidate.variant,
           .config = candidate.config,
           .size_generic = candidate.plan.size_generic,
-          .hash = candidate.hash,
-          .created_us = std::chrono::duration_cast<std::chrono::microseconds>(now).count()};
+          .hash = candidate.hash};
 }
 
 Trial trial_with(const Trial& of, const Outcome& outcome, const std::string& timer) {

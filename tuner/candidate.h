@@ -28,7 +28,8 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
 
 Gpu gpu_of(const DeviceInfo& device);
 
-// A Trial of the candidate with a new id and no result.
+// A Trial of the candidate with a new id and no result. The database dates it, after all that it has of the
+// layer.
 Trial blank_trial(const Setting& setting, const Candidate& candidate);
 
 // A new Trial of the same candidate as `of`, with this result.

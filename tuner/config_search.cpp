@@ -68,6 +68,13 @@ void ConfigSearch::remember(const Pick& pick, std::optional<double> time_us) {
   if (!lanes_[pick.list].tried[pick.config]) report(take(pick.list, pick.config), time_us);
 }
 
+void ConfigSearch::rule_out(const Pick& pick) {
+  const int in_all = refined_, in_lane = lanes_[pick.list].refined;
+  remember(pick, std::nullopt);
+  refined_ = in_all;
+  lanes_[pick.list].refined = in_lane;
+}
+
 void ConfigSearch::suggest(const Pick& pick) {
   Lane& lane = lanes_[pick.list];
   if (lane.tried[pick.config] || std::ranges::count(lane.opening, pick.config) > 0) return;

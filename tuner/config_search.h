@@ -38,6 +38,8 @@ class ConfigSearch {
 
   // Before the first pick: a result from an earlier sweep, a config that won a similar layer, a time to beat.
   void remember(const Pick& pick, std::optional<double> time_us);
+  // Like remember(), for a candidate that may not win. It uses up none of the refinement.
+  void rule_out(const Pick& pick);
   void suggest(const Pick& pick);
   void set_rival(double time_us);
   // After remember(): leaves only these configs of a list to try, and starts the refinement afresh.
@@ -50,6 +52,9 @@ class ConfigSearch {
   std::optional<Pick> next(bool out_of_time);
   // No time if the candidate failed.
   void report(const Pick& pick, std::optional<double> time_us);
+
+  // The picks so far that count against Effort::refinement.
+  int refined() const { return refined_; }
 
  private:
   struct Lane {

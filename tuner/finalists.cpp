@@ -43,7 +43,10 @@ std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials,
   mark(4, [](const Trial&) { return true; });
   mark(2, [&](const Trial& trial) { return allows(restrictions, trial); });
   for (const Trial* generic : passed) {
-    if (generic->size_generic) mark(1, [&](const Trial& trial) { return serves_sizes_of(trial, *generic); });
+    if (!generic->size_generic) continue;
+    mark(1, [&](const Trial& trial) { return serves_sizes_of(trial, *generic); });
+    mark(1,
+         [&](const Trial& trial) { return serves_sizes_of(trial, *generic) && allows(restrictions, trial); });
   }
   mark(1, [](const Trial& trial) { return trial.deterministic; });
   mark(1, [](const Trial& trial) { return !trial.spreads_nan; });

@@ -7,9 +7,10 @@
 
 #include "db/ranking.h"
 #include "device/nvtx.h"
-#include "ops/spec.h"
+#include "tuner/earlier_trials.h"
 #include "tuner/final_round.h"
 #include "tuner/finalists.h"
+#include "tuner/leads.h"
 #include "tuner/pruning.h"
 #include "tuner/search_record.h"
 #include "tuner/size_generic_forms.h"
@@ -19,11 +20,6 @@ namespace {
 
 constexpr double as_good_as_floor = 1.02;
 constexpr std::size_t most_generic_attempts = 3;
-constexpr std::size_t most_similar_layers = 4;
-
-std::optional<double> time_if_valid(const Trial& trial) {
-  return trial.status == Status::ok || trial.status == Status::pruned ? trial.time_us : std::nullopt;
-}
 
 class LayerTuner {
  public:
@@ -42,28 +38,39 @@ class LayerTuner {
       return rig_.worker().configs(variant.name(), layer_.problem);
     });
     require_candidates(offers, layer_.problem);
-    earlier_ = database_.trials(setting());
+    for (const Trial& trial : database_.trials(setting())) earlier_.add(trial);
     if (!options_.retune) finished_ = database_.searches(setting());
+    find_incumbent();
     keep_unsearched(std::move(offers));
     summary_.was_tuned = offers_.empty();
-    if (summary_.was_tuned) return summary_;
-
-    rig_.worker().begin_layer(layer_.name, layer_.problem);
-    conclusion_.floor_us = rig_.worker().floor_us();
-    if (const auto ranking = database_.ranking(setting(), options_.restrictions); !ranking.empty())
-      incumbent_ = ranking.front();
-    if (options_.retune) earlier_.clear();
-    search();
-    find_size_generic();
-    time_finalists();
-    note_disturbance();
-    // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
-    if (rig_.timer() != "events") note_searches();
-    database_.conclude(conclusion_);
+    if (!summary_.was_tuned) tune();
+    if (const auto warning = idle_pin(database_, setting())) summary_.warnings.push_back(*warning);
     return summary_;
   }
 
  private:
+  // One variant's search, beside its Offer.
+  struct Lane {
+    SearchRecord record;
+    bool failed_to_build_before = false;
+  };
+
+  void tune() {
+    rig_.worker().begin_layer(layer_.name, layer_.problem);
+    conclusion_.floor_us = rig_.worker().floor_us();
+    if (options_.retune) earlier_.clear();
+    start_ = std::chrono::steady_clock::now();
+    measure_heir();
+    do {
+      search();
+      find_size_generic();
+    } while (!time_finalists());
+    note_disturbance();
+    // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
+    if (rig_.timer() != "events") note_searches();
+    database_.conclude(conclusion_);
+  }
+
   const Setting& setting() const { return conclusion_.setting; }
 
   Candidate candidate_of(const Variant& variant, const Config& config, Sizing sizing = Sizing::fixed) const {
@@ -78,11 +85,29 @@ class LayerTuner {
 
   // A candidate that may not win should draw no refinement, and make no other variant look hopeless.
   std::optional<double> time_for_search(const Trial& trial) const {
-    return allows(options_.restrictions, trial) ? time_if_valid(trial) : std::nullopt;
+    return allows(options_.restrictions, trial) && trial.is_timed() ? trial.time_us : std::nullopt;
+  }
+
+  void find_incumbent() {
+    const auto ranking = database_.ranking(setting(), options_.restrictions);
+    incumbent_ = ranking.empty() ? std::nullopt : std::optional(ranking.front());
+  }
+
+  std::optional<Candidate> heir_in(const Offer& offer) const {
+    return untried_heir(offer, target_, rig_.files(), pin_, incumbent_, earlier_.all());
+  }
+
+  // Before all others, so that neither a limit nor pruning can pass it over.
+  void measure_heir() {
+    Pipeline pipeline = rig_.pipeline();
+    for (const Offer& offer : offers_) {
+      if (auto heir = heir_in(offer)) pipeline.add(0, std::move(*heir));
+    }
+    if (!pipeline.empty()) measure(pipeline.take());
   }
 
   void keep_unsearched(std::vector<Offer> offers) {
-    conditions_.restricted = rules_out_any(options_.restrictions, earlier_);
+    conditions_.restricted = rules_out_any(options_.restrictions, earlier_.all());
     for (Offer& offer : offers) {
       if (offer.failed)
         summary_.warnings.push_back(fmt::format("{} is left out: {}", offer.variant->name(), offer.reason));
@@ -92,11 +117,11 @@ class LayerTuner {
         return candidate_of(*offer.variant, trial).hash == trial.hash;
       };
       if (record.is_covered_by(finished_, {conditions_.restricted, found_disturbed()}) &&
-          !lost_its_finalists(offer.variant->name(), earlier_, is_current))
+          !earlier_.lacks_finalist(offer.variant->name(), is_current) && !heir_in(offer))
         continue;
       second_try_ = second_try_ ||
                     (!found_disturbed() && record.is_covered_by(finished_, {conditions_.restricted, true}));
-      records_.push_back(std::move(record));
+      lanes_.push_back({std::move(record), earlier_.has_failed_build(offer.variant->name(), is_current)});
       offers_.push_back(std::move(offer));
     }
   }
@@ -107,6 +132,7 @@ class LayerTuner {
       if (disturbed == trials->end()) continue;
       // A layer that throttles the GPU by itself would otherwise never count as tuned.
       conditions_.disturbed = !second_try_;
+      if (database_.floor_us(setting())) conclusion_.floor_us.reset();
       summary_.warnings.push_back(fmt::format("its times are marked as disturbed: {}. {} measures them again",
                                               disturbed->detail,
                                               second_try_ ? "--retune" : "The next `tune` on a quiet GPU"));
@@ -130,13 +156,14 @@ class LayerTuner {
             "the limits allowed only {} of the {} essential configs of {}, so it may look slower than it is",
             tried, list.essential, variant));
       }
-      // If nothing built, the machine may be at fault, and the next sweep should try again.
-      if (tried > 0 && built == 0) continue;
-      const std::size_t opening_size = opening_of(list, effort_of(options_, rig_.device())).size();
-      const std::string fingerprint = records_[i].fingerprint(tried, opening_size, conditions_);
-      conclusion_.searches.push_back({setting(), variant, fingerprint});
-      if (records_[i].is_whole(fingerprint))
-        conclusion_.searches.push_back({setting(), variant, values_fingerprint(list)});
+      // A failed build may be the machine's fault, such as a full disk. The next sweep tries once more, and
+      // always if nothing built.
+      const bool failed_to_build = std::ranges::any_of(summary_.rejected, [&](const Trial& trial) {
+        return trial.variant == variant && trial.status == Status::build_failed;
+      });
+      if ((tried > 0 && built == 0) || (failed_to_build && !lanes_[i].failed_to_build_before)) continue;
+      for (std::string& fingerprint : lanes_[i].record.fingerprints(tried, reached_default_, conditions_))
+        conclusion_.searches.push_back({setting(), variant, std::move(fingerprint)});
     }
   }
 
@@ -150,42 +177,24 @@ class LayerTuner {
     return std::nullopt;
   }
 
-  bool is_time_reusable(const Trial& trial) const {
-    if (trial.timer != rig_.timer() || (trial.disturbed && !found_disturbed())) return false;
-    // It may have been pruned for the sake of a candidate that the restrictions rule out.
-    return trial.status != Status::pruned || !conditions_.restricted ||
-           !allows(options_.restrictions, trial) ||
-           *trial.time_us > prune_limits({trial.variant}, earlier_, options_.restrictions).time_us;
-  }
-
-  // The latest trial of this very candidate from an earlier sweep. A failed build is cheap to try again.
-  const Trial* earlier_trial(const std::string& hash) const {
-    const auto same = [&](const Trial& trial) {
-      return trial.hash == hash && trial.status != Status::build_failed &&
-             (!time_if_valid(trial) || is_time_reusable(trial));
-    };
-    const auto found = std::find_if(earlier_.rbegin(), earlier_.rend(), same);
-    return found == earlier_.rend() ? nullptr : &*found;
-  }
-
   // If a variant's trials still hold and only its space has grown, the old part needs no second search.
   void confine_to_added_configs(ConfigSearch& search) const {
-    if (trials_.empty() || effort_of(options_, rig_.device()).unbounded) return;
+    if (effort_of(options_, rig_.device()).unbounded) return;
     for (std::size_t i = 0; i < offers_.size(); ++i) {
-      const std::string variant = offers_[i].variant->name();
-      if (std::ranges::count(trials_, variant, &Trial::variant) == 0) continue;
-      const auto added = added_configs(variant, offers_[i].list, finished_);
+      const auto added = added_configs(offers_[i].variant->name(), offers_[i].list, finished_, trials_);
       if (!added.empty()) search.confine(i, added);
     }
   }
 
   void use_earlier_results(ConfigSearch& search) {
-    for (const Trial& trial : earlier_) {
+    trials_.clear();
+    for (const Trial& trial : earlier_.all()) {
       const auto pick = pick_of(trial);
-      if (!pick || earlier_trial(trial.hash) != &trial ||
+      if (!pick || earlier_.reusable(trial.hash) != &trial ||
           candidate_of(*offers_[pick->list].variant, trial.config).hash != trial.hash)
         continue;
-      search.remember(*pick, time_for_search(trial));
+      const bool is_ruled_out = trial.is_timed() && !allows(options_.restrictions, trial);
+      is_ruled_out ? search.rule_out(*pick) : search.remember(*pick, time_for_search(trial));
       trials_.push_back(trial);
     }
     confine_to_added_configs(search);
@@ -193,28 +202,28 @@ class LayerTuner {
     if (incumbent_ && !pick_of(*incumbent_) && incumbent_->timer == rig_.timer())
       search.set_rival(*incumbent_->time_us);
 
-    auto similar = database_.specs_in_family(family_key(layer_.problem), setting().gpu, setting().cache);
-    similar.resize(std::min(similar.size(), most_similar_layers));
-    for (const std::string& spec : similar) {
-      const auto ranking = database_.ranking({spec, setting().gpu, setting().cache});
-      if (const auto pick = ranking.empty() ? std::nullopt : pick_of(ranking.front())) search.suggest(*pick);
+    for (const Trial& winner : winners_of_similar_layers(database_, layer_.problem, setting())) {
+      if (const auto pick = pick_of(winner)) search.suggest(*pick);
     }
+  }
+
+  bool out_of_time() const {
+    const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
+    return options_.budget_seconds && elapsed.count() > *options_.budget_seconds;
   }
 
   void search() {
     std::vector<const ConfigList*> lists;
     lists.reserve(offers_.size());
     for (const Offer& offer : offers_) lists.push_back(&offer.list);
-    ConfigSearch search(lists, effort_of(options_, rig_.device()), options_.seed);
-    search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
+    const Effort effort = effort_of(options_, rig_.device());
+    ConfigSearch search(lists, effort, options_.seed);
+    if (!found_disturbed()) search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
     use_earlier_results(search);
 
-    const auto start = std::chrono::steady_clock::now();
-    const auto out_of_time = [&] {
-      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-      return options_.budget_seconds && elapsed.count() > *options_.budget_seconds;
-    };
     std::vector<ConfigSearch::Pick> picks;
+    const auto is_dispensable = [&](std::size_t tag) { return picks[tag].config != 0; };
+    std::size_t dropped = 0;
     Pipeline pipeline = rig_.pipeline();
     while (true) {
       while (pipeline.has_room()) {
@@ -224,11 +233,16 @@ class LayerTuner {
                      candidate_of(*offers_[pick->list].variant, lists[pick->list]->configs[pick->config]));
         picks.push_back(*pick);
       }
+      if (const std::size_t late = out_of_time() ? pipeline.drop(is_dispensable) : 0) {
+        dropped += late;
+        continue;
+      }
       if (pipeline.empty()) break;
       if (pipeline.has_room() && !rig_.device().is_host()) anticipate_size_generic();
       const Pipeline::Ready ready = pipeline.take();
       search.report(picks[ready.tag], time_for_search(measure(ready)));
     }
+    reached_default_ = search.refined() >= effort.refinement + static_cast<int>(dropped);
   }
 
   const Trial& measure(const Pipeline::Ready& ready) {
@@ -239,16 +253,17 @@ class LayerTuner {
             : Outcome{Status::build_failed, candidate.refusal};
     const Trial& trial =
         trials_.emplace_back(trial_with(blank_trial(setting(), candidate), outcome, rig_.timer()));
-    record(trial, candidate.refusal.empty() && candidate.calls_library());
+    record(trial, candidate.refusal.empty() && candidate.calls_library() && !outcome.out_of_memory);
     return trial;
   }
 
   // Libraries list engines that they then decline to build, and old Plans cease to load; neither is news.
   void record(const Trial& trial, bool may_not_load) {
     database_.add_trial(trial);
+    earlier_.add(trial);
     ++summary_.trials;
     on_trial_(trial);
-    if (time_if_valid(trial) || (may_not_load && trial.status == Status::build_failed)) return;
+    if (trial.is_timed() || (may_not_load && trial.status == Status::build_failed)) return;
     summary_.rejected.push_back(trial);
   }
 
@@ -283,7 +298,7 @@ class LayerTuner {
     Pipeline pipeline = rig_.pipeline();
     for (const Candidate& form : forms) {
       if (std::ranges::count(trials_, form.hash, &Trial::hash) > 0) continue;
-      const Trial* known = earlier_trial(form.hash);
+      const Trial* known = earlier_.reusable(form.hash);
       known != nullptr ? trials_.push_back(*known) : pipeline.add(0, form);
     }
     while (!pipeline.empty()) measure(pipeline.take());
@@ -303,14 +318,26 @@ class LayerTuner {
     return stored;
   }
 
-  void time_finalists() {
+  // False if a finalist went wrong only now. The search must then go on without it.
+  bool time_finalists() {
+    std::vector<const Trial*> chosen = choose_finalists(trials_, options_.restrictions);
+    for (const Trial& trial : trials_) {
+      if (pin_ && pin_->names(trial) && trial.status == Status::ok && std::ranges::count(chosen, &trial) == 0)
+        chosen.push_back(&trial);
+    }
     std::vector<Challenger> challengers;
-    for (const Trial* trial : choose_finalists(trials_, options_.restrictions))
-      challengers.push_back({trial, candidate_of(*trial)});
+    challengers.reserve(chosen.size());
+    for (const Trial* trial : chosen) challengers.push_back({trial, candidate_of(*trial)});
     FinalRound round = hold_final_round(std::move(challengers), defenders(), rig_, database_);
-    for (const auto& [trial, unusable] : round.failures) record(trial, unusable);
+    bool faultless = true;
+    for (const auto& [trial, unusable] : round.failures) {
+      record(trial, unusable);
+      faultless = faultless && !trial.is_fault();
+    }
+    if (!faultless) find_incumbent();
     conclusion_.finalists = std::move(round.finalists);
     conclusion_.plans = std::move(round.plans);
+    return faultless;
   }
 
   const Layer& layer_;
@@ -320,15 +347,18 @@ class LayerTuner {
   const std::function<void(const Trial&)>& on_trial_;
   Target target_;
   Database::Conclusion conclusion_;
-  std::vector<Offer> offers_;          // those to search
-  std::vector<SearchRecord> records_;  // of offers_
-  std::vector<Trial> earlier_;         // all that the database had
-  std::vector<Search> finished_;       // earlier searches that still count
-  std::vector<Trial> trials_;          // the current ones of offers_
+  std::vector<Offer> offers_;  // those to search
+  std::vector<Lane> lanes_;    // of offers_
+  EarlierTrials earlier_{{rig_.timer(), found_disturbed(), options_.restrictions}};
+  std::vector<Search> finished_;  // earlier searches that still count
+  std::vector<Trial> trials_;     // the current ones of offers_
   std::optional<Trial> incumbent_;
+  std::optional<Pin> pin_ = database_.pin(setting());
   SearchConditions conditions_;
-  bool second_try_ = false;  // at what an earlier sweep found disturbed
-  SizeGenericForms generic_forms_{options_.selection, target_, rig_.files()};
+  std::chrono::steady_clock::time_point start_;
+  bool reached_default_ = false;  // the search went as far as one without limits would
+  bool second_try_ = false;       // at what an earlier sweep found disturbed
+  SizeGenericForms generic_forms_{options_.selection, target_, rig_.files(), options_.restrictions};
   LayerSummary summary_;
 };
 

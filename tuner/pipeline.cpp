@@ -35,6 +35,10 @@ void Pipeline::add(std::size_t tag, Candidate candidate) {
   items_.push_back({{tag, std::move(candidate)}, std::move(binaries)});
 }
 
+std::size_t Pipeline::drop(const std::function<bool(std::size_t tag)>& is_chosen) {
+  return items_.remove_if([&](const Item& item) { return is_chosen(item.ready.tag); });
+}
+
 bool Pipeline::has_room() const {
   const auto calls =
       std::ranges::count_if(items_, [](const Item& item) { return item.ready.candidate.calls_library(); });

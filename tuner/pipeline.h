@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <future>
 #include <list>
 #include <string>
@@ -32,6 +33,8 @@ class Pipeline {
   void add(std::size_t tag, Candidate candidate);
   // Waits for one. The pipeline must not be empty.
   Ready take();
+  // Gives up those whose tags are chosen, and returns their number.
+  std::size_t drop(const std::function<bool(std::size_t tag)>& is_chosen);
 
   bool empty() const { return items_.empty(); }
   // Whether another candidate would start compiling soon.

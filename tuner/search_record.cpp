@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 #include <set>
 
 #include "base/hash.h"
@@ -23,36 +24,23 @@ bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& t
                              [&](const Trial& trial) { return trial.time_us && !allows(limits, trial); });
 }
 
-bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& trials,
-                        const std::function<bool(const Trial&)>& is_current) {
-  const auto was_lost = [&](const Trial& failed) {
-    const auto passed = [&](const Trial& other) {
-      return other.status == Status::ok && other.hash == failed.hash;
-    };
-    return failed.variant == variant && failed.status == Status::build_failed &&
-           std::ranges::any_of(trials, passed) && is_current(failed);
-  };
-  const auto serves = [&](const Trial& finalist) {
-    return finalist.variant == variant && is_current(finalist);
-  };
-  return std::ranges::any_of(trials, was_lost) && std::ranges::none_of(standing_finalists(trials), serves);
-}
-
-std::string values_fingerprint(const ConfigList& list) {
+std::string values_fingerprint(const ConfigList& list, const std::string& first_hash) {
   std::set<Config::value_type> values;
   for (const Config& config : list.configs) values.insert(config.begin(), config.end());
-  std::string text(values_prefix);
+  std::string text = fmt::format("{}{},", values_prefix, first_hash);
   for (const auto& value : values) text.append(to_text({value})).append(",");
   return text;
 }
 
 std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
-                                       const std::vector<Search>& finished) {
+                                       const std::vector<Search>& finished,
+                                       const std::vector<Trial>& current) {
   std::set<std::string, std::less<>> known;
   for (const Search& search : finished) {
     if (search.variant != variant || !search.fingerprint.starts_with(values_prefix)) continue;
-    for (const auto& value : split(std::string_view(search.fingerprint).substr(values_prefix.size()), ','))
-      known.emplace(value);
+    const auto parts = split(std::string_view(search.fingerprint).substr(values_prefix.size()), ',');
+    if (std::ranges::count(current, parts.front(), &Trial::hash) == 0) continue;
+    for (const std::string_view value : parts | std::views::drop(1)) known.emplace(value);
   }
   const auto is_new = [&](const Config::value_type& value) { return !known.contains(to_text({value})); };
   std::vector<std::size_t> added;
@@ -63,14 +51,18 @@ std::vector<std::size_t> added_configs(const std::string& variant, const ConfigL
 }
 
 SearchRecord::SearchRecord(const ConfigList& list, const std::string& first_hash, const TuneOptions& options)
-    : size_(list.configs.size()), wants_all_(options.exhaustive), restrictions_(options.restrictions) {
+    : size_(list.configs.size()),
+      is_default_(!options.exhaustive && !options.budget_seconds && !options.selection.max_candidates),
+      wants_more_(options.exhaustive || options.budget_seconds),
+      values_(options.selection.config.empty() ? values_fingerprint(list, first_hash) : ""),
+      restrictions_(options.restrictions) {
   std::string covered = first_hash;
   for (const Config& config : list.configs) covered.append(";").append(to_text(config));
   usual_ = content_hash(covered);
   exhaustive_ = content_hash(covered + ";exhaustive");
   limited_ = content_hash(fmt::format("{};{} candidates;{} s;{}", usual_,
                                       options.selection.max_candidates.value_or(0),
-                                      options.budget_seconds.value_or(0), wants_all_));
+                                      options.budget_seconds.value_or(0), options.exhaustive));
 }
 
 std::string SearchRecord::suffix(const SearchConditions& conditions) const {
@@ -86,13 +78,19 @@ bool SearchRecord::is_covered_by(const std::vector<Search>& finished,
     return std::ranges::any_of(
         finished, [&](const Search& done) { return done.fingerprint == alike || done.fingerprint == clean; });
   };
-  return has(exhaustive_) || has(limited_) || (!wants_all_ && has(usual_));
+  return has(exhaustive_) || has(limited_) || (!wants_more_ && has(usual_));
 }
 
-std::string SearchRecord::fingerprint(std::size_t configs_tried, std::size_t opening_size,
-                                      const SearchConditions& conditions) const {
-  if (configs_tried >= size_) return exhaustive_ + suffix(conditions);
-  return (wants_all_ || configs_tried < opening_size ? limited_ : usual_) + suffix(conditions);
+std::vector<std::string> SearchRecord::fingerprints(std::size_t configs_tried, bool reached_default,
+                                                    const SearchConditions& conditions) const {
+  const std::string under = suffix(conditions);
+  const bool covered = configs_tried >= size_;
+  std::vector<std::string> texts;
+  if (!covered && !is_default_) texts.push_back(limited_ + under);
+  if (!covered && !is_default_ && !reached_default) return texts;
+  texts.push_back((covered ? exhaustive_ : usual_) + under);
+  if (under.empty() && !values_.empty()) texts.push_back(values_);
+  return texts;
 }
 
 }  // namespace convtune

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,17 +16,14 @@ struct SearchConditions {
 // Whether the limits on workspace, determinism and NaN rule out any of these.
 bool rules_out_any(const Restrictions& restrictions, const std::vector<Trial>& trials);
 
-// Whether candidates of the variant that are current passed, but then did not build or load, so that it has
-// no current finalist. That follows a full disk, or a return to an earlier library or source.
-bool lost_its_finalists(const std::string& variant, const std::vector<Trial>& trials,
-                        const std::function<bool(const Trial&)>& is_current);
-
-// A fingerprint that lists every value of every parameter, to store beside a whole search.
-std::string values_fingerprint(const ConfigList& list);
+// A fingerprint that lists every value of every parameter, to store beside a whole search. `first_hash` is as
+// for a SearchRecord.
+std::string values_fingerprint(const ConfigList& list, const std::string& first_hash);
 // The configs with a value that none of the variant's whole searches was offered; none if there was no such
-// search.
+// search. One counts only if its first candidate is among `current`, so that its sources were today's.
 std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
-                                       const std::vector<Search>& finished);
+                                       const std::vector<Search>& finished,
+                                       const std::vector<Trial>& current);
 
 // Says whether a variant's search of a layer has been done, and what to store once it has.
 class SearchRecord {
@@ -38,19 +34,17 @@ class SearchRecord {
   // A disturbed search satisfies only one that would be disturbed too.
   bool is_covered_by(const std::vector<Search>& finished, const SearchConditions& conditions) const;
 
-  // A search that a limit cut short satisfies only later ones under the same limit.
-  std::string fingerprint(std::size_t configs_tried, std::size_t opening_size,
-                          const SearchConditions& conditions) const;
-
-  bool is_whole(const std::string& fingerprint) const {
-    return fingerprint == usual_ || fingerprint == exhaustive_;
-  }
+  // A search that a limit cut short satisfies only later ones under the same limit, unless it went as far as
+  // the default effort.
+  std::vector<std::string> fingerprints(std::size_t configs_tried, bool reached_default,
+                                        const SearchConditions& conditions) const;
 
  private:
   std::string suffix(const SearchConditions& conditions) const;
 
   std::size_t size_;
-  bool wants_all_;
+  bool is_default_, wants_more_;
+  std::string values_;  // empty if the list is only a part of the variant's
   Restrictions restrictions_;
   std::string usual_, exhaustive_, limited_;
 };

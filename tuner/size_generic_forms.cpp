@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "db/ranking.h"
 #include "tuner/finalists.h"
 
 namespace convtune {
@@ -58,8 +59,8 @@ std::vector<const Trial*> SizeGenericForms::leaders(const std::vector<Trial>& tr
                                                     std::size_t of_each, double than_us) {
   std::vector<const Trial*> found;
   std::map<std::string, std::size_t> counts;
-  for (const Trial* trial : choose_finalists(trials, {})) {
-    if (trial->size_generic || *trial->time_us >= than_us) continue;
+  for (const Trial* trial : choose_finalists(trials, restrictions_)) {
+    if (trial->size_generic || *trial->time_us >= than_us || !allows(restrictions_, *trial)) continue;
     if (!counts.contains(trial->variant) && counts.size() == variants) continue;
     if (!configs_of(variant_of(*trial), any_rows).empty() && ++counts[trial->variant] <= of_each)
       found.push_back(trial);
@@ -84,7 +85,8 @@ std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Tria
 std::vector<Candidate> SizeGenericForms::to_close_gap(const std::vector<Trial>& trials) {
   double generic_us = any_time_us;
   for (const Trial& trial : trials) {
-    if (trial.size_generic && trial.status == Status::ok && row_multiples_in(trial.config) == any_rows)
+    if (trial.size_generic && trial.status == Status::ok && row_multiples_in(trial.config) == any_rows &&
+        allows(restrictions_, trial))
       generic_us = std::min(generic_us, *trial.time_us);
   }
   const auto far_ahead = leaders(trials, variants_to_close_gap, configs_of_each,

@@ -10,11 +10,15 @@
 
 namespace convtune {
 
-// Finds the size-generic candidates that come closest to a layer's best fixed ones.
+// Finds the size-generic candidates that come closest to a layer's best fixed ones that may win.
 class SizeGenericForms {
  public:
-  SizeGenericForms(const Selection& selection, const Target& target, const FileSet& files)
-      : selection_(selection), target_{target.problem, target.device, Sizing::generic}, files_(files) {}
+  SizeGenericForms(const Selection& selection, const Target& target, const FileSet& files,
+                   Restrictions restrictions = {})
+      : selection_(selection),
+        target_{target.problem, target.device, Sizing::generic},
+        files_(files),
+        restrictions_(std::move(restrictions)) {}
 
   // For each variant, the fastest first, the form of its best config or of the nearest config that has one.
   // These serve rows of any length.
@@ -43,6 +47,7 @@ class SizeGenericForms {
   const Selection& selection_;
   Target target_;
   const FileSet& files_;
+  Restrictions restrictions_;
   std::map<std::tuple<std::string, int64_t, int64_t>, std::vector<Config>> configs_;
 };
 

@@ -21,7 +21,9 @@ std::vector<DeviceInfo> present_devices() {
   return devices;
 }
 
-std::optional<bool> is_stale_on(const DeviceInfo& device, const Trial& trial, const Catalog& catalog) {
+}  // namespace
+
+std::optional<bool> is_stale_on(const Trial& trial, const Catalog& catalog, const DeviceInfo& device) {
   if (catalog.lacks_file_of(trial.variant)) return std::nullopt;
   const Variant* variant = catalog.find(trial.variant);
   if (variant == nullptr) return true;
@@ -35,17 +37,15 @@ std::optional<bool> is_stale_on(const DeviceInfo& device, const Trial& trial, co
   }
 }
 
-}  // namespace
-
 std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
   // A Plan depends on the card's memory sizes, which only the card itself can give.
   static const std::vector<DeviceInfo> devices = present_devices();
   const auto device = std::ranges::find(devices, trial.setting.gpu, gpu_of);
-  return device == devices.end() ? std::nullopt : is_stale_on(*device, trial, catalog);
+  return device == devices.end() ? std::nullopt : is_stale_on(trial, catalog, *device);
 }
 
 bool is_earlier_version(const Trial& trial, const Catalog& catalog, const DeviceInfo& device) {
-  return is_user_variant(trial.variant) && is_stale_on(device, trial, catalog).value_or(false);
+  return is_user_variant(trial.variant) && is_stale_on(trial, catalog, device).value_or(false);
 }
 
 }  // namespace convtune

@@ -30,6 +30,7 @@ void note_refusal(const Error& error, Outcome& outcome) {
   outcome.status = Status::build_failed;
   outcome.detail = error.what();
   outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
+  outcome.out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
 }
 
 }  // namespace
@@ -71,7 +72,7 @@ WorkerGreeting Station::greeting() const {
   WorkerGreeting greeting{device_->info(), timer_ ? timer_->name() : ""};
   if (timer_ && !timer_->caveat().empty()) greeting.warnings.push_back(timer_->caveat());
   if (monitor_ && !monitor_->problem().empty()) {
-    greeting.warnings.push_back("throttling and other processes will go unnoticed: " + monitor_->problem());
+    greeting.warnings.push_back("throttling or other processes may go unnoticed: " + monitor_->problem());
   }
   if (const std::string cause = disturbance(); !cause.empty()) {
     greeting.disturbed = true;

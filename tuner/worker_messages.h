@@ -45,6 +45,7 @@ struct Outcome {
   double bare_us = 0;  // 0 if the Plan has no bare convolution
   bool disturbed = false;
   bool unusable = false;  // see UnusablePlan
+  bool out_of_memory = false;
   int64_t workspace_bytes = 0;
   bool deterministic = true;
   bool spreads_nan = false;

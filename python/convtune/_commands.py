@@ -54,7 +54,7 @@ class Result:
     occupancy: float
     finalist: bool
     disturbed: bool
-    stale: bool
+    stale: bool | None
     pinned: bool
 
 

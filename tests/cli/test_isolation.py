@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import time
+from contextlib import suppress
 
 import pytest
 from test_tune import children_of, is_running
@@ -97,7 +98,8 @@ def test_the_time_that_a_job_is_suspended_is_no_hang(convtune):
         children = children_of(sweep.pid)
         time.sleep(3.5)
         for pid in [sweep.pid, *map(int, children)]:
-            os.kill(pid, signal.SIGCONT)
+            with suppress(ProcessLookupError):  # the sweep may end before an idle child has its turn
+                os.kill(pid, signal.SIGCONT)
             time.sleep(0.05)
     assert sweep.returncode == 0
     assert failures(convtune) == []

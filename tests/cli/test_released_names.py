@@ -24,7 +24,8 @@ RESULT = {
     **{"workload": str, "count": int, "cache": str, "samples": int, "workspace_bytes": int},
     **dict.fromkeys(["deterministic", "spreads_nan", "size_generic"], bool),
     **{"registers": int, "shared_bytes": int, "occupancy": NUMBER},
-    **dict.fromkeys(["finalist", "disturbed", "stale", "pinned"], bool),
+    **dict.fromkeys(["finalist", "disturbed"], bool),
+    **{"stale": (bool, type(None)), "pinned": bool},
     "detail": str,
 }
 CANDIDATE = {"name": str, "spec": str, "variant": str, "config": dict}

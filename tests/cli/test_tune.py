@@ -3,10 +3,12 @@
 import csv
 import os
 import pty
+import random
 import resource
 import signal
 import sqlite3
 import subprocess
+import sys
 import time
 from contextlib import closing
 from pathlib import Path
@@ -110,6 +112,43 @@ def test_an_interrupted_sweep_leaves_no_worker_and_resumes(convtune, how):
     trials = convtune.json("query", "--all")
     assert {row["status"] for row in trials} == {"ok"}
     assert sum(not row["finalist"] and not row["size_generic"] for row in trials) <= len(SMALL_LAYERS)
+
+
+def test_fifty_kills_at_random_moments_lose_no_trial_and_repeat_none(convtune):
+    layers = [f"bias_act c=4 in={size}" for size in range(3, 11)]
+    arguments = ("tune", *layers, *QUICK, "--jobs", 1)
+    convtune(*arguments, "--db", "fills the kernel cache.db")
+    started = time.monotonic()
+    convtune(*arguments, "--db", "whole.db")
+    whole_seconds = time.monotonic() - started
+
+    def searched(database):
+        with closing(sqlite3.connect(database)) as connection:
+            rows = connection.execute("SELECT spec, config, size_generic FROM all_trials WHERE NOT finalist")
+            return sorted(rows)
+
+    moments = random.Random(1)
+    kills = 0
+    for attempt in range(500):
+        database = convtune.folder / f"{attempt}.db"
+        convtune("tune", layers[0], *QUICK, "--db", database)
+        status = None
+        while status != 0 and kills < 50:
+            before = trial_ids(database)
+            command = convtune.command(*arguments, "--db", database)
+            with subprocess.Popen(command, env=convtune.env, stdout=subprocess.DEVNULL) as sweep:
+                time.sleep(moments.uniform(0, whole_seconds / 2))
+                sweep.kill()
+            status = sweep.returncode
+            assert status in (0, -signal.SIGKILL)
+            kills += status != 0
+            convtune("db", "check", "--db", database)
+            assert before <= trial_ids(database)
+        assert len(convtune.json(*arguments, "--db", database)) == len(layers)
+        assert searched(database) == searched(convtune.folder / "whole.db")
+        if kills == 50:
+            break
+    assert kills == 50
 
 
 def with_room_for(most_bytes, convtune, *arguments):
@@ -291,6 +330,30 @@ def test_a_disturbed_layer_is_measured_again_on_a_quiet_device(convtune):
     assert not convtune.json(*tune)[0]["disturbed"]
     assert searched() == 2 * first
     assert "1 already tuned" in convtune(*tune).stderr
+
+
+HOLD_THE_GPU = """
+import ctypes
+cuda, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+print(cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0), flush=True)
+input()
+"""
+
+
+def test_another_process_on_the_gpu_marks_times_and_displaces_no_clean_one(convtune, has_gpu):
+    if not has_gpu:
+        pytest.skip("needs a GPU")
+    tune = ("tune", *SMALL_LAYERS[:2], "--variant", "naive")
+    clean = convtune.json("tune", SMALL_LAYERS[0], "--variant", "naive")
+    assert not clean[0]["disturbed"]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", HOLD_THE_GPU], text=True, **pipes) as other:
+        assert other.stdout.readline() == "0\n"
+        kept, marked = convtune.json(*tune, "--retune")
+        other.communicate("\n")
+    assert kept == clean[0]
+    assert marked["disturbed"]
+    assert not convtune.json(*tune)[1]["disturbed"]
 
 
 def test_a_restriction_reopens_what_was_pruned_for_a_candidate_that_it_rules_out(convtune):

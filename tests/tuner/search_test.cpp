@@ -83,11 +83,13 @@ TEST(ConfigSearch, PicksTheSameWhateverOrderTheResultsComeIn) {
 
 TEST(ConfigSearch, ANewValueMeasuresOnlyItsOwnConfigs) {
   const ConfigList before = grid(500), after = grid(503);
-  const std::vector<Search> finished{{.variant = "v", .fingerprint = values_fingerprint(before)}};
-  EXPECT_TRUE(added_configs("other", after, finished).empty());
+  const std::vector<Search> finished{{.variant = "v", .fingerprint = values_fingerprint(before, "first")}};
+  const std::vector<Trial> current{{.hash = "first"}}, edited{{.hash = "first, edited"}};
+  EXPECT_TRUE(added_configs("other", after, finished, current).empty());
+  EXPECT_TRUE(added_configs("v", after, finished, edited).empty());
   ConfigSearch search({&after}, {}, 0);
   search.remember({0, 1}, 20);
-  search.confine(0, added_configs("v", after, finished));
+  search.confine(0, added_configs("v", after, finished, current));
   search.suggest({0, 444});
   EXPECT_EQ(run(search, in_bowl), (std::vector<Pick>{{0, 500}, {0, 501}, {0, 502}}));
 }
@@ -232,6 +234,14 @@ TEST(Shard, PartsAreDisjointCompleteAndIndependentOfOrder) {
   EXPECT_EQ(all, (std::multiset<std::string>{"1", "2", "3", "4", "5", "6", "7", "8", "9", "10"}));
   for (const char* text : {"3/3", "-1/3", "1", "0/0", "a/b", "0/1/2"})
     EXPECT_TRUE(refuses([&] { parse_shard(text); }, "I/N"));
+}
+
+TEST(Shard, OneDearLayerBalancesManyCheapOnes) {
+  std::vector<Layer> layers{{"dear", 1, parse_spec("conv n=256 c=512 in=112x112 k=512 filter=3")}};
+  for (int n = 1; n <= 5; ++n)
+    layers.push_back({"cheap", 1, parse_spec("conv c=4 in=8x8 k=4 filter=3 n=" + std::to_string(n))});
+  EXPECT_EQ(layers_in({0, 2}, layers).size(), 1);
+  EXPECT_EQ(layers_in({1, 2}, layers).size(), 5);
 }
 
 }  // namespace

@@ -5,16 +5,12 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "device/kernel_file.h"
 
 namespace convtune::user {
 namespace {
 
 constexpr std::size_t most_lines = 200;
-
-bool opens_declaration(std::string_view line) {
-  line = trim(line);
-  return line.starts_with("/*") && trim(line.substr(2)) == "convtune";
-}
 
 // Editors start each line of a comment with a star.
 std::string_view without_star(std::string_view line) {

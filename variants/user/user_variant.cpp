@@ -60,7 +60,7 @@ void pack_by_default(const Problem& problem, PlanBuilder& builder) {
 
 UserVariant::UserVariant(KernelFile file)
     : file_(std::move(file)),
-      declaration_(user::parse_declaration(file_.files.at(file_.source), file_.path())),
+      declaration_(user::parse_declaration(file_.declared, file_.path())),
       combinations_(user::combinations(declaration_)) {}
 
 std::string UserVariant::summary() const {

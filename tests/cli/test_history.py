@@ -1,0 +1,179 @@
+"""What `tune` makes of a layer's earlier results."""
+
+from test_tune import alter
+
+LAYER = "bias_act c=4 in=3"
+TUNE = ("tune", LAYER, "--device=host", "--jobs=2")
+
+# On the host device a kernel can call the C library, and so take a chosen time or fail at a chosen run.
+KERNEL = """\
+/* convtune
+entry: paced
+op: bias_act
+dtype: f32
+layout: nhwc
+DECLARED
+grid: n * out_w
+block: c
+*/
+#include <convtune/kernel.cuh>
+extern "C" int access(const char*, int), getpid(), kill(int, int), pause(), usleep(unsigned);
+
+KERNEL(paced, layer::c, 1) {
+  const Index at = blockIdx.x * layer::c + threadIdx.x;
+  const float sum = load_input<1>(args, at)[0];
+  store_outputs<1>(args, at, &sum, Epilogue<1>(args, threadIdx.x));
+  const auto exists = [](const char* name) { return access(name, 0) == 0; };
+  static int runs = 0;
+  if (at != 0) return;
+  ++runs;
+  BEHAVIOUR
+}
+"""
+# Far enough apart that a busy machine cannot change their order.
+FIRST_IS_FASTEST = "if (config::a > 1) usleep(30000);"
+
+
+def kernel(convtune, values, behaviour="", name="paced", declared="size_generic: false"):
+    text = KERNEL.replace("DECLARED", f"{declared}\nparam: a = {', '.join(map(str, values))}")
+    (convtune.folder / f"{name}.cu").write_text(text.replace("BEHAVIOUR", behaviour))
+    return (f"--kernel={name}.cu",)
+
+
+def tune(convtune, *flags, **keywords):
+    return convtune(*TUNE, "--variant=user.*", *flags, **keywords).stderr
+
+
+def winner(convtune, *flags):
+    (row,) = convtune.json("query", *flags)
+    return row
+
+
+def searched(convtune, *flags):
+    """The value of `a` in each trial of a search that is not known to be stale."""
+    rows = convtune.json("query", "--all", *flags)
+    return sorted(r["config"]["a"] for r in rows if not (r["finalist"] or r["size_generic"] or r["stale"]))
+
+
+def test_a_new_value_of_a_users_parameter_measures_only_itself(convtune):
+    own = kernel(convtune, range(1, 9))
+    tune(convtune, *own)
+    before = searched(convtune, *own)
+    tune(convtune, *kernel(convtune, range(1, 10)))
+    assert searched(convtune, *own) == [*before, 9]
+
+
+def test_a_new_value_does_not_narrow_the_search_of_an_edited_kernel(convtune):
+    tune(convtune, *kernel(convtune, [1, 2, 3]))
+    edited = kernel(convtune, [1, 2, 3, 4], "// edited")
+    tune(convtune, *edited, "--config=a=2")
+    tune(convtune, *edited)
+    assert searched(convtune, *edited) == [1, 2, 3, 4]
+
+
+def test_searches_of_single_configs_do_not_stand_in_for_their_other_combinations(convtune):
+    own = kernel(convtune, [1, 2], declared="size_generic: false\nparam: b = 1, 2, 3")
+    tune(convtune, *own, "--config=a=1,b=2")
+    tune(convtune, *own, "--config=a=2,b=1")
+    tune(convtune, *own)
+    assert searched(convtune) == [1, 1, 1, 2, 2, 2]
+
+
+def test_a_limited_search_goes_on_by_default_and_that_one_under_a_budget(convtune):
+    own = kernel(convtune, range(1, 9))
+    tune(convtune, *own, "--max-candidates=2")
+    tune(convtune, *own)
+    assert len(searched(convtune)) == 6
+    assert "1 already tuned" in tune(convtune, *own, "--max-candidates=3")
+    tune(convtune, *own, "--budget=600")
+    assert searched(convtune) == list(range(1, 9))
+
+
+def test_a_limited_search_that_went_as_far_stands_in_for_the_default(convtune):
+    own = kernel(convtune, range(1, 9))
+    tune(convtune, *own, "--max-candidates=6")
+    assert "1 already tuned" in tune(convtune, *own)
+
+
+def test_a_spent_budget_drops_the_candidates_that_wait(convtune):
+    own = kernel(convtune, [1, 2, 3], "if (runs == 1) usleep(1500000);")
+    tune(convtune, *own, "--budget=1")
+    assert len(searched(convtune)) <= 2
+
+
+def test_a_new_restriction_gets_a_refinement_and_a_size_generic_plan_of_its_own(convtune):
+    fast = kernel(convtune, range(1, 9), name="fast", declared="deterministic: false")
+    steady = kernel(convtune, range(1, 9), "usleep(10000);", name="steady", declared="")
+    tune(convtune, *fast, *steady)
+    assert len(searched(convtune, "--deterministic")) == 2
+    tune(convtune, *fast, *steady, "--deterministic")
+    assert len(set(searched(convtune, "--deterministic"))) == 6
+    allowed = convtune.json("query", "--all", "--deterministic")
+    assert any(row["finalist"] and row["size_generic"] for row in allowed)
+
+
+def test_a_pruned_config_can_be_asked_for(convtune):
+    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST)
+    tune(convtune, *own, "--config=a=1")
+    tune(convtune, *own)
+    assert [row["status"] for row in convtune.json("query", "--all", "--config=a=2")] == ["pruned"]
+    tune(convtune, *own, "--config=a=2")
+    assert winner(convtune, "--config=a=2")["status"] == "ok"
+
+
+def test_the_search_goes_on_when_a_finalist_fails_only_in_the_final_round(convtune):
+    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST + "if (config::a == 1 && runs > 24) kill(getpid(), 11);")
+    assert "a=1 is rejected as crashed" in tune(convtune, *own)
+    assert "ok" in {row["status"] for row in convtune.json("query", "--all", "--config=a=1")}
+    assert winner(convtune)["config"] == {"a": 2}
+    assert "1 already tuned" in tune(convtune, *own)
+
+
+def test_a_winner_that_hangs_is_revoked_even_if_its_clock_was_ahead(convtune):
+    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST + 'if (config::a == 1 && exists("hang")) pause();')
+    tune(convtune, *own)
+    alter(convtune.db, "UPDATE trials SET created_us = created_us + 3600000000")
+    (convtune.folder / "hang").touch()
+    assert tune(convtune, *own, "--retune", "--timeout=5").count("rejected as timeout") == 1
+    assert winner(convtune)["config"] == {"a": 2}
+    (convtune.folder / "hang").unlink()
+    tune(convtune, *own, "--retune")
+    assert winner(convtune)["config"] == {"a": 1}
+
+
+def test_a_failed_build_is_tried_once_more(convtune):
+    own = kernel(convtune, [1, 2], "static_assert(config::a == 1);")
+    assert "1 rejected" in tune(convtune, *own)
+    assert "1 rejected" in tune(convtune, *own)
+    assert "1 already tuned" in tune(convtune, *own)
+
+
+def test_a_pin_follows_an_edit_and_says_when_it_cannot(convtune):
+    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST)
+    tune(convtune, *own, "--config=a=2")
+    convtune("db", "pin", LAYER)
+    tune(convtune, *kernel(convtune, [1, 2], FIRST_IS_FASTEST + "// edited"))
+    pinned = winner(convtune, *own)
+    assert (pinned["config"], pinned["pinned"], pinned["stale"]) == ({"a": 2}, True, False)
+    assert "pinned to user.paced a=2" in tune(convtune, *kernel(convtune, [1], "// edited again"))
+
+
+def test_a_stale_winner_is_renewed_although_its_variant_was_searched(convtune):
+    own = kernel(convtune, [2, 1], FIRST_IS_FASTEST)
+    tune(convtune, *own, "--config=a=2")
+    tune(convtune, *own)
+    alter(convtune.db, "UPDATE trials SET hash = 'older ' || hash WHERE json_extract(config, '$.a') = 1")
+    assert (winner(convtune, *own)["stale"], winner(convtune)["stale"]) == (True, None)
+    assert "(1 trials" in tune(convtune, *own)
+    convtune("db", "prune", *own)
+    assert (winner(convtune, *own)["config"], winner(convtune, *own)["stale"]) == ({"a": 1}, False)
+    assert "1 already tuned" in tune(convtune, *own)
+
+
+def test_an_export_does_not_drop_a_layer_that_its_restrictions_leave_without_a_winner(convtune):
+    tune(convtune, *kernel(convtune, [1], declared="deterministic: false"))
+    convtune("tune", "bias_act c=4 in=4", "--device=host", "--variant=naive")
+    assert (
+        f"({LAYER}) has no result" in convtune("db", "export", "out.db", "--deterministic", status=1).stderr
+    )
+    assert not (convtune.folder / "out.db").exists()

@@ -1,0 +1,55 @@
+#include "tuner/leads.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "base/terminal_text.h"
+#include "ops/spec.h"
+
+namespace convtune {
+
+std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
+                                             const Setting& setting) {
+  constexpr std::size_t most = 4;
+  std::set<std::pair<double, std::string>> nearest_first;
+  for (const std::string& spec : database.specs_in_family(family_key(problem), setting.gpu, setting.cache))
+    nearest_first.emplace(size_distance(parse_spec(spec), problem), spec);
+  std::vector<Trial> winners;
+  for (const auto& [distance, spec] : nearest_first) {
+    const std::vector<Trial> ranking = database.ranking({spec, setting.gpu, setting.cache});
+    if (!ranking.empty()) winners.push_back(ranking.front());
+    if (winners.size() == most) break;
+  }
+  return winners;
+}
+
+std::optional<Candidate> untried_heir(const Offer& offer, const Target& target, const FileSet& files,
+                                      const std::optional<Pin>& pin, const std::optional<Trial>& winner,
+                                      const std::vector<Trial>& trials) {
+  if (!pin && (!winner || winner->size_generic)) return std::nullopt;
+  const Pin wanted = pin ? *pin : Pin{winner->variant, winner->config};
+  if (wanted.variant != offer.variant->name() || std::ranges::count(offer.list.configs, wanted.config) == 0)
+    return std::nullopt;
+  Candidate heir = make_candidate(*offer.variant, target, wanted.config, files);
+  // A pinned config must become a finalist, however slow it is.
+  const bool tried = std::ranges::any_of(trials, [&](const Trial& trial) {
+    return trial.hash == heir.hash && (!pin || trial.status != Status::pruned);
+  });
+  if (tried || (!pin && heir.hash == winner->hash)) return std::nullopt;
+  return heir;
+}
+
+std::optional<std::string> idle_pin(const Database& database, const Setting& setting) {
+  const std::optional<Pin> pin = database.pin(setting);
+  if (!pin ||
+      std::ranges::any_of(database.ranking(setting), [&](const Trial& trial) { return pin->names(trial); }))
+    return std::nullopt;
+  return fmt::format(
+      "it is pinned to {} {}, which has no usable result, so the fastest wins. `convtune db unpin` drops the "
+      "pin",
+      printable(pin->variant), printable(to_text(pin->config)));
+}
+
+}  // namespace convtune

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "db/database.h"
+#include "tuner/candidate.h"
+#include "tuner/selection.h"
+
+// What stored winners and pins tell a search to try.
+namespace convtune {
+
+// Of the nearest few layers that differ only in size. The first is the layer's own, if it has one.
+std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
+                                             const Setting& setting);
+
+// The present form of the pinned config, or else of a stale winner, if it is on offer and has yet to be
+// tried.
+std::optional<Candidate> untried_heir(const Offer& offer, const Target& target, const FileSet& files,
+                                      const std::optional<Pin>& pin, const std::optional<Trial>& winner,
+                                      const std::vector<Trial>& trials);
+
+// A warning if the layer has a pin that names no finalist.
+std::optional<std::string> idle_pin(const Database& database, const Setting& setting);
+
+}  // namespace convtune
