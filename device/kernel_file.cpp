@@ -72,11 +72,13 @@ std::optional<Include> include_in(std::string_view line) {
 // Only the config reaches a kernel, so a new value of a parameter must outdate no trial.
 std::string without_parameter_lists(std::string_view text) {
   std::vector<std::string> lines;
-  bool declaring = false;
+  bool declaring = false, continued = false;
   for (const std::string_view line : split(text, '\n')) {
     declaring = opens_declaration(line) || (declaring && line.find("*/") == std::string_view::npos);
     const auto words = line.substr(std::min(line.find_first_not_of(" \t*"), line.size()));
-    lines.emplace_back(declaring && trim(words.substr(0, words.find(':'))) == "param" ? "" : line);
+    const bool listing = declaring && (continued || trim(words.substr(0, words.find(':'))) == "param");
+    continued = listing && trim(line.substr(0, line.find("//"))).ends_with('\\');
+    lines.emplace_back(listing ? "" : line);
   }
   return join(lines, "\n");
 }

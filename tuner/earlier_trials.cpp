@@ -29,6 +29,20 @@ const Trial* EarlierTrials::reusable(const std::string& hash) const {
   return found == trials_.rend() ? nullptr : &*found;
 }
 
+const Trial* EarlierTrials::pruned_leader(const std::string& variant) const {
+  const Trial* leader = nullptr;
+  for (const Trial& trial : trials_) {
+    if (trial.variant != variant || trial.size_generic || !trial.is_timed() ||
+        !allows(terms_.restrictions, trial))
+      continue;
+    if (leader == nullptr || trial.time_us < leader->time_us) leader = &trial;
+  }
+  const auto passed = [&](const Trial& trial) {
+    return trial.hash == leader->hash && trial.status == Status::ok;
+  };
+  return leader == nullptr || std::ranges::any_of(trials_, passed) ? nullptr : leader;
+}
+
 bool EarlierTrials::has_failed_build(const std::string& variant, const IsCurrent& is_current) const {
   return std::ranges::any_of(trials_, [&](const Trial& trial) {
     return trial.variant == variant && trial.status == Status::build_failed && is_current(trial);

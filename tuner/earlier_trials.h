@@ -24,11 +24,14 @@ class EarlierTrials {
 
   // In the order of time. A wrong result, a crash or a hang strikes out the candidate's times before it.
   void add(const Trial& trial);
-  void clear() { trials_.clear(); }
+  void forget(const std::function<bool(const Trial&)>& is_chosen) { std::erase_if(trials_, is_chosen); }
   const std::vector<Trial>& all() const { return trials_; }
 
   // The latest that can stand for a new trial of the candidate, or null. A failed build never does.
   const Trial* reusable(const std::string& hash) const;
+
+  // The variant's fastest fixed candidate that may win, if that was pruned; otherwise null.
+  const Trial* pruned_leader(const std::string& variant) const;
 
   bool has_failed_build(const std::string& variant, const IsCurrent& is_current) const;
   // Whether current candidates of the variant passed, and yet none is a finalist. That follows a full disk, a

@@ -58,10 +58,10 @@ class LayerTuner {
   void tune() {
     rig_.worker().begin_layer(layer_.name, layer_.problem);
     conclusion_.floor_us = rig_.worker().floor_us();
-    if (options_.retune) earlier_.clear();
+    earlier_.forget([&](const Trial& trial) { return options_.retune || is_outdated(trial); });
     start_ = std::chrono::steady_clock::now();
-    measure_heir();
     do {
+      measure_leads();
       search();
       find_size_generic();
     } while (!time_finalists());
@@ -97,13 +97,36 @@ class LayerTuner {
     return untried_heir(offer, target_, rig_.files(), pin_, incumbent_, earlier_.all());
   }
 
-  // Before all others, so that neither a limit nor pruning can pass it over.
-  void measure_heir() {
-    Pipeline pipeline = rig_.pipeline();
+  // One that does not build is no reason to search, or the layer would never count as tuned.
+  bool awaits_heir(const Offer& offer) const {
+    const std::optional<Candidate> heir = heir_in(offer);
+    return heir && !earlier_.has_failed_build(heir->variant,
+                                              [&](const Trial& trial) { return trial.hash == heir->hash; });
+  }
+
+  bool is_outdated(const Trial& trial) const {
+    return is_searched(trial) && candidate_of(trial).hash != trial.hash;
+  }
+
+  bool is_searched(const Trial& trial) const {
+    return std::ranges::any_of(offers_,
+                               [&](const Offer& offer) { return offer.variant->name() == trial.variant; });
+  }
+
+  // Before all others, so that neither a limit nor pruning can pass them over.
+  void measure_leads() {
     for (const Offer& offer : offers_) {
-      if (auto heir = heir_in(offer)) pipeline.add(0, std::move(*heir));
+      if (auto heir = heir_in(offer)) measure_unpruned(std::move(*heir));
+      const Trial* runner_up = earlier_.pruned_leader(offer.variant->name());
+      if (runner_up != nullptr && pick_of(*runner_up)) measure_unpruned(candidate_of(*runner_up));
     }
-    if (!pipeline.empty()) measure(pipeline.take());
+  }
+
+  void measure_unpruned(Candidate candidate) {
+    trials_.clear();
+    Pipeline pipeline = rig_.pipeline();
+    pipeline.add(0, std::move(candidate));
+    measure(pipeline.take());
   }
 
   void keep_unsearched(std::vector<Offer> offers) {
@@ -117,7 +140,7 @@ class LayerTuner {
         return candidate_of(*offer.variant, trial).hash == trial.hash;
       };
       if (record.is_covered_by(finished_, {conditions_.restricted, found_disturbed()}) &&
-          !earlier_.lacks_finalist(offer.variant->name(), is_current) && !heir_in(offer))
+          !earlier_.lacks_finalist(offer.variant->name(), is_current) && !awaits_heir(offer))
         continue;
       second_try_ = second_try_ ||
                     (!found_disturbed() && record.is_covered_by(finished_, {conditions_.restricted, true}));
@@ -189,10 +212,10 @@ class LayerTuner {
   void use_earlier_results(ConfigSearch& search) {
     trials_.clear();
     for (const Trial& trial : earlier_.all()) {
+      if (earlier_.reusable(trial.hash) != &trial) continue;
+      if (trial.size_generic && is_searched(trial)) trials_.push_back(trial);
       const auto pick = pick_of(trial);
-      if (!pick || earlier_.reusable(trial.hash) != &trial ||
-          candidate_of(*offers_[pick->list].variant, trial.config).hash != trial.hash)
-        continue;
+      if (!pick) continue;
       const bool is_ruled_out = trial.is_timed() && !allows(options_.restrictions, trial);
       is_ruled_out ? search.rule_out(*pick) : search.remember(*pick, time_for_search(trial));
       trials_.push_back(trial);
@@ -287,7 +310,7 @@ class LayerTuner {
       const std::vector<Candidate> forms = generic_forms_.of_leaders(trials_, attempt);
       if (forms.size() < attempt) break;
       try_forms({forms.back()});
-      if (trials_.back().status == Status::ok) break;
+      if (std::ranges::find(trials_, forms.back().hash, &Trial::hash)->status == Status::ok) break;
     }
     // Closing a gap takes a GPU's times, and more candidates than a user's limit is meant to allow.
     const bool is_limited = rig_.device().is_host() || options_.selection.max_candidates;
@@ -297,9 +320,7 @@ class LayerTuner {
   void try_forms(const std::vector<Candidate>& forms) {
     Pipeline pipeline = rig_.pipeline();
     for (const Candidate& form : forms) {
-      if (std::ranges::count(trials_, form.hash, &Trial::hash) > 0) continue;
-      const Trial* known = earlier_.reusable(form.hash);
-      known != nullptr ? trials_.push_back(*known) : pipeline.add(0, form);
+      if (std::ranges::count(trials_, form.hash, &Trial::hash) == 0) pipeline.add(0, form);
     }
     while (!pipeline.empty()) measure(pipeline.take());
   }
@@ -311,9 +332,7 @@ class LayerTuner {
     std::erase_if(stored, [&](const Trial& trial) {
       if (rig_.device().is_host() && options_.selection.catalog.lacks_file_of(trial.variant)) return true;
       if (incumbent_ && trial.hash == incumbent_->hash) return false;
-      const bool searched = std::ranges::any_of(
-          offers_, [&](const Offer& offer) { return offer.variant->name() == trial.variant; });
-      return !searched || candidate_of(trial).hash == trial.hash;
+      return !is_outdated(trial);
     });
     return stored;
   }

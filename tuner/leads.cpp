@@ -35,7 +35,8 @@ std::optional<Candidate> untried_heir(const Offer& offer, const Target& target, 
   Candidate heir = make_candidate(*offer.variant, target, wanted.config, files);
   // A pinned config must become a finalist, however slow it is.
   const bool tried = std::ranges::any_of(trials, [&](const Trial& trial) {
-    return trial.hash == heir.hash && (!pin || trial.status != Status::pruned);
+    return trial.hash == heir.hash && trial.status != Status::build_failed &&
+           (!pin || trial.status != Status::pruned);
   });
   if (tried || (!pin && heir.hash == winner->hash)) return std::nullopt;
   return heir;

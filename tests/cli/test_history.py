@@ -1,5 +1,6 @@
 """What `tune` makes of a layer's earlier results."""
 
+import pytest
 from test_tune import alter
 
 LAYER = "bias_act c=4 in=3"
@@ -55,11 +56,12 @@ def searched(convtune, *flags):
     return sorted(r["config"]["a"] for r in rows if not (r["finalist"] or r["size_generic"] or r["stale"]))
 
 
-def test_a_new_value_of_a_users_parameter_measures_only_itself(convtune):
-    own = kernel(convtune, range(1, 9))
+@pytest.mark.parametrize("last", ["8", "\\\n  8"], ids=["one line", "continued"])
+def test_a_new_value_of_a_users_parameter_measures_only_itself(convtune, last):
+    own = kernel(convtune, [*range(1, 8), last])
     tune(convtune, *own)
     before = searched(convtune, *own)
-    tune(convtune, *kernel(convtune, range(1, 10)))
+    tune(convtune, *kernel(convtune, [*range(1, 8), last, 9]))
     assert searched(convtune, *own) == [*before, 9]
 
 
@@ -121,11 +123,31 @@ def test_a_pruned_config_can_be_asked_for(convtune):
     assert winner(convtune, "--config=a=2")["status"] == "ok"
 
 
-def test_the_search_goes_on_when_a_finalist_fails_only_in_the_final_round(convtune):
-    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST + "if (config::a == 1 && runs > 24) kill(getpid(), 11);")
-    assert "a=1 is rejected as crashed" in tune(convtune, *own)
-    assert "ok" in {row["status"] for row in convtune.json("query", "--all", "--config=a=1")}
-    assert winner(convtune)["config"] == {"a": 2}
+def crash_in_the_final_round(condition):
+    return f"if ({condition} && runs > 24) kill(getpid(), 11);"
+
+
+@pytest.mark.parametrize("history", ["none", "a faster earlier version", "a spent budget", "a new value"])
+def test_the_search_goes_on_when_a_finalist_fails_only_in_the_final_round(convtune, history):
+    behaviour = "usleep((config::a - 1) * 30000);" + crash_in_the_final_round(
+        'config::a == 1 && exists("crash")'
+    )
+    flags = ["--budget=1e-9"] if history == "a spent budget" else []
+    if history != "none":
+        own = kernel(convtune, [1, 2], FIRST_IS_FASTEST if "version" in history else behaviour)
+        tune(convtune, *own, "--config=a=1")
+        tune(convtune, *own)
+    own = kernel(convtune, [1, 2, 9] if history in ("a new value", "a spent budget") else [1, 2], behaviour)
+    (convtune.folder / "crash").touch()
+    assert "a=1 is rejected as crashed" in tune(convtune, *own, *flags)
+    assert winner(convtune, *own)["config"] == {"a": 2}
+    assert "1 already tuned" in tune(convtune, *own, *flags)
+
+
+def test_a_size_generic_form_outlives_the_fixed_one(convtune):
+    own = kernel(convtune, [1], crash_in_the_final_round("!layer::size_generic"), declared="")
+    assert "rejected as crashed" in tune(convtune, *own)
+    assert winner(convtune)["size_generic"]
     assert "1 already tuned" in tune(convtune, *own)
 
 
@@ -156,6 +178,19 @@ def test_a_pin_follows_an_edit_and_says_when_it_cannot(convtune):
     pinned = winner(convtune, *own)
     assert (pinned["config"], pinned["pinned"], pinned["stale"]) == ({"a": 2}, True, False)
     assert "pinned to user.paced a=2" in tune(convtune, *kernel(convtune, [1], "// edited again"))
+
+
+def test_a_pin_outlasts_a_full_disk(convtune):
+    tune(convtune, *kernel(convtune, range(1, 41)), "--config=a=23")
+    convtune("db", "pin", LAYER)
+    compiler = convtune.folder / "cxx"
+    compiler.write_text('#!/bin/sh\ncase "$*" in *paced.cu*) exit 1;; esac\nexec c++ "$@"\n')
+    compiler.chmod(0o755)
+    edited = kernel(convtune, range(1, 41), "// edited")
+    env = {"CONVTUNE_HOST_CXX": str(compiler), "CONVTUNE_CACHE_DIR": str(convtune.folder / "empty cache")}
+    tune(convtune, *edited, env=env, status=None)
+    tune(convtune, *edited)
+    assert winner(convtune)["config"] == {"a": 23}
 
 
 def test_a_stale_winner_is_renewed_although_its_variant_was_searched(convtune):
