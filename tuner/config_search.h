@@ -14,7 +14,7 @@ namespace convtune {
 // How far the search of one layer goes.
 struct Effort {
   int opening = 6;         // configs that every variant gets; a space not much larger is covered fully
-  int refinement = 56;     // further ones, shared among the variants by how close each is to the best
+  int refinement = 68;     // further ones, shared among the variants by how close each is to the best
   int baseline_walk = 8;   // further ones for a baseline, however far behind it is
   int lag = 16;            // a variant's pick rests on the times of those at least so many before it
   bool unbounded = false;  // goes on until every config is tried, or time runs out

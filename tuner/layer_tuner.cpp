@@ -312,8 +312,9 @@ class LayerTuner {
       try_forms({forms.back()});
       if (std::ranges::find(trials_, forms.back().hash, &Trial::hash)->status == Status::ok) break;
     }
-    // Closing a gap takes a GPU's times, and more candidates than a user's limit is meant to allow.
+    // Further forms take a GPU's times, and more candidates than a user's limit is meant to allow.
     const bool is_limited = rig_.device().is_host() || options_.selection.max_candidates;
+    if (!is_limited) try_forms(generic_forms_.of_contenders(trials_));
     try_forms(is_limited ? generic_forms_.for_aligned_rows(trials_) : generic_forms_.to_close_gap(trials_));
   }
 

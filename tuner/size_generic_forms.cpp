@@ -75,6 +75,14 @@ std::vector<Candidate> SizeGenericForms::of_leaders(const std::vector<Trial>& tr
   return forms;
 }
 
+std::vector<Candidate> SizeGenericForms::of_contenders(const std::vector<Trial>& trials) {
+  constexpr double level = 1.05;
+  const auto first = leaders(trials, 1, 1, any_time_us);
+  if (first.empty()) return {};
+  return of_leaders(trials,
+                    leaders(trials, selection_.variants.size(), 1, level * *first[0]->time_us).size());
+}
+
 std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Trial>& trials) {
   std::vector<Candidate> forms;
   if (const RowMultiples own = own_row_multiples(target_.problem); own != any_rows)

@@ -24,6 +24,10 @@ class SizeGenericForms {
   // These serve rows of any length.
   std::vector<Candidate> of_leaders(const std::vector<Trial>& trials, std::size_t most);
 
+  // Those of the variants that are level with the first. A form can beat its fixed config, and which of them
+  // leads is chance.
+  std::vector<Candidate> of_contenders(const std::vector<Trial>& trials);
+
   // The first leader's form for rows as aligned as the layer's own, if that is another kernel.
   std::vector<Candidate> for_aligned_rows(const std::vector<Trial>& trials);
 

@@ -216,6 +216,25 @@ TEST(SizeGenericForms, AreSearchedOnlyIfFarBehindAndForRowsThatMatter) {
   EXPECT_EQ(channels_last.count({1, 1}), channels_last.size());
 }
 
+TEST(SizeGenericForms, AreTriedForEachVariantThatIsLevelWithTheBest) {
+  const Selection selection{
+      {&find_variant("igemm.tiled"), &find_variant("patch.shifted"), &find_variant("naive")}};
+  const Target target{parse_spec("conv c=64 in=56x56 k=64 filter=3 pad=1 dtype=f16"),
+                      typical_device_info(90)};
+  std::vector<Trial> trials;
+  for (const double time_us : {10.0, 10.3, 11.0}) {
+    const Variant& variant = *selection.variants[trials.size()];
+    trials.push_back({.variant = variant.name(),
+                      .config = variant.configs(target, nullptr).configs.at(0),
+                      .time_us = time_us});
+  }
+  std::vector<std::string> variants;
+  for (const Candidate& form :
+       SizeGenericForms(selection, target, builtin_kernel_files()).of_contenders(trials))
+    variants.push_back(form.variant);
+  EXPECT_EQ(variants, (std::vector<std::string>{"igemm.tiled", "patch.shifted"}));
+}
+
 TEST(Shard, PartsAreDisjointCompleteAndIndependentOfOrder) {
   std::vector<Layer> layers;
   for (int n = 1; n <= 10; ++n)
