@@ -53,6 +53,7 @@ GpuMonitor::GpuMonitor(int idle_processes) : expected_processes_(1U + idle_proce
   int error = NVML_FUNCTION(nvmlInit_v2)();
   if (error == 0) error = NVML_FUNCTION(nvmlDeviceGetHandleByUUID)(current_gpu_uuid().c_str(), &device_);
   if (error != 0) {
+    device_ = nullptr;
     problem_ = fmt::format("NVML does not find this GPU (error {}).", error);
     return;
   }
@@ -60,15 +61,15 @@ GpuMonitor::GpuMonitor(int idle_processes) : expected_processes_(1U + idle_proce
   unsigned long long reasons = 0;
   unsigned processes = 0;
   if (error = NVML_FUNCTION(nvmlDeviceGetCurrentClocksEventReasons)(device_, &reasons); error != 0)
-    blind_spot_ = fmt::format("NVML does not report throttling here (error {}).", error);
+    problem_ = fmt::format("NVML does not report throttling here (error {}).", error);
   error = NVML_FUNCTION(nvmlDeviceGetComputeRunningProcesses_v3)(device_, &processes, nullptr);
   if (error != 0 && error != insufficient_size)
-    blind_spot_ +=
-        fmt::format("{}NVML does not list processes here (error {}).", blind_spot_.empty() ? "" : " ", error);
+    problem_ +=
+        fmt::format("{}NVML does not list processes here (error {}).", problem_.empty() ? "" : " ", error);
 }
 
 std::string GpuMonitor::disturbance() const {
-  if (!problem_.empty()) return {};
+  if (device_ == nullptr) return {};
   unsigned long long reasons = 0;
   NVML_FUNCTION(nvmlDeviceGetCurrentClocksEventReasons)(device_, &reasons);
   if ((reasons & throttle_reasons) != 0)
@@ -78,7 +79,7 @@ std::string GpuMonitor::disturbance() const {
 
 const std::string& GpuMonitor::recent_sharing() {
   const auto now = std::chrono::steady_clock::now();
-  if (problem_.empty() && now - asked_at_ > std::chrono::milliseconds(500)) {
+  if (device_ != nullptr && now - asked_at_ > std::chrono::milliseconds(500)) {
     recent_sharing_ = sharing();
     asked_at_ = now;
   }

@@ -16,7 +16,7 @@ class GpuMonitor {
   explicit GpuMonitor(int idle_processes = 0);
 
   // Why it cannot watch everything; empty if it can.
-  const std::string& problem() const { return problem_.empty() ? blind_spot_ : problem_; }
+  const std::string& problem() const { return problem_; }
   // What would spoil a time taken now, such as throttling or another process; empty if nothing.
   std::string disturbance() const;
   // Only the part about other processes. It asks NVML at most twice a second.
@@ -26,9 +26,8 @@ class GpuMonitor {
   std::string sharing() const;
 
   unsigned expected_processes_;
-  void* device_ = nullptr;
-  std::string problem_;     // it sees nothing
-  std::string blind_spot_;  // it sees the rest
+  void* device_ = nullptr;  // null if it sees nothing
+  std::string problem_;
   std::string recent_sharing_;
   std::chrono::steady_clock::time_point asked_at_;
 };

@@ -43,25 +43,6 @@ Setting setting_to_pin(const Database& database, const Options& options) {
   return {spec, gpus.front(), options.cache};
 }
 
-// An application would miss the layers that the restrictions leave without a winner. Returns whether there
-// are any. Those of a source are name_missing()'s.
-bool name_excluded(const Database& database, const StoredResults& stored, const Options& options) {
-  if (!options.sources.empty()) return false;
-  const std::vector<Gpu> gpus = chosen_gpus(database, options);
-  bool any = false;
-  for (const LayerResult& layer : stored.missing) {
-    const std::string& spec = layer.trial.setting.spec;
-    const auto has_winner = [&](const Gpu& gpu) {
-      return !database.ranking({spec, gpu, options.cache}).empty();
-    };
-    if (std::ranges::none_of(gpus, has_winner)) continue;
-    tell("{} ({}) has no result within these restrictions. Loosen them, or pass them to `convtune tune`.\n",
-         printable(layer.name), spec);
-    any = true;
-  }
-  return any;
-}
-
 std::string describe(const Trial& trial) {
   return printable(trial.config.empty() ? trial.variant : trial.variant + " " + to_text(trial.config));
 }

@@ -63,18 +63,25 @@ std::optional<Op> chosen_op(const Options& options) {
   return op;
 }
 
+constexpr std::string_view excluded =
+    "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
+
+bool has_winner(const Database& database, const Setting& setting) {
+  return !database.ranking(setting).empty();
+}
+
 std::string why_missing(const Database& database, const std::string& spec, const std::vector<Gpu>& gpus,
                         const Options& options) {
   const std::string other_cache = options.cache == "cold" ? "hot" : "cold";
   for (const Gpu& gpu : gpus) {
-    if (!database.ranking({spec, gpu, options.cache}).empty()) {
-      return "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
+    if (has_winner(database, {spec, gpu, options.cache})) {
+      return std::string(excluded);
     }
     if (!database.trials({spec, gpu, options.cache}).empty()) {
       return "has trials but no winner. See them with `convtune query --all`, and finish with `convtune "
              "tune`.";
     }
-    if (!database.ranking({spec, gpu, other_cache}).empty()) {
+    if (has_winner(database, {spec, gpu, other_cache})) {
       return fmt::format("is not tuned with a {} cache. Pass --cache {}, or run `convtune tune` on it.",
                          options.cache, other_cache);
     }
@@ -185,6 +192,20 @@ int name_missing(const Database& database, const StoredResults& stored, const Op
     tell("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
   }
   return 1;
+}
+
+bool name_excluded(const Database& database, const StoredResults& stored, const Options& options) {
+  if (!options.sources.empty()) return false;
+  const std::vector<Gpu> gpus = chosen_gpus(database, options);
+  bool any = false;
+  for (const LayerResult& layer : stored.missing) {
+    const std::string& spec = layer.trial.setting.spec;
+    const auto is_tuned = [&](const Gpu& gpu) { return has_winner(database, {spec, gpu, options.cache}); };
+    if (std::ranges::none_of(gpus, is_tuned)) continue;
+    tell("{} ({}) {}\n", printable(layer.name), spec, excluded);
+    any = true;
+  }
+  return any;
 }
 
 }  // namespace convtune::cli

@@ -32,5 +32,8 @@ void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog);
 
 // Names on standard error each layer of the sources that has no result, and returns the exit status.
 int name_missing(const Database& database, const StoredResults& stored, const Options& options);
+// Without sources: names each stored layer that only the restrictions leave without a winner, and returns
+// whether there is one.
+bool name_excluded(const Database& database, const StoredResults& stored, const Options& options);
 
 }  // namespace convtune::cli

@@ -272,10 +272,19 @@ std::string family_key(const Problem& problem) {
   return to_spec(family);
 }
 
-// Axis by axis, because layers with equal numbers of pixels can want very different tiles.
-double size_distance(const Problem& a, const Problem& b) {
-  const auto apart = [](int64_t x, int64_t y) { return std::abs(std::log2(x) - std::log2(y)); };
-  return apart(a.n, b.n) + apart(a.d().in, b.d().in) + apart(a.h().in, b.h().in) + apart(a.w().in, b.w().in);
+std::vector<std::string> nearest_first(std::vector<std::string> specs, const Problem& problem) {
+  // Axis by axis, because layers with equal numbers of pixels can want very different tiles.
+  const auto distance_of = [&](const Problem& other) {
+    const auto apart = [](int64_t x, int64_t y) { return std::abs(std::log2(x) - std::log2(y)); };
+    return apart(other.n, problem.n) + apart(other.d().in, problem.d().in) +
+           apart(other.h().in, problem.h().in) + apart(other.w().in, problem.w().in);
+  };
+  std::vector<std::pair<double, std::string>> ranked;
+  ranked.reserve(specs.size());
+  for (const std::string& spec : specs) ranked.emplace_back(distance_of(parse_spec(spec)), spec);
+  std::ranges::sort(ranked);
+  for (std::size_t i = 0; i < specs.size(); ++i) specs[i] = std::move(ranked[i].second);
+  return specs;
 }
 
 }  // namespace convtune

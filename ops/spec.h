@@ -25,8 +25,8 @@ SpecFields spec_fields(const Problem& problem);
 
 // Equal for layers that differ only in batch size and extents, which one size-generic Plan can serve.
 std::string family_key(const Problem& problem);
-// How far apart two layers of a family are, in doublings.
-double size_distance(const Problem& a, const Problem& b);
+// The specs of a family, by how far their sizes are from the problem's, and then by their text.
+std::vector<std::string> nearest_first(std::vector<std::string> specs, const Problem& problem);
 
 DType parse_dtype(std::string_view text);
 Layout parse_layout(std::string_view text);

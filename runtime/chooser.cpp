@@ -180,14 +180,9 @@ Plan Chooser::stored_plan(const Trial& trial) const {
 }
 
 std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
-  std::vector<std::pair<double, std::string>> nearest_first;
-  for (std::string& spec : database_.specs_in_family(family_key(request.problem), gpu, options_.cache)) {
-    const Problem tuned = parse_spec(spec);
-    if (spec == request.spec || !is_other_size_of(request.problem, tuned)) continue;
-    nearest_first.emplace_back(size_distance(tuned, request.problem), std::move(spec));
-  }
-  std::sort(nearest_first.begin(), nearest_first.end());
-  for (const auto& [distance, spec] : nearest_first) {
+  auto family = database_.specs_in_family(family_key(request.problem), gpu, options_.cache);
+  for (const std::string& spec : nearest_first(std::move(family), request.problem)) {
+    if (spec == request.spec || !is_other_size_of(request.problem, parse_spec(spec))) continue;
     if (auto handle = first_usable({spec, gpu, options_.cache}, request)) return handle;
   }
   return std::nullopt;

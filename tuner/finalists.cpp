@@ -26,8 +26,8 @@ void mark_leaders(Trials trials, std::optional<double> Trial::*time, int most, W
 
 }  // namespace
 
-std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials,
-                                           const Restrictions& restrictions) {
+std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials, const Restrictions& restrictions,
+                                           const std::optional<Pin>& pin) {
   Trials passed;
   std::set<std::string> variants;
   for (const Trial& trial : trials) {
@@ -56,7 +56,8 @@ std::vector<const Trial*> choose_finalists(const std::vector<Trial>& trials,
   mark_leaders(
       passed, &Trial::bare_us, 2, [](const Trial&) { return true; }, marked);
 
-  std::erase_if(passed, [&](const Trial* trial) { return !marked.contains(trial); });
+  std::erase_if(passed,
+                [&](const Trial* trial) { return !marked.contains(trial) && !(pin && pin->names(*trial)); });
   std::ranges::stable_sort(passed, {}, [](const Trial* trial) { return *trial->time_us; });
   return passed;
 }

@@ -212,8 +212,8 @@ class LayerTuner {
   void use_earlier_results(ConfigSearch& search) {
     trials_.clear();
     for (const Trial& trial : earlier_.all()) {
-      if (earlier_.reusable(trial.hash) != &trial) continue;
-      if (trial.size_generic && is_searched(trial)) trials_.push_back(trial);
+      if (!is_searched(trial) || earlier_.reusable(trial.hash) != &trial) continue;
+      if (trial.size_generic) trials_.push_back(trial);
       const auto pick = pick_of(trial);
       if (!pick) continue;
       const bool is_ruled_out = trial.is_timed() && !allows(options_.restrictions, trial);
@@ -340,14 +340,9 @@ class LayerTuner {
 
   // False if a finalist went wrong only now. The search must then go on without it.
   bool time_finalists() {
-    std::vector<const Trial*> chosen = choose_finalists(trials_, options_.restrictions);
-    for (const Trial& trial : trials_) {
-      if (pin_ && pin_->names(trial) && trial.status == Status::ok && std::ranges::count(chosen, &trial) == 0)
-        chosen.push_back(&trial);
-    }
     std::vector<Challenger> challengers;
-    challengers.reserve(chosen.size());
-    for (const Trial* trial : chosen) challengers.push_back({trial, candidate_of(*trial)});
+    for (const Trial* trial : choose_finalists(trials_, options_.restrictions, pin_))
+      challengers.push_back({trial, candidate_of(*trial)});
     FinalRound round = hold_final_round(std::move(challengers), defenders(), rig_, database_);
     bool faultless = true;
     for (const auto& [trial, unusable] : round.failures) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
 
 #include "base/terminal_text.h"
 #include "ops/spec.h"
@@ -13,11 +12,9 @@ namespace convtune {
 std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
                                              const Setting& setting) {
   constexpr std::size_t most = 4;
-  std::set<std::pair<double, std::string>> nearest_first;
-  for (const std::string& spec : database.specs_in_family(family_key(problem), setting.gpu, setting.cache))
-    nearest_first.emplace(size_distance(parse_spec(spec), problem), spec);
+  auto family = database.specs_in_family(family_key(problem), setting.gpu, setting.cache);
   std::vector<Trial> winners;
-  for (const auto& [distance, spec] : nearest_first) {
+  for (const std::string& spec : nearest_first(std::move(family), problem)) {
     const std::vector<Trial> ranking = database.ranking({spec, setting.gpu, setting.cache});
     if (!ranking.empty()) winners.push_back(ranking.front());
     if (winners.size() == most) break;

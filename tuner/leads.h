@@ -15,8 +15,7 @@ namespace convtune {
 std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
                                              const Setting& setting);
 
-// The present form of the pinned config, or else of a stale winner, if it is on offer and has yet to
-// run.
+// The present form of the pinned config, or else of a stale winner, if it is on offer and has yet to run.
 std::optional<Candidate> untried_heir(const Offer& offer, const Target& target, const FileSet& files,
                                       const std::optional<Pin>& pin, const std::optional<Trial>& winner,
                                       const std::vector<Trial>& trials);

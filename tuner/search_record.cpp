@@ -86,8 +86,10 @@ std::vector<std::string> SearchRecord::fingerprints(std::size_t configs_tried, b
   const std::string under = suffix(conditions);
   const bool covered = configs_tried >= size_;
   std::vector<std::string> texts;
-  if (!covered && !is_default_) texts.push_back(limited_ + under);
-  if (!covered && !is_default_ && !reached_default) return texts;
+  if (!covered && !is_default_) {
+    texts.push_back(limited_ + under);
+    if (!reached_default) return texts;
+  }
   texts.push_back((covered ? exhaustive_ : usual_) + under);
   if (under.empty() && !values_.empty()) texts.push_back(values_);
   return texts;

@@ -79,8 +79,10 @@ std::vector<Candidate> SizeGenericForms::of_contenders(const std::vector<Trial>&
   constexpr double level = 1.05;
   const auto first = leaders(trials, 1, 1, any_time_us);
   if (first.empty()) return {};
-  return of_leaders(trials,
-                    leaders(trials, selection_.variants.size(), 1, level * *first[0]->time_us).size());
+  std::vector<Candidate> forms;
+  for (const Trial* leader : leaders(trials, selection_.variants.size(), 1, level * *first[0]->time_us))
+    forms.push_back(nearest_form(*leader, any_rows));
+  return forms;
 }
 
 std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Trial>& trials) {

@@ -46,6 +46,18 @@ def convtune(tmp_path):
     return Convtune(tmp_path)
 
 
+@pytest.fixture
+def failing_compiler(tmp_path):
+    """The environment of a machine whose disk is full for every kernel but the verifier's."""
+    script = tmp_path / "cxx"
+    script.write_text(
+        '#!/bin/sh\ncase "$*" in *naive.cu*|*paced.cu*) echo "No space left" >&2; exit 1;; esac\n'
+        'exec c++ "$@"\n'
+    )
+    script.chmod(0o755)
+    return {"CONVTUNE_HOST_CXX": str(script), "CONVTUNE_CACHE_DIR": str(tmp_path / "empty cache")}
+
+
 @pytest.fixture(scope="session")
 def shared():
     """Other projects' files, which are kept beside the checkout and not in it."""

@@ -180,15 +180,11 @@ def test_a_pin_follows_an_edit_and_says_when_it_cannot(convtune):
     assert "pinned to user.paced a=2" in tune(convtune, *kernel(convtune, [1], "// edited again"))
 
 
-def test_a_pin_outlasts_a_full_disk(convtune):
+def test_a_pin_outlasts_a_full_disk(convtune, failing_compiler):
     tune(convtune, *kernel(convtune, range(1, 41)), "--config=a=23")
     convtune("db", "pin", LAYER)
-    compiler = convtune.folder / "cxx"
-    compiler.write_text('#!/bin/sh\ncase "$*" in *paced.cu*) exit 1;; esac\nexec c++ "$@"\n')
-    compiler.chmod(0o755)
     edited = kernel(convtune, range(1, 41), "// edited")
-    env = {"CONVTUNE_HOST_CXX": str(compiler), "CONVTUNE_CACHE_DIR": str(convtune.folder / "empty cache")}
-    tune(convtune, *edited, env=env, status=None)
+    tune(convtune, *edited, env=failing_compiler, status=None)
     tune(convtune, *edited)
     assert winner(convtune)["config"] == {"a": 23}
 

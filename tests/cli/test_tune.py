@@ -280,17 +280,6 @@ def test_a_quick_look_does_not_stand_in_for_a_whole_search(convtune):
     assert {row["variant"] for row in convtune.json("query", "--all")} == {"naive", "reduce.tiled"}
 
 
-@pytest.fixture
-def failing_compiler(tmp_path):
-    """The environment of a machine whose disk is full for every kernel but the verifier's."""
-    script = tmp_path / "cxx"
-    script.write_text(
-        '#!/bin/sh\ncase "$*" in *naive.cu*) echo "No space left" >&2; exit 1;; esac\nexec c++ "$@"\n'
-    )
-    script.chmod(0o755)
-    return {"CONVTUNE_HOST_CXX": str(script), "CONVTUNE_CACHE_DIR": str(tmp_path / "empty cache")}
-
-
 def test_a_passing_fault_of_the_machine_costs_no_winner(convtune, failing_compiler):
     winner = convtune.json("tune", SMALL_LAYERS[0], *QUICK)
     result = convtune("tune", *SMALL_LAYERS[:2], *QUICK, "--retune", env=failing_compiler, status=1)
