@@ -117,6 +117,12 @@ bool ConfigSearch::may_refine() const {
   return refined_ < effort_.refinement && (!best_us_ || *best_us_ > goal_us_);
 }
 
+bool ConfigSearch::is_winding_down() const {
+  return !may_refine() || std::ranges::all_of(lanes_, [](const Lane& lane) {
+    return lane.is_baseline || lane.is_exhausted();
+  });
+}
+
 // How many of its unseen picks the lane's next one rests on: all but its last few guided ones.
 std::size_t ConfigSearch::results_to_show(const Lane& lane) const {
   return lane.unseen.size() - std::min(lane.guided, effort_.lag - 1);
@@ -133,7 +139,7 @@ std::optional<std::size_t> ConfigSearch::lane_to_refine() const {
   double least_claim = std::numeric_limits<double>::infinity();
   for (std::size_t i = 0; i < lanes_.size(); ++i) {
     const Lane& lane = lanes_[i];
-    if (std::ranges::count(lane.tried, false) == 0) continue;
+    if (lane.is_exhausted()) continue;
     // A lane's turn is kept for it, lest it go to whichever compiles fastest. But engines can take seconds.
     if ((lane.is_baseline || effort_.unbounded) && !is_ready(lane)) continue;
     const bool walking = lane.is_baseline && lane.refined < effort_.baseline_walk;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <deque>
 #include <map>
@@ -55,6 +56,8 @@ class ConfigSearch {
 
   // The picks so far that count against Effort::refinement.
   int refined() const { return refined_; }
+  // Whether the refinement has made its last pick, baselines aside. The leader seldom changes after that.
+  bool is_winding_down() const;
 
  private:
   struct Lane {
@@ -67,6 +70,8 @@ class ConfigSearch {
     std::map<std::size_t, std::optional<double>> results;
     int picked = 0, refined = 0, guided = 0;
     std::optional<double> best_us;
+
+    bool is_exhausted() const { return std::ranges::count(tried, false) == 0; }
   };
 
   Pick take(std::size_t list, std::size_t config);

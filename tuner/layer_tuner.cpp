@@ -261,7 +261,8 @@ class LayerTuner {
         continue;
       }
       if (pipeline.empty()) break;
-      if (pipeline.has_room() && !rig_.device().is_host()) anticipate_size_generic();
+      if (pipeline.has_room() && search.is_winding_down() && !rig_.device().is_host())
+        anticipate_size_generic();
       const Pipeline::Ready ready = pipeline.take();
       search.report(picks[ready.tag], time_for_search(measure(ready)));
     }
@@ -298,7 +299,8 @@ class LayerTuner {
 
   Candidate candidate_of(const Trial& trial) const { return candidate_of(variant_of(trial), trial); }
 
-  // While the search's last candidates come in, idle compilers can start on what will probably follow.
+  // While the search's last candidates come in, idle compilers can start on what will probably follow. Any
+  // earlier, each passing leader would take a compiler from another layer.
   void anticipate_size_generic() {
     for (const Candidate& candidate : generic_forms_.of_leaders(trials_, 1))
       start_compiling(candidate, rig_.files(), rig_.pool(), CompilePool::Urgency::now);

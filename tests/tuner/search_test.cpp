@@ -69,6 +69,23 @@ TEST(ConfigSearch, EndsAtItsBudgetOrItsGoal) {
   EXPECT_EQ(run(search, all_alike).size(), effort.opening);
 }
 
+TEST(ConfigSearch, WindsDownAtItsLastPickAndNotWhileItWaitsForResults) {
+  const Effort effort;
+  for (const int size : {8, 40, 625}) {
+    const ConfigList list = grid(size);
+    ConfigSearch search({&list}, effort, 0);
+    for (int left = std::min(size, effort.opening + effort.refinement); left > 0;) {
+      EXPECT_FALSE(search.is_winding_down()) << size;
+      std::vector<Pick> out;
+      while (const auto pick = search.next(false)) out.push_back(*pick);
+      ASSERT_FALSE(out.empty());
+      left -= static_cast<int>(out.size());
+      EXPECT_EQ(search.is_winding_down(), left == 0) << size;
+      for (const Pick& pick : out) search.report(pick, in_bowl(pick));
+    }
+  }
+}
+
 TEST(ConfigSearch, PicksTheSameWhateverOrderTheResultsComeIn) {
   const ConfigList list = grid();
   ConfigSearch search({&list}, {}, 0);
