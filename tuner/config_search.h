@@ -56,7 +56,8 @@ class ConfigSearch {
 
   // The picks so far that count against Effort::refinement.
   int refined() const { return refined_; }
-  // Whether the refinement has made its last pick, baselines aside. The leader seldom changes after that.
+  // Whether the refinement has made its last pick; a baseline or an unbounded search may still go on. The
+  // leader seldom changes after that.
   bool is_winding_down() const;
 
  private:
