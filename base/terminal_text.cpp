@@ -7,6 +7,8 @@
 #include <clocale>
 #include <cwchar>
 
+#include "base/text.h"
+
 namespace convtune {
 namespace {
 
@@ -14,11 +16,6 @@ struct Shown {
   std::string text;
   std::size_t width = 0;  // in terminal cells
 };
-
-// These reorder the rest of the line.
-bool is_direction_control(wchar_t letter) {
-  return (letter >= 0x202a && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
-}
 
 Shown show(std::string_view text) {
   static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
@@ -28,7 +25,7 @@ Shown show(std::string_view text) {
     wchar_t letter = 0;
     std::mbstate_t state{};
     const std::size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
-    const int width = letter == 0 || is_direction_control(letter) ? -1 : wcwidth(letter);
+    const int width = steers_terminal(letter) ? -1 : wcwidth(letter);
     const std::string escape = width < 0 ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0])) : "";
     shown.text += width < 0 ? escape : text.substr(0, length);
     shown.width += width < 0 ? escape.size() : width;
@@ -41,6 +38,18 @@ Shown show(std::string_view text) {
 }  // namespace
 
 std::string printable(std::string_view text) { return show(text).text; }
+
+std::string printable_lines(std::string_view text) {
+  std::vector<std::string> lines;
+  for (const std::string_view line : split(text, '\n')) lines.push_back(printable(line));
+  return join(lines, "\n");
+}
+
+bool steers_terminal(char32_t letter) {
+  const bool breaks_or_reorders_line =
+      (letter >= 0x2028 && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
+  return letter < ' ' || (letter >= 0x7f && letter <= 0x9f) || breaks_or_reorders_line;
+}
 
 std::size_t printed_width(std::string_view text) { return show(text).width; }
 

@@ -9,6 +9,12 @@ namespace convtune {
 // The text with whatever would steer a terminal, and bytes that are not UTF-8, written as \xNN.
 std::string printable(std::string_view text);
 
+// The same, but line ends stay.
+std::string printable_lines(std::string_view text);
+
+// Whether a terminal would obey the letter instead of showing it.
+bool steers_terminal(char32_t letter);
+
 // The terminal cells that printable(text) takes.
 std::size_t printed_width(std::string_view text);
 

@@ -64,7 +64,7 @@ bool is_spec(std::string_view source) {
   throw InputError(fmt::format(
       "'{}' is not a file, a built-in suite ({}) or a spec. Check the path, or quote a whole spec, as in "
       "\"conv c=3 in=224x224 k=64 filter=7\".",
-      source, join(suite_names(), ", ")));
+      printable(source), join(suite_names(), ", ")));
 }
 
 class SourceReader {
@@ -105,10 +105,10 @@ class SourceReader {
     const ImportedFile file = import_file(path, import_);
     last_was_onnx_ = file.format == FileFormat::onnx;
     any_was_onnx_ |= last_was_onnx_;
-    for (const std::string& note : file.content.notes()) tell("{}: {}\n", path, note);
+    for (const std::string& note : file.content.notes()) tell("{}: {}\n", printable(path), note);
     if (file.content.layers().empty()) {
       throw InputError(fmt::format(
-          "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.", path));
+          "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.", printable(path)));
     }
     return {workload_name(path), file.content.layers()};
   }

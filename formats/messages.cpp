@@ -1,7 +1,5 @@
 #include "formats/messages.h"
 
-#include "base/terminal_text.h"
-
 namespace convtune {
 
 std::string excerpt(std::string_view text) {

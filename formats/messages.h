@@ -4,19 +4,21 @@
 #include <string_view>
 
 #include "base/error.h"
+#include "base/terminal_text.h"
 
 namespace convtune {
 
 // The start of a user's text in quotes, safe to print on one line.
 std::string excerpt(std::string_view text);
 
-// Runs `work`, and puts `place` (a file, a line) in front of the message of any InputError.
+// Runs `work`, and puts `place` (a file, a line) in front of the message of any InputError. Both may
+// hold a user's text, so they are made safe to print.
 template <class Work>
 auto at_place(std::string_view place, Work work) {
   try {
     return work();
   } catch (const InputError& error) {
-    throw InputError(std::string(place) + ": " + error.what());
+    throw InputError(printable(place) + ": " + printable_lines(error.what()));
   }
 }
 

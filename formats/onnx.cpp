@@ -60,11 +60,11 @@ std::string run_importer(std::vector<std::string> arguments) {
   }
   const std::string errors(trim(result.errors));
   if (result.status == package_missing) reject_set_up(fmt::format("{}: {}", python, errors));
-  if (result.status == bad_input) throw InputError(errors);
+  if (result.status == bad_input) throw InputError(printable(errors));
   if (result.status != 0) {
     throw InputError(
         fmt::format("the ONNX importer ended with status {} under {}. Check the model with onnx.checker.\n{}",
-                    result.status, python, errors));
+                    result.status, python, printable_lines(errors)));
   }
   return result.output;
 }

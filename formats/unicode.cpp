@@ -4,14 +4,12 @@
 #include <array>
 #include <boost/locale/encoding_utf.hpp>
 
+#include "base/terminal_text.h"
+
 namespace convtune {
 namespace {
 
 using boost::locale::conv::utf_to_utf;
-
-std::string without_invalid_bytes(std::string_view text) {
-  return utf_to_utf<char>(text.data(), text.data() + text.size());
-}
 
 bool is_utf16(std::string_view bytes) {
   return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
@@ -51,7 +49,9 @@ std::string decode_text(std::string bytes) {
   return text;
 }
 
-bool is_utf8(std::string_view text) { return without_invalid_bytes(text).size() == text.size(); }
+bool is_utf8(std::string_view text) {
+  return utf_to_utf<char>(text.data(), text.data() + text.size()).size() == text.size();
+}
 
 // Text pasted from web pages brings no-break and zero-width spaces, and joined files a byte-order mark.
 std::string_view trim_blanks(std::string_view text) {
@@ -68,10 +68,9 @@ std::string_view trim_blanks(std::string_view text) {
 }
 
 std::string to_name(std::string_view text) {
-  std::string name = without_invalid_bytes(text);
-  std::replace_if(
-      name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');
-  return std::string(trim_blanks(name));
+  std::u32string name = utf_to_utf<char32_t>(text.data(), text.data() + text.size());
+  std::replace_if(name.begin(), name.end(), steers_terminal, U' ');
+  return std::string(trim_blanks(utf_to_utf<char>(name)));
 }
 
 }  // namespace convtune

@@ -7,7 +7,6 @@ infer node by node, and work out the values of small constant tensors on the way
 from __future__ import annotations
 
 import math
-import shlex
 from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -17,7 +16,7 @@ import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
-from sizes import InputError, Sizes, runtime_inputs, shape_flag, subgraphs
+from sizes import InputError, Sizes, runtime_inputs, shape_flag, shell_word, subgraphs
 
 MOST_FOLDED_ELEMENTS = 64
 # The package has no inference for these.
@@ -80,7 +79,7 @@ def constant_tensor(value: NDArray[Any]) -> Tensor:
 def flag_for(name: str, dims: Sequence[int | str]) -> str:
     """The flag that sizes a tensor inside the model."""
     if sum(isinstance(d, str) for d in dims) == 1:
-        return "--dim " + shlex.quote(f"{name}=N")
+        return "--dim " + shell_word(f"{name}=N")
     return shape_flag(name, dims)
 
 
@@ -151,7 +150,7 @@ class Inference:
             tensor.missing_flags = frozenset({shape_flag(value.name, dims or "????")})
         else:
             tensor.missing_flags = frozenset(
-                "--dim " + shlex.quote(f"{d}=N") for d in dims if isinstance(d, str)
+                "--dim " + shell_word(f"{d}=N") for d in dims if isinstance(d, str)
             )
         return tensor
 

@@ -44,8 +44,15 @@ def runtime_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [value for value in graph.input if value.name not in weights]
 
 
+def shell_word(text: str) -> str:
+    """A word that can be printed, and then pasted into a shell."""
+    if text.isprintable():
+        return shlex.quote(text)
+    return "$'" + text.encode().decode("latin-1").encode("unicode_escape").decode().replace("'", r"\'") + "'"
+
+
 def shape_flag(name: str, dims: Iterable[int | str]) -> str:
-    return "--shape " + shlex.quote(
+    return "--shape " + shell_word(
         f"{name}=" + "x".join(str(d) if isinstance(d, int) else "N" for d in dims)
     )
 
@@ -110,7 +117,7 @@ def open_batches(graph: onnx.GraphProto, sizes: Sizes) -> dict[str, str]:
         dims = value.type.tensor_type.shape.dim
         if len(dims) < 2 or dims[0].dim_value > 0 or value.name in sizes.shapes:
             continue
-        flag = "--dim " + shlex.quote(f"{dims[0].dim_param}=N")
+        flag = "--dim " + shell_word(f"{dims[0].dim_param}=N")
         if not dims[0].dim_param:
             flag = shape_flag(value.name, (d.dim_value if d.dim_value > 0 else "?" for d in dims))
             dims[0].dim_param = "batch"

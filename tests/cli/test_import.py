@@ -140,3 +140,13 @@ def test_names_in_any_script_reach_tables_json_and_csv(convtune):
     assert name in convtune("tune", "net.csv", "--device", "host", "--variant", "naive").stdout
     assert convtune.json("query")[0]["name"] == name
     assert rows(convtune("query", "--format", "csv"))[0]["name"] == "'" + name
+
+
+@pytest.mark.parametrize("text", ["op,c,in,k\nconv,1,8,\x9b2J\x07", "op,c,in,k,time\nconv,1,8,1", "op,c,in,k", None])
+def test_paths_and_cells_reach_the_terminal_as_text(convtune, text):
+    name = "a\x1b[2J.csv"
+    if text:
+        (convtune.folder / name).write_text(text, encoding="utf-8")
+    said = convtune("import", name, status=None).stderr
+    assert r"a\x1b[2J.csv" in said
+    assert said.replace("\n", "").isprintable()

@@ -344,3 +344,46 @@ def test_conformance_cases_give_their_outputs_with_every_variant(convtune, share
         convtune("run", spec, "--device", device, "--variant", variant, *files)
         actual = np.moveaxis(np.load(convtune.folder / "y.npy"), axis, 1)
         np.testing.assert_allclose(actual, y, rtol=1e-5, atol=1e-5, err_msg=f"{case.name}: {variant}")
+
+
+HOSTILE = "\x1b]0;it's\x07\x9b2J\u202e"
+
+
+def hostile_model(convtune, batch):
+    model = onnx.load(
+        convtune.folder
+        / save(convtune, "g (float[1,1,8] x, float[1,1,3] w) => () { y = Conv(x, w) z = mine.Odd(y) }")
+    )
+    model.graph.node[0].name = "layer" + HOSTILE
+    model.graph.node[1].op_type = "Odd" + HOSTILE
+    if batch:
+        model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = batch
+    onnx.save(model, convtune.folder / "model.onnx")
+    return "model.onnx"
+
+
+def is_plain_text(text):
+    return text.replace("\n", "").isprintable()
+
+
+def test_names_reach_the_terminal_as_text(convtune):
+    result = convtune("import", hostile_model(convtune, batch=None))
+    assert list(layers(result)) == ["layer ]0;it's  2J"]
+    assert r"Odd\x1b]0;it's\x07" in result.stderr
+    assert is_plain_text(result.stdout + result.stderr)
+
+
+def test_an_error_shows_names_as_text_and_its_flag_can_be_pasted(convtune):
+    model = hostile_model(convtune, batch="b" + HOSTILE)
+    error = convtune("import", model, status=2).stderr
+    assert r"layer 'layer\x1b]0;it's\x07" in error
+    assert is_plain_text(error)
+    flag = error.split("Pass ")[1].split(", with")[0].replace("=N", "=5")
+    pasted = subprocess.run(
+        ["bash", "-c", f'"$@" {flag}', "bash", *convtune.command("import", convtune.folder / model)],
+        env=convtune.env,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert rows(pasted)[0]["n"] == "5"
