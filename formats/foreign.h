@@ -25,6 +25,10 @@ std::string_view take_word(std::string_view& text);
 // A whole number within import_limits::foreign_number. Throws InputError that names `what`.
 int64_t parse_size(std::string_view what, std::string_view text);
 
+// Whether the strides are those of `layout`, without gaps. Both lists are in the order batch, channels,
+// extents.
+bool is_dense(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, Layout layout);
+
 // Sets the far-side pad so that the axis has `out` outputs.
 void fit_output(Axis& axis, bool transposed, int64_t out);
 

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "formats/foreign.h"
 #include "formats/messages.h"
+#include "formats/torch_layout.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -57,17 +58,17 @@ int64_t axis_value(const TraceEvent& event, Argument argument, int axis, int ran
   return parse_size("a parameter", trim(items[items.size() == 1 ? 0 : axis]));
 }
 
-// Nothing if the tensor has one channel or one pixel, for which both orders are the same.
-std::optional<Layout> layout_of(const TraceEvent& event, Argument argument, const Sizes& dims) {
-  if (event.strides.size() != argument_count || event.strides[argument].size() != dims.size())
-    return std::nullopt;
-  const auto stride_of = [&](std::size_t axis) {
-    return parse_integer(event.strides[argument][axis]).value_or(0);
-  };
-  for (std::size_t axis = dims.size() - 1; axis >= 2 && dims[1] > 1; --axis) {
-    if (dims[axis] > 1) return stride_of(1) < stride_of(axis) ? Layout::nhwc : Layout::nchw;
-  }
-  return std::nullopt;
+int64_t parse_stride(const std::string& text) {
+  if (const auto stride = parse_integer(text)) return *stride;
+  throw InputError(fmt::format("a stride is {}, not a whole number.", excerpt(text)));
+}
+
+TorchTensor tensor_of(const TraceEvent& event, Argument argument) {
+  TorchTensor tensor{sizes_of(event.dims[argument]), {}};
+  if (event.strides.size() != argument_count || event.strides[argument].size() != tensor.sizes.size())
+    return tensor;
+  for (const std::string& stride : event.strides[argument]) tensor.strides.push_back(parse_stride(stride));
+  return tensor;
 }
 
 std::optional<DType> type_of(std::string_view name) {
@@ -105,11 +106,7 @@ Problem to_problem(const TraceEvent& event, DType dtype) {
                               .pad_after = value(padding),
                               .out_pad = p.is_transposed() ? value(output_padding) : 0};
   }
-  // PyTorch's output has its channels last if the input or the weights have.
-  const auto input_layout = layout_of(event, input, x);
-  const bool channels_last = input_layout == Layout::nhwc || layout_of(event, weight, w) == Layout::nhwc;
-  p.out_layout = channels_last ? Layout::nhwc : Layout::nchw;
-  p.layout = input_layout.value_or(p.out_layout);
+  p.layout = p.out_layout = torch_layout(tensor_of(event, input), tensor_of(event, weight));
   return canonical(p);
 }
 

@@ -4,6 +4,7 @@
 #include "formats/benchdnn.h"
 #include "formats/import.h"
 #include "formats/miopen.h"
+#include "formats/torch_layout.h"
 #include "formats/torch_trace.h"
 #include "formats/unicode.h"
 #include "tests/formats/rows.h"
@@ -136,11 +137,37 @@ TEST(TorchTrace, CountsPerStep) {
   const Imported trace =
       read_trace("[" + plain + plain + plain + plain + mixed + call("[]", "[]", "double") + step_1 + step_1 +
                  step_2 + "{\"name\": \"not \xff\t JSON\\\"\", \"a\": [-inf, NaN, 1e3]}]");
-  EXPECT_EQ(rows_of(trace), (Rows{"conv1 2 conv c=2 in=3x3 k=2 filter=2 layout=nchw",
-                                  "conv2 1 conv c=2 in=3x3 k=2 filter=2 layout=nchw out_layout=nhwc"}));
+  EXPECT_EQ(rows_of(trace), (Rows{"conv1 1 conv c=2 in=3x3 k=2 filter=2",
+                                  "conv2 2 conv c=2 in=3x3 k=2 filter=2 layout=nchw"}));
   EXPECT_EQ(trace.notes(), (Rows{"convolutions of type 'double' cannot be tuned",
                                  "the 2 steps differ in their layers, so counts are means, rounded up",
                                  "not tuned: 4 x other event, 1 x convolution of another type"}));
+}
+
+// Each layout is that of PyTorch's own output for tensors with these strides.
+TEST(TorchTrace, ChoosesTheLayoutAsPyTorchDoes) {
+  const TorchTensor weights{{4, 8, 3, 3}, {72, 9, 3, 1}}, weights_1d{{4, 8, 3}, {24, 3, 1}};
+  const std::vector<std::tuple<const char*, TorchTensor, TorchTensor, Layout>> cases{
+      {"channels last", {{2, 8, 6, 5}, {240, 1, 40, 8}}, weights, Layout::nhwc},
+      {"a slice of its channels", {{2, 8, 6, 5}, {480, 1, 80, 16}}, weights, Layout::nhwc},
+      {"the batch inside the pixels", {{2, 8, 6, 5}, {8, 1, 80, 16}}, weights, Layout::nchw},
+      {"an expanded batch", {{2, 8, 6, 5}, {0, 1, 40, 8}}, weights, Layout::nchw},
+      {"a batch of one with a small stride", {{1, 8, 6, 5}, {8, 1, 40, 8}}, weights, Layout::nchw},
+      {"width outside height", {{2, 8, 6, 5}, {240, 1, 8, 48}}, weights, Layout::nchw},
+      {"expanded channels", {{2, 8, 6, 5}, {30, 0, 5, 1}}, weights, Layout::nchw},
+      {"one channel, last", {{2, 1, 6, 5}, {30, 1, 5, 1}}, {{4, 1, 3, 3}, {9, 9, 3, 1}}, Layout::nhwc},
+      {"one pixel, channels last", {{2, 8, 1, 1}, {8, 1, 8, 8}}, {{4, 8, 1, 1}, {8, 1, 1, 1}}, Layout::nhwc},
+      {"1x1 weights, channels last",
+       {{2, 8, 6, 5}, {240, 30, 5, 1}},
+       {{4, 8, 1, 1}, {8, 1, 8, 8}},
+       Layout::nhwc},
+      {"one weight a channel", {{2, 1, 6, 5}, {30, 30, 5, 1}}, {{4, 1, 1, 1}, {1, 1, 1, 1}}, Layout::nchw},
+      {"3D", {{2, 8, 4, 6, 5}, {960, 1, 240, 40, 8}}, {{4, 8, 1, 1, 1}, {8, 1, 1, 1, 1}}, Layout::nhwc},
+      {"1D, transposed", {{2, 8, 50}, {400, 1, 8}}, weights_1d, Layout::nchw},
+      {"1D, transposed weights", {{2, 8, 50}, {400, 50, 1}}, {{4, 8, 3}, {24, 1, 8}}, Layout::nhwc},
+      {"1D, one channel, transposed", {{2, 1, 50}, {50, 1, 1}}, {{4, 1, 3}, {3, 3, 1}}, Layout::nhwc},
+      {"no strides", {{2, 8, 50}, {}}, {{4, 8, 3}, {}}, Layout::nchw}};
+  for (const auto& [what, x, w, layout] : cases) EXPECT_EQ(torch_layout(x, w), layout) << what;
 }
 
 TEST(TorchTrace, SaysWhatIsWrong) {
