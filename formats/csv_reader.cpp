@@ -16,7 +16,24 @@ void CsvReader::skip_line() {
 }
 
 std::vector<std::string> CsvReader::read_row() {
-  std::vector<std::string> cells{read_cell()};
+  std::vector<std::string> cells;
+  read_cells(cells);
+  skip_line();
+  return cells;
+}
+
+std::vector<std::string> CsvReader::peek_row() const {
+  std::vector<std::string> cells;
+  try {
+    CsvReader(*this).read_cells(cells);
+  } catch (const InputError&) {
+    // If it is a row after all, read_row() names the fault.
+  }
+  return cells;
+}
+
+void CsvReader::read_cells(std::vector<std::string>& cells) {
+  cells.push_back(read_cell());
   while (rest_.starts_with(separator_)) {
     if (cells.size() == import_limits::columns) {
       throw InputError(fmt::format("the row has more than {} cells, which is the limit.", cells.size()));
@@ -24,8 +41,6 @@ std::vector<std::string> CsvReader::read_row() {
     rest_.remove_prefix(1);
     cells.push_back(read_cell());
   }
-  skip_line();
-  return cells;
 }
 
 std::string CsvReader::read_cell() {

@@ -23,8 +23,11 @@ class CsvReader {
   void skip_line();
   // Throws InputError if a quote is not closed.
   std::vector<std::string> read_row();
+  // The next row, which may be prose, as far as it keeps to the rules of quoting and to the limit on columns.
+  std::vector<std::string> peek_row() const;
 
  private:
+  void read_cells(std::vector<std::string>& cells);
   std::string read_cell();
   std::string read_quoted();
 

@@ -3,6 +3,9 @@
 #include <fmt/core.h>
 
 #include <array>
+#include <cerrno>
+#include <cstring>
+#include <fstream>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -14,9 +17,11 @@
 #include "formats/torch_trace.h"
 #include "formats/unicode.h"
 #include "formats/workload_csv.h"
+#include "formats/workload_header.h"
 
 namespace convtune {
 namespace {
+namespace fs = std::filesystem;
 
 [[noreturn]] void reject_format(std::string_view what) {
   throw InputError(
@@ -42,35 +47,53 @@ void reject_look_alike(std::string_view head) {
 }
 
 Imported import_onnx(InputFile& file, const OnnxOptions& options) {
-  if (file.is_plain_file()) return read_onnx(std::filesystem::canonical(file.path()), options);
+  file.limit_to(import_limits::onnx_file);
+  if (file.is_plain_file()) return read_onnx(fs::canonical(file.path()), options);
   const TemporaryFolder folder;
-  write_file(folder.path() / "model.onnx", file.read_all(import_limits::onnx_bytes));
-  return read_onnx(folder.path() / "model.onnx", options);
+  const fs::path path = folder.path() / "model.onnx";
+  std::ofstream copy(path, std::ios::binary);
+  for (std::string_view chunk = file.read_chunk(); copy && !chunk.empty(); chunk = file.read_chunk())
+    copy << chunk;
+  if (!copy.flush()) {
+    throw InputError(fmt::format("cannot unpack it to {}: {}. Set TMPDIR to a folder with room for it.",
+                                 path.string(), std::strerror(errno)));
+  }
+  return read_onnx(path, options);
+}
+
+Imported import_trace(InputFile& file) {
+  file.limit_to(import_limits::trace_file);
+  return read_torch_trace([&] { return file.read_chunk(); });
+}
+
+std::string read_text(InputFile& file) {
+  file.limit_to(import_limits::text_file);
+  return decode_text(file.read_all());
 }
 
 ImportedFile import_text(std::string_view text, const ImportOptions& options) {
   if (trim(text).empty()) reject_format("it is empty");
   if (is_trace(text)) return {FileFormat::torch_trace, read_torch_trace(chunks_of(text))};
-  const bool is_csv =
-      is_workload_csv(text) && (has_workload_rows(text) || !(is_miopen(text) || is_benchdnn(text)));
+  const auto header = find_header(text);
+  const bool is_csv = header && (has_workload_rows(text, *header) || !(is_miopen(text) || is_benchdnn(text)));
   if (is_csv) return {FileFormat::workload_csv, read_workload_csv(text, options.op)};
   if (is_miopen(text)) return {FileFormat::miopen, read_miopen(text)};
   if (is_benchdnn(text)) return {FileFormat::benchdnn, read_benchdnn(text, options.op.value_or(Op::conv))};
   if (text.find('\0') != std::string_view::npos)
     reject_format("it is binary, or UTF-16 without a byte-order mark");
-  reject_format(fmt::format("no line of it is in a known format; it starts with {}", excerpt(trim(text))));
+  reject_format(fmt::format("no line of it is in a known format{}; it starts with {}", header_limit_met(text),
+                            excerpt(trim(text))));
 }
 
 }  // namespace
 
-ImportedFile import_file(const std::filesystem::path& path, const ImportOptions& options) {
+ImportedFile import_file(const fs::path& path, const ImportOptions& options) {
   return at_place(path.string(), [&]() -> ImportedFile {
     InputFile file(path);
     reject_look_alike(file.head());
     if (is_onnx(file.head())) return {FileFormat::onnx, import_onnx(file, options.onnx)};
-    if (is_trace(file.head()))
-      return {FileFormat::torch_trace, read_torch_trace([&] { return file.read_chunk(); })};
-    return import_text(decode_text(file.read_all(import_limits::text_bytes)), options);
+    if (is_trace(file.head())) return {FileFormat::torch_trace, import_trace(file)};
+    return import_text(read_text(file), options);
   });
 }
 

@@ -40,6 +40,16 @@ void InputFile::fill_chunk() {
   if (error == Z_ERRNO) reject_unreadable();
   if (error != Z_OK) throw InputError("its gzip data is damaged or cut short. Copy or compress it again.");
   chunk_.resize(count);
+  check_size(bytes_read_ += count);
+}
+
+void InputFile::check_size(std::uintmax_t bytes) const {
+  if (bytes > limit_.bytes) throw InputError(std::string(limit_.refusal));
+}
+
+void InputFile::limit_to(import_limits::FileSize limit) {
+  limit_ = limit;
+  if (is_plain_file()) check_size(std::filesystem::file_size(path_));
 }
 
 std::string_view InputFile::read_chunk() {
@@ -47,22 +57,10 @@ std::string_view InputFile::read_chunk() {
   return chunk_;
 }
 
-std::string InputFile::read_all(std::size_t limit_bytes) {
-  const auto check = [&](std::uintmax_t bytes) {
-    if (bytes <= limit_bytes) return;
-    throw InputError(fmt::format(
-        "it holds more than {} MiB, the limit for its kind of file. Split it, or keep only the convolutions.",
-        limit_bytes >> 20));
-  };
+std::string InputFile::read_all() {
   std::string bytes;
-  if (is_plain_file()) {
-    check(std::filesystem::file_size(path_));
-    bytes.reserve(std::filesystem::file_size(path_));
-  }
-  for (std::string_view chunk = read_chunk(); !chunk.empty(); chunk = read_chunk()) {
-    check(bytes.size() + chunk.size());
-    bytes += chunk;
-  }
+  if (is_plain_file()) bytes.reserve(std::filesystem::file_size(path_));
+  for (std::string_view chunk = read_chunk(); !chunk.empty(); chunk = read_chunk()) bytes += chunk;
   return bytes;
 }
 

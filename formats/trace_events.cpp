@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <istream>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "base/terminal_text.h"
 #include "formats/limits.h"
@@ -44,21 +45,15 @@ class TraceBuffer : public std::streambuf {
  private:
   int_type underflow() override {
     chunk_ = source_();
-    if (bytes_ == 0 && chunk_.starts_with("\ufeff")) chunk_.replace(0, 3, "   ");
-    bytes_ += chunk_.size();
+    if (std::exchange(at_start_, false) && chunk_.starts_with("\ufeff")) chunk_.replace(0, 3, "   ");
     bytes_in_value_ += chunk_.size();
-    check_limits();
+    check_value_size();
     for (char& letter : chunk_) letter = repair_(letter);
     setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
     return chunk_.empty() ? traits_type::eof() : traits_type::to_int_type(chunk_[0]);
   }
 
-  void check_limits() const {
-    if (bytes_ > import_limits::trace_bytes) {
-      throw InputError(
-          fmt::format("the trace holds more than {} GiB, which is the limit. Record fewer steps.",
-                      import_limits::trace_bytes >> 30));
-    }
+  void check_value_size() const {
     if (bytes_in_value_ > import_limits::trace_value_bytes) {
       throw InputError(
           fmt::format("one value in the trace is longer than {} MiB, which is the limit. Record it again.",
@@ -69,7 +64,8 @@ class TraceBuffer : public std::streambuf {
   const ChunkSource& source_;
   JsonRepair repair_;
   std::string chunk_;
-  std::size_t bytes_ = 0, bytes_in_value_ = 0;
+  bool at_start_ = true;
+  std::size_t bytes_in_value_ = 0;
 };
 
 // The events are the file's top-level array, or the one under "traceEvents".
@@ -147,7 +143,8 @@ class EventCollector final : public nlohmann::json::json_sax_t {
   void descend() {
     if (++depth_ > import_limits::trace_nesting) {
       throw InputError(
-          fmt::format("the JSON nests deeper than {} levels, which no profiler trace does. Check the file.",
+          fmt::format("the JSON nests deeper than {} levels, which is the limit. No profiler trace does, so "
+                      "check the file.",
                       import_limits::trace_nesting));
     }
   }

@@ -8,6 +8,7 @@
 #include <map>
 
 #include "base/text.h"
+#include "formats/foreign.h"
 #include "formats/messages.h"
 #include "ops/spec.h"
 
@@ -27,14 +28,21 @@ bool contains(const std::vector<std::string>& keys, std::string_view key) {
   return std::find(keys.begin(), keys.end(), key) != keys.end();
 }
 
-// "Out Pad" is out_pad. NumPy and gnuplot put a # before the first column.
+// "Out Pad" is out_pad, also on two lines, and "Stride (h, w)" is stride. NumPy and gnuplot put a # before
+// the first column.
 std::string to_key(std::string_view title) {
-  if (title.starts_with('#')) title = trim(title.substr(1));
-  std::string key = lowercase(title);
-  std::replace_if(
-      key.begin(), key.end(), [](char c) { return c == ' ' || c == '-'; }, '_');
+  if (title.starts_with('#')) title.remove_prefix(1);
+  std::string key;
+  for (std::string_view word = take_word(title); !word.empty(); word = take_word(title)) {
+    if (!key.empty() && (word[0] == '(' || word[0] == '[')) break;
+    if (!key.empty() && !key.ends_with('_') && !key.ends_with('-') && word[0] != '_') key += '_';
+    key += lowercase(word);
+  }
+  std::replace(key.begin(), key.end(), '-', '_');
   return key;
 }
+
+bool has_remark(const std::string& title) { return title.find_first_of("([") != std::string::npos; }
 
 bool looks_like(const std::string& title, const std::string& key) {
   static const std::map<std::string, std::string> other_words{{"batch", "n"},
@@ -92,9 +100,14 @@ bool is_workload_header(const std::vector<std::string>& cells) {
 std::vector<std::string> column_keys(const std::vector<std::string>& header, int64_t line,
                                      Imported& imported) {
   std::vector<std::string> keys(header.size());
+  std::vector<std::string> plain_keys;
+  for (const std::string& title : header) {
+    if (!has_remark(title) && contains(known_keys(), to_key(title))) plain_keys.push_back(to_key(title));
+  }
   for (std::size_t i = 0; i < header.size(); ++i) {
     const std::string key = to_key(header[i]);
-    if (!contains(known_keys(), key)) continue;
+    // Beside "in", "in (MB)" is some other figure.
+    if (!contains(known_keys(), key) || (has_remark(header[i]) && contains(plain_keys, key))) continue;
     if (contains(keys, key)) throw InputError(fmt::format("the column '{}' appears twice. Keep one.", key));
     keys[i] = key;
   }

@@ -8,9 +8,11 @@
 #include "base/csv_text.h"
 #include "base/text.h"
 #include "formats/csv_reader.h"
+#include "formats/limits.h"
 #include "formats/messages.h"
 #include "formats/unicode.h"
 #include "formats/workload_columns.h"
+#include "formats/workload_header.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -18,55 +20,16 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-constexpr int64_t most_lines_above_header = 1000;
-
 bool is_blank(const std::string& cell) { return cell.empty(); }
-bool names_an_op(const std::string& cell) { return from_name<Op>(lowercase(cell)).has_value(); }
-bool is_comment(std::string_view line) { return trim(line).starts_with('#'); }
 
 // A spreadsheet pads a comment with empty cells, and may quote it.
 bool is_empty_or_comment(const Cells& cells) {
   return (cells[0].empty() || is_comment(cells[0])) && std::all_of(cells.begin() + 1, cells.end(), is_blank);
 }
 
-// The cells of a line that may be prose, and so need not follow the rules of quoting.
-Cells loose_cells(std::string_view line, char separator) {
-  try {
-    return CsvReader(line, separator).read_row();
-  } catch (const InputError&) {
-    return {};
-  }
-}
-
-bool looks_like_layer(std::string_view line, char separator) {
-  line = trim(line);
-  const Cells cells = loose_cells(line.substr(line.starts_with('#') ? 1 : 0), separator);
-  return std::any_of(cells.begin(), cells.end(), names_an_op) &&
-         std::ssize(cells) - std::count_if(cells.begin(), cells.end(), is_blank) >= 3;
-}
-
-struct Header {
-  int64_t line;
-  char separator;
-};
-
-// A header behind a # counts only if there is no other.
-std::optional<Header> find_header(std::string_view text) {
-  std::optional<Header> commented;
-  for (CsvReader lines(text, ','); !lines.at_end() && lines.line() <= most_lines_above_header;
-       lines.skip_line()) {
-    for (const char separator : {',', ';', '\t', '|'}) {
-      if (!is_workload_header(loose_cells(lines.peek_line(), separator))) continue;
-      if (!is_comment(lines.peek_line())) return Header{lines.line(), separator};
-      commented = Header{lines.line(), separator};
-    }
-  }
-  return commented;
-}
-
 class WorkloadReader {
  public:
-  WorkloadReader(std::string_view text, Header header, std::optional<Op> default_op)
+  WorkloadReader(std::string_view text, WorkloadHeader header, std::optional<Op> default_op)
       : reader_(text, header.separator), header_(header), default_op_(default_op) {}
 
   Imported read() && {
@@ -79,28 +42,54 @@ class WorkloadReader {
  private:
   void read_next() {
     const int64_t line = reader_.line();
-    if (line < header_.line || (line > header_.line && is_comment(reader_.peek_line()))) return skip_prose();
-    const Cells cells = reader_.read_row();
-    if (line == header_.line) return read_header(cells, line);
-    if (is_empty_or_comment(cells)) return;
-    // Files that were joined repeat their header.
-    if (std::none_of(cells.begin(), cells.end(), names_an_op) && is_workload_header(cells)) {
-      return read_header(cells, line);
+    if (line != header_.line && is_comment(reader_.peek_line())) {
+      note_comment(reader_.peek_line());
+      return reader_.skip_line();
     }
+    if (line < header_.line) return skip_title();
+    const Cells cells = reader_.read_row();
+    note_rows_in_quotes(cells, line);
+    // Files that were joined repeat their header.
+    if (line == header_.line || (!is_layer_row(cells) && is_workload_header(cells)))
+      return read_header(cells, line);
+    if (is_empty_or_comment(cells)) return note_comment(cells[0].substr(0, cells[0].find('\n')));
     check_width(cells);
     check_slope(cells);
     imported_.add(to_layer(cells));
   }
 
-  void skip_prose() {
-    if (looks_like_layer(reader_.peek_line(), header_.separator)) {
-      if (!is_comment(reader_.peek_line())) {
-        throw InputError(
-            fmt::format("a layer stands above the header on line {}. Move it below.", header_.line));
-      }
-      imported_.skip("row behind a #");
+  void note_comment(std::string_view text) {
+    if (may_be_layer(text)) imported_.skip("row behind a #");
+  }
+
+  void skip_title() {
+    if (is_layer_row(reader_.peek_row())) {
+      throw InputError(
+          fmt::format("a layer stands above the header on line {}. Move it below.", header_.line));
+    }
+    // A title that was one cell of a spreadsheet may be in quotes.
+    const Cells cells = CsvReader(reader_.peek_line(), header_.separator).peek_row();
+    if (may_be_layer(reader_.peek_line()) || (!cells.empty() && may_be_layer(cells[0]))) {
+      imported_.warn(
+          fmt::format("line {}: {} is above the header, so it is left out. If it is a layer, move it below",
+                      reader_.line(), excerpt(reader_.peek_line())));
     }
     reader_.skip_line();
+  }
+
+  // Two stray quotes, such as ditto marks, make one cell of all the rows between them.
+  void note_rows_in_quotes(const Cells& cells, int64_t line) {
+    if (reader_.line() == line + 1) return;
+    for (std::size_t i = 0; i < cells.size(); ++i) {
+      const bool is_value = i < keys_.size() && !keys_[i].empty() && keys_[i] != "name";
+      if (is_value && cells[i].find('\n') == std::string::npos) continue;
+      for (const std::string_view part : split(cells[i], '\n')) {
+        if (!may_be_layer(part)) continue;
+        imported_.warn(fmt::format(
+            "line {}: a cell in quotes takes in {}. If that is a row of its own, remove the quotes", line,
+            excerpt(part)));
+      }
+    }
   }
 
   void read_header(const Cells& cells, int64_t line) {
@@ -178,12 +167,13 @@ class WorkloadReader {
 
   static int64_t parse_count(std::string_view text) {
     if (const auto count = parse_integer(text)) return *count;
-    throw InputError(fmt::format(
-        "the count {} is not a whole number. Say how often the model runs the layer.", excerpt(text)));
+    throw InputError(
+        fmt::format("the count {} is not a whole number up to {}. Say how often the model runs the layer.",
+                    excerpt(text), import_limits::count));
   }
 
   CsvReader reader_;
-  Header header_;
+  WorkloadHeader header_;
   std::optional<Op> default_op_;
   Cells titles_, keys_;
   Imported imported_;
@@ -205,24 +195,6 @@ std::string name_cell(const std::string& name) {
 }
 
 }  // namespace
-
-bool is_workload_csv(std::string_view text) { return find_header(text).has_value(); }
-
-bool has_workload_rows(std::string_view text) {
-  const auto header = find_header(text);
-  if (!header) return false;
-  const auto is_number = [](const std::string& cell) { return parse_integer(cell).has_value(); };
-  for (CsvReader lines(text, header->separator); !lines.at_end(); lines.skip_line()) {
-    const std::string_view line = lines.peek_line();
-    if (lines.line() <= header->line || is_comment(line)) continue;
-    const Cells cells = loose_cells(line, header->separator);
-    // Under --op a row names no op, but it still gives c and k.
-    if (looks_like_layer(line, header->separator) ||
-        std::count_if(cells.begin(), cells.end(), is_number) >= 2)
-      return true;
-  }
-  return false;
-}
 
 Imported read_workload_csv(std::string_view text, std::optional<Op> default_op) {
   const auto header = find_header(text);

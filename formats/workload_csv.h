@@ -9,11 +9,7 @@
 
 namespace convtune {
 
-// `text` comes from decode_text().
-bool is_workload_csv(std::string_view text);
-// Whether something like a layer follows the header. A comment or a line of a log may look like a header too.
-bool has_workload_rows(std::string_view text);
-// Rows that give no op take `default_op`. Throws InputError, with the line.
+// `text` comes from decode_text(). Rows that give no op take `default_op`. Throws InputError, with the line.
 Imported read_workload_csv(std::string_view text, std::optional<Op> default_op = {});
 
 std::string to_workload_csv(const std::vector<Layer>& layers);

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import onnx
 
 MOST_COMBINATIONS = 1000
+MOST_DIGITS = 12
 
 
 class InputError(Exception):
@@ -52,9 +53,7 @@ def shell_word(text: str) -> str:
 
 
 def shape_flag(name: str, dims: Iterable[int | str]) -> str:
-    return "--shape " + shell_word(
-        f"{name}=" + "x".join(str(d) if isinstance(d, int) else "N" for d in dims)
-    )
+    return "--shape " + shell_word(f"{name}=" + "x".join(str(d) if isinstance(d, int) else "N" for d in dims))
 
 
 def parse_flags(flag: str, texts: list[str], separator: str, example: str) -> dict[str, list[int]]:
@@ -62,8 +61,10 @@ def parse_flags(flag: str, texts: list[str], separator: str, example: str) -> di
     for text in texts:
         name, _, values = text.rpartition("=")
         parts = [part.strip() for part in re.split(separator, values)]
-        if not name or not all(re.fullmatch("0*[1-9][0-9]{0,11}", part) for part in parts):
+        if not name or not all(re.fullmatch("0*[1-9][0-9]*", part) for part in parts):
             raise InputError(f"{flag} {text} does not give a name and sizes. Write it as {flag} {example}.")
+        if any(len(part.lstrip("0")) > MOST_DIGITS for part in parts):
+            raise InputError(f"{flag} {text} has a size of over {MOST_DIGITS} digits, which is the limit.")
         if name in parsed:
             raise InputError(f"{flag} gives '{name}' twice. Keep one.")
         parsed[name] = [int(part) for part in parts]
@@ -135,7 +136,7 @@ def all_sizes(graph: onnx.GraphProto, shape_flags: list[str], dim_flags: list[st
         if dims[name] != [implied[name]]:
             raise InputError(f"--shape makes '{name}' {implied[name]}, but --dim says otherwise. Keep one.")
     if math.prod(map(len, dims.values())) > MOST_COMBINATIONS:
-        raise InputError(f"--dim asks for more than {MOST_COMBINATIONS} combinations. Give fewer values.")
+        raise InputError(f"--dim passes the limit of {MOST_COMBINATIONS} combinations. Give fewer values.")
     of_tensors = dims.keys() - declared_symbols(graph)
     for name in of_tensors & shapes.keys():
         raise InputError(f"--shape and --dim both size '{name}'. Keep one.")

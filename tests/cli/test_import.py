@@ -142,7 +142,9 @@ def test_names_in_any_script_reach_tables_json_and_csv(convtune):
     assert rows(convtune("query", "--format", "csv"))[0]["name"] == "'" + name
 
 
-@pytest.mark.parametrize("text", ["op,c,in,k\nconv,1,8,\x9b2J\x07", "op,c,in,k,time\nconv,1,8,1", "op,c,in,k", None])
+@pytest.mark.parametrize(
+    "text", ["op,c,in,k\nconv,1,8,\x9b2J\x07", "op,c,in,k,time\nconv,1,8,1", "op,c,in,k", None]
+)
 def test_paths_and_cells_reach_the_terminal_as_text(convtune, text):
     name = "a\x1b[2J.csv"
     if text:

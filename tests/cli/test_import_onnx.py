@@ -232,6 +232,7 @@ def test_symbolic_dimensions_pass_through_computed_shapes(convtune):
         ([], "Pass --dim batch=N --dim length=N"),
         (["--dim", "lenght=5"], "no dimension 'lenght'. Its inputs have: batch, length"),
         (["--dim", "length=0"], "Write it as --dim length=50,400"),
+        (["--dim", "length=1000000000000"], "over 12 digits, which is the limit"),
         (["--shape", "input=1x4x7"], "no tensor 'input'. Its inputs are: x, w"),
         (["--shape", "x=4x7"], "it has 3: batchx4xlength"),
         (["--shape", "x=1x6x7"], "layer 'y': its weights take 2 channels, but its input is 1x3x14"),

@@ -3,6 +3,7 @@
 #include "base/files.h"
 #include "formats/benchdnn.h"
 #include "formats/import.h"
+#include "formats/input_file.h"
 #include "formats/miopen.h"
 #include "formats/torch_layout.h"
 #include "formats/torch_trace.h"
@@ -212,9 +213,43 @@ TEST(Import, NamesWhatAnUnknownFileIs) {
     write_file(path, bytes);
     EXPECT_TRUE(refuses([&] { import_file(path); }, message));
   }
-  std::filesystem::resize_file(path, std::uintmax_t{1} << 30);
-  EXPECT_TRUE(refuses([&] { import_file(path); }, "more than 512 MiB"));
   EXPECT_TRUE(refuses([&] { import_file(folder.path()); }, "Is a directory"));
+}
+
+TEST(Import, RefusesALargeFileByItsSize) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "sparse";
+  const std::vector<std::tuple<const char*, std::uintmax_t, const char*>> cases{
+      {"text", 1, "more than 512 MiB, the limit"},
+      {"\x08\x07", 2, "not under 2 GiB, the limit"},
+      {"{\"traceEvents\": [", 65, "more than 64 GiB, the limit"}};
+  for (const auto& [head, gibibytes, message] : cases) {
+    write_file(path, head);
+    std::filesystem::resize_file(path, gibibytes << 30);
+    EXPECT_TRUE(refuses([&] { import_file(path); }, message));
+  }
+}
+
+TEST(Import, RefusesAStreamWhereItPassesTheLimit) {
+  InputFile endless("/dev/zero");
+  endless.limit_to({1 << 20, "past the limit"});
+  EXPECT_TRUE(refuses([&] { endless.read_all(); }, "past the limit"));
+}
+
+TEST(Import, NamesTheLimitThatHidesAHeader) {
+  const TemporaryFolder folder;
+  const std::filesystem::path path = folder.path() / "layers.csv";
+  const auto read = [&](const std::string& text) {
+    write_file(path, text + "\nconv,1,8,1\n");
+    return import_file(path).content.layers().size();
+  };
+  const std::string header = "op,c,in,k";
+  EXPECT_EQ(read(std::string(999, '\n') + header), 1);
+  EXPECT_TRUE(refuses([&] { read(std::string(1000, '\n') + header); }, "within the first 1000 lines"));
+  EXPECT_EQ(read(header + std::string(16380, ',')), 1);
+  EXPECT_TRUE(
+      refuses([&] { read(header + std::string(16381, ',')); }, "line 1: the row has more than 16384"));
+  EXPECT_TRUE(refuses([&] { read(std::string(16384, ',') + header); }, "line 1 has more than 16384"));
 }
 
 }  // namespace

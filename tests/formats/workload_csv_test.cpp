@@ -1,5 +1,6 @@
 #include "formats/workload_csv.h"
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "base/files.h"
@@ -48,6 +49,9 @@ TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
       "# " + header + row,
       "," + header + "0," + row,
       header + "\ufeff" + header + row,
+      "\"time\r\n(us)\"," + header + "1.5," + row,
+      "\"A title\non two lines\",,\n\"name\n\",op,c,\"in\n(h x w)\",k,Filter [px],dtype,act,\"k\n(MB)\"\n" +
+          row,
   };
   for (const std::string& file : files) {
     EXPECT_EQ(rows_of(read(file)), Rows{name + " 1 conv c=3 in=8x8 k=4 filter=3 dtype=f16 act=prelu:0.5"})
@@ -62,6 +66,32 @@ TEST(WorkloadCsv, MissingCellsTakeDefaultsAndTheRestIsAccountedFor) {
   EXPECT_EQ(imported.notes(),
             (Rows{"line 1: the column 'Time' is ignored: it is not a key", "not tuned: 1 x row behind a #"}));
   EXPECT_EQ(rows_of(read_workload_csv("c,in,k\n1,8,2", Op::deconv)), Rows{"deconv1 1 deconv c=1 in=8 k=2"});
+}
+
+TEST(WorkloadCsv, AKeyMayWrap) {
+  EXPECT_EQ(rows_of(read("op;c;in;k;stride;\"Out\nPad\";\"out_\ndtype\"\ndeconv;1;8;1;2;1;f16")),
+            Rows{"deconv1 1 deconv c=1 in=8 k=1 stride=2 out_pad=1 out_dtype=f16"});
+}
+
+TEST(WorkloadCsv, NoRowLikeALayerIsDroppedWithoutAWord) {
+  const std::string table = "c,in,k,name\n1,8,1,a\n";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"2,8x8,2\n" + table, "line 1: '2,8x8,2' is above the header"},
+      {"Conv2d;2;8;2\n" + table, "line 1: 'Conv2d;2;8;2' is above the header"},
+      {"Title\n\"conv,2,8,2\",,\n" + table, "line 2: '\"conv,2,8,2\",,' is above the header"},
+      {"conv c=2 in=8 k=2\n" + table, "line 1: 'conv c=2 in=8 k=2' is above the header"},
+      {table + "#2,8,2", "1 x row behind a #"},
+      {table + "## conv c=2 in=8 k=2", "1 x row behind a #"},
+      {table + "\"#2,8,2\",,,", "1 x row behind a #"},
+      {"c,in,k,name\n1,8,1,\"\n2,8,2,\"\n", "line 2: a cell in quotes takes in '2,8,2,'"},
+      {"c,in,k,name\n1,8,1,\"a\n2,8,2,b\n3,8,3,c\"\n", "line 2: a cell in quotes takes in '2,8,2,b'"}};
+  for (const auto& [text, word] : cases) {
+    const Imported file = read_workload_csv(text, Op::conv);
+    EXPECT_EQ(file.layers().size(), 1) << text;
+    EXPECT_THAT(file.notes(), testing::Contains(testing::HasSubstr(word))) << text;
+  }
+  EXPECT_EQ(read("Run 2 of 3, 2024\nname,op,c,in,k,filter\n\"two\nlines\",conv,1,8x8,1,\"(3, 3)\"").notes(),
+            Rows{});
 }
 
 TEST(WorkloadCsv, DoubtNamesTheLineAndTheCause) {
@@ -85,6 +115,9 @@ TEST(WorkloadCsv, DoubtNamesTheLineAndTheCause) {
       {"op,c,in,k,name\nconv,1,8,1,gr\xf6\xdfzl", "line 2: the cell under 'name' is not UTF-8"},
       {"op,c,in,k,count\nconv,1,8,1,0", "line 2: count=0 is out of range"},
       {"op,c,in,k,count\nconv,1,8,1,many", "line 2: the count 'many'"},
+      {"op,c,in,k,count\nconv,1,8,1,1E+30", "a whole number up to 1000000000000"},
+      {"op,c,in,k,\"time\n(us)\"\nconv,1,8,0", "line 3: k=0 is too small"},
+      {"op,c,in,k,\"time\nconv,1,8,1", "line 1: the quote before"},
       {"name,op,c,in,k\nTotal,,3", "line 2: the row that starts with 'Total' has no op"},
       {"conv,1,8,1\nop,c,in,k", "line 1: a layer stands above the header"},
       {"conv,1,8,1", "no line names the columns"},
