@@ -51,9 +51,7 @@ void PackedWeights::refill(const Weights& weights, void* stream) {
                     "Point Weights::data at the weights on the device.",
                     state_->packer->name, source.data, name_of(source.dtype)));
   }
-  const ContextScope scope(state_->packer->context);
-  std::visit([&](const auto& layer) { layer.pack_weights(source, state_->memory.buffer.get(), stream); },
-             state_->packer->layer);
+  state_->packer->pack_weights(source, state_->memory.buffer.get(), stream);
 }
 
 Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice) {
@@ -105,7 +103,6 @@ bool Handle::accepts(const PackedWeights& weights) const {
 
 void Handle::run(const Operands& operands, void* stream) const {
   const State& state = *state_;
-  check_operands(state, operands);
   const PackedWeights* weights = operands.weights;
   if (!state.problem().has_weights()) {
     if (weights != nullptr) refuse_to_run(state, "the layer has no weights. Leave Operands::weights null.");
@@ -116,21 +113,29 @@ void Handle::run(const Operands& operands, void* stream) const {
                                      "Pack them with this handle.",
                                      weights->state_->packer->name));
   }
+  state.run(operands, weights != nullptr ? weights->state_->memory.buffer.get() : nullptr, stream);
+}
 
+void Handle::State::pack_weights(const SourceWeights& weights, void* packed, Stream stream) const {
+  const ContextScope scope(context);
+  std::visit([&](const auto& kind) { kind.pack_weights(weights, packed, stream); }, layer);
+}
+
+void Handle::State::run(const Operands& operands, const void* packed_weights, Stream stream) const {
+  check_operands(*this, operands);
   std::optional<NvtxRange> range;
-  if (!state.nvtx_name.empty()) range.emplace(state.nvtx_name);
-  const Bindings bindings{
-      .input = operands.input,
-      .add = operands.add,
-      .packed_weights = weights != nullptr ? weights->state_->memory.buffer.get() : nullptr,
-      .bias = operands.bias,
-      .scale = operands.scale,
-      .slopes = operands.slopes,
-      .residual = operands.residual,
-      .output = operands.output,
-      .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr};
-  const ContextScope scope(state.context);
-  std::visit([&](const auto& layer) { layer.run(bindings, stream); }, state.layer);
+  if (!nvtx_name.empty()) range.emplace(nvtx_name);
+  const Bindings bindings{.input = operands.input,
+                          .add = operands.add,
+                          .packed_weights = packed_weights,
+                          .bias = operands.bias,
+                          .scale = operands.scale,
+                          .slopes = operands.slopes,
+                          .residual = operands.residual,
+                          .output = operands.output,
+                          .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr};
+  const ContextScope scope(context);
+  std::visit([&](const auto& kind) { kind.run(bindings, stream); }, layer);
 }
 
 }  // namespace convtune

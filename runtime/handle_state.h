@@ -28,6 +28,10 @@ struct Handle::State {
   int64_t workspace_bytes() const {
     return std::visit([](const auto& kind) { return kind.workspace_bytes(); }, layer);
   }
+
+  void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
+  // As Handle::run(), with the caller vouching for the packed weights.
+  void run(const Operands& operands, const void* packed_weights, Stream stream) const;
 };
 
 // For front ends that run a candidate of the user's choice, with no database.

@@ -24,7 +24,7 @@ convtune_test(variants convtune_tuner)
 convtune_test(bench convtune_timing)
 convtune_test(db convtune_db)
 convtune_test(tuner convtune_tuner)
-convtune_test(runtime convtune_runtime convtune_variants convtune_db convtune_formats convtune_pass_source)
+convtune_test(runtime convtune_runtime convtune_variants convtune_db convtune_formats)
 convtune_test(reports convtune_reports)
 
 add_library(nvtx_recorder MODULE cli/nvtx_recorder.cpp)

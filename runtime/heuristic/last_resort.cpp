@@ -23,14 +23,6 @@ std::size_t element_alignment(const Problem& p) {
   return has_vectors ? sizeof(float) : std::max(size_of(p.dtype), size_of(p.out_dtype));
 }
 
-std::string_view cubin_for(const DeviceInfo& gpu) {
-  const auto found = pass_cubins().find(gpu.compute_capability / 10);
-  if (found == pass_cubins().end()) {
-    throw BuildError(fmt::format("this release has no precompiled kernels for {}", gpu.target()));
-  }
-  return found->second;
-}
-
 std::string config_text(const cudnn::EngineConfig& engine) {
   Config config(engine.knobs.begin(), engine.knobs.end());
   config["engine"] = engine.engine;
@@ -41,7 +33,7 @@ std::string config_text(const cudnn::EngineConfig& engine) {
 
 Handle::State LastResort::choose(const Problem& problem, std::size_t alignment) {
   check_applies(problem, alignment);
-  if (!kernels_) kernels_ = std::make_shared<PassKernels>(device_, cubin_for(device_.info()));
+  if (!kernels_) kernels_ = std::make_shared<PassKernels>(device_);
   std::string refusal = "it names no precompiled engine for this layer";
   for (const Layout layout : layouts_to_try(problem)) {
     if (auto handle = first_in_layout(problem, layout, alignment, refusal)) return std::move(*handle);

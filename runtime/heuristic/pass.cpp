@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "runtime/precompiled/kernels.h"
+
 namespace convtune {
 namespace {
 
@@ -40,8 +42,8 @@ void set_axes(PassArgs& args, const std::array<PassAxis, pass_axes>& axes) {
   }
 }
 
-PassKernels::PassKernels(Device& device, std::string_view binary)
-    : module_(device.load(binary)),
+PassKernels::PassKernels(Device& device)
+    : module_(device.load(runtime_kernel_binary(pass_kernel_path, device.info()))),
       elements_(module_->kernel("pass_elements")),
       vectors_(module_->kernel("pass_vectors")),
       most_blocks_(blocks_per_sm * device.info().sm_count) {}

@@ -10,6 +10,7 @@
 
 #include "plan/cudnn/convolution.h"
 #include "runtime/heuristic/adapted_call.h"
+#include "runtime/precompiled/kernels.h"
 #include "tests/runtime/on_gpu.h"
 #include "tests/support/random_problem.h"
 
@@ -196,8 +197,7 @@ class AdaptedCalls : public testing::Test {
 
  private:
   std::unique_ptr<Device> device_ = open_device("host");
-  std::shared_ptr<const PassKernels> kernels_ =
-      std::make_shared<PassKernels>(*device_, compile(pass_compile_job("host")));
+  std::shared_ptr<const PassKernels> kernels_ = std::make_shared<PassKernels>(*device_);
   unsigned seed_ = 0;
 };
 
@@ -229,10 +229,14 @@ TEST_F(AdaptedCalls, CopyOnlyTheTensorsThatTheCallCannotUse) {
   EXPECT_EQ(copied_bytes("", Layout::nhwc, 8), 768);
 }
 
-TEST(PassCubins, CoverEverySupportedArchitecture) {
+TEST(PrecompiledCubins, CoverEverySupportedArchitecture) {
   for (const int major : {8, 9, 10, 11, 12}) {
-    EXPECT_TRUE(pass_cubins().at(major).starts_with("\177ELF"));
-    EXPECT_NE(pass_cubins().at(major).find("pass_vectors"), std::string_view::npos);
+    for (const auto& [path, entry] :
+         {std::pair(pass_kernel_path, "pass_vectors"), {pack_batch_kernel_path, "pack_many_layers"}}) {
+      const std::string_view cubin = precompiled_cubins().at({path, major});
+      EXPECT_TRUE(cubin.starts_with("\177ELF"));
+      EXPECT_NE(cubin.find(entry), std::string_view::npos);
+    }
   }
 }
 

@@ -125,6 +125,7 @@ class Handle {
   void run(const Operands& operands, void* stream) const;
 
  private:
+  friend const State& state_of(const Handle& handle) { return *handle.state_; }
   std::shared_ptr<const State> state_;
 };
 

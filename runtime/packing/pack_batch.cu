@@ -1,0 +1,145 @@
+// Packs the weights of many layers in one launch, and works out their f32 scales, biases and slopes.
+// Block: pack_threads channels of one layer's vectors, or pack_tiles_per_block tiles of its weights.
+#include "device/kernel/memory.cuh"
+#include "runtime/packing/pack_batch_args.h"
+
+using namespace convtune;
+
+INLINE float load_value(const void* data, DType type, int index) {
+  if (type == DType::f16) return load_global<1>(static_cast<const Half*>(data) + index)[0];
+  if (type == DType::bf16) return load_global<1>(static_cast<const BFloat*>(data) + index)[0];
+  return load_global<1>(static_cast<const float*>(data) + index)[0];
+}
+
+template <class Args>
+INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
+  if (channel >= static_cast<int>(job.channels)) return;
+  // All loads come first, so that they wait for memory together.
+  float values[most_vector_steps];
+  UNROLL
+  for (int i = 0; i < most_vector_steps; ++i) {
+    if (i >= job.steps) break;
+    const VectorStep& step = args.steps[job.first_step + i];
+    values[i] = step.values == nullptr
+                    ? step.number
+                    : load_value(step.values, static_cast<DType>(step.type), channel * step.stride);
+  }
+  float scale = 1, bias = 0, slope = 0;
+  UNROLL
+  for (int i = 0; i < most_vector_steps; ++i) {
+    if (i >= job.steps) break;
+    const VectorStep& step = args.steps[job.first_step + i];
+    const float value = step.op == VectorOp::divide_by_root ? sqrtf(values[i] + step.number) : values[i];
+    switch (step.op) {
+      case VectorOp::add: bias += value; break;
+      case VectorOp::subtract: bias -= value; break;
+      case VectorOp::multiply: scale *= value, bias *= value; break;
+      case VectorOp::divide:
+      case VectorOp::divide_by_root: scale /= value, bias /= value; break;
+      case VectorOp::slope: slope = value; break;
+    }
+  }
+  const int pitch = round_up(static_cast<int>(job.channels), 4);
+  store_global(job.vectors + channel, Vector<float, 1>::from(&scale));
+  store_global(job.vectors + pitch + channel, Vector<float, 1>::from(&bias));
+  store_global(job.vectors + 2 * pitch + channel, Vector<float, 1>::from(&slope));
+}
+
+// Where in the source a lane finds its N units of a tile.
+template <int N>
+struct Sources {
+  int base;
+  Vector<u32, N> offsets;
+
+  INLINE bool exists(int i) const { return static_cast<int>(offsets.words[i]) >= 0; }
+  INLINE int at(int i) const { return base + static_cast<int>(offsets.words[i]); }
+};
+
+// `gather` turns a lane's Sources into its 16 bytes. The tiles of one round wait for memory together.
+template <int N, int round, class Gather>
+INLINE void pack_tiles(const PackJob& job, u32 first_tile, Gather gather) {
+  const auto* table = reinterpret_cast<const u32*>(job.table);
+  const int lane = static_cast<int>(threadIdx.x % warp_size);
+  NO_UNROLL
+  for (u32 first = first_tile; first < smaller(first_tile + pack_tiles_per_warp, job.tiles); first += round) {
+    Sources<N> sources[round];
+    UNROLL
+    for (int i = 0; i < round; ++i) {
+      const auto tile = load_global<2>(table + 2 * smaller(first + i, job.tiles - 1));
+      sources[i] = {static_cast<int>(tile.words[0]), load_global<N>(table + tile.words[1] + N * lane)};
+    }
+    Vector<u32, 4> pieces[round];
+    UNROLL
+    for (int i = 0; i < round; ++i) pieces[i] = gather(sources[i]);
+    UNROLL
+    for (int i = 0; i < round; ++i) {
+      u32* tile = static_cast<u32*>(job.packed) + u64{first + i} * (pack_tile_bytes / 4);
+      if (first + i < job.tiles) store_global(tile + 4 * lane, pieces[i]);
+    }
+  }
+}
+
+INLINE void move_words(const PackJob& job, u32 first_tile) {
+  pack_tiles<4, pack_tiles_per_warp>(job, first_tile, [&](const Sources<4>& from) {
+    Vector<u32, 4> piece;
+    UNROLL
+    for (int i = 0; i < 4; ++i)
+      piece.words[i] =
+          load_global<1>(static_cast<const u32*>(job.source) + from.at(i), from.exists(i)).words[0];
+    return piece;
+  });
+}
+
+INLINE float rounded(float value, DType type) {
+  if (type == DType::f16) return to_float(from_float<Half>(value));
+  if (type == DType::bf16) return to_float(from_float<BFloat>(value));
+  return type == DType::tf32 ? __uint_as_float(to_tf32(value)) : value;
+}
+
+template <class Source, class Packed>
+INLINE void convert(const PackJob& job, u32 first_tile) {
+  constexpr int count = 16 / sizeof(Packed);
+  pack_tiles<count, 2>(job, first_tile, [&](const Sources<count>& from) {
+    float values[count];
+    UNROLL
+    for (int i = 0; i < count; ++i)
+      values[i] = load_global<1>(static_cast<const Source*>(job.source) + from.at(i), from.exists(i))[0];
+    if constexpr (is_same<Packed, float>) {
+      UNROLL
+      for (float& value : values) value = rounded(value, static_cast<DType>(job.rounding));
+    }
+    const auto packed = Vector<Packed, count>::from(values);
+    return Vector<u32, 4>{{packed.words[0], packed.words[1], packed.words[2], packed.words[3]}};
+  });
+}
+
+template <class Source>
+INLINE void convert_from(const PackJob& job, u32 first_tile) {
+  if (static_cast<DType>(job.packed_type) == DType::f16) return convert<Source, Half>(job, first_tile);
+  if (static_cast<DType>(job.packed_type) == DType::bf16) return convert<Source, BFloat>(job, first_tile);
+  convert<Source, float>(job, first_tile);
+}
+
+template <class Args>
+INLINE void pack_batch(const Args& args) {
+  int number = 0;
+  UNROLL
+  for (int step = Args::most_jobs / 2; step > 0; step /= 2) {
+    if (args.first_block[number + step] <= blockIdx.x) number += step;
+  }
+  const PackJob job = args.jobs[number];
+  const u32 block = blockIdx.x - args.first_block[number];
+  const u32 vector_blocks = ceil_div(job.channels, u32{pack_threads});
+  if (block < vector_blocks)
+    return fill_vectors(args, job, static_cast<int>(block * pack_threads + threadIdx.x));
+
+  const u32 first_tile =
+      (block - vector_blocks) * pack_tiles_per_block + threadIdx.x / warp_size * pack_tiles_per_warp;
+  if (job.moves_words) return move_words(job, first_tile);
+  if (static_cast<DType>(job.source_type) == DType::f16) return convert_from<Half>(job, first_tile);
+  if (static_cast<DType>(job.source_type) == DType::bf16) return convert_from<BFloat>(job, first_tile);
+  convert_from<float>(job, first_tile);
+}
+
+DEFINE_KERNEL(pack_few_layers, FewLayersArgs, pack_threads, 5) { pack_batch(args); }
+DEFINE_KERNEL(pack_many_layers, ManyLayersArgs, pack_threads, 5) { pack_batch(args); }

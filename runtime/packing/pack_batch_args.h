@@ -1,0 +1,63 @@
+// The argument of pack_batch.cu's kernels. Kernels and host code share this file.
+#pragma once
+
+#include "ops/element_math.h"
+
+namespace convtune {
+
+constexpr int pack_threads = 256;
+constexpr int pack_tile_bytes = 32 * 16;  // a warp writes one tile, with one store a lane
+constexpr int pack_tiles_per_warp = 4;
+constexpr int pack_tiles_per_block = pack_tiles_per_warp * pack_threads / 32;
+constexpr int most_vector_steps = 8;  // of one layer
+
+// What a channel's f32 value v does to the layer's result y = sum * scale + bias.
+enum class VectorOp : unsigned char {
+  add,
+  subtract,
+  multiply,
+  divide,
+  divide_by_root,  // y / sqrt(v + number)
+  slope,           // nothing: v is the activation's slope
+};
+
+struct VectorStep {
+  const void* values = nullptr;  // null: v is `number`
+  float number = 0;
+  VectorOp op = VectorOp::add;
+  unsigned char type = 0;    // a DType
+  unsigned char stride = 0;  // 0: one value for all channels
+};
+
+// The table has a base and a pattern for each tile, and then the patterns. Unit i of a tile is the source's
+// unit base + table[pattern + i], or zero where that entry is negative. Layouts are periodic, so a few
+// patterns serve all tiles and stay in the L1 cache.
+struct PackJob {
+  const void* source = nullptr;
+  void* packed = nullptr;
+  const int* table = nullptr;
+  float* vectors = nullptr;  // scale, bias and slopes, each `channels` rounded up to 4 long
+  unsigned tiles = 0;
+  unsigned channels = 0;  // 0: the layer has no vector
+  unsigned short first_step = 0;
+  unsigned char steps = 0;
+  // DTypes. The first two are equal, and the units are 32-bit words, if `moves_words`.
+  unsigned char source_type = 0, packed_type = 0, rounding = 0;
+  bool moves_words = false;
+};
+
+// Addresses change from call to call, so they travel as the argument, which a CUDA graph records.
+template <int capacity>
+struct PackBatchArgs {
+  static constexpr int most_jobs = capacity, most_steps = 4 * capacity + most_vector_steps;
+
+  unsigned first_block[capacity];  // ascending; all ones past the last job
+  PackJob jobs[capacity];
+  VectorStep steps[most_steps];
+};
+
+// A launch copies the whole argument, so a few layers get a small one.
+using FewLayersArgs = PackBatchArgs<8>;
+using ManyLayersArgs = PackBatchArgs<64>;
+
+}  // namespace convtune

@@ -1,0 +1,56 @@
+#include "runtime/packing/pack_kernels.h"
+
+#include <algorithm>
+#include <climits>
+
+#include "runtime/precompiled/kernels.h"
+
+namespace convtune {
+namespace {
+
+// How many of the first jobs one argument holds.
+template <class Args>
+std::size_t fitting(std::span<const PackJob> jobs) {
+  std::size_t count = 0;
+  for (int steps = 0; count < std::min<std::size_t>(jobs.size(), Args::most_jobs); ++count) {
+    steps += jobs[count].steps;
+    if (steps > Args::most_steps) break;
+  }
+  return count;
+}
+
+template <class Args>
+void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<const VectorStep> steps,
+                 Stream stream) {
+  Args args{};
+  std::ranges::fill(args.first_block, UINT_MAX);
+  unsigned blocks = 0, used_steps = 0;
+  for (std::size_t i = 0; i < jobs.size(); ++i) {
+    PackJob& job = args.jobs[i] = jobs[i];
+    args.first_block[i] = blocks;
+    blocks += ceil_div(job.channels, pack_threads) + ceil_div(job.tiles, pack_tiles_per_block);
+    std::ranges::copy(steps.subspan(job.first_step, job.steps), args.steps + used_steps);
+    job.first_step = used_steps;
+    used_steps += job.steps;
+  }
+  if (blocks > 0) kernel.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}}, &args, stream);
+}
+
+}  // namespace
+
+PackKernels::PackKernels(Device& device)
+    : module_(device.load(runtime_kernel_binary(pack_batch_kernel_path, device.info()))),
+      few_layers_(module_->kernel("pack_few_layers")),
+      many_layers_(module_->kernel("pack_many_layers")) {}
+
+void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps,
+                         Stream stream) const {
+  while (fitting<FewLayersArgs>(jobs) < jobs.size()) {
+    const std::size_t count = fitting<ManyLayersArgs>(jobs);
+    launch_with<ManyLayersArgs>(many_layers_, jobs.first(count), steps, stream);
+    jobs = jobs.subspan(count);
+  }
+  launch_with<FewLayersArgs>(few_layers_, jobs, steps, stream);
+}
+
+}  // namespace convtune

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+#include <span>
+
+#include "device/device.h"
+#include "runtime/packing/pack_batch_args.h"
+
+namespace convtune {
+
+// pack_batch.cu on a device.
+class PackKernels {
+ public:
+  explicit PackKernels(Device& device);
+
+  // One launch, unless the jobs overflow its argument. Each job's `first_step` counts in `steps`.
+  void launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, Stream stream) const;
+
+ private:
+  std::unique_ptr<Module> module_;
+  const Kernel& few_layers_;
+  const Kernel& many_layers_;
+};
+
+}  // namespace convtune

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "runtime/packing/packing_map.h"
+
+namespace convtune {
+
+// One step of the arithmetic that follows a layer's sum, channel by channel.
+struct ChannelStep {
+  VectorOp op = VectorOp::add;
+  std::optional<DType> type;  // of its vector; none if it has only `number`
+  bool per_channel = false;   // otherwise the vector has one value
+  float number = 0;
+};
+
+// Layers whose weights and vectors one launch packs into the caller's memory, the arena. It holds no values,
+// so it is safe from any number of threads and streams.
+class PackedBatch {
+ public:
+  struct Layer {
+    std::shared_ptr<const PackingMap> map;
+    std::vector<ChannelStep> steps;
+  };
+
+  PackedBatch(std::shared_ptr<const PackKernels> kernels, const std::vector<Layer>& layers);
+
+  int64_t arena_bytes() const { return arena_bytes_; }
+
+  // `sources` has, layer by layer, the weights and then the vector of each step that has one. Weights and the
+  // arena are aligned to 16 bytes.
+  void pack(std::span<const void* const> sources, void* arena, Stream stream) const;
+
+  // Runs a layer on what pack() made of `weights`. The handle may be of another size than the map's, and the
+  // operands name no weights and no vectors.
+  void run(std::size_t index, const Handle& handle, const void* weights, void* arena, Operands operands,
+           Stream stream) const;
+
+ private:
+  struct Placed {
+    Layer layer;
+    int64_t weights_offset, vectors_offset;
+  };
+
+  std::shared_ptr<const PackKernels> kernels_;
+  std::vector<Placed> placed_;
+  std::size_t source_count_ = 0;
+  int64_t arena_bytes_ = 0;
+};
+
+}  // namespace convtune

@@ -1,0 +1,207 @@
+#include "runtime/packing/packing_map.h"
+
+#include <algorithm>
+#include <cstring>
+#include <optional>
+#include <random>
+#include <unordered_map>
+
+#include "runtime/context_scope.h"
+
+namespace convtune {
+namespace {
+
+// From 0x2000 on, 2^14 bit patterns are normal numbers in f16 and in bf16, so no packing changes them.
+constexpr int digit_bits = 14;
+constexpr std::uint32_t digit_mask = (1U << digit_bits) - 1, first_digit = 0x2000;
+constexpr int64_t most_elements = int64_t{1} << (2 * digit_bits);
+
+// For each packed unit, the source's unit that it holds, or `none`.
+using Positions = std::vector<int>;
+constexpr int none = -1;
+
+template <class T>
+std::string_view bytes_of(const std::vector<T>& values) {
+  return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
+}
+
+// The bits of a 16-bit type that element i of the packed bytes stands for.
+std::uint32_t bits_at(const std::string& packed, DType packed_type, DType type, std::size_t i) {
+  if (size_of(packed_type) == 2) {
+    std::uint16_t half = 0;
+    std::memcpy(&half, packed.data() + 2 * i, 2);
+    return half;
+  }
+  std::uint32_t bits = 0;
+  std::memcpy(&bits, packed.data() + 4 * i, 4);
+  constexpr std::uint32_t between_biases = (127 - 15) << 10;
+  return type == DType::bf16 || bits == 0 ? bits >> 16 : (bits >> 13) - between_biases;
+}
+
+// Runs a Plan's packing kernel on made-up weights.
+class Probe {
+ public:
+  Probe(const Handle::State& handle, WeightLayout layout, const Allocate& allocate, Stream stream)
+      : handle_(handle),
+        layout_(layout),
+        stream_(stream),
+        count_(handle.problem().weight_elements()),
+        bytes_(round_up(handle.packed_weight_bytes, pack_tile_bytes)),
+        source_(allocate(4 * count_)),
+        packed_(allocate(bytes_)) {
+    for (int shift = 0; shift == 0 || (count_ - 1) >> shift != 0; shift += digit_bits) {
+      std::vector<std::uint16_t> digits(count_);
+      for (int64_t i = 0; i < count_; ++i) digits[i] = first_digit + (i >> shift & digit_mask);
+      digits_.push_back(pack(bytes_of(digits), digit_type()));
+    }
+  }
+
+  // Nothing if the packed bytes, read as this type, hold anything but weights and zeros.
+  std::optional<Positions> positions(DType packed_type) const {
+    Positions found(bytes_ / size_of(packed_type));
+    for (std::size_t i = 0; i < found.size(); ++i) {
+      if (bits_at(digits_[0], packed_type, digit_type(), i) == 0) {
+        found[i] = none;
+        continue;
+      }
+      for (std::size_t place = 0; place < digits_.size(); ++place) {
+        const std::uint32_t digit = bits_at(digits_[place], packed_type, digit_type(), i) - first_digit;
+        if (digit > digit_mask) return std::nullopt;
+        found[i] += static_cast<int>(digit << digit_bits * place);
+      }
+      if (found[i] >= count_) return std::nullopt;
+    }
+    return found;
+  }
+
+  // Leaves them as the source. They have either sign and full fractions, so that every rounding shows.
+  std::string pack_random(DType type) const {
+    const std::uint32_t kept = type == DType::f16    ? 0x8fff8fff
+                               : type == DType::bf16 ? 0x81ff81ff
+                                                     : 0x81ffffff;
+    const std::uint32_t set = type == DType::f16 ? 0x30003000 : type == DType::bf16 ? 0x3e003e00 : 0x3e000000;
+    std::vector<std::uint32_t> words(ceil_div(count_ * size_of(type), 4));
+    std::mt19937 random;
+    for (std::uint32_t& word : words) word = (random() & kept) | set;
+    return pack(bytes_of(words), type);
+  }
+
+  std::string pack_by(PackJob job, const PackKernels& kernels) const {
+    job.source = source_.get();
+    job.packed = packed_.get();
+    handle_.device->fill(packed_.get(), 0xff, bytes_, stream_);
+    kernels.launch({&job, 1}, {}, stream_);
+    return handle_.device->download(packed_.get(), bytes_, stream_);
+  }
+
+ private:
+  DType digit_type() const { return handle_.problem().dtype == DType::f16 ? DType::f16 : DType::bf16; }
+
+  std::string pack(std::string_view source, DType type) const {
+    handle_.device->upload(source_.get(), source, stream_);
+    handle_.device->fill(packed_.get(), 0, bytes_, stream_);
+    handle_.pack_weights({source_.get(), type, layout_}, packed_.get(), stream_);
+    return handle_.device->download(packed_.get(), bytes_, stream_);
+  }
+
+  const Handle::State& handle_;
+  WeightLayout layout_;
+  Stream stream_;
+  int64_t count_, bytes_;
+  Buffer source_, packed_;
+  std::vector<std::string> digits_;  // what became of each digit of the weights' positions, the lowest first
+};
+
+// The same in 32-bit words, if every pair of 16-bit values is one in the source too.
+std::optional<Positions> in_pairs(const Positions& halves) {
+  Positions words(halves.size() / 2);
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    const int first = halves[2 * i], second = halves[2 * i + 1];
+    if (first == none ? second != none : first % 2 != 0 || second != first + 1) return std::nullopt;
+    words[i] = first == none ? none : first / 2;
+  }
+  return words;
+}
+
+bool is_identity(const Positions& positions, int64_t count) {
+  for (int i = 0; i < count; ++i) {
+    if (positions[i] != i) return false;
+  }
+  return true;
+}
+
+// As PackJob::table. It uses up the positions.
+std::vector<int> table_of(Positions& positions, std::size_t tiles) {
+  const std::size_t units = positions.size() / tiles;
+  std::vector<int> table(round_up(2 * tiles, 4));
+  std::unordered_map<std::string_view, int> patterns;
+  for (std::size_t tile = 0; tile < tiles; ++tile) {
+    const std::span<int> pattern(positions.data() + tile * units, units);
+    const int base = std::ranges::min(pattern, {}, [](int at) { return static_cast<unsigned>(at); });
+    for (int& at : pattern) at = at == none ? none : at - base;
+    const std::string_view key(reinterpret_cast<const char*>(pattern.data()), pattern.size_bytes());
+    const auto [known, is_new] = patterns.try_emplace(key, table.size());
+    if (is_new) table.insert(table.end(), pattern.begin(), pattern.end());
+    table[2 * tile] = base;
+    table[2 * tile + 1] = known->second;
+  }
+  return table;
+}
+
+}  // namespace
+
+PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout, const PackKernels& kernels,
+                       const Allocate& allocate, Stream stream)
+    : handle_(handle), type_(type), layout_(layout) {
+  const Handle::State& state = state_of(handle);
+  const Problem& problem = state.problem();
+  if (std::max(problem.weight_elements(), state.packed_weight_bytes / 2) > most_elements) return;
+  const ContextScope scope(state.context);
+  const Probe probe(state, layout, allocate, stream);
+  const std::string expected = probe.pack_random(type);
+
+  // Kernels without tensor cores keep weights in f32, and do not round them to tf32.
+  const DType stored = size_of(problem.dtype) == 2 ? problem.dtype : DType::f32;
+  const DType other_rounding = problem.dtype == DType::tf32 ? DType::f32 : problem.dtype;
+  for (const auto& [packed_type, rounding] :
+       {std::pair(stored, problem.dtype), {DType::f32, other_rounding}}) {
+    std::optional<Positions> positions = probe.positions(packed_type);
+    if (!positions) continue;
+    const bool copies = type == packed_type && type == rounding;
+    const bool identity = copies && state.packed_weight_bytes == problem.weight_elements() * size_of(type) &&
+                          is_identity(*positions, problem.weight_elements());
+    std::optional<Positions> pairs = copies && size_of(type) == 2 ? in_pairs(*positions) : std::nullopt;
+
+    const auto tiles = static_cast<unsigned>(expected.size() / pack_tile_bytes);
+    const std::vector<int> table = table_of(pairs ? *pairs : *positions, tiles);
+    Buffer on_device = allocate(std::ssize(bytes_of(table)));
+    state.device->upload(on_device.get(), bytes_of(table), stream);
+    const PackJob job{.table = reinterpret_cast<const int*>(on_device.get()),
+                      .tiles = tiles,
+                      .source_type = static_cast<unsigned char>(type),
+                      .packed_type = static_cast<unsigned char>(packed_type),
+                      .rounding = static_cast<unsigned char>(rounding),
+                      .moves_words = pairs || (copies && size_of(type) == 4)};
+    if (probe.pack_by(job, kernels) != expected) continue;
+    kind_ = identity ? Kind::identity : Kind::gather;
+    if (!identity) {
+      table_ = std::move(on_device);
+      job_ = job;
+    }
+    return;
+  }
+}
+
+int64_t PackingMap::packed_bytes() const {
+  return kind_ == Kind::identity ? 0 : round_up(state_of(handle_).packed_weight_bytes, pack_tile_bytes);
+}
+
+PackJob PackingMap::start(const void* source, void* packed, Stream stream) const {
+  if (kind_ == Kind::own_kernel) state_of(handle_).pack_weights({source, type_, layout_}, packed, stream);
+  PackJob job = job_;
+  job.source = source;
+  job.packed = packed;
+  return job;
+}
+
+}  // namespace convtune

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "runtime/handle_state.h"
+#include "runtime/packing/pack_kernels.h"
+
+namespace convtune {
+
+// Device memory from the caller's allocator, aligned to 16 bytes.
+using Allocate = std::function<Buffer(int64_t bytes)>;
+
+// Where a Plan's packing kernel puts each weight, so that one kernel can pack for many Plans.
+//
+// A stored Plan has only that kernel's code. The map is read off what it makes of weights that spell their
+// own positions, and is kept only if packing by it then gives the same bytes from random weights.
+class PackingMap {
+ public:
+  enum class Kind {
+    identity,    // the source is packed already
+    gather,      // each packed value is one weight, or zero
+    own_kernel,  // anything else, such as a user's transform: the Plan's kernel must run
+  };
+
+  // For source weights of this type and layout. Waits for the stream.
+  PackingMap(const Handle& handle, DType type, WeightLayout layout, const PackKernels& kernels,
+             const Allocate& allocate, Stream stream);
+
+  Kind kind() const { return kind_; }
+  bool serves(const Handle& handle) const { return state_of(handle).packing == state_of(handle_).packing; }
+  const Handle& handle() const { return handle_; }
+  // The room that packing needs: whole tiles, and none for `identity`.
+  int64_t packed_bytes() const;
+
+  // Returns the job without its vectors. For `own_kernel` it has no tiles, and that kernel is queued now.
+  PackJob start(const void* source, void* packed, Stream stream) const;
+
+ private:
+  Handle handle_;
+  DType type_;
+  WeightLayout layout_;
+  Kind kind_ = Kind::own_kernel;
+  Buffer table_;
+  PackJob job_;
+};
+
+}  // namespace convtune

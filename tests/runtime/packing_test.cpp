@@ -1,0 +1,151 @@
+// Packing many layers in one launch must give what each Plan's own packing kernel gives.
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "ops/convert.h"
+#include "ops/spec.h"
+#include "runtime/packing/packed_batch.h"
+#include "tests/support/on_each_device.h"
+#include "variants/registry.h"
+
+namespace convtune::test {
+namespace {
+
+using Kind = PackingMap::Kind;
+
+class Packing : public OnEachDevice {
+ protected:
+  void SetUp() override {
+    OnEachDevice::SetUp();
+    if (device != nullptr) kernels = std::make_shared<PackKernels>(*device);
+  }
+
+  Handle load(const std::string& name, const std::string& spec,
+              const FileSet& files = builtin_kernel_files()) {
+    const Variant& variant = find_variant(name);
+    const Target target{parse_spec(spec), device->info()};
+    Plan plan = variant.plan(target, variant.configs(target, device).configs.at(0));
+    compile_modules(plan, files);
+    const std::shared_ptr<Device> borrowed(device, [](Device*) {});
+    return untuned_handle(borrowed, Executable(plan, target.problem, *device, &files), {});
+  }
+
+  std::shared_ptr<PackingMap> map_of(const Handle& handle, DType type, WeightLayout layout) {
+    const Allocate allocate = [&](int64_t bytes) { return device->allocate(bytes, 256); };
+    return std::make_shared<PackingMap>(handle, type, layout, *kernels, allocate, device->stream());
+  }
+
+  Buffer upload(DType type, const std::vector<double>& values) {
+    Buffer buffer = device->allocate(std::ssize(values) * size_of(type), 256);
+    device->upload(buffer.get(), encode(type, values), device->stream());
+    return buffer;
+  }
+
+  // Packs other weights than the map has seen, both ways.
+  void expect_own_kernels_bytes(const std::shared_ptr<PackingMap>& map, DType type, WeightLayout layout) {
+    const Handle::State& state = state_of(map->handle());
+    std::vector<double> values(state.problem().weight_elements());
+    std::mt19937 random(1);
+    for (double& value : values) value = std::ldexp(random(), -32) * 200 - 100;
+    const Buffer source = upload(type, values), own = device->allocate(state.packed_weight_bytes);
+    state.pack_weights({source.get(), type, layout}, own.get(), device->stream());
+
+    const PackedBatch batch(kernels, {{map}});
+    const Buffer arena = device->allocate(batch.arena_bytes(), 256);
+    batch.pack(std::array<const void*, 1>{source.get()}, arena.get(), device->stream());
+    const Buffer& packed = map->kind() == Kind::identity ? source : arena;
+    EXPECT_TRUE(device->download(packed.get(), state.packed_weight_bytes, device->stream()) ==
+                device->download(own.get(), state.packed_weight_bytes, device->stream()));
+  }
+
+  std::shared_ptr<PackKernels> kernels;
+};
+
+TEST_P(Packing, EveryFamilysLayoutIsAGather) {
+  for (const auto& [variant, spec] : std::vector<std::pair<std::string, std::string>>{
+           {"direct.fma", "conv c=12 in=16x16 k=12 filter=3 dtype=f16"},
+           {"direct.fma", "conv c=12 in=16x16 k=12 filter=3 dtype=tf32"},
+           {"depthwise.slide", "conv c=24 in=16x16 k=24 groups=24 filter=3 dtype=bf16"},
+           {"depthwise.toeplitz", "conv c=8 in=32x32 k=8 groups=8 filter=5 pad=2 dtype=f16 layout=nchw"},
+           {"patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16"},
+           {"igemm.pointwise", "conv c=32 in=16x16 k=24 dtype=tf32"},
+           {"igemm.tiled", "deconv c=64 in=8x8 k=40 filter=3 stride=2 dtype=bf16"}}) {
+    const Handle handle = load(variant, spec);
+    const DType own = parse_spec(spec).dtype == DType::tf32 ? DType::f32 : parse_spec(spec).dtype;
+    for (const auto& [type, layout] :
+         {std::pair(own, WeightLayout::kcrs), {own, WeightLayout::krsc}, {DType::f32, WeightLayout::krsc}}) {
+      SCOPED_TRACE(variant + " " + spec + " from " + std::string(name_of(type)));
+      const auto map = map_of(handle, type, layout);
+      EXPECT_EQ(map->kind(), Kind::gather);
+      expect_own_kernels_bytes(map, type, layout);
+    }
+  }
+}
+
+TEST_P(Packing, WeightsThatArePackedAlreadyTakeNoRoom) {
+  const Handle handle = load("naive", "conv c=3 in=8 k=5 filter=3 dtype=f16");
+  const auto map = map_of(handle, DType::f16, WeightLayout::rsck);
+  EXPECT_EQ(map->kind(), Kind::identity);
+  EXPECT_EQ(map->packed_bytes(), 0);
+  expect_own_kernels_bytes(map, DType::f16, WeightLayout::rsck);
+  EXPECT_EQ(map_of(handle, DType::bf16, WeightLayout::rsck)->kind(), Kind::gather);
+}
+
+TEST_P(Packing, AKernelThatChangesValuesRunsItself) {
+  // The first leaves the probe's positive digits as they are.
+  for (const std::string change : {"fabsf", "2 *"}) {
+    FileSet files = builtin_kernel_files();
+    std::string& text = files.at("variants/naive/naive.cu");
+    const std::string call = "source_weight(args, k, channel, i, r, s)";
+    text.replace(text.find(call), call.size(), change + "(" + call + ")");
+    const auto map =
+        map_of(load("naive", "conv c=3 in=8 k=5 filter=3", files), DType::f32, WeightLayout::kcrs);
+    EXPECT_EQ(map->kind(), Kind::own_kernel);
+    expect_own_kernels_bytes(map, DType::f32, WeightLayout::kcrs);
+  }
+}
+
+TEST_P(Packing, MoreLayersThanOneLaunchHoldsGetTheirOwnVectors) {
+  const Handle handle = load("naive", "conv c=1 in=1 k=3 scale=1 bias=1 act=prelu");
+  const std::vector<ChannelStep> steps{{VectorOp::subtract, DType::f16, true},
+                                       {VectorOp::divide_by_root, DType::bf16, true, 1},
+                                       {VectorOp::multiply, std::nullopt, false, 6},
+                                       {VectorOp::divide, DType::f32, false},
+                                       {VectorOp::add, DType::f32, true},
+                                       {VectorOp::slope, DType::f32, false}};
+  constexpr int count = 100;
+  const PackedBatch batch(
+      kernels, std::vector(count, PackedBatch::Layer{map_of(handle, DType::f16, WeightLayout::kcrs), steps}));
+  const Buffer mean = upload(DType::f16, {1, 2, 1000}), variance = upload(DType::bf16, {0, 3, 15});
+  const Buffer three = upload(DType::f32, {3}), slope = upload(DType::f32, {0.5});
+  std::vector<Buffer> own;
+  std::vector<const void*> sources;
+  for (int i = 0; i < count; ++i) {
+    const void* weights = own.emplace_back(upload(DType::f16, {1.0 * i, 2.0 * i, 0})).get();
+    const void* shift = own.emplace_back(upload(DType::f32, {2, 2.0 + i, 0})).get();
+    sources.insert(sources.end(), {weights, mean.get(), variance.get(), three.get(), shift, slope.get()});
+  }
+  const Buffer arena = device->allocate(batch.arena_bytes(), 256);
+  batch.pack(sources, arena.get(), device->stream());
+
+  const Buffer input = upload(DType::f32, {1}), output = device->allocate(12);
+  for (int i = 0; i < count; ++i) {
+    batch.run(i, handle, sources[6 * i], arena.get(), {.input = input.get(), .output = output.get()},
+              device->stream());
+    EXPECT_EQ(decode(DType::f32, device->download(output.get(), 12, device->stream())),
+              (std::vector<double>{2.0 * i, 3.0 * i, -250}));
+  }
+  EXPECT_THROW(batch.pack(std::span(sources).first(6), arena.get(), device->stream()), InputError);
+  const Handle other = load("naive", "conv c=1 in=1 k=3 scale=1 bias=1 act=prelu");
+  EXPECT_THROW(
+      batch.run(0, other, sources[0], arena.get(), {.input = input.get(), .output = output.get()}, nullptr),
+      InputError);
+}
+
+INSTANTIATE_ON_EACH_DEVICE(Packing);
+
+}  // namespace
+}  // namespace convtune::test
