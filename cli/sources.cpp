@@ -11,6 +11,7 @@
 #include "formats/import.h"
 #include "formats/messages.h"
 #include "formats/overrides.h"
+#include "formats/pasted_text.h"
 #include "formats/suites.h"
 #include "formats/unicode.h"
 #include "ops/spec.h"
@@ -60,6 +61,18 @@ bool is_spec(std::string_view source) {
          first_word.find_first_of("/.") == std::string_view::npos;
 }
 
+// A spec that was copied from a message may bring its marks along.
+Problem parse_pasted_spec(std::string_view source) {
+  std::string spec = as_typed(source);
+  std::erase_if(
+      spec, [](char letter) { return letter == '`' || letter == '"' || letter == '\'' || letter == '\\'; });
+  try {
+    return parse_spec(spec);
+  } catch (const InputError& error) {
+    throw InputError(printable(error.what()));
+  }
+}
+
 [[noreturn]] void reject_source(const std::string& source) {
   throw InputError(fmt::format(
       "'{}' is not a file, a built-in suite ({}) or a spec. Check the path, or quote a whole spec, as in "
@@ -94,7 +107,7 @@ class SourceReader {
     const bool is_file = fs::exists(status) && !fs::is_directory(status);
     if (auto suite = find_suite(source); suite && !is_file) return std::move(*suite);
     if (!is_file && is_spec(source)) {
-      const Problem problem = parse_spec(source);
+      const Problem problem = parse_pasted_spec(source);
       return {to_spec(problem), {{std::string(name_of(problem.op)), 1, problem}}};
     }
     if (status.type() == fs::file_type::not_found) reject_source(source);
@@ -108,7 +121,8 @@ class SourceReader {
     for (const std::string& note : file.content.notes()) tell("{}: {}\n", printable(path), note);
     if (file.content.layers().empty()) {
       throw InputError(fmt::format(
-          "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.", printable(path)));
+          "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.",
+          printable(path)));
     }
     return {workload_name(path), file.content.layers()};
   }

@@ -2,136 +2,29 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
-#include <map>
-#include <optional>
-#include <set>
+#include <cctype>
 
 #include "base/text.h"
-#include "formats/foreign.h"
+#include "formats/benchdnn_options.h"
+#include "formats/benchdnn_shape.h"
+#include "formats/benchdnn_words.h"
+#include "formats/limits.h"
 #include "formats/messages.h"
 
 namespace convtune {
+namespace benchdnn {
 namespace {
+namespace fs = std::filesystem;
 
-constexpr std::string_view digits = "0123456789";
+constexpr std::string_view include_option = "--batch=";
 
-bool is_key(std::string_view key) {
-  if (key == "g" || key == "mb" || key == "ic" || key == "oc") return true;
-  return key.size() == 2 && key.find_first_of("iokspd") == 0 && key.find_first_of("dhw", 1) == 1;
-}
-
-bool looks_like_shape(std::string_view word) {
-  const auto has_entry = [&](std::string_view key) {
-    const auto at = word.find(key);
-    return at != std::string_view::npos && word.substr(at + key.size(), 1).find_first_of(digits) == 0;
-  };
-  return has_entry("ic") && has_entry("oc") && is_key(word.substr(0, word.find_first_of(digits)));
-}
-
-// Removes the next shape or option from the line. A name in quotes may hold spaces and #.
-std::string_view take_item(std::string_view& line) {
-  std::string_view item = take_word(line);
-  const auto closing = line.find('"');
-  if (std::count(item.begin(), item.end(), '"') == 1 && closing != std::string_view::npos && item[0] != '#') {
-    line.remove_prefix(closing + 1);
-    item = {item.data(), item.size() + closing + 1};
-  }
-  const auto last_quote = item.rfind('"');
-  const auto comment =
-      item.starts_with('#') ? 0 : item.find('#', last_quote == std::string_view::npos ? 0 : last_quote);
-  if (comment != std::string_view::npos) line = {};
-  return item.substr(0, comment);
-}
-
-class Shape {
- public:
-  explicit Shape(std::string_view text) {
-    while (!text.empty() && text[0] != 'n') {
-      if (text[0] == '_') {
-        text.remove_prefix(1);
-        continue;
-      }
-      const std::string_view key = text.substr(0, text[0] == 'g' ? 1 : 2);
-      if (!is_key(key))
-        throw InputError(fmt::format("{} does not start with an entry such as ic64.", excerpt(text)));
-      text.remove_prefix(key.size());
-      const std::string_view number = text.substr(0, text.find_first_not_of(digits));
-      entries_[std::string(key)] = parse_size(key, number);
-      text.remove_prefix(number.size());
-    }
-    name_ = text.substr(std::min<std::size_t>(1, text.size()));
-    if (name_.starts_with('"')) name_.remove_prefix(1);
-    if (name_.ends_with('"')) name_.remove_suffix(1);
-  }
-
-  Layer to_layer(Op op) const {
-    Layer layer{.name = std::string(name_)};
-    if (const auto star = name_.rfind('*');
-        star != std::string_view::npos && parse_integer(name_.substr(star + 1))) {
-      layer = {.name = std::string(name_.substr(0, star)),
-               .count = parse_size("the count", name_.substr(star + 1))};
-      if (layer.count < 1) throw InputError(fmt::format("the count is {}, not at least 1.", layer.count));
-    }
-    const std::string_view letters = axis_letters();
-    Problem p{.op = op,
-              .rank = static_cast<int>(letters.size()),
-              .n = find("mb").value_or(2),
-              .c = required("ic"),
-              .k = required("oc"),
-              .groups = find("g").value_or(1)};
-    for (int a = 0; a < p.rank; ++a) p.axes[3 - p.rank + a] = to_axis(letters[a], p.is_transposed());
-    layer.problem = canonical(p);
-    return layer;
-  }
-
- private:
-  std::optional<int64_t> find(const std::string& key) const {
-    const auto found = entries_.find(key);
-    return found == entries_.end() ? std::nullopt : std::optional(found->second);
-  }
-
-  int64_t required(const std::string& key) const {
-    if (const auto value = find(key)) return *value;
-    throw InputError(fmt::format("the shape has no {}.", key));
-  }
-
-  bool has_axis(char letter) const {
-    const auto differs = [&](char kind, int64_t absent) {
-      return find({kind, letter}).value_or(absent) != absent;
-    };
-    return differs('i', 0) || differs('o', 0) || differs('k', 0) || differs('s', 1) || differs('p', 0) ||
-           differs('d', 0);
-  }
-
-  // The entries that give each axis. Depth alone is a cube, and height alone a square.
-  std::string_view axis_letters() const {
-    if (has_axis('d')) return has_axis('h') || has_axis('w') ? "dhw" : "ddd";
-    if (has_axis('h')) return has_axis('w') ? "hw" : "hh";
-    return "w";
-  }
-
-  Axis to_axis(char letter, bool transposed) const {
-    const auto pad = find({'p', letter});
-    Axis axis{.in = required({'i', letter}),
-              .filter = required({'k', letter}),
-              .stride = find({'s', letter}).value_or(1),
-              .dilation = find({'d', letter}).value_or(0) + 1,
-              .pad = pad.value_or(0),
-              .pad_after = pad.value_or(0)};
-    const int64_t out = find({'o', letter}).value_or(0);
-    if (out == 0) return axis;
-    fit_output(axis, transposed, out);
-    if (!pad) {
-      axis.pad = axis.pad_after / 2;
-      axis.pad_after -= axis.pad;
-    }
-    return axis;
-  }
-
-  std::map<std::string, int64_t> entries_;
-  std::string_view name_;
-};
+// Their shapes may look like a convolution's.
+constexpr auto other_drivers = std::to_array<std::string_view>(
+    {"--binary",  "--bnorm",      "--brgemm", "--concat",  "--eltwise", "--gnorm", "--graph",
+     "--ip",      "--lnorm",      "--lrn",    "--matmul",  "--pool",    "--prelu", "--reduction",
+     "--reorder", "--resampling", "--rnn",    "--shuffle", "--softmax", "--sum"});
 
 // A shape of the other op shows as a far-side pad that no filter reaches across.
 bool suggests_other_op(const Problem& p) {
@@ -140,102 +33,169 @@ bool suggests_other_op(const Problem& p) {
   });
 }
 
-// The options that hold for the shapes after them. A shape runs once for each direction and type.
-struct Settings {
-  std::set<std::string> directions{"FWD_D"};
-  std::set<std::string> types{"f32"};
+// Words of a sentence and its punctuation, unlike a variable or a piece of an option.
+bool is_prose(std::string_view word) {
+  return std::none_of(word.begin(), word.end(),
+                      [](unsigned char letter) { return std::isdigit(letter) != 0 || letter == '='; }) &&
+         (word.size() == 1 || word.find_first_of("$-") != 0);
+}
 
-  // Returns whether the item is one of these options. One without a value goes back to its default.
-  bool read(std::string_view item) {
-    const std::string_view list = item.substr(item.find('=') + 1);
-    if (item == "--reset") {
-      *this = Settings();
-    } else if (item.starts_with("--dir=")) {
-      directions = list.empty() ? Settings().directions : values_of(list);
-    } else if (item.starts_with("--dt=") || item.starts_with("--cfg=")) {
-      types = list.empty() ? Settings().types : values_of(list);
-    } else {
-      return false;
+class Reader {
+ public:
+  Reader(Op op, const BenchdnnIncludes& includes) : default_op_(op), op_(op), includes_(includes) {
+    std::error_code ignored;
+    open_files_.push_back(fs::weakly_canonical(includes.including_file, ignored));
+  }
+
+  void read(std::string_view text) {
+    for_each_line_of_words(text, [&](const std::vector<Word>& words) { read_line(words); });
+  }
+
+  Imported finish() && { return std::move(imported_); }
+
+ private:
+  void read_line(const std::vector<Word>& words) {
+    const Word* stray = nullptr;  // reported only if an option or a shape follows it
+    bool is_used = false;
+    for (const Word& word : words) {
+      if (word.kind == Word::other) {
+        if (stray == nullptr && !is_prose(word.text)) stray = &word;
+        continue;
+      }
+      if (stray != nullptr && (word.kind == Word::option || word.kind == Word::shape)) warn_of_stray(*stray);
+      stray = nullptr;
+      is_used |= word.kind != Word::program;
+      if (word.kind == Word::program) start_command();
+      if (word.kind == Word::commented_command) imported_.skip("command behind a #");
+      if (word.kind == Word::option) read_option(word);
+      if (word.kind == Word::shape) read_shape(word);
     }
-    return true;
+    // A terminal may have cut it off the line above.
+    if (words.size() == 1 && parse_integer(words[0].text)) warn_of_stray(words[0]);
+    if (!is_used) imported_.skip("line without a shape");
   }
 
-  static std::set<std::string> values_of(std::string_view list) {
-    const auto values = split(list, ',');
-    return {values.begin(), values.end()};
+  void warn_of_stray(const Word& word) {
+    imported_.warn(fmt::format("{}: {} is neither an option nor a shape, and is ignored", place_of(word),
+                               excerpt(word.text)));
   }
+
+  void start_command() {
+    op_ = default_op_;
+    other_driver_.clear();
+    options_ = {};
+  }
+
+  void read_option(const Word& word) {
+    const std::string& option = word.text;
+    if (option == "--conv" || option == "--deconv") {
+      op_ = option == "--conv" ? Op::conv : Op::deconv;
+      other_driver_.clear();
+    } else if (std::find(other_drivers.begin(), other_drivers.end(), option) != other_drivers.end()) {
+      other_driver_ = option;
+      imported_.skip(excerpt(option) + " command");
+    } else if (!other_driver_.empty()) {
+      return;
+    } else if (option.starts_with(include_option)) {
+      at_place(fmt::format("line {}", word.line), [&] { include(option.substr(include_option.size())); });
+    } else if (!options_.read(option)) {
+      imported_.warn(fmt::format("the option {} is ignored", excerpt(option)));
+    }
+  }
+
+  void read_shape(const Word& word) {
+    if (!other_driver_.empty()) return;
+    Layer layer;
+    try {
+      layer = parse_shape(word.text, op_);
+    } catch (const InputError& error) {
+      return imported_.skip_malformed(place_of(word), error.what());
+    }
+    if (suggests_other_op(layer.problem)) {
+      imported_.warn(fmt::format(
+          "{}: as a {}, this shape is mostly padding. If the file holds the other kind, pass --op {}",
+          place_of(word), name_of(op_), op_ == Op::conv ? "deconv" : "conv"));
+    }
+    at_place(fmt::format("line {}", word.line), [&] { options_.add_runs(layer, imported_); });
+  }
+
+  // As in benchdnn, the options that a file sets still hold after it.
+  void include(const std::string& name) {
+    const fs::path path = find_included(name);
+    if (std::find(open_files_.begin(), open_files_.end(), path) != open_files_.end())
+      throw InputError(fmt::format("{} includes itself. Remove one --batch.", excerpt(name)));
+    if (open_files_.size() > import_limits::include_nesting ||
+        ++included_files_ > import_limits::included_files) {
+      throw InputError(
+          fmt::format("--batch passes the limit of {} files, nested {} deep. Import them in parts.",
+                      import_limits::included_files, import_limits::include_nesting));
+    }
+    open_files_.push_back(path);
+    at_place(name, [&] {
+      const std::string text = includes_.read(path);
+      if ((included_bytes_ += text.size()) > import_limits::text_file.bytes)
+        throw InputError("with those included before, " + std::string(import_limits::text_file.refusal));
+      read(text);
+    });
+    open_files_.pop_back();
+  }
+
+  fs::path find_included(const std::string& name) const {
+    std::vector<fs::path> folders;
+    for (auto file = open_files_.rbegin(); file != open_files_.rend(); ++file)
+      folders.push_back(file->parent_path());
+    folders.emplace_back(".");
+    std::error_code ignored;
+    for (const fs::path& folder : folders) {
+      if (includes_.read && fs::is_regular_file(folder / name, ignored))
+        return fs::weakly_canonical(folder / name, ignored);
+    }
+    throw InputError(fmt::format(
+        "--batch includes {}, which is neither beside this file nor in the current folder. Copy it there.",
+        excerpt(name)));
+  }
+
+  std::string place_of(const Word& word) const {
+    const std::string file = open_files_.size() > 1 ? open_files_.back().filename().string() + ": " : "";
+    return fmt::format("{}line {}", file, word.line);
+  }
+
+  Op default_op_, op_;
+  std::string other_driver_;
+  Options options_;
+  const BenchdnnIncludes& includes_;
+  std::vector<fs::path> open_files_;
+  std::size_t included_files_ = 0, included_bytes_ = 0;
+  Imported imported_;
 };
 
-// One type, or the same for the source, the weights and the destination.
-std::optional<DType> type_of(std::string_view text) {
-  for (const DType dtype : {DType::f32, DType::f16, DType::bf16}) {
-    if (text == name_of(dtype) || text == fmt::format("{0}:{0}:{0}", name_of(dtype))) return dtype;
-  }
-  return std::nullopt;
-}
-
-void add_runs(Layer layer, const Settings& settings, Imported& imported) {
-  for (const std::string& direction : settings.directions) {
-    if (direction != "FWD_B" && direction != "FWD_D" && direction != "FWD_I") {
-      imported.skip("shape with --dir " + excerpt(direction), layer.count * std::ssize(settings.types));
-      continue;
-    }
-    layer.problem.bias = direction == "FWD_B";
-    for (const std::string& type : settings.types) {
-      if (const auto dtype = type_of(type)) {
-        layer.problem.dtype = layer.problem.out_dtype = *dtype;
-        imported.merge(layer);
-      } else {
-        imported.skip("shape of type " + excerpt(type), layer.count);
-      }
-    }
-  }
-}
-
-void read_shape(std::string_view text, Op op, const Settings& settings, int64_t line, Imported& imported) {
-  Layer layer;
-  try {
-    layer = Shape(text).to_layer(op);
-  } catch (const InputError& error) {
-    return imported.skip_malformed(line, error.what());
-  }
-  if (suggests_other_op(layer.problem)) {
-    imported.warn(fmt::format(
-        "line {}: as a {}, this shape is mostly padding. If the file holds the other kind, pass --op {}",
-        line, name_of(op), op == Op::conv ? "deconv" : "conv"));
-  }
-  add_runs(std::move(layer), settings, imported);
+// Other programs take a number after --batch.
+bool tells_format(const Word& word) {
+  if (word.kind == Word::shape) return starts_like_shape(word.text) && has_channels(word.text);
+  return word.kind == Word::commented_command ||
+         (word.text.starts_with(include_option) && !parse_integer(word.text.substr(include_option.size())));
 }
 
 }  // namespace
+}  // namespace benchdnn
 
 bool is_benchdnn(std::string_view text) {
+  if (!benchdnn::has_channels(text) && text.find("batch=") == std::string_view::npos) return false;
   bool found = false;
-  for_each_line(text, [&](std::string_view line, int64_t) {
-    while (!found && !line.empty()) found = looks_like_shape(take_item(line));
+  benchdnn::for_each_line_of_words(text, [&](const std::vector<benchdnn::Word>& words) {
+    found = found || std::any_of(words.begin(), words.end(), benchdnn::tells_format);
   });
   return found;
 }
 
-Imported read_benchdnn(std::string_view text, Op op) {
+Imported read_benchdnn(std::string_view text, Op op, const BenchdnnIncludes& includes) {
   if (op != Op::conv && op != Op::deconv) {
     throw InputError(
         fmt::format("benchdnn shapes cannot be {} layers. Use --op conv or --op deconv.", name_of(op)));
   }
-  Imported imported;
-  Settings settings;
-  for_each_line(text, [&](std::string_view line, int64_t number) {
-    for (std::string_view item = take_item(line); !item.empty(); item = take_item(line)) {
-      if (item == "--conv" || item == "--deconv") {
-        op = item == "--conv" ? Op::conv : Op::deconv;
-      } else if (item.starts_with("--")) {
-        if (!settings.read(item)) imported.warn(fmt::format("the option {} is ignored", excerpt(item)));
-      } else if (!item.ends_with("benchdnn") && item != "\\") {
-        read_shape(item, op, settings, number, imported);
-      }
-    }
-  });
-  return imported;
+  benchdnn::Reader reader(op, includes);
+  reader.read(text);
+  return std::move(reader).finish();
 }
 
 }  // namespace convtune

@@ -22,6 +22,8 @@ void for_each_line(std::string_view text, Visit visit) {
 // Removes the first word from `text` and returns it; empty when none is left.
 std::string_view take_word(std::string_view& text);
 
+inline std::string_view first_word(std::string_view text) { return take_word(text); }
+
 // A whole number within import_limits::foreign_number. Throws InputError that names `what`.
 int64_t parse_size(std::string_view what, std::string_view text);
 

@@ -71,14 +71,20 @@ std::string read_text(InputFile& file) {
   return decode_text(file.read_all());
 }
 
-ImportedFile import_text(std::string_view text, const ImportOptions& options) {
+std::string read_included(const fs::path& path) {
+  InputFile file(path);
+  return read_text(file);
+}
+
+ImportedFile import_text(std::string_view text, const fs::path& path, const ImportOptions& options) {
   if (trim(text).empty()) reject_format("it is empty");
   if (is_trace(text)) return {FileFormat::torch_trace, read_torch_trace(chunks_of(text))};
   const auto header = find_header(text);
   const bool is_csv = header && (has_workload_rows(text, *header) || !(is_miopen(text) || is_benchdnn(text)));
   if (is_csv) return {FileFormat::workload_csv, read_workload_csv(text, options.op)};
   if (is_miopen(text)) return {FileFormat::miopen, read_miopen(text)};
-  if (is_benchdnn(text)) return {FileFormat::benchdnn, read_benchdnn(text, options.op.value_or(Op::conv))};
+  if (is_benchdnn(text))
+    return {FileFormat::benchdnn, read_benchdnn(text, options.op.value_or(Op::conv), {path, read_included})};
   if (text.find('\0') != std::string_view::npos)
     reject_format("it is binary, or UTF-16 without a byte-order mark");
   reject_format(fmt::format("no line of it is in a known format{}; it starts with {}", header_limit_met(text),
@@ -93,7 +99,7 @@ ImportedFile import_file(const fs::path& path, const ImportOptions& options) {
     reject_look_alike(file.head());
     if (is_onnx(file.head())) return {FileFormat::onnx, import_onnx(file, options.onnx)};
     if (is_trace(file.head())) return {FileFormat::torch_trace, import_trace(file)};
-    return import_text(read_text(file), options);
+    return import_text(read_text(file), path, options);
   });
 }
 

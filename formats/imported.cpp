@@ -62,8 +62,8 @@ void Imported::warn(std::string message) {
   }
 }
 
-void Imported::skip_malformed(int64_t line, std::string_view cause) {
-  warn(fmt::format("line {}: {}", line, cause));
+void Imported::skip_malformed(std::string_view place, std::string_view cause) {
+  warn(fmt::format("{}: {}", place, cause));
   skip("malformed line");
 }
 

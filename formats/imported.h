@@ -25,7 +25,7 @@ class Imported {
   void skip(const std::string& what, int64_t count = 1) { skipped_[what] += count; }
   void warn(std::string message);  // a repeat is dropped
   // A line of a log that cannot be read, while the rest can.
-  void skip_malformed(int64_t line, std::string_view cause);
+  void skip_malformed(std::string_view place, std::string_view cause);
 
   const std::vector<Layer>& layers() const { return layers_; }
   const std::map<std::string, int64_t>& skipped() const { return skipped_; }

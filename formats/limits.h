@@ -28,6 +28,9 @@ constexpr std::size_t layers = 100'000;
 constexpr int64_t header_line = 1000;
 constexpr std::size_t columns = 16'384;  // a spreadsheet's own limit
 constexpr std::size_t name_bytes = 4096;
+constexpr std::size_t option_combinations = 10'000;
+constexpr std::size_t included_files = 10'000;
+constexpr std::size_t include_nesting = 64;
 constexpr int64_t foreign_number = int64_t{1} << 30;  // so that sums of products of two cannot overflow
 constexpr int64_t count = 1'000'000'000'000;
 

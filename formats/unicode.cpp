@@ -25,11 +25,20 @@ std::string from_utf16(std::string_view bytes) {
   return utf_to_utf<char>(units);
 }
 
-// A log that was copied from a terminal keeps these.
-std::size_t colour_code_bytes(std::string_view text) {
-  if (!text.starts_with("\x1b[")) return 0;
-  const auto end = text.find_first_not_of("0123456789;", 2);
-  return end != std::string_view::npos && (text[end] == 'm' || text[end] == 'K') ? end + 1 : 0;
+// A log that was saved from a terminal keeps its codes for colours, the cursor and the window's title.
+std::size_t terminal_code_bytes(std::string_view text) {
+  if (!text.starts_with('\x1b')) return 0;
+  if (text.starts_with("\x1b(B")) return 3;
+  if (text.starts_with("\x1b]")) {
+    const std::size_t end = std::min(text.find_first_of("\a\x1b\r\n", 2), text.size());
+    return text.substr(end).starts_with('\a')       ? end + 1
+           : text.substr(end).starts_with("\x1b\\") ? end + 2
+                                                    : 0;
+  }
+  const auto end = text.find_first_not_of("0123456789;:?", 2);
+  return text.starts_with("\x1b[") && end != std::string_view::npos && text[end] >= '@' && text[end] <= '~'
+             ? end + 1
+             : 0;
 }
 
 }  // namespace
@@ -39,7 +48,7 @@ std::string decode_text(std::string bytes) {
   if (text.starts_with("\ufeff")) text.erase(0, 3);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    if (const std::size_t code = colour_code_bytes(std::string_view(text).substr(i))) {
+    if (const std::size_t code = terminal_code_bytes(std::string_view(text).substr(i))) {
       i += code - 1;
     } else if (text[i] != '\r' || text[i + 1] != '\n') {
       text[kept++] = text[i] == '\r' ? '\n' : text[i];

@@ -5,7 +5,7 @@
 
 namespace convtune {
 
-// A text file's bytes as UTF-8 with \n at the ends of lines and no colour codes.
+// A text file's bytes as UTF-8 with \n at the ends of lines and no terminal codes.
 // UTF-16 needs its byte-order mark.
 std::string decode_text(std::string bytes);
 

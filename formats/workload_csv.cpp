@@ -47,6 +47,7 @@ class WorkloadReader {
       return reader_.skip_line();
     }
     if (line < header_.line) return skip_title();
+    if (trim(reader_.peek_line()) == "```") return reader_.skip_line();  // pasted from a message
     const Cells cells = reader_.read_row();
     note_rows_in_quotes(cells, line);
     // Files that were joined repeat their header.

@@ -25,6 +25,11 @@ def test_equal_layers_of_all_sources_merge(convtune):
     )
 
 
+def test_a_pasted_spec_is_the_same_layer(convtune):
+    pasted = "`" + SPEC.replace(" ", "\u00a0") + "`"
+    assert convtune("import", pasted).stdout == convtune("import", SPEC).stdout
+
+
 def test_flags_override_and_multiply(convtune):
     layers = rows(convtune("import", SPEC, "--batch", "1,8", "--dtype", "fp16,bf16", "--layout", "nchw"))
     assert [(row["name"], row["n"], row["dtype"], row["layout"]) for row in layers] == [

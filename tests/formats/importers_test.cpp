@@ -1,13 +1,10 @@
 #include <gtest/gtest.h>
 
 #include "base/files.h"
-#include "formats/benchdnn.h"
 #include "formats/import.h"
 #include "formats/input_file.h"
-#include "formats/miopen.h"
 #include "formats/torch_layout.h"
 #include "formats/torch_trace.h"
-#include "formats/unicode.h"
 #include "tests/formats/rows.h"
 #include "tests/support/refusal.h"
 
@@ -17,100 +14,6 @@ namespace {
 using test::refuses;
 using test::Rows;
 using test::rows_of;
-
-ImportedFile sample(const std::string& path) { return import_file("tests/formats/samples/" + path); }
-
-TEST(Miopen, ReadsEachDirectionFromALog) {
-  const ImportedFile log = sample("miopen/log.txt");
-  EXPECT_EQ(log.format, FileFormat::miopen);
-  EXPECT_EQ(
-      rows_of(log.content),
-      (Rows{"conv1 1 conv n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
-            ("deconv2 1 deconv n=32 c=128 in=28x28 k=64 filter=3x5 stride=2x1 pad=1x2 groups=2 "
-             "out_pad=1x0 dtype=f16"),
-            ("deconv3 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
-             "layout=nchw bias=1"),
-            "conv4 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
-            "conv5 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
-  EXPECT_EQ(log.content.notes(),
-            Rows{"not tuned: 1 x 'poolfp16' command, 1 x line without a command, 1 x weight gradient"});
-}
-
-TEST(Miopen, TheLastOfRepeatedFlagsWinsAndDepthNeedsThreeDimensions) {
-  EXPECT_EQ(
-      rows_of(read_miopen("conv -F 1 -n 1 --batchsize 2 --conv_stride_d 0 -j 2\nconv -j 2 -n 2 -F 1; echo")),
-      Rows{"conv1 2 conv n=2 c=3 in=32x32 k=32 filter=3 dilation=1x2 layout=nchw"});
-}
-
-TEST(Miopen, ReadsEveryCommandOfALine) {
-  const Imported log = read_miopen(
-      "MIOpenDriver conv -n 3 -F 1 && ./bin/MIOpenDriver conv -n 5 -F 1;MIOpenDriver conv -n 3 -F 1\n"
-      "MIOpenDriver conv -k 8 MIOpen(HIP): ./MIOpenDriver conv -n 5 -F 1 # MIOpenDriver conv -n 9");
-  EXPECT_EQ(rows_of(log), (Rows{"conv1 2 conv n=3 c=3 in=32x32 k=32 filter=3 layout=nchw",
-                                "conv2 2 conv n=5 c=3 in=32x32 k=32 filter=3 layout=nchw"}));
-  EXPECT_EQ(log.skipped(),
-            (std::map<std::string, int64_t>{{"command behind a #", 1}, {"malformed line", 1}}));
-}
-
-TEST(Miopen, ReadsALogInColour) {
-  EXPECT_EQ(rows_of(read_miopen(decode_text("\x1b[1;32mMIOpenDriver conv -F 1 -n 2\x1b[0m\r\n"))),
-            Rows{"conv1 1 conv n=2 c=3 in=32x32 k=32 filter=3 layout=nchw"});
-}
-
-TEST(Miopen, ReportsAMalformedLineAndReadsOn) {
-  const Imported log = read_miopen(
-      "MIOpenDriver conv -n x\nMIOpenDriver conv -n\nMIOpenDriver convint8 -n 1\n"
-      "MIOpenDriver conv $FLAGS\nMIOpenDriver conv -F 1 --fil_hh 1\n# MIOpenDriver conv -n 2");
-  EXPECT_EQ(log.layers().size(), 1);
-  EXPECT_EQ(log.notes(),
-            (Rows{"line 1: batchsize is 'x', not a whole number up to 1073741824.",
-                  "line 2: the flag '-n' has no value.", "line 4: '$FLAGS' stands where a flag should.",
-                  "the flag '--fil_hh' is ignored",
-                  "not tuned: 3 x malformed line, 1 x 'convint8' command, 1 x command behind a #"}));
-}
-
-TEST(Benchdnn, ReadsNamesCountsAndRanks) {
-  const ImportedFile file = sample("benchdnn/shapes.txt");
-  EXPECT_EQ(file.format, FileFormat::benchdnn);
-  EXPECT_EQ(rows_of(file.content),
-            (Rows{"next:conv 2 3 conv n=50 c=128 in=56x56 k=128 filter=3 pad=1 groups=32",
-                  "conv2 1 conv c=3 in=9x8x7 k=8 filter=3 dilation=1x1x2",
-                  "up 1 deconv n=2 c=8 in=50 k=4 filter=16 stride=8 pad=4"}));
-  EXPECT_EQ(file.content.notes(), Rows{});
-}
-
-TEST(Benchdnn, PadsFollowFromTheOutputSize) {
-  EXPECT_EQ(
-      rows_of(read_benchdnn("ic1oc1iw8ow5kw3pw1 ic1oc1iw8ow8kw4 ic1oc1id4kd3", Op::conv)),
-      (Rows{"conv1 1 conv n=2 c=1 in=8 k=1 filter=3 pad=1:-2",
-            "conv2 1 conv n=2 c=1 in=8 k=1 filter=4 pad=1:2", "conv3 1 conv n=2 c=1 in=4x4x4 k=1 filter=3"}));
-  EXPECT_EQ(rows_of(read_benchdnn("ic1oc1ih28oh56kh1sh2ph0", Op::deconv)),
-            Rows{"deconv1 1 deconv n=2 c=1 in=28x28 k=1 stride=2 out_pad=1"});
-}
-
-TEST(Benchdnn, FollowsTypesAndDirections) {
-  const Imported file = read_benchdnn(
-      "--dt=u8:s8:u8 ic1oc1iw8kw1\n--dt=f16 --dir=BWD_D,BWD_W ic2oc1iw8kw1\n"
-      "--dir=FWD_B --dt=bf16:bf16:bf16,f16 ic3oc1iw8kw1\n--reset ic4oc1iw8kw1",
-      Op::conv);
-  EXPECT_EQ(rows_of(file),
-            (Rows{"conv1 1 conv n=2 c=3 in=8 k=1 dtype=bf16 bias=1",
-                  "conv2 1 conv n=2 c=3 in=8 k=1 dtype=f16 bias=1", "conv3 1 conv n=2 c=4 in=8 k=1"}));
-  EXPECT_EQ(file.skipped(), (std::map<std::string, int64_t>{{"shape of type 'u8:s8:u8'", 1},
-                                                            {"shape with --dir 'BWD_D'", 1},
-                                                            {"shape with --dir 'BWD_W'", 1}}));
-}
-
-TEST(Benchdnn, ReportsWhatItCannotUse) {
-  const Rows notes =
-      read_benchdnn("--stag=abx\nic1oc1iw8\nic1oc1iw8kw1zz\nic1oc1iw28ow56kw1sw2pw0", Op::conv).notes();
-  EXPECT_EQ(notes,
-            (Rows{"the option '--stag=abx' is ignored", "line 2: the shape has no kw.",
-                  "line 3: 'zz' does not start with an entry such as ic64.",
-                  ("line 4: as a conv, this shape is mostly padding. If the file holds the other kind, pass "
-                   "--op deconv"),
-                  "not tuned: 2 x malformed line"}));
-}
 
 Imported read_trace(const std::string& json) { return read_torch_trace(chunks_of(json, 7)); }
 
@@ -123,7 +26,7 @@ std::string call(const std::string& input_strides, const std::string& weight_str
 }
 
 TEST(TorchTrace, ReadsCallsInTheOrderOfTime) {
-  const ImportedFile trace = sample("trace/steps.json");
+  const ImportedFile trace = import_file("tests/formats/samples/trace/steps.json");
   EXPECT_EQ(trace.format, FileFormat::torch_trace);
   EXPECT_EQ(
       rows_of(trace.content),

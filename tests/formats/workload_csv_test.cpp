@@ -47,6 +47,7 @@ TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
       "ACT , Name,OP,C,In,K,Filter,DType\n PReLU:0.5 , \"" + name + "\" ,Conv,3\u00a0,8 X 8,4,3\u00d73,FP16",
       "My \"best\" model, in, \"short\nsep=,\n\n" + header + "\n# it's \"odd\n\"# a, b\",,\n" + row + "  \n",
       "# " + header + row,
+      "```csv\n" + header + row + "```\n",
       "," + header + "0," + row,
       header + "\ufeff" + header + row,
       "\"time\r\n(us)\"," + header + "1.5," + row,
