@@ -6,6 +6,7 @@
 #include "base/tell.h"
 #include "base/terminal_text.h"
 #include "cli/commands.h"
+#include "cli/finish_writing.h"
 #include "cli/restrictions.h"
 #include "cli/stored_layers.h"
 #include "db/export.h"
@@ -53,7 +54,9 @@ int db_merge_command(const Options& options) {
   const std::vector<std::filesystem::path> sources(options.sources.begin(), options.sources.end());
   for (const auto& source : sources) Database::open_for_reading(source);  // refused before the target is made
   Database target = Database::open_for_writing(options.db);
-  fmt::print("Added {} trials to {}.\n", merge(target, sources), options.db);
+  const int64_t added = merge(target, sources);
+  finish_writing(target, options);
+  fmt::print("Added {} trials to {}.\n", added, options.db);
   return 0;
 }
 
@@ -76,6 +79,7 @@ int db_prune_command(const Options& options) {
   Database database = open_existing(options.db);
   const Pruned pruned =
       prune(database, [&](const Trial& trial) { return is_stale(trial, catalog).value_or(false); });
+  finish_writing(database, options);
   fmt::print("Removed {} stale trials, {} replaced finalists, {} damaged finalists and {} unused Plans.\n",
              pruned.stale_trials, pruned.replaced_finalists, pruned.damaged_finalists, pruned.plans);
   return 0;
@@ -112,6 +116,7 @@ int db_pin_command(const Options& options) {
                     setting.spec));
   }
   database.set_pin(setting, Pin{ranking.front().variant, ranking.front().config});
+  finish_writing(database, options);
   fmt::print("Pinned {} for '{}'.\n", describe(ranking.front()), setting.spec);
   return 0;
 }
@@ -121,6 +126,7 @@ int db_unpin_command(const Options& options) {
   const Setting setting = setting_to_pin(database, options);
   const bool was_pinned = database.pin(setting).has_value();
   if (was_pinned) database.set_pin(setting, std::nullopt);
+  finish_writing(database, options);
   fmt::print("'{}' {} pinned.\n", setting.spec, was_pinned ? "is no longer" : "was not");
   return 0;
 }

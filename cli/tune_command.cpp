@@ -9,6 +9,7 @@
 #include "base/shell.h"
 #include "base/tell.h"
 #include "cli/commands.h"
+#include "cli/finish_writing.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
@@ -136,6 +137,7 @@ int tune_command(const Options& options) {
 
   explain_interruptions(options.retune);
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
+  finish_writing(database, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
        summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,

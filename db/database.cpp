@@ -9,6 +9,7 @@
 #include "base/hash.h"
 #include "db/file.h"
 #include "db/ranking.h"
+#include "db/sqlite_files.h"
 #include "db/store.h"
 #include "ops/spec.h"
 
@@ -63,11 +64,11 @@ Database& Database::operator=(Database&&) noexcept = default;
 Database::~Database() = default;
 
 Database Database::open_for_reading(const std::filesystem::path& path) {
-  return Database(std::make_unique<Store>(sql::open_reader(path), false));
+  return Database(std::make_unique<Store>(sql::open_reader(path)));
 }
 
 Database Database::open_for_writing(const std::filesystem::path& path) {
-  return Database(std::make_unique<Store>(sql::open_writer(path), true));
+  return Database(std::make_unique<Store>(sql::open_writer(path)));
 }
 
 void Database::add_workload(const Workload& workload) {
@@ -114,91 +115,108 @@ void Database::set_pin(const Setting& setting, const std::optional<Pin>& pin) {
 }
 
 std::shared_ptr<void> Database::snapshot() const {
-  return std::make_shared<sql::Transaction>(store_->sql(), sql::Transaction::Kind::read);
+  return std::shared_ptr<sql::Transaction>(new sql::Transaction(store_->begin_read()));
 }
 
 std::vector<Gpu> Database::gpus() const {
-  std::vector<Gpu> found;
-  sql::Rows rows =
-      store_->sql().query("SELECT name, compute_capability, sm_count FROM gpus ORDER BY 1, 2, 3");
-  while (rows.next()) found.push_back(read_gpu(rows));
-  return found;
+  return store_->read([&] {
+    std::vector<Gpu> found;
+    sql::Rows rows =
+        store_->sql().query("SELECT name, compute_capability, sm_count FROM gpus ORDER BY 1, 2, 3");
+    while (rows.next()) found.push_back(read_gpu(rows));
+    return found;
+  });
 }
 
 std::vector<Setting> Database::settings() const {
-  std::vector<Setting> found;
-  sql::Rows rows = store_->sql().query(
-      "SELECT spec, name, compute_capability, sm_count, cache FROM settings s JOIN gpus g ON g.id = s.gpu_id "
-      "WHERE EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY 2, 3, 4, 5, 1");
-  while (rows.next()) found.push_back({rows.text(), read_gpu(rows), rows.text()});
-  return found;
+  return store_->read([&] {
+    std::vector<Setting> found;
+    sql::Rows rows = store_->sql().query(
+        "SELECT spec, name, compute_capability, sm_count, cache FROM settings s JOIN gpus g ON g.id = "
+        "s.gpu_id "
+        "WHERE EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY 2, 3, 4, 5, 1");
+    while (rows.next()) found.push_back({rows.text(), read_gpu(rows), rows.text()});
+    return found;
+  });
 }
 
 std::vector<Workload> Database::workloads() const {
-  std::vector<Workload> found;
-  sql::Rows rows =
-      store_->sql().query("SELECT workload, name, count, spec FROM layers ORDER BY workload, position");
-  while (rows.next()) {
-    const std::string workload = rows.text();
-    if (found.empty() || found.back().name != workload) found.push_back({workload, {}});
-    found.back().layers.push_back({rows.text(), rows.integer(), parse_spec(rows.text())});
-  }
-  return found;
+  return store_->read([&] {
+    std::vector<Workload> found;
+    sql::Rows rows =
+        store_->sql().query("SELECT workload, name, count, spec FROM layers ORDER BY workload, position");
+    while (rows.next()) {
+      const std::string workload = rows.text();
+      if (found.empty() || found.back().name != workload) found.push_back({workload, {}});
+      found.back().layers.push_back({rows.text(), rows.integer(), parse_spec(rows.text())});
+    }
+    return found;
+  });
 }
 
 std::string Database::layer_name(const std::string& spec) const {
-  sql::Rows row =
-      store_->sql().query("SELECT name FROM layers WHERE spec = ? ORDER BY workload, position", spec);
-  return row.next() ? row.text() : "";
+  return store_->read([&] {
+    sql::Rows row =
+        store_->sql().query("SELECT name FROM layers WHERE spec = ? ORDER BY workload, position", spec);
+    return row.next() ? row.text() : std::string();
+  });
 }
 
 std::vector<std::string> Database::specs(const Gpu& gpu, const std::string& cache) const {
-  return first_column(
-      store_->sql().query(specs_query("1"), gpu.name, gpu.compute_capability, gpu.sm_count, cache));
+  return store_->read([&] {
+    return first_column(
+        store_->sql().query(specs_query("1"), gpu.name, gpu.compute_capability, gpu.sm_count, cache));
+  });
 }
 
 std::vector<std::string> Database::specs_in_family(const std::string& family, const Gpu& gpu,
                                                    const std::string& cache) const {
-  return first_column(store_->sql().query(specs_query("family = ?"), gpu.name, gpu.compute_capability,
-                                          gpu.sm_count, cache, family));
+  return store_->read([&] {
+    return first_column(store_->sql().query(specs_query("family = ?"), gpu.name, gpu.compute_capability,
+                                            gpu.sm_count, cache, family));
+  });
 }
 
-std::vector<Trial> Database::trials(const Setting& setting) const { return store_->trials(setting); }
+std::vector<Trial> Database::trials(const Setting& setting) const {
+  return store_->read([&] { return store_->trials(setting); });
+}
 
 std::vector<Search> Database::searches(const Setting& setting) const {
-  std::vector<Search> found;
-  sql::Rows rows = store_->sql().query(
-      "SELECT variant, fingerprint FROM searches WHERE setting_id = ? ORDER BY created_us, 1, 2",
-      store_->find(setting));
-  while (rows.next()) found.push_back({setting, rows.text(), rows.text()});
-  return found;
+  return store_->read([&] {
+    std::vector<Search> found;
+    sql::Rows rows = store_->sql().query(
+        "SELECT variant, fingerprint FROM searches WHERE setting_id = ? ORDER BY created_us, 1, 2",
+        store_->find(setting));
+    while (rows.next()) found.push_back({setting, rows.text(), rows.text()});
+    return found;
+  });
 }
 
 std::optional<double> Database::floor_us(const Setting& setting) const {
-  sql::Rows row =
-      store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(setting));
-  return row.next() ? row.real() : std::nullopt;
+  return store_->read([&] {
+    sql::Rows row =
+        store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(setting));
+    return row.next() ? row.real() : std::nullopt;
+  });
 }
 
-std::optional<Pin> Database::pin(const Setting& setting) const { return store_->pin(setting); }
+std::optional<Pin> Database::pin(const Setting& setting) const {
+  return store_->read([&] { return store_->pin(setting); });
+}
 
 CudnnTimes Database::cudnn_times(const Setting& setting, const std::string& timer) const {
-  return convtune::cudnn_times(store_->deciding_trials(setting), timer);
+  return store_->read([&] { return convtune::cudnn_times(store_->deciding_trials(setting), timer); });
 }
 
 std::vector<Trial> Database::ranking(const Setting& setting, const Restrictions& restrictions) const {
-  const auto transaction = store_->begin_read();
-  return rank(store_->deciding_trials(setting), store_->pin(setting), restrictions);
+  return store_->read(
+      [&] { return rank(store_->deciding_trials(setting), store_->pin(setting), restrictions); });
 }
 
 std::optional<std::string> Database::plan(const std::string& plan_hash) const {
-  return store_->plan(plan_hash);
+  return store_->read([&] { return store_->plan(plan_hash); });
 }
 
-bool is_sqlite_file(const std::filesystem::path& path) {
-  // By SQLite itself: closing another descriptor of an open database would drop this process's locks on it.
-  std::error_code ignored;
-  return std::filesystem::is_regular_file(path, ignored) && sql::has_sqlite_header(path);
-}
+bool is_sqlite_file(const std::filesystem::path& path) { return sql::is_part_of_database(path); }
 
 }  // namespace convtune

@@ -17,9 +17,10 @@ class Store;
 // Failures throw InputError, and leave the file as it was.
 class Database {
  public:
-  // The file must exist. Works on a read-only file or folder.
+  // The file must exist. Works on a read-only file or folder. Each read sees all that was committed before
+  // it.
   static Database open_for_reading(const std::filesystem::path& path);
-  // Creates the file if it is missing.
+  // Creates the file if it is missing. Refuses if another machine is writing it.
   static Database open_for_writing(const std::filesystem::path& path);
 
   Database(Database&&) noexcept;
@@ -78,7 +79,7 @@ class Database {
   std::unique_ptr<Store> store_;
 };
 
-// Whether it is a regular file that holds any SQLite database.
+// Whether it holds any SQLite database, or has the name of a file that belongs beside one, such as its log.
 bool is_sqlite_file(const std::filesystem::path& path);
 
 }  // namespace convtune

@@ -9,6 +9,7 @@
 #include "db/candidates.h"
 #include "db/file.h"
 #include "db/ranking.h"
+#include "db/sqlite_files.h"
 #include "db/store.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
@@ -21,9 +22,11 @@ namespace {
 constexpr std::string_view planless_suffix = "-planless";
 
 bool is_earlier_export(const fs::path& path, const Database& source) {
+  if (fs::equivalent(path, source.store().name())) return false;
+  const Database earlier = Database::open_for_reading(path);
+  const auto snapshot = earlier.snapshot();
   const sql::Connection& ours = source.store().sql();
-  if (fs::equivalent(path, ours.name())) return false;
-  const sql::Connection theirs = sql::open_reader(path);
+  const sql::Connection& theirs = earlier.store().sql();
   if (theirs.integer("SELECT 1 FROM searches UNION ALL SELECT 1 FROM pins WHERE created_us > 0"))
     return false;
   for (sql::Rows row = theirs.query("SELECT id FROM trials"); row.next();) {
@@ -36,13 +39,14 @@ bool is_earlier_export(const fs::path& path, const Database& source) {
 
 void refuse_to_lose(const fs::path& path, const Database& source) {
   std::error_code ignored;
-  if (fs::exists(path, ignored) && !is_earlier_export(path, source)) {
+  if (fs::exists(path, ignored) ? !is_earlier_export(path, source) : is_sqlite_file(path)) {
     throw InputError(fmt::format(
         "will not overwrite {}: it is no export, or holds results or pins that this database lacks. "
         "Remove it, or name another file.",
         path.string()));
   }
-  if (const fs::path log = fs::path(path) += "-wal"; fs::exists(log, ignored)) {
+  for (const fs::path& log : {sql::log_of(sql::locate(path)), sql::journal_of(sql::locate(path))}) {
+    if (!fs::exists(log, ignored)) continue;
     throw InputError(
         fmt::format("will not write {}: the log {} of another database would be taken for its own. "
                     "Name another file.",
@@ -116,9 +120,9 @@ void export_setting(const Database& source, const Setting& setting, const Restri
 void export_winners(const Database& source, const std::vector<Setting>& settings,
                     const std::vector<Workload>& workloads, const Restrictions& restrictions,
                     const fs::path& path, int64_t losers) {
-  refuse_to_lose(path, source);
   const auto snapshot = source.snapshot();
-  const Store target(sql::open_in_memory(), false);
+  refuse_to_lose(path, source);
+  const Store target(sql::open_in_memory());
   for (const Setting& setting : settings) export_setting(source, setting, restrictions, losers, target);
   for (Workload workload : workloads) {
     std::erase_if(workload.layers, [&](const Layer& layer) {

@@ -5,6 +5,8 @@
 
 #include <utility>
 
+#include "db/locks.h"
+
 namespace convtune::sql {
 namespace {
 
@@ -89,6 +91,7 @@ std::string Rows::text() {
 }
 
 Connection::Connection(const std::string& location, int flags, std::string name) : name_(std::move(name)) {
+  keep_locks_apart();
   sqlite3* opened = nullptr;
   const int result = sqlite3_open_v2(location.c_str(), &opened, flags, nullptr);
   handle_.reset(opened);
@@ -98,6 +101,19 @@ Connection::Connection(const std::string& location, int flags, std::string name)
 
 void Connection::run_script(const std::string& script) const {
   check(sqlite3_exec(handle(), script.c_str(), nullptr, nullptr, nullptr));
+}
+
+bool Connection::try_begin_read() const {
+  const int result = sqlite3_exec(handle(), "BEGIN; PRAGMA user_version", nullptr, nullptr, nullptr);
+  if (result == SQLITE_READONLY || result == SQLITE_CANTOPEN || result == SQLITE_PROTOCOL) return false;
+  check(result);
+  return true;
+}
+
+void Connection::flush() const { check(sqlite3_db_cacheflush(handle())); }
+
+void Connection::roll_back() const noexcept {
+  if (sqlite3_get_autocommit(handle()) == 0) sqlite3_exec(handle(), "ROLLBACK", nullptr, nullptr, nullptr);
 }
 
 void Connection::copy_from(const Connection& source) const {
@@ -116,28 +132,20 @@ std::string Connection::serialize() const {
   return {bytes.get(), bytes.get() + size};
 }
 
+sqlite3_file* Connection::file() const {
+  sqlite3_file* file = nullptr;
+  check(sqlite3_file_control(handle(), "main", SQLITE_FCNTL_FILE_POINTER, static_cast<void*>(&file)));
+  return file;
+}
+
 int Connection::changes() const { return sqlite3_changes(handle()); }
 
 void Connection::check(int result) const {
   if (result == SQLITE_OK) return;
-  throw Failure(
-      fmt::format("cannot use the database {}: {}. {}.", name_, sqlite3_errmsg(handle()), remedy(result)),
-      result);
-}
-
-Transaction::Transaction(const Connection& connection, Kind kind)
-    : connection_(connection), open_(sqlite3_get_autocommit(connection.handle()) != 0) {
-  // A writer takes its lock at once: SQLite cannot wait for one in the middle of a transaction.
-  if (open_) connection.execute(kind == Kind::write ? "BEGIN IMMEDIATE" : "BEGIN");
-}
-
-Transaction::~Transaction() {
-  if (open_) sqlite3_exec(connection_.handle(), "ROLLBACK", nullptr, nullptr, nullptr);
-}
-
-void Transaction::commit() {
-  if (open_) connection_.execute("COMMIT");
-  open_ = false;
+  // Some calls return an extended code, and leave no message with the connection.
+  result &= 0xff;
+  const char* cause = sqlite3_errcode(handle()) == result ? sqlite3_errmsg(handle()) : sqlite3_errstr(result);
+  throw Failure(fmt::format("cannot use the database {}: {}. {}.", name_, cause, remedy(result)), result);
 }
 
 }  // namespace convtune::sql

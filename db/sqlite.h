@@ -11,6 +11,7 @@
 #include "base/error.h"
 
 struct sqlite3;
+struct sqlite3_file;
 struct sqlite3_stmt;
 
 // SQLite's C interface with ownership and exceptions. Private to db/.
@@ -95,10 +96,15 @@ class Connection {
     return rows.next() ? std::optional(rows.integer()) : std::nullopt;
   }
   void run_script(const std::string& script) const;
+  // Takes the lock at once. False if a read-only connection cannot, because something must be written first.
+  bool try_begin_read() const;
+  void flush() const;  // writes the open transaction's pages to the log
+  void roll_back() const noexcept;
   void copy_from(const Connection& source) const;
   std::string serialize() const;  // the bytes of its file
 
   sqlite3* handle() const { return handle_.get(); }
+  sqlite3_file* file() const;
   const std::string& name() const { return name_; }
 
  private:
@@ -109,22 +115,6 @@ class Connection {
   std::string name_;
   std::unique_ptr<sqlite3, Release> handle_;
   mutable StatementCache statements_;
-};
-
-// Rolls back unless committed. Inside another transaction it is part of that one.
-class Transaction {
- public:
-  enum class Kind { read, write };
-  Transaction(const Connection& connection, Kind kind);
-  ~Transaction();
-  Transaction(const Transaction&) = delete;
-  Transaction& operator=(const Transaction&) = delete;
-
-  void commit();
-
- private:
-  const Connection& connection_;
-  bool open_;
 };
 
 }  // namespace convtune::sql

@@ -4,7 +4,6 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "db/file.h"
 #include "db/ranking.h"
 #include "ops/spec.h"
 
@@ -81,13 +80,15 @@ std::optional<std::string> inflated(const std::string& packed, uLongf size) {
 
 }  // namespace
 
-Store::~Store() {
-  if (is_writer_) sql::fold_log(sql_);
+void Store::give_up_reading() const {
+  throw InputError(fmt::format(
+      "another machine began to write the database {} while this command read it. Run the command again.",
+      name()));
 }
 
 SettingId Store::find(const Setting& setting) const {
   const Gpu& gpu = setting.gpu;
-  return sql_
+  return sql()
       .integer(
           "SELECT s.id FROM settings s JOIN gpus g ON g.id = s.gpu_id "
           "WHERE spec = ? AND cache = ? AND name = ? AND compute_capability = ? AND sm_count = ?",
@@ -98,9 +99,9 @@ SettingId Store::find(const Setting& setting) const {
 SettingId Store::find_or_add(const Setting& setting) const {
   if (const SettingId id = find(setting)) return id;
   const Gpu& gpu = setting.gpu;
-  sql_.execute("INSERT OR IGNORE INTO gpus (name, compute_capability, sm_count) VALUES (?, ?, ?)", gpu.name,
-               gpu.compute_capability, gpu.sm_count);
-  sql_.execute(
+  sql().execute("INSERT OR IGNORE INTO gpus (name, compute_capability, sm_count) VALUES (?, ?, ?)", gpu.name,
+                gpu.compute_capability, gpu.sm_count);
+  sql().execute(
       "INSERT INTO settings (spec, cache, family, gpu_id) "
       "SELECT ?, ?, ?, id FROM gpus WHERE name = ? AND compute_capability = ? AND sm_count = ?",
       setting.spec, setting.cache, family_key(parse_spec(setting.spec)), gpu.name, gpu.compute_capability,
@@ -114,29 +115,29 @@ bool Store::put_trial(SettingId id, const Trial& t) const {
       "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?) "
       "ON CONFLICT (id) DO NOTHING",
       trial_columns);
-  return sql_.execute(insert, id, t.id, t.variant, to_json(t.config), t.size_generic, t.hash,
-                      name_of(t.status), t.detail, t.timer, t.time_us, t.spread, t.samples, t.bare_us,
-                      t.disturbed, t.workspace_bytes, t.deterministic, t.spreads_nan, t.registers,
-                      t.shared_bytes, t.occupancy, t.plan_hash, t.created_us) > 0;
+  return sql().execute(insert, id, t.id, t.variant, to_json(t.config), t.size_generic, t.hash,
+                       name_of(t.status), t.detail, t.timer, t.time_us, t.spread, t.samples, t.bare_us,
+                       t.disturbed, t.workspace_bytes, t.deterministic, t.spreads_nan, t.registers,
+                       t.shared_bytes, t.occupancy, t.plan_hash, t.created_us) > 0;
 }
 
 void Store::put_plan(const std::string& bytes) const {
   const std::string hash = content_hash(bytes);
   if (plan(hash)) return;
   // Replacing repairs a damaged copy.
-  sql_.execute("REPLACE INTO plans VALUES (?, ?, ?)", hash, sql::Blob{deflated(bytes)}, bytes.size());
+  sql().execute("REPLACE INTO plans VALUES (?, ?, ?)", hash, sql::Blob{deflated(bytes)}, bytes.size());
 }
 
 void Store::put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
                        int64_t created_us) const {
-  sql_.execute(
+  sql().execute(
       "INSERT INTO searches VALUES (?, ?, ?, ?) ON CONFLICT (setting_id, variant, fingerprint) "
       "DO UPDATE SET created_us = excluded.created_us WHERE excluded.created_us > created_us",
       id, variant, fingerprint, created_us);
 }
 
 void Store::put_floor(SettingId id, double floor_us, int64_t created_us) const {
-  sql_.execute(
+  sql().execute(
       "INSERT INTO floors VALUES (?, ?, ?) ON CONFLICT (setting_id) "
       "DO UPDATE SET floor_us = excluded.floor_us, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.floor_us) > (created_us, floor_us)",
@@ -144,7 +145,7 @@ void Store::put_floor(SettingId id, double floor_us, int64_t created_us) const {
 }
 
 void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
-  sql_.execute(
+  sql().execute(
       "INSERT INTO pins VALUES (?, ?, ?, ?) ON CONFLICT (setting_id) "
       "DO UPDATE SET variant = excluded.variant, config = excluded.config, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.variant, excluded.config) > (created_us, variant, config)",
@@ -152,17 +153,17 @@ void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
 }
 
 void Store::put_workload(const Workload& workload, int64_t created_us) const {
-  const int changed = sql_.execute(
+  const int changed = sql().execute(
       "INSERT INTO workloads VALUES (?, ?, ?) ON CONFLICT (name) "
       "DO UPDATE SET hash = excluded.hash, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.hash) > (created_us, hash)",
       workload.name, hash_of(workload), created_us);
   if (changed == 0) return;
-  sql_.execute("DELETE FROM layers WHERE workload = ?", workload.name);
+  sql().execute("DELETE FROM layers WHERE workload = ?", workload.name);
   int position = 0;
   for (const Layer& layer : workload.layers) {
-    sql_.execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?)", workload.name, position++, layer.name,
-                 layer.count, to_spec(layer.problem));
+    sql().execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?)", workload.name, position++, layer.name,
+                  layer.count, to_spec(layer.problem));
   }
 }
 
@@ -171,8 +172,8 @@ void Store::refresh_winner(const Setting& setting) const {
   const std::vector<Trial> ranked = rank(deciding, pin(setting), {});
   const Trial winner = ranked.empty() ? Trial{} : ranked.front();
   const CudnnTimes cudnn = cudnn_times(deciding, winner.timer);
-  sql_.execute("UPDATE settings SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
-               winner.id, cudnn.layer_us, cudnn.conv_us, find(setting));
+  sql().execute("UPDATE settings SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
+                winner.id, cudnn.layer_us, cudnn.conv_us, find(setting));
 }
 
 std::vector<Trial> Store::trials(const Setting& setting) const { return trials_where(setting, "1"); }
@@ -183,16 +184,16 @@ std::vector<Trial> Store::deciding_trials(const Setting& setting) const {
 
 std::vector<Trial> Store::trials_where(const Setting& setting, std::string_view condition) const {
   sql::Rows rows =
-      sql_.query(fmt::format("SELECT {} FROM trials WHERE setting_id = ? AND ({}) ORDER BY created_us, id",
-                             trial_columns, condition),
-                 find(setting));
+      sql().query(fmt::format("SELECT {} FROM trials WHERE setting_id = ? AND ({}) ORDER BY created_us, id",
+                              trial_columns, condition),
+                  find(setting));
   std::vector<Trial> found;
-  while (rows.next()) found.push_back(read_trial(rows, setting, sql_.name()));
+  while (rows.next()) found.push_back(read_trial(rows, setting, name()));
   return found;
 }
 
 std::optional<std::string> Store::plan(const std::string& hash) const {
-  sql::Rows row = sql_.query("SELECT bytes, inflated_size FROM plans WHERE hash = ?", hash);
+  sql::Rows row = sql().query("SELECT bytes, inflated_size FROM plans WHERE hash = ?", hash);
   if (!row.next()) return std::nullopt;
   std::optional<std::string> bytes = row.text();
   if (const int64_t size = row.integer()) bytes = inflated(*bytes, size);
@@ -201,7 +202,7 @@ std::optional<std::string> Store::plan(const std::string& hash) const {
 
 std::optional<Pin> Store::pin(const Setting& setting) const {
   sql::Rows row =
-      sql_.query("SELECT variant, config FROM pins WHERE setting_id = ? AND variant != ''", find(setting));
+      sql().query("SELECT variant, config FROM pins WHERE setting_id = ? AND variant != ''", find(setting));
   if (!row.next()) return std::nullopt;
   return Pin{row.text(), config_from_json(row.text())};
 }

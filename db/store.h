@@ -1,11 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "db/file.h"
 #include "db/records.h"
-#include "db/sqlite.h"
 #include "ops/workload.h"
 
 namespace convtune {
@@ -17,14 +18,26 @@ using SettingId = int64_t;
 // Each put is idempotent and commutes with the others, which is all that a merge needs.
 class Store {
  public:
-  Store(sql::Connection connection, bool is_writer) : sql_(std::move(connection)), is_writer_(is_writer) {}
-  ~Store();
-  Store(const Store&) = delete;
-  Store& operator=(const Store&) = delete;
+  explicit Store(std::unique_ptr<sql::File> file) : file_(std::move(file)) {}
 
-  const sql::Connection& sql() const { return sql_; }
-  sql::Transaction begin_read() const { return {sql_, sql::Transaction::Kind::read}; }
-  sql::Transaction begin_write() const { return {sql_, sql::Transaction::Kind::write}; }
+  const std::string& name() const { return file_->name(); }
+  const sql::Connection& sql() const { return file_->sql(); }
+  sql::Transaction begin_read() const { return {*file_, sql::File::Access::read}; }
+  sql::Transaction begin_write() const { return {*file_, sql::File::Access::write}; }
+
+  // What `work` returns in a transaction that no other machine has disturbed.
+  template <class Work>
+  auto read(const Work& work) const {
+    while (true) {
+      const sql::Transaction transaction(*file_, sql::File::Access::lookup);
+      try {
+        if (auto result = work(); !file_->was_disturbed()) return result;
+      } catch (const InputError&) {
+        if (!file_->was_disturbed()) throw;
+      }
+      if (!transaction.is_outermost()) give_up_reading();
+    }
+  }
 
   SettingId find(const Setting& setting) const;
   SettingId find_or_add(const Setting& setting) const;
@@ -47,9 +60,9 @@ class Store {
 
  private:
   std::vector<Trial> trials_where(const Setting& setting, std::string_view condition) const;
+  [[noreturn]] void give_up_reading() const;
 
-  sql::Connection sql_;
-  bool is_writer_;
+  std::unique_ptr<sql::File> file_;
 };
 
 }  // namespace convtune

@@ -167,17 +167,31 @@ std::string intact_plan(const Database& database, const Trial& finalist) {
   throw InputError(
       fmt::format("the Plan of {} for '{}' in {} is damaged. Remove it with `convtune db prune`, then tune "
                   "the layer again.",
-                  finalist.variant, finalist.setting.spec, database.store().sql().name()));
+                  finalist.variant, finalist.setting.spec, database.store().name()));
 }
 
-void checkpoint(Database& database) { database.store().sql().integer("PRAGMA wal_checkpoint(PASSIVE)"); }
+bool checkpoint(Database& database) {
+  try {
+    sql::Rows row = database.store().sql().query("PRAGMA wal_checkpoint(PASSIVE)");
+    if (!row.next() || row.integer() != 0) return false;
+    const int64_t logged_pages = row.integer();
+    return row.integer() == logged_pages;
+  } catch (const sql::Failure& failure) {
+    throw InputError(
+        fmt::format("{0} Its latest changes are only in {1}-wal: keep the two files together until a command "
+                    "that writes has ended without an error.",
+                    failure.what(), database.store().name()));
+  }
+}
 
 Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale) {
   Pruned pruned;
   for (const Setting& setting : database.settings()) prune_setting(database, setting, is_stale, pruned);
   const sql::Connection& connection = database.store().sql();
+  auto transaction = database.store().begin_write();
   pruned.plans = connection.execute(
       "DELETE FROM plans WHERE hash NOT IN (SELECT plan_hash FROM trials WHERE plan_hash NOT NULL)");
+  transaction.commit();
   connection.execute("VACUUM");
   return pruned;
 }

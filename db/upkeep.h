@@ -28,7 +28,7 @@ struct Pruned {
 Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale);
 
 // Copies the log into the file, as far as readers allow, so that after a kill the file alone has what was
-// stored until now.
-void checkpoint(Database& database);
+// stored until now. Returns whether it has. Throws InputError.
+bool checkpoint(Database& database);
 
 }  // namespace convtune

@@ -8,88 +8,21 @@
 
 #include <atomic>
 #include <csignal>
-#include <functional>
 #include <random>
 
 #include "base/files.h"
 #include "db/store.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
-#include "tests/db/made_up.h"
+#include "tests/db/database_file.h"
 
 namespace convtune {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace made_up;
 
-// The child exits with 0 if `work` returns true.
-pid_t start_child(const std::function<bool()>& work) {
-  const pid_t child = fork();
-  if (child != 0) return child;
-  try {
-    _exit(work() ? 0 : 1);
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "%s\n", error.what());
-    _exit(2);
-  }
-}
-
-bool succeeds(pid_t child) {
-  int status = 0;
-  return waitpid(child, &status, 0) == child && WIFEXITED(status) && WEXITSTATUS(status) == 0;
-}
-
-std::string refusal(const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const InputError& error) {
-    return error.what();
-  }
-  return "";
-}
-
-class DatabaseFile : public testing::Test {
- protected:
-  Database reader() const { return Database::open_for_reading(path_); }
-  Database writer() const { return Database::open_for_writing(path_); }
-  void run_sql(const std::string& script) const {
-    sql::Connection(path_, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, "test").run_script(script);
-  }
-  void add_winner() const {
-    Database database = writer();
-    conclude(database, {finalist("a", 1)});
-  }
-  void add_winner_and_die() const {
-    ASSERT_TRUE(succeeds(start_child([&]() -> bool {
-      Database database = writer();
-      conclude(database, {finalist("a", 1)});
-      _exit(0);
-    })));
-  }
-
-  void expect_refused_untouched(const std::string& cause) const {
-    const std::string before = read_file(path_);
-    EXPECT_NE(refusal([&] { reader(); }).find(cause), std::string::npos);
-    EXPECT_NE(refusal([&] { writer(); }).find(cause), std::string::npos);
-    EXPECT_TRUE(read_file(path_) == before);
-    EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
-  }
-
-  void expect_served_read_only() const {
-    for (const auto& file : fs::directory_iterator(folder_.path())) fs::permissions(file, fs::perms{0444});
-    fs::permissions(folder_.path(), fs::perms{0555});
-    EXPECT_TRUE(succeeds(start_child([&] {
-      constexpr uid_t nobody = 65534;  // permissions do not bind root
-      if (geteuid() == 0 && setuid(nobody) != 0) return false;
-      return hashes(reader().ranking(setting())) == "a" && !refusal([&] { writer(); }).empty();
-    })));
-    fs::permissions(folder_.path(), fs::perms{0700});
-  }
-
-  TemporaryFolder folder_;
-  fs::path path_ = folder_.path() / "it's 100% ?#é.db";
-};
+constexpr const char* half_a_write =
+    "PRAGMA cache_size = 1; BEGIN; INSERT INTO plans VALUES ('large', zeroblob(200000), NULL)";
 
 TEST_F(DatabaseFile, AtRestItIsOnePlainFile) {
   add_winner();
@@ -129,8 +62,32 @@ TEST_F(DatabaseFile, ANewerVersionIsRefused) {
   expect_refused_untouched("schema version 999");
 }
 
+TEST_F(DatabaseFile, ANewerVersionIsRefusedWhateverAKillLeftBesideIt) {
+  add_winner();
+  run_sql_and_die("PRAGMA journal_mode = WAL; PRAGMA user_version = 999");
+  expect_refused_untouched("schema version 999");
+  ASSERT_TRUE(fs::remove(beside("-shm")));
+  expect_refused_untouched("schema version 999");
+  run_sql("SELECT 1 FROM plans");
+  ASSERT_FALSE(fs::exists(beside("-wal")));
+  expect_refused_untouched("schema version 999");
+  run_sql_and_die(std::string("PRAGMA journal_mode = DELETE;") + half_a_write);
+  ASSERT_TRUE(fs::exists(beside("-journal")));
+  expect_refused_untouched("schema version 999");
+}
+
+TEST_F(DatabaseFile, AWriterUndoesAnotherProgramsHalfWrite) {
+  add_winner();
+  run_sql_and_die(half_a_write);
+  EXPECT_NE(refusal([&] { reader(); }).find("half a write"), std::string::npos);
+  add_winner("b", 2);
+  EXPECT_EQ(hashes(reader().ranking(setting())), "a b");
+}
+
 TEST_F(DatabaseFile, OtherFilesAreRefused) {
   run_sql("CREATE TABLE recipes (name)");
+  expect_refused_untouched("not a convtune database");
+  run_sql_and_die("PRAGMA journal_mode = WAL; INSERT INTO recipes VALUES ('soup')");
   expect_refused_untouched("not a convtune database");
   write_file(path_, "op,c,k\nconv,3,4\n");
   expect_refused_untouched("not a database");
@@ -157,6 +114,13 @@ TEST_F(DatabaseFile, ServesFromAReadOnlyFolderAfterAKill) {
 TEST_F(DatabaseFile, ServesFromAReadOnlyFolderWithALogButNoIndex) {
   add_winner_and_die();
   ASSERT_TRUE(fs::remove(path_.string() + "-shm"));
+  expect_served_read_only();
+}
+
+TEST_F(DatabaseFile, ServesFromAReadOnlyFolderAfterAKillThatLeftOnlyTheLogsHeader) {
+  add_winner();
+  run_sql_and_die("PRAGMA journal_mode = WAL; DELETE FROM trials");
+  fs::resize_file(beside("-wal"), 32);
   expect_served_read_only();
 }
 
@@ -238,6 +202,38 @@ TEST_F(DatabaseFile, AFullDiskLeavesItWhole) {
   add_winner();
 }
 
+TEST_F(DatabaseFile, NothingIsCommittedThatOnlyTheLogHasRoomFor) {
+  add_winner();
+  run_sql("INSERT INTO plans VALUES ('large', zeroblob(400000), NULL)");
+  const rlim_t size = fs::file_size(path_);
+  for (const rlim_t room : {size + 4096, size / 2}) {
+    EXPECT_TRUE(succeeds(start_child([&] {
+      const rlimit limit{room, room};
+      std::signal(SIGXFSZ, SIG_IGN);
+      setrlimit(RLIMIT_FSIZE, &limit);
+      const Trial large = with(trial("b", 2), &Trial::detail, std::string(50'000, 'x'));
+      return refusal([&] { writer().add_trial(large); }).find("no room") != std::string::npos;
+    })));
+    EXPECT_EQ(files().size(), 1);
+    EXPECT_EQ(find_damage(reader()), std::vector<std::string>{});
+    EXPECT_EQ(hashes(reader().trials(setting())), "a");
+  }
+}
+
+TEST_F(DatabaseFile, ACommitReservesItsRoomInTheFile) {
+  add_winner();
+  const auto before = fs::file_size(path_);
+  Database database = writer();
+  database.add_trial(with(trial("b", 2), &Trial::detail, std::string(50'000, 'x')));
+  const auto reserved = fs::file_size(path_);
+  EXPECT_GT(reserved, before);
+  const fs::path alone = folder_.path() / "alone.db";
+  fs::copy_file(path_, alone);
+  EXPECT_EQ(find_damage(alone), std::vector<std::string>{});
+  EXPECT_TRUE(checkpoint(database));
+  EXPECT_EQ(fs::file_size(path_), reserved);
+}
+
 // Counted in SQLite's own steps, which do not depend on the machine's load.
 TEST_F(DatabaseFile, LookingUpOneLayerCostsTheSameInALargerDatabase) {
   Database database = writer();
@@ -251,6 +247,7 @@ TEST_F(DatabaseFile, LookingUpOneLayerCostsTheSameInALargerDatabase) {
     }
     transaction.commit();
     const Database opened = reader();
+    const auto snapshot = opened.snapshot();
     int steps = 0;
     sqlite3_progress_handler(
         opened.store().sql().handle(), 1, [](void* count) { return ++*static_cast<int*>(count), 0; }, &steps);
