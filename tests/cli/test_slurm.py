@@ -137,6 +137,46 @@ def test_a_damaged_shard_holds_up_no_other(convtune):
     assert len(convtune.json("query")) == 1
 
 
+def sbatch_flags(convtune, *options, **variables):
+    """What the array's sbatch and the merge's are given."""
+    sbatch = convtune.folder / "sbatch"
+    sbatch.write_text('#!/bin/sh\necho "$@" >> calls\necho 7\n')
+    sbatch.chmod(0o755)
+    env = {"PATH": f"{convtune.folder}:{os.environ['PATH']}", **variables}
+    result = submit(convtune, env, "--tasks=2", *options, "--", "fsrcnn")
+    assert result.returncode == 0, result.stderr
+    calls = (convtune.folder / "calls").read_text().splitlines()[-2:]
+    return [call.split(" --output=")[0].split() for call in calls]
+
+
+CORES, GPU = "--cpus-per-task=8", "--gres=gpu:1"
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "defaults"),
+    [
+        (["--constraint=h200", "--gres-flags=enforce-binding"], {}, {CORES, GPU}),
+        (["--cpus-per-gpu=4"], {}, {GPU}),
+        (["--cpus-per-gpu", "4", "--gpus=1"], {}, set()),
+        (["-c4"], {}, {GPU}),
+        (["--tres-per-task=cpu=4,gres/gpu=1"], {}, set()),
+        ([], {"SBATCH_CPUS_PER_GPU": "4"}, {GPU}),
+        ([], {"SBATCH_GRES": "gpu:h200:1"}, {CORES}),
+    ],
+)
+def test_default_resources_yield_to_any_way_of_asking(convtune, flags, variables, defaults):
+    array, _ = sbatch_flags(convtune, *(f"--sbatch={flag}" for flag in flags), **variables)
+    assert {CORES, GPU} & set(array) == defaults
+
+
+def test_only_the_merges_into_one_database_take_turns(convtune):
+    (convtune.folder / "link.db").symlink_to("a/model.db")
+    a, linked, b = (sbatch_flags(convtune, "--db", db)[1] for db in ["a/model.db", "link.db", "b/model.db"])
+    assert a == linked
+    assert [flag.split("=")[0] for flag in set(a) - set(b)] == ["--job-name"]
+    assert "--dependency=afterany:7,singleton" in a
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
