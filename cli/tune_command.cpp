@@ -12,6 +12,7 @@
 #include "cli/finish_writing.h"
 #include "cli/restrictions.h"
 #include "cli/sources.h"
+#include "cli/store_workloads.h"
 #include "cli/tuner_options.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_file.h"
@@ -133,7 +134,7 @@ int tune_command(const Options& options) {
   warn_of_missing_libraries(layers, tuning.selection, *rigs[0]);
   warn_of_unused_kernels(tuning.selection, layers, rigs[0]->device());
   Database database = Database::open_for_writing(options.db);
-  for (const Workload& workload : workloads) database.add_workload(workload);
+  store_workloads(workloads, database, options);
 
   explain_interruptions(options.retune);
   const SweepSummary summary = sweep(layers, rigs, options.db, tuning);

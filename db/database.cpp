@@ -11,18 +11,20 @@
 #include "db/ranking.h"
 #include "db/sqlite_files.h"
 #include "db/store.h"
-#include "ops/spec.h"
+#include "db/workloads.h"
 
 namespace convtune {
 namespace {
 
+int64_t now_us() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
+}
+
 // The time for a record that follows the one that `latest_query` finds, even if that came from a machine
 // whose clock is ahead.
-template <class Key>
-int64_t next_time_us(const Store& store, std::string_view latest_query, const Key& key) {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::max<int64_t>(std::chrono::duration_cast<std::chrono::microseconds>(now).count(),
-                           store.sql().integer(latest_query, key).value_or(0) + 1);
+int64_t next_time_us(const Store& store, std::string_view latest_query, SettingId id) {
+  return std::max(now_us(), store.sql().integer(latest_query, id).value_or(0) + 1);
 }
 
 void put_new_trial(const Store& store, Trial trial) {
@@ -71,11 +73,11 @@ Database Database::open_for_writing(const std::filesystem::path& path) {
   return Database(std::make_unique<Store>(sql::open_writer(path)));
 }
 
-void Database::add_workload(const Workload& workload) {
+Database::AddedWorkload Database::add_workload(const Workload& workload, const std::string& origin) {
   auto transaction = store_->begin_write();
-  store_->put_workload(
-      workload, next_time_us(*store_, "SELECT created_us FROM workloads WHERE name = ?", workload.name));
+  AddedWorkload added = convtune::add_workload(store_->sql(), workload, origin, now_us());
   transaction.commit();
+  return added;
 }
 
 void Database::add_trial(const Trial& trial) {
@@ -141,17 +143,7 @@ std::vector<Setting> Database::settings() const {
 }
 
 std::vector<Workload> Database::workloads() const {
-  return store_->read([&] {
-    std::vector<Workload> found;
-    sql::Rows rows =
-        store_->sql().query("SELECT workload, name, count, spec FROM layers ORDER BY workload, position");
-    while (rows.next()) {
-      const std::string workload = rows.text();
-      if (found.empty() || found.back().name != workload) found.push_back({workload, {}});
-      found.back().layers.push_back({rows.text(), rows.integer(), parse_spec(rows.text())});
-    }
-    return found;
-  });
+  return store_->read([&] { return read_workloads(store_->sql()); });
 }
 
 std::string Database::layer_name(const std::string& spec) const {

@@ -12,6 +12,7 @@
 #include "db/sqlite_files.h"
 #include "db/store.h"
 #include "db/upkeep.h"
+#include "db/workloads.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -129,10 +130,11 @@ void export_winners(const Database& source, const std::vector<Setting>& settings
       return !target.sql().integer("SELECT 1 FROM settings WHERE spec = ?", to_spec(layer.problem));
     });
     if (!workload.name.empty()) {
-      if (!workload.layers.empty()) target.put_workload(workload, 0);
+      if (!workload.layers.empty()) export_workload(target.sql(), workload);
       continue;
     }
-    for (const Layer& layer : workload.layers) target.put_workload({to_spec(layer.problem), {layer}}, 0);
+    for (const Layer& layer : workload.layers)
+      export_workload(target.sql(), {to_spec(layer.problem), {layer}});
   }
   target.sql().execute("VACUUM");
   write_file(path, target.sql().serialize());

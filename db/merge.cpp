@@ -4,6 +4,7 @@
 
 #include "db/store.h"
 #include "db/upkeep.h"
+#include "db/workloads.h"
 
 namespace convtune {
 namespace {
@@ -44,13 +45,12 @@ int64_t merge(Database& target, const std::vector<std::filesystem::path>& source
   for (const std::filesystem::path& path : sources) {
     const Database source = Database::open_for_reading(path);
     const auto snapshot = source.snapshot();
-    for (const Setting& setting : source.settings())
-      new_trials += copy_setting(source, target.store(), setting);
-    for (const Workload& workload : source.workloads()) {
-      const auto created_us =
-          source.store().sql().integer("SELECT created_us FROM workloads WHERE name = ?", workload.name);
-      target.store().put_workload(workload, created_us.value_or(0));
-    }
+    new_trials += source.store().read([&] {
+      int64_t count = 0;
+      for (const Setting& setting : source.settings()) count += copy_setting(source, target.store(), setting);
+      merge_workloads(source.store().sql(), target.store().sql());
+      return count;
+    });
   }
   transaction.commit();
   return new_trials;

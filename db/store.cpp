@@ -49,14 +49,6 @@ Trial read_trial(sql::Rows& row, const Setting& setting, const std::string& data
           .created_us = row.integer()};
 }
 
-std::string hash_of(const Workload& workload) {
-  std::string text;
-  for (const Layer& layer : workload.layers) {
-    text += fmt::format("{}:{} {} {}\n", layer.name.size(), layer.name, layer.count, to_spec(layer.problem));
-  }
-  return content_hash(text);
-}
-
 std::string deflated(const std::string& bytes) {
   uLongf size = compressBound(bytes.size());
   std::string packed(size, 0);
@@ -150,21 +142,6 @@ void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
       "DO UPDATE SET variant = excluded.variant, config = excluded.config, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.variant, excluded.config) > (created_us, variant, config)",
       id, pin.variant, to_json(pin.config), created_us);
-}
-
-void Store::put_workload(const Workload& workload, int64_t created_us) const {
-  const int changed = sql().execute(
-      "INSERT INTO workloads VALUES (?, ?, ?) ON CONFLICT (name) "
-      "DO UPDATE SET hash = excluded.hash, created_us = excluded.created_us "
-      "WHERE (excluded.created_us, excluded.hash) > (created_us, hash)",
-      workload.name, hash_of(workload), created_us);
-  if (changed == 0) return;
-  sql().execute("DELETE FROM layers WHERE workload = ?", workload.name);
-  int position = 0;
-  for (const Layer& layer : workload.layers) {
-    sql().execute("INSERT INTO layers VALUES (?, ?, ?, ?, ?)", workload.name, position++, layer.name,
-                  layer.count, to_spec(layer.problem));
-  }
 }
 
 void Store::refresh_winner(const Setting& setting) const {

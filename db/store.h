@@ -7,7 +7,6 @@
 
 #include "db/file.h"
 #include "db/records.h"
-#include "ops/workload.h"
 
 namespace convtune {
 
@@ -48,7 +47,6 @@ class Store {
                   int64_t created_us) const;
   void put_floor(SettingId id, double floor_us, int64_t created_us) const;
   void put_pin(SettingId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
-  void put_workload(const Workload& workload, int64_t created_us) const;
   // Call after a change that can move the winner, so that the views show it.
   void refresh_winner(const Setting& setting) const;
 
