@@ -3,11 +3,11 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/tell.h"
 #include "base/text.h"
 #include "cli/commands.h"
 #include "cli/listing.h"
+#include "cli/output_file.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "ops/spec.h"
@@ -30,9 +30,9 @@ void keep(const std::filesystem::path& folder, const CompileJob& job, const Comp
   for (const auto& [name, text] : job.files) {
     std::error_code reported_by_the_write;
     std::filesystem::create_directories((folder / name).parent_path(), reported_by_the_write);
-    write_file(folder / name, text);
+    write_output(folder / name, text);
   }
-  write_file(folder / "kernel.cubin", compilation.binary);
+  write_output(folder / "kernel.cubin", compilation.binary);
 }
 
 Compilation compile_naming_paths(const CompileJob& job, const Catalog& catalog) {

@@ -2,28 +2,42 @@
 
 #include <fmt/core.h>
 
-#include <filesystem>
-
 #include "base/error.h"
+#include "base/files.h"
+#include "base/inputs.h"
 #include "db/database.h"
+#include "device/kernel_file.h"
 
 namespace convtune::cli {
+namespace {
+
+void refuse_to_lose(const std::filesystem::path& path) {
+  if (is_sqlite_file(path)) {
+    throw InputError(fmt::format(
+        "will not overwrite {}, which is a database or part of one. Name another --output.", path.string()));
+  }
+  if (is_input(path)) {
+    throw InputError(
+        fmt::format("will not overwrite {}, which the command reads. Name another --output.", path.string()));
+  }
+}
+
+}  // namespace
 
 void check_output(const Options& o) {
+  for (const std::string& file : {o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes})
+    note_input(file);
+  for (const std::string& source : o.sources) note_input(source);
   if (o.output.empty()) return;
-  if (is_sqlite_file(o.output)) {
-    throw InputError(fmt::format("will not overwrite the database {}. Name another --output.", o.output));
+  for (const std::string& kernel : o.kernels) {
+    for (const auto& [name, path] : read_kernel_file(kernel).paths) note_input(path);
   }
-  std::vector<std::string> files{o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes};
-  files.insert(files.end(), o.kernels.begin(), o.kernels.end());
-  files.insert(files.end(), o.sources.begin(), o.sources.end());
-  for (const std::string& read : files) {
-    std::error_code missing;
-    if (std::filesystem::equivalent(o.output, read, missing)) {
-      throw InputError(
-          fmt::format("will not overwrite {}, which the command reads. Name another --output.", o.output));
-    }
-  }
+  refuse_to_lose(o.output);
+}
+
+void write_output(const std::filesystem::path& path, std::string_view bytes) {
+  refuse_to_lose(path);
+  write_file(path, bytes);
 }
 
 }  // namespace convtune::cli

@@ -5,6 +5,7 @@
 #include "base/process.h"
 #include "base/tell.h"
 #include "cli/commands.h"
+#include "cli/output_file.h"
 #include "cli/sources.h"
 #include "cli/tuner_options.h"
 #include "db/database.h"
@@ -105,7 +106,7 @@ int profile_command(const Options& options) {
   }
   std::string output = options.output.empty() ? "convtune" : options.output;
   if (!output.ends_with(tool.extension)) output += tool.extension;
-  write_file(output, read_file(report));
+  write_output(output, read_file(report));
   tell("Wrote {}. Open it in {}.\n", output, tool.name);
   return status == 0 ? 0 : 1;
 }

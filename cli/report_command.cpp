@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
-#include "base/files.h"
 #include "base/tell.h"
 #include "cli/commands.h"
+#include "cli/output_file.h"
 #include "cli/stored_layers.h"
 #include "reports/html_report.h"
 
@@ -17,7 +17,7 @@ int report_command(const Options& options) {
   std::vector<LayerResult> layers = stored.results;
   mark_stale(layers, Catalog(options.kernels));
   layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
-  write_file(options.output, html_report(database, layers));
+  write_output(options.output, html_report(database, layers));
   tell("Wrote {}: {} layers.\n", options.output, layers.size());
   return name_missing(database, stored, options);
 }

@@ -209,6 +209,8 @@ std::optional<std::string> Database::plan(const std::string& plan_hash) const {
   return store_->read([&] { return store_->plan(plan_hash); });
 }
 
-bool is_sqlite_file(const std::filesystem::path& path) { return sql::is_part_of_database(path); }
+bool is_sqlite_file(const std::filesystem::path& path) {
+  return sql::has_sqlite_header(path) || sql::belongs_beside_database(path);
+}
 
 }  // namespace convtune

@@ -40,7 +40,7 @@ bool is_earlier_export(const fs::path& path, const Database& source) {
 
 void refuse_to_lose(const fs::path& path, const Database& source) {
   std::error_code ignored;
-  if (fs::exists(path, ignored) ? !is_earlier_export(path, source) : is_sqlite_file(path)) {
+  if (sql::belongs_beside_database(path) || (fs::exists(path, ignored) && !is_earlier_export(path, source))) {
     throw InputError(fmt::format(
         "will not overwrite {}: it is no export, or holds results or pins that this database lacks. "
         "Remove it, or name another file.",

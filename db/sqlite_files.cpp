@@ -33,19 +33,6 @@ bool is_in_log_mode(const Connection& connection) {
   return file->pMethods->xRead(file, &read_version, 1, read_version_offset) == SQLITE_OK && read_version == 2;
 }
 
-bool has_sqlite_header(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return false;
-  try {
-    const Connection connection = connect(locate(path), path, SQLITE_OPEN_READONLY, "immutable=1");
-    return connection.integer("PRAGMA page_count") > 0;
-  } catch (const Failure& failure) {
-    return failure.code() == SQLITE_CORRUPT;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
 }  // namespace
 
 fs::path locate(const fs::path& path) {
@@ -81,12 +68,24 @@ bool has_journal_mode(const Connection& connection, std::string_view pragma, std
   return rows.next() && rows.text() == mode;
 }
 
-bool is_part_of_database(const fs::path& path) {
-  if (has_sqlite_header(path)) return true;
-  const std::string name = follow_links(path);
-  const fs::path owner = name.substr(0, name.rfind('-'));
+bool has_sqlite_header(const fs::path& path) {
+  std::error_code ignored;
+  if (!fs::is_regular_file(path, ignored)) return false;
+  try {
+    const Connection connection = connect(locate(path), path, SQLITE_OPEN_READONLY, "immutable=1");
+    return connection.integer("PRAGMA page_count") > 0;
+  } catch (const Failure& failure) {
+    return failure.code() == SQLITE_CORRUPT;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
+bool belongs_beside_database(const fs::path& path) {
+  const fs::path name = follow_links(path);
+  const fs::path owner = name.string().substr(0, name.string().rfind('-'));
   const std::array parts{log_of(owner), index_of(owner), journal_of(owner), writers_of(owner)};
-  return std::ranges::count(parts, fs::path(name)) > 0 && has_sqlite_header(owner);
+  return std::ranges::count(parts, name) > 0 && has_sqlite_header(owner);
 }
 
 }  // namespace convtune::sql

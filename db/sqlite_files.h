@@ -32,7 +32,8 @@ Connection begin_unlocked_read(const std::filesystem::path& database, const std:
 
 bool has_journal_mode(const Connection& connection, std::string_view pragma, std::string_view mode);
 
-// Whether it is any SQLite database, or has the name of a file that belongs beside one.
-bool is_part_of_database(const std::filesystem::path& path);
+bool has_sqlite_header(const std::filesystem::path& path);
+// Whether it has the name of a database's log, index or the like. It need not exist.
+bool belongs_beside_database(const std::filesystem::path& path);
 
 }  // namespace convtune::sql
