@@ -2,6 +2,8 @@
 
 import json
 import os
+import resource
+import signal
 import subprocess
 from pathlib import Path
 
@@ -9,6 +11,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAM = Path(os.environ.get("CONVTUNE_PROGRAM", ROOT / "build" / "convtune")).resolve()
+
+
+def fill_the_disk(room):
+    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
 
 class Convtune:
@@ -23,12 +30,13 @@ class Convtune:
     def command(self, *arguments):
         return [str(self.program), *map(str, arguments)]
 
-    def __call__(self, *arguments, status=0, env=None):
-        """Checks the exit status, unless `status` is None."""
+    def __call__(self, *arguments, status=0, env=None, room=None):
+        """Checks the exit status, unless `status` is None. No file can grow past `room` bytes."""
         result = subprocess.run(
             self.command(*arguments),
             cwd=self.folder,
             env=self.env | (env or {}),
+            preexec_fn=None if room is None else lambda: fill_the_disk(room),
             capture_output=True,
             text=True,
             timeout=600,

@@ -1,9 +1,7 @@
 """What becomes of the file that an output replaces."""
 
 import os
-import resource
 import shutil
-import signal
 import stat
 import struct
 import subprocess
@@ -21,11 +19,6 @@ def stored(convtune):
     return convtune
 
 
-def fill_the_disk():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
-
-
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_failed_output_through_links_leaves_the_earlier_one(stored, command):
     (stored.folder / "versions").mkdir()
@@ -33,16 +26,7 @@ def test_a_failed_output_through_links_leaves_the_earlier_one(stored, command):
     (stored.folder / "versions" / "latest").symlink_to("v1")
     stored(*command, "current")
     before = (stored.folder / "versions" / "v1").read_bytes()
-    result = subprocess.run(
-        stored.command(*command, "current"),
-        cwd=stored.folder,
-        env=stored.env,
-        preexec_fn=fill_the_disk,
-        capture_output=True,
-        text=True,
-        check=False,
-    )
-    assert (result.returncode, "cannot write current" in result.stderr) == (2, True)
+    assert "cannot write current" in stored(*command, "current", status=2, room=100).stderr
     assert (stored.folder / "current").is_symlink()
     assert (stored.folder / "current").read_bytes() == before
     assert sorted(os.listdir(stored.folder / "versions")) == ["latest", "v1"]

@@ -378,6 +378,19 @@ def test_files_of_one_name_are_stored_apart(convtune):
     assert {(row["name"], row["count"]) for row in convtune.json("query")} == {("a", 3), ("b", 4)}
 
 
+def test_only_the_same_file_replaces_a_workload(convtune):
+    def tune(folder, layer):
+        (convtune.folder / folder).mkdir(exist_ok=True)
+        (convtune.folder / folder / "model.csv").write_text(f"name,op,c,in\n{layer},bias_act,4,3\n")
+        return convtune("tune", f"{folder}/model.csv", *QUICK)
+
+    tune("a", "stem")
+    assert "model from b/model.csv on" in tune("b", "head").stdout
+    assert "replace those of the workload 'model'" in tune("b/../a", "renamed").stderr
+    stored = [(row["workload"], row["name"]) for row in convtune.json("query")]
+    assert stored == [("model", "renamed"), ("model from b/model.csv", "head")]
+
+
 def test_no_output_overwrites_a_database_or_an_input(convtune):
     convtune("tune", SMALL_LAYERS[0], *QUICK, "--db", "other.db")
     (convtune.folder / "x.npy").write_text("an array")
