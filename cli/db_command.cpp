@@ -33,7 +33,7 @@ Setting setting_to_pin(const Database& database, const Options& options) {
   }
   const std::string spec = to_spec(workloads.front().layers.front().problem);
   std::vector<Gpu> gpus = chosen_gpus(database, options);
-  std::erase_if(gpus, [&](const Gpu& gpu) { return database.trials({spec, gpu, options.cache}).empty(); });
+  std::erase_if(gpus, [&](const Gpu& gpu) { return !database.any_trial({spec, gpu, options.cache}); });
   if (gpus.empty()) {
     throw InputError(fmt::format("'{}' is not tuned with a {} cache in {}. Run `convtune tune` on it first.",
                                  spec, options.cache, options.db));

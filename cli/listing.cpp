@@ -56,7 +56,7 @@ void Listing::print(const std::string& format) const {
   records.reserve(rows_.size());
   for (const auto& row : rows_) records.push_back(as_record(row));
   const Record header = as_record(std::vector<Cell>(fields_.size()));
-  fmt::print("{}", format == "json" ? json_array(records) : csv_table(header, records));
+  fmt::print("{}", render(records, from_name<Format>(format).value(), header));
 }
 
 }  // namespace convtune::cli

@@ -1,7 +1,9 @@
 #include <fmt/core.h>
 
 #include "cli/commands.h"
+#include "cli/restrictions.h"
 #include "cli/stored_layers.h"
+#include "tuner/staleness.h"
 
 namespace convtune::cli {
 
@@ -11,8 +13,22 @@ int query_command(const Options& options) {
   const Rows rows = options.all ? Rows::trials : Rows::winners;
   StoredResults stored = stored_results(database, chosen_workloads(database, options), options, rows);
   snapshot.reset();  // output can wait on a pager for hours, and a writer would wait with it
-  mark_stale(stored.results, Catalog(options.kernels));
-  fmt::print("{}", render(stored.results, from_name<Format>(options.format).value(), rows));
+  const Catalog catalog(options.kernels);
+  const Format format = from_name<Format>(options.format).value();
+  if (options.all) {
+    const Restrictions restrictions = restrictions_of(options);
+    const TrialStream trials{
+        .layers = stored.results,
+        .for_each =
+            [&](const LayerResult& layer, const VisitResult& visit) {
+              for_each_stored_trial(database, layer, restrictions, visit);
+            },
+        .complete = [&](LayerResult& result) { result.stale = is_stale(result.trial, catalog); }};
+    write_trials(trials, format, [](std::string_view text) { fmt::print("{}", text); });
+  } else {
+    mark_stale(stored.results, catalog);
+    fmt::print("{}", render(stored.results, format, rows));
+  }
   return name_missing(database, stored, options);
 }
 

@@ -77,7 +77,7 @@ std::string why_missing(const Database& database, const std::string& spec, const
     if (has_winner(database, {spec, gpu, options.cache})) {
       return std::string(excluded);
     }
-    if (!database.trials({spec, gpu, options.cache}).empty()) {
+    if (database.any_trial({spec, gpu, options.cache})) {
       return "has trials but no winner. See them with `convtune query --all`, and finish with `convtune "
              "tune`.";
     }
@@ -89,11 +89,13 @@ std::string why_missing(const Database& database, const std::string& spec, const
   return "is not tuned. Run `convtune tune` on it.";
 }
 
-std::vector<LayerResult> results_of(const Database& database, const Layer& layer, const Setting& setting,
-                                    const Restrictions& restrictions, Rows rows) {
-  if (rows == Rows::trials) return stored_trials(database, layer.name, layer.count, setting, restrictions);
-  const auto winner = stored_result(database, layer.name, layer.count, setting, restrictions);
-  return winner ? std::vector{*winner} : std::vector<LayerResult>{};
+std::optional<LayerResult> result_of(const Database& database, const Layer& layer, const Setting& setting,
+                                     const Restrictions& restrictions, Rows rows) {
+  if (rows == Rows::winners) return stored_result(database, layer.name, layer.count, setting, restrictions);
+  const std::optional<Trial> any = database.any_trial(setting, restrictions);
+  if (!any) return std::nullopt;
+  return stored_result(database, layer.name, layer.count, setting, {})
+      .value_or(LayerResult{.name = layer.name, .count = layer.count, .trial = *any});
 }
 
 }  // namespace
@@ -154,11 +156,8 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
       if (rows == Rows::trials && !listed.insert(spec).second) continue;
       const std::size_t count_before = stored.results.size();
       for (const Gpu& gpu : gpus) {
-        for (LayerResult& result :
-             results_of(database, layer, {spec, gpu, options.cache}, restrictions, rows)) {
-          result.workload = workload.name;
-          stored.results.push_back(std::move(result));
-        }
+        if (auto result = result_of(database, layer, {spec, gpu, options.cache}, restrictions, rows))
+          stored.results.emplace_back(std::move(*result)).workload = workload.name;
       }
       if (stored.results.size() > count_before) continue;
       const Setting setting{spec, gpus.empty() ? Gpu{} : gpus.front(), options.cache};

@@ -22,7 +22,7 @@ std::string names_of(const std::vector<Gpu>& gpus);
 std::vector<Workload> chosen_workloads(const Database& database, const Options& options);
 
 struct StoredResults {
-  std::vector<LayerResult> results;
+  std::vector<LayerResult> results;  // of Rows::trials, the layers to pass to for_each_stored_trial()
   std::vector<LayerResult> missing;  // the layers that have none; only the setting of their trial is set
 };
 StoredResults stored_results(const Database& database, const std::vector<Workload>& workloads,

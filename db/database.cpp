@@ -173,6 +173,23 @@ std::vector<Trial> Database::trials(const Setting& setting) const {
   return store_->read([&] { return store_->trials(setting); });
 }
 
+void Database::for_each_trial(const Setting& setting, const std::function<void(Trial)>& visit) const {
+  constexpr std::size_t batch = 256;
+  const std::vector<std::string> ids = store_->read([&] {
+    return first_column(store_->sql().query(
+        "SELECT id FROM trials WHERE setting_id = ? ORDER BY time_us IS NULL, time_us, created_us, id",
+        store_->find(setting)));
+  });
+  for (std::size_t first = 0; first < ids.size(); first += batch) {
+    const std::span some = std::span(ids).subspan(first, std::min(batch, ids.size() - first));
+    for (Trial& trial : store_->read([&] { return store_->trials(setting, some); })) visit(std::move(trial));
+  }
+}
+
+std::optional<Trial> Database::any_trial(const Setting& setting, const Restrictions& restrictions) const {
+  return store_->read([&] { return store_->any_trial(setting, restrictions); });
+}
+
 std::vector<Search> Database::searches(const Setting& setting) const {
   return store_->read([&] {
     std::vector<Search> found;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -65,6 +66,9 @@ class Database {
                                            const std::string& cache) const;
 
   std::vector<Trial> trials(const Setting& setting) const;  // oldest first
+  // Those with a time, fastest first, and then the others. It holds a few at a time, and no lock in `visit`.
+  void for_each_trial(const Setting& setting, const std::function<void(Trial)>& visit) const;
+  std::optional<Trial> any_trial(const Setting& setting, const Restrictions& restrictions = {}) const;
   std::vector<Search> searches(const Setting& setting) const;
   std::optional<double> floor_us(const Setting& setting) const;
   std::optional<Pin> pin(const Setting& setting) const;

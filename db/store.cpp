@@ -155,6 +155,25 @@ void Store::refresh_winner(const Setting& setting) const {
 
 std::vector<Trial> Store::trials(const Setting& setting) const { return trials_where(setting, "1"); }
 
+std::vector<Trial> Store::trials(const Setting& setting, std::span<const std::string> ids) const {
+  static const std::string select = fmt::format("SELECT {} FROM trials WHERE id = ?", trial_columns);
+  std::vector<Trial> found;
+  for (const std::string& id : ids) {
+    if (sql::Rows row = sql().query(select, id); row.next())
+      found.push_back(read_trial(row, setting, name()));
+  }
+  return found;
+}
+
+std::optional<Trial> Store::any_trial(const Setting& setting, const Restrictions& restrictions) const {
+  sql::Rows rows =
+      sql().query(fmt::format("SELECT {} FROM trials WHERE setting_id = ?", trial_columns), find(setting));
+  while (rows.next()) {
+    if (Trial trial = read_trial(rows, setting, name()); allows(restrictions, trial)) return trial;
+  }
+  return std::nullopt;
+}
+
 std::vector<Trial> Store::deciding_trials(const Setting& setting) const {
   return trials_where(setting, "plan_hash IS NOT NULL OR status IN ('wrong', 'crashed', 'timeout')");
 }

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -51,6 +52,9 @@ class Store {
   void refresh_winner(const Setting& setting) const;
 
   std::vector<Trial> trials(const Setting& setting) const;
+  // In the order of the ids, less those that have been pruned since.
+  std::vector<Trial> trials(const Setting& setting, std::span<const std::string> ids) const;
+  std::optional<Trial> any_trial(const Setting& setting, const Restrictions& restrictions) const;
   // Only those that ranking looks at.
   std::vector<Trial> deciding_trials(const Setting& setting) const;
   std::optional<std::string> plan(const std::string& hash) const;  // nothing if missing or damaged

@@ -148,7 +148,7 @@ std::string render(const std::vector<LayerChange>& changes, Format format, bool 
   std::vector<Record> records;
   records.reserve(changes.size());
   for (const LayerChange& layer : changes) records.push_back(fields_of(layer));
-  return format == Format::json ? json_array(records) : csv_table(fields_of({}), records);
+  return render(records, format, fields_of({}));
 }
 
 }  // namespace convtune

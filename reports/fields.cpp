@@ -37,27 +37,35 @@ struct AsCsv {
 
 }  // namespace
 
-std::string json_array(const std::vector<Record>& records) {
-  std::vector<std::string> objects;
-  for (const Record& record : records) {
-    std::vector<std::string> members;
-    for (const auto& [name, field] : record) {
-      members.push_back(fmt::format("\"{}\": {}", name, std::visit(AsJson{}, field)));
-    }
-    objects.push_back("  {" + join(members, ", ") + "}");
-  }
-  return objects.empty() ? "[]\n" : "[\n" + join(objects, ",\n") + "\n]\n";
+RecordWriter::RecordWriter(Format format, const Record& sample, TextSink sink)
+    : format_(format), sink_(std::move(sink)) {
+  if (format_ == Format::json) return;
+  std::vector<std::string> names;
+  for (const auto& entry : sample) names.emplace_back(entry.first);
+  sink_(join(names, ",") + '\n');
 }
 
-std::string csv_table(const Record& sample, const std::vector<Record>& records) {
-  std::vector<std::string> cells;
-  for (const auto& entry : sample) cells.emplace_back(entry.first);
-  std::string text = join(cells, ",") + '\n';
-  for (const Record& record : records) {
-    cells.clear();
-    for (const auto& entry : record) cells.push_back(std::visit(AsCsv{}, entry.second));
-    text += join(cells, ",") + '\n';
+void RecordWriter::add(const Record& record) {
+  const bool json = format_ == Format::json;
+  std::string line = !json ? "" : is_empty_ ? "[\n  {" : ",\n  {";
+  for (const auto& entry : record) {
+    if (&entry != &record.front()) line += json ? ", " : ",";
+    if (json) line.append("\"").append(entry.first).append("\": ");
+    line += json ? std::visit(AsJson{}, entry.second) : std::visit(AsCsv{}, entry.second);
   }
+  sink_(line += json ? '}' : '\n');
+  is_empty_ = false;
+}
+
+void RecordWriter::finish() {
+  if (format_ == Format::json) sink_(is_empty_ ? "[]\n" : "\n]\n");
+}
+
+std::string render(const std::vector<Record>& records, Format format, const Record& sample) {
+  std::string text;
+  RecordWriter writer(format, sample, [&](std::string_view part) { text += part; });
+  for (const Record& record : records) writer.add(record);
+  writer.finish();
   return text;
 }
 

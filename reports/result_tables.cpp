@@ -140,25 +140,36 @@ std::string winners_section(const Section& section) {
   return on_host(section) ? host_winners(section) : gpu_winners(section);
 }
 
-std::string trials_section(const Section& section) {
+void write_trials_section(const Section& section, const TrialStream& trials, const TextSink& sink) {
   const Labels label(section);
   const bool host = on_host(section);
   std::vector<Column> columns{
       {"layer"}, {"variant"}, {"status"}, {host ? "CPU us" : "time us", true}, {"spread", true}};
   if (!host) columns.insert(columns.end(), {{"speed-up", true}, {"over floor", true}});
   columns.push_back({"config"});
-  Table table(columns);
-  for (const LayerResult* result : section) {
-    const Trial& trial = result->trial;
-    std::vector<std::string> cells{label(*result), trial.variant, std::string(name_of(trial.status)),
+  // Without the last, whose width moves no other.
+  const auto cells_of = [&](const LayerResult& result) {
+    const Trial& trial = result.trial;
+    std::vector<std::string> cells{label(result), trial.variant, std::string(name_of(trial.status)),
                                    microseconds(trial.time_us), percent(trial.spread)};
     if (!host)
       cells.insert(cells.end(),
-                   {ratio(result->cudnn_us, trial.time_us), ratio(trial.time_us, result->floor_us)});
-    cells.push_back(notes_and_config(*result, Rows::trials));
-    table.add_row(std::move(cells));
+                   {ratio(result.cudnn_us, trial.time_us), ratio(trial.time_us, result.floor_us)});
+    return cells;
+  };
+  ColumnWidths widths(std::move(columns));
+  for (const LayerResult* layer : section)
+    trials.for_each(*layer, [&](const LayerResult& result) { widths.fit(cells_of(result)); });
+  const auto line_width = terminal_width();
+  sink(widths.header(line_width));
+  for (const LayerResult* layer : section) {
+    trials.for_each(*layer, [&](LayerResult result) {
+      trials.complete(result);
+      std::vector<std::string> cells = cells_of(result);
+      cells.push_back(notes_and_config(result, Rows::trials));
+      sink(widths.line(cells, line_width));
+    });
   }
-  return table.text(terminal_width());
 }
 
 std::string heading(const Section& section) {
@@ -170,7 +181,7 @@ std::string heading(const Section& section) {
   return printable(fmt::format("{}{} ({})", workload, setting.gpu.name, remark)) + '\n';
 }
 
-std::string in_sections(const std::vector<LayerResult>& results, std::string (*body)(const Section&)) {
+std::vector<Section> sections_of(const std::vector<LayerResult>& results) {
   std::vector<Section> sections;
   for (const LayerResult& result : results) {
     const auto home = std::find_if(sections.rbegin(), sections.rend(), [&](const Section& section) {
@@ -180,20 +191,24 @@ std::string in_sections(const std::vector<LayerResult>& results, std::string (*b
     });
     (home == sections.rend() ? sections.emplace_back() : *home).push_back(&result);
   }
-  std::vector<std::string> texts;
-  texts.reserve(sections.size());
-  for (const Section& section : sections) texts.push_back(heading(section) + body(section));
-  return join(texts, "\n");
+  return sections;
 }
 
 }  // namespace
 
 std::string winners_table(const std::vector<LayerResult>& results) {
-  return in_sections(results, winners_section);
+  std::string text;
+  for (const Section& section : sections_of(results))
+    text += (text.empty() ? "" : "\n") + heading(section) + winners_section(section);
+  return text;
 }
 
-std::string trials_table(const std::vector<LayerResult>& results) {
-  return in_sections(results, trials_section);
+void write_trials_table(const TrialStream& trials, const TextSink& sink) {
+  const char* gap = "";
+  for (const Section& section : sections_of(trials.layers)) {
+    sink(std::exchange(gap, "\n") + heading(section));
+    write_trials_section(section, trials, sink);
+  }
 }
 
 }  // namespace convtune

@@ -9,6 +9,6 @@ namespace convtune {
 
 // Each has one section for each workload, device and cache mode.
 std::string winners_table(const std::vector<LayerResult>& results);
-std::string trials_table(const std::vector<LayerResult>& results);
+void write_trials_table(const TrialStream& trials, const TextSink& sink);
 
 }  // namespace convtune

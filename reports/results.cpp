@@ -1,9 +1,6 @@
 #include "reports/results.h"
 
-#include <algorithm>
-
 #include "db/ranking.h"
-#include "reports/fields.h"
 #include "reports/result_tables.h"
 
 namespace convtune {
@@ -60,32 +57,37 @@ std::optional<LayerResult> stored_result(const Database& database, const std::st
                      .pinned = pin && pin->names(winner)};
 }
 
-std::vector<LayerResult> stored_trials(const Database& database, const std::string& name, int64_t count,
-                                       const Setting& setting, const Restrictions& restrictions) {
-  const auto snapshot = database.snapshot();
-  const LayerResult winner =
-      stored_result(database, name, count, setting, {}).value_or(LayerResult{.name = name, .count = count});
-  std::vector<LayerResult> results;
-  for (Trial& trial : database.trials(setting)) {
-    if (!allows(restrictions, trial)) continue;
-    LayerResult& result = results.emplace_back(winner);
-    result.pinned = winner.pinned && trial.id == winner.trial.id;
-    if (trial.time_us && trial.timer != winner.trial.timer)
+void for_each_stored_trial(const Database& database, const LayerResult& layer,
+                           const Restrictions& restrictions, const VisitResult& visit) {
+  database.for_each_trial(layer.trial.setting, [&](Trial trial) {
+    if (!allows(restrictions, trial)) return;
+    LayerResult result = layer;
+    result.pinned = layer.pinned && trial.id == layer.trial.id;
+    if (trial.time_us && trial.timer != layer.trial.timer)
       result.cudnn_us = result.cudnn_conv_us = std::nullopt;
     result.trial = std::move(trial);
-  }
-  std::stable_sort(results.begin(), results.end(), [](const LayerResult& a, const LayerResult& b) {
-    return std::pair(!a.trial.time_us, a.trial.time_us) < std::pair(!b.trial.time_us, b.trial.time_us);
+    visit(std::move(result));
   });
-  return results;
 }
 
 std::string render(const std::vector<LayerResult>& results, Format format, Rows rows) {
-  if (format == Format::table) return rows == Rows::winners ? winners_table(results) : trials_table(results);
-  std::vector<Record> records;
-  records.reserve(results.size());
-  for (const LayerResult& result : results) records.push_back(fields_of(result));
-  return format == Format::json ? json_array(records) : csv_table(fields_of({}), records);
+  if (format == Format::table && rows == Rows::winners) return winners_table(results);
+  std::string text;
+  write_trials({results, [](const LayerResult& result, const VisitResult& visit) { visit(result); }}, format,
+               [&](std::string_view part) { text += part; });
+  return text;
+}
+
+void write_trials(const TrialStream& trials, Format format, const TextSink& sink) {
+  if (format == Format::table) return write_trials_table(trials, sink);
+  RecordWriter writer(format, fields_of({}), sink);
+  for (const LayerResult& layer : trials.layers) {
+    trials.for_each(layer, [&](LayerResult result) {
+      trials.complete(result);
+      writer.add(fields_of(result));
+    });
+  }
+  writer.finish();
 }
 
 }  // namespace convtune

@@ -1,10 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "db/database.h"
+#include "reports/fields.h"
 
 namespace convtune {
 
@@ -23,16 +25,25 @@ struct LayerResult {
 std::optional<LayerResult> stored_result(const Database& database, const std::string& name, int64_t count,
                                          const Setting& setting, const Restrictions& restrictions);
 
-// Every trial of the layer that the restrictions allow, fastest first.
-std::vector<LayerResult> stored_trials(const Database& database, const std::string& name, int64_t count,
-                                       const Setting& setting, const Restrictions& restrictions);
+using VisitResult = std::function<void(LayerResult)>;
 
-enum class Format { table, json, csv };
-constexpr auto enum_names(Format) { return std::to_array<std::string_view>({"table", "json", "csv"}); }
+// Every trial that the restrictions allow, fastest first. `layer` is the unrestricted stored_result(), or
+// failing that any trial of the setting.
+void for_each_stored_trial(const Database& database, const LayerResult& layer,
+                           const Restrictions& restrictions, const VisitResult& visit);
 
 // A table of winners ends with totals; a table of trials shows statuses.
 enum class Rows { winners, trials };
 
 std::string render(const std::vector<LayerResult>& results, Format format, Rows rows);
+
+// More trials than memory may hold.
+struct TrialStream {
+  std::vector<LayerResult> layers;  // one result of each
+  std::function<void(const LayerResult& layer, const VisitResult&)> for_each;
+  // Adds what is slow to find. A table goes through the trials twice, but calls this only once for each.
+  std::function<void(LayerResult&)> complete = [](LayerResult&) {};
+};
+void write_trials(const TrialStream& trials, Format format, const TextSink& sink);
 
 }  // namespace convtune

@@ -18,32 +18,43 @@ std::string shortened(std::string text, std::size_t start, std::size_t line_widt
 
 }  // namespace
 
-Table::Table(std::vector<Column> columns) : columns_(std::move(columns)), rows_(1) {
-  for (const Column& column : columns_) rows_.front().push_back(column.title);
+ColumnWidths::ColumnWidths(std::vector<Column> columns) : columns_(std::move(columns)) {
+  for (const Column& column : columns_) widths_.push_back(printed_width(column.title));
+}
+
+void ColumnWidths::fit(const std::vector<std::string>& cells) {
+  for (std::size_t i = 0; i < cells.size(); ++i)
+    widths_.at(i) = std::max(widths_.at(i), printed_width(cells[i]));
+}
+
+std::string ColumnWidths::line(const std::vector<std::string>& cells,
+                               std::optional<std::size_t> line_width) const {
+  std::string text;
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    const bool may_cut = line_width && i + 1 == columns_.size();
+    const std::string cell =
+        printable(may_cut ? shortened(cells[i], printed_width(text), *line_width) : cells[i]);
+    const std::string padding(widths_.at(i) - std::min(widths_.at(i), printed_width(cells[i])), ' ');
+    text.append(columns_[i].right_aligned ? padding + cell : cell + padding).append("  ");
+  }
+  return text.substr(0, text.find_last_not_of(' ') + 1) + '\n';
+}
+
+std::string ColumnWidths::header(std::optional<std::size_t> line_width) const {
+  std::vector<std::string> titles;
+  titles.reserve(columns_.size());
+  for (const Column& column : columns_) titles.push_back(column.title);
+  return line(titles, line_width);
 }
 
 void Table::add_row(std::vector<std::string> cells) {
-  cells.resize(columns_.size());
+  widths_.fit(cells);
   rows_.push_back(std::move(cells));
 }
 
 std::string Table::text(std::optional<std::size_t> line_width) const {
-  std::vector<std::size_t> widths(columns_.size());
-  for (const auto& row : rows_) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], printed_width(row[i]));
-  }
-  std::string text;
-  for (const auto& row : rows_) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      const bool may_cut = line_width && i + 1 == row.size();
-      const std::string cell =
-          printable(may_cut ? shortened(row[i], printed_width(line), *line_width) : row[i]);
-      const std::string padding(widths[i] - printed_width(row[i]), ' ');
-      line.append(columns_[i].right_aligned ? padding + cell : cell + padding).append("  ");
-    }
-    text.append(line, 0, line.find_last_not_of(' ') + 1).push_back('\n');
-  }
+  std::string text = widths_.header(line_width);
+  for (const auto& row : rows_) text += widths_.line(row, line_width);
   return text;
 }
 

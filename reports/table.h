@@ -14,17 +14,29 @@ struct Column {
   bool right_aligned = false;
 };
 
-// Aligned text for a terminal. Cells are UTF-8 in any script.
-class Table {
+// Aligns rows for a terminal, without keeping them. Cells are UTF-8 in any script.
+class ColumnWidths {
  public:
-  Table(std::vector<Column> columns);
-  // Missing cells are empty.
-  void add_row(std::vector<std::string> cells);
-  // A last cell that would pass `line_width` is cut short, so that rows do not wrap.
-  std::string text(std::optional<std::size_t> line_width = {}) const;
+  explicit ColumnWidths(std::vector<Column> columns);
+  void fit(const std::vector<std::string>& cells);
+  // A cell of the last column that would pass `line_width` is cut short, so that rows do not wrap.
+  std::string line(const std::vector<std::string>& cells, std::optional<std::size_t> line_width) const;
+  std::string header(std::optional<std::size_t> line_width) const;
 
  private:
   std::vector<Column> columns_;
+  std::vector<std::size_t> widths_;
+};
+
+class Table {
+ public:
+  Table(std::vector<Column> columns) : widths_(std::move(columns)) {}
+  // Missing cells are empty.
+  void add_row(std::vector<std::string> cells);
+  std::string text(std::optional<std::size_t> line_width = {}) const;
+
+ private:
+  ColumnWidths widths_;
   std::vector<std::vector<std::string>> rows_;
 };
 

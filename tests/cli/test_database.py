@@ -10,7 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from made_up import store, trial
+from made_up import insert, store, trial
 
 STEM = "conv c=3 in=8x8 k=4"
 UP = "deconv c=4 in=8x8 k=4 dtype=f16"
@@ -173,6 +173,25 @@ def test_a_query_that_waits_for_its_pager_holds_up_no_writer(tuned):
         assert query.poll() is None
 
 
+@pytest.mark.parametrize("form", ["json", "csv", "table"])
+def test_every_trial_is_printed_in_order_without_being_kept(tuned, form):
+    count, detail = 2500, 20_000
+    with closing(sqlite3.connect(tuned.db)) as connection, connection:
+        setting = connection.execute("SELECT id FROM settings WHERE spec = ?", [UP]).fetchone()[0]
+        for index in range(count):
+            fields = trial(f"v{index}", 9000.0 - index, plan_hash=None, detail="\n" + "x" * detail)
+            insert(connection, "trials", id=str(index), setting_id=setting, **fields)
+    command = tuned.command("query", UP, "--all", "--format", form, "--db", tuned.db)
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as query:
+        printed = []
+        for line in query.stdout:
+            printed += re.findall(r"\bv(\d+)\b", line[:200])
+            if len(printed) == 1:
+                status = Path(f"/proc/{query.pid}/status").read_text()
+    assert (query.returncode, printed) == (0, [str(index) for index in reversed(range(count))])
+    assert int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) * 1024 < count * detail
+
+
 def test_a_writer_that_waits_for_one_reader_shuts_out_no_other(tuned):
     with closing(sqlite3.connect(tuned.db, isolation_level=None)) as slow_reader:
         slow_reader.execute("BEGIN")
@@ -183,6 +202,20 @@ def test_a_writer_that_waits_for_one_reader_shuts_out_no_other(tuned):
             subprocess.run(tuned.command("query", STEM, "--db", tuned.db), timeout=60, check=True)
     assert writer.wait() == 0
     assert tuned.json("query", STEM)[0]["pinned"]
+
+
+def test_a_merge_that_only_the_log_has_room_for_fails_and_leaves_one_whole_file(tuned):
+    def rows(count):
+        return [trial("direct", 9.0, {"rows": rows}, plan_hash=None) for rows in range(count)]
+
+    store(tuned, tuned.db, [("stem", 2, STEM, rows(3000))])
+    store(tuned, "more.db", [("stem", 2, STEM, rows(60))])
+    size, before = tuned.db.stat().st_size, tuned.json("query", "--all")
+    result = tuned("db", "merge", "more.db", status=2, room=size + 4096)
+    assert "no room" in result.stderr
+    assert [file.name for file in tuned.folder.glob("convtune.db*")] == ["convtune.db"]
+    assert tuned.json("query", "--all") == before
+    tuned("db", "check")
 
 
 def test_check_finds_damage(tuned):
