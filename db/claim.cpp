@@ -31,6 +31,11 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
+// Hidden, since it holds no data: `cp FILE*` should not meet it.
+fs::path writers_of(const fs::path& database) {
+  return database.parent_path() / fmt::format(".{}-writers", database.filename().string());
+}
+
 std::string host_name() {
   std::array<char, HOST_NAME_MAX + 1> name{};
   gethostname(name.data(), name.size() - 1);

@@ -8,7 +8,7 @@ namespace convtune::sql {
 
 // Keeps a database's writers on one machine, since SQLite's log needs memory that they share. Private to db/.
 //
-// Locks may not reach other machines. So each writer keeps a file in the folder FILE-writers, named for its
+// Locks may not reach other machines. So each writer keeps a file in the folder .FILE-writers, named for its
 // machine, and touches it while it lives.
 class Claim {
  public:

@@ -84,7 +84,7 @@ bool has_sqlite_header(const fs::path& path) {
 bool belongs_beside_database(const fs::path& path) {
   const fs::path name = follow_links(path);
   const fs::path owner = name.string().substr(0, name.string().rfind('-'));
-  const std::array parts{log_of(owner), index_of(owner), journal_of(owner), writers_of(owner)};
+  const std::array parts{log_of(owner), index_of(owner), journal_of(owner)};
   return std::ranges::count(parts, name) > 0 && has_sqlite_header(owner);
 }
 

@@ -18,7 +18,6 @@ constexpr std::size_t log_header_bytes = 32;
 inline std::filesystem::path log_of(std::filesystem::path database) { return database += "-wal"; }
 inline std::filesystem::path index_of(std::filesystem::path database) { return database += "-shm"; }
 inline std::filesystem::path journal_of(std::filesystem::path database) { return database += "-journal"; }
-inline std::filesystem::path writers_of(std::filesystem::path database) { return database += "-writers"; }
 
 // `name` is what messages call the database.
 Connection connect_to_write(const std::filesystem::path& database, const std::string& name);

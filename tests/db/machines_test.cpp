@@ -17,10 +17,11 @@ using namespace std::chrono_literals;
 
 class TwoMachines : public DatabaseFile {
  protected:
-  fs::path their_entry() const { return beside("-writers") / "another-machine@node7"; }
-  fs::path only_entry() const { return *fs::directory_iterator(beside("-writers")); }
+  fs::path writers() const { return folder_.path() / ("." + path_.filename().string() + "-writers"); }
+  fs::path their_entry() const { return writers() / "another-machine@node7"; }
+  fs::path only_entry() const { return *fs::directory_iterator(writers()); }
   void add_their_entry() const {
-    fs::create_directory(beside("-writers"));
+    fs::create_directory(writers());
     write_file(their_entry(), "");
   }
   std::string refusal_of_claim() const {
