@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "base/files.h"
 #include "cli/commands.h"
+#include "cli/output_file.h"
 #include "cli/sources.h"
 #include "formats/workload_csv.h"
 
@@ -13,7 +13,7 @@ int import_command(const Options& options) {
     for (const Layer& layer : workload.layers) merged.merge(layer);
   }
   const std::string text = to_workload_csv(merged.layers());
-  options.output.empty() ? fmt::print("{}", text) : write_file(options.output, text);
+  options.output.empty() ? fmt::print("{}", text) : write_output(options.output, text);
   return 0;
 }
 

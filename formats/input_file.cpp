@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "base/inputs.h"
 
 namespace convtune {
 namespace {
@@ -24,6 +25,7 @@ constexpr unsigned chunk_bytes = 1 << 16;
 InputFile::InputFile(const std::filesystem::path& path)
     : path_(path), file_(gzopen(path.c_str(), "rbe"), gzclose) {
   if (!file_) reject_unreadable();
+  note_input(path);
   fill_chunk();
 }
 

@@ -97,6 +97,15 @@ def test_no_output_replaces_a_file_that_a_kernel_includes(stored):
     assert header.read_text() == "// mine\n"
 
 
+@pytest.mark.parametrize("command", ["import", "report"])
+def test_no_output_replaces_a_file_that_a_source_includes(stored, command):
+    shapes = "mb1ic3ih8oc4oh6kh3\n"
+    (stored.folder / "shapes").write_text(shapes)
+    (stored.folder / "set").write_text("--conv --batch=shapes\n")
+    assert "which the command reads" in stored(command, "set", "--output", "shapes", status=2).stderr
+    assert (stored.folder / "shapes").read_text() == shapes
+
+
 def test_no_file_of_an_output_folder_replaces_a_source(convtune):
     source = convtune.folder / "out" / "0-naive" / "kernel.cubin"
     source.parent.mkdir(parents=True)
