@@ -8,7 +8,7 @@ endif()
 
 # The build tree holds a package that imports as it is: the module, the program and links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/convtune)
-nanobind_add_module(convtune_python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK arrays.cpp module.cpp)
+nanobind_add_module(convtune_python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK arrays.cpp module.cpp packing.cpp)
 target_link_libraries(convtune_python PRIVATE convtune_runtime convtune_variants)
 # Our SQLite and fmt must not meet those of the interpreter or of PyTorch.
 target_link_options(convtune_python PRIVATE LINKER:--exclude-libs,ALL)
@@ -21,6 +21,10 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/convtune/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+# As pip would write them, so that torch.compile finds the backend here too.
+file(WRITE ${package}.dist-info/METADATA "Metadata-Version: 2.1\nName: convtune\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${package}.dist-info/entry_points.txt
+  "[torch_dynamo_backends]\nconvtune = convtune.pytorch.inductor:backend\n")
 add_custom_target(python_package DEPENDS convtune convtune_python)
 
 install(TARGETS convtune_python DESTINATION convtune COMPONENT python EXCLUDE_FROM_ALL)

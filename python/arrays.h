@@ -12,10 +12,13 @@
 
 namespace convtune::python {
 
+struct Packings;
+
 // Where a Dispatcher's kernels run, and so where their arrays must be.
 struct Place {
   std::unique_ptr<Device> device;
-  int gpu = -1;  // its number; -1 for the host device
+  int gpu = -1;                                  // its number; -1 for the host device
+  mutable std::shared_ptr<Packings> packings{};  // made when first needed, under the GIL
 
   bool is_host() const { return gpu < 0; }
   std::string name() const;  // "cuda:0" or "host"

@@ -17,6 +17,8 @@
 #include "ops/config.h"
 #include "ops/spec.h"
 #include "python/arrays.h"
+#include "python/bound_handle.h"
+#include "python/packing.h"
 #include "runtime/context_scope.h"
 
 namespace convtune::python {
@@ -24,22 +26,11 @@ namespace {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-using Address = std::uintptr_t;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
-template <class T = void>
-T* at(Address address) {
-  return reinterpret_cast<T*>(address);  // NOLINT(performance-no-int-to-ptr): Python has only integers
-}
 
 // Python's objects end in any order, so each shares what it needs.
 struct BoundDispatcher {
   Dispatcher dispatcher;
-  std::shared_ptr<const Place> place;
-};
-struct BoundHandle {
-  Handle handle;
-  Problem problem;
   std::shared_ptr<const Place> place;
 };
 struct BoundWeights {
@@ -73,6 +64,15 @@ bool holds_gpu(int ordinal) {
     return false;  // there is no driver or no such GPU, or the process has not started CUDA
   }
   return active != 0;
+}
+
+// Whether the GPU's compute mode admits only one process.
+bool is_exclusive(int ordinal) {
+  CUdevice device = 0;
+  int mode = 0;
+  CUDA_CALL(cuDeviceGet, &device, ordinal);
+  CUDA_CALL(cuDeviceGetAttribute, &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
+  return mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
 }
 
 // A launch is too short to be worth the GIL's release.
@@ -109,34 +109,6 @@ void run(const BoundHandle& self, nb::handle input, nb::handle output, const Bou
           .output = arrays.output(output),
           .workspace = &scratch},
          stream);
-}
-
-void run_addresses(const BoundHandle& self, Address input, Address add, const BoundWeights* weights,
-                   Address scale, Address bias, Address residual, Address slopes, Address output,
-                   Address workspace, std::size_t workspace_bytes, Address stream) {
-  const Workspace scratch(at(workspace), workspace_bytes);
-  launch(self,
-         {.input = at(input),
-          .add = at(add),
-          .weights = weights != nullptr ? &weights->packed : nullptr,
-          .scale = at<float>(scale),
-          .bias = at<float>(bias),
-          .residual = at(residual),
-          .slopes = at<float>(slopes),
-          .output = at(output),
-          .workspace = &scratch},
-         stream);
-}
-
-Weights weights_at(Address address, std::string_view type, std::string_view layout) {
-  const DType dtype = parse_dtype(type);
-  const auto order = from_name<WeightLayout>(layout);
-  if (!order) {
-    throw InputError(fmt::format("unknown weight layout '{}'. Use {}.", layout, all_names<WeightLayout>()));
-  }
-  using Type = Weights::Type;
-  return {at(address), dtype == DType::f16 ? Type::f16 : (dtype == DType::bf16 ? Type::bf16 : Type::f32),
-          static_cast<Weights::Layout>(*order)};
 }
 
 BoundWeights pack(const BoundHandle& self, const Weights& weights, Address stream) {
@@ -223,10 +195,7 @@ void bind_memory(nb::module_& module) {
             Arrays arrays(self.packer.problem, *self.packer.place);
             self.packed.refill(arrays.weights(weights), at(stream));
           },
-          "weights"_a, nb::kw_only(), "stream"_a = 0)
-      .def("_refill_address",
-           [](BoundWeights& self, Address address, std::string_view type, std::string_view layout,
-              Address stream) { self.packed.refill(weights_at(address, type, layout), at(stream)); });
+          "weights"_a, nb::kw_only(), "stream"_a = 0);
 }
 
 void bind_handle(nb::module_& module) {
@@ -257,12 +226,6 @@ void bind_handle(nb::module_& module) {
       .def("run", run, "input"_a, "output"_a, "weights"_a = nb::none(), nb::kw_only(), "add"_a = nb::none(),
            "scale"_a = nb::none(), "bias"_a = nb::none(), "residual"_a = nb::none(), "slopes"_a = nb::none(),
            "workspace"_a = nb::none(), "stream"_a = 0)
-      .def("_pack_address",
-           [](Self self, Address address, std::string_view type, std::string_view layout, Address stream) {
-             return pack(self, weights_at(address, type, layout), stream);
-           })
-      .def("_run_addresses", run_addresses, "input"_a, "add"_a, "weights"_a.none(), "scale"_a, "bias"_a,
-           "residual"_a, "slopes"_a, "output"_a, "workspace"_a, "workspace_bytes"_a, "stream"_a)
       .def("__repr__", [](Self self) {
         return fmt::format("<Handle '{}' on {}: {}>", self.handle.spec(), self.place->name(),
                            self.handle.choice().variant);
@@ -319,9 +282,11 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param):
   bind_memory(module);
   bind_handle(module);
   bind_dispatcher(module);
+  bind_packing(module);
   module.def(
       "canonical_spec", [](std::string_view spec) { return to_spec(parse_spec(spec)); }, "spec"_a);
   module.def("cuda_ordinal", cuda_ordinal, "device"_a);
+  module.def("is_exclusive", is_exclusive, "ordinal"_a);
   module.def("holds_gpu", holds_gpu, "ordinal"_a);
   module.def("prefer_library_folder", prefer_library_folder, "folder"_a);
 }

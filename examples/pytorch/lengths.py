@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from architectures import Vocoder
 from measure import graphed, median_times_us, relative_error, true_f32, wall_us
-from models import Network, Vocoder, make
+from models import Network, make
 from torch import Tensor, nn
 
 import convtune
@@ -26,7 +27,9 @@ import convtune
 TUNED_LENGTH = 8000
 LENGTHS = random.Random(0).sample([n for n in range(2000, 32001) if n != TUNED_LENGTH], 100)
 COMPARED = sorted(LENGTHS)[10::20]  # the middle of each fifth
-NETWORK = Network(lambda: Vocoder(128, strides=(8,), branches=((7, (1, 3)),)), (1, 80, TUNED_LENGTH))
+NETWORK = Network(
+    "vocoder", lambda: Vocoder(128, strides=(8,), branches=((7, (1, 3)),)), (1, 80, TUNED_LENGTH)
+)
 MOST_ERROR = 0.005  # ten roundings of f16
 
 
@@ -58,7 +61,7 @@ def run_without_compiling(ours: nn.Module, plain: nn.Module, exact: nn.Module) -
 
 def compare_with_tuning(ours: nn.Module, plain: nn.Module, **options: Any) -> list[dict[str, Any]]:
     inputs = [mel(length) for length in COMPARED]
-    tuned = convtune.optimize(plain, inputs, **options)
+    tuned = convtune.optimize(copy.deepcopy(plain), inputs, **options)
     rows = []
     for x in inputs:
         models = {"size_generic_us": ours, "tuned_us": tuned, "pytorch_us": plain}
@@ -79,7 +82,7 @@ def main() -> int:
 
     exact, example = make(NETWORK, "cuda")
     plain = copy.deepcopy(exact).half()
-    ours = convtune.optimize(plain, example.half(), db=folder / "one_length.db", **options)
+    ours = convtune.optimize(copy.deepcopy(plain), example.half(), db=folder / "one_length.db", **options)
     result: dict[str, Any] = {
         "gpu": torch.cuda.get_device_name(),
         "tuned_length": TUNED_LENGTH,

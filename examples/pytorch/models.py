@@ -2,104 +2,71 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import architectures
+import timm
 import torch
 import torchvision  # type: ignore[import-untyped]
 from torch import Tensor, nn
-from torch.nn import functional
 
 
-def fsrcnn(wide: int = 56, narrow: int = 12, scale: int = 2) -> nn.Module:
-    stages = [(1, wide, 5), (wide, narrow, 1), *[(narrow, narrow, 3)] * 4, (narrow, wide, 1)]
-    body = [each for c, k, size in stages for each in (nn.Conv2d(c, k, size, padding=size // 2), nn.PReLU(k))]
-    return nn.Sequential(*body, nn.ConvTranspose2d(wide, 1, 9, scale, padding=4, output_padding=scale - 1))
+def stable_diffusion_decoder() -> nn.Module:
+    from diffusers.models.autoencoders.vae import Decoder
+
+    return Decoder(4, 3, ("UpDecoderBlock2D",) * 4, (128, 256, 512, 512), layers_per_block=2)
 
 
-class DilatedBlock(nn.Module):
-    def __init__(self, channels: int, size: int, dilations: tuple[int, ...]) -> None:
+class WanDecoder(nn.Module):
+    """Wan 2.1's, which decodes one latent frame after another and caches each layer's last two."""
+
+    def __init__(self) -> None:
+        from diffusers.models.autoencoders.autoencoder_kl_wan import AutoencoderKLWan
+
         super().__init__()
-        self.convs = nn.ModuleList(
-            nn.Conv1d(channels, channels, size, dilation=step, padding=step * (size // 2))
-            for step in dilations
-        )
+        self.vae = AutoencoderKLWan()
+        del self.vae.encoder, self.vae.quant_conv
 
-    def forward(self, x: Tensor) -> Tensor:
-        for conv in self.convs:
-            x = conv(functional.leaky_relu(x, 0.1)) + x
-        return x
+    def forward(self, latents: Tensor) -> Tensor:
+        video: Tensor = self.vae.decode(latents, return_dict=False)[0]
+        return video
 
 
-class Vocoder(nn.Module):
-    """After HiFi-GAN V3, with two of its three branches: 80 mel bands in, 256 samples a frame out."""
+def dac_decoder() -> nn.Module:
+    from transformers.models.dac.configuration_dac import DacConfig
+    from transformers.models.dac.modeling_dac import DacDecoder
 
-    def __init__(
-        self,
-        channels: int = 256,
-        strides: tuple[int, ...] = (8, 8, 4),
-        branches: tuple[tuple[int, tuple[int, ...]], ...] = ((3, (1, 2)), (7, (3, 12))),
-    ) -> None:
-        super().__init__()
-        self.first = nn.Conv1d(80, channels, 7, padding=3)
-        self.ups, self.stages = nn.ModuleList(), nn.ModuleList()
-        for stride in strides:
-            self.ups.append(nn.ConvTranspose1d(channels, channels // 2, 2 * stride, stride, stride // 2))
-            channels //= 2
-            self.stages.append(nn.ModuleList(DilatedBlock(channels, *branch) for branch in branches))
-        self.last = nn.Conv1d(channels, 1, 7, padding=3)
-
-    def forward(self, mel: Tensor) -> Tensor:
-        x = self.first(mel)
-        for up, blocks in zip(self.ups, self.stages, strict=True):
-            assert isinstance(blocks, nn.ModuleList)
-            x = up(functional.leaky_relu(x, 0.1))
-            first, *others = [block(x) for block in blocks]
-            x = sum(others, first) / len(blocks) if others else first
-        return torch.tanh(self.last(functional.leaky_relu(x)))
-
-
-def conv_norm(c: int, k: int, size: int = 1, stride: int = 1, groups: int = 1) -> nn.Sequential:
-    padding = size // 2 if stride == 1 else 0
-    return nn.Sequential(nn.Conv2d(c, k, size, stride, padding, groups=groups, bias=False), nn.BatchNorm2d(k))
-
-
-class LargeKernelBlock(nn.Module):
-    def __init__(self, c: int, size: int) -> None:
-        super().__init__()
-        self.mix = nn.Sequential(
-            *(nn.BatchNorm2d(c), conv_norm(c, c), nn.ReLU()),
-            *(conv_norm(c, c, size, groups=c), nn.ReLU(), conv_norm(c, c)),
-        )
-        self.feed = nn.Sequential(nn.BatchNorm2d(c), conv_norm(c, 4 * c), nn.GELU(), conv_norm(4 * c, c))
-
-    def forward(self, x: Tensor) -> Tensor:
-        x = x + self.mix(x)
-        return torch.add(x, self.feed(x))
-
-
-def replknet() -> nn.Module:
-    """RepLKNet-31B's blocks as deployed, with 6 in the third stage, not 18, and patches to downsample."""
-    parts: list[nn.Module] = []
-    before = 3
-    for c, size, depth, stride in ((128, 31, 2, 4), (256, 29, 2, 2), (512, 27, 6, 2), (1024, 13, 2, 2)):
-        parts += [conv_norm(before, c, stride, stride), *(LargeKernelBlock(c, size) for _ in range(depth))]
-        before = c
-    return nn.Sequential(*parts, nn.BatchNorm2d(c), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(c, 1000))
+    return DacDecoder(DacConfig())
 
 
 @dataclass(frozen=True)
 class Network:
+    title: str
     build: Callable[[], nn.Module]
     input_size: tuple[int, ...]
+    dtype: torch.dtype = torch.float16
 
 
 IMAGES = (8, 3, 224, 224)
 NETWORKS = {
-    "fsrcnn": Network(fsrcnn, (1, 1, 540, 960)),
-    "mobilenet_v2": Network(torchvision.models.mobilenet_v2, IMAGES),
-    "convnext_tiny": Network(lambda: torchvision.models.convnext_tiny(layer_scale=0.3), IMAGES),
-    "resnext50": Network(torchvision.models.resnext50_32x4d, IMAGES),
-    "vocoder": Network(Vocoder, (1, 80, 800)),
-    "replknet": Network(replknet, IMAGES),
+    "fsrcnn": Network("FSRCNN", architectures.fsrcnn, (1, 1, 540, 960)),
+    "mobilenet_v2": Network("MobileNetV2", torchvision.models.mobilenet_v2, IMAGES),
+    "convnext_tiny": Network("ConvNeXt-T", lambda: torchvision.models.convnext_tiny(layer_scale=0.3), IMAGES),
+    "resnext50": Network("ResNeXt-50", torchvision.models.resnext50_32x4d, IMAGES),
+    "vocoder": Network("HiFi-GAN style vocoder", architectures.Vocoder, (1, 80, 800)),
+    "replknet": Network("RepLKNet style network", architectures.replknet, IMAGES),
+    "resnet50": Network("ResNet-50", lambda: timm.create_model("resnet50"), (32, 3, 224, 224)),
+    "efficientnet_b0": Network(
+        "EfficientNet-B0", lambda: timm.create_model("efficientnet_b0"), (16, 3, 224, 224)
+    ),
+    "sd_vae": Network(
+        "Stable Diffusion VAE decoder", stable_diffusion_decoder, (1, 4, 64, 64), torch.bfloat16
+    ),
+    "wan_vae": Network("Wan VAE decoder", WanDecoder, (1, 16, 2, 32, 32), torch.bfloat16),
+    "dac": Network("DAC decoder", dac_decoder, (1, 1024, 400)),
+    "real_esrgan": Network("Real-ESRGAN", architectures.real_esrgan, (1, 3, 256, 256)),
+    "unet3d": Network("3D U-Net", architectures.UNet3d, (1, 1, 128, 128, 128)),
+    "yolo": Network("YOLO style detector", architectures.Detector, (8, 3, 640, 640)),
 }
 
 
@@ -143,3 +110,35 @@ def make(network: Network, device: str) -> tuple[nn.Module, Tensor]:
         if len(example) > 1:  # images of pure noise would all look alike to a classifier
             example = example * (0.5 + torch.rand(len(example), 1, 1, 1)) + torch.randn(len(example), 3, 1, 1)
     return randomize(model, example), example
+
+
+def converted(
+    model: nn.Module, x: Tensor, dtype: torch.dtype, channels_last: bool
+) -> tuple[nn.Module, Tensor]:
+    """Changes the model in place. `to` cannot set the format of one that has both 2D and 3D layers."""
+    formats = {4: torch.channels_last, 5: torch.channels_last_3d} if channels_last else {}
+    for conv in model.to(dtype).modules():
+        if isinstance(conv, nn.modules.conv._ConvNd) and conv.weight.dim() in formats:
+            conv.to(memory_format=formats[conv.weight.dim()])  # type: ignore[call-overload]
+    return model, x.to(dtype, memory_format=formats.get(x.dim(), torch.contiguous_format))
+
+
+@torch.no_grad()
+def fold_batch_norms(model: nn.Module, example: Tensor) -> None:
+    """Multiplies each batch norm that directly follows a convolution into its weights, as exporters do."""
+    latest: list[Any] = [None, None]  # a convolution and its output
+    pairs: dict[nn.Module, nn.Module] = {}
+
+    def watch(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        if isinstance(module, nn.Conv2d):
+            latest[:] = module, output
+        elif isinstance(module, nn.BatchNorm2d) and inputs[0] is latest[1]:
+            pairs[module] = latest[0]
+
+    with nn.modules.module.register_module_forward_hook(watch):
+        model(example)
+    for name, norm in list(model.named_modules()):
+        if conv := pairs.get(norm):
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm)  # type: ignore[type-var, arg-type]
+            conv.weight, conv.bias = fused.weight, fused.bias
+            model.set_submodule(name, getattr(norm, "act", nn.Identity()))  # timm's norms hold the activation

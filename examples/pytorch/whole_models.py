@@ -1,11 +1,10 @@
-"""Times whole models in f16 with PyTorch alone and with convtune, and checks every output against f32.
+"""Times whole models with PyTorch alone and with convtune, in four modes, and checks every output against f32.
 
-Each model gets two processes: the baselines', with cudnn.benchmark on, and ours, with it off. They all
-compile side by side, and take turns on the GPU for cuDNN's search and for the timing.
+Each side of each model gets a process: PyTorch's in either memory format, with cudnn.benchmark on, and ours,
+live and frozen, with it off. They compile side by side, and take turns for cuDNN's search and for the timing.
 """
 
 import argparse
-import copy
 import json
 import multiprocessing
 import os
@@ -19,77 +18,67 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torch._inductor.config
 from measure import Call, graphed, median_times_us, relative_error, true_f32
-from models import NETWORKS, make
-from torch import Tensor, nn
-from torch.fx.experimental.optimization import fuse
+from models import NETWORKS, converted, fold_batch_norms, make
 
 import convtune
 
-PYTORCH = ("plain_eager", "best_eager_graph", "compile_graph")
-OURS = ("ours_eager", "ours_graph", "ours_compile_graph")
-# An output's error may be twice that of plain PyTorch in f16, and never a tenth of the output's variation.
+PYTORCH = ("pytorch_default", "pytorch_channels_last")
+OURS = ("ours", "ours_frozen")
+MODES = ("eager", "graph", "compiled", "compiled_graph")
+ROUNDS = 7
+# An output's error may be twice that of plain PyTorch in the same type, and never a tenth of its variation.
 MOST_ERROR_RATIO = 2
 MOST_ERROR = 0.1
 
 Result = dict[str, Any]
 
 
-def in_f16_channels_last(model: nn.Module, x: Tensor) -> tuple[nn.Module, Tensor]:
-    format = torch.channels_last if x.dim() == 4 else torch.contiguous_format
-    converted = copy.deepcopy(model).to(torch.half, memory_format=format)  # type: ignore[call-overload]
-    return converted, x.to(torch.half, memory_format=format)
+def sides_of(name: str) -> tuple[str, ...]:
+    """In 1D there is only one memory format."""
+    return (PYTORCH if len(NETWORKS[name].input_size) > 3 else PYTORCH[:1]) + OURS
 
 
-def measured(calls: dict[str, Call], expected: Tensor) -> Result:
-    errors = {name: relative_error(call(), expected) for name, call in calls.items()}
-    return {"time_us": median_times_us(calls), "error": errors}
+def layer_steps(name: str, *_: object) -> Iterator[Result]:
+    model, x = converted(*make(NETWORKS[name], "cuda"), NETWORKS[name].dtype, channels_last=True)
+    yield {"layers": [tuple(layer) for layer in convtune.layers(model, x)]}
 
 
-def baseline_steps(name: str, _: argparse.Namespace) -> Iterator[Result]:
+def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
+    """Builds, searches, compiles, and then times one round after another."""
     model, example = make(NETWORKS[name], "cuda")
-    expected = true_f32(model, example)
-    best, x = in_f16_channels_last(fuse(model), example)
+    expected, facts = true_f32(model, example), {}
+    if side in PYTORCH:
+        fold_batch_norms(model, example)
+    model, x = converted(model, example, NETWORKS[name].dtype, channels_last=side != "pytorch_default")
+    if side in OURS:
+        facts["plain_error"] = relative_error(model(x), expected)
+        keywords = {"db": options.db, "cache": "hot", "max_candidates": options.max_candidates}
+        convtune.optimize(model, x, freeze=side == "ours_frozen", verbose=side == "ours", **keywords)
+    torch.cuda.empty_cache()
     yield {}
-    torch.backends.cudnn.benchmark = True
-    best(x)
+    torch.backends.cudnn.benchmark = torch._inductor.config.freezing = side in PYTORCH
+    model(x)
+    torch.cuda.empty_cache()
     yield {}
-    compiled = torch.compile(best, fullgraph=True)
+    compiled = torch.compile(model, fullgraph=True)
     compiled(x)
-    yield {}
-    calls = {"best_eager_graph": graphed(lambda: best(x)), "compile_graph": graphed(lambda: compiled(x))}
-    yield measured(calls, expected)
-
-
-def our_steps(name: str, options: argparse.Namespace) -> Iterator[Result]:
-    model, example = make(NETWORKS[name], "cuda")
-    expected = true_f32(model, example)
-    ready, x = in_f16_channels_last(model, example)
-    plain, plain_x = model.half(), example.half()
-    plain(plain_x)
-    convtune.layers(ready, x)  # has cuDNN load its kernels now, while the processes run side by side
-    yield {}
-    ours = convtune.optimize(ready, x, db=options.db, cache="hot", max_candidates=options.max_candidates)
-    yield {}
-    compiled = torch.compile(ours, fullgraph=True)
-    compiled(x)
-    yield {}
-    calls = {
-        "plain_eager": lambda: plain(plain_x),
-        "ours_eager": lambda: ours(x),
-        "ours_graph": graphed(lambda: ours(x)),
-        "ours_compile_graph": graphed(lambda: compiled(x)),
-    }
-    yield measured(calls, expected)
+    calls: dict[str, Call] = {"eager": lambda: model(x), "compiled": lambda: compiled(x)}
+    calls |= {"graph": graphed(calls["eager"]), "compiled_graph": graphed(calls["compiled"])}
+    errors = {mode: relative_error(call(), expected) for mode, call in calls.items()}
+    yield facts | {"error": errors}
+    while True:
+        yield median_times_us(calls, rounds=1)
 
 
 _steps: list[Iterator[Result]] = []  # of this worker process
 
 
-def start(steps: Any, name: str, options: argparse.Namespace) -> None:
+def start(steps: Any, *arguments: object) -> None:
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
-    _steps.append(steps(name, options))
+    _steps.append(steps(*arguments))
 
 
 def advance() -> Result:
@@ -99,13 +88,13 @@ def advance() -> Result:
 class Worker:
     """A process that does one step when asked. After a failure it does nothing, and the others go on."""
 
-    def __init__(self, steps: Any, name: str, options: argparse.Namespace) -> None:
-        self.name = name
-        self.pool = ProcessPoolExecutor(
-            1, multiprocessing.get_context("spawn"), start, (steps, name, options)
-        )
+    def __init__(self, steps: Any, name: str, side: str, options: argparse.Namespace) -> None:
+        self.name, self.side = name, side
+        context = multiprocessing.get_context("forkserver")
+        self.pool = ProcessPoolExecutor(1, context, start, (steps, name, side, options))
         self.failed = False
         self.step: Future[Result] | None = None
+        self.facts: Result = {}
 
     def begin(self) -> "Worker":
         self.step = None if self.failed else self.pool.submit(advance)
@@ -115,84 +104,103 @@ class Worker:
         try:
             return self.step.result() if self.step else {}
         except Exception:
-            print(f"{self.name} failed:\n{traceback.format_exc()}", file=sys.stderr)
+            print(f"{self.name}, {self.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
             self.failed = True
             return {}
 
 
-def summary(name: str, parts: list[Result]) -> Result:
-    times, errors = (
-        {k: v for part in parts for k, v in part.get(key, {}).items()} for key in ("time_us", "error")
-    )
-    result = {"input": NETWORKS[name].input_size, "time_us": times, "error": errors, "ok": False}
-    if len(times) == len(PYTORCH + OURS):
-        limit = min(MOST_ERROR_RATIO * errors["plain_eager"], MOST_ERROR)
-        baseline = min(times[column] for column in PYTORCH)
-        result["ok"] = all(error <= limit for error in errors.values())
-        result["speed_up"] = baseline / min(times[column] for column in OURS)
-        result["speed_up_without_compile"] = baseline / times["ours_graph"]
+def summary(name: str, sides: dict[str, Result]) -> Result:
+    """`sides` has the errors and times of those that ran to the end."""
+    network = NETWORKS[name]
+    result: Result = {
+        "title": network.title,
+        "input": network.input_size,
+        "dtype": str(network.dtype),
+        "ok": False,
+    }
+    result |= {key: {side: facts[key] for side, facts in sides.items()} for key in ("time_us", "error")}
+    if set(sides) == set(sides_of(name)):
+        limit = min(MOST_ERROR_RATIO * sides["ours"]["plain_error"], MOST_ERROR)
+        result["ok"] = all(error <= limit for facts in sides.values() for error in facts["error"].values())
+        result["plain_error"] = sides["ours"]["plain_error"]
+        best = {side: min(facts["time_us"].values()) for side, facts in sides.items()}
+        result["speed_up"] = min(best[side] for side in best if side in PYTORCH) / best["ours"]
     return result
 
 
-def print_table(results: dict[str, Result]) -> None:
-    print("model".ljust(14), *(f"{column} µs" for column in PYTORCH + OURS), "speed-up", "outputs", sep="  ")
-    for name, result in results.items():
-        times = (f"{result['time_us'].get(each, float('nan')):{len(each) + 3}.0f}" for each in PYTORCH + OURS)
-        verdict = "ok" if result["ok"] else f"FAILED {result['error']}"
-        print(name.ljust(14), *times, f"{result.get('speed_up', float('nan')):7.2f}x", verdict, sep="  ")
-    if all(result["ok"] for result in results.values()):
-        mean = statistics.geometric_mean(result["speed_up"] for result in results.values())
-        print(f"Our best over PyTorch's best, by geometric mean: {mean:.2f}x")
+def print_result(name: str, result: Result) -> None:
+    verdict = "ok" if result["ok"] else f"FAILED, with the errors {result['error']}"
+    print(f"{name}: {result.get('speed_up', float('nan')):.2f}x PyTorch's best; outputs {verdict}")
+    for side, times in result["time_us"].items():
+        print(f"  {side:22}", *(f"{mode} {times[mode]:6.0f} µs" for mode in MODES), sep="  ", flush=True)
 
 
 def tune(options: argparse.Namespace) -> None:
-    """This comes before the workers start, because the tuner wants the GPU to itself."""
-    specs = []
-    for name in options.models:
-        layers = convtune.layers(*in_f16_channels_last(*make(NETWORKS[name], "cuda")))
-        print(f"{name}: {len(layers)} distinct layers", file=sys.stderr)
-        specs += [layer.spec for layer in layers]
-    convtune.tune(*specs, db=options.db, cache="hot", max_candidates=options.max_candidates)
+    """The workers end first, because the tuner wants the GPU to itself."""
+    workers = [Worker(layer_steps, name, "layers", options).begin() for name in options.models]
+    workloads = [worker.wait()["layers"] for worker in workers]
+    for worker in workers:
+        worker.pool.shutdown()
+    convtune.tune(*workloads, db=options.db, cache="hot", max_candidates=options.max_candidates)
 
 
-def benchmark(options: argparse.Namespace) -> dict[str, Result]:
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there are enough processes already
-    pairs = {
-        name: [Worker(steps, name, options) for steps in (baseline_steps, our_steps)]
-        for name in options.models
-    }
-    workers = [worker for pair in pairs.values() for worker in pair]
-    for phase, together in (("built", True), ("chose kernels for", False), ("compiled", True)):
+def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+    teams = {name: [Worker(timing_steps, name, side, options) for side in sides_of(name)] for name in names}
+    workers = [worker for team in teams.values() for worker in team]
+    for phase, together in (("built", True), ("had cuDNN search for", False), ("compiled", True)):
         started = time.perf_counter()
         begun = map(Worker.begin, workers)
         for worker in list(begun) if together else begun:
-            worker.wait()
-        print(f"{phase} the models in {time.perf_counter() - started:.0f} s", file=sys.stderr)
-    results: dict[str, Result] = {}
-    for name, pair in pairs.items():
-        results[name] = summary(name, [worker.begin().wait() for worker in pair])
-        about = {"gpu": torch.cuda.get_device_name(), "pytorch": torch.__version__, "models": results}
-        options.json.write_text(json.dumps(about, indent=1) + "\n")
-    return results
+            worker.facts |= worker.wait()
+        print(f"{phase} {len(names)} models in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    for name, team in teams.items():
+        rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
+        finished = [worker for worker in team if not worker.failed]
+        for worker in finished:
+            worker.facts["time_us"] = {
+                m: statistics.median(each[worker][m] for each in rounds) for m in MODES
+            }
+        yield name, summary(name, {worker.side: worker.facts for worker in finished})
+    for worker in workers:
+        worker.pool.shutdown(wait=False)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=NETWORKS, default=list(NETWORKS))
     parser.add_argument("--db", type=Path, default="models.db")
-    parser.add_argument("--json", type=Path, default="models.json", help="rewritten after each model")
+    parser.add_argument(
+        "--json", type=Path, default="models.json", help="each model measured replaces its entry"
+    )
     parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
     parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
+    parser.add_argument(
+        "--at-once", type=int, default=7, help="models to build together; each takes about 8 GB"
+    )
     options = parser.parse_args()
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
+        "1"  # the workers are forked, so imports must not start CUDA
+    )
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there are enough processes already
+    multiprocessing.set_forkserver_preload(["models", "torch._dynamo"])
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU, and this measures one")
     if options.only != "time":
         tune(options)
     if options.only == "tune":
         return 0
-    results = benchmark(options)
-    print_table(results)
-    return 0 if all(result["ok"] for result in results.values()) else 1
+
+    about = {"gpu": torch.cuda.get_device_name(), "pytorch": torch.__version__}
+    earlier = json.loads(options.json.read_text()) if options.json.exists() else about
+    if any(earlier.get(key) != value for key, value in about.items()):
+        parser.error(f"{options.json} holds results of another GPU or PyTorch. Name another file")
+    results = earlier.get("models", {})
+    for first in range(0, len(options.models), options.at_once):
+        for name, result in benchmark(options.models[first : first + options.at_once], options):
+            results[name] = result
+            print_result(name, result)
+            options.json.write_text(json.dumps(about | {"models": results}, indent=1) + "\n")
+    return 0 if all(results[name]["ok"] for name in options.models) else 1
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from convtune._core import (
     Workspace,
 )
 
-# `optimize` and `layers` are left out, so that `from convtune import *` needs no PyTorch.
+# The functions for PyTorch are left out, so that `from convtune import *` does not need it.
 __all__ = [
     "Choice",
     "DeviceError",
@@ -43,7 +43,7 @@ for _folder in _installation.nvidia_folders():
 
 
 def _from_pytorch(name: str) -> Any:
-    if name not in ("layers", "optimize"):
+    if name not in ("layers", "optimize", "refresh", "stats"):
         raise AttributeError(f"module 'convtune' has no attribute {name!r}")
     if importlib.util.find_spec("torch") is None:
         raise ModuleNotFoundError(
@@ -55,5 +55,7 @@ def _from_pytorch(name: str) -> Any:
 if TYPE_CHECKING:
     from convtune.pytorch import layers as layers
     from convtune.pytorch import optimize as optimize
+    from convtune.pytorch import refresh as refresh
+    from convtune.pytorch import stats as stats
 else:
     __getattr__ = _from_pytorch

@@ -101,9 +101,21 @@ def tune(
     """
     options = dict(locals())
     del options["sources"], options["verbose"]
-    if _holds_gpu(device):
+    held = _held_gpus(device)
+    if held:
         options["idle_processes"] = 1
-    return _run("tune", sources, options, verbose)
+    try:
+        return _run("tune", sources, options, verbose)
+    except Error as error:
+        # Not checked first, since under MPS an exclusive GPU does take the tuner.
+        if not any(map(_core.is_exclusive, held)) or (isinstance(error, NoWinner) and error.results):
+            raise
+        raise InputError(
+            "the GPU is in exclusive mode and this process holds it, so the tuner's process cannot use it. "
+            "Tune before the program touches the GPU, or in another run: for a model, call "
+            "convtune.tune(convtune.layers(model, example)) while both are on the CPU. "
+            f"The tuner said: {error}"
+        ) from error
 
 
 def query(
@@ -137,12 +149,10 @@ def query(
     return _run("query", sources, options, verbose)
 
 
-def _holds_gpu(device: str) -> bool:
-    """True if this process has a context there, which the tuner would take for another job's."""
-    if device == "all":
-        return any(map(_core.holds_gpu, range(_MOST_GPUS)))
-    ordinal = _core.cuda_ordinal(str(device))
-    return ordinal is not None and ordinal < _MOST_GPUS and _core.holds_gpu(ordinal)
+def _held_gpus(device: str) -> list[int]:
+    """Returns those where this process has a context, which the tuner would take for another job's."""
+    ordinals = range(_MOST_GPUS) if device == "all" else [_core.cuda_ordinal(str(device))]
+    return [each for each in ordinals if each is not None and each < _MOST_GPUS and _core.holds_gpu(each)]
 
 
 def _joined(value: object, separator: str = ",") -> str:

@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, Protocol, final, type_check_only
 
@@ -70,8 +70,6 @@ class PackedWeights:
     def refill(self, weights: Array, *, stream: int = 0) -> None:
         """Packs new values in place, so that captured graphs stay valid."""
 
-    def _refill_address(self, address: int, dtype: str, layout: str, stream: int, /) -> None: ...
-
 @final
 class Handle:
     """One layer, ready to run. Safe from any number of threads, and valid after its Dispatcher is gone."""
@@ -113,23 +111,6 @@ class Handle:
     ) -> None:
         """Queues the layer on the stream. Give exactly the operands that its spec names."""
 
-    # For callers that vouch for their arrays. An address of 0 is an operand that the layer lacks.
-    def _pack_address(self, address: int, dtype: str, layout: str, stream: int, /) -> PackedWeights: ...
-    def _run_addresses(
-        self,
-        input: int,
-        add: int,
-        weights: PackedWeights | None,
-        scale: int,
-        bias: int,
-        residual: int,
-        slopes: int,
-        output: int,
-        workspace: int,
-        workspace_bytes: int,
-        stream: int,
-    ) -> None: ...
-
 @final
 class Dispatcher:
     """The kernels of one tuning database on one device. Safe from any number of threads."""
@@ -157,7 +138,43 @@ class Dispatcher:
     def write_misses(self, path: StrPath) -> None:
         """Writes them as a workload file for `tune`."""
 
+# For callers that vouch for their addresses. 0 is an operand that the layer lacks.
+
+@final
+class _PackingMap:
+    """Where a kernel's packing puts each weight. Handles that share packed weights share one."""
+
+def packing_map(
+    handle: Handle, dtype: str, layout: str, allocate: Callable[[int], tuple[int, object]]
+) -> _PackingMap:
+    """`allocate` returns an address on the device, and what keeps it alive."""
+
+@final
+class _PackedBatch:
+    """Layers that one launch packs. A step is an op, its vector's type, whether per channel, and a number."""
+
+    def __init__(
+        self, layers: Sequence[tuple[_PackingMap, Sequence[tuple[str, str | None, bool, float]]]]
+    ) -> None: ...
+    @property
+    def arena_bytes(self) -> int: ...
+    def pack(self, sources: Sequence[int], arena: int, stream: int, /) -> None: ...
+    def run(
+        self,
+        index: int,
+        handle: Handle,
+        weights: int,
+        arena: int,
+        input: int,
+        residual: int,
+        output: int,
+        workspace: int,
+        stream: int,
+        /,
+    ) -> None: ...
+
 def canonical_spec(spec: str) -> str: ...
 def cuda_ordinal(device: str) -> int | None: ...
 def holds_gpu(ordinal: int) -> bool: ...
+def is_exclusive(ordinal: int) -> bool: ...
 def prefer_library_folder(folder: Path) -> None: ...

@@ -13,7 +13,10 @@ Row = tuple[str, str, int]  # a layer's name, spec and count
 Source = StrPath | Iterable[StrPath | Row]
 
 
-def write_workload(layers: Sequence[Row], path: Path) -> None:
+def workload_file(layers: Sequence[Row], folder: Path, name: str) -> Path:
+    """The database names a workload after its file, and many models have one name, so a hash is added."""
+    digest = hashlib.sha256(repr([tuple(layer) for layer in layers]).encode()).hexdigest()
+    path = folder / f"{name}-{digest[:8]}.csv"
     rows = []
     for name, spec, count in layers:
         op, *keys = canonical_spec(spec).split()
@@ -22,6 +25,7 @@ def write_workload(layers: Sequence[Row], path: Path) -> None:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
         writer.writeheader()
         writer.writerows(rows)
+    return path
 
 
 def _is_row(item: object) -> bool:
@@ -41,8 +45,4 @@ def source_arguments(sources: Iterable[Source], folder: Path) -> Iterator[str]:
             raise InputError("a source is an empty list. Give at least one file, suite, spec or layer.")
         yield from (os.fspath(item) for item in items if not isinstance(item, tuple))
         if layers := [item for item in items if isinstance(item, tuple)]:
-            # The database keeps workloads by name, so one model's must not take another's.
-            digest = hashlib.sha256(repr([tuple(layer) for layer in layers]).encode()).hexdigest()
-            path = folder / f"layers-{digest[:8]}.csv"
-            write_workload(layers, path)
-            yield str(path)
+            yield str(workload_file(layers, folder, "layers"))

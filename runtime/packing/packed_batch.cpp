@@ -23,8 +23,7 @@ void check_aligned(const char* what, const void* address) {
 
 }  // namespace
 
-PackedBatch::PackedBatch(std::shared_ptr<const PackKernels> kernels, const std::vector<Layer>& layers)
-    : kernels_(std::move(kernels)) {
+PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
   if (layers.empty() || layers.size() > most_layers) {
     throw InputError(fmt::format("a batch has 1 to {} layers, not {}.", most_layers, layers.size()));
   }
@@ -69,7 +68,7 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
                        .stride = static_cast<unsigned char>(step.per_channel)});
     }
   }
-  kernels_->launch(jobs, steps, stream);
+  placed_[0].layer.map->kernels().launch(jobs, steps, stream);
 }
 
 void PackedBatch::run(std::size_t index, const Handle& handle, const void* weights, void* arena,

@@ -26,7 +26,7 @@ class PackedBatch {
     std::vector<ChannelStep> steps;
   };
 
-  PackedBatch(std::shared_ptr<const PackKernels> kernels, const std::vector<Layer>& layers);
+  explicit PackedBatch(const std::vector<Layer>& layers);
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
@@ -45,7 +45,6 @@ class PackedBatch {
     int64_t weights_offset, vectors_offset;
   };
 
-  std::shared_ptr<const PackKernels> kernels_;
   std::vector<Placed> placed_;
   std::size_t source_count_ = 0;
   int64_t arena_bytes_ = 0;

@@ -150,9 +150,9 @@ std::vector<int> table_of(Positions& positions, std::size_t tiles) {
 
 }  // namespace
 
-PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout, const PackKernels& kernels,
-                       const Allocate& allocate, Stream stream)
-    : handle_(handle), type_(type), layout_(layout) {
+PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
+                       std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream)
+    : handle_(handle), type_(type), layout_(layout), kernels_(std::move(kernels)) {
   const Handle::State& state = state_of(handle);
   const Problem& problem = state.problem();
   if (std::max(problem.weight_elements(), state.packed_weight_bytes / 2) > most_elements) return;
@@ -182,7 +182,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout, co
                       .packed_type = static_cast<unsigned char>(packed_type),
                       .rounding = static_cast<unsigned char>(rounding),
                       .moves_words = pairs || (copies && size_of(type) == 4)};
-    if (probe.pack_by(job, kernels) != expected) continue;
+    if (probe.pack_by(job, *kernels_) != expected) continue;
     kind_ = identity ? Kind::identity : Kind::gather;
     if (!identity) {
       table_ = std::move(on_device);

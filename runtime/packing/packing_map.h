@@ -24,12 +24,13 @@ class PackingMap {
   };
 
   // For source weights of this type and layout. Waits for the stream.
-  PackingMap(const Handle& handle, DType type, WeightLayout layout, const PackKernels& kernels,
-             const Allocate& allocate, Stream stream);
+  PackingMap(const Handle& handle, DType type, WeightLayout layout,
+             std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream);
 
   Kind kind() const { return kind_; }
   bool serves(const Handle& handle) const { return state_of(handle).packing == state_of(handle_).packing; }
   const Handle& handle() const { return handle_; }
+  const PackKernels& kernels() const { return *kernels_; }
   // The room that packing needs: whole tiles, and none for `identity`.
   int64_t packed_bytes() const;
 
@@ -40,6 +41,7 @@ class PackingMap {
   Handle handle_;
   DType type_;
   WeightLayout layout_;
+  std::shared_ptr<const PackKernels> kernels_;
   Kind kind_ = Kind::own_kernel;
   Buffer table_;
   PackJob job_;

@@ -53,5 +53,6 @@ def test_the_stub_has_the_modules_names_parameters_and_defaults():
     compare(STUB, _core)
 
 
-def test_every_class_of_the_module_is_public():
-    assert {name for name, value in vars(_core).items() if isinstance(value, type)} <= set(convtune.__all__)
+def test_every_class_of_the_module_is_public_or_named_as_private():
+    classes = {name for name, value in vars(_core).items() if isinstance(value, type)}
+    assert {name for name in classes if not name.startswith("_")} <= set(convtune.__all__)

@@ -35,7 +35,7 @@ class Packing : public OnEachDevice {
 
   std::shared_ptr<PackingMap> map_of(const Handle& handle, DType type, WeightLayout layout) {
     const Allocate allocate = [&](int64_t bytes) { return device->allocate(bytes, 256); };
-    return std::make_shared<PackingMap>(handle, type, layout, *kernels, allocate, device->stream());
+    return std::make_shared<PackingMap>(handle, type, layout, kernels, allocate, device->stream());
   }
 
   Buffer upload(DType type, const std::vector<double>& values) {
@@ -53,7 +53,7 @@ class Packing : public OnEachDevice {
     const Buffer source = upload(type, values), own = device->allocate(state.packed_weight_bytes);
     state.pack_weights({source.get(), type, layout}, own.get(), device->stream());
 
-    const PackedBatch batch(kernels, {{map}});
+    const PackedBatch batch(std::vector{PackedBatch::Layer{map}});
     const Buffer arena = device->allocate(batch.arena_bytes(), 256);
     batch.pack(std::array<const void*, 1>{source.get()}, arena.get(), device->stream());
     const Buffer& packed = map->kind() == Kind::identity ? source : arena;
@@ -118,7 +118,7 @@ TEST_P(Packing, MoreLayersThanOneLaunchHoldsGetTheirOwnVectors) {
                                        {VectorOp::slope, DType::f32, false}};
   constexpr int count = 100;
   const PackedBatch batch(
-      kernels, std::vector(count, PackedBatch::Layer{map_of(handle, DType::f16, WeightLayout::kcrs), steps}));
+      std::vector(count, PackedBatch::Layer{map_of(handle, DType::f16, WeightLayout::kcrs), steps}));
   const Buffer mean = upload(DType::f16, {1, 2, 1000}), variance = upload(DType::bf16, {0, 3, 15});
   const Buffer three = upload(DType::f32, {3}), slope = upload(DType::f32, {0.5});
   std::vector<Buffer> own;

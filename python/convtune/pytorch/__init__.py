@@ -1,10 +1,5 @@
-"""`optimize` and `layers`. The modules of this folder are private.
+"""convtune in PyTorch. The modules of this folder are private; docs/architecture.md says how they fit."""
 
-Data flows one way: examples → traces (observer, pieces, tracer) → folds (folding) → recipes (recipe) →
-tuned layers (layer, kernels) inside rewritten forward methods (region).
-"""
+from convtune.pytorch.api import layers, optimize, refresh, stats
 
-from convtune.pytorch import op as op
-from convtune.pytorch.api import Layer, layers, optimize
-
-__all__ = ["Layer", "layers", "optimize"]
+__all__ = ["layers", "optimize", "refresh", "stats"]

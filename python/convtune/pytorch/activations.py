@@ -1,99 +1,104 @@
-"""Recognises an activation by its values, since models spell each one in many ways."""
+"""Recognises an activation by its values, since models and compilers spell each one in many ways."""
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from torch import fx
-from torch.nn import functional
+from torch import Tensor, fx
+from torch.fx import Node
 
-from convtune.pytorch import nodes
+from convtune.pytorch.form import ACTIVATIONS, activate
+from convtune.pytorch.nodes import CASTS, aten, passes_through, readers, value
+from convtune.pytorch.owner import apart
 
-MOST_NODES = 8
-
-_KNOWN: dict[str, Callable[[torch.Tensor], torch.Tensor]] = {
-    "relu": functional.relu,
-    "relu6": functional.relu6,
-    "silu": functional.silu,
-    "gelu": functional.gelu,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-    "hardswish": functional.hardswish,
-}
+_MOST_NODES = 12
+_UNTAGGED = (aten.hardswish.default, aten.leaky_relu.default, aten._prelu_kernel.default)
 
 
-def _probes() -> torch.Tensor:
-    """Starts with -1, then covers the bends closely and the whole range of f32 sparsely."""
-    near = torch.linspace(-8, 8, 257, dtype=torch.float64, device="cpu")
-    far = torch.logspace(-38, 38, 77, dtype=torch.float64, device="cpu")
-    return torch.cat([-near.new_ones(1), near, far, -far])
+class Activation(NamedTuple):
+    name: str  # as in a spec
+    members: list[Node]  # in the graph's order
+    operand: Node | None  # the source of one before a layer, or the slopes of one after it
 
 
-def _values(source: fx.Node, run: Sequence[fx.Node]) -> torch.Tensor | None:
-    values: dict[fx.Node, Any] = {source: _probes()}
-    for node in run:
-        if nodes.name_of(node) not in nodes.ELEMENTWISE or not set(node.all_input_nodes) <= set(values):
-            return None
-        args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-        function = getattr(torch.Tensor, node.target) if isinstance(node.target, str) else node.target
-        values[node] = function(*args, **kwargs)
-    result: torch.Tensor = values[run[-1]]
-    return result
+def _is_elementwise(node: Node, dtype: torch.dtype) -> bool:
+    if node.target in (*CASTS, aten.clone.default):
+        return passes_through(node, dtype)
+    is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not node.is_impure()
+    return (is_tagged or node.target in _UNTAGGED) and not any(
+        isinstance(v, Node) for v in node.kwargs.values()
+    )
 
 
-def activation_name(source: fx.Node, run: Sequence[fx.Node]) -> str | None:
-    """Returns the spec's name for what the nodes make of `source`, if they are an activation."""
-    values = _values(source, run)
-    if values is None:
-        return None
-    probes, slope = _probes(), -values[0].item()
-    known = {name: function(probes) for name, function in _KNOWN.items()}
-    if slope != 1 and 1e-30 < abs(slope) < 1e30:
-        known[f"prelu:{slope!r}"] = functional.leaky_relu(probes, slope)
-    return next((name for name, each in known.items() if _agree(values, each)), None)
+@functools.cache
+def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
+    """A step is an op, arguments and keywords. In arguments, (0,) is the source, (1,) the slope, (2,) step 0."""
+    named = [each for _, arguments, _ in formula for each in arguments if isinstance(each, float)]
+    # The bends closely, the range of f32 sparsely, and around each number that the formula names.
+    points = [
+        -1,
+        torch.nan,
+        torch.inf,
+        *named,
+        *(n / 16 for n in range(129)),
+        *(10.0**n for n in range(-38, 39)),
+    ]
+    probes = torch.tensor(
+        [x * k for k in (1, -1, 1.001, 0.999) for x in points], dtype=torch.float64, device="cpu"
+    )
+
+    def evaluate(slope: float) -> Tensor:
+        values = [probes, torch.full_like(probes, slope)]
+        for op, arguments, keywords in formula:
+            given = [values[each[0]] if isinstance(each, tuple) else each for each in arguments]
+            values.append(given[0] if op in CASTS else op(*given, **dict(keywords)))
+        return values[-1].double()
+
+    def agrees(values: Tensor, name: str) -> bool:
+        """Too tight for gelu's tanh form. Zeros must be exact: an epsilon keeps a quotient finite."""
+        known = activate(name, probes)
+        return torch.allclose(values, known, 1e-7, 1e-7, equal_nan=True) and not values[known == 0].any()
+
+    if has_slopes:
+        return "prelu" if all(agrees(evaluate(slope), f"prelu:{slope}") for slope in (0.25, -3.0)) else None
+    slope = -(values := evaluate(0))[0].item()
+    leaky = [f"prelu:{slope!r}"] if slope != 1 and 1e-30 < abs(slope) < 1e30 else []
+    return next((name for name in (*ACTIVATIONS, *leaky) if agrees(values, name)), None)
 
 
-def _agree(values: torch.Tensor, known: torch.Tensor) -> bool:
-    """Within a rounding of f32, which is far too tight for the tanh form of gelu.
+def _name(source: Node, slopes: Node | None, members: Sequence[Node]) -> str | None:
+    numbers: Any = {node: (number,) for number, node in enumerate([source, slopes, *members])}
+    formula = tuple(
+        (n.target, fx.node.map_arg(n.args, numbers.get), tuple(n.kwargs.items())) for n in members
+    )
+    return apart(lambda: _identify(formula, slopes is not None))
 
-    Zeros must be exact: an epsilon, however small, is there to keep a logarithm or a quotient finite.
-    """
-    return torch.allclose(values, known, 1e-7, 1e-7) and not values[known == 0].any()
 
-
-def activation_after(source: fx.Node, is_free: Callable[[fx.Node], bool]) -> tuple[str | None, list[fx.Node]]:
+def activation_after(
+    source: Node, dtype: Any, taken: set[Node], is_vector: Callable[..., bool]
+) -> Activation | None:
     """Returns the longest run of nodes that is an activation of `source`, with steps read by nothing else."""
-    best: tuple[str | None, list[fx.Node]] = None, []
-    run: list[fx.Node] = []
-    waiting = set(nodes.readers(source))
-    while waiting and len(run) < MOST_NODES and is_free(node := min(waiting)):
-        if nodes.name_of(node) not in nodes.ELEMENTWISE:
+    best, slopes, members, waiting = None, None, list[Node](), set(readers(source))
+    while waiting and len(members) < _MOST_NODES and (node := min(waiting)) not in taken:
+        others = set(node.all_input_nodes) - {source, slopes, *members}
+        if not _is_elementwise(node, dtype) or len(others) > (not slopes) or not all(map(is_vector, others)):
             break
-        run.append(node)
-        waiting.remove(node)
-        if not waiting and (name := activation_name(source, run)):
-            best = name, run.copy()
-        waiting.update(nodes.readers(node))
+        slopes, members, waiting = next(iter(others), slopes), [*members, node], waiting - {node}
+        if not waiting and value(node).dtype == dtype and (name := _name(source, slopes, members)):
+            best = Activation(name, members, slopes)
+        waiting.update(readers(node))
     return best
 
 
-def activation_before(
-    reader: fx.Node, result: fx.Node, is_free: Callable[[fx.Node], bool]
-) -> tuple[str, fx.Node, list[fx.Node]] | None:
-    """Returns the activation that makes `result` for `reader` alone: its name, its source and its nodes."""
-    run: list[fx.Node] = []
-    waiting = {result}
-    while waiting and len(run) < MOST_NODES:
-        node = max(waiting)
-        if not is_free(node) or nodes.name_of(node) not in nodes.ELEMENTWISE:
-            return None
-        if not set(nodes.readers(node)) <= {reader, *run}:
-            return None
-        run.insert(0, node)
-        waiting = (waiting - {node}) | set(node.all_input_nodes)
-        if len(waiting) == 1 and (name := activation_name(source := min(waiting), run)):
-            overwrites = [
-                each for each in run if nodes.is_in_place(each) and nodes.operands(each)[0] is source
-            ]
-            return (name, source, run) if all(map(nodes.private_origin, overwrites)) else None
+def activation_before(reader: Node, result: Node, taken: set[Node]) -> Activation | None:
+    """Returns the activation that makes `result` for `reader` alone."""
+    dtype, members, waiting = value(result).dtype, list[Node](), {result}
+    while waiting and len(members) < _MOST_NODES and (node := max(waiting)) not in taken:
+        if not (_is_elementwise(node, dtype) and set(node.users) <= {reader, *members}):
+            break
+        members, waiting = [node, *members], (waiting - {node}) | set(node.all_input_nodes)
+        is_whole = len(waiting) == 1 and getattr(value(source := min(waiting)), "dtype", None) == dtype
+        if is_whole and (name := _name(source, None, members)):
+            return Activation(name, members, source)
     return None

@@ -1,155 +1,131 @@
-"""The two public functions."""
+"""The public functions."""
 
-import itertools
-import os
+import contextlib
+import copy
 import sys
-from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, Literal, TypeVar, cast
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, Literal, TypeVar
 
 import torch
 from torch import nn
 
-from convtune._core import InputError
-from convtune.pytorch import region
-from convtune.pytorch.contest import Contest, Outcome
-from convtune.pytorch.kernels import Kernels
-from convtune.pytorch.observer import Example, copy_of
-from convtune.pytorch.report import Row, report
-from convtune.pytorch.survey import Site, Survey, survey
-from convtune.pytorch.tuning import Layer, Winners, tune_missing, workload
+from convtune._core import Error, InputError
+from convtune._sources import StrPath
+from convtune.pytorch import entries
+from convtune.pytorch.examples import Runner, difference, nudged
+from convtune.pytorch.layer import Layer, fill
+from convtune.pytorch.owner import OWNERS, LayerStats, Owner
+from convtune.pytorch.report import run_and_report
+from convtune.pytorch.survey import survey
+from convtune.pytorch.tuning import WorkloadLayer, options_of, tune_and_time, workload
 
 Model = TypeVar("Model", bound=nn.Module)
 
-__all__ = ["Layer", "layers", "optimize"]
+# The tuner has held each kernel to a tight bound. This one is for a wrong capture or fold. A model that
+# magnifies one rounding of its input may err so many times as much as that does.
+_MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
 
 
-def layers(model: nn.Module, example_input: Any) -> list[Layer]:
-    """Returns the distinct layers that `optimize` would tune. Needs no GPU.
-
-    `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
-    """
-    _check_model(model)
-    return workload(_survey(model, example_input, Kernels(Path(), "", "cold", None)).sites)
+def layers(model: nn.Module, example_input: Any, *, methods: Any = None) -> list[WorkloadLayer]:
+    """Returns the distinct layers that `optimize` would tune. Needs no GPU, and changes nothing."""
+    with _plain(model):
+        return workload(survey(Runner(model, example_input, methods), Owner("", {})))
 
 
 def optimize(
     model: Model,
     example_input: Any,
     *,
-    db: str | os.PathLike[str] | None = None,
+    methods: Mapping[str, Any] | None = None,
+    freeze: bool = False,
+    db: StrPath | None = None,
     device: Literal["cuda", "host"] = "cuda",
     cache: Literal["cold", "hot"] = "cold",
+    kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     max_candidates: int | None = None,
     budget: float | None = None,
     verbose: bool = True,
 ) -> Model:
-    """Returns a copy of the model whose convolutions run tuned kernels, after tuning those that `db` lacks.
+    """Makes the model's convolutions run tuned kernels, after tuning those that `db` lacks, and returns it.
 
     `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
-    Call the result under torch.no_grad() or torch.inference_mode(): PyTorch runs what needs gradients.
-    `device="host"` runs the kernels on the CPU, for tests. The other keywords are those of `tune`.
+    `methods` has such examples for other methods or submodules, by name. With `freeze`, weights are packed
+    once, until `refresh`. `device="host"` runs on the CPU, for tests. The other keywords are those of `tune`.
     """
-    _check_model(model)
-    if device not in ("cuda", "host"):
-        raise InputError(
-            f"device={device!r} is neither 'cuda' nor 'host'. The model's tensors say which GPU."
+    options = options_of(locals())
+    with _plain(model) as keep:
+        runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
+        expected, found = runner.run(), survey(runner, owner)
+        owner.options, owner.sites, owner.stats = options, {}, {}
+        owner.frozen = (
+            {id(each): each for each in (*model.parameters(), *model.buffers())} if freeze else None
         )
-    path = Path(db if db is not None else os.environ.get("CONVTUNE_DB") or "convtune.db").absolute()
-    kernels = Kernels(path, "cpu" if device == "host" else "cuda", cache, variant)
-    result = copy_of(model)
-    found = _survey(result, example_input, kernels)
-    _check_devices(found.sites, kernels.device_type)
+        uses = {use: count for use, count in found.items() if owner.name_of(use.device)}
+        for name, _, _, place in () if uses else found:
+            remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
+            raise InputError(f"the layer {name!r} runs on {place}, not on {device}. {remedy}.")
+        tuned_now = tune_and_time(owner, uses)
+        for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
+            for size in ((n + 1, *middle, row), (n, *middle, row + 1)):
+                Layer.of(owner, name, form).load(size, place)
 
-    winners = Winners(kernels)
-    sites = [winners.best_known(site) for site in found.sites]
-    options = {"max_candidates": max_candidates, "budget": budget, "verbose": verbose}
-    tuned_now = tune_missing(sites, winners, kernels, type(model).__name__, **options)
-
-    winners, contest = Winners(kernels), Contest()
-    verdicts = [_judge(site, winners, contest) for site in sites]
-    _swap_in(
-        result, [site for site, rows in zip(sites, verdicts, strict=True) if any(r.kernel for r in rows)]
-    )
+        table, error = run_and_report(runner, owner, expected, tuned_now)
+        if error and error > _MOST_DIFFERENCE:
+            with _plain(model):
+                if error > _MOST_NUDGES * (difference(runner.run(change=nudged), expected) or 0):
+                    raise Error(
+                        f"the outputs differ from PyTorch's by {error:.2g}, so the model is left as it was."
+                    )
+        keep()
     if verbose:
-        rows = [*itertools.chain(*verdicts), *(Row(name, why=why) for name, why in found.obstacles)]
-        print(report(rows, tuned_now, str(path)), file=sys.stderr)
-    return cast(Model, result)
+        print(table, file=sys.stderr)
+    return model
 
 
-def _check_model(model: object) -> None:
-    if not isinstance(model, nn.Module):
-        raise InputError(f"the model is a {type(model).__name__}. Pass a torch.nn.Module.")
-    if isinstance(model, torch.jit.ScriptModule) or hasattr(model, "_orig_mod"):
-        raise InputError("the model is scripted or compiled. Pass the plain module, and compile the result.")
-    if any(map(nn.parameter.is_lazy, model.parameters())):
-        raise InputError("the model has lazy parameters, which have no shape yet. Call it once first.")
+def refresh(model: nn.Module) -> None:
+    """Packs the weights of a model that was optimized with `freeze` again. Captured CUDA graphs see them."""
+    for owner in (each for each in _owners(model) if each.frozen):
+        owner.frozen = {id(each): each for each in (*model.parameters(), *model.buffers())}
+        present = {each.data_ptr() for each in owner.frozen.values()}
+        for key, (packed, sources) in list(owner.frozen_packs.items()):
+            if all(each.data_ptr() in present for each in sources):
+                fill(packed, sources)
+            else:
+                del owner.frozen_packs[key]
 
 
-def _examples(given: Any) -> list[Example]:
-    examples = given if isinstance(given, list) else [given]
-    if not examples:
-        raise InputError("the list of examples is empty. Give at least one input of the model.")
+def stats(model: nn.Module | None = None) -> list[LayerStats]:
+    """Returns each layer's calls since `optimize`: of this model, or of all that the process holds."""
+    owners = list(OWNERS.values()) if model is None else _owners(model)
     return [
-        ((), dict(each)) if isinstance(each, Mapping) else (each if type(each) is tuple else (each,), {})
-        for each in examples
+        copy.deepcopy(s) for owner in owners for s in list(owner.stats.values()) if s.kernels or s.pytorch
     ]
 
 
-def _survey(model: nn.Module, example_input: Any, kernels: Kernels) -> Survey:
-    gpus = {each.device for each in itertools.chain(model.parameters(), model.buffers()) if each.is_cuda}
-    with torch.random.fork_rng(devices=list(gpus)):  # the model may draw random numbers
-        return survey(model, _examples(example_input), kernels)
-
-
-def _check_devices(sites: Sequence[Site], device_type: str) -> None:
-    for site in sites:
-        for use in site.uses():
-            if use.device.type == device_type:
-                continue
-            remedy = (
-                "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
-                if device_type == "cuda"
-                else "device='host' takes a model and an example on the CPU"
-            )
-            raise InputError(f"the layer '{site.layer.name}' runs on {use.device}. {remedy}.")
-
-
-def _judge(site: Site, winners: Winners, contest: Contest) -> list[Row]:
-    """Returns a row for each size of the layer, and has the layer leave to PyTorch those that it loses."""
-    recipe, rows, lost = site.layer.recipe, [], []
-    folded = " ".join(op for op in recipe.ops if not op.startswith("conv"))
-    for use in {use.specs(recipe)[0]: use for use in site.uses()}.values():
-        handle = winners.handle(site, use)
-        outcome = contest.judge(site.layer, use) if handle else Outcome("the tuner found no kernel for it")
-        why = outcome.objection
-        if outcome.ours_us and outcome.pytorch_us and outcome.pytorch_us < outcome.ours_us:
-            why = "PyTorch is faster"
-        if why and handle:
-            lost.append(handle.spec)
-        kernel = handle.choice.variant if handle and not why else None
-        size = "x".join(map(str, use.input.shape))
-        rows.append(
-            Row(site.layer.name, size, folded, kernel, outcome.ours_us, outcome.pytorch_us, why or "")
+def _owners(model: nn.Module) -> list[Owner]:
+    if not isinstance(model, nn.Module) or not entries.bindings(model):
+        raise InputError(
+            f"this {type(model).__name__} is not optimized. Pass the result of convtune.optimize."
         )
-    if lost:
-        site.layer.prefer_pytorch(lost)
-    return rows
+    return list(dict.fromkeys(binding.owner for binding in entries.bindings(model)))
 
 
-def _swap_in(model: nn.Module, sites: Sequence[Site]) -> None:
-    homes: dict[str, dict[int, list[Site]]] = {}
-    for site in sites:
-        homes.setdefault(site.home, {}).setdefault(id(site.trace), []).append(site)
-    for home, by_trace in homes.items():
-        versions = []
-        for group in by_trace.values():
-            trace, scope = group[0].trace, group[0].layer.scope
-            function = region.rewritten(trace.graph, scope, [(site.fold, site.layer) for site in group])
-            versions.append(
-                region.Version(trace.method, scope, trace.bind, function, trace.caller, trace.skips_numbers)
-            )
-        tuned = [site.layer for group in by_trace.values() for site in group]
-        module = model.get_submodule(home)
-        region.install(module, region.Region(home, type(module).forward, versions, tuned))
+@contextlib.contextmanager
+def _plain(model: nn.Module) -> Iterator[Callable[[], None]]:
+    """Takes our entries out, and at the end puts them back, unless the function that it yields was called."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"the model is a {type(model).__name__}. Pass a torch.nn.Module.")
+    if isinstance(model, torch.jit.ScriptModule) or hasattr(model, "_orig_mod") or model._compiled_call_impl:
+        raise InputError("the model is scripted or compiled. Pass the plain module, and compile the result.")
+    if any(map(nn.parameter.is_lazy, model.parameters())):
+        raise InputError("the model has lazy parameters, which have no shape yet. Call it once first.")
+    before = {module: entries.installed(module) for module in model.modules()}
+    for module in before:
+        entries.uninstall(module)
+    try:
+        yield before.clear
+    finally:
+        for module, attributes in before.items():
+            entries.uninstall(module)
+            vars(module).update(attributes)

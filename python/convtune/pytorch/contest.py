@@ -1,92 +1,74 @@
-"""Checks a tuned layer against the PyTorch ops that it would replace, and times both on the device."""
+"""Times a tuned layer on the GPU, beside the PyTorch ops that it would replace."""
 
+import itertools
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import torch
+from torch import Tensor
 
-from convtune.pytorch.layer import TunedLayer, autocast_to
-from convtune.pytorch.survey import Use
+from convtune.pytorch.form import TORCH_DTYPES, Ints
+from convtune.pytorch.layer import Group, Layer
+from convtune.pytorch.owner import Owner, Use
 
-_CALLS_IN_GRAPH = 5
-_REPLAYS = 7
-# The tuner has held the kernel to a tight bound. This one is for a wrong fold, and allows for the roundings
-# that PyTorch makes between its ops.
-_MOST_RELATIVE_ERROR = 0.05
-
-
-@dataclass(frozen=True)
-class Outcome:
-    objection: str | None = None
-    ours_us: float | None = None  # None on the host device, whose times say nothing about a GPU
-    pytorch_us: float | None = None
+_CALLS, _REPLAYS = 5, 7
+cuda: Any = torch.cuda
 
 
-def _random(like: torch.Tensor, dtype: torch.dtype, generator: torch.Generator) -> torch.Tensor:
-    return torch.empty_like(like, dtype=dtype, device=generator.device).normal_(generator=generator)
+@torch.no_grad()
+def times_us(owner: Owner, use: Use) -> list[float] | None:
+    """Returns ours, PyTorch's, and that of its bare convolution. The host's times say nothing about a GPU."""
+    _, form, size, device = use
+    if device.type != "cuda":
+        return None
+    generator = torch.Generator(device).manual_seed(0)
+
+    def random(shape: Ints, dtype: str, format: torch.memory_format = torch.contiguous_format) -> Tensor:
+        empty = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=device, memory_format=format)
+        return empty.normal_(generator=generator)
+
+    x, weight = (
+        random(size, form.dtype, form.format()),
+        random(form.weight_shape, form.weight_dtype, form.format(True)),
+    )
+    bare, padded = form.bare()._replace(steps=(), has_bias=False), torch.nn.functional.pad(x, form.pad)
+    y = bare.run(padded, None, [weight.div_(32)])
+    vectors = [
+        random((y.shape[1] if many else 1,), dtype).exp_() for _, dtype, many, _ in form.steps if dtype
+    ]
+    constants, rival = (
+        [weight, *vectors],
+        Owner("", owner.options, frozen=owner.frozen and [weight, *vectors]),
+    )
+    operands, rival.dispatchers = (x, y if form.residual else None, constants), owner.dispatchers
+    layer, group = Layer(rival, "", form), Group(rival, [form] * _CALLS)
+
+    def ours() -> object:
+        round = group(x, constants * _CALLS)  # the calls share the launch that packs, as a model's layers do
+        return [layer(*operands, round, index).shape for index in range(_CALLS)]
+
+    whole, alone = lambda: form.run(*operands), lambda: bare.run(padded, None, [weight])
+    (stream := cuda.Stream(device)).wait_stream(cuda.current_stream(device))
+    with cuda.device(device), cuda.stream(stream), torch._C._DisableAutocast():
+        graphs = _captured(ours, 1), _captured(whole, _CALLS), _captured(alone, _CALLS)
+        cuda._sleep(1_000_000)  # the host queues the replays while the GPU waits here
+        events = [stream.record_event(cuda.Event(enable_timing=True))]
+        for graph in graphs * _REPLAYS:  # in turn, so that a drifting clock favours none
+            graph.replay()
+            events.append(stream.record_event(cuda.Event(enable_timing=True)))
+        stream.synchronize()
+    spans_ms = [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+    return [1000 * statistics.median(spans_ms[side::3]) / _CALLS for side in range(3)]
 
 
-class Contest:
-    def __init__(self) -> None:
-        self._times: dict[tuple[object, ...], list[float]] = {}
-        self._streams: dict[torch.device, torch.cuda.Stream] = {}
-
-    def judge(self, layer: TunedLayer, use: Use) -> Outcome:
-        generator = torch.Generator(use.device).manual_seed(0)
-        x = _random(use.input, use.dtype if use.dtype == layer.weight.dtype else use.input.dtype, generator)
-        residual = None if use.residual is None else _random(use.residual, use.dtype, generator)
-        with torch.no_grad(), autocast_to(use.dtype, layer):
-            ours = layer.run(x, residual)
-            if ours is None:
-                return Outcome("no kernel serves it")
-            theirs = layer.reference(x, residual).float()
-            error = ((ours - theirs).norm() / theirs.norm().clamp_min(1e-30)).item()
-            if not error <= _MOST_RELATIVE_ERROR:
-                return Outcome(f"on random data the results differ, by a relative error of {error:.2g}")
-            key = (use.specs(layer.recipe)[0], layer.recipe.ops, x.stride(), use.device)
-            if key not in self._times:
-                self._times[key] = self.times_us(
-                    use.device, lambda: layer.run(x, residual), lambda: layer.reference(x, residual)
-                )
-        return Outcome(None, *self._times[key])
-
-    def times_us(self, device: torch.device, *functions: Callable[[], object]) -> list[float]:
-        """Replays CUDA graphs in turn, so that neither the host's delays nor a drifting clock count."""
-        if device.type != "cuda":
-            return []
-        if device not in self._streams:
-            self._streams[device] = torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
-        stream = self._streams[device]
-        stream.wait_stream(torch.cuda.current_stream(device))
-        with torch.cuda.device(device), torch.cuda.stream(stream):
-            graphs = [_captured(function) for function in functions]
-            # The host queues the replays while the GPU waits here.
-            torch.cuda._sleep(1_000_000)  # type: ignore[no-untyped-call]
-            spans = [[_replay(graph) for graph in graphs] for _ in range(_REPLAYS)]
-            stream.synchronize()
-        medians_ms = (
-            statistics.median(a.elapsed_time(b) for a, b in each) for each in zip(*spans, strict=True)
-        )
-        return [1000 * median / _CALLS_IN_GRAPH for median in medians_ms]
-
-
-def _captured(function: Callable[[], object]) -> torch.cuda.CUDAGraph:
+def _captured(function: Callable[[], object], calls: int) -> Any:
     """torch.cuda.graph would empty the allocator's cache each time, which takes longer than the timing."""
-    function()
-    graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(capture_error_mode="thread_local")
+    function(), function()  # a Group learns its kernels in the first call
+    (graph := cuda.CUDAGraph()).capture_begin(capture_error_mode="thread_local")
     try:
-        for _ in range(_CALLS_IN_GRAPH):
+        for _ in range(calls):
             function()
     finally:
         graph.capture_end()
     return graph
-
-
-def _replay(graph: torch.cuda.CUDAGraph) -> tuple[torch.cuda.Event, torch.cuda.Event]:
-    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
-    start.record()
-    graph.replay()
-    end.record()
-    return start, end

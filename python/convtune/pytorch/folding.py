@@ -1,211 +1,169 @@
-"""Which nodes around each convolution fit into y = act(conv(in_act(x)) * scale + bias + residual).
-
-The epilogue follows the ONNX importer's rules, so that a model and its export have the same layers.
-"""
+"""Which nodes around each convolution fit into its Form. A value may disappear if nothing else reads it."""
 
 import math
-from dataclasses import dataclass, field, replace
-from typing import Any
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import torch
-from torch import fx
+from torch import Tensor
+from torch.fx import Node
 
-from convtune.pytorch import nodes
 from convtune.pytorch.activations import activation_after, activation_before
-from convtune.pytorch.geometry import DTYPES, Geometry, parameters_of
+from convtune.pytorch.form import BATCH_NORM, DTYPES, Form
+from convtune.pytorch.nodes import CASTS, aten, origin, passes_through, readers, same, value
 
-_BATCH_NORM = ("input", "running_mean", "running_var", "weight", "bias", "training", "momentum", "eps")
-
-
-@dataclass
-class Fold:
-    conv: fx.Node
-    geometry: Geometry
-    input: fx.Node
-    weight: fx.Node
-    members: list[fx.Node]  # in the graph's order. The last one makes the result
-    steps: list[tuple[Any, ...]]  # what is done to each channel: an op's name, then its constants
-    in_act: str | None = None
-    residual: fx.Node | None = None
-    residual_leads: bool = False  # it is the left operand, whose memory format the sum takes
-    act: str | None = None
-    slopes: fx.Node | None = None
-    plainer: list["Fold"] = field(default_factory=list)  # the same with less folded in before it
-
-    @property
-    def module(self) -> str:
-        return str(self.conv.meta["stack"][-1][0])
-
-    def home(self) -> str:
-        """Returns the innermost module whose forward method holds the fold and the proof that it is safe."""
-        origins = [nodes.private_origin(node) for node in self.members if nodes.is_in_place(node)]
-        involved = [*self.members, *self.constants(), *filter(None, origins)]
-        levels = zip(*(node.meta["stack"] for node in involved), strict=False)
-        return str([calls[0][0] for calls in levels if len(set(calls)) == 1][-1])
-
-    def constants(self) -> list[fx.Node]:
-        """Returns the nodes that the weights and the steps are computed by, in the graph's order."""
-        found: set[fx.Node] = set()
-        waiting = [self.weight, self.slopes, *(value for step in self.steps for value in step)]
-        while waiting:
-            if isinstance(node := waiting.pop(), fx.Node) and node not in found:
-                found.add(node)
-                waiting += node.all_input_nodes
-        return sorted(found)
+_MOST_STEPS = 8  # as in runtime/packing/pack_batch_args.h
+_ARITHMETIC = {aten.add: "add", aten.sub: "subtract", aten.mul: "multiply", aten.div: "divide"}
+# The sixth argument of the last two says whether they train.
+_NORMS = (aten._native_batch_norm_legit_no_training, aten.native_batch_norm, aten.cudnn_batch_norm)
 
 
-class Folder:
-    """Hands each node of one graph to at most one convolution."""
+class Fold(NamedTuple):
+    form: Form
+    input: Node
+    constants: tuple[Node, ...]
+    members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
+    residual: Node | None = None
 
-    def __init__(self, graph: fx.Graph) -> None:
-        self.folds: list[Fold] = []
-        self.obstacles: list[tuple[str, str]] = []  # the other convolutions: each one's module, and why
-        self._taken: set[fx.Node] = set()
-        for node in graph.nodes:
-            if nodes.name_of(node) not in nodes.CONVOLUTIONS:
-                continue
-            given = nodes.arguments(node, parameters_of(nodes.name_of(node)))
-            if obstacle := _obstacle(node, given):
-                self.obstacles.append((node.meta["stack"][-1][0], obstacle))
-            elif _computed_weights_may_change(fold := _bare(node, given)):
-                self.obstacles.append((fold.module, "its weights may be overwritten after they are computed"))
-            else:
-                self.folds.append(fold)
-        for fold in reversed(self.folds):  # so that of two convolutions that feed one sum, the later takes it
-            self._fold_epilogue(fold)
-        self.folds = [self._with_prologue(fold) for fold in self.folds]
+    def extended(
+        self, members: Sequence[Node], steps: Sequence[tuple[str, Any, float]] = (), **form: Any
+    ) -> "Fold":
+        """A step is an op, its vector or None, and a number."""
+        new, constants = [*self.form.steps], [*self.constants]
+        for op, operand, number in steps:
+            vector = operand and value(node := origin(operand, value(self.members[0]).dtype))
+            is_per_channel = bool(operand) and not same([vector.numel()], [1])
+            new.append((op, operand and DTYPES[vector.dtype], is_per_channel, number))
+            constants += [node] if operand else []
+        changed = self.form._replace(steps=tuple(new), **form)
+        return Fold(changed, self.input, tuple(constants), (*self.members, *members), self.residual)
 
-    def _is_free(self, node: fx.Node) -> bool:
-        return node.op in ("call_function", "call_method") and node not in self._taken
-
-    def _take(self, fold: Fold, more: list[fx.Node]) -> bool:
-        """A layer reads all of its operands where its last node stood, so none may change before that."""
-        members = sorted([*fold.members, *more])
-        if _may_change(min([members[0], *fold.constants()]), members):
+    def takes_as_vector(self, node: Any) -> bool:
+        """True if it has one value for each channel, or for all."""
+        result, given = value(self.members[0]), value(node)
+        if not isinstance(given, Tensor) or given.dtype not in DTYPES or given.device != result.device:
             return False
-        types = {run.like.dtype for run in nodes.seen(members[-1])}
-        if types != {run.like.dtype for run in nodes.seen(fold.conv)}:
-            return False
-        fold.members = members
-        self._taken.update(more)
-        return True
-
-    def _only_reader(self, value: fx.Node) -> fx.Node | None:
-        readers = nodes.readers(value)
-        return readers[0] if len(readers) == 1 and self._is_free(readers[0]) else None
-
-    def _fold_epilogue(self, fold: Fold) -> None:
-        while (node := self._only_reader(fold.members[-1])) and (step := _channel_step(node, fold)):
-            longer = replace(fold, steps=[*fold.steps, step])
-            if not self._take(longer, [node]):
-                return
-            fold.steps, fold.members = longer.steps, longer.members
-        value = fold.members[-1]
-        if node and (residual := _residual(node, value)) and self._take(fold, [node]):
-            fold.residual, fold.residual_leads = residual, nodes.operands(node)[0] is residual
-            if any(map(nodes.reads_rank, node.users)):  # a residual of another rank would change the answer
-                return
-        act, run = activation_after(fold.members[-1], self._is_free)
-        if act and self._take(fold, run):
-            fold.act = act
-        elif (node := self._only_reader(fold.members[-1])) and nodes.name_of(node) == "prelu":
-            longer = replace(fold, slopes=nodes.arguments(node, ("input", "weight"))["weight"])
-            if nodes.is_constant(longer.slopes) and self._take(longer, [node]):
-                fold.act, fold.slopes, fold.members = "prelu", longer.slopes, longer.members
-
-    def _with_prologue(self, fold: Fold) -> Fold:
-        if nodes.readers(fold.input) == [fold.conv] and self._is_free(fold.input):
-            pad = nodes.arguments(fold.input, ("input", "pad", "mode", "value"))
-            if nodes.name_of(fold.input) == "pad" and _pads_with_zeros(pad, fold.geometry):
-                geometry = fold.geometry.padded(pad["pad"])
-                longer = replace(fold, input=pad["input"], geometry=geometry, plainer=[fold])
-                fold = longer if self._take(longer, [fold.input]) else fold
-        found = activation_before(fold.members[0], fold.input, self._is_free)
-        if found and nodes.seen(found[1]):
-            longer = replace(fold, in_act=found[0], input=found[1], plainer=[fold, *fold.plainer])
-            fold = longer if self._take(longer, found[2]) else fold
-        return fold
+        shape = [1] * (result.dim() - given.dim()) + list(given.shape)
+        fits = any(same(shape, [1, k, *[1] * (result.dim() - 2)]) for k in (1, result.shape[1]))
+        return fits and node not in self.members
 
 
-def _may_change(node: fx.Node, members: list[fx.Node]) -> bool:
-    """True if an op between the node and the last of the members may overwrite what they read."""
-    while (node := node.next) < members[-1]:
-        if node not in members and nodes.may_overwrite_others(node):
-            return True
-    return False
-
-
-def _computed_weights_may_change(fold: Fold) -> bool:
-    """A layer computes them anew from the parameters, so it would miss a write to the result."""
-    computed = [node for node in fold.constants() if "source" not in node.meta]
-    return bool(computed) and _may_change(computed[0], fold.members)
-
-
-def _obstacle(node: fx.Node, given: dict[str, Any]) -> str | None:
-    weight, inputs = given["weight"], nodes.seen(given["input"])
-    if not (nodes.is_constant(weight) and nodes.is_constant(given.get("bias")) and nodes.seen(weight)):
-        return "its weights are computed or changed in each call"
-    if set(node.all_input_nodes) - {given["input"], weight, given.get("bias")}:
-        return "its stride or padding is computed in each call"
-    if not inputs or any(run.like.dim() != nodes.seen(weight)[0].like.dim() for run in inputs):
-        return "its input has no batch dimension"
-    if any(run.like.numel() == 0 for run in inputs):
-        return "its input is empty"
-    types = {run.like.dtype for run in nodes.seen(node)} - set(DTYPES)
-    return f"there are no kernels for {types.pop()}" if types else None
-
-
-def _bare(node: fx.Node, given: dict[str, Any]) -> Fold:
-    geometry = Geometry.of(nodes.name_of(node), given, nodes.seen(given["weight"])[0].like.shape)
-    steps = [] if given.get("bias") is None else [("bias", given["bias"])]
-    return Fold(node, geometry, given["input"], given["weight"], [node], steps)
-
-
-def _is_per_channel(value: object, fold: Fold) -> bool:
-    if not nodes.is_constant(value) or not (isinstance(value, int | float) or nodes.seen(value)):
-        return False
-    shape = list(nodes.seen(value)[0].like.shape) if isinstance(value, fx.Node) else []
-    aligned = [1] * (len(fold.geometry.filter) + 2 - len(shape)) + shape
-    in_rank = len(aligned) == len(fold.geometry.filter) + 2
-    return in_rank and aligned[1] in (1, fold.geometry.k) and math.prod(aligned) == aligned[1]
-
-
-def _channel_step(node: fx.Node, fold: Fold) -> tuple[Any, ...] | None:
-    name, value = nodes.name_of(node), fold.members[-1]
-    if node.target is torch.nn.functional.batch_norm:  # torch.batch_norm has another order of arguments
-        given = nodes.arguments(node, _BATCH_NORM)
-        constants = [given.get(key) for key in ("running_mean", "running_var", "weight", "bias", "eps")]
-        frozen = given.get("training") is False and constants[0] is not None and constants[4] is not None
-        return (name, *constants) if frozen and all(map(nodes.is_constant, constants)) else None
-    if name not in ("add", "sub", "mul", "div") or node.kwargs or len(nodes.operands(node)) != 2:
+def bare_fold(conv: Any) -> Fold | None:
+    """Returns None unless types and geometry are ours, and known without running the graph."""
+    y, operands = value(conv), [each for each in conv.args[:3] if each]
+    x, weight, *bias = operands
+    if y.dtype not in DTYPES or any(
+        (value(n).dtype, value(n).device) != (y.dtype, y.device) for n in operands
+    ):
         return None
-    left, right = nodes.operands(node)
-    if left is not value and (name in ("sub", "div") or nodes.is_in_place(node)):
+    if set(conv.all_input_nodes) - set(operands) or not all(isinstance(n, int) for n in value(weight).shape):
         return None
-    other = right if left is value else left
-    return (name, other) if _is_per_channel(other, fold) else None
-
-
-def _residual(node: fx.Node, value: fx.Node) -> fx.Node | None:
-    if nodes.name_of(node) != "add" or node.kwargs or len(node.all_input_nodes) != 2:
-        return None
-    if len(nodes.operands(node)) != 2 or (nodes.is_in_place(node) and not nodes.private_origin(node)):
-        return None
-    other = next(each for each in node.all_input_nodes if each is not value)
-
-    def kinds(of: fx.Node) -> list[tuple[torch.Size, torch.dtype]]:
-        return [(run.like.shape, run.like.dtype) for run in nodes.seen(of)]
-
-    return other if kinds(other) == kinds(value) else None
-
-
-def _pads_with_zeros(given: dict[str, Any], geometry: Geometry) -> bool:
-    pads = given["pad"]
-    return (
-        not geometry.transposed
-        and given.get("mode", "constant") == "constant"
-        and given.get("value") in (None, 0)
-        and isinstance(pads, list | tuple)
-        and len(pads) <= 2 * len(geometry.filter)
-        and all(isinstance(each, int) and each >= 0 for each in pads)
+    # Packing rounds, so autocast's copy is needless.
+    weight = weight.args[0] if weight.target in CASTS and passes_through(weight, y.dtype) else weight
+    constants = weight, *(origin(each, y.dtype) for each in bias)
+    # As PyTorch does, this goes by the strides even where both formats are one.
+    is_last = (
+        y.dim() > 3 and same([y.stride(1), y.stride(-1)], [1, y.shape[1]]) and not same([y.stride(0)], [1])
     )
+    form = Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9])
+    return Fold(form, x, constants, (conv,)) if is_last or same([y.stride(-1)], [1]) else None
+
+
+def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
+    """Returns each layer's possible folds, the fullest first. No node is in those of two layers."""
+    taken, epilogues = set[Node](), list[list[Fold]]()
+    for fold in reversed(bare):  # so that of two convolutions that feed one sum, the later takes it
+        epilogues.insert(0, list(filter(_can_end, _with_epilogues(fold, taken)))[::-1])
+        taken.update(epilogues[0][0].members)
+    return [[each for fold in folds for each in _with_prologues(fold, taken)] for folds in epilogues]
+
+
+def _can_end(fold: Fold) -> bool:
+    """The result must be what a kernel writes, and nothing may need a member's size before it is there."""
+    y, result = value(fold.members[0]), value(fold.members[-1])
+    sizes = [user for node in fold.members[:-1] for user in node.users if user.target is aten.sym_size.int]
+    return (
+        len(fold.form.steps) <= _MOST_STEPS
+        and result.dtype == y.dtype
+        and all(same([a], [b]) or same([n], [1]) for a, b, n in zip(result.stride(), y.stride(), y.shape))
+        and all(fold.members[-1] < reader for size in sizes for reader in size.users)
+    )
+
+
+def _with_epilogues(fold: Fold, taken: set[Node]) -> Iterator[Fold]:
+    yield fold
+    while len(users := readers(fold.members[-1])) == 1 and users[0] not in taken:
+        if not (longer := _with_next(fold, users[0])):
+            break
+        yield (fold := longer)
+    if found := activation_after(fold.members[-1], value(fold.members[0]).dtype, taken, fold.takes_as_vector):
+        yield fold.extended(
+            found.members, [("slope", found.operand, 0.0)] * bool(found.operand), act=found.name
+        )
+
+
+def _with_next(fold: Fold, node: Any) -> Fold | None:
+    y, last, op = value(fold.members[0]), fold.members[-1], getattr(node.target, "overloadpacket", None)
+    if passes_through(node, y.dtype):
+        return fold.extended([node])
+    if fold.residual or node.kwargs:
+        return None
+    if (
+        op in _NORMS
+        and node.args[0] is last
+        and node.args[5] is not True
+        and isinstance(node.args[-1], float)
+    ):
+        _, gain, shift, mean, variance, *_, eps = node.args
+        steps = [step for step in zip(BATCH_NORM, (mean, variance, gain, shift), (0, eps, 0, 0)) if step[1]]
+        results = [user for user in node.users if user.users]
+        is_plain = [user.args[1] for user in results] == [0] and value(mean).dtype in DTYPES
+        return fold.extended([node, *results], steps) if is_plain else None
+    if (
+        op not in _ARITHMETIC
+        or len(node.args) != 2
+        or (node.args[0] is not last and op in (aten.sub, aten.div))
+    ):
+        return None
+    other, name = node.args[node.args[0] is last], _ARITHMETIC[op]
+    if isinstance(other, int | float):
+        return fold.extended([node], [(name, None, float(other))]) if math.isfinite(other) else None
+    like = value(other)
+    is_like = (
+        isinstance(like, Tensor) and (like.dtype, like.device) == (y.dtype, y.device) and other is not last
+    )
+    if op is aten.add and is_like and same(like.shape, y.shape):
+        return fold.extended([node], residual=True)._replace(residual=other)
+    if not fold.takes_as_vector(other):
+        return None
+    root = _inverse_root(origin(other, torch.float32)) if op is aten.mul else None
+    return fold.extended([node], [("divide_by_root", *root) if root else (name, other, 0.0)])
+
+
+def _inverse_root(node: Any) -> tuple[Node, float] | None:
+    """Returns v and eps of 1 / sqrt(v + eps) * 1, as Inductor spells a batch norm."""
+    for op in (aten.mul.Tensor, aten.reciprocal.default, aten.sqrt.default):
+        if node.target is not op or node.args[1:] not in ((), (1,)):
+            return None
+        node = node.args[0]
+    is_sum = node.target is aten.add.Tensor and not node.kwargs and isinstance(node.args[1], float)
+    return node.args if is_sum and value(node.args[0]).dtype in DTYPES else None
+
+
+def _with_prologues(fold: Fold, taken: set[Node]) -> list[Fold]:
+    """Returns the fullest first."""
+    folds, reader, source = [fold], fold.members[0], fold.input
+    if source in (*fold.constants, fold.residual):
+        return folds
+    if source.target is aten.constant_pad_nd.default and len(source.users) == 1 and not fold.form.geometry[3]:
+        unpadded, pad, fill, *_ = *source.args, 0
+        if (
+            fill == 0
+            and len(pad) < 2 * value(source).dim() - 3
+            and all(isinstance(n, int) and n >= 0 for n in pad)
+        ):
+            reader, source = source, unpadded
+            folds.insert(0, fold.extended([], pad=tuple(pad) if any(pad) else ())._replace(input=source))
+    if (found := activation_before(reader, source, taken)) and found.operand:
+        folds.insert(0, folds[0].extended([], in_act=found.name)._replace(input=found.operand))
+    return folds

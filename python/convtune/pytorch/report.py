@@ -1,39 +1,62 @@
-"""What `optimize` did with each layer, as a table."""
+"""What the optimized model really runs on its examples, as a table."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
-_HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
-
-
-class Row(NamedTuple):
-    layer: str
-    input: str = ""
-    folded: str = ""
-    kernel: str | None = None  # None: PyTorch's own layer
-    ours_us: float | None = None
-    pytorch_us: float | None = None
-    why: str = ""
+from convtune._table import aligned
+from convtune.pytorch import entries
+from convtune.pytorch.examples import Runner, difference
+from convtune.pytorch.form import BATCH_NORM
+from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
 
-def _cells(row: Row) -> tuple[str, ...]:
-    times = ("" if time is None else f"{time:.1f}" for time in (row.ours_us, row.pytorch_us))
-    name = row.layer if row.layer.isprintable() else ascii(row.layer)
-    return (name or "model", row.input, row.folded, row.kernel or "PyTorch", *times, row.why)
+def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) -> tuple[str, float | None]:
+    """Also returns how far the outputs are from `expected`."""
+    rows: dict[object, list[str]] = {}
 
+    def watch(use: Use, launch: Any) -> None:
+        name, form, size, _ = use
+        if (
+            launch != NO_KERNEL or form == form.bare()
+        ):  # otherwise it runs in parts, and a plainer one is next
+            steps = " ".join(op for op, *_ in form.steps[form.has_bias :] if op != "slope")
+            steps = steps.replace(" ".join(BATCH_NORM), "batch_norm")
+            folded = filter(
+                None, (form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act)
+            )
+            times = (
+                []
+                if isinstance(found := owner.handle(use), str)
+                else owner.times_us.get(found.choice.tuned_spec)
+            )
+            kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
+            cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
+            rows[use] = [name, "x".join(map(str, size)), " ".join(map(str, folded)), kernel, *cells, why]
 
-def report(rows: Sequence[Row], tuned_now: int, db: str) -> str:
-    if not rows:
-        return "convtune: found no convolution in the model."
-    table = [_HEADINGS, *map(_cells, rows)]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = [
-        "  ".join(
-            cell.rjust(width) if heading.endswith("µs") else cell.ljust(width)
-            for cell, width, heading in zip(cells, widths, _HEADINGS, strict=True)
-        ).rstrip()
-        for cells in table
+    owner.watch = watch
+    runner.run()  # the groups learn their kernels
+    error, owner.watch = difference(runner.run(), expected), None
+    told = {(row[0], row[-1]) for row in rows.values()}
+    for name, each in owner.stats.items():
+        rows |= {
+            (name, why): [name, "", "", "PyTorch", "", "", why]
+            for why in each.pytorch
+            if (name, why) not in told
+        }
+        each.kernels, each.pytorch, each.uncaptured = type(each.kernels)(), type(each.pytorch)(), 0
+    ours = sum(row[3] != "PyTorch" for row in rows.values())
+    captures = [
+        (name, each) for binding in entries.bindings(runner.model) for name, each in binding.captures.items()
     ]
-    ours = sum(row.kernel is not None for row in rows)
-    summary = f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch."
-    return "\n".join([*lines, f"{summary} Newly tuned into {db}: {tuned_now}."])
+    notes = [
+        f"No graph covers {c.name or 'model'}.{name} itself: {c.failure}" for name, c in captures if c.failure
+    ]
+    notes += [
+        f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.",
+        f"Newly tuned into {owner.options['db']}: {tuned_now}.",
+        "No output can be compared with PyTorch's."
+        if error is None
+        else f"Outputs are within {error:.1e} of PyTorch's.",
+    ]
+    return aligned(
+        [["layer", "input", "folded in", "runs", "µs", "PyTorch µs", ""], *rows.values()], notes
+    ), error

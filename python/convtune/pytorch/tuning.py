@@ -1,21 +1,37 @@
-"""Matches a model's layers with those of the database, and tunes the rest."""
+"""Tunes the layers of a model that the database lacks."""
 
-import hashlib
+import os
 import tempfile
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from convtune import _commands, _core
-from convtune._sources import write_workload
-from convtune.pytorch.kernels import Kernels, device_name, wants_determinism
-from convtune.pytorch.survey import Site, Use
+from convtune import _commands
+from convtune._core import InputError
+from convtune._sources import workload_file
+from convtune.pytorch import contest
+from convtune.pytorch.owner import Owner, Use, flags
+
+OPTIONS = {"db": None, "device": "cuda", "cache": "cold", "kernel": None, "variant": None}
+OPTIONS |= {"max_candidates": None, "budget": None, "verbose": True}  # type: ignore[dict-item]
+_SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the examples
 
 
-class Layer(NamedTuple):
+def options_of(given: Mapping[str, Any]) -> dict[str, Any]:
+    options = {name: given.get(name, default) for name, default in OPTIONS.items()}
+    if (device := options["device"]) not in ("cuda", "host"):
+        raise InputError(
+            f"device={device!r} is neither 'cuda' nor 'host'. The model's tensors say which GPU."
+        )
+    db, files = options["db"] or os.environ.get("CONVTUNE_DB") or "convtune.db", options["kernel"] or []
+    files = [files] if isinstance(files, str | os.PathLike) else files
+    return options | {"db": Path(db).absolute(), "kernel": [Path(each).absolute() for each in files]}
+
+
+class WorkloadLayer(NamedTuple):
     """A distinct layer of a model, named after the first module that has it."""
 
     name: str
@@ -23,68 +39,64 @@ class Layer(NamedTuple):
     count: int  # type: ignore[assignment]  # how often the examples run it
 
 
-def workload(sites: Iterable[Site]) -> list[Layer]:
-    names: dict[str, str] = {}
-    counts: Counter[str] = Counter()
-    for site in sites:
-        for spec, count in site.spec_counts().items():
-            names.setdefault(spec, site.layer.name)
-            counts[spec] += count
-    return [Layer(names[spec], spec, count) for spec, count in counts.items()]
+def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
+    found: dict[str, tuple[str, int]] = {}
+    for use, count in uses.items():
+        for spec in use.specs()[:1]:
+            name, before = found.get(spec, (use.name, 0))
+            found[spec] = name, before + count
+    return [WorkloadLayer(name, spec, max(count, 1)) for spec, (name, count) in found.items()]
 
 
-class Winners:
-    """The database's own winners as they stood when it was first asked, with no stand-ins."""
-
-    def __init__(self, kernels: Kernels) -> None:
-        self._kernels = kernels
-        self._dispatchers: dict[torch.device, _core.Dispatcher] = {}
-
-    def handle(self, site: Site, use: Use) -> _core.Handle | None:
-        if not self._kernels.db.exists():
-            return None
-        if use.device not in self._dispatchers:
-            self._dispatchers[use.device] = self._kernels.open(use.device, strict=True)
-        for spec in use.specs(site.layer.recipe):
-            try:
-                return self._dispatchers[use.device].resolve(spec)
-            except _core.InputError:
-                continue
-        return None
-
-    def missing(self, site: Site) -> list[Use]:
-        return [use for use in site.uses() if self.handle(site, use) is None]
-
-    def best_known(self, site: Site) -> Site:
-        """Returns the way of writing the layer that leaves the least to tune."""
-        if not self._kernels.db.exists() or not self.missing(site):
-            return site
-        return min(site.alternatives(), key=lambda each: len(self.missing(each)))
+def _spares(use: Use) -> list[Use]:
+    """Returns the bare layer, and the layer at a size that reads all of a one-sided pad, to serve any size."""
+    name, form, size, device = use
+    padded, grown = list(size[:2]), list(size[:2])
+    for n, (before, after), taps, stride, pad, gap in zip(
+        size[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3]
+    ):
+        padded.append(n + before + after)
+        grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - padded[-1]) % stride * (after > before))
+    return [Use(name, form.bare(), tuple(padded), device), Use(name, form, tuple(grown), device)]
 
 
-def tune_missing(sites: Sequence[Site], winners: Winners, kernels: Kernels, name: str, **options: Any) -> int:
-    """Returns how many layers it tuned. They are stored as a workload whose name starts with this one."""
-    missing: dict[torch.device, set[str]] = {}
-    for site in sites:
-        for use in winners.missing(site):
-            missing.setdefault(use.device, set()).add(use.specs(site.layer.recipe)[0])
-    for device, specs in missing.items():
-        layers = [layer for layer in workload(sites) if layer.spec in specs]
-        # A workload replaces any other of its name, and many models are a Sequential.
-        digest = hashlib.sha256(repr(layers).encode()).hexdigest()
+def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = True) -> int:
+    """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
+
+    def is_missing(use: Use) -> bool:
+        """An ONNX export has the layer without the activation before it."""
+        handles = (owner.handle(use._replace(form=f)) for f in (use.form, use.form._replace(in_act=None)))
+        return not any(
+            not isinstance(h, str) and (h.choice.match == "winner" or not for_examples) for h in handles
+        )
+
+    spares = [spare for use in uses for spare in _spares(use) if spare not in uses] * for_examples
+    missing = workload({use: 1 for use in uses if is_missing(use)})
+    if missing or owner.options["kernel"]:  # the tuner itself passes over what it has searched
+        _tune(owner, uses, owner.name)
+        limit = min(owner.options["max_candidates"] or _SPARE_CANDIDATES, _SPARE_CANDIDATES)
+        _tune(
+            owner, dict.fromkeys(filter(is_missing, spares), 1), "spares", max_candidates=limit, budget=None
+        )
+    for use in (*uses, *spares):
+        spec = None if isinstance(handle := owner.handle(use), str) else handle.choice.tuned_spec
+        if spec and spec not in owner.times_us and (times := contest.times_us(owner, use)):
+            owner.times_us[spec] = times
+    return len(missing)
+
+
+def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> None:
+    for device in {use.device for use in uses if use.specs()}:
+        if device.type == "cuda":
+            torch.cuda.synchronize(device)
+            torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
+        keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
         with tempfile.TemporaryDirectory() as folder:
-            path = Path(folder, f"{name}-{digest[:8]}.csv")
-            write_workload(layers, path)
+            layers = workload({use: count for use, count in uses.items() if use.device == device})
             try:
-                _commands.tune(
-                    path,
-                    db=kernels.db,
-                    device=device_name(device),
-                    cache=kernels.cache,
-                    variant=kernels.variant,
-                    deterministic=wants_determinism(),
-                    **options,
-                )
+                _commands.tune(workload_file(layers, Path(folder), name), **owner.options | keywords)
             except _commands.NoWinner as failure:  # PyTorch keeps those layers
-                kernels.warn_once("no winner", f"some layers could not be tuned: {failure}")
-    return sum(map(len, missing.values()))
+                warnings.warn(
+                    f"convtune: some layers could not be tuned: {failure}", RuntimeWarning, stacklevel=2
+                )
+    owner.dispatchers.clear()  # each answers a question once

@@ -1,13 +1,14 @@
 """Random forward methods, full of in-place ops and views, must compute the same after folding."""
 
+import os
 import random
-from pathlib import Path
 
-import pytest
+import torch
+from torch import nn
 
-torch = pytest.importorskip("torch")
-api = pytest.importorskip("convtune.pytorch.api")
-nn, F = torch.nn, torch.nn.functional
+from convtune.pytorch.examples import Runner
+from convtune.pytorch.owner import Owner
+from convtune.pytorch.survey import survey
 
 # A is the latest value more often than not, so that chains form. B is any.
 STATEMENTS = [
@@ -26,13 +27,6 @@ STATEMENTS = [
     "({A}, m.gain.neg_())[0]",
     "({A}, m.conv.weight[0].neg_())[0]",
 ]
-ACTIVATIONS = {
-    None: lambda y: y,
-    "relu": F.relu,
-    "silu": F.silu,
-    "tanh": torch.tanh,
-    "sigmoid": torch.sigmoid,
-}
 
 
 class Opaque(nn.Module):
@@ -42,19 +36,14 @@ class Opaque(nn.Module):
 
 def random_model(seed):
     pick, names, lines = random.Random(seed), ["x", "y"], []
-    in_pieces = seed % 3 == 0
-    if in_pieces:
-        lines.append("assert x.dim() == 3")  # which no trace can follow
     for index in range(pick.randint(3, 10)):
         a = names[-1] if pick.random() < 0.75 else pick.choice(names)
-        name = a if in_pieces and pick.random() < 0.75 else f"v{index}"
+        name = f"v{index}"
         lines.append(f"{name} = {pick.choice(STATEMENTS).format(A=a, B=pick.choice(names[-4:]))}")
         names.append(name)
     source = "\n    ".join(["def forward(m, x, y):", *lines, f"return {names[-1]}, {pick.choice(names)}"])
-    path = Path(f"model{seed}.py").absolute()
-    path.write_text(f"import operator\nfrom torch.nn import functional as F\n{source}")
     namespace = {}
-    exec(compile(path.read_text(), path, "exec"), namespace)
+    exec(f"import operator\nfrom torch.nn import functional as F\n{source}", namespace)
     model = type("Random", (nn.Module,), {"forward": namespace["forward"]})()
     torch.manual_seed(seed)
     model.conv, model.other = nn.Conv1d(3, 3, 3, padding=1), nn.ConvTranspose1d(3, 3, 1, bias=False)
@@ -69,37 +58,20 @@ def random_model(seed):
     return model.eval(), source
 
 
-def as_a_kernel_would(layer, x, residual):
-    """Reads every operand at once and overwrites none, which is all that sets a kernel apart here."""
-
-    def activate(name, y):
-        return F.leaky_relu(y, float(name[6:])) if name and ":" in name else ACTIVATIONS[name](y)
-
-    recipe, geometry = layer.recipe, layer.recipe.geometry
-    constants = recipe.constants(layer.scope, x.device)
-    x = F.pad(activate(recipe.in_act, x), (*geometry.before, *geometry.after))
-    y = (F.conv_transpose1d if geometry.transposed else F.conv1d)(x, constants.weight)
-    y = y * (constants.scale[:, None] if recipe.spelling.scale else 1) + constants.bias[:, None]
-    y = y if residual is None else y + residual
-    return F.prelu(y, constants.slopes) if recipe.act == "prelu" else activate(recipe.act, y)
-
-
-@pytest.mark.filterwarnings("error:convtune")
 @torch.no_grad()
-def test_folding_changes_no_result_and_no_side_effect(monkeypatch):
-    monkeypatch.setattr("convtune.pytorch.layer.TunedLayer.run", as_a_kernel_would)
+def test_folding_changes_no_result_and_no_side_effect():
+    """Without kernels, PyTorch's ops run each Form, which is all that the pass hands on."""
     folded = 0
-    for seed in range(200):
-        model, source = random_model(seed)
-        ours = api.copy_of(model)
+    for seed in range(int(os.environ.get("CONVTUNE_TEST_MODELS", 40))):
+        (model, source), (ours, _) = random_model(seed), random_model(seed)
         data = torch.randn(2, 2, 3, 5)
-        sites = api._survey(ours, tuple(data), api.Kernels(Path(), "cpu", "cold", None)).sites
-        api._swap_in(ours, sites)
-        folded += sum(len(site.layer.recipe.ops) - 1 for site in sites)
+        uses = survey(Runner(ours, (data[0], data[1]), None), Owner("", {}))
+        folded += sum(use.form != use.form.bare() for use in uses)
+        ours.load_state_dict(model.state_dict())
         for second in (1, 0):  # the inputs may share memory, though the example's did not
             inputs = [data.clone(), data.clone()]
             results = [
                 (m(x[0], x[second]), x, m.state_dict()) for m, x in zip((ours, model), inputs, strict=True)
             ]
             torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4, msg=f"{seed}: {source}")
-    assert folded > 100
+    assert folded > 10

@@ -1,0 +1,106 @@
+"""Compiles a graph of Dynamo's to run without Inductor: our ops, and the rest as eager PyTorch runs it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch._prims_common import suggest_memory_format
+from torch.nn import functional
+
+from convtune.pytorch import ops
+from convtune.pytorch.form import per_axis
+from convtune.pytorch.interception import Interception
+from convtune.pytorch.nodes import aten, hints, value
+from convtune.pytorch.owner import Owner
+from convtune.pytorch.rewrite import rewrite
+
+
+class OtherStrides(Exception):
+    """The graph must not be used. It has changed nothing yet, since it writes to its inputs last."""
+
+
+def _fake_interpolate(x: Tensor, *options: Any) -> Tensor:
+    return torch.empty_like(functional.interpolate(x, *options), memory_format=suggest_memory_format(x))
+
+
+# AOTAutograd would spell each of these as 4 to 40 ops, which only a compiler makes fast again.
+_LINEAR = ops.define(
+    "linear(Tensor input, Tensor weight, Tensor? bias)", functional.linear, functional.linear
+)
+_SCHEMA = """interpolate(Tensor input, SymInt[]? size, float[]? scale_factor, str mode='nearest',
+    bool? align_corners=None, bool? recompute_scale_factor=None, bool antialias=False)"""
+_INTERPOLATE = ops.define(_SCHEMA, functional.interpolate, _fake_interpolate)
+
+
+def _linear(dtype: torch.dtype, input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Any:
+    return _LINEAR(input.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
+
+
+def _interpolate(
+    dtype: Any, input: Tensor, size: Any = None, scale_factor: Any = None, *a: Any, **k: Any
+) -> Any:
+    sizes = (each if each is None else per_axis(each, input.dim() - 2) for each in (size, scale_factor))
+    return _INTERPOLATE(input.to(dtype), *sizes, *a, **k)
+
+
+def _dropout(
+    dtype: Any, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    return functional.dropout(input, p, training, inplace) if training else input  # a graph would copy it
+
+
+# Each takes its result's type first, because autocast knows nothing of our ops.
+_KEPT_WHOLE = {functional.linear: _linear, functional.interpolate: _interpolate, functional.dropout: _dropout}
+# Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
+_AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
+_AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
+_AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
+
+
+class _FirstRun(fx.Interpreter):
+    """A trace drops the copies that its own strides make needless, and those are not always the real ones."""
+
+    def run_node(self, node: fx.Node) -> Any:
+        real, fake = super().run_node(node), value(node)
+        if node.op == "call_function" and isinstance(real, Tensor) and real.layout == torch.strided:
+            strides = hints(fake.stride())
+            if real.stride() != strides and min(strides) >= 0 and hints(fake.shape) == real.shape:
+                pair = real, torch.empty_strided(real.shape, strides, device="meta")
+                if len({each.is_contiguous() or suggest_memory_format(each) for each in pair}) > 1:
+                    raise OtherStrides(f"PyTorch traces {node} with strides {strides}, not {real.stride()}")
+        return real
+
+
+def compiled(module: fx.GraphModule, inputs: list[Any], owner: Owner, name: str) -> Callable[..., Any]:
+    for node in module.graph.nodes:
+        if getattr(example := node.meta.get("example_value"), "grad_fn", None):
+            raise NotImplementedError("it computes gradients")
+        if node.target in _KEPT_WHOLE:
+            node.target, node.args = _KEPT_WHOLE[node.target], (example.dtype, *node.args)
+    module.recompile()
+
+    def compile_aten(graph_module: fx.GraphModule, _: object) -> Callable[..., Any]:
+        rewrite(graph_module.graph, owner, lambda _, options: [folds[0] for folds in options], name)
+        for node in graph_module.graph.nodes:
+            node.target = _AT_RUN_TIME.get(node.target, node.target)
+        graph_module.recompile()
+        first = [_FirstRun(graph_module).run]
+        return make_boxed_func(
+            lambda *arguments: (first.pop() if first else graph_module.forward)(*arguments)
+        )
+
+    whole: Any = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)(module, inputs)
+    metadata: Any = torch._guards.TracingContext.get().fw_metadata
+
+    def unless_aliased(*arguments: Any) -> Any:
+        """A functional graph writes to its inputs last, which is wrong if two of them share memory."""
+        memories = [each.untyped_storage().data_ptr() for each in arguments if isinstance(each, Tensor)]
+        if len(set(memories)) == len(memories):
+            return whole(*arguments)
+        with Interception(owner.key, name):
+            return module(*arguments)
+
+    return unless_aliased if any(each.mutates_data for each in metadata.input_info) else whole

@@ -1,0 +1,127 @@
+"""What a layer computes, apart from its input's size and its weights' values, and how PyTorch computes it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convtune import _core
+
+DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "tanh", "sigmoid", "hardswish")  # as in torch.nn.functional
+BATCH_NORM = ("subtract", "divide_by_root", "multiply", "add")
+
+Ints = tuple[int, ...]
+# A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
+Step = tuple[str, str | None, bool, float]
+
+
+class Form(NamedTuple):
+    """y = act(steps(convolution(pad(in_act(x)))) + residual). Its constants: weights, then steps' vectors."""
+
+    weight_shape: Ints
+    geometry: tuple[Any, ...]  # the arguments of torch.convolution from the stride on, for every axis
+    dtype: str
+    channels_last: bool
+    weight_dtype: str
+    weights_channels_last: bool
+    steps: tuple[Step, ...]
+    has_bias: bool  # the first step is the convolution's own
+    residual: bool = False
+    act: str | None = None
+    in_act: str | None = None
+    pad: Ints = ()  # with zeros, as for torch.nn.functional.pad
+
+    @staticmethod
+    def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
+        """Returns that of a bare convolution."""
+        shape, weight_dtype = tuple(constants[0].shape), DTYPES[constants[0].dtype]
+        geometry = tuple(
+            each if isinstance(each, int) else per_axis(each, len(shape) - 2) for each in geometry
+        )
+        is_krsc = not constants[0].is_contiguous() and constants[0].stride(1) == 1 and len(shape) > 3
+        steps = tuple(("add", DTYPES[bias.dtype], True, 0.0) for bias in constants[1:])
+        return Form(shape, geometry, DTYPES[dtype], channels_last, weight_dtype, is_krsc, steps, bool(steps))
+
+    def bare(self) -> "Form":
+        return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
+
+    def constant_count(self) -> int:
+        return 1 + sum(dtype is not None for _, dtype, *_ in self.steps)
+
+    def format(self, of_weights: bool = False) -> torch.memory_format:
+        if not (self.weights_channels_last if of_weights else self.channels_last):
+            return torch.contiguous_format
+        return torch.channels_last if len(self.weight_shape) == 4 else torch.channels_last_3d
+
+    def pads(self) -> list[tuple[int, int]]:
+        """Returns what `pad` adds before and after each spatial axis."""
+        pad = [*self.pad, *[0] * (2 * len(self.weight_shape) - 4 - len(self.pad))]
+        return list(zip(pad[-2::-2], pad[::-2], strict=True))
+
+    def specs(self, size: Sequence[int], tf32: bool) -> list[str]:
+        """Returns those that may serve, the best first: TF32 is only a permission. An empty layer has none."""
+        stride, padding, dilation, transposed, out_pad, groups = self.geometry
+        a, b, *taps = self.weight_shape
+        c, k = (a, b * groups) if transposed else (b * groups, a)
+        pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
+        axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads, "dilation": dilation}
+        ops = {op for op, *_ in self.steps}
+        spec = " ".join(
+            f"{key}={'x'.join(map(str, each))}" for key, each in (axes | {"out_pad": out_pad}).items()
+        )
+        spec = (
+            f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
+            f"layout={'nhwc' if self.channels_last else 'nchw'} residual={self.residual:d} "
+            f"scale={bool(ops - {'add', 'subtract', 'slope'}):d} bias={bool(ops & {'add', 'subtract'}):d} "
+            f"in_act={self.in_act or 'none'} act={self.act or 'none'}"
+        )
+        dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" else (self.dtype,)
+        try:
+            return [_core.canonical_spec(f"{spec} dtype={dtype}") for dtype in dtypes]
+        except _core.InputError:
+            return []
+
+    def run(
+        self, x: Tensor, residual: Tensor | None, constants: Sequence[Tensor], inner: Any = None
+    ) -> Tensor:
+        """PyTorch's ops run the outermost part. They run the rest too, unless `inner` takes this method's place."""
+        run_part: Callable[..., Tensor] = inner or Form.run
+        if self.in_act:
+            return run_part(self._replace(in_act=None), activate(self.in_act, x), residual, constants)
+        if self.pad:
+            return run_part(self._replace(pad=()), functional.pad(x, self.pad), residual, constants)
+        bare = self.bare()
+        if self == bare:
+            weight, bias, *_ = *(each.to(x.dtype) for each in constants), None
+            return torch.convolution(x, weight, bias, *self.geometry).contiguous(memory_format=self.format())
+        y = run_part(bare, x, None, constants[: bare.constant_count()])
+        vectors = [each.flatten() for each in constants[bare.constant_count() :]]
+        steps = [step for step in self.steps[self.has_bias :] if step[0] != "slope"]
+        while steps:
+            op, dtype, _, number = steps[0]
+            if dtype in ("f32", self.dtype) and [s[:3] for s in steps[:4]] == [
+                (n, dtype, True) for n in BATCH_NORM
+            ]:
+                y = functional.batch_norm(y, *vectors[:4], eps=steps[1][3])  # type: ignore[misc, arg-type]
+                del steps[:4], vectors[:4]
+                continue
+            value: Any = vectors.pop(0).view(-1, *[1] * (x.dim() - 2)) if dtype else number
+            y = y / (value.float() + number).sqrt() if op == "divide_by_root" else getattr(y, op)(value)
+            del steps[0]
+        y = (y if residual is None else y + residual).to(x.dtype)
+        y = torch.prelu(y, vectors[0].to(y.dtype)) if self.act == "prelu" else activate(self.act, y)
+        return y.contiguous(memory_format=self.format())
+
+
+def activate(name: str | None, y: Tensor) -> Tensor:
+    kind, _, slope = (name or "").partition(":")
+    return functional.leaky_relu(y, float(slope)) if slope else getattr(functional, kind)(y) if kind else y
+
+
+def per_axis(value: Any, axes: int) -> Ints:
+    values = tuple(value) if isinstance(value, Sequence) else (value,)
+    return values * axes if len(values) == 1 else values

@@ -1,0 +1,104 @@
+"""The pass under Inductor: for an optimized model that the user compiles, and as the backend "convtune"."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import fx
+from torch._inductor import config
+from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+
+from convtune.pytorch.folding import Fold
+from convtune.pytorch.nodes import aten, hints, readers, value
+from convtune.pytorch.owner import SLOWER, Owner, Use, apart
+from convtune.pytorch.rewrite import rewrite
+from convtune.pytorch.tuning import OPTIONS, options_of, tune_and_time
+
+_backends: dict[str, Owner] = {}  # by their options
+
+
+def _use(fold: Fold) -> Use:
+    return Use(
+        fold.members[0].meta["layer_name"],
+        fold.form,
+        hints(value(fold.input).shape),
+        value(fold.input).device,
+    )
+
+
+def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
+    """Returns each layer's fullest fold that beats what Inductor would make of the same nodes.
+
+    Inductor merges what comes before and after a convolution into its own neighbouring kernels, at almost no
+    cost. Where there are such neighbours, a fold must beat the bare convolution.
+    """
+    if owner in _backends.values():
+        uses = [use for folds in options if owner.name_of((use := _use(folds[0])).device)]
+        apart(lambda: tune_and_time(owner, dict.fromkeys(uses, 1), for_examples=False))
+    inputs, results = {folds[0].input for folds in options}, {folds[0].members[-1] for folds in options}
+
+    def judge(fold: Fold) -> Fold | str:
+        if isinstance(handle := owner.handle(_use(fold)), str):
+            return handle
+        form, x, y = fold.form, fold.input, fold.members[-1]
+        after = (form.steps or form.residual or form.act) and (
+            y in inputs or any(n.op == "output" for n in readers(y))
+        )
+        before = (form.in_act or form.pad) and (x in results or x.op == "placeholder")
+        times = owner.times_us.get(handle.choice.tuned_spec)
+        return SLOWER if times and times[1 if after or before else 2] < times[0] else fold
+
+    verdicts = [list(map(judge, folds)) for folds in options]
+    return [min(each, key=lambda verdict: (isinstance(verdict, str), verdict != SLOWER)) for each in verdicts]
+
+
+class _Pass(CustomGraphPass):
+    def __init__(self, users_pass: Any, backend: Owner | None) -> None:
+        self.users_pass = users_pass.users_pass if isinstance(users_pass, _Pass) else users_pass
+        self.backend = backend
+
+    def __call__(self, graph: fx.Graph) -> None:
+        if self.users_pass:
+            self.users_pass(graph)
+        trains = any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
+        if self.backend and trains and graph.find_nodes(op="call_function", target=aten.convolution.default):
+            self.backend.leave("compiled graph", "gradients are needed")
+        rewrite(graph, None if trains else self.backend, _fastest)
+
+    def uuid(self) -> Any:
+        """None keeps the graph out of the disk cache, as any pass without an identity does."""
+        other = getattr(self.users_pass, "uuid", lambda: None)() if self.users_pass else ""
+        sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
+        return (
+            None
+            if other is None
+            else get_hash_for_files(sources, f"{other} {self.backend and _site(self.backend)}")
+        )
+
+
+def _site(owner: Owner) -> str:
+    """The disk caches know a graph by this, so it changes with the verdicts that the graph has built in."""
+    wins = sorted((spec, ours < whole, ours < bare) for spec, (ours, whole, bare) in owner.times_us.items())
+    version = (db := owner.options.get("db")) and db.exists() and db.stat().st_mtime_ns
+    return repr((owner.key, "", hashlib.sha256(repr((owner.options, version, wins)).encode()).hexdigest()))
+
+
+def mark(owner: Owner) -> str:
+    """Returns the site of a marked convolution, and sees that the pass will run. It changes no other graph."""
+    config.joint_custom_pre_pass = _Pass(config.joint_custom_pre_pass, None)
+    return _site(owner)
+
+
+def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", options: Any = None) -> Any:
+    """torch.compile(model, backend="convtune"). The options that are not the tuner's go to Inductor."""
+    from torch._inductor.compile_fx import compile_fx  # takes seconds, and eager programs never need it
+
+    patches = torch._inductor.list_mode_options(mode) | (options or {})
+    ours = options_of({name: patches.pop(name) for name in OPTIONS if name in patches})
+    owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
+    patches["joint_custom_pre_pass"] = _Pass(
+        patches.get("joint_custom_pre_pass", config.joint_custom_pre_pass), owner
+    )
+    return compile_fx(module, inputs, config_patches=patches)

@@ -1,0 +1,109 @@
+"""The ops that graphs hold. A literal describes each, and weights are arguments, so nothing can go stale."""
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from convtune.pytorch.form import DTYPES, Form
+from convtune.pytorch.layer import Group, Layer
+from convtune.pytorch.owner import OWNERS, Owner
+
+parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
+
+
+def pack(first_input: Tensor, constants: Sequence[Tensor], site: str) -> Tensor:
+    """Returns a token: the arena's size is known only now, and a view of one byte keeps it alive."""
+    key, forms, left = parse(site)
+    owner = OWNERS[key]
+    for name, cause in left:  # the graph's layers that PyTorch runs have no op of ours to count them
+        owner.leave(name, cause)
+    group = owner.sites.get(site) or owner.sites.setdefault(
+        site, Group(owner, [Form(*each) for each in forms])
+    )
+    packed, *_ = round = group(first_input, constants)
+    token: Any = (
+        packed.arena[:1] if packed and not packed.is_frozen else first_input.new_empty(1, dtype=torch.uint8)
+    )
+    token.round = round
+    return token  # type: ignore[no-any-return]
+
+
+def layer(
+    x: Tensor, residual: Tensor | None, constants: Sequence[Tensor], token: Tensor, site: str
+) -> Tensor:
+    """A copy of the token has no round, and then the layer packs by itself."""
+    key, name, form, index = parse(site)
+    owner = OWNERS[key]
+    run: Layer = owner.sites.get(site) or owner.sites.setdefault(site, Layer.of(owner, name, Form(*form)))
+    return run(x, residual, constants, getattr(token, "round", None), index)
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
+    """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
+    key, name, *_ = parse(rest[-1])
+    owner, dtype, constants = OWNERS[key], compute_type(x), (weight,) if bias is None else (weight, bias)
+    geometry = tuple(tuple(each) if isinstance(each, list) else each for each in rest[:-1])
+    call = name, geometry, dtype, *[(t.shape, t.stride(), t.dtype, t.device) for t in (x, *constants)]
+    run = owner.sites.get(call) or owner.sites.setdefault(
+        call, _bare_layer(owner, name, x, constants, geometry)
+    )
+    owner.stats_of(name).uncaptured += 1
+    if isinstance(run, Layer):
+        return run(x.to(dtype), None, constants)
+    output = torch.convolution(x, weight, bias, *geometry)
+    owner.leave(name, run)
+    return output
+
+
+def compute_type(tensor: Tensor) -> torch.dtype:
+    kind = tensor.device.type
+    casts = tensor.dtype in DTYPES and kind in ("cpu", "cuda") and torch.is_autocast_enabled(kind)
+    return torch.get_autocast_dtype(kind) if casts else tensor.dtype
+
+
+def _bare_layer(
+    owner: Owner, name: str, x: Tensor, constants: Sequence[Tensor], geometry: Any
+) -> Layer | str:
+    """Returns why PyTorch must run the call, if so. That includes whatever PyTorch refuses."""
+    dtype = compute_type(x)
+    if dtype not in DTYPES or any((compute_type(t), t.device) != (dtype, x.device) for t in constants):
+        return f"there are no kernels for {x.dtype} with weights in {constants[0].dtype} on {constants[0].device}"
+    if any(more >= max(stride, gap) for stride, gap, more in zip(geometry[0], geometry[2], geometry[4])):
+        return "its output padding is too large"
+    operands: list[Any] = [*(each.to(dtype) for each in (x, *constants)), None]
+    backend = torch._C._select_conv_backend(*operands[:3], *geometry)  # this also checks the shapes
+    format = x.dim() > 3 and torch._C._conv_determine_backend_memory_format(*operands[:2], backend)
+    return Layer.of(
+        owner, name, Form.of(dtype, format not in (False, torch.contiguous_format), constants, geometry)
+    )
+
+
+def _fake_layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
+    form = Form(*parse(site)[2])
+    y = torch.convolution(functional.pad(x, form.pad), constants[0].to(x.dtype), None, *form.geometry)
+    return torch.empty_like(y, memory_format=form.format())
+
+
+_library: Any = torch.library.Library("convtune", "DEF")  # type: ignore[no-untyped-call]
+
+
+def define(schema: str, real: Callable[..., Tensor], fake: Callable[..., Tensor], exact: bool = True) -> Any:
+    strides = torch.Tag.needs_exact_strides if exact else torch.Tag.needs_fixed_stride_order
+    name = _library.define(f"{schema} -> Tensor", tags=(strides, torch.Tag.pt2_compliant_tag))
+    _library.impl(name, real, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"convtune::{name}", fake, lib=_library)
+    return getattr(torch.ops.convtune, name).default
+
+
+_PACK = "pack(Tensor first_input, Tensor[] constants, str site)"
+_LAYER = "layer(Tensor input, Tensor? residual, Tensor[] constants, Tensor token, str site)"
+_CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding,
+    SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, str site)"""
+PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
+LAYER = define(_LAYER, layer, _fake_layer, exact=False)
+CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))

@@ -1,0 +1,136 @@
+"""What the layers of one optimized model share: its database's kernels, its verdicts and its counts."""
+
+import itertools
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+
+from convtune import _core
+from convtune.pytorch.form import Form, Ints
+
+T = TypeVar("T")
+
+SLOWER, NO_KERNEL = "PyTorch is faster", "no tuned kernel serves its input"
+OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()  # ops cannot take objects
+_keys = itertools.count()
+_retired: list[object] = []
+
+
+def flags(device: torch.device) -> tuple[bool, bool]:
+    """Returns whether PyTorch allows TF32, and whether it asks for determinism."""
+    tf32 = device.type == "cuda" and torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
+    return tf32, torch._C._get_cudnn_deterministic() or torch._C._get_deterministic_algorithms()
+
+
+def is_capturing() -> bool:
+    return torch.cuda._initialized and torch.cuda.is_current_stream_capturing()
+
+
+def apart(function: Callable[[], T]) -> T:
+    """Runs it in a new thread, out of reach of fake tensors, autocast and a CUDA graph's memory pool."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function).result()
+
+
+def with_room(load: Callable[..., T], *arguments: Any) -> T:
+    """The driver needs memory for a kernel's code, and PyTorch's cache may hold all there is."""
+    try:
+        return load(*arguments)
+    except _core.OutOfMemory:
+        torch.cuda.empty_cache()
+        return load(*arguments)
+
+
+class Use(NamedTuple):
+    """A layer at one size."""
+
+    name: str
+    form: Form
+    size: Ints
+    device: torch.device
+
+    def specs(self) -> list[str]:
+        return self.form.specs(self.size, flags(self.device)[0])
+
+
+@dataclass
+class LayerStats:
+    """The calls of one layer. A replayed CUDA graph runs no Python, so it is not counted."""
+
+    model: str
+    name: str
+    kernels: Counter[str] = field(default_factory=Counter)  # by variant
+    pytorch: Counter[str] = field(default_factory=Counter)  # by cause
+    uncaptured: int = 0  # of all those, the ones that no graph covered, so that nothing was folded in
+
+
+class Owner:
+    def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = None) -> None:
+        """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
+        self.name, self.options, self.key = name, options, next(_keys)
+        self.times_us: dict[str, list[float]] = dict(
+            times
+        )  # by spec: ours, PyTorch's, its bare convolution's
+        self.frozen = frozen and {id(each): each for each in frozen}  # the tensors that are packed only once
+        self.frozen_packs: dict[Any, Any] = {}
+        self.dispatchers: dict[object, _core.Dispatcher] = {}
+        self.sites: dict[object, Any] = {}  # Layers and Groups
+        self.stats: dict[str, LayerStats] = {}
+        self.watch: Callable[[Use, Any], None] | None = None  # is told each call, and what runs it
+        self._said: set[str] = set()
+        OWNERS[self.key] = self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Owner, (self.name, self.options, self.times_us, self.frozen and list(self.frozen.values()))
+
+    def __del__(self) -> None:
+        """Unloading a kernel would spoil a capture, and the garbage collector may run in the middle of one."""
+        if torch is not None and self.dispatchers:
+            _retired[:] = [*_retired, vars(self).copy()] if is_capturing() else []
+
+    def name_of(self, device: torch.device) -> str | None:
+        """Returns the tuner's name for the device, if the model was optimized for its kind."""
+        is_host = self.options.get("device") == "host"
+        return None if device.type != ("cpu" if is_host else "cuda") else "host" if is_host else str(device)
+
+    def handle(self, use: Use) -> _core.Handle | str:
+        """Returns why not, if there is none. cuDNN's guess does not count: PyTorch can make that as well."""
+        if not self.options or not self.options["db"].exists():
+            return NO_KERNEL
+        if not (device := self.name_of(use.device)):
+            return f"it runs on {use.device}, and was optimized for {self.options['device']}"
+        if (key := (device, flags(use.device)[1])) not in self.dispatchers:
+            db, cache, variant, kernels = (
+                self.options[each] for each in ("db", "cache", "variant", "kernel")
+            )
+            keywords = {
+                "cache": cache,
+                "variant": variant,
+                "deterministic": key[1],
+                "host_user_kernels": kernels,
+            }
+            self.dispatchers[key] = _core.Dispatcher(db, device=device, **keywords)
+        for spec in (specs := use.specs()):
+            try:
+                if (handle := with_room(self.dispatchers[key].resolve, spec)).choice.verified:
+                    return handle
+            except _core.InputError:
+                continue
+        return NO_KERNEL if specs else "its input or output is empty"
+
+    def stats_of(self, name: str) -> LayerStats:
+        return self.stats.get(name) or self.stats.setdefault(name, LayerStats(self.name, name))
+
+    def leave(self, name: str, cause: str, advice: str = "") -> None:
+        """Counts a call that PyTorch runs. One cause usually hits every layer, and is told for the first."""
+        self.stats_of(name).pytorch[cause] += 1
+        if cause not in (SLOWER, *self._said) and self.options and not self.watch:
+            self._said.add(cause)
+            text = f"convtune: PyTorch runs {name!r} and any layer in the same case, because {cause}{advice}."
+            warnings.warn(text, RuntimeWarning, stacklevel=2)

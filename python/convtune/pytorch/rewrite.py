@@ -1,0 +1,101 @@
+"""The pass: puts our ops in place of an ATen graph's convolutions, and of what folds into them."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch.fx import Node
+
+from convtune.pytorch import ops
+from convtune.pytorch.folding import Fold, all_folds, bare_fold
+from convtune.pytorch.nodes import aten, value
+from convtune.pytorch.owner import OWNERS, Owner
+
+# One launch packs about this much, just before the layers read it. Then they find it in the L2 cache, and a
+# call needs no room for a second copy of all weights.
+GROUP_BYTES = 16 << 20
+
+Choose = Callable[[Owner, list[list[Fold]]], Sequence[Fold | str]]  # a fold for each layer, or why none
+
+
+def _name_of(conv: Node, prefix: str) -> str:
+    """Returns the path of its module, from a text such as L['self']._modules['body']._modules['0']."""
+    *_, (path, _) = ("", None), *conv.meta.get("nn_module_stack", {}).values()
+    words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", re.sub(r"\._modules\['([^']*)'\]", r".\1", path)).split(
+        "."
+    )
+    return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))
+
+
+def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix: str = "") -> None:
+    """Takes the convolutions that are marked as a model's, and with `owner_of_all` the others too."""
+    by_owner: dict[Owner, list[Node]] = {}
+    for node in graph.nodes:
+        owner = OWNERS[ops.parse(node.args[-1])[0]] if node.target is ops.CONVOLUTION else owner_of_all
+        if owner and node.target in (ops.CONVOLUTION, aten.convolution.default):
+            by_owner.setdefault(owner, []).append(node)
+            node.meta["layer_name"] = name = _name_of(node, prefix)
+            node.meta.pop("eager_input_vals", None)
+            # This stays where there is no fold, and then each call settles what runs.
+            node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
+    for owner, convs in by_owner.items():
+        options, layers, left = all_folds(list(filter(None, map(bare_fold, convs)))), {}, []
+        for (first, *_), fold in zip(options, choose(owner, options), strict=True):
+            if isinstance(fold, str):
+                conv = first.members[0]
+                conv.target, conv.args = aten.convolution.default, conv.args[:9]
+                left.append((conv.meta["layer_name"], fold))
+                continue
+            with graph.inserting_before(fold.members[-1]):
+                layers[graph.call_function(ops.LAYER, (fold.input, fold.residual, [*fold.constants]))] = fold
+        for layer, (*_, members, _) in layers.items():  # only now, since one's result is another's input
+            layer.meta = {key: each for key, each in members[-1].meta.items() if key != "eager_input_vals"}
+            members[-1].replace_all_uses_with(layer)
+            for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:
+                size.update_arg(0, layer)
+                layer.append(size)
+        _pack_in_groups(graph, owner, dict(sorted(layers.items())), left)
+        graph.eliminate_dead_code()
+
+
+def _pack_in_groups(
+    graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left: list[tuple[str, str]]
+) -> None:
+    groups: dict[Node, list[Any]] = {}  # the layers of each pack
+    latest: dict[object, tuple[Node, int]] = {}  # packs, with their bytes
+    for layer, fold in layers.items():
+        x, _, constants = layer.args
+        # Computed weights are never frozen, so they keep apart from those that can be.
+        kind = value(x).device, all(each.op == "placeholder" for each in constants)
+        size = math.prod(fold.form.weight_shape) * value(x).element_size()
+        pack, packed = latest.get(kind, (None, 0))
+        if pack is None or packed + size > GROUP_BYTES or not _hoist(constants, pack):
+            with graph.inserting_before(layer), value(x).fake_mode:
+                pack, packed = graph.call_function(ops.PACK, (x,)), 0
+                pack.meta["val"] = value(x).new_empty(1, dtype=torch.uint8)
+        latest[kind], members = (pack, packed + size), groups.setdefault(pack, [])
+        layer.args += pack, repr((owner.key, fold.members[0].meta["layer_name"], (*fold.form,), len(members)))
+        members.append(layer)
+    for pack, members in groups.items():
+        forms = [(*layers[layer].form,) for layer in members]
+        pack.args += [each for layer in members for each in layer.args[2]], repr((owner.key, forms, left))
+        left = []
+    for name, cause in left:  # no op is there to count them in each call
+        owner.leave(name, cause)
+
+
+def _hoist(constants: Sequence[Node], pack: Node) -> bool:
+    """Moves what computes the constants before the pack, unless that takes a layer or has an effect."""
+    late, waiting = set(), list(constants)
+    while waiting:
+        if (node := waiting.pop()) > pack and node not in late:
+            if node.target in (ops.LAYER, ops.CONVOLUTION) or node.is_impure():
+                return False
+            late.add(node)
+            waiting += node.all_input_nodes
+    for node in sorted(late):
+        pack.prepend(node)
+    return True

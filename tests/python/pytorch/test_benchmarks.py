@@ -1,0 +1,70 @@
+"""The benchmarks' verdicts must be able to fail. Running the benchmarks themselves takes minutes on a GPU."""
+
+import dataclasses
+import importlib
+import math
+from pathlib import Path
+
+import pytest
+import torch
+
+pytest.importorskip("torchvision")
+pytest.importorskip("timm")
+
+
+@pytest.fixture
+def benchmark_script(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).resolve().parents[3] / "examples" / "pytorch")
+    return importlib.import_module("whole_models")
+
+
+@pytest.mark.parametrize(
+    ("name", "size"),
+    [
+        ("fsrcnn", (1, 1, 12, 12)),
+        ("vocoder", (1, 80, 2)),
+        ("mobilenet_v2", (2, 3, 32, 32)),
+        ("yolo", (2, 3, 64, 64)),
+        ("unet3d", (1, 1, 32, 32, 64)),
+    ],
+)
+@torch.no_grad()
+def test_one_wrong_layer_shows_in_the_output(benchmark_script, name, size):
+    network = benchmark_script.NETWORKS[name]
+    model, x = benchmark_script.make(dataclasses.replace(network, input_size=size), "cpu")
+    expected = model(x)
+    convs = [each for each in model.modules() if isinstance(each, torch.nn.modules.conv._ConvNd)]
+    weight = convs[len(convs) // 2].weight
+    weight.copy_(weight.flip(0))
+    assert benchmark_script.relative_error(model(x), expected) > benchmark_script.MOST_ERROR
+
+
+@pytest.mark.parametrize("name", ["efficientnet_b0", "yolo"])
+@torch.no_grad()
+def test_pytorchs_side_loses_its_batch_norms_and_keeps_its_output(benchmark_script, name):
+    model, x = benchmark_script.make(
+        dataclasses.replace(benchmark_script.NETWORKS[name], input_size=(2, 3, 64, 64)), "cpu"
+    )
+    expected = model(x)
+    benchmark_script.fold_batch_norms(model, x)
+    assert not any(isinstance(each, torch.nn.BatchNorm2d) for each in model.modules())
+    assert benchmark_script.relative_error(model(x), expected) < 1e-3
+
+
+def test_the_verdict(benchmark_script):
+    def verdict(error, sides=benchmark_script.PYTORCH + benchmark_script.OURS):
+        times = {
+            "pytorch_default": (90, 70),
+            "pytorch_channels_last": (80, 60),
+            "ours": (30, 20),
+            "ours_frozen": (30, 10),
+        }
+        facts = {
+            side: {"time_us": dict(enumerate(times[side])), "error": {0: 0.01, 1: error}, "plain_error": 0.01}
+            for side in sides
+        }
+        return benchmark_script.summary("fsrcnn", facts)
+
+    assert verdict(0.01)["speed_up"] == 3
+    assert [verdict(error)["ok"] for error in (0.019, 0.021, math.nan)] == [True, False, False]
+    assert not verdict(0.01, benchmark_script.OURS)["ok"]
