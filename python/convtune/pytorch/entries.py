@@ -64,7 +64,7 @@ def _bind(module: Any, methods: list[str]) -> Any:
 def _entry(kind: type, method: str) -> Any:
     def as_written(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         binding, is_traced = module._convtune, torch.compiler.is_dynamo_compiling()
-        own = binding.replaced.get(method) or functools.partial(getattr(type(module), method), module)
+        own = binding.replaced.get(method, functools.partial(getattr(type(module), method), module))
         if not binding.methods[method] or (is_traced and not needs_marks()):
             return own(*args, **kwargs)
         # A graph must not depend on the name, or like blocks could not share one.
