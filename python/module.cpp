@@ -70,8 +70,12 @@ bool holds_gpu(int ordinal) {
 bool is_exclusive(int ordinal) {
   CUdevice device = 0;
   int mode = 0;
-  CUDA_CALL(cuDeviceGet, &device, ordinal);
-  CUDA_CALL(cuDeviceGetAttribute, &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
+  try {
+    CUDA_CALL(cuDeviceGet, &device, ordinal);
+    CUDA_CALL(cuDeviceGetAttribute, &mode, CU_DEVICE_ATTRIBUTE_COMPUTE_MODE, device);
+  } catch (const Error&) {
+    return false;  // it is asked in order to explain another error, which must not be lost
+  }
   return mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
 }
 

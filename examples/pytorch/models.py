@@ -139,6 +139,6 @@ def fold_batch_norms(model: nn.Module, example: Tensor) -> None:
         model(example)
     for name, norm in list(model.named_modules()):
         if conv := pairs.get(norm):
-            fused = nn.utils.fuse_conv_bn_eval(conv, norm)  # type: ignore[type-var, arg-type]
+            fused = nn.utils.fuse_conv_bn_eval(conv, norm)  # type: ignore[type-var]
             conv.weight, conv.bias = fused.weight, fused.bias
             model.set_submodule(name, getattr(norm, "act", nn.Identity()))  # timm's norms hold the activation

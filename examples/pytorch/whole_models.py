@@ -1,4 +1,4 @@
-"""Times whole models with PyTorch alone and with convtune, in four modes, and checks every output against f32.
+"""Times whole models with PyTorch alone and with convtune, in four modes, and checks outputs against f32.
 
 Each side of each model gets a process: PyTorch's in either memory format, with cudnn.benchmark on, and ours,
 live and frozen, with it off. They compile side by side, and take turns for cuDNN's search and for the timing.
@@ -191,7 +191,7 @@ def main() -> int:
         return 0
 
     about = {"gpu": torch.cuda.get_device_name(), "pytorch": torch.__version__}
-    earlier = json.loads(options.json.read_text()) if options.json.exists() else about
+    earlier: Result = json.loads(options.json.read_text()) if options.json.exists() else about
     if any(earlier.get(key) != value for key, value in about.items()):
         parser.error(f"{options.json} holds results of another GPU or PyTorch. Name another file")
     results = earlier.get("models", {})

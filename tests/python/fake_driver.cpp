@@ -1,5 +1,6 @@
-// A libcuda.so.1 with two GPUs that run nothing. It keeps the driver's rules on contexts, and writes down
-// each call that loads, allocates or launches. It has no call that waits, so using one fails.
+// A libcuda.so.1 with two GPUs that run nothing, the second in exclusive mode. It keeps the driver's rules on
+// contexts, and writes down each call that loads, allocates or launches. It has no call that waits, so using
+// one fails.
 
 #include <cuda.h>
 
@@ -67,7 +68,9 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
   return CUDA_SUCCESS;
 }
 
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice) {
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_MODE && device == 1)
+    return give(value, CU_COMPUTEMODE_EXCLUSIVE_PROCESS);
   if (attribute == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) return give(value, 9);
   if (attribute == CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) return give(value, 132);
   return give(value, attribute == CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN ? 227 << 10 : 0);

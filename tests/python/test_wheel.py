@@ -97,6 +97,8 @@ def test_the_wheel_gives_the_module_the_commands_and_onnx(wheel, environment):
     version = environment("python", "-c", "import convtune; print(convtune.__version__)").strip()
     assert environment("convtune", "--version").split() == ["convtune", version]
     assert wheel.name.split("-")[1] == version
+    (entry_points,) = environment.packages.glob("convtune-*.dist-info/entry_points.txt")
+    assert "[torch_dynamo_backends]\nconvtune = convtune.pytorch.inductor:backend" in entry_points.read_text()
     assert "Usage" in environment("convtune-slurm", "--help")
     assert all((environment.packages / "convtune" / name).exists() for name in ("py.typed", "_core.pyi"))
     assert "pip install torch" in environment("python", "-c", "from convtune import optimize", status=1)

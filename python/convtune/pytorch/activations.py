@@ -1,7 +1,7 @@
 """Recognises an activation by its values, since models and compilers spell each one in many ways."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from convtune.pytorch.nodes import CASTS, aten, passes_through, readers, value
 from convtune.pytorch.owner import apart
 
 _MOST_NODES = 12
+_POINTS = [n / 16 for n in range(129)] + [10.0**n for n in range(-38, 39)]  # the bends, and all of f32
 _UNTAGGED = (aten.hardswish.default, aten.leaky_relu.default, aten._prelu_kernel.default)
 
 
@@ -26,27 +27,16 @@ def _is_elementwise(node: Node, dtype: torch.dtype) -> bool:
     if node.target in (*CASTS, aten.clone.default):
         return passes_through(node, dtype)
     is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not node.is_impure()
-    return (is_tagged or node.target in _UNTAGGED) and not any(
-        isinstance(v, Node) for v in node.kwargs.values()
-    )
+    is_plain = not any(isinstance(each, Node) for each in node.kwargs.values())
+    return is_plain and (is_tagged or node.target in _UNTAGGED)
 
 
 @functools.cache
 def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
-    """A step is an op, arguments and keywords. In arguments, (0,) is the source, (1,) the slope, (2,) step 0."""
+    """A step is an op, arguments and keywords. (0,) stands for the source, (1,) the slope, (2,) step 0."""
     named = [each for _, arguments, _ in formula for each in arguments if isinstance(each, float)]
-    # The bends closely, the range of f32 sparsely, and around each number that the formula names.
-    points = [
-        -1,
-        torch.nan,
-        torch.inf,
-        *named,
-        *(n / 16 for n in range(129)),
-        *(10.0**n for n in range(-38, 39)),
-    ]
-    probes = torch.tensor(
-        [x * k for k in (1, -1, 1.001, 0.999) for x in points], dtype=torch.float64, device="cpu"
-    )
+    points = [-1, torch.nan, torch.inf, *named, *_POINTS]
+    probes = torch.tensor([x * k for k in (1, -1, 1.001, 0.999) for x in points], dtype=torch.float64)
 
     def evaluate(slope: float) -> Tensor:
         values = [probes, torch.full_like(probes, slope)]
@@ -69,15 +59,11 @@ def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
 
 def _name(source: Node, slopes: Node | None, members: Sequence[Node]) -> str | None:
     numbers: Any = {node: (number,) for number, node in enumerate([source, slopes, *members])}
-    formula = tuple(
-        (n.target, fx.node.map_arg(n.args, numbers.get), tuple(n.kwargs.items())) for n in members
-    )
-    return apart(lambda: _identify(formula, slopes is not None))
+    steps = [(n.target, fx.node.map_arg(n.args, numbers.get), (*n.kwargs.items(),)) for n in members]
+    return apart(lambda: _identify(tuple(steps), slopes is not None))
 
 
-def activation_after(
-    source: Node, dtype: Any, taken: set[Node], is_vector: Callable[..., bool]
-) -> Activation | None:
+def activation_after(source: Node, dtype: Any, taken: set[Node], is_vector: Any) -> Activation | None:
     """Returns the longest run of nodes that is an activation of `source`, with steps read by nothing else."""
     best, slopes, members, waiting = None, None, list[Node](), set(readers(source))
     while waiting and len(members) < _MOST_NODES and (node := min(waiting)) not in taken:

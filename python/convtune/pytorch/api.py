@@ -58,9 +58,7 @@ def optimize(
         runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
         expected, found = runner.run(), survey(runner, owner)
         owner.options, owner.sites, owner.stats = options, {}, {}
-        owner.frozen = (
-            {id(each): each for each in (*model.parameters(), *model.buffers())} if freeze else None
-        )
+        owner.freeze([*model.parameters(), *model.buffers()] if freeze else [])
         uses = {use: count for use, count in found.items() if owner.name_of(use.device)}
         for name, _, _, place in () if uses else found:
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
@@ -74,9 +72,7 @@ def optimize(
         if error and error > _MOST_DIFFERENCE:
             with _plain(model):
                 if error > _MOST_NUDGES * (difference(runner.run(change=nudged), expected) or 0):
-                    raise Error(
-                        f"the outputs differ from PyTorch's by {error:.2g}, so the model is left as it was."
-                    )
+                    raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
         keep()
     if verbose:
         print(table, file=sys.stderr)
@@ -86,7 +82,7 @@ def optimize(
 def refresh(model: nn.Module) -> None:
     """Packs the weights of a model that was optimized with `freeze` again. Captured CUDA graphs see them."""
     for owner in (each for each in _owners(model) if each.frozen):
-        owner.frozen = {id(each): each for each in (*model.parameters(), *model.buffers())}
+        owner.freeze([*model.parameters(), *model.buffers()])
         present = {each.data_ptr() for each in owner.frozen.values()}
         for key, (packed, sources) in list(owner.frozen_packs.items()):
             if all(each.data_ptr() in present for each in sources):
@@ -98,16 +94,13 @@ def refresh(model: nn.Module) -> None:
 def stats(model: nn.Module | None = None) -> list[LayerStats]:
     """Returns each layer's calls since `optimize`: of this model, or of all that the process holds."""
     owners = list(OWNERS.values()) if model is None else _owners(model)
-    return [
-        copy.deepcopy(s) for owner in owners for s in list(owner.stats.values()) if s.kernels or s.pytorch
-    ]
+    every = [each for owner in owners for each in list(owner.stats.values())]
+    return [copy.deepcopy(each) for each in every if each.kernels or each.pytorch]
 
 
 def _owners(model: nn.Module) -> list[Owner]:
     if not isinstance(model, nn.Module) or not entries.bindings(model):
-        raise InputError(
-            f"this {type(model).__name__} is not optimized. Pass the result of convtune.optimize."
-        )
+        raise InputError(f"this {type(model).__name__} is not optimized. Call convtune.optimize first.")
     return list(dict.fromkeys(binding.owner for binding in entries.bindings(model)))
 
 

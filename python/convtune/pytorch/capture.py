@@ -21,12 +21,8 @@ MISS = object()
 # By default the guards miss a hook that is added later, and new strides of a parameter.
 _SETTINGS = {"skip_nnmodule_hook_guards": False, "skip_tensor_guards_with_matching_dict_tags": False}
 # Numbers and NumPy would otherwise become tensor ops, which round differently and cost launches.
-_SETTINGS |= {
-    "specialize_int": True,
-    "specialize_float": True,
-    "trace_numpy": False,
-    "suppress_errors": False,
-}
+_SETTINGS |= {"specialize_int": True, "specialize_float": True, "trace_numpy": False}
+_SETTINGS |= {"suppress_errors": False}  # a failure is ours to handle
 _MOST_IN_VAIN = 2  # captures in a row that served one call each, as when the model counts its calls
 _serials = itertools.count()
 _lock = threading.RLock()  # the settings are the whole process's
@@ -72,11 +68,8 @@ class Capture:
         leaves, structure = tree_flatten((args, kwargs))
         tensors = [each for each in leaves if isinstance(each, Tensor)]
         kind: tuple[Any, ...] = module.training, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
-        kind += (
-            torch._C._is_any_autocast_enabled(),
-            structure,
-            *(e if type(e) is bool else type(e) for e in leaves),
-        )
+        kind += torch._C._is_any_autocast_enabled(), structure
+        kind += tuple(each if type(each) is bool else type(each) for each in leaves)
         kind += tuple((each.dtype, each.device, each.dim(), each.is_inference()) for each in tensors)
         sizes = *(each.shape for each in tensors), *(each for each in leaves if isinstance(each, int | float))
         # Only an example's size may wait for a capture. If this size had a graph, the model has changed.
@@ -84,9 +77,8 @@ class Capture:
         if (tried and not tried.get(sizes, not self.owner.options)) or self._in_vain >= _MOST_IN_VAIN:
             return MISS
         # Gradients and subclasses are left to the model's own code, where they behave as ever.
-        trains = torch.is_grad_enabled() and any(
-            t.requires_grad for t in itertools.chain(tensors, module.parameters())
-        )
+        inputs = itertools.chain(tensors, module.parameters())
+        trains = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         if trains or is_capturing() or any(type(each) not in (Tensor, nn.Parameter) for each in tensors):
             return MISS
         self._in_vain += sizes in tried
@@ -101,7 +93,7 @@ class Capture:
             return torch.compile(self._function, backend=_backend, fullgraph=True, dynamic=True)(*arguments)
         except Exception as error:
             if isinstance(error, eager_graph.OtherStrides):
-                torch._dynamo.reset_code(self._function.__code__)
+                torch._C._dynamo.eval_frame.reset_code(self._function.__code__)
             elif not this_thread.capture and not isinstance(error, torch._dynamo.exc.TorchDynamoException):
                 raise  # the graph has run, and failed as the model's own code would have
             self.failure = str(error).strip().partition("\n")[0] or type(error).__name__

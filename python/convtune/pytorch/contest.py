@@ -28,19 +28,13 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
         empty = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=device, memory_format=format)
         return empty.normal_(generator=generator)
 
-    x, weight = (
-        random(size, form.dtype, form.format()),
-        random(form.weight_shape, form.weight_dtype, form.format(True)),
-    )
+    x = random(size, form.dtype, form.format())
+    weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True))
     bare, padded = form.bare()._replace(steps=(), has_bias=False), torch.nn.functional.pad(x, form.pad)
     y = bare.run(padded, None, [weight.div_(32)])
-    vectors = [
-        random((y.shape[1] if many else 1,), dtype).exp_() for _, dtype, many, _ in form.steps if dtype
-    ]
-    constants, rival = (
-        [weight, *vectors],
-        Owner("", owner.options, frozen=owner.frozen and [weight, *vectors]),
-    )
+    vectors = [random((y.shape[1] if wide else 1,), dtype) for _, dtype, wide, _ in form.steps if dtype]
+    constants = [weight, *(each.exp_() for each in vectors)]  # positive, as variances are
+    rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
     operands, rival.dispatchers = (x, y if form.residual else None, constants), owner.dispatchers
     layer, group = Layer(rival, "", form), Group(rival, [form] * _CALLS)
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch._aot_autograd.utils import make_boxed_func
 from torch._prims_common import suggest_memory_format
 from torch.nn import functional
 
@@ -27,9 +27,7 @@ def _fake_interpolate(x: Tensor, *options: Any) -> Tensor:
 
 
 # AOTAutograd would spell each of these as 4 to 40 ops, which only a compiler makes fast again.
-_LINEAR = ops.define(
-    "linear(Tensor input, Tensor weight, Tensor? bias)", functional.linear, functional.linear
-)
+_LINEAR = ops.define("linear(Tensor x, Tensor weight, Tensor? bias)", functional.linear, functional.linear)
 _SCHEMA = """interpolate(Tensor input, SymInt[]? size, float[]? scale_factor, str mode='nearest',
     bool? align_corners=None, bool? recompute_scale_factor=None, bool antialias=False)"""
 _INTERPOLATE = ops.define(_SCHEMA, functional.interpolate, _fake_interpolate)
@@ -40,15 +38,13 @@ def _linear(dtype: torch.dtype, input: Tensor, weight: Tensor, bias: Tensor | No
 
 
 def _interpolate(
-    dtype: Any, input: Tensor, size: Any = None, scale_factor: Any = None, *a: Any, **k: Any
+    dtype: Any, input: Any, size: Any = None, scale_factor: Any = None, *rest: Any, **named: Any
 ) -> Any:
     sizes = (each if each is None else per_axis(each, input.dim() - 2) for each in (size, scale_factor))
-    return _INTERPOLATE(input.to(dtype), *sizes, *a, **k)
+    return _INTERPOLATE(input.to(dtype), *sizes, *rest, **named)
 
 
-def _dropout(
-    dtype: Any, input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
-) -> Tensor:
+def _dropout(dtype: Any, input: Any, p: float = 0.5, training: bool = True, inplace: bool = False) -> Any:
     return functional.dropout(input, p, training, inplace) if training else input  # a graph would copy it
 
 
@@ -88,9 +84,7 @@ def compiled(module: fx.GraphModule, inputs: list[Any], owner: Owner, name: str)
             node.target = _AT_RUN_TIME.get(node.target, node.target)
         graph_module.recompile()
         first = [_FirstRun(graph_module).run]
-        return make_boxed_func(
-            lambda *arguments: (first.pop() if first else graph_module.forward)(*arguments)
-        )
+        return make_boxed_func(lambda *given: (first.pop() if first else graph_module.forward)(*given))
 
     whole: Any = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)(module, inputs)
     metadata: Any = torch._guards.TracingContext.get().fw_metadata

@@ -53,9 +53,11 @@ def installed(module: nn.Module) -> dict[str, Any]:
 
 def _bind(module: Any, methods: list[str]) -> Any:
     """An entry is bound to its module, so each way of copying one must bind the copy's anew."""
-    functions = {"__reduce_ex__": _reduce, "_replicate_for_data_parallel": _replicate}
+    functions: dict[str, Any] = {"__reduce_ex__": _reduce, "_replicate_for_data_parallel": _replicate}
     functions |= {"__deepcopy__": _deepcopy} if hasattr(type(module), "__deepcopy__") else {}
-    for name, function in (functions | {method: _entry(type(module), method) for method in methods}).items():
+    for name, function in (
+        functions | {method: _entry(module.__class__, method) for method in methods}
+    ).items():
         vars(function)["_convtune"], vars(module)[name] = True, MethodType(function, module)
     return module
 
@@ -94,7 +96,7 @@ def _entered(module: Any) -> list[str]:
 
 def _reduce(module: Any, protocol: int) -> tuple[Any, ...]:
     """Serves pickle, copy.copy and copy.deepcopy. A GraphModule passes its attributes as an argument."""
-    make, arguments, *rest = type(module).__reduce_ex__(module, protocol)
+    make, arguments, *rest = module.__class__.__reduce_ex__(module, protocol)
     state, *arguments = (
         {key: each[key] for key in each if key not in installed(module)} if isinstance(each, dict) else each
         for each in (*(rest[:1] or [{}]), *arguments)

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -45,12 +45,11 @@ class _Observer(TorchDispatchMode):
                 break
         for number, each in enumerate(func._schema.arguments):  # batch norm's does not say that it writes
             given = args[number] if number < len(args) else (kwargs or {}).get(each.name)
-            for tensor in filter(
-                _has_memory, tree_leaves(given) if each.is_write or "running" in each.name else ()
-            ):
+            may_write = each.is_write or each.name.startswith("running_")
+            for tensor in filter(_has_memory, tree_leaves(given) if may_write else ()):
                 if (memory := tensor.untyped_storage()).data_ptr() in self._unwritten:
                     self._unwritten.remove(memory.data_ptr())
-                    self.originals.append((memory, torch.UntypedStorage(memory.nbytes()).copy_(memory)))
+                    self.originals.append((memory, memory.clone()))
         return func(*args, **(kwargs or {}))
 
 
@@ -60,22 +59,18 @@ class Runner:
     def __init__(self, model: nn.Module, example_input: Any, methods: Mapping[str, Any] | None) -> None:
         self.model, modules = model, dict(model.named_modules(remove_duplicate=False))
         self.examples: list[tuple[nn.Module, str, Any, Any]] = []  # a module, its method and the arguments
-        named = ({} if methods and example_input is None else {"forward": example_input}) | dict(
-            methods or {}
-        )
-        for path, given in named.items():
-            name, _, method = (
-                f"{path}.forward" if path in modules and path != "forward" else path
-            ).rpartition(".")
+        named = {} if methods and example_input is None else {"forward": example_input}
+        for path, given in (named | dict(methods or {})).items():
+            whole = f"{path}.forward" if path in modules and path != "forward" else path
+            name, _, method = whole.rpartition(".")
             if not _has_method(modules.get(name), method):
                 raise InputError(f"the model has no method or submodule {path!r}. Name one such as 'decode'.")
             if isinstance(given, list) and not given:
                 raise InputError("the list of examples is empty. Give at least one input of the model.")
             for each in given if isinstance(given, list) else [given]:
                 args = () if isinstance(each, Mapping) else each if type(each) is tuple else (each,)
-                self.examples.append(
-                    (modules[name], method, args, dict(each) if isinstance(each, Mapping) else {})
-                )
+                kwargs = dict(each) if isinstance(each, Mapping) else {}
+                self.examples.append((modules[name], method, args, kwargs))
         values = [each for module in model.modules() for each in vars(module).values()]
         tensors = list(filter(_has_memory, (*values, *model.parameters(), *model.buffers())))
         self._tensors = [(each, each.data) for each in tensors]
@@ -85,9 +80,7 @@ class Runner:
         self.observer = _Observer(model, tensors)
         self.run(again=lambda: None, mode=self.observer)
 
-    def run(
-        self, again: Any = None, change: Callable[[Tensor], Tensor] = Tensor.clone, mode: Any = None
-    ) -> list[Tensor]:
+    def run(self, again: Any = None, change: Any = Tensor.clone, mode: Any = None) -> list[Tensor]:
         """Returns the tensors of all results. With `again`, it then calls that, and runs each once more."""
         try:
             with torch.no_grad(), torch.random.fork_rng(self._gpus), mode or contextlib.nullcontext():
@@ -119,9 +112,7 @@ def difference(outputs: list[Tensor], expected: list[Tensor]) -> float | None:
     """Returns the largest relative error of a floating-point output, or None if none can be compared."""
     pairs = [(a, b) for a, b in zip(outputs, expected) if b.is_floating_point() and a.shape == b.shape]
     norms = [[each.where(b.isfinite(), 0).double().norm() for each in (a - b, b)] for a, b in pairs]
-    return max(
-        (float(error.nan_to_num(torch.inf) / size.clamp_min(1e-30)) for error, size in norms), default=None
-    )
+    return max((float(gap.nan_to_num(torch.inf) / (size + 1e-30)) for gap, size in norms), default=None)
 
 
 def nudged(tensor: Tensor) -> Tensor:

@@ -25,9 +25,7 @@ class Fold(NamedTuple):
     members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
     residual: Node | None = None
 
-    def extended(
-        self, members: Sequence[Node], steps: Sequence[tuple[str, Any, float]] = (), **form: Any
-    ) -> "Fold":
+    def extended(self, members: Sequence[Node], steps: Sequence[Any] = (), **form: Any) -> "Fold":
         """A step is an op, its vector or None, and a number."""
         new, constants = [*self.form.steps], [*self.constants]
         for op, operand, number in steps:
@@ -48,13 +46,16 @@ class Fold(NamedTuple):
         return fits and node not in self.members
 
 
+def _is_like(node: Any, conv: Node) -> bool:
+    given, y = value(node), value(conv)
+    return isinstance(given, Tensor) and (given.dtype, given.device) == (y.dtype, y.device)
+
+
 def bare_fold(conv: Any) -> Fold | None:
     """Returns None unless types and geometry are ours, and known without running the graph."""
     y, operands = value(conv), [each for each in conv.args[:3] if each]
     x, weight, *bias = operands
-    if y.dtype not in DTYPES or any(
-        (value(n).dtype, value(n).device) != (y.dtype, y.device) for n in operands
-    ):
+    if y.dtype not in DTYPES or not all(_is_like(each, conv) for each in operands):
         return None
     if set(conv.all_input_nodes) - set(operands) or not all(isinstance(n, int) for n in value(weight).shape):
         return None
@@ -62,11 +63,10 @@ def bare_fold(conv: Any) -> Fold | None:
     weight = weight.args[0] if weight.target in CASTS and passes_through(weight, y.dtype) else weight
     constants = weight, *(origin(each, y.dtype) for each in bias)
     # As PyTorch does, this goes by the strides even where both formats are one.
-    is_last = (
-        y.dim() > 3 and same([y.stride(1), y.stride(-1)], [1, y.shape[1]]) and not same([y.stride(0)], [1])
-    )
+    item, channel, *_, pixel = y.stride()
+    is_last = y.dim() > 3 and same([channel, pixel], [1, y.shape[1]]) and not same([item], [1])
     form = Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9])
-    return Fold(form, x, constants, (conv,)) if is_last or same([y.stride(-1)], [1]) else None
+    return Fold(form, x, constants, (conv,)) if is_last or same([pixel], [1]) else None
 
 
 def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
@@ -97,9 +97,8 @@ def _with_epilogues(fold: Fold, taken: set[Node]) -> Iterator[Fold]:
             break
         yield (fold := longer)
     if found := activation_after(fold.members[-1], value(fold.members[0]).dtype, taken, fold.takes_as_vector):
-        yield fold.extended(
-            found.members, [("slope", found.operand, 0.0)] * bool(found.operand), act=found.name
-        )
+        slopes = [("slope", found.operand, 0.0)] if found.operand else []
+        yield fold.extended(found.members, slopes, act=found.name)
 
 
 def _with_next(fold: Fold, node: Any) -> Fold | None:
@@ -108,31 +107,20 @@ def _with_next(fold: Fold, node: Any) -> Fold | None:
         return fold.extended([node])
     if fold.residual or node.kwargs:
         return None
-    if (
-        op in _NORMS
-        and node.args[0] is last
-        and node.args[5] is not True
-        and isinstance(node.args[-1], float)
-    ):
+    if op in _NORMS and node.args[0] is last and node.args[5] is not True and type(node.args[-1]) is float:
         _, gain, shift, mean, variance, *_, eps = node.args
         steps = [step for step in zip(BATCH_NORM, (mean, variance, gain, shift), (0, eps, 0, 0)) if step[1]]
         results = [user for user in node.users if user.users]
         is_plain = [user.args[1] for user in results] == [0] and value(mean).dtype in DTYPES
         return fold.extended([node, *results], steps) if is_plain else None
-    if (
-        op not in _ARITHMETIC
-        or len(node.args) != 2
-        or (node.args[0] is not last and op in (aten.sub, aten.div))
-    ):
+    is_binary = op in _ARITHMETIC and len(node.args) == 2
+    if not is_binary or (node.args[0] is not last and op in (aten.sub, aten.div)):
         return None
     other, name = node.args[node.args[0] is last], _ARITHMETIC[op]
     if isinstance(other, int | float):
         return fold.extended([node], [(name, None, float(other))]) if math.isfinite(other) else None
-    like = value(other)
-    is_like = (
-        isinstance(like, Tensor) and (like.dtype, like.device) == (y.dtype, y.device) and other is not last
-    )
-    if op is aten.add and is_like and same(like.shape, y.shape):
+    is_like = other is not last and _is_like(other, fold.members[0])
+    if op is aten.add and is_like and same(value(other).shape, y.shape):
         return fold.extended([node], residual=True)._replace(residual=other)
     if not fold.takes_as_vector(other):
         return None
@@ -152,16 +140,14 @@ def _inverse_root(node: Any) -> tuple[Node, float] | None:
 
 def _with_prologues(fold: Fold, taken: set[Node]) -> list[Fold]:
     """Returns the fullest first."""
-    folds, reader, source = [fold], fold.members[0], fold.input
+    source: Any = fold.input
+    folds, reader = [fold], fold.members[0]
     if source in (*fold.constants, fold.residual):
         return folds
     if source.target is aten.constant_pad_nd.default and len(source.users) == 1 and not fold.form.geometry[3]:
-        unpadded, pad, fill, *_ = *source.args, 0
-        if (
-            fill == 0
-            and len(pad) < 2 * value(source).dim() - 3
-            and all(isinstance(n, int) and n >= 0 for n in pad)
-        ):
+        unpadded, pad, *fill = source.args
+        is_spatial = len(pad) <= 2 * (value(source).dim() - 2)
+        if fill in ([], [0]) and is_spatial and all(isinstance(each, int) and each >= 0 for each in pad):
             reader, source = source, unpadded
             folds.insert(0, fold.extended([], pad=tuple(pad) if any(pad) else ())._replace(input=source))
     if (found := activation_before(reader, source, taken)) and found.operand:

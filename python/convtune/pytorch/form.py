@@ -39,9 +39,7 @@ class Form(NamedTuple):
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
         """Returns that of a bare convolution."""
         shape, weight_dtype = tuple(constants[0].shape), DTYPES[constants[0].dtype]
-        geometry = tuple(
-            each if isinstance(each, int) else per_axis(each, len(shape) - 2) for each in geometry
-        )
+        geometry = tuple(n if isinstance(n, int) else per_axis(n, len(shape) - 2) for n in geometry)
         is_krsc = not constants[0].is_contiguous() and constants[0].stride(1) == 1 and len(shape) > 3
         steps = tuple(("add", DTYPES[bias.dtype], True, 0.0) for bias in constants[1:])
         return Form(shape, geometry, DTYPES[dtype], channels_last, weight_dtype, is_krsc, steps, bool(steps))
@@ -63,16 +61,15 @@ class Form(NamedTuple):
         return list(zip(pad[-2::-2], pad[::-2], strict=True))
 
     def specs(self, size: Sequence[int], tf32: bool) -> list[str]:
-        """Returns those that may serve, the best first: TF32 is only a permission. An empty layer has none."""
+        """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
         stride, padding, dilation, transposed, out_pad, groups = self.geometry
         a, b, *taps = self.weight_shape
         c, k = (a, b * groups) if transposed else (b * groups, a)
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
-        axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads, "dilation": dilation}
+        axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads}
+        axes |= {"dilation": dilation, "out_pad": out_pad}
         ops = {op for op, *_ in self.steps}
-        spec = " ".join(
-            f"{key}={'x'.join(map(str, each))}" for key, each in (axes | {"out_pad": out_pad}).items()
-        )
+        spec = " ".join(f"{key}={'x'.join(map(str, each))}" for key, each in axes.items())
         spec = (
             f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
             f"layout={'nhwc' if self.channels_last else 'nchw'} residual={self.residual:d} "
@@ -85,10 +82,8 @@ class Form(NamedTuple):
         except _core.InputError:
             return []
 
-    def run(
-        self, x: Tensor, residual: Tensor | None, constants: Sequence[Tensor], inner: Any = None
-    ) -> Tensor:
-        """PyTorch's ops run the outermost part. They run the rest too, unless `inner` takes this method's place."""
+    def run(self, x: Tensor, residual: Any, constants: Sequence[Tensor], inner: Any = None) -> Tensor:
+        """PyTorch's ops run the outermost part. They run the rest too, unless `inner` stands in for this."""
         run_part: Callable[..., Tensor] = inner or Form.run
         if self.in_act:
             return run_part(self._replace(in_act=None), activate(self.in_act, x), residual, constants)
@@ -103,9 +98,8 @@ class Form(NamedTuple):
         steps = [step for step in self.steps[self.has_bias :] if step[0] != "slope"]
         while steps:
             op, dtype, _, number = steps[0]
-            if dtype in ("f32", self.dtype) and [s[:3] for s in steps[:4]] == [
-                (n, dtype, True) for n in BATCH_NORM
-            ]:
+            is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in BATCH_NORM]
+            if is_norm and dtype in ("f32", self.dtype):
                 y = functional.batch_norm(y, *vectors[:4], eps=steps[1][3])  # type: ignore[misc, arg-type]
                 del steps[:4], vectors[:4]
                 continue

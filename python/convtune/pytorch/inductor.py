@@ -16,16 +16,13 @@ from convtune.pytorch.owner import SLOWER, Owner, Use, apart
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import OPTIONS, options_of, tune_and_time
 
+_HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
 
 
 def _use(fold: Fold) -> Use:
-    return Use(
-        fold.members[0].meta["layer_name"],
-        fold.form,
-        hints(value(fold.input).shape),
-        value(fold.input).device,
-    )
+    x = value(fold.input)
+    return Use(fold.members[0].meta["layer_name"], fold.form, hints(x.shape), x.device)
 
 
 def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
@@ -43,9 +40,8 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
         if isinstance(handle := owner.handle(_use(fold)), str):
             return handle
         form, x, y = fold.form, fold.input, fold.members[-1]
-        after = (form.steps or form.residual or form.act) and (
-            y in inputs or any(n.op == "output" for n in readers(y))
-        )
+        has_no_neighbour = y in inputs or any(reader.op == "output" for reader in readers(y))
+        after = (form.steps or form.residual or form.act) and has_no_neighbour
         before = (form.in_act or form.pad) and (x in results or x.op == "placeholder")
         times = owner.times_us.get(handle.choice.tuned_spec)
         return SLOWER if times and times[1 if after or before else 2] < times[0] else fold
@@ -56,7 +52,7 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
 
 class _Pass(CustomGraphPass):
     def __init__(self, users_pass: Any, backend: Owner | None) -> None:
-        self.users_pass = users_pass.users_pass if isinstance(users_pass, _Pass) else users_pass
+        self.users_pass: Any = users_pass.users_pass if isinstance(users_pass, _Pass) else users_pass
         self.backend = backend
 
     def __call__(self, graph: fx.Graph) -> None:
@@ -71,11 +67,8 @@ class _Pass(CustomGraphPass):
         """None keeps the graph out of the disk cache, as any pass without an identity does."""
         other = getattr(self.users_pass, "uuid", lambda: None)() if self.users_pass else ""
         sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
-        return (
-            None
-            if other is None
-            else get_hash_for_files(sources, f"{other} {self.backend and _site(self.backend)}")
-        )
+        own = self.backend and _site(self.backend)
+        return None if other is None else get_hash_for_files(sources, f"{other} {own}")
 
 
 def _site(owner: Owner) -> str:
@@ -86,7 +79,7 @@ def _site(owner: Owner) -> str:
 
 
 def mark(owner: Owner) -> str:
-    """Returns the site of a marked convolution, and sees that the pass will run. It changes no other graph."""
+    """Returns the site of a marked convolution, and sees that the pass runs. It changes no other graph."""
     config.joint_custom_pre_pass = _Pass(config.joint_custom_pre_pass, None)
     return _site(owner)
 
@@ -98,7 +91,5 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
     patches = torch._inductor.list_mode_options(mode) | (options or {})
     ours = options_of({name: patches.pop(name) for name in OPTIONS if name in patches})
     owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
-    patches["joint_custom_pre_pass"] = _Pass(
-        patches.get("joint_custom_pre_pass", config.joint_custom_pre_pass), owner
-    )
+    patches[_HOOK] = _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)
     return compile_fx(module, inputs, config_patches=patches)

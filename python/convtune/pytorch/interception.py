@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch._dynamo.types import FrameAction, FrameExecStrategy
+from torch._C._dynamo import eval_frame
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
@@ -23,20 +23,23 @@ _CONVOLUTIONS = {  # with their spatial axes and their parameters
 }
 _PLAIN, _TRANSFORMED = (Tensor, nn.Parameter), "it is traced or transformed"
 
-this_thread = threading.local()  # has `capture` while Dynamo traces for one of ours
+
+class _ThisThread(threading.local):
+    capture: Any = None  # one of ours, while Dynamo traces for it
+
+
+this_thread = _ThisThread()
 while_tracing: Any = torch.compiler.assume_constant_result
 
 
 def never_compile(function: Any) -> None:
     """Dynamo may trace through it, but starts no graph in it or below it. Unlike `disable`, this is free."""
-    strategy = FrameExecStrategy(FrameAction.SKIP, FrameAction.SKIP)
-    torch._C._dynamo.eval_frame.set_code_exec_strategy(function.__code__, strategy)
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 # Our own capture takes every convolution anyway, and exports get PyTorch's own ops.
-needs_marks = while_tracing(
-    lambda: not (getattr(this_thread, "capture", None) or torch.compiler._is_exporting_flag)
-)
+needs_marks = while_tracing(lambda: not (this_thread.capture or torch.compiler._is_exporting_flag))
 _mark = while_tracing(lambda key: inductor.mark(OWNERS[key]))
 _leave_compiled = while_tracing(lambda key, cause: OWNERS[key].leave("compiled graph", cause))
 
@@ -80,7 +83,7 @@ class Interception(TorchFunctionMode):
                 result = subclasses[0].__torch_function__(func, types, args, kwargs)
             return func(*args, **kwargs) if result is NotImplemented else result
         with torch._C.DisableTorchFunction():
-            is_wrapped = any(isinstance(t, Tensor) and t._python_dispatch for t in given.values())
+            is_wrapped = any(getattr(each, "_python_dispatch", False) for each in given.values())
             if cause := "a tensor's class computes for itself" if is_wrapped else _obstacle(func, given):
                 result = func(*args, **kwargs)
                 OWNERS[self.key].leave(self.name, cause)
@@ -97,9 +100,8 @@ def _marked(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
 
 
 def _obstacle(func: Any, given: dict[str, Any]) -> str | None:
-    x, weight, *_ = tensors = [
-        given[name] for name in ("input", "weight", "bias") if given.get(name) is not None
-    ]
+    tensors = [given[name] for name in ("input", "weight", "bias") if given.get(name) is not None]
+    x, weight, *_ = tensors
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         return "gradients are needed. For inference, call the model under torch.no_grad()"
     padding, rank = given.get("padding", "valid"), _CONVOLUTIONS[func][0] + 2
@@ -118,19 +120,7 @@ def _as_convolution(func: Any, given: dict[str, Any], convolve: Callable[..., Te
         totals = [(taps - 1) * gap * (padding == "same") for taps, gap in zip(weight.shape[2:], dilation)]
         padding, odd = [total // 2 for total in totals], [n for total in totals[::-1] for n in (0, total % 2)]
         x = functional.pad(x, odd) if any(odd) else x
-    rest = (
-        "output_padding" in parameters,
-        per_axis(given.get("output_padding", 0), axes),
-        given.get("groups", 1),
-    )
-    y = convolve(
-        x if is_batch else x[None],
-        weight,
-        given.get("bias"),
-        stride,
-        per_axis(padding, axes),
-        dilation,
-        *rest,
-        site,
-    )
+    geometry = stride, per_axis(padding, axes), dilation, "output_padding" in parameters
+    rest = per_axis(given.get("output_padding", 0), axes), given.get("groups", 1), site
+    y = convolve(x if is_batch else x[None], weight, given.get("bias"), *geometry, *rest)
     return y if is_batch else y[0]

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -61,8 +61,8 @@ def fill(packed: Packed, sources: Sequence[Tensor]) -> Packed:
 class Group:
     """Layers that one launch packs, before any of them has seen its input.
 
-    Their kernels depend on their inputs' sizes. So it packs for those that they took when its first input last
-    had this size, or else for the latest. A layer that finds another packs by itself, and corrects the list.
+    Their kernels depend on their inputs' sizes. So it packs for those that they took when its first input
+    last had this size, or else for the latest. A layer that needs another packs alone, and corrects the list.
     """
 
     def __init__(self, owner: Owner, forms: Sequence[Form]) -> None:
@@ -82,16 +82,15 @@ class Group:
 
     def pack(self, maps: tuple[Any, ...], constants: Sequence[Tensor], may_freeze: bool = True) -> Packed:
         own = may_freeze and self.owner.frozen
-        if own and (
-            frozen := self.owner.frozen_packs.get(key := (self, maps, *map(Tensor.data_ptr, constants)))
-        ):
+        key = (self, maps, *map(Tensor.data_ptr, constants)) if own else None
+        if frozen := self.owner.frozen_packs.get(key):
             return frozen[0]  # type: ignore[no-any-return]
         if maps not in self._batches:
             members = [index for index, each in enumerate(maps) if each]
             batch = _core._PackedBatch([(maps[index], self.forms[index].steps) for index in members])
             self._batches[maps] = batch, {index: (place, maps[index]) for place, index in enumerate(members)}
         batch, places = self._batches[maps]
-        sources = []
+        sources: list[Tensor] = []
         for start, end, format in map(self._spans.__getitem__, places):
             sources += _operand(constants[start], format), *map(Tensor.contiguous, constants[start + 1 : end])
         size, device = max(batch.arena_bytes, 1), sources[0].device
@@ -114,24 +113,23 @@ class Layer:
 
     @staticmethod
     def of(owner: Owner, name: str, form: Form) -> "Layer":
-        known: Layer | None = owner.sites.get((name, form))
-        return known or owner.sites.setdefault((name, form), Layer(owner, name, form))
+        return owner.site((name, form), lambda: Layer(owner, name, form))
 
     def __call__(self, x: Tensor, residual: Any, constants: Any, round: Any = None, index: int = 0) -> Tensor:
         """`round` is what a Group returned, in which this is layer number `index`."""
         device = x.device
-        packed, expected, settings = round or (None, [None], flags(device))
+        packed, expected, settings = round if round else cast(Any, (None, [None], flags(device)))
         launch = self._launches.get((x.shape, device, settings)) or self.load(tuple(x.shape), device)
         if self.owner.watch:
             self.owner.watch(Use(self.name, self.form, tuple(x.shape), device), launch)
         if isinstance(launch, str):
-            expected[index if round else 0] = None
+            expected[index] = None
             return self._without_kernel(launch, x, residual, constants)
 
         handle, map, variant, size, strides, workspace_bytes = launch
         place, packed_for = packed.places.get(index, (0, None)) if packed else (0, None)
         if packed_for is not map:
-            expected[index if round else 0] = map
+            expected[index] = map
             packed, place = self._alone.pack((map,), constants, may_freeze=not round), 0
         x, weight = _operand(x, self._formats[0]), _operand(constants[0], self._formats[1])
         residual = None if residual is None else _operand(residual, self._formats[0])
@@ -140,9 +138,8 @@ class Layer:
         scratch = x.new_empty(workspace_bytes + 256, dtype=torch.uint8) if workspace_bytes else None
         workspace = 0 if scratch is None else (scratch.data_ptr() + 255) & ~255
         operands = x.data_ptr(), 0 if residual is None else residual.data_ptr(), output.data_ptr(), workspace
-        packed.batch.run(
-            place, handle, weight.data_ptr(), packed.arena.data_ptr(), *operands, _stream(device)
-        )
+        weights = weight.data_ptr(), packed.arena.data_ptr()  # it reads the first where no packing is needed
+        packed.batch.run(place, handle, *weights, *operands, _stream(device))
         self.stats.kernels[variant] += 1
         return output
 
@@ -161,10 +158,8 @@ class Layer:
 
         order = "krsc" if form.weights_channels_last else "kcrs"
         map = with_room(_core.packing_map, handle, form.weight_dtype, order, allocate)
-        output = torch.empty(handle.output_shape, device="meta").movedim(-1 if form.channels_last else 1, 1)
-        launch = Launch(
-            handle, map, handle.choice.variant, output.shape, output.stride(), handle.workspace_bytes
-        )
+        y = torch.empty(handle.output_shape, device="meta").movedim(-1 if form.channels_last else 1, 1)
+        launch = Launch(handle, map, handle.choice.variant, y.shape, y.stride(), handle.workspace_bytes)
         return self._launches.setdefault(key, launch)
 
     def _without_kernel(self, cause: str, x: Tensor, residual: Tensor | None, constants: Any) -> Tensor:

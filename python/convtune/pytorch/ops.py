@@ -22,36 +22,31 @@ def pack(first_input: Tensor, constants: Sequence[Tensor], site: str) -> Tensor:
     owner = OWNERS[key]
     for name, cause in left:  # the graph's layers that PyTorch runs have no op of ours to count them
         owner.leave(name, cause)
-    group = owner.sites.get(site) or owner.sites.setdefault(
-        site, Group(owner, [Form(*each) for each in forms])
-    )
-    packed, *_ = round = group(first_input, constants)
-    token: Any = (
-        packed.arena[:1] if packed and not packed.is_frozen else first_input.new_empty(1, dtype=torch.uint8)
-    )
+    group = owner.site(site, lambda: Group(owner, [Form(*each) for each in forms]))
+    round: Any = group(first_input, constants)
+    packed = round[0]
+    is_passing = packed and not packed.is_frozen
+    token: Any = packed.arena[:1] if is_passing else first_input.new_empty(1, dtype=torch.uint8)
     token.round = round
     return token  # type: ignore[no-any-return]
 
 
-def layer(
-    x: Tensor, residual: Tensor | None, constants: Sequence[Tensor], token: Tensor, site: str
-) -> Tensor:
+def layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     """A copy of the token has no round, and then the layer packs by itself."""
     key, name, form, index = parse(site)
     owner = OWNERS[key]
-    run: Layer = owner.sites.get(site) or owner.sites.setdefault(site, Layer.of(owner, name, Form(*form)))
-    return run(x, residual, constants, getattr(token, "round", None), index)
+    run = owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
+    round = getattr(token, "round", None)
+    return run(x, residual, constants, round, index if round else 0)
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Tensor:
     """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
     key, name, *_ = parse(rest[-1])
     owner, dtype, constants = OWNERS[key], compute_type(x), (weight,) if bias is None else (weight, bias)
-    geometry = tuple(tuple(each) if isinstance(each, list) else each for each in rest[:-1])
+    geometry: Any = tuple(tuple(each) if isinstance(each, list) else each for each in rest[:-1])
     call = name, geometry, dtype, *[(t.shape, t.stride(), t.dtype, t.device) for t in (x, *constants)]
-    run = owner.sites.get(call) or owner.sites.setdefault(
-        call, _bare_layer(owner, name, x, constants, geometry)
-    )
+    run = owner.site(call, lambda: _bare_layer(owner, name, x, constants, geometry))
     owner.stats_of(name).uncaptured += 1
     if isinstance(run, Layer):
         return run(x.to(dtype), None, constants)
@@ -66,21 +61,18 @@ def compute_type(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if casts else tensor.dtype
 
 
-def _bare_layer(
-    owner: Owner, name: str, x: Tensor, constants: Sequence[Tensor], geometry: Any
-) -> Layer | str:
+def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: Any) -> Layer | str:
     """Returns why PyTorch must run the call, if so. That includes whatever PyTorch refuses."""
     dtype = compute_type(x)
     if dtype not in DTYPES or any((compute_type(t), t.device) != (dtype, x.device) for t in constants):
-        return f"there are no kernels for {x.dtype} with weights in {constants[0].dtype} on {constants[0].device}"
+        return f"there are no kernels for {x.dtype} and {constants[0].dtype} on {constants[0].device}"
     if any(more >= max(stride, gap) for stride, gap, more in zip(geometry[0], geometry[2], geometry[4])):
         return "its output padding is too large"
     operands: list[Any] = [*(each.to(dtype) for each in (x, *constants)), None]
     backend = torch._C._select_conv_backend(*operands[:3], *geometry)  # this also checks the shapes
-    format = x.dim() > 3 and torch._C._conv_determine_backend_memory_format(*operands[:2], backend)
-    return Layer.of(
-        owner, name, Form.of(dtype, format not in (False, torch.contiguous_format), constants, geometry)
-    )
+    format = x.dim() > 3 and torch._C._conv_determine_backend_memory_format(x, operands[1], backend)
+    is_last = format not in (False, torch.contiguous_format)
+    return Layer.of(owner, name, Form.of(dtype, is_last, constants, geometry))
 
 
 def _fake_layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:

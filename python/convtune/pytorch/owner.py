@@ -71,13 +71,11 @@ class LayerStats:
 
 
 class Owner:
-    def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = None) -> None:
+    def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
         self.name, self.options, self.key = name, options, next(_keys)
-        self.times_us: dict[str, list[float]] = dict(
-            times
-        )  # by spec: ours, PyTorch's, its bare convolution's
-        self.frozen = frozen and {id(each): each for each in frozen}  # the tensors that are packed only once
+        self.times_us = dict[str, list[float]](times)  # by spec: ours, PyTorch's, and its bare convolution's
+        self.freeze(frozen)
         self.frozen_packs: dict[Any, Any] = {}
         self.dispatchers: dict[object, _core.Dispatcher] = {}
         self.sites: dict[object, Any] = {}  # Layers and Groups
@@ -87,12 +85,19 @@ class Owner:
         OWNERS[self.key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Owner, (self.name, self.options, self.times_us, self.frozen and list(self.frozen.values()))
+        return Owner, (self.name, self.options, self.times_us, list(self.frozen.values()))
 
     def __del__(self) -> None:
-        """Unloading a kernel would spoil a capture, and the garbage collector may run in the middle of one."""
+        """Unloading a kernel would spoil a capture, and the garbage collector may run during one."""
         if torch is not None and self.dispatchers:
             _retired[:] = [*_retired, vars(self).copy()] if is_capturing() else []
+
+    def freeze(self, tensors: Any) -> None:
+        """Layers whose constants are all among these are packed only once."""
+        self.frozen = {id(each): each for each in tensors}
+
+    def site(self, key: object, make: Callable[[], T]) -> T:
+        return self.sites.get(key) or self.sites.setdefault(key, make())  # type: ignore[no-any-return]
 
     def name_of(self, device: torch.device) -> str | None:
         """Returns the tuner's name for the device, if the model was optimized for its kind."""
@@ -106,16 +111,9 @@ class Owner:
         if not (device := self.name_of(use.device)):
             return f"it runs on {use.device}, and was optimized for {self.options['device']}"
         if (key := (device, flags(use.device)[1])) not in self.dispatchers:
-            db, cache, variant, kernels = (
-                self.options[each] for each in ("db", "cache", "variant", "kernel")
-            )
-            keywords = {
-                "cache": cache,
-                "variant": variant,
-                "deterministic": key[1],
-                "host_user_kernels": kernels,
-            }
-            self.dispatchers[key] = _core.Dispatcher(db, device=device, **keywords)
+            db, cache, variant, files = map(self.options.__getitem__, ("db", "cache", "variant", "kernel"))
+            keywords = {"cache": cache, "variant": variant, "host_user_kernels": files}
+            self.dispatchers[key] = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
         for spec in (specs := use.specs()):
             try:
                 if (handle := with_room(self.dispatchers[key].resolve, spec)).choice.verified:
@@ -123,6 +121,9 @@ class Owner:
             except _core.InputError:
                 continue
         return NO_KERNEL if specs else "its input or output is empty"
+
+    def tuned_spec(self, use: Use) -> str:
+        return "" if isinstance(handle := self.handle(use), str) else handle.choice.tuned_spec
 
     def stats_of(self, name: str) -> LayerStats:
         return self.stats.get(name) or self.stats.setdefault(name, LayerStats(self.name, name))

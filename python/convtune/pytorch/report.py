@@ -1,5 +1,6 @@
 """What the optimized model really runs on its examples, as a table."""
 
+from collections import Counter
 from typing import Any
 
 from convtune._table import aligned
@@ -8,6 +9,8 @@ from convtune.pytorch.examples import Runner, difference
 from convtune.pytorch.form import BATCH_NORM
 from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
+_HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
+
 
 def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) -> tuple[str, float | None]:
     """Also returns how far the outputs are from `expected`."""
@@ -15,48 +18,28 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
 
     def watch(use: Use, launch: Any) -> None:
         name, form, size, _ = use
-        if (
-            launch != NO_KERNEL or form == form.bare()
-        ):  # otherwise it runs in parts, and a plainer one is next
+        if launch != NO_KERNEL or form == form.bare():  # otherwise a plainer form is tried next
             steps = " ".join(op for op, *_ in form.steps[form.has_bias :] if op != "slope")
             steps = steps.replace(" ".join(BATCH_NORM), "batch_norm")
-            folded = filter(
-                None, (form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act)
-            )
-            times = (
-                []
-                if isinstance(found := owner.handle(use), str)
-                else owner.times_us.get(found.choice.tuned_spec)
-            )
+            folded: Any = form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act
+            times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
-            rows[use] = [name, "x".join(map(str, size)), " ".join(map(str, folded)), kernel, *cells, why]
+            rows[use] = [name, "x".join(map(str, size)), " ".join(filter(None, folded)), kernel, *cells, why]
 
     owner.watch = watch
     runner.run()  # the groups learn their kernels
     error, owner.watch = difference(runner.run(), expected), None
     told = {(row[0], row[-1]) for row in rows.values()}
     for name, each in owner.stats.items():
-        rows |= {
-            (name, why): [name, "", "", "PyTorch", "", "", why]
-            for why in each.pytorch
-            if (name, why) not in told
-        }
-        each.kernels, each.pytorch, each.uncaptured = type(each.kernels)(), type(each.pytorch)(), 0
+        for why in (why for why in each.pytorch if (name, why) not in told):
+            rows[name, why] = [name, "", "", "PyTorch", "", "", why]
+        each.kernels, each.pytorch, each.uncaptured = Counter(), Counter(), 0
     ours = sum(row[3] != "PyTorch" for row in rows.values())
-    captures = [
-        (name, each) for binding in entries.bindings(runner.model) for name, each in binding.captures.items()
-    ]
-    notes = [
-        f"No graph covers {c.name or 'model'}.{name} itself: {c.failure}" for name, c in captures if c.failure
-    ]
-    notes += [
-        f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.",
-        f"Newly tuned into {owner.options['db']}: {tuned_now}.",
-        "No output can be compared with PyTorch's."
-        if error is None
-        else f"Outputs are within {error:.1e} of PyTorch's.",
-    ]
-    return aligned(
-        [["layer", "input", "folded in", "runs", "µs", "PyTorch µs", ""], *rows.values()], notes
-    ), error
+    captures = [each for binding in entries.bindings(runner.model) for each in binding.captures.items()]
+    notes = [f"No graph covers {c.name or 'model'}.{name}: {c.failure}" for name, c in captures if c.failure]
+    notes.append(f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.")
+    notes.append(f"Newly tuned into {owner.options['db']}: {tuned_now}.")
+    verdict = "cannot be compared with" if error is None else f"are within {error:.1e} of"
+    notes.append(f"Outputs {verdict} PyTorch's.")
+    return aligned([_HEADINGS, *rows.values()], notes), error

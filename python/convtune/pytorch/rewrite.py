@@ -23,10 +23,9 @@ Choose = Callable[[Owner, list[list[Fold]]], Sequence[Fold | str]]  # a fold for
 
 def _name_of(conv: Node, prefix: str) -> str:
     """Returns the path of its module, from a text such as L['self']._modules['body']._modules['0']."""
-    *_, (path, _) = ("", None), *conv.meta.get("nn_module_stack", {}).values()
-    words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", re.sub(r"\._modules\['([^']*)'\]", r".\1", path)).split(
-        "."
-    )
+    path = ["", *(path for path, _ in conv.meta.get("nn_module_stack", {}).values())][-1]
+    path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
+    words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", path).split(".")
     return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))
 
 
@@ -61,9 +60,7 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
         graph.eliminate_dead_code()
 
 
-def _pack_in_groups(
-    graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left: list[tuple[str, str]]
-) -> None:
+def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left: list[Any]) -> None:
     groups: dict[Node, list[Any]] = {}  # the layers of each pack
     latest: dict[object, tuple[Node, int]] = {}  # packs, with their bytes
     for layer, fold in layers.items():

@@ -36,9 +36,7 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
 
     for module, method, *_ in runner.examples:
         capture(module, method)
-    runner.run(
-        again=lambda: None
-    )  # a model that fills a cache in its first call needs another graph after it
+    runner.run(again=lambda: None)  # a model that fills a cache in its first call needs a second graph
     for binding in entries.bindings(runner.model):
         binding.on_failure = None
     count_by(1)

@@ -23,9 +23,7 @@ _SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the exampl
 def options_of(given: Mapping[str, Any]) -> dict[str, Any]:
     options = {name: given.get(name, default) for name, default in OPTIONS.items()}
     if (device := options["device"]) not in ("cuda", "host"):
-        raise InputError(
-            f"device={device!r} is neither 'cuda' nor 'host'. The model's tensors say which GPU."
-        )
+        raise InputError(f"device={device!r} is neither 'cuda' nor 'host'. The tensors say which GPU.")
     db, files = options["db"] or os.environ.get("CONVTUNE_DB") or "convtune.db", options["kernel"] or []
     files = [files] if isinstance(files, str | os.PathLike) else files
     return options | {"db": Path(db).absolute(), "kernel": [Path(each).absolute() for each in files]}
@@ -49,12 +47,11 @@ def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
 
 
 def _spares(use: Use) -> list[Use]:
-    """Returns the bare layer, and the layer at a size that reads all of a one-sided pad, to serve any size."""
+    """Returns the bare layer, and a size that reads all of a one-sided pad, and so serves any other."""
     name, form, size, device = use
     padded, grown = list(size[:2]), list(size[:2])
-    for n, (before, after), taps, stride, pad, gap in zip(
-        size[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3]
-    ):
+    axes = zip(size[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
+    for n, (before, after), taps, stride, pad, gap in axes:
         padded.append(n + before + after)
         grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - padded[-1]) % stride * (after > before))
     return [Use(name, form.bare(), tuple(padded), device), Use(name, form, tuple(grown), device)]
@@ -66,20 +63,18 @@ def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = Tr
     def is_missing(use: Use) -> bool:
         """An ONNX export has the layer without the activation before it."""
         handles = (owner.handle(use._replace(form=f)) for f in (use.form, use.form._replace(in_act=None)))
-        return not any(
-            not isinstance(h, str) and (h.choice.match == "winner" or not for_examples) for h in handles
-        )
+        matches = {each.choice.match for each in handles if not isinstance(each, str)}
+        return "winner" not in matches if for_examples else not matches
 
     spares = [spare for use in uses for spare in _spares(use) if spare not in uses] * for_examples
     missing = workload({use: 1 for use in uses if is_missing(use)})
     if missing or owner.options["kernel"]:  # the tuner itself passes over what it has searched
         _tune(owner, uses, owner.name)
         limit = min(owner.options["max_candidates"] or _SPARE_CANDIDATES, _SPARE_CANDIDATES)
-        _tune(
-            owner, dict.fromkeys(filter(is_missing, spares), 1), "spares", max_candidates=limit, budget=None
-        )
+        lacking = dict.fromkeys(filter(is_missing, spares), 1)
+        _tune(owner, lacking, "spares", max_candidates=limit, budget=None)
     for use in (*uses, *spares):
-        spec = None if isinstance(handle := owner.handle(use), str) else handle.choice.tuned_spec
+        spec = owner.tuned_spec(use)
         if spec and spec not in owner.times_us and (times := contest.times_us(owner, use)):
             owner.times_us[spec] = times
     return len(missing)
@@ -96,7 +91,5 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
             try:
                 _commands.tune(workload_file(layers, Path(folder), name), **owner.options | keywords)
             except _commands.NoWinner as failure:  # PyTorch keeps those layers
-                warnings.warn(
-                    f"convtune: some layers could not be tuned: {failure}", RuntimeWarning, stacklevel=2
-                )
+                warnings.warn(f"convtune: not all layers were tuned: {failure}", RuntimeWarning, stacklevel=2)
     owner.dispatchers.clear()  # each answers a question once

@@ -90,7 +90,8 @@ def test_the_rest_of_a_graph_runs_pytorchs_eager_ops(rig):
         return F.linear(y.mT, m.b.weight.view(-1, 12)[:, :10])
 
     model, ours = rig.pair(Written(forward))
-    assert ran(ours, same, ours, model, x := rig.randn()) == FUSED
+    x = rig.randn()
+    assert ran(ours, same, ours, model, x) == FUSED
     ops = ops_of(ours, x)
     assert (ops["aten::upsample_bilinear2d"], ops["aten::linear"], ops["aten::arange"]) == (1, 1, 0)
 

@@ -113,7 +113,8 @@ model = torch.nn.Sequential(torch.nn.Conv1d(1, 1, 2), torch.nn.ReLU()).to("{rig.
 x = torch.randn(1, 1, 5, device="{rig.device}")
 options = {rig.options | {"db": "own.db", "verbose": False}!r}
 with torch.no_grad():
-    torch.testing.assert_close(torch.compile(model, backend="convtune", options=options)(x), model(x), rtol=0.01, atol=0.01)
+    y = torch.compile(model, backend="convtune", options=options)(x)
+    torch.testing.assert_close(y, model(x), rtol=0.01, atol=0.01)
 import convtune
 print([(each.name, each.kernels.total() + each.pytorch.total()) for each in convtune.stats()])
 """

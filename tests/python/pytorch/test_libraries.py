@@ -7,7 +7,6 @@ import torch
 from support import STRICT, ran, same
 from torch import nn
 
-
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")]
 
 
@@ -114,7 +113,7 @@ class Unit(nn.Module):
 
 
 class RoutedDetector(nn.Module):
-    """As Ultralytics': layers name their inputs, the head caches a grid, and `fuse` swaps methods and layers."""
+    """As Ultralytics': layers name their inputs, a grid is cached, and `fuse` swaps methods and layers."""
 
     def __init__(self):
         super().__init__()
