@@ -10,7 +10,7 @@ import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from convtune import _core
 from convtune._core import Error, InputError
@@ -19,6 +19,17 @@ from convtune._sources import Source, StrPath, source_arguments
 
 Sizes = int | Iterable[int]
 Words = str | Iterable[str]
+
+MODEL_OPTIONS: dict[str, object] = {
+    "db": None,
+    "device": "cuda",
+    "cache": "cold",
+    "kernel": None,
+    "variant": None,
+    "max_candidates": None,
+    "budget": None,
+    "verbose": True,
+}
 
 _MOST_GPUS = 64
 _SWITCHES = ("all", "deterministic", "exhaustive", "retune", "strict_nan")
@@ -147,6 +158,16 @@ def query(
     options = dict(locals())
     del options["sources"], options["verbose"]
     return _run("query", sources, options, verbose)
+
+
+def model_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Returns the keywords of `tune` that a model keeps, with paths that outlast a change of folder."""
+    options = {name: given.get(name, default) for name, default in MODEL_OPTIONS.items()}
+    if (device := options["device"]) not in ("cuda", "host"):
+        raise InputError(f"device={device!r} is neither 'cuda' nor 'host'. The tensors say which GPU.")
+    db, files = options["db"] or os.environ.get("CONVTUNE_DB") or "convtune.db", options["kernel"] or []
+    files = [files] if isinstance(files, str | os.PathLike) else files
+    return options | {"db": Path(db).absolute(), "kernel": [Path(each).absolute() for each in files]}
 
 
 def _held_gpus(device: str) -> list[int]:

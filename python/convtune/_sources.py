@@ -5,12 +5,29 @@ import hashlib
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from convtune._core import InputError, canonical_spec
 
 StrPath = str | os.PathLike[str]
 Row = tuple[str, str, int]  # a layer's name, spec and count
 Source = StrPath | Iterable[StrPath | Row]
+
+
+class WorkloadLayer(NamedTuple):
+    """A distinct layer of a model, named after the first module that has it."""
+
+    name: str
+    spec: str
+    count: int  # type: ignore[assignment]  # how often the examples run it
+
+
+def distinct(layers: Iterable[Row]) -> list[WorkloadLayer]:
+    found: dict[str, tuple[str, int]] = {}
+    for name, spec, count in layers:
+        first_name, before = found.get(spec, (name, 0))
+        found[spec] = first_name, before + count
+    return [WorkloadLayer(name, spec, max(count, 1)) for spec, (name, count) in found.items()]
 
 
 def workload_file(layers: Sequence[Row], folder: Path, name: str) -> Path:

@@ -51,7 +51,9 @@ def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
         return torch.allclose(values, known, 1e-7, 1e-7, equal_nan=True) and not values[known == 0].any()
 
     if has_slopes:
-        return "prelu" if all(agrees(evaluate(slope), f"prelu:{slope}") for slope in (0.25, -3.0)) else None
+        return (
+            "prelu" if all(agrees(evaluate(slope), f"prelu:{slope}") for slope in (0.25, -3, 2, 0)) else None
+        )
     slope = -(values := evaluate(0))[0].item()
     leaky = [f"prelu:{slope!r}"] if slope != 1 and 1e-30 < abs(slope) < 1e30 else []
     return next((name for name in (*ACTIVATIONS, *leaky) if agrees(values, name)), None)

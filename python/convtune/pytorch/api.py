@@ -9,15 +9,16 @@ from typing import Any, Literal, TypeVar
 import torch
 from torch import nn
 
+from convtune._commands import model_options
 from convtune._core import Error, InputError
-from convtune._sources import StrPath
+from convtune._sources import StrPath, WorkloadLayer
 from convtune.pytorch import entries
 from convtune.pytorch.examples import Runner, difference, nudged
 from convtune.pytorch.layer import Layer, fill
 from convtune.pytorch.owner import OWNERS, LayerStats, Owner
 from convtune.pytorch.report import run_and_report
 from convtune.pytorch.survey import survey
-from convtune.pytorch.tuning import WorkloadLayer, options_of, tune_and_time, workload
+from convtune.pytorch.tuning import tune_and_time, workload
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -53,12 +54,13 @@ def optimize(
     `methods` has such examples for other methods or submodules, by name. With `freeze`, weights are packed
     once, until `refresh`. `device="host"` runs on the CPU, for tests. The other keywords are those of `tune`.
     """
-    options = options_of(locals())
+    options = model_options(locals())
     with _plain(model) as keep:
         runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
         expected, found = runner.run(), survey(runner, owner)
         owner.options, owner.sites, owner.stats = options, {}, {}
-        owner.freeze([*model.parameters(), *model.buffers()] if freeze else [])
+        owner.live = {name for name, each in _tensors(model) if id(each) in runner.written}
+        owner.freeze(each for name, each in _tensors(model) if freeze and name not in owner.live)
         uses = {use: count for use, count in found.items() if owner.name_of(use.device)}
         for name, _, _, place in () if uses else found:
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
@@ -82,11 +84,11 @@ def optimize(
 def refresh(model: nn.Module) -> None:
     """Packs the weights of a model that was optimized with `freeze` again. Captured CUDA graphs see them."""
     for owner in (each for each in _owners(model) if each.frozen):
-        owner.freeze([*model.parameters(), *model.buffers()])
-        present = {each.data_ptr() for each in owner.frozen.values()}
-        for key, (packed, sources) in list(owner.frozen_packs.items()):
-            if all(each.data_ptr() in present for each in sources):
-                fill(packed, sources)
+        owner.freeze(each for name, each in _tensors(model) if name not in owner.live)
+        present = {(each.data_ptr(), each.stride()) for each in owner.frozen.values()}
+        for key, packed in list(owner.frozen_packs.items()):
+            if all((each.data_ptr(), each.stride()) in present for each in packed.sources):
+                fill(packed)
             else:
                 del owner.frozen_packs[key]
 
@@ -96,6 +98,10 @@ def stats(model: nn.Module | None = None) -> list[LayerStats]:
     owners = list(OWNERS.values()) if model is None else _owners(model)
     every = [each for owner in owners for each in list(owner.stats.values())]
     return [copy.deepcopy(each) for each in every if each.kernels or each.pytorch]
+
+
+def _tensors(model: nn.Module) -> list[tuple[str, torch.Tensor]]:
+    return [*model.named_parameters(), *model.named_buffers()]
 
 
 def _owners(model: nn.Module) -> list[Owner]:

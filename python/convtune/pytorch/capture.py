@@ -1,14 +1,19 @@
 """Runs a method of an optimized model as a graph, where one was captured for the call."""
 
+import contextlib
+import inspect
 import itertools
 import threading
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
+from torch._C._dynamo.eval_frame import reset_code
+from torch._subclasses.fake_impls import op_implementations_dict
 from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_flatten
 
@@ -18,12 +23,12 @@ from convtune.pytorch.owner import Owner, is_capturing
 
 MISS = object()
 
-# By default the guards miss a hook that is added later, and new strides of a parameter.
-_SETTINGS = {"skip_nnmodule_hook_guards": False, "skip_tensor_guards_with_matching_dict_tags": False}
+# By default the guards miss a hook that is added later, and a failure would not be ours to handle.
+_SETTINGS = {"skip_nnmodule_hook_guards": False, "suppress_errors": False, "recompile_limit": 64}
 # Numbers and NumPy would otherwise become tensor ops, which round differently and cost launches.
 _SETTINGS |= {"specialize_int": True, "specialize_float": True, "trace_numpy": False}
-_SETTINGS |= {"suppress_errors": False}  # a failure is ours to handle
 _MOST_IN_VAIN = 2  # captures in a row that served one call each, as when the model counts its calls
+_LONGEST_GUARD = 500  # characters
 _serials = itertools.count()
 _lock = threading.RLock()  # the settings are the whole process's
 
@@ -34,13 +39,28 @@ def own_copy(function: Any) -> Any:
     return types.FunctionType(code, function.__globals__, closure=function.__closure__)
 
 
+@contextlib.contextmanager
+def _settings() -> Iterator[None]:
+    with (
+        torch._dynamo.config.patch(_SETTINGS),
+        shape_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
+        mock.patch.dict(op_implementations_dict, {torch.ops.aten.view.default: eager_graph.exact_view}),
+        # Dynamo only warns where it departs from the code, as in passing over an lru_cache.
+        mock.patch(
+            "torch._dynamo.utils.warn_once",
+            side_effect=NotImplementedError("it calls a cache"),
+        ),
+    ):
+        yield
+
+
 def _invoke(call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
     return call(module, *args, **kwargs) if torch.compiler.is_dynamo_compiling() else MISS
 
 
 def _backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     """Dynamo keeps a backend for good, so it must not hold a model."""
-    run = eager_graph.compiled(module, inputs, this_thread.capture.owner, this_thread.capture.name)
+    run = eager_graph.compiled(module, inputs, this_thread.capture.owner.key, this_thread.capture.name)
     this_thread.capture = None
     return run
 
@@ -50,10 +70,10 @@ class Capture:
 
     def __init__(self, owner: Owner, name: str) -> None:
         self.owner, self.name, self._function = owner, name, own_copy(_invoke)
-        self.failure = ""  # why the latest capture failed
+        self.failure, self.is_dynamic = "", True  # the first says why the latest capture failed
         self._run_if_captured = torch._dynamo.run(self._function)
-        self._tried: dict[object, dict[object, bool]] = {}  # by kind of call and sizes: whether it worked
-        self._in_vain = 0
+        self.tried: dict[object, dict[object, bool]] = {}  # by kind of call and sizes: whether it worked
+        self._in_vain, self._classes = 0, list[Any]()  # their methods then, and their members now
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Capture, (self.owner, self.name)
@@ -62,9 +82,15 @@ class Capture:
         """Returns MISS if the method must run as it is written."""
         if is_transformed():
             return MISS
-        if (result := self._run_if_captured(call, module, args, kwargs)) is not MISS:
-            self._in_vain = 0
-            return result
+        try:
+            if not all(methods <= members for methods, members in self._classes):
+                raise eager_graph.UnfitGraph("a class has been patched, which Dynamo's guards miss")
+            if (result := self._run_if_captured(call, module, args, kwargs)) is not MISS:
+                self._in_vain = 0
+                return result
+        except eager_graph.UnfitGraph:
+            self._classes = []
+            reset_code(self._function.__code__)
         leaves, structure = tree_flatten((args, kwargs))
         tensors = [each for each in leaves if isinstance(each, Tensor)]
         kind: tuple[Any, ...] = module.training, torch.is_grad_enabled(), torch.is_inference_mode_enabled()
@@ -73,7 +99,7 @@ class Capture:
         kind += tuple((each.dtype, each.device, each.dim(), each.is_inference()) for each in tensors)
         sizes = *(each.shape for each in tensors), *(each for each in leaves if isinstance(each, int | float))
         # Only an example's size may wait for a capture. If this size had a graph, the model has changed.
-        tried = self._tried.get(kind := (repr(kind),), {})
+        tried = self.tried.get(kind := (repr(kind),), {})
         if (tried and not tried.get(sizes, not self.owner.options)) or self._in_vain >= _MOST_IN_VAIN:
             return MISS
         # Gradients and subclasses are left to the model's own code, where they behave as ever.
@@ -82,18 +108,33 @@ class Capture:
         if trains or is_capturing() or any(type(each) not in (Tensor, nn.Parameter) for each in tensors):
             return MISS
         self._in_vain += sizes in tried
-        with _lock, torch._dynamo.config.patch(_SETTINGS), shape_config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
+        members = [
+            vars(kind).items() for kind in {k for each in module.modules() for k in type(each).__mro__}
+        ]
+        self._classes = [({k: v for k, v in each if inspect.isfunction(v)}.items(), each) for each in members]
+        with _lock, _settings():
             result = self._capture(call, module, args, kwargs)
-        self._tried.setdefault(kind, {})[sizes] = result is not MISS
+        self.tried.setdefault(kind, {})[sizes] = result is not MISS
         return result
 
+    def check_symbols(self) -> None:
+        """Where padding depends on the size, each symbolic size is longer than the last, for minutes."""
+        guards = torch._guards.TracingContext.get().fake_mode.shape_env.guards  # type: ignore[union-attr]
+        if any(len(str(each.expr)) > _LONGEST_GUARD for each in guards[-8:]):
+            self.is_dynamic = False
+            raise OverflowError("its symbolic sizes are too long")
+
     def _capture(self, *arguments: Any) -> Any:
-        this_thread.capture = self
+        this_thread.capture, dynamic = self, self.is_dynamic
         try:
-            return torch.compile(self._function, backend=_backend, fullgraph=True, dynamic=True)(*arguments)
+            return torch.compile(self._function, backend=_backend, fullgraph=True, dynamic=dynamic)(
+                *arguments
+            )
         except Exception as error:
-            if isinstance(error, eager_graph.OtherStrides):
-                torch._C._dynamo.eval_frame.reset_code(self._function.__code__)
+            if dynamic != self.is_dynamic:
+                return self._capture(*arguments)
+            if isinstance(error, eager_graph.UnfitGraph):
+                reset_code(self._function.__code__)
             elif not this_thread.capture and not isinstance(error, torch._dynamo.exc.TorchDynamoException):
                 raise  # the graph has run, and failed as the model's own code would have
             self.failure = str(error).strip().partition("\n")[0] or type(error).__name__

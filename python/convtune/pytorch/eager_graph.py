@@ -1,24 +1,28 @@
 """Compiles a graph of Dynamo's to run without Inductor: our ops, and the rest as eager PyTorch runs it."""
 
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import torch
 from torch import Tensor, fx
+from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._prims_common import suggest_memory_format
+from torch._prims_common import infer_size, suggest_memory_format
+from torch._subclasses import fake_impls
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint
 from torch.nn import functional
 
 from convtune.pytorch import ops
 from convtune.pytorch.form import per_axis
 from convtune.pytorch.interception import Interception
 from convtune.pytorch.nodes import aten, hints, value
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.owner import OWNERS
 from convtune.pytorch.rewrite import rewrite
 
 
-class OtherStrides(Exception):
+class UnfitGraph(Exception):
     """The graph must not be used. It has changed nothing yet, since it writes to its inputs last."""
 
 
@@ -56,6 +60,16 @@ _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolat
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 
 
+def exact_view(mode: Any, op: Any, tensor: Any, size: Any) -> Any:
+    """A fake view gives an axis of size 1 another stride than a real one, and memory formats go by it."""
+    known = min(hints(tensor.shape), default=0) >= 0 and all(map(has_hint, size))
+    size = infer_size(size, tensor.numel()) if known else size
+    strides = fake_impls._compute_stride(tensor.shape, tensor.stride(), size) if known else None
+    return (
+        fake_impls._view_meta(mode, op, tensor, size) if strides is None else tensor.as_strided(size, strides)
+    )
+
+
 class _FirstRun(fx.Interpreter):
     """A trace drops the copies that its own strides make needless, and those are not always the real ones."""
 
@@ -66,11 +80,12 @@ class _FirstRun(fx.Interpreter):
             if real.stride() != strides and min(strides) >= 0 and hints(fake.shape) == real.shape:
                 pair = real, torch.empty_strided(real.shape, strides, device="meta")
                 if len({each.is_contiguous() or suggest_memory_format(each) for each in pair}) > 1:
-                    raise OtherStrides(f"PyTorch traces {node} with strides {strides}, not {real.stride()}")
+                    raise UnfitGraph(f"PyTorch traces {node} with strides {strides}, not {real.stride()}")
         return real
 
 
-def compiled(module: fx.GraphModule, inputs: list[Any], owner: Owner, name: str) -> Callable[..., Any]:
+def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> Callable[..., Any]:
+    examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
     for node in module.graph.nodes:
         if getattr(example := node.meta.get("example_value"), "grad_fn", None):
             raise NotImplementedError("it computes gradients")
@@ -79,7 +94,7 @@ def compiled(module: fx.GraphModule, inputs: list[Any], owner: Owner, name: str)
     module.recompile()
 
     def compile_aten(graph_module: fx.GraphModule, _: object) -> Callable[..., Any]:
-        rewrite(graph_module.graph, owner, lambda _, options: [folds[0] for folds in options], name)
+        rewrite(graph_module.graph, OWNERS[key], lambda _, options: [folds[0] for folds in options], name)
         for node in graph_module.graph.nodes:
             node.target = _AT_RUN_TIME.get(node.target, node.target)
         graph_module.recompile()
@@ -88,13 +103,26 @@ def compiled(module: fx.GraphModule, inputs: list[Any], owner: Owner, name: str)
 
     whole: Any = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)(module, inputs)
     metadata: Any = torch._guards.TracingContext.get().fw_metadata
+    mutates = any(each.mutates_data for each in metadata.input_info)
+    # Dynamo's guards on parameters are slow, or else miss a change through `.data`. Ours are neither.
+    fixed = [isinstance(e, Tensor) and not has_free_symbols(e) for e in examples]
+    guards: list[Any] = []
 
-    def unless_aliased(*arguments: Any) -> Any:
-        """A functional graph writes to its inputs last, which is wrong if two of them share memory."""
-        memories = [each.untyped_storage().data_ptr() for each in arguments if isinstance(each, Tensor)]
-        if len(set(memories)) == len(memories):
-            return whole(*arguments)
-        with Interception(owner.key, name):
-            return module(*arguments)
+    def run(*given: Any) -> Any:
+        if not guards:
+            guards.append(
+                TensorGuards(*compress(given, fixed), dynamic_dims_sizes=None, dynamic_dims_strides=None)
+            )
+        elif not guards[0].check(*compress(given, fixed)):
+            raise UnfitGraph("a parameter or a buffer has changed its form")
+        # A functional graph writes to its inputs last, which is wrong if two of them share memory.
+        memories = [t.untyped_storage().data_ptr() for t in given if isinstance(t, Tensor)] if mutates else ()
+        if len(set(memories)) < len(memories):
+            with Interception(key, name):
+                return module(*given)
+        if not torch.is_grad_enabled():
+            return whole(*given)
+        # Autograd would refuse a write to a view that was made with gradients off.
+        return [each.detach() if isinstance(each, Tensor) else each for each in whole(*given)]
 
-    return unless_aliased if any(each.mutates_data for each in metadata.input_info) else whole
+    return run

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import weakref
 from collections.abc import Callable
 from types import MethodType
 from typing import Any
@@ -27,16 +28,20 @@ class Binding:
     on_failure: Callable[[nn.Module], None] | None = None  # of a capture, while the examples run
 
 
+# Methods whose earlier entry the user has wrapped. It serves again, where a new one would call itself.
+_buried: "weakref.WeakKeyDictionary[nn.Module, set[str]]" = weakref.WeakKeyDictionary()
+
+
 def bindings(model: nn.Module) -> list[Binding]:
     return [vars(module)["_convtune"] for module in model.modules() if "_convtune" in vars(module)]
 
 
 def install(module: nn.Module, owner: Owner, name: str, method: str, intercepts: bool) -> Binding:
     binding: Binding = vars(module).setdefault("_convtune", Binding(owner, name, {}, {}, {}))
-    if method not in binding.methods and method in vars(module):
+    if method not in binding.methods and method in vars(module) and method not in _buried.get(module, ()):
         binding.replaced[method] = vars(module)[method]
     binding.methods[method] = intercepts or binding.methods.get(method, False)
-    _bind(module, [method])
+    _bind(module, [] if method in _buried.get(module, ()) else [method])
     return binding
 
 
@@ -46,19 +51,19 @@ def uninstall(module: nn.Module) -> None:
 
 
 def installed(module: nn.Module) -> dict[str, Any]:
-    """Returns our attributes. The user may have put another in place of an entry."""
-    items = vars(module).items()
-    return {k: v for k, v in items if k == "_convtune" or (type(v) is MethodType and hasattr(v, "_convtune"))}
+    """Returns our attributes. The user may have replaced an entry, with a wrapper that has its marks."""
+    methods = {name: each for name, each in vars(module).items() if type(each) is MethodType}
+    ours = {k: v for k, v in methods.items() if getattr(v, "_convtune", None) == (v.__func__, k)}
+    return ours | {"_convtune": module._convtune} if "_convtune" in vars(module) else {}
 
 
 def _bind(module: Any, methods: list[str]) -> Any:
     """An entry is bound to its module, so each way of copying one must bind the copy's anew."""
     functions: dict[str, Any] = {"__reduce_ex__": _reduce, "_replicate_for_data_parallel": _replicate}
     functions |= {"__deepcopy__": _deepcopy} if hasattr(type(module), "__deepcopy__") else {}
-    for name, function in (
-        functions | {method: _entry(module.__class__, method) for method in methods}
-    ).items():
-        vars(function)["_convtune"], vars(module)[name] = True, MethodType(function, module)
+    functions |= {method: _entry(module.__class__, method) for method in methods}
+    for name, function in functions.items():
+        function._convtune, vars(module)[name] = (function, name), MethodType(function, module)
     return module
 
 
@@ -67,13 +72,16 @@ def _entry(kind: type, method: str) -> Any:
     def as_written(module: Any, /, *args: Any, **kwargs: Any) -> Any:
         binding, is_traced = module._convtune, torch.compiler.is_dynamo_compiling()
         own = binding.replaced.get(method, functools.partial(getattr(type(module), method), module))
-        if not binding.methods[method] or (is_traced and not needs_marks()):
+        if not binding.methods.get(method) or (is_traced and not needs_marks()):
             return own(*args, **kwargs)
         # A graph must not depend on the name, or like blocks could not share one.
         with Interception(binding.owner.key, "" if is_traced else binding.name):
             return own(*args, **kwargs)
 
     def entry(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not torch.compiler.is_dynamo_compiling() and "_convtune" not in vars(module):
+            _buried.setdefault(module, set()).add(method)
+            return getattr(type(module), method)(module, *args, **kwargs)
         if not torch.compiler.is_dynamo_compiling() and (capture := module._convtune.captures.get(method)):
             if (result := capture(as_written, module, args, kwargs)) is not MISS:
                 return result
@@ -109,6 +117,8 @@ def _remake(make: Any, arguments: list[Any], methods: list[str]) -> Any:
 
 
 def _deepcopy(module: Any, memo: dict[int, Any]) -> Any:
+    if not hasattr(type(module), "__deepcopy__"):  # as after its parametrizations were removed
+        return copy._reconstruct(module, memo, *_reduce(module, 4))  # type: ignore[attr-defined]
     twin = type(module).__deepcopy__(module, memo)
     twin._convtune = copy.deepcopy(module._convtune, memo)
     return _bind(twin, _entered(module))

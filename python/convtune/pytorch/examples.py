@@ -1,8 +1,6 @@
 """Runs a model on its examples without leaving a trace in it, and compares what two runs return."""
 
-import collections
 import contextlib
-import copy
 import inspect
 import traceback
 from collections.abc import Mapping
@@ -14,9 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from convtune._core import InputError
+from convtune._snapshot import Snapshot
 from convtune.pytorch import entries
-
-_CONTAINERS = (dict, collections.OrderedDict, list, set, collections.deque)
 
 
 def _has_memory(value: Any) -> bool:
@@ -30,10 +27,13 @@ def _has_method(module: object, name: str) -> bool:
 class _Observer(TorchDispatchMode):
     """Notes which methods call a convolution, and saves each of the model's tensors before it is written."""
 
+    supports_higher_order_operators = True
+    ignore_compile_internals = classmethod(lambda _: True)  # type: ignore[assignment]
+
     def __init__(self, model: nn.Module, tensors: list[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.callers: set[tuple[nn.Module, str]] = set()
-        self.originals: list[tuple[Any, Any]] = []
+        self.originals: dict[int, tuple[Any, Any]] = {}  # by address
         self._modules = {id(module): module for module in model.modules()}
         self._unwritten = {each.untyped_storage().data_ptr() for each in tensors}
 
@@ -43,13 +43,13 @@ class _Observer(TorchDispatchMode):
             if module is not None and _has_method(module, method) and not method.startswith("_"):
                 self.callers.add((module, method))
                 break
-        for number, each in enumerate(func._schema.arguments):  # batch norm's does not say that it writes
+        for number, each in enumerate(func._schema.arguments if hasattr(func, "_schema") else ()):
             given = args[number] if number < len(args) else (kwargs or {}).get(each.name)
-            may_write = each.is_write or each.name.startswith("running_")
+            may_write = each.is_write or each.name.startswith("running_")  # batch norm does not say so
             for tensor in filter(_has_memory, tree_leaves(given) if may_write else ()):
-                if (memory := tensor.untyped_storage()).data_ptr() in self._unwritten:
-                    self._unwritten.remove(memory.data_ptr())
-                    self.originals.append((memory, memory.clone()))
+                if (address := (memory := tensor.untyped_storage()).data_ptr()) in self._unwritten:
+                    self._unwritten.remove(address)
+                    self.originals[address] = memory, memory.clone()
         return func(*args, **(kwargs or {}))
 
 
@@ -71,16 +71,18 @@ class Runner:
                 args = () if isinstance(each, Mapping) else each if type(each) is tuple else (each,)
                 kwargs = dict(each) if isinstance(each, Mapping) else {}
                 self.examples.append((modules[name], method, args, kwargs))
-        values = [each for module in model.modules() for each in vars(module).values()]
-        tensors = list(filter(_has_memory, (*values, *model.parameters(), *model.buffers())))
+        self._snapshot = Snapshot([model, self.examples], opaque=(Tensor, torch.Generator, torch.fx.Graph))
+        tensors = list(filter(_has_memory, self._snapshot.opaque))
         self._tensors = [(each, each.data) for each in tensors]
-        self._containers = [(each, copy.copy(each)) for each in values if type(each) in _CONTAINERS]
-        self._attributes = {module: dict(vars(module)) for module in model.modules()}
+        self._generators = [
+            (g, g.get_state()) for g in self._snapshot.opaque if isinstance(g, torch.Generator)
+        ]
         self._gpus = list({each.device for each in tensors if each.is_cuda})
+        self.written: set[int] = set()  # the ids of the tensors that the model writes
         self.observer = _Observer(model, tensors)
         self.run(again=lambda: None, mode=self.observer)
 
-    def run(self, again: Any = None, change: Any = Tensor.clone, mode: Any = None) -> list[Tensor]:
+    def run(self, again: Any = None, change: Any = lambda each: each, mode: Any = None) -> list[Tensor]:
         """Returns the tensors of all results. With `again`, it then calls that, and runs each once more."""
         try:
             with torch.no_grad(), torch.random.fork_rng(self._gpus), mode or contextlib.nullcontext():
@@ -92,20 +94,24 @@ class Runner:
                         _call(*example, change)
             return outputs
         finally:
-            attributes = [(vars(m), saved | entries.installed(m)) for m, saved in self._attributes.items()]
-            for container, content in attributes + self._containers:
-                container.clear()
-                (container.update if isinstance(container, dict | set) else container.extend)(content)
-            for memory, content in self.observer.originals:
+            ours = {module: entries.installed(module) for module in self.model.modules()}
+            self._snapshot.restore()
+            for module, attributes in ours.items():
+                vars(module).update(attributes)
+            for memory, content in self.observer.originals.values():
                 memory.copy_(content)
+            for generator, state in self._generators:
+                generator.set_state(state)
             for tensor, data in self._tensors:
-                tensor.data = data
+                if not tensor.is_set_to(data) or data.untyped_storage().data_ptr() in self.observer.originals:
+                    tensor.data = data
+                    self.written.add(id(tensor))
 
 
 def _call(module: nn.Module, method: str, args: Any, kwargs: Any, change: Any) -> list[Tensor]:
     args, kwargs = tree_map_only(Tensor, change, (args, kwargs))
     result = (module if method == "forward" else getattr(module, method))(*args, **kwargs)
-    return [each for each in tree_leaves(result) if isinstance(each, Tensor)]
+    return [each for each in tree_leaves(result) if isinstance(each, Tensor) and each.layout == torch.strided]
 
 
 def difference(outputs: list[Tensor], expected: list[Tensor]) -> float | None:
@@ -118,4 +124,4 @@ def difference(outputs: list[Tensor], expected: list[Tensor]) -> float | None:
 def nudged(tensor: Tensor) -> Tensor:
     """Moves each value by about one rounding of 16 bits."""
     noise = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(tensor)
-    return tensor + tensor * noise * 2**-8 if tensor.is_floating_point() else tensor.clone()
+    return tensor + tensor * noise * 2**-8 if tensor.is_floating_point() else tensor

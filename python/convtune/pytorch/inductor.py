@@ -10,11 +10,12 @@ from torch import fx
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
+from convtune._commands import MODEL_OPTIONS, model_options
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.nodes import aten, hints, readers, value
 from convtune.pytorch.owner import SLOWER, Owner, Use, apart
 from convtune.pytorch.rewrite import rewrite
-from convtune.pytorch.tuning import OPTIONS, options_of, tune_and_time
+from convtune.pytorch.tuning import tune_and_time
 
 _HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
@@ -89,7 +90,7 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
     from torch._inductor.compile_fx import compile_fx  # takes seconds, and eager programs never need it
 
     patches = torch._inductor.list_mode_options(mode) | (options or {})
-    ours = options_of({name: patches.pop(name) for name in OPTIONS if name in patches})
+    ours = model_options({name: patches.pop(name) for name in MODEL_OPTIONS if name in patches})
     owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
     patches[_HOOK] = _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)
     return compile_fx(module, inputs, config_patches=patches)

@@ -16,7 +16,7 @@ from convtune.pytorch.form import per_axis
 from convtune.pytorch.owner import OWNERS
 
 _LAST = {"": ("dilation", "groups"), "_transpose": ("output_padding", "groups", "dilation")}
-_CONVOLUTIONS = {  # with their spatial axes and their parameters
+CONVOLUTIONS = {  # with their spatial axes and their parameters
     getattr(torch, f"conv{kind}{axes}d"): (axes, ("input", "weight", "bias", "stride", "padding", *last))
     for kind, last in _LAST.items()
     for axes in (1, 2, 3)
@@ -38,8 +38,14 @@ def never_compile(function: Any) -> None:
     eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
-# Our own capture takes every convolution anyway, and exports get PyTorch's own ops.
-needs_marks = while_tracing(lambda: not (this_thread.capture or torch.compiler._is_exporting_flag))
+@while_tracing  # type: ignore[untyped-decorator]
+def needs_marks() -> bool:
+    """Our own capture takes every convolution anyway, and exports get PyTorch's own ops."""
+    if this_thread.capture:
+        this_thread.capture.check_symbols()
+    return not (this_thread.capture or torch.compiler._is_exporting_flag)
+
+
 _mark = while_tracing(lambda key: inductor.mark(OWNERS[key]))
 _leave_compiled = while_tracing(lambda key, cause: OWNERS[key].leave("compiled graph", cause))
 
@@ -65,9 +71,9 @@ class Interception(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if func not in _CONVOLUTIONS:
+        if func not in CONVOLUTIONS:
             return func(*args, **kwargs)
-        given = {**dict(zip(_CONVOLUTIONS[func][1], args)), **kwargs}
+        given = {**dict(zip(CONVOLUTIONS[func][1], args)), **kwargs}
         subclasses = [kind for kind in types if kind not in _PLAIN]
         if torch.compiler.is_dynamo_compiling():
             cause = _TRANSFORMED if subclasses or torch._C._are_functorch_transforms_active() else None
@@ -104,7 +110,7 @@ def _obstacle(func: Any, given: dict[str, Any]) -> str | None:
     x, weight, *_ = tensors
     if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
         return "gradients are needed. For inference, call the model under torch.no_grad()"
-    padding, rank = given.get("padding", "valid"), _CONVOLUTIONS[func][0] + 2
+    padding, rank = given.get("padding", "valid"), CONVOLUTIONS[func][0] + 2
     is_same = padding == "same" and all(each == 1 for each in per_axis(given.get("stride", 1), 1))
     fits = weight.dim() == rank and x.dim() in (rank - 1, rank) and x.layout == weight.layout == torch.strided
     is_usual = fits and not x.is_nested and (not isinstance(padding, str) or padding == "valid" or is_same)
@@ -113,7 +119,7 @@ def _obstacle(func: Any, given: dict[str, Any]) -> str | None:
 
 def _as_convolution(func: Any, given: dict[str, Any], convolve: Callable[..., Tensor], site: str) -> Tensor:
     """Does what PyTorch does on the way from conv2d and its like to torch.convolution."""
-    (axes, parameters), x, weight = _CONVOLUTIONS[func], given["input"], given["weight"]
+    (axes, parameters), x, weight = CONVOLUTIONS[func], given["input"], given["weight"]
     stride, dilation = per_axis(given.get("stride", 1), axes), per_axis(given.get("dilation", 1), axes)
     padding, is_batch = given.get("padding", 0), x.dim() == weight.dim()
     if isinstance(padding, str):

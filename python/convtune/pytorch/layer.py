@@ -29,13 +29,21 @@ class Packed(NamedTuple):
     """One call's weights and vectors."""
 
     batch: _core._PackedBatch
-    places: dict[int, tuple[int, _core._PackingMap]]  # by a layer's index in its group
+    places: dict[int, Any]  # by a layer's index in its group: its map, and its places in batch and sources
+    sources: list[Tensor]  # a layer reads its weights from there if they need no packing
     arena: Tensor
     is_frozen: bool
 
 
 def _stream(device: torch.device) -> int:
     return 0 if device.index is None else torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def _empty(size: Ints, strides: Ints, like: Tensor, device: torch.device) -> Tensor:
+    """The usual way takes a quarter of a layer's host time. The quick one knows only the current GPU."""
+    if device.index is None or device.index != torch._C._cuda_getDevice():
+        return like.new_empty_strided(size, strides)
+    return torch._C._dynamo.guards._empty_strided_cuda(size, strides, like.dtype)  # type: ignore[attr-defined, no-any-return]
 
 
 def _operand(tensor: Tensor, format: torch.memory_format) -> Tensor:
@@ -47,12 +55,12 @@ def _lasting(size: int, device: torch.device) -> Tensor:
     return apart(lambda: torch.empty(size, dtype=torch.uint8, device=device))
 
 
-def fill(packed: Packed, sources: Sequence[Tensor]) -> Packed:
+def fill(packed: Packed) -> Packed:
     """Frozen memory comes from another stream, and any stream may read it next."""
     device = packed.arena.device
     if waits := packed.is_frozen and packed.arena.is_cuda:
         torch.cuda.synchronize(device)
-    packed.batch.pack([each.data_ptr() for each in sources], packed.arena.data_ptr(), _stream(device))
+    packed.batch.pack([each.data_ptr() for each in packed.sources], packed.arena.data_ptr(), _stream(device))
     if waits:
         torch.cuda.synchronize(device)
     return packed
@@ -82,24 +90,25 @@ class Group:
 
     def pack(self, maps: tuple[Any, ...], constants: Sequence[Tensor], may_freeze: bool = True) -> Packed:
         own = may_freeze and self.owner.frozen
-        key = (self, maps, *map(Tensor.data_ptr, constants)) if own else None
+        key = (self, maps, *map(id, constants), *map(Tensor.data_ptr, constants)) if own else None
         if frozen := self.owner.frozen_packs.get(key):
-            return frozen[0]  # type: ignore[no-any-return]
+            return frozen  # type: ignore[no-any-return]
         if maps not in self._batches:
             members = [index for index, each in enumerate(maps) if each]
             batch = _core._PackedBatch([(maps[index], self.forms[index].steps) for index in members])
-            self._batches[maps] = batch, {index: (place, maps[index]) for place, index in enumerate(members)}
+            starts = itertools.accumulate((self.forms[each].constant_count() for each in members), initial=0)
+            places = {index: (maps[index], *place) for index, place in zip(members, enumerate(starts))}
+            self._batches[maps] = batch, places
         batch, places = self._batches[maps]
         sources: list[Tensor] = []
         for start, end, format in map(self._spans.__getitem__, places):
             sources += _operand(constants[start], format), *map(Tensor.contiguous, constants[start + 1 : end])
         size, device = max(batch.arena_bytes, 1), sources[0].device
         if not own or is_capturing() or not all(id(each) in own for each in sources):
-            return fill(Packed(batch, places, sources[0].new_empty(size, dtype=torch.uint8), False), sources)
+            return fill(Packed(batch, places, sources, sources[0].new_empty(size, dtype=torch.uint8), False))
         # While aliases are held, no other tensor can take the address of one and pass for it.
-        packed = fill(Packed(batch, places, _lasting(size, device), True), sources)
-        self.owner.frozen_packs[key] = packed, [each.detach() for each in sources]
-        return packed
+        packed = Packed(batch, places, [each.detach() for each in sources], _lasting(size, device), True)
+        return self.owner.frozen_packs.setdefault(key, fill(packed))  # type: ignore[no-any-return]
 
 
 class Layer:
@@ -107,7 +116,7 @@ class Layer:
 
     def __init__(self, owner: Owner, name: str, form: Form) -> None:
         self.owner, self.name, self.form, self.stats = owner, name, form, owner.stats_of(name)
-        self._formats = form.format(), form.format(of_weights=True)
+        self._format = form.format()
         self._launches: dict[object, Launch | str] = {}
         self._alone = Group(owner, [form])
 
@@ -127,19 +136,18 @@ class Layer:
             return self._without_kernel(launch, x, residual, constants)
 
         handle, map, variant, size, strides, workspace_bytes = launch
-        place, packed_for = packed.places.get(index, (0, None)) if packed else (0, None)
-        if packed_for is not map:
+        if not packed or packed.places.get(index, (None,))[0] is not map:
             expected[index] = map
-            packed, place = self._alone.pack((map,), constants, may_freeze=not round), 0
-        x, weight = _operand(x, self._formats[0]), _operand(constants[0], self._formats[1])
-        residual = None if residual is None else _operand(residual, self._formats[0])
-        output = x.new_empty_strided(size, strides)
+            packed, index = self._alone.pack((map,), constants, may_freeze=not round), 0
+        batch, places, sources, arena, _ = packed
+        _, place, weight = places[index]
+        x, output = _operand(x, self._format), _empty(size, strides, x, device)
+        residual = None if residual is None else _operand(residual, self._format)
         # A workspace is aligned to 256 bytes, and on the CPU PyTorch aligns to only 64.
         scratch = x.new_empty(workspace_bytes + 256, dtype=torch.uint8) if workspace_bytes else None
         workspace = 0 if scratch is None else (scratch.data_ptr() + 255) & ~255
         operands = x.data_ptr(), 0 if residual is None else residual.data_ptr(), output.data_ptr(), workspace
-        weights = weight.data_ptr(), packed.arena.data_ptr()  # it reads the first where no packing is needed
-        packed.batch.run(place, handle, *weights, *operands, _stream(device))
+        batch.run(place, handle, sources[weight].data_ptr(), arena.data_ptr(), *operands, _stream(device))
         self.stats.kernels[variant] += 1
         return output
 
@@ -159,7 +167,7 @@ class Layer:
         order = "krsc" if form.weights_channels_last else "kcrs"
         map = with_room(_core.packing_map, handle, form.weight_dtype, order, allocate)
         y = torch.empty(handle.output_shape, device="meta").movedim(-1 if form.channels_last else 1, 1)
-        launch = Launch(handle, map, handle.choice.variant, y.shape, y.stride(), handle.workspace_bytes)
+        launch = Launch(handle, map, handle.choice.variant, (*y.shape,), y.stride(), handle.workspace_bytes)
         return self._launches.setdefault(key, launch)
 
     def _without_kernel(self, cause: str, x: Tensor, residual: Tensor | None, constants: Any) -> Tensor:

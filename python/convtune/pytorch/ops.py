@@ -34,9 +34,8 @@ def pack(first_input: Tensor, constants: Sequence[Tensor], site: str) -> Tensor:
 def layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     """A copy of the token has no round, and then the layer packs by itself."""
     key, name, form, index = parse(site)
-    owner = OWNERS[key]
-    run = owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
-    round = getattr(token, "round", None)
+    owner, round = OWNERS[key], getattr(token, "round", None)
+    run: Layer = owner.sites.get(site) or owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
     return run(x, residual, constants, round, index if round else 0)
 
 
@@ -49,7 +48,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> T
     run = owner.site(call, lambda: _bare_layer(owner, name, x, constants, geometry))
     owner.stats_of(name).uncaptured += 1
     if isinstance(run, Layer):
-        return run(x.to(dtype), None, constants)
+        return run(x.to(dtype).resolve_neg(), None, [each.resolve_neg() for each in constants])
     output = torch.convolution(x, weight, bias, *geometry)
     owner.leave(name, run)
     return output

@@ -76,6 +76,7 @@ class Owner:
         self.name, self.options, self.key = name, options, next(_keys)
         self.times_us = dict[str, list[float]](times)  # by spec: ours, PyTorch's, and its bare convolution's
         self.freeze(frozen)
+        self.live: set[str] = set()  # the names of the tensors that the model itself writes
         self.frozen_packs: dict[Any, Any] = {}
         self.dispatchers: dict[object, _core.Dispatcher] = {}
         self.sites: dict[object, Any] = {}  # Layers and Groups
@@ -85,7 +86,7 @@ class Owner:
         OWNERS[self.key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Owner, (self.name, self.options, self.times_us, list(self.frozen.values()))
+        return Owner, (self.name, self.options, self.times_us, [*self.frozen.values()]), {"live": self.live}
 
     def __del__(self) -> None:
         """Unloading a kernel would spoil a capture, and the garbage collector may run during one."""

@@ -14,9 +14,7 @@ from convtune.pytorch.folding import Fold, all_folds, bare_fold
 from convtune.pytorch.nodes import aten, value
 from convtune.pytorch.owner import OWNERS, Owner
 
-# One launch packs about this much, just before the layers read it. Then they find it in the L2 cache, and a
-# call needs no room for a second copy of all weights.
-GROUP_BYTES = 16 << 20
+GROUP_BYTES = 128 << 20  # of weights for one launch, so that a large model needs no room for a second copy
 
 Choose = Callable[[Owner, list[list[Fold]]], Sequence[Fold | str]]  # a fold for each layer, or why none
 

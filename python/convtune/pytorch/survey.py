@@ -1,20 +1,36 @@
 """Installs a model's entries, captures as much as Dynamo can, and notes each layer's sizes."""
 
+import inspect
 from collections import Counter
 
 from torch import nn
+from torch.jit import ScriptModule
 from torch.nn.modules.conv import _ConvNd
 
 from convtune.pytorch import entries
 from convtune.pytorch.capture import Capture
 from convtune.pytorch.examples import Runner
+from convtune.pytorch.interception import CONVOLUTIONS
 from convtune.pytorch.owner import Owner, Use
+
+_NAMES = {function.__name__ for function in CONVOLUTIONS}
+
+
+def _convolving(kind: type) -> list[str]:
+    """Returns the methods that name a convolution in their code, whether or not an example runs them."""
+    if issubclass(kind, _ConvNd):
+        return ["forward"]
+    methods = {name: each for base in kind.__mro__[::-1] for name, each in vars(base).items()}
+    codes = {
+        k: inspect.unwrap(v).__code__ for k, v in methods.items() if inspect.isfunction(v) and k[:2] != "__"
+    }
+    return [name for name, code in codes.items() if not _NAMES.isdisjoint(code.co_names)]
 
 
 def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     """Returns how often the examples run each layer. PyTorch runs them all."""
     names = {module: name for name, module in runner.model.named_modules()}
-    callers = runner.observer.callers | {(each, "forward") for each in names if isinstance(each, _ConvNd)}
+    callers = runner.observer.callers | {(each, name) for each in names for name in _convolving(type(each))}
     for module, method in callers:
         entries.install(module, owner, names[module], method, intercepts=True)
     intercepted, uses = {module for module, _ in callers}, Counter[Use]()
@@ -25,10 +41,12 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
         binding.on_failure = capture_parts
 
     def capture_parts(module: nn.Module) -> None:
-        for part in module.children():
-            if type(part).forward is nn.Module.forward:  # a list or a dict of modules
-                capture_parts(part)
-            elif not intercepted.isdisjoint(part.modules()) and not isinstance(part, _ConvNd):
+        """All levels, since a part's `forward` may never be called, as when its parent calls `decode`."""
+        for part in module.modules():
+            is_container = (
+                part is module or isinstance(part, ScriptModule) or type(part).forward is nn.Module.forward
+            )
+            if not (is_container or isinstance(part, _ConvNd) or intercepted.isdisjoint(part.modules())):
                 capture(part, "forward")
 
     def count_by(step: int) -> None:
@@ -39,6 +57,7 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     runner.run(again=lambda: None)  # a model that fills a cache in its first call needs a second graph
     for binding in entries.bindings(runner.model):
         binding.on_failure = None
+        binding.captures = {name: each for name, each in binding.captures.items() if each.tried}
     count_by(1)
     runner.run(again=lambda: count_by(0))
     owner.watch = None

@@ -1,49 +1,23 @@
 """Tunes the layers of a model that the database lacks."""
 
-import os
 import tempfile
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
 from convtune import _commands
-from convtune._core import InputError
-from convtune._sources import workload_file
+from convtune._sources import WorkloadLayer, distinct, workload_file
 from convtune.pytorch import contest
 from convtune.pytorch.owner import Owner, Use, flags
 
-OPTIONS = {"db": None, "device": "cuda", "cache": "cold", "kernel": None, "variant": None}
-OPTIONS |= {"max_candidates": None, "budget": None, "verbose": True}  # type: ignore[dict-item]
 _SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the examples
 
 
-def options_of(given: Mapping[str, Any]) -> dict[str, Any]:
-    options = {name: given.get(name, default) for name, default in OPTIONS.items()}
-    if (device := options["device"]) not in ("cuda", "host"):
-        raise InputError(f"device={device!r} is neither 'cuda' nor 'host'. The tensors say which GPU.")
-    db, files = options["db"] or os.environ.get("CONVTUNE_DB") or "convtune.db", options["kernel"] or []
-    files = [files] if isinstance(files, str | os.PathLike) else files
-    return options | {"db": Path(db).absolute(), "kernel": [Path(each).absolute() for each in files]}
-
-
-class WorkloadLayer(NamedTuple):
-    """A distinct layer of a model, named after the first module that has it."""
-
-    name: str
-    spec: str
-    count: int  # type: ignore[assignment]  # how often the examples run it
-
-
 def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
-    found: dict[str, tuple[str, int]] = {}
-    for use, count in uses.items():
-        for spec in use.specs()[:1]:
-            name, before = found.get(spec, (use.name, 0))
-            found[spec] = name, before + count
-    return [WorkloadLayer(name, spec, max(count, 1)) for spec, (name, count) in found.items()]
+    return distinct((use.name, spec, count) for use, count in uses.items() for spec in use.specs()[:1])
 
 
 def _spares(use: Use) -> list[Use]:

@@ -77,10 +77,10 @@ def test_outputs_have_pytorchs_strides(rig, forward, example):
 
 def test_a_graph_with_other_strides_than_eager_pytorchs_is_not_used(rig, capsys):
     network = Written(
-        lambda m, x: m.b(F.group_norm(x.mT.reshape(1, 4, 5, 6) + 1, 2) + x.mT.reshape(1, 4, 5, 6))
+        lambda m, x: m.b(F.group_norm(x.mT.reshape(1, 4, 5, 6) / 2, 2) + x.mT.reshape(1, 4, 5, 6))
     )
     model, ours = rig.pair(network, x := rig.randn(1, 30, 4))
-    assert "PyTorch traces view with strides (120, 1, 24, 4)" in capsys.readouterr().err
+    assert "PyTorch traces div with strides (120, 1, 24, 4)" in capsys.readouterr().err
     assert ran(ours, same, ours, model, x) == UNFUSED
 
 
@@ -122,6 +122,19 @@ def test_a_graph_break_costs_only_the_folds_beside_it(rig, capsys):
 def test_each_way_of_calling_a_convolution_without_a_graph(rig, layer, size):
     model, ours = rig.pair(nn.Sequential(Written(branches), layer()), rig.randn(*size))
     assert ran(ours, same, ours, model, rig.randn(*size)) == UNFUSED
+
+
+def test_sizes_whose_symbols_grow_too_long_are_captured_as_numbers(rig, monkeypatch):
+    monkeypatch.setattr("convtune.pytorch.capture._LONGEST_GUARD", 0)
+    model, ours = rig.pair(nn.Sequential(Written(lambda m, x: x if x.shape[-1] % 2 == 0 else -x), Block()))
+    assert ran(ours, same, ours, model, rig.randn()) == FUSED
+    assert ran(ours, same, ours, model, rig.randn(2, 4, 5, 8)) == UNFUSED
+
+
+def test_parts_are_captured_below_a_module_whose_forward_is_never_called(rig):
+    inner = Written(None, block=Block())
+    model, ours = rig.pair(Written(lambda m, x: m.inner.block(branches(m, x)), inner=inner))
+    assert ran(ours, same, ours, model, rig.randn()) == FUSED
 
 
 def test_padding_that_depends_on_the_size(rig):

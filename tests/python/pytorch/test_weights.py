@@ -38,7 +38,6 @@ def test_any_change_counts_in_the_next_call(rig):
         lambda m: m.bfloat16().float(),
         lambda m: setattr(m.conv, "bias", nn.Parameter(torch.ones(4, device=rig.device))),
         train_once,
-        lambda m: setattr(m.conv.weight, "data", m.conv.weight.data.mT),
         lambda m: nn.utils.vector_to_parameters(
             torch.linspace(-1, 1, 157, device=rig.device)[1:], m.parameters()
         ),
@@ -49,6 +48,16 @@ def test_any_change_counts_in_the_next_call(rig):
         for way in ways:
             assert ran(ours, same, way, model, x) == {"ours": 1} or way is not ours
         assert not torch.equal(ours(x), before)
+
+
+def test_a_parameter_that_changes_its_form_in_place(rig):
+    model, ours = rig.pair(conv())
+    for change in (lambda weight: weight.mT, lambda weight: weight.contiguous()):
+        for _ in range(3):  # Dynamo's guards learn what they may skip
+            ours(rig.randn())
+        for each in (model, ours):
+            each.weight.data = change(each.weight.data)
+        assert ran(ours, same, ours, model, rig.randn()) == {"ours": 1}
 
 
 def test_a_fused_optimizer_counts_and_gradients_are_pytorchs(rig):
