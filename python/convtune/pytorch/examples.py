@@ -28,7 +28,7 @@ class _Observer(TorchDispatchMode):
     """Notes which methods call a convolution, and saves each of the model's tensors before it is written."""
 
     supports_higher_order_operators = True
-    ignore_compile_internals = classmethod(lambda _: True)  # type: ignore[assignment]
+    ignore_compile_internals = classmethod(lambda _: True)
 
     def __init__(self, model: nn.Module, tensors: list[Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -43,9 +43,10 @@ class _Observer(TorchDispatchMode):
             if module is not None and _has_method(module, method) and not method.startswith("_"):
                 self.callers.add((module, method))
                 break
+        # A batch norm that trains does not say that it writes its statistics.
         for number, each in enumerate(func._schema.arguments if hasattr(func, "_schema") else ()):
             given = args[number] if number < len(args) else (kwargs or {}).get(each.name)
-            may_write = each.is_write or each.name.startswith("running_")  # batch norm does not say so
+            may_write = each.is_write or (each.name.startswith("running_") and any(a is True for a in args))
             for tensor in filter(_has_memory, tree_leaves(given) if may_write else ()):
                 if (address := (memory := tensor.untyped_storage()).data_ptr()) in self._unwritten:
                     self._unwritten.remove(address)
