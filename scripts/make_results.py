@@ -1,9 +1,9 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
 That file is the output of `convtune bench --all --format json`. Beside it, kernel_tuner.json is that of
-examples/kernel/compare_kernel_tuner.py, lengths.json that of examples/pytorch/lengths.py, and sweeps.json
-that of scripts/measure_sweeps.py. With --check, nothing is written, and the exit status is 1 if a page is out
-of date.
+examples/kernel/compare_kernel_tuner.py, models.json and lengths.json those of whole_models.py and lengths.py
+in examples/pytorch, and sweeps.json that of scripts/measure_sweeps.py. With --check, nothing is written, and
+the exit status is 1 if a page is out of date.
 """
 
 import json
@@ -165,20 +165,39 @@ def kernel_tuner_table(path: Path) -> str:
     return table(["layer", "tuner", "sweep s", "same winner", "median winner µs", "worst winner µs"], rows, 2)
 
 
-def lengths_tables(path: Path) -> str:
+def lengths_table(path: Path) -> str:
     result = json.loads(path.read_text())
     columns = ("size_generic_us", "tuned_us", "pytorch_us")
     times = [
         [str(row["length"]), *(f"{row[column]:.1f}" for column in columns), f"{row['ratio']:.3f}x"]
         for row in result["compared"]
     ]
-    first_calls = [
-        [name, *(f"{result['first_call_us'][key][figure] / 1000:.1f}" for figure in ("median", "worst"))]
-        for key, name in (("ours", "convtune"), ("pytorch", "PyTorch"))
-    ]
     header = ["length", f"tuned at {result['tuned_length']} µs", "tuned at each µs", "PyTorch µs", "slowdown"]
-    latency_header = ["first call at a new length", "median ms", "worst ms"]
-    return f"{table(header, times)}\n\n{table(latency_header, first_calls)}"
+    return table(header, times)
+
+
+def whole_models(path: Path) -> dict[str, str]:
+    """Returns the README's table and the full one. PyTorch's time is that of its better memory format."""
+    modes = ("eager", "compiled", "graph", "compiled_graph")
+    short, full, speed_ups = [], [], []
+    for model in json.loads(path.read_text())["models"].values():
+        if not model["ok"]:
+            raise ValueError(f"{model['title']} gave a wrong output, or did not run to the end")
+        times = model["time_us"]
+        theirs = {mode: min(times[side][mode] for side in times if "pytorch" in side) for mode in modes}
+        best = min(theirs.values()), min(times["ours"].values())
+        speed_ups.append(best[0] / best[1])
+        size = "x".join(map(str, model["input"]))
+        short.append([model["title"], size, *(f"{us:.0f}" for us in best), f"{speed_ups[-1]:.2f}x"])
+        pairs = [f"{theirs[mode]:.0f} / {times['ours'][mode]:.0f}" for mode in modes]
+        frozen = [f"{times['ours_frozen'][mode]:.0f}" for mode in modes[2:]]
+        full.append([model["title"], *pairs, *frozen])
+    short.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(speed_ups):.2f}x"])
+    header = ["model", "eager", "compiled", "graph", "both", "graph, frozen", "both, frozen"]
+    return {
+        "pytorch_best": table(["model", "input", "PyTorch's best µs", "ours µs", "speed-up"], short, 2),
+        "pytorch_modes": table(header, full),
+    }
 
 
 def sweeps_table(path: Path) -> str:
@@ -249,7 +268,8 @@ def main() -> int:
         "cudnn_wins": cudnn_wins(layers),
         "models": model_table(layers),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
-        "lengths": lengths_tables(RESULTS / "lengths.json"),
+        "lengths": lengths_table(RESULTS / "lengths.json"),
+        **whole_models(RESULTS / "models.json"),
         "sweeps": sweeps_table(RESULTS / "sweeps.json"),
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }

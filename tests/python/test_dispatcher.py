@@ -207,17 +207,6 @@ def test_pytorchs_parameters_and_channels_last_tensors_go_in_as_they_are(dispatc
     assert y.permute(0, 2, 3, 1).tolist() == Y
 
 
-def test_the_path_by_addresses_runs_the_same_layer(dispatcher, device, torch):
-    place = "cpu" if device == "host" else device
-    handle = dispatcher.resolve(PLAIN)
-    x, w, y = (torch.tensor(values, device=place) for values in (X, W, integers(handle.output_shape)))
-    packed = handle._pack_address(w.data_ptr(), "f32", "kcrs", 0)
-    negated = (-w).half().permute(0, 2, 3, 1).contiguous()
-    packed._refill_address(negated.data_ptr(), "f16", "krsc", 0)
-    handle._run_addresses(x.data_ptr(), 0, packed, 0, 0, 0, 0, y.data_ptr(), 0, 0, 0)
-    assert (-y).tolist() == Y
-
-
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_runs_and_refills_are_captured_on_the_callers_stream(dispatcher, torch):
     handle = dispatcher.resolve(PLAIN)

@@ -56,6 +56,7 @@ def optimize(
     """
     options = model_options(locals())
     with _plain(model) as keep:
+        torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
         runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
         expected, found = runner.run(), survey(runner, owner)
         owner.options, owner.sites, owner.stats = options, {}, {}

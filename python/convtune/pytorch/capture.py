@@ -13,11 +13,10 @@ import torch
 import torch._dynamo
 from torch import Tensor, fx, nn
 from torch._C._dynamo.eval_frame import reset_code
-from torch._subclasses.fake_impls import op_implementations_dict
 from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_flatten
 
-from convtune.pytorch import eager_graph
+from convtune.pytorch import eager_graph, strides
 from convtune.pytorch.interception import is_transformed, this_thread
 from convtune.pytorch.owner import Owner, is_capturing
 
@@ -44,7 +43,7 @@ def _settings() -> Iterator[None]:
     with (
         torch._dynamo.config.patch(_SETTINGS),
         shape_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
-        mock.patch.dict(op_implementations_dict, {torch.ops.aten.view.default: eager_graph.exact_view}),
+        strides.like_eager(),
         # Dynamo only warns where it departs from the code, as in passing over an lru_cache.
         mock.patch(
             "torch._dynamo.utils.warn_once",
@@ -84,11 +83,11 @@ class Capture:
             return MISS
         try:
             if not all(methods <= members for methods, members in self._classes):
-                raise eager_graph.UnfitGraph("a class has been patched, which Dynamo's guards miss")
+                raise strides.UnfitGraph("a class has been patched, which Dynamo's guards miss")
             if (result := self._run_if_captured(call, module, args, kwargs)) is not MISS:
                 self._in_vain = 0
                 return result
-        except eager_graph.UnfitGraph:
+        except strides.UnfitGraph:
             self._classes = []
             reset_code(self._function.__code__)
         leaves, structure = tree_flatten((args, kwargs))
@@ -133,7 +132,7 @@ class Capture:
         except Exception as error:
             if dynamic != self.is_dynamic:
                 return self._capture(*arguments)
-            if isinstance(error, eager_graph.UnfitGraph):
+            if isinstance(error, strides.UnfitGraph):
                 reset_code(self._function.__code__)
             elif not this_thread.capture and not isinstance(error, torch._dynamo.exc.TorchDynamoException):
                 raise  # the graph has run, and failed as the model's own code would have

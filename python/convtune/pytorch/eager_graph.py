@@ -9,21 +9,17 @@ from torch import Tensor, fx
 from torch._C._dynamo.guards import TensorGuards
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch._aot_autograd.utils import make_boxed_func
-from torch._prims_common import infer_size, suggest_memory_format
-from torch._subclasses import fake_impls
-from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint
+from torch._prims_common import suggest_memory_format
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.nn import functional
 
 from convtune.pytorch import ops
 from convtune.pytorch.form import per_axis
 from convtune.pytorch.interception import Interception
-from convtune.pytorch.nodes import aten, hints, value
+from convtune.pytorch.nodes import aten
 from convtune.pytorch.owner import OWNERS
 from convtune.pytorch.rewrite import rewrite
-
-
-class UnfitGraph(Exception):
-    """The graph must not be used. It has changed nothing yet, since it writes to its inputs last."""
+from convtune.pytorch.strides import FirstRun, UnfitGraph
 
 
 def _fake_interpolate(x: Tensor, *options: Any) -> Tensor:
@@ -60,30 +56,6 @@ _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolat
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 
 
-def exact_view(mode: Any, op: Any, tensor: Any, size: Any) -> Any:
-    """A fake view gives an axis of size 1 another stride than a real one, and memory formats go by it."""
-    known = min(hints(tensor.shape), default=0) >= 0 and all(map(has_hint, size))
-    size = infer_size(size, tensor.numel()) if known else size
-    strides = fake_impls._compute_stride(tensor.shape, tensor.stride(), size) if known else None
-    return (
-        fake_impls._view_meta(mode, op, tensor, size) if strides is None else tensor.as_strided(size, strides)
-    )
-
-
-class _FirstRun(fx.Interpreter):
-    """A trace drops the copies that its own strides make needless, and those are not always the real ones."""
-
-    def run_node(self, node: fx.Node) -> Any:
-        real, fake = super().run_node(node), value(node)
-        if node.op == "call_function" and isinstance(real, Tensor) and real.layout == torch.strided:
-            strides = hints(fake.stride())
-            if real.stride() != strides and min(strides) >= 0 and hints(fake.shape) == real.shape:
-                pair = real, torch.empty_strided(real.shape, strides, device="meta")
-                if len({each.is_contiguous() or suggest_memory_format(each) for each in pair}) > 1:
-                    raise UnfitGraph(f"PyTorch traces {node} with strides {strides}, not {real.stride()}")
-        return real
-
-
 def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> Callable[..., Any]:
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
     for node in module.graph.nodes:
@@ -98,7 +70,7 @@ def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> 
         for node in graph_module.graph.nodes:
             node.target = _AT_RUN_TIME.get(node.target, node.target)
         graph_module.recompile()
-        first = [_FirstRun(graph_module).run]
+        first = [FirstRun(graph_module).run]
         return make_boxed_func(lambda *given: (first.pop() if first else graph_module.forward)(*given))
 
     whole: Any = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)(module, inputs)

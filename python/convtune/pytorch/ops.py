@@ -98,3 +98,12 @@ _CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
 LAYER = define(_LAYER, layer, _fake_layer, exact=False)
 CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
+
+
+def _call(real: Callable[..., Tensor], dispatch: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
+    """PyTorch's dispatcher takes as long as a layer's own host work, so plain calls skip it."""
+    is_watched = torch._C._len_torch_dispatch_stack() or torch.autograd.profiler._is_profiler_enabled
+    return (dispatch if is_watched or type(x) is not Tensor else real)(x, *rest)
+
+
+PACK._op, LAYER._op = functools.partial(_call, pack, PACK._op), functools.partial(_call, layer, LAYER._op)

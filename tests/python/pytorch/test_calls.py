@@ -1,6 +1,7 @@
 """Calls of all kinds give PyTorch's results and strides, on our kernels."""
 
 import contextlib
+import functools
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -72,15 +73,16 @@ def over_tokens(m, tokens):
 )
 def test_outputs_have_pytorchs_strides(rig, forward, example):
     model, ours = rig.pair(Written(forward), example(rig))
-    assert "pytorch" not in ran(ours, same, ours, model, *example(rig))
+    assert set(ran(ours, same, ours, model, *example(rig))) == {"ours"}
 
 
-def test_a_graph_with_other_strides_than_eager_pytorchs_is_not_used(rig, capsys):
+def test_a_graph_with_other_strides_than_eager_pytorchs_is_not_used(rig, monkeypatch, capsys):
+    monkeypatch.setattr("convtune.pytorch.strides.like_eager", contextlib.nullcontext)
     network = Written(
         lambda m, x: m.b(F.group_norm(x.mT.reshape(1, 4, 5, 6) / 2, 2) + x.mT.reshape(1, 4, 5, 6))
     )
     model, ours = rig.pair(network, x := rig.randn(1, 30, 4))
-    assert "PyTorch traces div with strides (120, 1, 24, 4)" in capsys.readouterr().err
+    assert "PyTorch traces view with strides (120, 1, 24, 4)" in capsys.readouterr().err
     assert ran(ours, same, ours, model, x) == UNFUSED
 
 
@@ -199,6 +201,23 @@ def test_a_changed_model_keeps_our_kernels(rig, change):
     change(ours)
     assert ran(ours, same, ours, model, rig.randn())["ours"] == 1
     torch.testing.assert_close(ours.state_dict(), model.state_dict())
+
+
+def test_a_patched_class_and_a_cached_function_count(rig, monkeypatch):
+    noise = functools.cache(lambda: rig.randn())
+    model, ours = rig.pair(Written(lambda m, x: m.block(x) + noise(), block=Block()))
+    same(ours, model, rig.randn())
+    monkeypatch.setattr(nn.Conv2d, "_conv_forward", lambda _, x, w, b: F.conv2d(x.flip(-1), w, b, padding=1))
+    same(ours, model, rig.randn())
+
+
+def test_a_frozen_backbones_view_can_be_written_under_autograd(rig):
+    ours = rig.optimize(Written(lambda m, x: m.a(x).flatten(1)).requires_grad_(False))
+    with torch.enable_grad():
+        y = ours(rig.randn())
+        y += (shift := torch.zeros_like(y, requires_grad=True))
+        y.sum().backward()
+    assert shift.grad.eq(1).all()
 
 
 def test_a_model_that_counts_its_calls_stops_being_captured(rig):

@@ -95,14 +95,18 @@ def test_the_users_own_pass_still_runs(rig):
     assert len(seen) == 1
 
 
+def backend_calls():
+    return sum(each.kernels.total() for each in convtune.stats() if each.model == "torch.compile")
+
+
 def test_the_backend_needs_no_example(rig):
     model = two_blocks().to(rig.device).eval()
     compiled = torch.compile(model, backend="convtune", options=rig.options | {"db": "new.db"})
-    before = calls()
+    before = backend_calls()
     for size in ((2, 4, 5, 6), (3, 4, 7, 7), (4, 4, 3, 9)):
         same(compiled, model, rig.randn(*size))
         model[0].conv.weight.data.neg_()
-    assert calls() - before == {"ours": 6}
+    assert backend_calls() - before == 6
     assert len(convtune.query(db="new.db")) == 1
 
 

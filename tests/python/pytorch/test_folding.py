@@ -138,6 +138,7 @@ def pads_by_hand(m, x):
         (lambda m, x: m.a(x) + x.double(), [""]),
         (lambda m, x: torch.add(m.a(x), x, alpha=2), [""]),
         (lambda m, x: 1 - m.a(x), [""]),
+        (lambda m, x: torch.max(y := m.a(x), y * m.gain), [""]),  # no PReLU for a slope above 1
         (lambda m, x: m.a(x) * m.row, [""]),
         (lambda m, x: m.batch_stats(m.a(x)), [""]),
         (lambda m, x: m.a(x.relu() + 1e-9), [""]),

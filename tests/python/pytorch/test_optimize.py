@@ -1,6 +1,8 @@
 """What `optimize` does to a model, says about it, and refuses."""
 
+import collections
 import copy
+import functools
 import gc
 import inspect
 import io
@@ -8,6 +10,7 @@ import pickle
 import threading
 import weakref
 from pathlib import Path
+from types import MethodType, SimpleNamespace
 
 import pytest
 import torch
@@ -62,6 +65,35 @@ def test_the_examples_leave_no_state_behind(rig):
     ours = rig.optimize(Written(forward, seen=[], norm=nn.BatchNorm2d(4)), given)
     assert (ours.seen, hasattr(ours, "last"), ours.norm.running_mean.any()) == ([], False, False)
     assert torch.equal(given, x)
+
+
+def test_nor_do_they_in_nested_objects_or_in_the_example(rig):
+    def forward(m, given):
+        m.state.history[0].add_(1)
+        m.state.counts["calls"] += 1
+        return m.a(given.x.neg_()) + torch.rand(1, generator=m.generator).item()
+
+    state = SimpleNamespace(history=(torch.zeros(1),), counts=collections.Counter())
+    generator, example = torch.Generator(), SimpleNamespace(x=rig.randn().abs())
+    seed = generator.get_state()
+    rig.optimize(Written(forward, state=state, generator=generator), [(example,)])
+    assert (state.history[0], state.counts, example.x.min() >= 0) == (0, {}, True)
+    assert torch.equal(generator.get_state(), seed)
+
+
+def test_a_wrapped_forward_survives_copying_and_optimizing_again(rig):
+    model, ours = rig.pair()
+    inner = ours.forward
+    ours.forward = MethodType(functools.wraps(inner.__func__)(lambda _, x: -inner(x)), ours)
+    x = rig.randn()
+    same(copy.deepcopy(ours), lambda x: -model(x), x)
+    assert ran(rig.optimize(ours), same, ours, lambda x: -model(x), x) == {"ours": 1}
+
+
+def test_a_copy_after_removing_weight_norm(rig):
+    ours = rig.optimize(nn.utils.parametrizations.weight_norm(conv()))
+    nn.utils.parametrize.remove_parametrizations(ours, "weight")
+    same(copy.deepcopy(ours), ours, rig.randn())
 
 
 class Backbone(nn.Module):
@@ -229,16 +261,14 @@ def test_it_tunes_and_meets_new_sizes_while_pytorchs_cache_holds_the_gpu(gpu):
             except torch.OutOfMemoryError:
                 size //= 2
 
-    model, x = nn.Sequential(nn.Conv2d(256, 256, 3), nn.ReLU()), gpu.randn(2, 256, 4, 4)
+    model, x = nn.Sequential(nn.Conv2d(256, 256, 3), nn.ReLU()).cuda(), gpu.randn(2, 256, 4, 4)
+    ours = copy.deepcopy(model)
     fill_the_cache()
-    model, ours = gpu.pair(model, x)
+    gpu.optimize(ours, x)
     others = [gpu.randn(n, 256, 5, 7) for n in (3, 1)]
-    expected = list(map(model, others))
+    expected = list(map(model, others))  # this also loads PyTorch's kernels, for which there will be no room
     fill_the_cache()
-    assert (
-        ran(
-            ours, lambda: torch.testing.assert_close(list(map(ours, others)), expected, rtol=1e-3, atol=1e-3)
-        )["ours"]
-        == 2
-    )
+    outputs = list(map(ours, others))
     torch.cuda.empty_cache()
+    torch.testing.assert_close(outputs, expected, rtol=1e-3, atol=1e-3)
+    assert [each.kernels.total() for each in convtune.stats(ours)] == [2]

@@ -126,6 +126,22 @@ def test_freeze_packs_once_until_refresh(rig):
         convtune.refresh(model)
 
 
+def test_frozen_weights_are_known_by_more_than_their_address(rig):
+    def forward(m, x):
+        m.gain.mul_(0.5)
+        return m.b(m.a(x)) * m.gain + F.conv2d(x, m.a.weight.mT, m.a.bias, padding=1)
+
+    network = Written(forward)
+    network.register_buffer("gain", torch.ones(4, 1, 1))
+    model, ours = rig.pair(network, freeze=True)
+    for x in (rig.randn(), rig.randn(), rig.randn(1, 4, 5, 6), rig.randn(1, 4, 5, 6)):
+        same(ours, model, x)
+    for each in (model, ours):
+        each.a.weight.data = each.a.weight.data.mT
+    convtune.refresh(ours)
+    same(ours, model, x)
+
+
 def test_one_launch_packs_all_layers(rig, monkeypatch):
     _, ours = rig.pair(blocks())
     fill, launches = convtune.pytorch.layer.fill, []
