@@ -45,10 +45,7 @@ def _settings() -> Iterator[None]:
         shape_config.patch(use_duck_shape=False),  # type: ignore[attr-defined]
         strides.like_eager(),
         # Dynamo only warns where it departs from the code, as in passing over an lru_cache.
-        mock.patch(
-            "torch._dynamo.utils.warn_once",
-            side_effect=NotImplementedError("it calls a cache"),
-        ),
+        mock.patch("torch._dynamo.utils.warn_once", side_effect=NotImplementedError("it calls a cache")),
     ):
         yield
 

@@ -1,5 +1,6 @@
 """Compiles a graph of Dynamo's to run without Inductor: our ops, and the rest as eager PyTorch runs it."""
 
+import re
 from collections.abc import Callable
 from itertools import compress
 from typing import Any
@@ -50,6 +51,7 @@ def _dropout(dtype: Any, input: Any, p: float = 0.5, training: bool = True, inpl
 
 # Each takes its result's type first, because autocast knows nothing of our ops.
 _KEPT_WHOLE = {functional.linear: _linear, functional.interpolate: _interpolate, functional.dropout: _dropout}
+_MAY_RAISE = re.compile(r"linalg_(?!.*norm)|inverse$|cholesky")  # as for a singular matrix
 # Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
 _AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
 _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
@@ -61,6 +63,8 @@ def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> 
     for node in module.graph.nodes:
         if getattr(example := node.meta.get("example_value"), "grad_fn", None):
             raise NotImplementedError("it computes gradients")
+        if node.op != "placeholder" and _MAY_RAISE.match(getattr(node.target, "__name__", str(node.target))):
+            raise NotImplementedError(f"a graph would not raise the errors of {node}")
         if node.target in _KEPT_WHOLE:
             node.target, node.args = _KEPT_WHOLE[node.target], (example.dtype, *node.args)
     module.recompile()

@@ -107,8 +107,10 @@ class Owner:
 
     def handle(self, use: Use) -> _core.Handle | str:
         """Returns why not, if there is none. cuDNN's guess does not count: PyTorch can make that as well."""
-        if not self.options or not self.options["db"].exists():
+        if not self.options:
             return NO_KERNEL
+        if not self.options["db"].exists():
+            return f"its database, {self.options['db']}, is missing"
         if not (device := self.name_of(use.device)):
             return f"it runs on {use.device}, and was optimized for {self.options['device']}"
         if (key := (device, flags(use.device)[1])) not in self.dispatchers:

@@ -258,6 +258,20 @@ def test_what_pytorch_refuses_is_refused(rig, spoil):
             each(spoil(rig.randn()))
 
 
+def test_a_singular_matrix_still_raises(rig):
+    matrix = torch.eye(6, device=rig.device)
+    ours = rig.optimize(Written(lambda m, x, a: m.a(x) @ torch.linalg.inv(a)), (rig.randn(), matrix))
+    with pytest.raises(RuntimeError, match="singular"):
+        ours(rig.randn(), 0 * matrix)
+
+
+def test_a_missing_database_is_named(rig, tmp_path):
+    model, ours = rig.pair(db="moved.db")
+    (tmp_path / "moved.db").rename(tmp_path / "elsewhere.db")
+    with left_to_pytorch("moved.db, is missing"):
+        same(ours, model, rig.randn(3, 4, 9, 9))
+
+
 def test_autocast_and_channels_last(rig):
     x = rig.randn().to(memory_format=torch.channels_last)
     skip = x.bfloat16()
