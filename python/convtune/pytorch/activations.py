@@ -61,7 +61,7 @@ def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
 
 def _name(source: Node, slopes: Node | None, members: Sequence[Node]) -> str | None:
     numbers: Any = {node: (number,) for number, node in enumerate([source, slopes, *members])}
-    steps = [(n.target, fx.node.map_arg(n.args, numbers.get), (*n.kwargs.items(),)) for n in members]
+    steps: Any = [(n.target, fx.node.map_arg(n.args, numbers.get), (*n.kwargs.items(),)) for n in members]
     return apart(lambda: _identify(tuple(steps), slopes is not None))
 
 
