@@ -73,7 +73,7 @@ std::optional<Command> find_after_program(std::string_view part) {
   const bool is_convolution = word.starts_with("conv");
   const std::string_view operation = is_convolution ? without_ending(word) : word;
   if (operation.empty()) return std::nullopt;
-  const Command command = read_command(operation, after(operation, part));
+  Command command = read_command(operation, after(operation, part));
   const std::string_view next = first_word(command.rest);
   if (!command.arguments.empty() || is_flag(next)) return command;
   // A sentence that only mentions the command does not ask for the driver's default layer.

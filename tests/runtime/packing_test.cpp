@@ -1,5 +1,6 @@
 // Packing many layers in one launch must give what each Plan's own packing kernel gives.
 
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <cmath>
@@ -77,7 +78,7 @@ TEST_P(Packing, EveryFamilysLayoutIsAGather) {
     const DType own = parse_spec(spec).dtype == DType::tf32 ? DType::f32 : parse_spec(spec).dtype;
     for (const auto& [type, layout] :
          {std::pair(own, WeightLayout::kcrs), {own, WeightLayout::krsc}, {DType::f32, WeightLayout::krsc}}) {
-      SCOPED_TRACE(variant + " " + spec + " from " + std::string(name_of(type)));
+      SCOPED_TRACE(fmt::format("{} {} from {}", variant, spec, name_of(type)));
       const auto map = map_of(handle, type, layout);
       EXPECT_EQ(map->kind(), Kind::gather);
       expect_own_kernels_bytes(map, type, layout);
@@ -100,7 +101,7 @@ TEST_P(Packing, AKernelThatChangesValuesRunsItself) {
     FileSet files = builtin_kernel_files();
     std::string& text = files.at("variants/naive/naive.cu");
     const std::string call = "source_weight(args, k, channel, i, r, s)";
-    text.replace(text.find(call), call.size(), change + "(" + call + ")");
+    text.replace(text.find(call), call.size(), fmt::format("{}({})", change, call));
     const auto map =
         map_of(load("naive", "conv c=3 in=8 k=5 filter=3", files), DType::f32, WeightLayout::kcrs);
     EXPECT_EQ(map->kind(), Kind::own_kernel);
