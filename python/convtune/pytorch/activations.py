@@ -31,7 +31,6 @@ def _is_elementwise(node: Node, dtype: torch.dtype) -> bool:
     return is_plain and (is_tagged or node.target in _UNTAGGED)
 
 
-@functools.cache
 def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
     """A step is an op, arguments and keywords. (0,) stands for the source, (1,) the slope, (2,) step 0."""
     named = [each for _, arguments, _ in formula for each in arguments if isinstance(each, float)]
@@ -59,10 +58,15 @@ def _identify(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
     return next((name for name in (*ACTIVATIONS, *leaky) if agrees(values, name)), None)
 
 
+@functools.cache
+def _identified(formula: tuple[Any, ...], has_slopes: bool) -> str | None:
+    return apart(lambda: _identify(formula, has_slopes))
+
+
 def _name(source: Node, slopes: Node | None, members: Sequence[Node]) -> str | None:
     numbers: Any = {node: (number,) for number, node in enumerate([source, slopes, *members])}
     steps: Any = [(n.target, fx.node.map_arg(n.args, numbers.get), (*n.kwargs.items(),)) for n in members]
-    return apart(lambda: _identify(tuple(steps), slopes is not None))
+    return _identified(tuple(steps), slopes is not None)
 
 
 def activation_after(source: Node, dtype: Any, taken: set[Node], is_vector: Any) -> Activation | None:

@@ -99,14 +99,16 @@ never_compile(Capture.__call__)
 
 
 def _entered(module: Any) -> list[str]:
-    return [method for method in module._convtune.methods if method in installed(module)]
+    ours = installed(module)
+    return [method for method in module._convtune.methods if method in ours]
 
 
 def _reduce(module: Any, protocol: int) -> tuple[Any, ...]:
     """Serves pickle, copy.copy and copy.deepcopy. A GraphModule passes its attributes as an argument."""
     make, arguments, *rest = module.__class__.__reduce_ex__(module, protocol)
+    ours = installed(module)
     state, *arguments = (
-        {key: each[key] for key in each if key not in installed(module)} if isinstance(each, dict) else each
+        {key: each[key] for key in each if key not in ours} if isinstance(each, dict) else each
         for each in (*(rest[:1] or [{}]), *arguments)
     )
     return _remake, (make, arguments, _entered(module)), {**state, "_convtune": module._convtune}, *rest[1:]

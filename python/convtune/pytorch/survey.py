@@ -30,7 +30,8 @@ def _convolving(kind: type) -> list[str]:
 def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     """Returns how often the examples run each layer. PyTorch runs them all."""
     names = {module: name for name, module in runner.model.named_modules()}
-    callers = runner.observer.callers | {(each, name) for each in names for name in _convolving(type(each))}
+    methods = {kind: _convolving(kind) for kind in set(map(type, names))}
+    callers = runner.observer.callers | {(each, name) for each in names for name in methods[type(each)]}
     for module, method in callers:
         entries.install(module, owner, names[module], method, intercepts=True)
     intercepted, uses = {module for module, _ in callers}, Counter[Use]()
