@@ -1,7 +1,10 @@
 #pragma once
 
+#include <nanobind/nanobind.h>
+
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "convtune/handle.h"
 #include "python/arrays.h"
@@ -21,5 +24,12 @@ struct BoundHandle {
   Problem problem;
   std::shared_ptr<const Place> place;
 };
+
+// Only on the host: a GPU's launch is too short to be worth the GIL's release.
+[[nodiscard]] inline std::optional<nanobind::gil_scoped_release> release_gil_to_run(
+    const BoundHandle& bound) {
+  if (!bound.place->is_host()) return std::nullopt;
+  return std::optional<nanobind::gil_scoped_release>(std::in_place);
+}
 
 }  // namespace convtune::python

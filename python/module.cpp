@@ -79,10 +79,8 @@ bool is_exclusive(int ordinal) {
   return mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
 }
 
-// A launch is too short to be worth the GIL's release.
 void launch(const BoundHandle& self, const Operands& operands, Address stream) {
-  std::optional<nb::gil_scoped_release> released;
-  if (self.place->is_host()) released.emplace();
+  const auto released = release_gil_to_run(self);
   self.handle.run(operands, at(stream));
 }
 

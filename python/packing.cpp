@@ -84,8 +84,7 @@ void pack(const PackedBatch& self, const std::vector<Address>& addresses, Addres
 // The workspace has the handle's size.
 void run(const PackedBatch& self, std::size_t index, const BoundHandle& handle, Address weights,
          Address arena, Address input, Address residual, Address output, Address workspace, Address stream) {
-  std::optional<nb::gil_scoped_release> released;  // a launch is too short to be worth it
-  if (handle.place->is_host()) released.emplace();
+  const auto released = release_gil_to_run(handle);
   const Workspace scratch(at(workspace), handle.handle.workspace_bytes());
   self.run(index, handle.handle, at(weights), at(arena),
            {.input = at(input), .residual = at(residual), .output = at(output), .workspace = &scratch},
