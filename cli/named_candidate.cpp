@@ -5,7 +5,7 @@
 #include "ops/spec.h"
 #include "runtime/handle_state.h"
 #include "tuner/candidate.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 namespace convtune::cli {
 namespace {
@@ -21,7 +21,7 @@ bool within_limits(const Executable& executable, const Options& options) {
 std::string flaw_of(const Executable& executable, Device& device) {
   const Candidate candidate{.plan = executable.plan()};
   if (!candidate.calls_library() && !candidate.plan.spreads_nan) return {};
-  const Findings findings = Testbed(device, executable.problem()).check(executable);
+  const Findings findings = Verifier(device, executable.problem()).check(executable);
   return findings.fault.value_or(findings.flaw);
 }
 

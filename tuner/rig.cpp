@@ -3,7 +3,7 @@
 #include <sched.h>
 
 #include "ops/spec.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -50,7 +50,7 @@ Setting Rig::setting_of(const Problem& problem) const {
 
 Rig::MemoryClaim Rig::claim_memory(const Problem& problem) {
   // A large layer could crowd out another, which would then seem too large for the device.
-  if (Testbed::estimated_bytes(problem, device_) > static_cast<double>(device_.memory_bytes) / 16)
+  if (Verifier::estimated_bytes(problem, device_) > static_cast<double>(device_.memory_bytes) / 16)
     return std::unique_lock(*memory_);
   return std::shared_lock(*memory_);
 }

@@ -46,11 +46,11 @@ bool goes_well(Outcome& outcome, const std::function<void()>& step) {
 
 struct Station::Layer {
   Layer(std::string name, const Problem& layer, Device& device)
-      : range_name(std::move(name)), problem(layer), testbed(device, layer) {}
+      : range_name(std::move(name)), problem(layer), verifier(device, layer) {}
 
   std::string range_name;
   Problem problem;
-  Testbed testbed;
+  Verifier verifier;
   std::counting_semaphore<> loaders{8};
   std::map<std::string, Loaded> loaded;  // by the hash of the Plan
 };
@@ -59,7 +59,7 @@ struct Station::Layer {
 // differs.
 struct Station::Runner {
   std::shared_ptr<const Executable> executable;
-  Testbed::Prepared buffers;
+  Verifier::Prepared buffers;
   std::vector<Work> works;
 
   void enter(const Outcome& outcome, std::vector<Entrant>& entrants) const {
@@ -142,7 +142,7 @@ std::vector<std::string> Station::still_loading() const {
 // rest.
 bool Station::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
                                       std::optional<double> hopeless_us) {
-  const Testbed::Screen screen = [&](const Work& work) {
+  const Verifier::Screen screen = [&](const Work& work) {
     const double least_us = timer_->lower_bound_us(work);
     if (least_us <= *hopeless_us) return true;
     outcome.status = Status::pruned;
@@ -158,7 +158,7 @@ bool Station::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
     if (!loaded.verified) {
       const NvtxRange range("verify " + entry.label);
       loaded.findings = {};
-      layer().testbed.check_ordinary_data(executable, loaded.findings, hopeless_us ? screen : nullptr);
+      layer().verifier.check_ordinary_data(executable, loaded.findings, hopeless_us ? screen : nullptr);
     }
     note_findings(loaded.findings, outcome);
   });
@@ -171,8 +171,8 @@ bool Station::passes_the_rest(const Entry& entry, Outcome& outcome) {
     if (!loaded.verified) {
       const NvtxRange range("verify " + entry.label);
       const Executable& executable = *loaded.executable.get();
-      layer().testbed.check_extreme_data(executable, loaded.findings);
-      layer().testbed.check_other_sizes(executable, loaded.findings);
+      layer().verifier.check_extreme_data(executable, loaded.findings);
+      layer().verifier.check_other_sizes(executable, loaded.findings);
       loaded.verified = true;
     }
     note_findings(loaded.findings, outcome);
@@ -183,7 +183,7 @@ std::unique_ptr<Station::Runner> Station::make_runner(const Entry& entry, Outcom
   auto runner = std::make_unique<Runner>();
   runner->executable = load(entry, std::launch::deferred).executable.get();
   const Executable& executable = *runner->executable;
-  if (!goes_well(outcome, [&] { runner->buffers = layer().testbed.prepare(executable); })) return nullptr;
+  if (!goes_well(outcome, [&] { runner->buffers = layer().verifier.prepare(executable); })) return nullptr;
 
   const auto traced = [&executable, &bindings = runner->buffers.bindings](const std::string& name, auto run) {
     return [&executable, &bindings, name, run](Stream stream) {
@@ -291,7 +291,7 @@ std::optional<double> Station::floor_us() {
   const NvtxRange layer_range(layer().range_name);
   if (device_->info().is_host()) return std::nullopt;
   const NvtxRange range("time floor");
-  layer().testbed.make_room();
+  layer().verifier.make_room();
   return measure_floor_us(layer().problem, *device_, *timer_);
 }
 

@@ -9,7 +9,7 @@
 
 #include "bench/gpu_monitor.h"
 #include "bench/timer.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 #include "tuner/worker_messages.h"
 
 namespace convtune {

@@ -11,7 +11,7 @@
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/staleness.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 namespace convtune::gbench {
 namespace {
@@ -85,27 +85,28 @@ class Fixture {
     const Variant* variant;
     std::string label;
     Executable executable;
-    Testbed::Prepared prepared;
+    Verifier::Prepared prepared;
   };
 
   void mount(const Problem& problem, const Variant& variant) {
     if (mounted_ && mounted_->variant == &variant && problem_ == problem) return;
     mounted_.reset();
     if (!timer_) timer_ = make_timer(*session_.device, session_.cache);
-    if (!testbed_ || problem_ != problem) {
-      testbed_.emplace(*session_.device, problem);
+    if (!verifier_ || problem_ != problem) {
+      verifier_.emplace(*session_.device, problem);
       problem_ = problem;
     }
     Pick pick = pick_config(session_, problem, variant);
     const Executable executable(std::move(pick.plan), problem, *session_.device, &session_.catalog.files());
-    if (const auto fault = testbed_->find_fault(executable)) throw Error(pick.label + " is wrong: " + *fault);
-    mounted_ = Mounted{&variant, pick.label, executable, testbed_->prepare(executable)};
+    if (const auto fault = verifier_->find_fault(executable))
+      throw Error(pick.label + " is wrong: " + *fault);
+    mounted_ = Mounted{&variant, pick.label, executable, verifier_->prepare(executable)};
   }
 
   Session& session_;
   std::unique_ptr<Timer> timer_;
   Problem problem_;
-  std::optional<Testbed> testbed_;
+  std::optional<Verifier> verifier_;
   std::optional<Mounted> mounted_;
 };
 

@@ -20,7 +20,7 @@
 #include "plan/cudnn/convolution.h"
 #include "plan/executable.h"
 #include "tests/support/on_each_device.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 namespace convtune {
 namespace {
@@ -243,13 +243,13 @@ class ReleasedDatabaseOnGpu : public test::DeviceTest {
     });
   }
 
-  void verify(const Plan& plan, const Problem& problem, Testbed& testbed) {
+  void verify(const Plan& plan, const Problem& problem, Verifier& verifier) {
     if (!has_its_libraries(plan)) {
       EXPECT_THROW(Executable(plan, problem, *device, nullptr), UnusablePlan);
       return;
     }
     const Executable executable(plan, problem, *device, nullptr);
-    EXPECT_EQ(testbed.find_fault(executable).value_or(""), "");
+    EXPECT_EQ(verifier.find_fault(executable).value_or(""), "");
     if (plan.size_generic) {
       EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
     }
@@ -279,10 +279,10 @@ TEST_F(ReleasedDatabaseOnGpu, MatchesTheReferenceAndServesTheDispatcher) {
       if (setting.gpu.compute_capability != device->info().compute_capability) continue;
       ++layers_run;
       const Problem problem = parse_spec(setting.spec);
-      Testbed testbed(*device, problem);
+      Verifier verifier(*device, problem);
       for (const Trial& trial : database.ranking(setting)) {
         SCOPED_TRACE(setting.spec + ": " + trial.variant + " " + to_text(trial.config));
-        verify(deserialize(intact_plan(database, trial)), problem, testbed);
+        verify(deserialize(intact_plan(database, trial)), problem, verifier);
       }
       EXPECT_EQ(dispatcher.resolve(setting.spec).choice().tuned_spec, setting.spec);
       EXPECT_EQ(dispatcher.resolve(to_spec(at_another_size(problem))).choice().tuned_spec, setting.spec);

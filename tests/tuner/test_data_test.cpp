@@ -1,4 +1,4 @@
-#include "tuner/test_data.h"
+#include "tuner/verify/test_data.h"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>
@@ -12,7 +12,7 @@
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_problem.h"
 #include "tests/tuner/planted_variant.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 namespace convtune::test {
 namespace {
@@ -173,16 +173,16 @@ TEST_P(Data, LeavesRoomForALayerOfHalfTheMemory) {
     compile_modules(plan, files);
     return Executable(plan, problem, small, &files);
   };
-  Testbed testbed(small, problem);
+  Verifier verifier(small, problem);
   const Executable right = planted(Fault::none);
-  Findings findings = testbed.check(right);
-  testbed.check_other_sizes(right, findings);
+  Findings findings = verifier.check(right);
+  verifier.check_other_sizes(right, findings);
   EXPECT_EQ(findings.fault, std::nullopt);
 
-  testbed.make_room();
+  verifier.make_room();
   EXPECT_NO_THROW(small.allocate(compulsory_bytes(problem), 0));  // as the floor does
-  EXPECT_NE(testbed.prepare(right).bindings.output, nullptr);
-  EXPECT_THAT(testbed.find_fault(planted(Fault::dropped_term)).value_or(""),
+  EXPECT_NE(verifier.prepare(right).bindings.output, nullptr);
+  EXPECT_THAT(verifier.find_fault(planted(Fault::dropped_term)).value_or(""),
               testing::HasSubstr("the first, at [1, 59, 59, 15]"));
 }
 
@@ -190,11 +190,11 @@ TEST_P(Data, ChecksEveryOutputOfALayerThatCannotRepeat) {
   const FileSet files = planted_files();
   const Problem problem = parse_spec("conv c=2 in=3 k=4000 residual=1");
   SmallDevice small(*device, 2 * compulsory_bytes(problem));
-  Testbed testbed(small, problem);
+  Verifier verifier(small, problem);
   const auto fault_of = [&](Fault fault) {
     Plan plan = PlantedVariant({}).plan({problem, small.info()}, PlantedVariant::config_of(fault));
     compile_modules(plan, files);
-    return testbed.find_fault(Executable(plan, problem, small, &files)).value_or("nothing");
+    return verifier.find_fault(Executable(plan, problem, small, &files)).value_or("nothing");
   };
   EXPECT_EQ(fault_of(Fault::none), "nothing");
   EXPECT_THAT(fault_of(Fault::dropped_term),
@@ -208,7 +208,7 @@ TEST(EstimatedBytes, AreLittleMoreThanALargeLayersTensors) {
                            "deconv c=64 in=40000000 k=64 filter=16 stride=8 pad=4 dtype=bf16",
                            "conv n=9000000 c=1024 in=1x1 k=1024 act=relu"}) {
     const Problem problem = parse_spec(spec);
-    EXPECT_LT(Testbed::estimated_bytes(problem, card), compulsory_bytes(problem) + card.memory_bytes / 20)
+    EXPECT_LT(Verifier::estimated_bytes(problem, card), compulsory_bytes(problem) + card.memory_bytes / 20)
         << spec;
   }
 }

@@ -17,7 +17,7 @@
 #include "tuner/pipeline.h"
 #include "tuner/rig.h"
 #include "tuner/size_generic_forms.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 
 namespace convtune::test {
@@ -165,7 +165,7 @@ class EveryVariant : public DeviceTest, public testing::WithParamInterface<std::
       try {
         for (std::size_t m = 0; m < binaries[i].size(); ++m) plan.modules[m].binary = binaries[i][m].get();
         const Executable executable(deserialize(serialize(plan)), problem, *device, &builtin_kernel_files());
-        EXPECT_EQ(Testbed(*device, problem).find_fault(executable).value_or(""), "");
+        EXPECT_EQ(Verifier(*device, problem).find_fault(executable).value_or(""), "");
         if (plan.size_generic) {
           EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
         }
@@ -333,14 +333,14 @@ TEST_P(ReduceVariants, HandleWhatSquareCasesHide) {
         "deconv_reduce n=2 in=5x4 k=3 filter=3x2 stride=2x3 pad=1x0 dilation=2x1 out_pad=1x2 "
         "act=prelu:0.1"}) {
     const Target target{parse_spec(spec), device->info()};
-    Testbed testbed(*device, target.problem);
+    Verifier verifier(*device, target.problem);
     for (const char* name : {"reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel"}) {
       const Variant& variant = find_variant(name);
       Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
       compile_modules(plan, builtin_kernel_files());
-      EXPECT_EQ(
-          testbed.find_fault(Executable(plan, target.problem, *device, &builtin_kernel_files())).value_or(""),
-          "")
+      EXPECT_EQ(verifier.find_fault(Executable(plan, target.problem, *device, &builtin_kernel_files()))
+                    .value_or(""),
+                "")
           << name << " on " << spec;
     }
   }

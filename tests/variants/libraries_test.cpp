@@ -11,7 +11,7 @@
 #include "ops/reference.h"
 #include "ops/spec.h"
 #include "plan/executable.h"
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -194,8 +194,8 @@ TEST_F(LibraryPlan, GemmReduceKeepsNoProductInF16) {
 }
 
 // Captures before any direct run, as an application may, then replays onto a cleared output.
-void expect_same_output_from_a_graph(const Executable& executable, Testbed& testbed, Device& device) {
-  const Testbed::Prepared prepared = testbed.prepare(executable);
+void expect_same_output_from_a_graph(const Executable& executable, Verifier& verifier, Device& device) {
+  const Verifier::Prepared prepared = verifier.prepare(executable);
   const int64_t bytes = executable.problem().output_elements() * size_of(executable.problem().out_dtype);
   auto* const stream = static_cast<CUstream>(device.stream());
   CUgraph graph = nullptr;
@@ -243,10 +243,10 @@ TEST(LibraryVariants, EveryEngineCanBeCapturedOnGpu) {
     }
     for (const auto& executable : loading) executable.wait();
 
-    Testbed testbed(*device, target.problem);
+    Verifier verifier(*device, target.problem);
     for (int i = 0; i < list.essential; ++i) {
       SCOPED_TRACE(std::string(spec) + ": " + to_text(list.configs[i]));
-      expect_same_output_from_a_graph(loading[i].get(), testbed, *device);
+      expect_same_output_from_a_graph(loading[i].get(), verifier, *device);
     }
   }
 }

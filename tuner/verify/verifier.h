@@ -24,11 +24,11 @@ struct Findings {
 };
 
 // Verifies one layer's candidates on a device, and holds the tensors on which they are timed.
-class Testbed {
+class Verifier {
  public:
   // Throws OutOfMemory if the layer does not fit. `most_rounds` limits the passes of one kind.
-  Testbed(Device& device, const Problem& problem, int most_rounds = INT_MAX);
-  ~Testbed();
+  Verifier(Device& device, const Problem& problem, int most_rounds = INT_MAX);
+  ~Verifier();
 
   static double estimated_bytes(const Problem& problem, const DeviceInfo& device);
 
@@ -71,7 +71,7 @@ class Testbed {
   Problem problem_;
   std::unique_ptr<TestData> data_;
   bool holds_random_data_ = false;
-  std::map<std::string, std::unique_ptr<Testbed>> other_sizes_;  // by spec
+  std::map<std::string, std::unique_ptr<Verifier>> other_sizes_;  // by spec
   double other_sizes_bytes_ = 0;
 };
 

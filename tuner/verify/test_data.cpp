@@ -1,4 +1,4 @@
-#include "tuner/test_data.h"
+#include "tuner/verify/test_data.h"
 
 #include <fmt/core.h>
 
@@ -67,12 +67,12 @@ ChannelOrder channel_order(TestData::Role role, const Problem& p) {
   }
 }
 
-std::string testbed_binary(const Problem& p, const std::string& target) {
+std::string verifier_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
   const DType stored = p.dtype == DType::tf32 ? DType::f32 : p.dtype;
   const KernelSource source{
-      "tuner/testbed.cu",
+      "tuner/verify/kernels.cu",
       {{"layer.dtype", static_cast<int>(stored)}, {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
   return compile(make_job(source, files, target));
 }
@@ -91,7 +91,7 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
       layer_(layer),
       repetition_(repetition_for(layer, device.info().memory_bytes)),
       passes_(passes_for(layer, repetition_.pattern(), most_rounds)),
-      module_(device.load(testbed_binary(layer, device.info().target()))),
+      module_(device.load(verifier_binary(layer, device.info().target()))),
       tensors_(tensors_of(layer)),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
@@ -109,9 +109,10 @@ double TestData::estimated_bytes(const Problem& layer, int64_t memory_bytes) {
 
 template <class Args>
 void TestData::launch(const char* kernel, int64_t elements, const Args& args) {
-  const int64_t blocks = std::min<int64_t>(ceil_div(elements, testbed_threads), 64 * device_.info().sm_count);
+  const int64_t blocks =
+      std::min<int64_t>(ceil_div(elements, verifier_threads), 64 * device_.info().sm_count);
   module_->kernel(kernel).launch(
-      {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {testbed_threads, 1, 1}}, &args,
+      {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {verifier_threads, 1, 1}}, &args,
       device_.stream());
 }
 
@@ -136,7 +137,7 @@ void TestData::fill(int pass, const Problem& size) {
     const Fold fold = role == input || role == add ? repetition_.input_fold(size)
                       : role == residual           ? repetition_.residual_fold(size)
                                                    : Fold{};
-    launch("testbed_fill", sized[role].count,
+    launch("verifier_fill", sized[role].count,
            FillArgs{tensors_[role].buffer.get(), sized[role].count, sized[role].dtype, fold, filling.values,
                     static_cast<unsigned>(8 * pass + number + 1), channel_order(role, repetition_.pattern()),
                     passes_[pass].round * layer_.k, stored_[pass].plants[role],
@@ -174,7 +175,7 @@ void TestData::compute(int pass) {
 void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
   const auto at = [&](Role role) { return tensors_[role].buffer.get(); };
   launch(
-      "testbed_reference", count,
+      "verifier_reference", count,
       ReferenceArgs{at(input), at(add), at(weights), at(residual), floats(bias), floats(scale),
                     floats(slopes), reinterpret_cast<Expectation*>(expected), first, count, geometry_of(size),
                     passes_[pass].rules, size.in_act.kind, size.in_act.slope, size.act.slope});
@@ -208,7 +209,7 @@ void TestData::start_verdict(const std::vector<Bytes>& checked) {
     if (range.empty()) continue;
     const ChecksumArgs args{reinterpret_cast<const unsigned short*>(range.data()), std::ssize(range) / 2,
                             &reinterpret_cast<Verdict*>(verdict_.get())->checksum};
-    launch("testbed_checksum", ceil_div(args.count, 8), args);
+    launch("verifier_checksum", ceil_div(args.count, 8), args);
   }
 }
 
@@ -239,7 +240,7 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
   for (; args.first < actual.count; args.first += most) {
     args.count = std::min<int64_t>(most, actual.count - args.first);
     if (part_) expect(pass, layer_, args.first, args.count, part_.get());
-    launch("testbed_compare", std::max(args.count, guard_bytes), args);
+    launch("verifier_compare", std::max(args.count, guard_bytes), args);
   }
 
   const auto verdict = download_one<Verdict>(device_, verdict_.get());

@@ -4,14 +4,14 @@
 #include "device/kernel/number_types.cuh"
 #include "device/kernel/warp.cuh"
 #include "plan/window.cuh"
-#include "tuner/testbed_args.h"
+#include "tuner/verify/kernel_arguments.h"
 
 using namespace convtune;
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `i` is a name to declare
-#define FOR_EACH_ELEMENT(i, count)                                           \
-  for (i64 i = i64{blockIdx.x} * testbed_threads + threadIdx.x; i < (count); \
-       i += i64{gridDim.x} * testbed_threads)
+#define FOR_EACH_ELEMENT(i, count)                                            \
+  for (i64 i = i64{blockIdx.x} * verifier_threads + threadIdx.x; i < (count); \
+       i += i64{gridDim.x} * verifier_threads)
 // NOLINTEND(bugprone-macro-parentheses)
 
 INLINE float element(const void* data, DType type, i64 i) {
@@ -66,7 +66,7 @@ INLINE float value_at(const FillArgs& args, i64 offset) {
   return draw(values, bits, channel) * (boosted ? values.boosted_magnitude : values.magnitude);
 }
 
-DEFINE_KERNEL(testbed_fill, FillArgs, testbed_threads, 1) {
+DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
   FOR_EACH_ELEMENT(i, args.count) {
     const float value = value_at(args, args.fold(i));
     if (args.dtype == DType::f16) static_cast<Half*>(args.data)[i] = from_float<Half>(value);
@@ -103,7 +103,7 @@ INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const na
   return terms;
 }
 
-DEFINE_KERNEL(testbed_reference, ReferenceArgs, testbed_threads, 1) {
+DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
   const Geometry& g = args.geometry;
   FOR_EACH_ELEMENT(i, args.count) {
     const naive::Position at = naive::output_position(g, args.first + i);
@@ -117,14 +117,14 @@ DEFINE_KERNEL(testbed_reference, ReferenceArgs, testbed_threads, 1) {
   }
 }
 
-DEFINE_KERNEL(testbed_checksum, ChecksumArgs, testbed_threads, 1) {
+DEFINE_KERNEL(verifier_checksum, ChecksumArgs, verifier_threads, 1) {
   u64 sum = 0;
   FOR_EACH_ELEMENT(i, args.count) sum += args.words[i] * (2 * static_cast<u64>(i) + 1);
   for (int distance = warp_size / 2; distance > 0; distance /= 2) sum += shuffle_xor(sum, distance);
   if (lane_index() == 0) atomicAdd(args.total, sum);
 }
 
-DEFINE_KERNEL(testbed_compare, CompareArgs, testbed_threads, 1) {
+DEFINE_KERNEL(verifier_compare, CompareArgs, verifier_threads, 1) {
   u64 wrong = 0, nans = 0, first = verdict_none;
   FOR_EACH_ELEMENT(i, args.count) {
     const float actual = element(args.output, args.dtype, args.first + i);

@@ -1,4 +1,4 @@
-// The arguments of the kernels in testbed.cu. Kernels and host code share this file.
+// The arguments of the kernels in kernels.cu. Kernels and host code share this file.
 #pragma once
 
 #include "ops/error_bound.h"
@@ -6,7 +6,7 @@
 
 namespace convtune {
 
-constexpr int testbed_threads = 128;
+constexpr int verifier_threads = 128;
 constexpr unsigned char poison_byte = 0xff;  // a NaN in every float type
 constexpr long long guard_bytes = 4096;
 

@@ -1,4 +1,4 @@
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 #include <fmt/core.h>
 
@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
-#include "tuner/other_sizes.h"
-#include "tuner/test_data.h"
+#include "tuner/verify/other_sizes.h"
+#include "tuner/verify/test_data.h"
 
 namespace convtune {
 namespace {
@@ -41,7 +41,7 @@ bool calls_library(const Plan& plan) {
 }
 
 bool fits(const Problem& problem, const DeviceInfo& device) {
-  return Testbed::estimated_bytes(problem, device) <=
+  return Verifier::estimated_bytes(problem, device) <=
          most_for_one_size * static_cast<double>(device.memory_bytes);
 }
 
@@ -50,8 +50,8 @@ std::vector<Problem> sizes_for(const Executable& executable, const DeviceInfo& d
                      [&](const Problem& size) { return fits(size, device); });
 }
 
-void check_as(const Problem& size, Testbed& testbed, const Executable& executable, Findings& findings) {
-  const Findings there = testbed.check(Executable(executable, size));
+void check_as(const Problem& size, Verifier& verifier, const Executable& executable, Findings& findings) {
+  const Findings there = verifier.check(Executable(executable, size));
   const auto placed = [&](const std::string& text) {
     return fmt::format("as '{}', {}", to_spec(size), text);
   };
@@ -65,27 +65,27 @@ void check_as(const Problem& size, Testbed& testbed, const Executable& executabl
 }  // namespace
 
 // What one pass showed.
-struct Testbed::Run {
+struct Verifier::Run {
   std::string complaint;  // empty if nothing is wrong
   bool excusable = false;
   bool spreads_nan = false;
 };
 
-Testbed::Testbed(Device& device, const Problem& problem, int most_rounds)
+Verifier::Verifier(Device& device, const Problem& problem, int most_rounds)
     : device_(device), problem_(problem), data_(std::make_unique<TestData>(device, problem, most_rounds)) {}
 
-Testbed::~Testbed() = default;
+Verifier::~Verifier() = default;
 
-double Testbed::estimated_bytes(const Problem& problem, const DeviceInfo& device) {
+double Verifier::estimated_bytes(const Problem& problem, const DeviceInfo& device) {
   return TestData::estimated_bytes(problem, device.memory_bytes);
 }
 
-Testbed::Prepared Testbed::reserve(const Executable& executable) {
+Verifier::Prepared Verifier::reserve(const Executable& executable) {
   return {device_.allocate(executable.plan().packed_weight_bytes, guard_bytes),
           device_.allocate(executable.workspace_bytes(), guard_bytes)};
 }
 
-void Testbed::bind(const Executable& executable, Prepared& own) {
+void Verifier::bind(const Executable& executable, Prepared& own) {
   const TestData& data = *data_;
   poison(device_, own.packed_weights.get(), executable.plan().packed_weight_bytes);
   poison(device_, own.workspace.get(), executable.workspace_bytes());
@@ -102,7 +102,7 @@ void Testbed::bind(const Executable& executable, Prepared& own) {
                   own.workspace.get()};
 }
 
-std::string Testbed::describe(int pass, int64_t wrong_outputs, int64_t first, const Numerics& numerics) {
+std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, const Numerics& numerics) {
   const TestData::Tensor& output = (*data_)[TestData::output];
   const int size = size_of(output.dtype);
   const std::string bytes = device_.download(output.buffer.get() + first * size, size, device_.stream());
@@ -125,8 +125,8 @@ std::string Testbed::describe(int pass, int64_t wrong_outputs, int64_t first, co
           : "");
 }
 
-Testbed::Run Testbed::run(const Executable& executable, int pass, Prepared& own,
-                          const std::function<void()>& launch) {
+Verifier::Run Verifier::run(const Executable& executable, int pass, Prepared& own,
+                            const std::function<void()>& launch) {
   const Plan& plan = executable.plan();
   const Pass::Kind kind = data_->passes()[pass].kind;
   holds_random_data_ = false;
@@ -163,8 +163,8 @@ Testbed::Run Testbed::run(const Executable& executable, int pass, Prepared& own,
   return result;
 }
 
-void Testbed::judge(const Executable& executable, int pass, Prepared& own, Findings& findings,
-                    const std::function<void()>& first_launch) {
+void Verifier::judge(const Executable& executable, int pass, Prepared& own, Findings& findings,
+                     const std::function<void()>& first_launch) {
   const std::function<void()> launch = [&] { executable.run(own.bindings, device_.stream()); };
   Run result = run(executable, pass, own, first_launch ? first_launch : launch);
   // Any earlier kernel on the device may have spoiled the expectations, even one of another layer.
@@ -186,7 +186,7 @@ void Testbed::judge(const Executable& executable, int pass, Prepared& own, Findi
   }
 }
 
-void Testbed::check_ordinary_data(const Executable& executable, Findings& findings, const Screen& screen) {
+void Verifier::check_ordinary_data(const Executable& executable, Findings& findings, const Screen& screen) {
   if (findings.fault) return;
   Prepared own = reserve(executable);
   bool deserving = true;
@@ -197,7 +197,7 @@ void Testbed::check_ordinary_data(const Executable& executable, Findings& findin
   if (!findings.fault && deserving) judge(executable, random_pass, own, findings);
 }
 
-void Testbed::check_extreme_data(const Executable& executable, Findings& findings) {
+void Verifier::check_extreme_data(const Executable& executable, Findings& findings) {
   if (findings.fault) return;
   Prepared own = reserve(executable);
   const bool library = calls_library(executable.plan());
@@ -209,35 +209,35 @@ void Testbed::check_extreme_data(const Executable& executable, Findings& finding
   }
 }
 
-void Testbed::check_other_sizes(const Executable& executable, Findings& findings) {
+void Verifier::check_other_sizes(const Executable& executable, Findings& findings) {
   if (!executable.plan().size_generic) return;
   const DeviceInfo& info = device_.info();
   for (const Problem& size : sizes_for(executable, info)) {
     if (findings.fault) return;
-    std::unique_ptr<Testbed>& kept = other_sizes_[to_spec(size)];
+    std::unique_ptr<Verifier>& kept = other_sizes_[to_spec(size)];
     if (!kept) {
       const double bytes = other_sizes_bytes_ + estimated_bytes(size, info);
       if (bytes > most_for_kept_sizes * static_cast<double>(info.memory_bytes)) {
         make_room();
-        Testbed passing(device_, size, rounds_at_other_sizes);
+        Verifier passing(device_, size, rounds_at_other_sizes);
         check_as(size, passing, executable, findings);
         continue;
       }
-      kept = std::make_unique<Testbed>(device_, size, rounds_at_other_sizes);
+      kept = std::make_unique<Verifier>(device_, size, rounds_at_other_sizes);
       other_sizes_bytes_ = bytes;
     }
     check_as(size, *kept, executable, findings);
   }
 }
 
-Findings Testbed::check(const Executable& executable) {
+Findings Verifier::check(const Executable& executable) {
   Findings findings;
   check_ordinary_data(executable, findings);
   check_extreme_data(executable, findings);
   return findings;
 }
 
-Testbed::Prepared Testbed::prepare(const Executable& executable) {
+Verifier::Prepared Verifier::prepare(const Executable& executable) {
   if (!holds_random_data_) data_->load(random_pass);
   holds_random_data_ = true;
   Prepared own = reserve(executable);
@@ -245,7 +245,7 @@ Testbed::Prepared Testbed::prepare(const Executable& executable) {
   return own;
 }
 
-void Testbed::make_room() {
+void Verifier::make_room() {
   if (compulsory_bytes(problem_) <= device_.info().memory_bytes / 16) return;
   holds_random_data_ = false;
   data_->release();
@@ -254,8 +254,8 @@ void Testbed::make_room() {
 std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable) {
   Findings findings;
   for (const Problem& size : sizes_for(executable, device.info())) {
-    Testbed testbed(device, size, rounds_at_other_sizes);
-    check_as(size, testbed, executable, findings);
+    Verifier verifier(device, size, rounds_at_other_sizes);
+    check_as(size, verifier, executable, findings);
     if (findings.fault) break;
   }
   return findings.fault;

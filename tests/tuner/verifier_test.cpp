@@ -1,4 +1,4 @@
-#include "tuner/testbed.h"
+#include "tuner/verify/verifier.h"
 
 #include <gmock/gmock.h>
 
@@ -16,7 +16,7 @@ struct Declared {
   bool spreads_nan = false;
 };
 
-class Verifier : public OnEachDevice {
+class Verification : public OnEachDevice {
  protected:
   Executable planted(const Problem& problem, Fault fault, Sizing sizing = Sizing::fixed,
                      const Declared& declared = {}) {
@@ -30,17 +30,17 @@ class Verifier : public OnEachDevice {
   // Whether the fault is found, with this in its description, and the same kernel without it then passes.
   testing::AssertionResult finds(const std::string& spec, Fault fault, std::string_view part) {
     const Problem problem = parse_spec(spec);
-    Testbed testbed(*device, problem);
-    const std::string found = testbed.find_fault(planted(problem, fault)).value_or("nothing");
+    Verifier verifier(*device, problem);
+    const std::string found = verifier.find_fault(planted(problem, fault)).value_or("nothing");
     if (found.find(part) == std::string::npos) return testing::AssertionFailure() << "found " << found;
-    const auto wrongly = testbed.find_fault(planted(problem, Fault::none));
+    const auto wrongly = verifier.find_fault(planted(problem, Fault::none));
     return wrongly ? testing::AssertionFailure() << "the right kernel fails: " << *wrongly
                    : testing::AssertionSuccess();
   }
 
   Findings check(const std::string& spec, Fault fault, const Declared& declared = {}) {
     const Problem problem = parse_spec(spec);
-    return Testbed(*device, problem).check(planted(problem, fault, Sizing::fixed, declared));
+    return Verifier(*device, problem).check(planted(problem, fault, Sizing::fixed, declared));
   }
 
   std::string fault_in(const std::string& spec, Fault fault, const Declared& declared = {}) {
@@ -51,7 +51,7 @@ class Verifier : public OnEachDevice {
   const std::string small = "conv c=40 in=5 k=3 bias=1";
 };
 
-TEST_P(Verifier, FindsOneDroppedTermAmongThousands) {
+TEST_P(Verification, FindsOneDroppedTermAmongThousands) {
   for (const std::string rest : {"dtype=f32 act=gelu", "dtype=tf32", "dtype=f16 act=tanh", "dtype=bf16"}) {
     EXPECT_TRUE(finds("conv c=4608 in=2 k=3 bias=1 " + rest, Fault::dropped_term,
                       "1 of 6 outputs are wrong on exact data; the first, at [0, 1, 2]"))
@@ -59,36 +59,36 @@ TEST_P(Verifier, FindsOneDroppedTermAmongThousands) {
   }
 }
 
-TEST_P(Verifier, FindsAnUnwrittenOutput) {
+TEST_P(Verification, FindsAnUnwrittenOutput) {
   EXPECT_TRUE(finds(small, Fault::unwritten_output, "never written"));
 }
 
-TEST_P(Verifier, FindsWritesOutsideTheOutput) {
+TEST_P(Verification, FindsWritesOutsideTheOutput) {
   EXPECT_TRUE(finds(small, Fault::write_past_end, "past the end of the output"));
   EXPECT_TRUE(finds(small, Fault::write_before_start, "before the start of the output"));
 }
 
-TEST_P(Verifier, FindsANaNEvenBehindRelu) {
+TEST_P(Verification, FindsANaNEvenBehindRelu) {
   EXPECT_TRUE(finds(small + " act=relu", Fault::not_a_number, "is nan"));
 }
 
-TEST_P(Verifier, FindsLostPrecisionThatExactDataHides) {
+TEST_P(Verification, FindsLostPrecisionThatExactDataHides) {
   EXPECT_TRUE(finds(small, Fault::lost_precision, "wrong on random data"));
   EXPECT_TRUE(finds("conv c=256 in=9 k=8 dtype=f16", Fault::lost_precision, "wrong on random data"));
 }
 
-TEST_P(Verifier, FindsAnInfThatReachesOutputsThatDoNotReadIt) {
+TEST_P(Verification, FindsAnInfThatReachesOutputsThatDoNotReadIt) {
   EXPECT_TRUE(finds(small, Fault::padding_zero, "wrong on data with Inf and NaN"));
   const Findings findings = check("conv c=1 in=2 k=1 dtype=f16 act=relu", Fault::padding_zero);
   EXPECT_THAT(findings.fault.value_or(""), HasSubstr("wrong on data with Inf and NaN"));
   EXPECT_TRUE(findings.spreads_nan);
 }
 
-TEST_P(Verifier, FindsAnUnwrittenOutputThatShouldBeNaN) {
+TEST_P(Verification, FindsAnUnwrittenOutputThatShouldBeNaN) {
   EXPECT_THAT(fault_in(small, Fault::unwritten_nan), HasSubstr("(never written) but should be nan"));
 }
 
-TEST_P(Verifier, ExcusesDeclaredSpreadingAndNothingElse) {
+TEST_P(Verification, ExcusesDeclaredSpreadingAndNothingElse) {
   const Findings spreading = check(small, Fault::padding_zero, {.spreads_nan = true});
   EXPECT_EQ(spreading.fault, std::nullopt);
   EXPECT_THAT(spreading.flaw, HasSubstr("Inf or NaN"));
@@ -101,7 +101,7 @@ TEST_P(Verifier, ExcusesDeclaredSpreadingAndNothingElse) {
     EXPECT_NE(check(small, other, {.spreads_nan = true}).fault, std::nullopt);
 }
 
-TEST_P(Verifier, CoversTheWholeRangeOfFloats) {
+TEST_P(Verification, CoversTheWholeRangeOfFloats) {
   EXPECT_THAT(fault_in(small, Fault::flushed_product), HasSubstr("wrong on inputs near 1e-37"));
   for (const std::string spec : {"conv c=1 in=1 k=1", "conv c=40 in=5 k=3 bias=1 dtype=bf16"}) {
     EXPECT_THAT(fault_in(spec, Fault::early_overflow), HasSubstr("the largest finite inputs"));
@@ -110,20 +110,20 @@ TEST_P(Verifier, CoversTheWholeRangeOfFloats) {
   }
 }
 
-TEST_P(Verifier, FindsFlushedSubnormals) {
+TEST_P(Verification, FindsFlushedSubnormals) {
   EXPECT_THAT(fault_in(small, Fault::flushed_subnormal), HasSubstr("wrong on inputs near 1e-37"));
   EXPECT_THAT(fault_in(small + " dtype=f16", Fault::flushed_subnormal), HasSubstr("below f16's normal"));
 }
 
-TEST_P(Verifier, FindsAnInfThatIsLostFromTheAddedInput) {
+TEST_P(Verification, FindsAnInfThatIsLostFromTheAddedInput) {
   EXPECT_TRUE(finds(small + " add=1", Fault::lost_addend, "wrong on data with Inf and NaN"));
 }
 
-TEST_P(Verifier, FindsABendInTheWrongPlaceBeforeTheLayer) {
+TEST_P(Verification, FindsABendInTheWrongPlaceBeforeTheLayer) {
   EXPECT_TRUE(finds("conv c=8 in=100 k=8 bias=1 in_act=relu6", Fault::late_clamp, "every branch"));
 }
 
-TEST_P(Verifier, FindsPartialSumsThatOverflowWhereTheResultDoesNot) {
+TEST_P(Verification, FindsPartialSumsThatOverflowWhereTheResultDoesNot) {
   const Declared rounded{.numerics = {.partial_roundoff = unit_roundoff(DType::f16)}};
   const std::string layer = "conv c=40 in=5 k=3 dtype=f16 ";
   for (const std::string epilogue : {"bias=1 act=relu6", "scale=1", "residual=1", "act=prelu:0.1"})
@@ -135,7 +135,7 @@ TEST_P(Verifier, FindsPartialSumsThatOverflowWhereTheResultDoesNot) {
   EXPECT_EQ(fault_in(layer + "act=relu", Fault::sum_in_half, rounded), "nothing");
 }
 
-TEST_P(Verifier, CallsAPlanFlawedThatNeedsANormwiseBound) {
+TEST_P(Verification, CallsAPlanFlawedThatNeedsANormwiseBound) {
   const Declared winograd{.numerics = {.normwise_error = 0x1p-4}};
   const Findings imprecise = check(small, Fault::lost_precision, winograd);
   EXPECT_EQ(imprecise.flaw, "it misses the ordinary error bound");
@@ -144,7 +144,7 @@ TEST_P(Verifier, CallsAPlanFlawedThatNeedsANormwiseBound) {
   EXPECT_THAT(fault_in(small, Fault::dropped_term, winograd), HasSubstr("wrong on exact data"));
 }
 
-TEST_P(Verifier, FindsAFaultOfEachActivationEvenInOneOutput) {
+TEST_P(Verification, FindsAFaultOfEachActivationEvenInOneOutput) {
   const std::vector<std::pair<std::string, Fault>> cases{
       {"act=relu", Fault::no_lower_clamp},
       {"act=relu", Fault::lost_nan},
@@ -173,42 +173,42 @@ TEST_P(Verifier, FindsAFaultOfEachActivationEvenInOneOutput) {
       const Problem size = resized(executable.problem(), 1, {1, 1, length});
       // The extreme passes alone, so that no fault is found by the luck of the ordinary ones.
       Findings findings;
-      Testbed(*device, size).check_extreme_data(Executable(executable, size), findings);
+      Verifier(*device, size).check_extreme_data(Executable(executable, size), findings);
       EXPECT_THAT(findings.fault.value_or(""), HasSubstr("outputs are wrong")) << length;
     }
   }
 }
 
-TEST_P(Verifier, FindsAWriteToTheInput) {
+TEST_P(Verification, FindsAWriteToTheInput) {
   EXPECT_TRUE(finds(small, Fault::spoiled_input, "changes the input"));
 }
 
-TEST_P(Verifier, BlamesNoKernelForAnothersStrayWrite) {
+TEST_P(Verification, BlamesNoKernelForAnothersStrayWrite) {
   const Problem problem = parse_spec(small);
   const Executable right = planted(problem, Fault::none), wrong = planted(problem, Fault::dropped_term);
-  Testbed testbed(*device, problem);
+  Verifier verifier(*device, problem);
   const auto spoil = [&](int offset) {
-    const auto* input = static_cast<const std::byte*>(testbed.prepare(right).bindings.input);
+    const auto* input = static_cast<const std::byte*>(verifier.prepare(right).bindings.input);
     device->fill(const_cast<std::byte*>(input) + offset, 0x40, 4, device->stream());
   };
   for (const int offset : {0, -100}) {  // the input, and its guard band
     spoil(offset);
-    EXPECT_EQ(testbed.find_fault(right), std::nullopt);
+    EXPECT_EQ(verifier.find_fault(right), std::nullopt);
     spoil(offset);
-    EXPECT_NE(testbed.find_fault(wrong).value_or("").find("outputs are wrong"), std::string::npos);
+    EXPECT_NE(verifier.find_fault(wrong).value_or("").find("outputs are wrong"), std::string::npos);
   }
 }
 
-TEST_P(Verifier, ChecksSizeGenericPlansAtOtherSizes) {
+TEST_P(Verification, ChecksSizeGenericPlansAtOtherSizes) {
   const Problem problem = parse_spec(small);
   const Executable faulty = planted(problem, Fault::wrong_at_size_one, Sizing::generic);
-  EXPECT_EQ(Testbed(*device, problem).find_fault(faulty), std::nullopt);
+  EXPECT_EQ(Verifier(*device, problem).find_fault(faulty), std::nullopt);
   EXPECT_TRUE(
       find_fault_at_other_sizes(*device, faulty).value_or("").starts_with("as 'conv c=40 in=1 k=3 bias=1'"));
   EXPECT_EQ(find_fault_at_other_sizes(*device, planted(problem, Fault::none, Sizing::generic)), std::nullopt);
 }
 
-TEST_P(Verifier, ChecksAPlanThatNeedsAlignedRowsAtOtherSizesThatItServes) {
+TEST_P(Verification, ChecksAPlanThatNeedsAlignedRowsAtOtherSizesThatItServes) {
   const Problem problem = parse_spec("conv c=40 in=64 k=3 bias=1");
   const Variant& naive = find_variant("naive");
   const Target target{problem, device->info()};
@@ -223,7 +223,7 @@ TEST_P(Verifier, ChecksAPlanThatNeedsAlignedRowsAtOtherSizesThatItServes) {
   EXPECT_TRUE(fault.starts_with("as 'conv c=40 in=80 k=3 bias=1'")) << fault;
 }
 
-INSTANTIATE_ON_EACH_DEVICE(Verifier);
+INSTANTIATE_ON_EACH_DEVICE(Verification);
 
 }  // namespace
 }  // namespace convtune::test

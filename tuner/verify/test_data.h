@@ -10,8 +10,8 @@
 
 #include "device/device.h"
 
-#include "tuner/passes.h"
-#include "tuner/repetition.h"
+#include "tuner/verify/repetition.h"
+#include "tuner/verify/test_passes.h"
 
 namespace convtune {
 

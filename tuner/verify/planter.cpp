@@ -1,4 +1,4 @@
-#include "tuner/planter.h"
+#include "tuner/verify/planter.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "tuner/repetition.h"
+#include "tuner/verify/repetition.h"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "tuner/passes.h"
+#include "tuner/verify/test_passes.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/reference.h"
-#include "tuner/planter.h"
+#include "tuner/verify/planter.h"
 
 namespace convtune {
 namespace {

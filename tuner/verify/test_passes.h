@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "ops/problem.h"
-#include "tuner/testbed_args.h"
+#include "tuner/verify/kernel_arguments.h"
 
 namespace convtune {
 

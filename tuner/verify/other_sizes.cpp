@@ -1,4 +1,4 @@
-#include "tuner/other_sizes.h"
+#include "tuner/verify/other_sizes.h"
 
 #include <algorithm>
 #include <optional>
