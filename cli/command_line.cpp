@@ -9,8 +9,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "base/version.h"
-#include "cli/commands.h"
-#include "cli/output_file.h"
+#include "cli/commands/commands.h"
+#include "cli/output/output_file.h"
 #include "device/cuda/cuda_device.h"
 
 namespace convtune::cli {

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "base/tell.h"
 #include "cli/command_line.h"
-#include "tuner/rig.h"
+#include "tuner/worker/tuning_device.h"
 
 namespace {
 

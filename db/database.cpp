@@ -7,11 +7,11 @@
 #include <cmath>
 
 #include "base/hash.h"
-#include "db/file.h"
-#include "db/ranking.h"
-#include "db/sqlite_files.h"
+#include "db/file/file.h"
+#include "db/file/sqlite_files.h"
+#include "db/results/ranking.h"
 #include "db/store.h"
-#include "db/workloads.h"
+#include "db/tables/workload_rows.h"
 
 namespace convtune {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "db/records.h"
+#include "db/results/records.h"
 #include "ops/workload.h"
 
 namespace convtune {

@@ -6,13 +6,13 @@
 #include <map>
 
 #include "base/files.h"
-#include "db/candidates.h"
-#include "db/file.h"
-#include "db/ranking.h"
-#include "db/sqlite_files.h"
+#include "db/file/file.h"
+#include "db/file/sqlite_files.h"
+#include "db/results/candidates.h"
+#include "db/results/ranking.h"
 #include "db/store.h"
+#include "db/tables/workload_rows.h"
 #include "db/upkeep.h"
-#include "db/workloads.h"
 #include "ops/spec.h"
 
 namespace convtune {

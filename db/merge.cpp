@@ -3,8 +3,8 @@
 #include <fmt/core.h>
 
 #include "db/store.h"
+#include "db/tables/workload_rows.h"
 #include "db/upkeep.h"
-#include "db/workloads.h"
 
 namespace convtune {
 namespace {

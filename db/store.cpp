@@ -4,8 +4,8 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "db/ranking.h"
-#include "db/stored_winners.h"
+#include "db/results/ranking.h"
+#include "db/tables/stored_winners.h"
 #include "ops/spec.h"
 
 namespace convtune {

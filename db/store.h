@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "db/file.h"
-#include "db/trial_rows.h"
+#include "db/file/file.h"
+#include "db/tables/trial_rows.h"
 
 namespace convtune {
 

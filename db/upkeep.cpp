@@ -8,8 +8,8 @@
 #include <map>
 #include <set>
 
-#include "db/ranking.h"
-#include "db/retirement.h"
+#include "db/results/ranking.h"
+#include "db/results/retirement.h"
 #include "db/store.h"
 
 namespace convtune {

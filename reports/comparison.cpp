@@ -8,7 +8,7 @@
 #include <set>
 
 #include "base/text.h"
-#include "db/ranking.h"
+#include "db/results/ranking.h"
 #include "reports/fields.h"
 #include "reports/table.h"
 

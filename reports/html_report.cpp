@@ -7,8 +7,8 @@
 
 #include "base/file_set.h"
 #include "base/version.h"
-#include "db/candidates.h"
-#include "db/retirement.h"
+#include "db/results/candidates.h"
+#include "db/results/retirement.h"
 #include "ops/spec.h"
 
 namespace convtune {

@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/text.h"
-#include "db/retirement.h"
+#include "db/results/retirement.h"
 #include "reports/table.h"
 
 namespace convtune {

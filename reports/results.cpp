@@ -1,7 +1,7 @@
 #include "reports/results.h"
 
-#include "db/ranking.h"
-#include "db/retirement.h"
+#include "db/results/ranking.h"
+#include "db/results/retirement.h"
 #include "reports/result_tables.h"
 
 namespace convtune {

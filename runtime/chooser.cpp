@@ -7,7 +7,7 @@
 
 #include "base/shell.h"
 #include "base/text.h"
-#include "db/retirement.h"
+#include "db/results/retirement.h"
 #include "device/cuda/cuda_device.h"
 #include "device/kernel_file.h"
 #include "ops/spec.h"

@@ -39,7 +39,7 @@ set_target_properties(fake_driver PROPERTIES
 file(GLOB shared_by_threads CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
 add_executable(runtime_tsan_test
   runtime/concurrency_test.cpp ${shared_by_threads} ${PROJECT_SOURCE_DIR}/plan/executable.cpp
-  ${PROJECT_SOURCE_DIR}/db/claim.cpp)
+  ${PROJECT_SOURCE_DIR}/db/file/claim.cpp)
 set_target_properties(runtime_tsan_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} EXPORT_COMPILE_COMMANDS OFF)
 target_include_directories(runtime_tsan_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)

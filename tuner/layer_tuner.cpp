@@ -8,17 +8,17 @@
 
 #include "base/terminal_text.h"
 #include "base/text.h"
-#include "db/ranking.h"
-#include "db/retirement.h"
+#include "db/results/ranking.h"
+#include "db/results/retirement.h"
 #include "device/kernel_file.h"
 #include "device/nvtx.h"
-#include "tuner/earlier_trials.h"
-#include "tuner/final_round.h"
-#include "tuner/finalists.h"
-#include "tuner/leads.h"
-#include "tuner/pruning.h"
-#include "tuner/search_record.h"
-#include "tuner/size_generic_forms.h"
+#include "tuner/history/earlier_trials.h"
+#include "tuner/history/search_record.h"
+#include "tuner/history/warm_start.h"
+#include "tuner/search/final_round.h"
+#include "tuner/search/finalists.h"
+#include "tuner/search/pruning.h"
+#include "tuner/search/size_generic_forms.h"
 
 namespace convtune {
 namespace {

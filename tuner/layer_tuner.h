@@ -5,9 +5,9 @@
 #include <vector>
 
 #include "db/database.h"
-#include "tuner/config_search.h"
-#include "tuner/rig.h"
-#include "tuner/selection.h"
+#include "tuner/candidates/selection.h"
+#include "tuner/search/config_search.h"
+#include "tuner/worker/tuning_device.h"
 
 namespace convtune {
 

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "db/records.h"
+#include "db/results/records.h"
 #include "ops/workload.h"
-#include "tuner/rig.h"
+#include "tuner/worker/tuning_device.h"
 
 namespace convtune {
 

@@ -5,7 +5,7 @@
 #include "base/shell.h"
 #include "base/text.h"
 #include "device/kernel_file.h"
-#include "tuner/candidate.h"
+#include "tuner/candidates/candidate.h"
 
 namespace convtune {
 namespace {

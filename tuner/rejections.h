@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "db/records.h"
+#include "db/results/records.h"
 #include "variants/catalog.h"
 
 namespace convtune {

@@ -1,4 +1,4 @@
--- Why a trial is only a baseline, and which version of verification judged it. See db/retirement.cpp.
+-- Why a trial is only a baseline, and which version of verification judged it. See db/results/retirement.cpp.
 ALTER TABLE trials ADD COLUMN flaw TEXT NOT NULL DEFAULT '';
 ALTER TABLE trials ADD COLUMN verification INTEGER NOT NULL DEFAULT 1;
 

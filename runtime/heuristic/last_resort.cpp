@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "db/records.h"
+#include "db/results/records.h"
 #include "ops/spec.h"
 #include "plan/cudnn/heuristic.h"
 

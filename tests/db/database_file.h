@@ -9,7 +9,7 @@
 #include <map>
 
 #include "base/files.h"
-#include "db/sqlite.h"
+#include "db/sqlite/connection.h"
 #include "tests/db/made_up.h"
 
 // A database in a folder of its own, and other processes to share it with.

@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "base/descriptor.h"
-#include "db/claim.h"
+#include "db/file/claim.h"
 #include "db/upkeep.h"
 #include "tests/db/database_file.h"
 

@@ -7,7 +7,7 @@
 #include "base/files.h"
 #include "db/export.h"
 #include "db/merge.h"
-#include "db/ranking.h"
+#include "db/results/ranking.h"
 #include "db/store.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"

@@ -1,9 +1,9 @@
 // Flawed and retired finalists: they are baselines, and never winners.
-#include "db/retirement.h"
+#include "db/results/retirement.h"
 
 #include "db/export.h"
 #include "db/merge.h"
-#include "db/ranking.h"
+#include "db/results/ranking.h"
 #include "db/store.h"
 #include "db/upkeep.h"
 #include "tests/db/database_file.h"

@@ -13,7 +13,7 @@
 #include "base/text.h"
 #include "convtune/dispatcher.h"
 #include "db/database.h"
-#include "db/retirement.h"
+#include "db/results/retirement.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
 #include "plan/cublaslt/product.h"

@@ -8,12 +8,12 @@
 
 #include "ops/spec.h"
 #include "tests/support/refusal.h"
-#include "tuner/config_search.h"
-#include "tuner/finalists.h"
-#include "tuner/pruning.h"
-#include "tuner/search_record.h"
+#include "tuner/history/search_record.h"
+#include "tuner/search/config_search.h"
+#include "tuner/search/finalists.h"
+#include "tuner/search/pruning.h"
+#include "tuner/search/size_generic_forms.h"
 #include "tuner/shard.h"
-#include "tuner/size_generic_forms.h"
 #include "variants/registry.h"
 
 namespace convtune::test {

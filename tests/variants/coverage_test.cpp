@@ -14,10 +14,10 @@
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_problem.h"
 #include "tests/support/reduce_golden.h"
-#include "tuner/pipeline.h"
-#include "tuner/rig.h"
-#include "tuner/size_generic_forms.h"
+#include "tuner/search/size_generic_forms.h"
 #include "tuner/verify/verifier.h"
+#include "tuner/worker/pipeline.h"
+#include "tuner/worker/tuning_device.h"
 #include "variants/registry.h"
 
 namespace convtune::test {

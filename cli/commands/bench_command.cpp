@@ -1,0 +1,182 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <optional>
+#include <set>
+
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "cli/options/restrictions.h"
+#include "cli/options/sources.h"
+#include "cli/options/tuner_options.h"
+#include "db/database.h"
+#include "db/results/ranking.h"
+#include "db/results/retirement.h"
+#include "device/nvtx.h"
+#include "reports/results.h"
+#include "tuner/candidates/staleness.h"
+#include "tuner/progress.h"
+#include "tuner/rebench.h"
+#include "tuner/rejections.h"
+
+namespace convtune::cli {
+namespace {
+
+// The winner, or with `all` the best of each variant. A user's kernel has two: as it is, and as it was.
+std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catalog& catalog,
+                                  const DeviceInfo& device, bool all) {
+  std::vector<Trial> shown;
+  std::set<std::pair<std::string, bool>> seen;
+  for (const Trial& trial : ranking) {
+    if ((all || shown.empty()) &&
+        seen.emplace(trial.variant, is_earlier_version(trial, catalog, device)).second)
+      shown.push_back(trial);
+  }
+  return shown;
+}
+
+// The user's kernels that could run the layer, and have no finalist in their present form.
+std::vector<std::string> untuned_kernels(const Layer& layer, const Options& options, const Catalog& catalog,
+                                         const Rig& rig, const Database& database) {
+  std::vector<std::string> names;
+  for (const Variant* variant : catalog.variants()) {
+    const std::string name = variant->name();
+    const bool chosen = options.variant.empty() || matches_glob(options.variant, name);
+    if (!is_user_variant(name) || !chosen || !variant->supports({layer.problem, rig.device()})) continue;
+    const auto is_current = [&](const Trial& trial) {
+      return trial.variant == name && !is_retired(trial) && !is_earlier_version(trial, catalog, rig.device());
+    };
+    if (std::ranges::none_of(database.finalists(rig.setting_of(layer.problem)), is_current))
+      names.push_back(name);
+  }
+  return names;
+}
+
+// The first candidate that --variant and --config name, compiled now. Its trial says if that failed.
+std::optional<Contender> named_candidate(const Layer& layer, const Options& options, const Catalog& catalog,
+                                         Rig& rig) {
+  const Selection selection{variants_matching(catalog, options.variant), parse_config(options.config)};
+  const Target target{layer.problem, rig.device()};
+  std::vector<Offer> offers = collect_offers(selection, target);
+  complete_offers(offers, selection, [&](const Variant& variant) {
+    return rig.worker().configs(variant.name(), layer.problem);
+  });
+  const auto first = in_turns(offers, 1);
+  if (first.empty()) return std::nullopt;
+
+  rig.worker().begin_layer(layer.name, layer.problem);
+  Pipeline pipeline = rig.pipeline();
+  pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, rig.files()));
+  const Pipeline::Ready ready = pipeline.take();
+  Contender named{blank_trial(rig.setting_of(layer.problem), ready.candidate), ready.entry.plan};
+  named.trial.detail = ready.candidate.refusal;
+  named.trial.status = named.trial.detail.empty() ? Status::ok : Status::build_failed;
+  return named;
+}
+
+std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
+                                     Rig& rig, const Database& database) {
+  const Setting setting = rig.setting_of(layer.problem);
+  const Restrictions restrictions = restrictions_of(options);
+  std::vector<Contender> contenders;
+  const auto add_stored = [&](const std::vector<Trial>& finalists) {
+    for (const Trial& trial : finalists) {
+      if (std::ranges::none_of(contenders, [&](const Contender& c) { return c.trial.hash == trial.hash; }))
+        contenders.push_back({trial, database.plan(trial.plan_hash).value_or("")});
+    }
+  };
+  std::vector<Trial> finalists = database.finalists(setting);
+  std::vector<Trial> ranking = database.ranking(setting, restrictions);
+  std::ranges::copy_if(finalists, std::back_inserter(ranking), [&](const Trial& trial) {
+    return options.all && !trial.flaw.empty() && allows(restrictions, trial);
+  });
+  add_stored(trials_to_show(ranking, catalog, rig.device(), options.all));
+  if (contenders.empty()) {
+    const auto named = options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, rig);
+    if (!named) return {};
+    if (named->trial.status != Status::ok)
+      return {{.name = layer.name, .count = layer.count, .trial = named->trial}};
+    contenders.push_back(*named);
+  }
+  const std::size_t shown = contenders.size();
+  // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
+  std::erase_if(finalists, [](const Trial& trial) { return trial.variant != cudnn_variant; });
+  add_stored(finalists);
+
+  const Rebenched fresh = rebench(layer, contenders, rig, options.line_info);
+  // Only a run shows what a named candidate needs.
+  const Trial& first = fresh.trials[0];
+  if (!first.is_finalist() && first.status == Status::ok && !allows(restrictions, first)) return {};
+  const CudnnTimes cudnn = cudnn_times(fresh.trials, rig.timer());
+  const LayerResult common{.name = layer.name,
+                           .count = layer.count,
+                           .cudnn_us = cudnn.layer_us,
+                           .cudnn_conv_us = cudnn.conv_us,
+                           .floor_us = fresh.floor_us};
+  std::vector<LayerResult> results(shown, common);
+  for (std::size_t i = 0; i < shown; ++i) {
+    results[i].trial = fresh.trials[i];
+    results[i].stale = is_stale_on(contenders[i].trial, catalog, rig.device());
+  }
+  return results;
+}
+
+std::string why_nothing_runs(const Options& options, const DeviceInfo& device) {
+  if (!options.config.empty()) {
+    return fmt::format(
+        "no candidate has {} within the other flags. `convtune variants SPEC` shows what applies.",
+        options.config);
+  }
+  return fmt::format("no stored winner for {} with --cache {}. Run `convtune tune` on it first.", device.name,
+                     options.cache);
+}
+
+}  // namespace
+
+int bench_command(const Options& options) {
+  const std::vector<Workload> workloads = read_sources(options);
+  const Catalog catalog = checked_catalog_of(options);
+  const auto rig = open_rig(options, catalog, true);
+  const Database database = Database::open_for_reading(options.db);
+
+  std::vector<LayerResult> results;
+  bool failed = false;
+  {
+    const auto layer_count = static_cast<int>(layers_of(workloads).size());
+    const NvtxRange range(fmt::format("sweep of {} layers", layer_count));
+    Progress progress(layer_count);
+    Rejections rejections(catalog);
+    const auto fail = [&](const Layer& layer, const std::string& why) {
+      progress.warn(layer.name, why);
+      failed = true;
+    };
+    for (const Workload& workload : workloads) {
+      for (const Layer& layer : workload.layers) {
+        try {
+          const auto rows = bench_layer(layer, options, catalog, *rig, database);
+          if (rows.empty()) fail(layer, why_nothing_runs(options, rig->device()));
+          for (const std::string& name : untuned_kernels(layer, options, catalog, *rig, database)) {
+            if (!rows.empty() && !rows[0].trial.is_finalist()) break;  // --config named what runs
+            progress.warn(layer.name,
+                          name + " is not tuned as its file is now. Run `convtune tune` with it first.");
+          }
+          for (const LayerResult& row : rows) {
+            if (row.trial.status != Status::ok) {
+              if (const auto text = rejections.describe(row.trial, options.device)) fail(layer, *text);
+            }
+            results.emplace_back(row).workload = is_bare_spec(workload) ? "" : workload.name;
+            progress.count_trial(layer.name);
+          }
+        } catch (const OutOfMemory& error) {
+          fail(layer, fmt::format("skipped: {}", error.what()));
+        }
+        progress.finish_layer(layer.name, "done", true);
+      }
+    }
+  }
+  fmt::print("{}", render(results, from_name<Format>(options.format).value(),
+                          options.all ? Rows::trials : Rows::winners));
+  return failed ? 1 : 0;
+}
+
+}  // namespace convtune::cli

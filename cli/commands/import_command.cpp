@@ -1,0 +1,20 @@
+#include <fmt/core.h>
+
+#include "cli/commands/commands.h"
+#include "cli/options/sources.h"
+#include "cli/output/output_file.h"
+#include "formats/workload_csv.h"
+
+namespace convtune::cli {
+
+int import_command(const Options& options) {
+  Imported merged;
+  for (const Workload& workload : read_sources(options)) {
+    for (const Layer& layer : workload.layers) merged.merge(layer);
+  }
+  const std::string text = to_workload_csv(merged.layers());
+  options.output.empty() ? fmt::print("{}", text) : write_output(options.output, text);
+  return 0;
+}
+
+}  // namespace convtune::cli

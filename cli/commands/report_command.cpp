@@ -1,0 +1,25 @@
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "base/tell.h"
+#include "cli/commands/commands.h"
+#include "cli/options/stored_layers.h"
+#include "cli/output/output_file.h"
+#include "reports/html_report.h"
+
+namespace convtune::cli {
+
+int report_command(const Options& options) {
+  const Database database = Database::open_for_reading(options.db);
+  const auto snapshot = database.snapshot();
+  const StoredResults stored =
+      stored_results(database, chosen_workloads(database, options), options, Rows::winners);
+  std::vector<LayerResult> layers = stored.results;
+  mark_stale(layers, Catalog(options.kernels));
+  layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
+  write_output(options.output, html_report(database, layers));
+  tell("Wrote {}: {} layers.\n", options.output, layers.size());
+  return name_missing(database, stored, options);
+}
+
+}  // namespace convtune::cli

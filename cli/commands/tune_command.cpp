@@ -1,0 +1,159 @@
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+#include <csignal>
+#include <set>
+
+#include "base/shell.h"
+#include "base/tell.h"
+#include "cli/commands/commands.h"
+#include "cli/options/restrictions.h"
+#include "cli/options/sources.h"
+#include "cli/options/tuner_options.h"
+#include "cli/output/finish_writing.h"
+#include "cli/output/store_workloads.h"
+#include "device/cuda/driver.h"
+#include "device/kernel_file.h"
+#include "plan/library_call.h"
+#include "reports/results.h"
+#include "reports/table.h"
+#include "tuner/candidates/staleness.h"
+#include "tuner/shard.h"
+#include "tuner/sweep.h"
+
+namespace convtune::cli {
+namespace {
+
+std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options, const Catalog& catalog) {
+  const int count = options.device == "all" ? cuda_device_count() : 1;
+  std::vector<std::unique_ptr<Rig>> rigs;
+  for (int i = 0; i < count; ++i) {
+    Options own = options;
+    if (options.device == "all") own.device = fmt::format("cuda:{}", i);
+    own.jobs = std::max(1, (options.jobs > 0 ? options.jobs : usable_cores()) / count);
+    try {
+      rigs.push_back(open_rig(own, catalog, true));
+    } catch (const Error& error) {
+      // One GPU that is too old, full or broken must not keep the others from working.
+      if (rigs.empty() && i + 1 == count) throw;
+      tell("warning: {} is left out: {}\n", own.device, error.what());
+    }
+  }
+  return rigs;
+}
+
+// Without this, a sweep that lacks its baselines would look like any other.
+void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection& selection, const Rig& rig) {
+  if (rig.device().is_host() ||
+      std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.has_weights(); }))
+    return;
+  for (const auto& [library, variant] : {std::pair{"cudnn", "cudnn"}, {"cublaslt", "gemm_reduce"}}) {
+    if (std::ranges::count(selection.variants, variant, &Variant::name) == 0) continue;
+    try {
+      library_version(library);
+    } catch (const InputError& error) {
+      tell("warning: the candidates that need {} are left out: {}\n", library, error.what());
+    }
+  }
+}
+
+// A stored Plan competes until it is pruned, which the author of an edit does not expect.
+void explain_earlier_versions(const std::vector<LayerResult>& results, const Catalog& catalog,
+                              const Options& options) {
+  std::set<std::string> paths;
+  for (const LayerResult& result : results) {
+    const KernelFile* file = catalog.file_of(result.trial.variant);
+    if (result.stale != true || file == nullptr || !paths.insert(file->path()).second) continue;
+    tell(
+        "An earlier version of {} still wins where the result is marked stale. Once this version is "
+        "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
+        file->path(), shell_word(options.db), shell_word(file->path()));
+  }
+}
+
+std::string_view parting_words;
+
+void say_how_to_continue(int signal) {
+  [[maybe_unused]] const auto written = write(STDERR_FILENO, parting_words.data(), parting_words.size());
+  std::signal(signal, SIG_DFL);
+  std::raise(signal);
+}
+
+void explain_interruptions(bool retune) {
+  parting_words =
+      retune ? "\nInterrupted. What was measured is stored, and the other layers keep their earlier results. "
+               "--retune starts from the first layer that it is given.\n"
+             : "\nInterrupted. What was measured is stored, and `tune` continues from there.\n";
+  for (const int signal : {SIGINT, SIGTERM}) {
+    if (std::signal(signal, say_how_to_continue) == SIG_IGN) std::signal(signal, SIG_IGN);
+  }
+}
+
+// Returns whether every layer has one.
+bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
+                   const Database& database, const Catalog& catalog, const Options& options) {
+  std::vector<LayerResult> results;
+  std::vector<Gpu> models;
+  bool complete = true;
+  for (const Rig* rig : rigs) {
+    if (std::ranges::count(models, gpu_of(rig->device())) > 0) continue;
+    models.push_back(gpu_of(rig->device()));
+    for (const Workload& workload : workloads) {
+      for (const Layer& layer : workload.layers) {
+        auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
+                                    restrictions_of(options));
+        if (result) result->stale = is_stale_on(result->trial, catalog, rig->device());
+        if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
+        if (!result) tell("{} has no winner.\n", printable(layer.name));
+        complete = complete && result;
+      }
+    }
+  }
+  explain_earlier_versions(results, catalog, options);
+  fmt::print("{}", render(results, from_name<Format>(options.format).value(), Rows::winners));
+  return complete;
+}
+
+}  // namespace
+
+int tune_command(const Options& options) {
+  const auto start = std::chrono::steady_clock::now();
+  std::vector<Workload> workloads = read_sources(options);
+  const std::vector<Layer> layers =
+      layers_in(options.shard.empty() ? Shard{} : parse_shard(options.shard), layers_of(workloads));
+  const TuneOptions tuning{selection_of(options), restrictions_of(options), options.budget_seconds,
+                           options.exhaustive,    options.retune,           options.seed};
+
+  // The device comes before the database, so that a machine without a GPU is left with no empty file.
+  const auto owned_rigs = open_rigs(options, tuning.selection.catalog);
+  std::vector<Rig*> rigs;
+  rigs.reserve(owned_rigs.size());
+  for (const auto& rig : owned_rigs) rigs.push_back(rig.get());
+  warn_of_missing_libraries(layers, tuning.selection, *rigs[0]);
+  warn_of_unused_kernels(tuning.selection, layers, rigs[0]->device());
+  Database database = Database::open_for_writing(options.db);
+  store_workloads(workloads, database, options);
+
+  explain_interruptions(options.retune);
+  const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
+  finish_writing(database, options);
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
+       summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
+       elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
+
+  std::set<std::string> in_shard;
+  for (const Layer& layer : layers) in_shard.insert(rigs[0]->setting_of(layer.problem).spec);
+  for (Workload& workload : workloads) {
+    std::erase_if(workload.layers, [&](const Layer& layer) {
+      return !in_shard.contains(rigs[0]->setting_of(layer.problem).spec);
+    });
+  }
+  return print_winners(workloads, rigs, database, tuning.selection.catalog, options) && summary.skipped == 0
+             ? 0
+             : 1;
+}
+
+}  // namespace convtune::cli

@@ -1,0 +1,35 @@
+#include "cli/commands/commands.h"
+#include "cli/options/tuner_options.h"
+#include "cli/output/listing.h"
+#include "ops/spec.h"
+
+namespace convtune::cli {
+
+int variants_command(const Options& options) {
+  const Selection selection = selection_of(options);
+  if (options.sources.empty()) {
+    Listing listing({"variant", "summary"});
+    for (const Variant* variant : selection.variants) listing.add_row({variant->name(), variant->summary()});
+    listing.print(options.format);
+    return 0;
+  }
+
+  const Problem problem = parse_spec(options.sources[0]);
+  const auto rig = open_rig(options, selection.catalog, false);
+  std::vector<Offer> offers = collect_offers(selection, {problem, rig->device()});
+  complete_offers(offers, selection,
+                  [&](const Variant& variant) { return rig->worker().configs(variant.name(), problem); });
+
+  Listing listing({"variant", "configs", "reason", "first_config", "summary"}, {"first_config", "summary"});
+  for (const Offer& offer : offers) {
+    const auto& configs = offer.list.configs;
+    listing.add_row({offer.variant->name(), std::ssize(configs),
+                     configs.empty() ? Listing::Cell(offer.reason) : Listing::Cell(),
+                     configs.empty() ? Listing::Cell() : Listing::Cell(configs[0]),
+                     offer.variant->summary()});
+  }
+  listing.print(options.format);
+  return 0;
+}
+
+}  // namespace convtune::cli

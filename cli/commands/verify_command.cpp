@@ -1,0 +1,91 @@
+#include <fmt/core.h>
+
+#include "base/error.h"
+#include "base/tell.h"
+#include "base/text.h"
+#include "cli/commands/commands.h"
+#include "cli/options/sources.h"
+#include "cli/options/tuner_options.h"
+#include "cli/output/listing.h"
+#include "ops/spec.h"
+#include "reports/table.h"
+#include "tuner/rejections.h"
+
+namespace convtune::cli {
+namespace {
+
+struct Verdict {
+  Trial trial;
+  bool by_library = false;
+  std::string flaw;
+};
+
+std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing, Rig& rig) {
+  const Target target{layer.problem, rig.device(), sizing};
+  std::vector<Offer> offers = collect_offers(selection, target);
+  complete_offers(offers, selection, [&](const Variant& variant) {
+    return rig.worker().configs(variant.name(), layer.problem);
+  });
+  require_candidates(offers, layer.problem);
+  rig.worker().begin_layer(layer.name, layer.problem);
+
+  const auto candidates = in_turns(offers, selection.max_candidates);
+  std::vector<Verdict> verdicts(candidates.size());
+  Pipeline pipeline = rig.pipeline();
+  for (std::size_t next = 0; next < candidates.size() || !pipeline.empty();) {
+    for (; next < candidates.size() && pipeline.has_room(); ++next) {
+      pipeline.add(next,
+                   make_candidate(*candidates[next].first, target, candidates[next].second, rig.files()));
+    }
+    const auto [number, candidate, entry] = pipeline.take();
+    const Outcome outcome = candidate.refusal.empty() ? rig.worker().verify(entry)
+                                                      : Outcome{Status::build_failed, candidate.refusal};
+    verdicts[number] = {trial_with(blank_trial(rig.setting_of(layer.problem), candidate), outcome, ""),
+                        candidate.refusal.empty() && candidate.calls_library(), outcome.flaw};
+  }
+  return verdicts;
+}
+
+}  // namespace
+
+int verify_command(const Options& options) {
+  const std::vector<Layer> layers = layers_of(read_sources(options));
+  const Selection selection = selection_of(options);
+  const auto rig = open_rig(options, selection.catalog, false);
+  warn_of_unused_kernels(selection, layers, rig->device());
+  Rejections rejections(selection.catalog);
+
+  Listing listing({"name", "spec", "variant", "config", "status", "detail", "flaw"}, {"spec", "detail"});
+  bool failed = false;
+  std::size_t skipped = 0;
+  for (const Layer& layer : layers) {
+    const std::string spec = to_spec(layer.problem);
+    try {
+      bool any_passed = false;
+      for (const auto& [trial, by_library, flaw] :
+           verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *rig)) {
+        listing.add_row({layer.name, spec, trial.variant, trial.config, std::string(name_of(trial.status)),
+                         selection.catalog.with_paths(trial.detail), flaw});
+        if (!flaw.empty()) tell("{} is flawed, and cannot win: {}\n", trim(label_of(trial)), trial.detail);
+        any_passed |= trial.status == Status::ok;
+        if (trial.status == Status::ok) continue;
+        // A library may list an engine and then decline to build it, which makes no result wrong.
+        failed |= trial.status != Status::build_failed || !by_library;
+        if (const auto text = rejections.describe(trial, options.device)) tell("{}\n", *text);
+      }
+      failed |= !any_passed;
+    } catch (const NoCandidate& error) {
+      if (layers.size() == 1) throw;
+      tell("skipped {}: {}\n", printable(layer.name), error.what());
+      ++skipped;
+    } catch (const OutOfMemory& error) {
+      tell("skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name), error.what());
+      failed = true;
+    }
+  }
+  if (skipped == layers.size()) throw InputError("no layer has a candidate. Widen --variant or --config.");
+  listing.print(options.format);
+  return failed ? 1 : 0;
+}
+
+}  // namespace convtune::cli

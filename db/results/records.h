@@ -1,0 +1,110 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "base/integers.h"
+#include "base/names.h"
+#include "ops/config.h"
+
+namespace convtune {
+
+enum class Status { ok, wrong, crashed, timeout, build_failed, pruned };
+constexpr auto enum_names(Status) {
+  return std::to_array<std::string_view>({"ok", "wrong", "crashed", "timeout", "build_failed", "pruned"});
+}
+
+// A GPU model, or the host device (compute capability 0). Cards of one model share their results.
+struct Gpu {
+  std::string name;
+  int compute_capability = 0;
+  int sm_count = 0;
+
+  bool operator==(const Gpu&) const = default;
+};
+
+// Times compete only within one setting.
+struct Setting {
+  std::string spec;
+  Gpu gpu;
+  std::string cache = "cold";  // or "hot"
+};
+
+// The version of this release's verification. It rises with each rule in db/results/retirement.cpp.
+int current_verification();
+
+// What happened to one candidate. Immutable once stored.
+struct Trial {
+  std::string id;  // random_id()
+  Setting setting;
+  std::string variant;
+  Config config;
+  bool size_generic = false;
+  // Of what produced it: sources, constants, options, compiler, launches, library version.
+  std::string hash;
+  Status status = Status::ok;
+  std::string detail;  // why it failed
+
+  std::string timer;              // "cupti", "events" or "host"
+  std::optional<double> time_us;  // the median; of a pruned trial's few samples, so rough
+  std::optional<double> spread;   // interquartile range over median
+  int samples = 0;
+  std::optional<double> bare_us;  // a library's convolution alone, without the epilogue
+  bool disturbed = false;         // the GPU was throttled or shared
+
+  int64_t workspace_bytes = 0;
+  bool deterministic = true;
+  bool spreads_nan = false;
+  int registers = 0;
+  int shared_bytes = 0;
+  double occupancy = 0;
+
+  // Set for finalists: they were timed again, interleaved, and their Plans are stored. Only they can win.
+  std::string plan_hash;
+  int64_t created_us = 0;  // since the Unix epoch
+
+  std::string flaw;                           // why it is only a baseline, and may not win; empty if it may
+  int verification = current_verification();  // the version that judged it
+
+  bool is_finalist() const { return !plan_hash.empty(); }
+  bool is_timed() const { return status == Status::ok || status == Status::pruned; }
+  bool is_fault() const {
+    return status == Status::wrong || status == Status::crashed || status == Status::timeout;
+  }
+  // Whether it takes the candidate's earlier results out of the running. A failed build does only if it was
+  // of a stored Plan: otherwise it may be the machine's fault, such as a full disk.
+  bool revokes() const { return is_fault() || (status == Status::build_failed && is_finalist()); }
+};
+
+// A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
+struct Search {
+  Setting setting;
+  std::string variant;
+  std::string fingerprint;  // of the configs, sources and versions that it covered
+};
+
+// The user's choice of winner. It names no hash, so that it outlives a change to the kernel.
+struct Pin {
+  std::string variant;
+  Config config;
+
+  bool names(const Trial& trial) const { return trial.variant == variant && trial.config == config; }
+};
+
+// The variant that speed-ups are measured against.
+constexpr std::string_view cudnn_variant = "cudnn";
+
+struct CudnnTimes {
+  std::optional<double> layer_us;  // the whole layer
+  std::optional<double> conv_us;   // the convolution alone
+};
+
+// The user's limits on what may win.
+struct Restrictions {
+  std::optional<int64_t> max_workspace_bytes;
+  bool deterministic = false;
+  std::string variant_glob;  // empty for all
+  Config config;
+};
+
+}  // namespace convtune

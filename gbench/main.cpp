@@ -1,0 +1,116 @@
+#include <benchmark/benchmark.h>
+#include <fmt/core.h>
+
+#include <cstdlib>
+#include <map>
+
+#include "base/error.h"
+#include "cli/options/sources.h"
+#include "formats/suites.h"
+#include "gbench/session.h"
+
+namespace convtune::gbench {
+namespace {
+
+constexpr std::string_view usage =
+    "Usage: convtune_bench [SOURCE...] [--db FILE] [--device cuda|cuda:N|host] [--cache cold|hot]\n"
+    "                      [--kernel NAME.cu]... [FLAGS]\n"
+    "One benchmark, WORKLOAD/LAYER/VARIANT, for each layer and each variant that supports it.\n"
+    "With no SOURCE: every built-in suite, and the host's costs under dispatcher/ and database/.\n"
+    "FLAGS are Google Benchmark's:\n";
+
+void print_help() {
+  fmt::print("{}", usage);
+  benchmark::PrintDefaultHelp();
+}
+
+// Of what Google Benchmark left.
+cli::Options parse_options(std::span<char*> arguments) {
+  cli::Options options;
+  std::string kernel;
+  const std::map<std::string, std::string*> flags{{"--kernel", &kernel},
+                                                  {"--db", &options.db},
+                                                  {"--device", &options.device},
+                                                  {"--cache", &options.cache}};
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string argument = arguments[i];
+    if (!argument.starts_with('-')) {
+      options.sources.push_back(argument);
+      continue;
+    }
+    const std::size_t equals = argument.find('=');
+    const auto flag = flags.find(argument.substr(0, equals));
+    if (flag == flags.end()) throw InputError(fmt::format("unknown flag {}. --help lists them.", argument));
+    if (equals == std::string::npos && ++i == arguments.size()) {
+      throw InputError(fmt::format("{} needs a value. --help shows its form.", argument));
+    }
+    *flag->second = equals == std::string::npos ? arguments[i] : argument.substr(equals + 1);
+    if (flag->second == &kernel) options.kernels.push_back(kernel);
+  }
+  return options;
+}
+
+// One that --db names must exist; the default need not.
+std::optional<Database> open_database(const std::string& named) {
+  if (!named.empty()) return Database::open_for_reading(named);
+  const char* variable = std::getenv("CONVTUNE_DB");
+  const std::filesystem::path path = variable != nullptr && *variable != 0 ? variable : "convtune.db";
+  if (!std::filesystem::exists(path)) return std::nullopt;
+  return Database::open_for_reading(path);
+}
+
+int run(cli::Options options) {
+  const auto cache = from_name<Cache>(options.cache);
+  if (!cache)
+    throw InputError(
+        fmt::format("'{}' is not a cache mode. Use one of {}.", options.cache, all_names<Cache>()));
+  const bool everything = options.sources.empty();
+  if (everything) options.sources = suite_names();
+  const std::vector<Workload> workloads = cli::read_sources(options);
+
+  Session session{.device_name = options.device,
+                  .cache = *cache,
+                  .database = open_database(options.db),
+                  .catalog = Catalog(options.kernels)};
+  session.device = open_device(options.device);
+  session.device->bind_thread();
+  benchmark::AddCustomContext("device", session.device->info().name);
+  benchmark::AddCustomContext("cache", options.cache);
+
+  register_layer_benchmarks(session, workloads);
+  if (everything) register_dispatcher_benchmarks(session);
+  const std::size_t matched = benchmark::RunSpecifiedBenchmarks();
+  benchmark::ClearRegisteredBenchmarks();  // they hold buffers and a timer, which must go before the device
+  benchmark::Shutdown();
+  return matched == 0 ? 2 : session.failed ? 1 : 0;
+}
+
+}  // namespace
+
+void report_errors(Session& session, benchmark::State& state, const std::function<void()>& body) {
+  try {
+    body();
+  } catch (const Error& error) {
+    session.failed = true;
+    state.SkipWithError(session.catalog.with_paths(error.what()).c_str());
+  }
+}
+
+}  // namespace convtune::gbench
+
+int main(int argc, char** argv) {
+  // The default of half a second counts device time only: for a 2 us kernel, a quarter of a million cache
+  // flushes. A flag of the user's comes later, and wins.
+  std::string min_time = "--benchmark_min_time=0.001";
+  std::vector<char*> arguments(argv, argv + argc);
+  arguments.insert(arguments.begin() + 1, min_time.data());
+  int count = argc + 1;
+  arguments.push_back(nullptr);
+  benchmark::Initialize(&count, arguments.data(), convtune::gbench::print_help);
+  try {
+    return convtune::gbench::run(convtune::gbench::parse_options(std::span(arguments).subspan(1, count - 1)));
+  } catch (const convtune::Error& error) {
+    fmt::print(stderr, "convtune_bench: {}\n", error.what());
+    return dynamic_cast<const convtune::InputError*>(&error) != nullptr ? 2 : 1;
+  }
+}

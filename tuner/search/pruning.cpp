@@ -1,0 +1,42 @@
+#include "tuner/search/pruning.h"
+
+#include <algorithm>
+
+#include "db/results/ranking.h"
+
+namespace convtune {
+namespace {
+
+// A candidate must be this far behind both the layer's best and its own variant's, since each variant's best
+// is kept.
+constexpr double behind_best = 1.5, behind_variant = 1.15;
+
+// Size-generic candidates compete only with those that can take their place.
+PruneLimits limits_among_generic(const Candidate& candidate, const std::vector<Trial>& trials,
+                                 const Restrictions& restrictions) {
+  const Trial own{.config = candidate.config, .size_generic = true};
+  PruneLimits limits;
+  for (const Trial& trial : trials) {
+    if (trial.status == Status::ok && may_win(restrictions, trial) && serves_sizes_of(trial, own))
+      limits.time_us = std::min(limits.time_us, behind_variant * *trial.time_us);
+  }
+  return limits;
+}
+
+}  // namespace
+
+PruneLimits prune_limits(const Candidate& candidate, const std::vector<Trial>& trials,
+                         const Restrictions& restrictions) {
+  if (candidate.plan.size_generic) return limits_among_generic(candidate, trials, restrictions);
+  const PruneLimits none;
+  double best = none.time_us, variant_best = none.time_us, bare_best = none.bare_us;
+  for (const Trial& trial : trials) {
+    if (trial.status != Status::ok || !may_win(restrictions, trial)) continue;
+    best = std::min(best, *trial.time_us);
+    if (trial.variant == candidate.variant) variant_best = std::min(variant_best, *trial.time_us);
+    bare_best = std::min(bare_best, trial.bare_us.value_or(bare_best));
+  }
+  return {std::max(behind_best * best, behind_variant * variant_best), behind_variant * bare_best};
+}
+
+}  // namespace convtune

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "tuner/candidates/candidate.h"
+
+namespace convtune {
+
+// The times beyond which a first look ends this candidate's trial, given the layer's trials so far.
+PruneLimits prune_limits(const Candidate& candidate, const std::vector<Trial>& trials,
+                         const Restrictions& restrictions);
+
+}  // namespace convtune

@@ -1,0 +1,128 @@
+#include "tuner/search/size_generic_forms.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "db/results/ranking.h"
+#include "tuner/search/finalists.h"
+
+namespace convtune {
+namespace {
+
+constexpr RowMultiples any_rows;
+constexpr double any_time_us = std::numeric_limits<double>::infinity();
+// Computing with sizes costs about this much, whatever the config.
+constexpr double usual_slowdown = 1.15, usual_delay_us = 0.5;
+constexpr std::size_t variants_to_close_gap = 2, configs_of_each = 3, configs_by_estimate = 2;
+
+bool has_same_code(const Candidate& a, const Candidate& b) {
+  const auto constants = [](const KernelModule& module) { return module.source.constants; };
+  return a.refusal.empty() && b.refusal.empty() &&
+         std::ranges::equal(a.plan.modules, b.plan.modules, {}, constants, constants);
+}
+
+}  // namespace
+
+const Variant& SizeGenericForms::variant_of(const Trial& trial) const {
+  return **std::ranges::find(selection_.variants, trial.variant, &Variant::name);
+}
+
+const std::vector<Config>& SizeGenericForms::configs_of(const Variant& variant, const RowMultiples& rows) {
+  const auto [entry, is_new] = configs_.try_emplace({variant.name(), rows.in, rows.out});
+  if (is_new) {
+    const Target target{target_.problem, target_.device, Sizing::generic, rows};
+    entry->second = collect_offers({{&variant}, selection_.config}, target)[0].list.configs;
+  }
+  return entry->second;
+}
+
+Candidate SizeGenericForms::form_of(const Variant& variant, const Config& config,
+                                    const RowMultiples& rows) const {
+  return make_candidate(variant, target_, with_row_multiples(config, rows), files_);
+}
+
+Candidate SizeGenericForms::nearest_form(const Trial& fixed, const RowMultiples& rows) {
+  const Variant& variant = variant_of(fixed);
+  const auto differing_values = [&](const Config& config) {
+    return std::ranges::count_if(config, [&](const auto& item) { return !matches(fixed.config, {item}); });
+  };
+  return form_of(variant, *std::ranges::min_element(configs_of(variant, rows), {}, differing_values), rows);
+}
+
+// False if the config has the same kernel for rows of any length.
+bool SizeGenericForms::needs(const RowMultiples& rows, const Variant& variant, const Config& config) const {
+  return rows == any_rows ||
+         !has_same_code(form_of(variant, config, rows), form_of(variant, config, any_rows));
+}
+
+std::vector<const Trial*> SizeGenericForms::leaders(const std::vector<Trial>& trials, std::size_t variants,
+                                                    std::size_t of_each, double than_us) {
+  std::vector<const Trial*> found;
+  std::map<std::string, std::size_t> counts;
+  for (const Trial* trial : choose_finalists(trials, restrictions_)) {
+    if (trial->size_generic || *trial->time_us >= than_us || !may_win(restrictions_, *trial)) continue;
+    if (!counts.contains(trial->variant) && counts.size() == variants) continue;
+    if (!configs_of(variant_of(*trial), any_rows).empty() && ++counts[trial->variant] <= of_each)
+      found.push_back(trial);
+  }
+  return found;
+}
+
+std::vector<Candidate> SizeGenericForms::of_leaders(const std::vector<Trial>& trials, std::size_t most) {
+  std::vector<Candidate> forms;
+  for (const Trial* leader : leaders(trials, most, 1, any_time_us))
+    forms.push_back(nearest_form(*leader, any_rows));
+  return forms;
+}
+
+std::vector<Candidate> SizeGenericForms::of_contenders(const std::vector<Trial>& trials) {
+  constexpr double level = 1.05;
+  const auto first = leaders(trials, 1, 1, any_time_us);
+  if (first.empty()) return {};
+  std::vector<Candidate> forms;
+  for (const Trial* leader : leaders(trials, selection_.variants.size(), 1, level * *first[0]->time_us))
+    forms.push_back(nearest_form(*leader, any_rows));
+  return forms;
+}
+
+std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Trial>& trials) {
+  std::vector<Candidate> forms;
+  if (const RowMultiples own = own_row_multiples(target_.problem); own != any_rows)
+    add_forms(leaders(trials, 1, 1, any_time_us), 0, own, forms);
+  return forms;
+}
+
+std::vector<Candidate> SizeGenericForms::to_close_gap(const std::vector<Trial>& trials) {
+  double generic_us = any_time_us;
+  for (const Trial& trial : trials) {
+    if (trial.size_generic && trial.status == Status::ok && row_multiples_in(trial.config) == any_rows &&
+        may_win(restrictions_, trial))
+      generic_us = std::min(generic_us, *trial.time_us);
+  }
+  const auto far_ahead = leaders(trials, variants_to_close_gap, configs_of_each,
+                                 std::min(generic_us / usual_slowdown, generic_us - usual_delay_us));
+  std::vector<Candidate> forms;
+  for (const RowMultiples& rows : {any_rows, own_row_multiples(target_.problem)})
+    add_forms(far_ahead, configs_by_estimate, rows, forms);
+  return forms;
+}
+
+void SizeGenericForms::add_forms(const std::vector<const Trial*>& of, std::size_t by_estimate,
+                                 const RowMultiples& rows, std::vector<Candidate>& forms) {
+  const auto add = [&](const Variant& variant, Candidate form) {
+    if (std::ranges::count(forms, form.hash, &Candidate::hash) == 0 && needs(rows, variant, form.config))
+      forms.push_back(std::move(form));
+  };
+  for (const Trial* fixed : of) {
+    const Variant& variant = variant_of(*fixed);
+    // Asking this first saves listing the configs of most variants.
+    if (!needs(rows, variant, fixed->config)) continue;
+    const std::vector<Config>& configs = configs_of(variant, rows);
+    if (configs.empty()) continue;
+    add(variant, nearest_form(*fixed, rows));
+    for (std::size_t i = 0; fixed == of.front() && i < std::min(by_estimate, configs.size()); ++i)
+      add(variant, form_of(variant, configs[i], rows));
+  }
+}
+
+}  // namespace convtune

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <shared_mutex>
+#include <string>
+#include <variant>
+
+#include "device/compile_pool.h"
+#include "tuner/worker/pipeline.h"
+#include "tuner/worker/worker.h"
+
+namespace convtune {
+
+// The arguments with which the program serves as a worker and as a compiler.
+constexpr const char* worker_argument = "--serve-worker";
+constexpr const char* compiler_argument = "--serve-compiler";
+
+struct RigOptions {
+  std::string program;  // the convtune program
+  WorkerSetup setup;
+  int jobs = 0;  // compiling processes; 0 for one per core that this process may use
+  double timeout_seconds = 60;
+};
+
+// What running candidates on one device takes: a worker, and processes that compile for it.
+class Rig {
+ public:
+  explicit Rig(const RigOptions& options);
+  // The same worker process and compilers, for another thread to tune another layer with.
+  Rig(Rig& other, int slot);
+
+  const DeviceInfo& device() const { return device_; }
+  const std::string& device_name() const { return device_name_; }  // as --device takes it
+  const std::string& timer() const { return timer_; }
+  const FileSet& files() const { return files_; }
+  Worker& worker() { return worker_; }
+  CompilePool& pool() { return *pool_; }
+  Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
+  Setting setting_of(const Problem& problem) const;
+
+  // Waits until the layer has room beside those of the rigs that share this worker.
+  using MemoryClaim = std::variant<std::unique_lock<std::shared_mutex>, std::shared_lock<std::shared_mutex>>;
+  MemoryClaim claim_memory(const Problem& problem);
+
+ private:
+  FileSet files_;
+  std::string device_name_;
+  Cache cache_;
+  double timeout_seconds_;
+  Worker worker_;
+  DeviceInfo device_;
+  std::string timer_;
+  std::shared_ptr<CompilePool> pool_;
+  std::shared_ptr<std::shared_mutex> memory_ = std::make_shared<std::shared_mutex>();
+};
+
+// Honours the affinity mask that Slurm and containers set.
+int usable_cores();
+
+}  // namespace convtune

@@ -1,0 +1,298 @@
+#include "tuner/worker/worker_server.h"
+
+#include <algorithm>
+#include <semaphore>
+
+#include "base/error.h"
+#include "base/hash.h"
+#include "bench/floor.h"
+#include "device/nvtx.h"
+#include "ops/spec.h"
+#include "variants/registry.h"
+
+namespace convtune {
+namespace {
+
+// Below this, a proper sample costs too little to be worth saving.
+constexpr double least_hopeless_us = 2000;
+// Now and then one sample is a microsecond or two too long, which must not prune a short kernel.
+constexpr double largest_outlier_us = 3;
+
+void note_findings(const Findings& findings, Outcome& outcome) {
+  outcome.spreads_nan = findings.spreads_nan;
+  outcome.flaw = findings.fault ? "" : findings.flaw;
+  if (!findings.fault) return;
+  outcome.status = Status::wrong;
+  outcome.detail = *findings.fault;
+  outcome.timing = {};
+}
+
+// Takes a step that may refuse the candidate. Returns whether that is still `ok`.
+bool goes_well(Outcome& outcome, const std::function<void()>& step) {
+  try {
+    step();
+  } catch (const DeviceError&) {
+    throw;
+  } catch (const Error& error) {
+    outcome.status = Status::build_failed;
+    outcome.detail = error.what();
+    outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
+    outcome.out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+  }
+  return outcome.status == Status::ok;
+}
+
+}  // namespace
+
+struct Station::Layer {
+  Layer(std::string name, const Problem& layer, Device& device)
+      : range_name(std::move(name)), problem(layer), verifier(device, layer) {}
+
+  std::string range_name;
+  Problem problem;
+  Verifier verifier;
+  std::counting_semaphore<> loaders{8};
+  std::map<std::string, Loaded> loaded;  // by the hash of the Plan
+};
+
+// A verified candidate with its buffers, and what to time of it: the whole, then the bare convolution if that
+// differs.
+struct Station::Runner {
+  std::shared_ptr<const Executable> executable;
+  Verifier::Prepared buffers;
+  std::vector<Work> works;
+
+  void enter(const Outcome& outcome, std::vector<Entrant>& entrants) const {
+    using enum Entrant::Class;
+    const bool is_cudnn = std::ranges::any_of(executable->plan().steps, [](const Step& step) {
+      const auto* call = std::get_if<LibraryStep>(&step);
+      return call != nullptr && call->library == "cudnn";
+    });
+    entrants.push_back({works.front(), !outcome.flaw.empty() ? flawed : is_cudnn ? cudnn : ours});
+    if (works.size() > 1) entrants.push_back({works.back(), bare});
+  }
+
+  void report(std::span<const Timing> timings, Outcome& outcome) const {
+    outcome.timing = timings.front();
+    if (executable->plan().bare_steps > 0) outcome.bare_us = timings.back().median_us;
+  }
+};
+
+Station::Station(const WorkerSetup& setup) : files_(setup.extra_files), device_(open_device(setup.device)) {
+  files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
+  device_->bind_thread();
+  if (setup.timing) timer_ = make_timer(*device_, setup.cache);
+  if (setup.timing && !device_->info().is_host()) monitor_.emplace(setup.idle_processes);
+}
+
+Station::~Station() = default;
+
+WorkerGreeting Station::greeting() const {
+  WorkerGreeting greeting{device_->info(), timer_ ? timer_->name() : ""};
+  if (timer_ && !timer_->caveat().empty()) greeting.warnings.push_back(timer_->caveat());
+  if (monitor_ && !monitor_->problem().empty()) {
+    greeting.warnings.push_back("throttling or other processes may go unnoticed: " + monitor_->problem());
+  }
+  if (const std::string cause = disturbance(); !cause.empty()) {
+    greeting.disturbed = true;
+    greeting.warnings.push_back("times will be marked as disturbed while " + cause);
+  }
+  return greeting;
+}
+
+void Station::begin_layer(const std::string& name, const Problem& problem) {
+  end_layer();
+  const std::string range_name = "layer " + name;
+  const NvtxRange range(range_name);
+  layers_.emplace(slot_, std::make_unique<Layer>(range_name, problem, *device_));
+}
+
+void Station::end_layer() { layers_.erase(slot_); }
+
+ConfigList Station::configs(const std::string& variant, const Problem& problem) {
+  const NvtxRange range("list " + variant);
+  return find_variant(variant).configs({problem, device_->info()}, device_.get());
+}
+
+Station::Loaded& Station::load(const Entry& entry, std::launch policy) {
+  Loaded& loaded = layer().loaded[content_hash(entry.plan)];
+  if (loaded.executable.valid()) return loaded;
+  loaded.executable = std::async(policy, [this, entry, &owner = layer()] {
+    owner.loaders.acquire();
+    const std::shared_ptr<void> turn(nullptr, [&](void*) { owner.loaders.release(); });
+    const NvtxRange range("load " + entry.label);
+    device_->bind_thread();
+    return std::make_shared<const Executable>(deserialize(entry.plan), owner.problem, *device_, &files_);
+  });
+  return loaded;
+}
+
+void Station::preload(const Entry& entry) { load(entry, std::launch::async); }
+
+std::vector<std::string> Station::still_loading() const {
+  std::vector<std::string> hashes;
+  for (const auto& [hash, loaded] : layer().loaded) {
+    if (loaded.executable.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
+      hashes.push_back(hash);
+  }
+  return hashes;
+}
+
+// Some of cuDNN's engines take seconds a run. One that shows itself hopeless in the first pass is spared the
+// rest.
+bool Station::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
+                                      std::optional<double> hopeless_us) {
+  const Verifier::Screen screen = [&](const Work& work) {
+    const double least_us = timer_->lower_bound_us(work);
+    if (least_us <= *hopeless_us) return true;
+    outcome.status = Status::pruned;
+    outcome.timing = {.median_us = least_us, .samples = 1};
+    return false;
+  };
+  return goes_well(outcome, [&] {
+    Loaded& loaded = load(entry, std::launch::deferred);
+    const Executable& executable = *loaded.executable.get();
+    outcome.workspace_bytes = executable.workspace_bytes();
+    outcome.deterministic = executable.plan().deterministic;
+    outcome.usage = executable.usage();
+    if (!loaded.verified) {
+      const NvtxRange range("verify " + entry.label);
+      loaded.findings = {};
+      layer().verifier.check_ordinary_data(executable, loaded.findings, hopeless_us ? screen : nullptr);
+    }
+    note_findings(loaded.findings, outcome);
+  });
+}
+
+// This takes several times as long, so a search leaves it until a candidate has escaped pruning.
+bool Station::passes_the_rest(const Entry& entry, Outcome& outcome) {
+  return goes_well(outcome, [&] {
+    Loaded& loaded = load(entry, std::launch::deferred);
+    if (!loaded.verified) {
+      const NvtxRange range("verify " + entry.label);
+      const Executable& executable = *loaded.executable.get();
+      layer().verifier.check_extreme_data(executable, loaded.findings);
+      layer().verifier.check_other_sizes(executable, loaded.findings);
+      loaded.verified = true;
+    }
+    note_findings(loaded.findings, outcome);
+  });
+}
+
+std::unique_ptr<Station::Runner> Station::make_runner(const Entry& entry, Outcome& outcome) {
+  auto runner = std::make_unique<Runner>();
+  runner->executable = load(entry, std::launch::deferred).executable.get();
+  const Executable& executable = *runner->executable;
+  if (!goes_well(outcome, [&] { runner->buffers = layer().verifier.prepare(executable); })) return nullptr;
+
+  const auto traced = [&executable, &bindings = runner->buffers.bindings](const std::string& name, auto run) {
+    return [&executable, &bindings, name, run](Stream stream) {
+      const NvtxRange range(name);
+      (executable.*run)(bindings, stream);
+    };
+  };
+  runner->works.emplace_back(traced("run " + entry.label, &Executable::run));
+  const int bare_steps = executable.plan().bare_steps;
+  if (bare_steps > 0 && bare_steps < std::ssize(executable.plan().steps)) {
+    runner->works.emplace_back(traced("run bare " + entry.label, &Executable::run_bare));
+  }
+  return runner;
+}
+
+void Station::time_unless_behind(const Entry& entry, const PruneLimits& limits, Outcome& outcome) {
+  auto runner = make_runner(entry, outcome);
+  if (!runner) return;
+  std::optional<NvtxRange> range("time " + entry.label);
+  auto first = timer_->sample(runner->works, 1);
+  const bool has_bare = runner->executable->plan().bare_steps > 0;
+  const auto is_behind = [&](double by_us) {
+    return std::ranges::min(first.front()) > limits.time_us + by_us &&
+           (!has_bare || std::ranges::min(first.back()) > limits.bare_us + by_us);
+  };
+  if (is_behind(0) && !is_behind(largest_outlier_us)) first = timer_->sample(runner->works, 3);
+  if (is_behind(0)) {
+    outcome.status = Status::pruned;
+    runner->report(std::array{summarize(first.front()), summarize(first.back())}, outcome);
+    return;
+  }
+
+  range.reset();
+  runner.reset();  // verification changes the tensors under it, and may need its memory
+  if (passes_the_rest(entry, outcome)) runner = make_runner(entry, outcome);
+  range.emplace("time " + entry.label);
+  if (runner) runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
+}
+
+std::string Station::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
+
+Outcome Station::verify(const Entry& entry) {
+  const NvtxRange layer_range(layer().range_name);
+  Outcome outcome;
+  if (passes_on_ordinary_data(entry, outcome) && passes_the_rest(entry, outcome))
+    outcome.detail = load(entry, std::launch::deferred).findings.evidence;
+  device_->synchronize(device_->stream());
+  layer().loaded.erase(content_hash(entry.plan));
+  return outcome;
+}
+
+Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
+  const NvtxRange layer_range(layer().range_name);
+  Outcome outcome;
+  if (passes_on_ordinary_data(entry, outcome, std::max(least_hopeless_us, 3 * limits.time_us)))
+    time_unless_behind(entry, limits, outcome);
+  // Not throttling: a search of a heavy layer touches the power cap now and then by itself.
+  if (monitor_ && outcome.timing.samples > 0) {
+    outcome.detail = monitor_->recent_sharing();
+    outcome.disturbed = !outcome.detail.empty();
+  }
+  if (outcome.status != Status::ok) layer().loaded.erase(content_hash(entry.plan));
+  return outcome;
+}
+
+std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
+  const NvtxRange layer_range(layer().range_name);
+  for (const Entry& entry : entries) preload(entry);
+  std::vector<Outcome> outcomes(entries.size());
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (passes_on_ordinary_data(entries[i], outcomes[i])) passes_the_rest(entries[i], outcomes[i]);
+  }
+  std::vector<std::unique_ptr<Runner>> runners(entries.size());
+  std::vector<Work> works;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (outcomes[i].status == Status::ok) runners[i] = make_runner(entries[i], outcomes[i]);
+    if (runners[i]) works.insert(works.end(), runners[i]->works.begin(), runners[i]->works.end());
+  }
+
+  {
+    const NvtxRange range(first_runs_range);
+    for (const Work& work : works) work(device_->stream());
+  }
+  const NvtxRange range("time finalists");
+  std::vector<Entrant> entrants;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (runners[i]) runners[i]->enter(outcomes[i], entrants);
+  }
+  const auto [timings, disturbed_by] =
+      monitor_ ? time_finalists(*timer_, *monitor_, entrants) : time_finalists(*timer_, GpuState(), entrants);
+
+  std::span<const Timing> rest = timings;
+  for (std::size_t i = 0; i < entries.size(); ++i) {
+    if (!runners[i]) continue;
+    runners[i]->report(rest.first(runners[i]->works.size()), outcomes[i]);
+    rest = rest.subspan(runners[i]->works.size());
+    outcomes[i].plan = serialize(runners[i]->executable->plan());
+    outcomes[i].disturbed = !disturbed_by.empty();
+    outcomes[i].detail = disturbed_by;
+  }
+  return outcomes;
+}
+
+std::optional<double> Station::floor_us() {
+  const NvtxRange layer_range(layer().range_name);
+  if (device_->info().is_host()) return std::nullopt;
+  const NvtxRange range("time floor");
+  layer().verifier.make_room();
+  return measure_floor_us(layer().problem, *device_, *timer_);
+}
+
+}  // namespace convtune
