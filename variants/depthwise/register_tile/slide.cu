@@ -5,7 +5,7 @@
 // Block:  `threads` independent threads; no shared memory and no barriers.
 // Should win on 3x3 filters, strides and dilations, where memory is the limit.
 // Should lose on larger 16-bit filters, where its multiplications are.
-#include "variants/depthwise/layout_change.cuh"
+#include "variants/depthwise/register_tile/unstaged.cuh"
 
 KERNEL(depthwise_slide, config::threads, 1) {
   const Tensors tensors = Tensors(args).with_batch_as_rows();

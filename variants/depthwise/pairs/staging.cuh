@@ -3,8 +3,8 @@
 #pragma once
 
 #include "variants/common/epilogue.cuh"
-#include "variants/depthwise/access.cuh"
-#include "variants/depthwise/place.cuh"
+#include "variants/depthwise/common/access.cuh"
+#include "variants/depthwise/common/place.cuh"
 
 constexpr int threads = config::channels / config::warp_channels * warp_size;
 constexpr int items = derived::items, pitch = derived::pitch, vector = config::vector;

@@ -1,7 +1,7 @@
 // How depthwise.staged cuts a layer into contiguous ranges of memory. Host and kernel share this file.
 #pragma once
 
-#include "variants/depthwise/axis_tile.cuh"
+#include "variants/depthwise/common/axis_tile.cuh"
 
 namespace convtune::depthwise {
 

@@ -6,7 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "variants/depthwise/axis_tile.cuh"
+#include "variants/depthwise/common/axis_tile.cuh"
 #include "variants/kernel_variant.h"
 
 namespace convtune::depthwise {

@@ -2,7 +2,7 @@
 #include <memory>
 #include <numeric>
 
-#include "variants/depthwise/family.h"
+#include "variants/depthwise/common/family.h"
 
 namespace convtune {
 namespace depthwise {
@@ -22,7 +22,7 @@ struct Params {
   int stages = 0;
 };
 
-// What pairs_staging.cuh calls `derived`.
+// What staging.cuh calls `derived`.
 struct Geometry {
   AxisTiles axes;
   int items = 0;        // of the batch, side by side in a row
@@ -231,7 +231,7 @@ class Pairs : public KernelVariant<Params> {
                     {"input_slots", geometry->input_slots},
                     {"output_slots", geometry->output_slots},
                     {"alarm_offset", geometry->alarm_offset}});
-    builder.use_kernel_file("variants/depthwise/pairs.cu", derived);
+    builder.use_kernel_file("variants/depthwise/pairs/pairs.cu", derived);
     builder.pack_weights("depthwise_pack_pairs", round_up(problem.c, params.channels) * problem.taps() * 2);
     builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, *geometry, builder.extents().n,
                                                               builder.extents().out),

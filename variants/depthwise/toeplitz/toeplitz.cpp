@@ -1,7 +1,7 @@
 #include <cmath>
 #include <memory>
 
-#include "variants/depthwise/family.h"
+#include "variants/depthwise/common/family.h"
 
 namespace convtune {
 namespace depthwise {
@@ -266,7 +266,7 @@ class Toeplitz : public KernelVariant<Params> {
                     {"table_words", geometry->table_words},
                     {"input_offset_bytes", geometry->input_offset_bytes},
                     {"output_offset_bytes", geometry->output_offset_bytes}});
-    builder.use_kernel_file("variants/depthwise/toeplitz.cu", derived);
+    builder.use_kernel_file("variants/depthwise/toeplitz/toeplitz.cu", derived);
     builder.pack_weights("depthwise_pack_toeplitz", problem.k * geometry->table_bytes());
     builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, *geometry,
                                                                  builder.extents().n, builder.extents().out),

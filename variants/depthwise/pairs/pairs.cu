@@ -11,8 +11,8 @@
 #include "device/kernel/warp.cuh"
 #include "variants/common/repair.cuh"
 #include "variants/common/weights.cuh"
-#include "variants/depthwise/finish.cuh"
-#include "variants/depthwise/pairs_staging.cuh"
+#include "variants/depthwise/common/finish.cuh"
+#include "variants/depthwise/pairs/staging.cuh"
 
 constexpr int warp_channels = config::warp_channels, pairs = warp_channels / 2;
 constexpr int filter_rows = depth.filter * height.filter;

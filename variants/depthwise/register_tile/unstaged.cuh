@@ -3,7 +3,7 @@
 // across channels, and the rest along the row.
 #pragma once
 
-#include "variants/depthwise/register_tile.cuh"
+#include "variants/depthwise/register_tile/tile.cuh"
 
 INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& tensors, UIndex id) {
   constexpr Index lanes = derived::channel_lanes, run = lanes * channels;

@@ -1,7 +1,7 @@
-// The host's side of register_tile.cuh, which the direct depthwise variants share.
+// The host's side of tile.cuh, which the direct depthwise variants share.
 #pragma once
 
-#include "variants/depthwise/family.h"
+#include "variants/depthwise/common/family.h"
 
 namespace convtune::depthwise {
 

@@ -4,7 +4,7 @@
 
 #include "device/kernel/warp.cuh"
 #include "variants/common/weights.cuh"
-#include "variants/depthwise/toeplitz_staging.cuh"
+#include "variants/depthwise/toeplitz/staging.cuh"
 
 constexpr int band_blocks = derived::band_blocks;
 constexpr int per_word = 4 / sizeof(In);

@@ -2,10 +2,10 @@
 // In nhwc a vector holds adjacent channels of one column; in nchw, adjacent columns of one channel.
 #pragma once
 
-#include "variants/depthwise/access.cuh"
-#include "variants/depthwise/finish.cuh"
-#include "variants/depthwise/place.cuh"
-#include "variants/depthwise/tile_weights.cuh"
+#include "variants/depthwise/common/access.cuh"
+#include "variants/depthwise/common/finish.cuh"
+#include "variants/depthwise/common/place.cuh"
+#include "variants/depthwise/register_tile/weights.cuh"
 
 constexpr int in_channels = ceil_div(channels, multiplier);
 constexpr int input_planes = depth.inputs(), input_rows = height.inputs(), input_columns = width.inputs();

@@ -1,7 +1,7 @@
 #include <memory>
 
-#include "variants/depthwise/bands.cuh"
-#include "variants/depthwise/register_tile.h"
+#include "variants/depthwise/register_tile/bands.cuh"
+#include "variants/depthwise/register_tile/tile.h"
 
 namespace convtune {
 namespace depthwise {
@@ -173,7 +173,7 @@ class Staged : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const auto staging = stage(target, params);
     if (!staging) throw BuildError(name() + " has no such tile");
-    use_register_tile(target.problem, staging->tile, "variants/depthwise/staged.cu",
+    use_register_tile(target.problem, staging->tile, "variants/depthwise/register_tile/staged.cu",
                       {{"in_line", staging->bands.in_line},
                        {"out_line", staging->bands.out_line},
                        {"bands", staging->band_count},

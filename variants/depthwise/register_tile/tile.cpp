@@ -1,4 +1,4 @@
-#include "variants/depthwise/register_tile.h"
+#include "variants/depthwise/register_tile/tile.h"
 
 #include <numeric>
 

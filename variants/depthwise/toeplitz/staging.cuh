@@ -4,8 +4,8 @@
 #pragma once
 
 #include "variants/common/epilogue.cuh"
-#include "variants/depthwise/access.cuh"
-#include "variants/depthwise/place.cuh"
+#include "variants/depthwise/common/access.cuh"
+#include "variants/depthwise/common/place.cuh"
 
 constexpr int threads = config::warps_down * config::warps_across * warp_size;
 constexpr int strips = derived::strips;                    // of each item

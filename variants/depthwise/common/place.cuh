@@ -2,8 +2,8 @@
 #pragma once
 
 #include "variants/common/layer.cuh"
-#include "variants/depthwise/axis_tile.cuh"
-#include "variants/depthwise/unrolled.cuh"
+#include "variants/depthwise/common/axis_tile.cuh"
+#include "variants/depthwise/common/unrolled.cuh"
 
 using convtune::depthwise::AxisTile;
 

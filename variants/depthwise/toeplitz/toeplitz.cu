@@ -7,8 +7,8 @@
 // Should lose on 3x3 filters, where most of each band is zero.
 #include "device/kernel/tensor_core.cuh"
 #include "variants/common/repair.cuh"
-#include "variants/depthwise/finish.cuh"
-#include "variants/depthwise/toeplitz_bands.cuh"
+#include "variants/depthwise/common/finish.cuh"
+#include "variants/depthwise/toeplitz/bands.cuh"
 
 constexpr int rows = config::rows, octets = config::columns / 8;
 constexpr int octet_blocks = 8 * width.stride / block_size;  // from one octet's band to the next

@@ -5,7 +5,7 @@
 // Block:  `threads` independent threads; no shared memory and no barriers.
 // Should win on small filters over rows that are a multiple of 16 bytes.
 // Should lose on short or odd rows, where a warp's accesses scatter.
-#include "variants/depthwise/layout_change.cuh"
+#include "variants/depthwise/register_tile/unstaged.cuh"
 
 KERNEL(depthwise_row, config::threads, 1) {
   const Tensors tensors = Tensors(args).with_batch_as_rows();

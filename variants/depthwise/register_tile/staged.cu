@@ -5,8 +5,8 @@
 //         Outputs in the other layout are no such range, and go straight to global memory.
 // Should win on short or odd rows in nchw, and on few or odd channels in nhwc.
 // Should lose where the other direct kernels already move whole vectors.
-#include "variants/depthwise/bands.cuh"
-#include "variants/depthwise/register_tile.cuh"
+#include "variants/depthwise/register_tile/bands.cuh"
+#include "variants/depthwise/register_tile/tile.cuh"
 
 constexpr bool planar = layer::layout == Layout::nchw;
 constexpr AxisTile slowest = layer::rank == 3 ? depth : layer::rank == 2 ? height : width;

@@ -1,4 +1,4 @@
-#include "variants/depthwise/family.h"
+#include "variants/depthwise/common/family.h"
 
 #include <cmath>
 #include <numeric>
