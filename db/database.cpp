@@ -23,19 +23,19 @@ int64_t now_us() {
 
 // The time for a record that follows the one that `latest_query` finds, even if that came from a machine
 // whose clock is ahead.
-int64_t next_time_us(const Store& store, std::string_view latest_query, SettingId id) {
+int64_t next_time_us(const Store& store, std::string_view latest_query, KeyId id) {
   return std::max(now_us(), store.sql().integer(latest_query, id).value_or(0) + 1);
 }
 
 void put_new_trial(const Store& store, Trial trial) {
-  const SettingId id = store.find_or_add(trial.setting);
+  const KeyId id = store.find_or_add(trial.key);
   if (trial.id.empty()) trial.id = random_id();
   if (trial.created_us == 0) {
     trial.created_us = next_time_us(store, "SELECT max(created_us) FROM trials WHERE setting_id = ?", id);
   }
   if (trial.is_finalist() && !store.sql().integer("SELECT 1 FROM plans WHERE hash = ?", trial.plan_hash)) {
     throw Error(fmt::format("cannot store a finalist of {} for '{}' without its Plan {}.", trial.variant,
-                            trial.setting.spec, trial.plan_hash));
+                            trial.key.spec, trial.plan_hash));
   }
   store.put_trial(id, trial);
 }
@@ -84,14 +84,14 @@ void Database::add_trial(const Trial& trial) {
   auto transaction = store_->begin_write();
   put_new_trial(*store_, trial);
   if (trial.is_finalist() || trial.revokes() || !trial.flaw.empty()) {
-    store_->refresh_winner(trial.setting);
+    store_->refresh_winner(trial.key);
   }
   transaction.commit();
 }
 
 void Database::conclude(const Conclusion& conclusion) {
   auto transaction = store_->begin_write();
-  const SettingId id = store_->find_or_add(conclusion.setting);
+  const KeyId id = store_->find_or_add(conclusion.key);
   for (const std::string& bytes : conclusion.plans) store_->put_plan(bytes);
   for (const Trial& trial : conclusion.finalists) put_new_trial(*store_, trial);
   const int64_t searched_us =
@@ -103,16 +103,16 @@ void Database::conclude(const Conclusion& conclusion) {
     store_->put_floor(id, *conclusion.floor_us,
                       next_time_us(*store_, "SELECT created_us FROM floors WHERE setting_id = ?", id));
   }
-  store_->refresh_winner(conclusion.setting);
+  store_->refresh_winner(conclusion.key);
   transaction.commit();
 }
 
-void Database::set_pin(const Setting& setting, const std::optional<Pin>& pin) {
+void Database::set_pin(const TuningKey& key, const std::optional<Pin>& pin) {
   auto transaction = store_->begin_write();
-  const SettingId id = store_->find_or_add(setting);
+  const KeyId id = store_->find_or_add(key);
   store_->put_pin(id, pin.value_or(Pin{}),
                   next_time_us(*store_, "SELECT created_us FROM pins WHERE setting_id = ?", id));
-  store_->refresh_winner(setting);
+  store_->refresh_winner(key);
   transaction.commit();
 }
 
@@ -130,9 +130,9 @@ std::vector<Gpu> Database::gpus() const {
   });
 }
 
-std::vector<Setting> Database::settings() const {
+std::vector<TuningKey> Database::keys() const {
   return store_->read([&] {
-    std::vector<Setting> found;
+    std::vector<TuningKey> found;
     sql::Rows rows = store_->sql().query(
         "SELECT spec, name, compute_capability, sm_count, cache FROM settings s JOIN gpus g ON g.id = "
         "s.gpu_id "
@@ -169,67 +169,66 @@ std::vector<std::string> Database::specs_in_family(const std::string& family, co
   });
 }
 
-std::vector<Trial> Database::trials(const Setting& setting) const {
-  return store_->read([&] { return store_->trials(setting); });
+std::vector<Trial> Database::trials(const TuningKey& key) const {
+  return store_->read([&] { return store_->trials(key); });
 }
 
-void Database::for_each_trial(const Setting& setting, const std::function<void(Trial)>& visit) const {
+void Database::for_each_trial(const TuningKey& key, const std::function<void(Trial)>& visit) const {
   constexpr std::size_t batch = 256;
   const std::vector<std::string> ids = store_->read([&] {
     return first_column(store_->sql().query(
         "SELECT id FROM trials WHERE setting_id = ? ORDER BY time_us IS NULL, time_us, created_us, id",
-        store_->find(setting)));
+        store_->find(key)));
   });
   for (std::size_t first = 0; first < ids.size(); first += batch) {
     const std::span some = std::span(ids).subspan(first, std::min(batch, ids.size() - first));
-    for (Trial& trial : store_->read([&] { return store_->trials(setting, some); })) visit(std::move(trial));
+    for (Trial& trial : store_->read([&] { return store_->trials(key, some); })) visit(std::move(trial));
   }
 }
 
-std::optional<Trial> Database::any_trial(const Setting& setting, const Restrictions& restrictions) const {
-  return store_->read([&] { return store_->any_trial(setting, restrictions); });
+std::optional<Trial> Database::any_trial(const TuningKey& key, const Restrictions& restrictions) const {
+  return store_->read([&] { return store_->any_trial(key, restrictions); });
 }
 
-std::vector<Search> Database::searches(const Setting& setting) const {
+std::vector<Search> Database::searches(const TuningKey& key) const {
   return store_->read([&] {
     std::vector<Search> found;
     sql::Rows rows = store_->sql().query(
         "SELECT variant, fingerprint FROM searches WHERE setting_id = ? ORDER BY created_us, 1, 2",
-        store_->find(setting));
-    while (rows.next()) found.push_back({setting, rows.text(), rows.text()});
+        store_->find(key));
+    while (rows.next()) found.push_back({key, rows.text(), rows.text()});
     return found;
   });
 }
 
-std::optional<double> Database::floor_us(const Setting& setting) const {
+std::optional<double> Database::floor_us(const TuningKey& key) const {
   return store_->read([&] {
     sql::Rows row =
-        store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(setting));
+        store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(key));
     return row.next() ? row.real() : std::nullopt;
   });
 }
 
-std::optional<Pin> Database::pin(const Setting& setting) const {
-  return store_->read([&] { return store_->pin(setting); });
+std::optional<Pin> Database::pin(const TuningKey& key) const {
+  return store_->read([&] { return store_->pin(key); });
 }
 
-CudnnTimes Database::cudnn_times(const Setting& setting, const std::string& timer) const {
-  return store_->read([&] { return convtune::cudnn_times(store_->deciding_trials(setting), timer); });
+CudnnTimes Database::cudnn_times(const TuningKey& key, const std::string& timer) const {
+  return store_->read([&] { return convtune::cudnn_times(store_->deciding_trials(key), timer); });
 }
 
-std::vector<Trial> Database::ranking(const Setting& setting, const Restrictions& restrictions) const {
-  return store_->read(
-      [&] { return rank(store_->deciding_trials(setting), store_->pin(setting), restrictions); });
+std::vector<Trial> Database::ranking(const TuningKey& key, const Restrictions& restrictions) const {
+  return store_->read([&] { return rank(store_->deciding_trials(key), store_->pin(key), restrictions); });
 }
 
-std::vector<Trial> Database::finalists(const Setting& setting) const {
-  return store_->read([&] { return standing_finalists(store_->deciding_trials(setting)); });
+std::vector<Trial> Database::finalists(const TuningKey& key) const {
+  return store_->read([&] { return standing_finalists(store_->deciding_trials(key)); });
 }
 
-std::vector<Trial> Database::passed_over(const Setting& setting, const Restrictions& restrictions) const {
+std::vector<Trial> Database::passed_over(const TuningKey& key, const Restrictions& restrictions) const {
   return store_->read([&] {
-    const std::vector<Trial> deciding = store_->deciding_trials(setting);
-    std::vector<Trial> barred = barred_leaders(deciding, store_->pin(setting), restrictions);
+    const std::vector<Trial> deciding = store_->deciding_trials(key);
+    std::vector<Trial> barred = barred_leaders(deciding, store_->pin(key), restrictions);
     std::erase_if(barred, [&](const Trial& trial) {
       return trial.flaw.empty() && !awaits_replacement(trial, deciding);
     });

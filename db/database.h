@@ -39,7 +39,7 @@ class Database {
 
   // What ends the tuning of a layer. Stored at once, so that readers never see half a result.
   struct Conclusion {
-    Setting setting;
+    TuningKey key;
     std::vector<Trial> finalists;
     std::vector<std::string> plans;  // serialized; a finalist's plan_hash is the content_hash() of one
     std::vector<Search> searches;
@@ -48,14 +48,14 @@ class Database {
   void conclude(const Conclusion& conclusion);
 
   // Nothing unpins.
-  void set_pin(const Setting& setting, const std::optional<Pin>& pin);
+  void set_pin(const TuningKey& key, const std::optional<Pin>& pin);
 
   // While the result lives, every read sees the same moment. Write nothing meanwhile.
   [[nodiscard]] std::shared_ptr<void> snapshot() const;
 
   std::vector<Gpu> gpus() const;
-  // Every setting that has a trial.
-  std::vector<Setting> settings() const;
+  // Every tuning key that has a trial.
+  std::vector<TuningKey> keys() const;
   std::vector<Workload> workloads() const;
   // The name that a stored workload gives this layer; empty if none does.
   std::string layer_name(const std::string& spec) const;
@@ -65,22 +65,22 @@ class Database {
   std::vector<std::string> specs_in_family(const std::string& family, const Gpu& gpu,
                                            const std::string& cache) const;
 
-  std::vector<Trial> trials(const Setting& setting) const;  // oldest first
+  std::vector<Trial> trials(const TuningKey& key) const;  // oldest first
   // Those with a time, fastest first, and then the others. It holds a few at a time, and no lock in `visit`.
-  void for_each_trial(const Setting& setting, const std::function<void(Trial)>& visit) const;
-  std::optional<Trial> any_trial(const Setting& setting, const Restrictions& restrictions = {}) const;
-  std::vector<Search> searches(const Setting& setting) const;
-  std::optional<double> floor_us(const Setting& setting) const;
-  std::optional<Pin> pin(const Setting& setting) const;
-  CudnnTimes cudnn_times(const Setting& setting, const std::string& timer) const;
+  void for_each_trial(const TuningKey& key, const std::function<void(Trial)>& visit) const;
+  std::optional<Trial> any_trial(const TuningKey& key, const Restrictions& restrictions = {}) const;
+  std::vector<Search> searches(const TuningKey& key) const;
+  std::optional<double> floor_us(const TuningKey& key) const;
+  std::optional<Pin> pin(const TuningKey& key) const;
+  CudnnTimes cudnn_times(const TuningKey& key, const std::string& timer) const;
 
   // The finalists that may run, best first: the first is the winner. One trial stands for each candidate.
-  std::vector<Trial> ranking(const Setting& setting, const Restrictions& restrictions = {}) const;
+  std::vector<Trial> ranking(const TuningKey& key, const Restrictions& restrictions = {}) const;
   // Every finalist that stands, fastest first: the flawed and the retired too.
-  std::vector<Trial> finalists(const Setting& setting) const;
+  std::vector<Trial> finalists(const TuningKey& key) const;
   // Those that would rank before the winner, were they not flawed or retired. A retired one is listed only
   // until the layer is tuned again.
-  std::vector<Trial> passed_over(const Setting& setting, const Restrictions& restrictions = {}) const;
+  std::vector<Trial> passed_over(const TuningKey& key, const Restrictions& restrictions = {}) const;
   // Nothing if it is missing, or no longer has this hash.
   std::optional<std::string> plan(const std::string& plan_hash) const;
 

@@ -94,13 +94,13 @@ std::vector<Trial> losers_to_keep(std::vector<Trial> candidates, int64_t count) 
   return candidates;
 }
 
-void export_setting(const Database& source, const Setting& setting, const Restrictions& restrictions,
-                    int64_t losers, const Store& target) {
-  const std::vector<Trial> ranking = source.ranking(setting, restrictions);
+void export_key(const Database& source, const TuningKey& key, const Restrictions& restrictions,
+                int64_t losers, const Store& target) {
+  const std::vector<Trial> ranking = source.ranking(key, restrictions);
   if (ranking.empty()) return;
-  const SettingId id = target.find_or_add(setting);
-  const std::optional<Pin> pin = source.pin(setting);
-  std::vector<Trial> allowed = source.finalists(setting);
+  const KeyId id = target.find_or_add(key);
+  const std::optional<Pin> pin = source.pin(key);
+  std::vector<Trial> allowed = source.finalists(key);
   std::erase_if(allowed, [&](const Trial& trial) { return !allows(restrictions, trial); });
   const std::vector<Trial> shipped = finalists_to_ship(ranking, allowed, pin);
   for (const Trial& trial : shipped) {
@@ -108,7 +108,7 @@ void export_setting(const Database& source, const Setting& setting, const Restri
     target.put_trial(id, trial);
   }
   if (losers > 0) {
-    std::vector<Trial> others = one_for_each_candidate(source.trials(setting));
+    std::vector<Trial> others = one_for_each_candidate(source.trials(key));
     std::erase_if(others, [&](const Trial& trial) {
       return !allows(restrictions, trial) || std::ranges::count(shipped, trial.hash, &Trial::hash) > 0;
     });
@@ -116,19 +116,19 @@ void export_setting(const Database& source, const Setting& setting, const Restri
   }
   // At time 0, these yield to the source's own if the file is ever merged back.
   if (pin && pin->names(ranking.front())) target.put_pin(id, *pin, 0);
-  if (const auto floor_us = source.floor_us(setting)) target.put_floor(id, *floor_us, 0);
-  target.refresh_winner(setting);
+  if (const auto floor_us = source.floor_us(key)) target.put_floor(id, *floor_us, 0);
+  target.refresh_winner(key);
 }
 
 }  // namespace
 
-void export_winners(const Database& source, const std::vector<Setting>& settings,
+void export_winners(const Database& source, const std::vector<TuningKey>& keys,
                     const std::vector<Workload>& workloads, const Restrictions& restrictions,
                     const fs::path& path, int64_t losers) {
   const auto snapshot = source.snapshot();
   refuse_to_lose(path, source);
   const Store target(sql::open_in_memory());
-  for (const Setting& setting : settings) export_setting(source, setting, restrictions, losers, target);
+  for (const TuningKey& key : keys) export_key(source, key, restrictions, losers, target);
   for (Workload workload : workloads) {
     std::erase_if(workload.layers, [&](const Layer& layer) {
       return !target.sql().integer("SELECT 1 FROM settings WHERE spec = ?", to_spec(layer.problem));

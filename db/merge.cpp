@@ -9,11 +9,11 @@
 namespace convtune {
 namespace {
 
-int64_t copy_setting(const Database& source, const Store& target, const Setting& setting) {
-  const SettingId from = source.store().find(setting);
-  const SettingId to = target.find_or_add(setting);
+int64_t copy_key(const Database& source, const Store& target, const TuningKey& key) {
+  const KeyId from = source.store().find(key);
+  const KeyId to = target.find_or_add(key);
   int64_t new_trials = 0;
-  for (const Trial& trial : source.trials(setting)) {
+  for (const Trial& trial : source.trials(key)) {
     if (trial.is_finalist()) target.put_plan(intact_plan(source, trial));
     new_trials += target.put_trial(to, trial) ? 1 : 0;
   }
@@ -22,7 +22,7 @@ int64_t copy_setting(const Database& source, const Store& target, const Setting&
         fmt::format("SELECT {}, created_us FROM {} WHERE setting_id = ?", columns, table), from);
   };
   for (sql::Rows row = rows_of("variant, fingerprint", "searches"); row.next();) {
-    const Search search{setting, row.text(), row.text()};
+    const Search search{key, row.text(), row.text()};
     target.put_search(to, search.variant, search.fingerprint, row.integer());
   }
   for (sql::Rows row = rows_of("floor_us", "floors"); row.next();) {
@@ -33,7 +33,7 @@ int64_t copy_setting(const Database& source, const Store& target, const Setting&
     const Pin pin{row.text(), config_from_json(row.text())};
     target.put_pin(to, pin, row.integer());
   }
-  target.refresh_winner(setting);
+  target.refresh_winner(key);
   return new_trials;
 }
 
@@ -47,7 +47,7 @@ int64_t merge(Database& target, const std::vector<std::filesystem::path>& source
     const auto snapshot = source.snapshot();
     new_trials += source.store().read([&] {
       int64_t count = 0;
-      for (const Setting& setting : source.settings()) count += copy_setting(source, target.store(), setting);
+      for (const TuningKey& key : source.keys()) count += copy_key(source, target.store(), key);
       merge_workloads(source.store().sql(), target.store().sql());
       return count;
     });

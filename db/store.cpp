@@ -40,30 +40,29 @@ void Store::give_up_reading() const {
       name()));
 }
 
-SettingId Store::find(const Setting& setting) const {
-  const Gpu& gpu = setting.gpu;
+KeyId Store::find(const TuningKey& key) const {
+  const Gpu& gpu = key.gpu;
   return sql()
       .integer(
           "SELECT s.id FROM settings s JOIN gpus g ON g.id = s.gpu_id "
           "WHERE spec = ? AND cache = ? AND name = ? AND compute_capability = ? AND sm_count = ?",
-          setting.spec, setting.cache, gpu.name, gpu.compute_capability, gpu.sm_count)
+          key.spec, key.cache, gpu.name, gpu.compute_capability, gpu.sm_count)
       .value_or(0);
 }
 
-SettingId Store::find_or_add(const Setting& setting) const {
-  if (const SettingId id = find(setting)) return id;
-  const Gpu& gpu = setting.gpu;
+KeyId Store::find_or_add(const TuningKey& key) const {
+  if (const KeyId id = find(key)) return id;
+  const Gpu& gpu = key.gpu;
   sql().execute("INSERT OR IGNORE INTO gpus (name, compute_capability, sm_count) VALUES (?, ?, ?)", gpu.name,
                 gpu.compute_capability, gpu.sm_count);
   sql().execute(
       "INSERT INTO settings (spec, cache, family, gpu_id) "
       "SELECT ?, ?, ?, id FROM gpus WHERE name = ? AND compute_capability = ? AND sm_count = ?",
-      setting.spec, setting.cache, family_key(parse_spec(setting.spec)), gpu.name, gpu.compute_capability,
-      gpu.sm_count);
-  return find(setting);
+      key.spec, key.cache, family_key(parse_spec(key.spec)), gpu.name, gpu.compute_capability, gpu.sm_count);
+  return find(key);
 }
 
-bool Store::put_trial(SettingId id, const Trial& trial) const { return insert_trial(sql(), id, trial); }
+bool Store::put_trial(KeyId id, const Trial& trial) const { return insert_trial(sql(), id, trial); }
 
 void Store::put_plan(const std::string& bytes) const {
   const std::string hash = content_hash(bytes);
@@ -72,7 +71,7 @@ void Store::put_plan(const std::string& bytes) const {
   sql().execute("REPLACE INTO plans VALUES (?, ?, ?)", hash, sql::Blob{deflated(bytes)}, bytes.size());
 }
 
-void Store::put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
+void Store::put_search(KeyId id, const std::string& variant, const std::string& fingerprint,
                        int64_t created_us) const {
   sql().execute(
       "INSERT INTO searches VALUES (?, ?, ?, ?) ON CONFLICT (setting_id, variant, fingerprint) "
@@ -80,7 +79,7 @@ void Store::put_search(SettingId id, const std::string& variant, const std::stri
       id, variant, fingerprint, created_us);
 }
 
-void Store::put_floor(SettingId id, double floor_us, int64_t created_us) const {
+void Store::put_floor(KeyId id, double floor_us, int64_t created_us) const {
   sql().execute(
       "INSERT INTO floors VALUES (?, ?, ?) ON CONFLICT (setting_id) "
       "DO UPDATE SET floor_us = excluded.floor_us, created_us = excluded.created_us "
@@ -88,7 +87,7 @@ void Store::put_floor(SettingId id, double floor_us, int64_t created_us) const {
       id, floor_us, created_us);
 }
 
-void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
+void Store::put_pin(KeyId id, const Pin& pin, int64_t created_us) const {
   sql().execute(
       "INSERT INTO pins VALUES (?, ?, ?, ?) ON CONFLICT (setting_id) "
       "DO UPDATE SET variant = excluded.variant, config = excluded.config, created_us = excluded.created_us "
@@ -96,27 +95,24 @@ void Store::put_pin(SettingId id, const Pin& pin, int64_t created_us) const {
       id, pin.variant, to_json(pin.config), created_us);
 }
 
-void Store::refresh_winner(const Setting& setting) const { store_winner(sql(), find(setting)); }
+void Store::refresh_winner(const TuningKey& key) const { store_winner(sql(), find(key)); }
 
-std::vector<Trial> Store::trials(const Setting& setting) const {
-  return read_trials(sql(), find(setting), setting);
-}
+std::vector<Trial> Store::trials(const TuningKey& key) const { return read_trials(sql(), find(key), key); }
 
-std::vector<Trial> Store::trials(const Setting& setting, std::span<const std::string> ids) const {
+std::vector<Trial> Store::trials(const TuningKey& key, std::span<const std::string> ids) const {
   std::vector<Trial> found;
   for (const std::string& id : ids) {
-    if (auto trial = read_trial(sql(), id, setting)) found.push_back(std::move(*trial));
+    if (auto trial = read_trial(sql(), id, key)) found.push_back(std::move(*trial));
   }
   return found;
 }
 
-std::optional<Trial> Store::any_trial(const Setting& setting, const Restrictions& restrictions) const {
-  return find_trial(sql(), find(setting), setting,
-                    [&](const Trial& trial) { return allows(restrictions, trial); });
+std::optional<Trial> Store::any_trial(const TuningKey& key, const Restrictions& restrictions) const {
+  return find_trial(sql(), find(key), key, [&](const Trial& trial) { return allows(restrictions, trial); });
 }
 
-std::vector<Trial> Store::deciding_trials(const Setting& setting) const {
-  return read_deciding_trials(sql(), find(setting), setting);
+std::vector<Trial> Store::deciding_trials(const TuningKey& key) const {
+  return read_deciding_trials(sql(), find(key), key);
 }
 
 std::optional<std::string> Store::plan(const std::string& hash) const {
@@ -127,6 +123,6 @@ std::optional<std::string> Store::plan(const std::string& hash) const {
   return bytes && content_hash(*bytes) == hash ? bytes : std::nullopt;
 }
 
-std::optional<Pin> Store::pin(const Setting& setting) const { return read_pin(sql(), find(setting)); }
+std::optional<Pin> Store::pin(const TuningKey& key) const { return read_pin(sql(), find(key)); }
 
 }  // namespace convtune

@@ -36,26 +36,26 @@ class Store {
     }
   }
 
-  SettingId find(const Setting& setting) const;
-  SettingId find_or_add(const Setting& setting) const;
+  KeyId find(const TuningKey& key) const;
+  KeyId find_or_add(const TuningKey& key) const;
 
-  bool put_trial(SettingId id, const Trial& trial) const;  // false if it was there
+  bool put_trial(KeyId id, const Trial& trial) const;  // false if it was there
   void put_plan(const std::string& bytes) const;
-  void put_search(SettingId id, const std::string& variant, const std::string& fingerprint,
+  void put_search(KeyId id, const std::string& variant, const std::string& fingerprint,
                   int64_t created_us) const;
-  void put_floor(SettingId id, double floor_us, int64_t created_us) const;
-  void put_pin(SettingId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
+  void put_floor(KeyId id, double floor_us, int64_t created_us) const;
+  void put_pin(KeyId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
   // Call after a change that can move the winner, so that the views show it.
-  void refresh_winner(const Setting& setting) const;
+  void refresh_winner(const TuningKey& key) const;
 
-  std::vector<Trial> trials(const Setting& setting) const;
+  std::vector<Trial> trials(const TuningKey& key) const;
   // In the order of the ids, less those that have been pruned since.
-  std::vector<Trial> trials(const Setting& setting, std::span<const std::string> ids) const;
-  std::optional<Trial> any_trial(const Setting& setting, const Restrictions& restrictions) const;
+  std::vector<Trial> trials(const TuningKey& key, std::span<const std::string> ids) const;
+  std::optional<Trial> any_trial(const TuningKey& key, const Restrictions& restrictions) const;
   // Only those that ranking looks at.
-  std::vector<Trial> deciding_trials(const Setting& setting) const;
+  std::vector<Trial> deciding_trials(const TuningKey& key) const;
   std::optional<std::string> plan(const std::string& hash) const;  // nothing if missing or damaged
-  std::optional<Pin> pin(const Setting& setting) const;
+  std::optional<Pin> pin(const TuningKey& key) const;
 
  private:
   [[noreturn]] void give_up_reading() const;

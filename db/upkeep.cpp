@@ -26,17 +26,17 @@ void check_structure(const sql::Connection& connection, std::vector<std::string>
   }
 }
 
-void check_setting(const Database& database, const Setting& setting, std::vector<std::string>& damage) {
-  const std::string layer = fmt::format("'{}' on {}", setting.spec, setting.gpu.name);
-  for (const Trial& trial : database.trials(setting)) {
+void check_key(const Database& database, const TuningKey& key, std::vector<std::string>& damage) {
+  const std::string layer = fmt::format("'{}' on {}", key.spec, key.gpu.name);
+  for (const Trial& trial : database.trials(key)) {
     if (trial.is_finalist() && !database.plan(trial.plan_hash)) {
       damage.push_back(fmt::format("the Plan of {} {} for {} is missing or damaged", trial.variant,
                                    to_text(trial.config), layer));
     }
   }
-  const std::vector<Trial> ranking = database.ranking(setting);
+  const std::vector<Trial> ranking = database.ranking(key);
   if (!database.store().sql().integer("SELECT 1 FROM settings WHERE id = ? AND coalesce(winner_id, '') = ?",
-                                      database.store().find(setting),
+                                      database.store().find(key),
                                       ranking.empty() ? "" : ranking.front().id)) {
     damage.push_back(fmt::format("the views show a winner for {} that its trials do not support", layer));
   }
@@ -104,25 +104,25 @@ std::map<std::string, int64_t> current_since_us(const std::vector<Trial>& oldest
   return since_us;
 }
 
-void prune_setting(const Database& database, const Setting& setting,
-                   const std::function<bool(const Trial&)>& is_stale, Pruned& pruned) {
+void prune_key(const Database& database, const TuningKey& key,
+               const std::function<bool(const Trial&)>& is_stale, Pruned& pruned) {
   const Store& store = database.store();
   // Judging staleness is slow, so it happens before other writers are locked out.
-  const std::set<std::string> stale_hashes = stale_hashes_of(database.trials(setting), is_stale);
+  const std::set<std::string> stale_hashes = stale_hashes_of(database.trials(key), is_stale);
   auto transaction = store.begin_write();
-  const SettingId id = store.find(setting);
+  const KeyId id = store.find(key);
   const auto remove = [&](const Trial& trial, int64_t& count) {
     count += store.sql().execute("DELETE FROM trials WHERE id = ?", trial.id);
   };
 
-  for (const Trial& trial : store.deciding_trials(setting)) {
+  for (const Trial& trial : store.deciding_trials(key)) {
     if (!trial.is_finalist() || database.plan(trial.plan_hash)) continue;
     remove(trial, pruned.damaged_finalists);
     store.sql().execute("DELETE FROM searches WHERE setting_id = ?", id);  // so that `tune` makes it again
   }
 
-  const std::vector<Trial> trials = database.trials(setting);
-  const std::set<std::string> needed = still_needed(trials, store.pin(setting), stale_hashes);
+  const std::vector<Trial> trials = database.trials(key);
+  const std::set<std::string> needed = still_needed(trials, store.pin(key), stale_hashes);
   for (const auto& [variant, current_us] : current_since_us(trials, stale_hashes)) {
     // An earlier search would vouch for trials that are gone.
     store.sql().execute("DELETE FROM searches WHERE setting_id = ? AND variant = ? AND created_us < ?", id,
@@ -136,7 +136,7 @@ void prune_setting(const Database& database, const Setting& setting,
       remove(trial, pruned.replaced_finalists);
     }
   }
-  store.refresh_winner(setting);
+  store.refresh_winner(key);
   transaction.commit();
 }
 
@@ -148,7 +148,7 @@ std::vector<std::string> find_damage(const Database& database) {
     const auto snapshot = database.snapshot();
     check_structure(database.store().sql(), damage);
     if (!damage.empty()) return damage;
-    for (const Setting& setting : database.settings()) check_setting(database, setting, damage);
+    for (const TuningKey& key : database.keys()) check_key(database, key, damage);
     database.workloads();  // parses every stored spec
   } catch (const InputError& unreadable) {
     damage.emplace_back(unreadable.what());
@@ -170,7 +170,7 @@ std::string intact_plan(const Database& database, const Trial& finalist) {
   throw InputError(
       fmt::format("the Plan of {} for '{}' in {} is damaged. Remove it with `convtune db prune`, then tune "
                   "the layer again.",
-                  finalist.variant, finalist.setting.spec, database.store().name()));
+                  finalist.variant, finalist.key.spec, database.store().name()));
 }
 
 bool checkpoint(Database& database) {
@@ -189,7 +189,7 @@ bool checkpoint(Database& database) {
 
 Pruned prune(Database& database, const std::function<bool(const Trial&)>& is_stale) {
   Pruned pruned;
-  for (const Setting& setting : database.settings()) prune_setting(database, setting, is_stale, pruned);
+  for (const TuningKey& key : database.keys()) prune_key(database, key, is_stale, pruned);
   const sql::Connection& connection = database.store().sql();
   auto transaction = database.store().begin_write();
   pruned.plans = connection.execute(

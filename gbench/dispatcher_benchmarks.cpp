@@ -58,10 +58,10 @@ class SampleDatabases {
     const std::string plan_hash = content_hash(bytes);
     int64_t count = 0;
     for (int layer = 0; layer < layers; ++layer) {
-      Database::Conclusion conclusion{.setting = {layer_spec(layer), session_.gpu()}, .plans = {bytes}};
+      Database::Conclusion conclusion{.key = {layer_spec(layer), session_.gpu()}, .plans = {bytes}};
       for (int i = 0; i < trials_per_layer; ++i) {
         conclusion.finalists.push_back({.id = fmt::format("{:032x}", ++count),  // in order: quicker to insert
-                                        .setting = conclusion.setting,
+                                        .key = conclusion.key,
                                         .variant = "naive",
                                         .config = {{"trial", int64_t{i}}},
                                         .hash = fmt::format("{:032x}", i),
@@ -160,12 +160,12 @@ void query_one_layer(benchmark::State& state, Session& session, SampleDatabases&
   const std::string spec = layer_spec(layers / 2);
   while (state.KeepRunning()) {
     const Database database = Database::open_for_reading(path);
-    const Setting setting{spec, database.gpus().at(0)};
-    if (setting.gpu != session.gpu() || database.ranking(setting).size() != trials_per_layer) {
+    const TuningKey key{spec, database.gpus().at(0)};
+    if (key.gpu != session.gpu() || database.ranking(key).size() != trials_per_layer) {
       throw Error("the query did not find the trials that were stored");
     }
-    benchmark::DoNotOptimize(database.trials(setting));
-    benchmark::DoNotOptimize(database.floor_us(setting));
+    benchmark::DoNotOptimize(database.trials(key));
+    benchmark::DoNotOptimize(database.floor_us(key));
   }
 }
 

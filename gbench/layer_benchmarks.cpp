@@ -26,10 +26,10 @@ struct Pick {
 
 Pick pick_config(const Session& session, const Problem& problem, const Variant& variant) {
   if (session.database) {
-    const Setting setting{to_spec(problem), session.gpu(), std::string(name_of(session.cache))};
-    auto ranking = session.database->ranking(setting, {.variant_glob = variant.name()});
+    const TuningKey key{to_spec(problem), session.gpu(), std::string(name_of(session.cache))};
+    auto ranking = session.database->ranking(key, {.variant_glob = variant.name()});
     if (variant.name() == cudnn_variant) {  // a baseline is the fastest, whether or not it may win
-      ranking = session.database->finalists(setting);
+      ranking = session.database->finalists(key);
       std::erase_if(ranking, [](const Trial& trial) { return trial.variant != cudnn_variant; });
     }
     // The author of a kernel wants to time the file as it is now.

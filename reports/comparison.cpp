@@ -15,8 +15,8 @@
 namespace convtune {
 namespace {
 
-std::optional<Trial> winner(const Side& side, const Setting& setting, const Restrictions& restrictions) {
-  const std::vector<Trial> ranking = side.database.ranking(setting, restrictions);
+std::optional<Trial> winner(const Side& side, const TuningKey& key, const Restrictions& restrictions) {
+  const std::vector<Trial> ranking = side.database.ranking(key, restrictions);
   return ranking.empty() ? std::nullopt : std::optional(ranking.front());
 }
 
@@ -49,11 +49,11 @@ Record fields_of(const LayerChange& layer) {
           {"change", std::string(name_of(layer.change))},
           {"ratio", layer.ratio},
           {"noise", layer.noise},
-          {"old_device", before.setting.gpu.name},
+          {"old_device", before.key.gpu.name},
           {"old_variant", before.variant},
           {"old_config", before.config},
           {"old_time_us", before.time_us},
-          {"new_device", after.setting.gpu.name},
+          {"new_device", after.key.gpu.name},
           {"new_variant", after.variant},
           {"new_config", after.config},
           {"new_time_us", after.time_us}};
@@ -118,16 +118,16 @@ std::vector<LayerChange> compare(const Side& old_side, const Side& new_side, con
   }
   std::vector<LayerChange> changes;
   for (const std::string& spec : specs) {
-    const Setting new_setting{spec, new_side.gpu, cache};
+    const TuningKey new_key{spec, new_side.gpu, cache};
     LayerChange layer{.name = new_side.database.layer_name(spec),
                       .spec = spec,
                       .old_winner = winner(old_side, {spec, old_side.gpu, cache}, restrictions),
-                      .new_winner = winner(new_side, new_setting, restrictions)};
+                      .new_winner = winner(new_side, new_key, restrictions)};
     if (layer.name.empty()) layer.name = old_side.database.layer_name(spec);
     if (layer.old_winner && layer.new_winner) {
       judge_times(layer, threshold);
     } else if (layer.old_winner) {
-      std::vector<Trial> trials = new_side.database.trials(new_setting);
+      std::vector<Trial> trials = new_side.database.trials(new_key);
       std::erase_if(trials, [&](const Trial& trial) { return !allows(restrictions, trial); });
       layer.change = is_broken(trials) ? Change::broken : Change::only_old;
     } else if (layer.new_winner) {

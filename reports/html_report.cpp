@@ -43,22 +43,22 @@ std::string kind_of(const Problem& problem) {
 
 json layer_object(const Database& database, const LayerResult& layer) {
   const Trial& winner = layer.trial;
-  const Problem problem = parse_spec(winner.setting.spec);
-  const bool host = winner.setting.gpu.compute_capability == 0;
+  const Problem problem = parse_spec(winner.key.spec);
+  const bool host = winner.key.gpu.compute_capability == 0;
   json candidates = json::array();
-  for (const Trial& trial : one_for_each_candidate(database.trials(winner.setting)))
+  for (const Trial& trial : one_for_each_candidate(database.trials(winner.key)))
     candidates.push_back(candidate_row(trial, winner));
-  return {{"name", layer.name.empty() ? winner.setting.spec : layer.name},
+  return {{"name", layer.name.empty() ? winner.key.spec : layer.name},
           {"workload", layer.workload},
           {"count", layer.count},
-          {"spec", winner.setting.spec},
+          {"spec", winner.key.spec},
           {"kind", kind_of(problem)},
           {"dtype", name_of(problem.dtype)},
           {"flops", flops(problem)},
           {"bytes", compulsory_bytes(problem)},
-          {"device", winner.setting.gpu.name},
+          {"device", winner.key.gpu.name},
           {"host", host},
-          {"cache", winner.setting.cache},
+          {"cache", winner.key.cache},
           {"variant", winner.variant},
           {"config", to_text(winner.config)},
           {"timer", winner.timer},

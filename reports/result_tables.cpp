@@ -33,10 +33,10 @@ std::string percent(std::optional<double> share) {
 class Labels {
  public:
   explicit Labels(const Section& section) {
-    for (const LayerResult* result : section) specs_[result->name].insert(result->trial.setting.spec);
+    for (const LayerResult* result : section) specs_[result->name].insert(result->trial.key.spec);
   }
   const std::string& operator()(const LayerResult& result) const {
-    return result.name.empty() || specs_.at(result.name).size() > 1 ? result.trial.setting.spec : result.name;
+    return result.name.empty() || specs_.at(result.name).size() > 1 ? result.trial.key.spec : result.name;
   }
 
  private:
@@ -67,7 +67,7 @@ std::string notes_and_config(const LayerResult& result, Rows rows) {
 
 bool on_host(const Section& section) {
   const Trial& trial = section.front()->trial;
-  return trial.setting.gpu.compute_capability == 0 || trial.timer == "host";
+  return trial.key.gpu.compute_capability == 0 || trial.timer == "host";
 }
 
 // Sums and means over the layers that have both a time and a yardstick.
@@ -179,19 +179,19 @@ void write_trials_section(const Section& section, const TrialStream& trials, con
 
 std::string heading(const Section& section) {
   const LayerResult& first = *section.front();
-  const Setting& setting = first.trial.setting;
+  const TuningKey& key = first.trial.key;
   const std::string workload = first.workload.empty() ? "" : first.workload + " on ";
   const std::string remark =
-      on_host(section) ? "CPU times, which say nothing about a GPU" : setting.cache + " L2 cache";
-  return printable(fmt::format("{}{} ({})", workload, setting.gpu.name, remark)) + '\n';
+      on_host(section) ? "CPU times, which say nothing about a GPU" : key.cache + " L2 cache";
+  return printable(fmt::format("{}{} ({})", workload, key.gpu.name, remark)) + '\n';
 }
 
 std::vector<Section> sections_of(const std::vector<LayerResult>& results) {
   std::vector<Section> sections;
   for (const LayerResult& result : results) {
     const auto home = std::find_if(sections.rbegin(), sections.rend(), [&](const Section& section) {
-      const Setting& other = section.front()->trial.setting;
-      return other.gpu == result.trial.setting.gpu && other.cache == result.trial.setting.cache &&
+      const TuningKey& other = section.front()->trial.key;
+      return other.gpu == result.trial.key.gpu && other.cache == result.trial.key.cache &&
              section.front()->workload == result.workload;
     });
     (home == sections.rend() ? sections.emplace_back() : *home).push_back(&result);

@@ -13,8 +13,8 @@ namespace {
 Record fields_of(const LayerResult& result) {
   const Trial& trial = result.trial;
   return {{"name", result.name},
-          {"spec", trial.setting.spec},
-          {"device", trial.setting.gpu.name},
+          {"spec", trial.key.spec},
+          {"device", trial.key.gpu.name},
           {"variant", trial.variant},
           {"config", trial.config},
           {"status", std::string(name_of(trial.status))},
@@ -26,7 +26,7 @@ Record fields_of(const LayerResult& result) {
           {"floor_us", result.floor_us},
           {"workload", result.workload},
           {"count", result.count},
-          {"cache", trial.setting.cache},
+          {"cache", trial.key.cache},
           {"samples", int64_t{trial.samples}},
           {"workspace_bytes", trial.workspace_bytes},
           {"deterministic", trial.deterministic},
@@ -48,20 +48,20 @@ Record fields_of(const LayerResult& result) {
 }  // namespace
 
 std::optional<LayerResult> stored_result(const Database& database, const std::string& name, int64_t count,
-                                         const Setting& setting, const Restrictions& restrictions) {
+                                         const TuningKey& key, const Restrictions& restrictions) {
   const auto snapshot = database.snapshot();
-  const std::vector<Trial> ranking = database.ranking(setting, restrictions);
+  const std::vector<Trial> ranking = database.ranking(key, restrictions);
   if (ranking.empty()) return std::nullopt;
   const Trial& winner = ranking.front();
-  const CudnnTimes cudnn = database.cudnn_times(setting, winner.timer);
-  const std::optional<Pin> pin = database.pin(setting);
-  const std::vector<Trial> barred = database.passed_over(setting, restrictions);
+  const CudnnTimes cudnn = database.cudnn_times(key, winner.timer);
+  const std::optional<Pin> pin = database.pin(key);
+  const std::vector<Trial> barred = database.passed_over(key, restrictions);
   return LayerResult{.name = name,
                      .count = count,
                      .trial = winner,
                      .cudnn_us = cudnn.layer_us,
                      .cudnn_conv_us = cudnn.conv_us,
-                     .floor_us = database.floor_us(setting),
+                     .floor_us = database.floor_us(key),
                      .pinned = pin && pin->names(winner),
                      .passed_over = barred.empty() ? std::nullopt : std::optional(barred.front())};
 }
@@ -72,7 +72,7 @@ std::string why_passed_over(const LayerResult& result) {
 
 void for_each_stored_trial(const Database& database, const LayerResult& layer,
                            const Restrictions& restrictions, const VisitResult& visit) {
-  database.for_each_trial(layer.trial.setting, [&](Trial trial) {
+  database.for_each_trial(layer.trial.key, [&](Trial trial) {
     if (!allows(restrictions, trial)) return;
     LayerResult result = layer;
     result.pinned = layer.pinned && trial.id == layer.trial.id;

@@ -24,7 +24,7 @@ struct LayerResult {
 
 // The layer's winner; nothing if no finalist meets the restrictions. They do not narrow cuDNN's times.
 std::optional<LayerResult> stored_result(const Database& database, const std::string& name, int64_t count,
-                                         const Setting& setting, const Restrictions& restrictions);
+                                         const TuningKey& key, const Restrictions& restrictions);
 
 // Such as "cudnn is flawed: ..."; empty if nothing was passed over.
 std::string why_passed_over(const LayerResult& result);
@@ -32,7 +32,7 @@ std::string why_passed_over(const LayerResult& result);
 using VisitResult = std::function<void(LayerResult)>;
 
 // Every trial that the restrictions allow, fastest first. `layer` is the unrestricted stored_result(), or
-// failing that any trial of the setting.
+// failing that any trial of the tuning key.
 void for_each_stored_trial(const Database& database, const LayerResult& layer,
                            const Restrictions& restrictions, const VisitResult& visit);
 

@@ -106,13 +106,13 @@ Chooser::Outcome Chooser::best_for(Request& request) {
   return outcome;
 }
 
-std::optional<Handle::State> Chooser::first_usable(const Setting& setting, Request& request) {
-  const bool own_size = setting.spec == request.spec;
+std::optional<Handle::State> Chooser::first_usable(const TuningKey& key, Request& request) {
+  const bool own_size = key.spec == request.spec;
   // The workspace that a trial recorded says nothing about another size.
   const Restrictions restrictions{.max_workspace_bytes = own_size ? workspace_limit(options_) : std::nullopt,
                                   .deterministic = options_.deterministic,
                                   .variant_glob = options_.variant};
-  for (const Trial& trial : database_.passed_over(setting, restrictions)) {
+  for (const Trial& trial : database_.passed_over(key, restrictions)) {
     if (!is_retired(trial) || (!own_size && !trial.size_generic)) continue;
     request.met_retired = true;
     request.met_retired_user_kernel |= trial.variant.starts_with(user_variant_prefix);
@@ -120,7 +120,7 @@ std::optional<Handle::State> Chooser::first_usable(const Setting& setting, Reque
     // A config and its size-generic form have one name.
     if (std::ranges::count(request.skipped, cause) == 0) request.skipped.push_back(cause);
   }
-  for (const Trial& trial : database_.ranking(setting, restrictions)) {
+  for (const Trial& trial : database_.ranking(key, restrictions)) {
     if (!own_size && !trial.size_generic) continue;
     if (auto handle = try_finalist(trial, request)) return handle;
   }
@@ -137,8 +137,7 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
     return skip(cause);
   };
   try {
-    const bool is_miss =
-        request.met_unusable || trial.setting.gpu != gpu_ || trial.setting.spec != request.spec;
+    const bool is_miss = request.met_unusable || trial.key.gpu != gpu_ || trial.key.spec != request.spec;
     // Loading can compile, so it comes after every check that does not need it.
     std::shared_ptr<const Executable>& loaded = loaded_[trial.plan_hash];
     std::optional<Plan> stored = loaded ? std::nullopt : std::optional(stored_plan(trial));
@@ -149,13 +148,13 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
     }
     if (!serves(plan, request.problem)) {
       const std::string cause = fmt::format("its Plan for '{}' does not serve this size", plan.spec);
-      return trial.setting.spec == request.spec ? unusable(cause) : skip(cause);
+      return trial.key.spec == request.spec ? unusable(cause) : skip(cause);
     }
     if (stored) {
       if (is_miss && waits_for_compiler(plan, *device_)) {
         return skip("cuDNN would have to compile it, and a miss waits for no compiler");
       }
-      loaded = std::make_shared<Executable>(std::move(*stored), parse_spec(trial.setting.spec), *device_,
+      loaded = std::make_shared<Executable>(std::move(*stored), parse_spec(trial.key.spec), *device_,
                                             &host_files_);
     }
     Executable executable =
@@ -164,11 +163,11 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
       return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
                               executable.workspace_bytes(), *limit));
     }
-    Choice choice{.verified = trial.setting.gpu == gpu_,
+    Choice choice{.verified = trial.key.gpu == gpu_,
                   .variant = trial.variant,
                   .config = to_text(trial.config),
-                  .tuned_spec = trial.setting.spec,
-                  .tuned_gpu = trial.setting.gpu.name,
+                  .tuned_spec = trial.key.spec,
+                  .tuned_gpu = trial.key.gpu.name,
                   .tuned_time_us = trial.time_us.value_or(0)};
     return Handle::State{.layer = std::move(executable),
                          .packing = loaded,

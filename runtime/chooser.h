@@ -39,7 +39,7 @@ class Chooser {
   };
 
   Outcome best_for(Request& request);
-  std::optional<Handle::State> first_usable(const Setting& setting, Request& request);
+  std::optional<Handle::State> first_usable(const TuningKey& key, Request& request);
   std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
   Plan stored_plan(const Trial& trial) const;
   std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);

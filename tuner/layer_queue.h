@@ -9,7 +9,7 @@
 
 namespace convtune {
 
-// The layers that the GPUs of one model have yet to tune. Each rig calls it from a thread of its own, and
+// The layers that the GPUs of one model have yet to tune. Each device calls it from a thread of its own, and
 // counts as a GPU.
 class LayerQueue {
  public:

@@ -28,45 +28,45 @@ constexpr std::size_t most_generic_attempts = 3;
 
 class LayerTuner {
  public:
-  LayerTuner(const Layer& layer, const TuneOptions& options, Rig& rig, Database& database,
+  LayerTuner(const Layer& layer, const TuneOptions& options, TuningDevice& device, Database& database,
              const std::function<void(const Trial&)>& on_trial)
       : layer_(layer),
         options_(options),
-        rig_(rig),
+        device_(device),
         database_(database),
         on_trial_(on_trial),
-        target_{layer.problem, rig.device()},
-        conclusion_{rig.setting_of(layer.problem)} {}
+        target_{layer.problem, device.info()},
+        conclusion_{device.key_of(layer.problem)} {}
 
-  LayerSummary run(std::vector<Offer> offers) {
-    complete_offers(offers, options_.selection, [&](const Variant& variant) {
-      return rig_.worker().configs(variant.name(), layer_.problem);
+  LayerSummary run(std::vector<SearchSpace> spaces) {
+    complete_spaces(spaces, options_.selection, [&](const Variant& variant) {
+      return device_.worker().configs(variant.name(), layer_.problem);
     });
-    require_candidates(offers, layer_.problem);
-    const std::vector<Trial> stored = database_.trials(setting());
+    require_candidates(spaces, layer_.problem);
+    const std::vector<Trial> stored = database_.trials(key());
     for (const Trial& trial : stored) earlier_.add(trial);
-    if (!options_.retune) finished_ = database_.searches(setting());
+    if (!options_.retune) finished_ = database_.searches(key());
     find_incumbent();
-    keep_unsearched(std::move(offers));
-    summary_.was_tuned = offers_.empty();
+    keep_unsearched(std::move(spaces));
+    summary_.was_tuned = spaces_.empty();
     if (!summary_.was_tuned) {
       find_heirs_of_retired(stored);
       tune();
     }
-    if (const auto warning = idle_pin(database_, setting())) summary_.warnings.push_back(*warning);
+    if (const auto warning = idle_pin(database_, key())) summary_.warnings.push_back(*warning);
     return summary_;
   }
 
  private:
-  // One variant's search, beside its Offer.
+  // One variant's search, beside its SearchSpace.
   struct Lane {
     SearchRecord record;
     bool failed_to_build_before = false;
   };
 
   void tune() {
-    rig_.worker().begin_layer(layer_.name, layer_.problem);
-    conclusion_.floor_us = rig_.worker().floor_us();
+    device_.worker().begin_layer(layer_.name, layer_.problem);
+    conclusion_.floor_us = device_.worker().floor_us();
     earlier_.forget([&](const Trial& trial) { return options_.retune || is_outdated(trial); });
     start_ = std::chrono::steady_clock::now();
     do {
@@ -77,21 +77,21 @@ class LayerTuner {
     note_disturbance();
     note_flawed_kernels();
     // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
-    if (rig_.timer() != "events") note_searches();
+    if (device_.timer() != "events") note_searches();
     database_.conclude(conclusion_);
   }
 
-  const Setting& setting() const { return conclusion_.setting; }
+  const TuningKey& key() const { return conclusion_.key; }
 
   Candidate candidate_of(const Variant& variant, const Config& config, Sizing sizing = Sizing::fixed) const {
-    return make_candidate(variant, {target_.problem, target_.device, sizing}, config, rig_.files());
+    return make_candidate(variant, {target_.problem, target_.device, sizing}, config, device_.files());
   }
 
   Candidate candidate_of(const Variant& variant, const Trial& trial) const {
     return candidate_of(variant, trial.config, trial.size_generic ? Sizing::generic : Sizing::fixed);
   }
 
-  bool found_disturbed() const { return rig_.worker().greeting().disturbed; }
+  bool found_disturbed() const { return device_.worker().greeting().disturbed; }
 
   // A candidate that may not win should draw no refinement, and make no other variant look hopeless.
   std::optional<double> time_for_search(const Trial& trial) const {
@@ -106,9 +106,9 @@ class LayerTuner {
     const std::vector<Trial> barred = barred_leaders(stored, pin_, options_.restrictions);
     const auto winner = std::ranges::find_if(barred, is_retired);
     if (winner == barred.end()) return;
-    for (const Offer& offer : offers_) {
+    for (const SearchSpace& space : spaces_) {
       if (heirs_of_retired_.empty())
-        heirs_of_retired_ = heirs_of_retired(offer, target_, rig_.files(), *winner, stored);
+        heirs_of_retired_ = heirs_of_retired(space, target_, device_.files(), *winner, stored);
     }
     if (heirs_of_retired_.empty() && awaits_replacement(*winner, stored)) {
       summary_.warnings.push_back(
@@ -118,17 +118,17 @@ class LayerTuner {
   }
 
   void find_incumbent() {
-    const auto ranking = database_.ranking(setting(), options_.restrictions);
+    const auto ranking = database_.ranking(key(), options_.restrictions);
     incumbent_ = ranking.empty() ? std::nullopt : std::optional(ranking.front());
   }
 
-  std::optional<Candidate> heir_in(const Offer& offer) const {
-    return untried_heir(offer, target_, rig_.files(), pin_, incumbent_, earlier_.all());
+  std::optional<Candidate> heir_in(const SearchSpace& space) const {
+    return untried_heir(space, target_, device_.files(), pin_, incumbent_, earlier_.all());
   }
 
   // One that does not build is no reason to search, or the layer would never count as tuned.
-  bool awaits_heir(const Offer& offer) const {
-    const std::optional<Candidate> heir = heir_in(offer);
+  bool awaits_heir(const SearchSpace& space) const {
+    const std::optional<Candidate> heir = heir_in(space);
     return heir && !earlier_.has_failed_build(heir->variant,
                                               [&](const Trial& trial) { return trial.hash == heir->hash; });
   }
@@ -138,8 +138,8 @@ class LayerTuner {
   }
 
   bool is_searched(const Trial& trial) const {
-    return std::ranges::any_of(offers_,
-                               [&](const Offer& offer) { return offer.variant->name() == trial.variant; });
+    return std::ranges::any_of(
+        spaces_, [&](const SearchSpace& space) { return space.variant->name() == trial.variant; });
   }
 
   // Before all others, so that neither a limit nor pruning can pass them over.
@@ -150,37 +150,37 @@ class LayerTuner {
       // A library's engine can fail where its next one works.
       if (trial != nullptr && trial->is_timed() ? trial->flaw.empty() : !heir.calls_library()) break;
     }
-    for (const Offer& offer : offers_) {
-      if (auto heir = heir_in(offer)) measure_unpruned(std::move(*heir));
-      const Trial* runner_up = earlier_.pruned_leader(offer.variant->name());
+    for (const SearchSpace& space : spaces_) {
+      if (auto heir = heir_in(space)) measure_unpruned(std::move(*heir));
+      const Trial* runner_up = earlier_.pruned_leader(space.variant->name());
       if (runner_up != nullptr && pick_of(*runner_up)) measure_unpruned(candidate_of(*runner_up));
     }
   }
 
   void measure_unpruned(Candidate candidate) {
     trials_.clear();
-    Pipeline pipeline = rig_.pipeline();
+    Pipeline pipeline = device_.pipeline();
     pipeline.add(0, std::move(candidate));
     measure(pipeline.take());
   }
 
-  void keep_unsearched(std::vector<Offer> offers) {
+  void keep_unsearched(std::vector<SearchSpace> spaces) {
     conditions_.restricted = rules_out_any(options_.restrictions, earlier_.all());
-    for (Offer& offer : offers) {
-      if (offer.failed)
-        summary_.warnings.push_back(fmt::format("{} is left out: {}", offer.variant->name(), offer.reason));
-      if (offer.list.configs.empty()) continue;
-      SearchRecord record(offer.list, candidate_of(*offer.variant, offer.list.configs[0]).hash, options_);
+    for (SearchSpace& space : spaces) {
+      if (space.failed)
+        summary_.warnings.push_back(fmt::format("{} is left out: {}", space.variant->name(), space.reason));
+      if (space.list.configs.empty()) continue;
+      SearchRecord record(space.list, candidate_of(*space.variant, space.list.configs[0]).hash, options_);
       const auto is_current = [&](const Trial& trial) {
-        return candidate_of(*offer.variant, trial).hash == trial.hash;
+        return candidate_of(*space.variant, trial).hash == trial.hash;
       };
       if (record.is_covered_by(finished_, {conditions_.restricted, found_disturbed()}) &&
-          !earlier_.lacks_finalist(offer.variant->name(), is_current) && !awaits_heir(offer))
+          !earlier_.lacks_finalist(space.variant->name(), is_current) && !awaits_heir(space))
         continue;
       second_try_ = second_try_ ||
                     (!found_disturbed() && record.is_covered_by(finished_, {conditions_.restricted, true}));
-      lanes_.push_back({std::move(record), earlier_.has_failed_build(offer.variant->name(), is_current)});
-      offers_.push_back(std::move(offer));
+      lanes_.push_back({std::move(record), earlier_.has_failed_build(space.variant->name(), is_current)});
+      spaces_.push_back(std::move(space));
     }
   }
 
@@ -190,7 +190,7 @@ class LayerTuner {
       if (disturbed == trials->end()) continue;
       // A layer that throttles the GPU by itself would otherwise never count as tuned.
       conditions_.disturbed = !second_try_;
-      if (database_.floor_us(setting())) conclusion_.floor_us.reset();
+      if (database_.floor_us(key())) conclusion_.floor_us.reset();
       summary_.warnings.push_back(fmt::format("its times are marked as disturbed: {}. {} measures them again",
                                               disturbed->detail,
                                               second_try_ ? "--retune" : "The next `tune` on a quiet GPU"));
@@ -210,9 +210,9 @@ class LayerTuner {
 
   void note_searches() {
     conditions_.restricted = conditions_.restricted || rules_out_any(options_.restrictions, trials_);
-    for (std::size_t i = 0; i < offers_.size(); ++i) {
-      const ConfigList& list = offers_[i].list;
-      const std::string variant = offers_[i].variant->name();
+    for (std::size_t i = 0; i < spaces_.size(); ++i) {
+      const ConfigList& list = spaces_[i].list;
+      const std::string variant = spaces_[i].variant->name();
       int tried = 0, built = 0;
       for (const Trial& trial : trials_) {
         if (trial.variant != variant || trial.size_generic) continue;
@@ -231,14 +231,14 @@ class LayerTuner {
       });
       if ((tried > 0 && built == 0) || (failed_to_build && !lanes_[i].failed_to_build_before)) continue;
       for (std::string& fingerprint : lanes_[i].record.fingerprints(tried, reached_default_, conditions_))
-        conclusion_.searches.push_back({setting(), variant, std::move(fingerprint)});
+        conclusion_.searches.push_back({key(), variant, std::move(fingerprint)});
     }
   }
 
   std::optional<ConfigSearch::Pick> pick_of(const Trial& trial) const {
-    for (std::size_t i = 0; i < offers_.size() && !trial.size_generic; ++i) {
-      if (offers_[i].variant->name() != trial.variant) continue;
-      const auto& configs = offers_[i].list.configs;
+    for (std::size_t i = 0; i < spaces_.size() && !trial.size_generic; ++i) {
+      if (spaces_[i].variant->name() != trial.variant) continue;
+      const auto& configs = spaces_[i].list.configs;
       const auto found = std::ranges::find(configs, trial.config);
       if (found != configs.end()) return {{i, static_cast<std::size_t>(found - configs.begin())}};
     }
@@ -247,9 +247,9 @@ class LayerTuner {
 
   // If a variant's trials still hold and only its space has grown, the old part needs no second search.
   void confine_to_added_configs(ConfigSearch& search) const {
-    if (effort_of(options_, rig_.device()).unbounded) return;
-    for (std::size_t i = 0; i < offers_.size(); ++i) {
-      const auto added = added_configs(offers_[i].variant->name(), offers_[i].list, finished_, trials_);
+    if (effort_of(options_, device_.info()).unbounded) return;
+    for (std::size_t i = 0; i < spaces_.size(); ++i) {
+      const auto added = added_configs(spaces_[i].variant->name(), spaces_[i].list, finished_, trials_);
       if (!added.empty()) search.confine(i, added);
     }
   }
@@ -268,10 +268,10 @@ class LayerTuner {
     }
     confine_to_added_configs(search);
     // Variants that are not searched again still set the time to beat.
-    if (incumbent_ && !pick_of(*incumbent_) && incumbent_->timer == rig_.timer())
+    if (incumbent_ && !pick_of(*incumbent_) && incumbent_->timer == device_.timer())
       search.set_rival(*incumbent_->time_us);
 
-    for (const Trial& winner : winners_of_similar_layers(database_, layer_.problem, setting())) {
+    for (const Trial& winner : winners_of_similar_layers(database_, layer_.problem, key())) {
       if (const auto pick = pick_of(winner)) search.suggest(*pick);
     }
   }
@@ -283,9 +283,9 @@ class LayerTuner {
 
   void search() {
     std::vector<const ConfigList*> lists;
-    lists.reserve(offers_.size());
-    for (const Offer& offer : offers_) lists.push_back(&offer.list);
-    const Effort effort = effort_of(options_, rig_.device());
+    lists.reserve(spaces_.size());
+    for (const SearchSpace& space : spaces_) lists.push_back(&space.list);
+    const Effort effort = effort_of(options_, device_.info());
     ConfigSearch search(lists, effort, options_.seed);
     if (!found_disturbed()) search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
     use_earlier_results(search);
@@ -293,13 +293,13 @@ class LayerTuner {
     std::vector<ConfigSearch::Pick> picks;
     const auto is_dispensable = [&](std::size_t tag) { return picks[tag].config != 0; };
     std::size_t dropped = 0;
-    Pipeline pipeline = rig_.pipeline();
+    Pipeline pipeline = device_.pipeline();
     while (true) {
       while (pipeline.has_room()) {
         const auto pick = search.next(out_of_time());
         if (!pick) break;
         pipeline.add(picks.size(),
-                     candidate_of(*offers_[pick->list].variant, lists[pick->list]->configs[pick->config]));
+                     candidate_of(*spaces_[pick->list].variant, lists[pick->list]->configs[pick->config]));
         picks.push_back(*pick);
       }
       if (const std::size_t late = out_of_time() ? pipeline.drop(is_dispensable) : 0) {
@@ -307,7 +307,7 @@ class LayerTuner {
         continue;
       }
       if (pipeline.empty()) break;
-      if (pipeline.has_room() && search.is_winding_down() && !rig_.device().is_host())
+      if (pipeline.has_room() && search.is_winding_down() && !device_.info().is_host())
         anticipate_size_generic();
       const Pipeline::Ready ready = pipeline.take();
       const Trial& trial = measure(ready);
@@ -320,10 +320,10 @@ class LayerTuner {
     const Candidate& candidate = ready.candidate;
     const Outcome outcome =
         candidate.refusal.empty()
-            ? rig_.worker().measure(ready.entry, prune_limits(candidate, trials_, options_.restrictions))
+            ? device_.worker().measure(ready.entry, prune_limits(candidate, trials_, options_.restrictions))
             : Outcome{Status::build_failed, candidate.refusal};
     const Trial& trial =
-        trials_.emplace_back(trial_with(blank_trial(setting(), candidate), outcome, rig_.timer()));
+        trials_.emplace_back(trial_with(blank_trial(key(), candidate), outcome, device_.timer()));
     record(trial, candidate.refusal.empty() && candidate.calls_library() && !outcome.out_of_memory);
     return trial;
   }
@@ -339,8 +339,8 @@ class LayerTuner {
   }
 
   const Variant& variant_of(const Trial& trial) const {
-    return *std::ranges::find(offers_, trial.variant, [](const Offer& offer) {
-              return offer.variant->name();
+    return *std::ranges::find(spaces_, trial.variant, [](const SearchSpace& space) {
+              return space.variant->name();
             })->variant;
   }
 
@@ -350,7 +350,7 @@ class LayerTuner {
   // earlier, each passing leader would take a compiler from another layer.
   void anticipate_size_generic() {
     for (const Candidate& candidate : generic_forms_.of_leaders(trials_, 1))
-      start_compiling(candidate, rig_.files(), rig_.pool(), CompilePool::Urgency::now);
+      start_compiling(candidate, device_.files(), device_.pool(), CompilePool::Urgency::now);
   }
 
   // The dispatcher serves untuned sizes with them.
@@ -362,13 +362,13 @@ class LayerTuner {
       if (std::ranges::find(trials_, forms.back().hash, &Trial::hash)->status == Status::ok) break;
     }
     // Further forms take a GPU's times, and more candidates than a user's limit is meant to allow.
-    const bool is_limited = rig_.device().is_host() || options_.selection.max_candidates;
+    const bool is_limited = device_.info().is_host() || options_.selection.max_candidates;
     if (!is_limited) try_forms(generic_forms_.of_contenders(trials_));
     try_forms(is_limited ? generic_forms_.for_aligned_rows(trials_) : generic_forms_.to_close_gap(trials_));
   }
 
   void try_forms(const std::vector<Candidate>& forms) {
-    Pipeline pipeline = rig_.pipeline();
+    Pipeline pipeline = device_.pipeline();
     for (const Candidate& form : forms) {
       if (std::ranges::count(trials_, form.hash, &Trial::hash) == 0) pipeline.add(0, form);
     }
@@ -379,9 +379,9 @@ class LayerTuner {
   // outdated. One that no longer loads, as after a library's upgrade, is revoked by its failed trial.
   // Of the flawed and the retired only cuDNN's, which are the baseline.
   std::vector<Trial> defenders() const {
-    std::vector<Trial> stored = database_.finalists(setting());
+    std::vector<Trial> stored = database_.finalists(key());
     std::erase_if(stored, [&](const Trial& trial) {
-      if (rig_.device().is_host() && options_.selection.catalog.lacks_file_of(trial.variant)) return true;
+      if (device_.info().is_host() && options_.selection.catalog.lacks_file_of(trial.variant)) return true;
       if (!is_sound(trial) && trial.variant != cudnn_variant) return true;
       if (is_retired(trial)) return !is_searched(trial);
       if (incumbent_ && trial.hash == incumbent_->hash) return false;
@@ -395,7 +395,7 @@ class LayerTuner {
     std::vector<Challenger> challengers;
     for (const Trial* trial : choose_finalists(trials_, options_.restrictions, pin_))
       challengers.push_back({trial, candidate_of(*trial)});
-    FinalRound round = hold_final_round(std::move(challengers), defenders(), rig_, database_);
+    FinalRound round = hold_final_round(std::move(challengers), defenders(), device_, database_);
     bool faultless = true;
     for (const auto& [trial, unusable] : round.failures) {
       record(trial, unusable);
@@ -409,24 +409,24 @@ class LayerTuner {
 
   const Layer& layer_;
   const TuneOptions& options_;
-  Rig& rig_;
+  TuningDevice& device_;
   Database& database_;
   const std::function<void(const Trial&)>& on_trial_;
   Target target_;
   Database::Conclusion conclusion_;
-  std::vector<Offer> offers_;  // those to search
-  std::vector<Lane> lanes_;    // of offers_
-  EarlierTrials earlier_{{rig_.timer(), found_disturbed(), options_.restrictions}};
+  std::vector<SearchSpace> spaces_;  // those to search
+  std::vector<Lane> lanes_;          // of spaces_
+  EarlierTrials earlier_{{device_.timer(), found_disturbed(), options_.restrictions}};
   std::vector<Search> finished_;  // earlier searches that still count
-  std::vector<Trial> trials_;     // the current ones of offers_
+  std::vector<Trial> trials_;     // the current ones of spaces_
   std::optional<Trial> incumbent_;
   std::vector<Candidate> heirs_of_retired_;
-  std::optional<Pin> pin_ = database_.pin(setting());
+  std::optional<Pin> pin_ = database_.pin(key());
   SearchConditions conditions_;
   std::chrono::steady_clock::time_point start_;
   bool reached_default_ = false;  // the search went as far as one without limits would
   bool second_try_ = false;       // at what an earlier sweep found disturbed
-  SizeGenericForms generic_forms_{options_.selection, target_, rig_.files(), options_.restrictions};
+  SizeGenericForms generic_forms_{options_.selection, target_, device_.files(), options_.restrictions};
   LayerSummary summary_;
 };
 
@@ -440,10 +440,11 @@ Effort effort_of(const TuneOptions& options, const DeviceInfo& device) {
   return effort;
 }
 
-LayerSummary tune_layer(const Layer& layer, std::vector<Offer> offers, const TuneOptions& options, Rig& rig,
-                        Database& database, const std::function<void(const Trial&)>& on_trial) {
+LayerSummary tune_layer(const Layer& layer, std::vector<SearchSpace> spaces, const TuneOptions& options,
+                        TuningDevice& device, Database& database,
+                        const std::function<void(const Trial&)>& on_trial) {
   const NvtxRange range("layer " + layer.name);
-  return LayerTuner(layer, options, rig, database, on_trial).run(std::move(offers));
+  return LayerTuner(layer, options, device, database, on_trial).run(std::move(spaces));
 }
 
 }  // namespace convtune

@@ -30,8 +30,9 @@ struct LayerSummary {
 };
 
 // Searches the variants that the database has no current search of, stores each trial as it ends, and then
-// the finalists. `offers` come from collect_offers(). Throws OutOfMemory if the layer does not fit.
-LayerSummary tune_layer(const Layer& layer, std::vector<Offer> offers, const TuneOptions& options, Rig& rig,
-                        Database& database, const std::function<void(const Trial&)>& on_trial);
+// the finalists. `spaces` come from search_spaces(). Throws OutOfMemory if the layer does not fit.
+LayerSummary tune_layer(const Layer& layer, std::vector<SearchSpace> spaces, const TuneOptions& options,
+                        TuningDevice& device, Database& database,
+                        const std::function<void(const Trial&)>& on_trial);
 
 }  // namespace convtune

@@ -21,21 +21,22 @@ std::string with_line_info(const std::string& stored, const FileSet& files) {
 
 }  // namespace
 
-Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, Rig& rig, bool line_info) {
+Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, TuningDevice& device,
+                  bool line_info) {
   const NvtxRange range("layer " + layer.name);
   std::vector<Entry> entries;
   entries.reserve(contenders.size());
   for (const auto& [trial, plan] : contenders) {
     entries.push_back(
-        {label_of(trial), line_info && !plan.empty() ? with_line_info(plan, rig.files()) : plan});
+        {label_of(trial), line_info && !plan.empty() ? with_line_info(plan, device.files()) : plan});
   }
 
-  rig.worker().begin_layer(layer.name, layer.problem);
-  const std::vector<Outcome> outcomes = rig.worker().compare(entries);
-  Rebenched result{.floor_us = rig.worker().floor_us()};
+  device.worker().begin_layer(layer.name, layer.problem);
+  const std::vector<Outcome> outcomes = device.worker().compare(entries);
+  Rebenched result{.floor_us = device.worker().floor_us()};
   for (std::size_t i = 0; i < contenders.size(); ++i) {
     const Trial& trial = contenders[i].trial;
-    result.trials.emplace_back(trial_with(trial, outcomes[i], rig.timer())).plan_hash = trial.plan_hash;
+    result.trials.emplace_back(trial_with(trial, outcomes[i], device.timer())).plan_hash = trial.plan_hash;
   }
   return result;
 }

@@ -21,6 +21,7 @@ struct Rebenched {
 };
 
 // Verifies their Plans, and times them afresh, interleaved.
-Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, Rig& rig, bool line_info);
+Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, TuningDevice& device,
+                  bool line_info);
 
 }  // namespace convtune

@@ -22,7 +22,7 @@ std::string_view cause_in(std::string_view detail) {
 }  // namespace
 
 std::string Rejections::command_for(const Trial& trial, const std::string& device) const {
-  std::string command = fmt::format("convtune verify {} --device {}", shell_word(trial.setting.spec), device);
+  std::string command = fmt::format("convtune verify {} --device {}", shell_word(trial.key.spec), device);
   if (const KernelFile* file = catalog_.file_of(trial.variant))
     command += (file->path().starts_with('-') ? " --kernel=" : " --kernel ") + shell_word(file->path());
   command += " --variant " + shell_word(trial.variant);

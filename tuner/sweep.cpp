@@ -28,56 +28,59 @@ std::vector<const Layer*> distinct(const std::vector<Layer>& layers) {
   return result;
 }
 
-std::vector<Gpu> models_of(const std::vector<Rig*>& rigs) {
+std::vector<Gpu> models_of(const std::vector<TuningDevice*>& devices) {
   std::vector<Gpu> models;
-  for (const Rig* rig : rigs) {
-    if (std::ranges::count(models, gpu_of(rig->device())) == 0) models.push_back(gpu_of(rig->device()));
+  for (const TuningDevice* device : devices) {
+    if (std::ranges::count(models, gpu_of(device->info())) == 0) models.push_back(gpu_of(device->info()));
   }
   return models;
 }
 
 // A layer's search keeps only a few compilers busy, since it waits for its slowest kernels and for cuDNN. One
 // without an end of its own waits for nothing.
-int layers_at_once(Rig& rig, const TuneOptions& options) {
+int layers_at_once(TuningDevice& device, const TuneOptions& options) {
   constexpr int compilers_of_a_layer = 4, most_layers = 4;
   if (options.budget_seconds || options.exhaustive) return 1;
-  return std::min(1 + rig.pool().size() / compilers_of_a_layer, most_layers);
+  return std::min(1 + device.pool().size() / compilers_of_a_layer, most_layers);
 }
 
 // Lists a layer's configs, and lets idle compilers start on those that its search will try first.
-std::vector<Offer> look_ahead(const Layer& layer, const TuneOptions& options, Rig& rig, bool compile) {
-  const Target target{layer.problem, rig.device()};
-  std::vector<Offer> offers = collect_offers(options.selection, target);
-  Effort effort = effort_of(options, rig.device());
+std::vector<SearchSpace> look_ahead(const Layer& layer, const TuneOptions& options, TuningDevice& device,
+                                    bool compile) {
+  const Target target{layer.problem, device.info()};
+  std::vector<SearchSpace> spaces = search_spaces(options.selection, target);
+  Effort effort = effort_of(options, device.info());
   // All will be tried, so a small space can compile whole while the worker prepares the layer.
-  if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * rig.pool().size());
-  for (const Offer& offer : offers) {
-    for (const std::size_t i : opening_of(offer.list, effort)) {
-      if (!compile) return offers;
-      start_compiling(make_candidate(*offer.variant, target, offer.list.configs[i], rig.files()), rig.files(),
-                      rig.pool(), CompilePool::Urgency::ahead);
+  if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * device.pool().size());
+  for (const SearchSpace& space : spaces) {
+    for (const std::size_t i : opening_of(space.list, effort)) {
+      if (!compile) return spaces;
+      start_compiling(make_candidate(*space.variant, target, space.list.configs[i], device.files()),
+                      device.files(), device.pool(), CompilePool::Urgency::ahead);
     }
   }
-  return offers;
+  return spaces;
 }
 
 class Sweep {
  public:
-  Sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs, const TuneOptions& options)
+  Sweep(const std::vector<Layer>& layers, const std::vector<TuningDevice*>& devices,
+        const TuneOptions& options)
       : layers_(distinct(layers)),
         options_(options),
-        models_(models_of(rigs)),
+        models_(models_of(devices)),
         progress_(static_cast<int>(layers_.size() * models_.size())) {
     for (const Gpu& model : models_) {
-      queues_.emplace_back(
-          layers_, std::ranges::count(rigs, model, [](const Rig* rig) { return gpu_of(rig->device()); }));
+      queues_.emplace_back(layers_, std::ranges::count(devices, model, [](const TuningDevice* device) {
+                             return gpu_of(device->info());
+                           }));
     }
   }
 
-  void work(Rig& rig, const std::filesystem::path& path) {
+  void work(TuningDevice& device, const std::filesystem::path& path) {
     try {
       Database database = Database::open_for_writing(path);
-      drain(queues_[std::ranges::find(models_, gpu_of(rig.device())) - models_.begin()], rig, database);
+      drain(queues_[std::ranges::find(models_, gpu_of(device.info())) - models_.begin()], device, database);
     } catch (...) {
       for (LayerQueue& queue : queues_) queue.close();
       throw;
@@ -89,23 +92,23 @@ class Sweep {
  private:
   struct Claim {
     const Layer* layer = nullptr;
-    std::future<std::vector<Offer>> offers;
+    std::future<std::vector<SearchSpace>> spaces;
   };
 
-  void drain(LayerQueue& queue, Rig& rig, Database& database) {
-    for (Claim current = claim(queue.take(), rig, database); current.layer != nullptr;) {
-      std::vector<Offer> offers = current.offers.get();
-      Claim next = claim(queue.take_ahead(), rig, database);
+  void drain(LayerQueue& queue, TuningDevice& device, Database& database) {
+    for (Claim current = claim(queue.take(), device, database); current.layer != nullptr;) {
+      std::vector<SearchSpace> spaces = current.spaces.get();
+      Claim next = claim(queue.take_ahead(), device, database);
       try {
-        const Rig::MemoryClaim memory = rig.claim_memory(current.layer->problem);
-        tune(*current.layer, std::move(offers), rig, database);
-        rig.worker().end_layer();
+        const TuningDevice::MemoryClaim memory = device.claim_memory(current.layer->problem);
+        tune(*current.layer, std::move(spaces), device, database);
+        device.worker().end_layer();
       } catch (const DeviceGone& error) {
         retire(queue, *current.layer, next.layer, error.what());
         return;
       }
       queue.finish_one();
-      current = next.layer != nullptr ? std::move(next) : claim(queue.take(), rig, database);
+      current = next.layer != nullptr ? std::move(next) : claim(queue.take(), device, database);
     }
   }
 
@@ -124,24 +127,23 @@ class Sweep {
     summary_.skipped += static_cast<int>(untuned);
   }
 
-  Claim claim(const Layer* taken, Rig& rig, const Database& database) {
+  Claim claim(const Layer* taken, TuningDevice& device, const Database& database) {
     if (taken == nullptr) return {};
     const Layer& layer = *taken;
-    const bool is_new = options_.retune || database.searches(rig.setting_of(layer.problem)).empty();
+    const bool is_new = options_.retune || database.searches(device.key_of(layer.problem)).empty();
     const bool compile = is_new && !options_.selection.max_candidates;
-    return {&layer, std::async(std::launch::async, [this, &layer, &rig, compile] {
-              return look_ahead(layer, options_, rig, compile);
+    return {&layer, std::async(std::launch::async, [this, &layer, &device, compile] {
+              return look_ahead(layer, options_, device, compile);
             })};
   }
 
-  void tune(const Layer& layer, std::vector<Offer> offers, Rig& rig, Database& database) {
+  void tune(const Layer& layer, std::vector<SearchSpace> spaces, TuningDevice& device, Database& database) {
     const auto start = std::chrono::steady_clock::now();
     try {
-      const LayerSummary result = tune_layer(layer, std::move(offers), options_, rig, database,
+      const LayerSummary result = tune_layer(layer, std::move(spaces), options_, device, database,
                                              [&](const Trial&) { progress_.count_trial(layer.name); });
       for (const Trial& trial : result.rejected) {
-        if (const auto text = rejections_.describe(trial, rig.device_name()))
-          progress_.warn(layer.name, *text);
+        if (const auto text = rejections_.describe(trial, device.name())) progress_.warn(layer.name, *text);
       }
       if (!result.was_tuned) checkpoint(database);
       for (const std::string& warning : result.warnings) progress_.warn(layer.name, warning);
@@ -185,29 +187,30 @@ class Sweep {
 
 }  // namespace
 
-SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
+SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<TuningDevice*>& devices,
                    const std::filesystem::path& database, const TuneOptions& options) {
   const NvtxRange range(fmt::format("sweep of {} layers", layers.size()));
-  std::vector<Rig*> all = rigs;
-  std::vector<std::unique_ptr<Rig>> sharers;
-  for (Rig* rig : rigs) {
-    for (int slot = 1; slot < layers_at_once(*rig, options) && layers.size() > slot * rigs.size(); ++slot)
-      all.push_back(sharers.emplace_back(std::make_unique<Rig>(*rig, slot)).get());
+  std::vector<TuningDevice*> all = devices;
+  std::vector<std::unique_ptr<TuningDevice>> sharers;
+  for (TuningDevice* device : devices) {
+    for (int slot = 1; slot < layers_at_once(*device, options) && layers.size() > slot * devices.size();
+         ++slot)
+      all.push_back(sharers.emplace_back(std::make_unique<TuningDevice>(*device, slot)).get());
   }
 
   Sweep state(layers, all, options);
-  const auto work = [&](Rig* rig) { state.work(*rig, database); };
+  const auto work = [&](TuningDevice* device) { state.work(*device, database); };
   std::vector<std::future<void>> others;
   others.reserve(all.size());
-  for (std::size_t i = 1; i < rigs.size(); ++i)
-    others.push_back(std::async(std::launch::async, work, rigs[i]));
-  for (std::unique_ptr<Rig>& sharer : sharers) {
+  for (std::size_t i = 1; i < devices.size(); ++i)
+    others.push_back(std::async(std::launch::async, work, devices[i]));
+  for (std::unique_ptr<TuningDevice>& sharer : sharers) {
     others.push_back(std::async(std::launch::async, [&] {
-      const std::unique_ptr<Rig> ends_before_its_thread = std::move(sharer);
+      const std::unique_ptr<TuningDevice> ends_before_its_thread = std::move(sharer);
       work(ends_before_its_thread.get());
     }));
   }
-  work(rigs[0]);
+  work(devices[0]);
   for (auto& other : others) other.get();
   return state.summary();
 }

@@ -15,9 +15,9 @@ struct SweepSummary {
   int rejected = 0;
 };
 
-// Tunes each distinct layer once for each GPU model among the rigs. Rigs of one model share the work, and
-// take over from one whose GPU fails.
-SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<Rig*>& rigs,
+// Tunes each distinct layer once for each GPU model among the devices. Devices of one model share the work,
+// and take over from one whose GPU fails.
+SweepSummary sweep(const std::vector<Layer>& layers, const std::vector<TuningDevice*>& devices,
                    const std::filesystem::path& database, const TuneOptions& options);
 
 }  // namespace convtune

@@ -37,16 +37,17 @@ std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catal
 
 // The user's kernels that could run the layer, and have no finalist in their present form.
 std::vector<std::string> untuned_kernels(const Layer& layer, const Options& options, const Catalog& catalog,
-                                         const Rig& rig, const Database& database) {
+                                         const TuningDevice& device, const Database& database) {
   std::vector<std::string> names;
   for (const Variant* variant : catalog.variants()) {
     const std::string name = variant->name();
     const bool chosen = options.variant.empty() || matches_glob(options.variant, name);
-    if (!is_user_variant(name) || !chosen || !variant->supports({layer.problem, rig.device()})) continue;
+    if (!is_user_variant(name) || !chosen || !variant->supports({layer.problem, device.info()})) continue;
     const auto is_current = [&](const Trial& trial) {
-      return trial.variant == name && !is_retired(trial) && !is_earlier_version(trial, catalog, rig.device());
+      return trial.variant == name && !is_retired(trial) &&
+             !is_earlier_version(trial, catalog, device.info());
     };
-    if (std::ranges::none_of(database.finalists(rig.setting_of(layer.problem)), is_current))
+    if (std::ranges::none_of(database.finalists(device.key_of(layer.problem)), is_current))
       names.push_back(name);
   }
   return names;
@@ -54,29 +55,29 @@ std::vector<std::string> untuned_kernels(const Layer& layer, const Options& opti
 
 // The first candidate that --variant and --config name, compiled now. Its trial says if that failed.
 std::optional<Contender> named_candidate(const Layer& layer, const Options& options, const Catalog& catalog,
-                                         Rig& rig) {
+                                         TuningDevice& device) {
   const Selection selection{variants_matching(catalog, options.variant), parse_config(options.config)};
-  const Target target{layer.problem, rig.device()};
-  std::vector<Offer> offers = collect_offers(selection, target);
-  complete_offers(offers, selection, [&](const Variant& variant) {
-    return rig.worker().configs(variant.name(), layer.problem);
+  const Target target{layer.problem, device.info()};
+  std::vector<SearchSpace> spaces = search_spaces(selection, target);
+  complete_spaces(spaces, selection, [&](const Variant& variant) {
+    return device.worker().configs(variant.name(), layer.problem);
   });
-  const auto first = in_turns(offers, 1);
+  const auto first = in_turns(spaces, 1);
   if (first.empty()) return std::nullopt;
 
-  rig.worker().begin_layer(layer.name, layer.problem);
-  Pipeline pipeline = rig.pipeline();
-  pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, rig.files()));
+  device.worker().begin_layer(layer.name, layer.problem);
+  Pipeline pipeline = device.pipeline();
+  pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, device.files()));
   const Pipeline::Ready ready = pipeline.take();
-  Contender named{blank_trial(rig.setting_of(layer.problem), ready.candidate), ready.entry.plan};
+  Contender named{blank_trial(device.key_of(layer.problem), ready.candidate), ready.entry.plan};
   named.trial.detail = ready.candidate.refusal;
   named.trial.status = named.trial.detail.empty() ? Status::ok : Status::build_failed;
   return named;
 }
 
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
-                                     Rig& rig, const Database& database) {
-  const Setting setting = rig.setting_of(layer.problem);
+                                     TuningDevice& device, const Database& database) {
+  const TuningKey key = device.key_of(layer.problem);
   const Restrictions restrictions = restrictions_of(options);
   std::vector<Contender> contenders;
   const auto add_stored = [&](const std::vector<Trial>& finalists) {
@@ -85,14 +86,15 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
         contenders.push_back({trial, database.plan(trial.plan_hash).value_or("")});
     }
   };
-  std::vector<Trial> finalists = database.finalists(setting);
-  std::vector<Trial> ranking = database.ranking(setting, restrictions);
+  std::vector<Trial> finalists = database.finalists(key);
+  std::vector<Trial> ranking = database.ranking(key, restrictions);
   std::ranges::copy_if(finalists, std::back_inserter(ranking), [&](const Trial& trial) {
     return options.all && !trial.flaw.empty() && allows(restrictions, trial);
   });
-  add_stored(trials_to_show(ranking, catalog, rig.device(), options.all));
+  add_stored(trials_to_show(ranking, catalog, device.info(), options.all));
   if (contenders.empty()) {
-    const auto named = options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, rig);
+    const auto named =
+        options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, device);
     if (!named) return {};
     if (named->trial.status != Status::ok)
       return {{.name = layer.name, .count = layer.count, .trial = named->trial}};
@@ -103,11 +105,11 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::erase_if(finalists, [](const Trial& trial) { return trial.variant != cudnn_variant; });
   add_stored(finalists);
 
-  const Rebenched fresh = rebench(layer, contenders, rig, options.line_info);
+  const Rebenched fresh = rebench(layer, contenders, device, options.line_info);
   // Only a run shows what a named candidate needs.
   const Trial& first = fresh.trials[0];
   if (!first.is_finalist() && first.status == Status::ok && !allows(restrictions, first)) return {};
-  const CudnnTimes cudnn = cudnn_times(fresh.trials, rig.timer());
+  const CudnnTimes cudnn = cudnn_times(fresh.trials, device.timer());
   const LayerResult common{.name = layer.name,
                            .count = layer.count,
                            .cudnn_us = cudnn.layer_us,
@@ -116,7 +118,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) {
     results[i].trial = fresh.trials[i];
-    results[i].stale = is_stale_on(contenders[i].trial, catalog, rig.device());
+    results[i].stale = is_stale_on(contenders[i].trial, catalog, device.info());
   }
   return results;
 }
@@ -136,7 +138,7 @@ std::string why_nothing_runs(const Options& options, const DeviceInfo& device) {
 int bench_command(const Options& options) {
   const std::vector<Workload> workloads = read_sources(options);
   const Catalog catalog = checked_catalog_of(options);
-  const auto rig = open_rig(options, catalog, true);
+  const auto device = open_tuning_device(options, catalog, true);
   const Database database = Database::open_for_reading(options.db);
 
   std::vector<LayerResult> results;
@@ -153,9 +155,9 @@ int bench_command(const Options& options) {
     for (const Workload& workload : workloads) {
       for (const Layer& layer : workload.layers) {
         try {
-          const auto rows = bench_layer(layer, options, catalog, *rig, database);
-          if (rows.empty()) fail(layer, why_nothing_runs(options, rig->device()));
-          for (const std::string& name : untuned_kernels(layer, options, catalog, *rig, database)) {
+          const auto rows = bench_layer(layer, options, catalog, *device, database);
+          if (rows.empty()) fail(layer, why_nothing_runs(options, device->info()));
+          for (const std::string& name : untuned_kernels(layer, options, catalog, *device, database)) {
             if (!rows.empty() && !rows[0].trial.is_finalist()) break;  // --config named what runs
             progress.warn(layer.name,
                           name + " is not tuned as its file is now. Run `convtune tune` with it first.");

@@ -56,9 +56,9 @@ int compile_command(const Options& options) {
   int number = 0;
   for (const Layer& layer : layers) {
     const Target target{layer.problem, card, options.size_generic ? Sizing::generic : Sizing::fixed};
-    const std::vector<Offer> offers = collect_offers(selection, target);
-    const auto candidates = in_turns(offers, selection.max_candidates.value_or(std::ssize(offers)));
-    if (layers.size() == 1) require_candidates(offers, layer.problem);
+    const std::vector<SearchSpace> spaces = search_spaces(selection, target);
+    const auto candidates = in_turns(spaces, selection.max_candidates.value_or(std::ssize(spaces)));
+    if (layers.size() == 1) require_candidates(spaces, layer.problem);
     if (candidates.empty()) tell("warning: no candidate for '{}'\n", to_spec(layer.problem));
 
     for (const auto& [variant, config] : candidates) {

@@ -25,7 +25,7 @@ Database open_existing(const std::string& path) {
 }
 
 // The one layer of the source, on the one model that has trials of it.
-Setting setting_to_pin(const Database& database, const Options& options) {
+TuningKey key_to_pin(const Database& database, const Options& options) {
   const std::vector<Workload> workloads = chosen_workloads(database, options);
   if (workloads.size() != 1 || workloads.front().layers.size() != 1) {
     throw InputError(
@@ -95,39 +95,39 @@ int db_export_command(const Options& options) {
     tell("{} is not written.\n", options.output);
     return 1;
   }
-  std::vector<Setting> settings;
-  settings.reserve(stored.results.size());
-  for (const LayerResult& result : stored.results) settings.push_back(result.trial.setting);
-  export_winners(database, settings, workloads, restrictions_of(options), options.output,
+  std::vector<TuningKey> keys;
+  keys.reserve(stored.results.size());
+  for (const LayerResult& result : stored.results) keys.push_back(result.trial.key);
+  export_winners(database, keys, workloads, restrictions_of(options), options.output,
                  options.losers.value_or(0));
-  fmt::print("Exported {} winners to {}.\n", settings.size(), options.output);
+  fmt::print("Exported {} winners to {}.\n", keys.size(), options.output);
   return 0;
 }
 
 int db_pin_command(const Options& options) {
   Database database = open_existing(options.db);
-  const Setting setting = setting_to_pin(database, options);
-  const std::vector<Trial> ranking = database.ranking(setting, restrictions_of(options));
+  const TuningKey key = key_to_pin(database, options);
+  const std::vector<Trial> ranking = database.ranking(key, restrictions_of(options));
   if (ranking.empty()) {
     throw InputError(fmt::format(
         "no finalist of '{}' that may win matches, and only a finalist has a stored Plan. See them with "
         "`convtune query --all`, or make one with `convtune tune --retune` and the same "
         "--variant and --config.",
-        setting.spec));
+        key.spec));
   }
-  database.set_pin(setting, Pin{ranking.front().variant, ranking.front().config});
+  database.set_pin(key, Pin{ranking.front().variant, ranking.front().config});
   finish_writing(database, options);
-  fmt::print("Pinned {} for '{}'.\n", describe(ranking.front()), setting.spec);
+  fmt::print("Pinned {} for '{}'.\n", describe(ranking.front()), key.spec);
   return 0;
 }
 
 int db_unpin_command(const Options& options) {
   Database database = open_existing(options.db);
-  const Setting setting = setting_to_pin(database, options);
-  const bool was_pinned = database.pin(setting).has_value();
-  if (was_pinned) database.set_pin(setting, std::nullopt);
+  const TuningKey key = key_to_pin(database, options);
+  const bool was_pinned = database.pin(key).has_value();
+  if (was_pinned) database.set_pin(key, std::nullopt);
   finish_writing(database, options);
-  fmt::print("'{}' {} pinned.\n", setting.spec, was_pinned ? "is no longer" : "was not");
+  fmt::print("'{}' {} pinned.\n", key.spec, was_pinned ? "is no longer" : "was not");
   return 0;
 }
 

@@ -30,13 +30,13 @@ std::string flaw_of(const Executable& executable, Device& device) {
 Handle first_named_candidate(const Options& options, const Selection& selection, const Problem& problem,
                              const std::shared_ptr<Device>& device) {
   const Target target{problem, device->info(), options.size_generic ? Sizing::generic : Sizing::fixed};
-  std::vector<Offer> offers = collect_offers(selection, target);
-  complete_offers(offers, selection,
+  std::vector<SearchSpace> spaces = search_spaces(selection, target);
+  complete_spaces(spaces, selection,
                   [&](const Variant& variant) { return variant.configs(target, device.get()); });
-  require_candidates(offers, problem);
+  require_candidates(spaces, problem);
 
   std::vector<Handle> flawed;
-  for (const auto& [variant, config] : in_turns(offers, std::nullopt)) {
+  for (const auto& [variant, config] : in_turns(spaces, std::nullopt)) {
     Plan plan = plan_of(*variant, target, config);
     try {
       compile_modules(plan, selection.catalog.files());

@@ -26,27 +26,29 @@
 namespace convtune::cli {
 namespace {
 
-std::vector<std::unique_ptr<Rig>> open_rigs(const Options& options, const Catalog& catalog) {
+std::vector<std::unique_ptr<TuningDevice>> open_tuning_devices(const Options& options,
+                                                               const Catalog& catalog) {
   const int count = options.device == "all" ? cuda_device_count() : 1;
-  std::vector<std::unique_ptr<Rig>> rigs;
+  std::vector<std::unique_ptr<TuningDevice>> devices;
   for (int i = 0; i < count; ++i) {
     Options own = options;
     if (options.device == "all") own.device = fmt::format("cuda:{}", i);
     own.jobs = std::max(1, (options.jobs > 0 ? options.jobs : usable_cores()) / count);
     try {
-      rigs.push_back(open_rig(own, catalog, true));
+      devices.push_back(open_tuning_device(own, catalog, true));
     } catch (const Error& error) {
       // One GPU that is too old, full or broken must not keep the others from working.
-      if (rigs.empty() && i + 1 == count) throw;
+      if (devices.empty() && i + 1 == count) throw;
       tell("warning: {} is left out: {}\n", own.device, error.what());
     }
   }
-  return rigs;
+  return devices;
 }
 
 // Without this, a sweep that lacks its baselines would look like any other.
-void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection& selection, const Rig& rig) {
-  if (rig.device().is_host() ||
+void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection& selection,
+                               const TuningDevice& device) {
+  if (device.info().is_host() ||
       std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.has_weights(); }))
     return;
   for (const auto& [library, variant] : {std::pair{"cudnn", "cudnn"}, {"cublaslt", "gemm_reduce"}}) {
@@ -92,19 +94,19 @@ void explain_interruptions(bool retune) {
 }
 
 // Returns whether every layer has one.
-bool print_winners(const std::vector<Workload>& workloads, const std::vector<Rig*>& rigs,
+bool print_winners(const std::vector<Workload>& workloads, const std::vector<TuningDevice*>& devices,
                    const Database& database, const Catalog& catalog, const Options& options) {
   std::vector<LayerResult> results;
   std::vector<Gpu> models;
   bool complete = true;
-  for (const Rig* rig : rigs) {
-    if (std::ranges::count(models, gpu_of(rig->device())) > 0) continue;
-    models.push_back(gpu_of(rig->device()));
+  for (const TuningDevice* device : devices) {
+    if (std::ranges::count(models, gpu_of(device->info())) > 0) continue;
+    models.push_back(gpu_of(device->info()));
     for (const Workload& workload : workloads) {
       for (const Layer& layer : workload.layers) {
-        auto result = stored_result(database, layer.name, layer.count, rig->setting_of(layer.problem),
+        auto result = stored_result(database, layer.name, layer.count, device->key_of(layer.problem),
                                     restrictions_of(options));
-        if (result) result->stale = is_stale_on(result->trial, catalog, rig->device());
+        if (result) result->stale = is_stale_on(result->trial, catalog, device->info());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
         if (!result) tell("{} has no winner.\n", printable(layer.name));
         complete = complete && result;
@@ -127,17 +129,17 @@ int tune_command(const Options& options) {
                            options.exhaustive,    options.retune,           options.seed};
 
   // The device comes before the database, so that a machine without a GPU is left with no empty file.
-  const auto owned_rigs = open_rigs(options, tuning.selection.catalog);
-  std::vector<Rig*> rigs;
-  rigs.reserve(owned_rigs.size());
-  for (const auto& rig : owned_rigs) rigs.push_back(rig.get());
-  warn_of_missing_libraries(layers, tuning.selection, *rigs[0]);
-  warn_of_unused_kernels(tuning.selection, layers, rigs[0]->device());
+  const auto owned_devices = open_tuning_devices(options, tuning.selection.catalog);
+  std::vector<TuningDevice*> devices;
+  devices.reserve(owned_devices.size());
+  for (const auto& device : owned_devices) devices.push_back(device.get());
+  warn_of_missing_libraries(layers, tuning.selection, *devices[0]);
+  warn_of_unused_kernels(tuning.selection, layers, devices[0]->info());
   Database database = Database::open_for_writing(options.db);
   store_workloads(workloads, database, options);
 
   explain_interruptions(options.retune);
-  const SweepSummary summary = sweep(layers, rigs, options.db, tuning);
+  const SweepSummary summary = sweep(layers, devices, options.db, tuning);
   finish_writing(database, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
@@ -145,13 +147,14 @@ int tune_command(const Options& options) {
        elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
 
   std::set<std::string> in_shard;
-  for (const Layer& layer : layers) in_shard.insert(rigs[0]->setting_of(layer.problem).spec);
+  for (const Layer& layer : layers) in_shard.insert(devices[0]->key_of(layer.problem).spec);
   for (Workload& workload : workloads) {
     std::erase_if(workload.layers, [&](const Layer& layer) {
-      return !in_shard.contains(rigs[0]->setting_of(layer.problem).spec);
+      return !in_shard.contains(devices[0]->key_of(layer.problem).spec);
     });
   }
-  return print_winners(workloads, rigs, database, tuning.selection.catalog, options) && summary.skipped == 0
+  return print_winners(workloads, devices, database, tuning.selection.catalog, options) &&
+                 summary.skipped == 0
              ? 0
              : 1;
 }

@@ -15,18 +15,18 @@ int variants_command(const Options& options) {
   }
 
   const Problem problem = parse_spec(options.sources[0]);
-  const auto rig = open_rig(options, selection.catalog, false);
-  std::vector<Offer> offers = collect_offers(selection, {problem, rig->device()});
-  complete_offers(offers, selection,
-                  [&](const Variant& variant) { return rig->worker().configs(variant.name(), problem); });
+  const auto device = open_tuning_device(options, selection.catalog, false);
+  std::vector<SearchSpace> spaces = search_spaces(selection, {problem, device->info()});
+  complete_spaces(spaces, selection,
+                  [&](const Variant& variant) { return device->worker().configs(variant.name(), problem); });
 
   Listing listing({"variant", "configs", "reason", "first_config", "summary"}, {"first_config", "summary"});
-  for (const Offer& offer : offers) {
-    const auto& configs = offer.list.configs;
-    listing.add_row({offer.variant->name(), std::ssize(configs),
-                     configs.empty() ? Listing::Cell(offer.reason) : Listing::Cell(),
+  for (const SearchSpace& space : spaces) {
+    const auto& configs = space.list.configs;
+    listing.add_row({space.variant->name(), std::ssize(configs),
+                     configs.empty() ? Listing::Cell(space.reason) : Listing::Cell(),
                      configs.empty() ? Listing::Cell() : Listing::Cell(configs[0]),
-                     offer.variant->summary()});
+                     space.variant->summary()});
   }
   listing.print(options.format);
   return 0;

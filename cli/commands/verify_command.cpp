@@ -20,27 +20,28 @@ struct Verdict {
   std::string flaw;
 };
 
-std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing, Rig& rig) {
-  const Target target{layer.problem, rig.device(), sizing};
-  std::vector<Offer> offers = collect_offers(selection, target);
-  complete_offers(offers, selection, [&](const Variant& variant) {
-    return rig.worker().configs(variant.name(), layer.problem);
+std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing,
+                                  TuningDevice& device) {
+  const Target target{layer.problem, device.info(), sizing};
+  std::vector<SearchSpace> spaces = search_spaces(selection, target);
+  complete_spaces(spaces, selection, [&](const Variant& variant) {
+    return device.worker().configs(variant.name(), layer.problem);
   });
-  require_candidates(offers, layer.problem);
-  rig.worker().begin_layer(layer.name, layer.problem);
+  require_candidates(spaces, layer.problem);
+  device.worker().begin_layer(layer.name, layer.problem);
 
-  const auto candidates = in_turns(offers, selection.max_candidates);
+  const auto candidates = in_turns(spaces, selection.max_candidates);
   std::vector<Verdict> verdicts(candidates.size());
-  Pipeline pipeline = rig.pipeline();
+  Pipeline pipeline = device.pipeline();
   for (std::size_t next = 0; next < candidates.size() || !pipeline.empty();) {
     for (; next < candidates.size() && pipeline.has_room(); ++next) {
       pipeline.add(next,
-                   make_candidate(*candidates[next].first, target, candidates[next].second, rig.files()));
+                   make_candidate(*candidates[next].first, target, candidates[next].second, device.files()));
     }
     const auto [number, candidate, entry] = pipeline.take();
-    const Outcome outcome = candidate.refusal.empty() ? rig.worker().verify(entry)
+    const Outcome outcome = candidate.refusal.empty() ? device.worker().verify(entry)
                                                       : Outcome{Status::build_failed, candidate.refusal};
-    verdicts[number] = {trial_with(blank_trial(rig.setting_of(layer.problem), candidate), outcome, ""),
+    verdicts[number] = {trial_with(blank_trial(device.key_of(layer.problem), candidate), outcome, ""),
                         candidate.refusal.empty() && candidate.calls_library(), outcome.flaw};
   }
   return verdicts;
@@ -51,8 +52,8 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
 int verify_command(const Options& options) {
   const std::vector<Layer> layers = layers_of(read_sources(options));
   const Selection selection = selection_of(options);
-  const auto rig = open_rig(options, selection.catalog, false);
-  warn_of_unused_kernels(selection, layers, rig->device());
+  const auto device = open_tuning_device(options, selection.catalog, false);
+  warn_of_unused_kernels(selection, layers, device->info());
   Rejections rejections(selection.catalog);
 
   Listing listing({"name", "spec", "variant", "config", "status", "detail", "flaw"}, {"spec", "detail"});
@@ -63,7 +64,7 @@ int verify_command(const Options& options) {
     try {
       bool any_passed = false;
       for (const auto& [trial, by_library, flaw] :
-           verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *rig)) {
+           verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *device)) {
         listing.add_row({layer.name, spec, trial.variant, trial.config, std::string(name_of(trial.status)),
                          selection.catalog.with_paths(trial.detail), flaw});
         if (!flaw.empty()) tell("{} is flawed, and cannot win: {}\n", trim(label_of(trial)), trial.detail);

@@ -27,9 +27,9 @@ std::vector<Workload> stored_workloads(const Database& database) {
     for (const Layer& layer : workload.layers) listed.insert(to_spec(layer.problem));
   }
   Workload& rest = workloads.emplace_back();
-  for (const Setting& setting : database.settings()) {
-    if (!listed.insert(setting.spec).second) continue;
-    rest.layers.push_back({database.layer_name(setting.spec), 1, parse_spec(setting.spec)});
+  for (const TuningKey& key : database.keys()) {
+    if (!listed.insert(key.spec).second) continue;
+    rest.layers.push_back({database.layer_name(key.spec), 1, parse_spec(key.spec)});
   }
   return workloads;
 }
@@ -68,13 +68,11 @@ std::optional<Op> chosen_op(const Options& options) {
 constexpr std::string_view excluded =
     "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
 
-bool has_winner(const Database& database, const Setting& setting) {
-  return !database.ranking(setting).empty();
-}
+bool has_winner(const Database& database, const TuningKey& key) { return !database.ranking(key).empty(); }
 
 // Empty unless a flaw or a retirement is what leaves the layer without a result.
-std::string why_barred(const Database& database, const Setting& setting, const Options& options) {
-  const std::vector<Trial> barred = database.passed_over(setting, restrictions_of(options));
+std::string why_barred(const Database& database, const TuningKey& key, const Options& options) {
+  const std::vector<Trial> barred = database.passed_over(key, restrictions_of(options));
   if (barred.empty()) return {};
   return printable(fmt::format("has no Plan that may run: {} {}. {}", barred.front().variant,
                                why_unsound(barred.front()),
@@ -90,7 +88,7 @@ void name_retired(const Database& database, const StoredResults& stored, const O
   for (const LayerResult& layer : stored.missing) {
     for (const Gpu& gpu : options.sources.empty() ? chosen_gpus(database, options) : std::vector<Gpu>()) {
       const auto barred =
-          database.passed_over({layer.trial.setting.spec, gpu, options.cache}, restrictions_of(options));
+          database.passed_over({layer.trial.key.spec, gpu, options.cache}, restrictions_of(options));
       if (!barred.empty() && is_retired(barred.front()))
         ++counts[barred.front().variant + " " + why_unsound(barred.front())];
     }
@@ -119,12 +117,12 @@ std::string why_missing(const Database& database, const std::string& spec, const
   return "is not tuned. Run `convtune tune` on it.";
 }
 
-std::optional<LayerResult> result_of(const Database& database, const Layer& layer, const Setting& setting,
+std::optional<LayerResult> result_of(const Database& database, const Layer& layer, const TuningKey& key,
                                      const Restrictions& restrictions, Rows rows) {
-  if (rows == Rows::winners) return stored_result(database, layer.name, layer.count, setting, restrictions);
-  const std::optional<Trial> any = database.any_trial(setting, restrictions);
+  if (rows == Rows::winners) return stored_result(database, layer.name, layer.count, key, restrictions);
+  const std::optional<Trial> any = database.any_trial(key, restrictions);
   if (!any) return std::nullopt;
-  return stored_result(database, layer.name, layer.count, setting, {})
+  return stored_result(database, layer.name, layer.count, key, {})
       .value_or(LayerResult{.name = layer.name, .count = layer.count, .trial = *any});
 }
 
@@ -190,11 +188,9 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
           stored.results.emplace_back(std::move(*result)).workload = workload.name;
       }
       if (stored.results.size() > count_before) continue;
-      const Setting setting{spec, gpus.empty() ? Gpu{} : gpus.front(), options.cache};
-      stored.missing.push_back({.name = layer.name,
-                                .count = layer.count,
-                                .trial = {.setting = setting},
-                                .workload = workload.name});
+      const TuningKey key{spec, gpus.empty() ? Gpu{} : gpus.front(), options.cache};
+      stored.missing.push_back(
+          {.name = layer.name, .count = layer.count, .trial = {.key = key}, .workload = workload.name});
     }
   }
   return stored;
@@ -218,7 +214,7 @@ int name_missing(const Database& database, const StoredResults& stored, const Op
   }
   const std::vector<Gpu> gpus = chosen_gpus(database, options);
   for (const LayerResult& layer : stored.missing) {
-    const std::string& spec = layer.trial.setting.spec;
+    const std::string& spec = layer.trial.key.spec;
     tell("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
   }
   return 1;
@@ -229,7 +225,7 @@ bool name_excluded(const Database& database, const StoredResults& stored, const 
   const std::vector<Gpu> gpus = chosen_gpus(database, options);
   bool any = false;
   for (const LayerResult& layer : stored.missing) {
-    const std::string& spec = layer.trial.setting.spec;
+    const std::string& spec = layer.trial.key.spec;
     const auto is_tuned = [&](const Gpu& gpu) {
       return !database.finalists({spec, gpu, options.cache}).empty();
     };

@@ -23,7 +23,7 @@ std::vector<Workload> chosen_workloads(const Database& database, const Options& 
 
 struct StoredResults {
   std::vector<LayerResult> results;  // of Rows::trials, the layers to pass to for_each_stored_trial()
-  std::vector<LayerResult> missing;  // the layers that have none; only the setting of their trial is set
+  std::vector<LayerResult> missing;  // the layers that have none; only the tuning key of their trial is set
 };
 StoredResults stored_results(const Database& database, const std::vector<Workload>& workloads,
                              const Options& options, Rows rows);

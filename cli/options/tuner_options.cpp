@@ -23,7 +23,8 @@ Catalog checked_catalog_of(const Options& options) {
   return selection_of(checked).catalog;
 }
 
-std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bool timing) {
+std::unique_ptr<TuningDevice> open_tuning_device(const Options& options, const Catalog& catalog,
+                                                 bool timing) {
   if (options.device == "all")
     throw InputError("only `tune` runs on all GPUs at once. Use --device cuda:N to pick one.");
   const WorkerSetup setup{.device = options.device,
@@ -31,10 +32,10 @@ std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bo
                           .timing = timing,
                           .extra_files = catalog.user_files(),
                           .idle_processes = options.idle_processes};
-  auto rig =
-      std::make_unique<Rig>(RigOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
-  for (const std::string& warning : rig->worker().greeting().warnings) tell("warning: {}\n", warning);
-  return rig;
+  auto device = std::make_unique<TuningDevice>(
+      TuningDeviceOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
+  for (const std::string& warning : device->worker().greeting().warnings) tell("warning: {}\n", warning);
+  return device;
 }
 
 void warn_of_unused_kernels(const Selection& selection, const std::vector<Layer>& layers,

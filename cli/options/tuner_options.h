@@ -18,7 +18,7 @@ Selection selection_of(const Options& options);
 Catalog checked_catalog_of(const Options& options);
 
 // Opens the one device that --device names, and prints its warnings.
-std::unique_ptr<Rig> open_rig(const Options& options, const Catalog& catalog, bool timing);
+std::unique_ptr<TuningDevice> open_tuning_device(const Options& options, const Catalog& catalog, bool timing);
 
 // Among the built-in variants, a user's kernel that takes no layer would go unnoticed.
 void warn_of_unused_kernels(const Selection& selection, const std::vector<Layer>& layers,

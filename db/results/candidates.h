@@ -7,7 +7,7 @@
 
 namespace convtune {
 
-// The trial that speaks for each candidate of a setting: its standing finalist, or else its latest.
+// The trial that speaks for each candidate of a tuning key: its standing finalist, or else its latest.
 std::vector<Trial> one_for_each_candidate(std::span<const Trial> oldest_first);
 
 }  // namespace convtune

@@ -6,7 +6,7 @@
 
 #include "db/results/records.h"
 
-// The choice of winner: pure functions of one setting's trials, in any order.
+// The choice of winner: pure functions of one tuning key's trials, in any order.
 namespace convtune {
 
 // A time within this share of the best is a tie.

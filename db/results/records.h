@@ -23,8 +23,8 @@ struct Gpu {
   bool operator==(const Gpu&) const = default;
 };
 
-// Times compete only within one setting.
-struct Setting {
+// What results are stored under. Times compete only within one key.
+struct TuningKey {
   std::string spec;
   Gpu gpu;
   std::string cache = "cold";  // or "hot"
@@ -36,7 +36,7 @@ int current_verification();
 // What happened to one candidate. Immutable once stored.
 struct Trial {
   std::string id;  // random_id()
-  Setting setting;
+  TuningKey key;
   std::string variant;
   Config config;
   bool size_generic = false;
@@ -78,7 +78,7 @@ struct Trial {
 
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
 struct Search {
-  Setting setting;
+  TuningKey key;
   std::string variant;
   std::string fingerprint;  // of the configs, sources and versions that it covered
 };

@@ -4,7 +4,7 @@
 
 namespace convtune {
 
-void store_winner(const sql::Connection& connection, SettingId id) {
+void store_winner(const sql::Connection& connection, KeyId id) {
   const std::vector<Trial> deciding = read_deciding_trials(connection, id, {});
   const std::vector<Trial> ranked = rank(deciding, read_pin(connection, id), {});
   const Trial winner = ranked.empty() ? Trial{} : ranked.front();
@@ -19,9 +19,9 @@ bool has_current_winners(const sql::Connection& connection) {
 }
 
 void store_all_winners(const sql::Connection& connection) {
-  std::vector<SettingId> ids;
+  std::vector<KeyId> ids;
   for (sql::Rows row = connection.query("SELECT id FROM settings"); row.next();) ids.push_back(row.integer());
-  for (const SettingId id : ids) {
+  for (const KeyId id : ids) {
     try {
       store_winner(connection, id);
     } catch (const sql::Failure&) {

@@ -5,7 +5,7 @@
 // The winners that the views show, which are derived from trials and pins. Private to db/.
 namespace convtune {
 
-void store_winner(const sql::Connection& connection, SettingId id);
+void store_winner(const sql::Connection& connection, KeyId id);
 
 // Whether they respect every retirement that this release knows.
 bool has_current_winners(const sql::Connection& connection);

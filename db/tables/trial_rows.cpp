@@ -19,9 +19,9 @@ Status read_status(sql::Rows& row, const std::string& database) {
                   database, name, all_names<Status>()));
 }
 
-Trial trial_in(sql::Rows& row, const Setting& setting, const std::string& database) {
+Trial trial_in(sql::Rows& row, const TuningKey& key, const std::string& database) {
   return {.id = row.text(),
-          .setting = setting,
+          .key = key,
           .variant = row.text(),
           .config = config_from_json(row.text()),
           .size_generic = row.integer() != 0,
@@ -46,20 +46,20 @@ Trial trial_in(sql::Rows& row, const Setting& setting, const std::string& databa
           .verification = static_cast<int>(row.integer())};
 }
 
-std::vector<Trial> trials_where(const sql::Connection& connection, SettingId id, const Setting& setting,
+std::vector<Trial> trials_where(const sql::Connection& connection, KeyId id, const TuningKey& key,
                                 std::string_view condition) {
   sql::Rows rows = connection.query(
       fmt::format("SELECT {} FROM trials WHERE setting_id = ? AND ({}) ORDER BY created_us, id",
                   trial_columns, condition),
       id);
   std::vector<Trial> found;
-  while (rows.next()) found.push_back(trial_in(rows, setting, connection.name()));
+  while (rows.next()) found.push_back(trial_in(rows, key, connection.name()));
   return found;
 }
 
 }  // namespace
 
-bool insert_trial(const sql::Connection& connection, SettingId id, const Trial& t) {
+bool insert_trial(const sql::Connection& connection, KeyId id, const Trial& t) {
   static const std::string insert = fmt::format(
       "INSERT INTO trials (setting_id, {}) "
       "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, ''), ?, ?, ?) "
@@ -73,33 +73,32 @@ bool insert_trial(const sql::Connection& connection, SettingId id, const Trial& 
 }
 
 std::optional<Trial> read_trial(const sql::Connection& connection, const std::string& trial_id,
-                                const Setting& setting) {
+                                const TuningKey& key) {
   static const std::string select = fmt::format("SELECT {} FROM trials WHERE id = ?", trial_columns);
   sql::Rows row = connection.query(select, trial_id);
-  return row.next() ? std::optional(trial_in(row, setting, connection.name())) : std::nullopt;
+  return row.next() ? std::optional(trial_in(row, key, connection.name())) : std::nullopt;
 }
 
-std::optional<Trial> find_trial(const sql::Connection& connection, SettingId id, const Setting& setting,
+std::optional<Trial> find_trial(const sql::Connection& connection, KeyId id, const TuningKey& key,
                                 const std::function<bool(const Trial&)>& is_wanted) {
   sql::Rows rows =
       connection.query(fmt::format("SELECT {} FROM trials WHERE setting_id = ?", trial_columns), id);
   while (rows.next()) {
-    if (Trial trial = trial_in(rows, setting, connection.name()); is_wanted(trial)) return trial;
+    if (Trial trial = trial_in(rows, key, connection.name()); is_wanted(trial)) return trial;
   }
   return std::nullopt;
 }
 
-std::vector<Trial> read_trials(const sql::Connection& connection, SettingId id, const Setting& setting) {
-  return trials_where(connection, id, setting, "1");
+std::vector<Trial> read_trials(const sql::Connection& connection, KeyId id, const TuningKey& key) {
+  return trials_where(connection, id, key, "1");
 }
 
-std::vector<Trial> read_deciding_trials(const sql::Connection& connection, SettingId id,
-                                        const Setting& setting) {
-  return trials_where(connection, id, setting,
+std::vector<Trial> read_deciding_trials(const sql::Connection& connection, KeyId id, const TuningKey& key) {
+  return trials_where(connection, id, key,
                       "plan_hash IS NOT NULL OR flaw != '' OR status IN ('wrong', 'crashed', 'timeout')");
 }
 
-std::optional<Pin> read_pin(const sql::Connection& connection, SettingId id) {
+std::optional<Pin> read_pin(const sql::Connection& connection, KeyId id) {
   sql::Rows row =
       connection.query("SELECT variant, config FROM pins WHERE setting_id = ? AND variant != ''", id);
   if (!row.next()) return std::nullopt;

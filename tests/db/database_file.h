@@ -95,8 +95,7 @@ class DatabaseFile : public testing::Test {
       fs::permissions(file, fs::perms{file.is_directory() ? 0755U : 0444U});
     fs::permissions(folder_.path(), fs::perms{0555});
     EXPECT_TRUE(succeeds(start_child([&] {
-      return leave_root() && hashes(reader().ranking(setting())) == "a" &&
-             !refusal([&] { writer(); }).empty();
+      return leave_root() && hashes(reader().ranking(key())) == "a" && !refusal([&] { writer(); }).empty();
     })));
     fs::permissions(folder_.path(), fs::perms{0700});
   }

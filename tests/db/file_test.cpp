@@ -31,7 +31,7 @@ constexpr const char* half_a_write =
 
 TEST_F(DatabaseFile, AtRestItIsOnePlainFile) {
   add_winner();
-  EXPECT_EQ(hashes(reader().ranking(setting())), "a");
+  EXPECT_EQ(hashes(reader().ranking(key())), "a");
   EXPECT_TRUE(fs::exists(path_));
   EXPECT_EQ(std::distance(fs::directory_iterator(folder_.path()), {}), 1);
 }
@@ -86,7 +86,7 @@ TEST_F(DatabaseFile, AWriterUndoesAnotherProgramsHalfWrite) {
   run_sql_and_die(half_a_write);
   EXPECT_NE(refusal([&] { reader(); }).find("half a write"), std::string::npos);
   add_winner("b", 2);
-  EXPECT_EQ(hashes(reader().ranking(setting())), "a b");
+  EXPECT_EQ(hashes(reader().ranking(key())), "a b");
 }
 
 TEST_F(DatabaseFile, OtherFilesAreRefused) {
@@ -134,7 +134,7 @@ TEST_F(DatabaseFile, AReaderNeitherWaitsForNorSeesAnOpenTransaction) {
   const Database busy = writer();
   const auto transaction = busy.store().begin_write();
   busy.store().sql().execute("DELETE FROM trials");
-  EXPECT_EQ(hashes(reader().ranking(setting())), "a");
+  EXPECT_EQ(hashes(reader().ranking(key())), "a");
 }
 
 TEST_F(DatabaseFile, WritersThatComeAndGoAllFinishAndReadersSeeWholeResults) {
@@ -153,12 +153,12 @@ TEST_F(DatabaseFile, WritersThatComeAndGoAllFinishAndReadersSeeWholeResults) {
   }
   children.push_back(start_child([&] {
     for (int round = 0; round < 100; ++round, usleep(2000)) {
-      if (fs::exists(path_) && reader().trials(setting()).size() % 3 != 0) return false;
+      if (fs::exists(path_) && reader().trials(key()).size() % 3 != 0) return false;
     }
     return true;
   }));
   for (const pid_t child : children) EXPECT_TRUE(succeeds(child));
-  EXPECT_EQ(reader().trials(setting()).size(), 3 * writers * rounds);
+  EXPECT_EQ(reader().trials(key()).size(), 3 * writers * rounds);
   EXPECT_TRUE(find_damage(reader()).empty());
 }
 
@@ -181,7 +181,7 @@ TEST_F(DatabaseFile, FiftyKillsLoseNoCommittedTrial) {
     kill(child, SIGKILL);
     waitpid(child, nullptr, 0);
     if (!fs::exists(path_)) continue;
-    const int stored = static_cast<int>(reader().trials(setting()).size());
+    const int stored = static_cast<int>(reader().trials(key()).size());
     ASSERT_TRUE(stored == committed || stored == committed + 2) << stored << " of " << committed;
     ASSERT_EQ(find_damage(reader()), std::vector<std::string>{});
     committed = stored;
@@ -201,7 +201,7 @@ TEST_F(DatabaseFile, AFullDiskLeavesItWhole) {
       for (Database database = writer();; ++committed) database.add_trial(trial("b", 2));
     });
     return message.find("space") != std::string::npos && committed > 1 &&
-           reader().trials(setting()).size() == committed;
+           reader().trials(key()).size() == committed;
   })));
   EXPECT_TRUE(find_damage(reader()).empty());
   add_winner();
@@ -221,7 +221,7 @@ TEST_F(DatabaseFile, NothingIsCommittedThatOnlyTheLogHasRoomFor) {
     })));
     EXPECT_EQ(files().size(), 1);
     EXPECT_EQ(find_damage(reader()), std::vector<std::string>{});
-    EXPECT_EQ(hashes(reader().trials(setting())), "a");
+    EXPECT_EQ(hashes(reader().trials(key())), "a");
   }
 }
 
@@ -246,7 +246,7 @@ TEST_F(DatabaseFile, LookingUpOneLayerCostsTheSameInALargerDatabase) {
   const auto steps_with = [&](int layers) {
     auto transaction = database.store().begin_write();
     for (int c = 4; c < 4 + layers; ++c) {
-      const Setting other{"conv c=" + std::to_string(c) + " in=8x8 k=4", setting().gpu};
+      const TuningKey other{"conv c=" + std::to_string(c) + " in=8x8 k=4", key().gpu};
       conclude(database, {finalist("a", 1, other)});
       database.add_workload({other.spec, {{"layer", 1, parse_spec(other.spec)}}});
     }
@@ -257,11 +257,11 @@ TEST_F(DatabaseFile, LookingUpOneLayerCostsTheSameInALargerDatabase) {
     sqlite3_progress_handler(
         opened.store().sql().handle(), 1, [](void* count) { return ++*static_cast<int*>(count), 0; }, &steps);
     opened.gpus();
-    opened.plan(opened.ranking(setting()).at(0).plan_hash);
-    opened.searches(setting());
-    opened.floor_us(setting());
-    opened.layer_name(setting().spec);
-    opened.specs_in_family(family_key(parse_spec(setting().spec)), setting().gpu, "cold");
+    opened.plan(opened.ranking(key()).at(0).plan_hash);
+    opened.searches(key());
+    opened.floor_us(key());
+    opened.layer_name(key().spec);
+    opened.specs_in_family(family_key(parse_spec(key().spec)), key().gpu, "cold");
     return steps;
   };
   const int small = steps_with(30);

@@ -71,7 +71,7 @@ TEST_F(TwoMachines, AKilledWritersResultsAreTakenOver) {
   fs::rename(only_entry(), their_entry());
   EXPECT_EQ(refusal_of_claim(), "");
   add_winner("b", 2);
-  EXPECT_EQ(hashes(reader().ranking(setting())), "a b");
+  EXPECT_EQ(hashes(reader().ranking(key())), "a b");
   EXPECT_EQ(files().size(), 1);
 }
 
@@ -89,7 +89,7 @@ TEST_F(TwoMachines, AWriterThatWakesAfterATakeoverChangesNothing) {
   EXPECT_NE(refusal([&] { conclude(*sleeper, {finalist("c", 3)}); }).find("took over"), std::string::npos);
   sleeper.reset();
   EXPECT_EQ(files(), before);
-  EXPECT_EQ(hashes(reader().ranking(setting())), "a b");
+  EXPECT_EQ(hashes(reader().ranking(key())), "a b");
 }
 
 TEST_F(TwoMachines, AReaderSeesTheOthersCommitsWithoutItsIndex) {
@@ -105,9 +105,9 @@ TEST_F(TwoMachines, AReaderSeesTheOthersCommitsWithoutItsIndex) {
   EXPECT_TRUE(checkpoint(theirs));
   conclude(theirs, {finalist("c", 3)});
   const auto before = files();
-  EXPECT_EQ(hashes(opened.ranking(setting())), "a");
+  EXPECT_EQ(hashes(opened.ranking(key())), "a");
   snapshot.reset();
-  EXPECT_EQ(hashes(opened.ranking(setting())), "a b c");
+  EXPECT_EQ(hashes(opened.ranking(key())), "a b c");
   EXPECT_EQ(files(), before);
 }
 
@@ -125,12 +125,12 @@ TEST_F(TwoMachines, AReaderSeesWholeResultsWhileTheOtherFoldsItsLog) {
   const Database opened = reader();
   int status = 0;
   for (std::size_t seen = 1; waitpid(child, &status, WNOHANG) == 0;) {
-    const std::size_t count = opened.trials(setting()).size();
+    const std::size_t count = opened.trials(key()).size();
     ASSERT_TRUE(count % 3 == 1 && count >= seen) << count << " after " << seen;
     seen = count;
   }
   EXPECT_EQ(status, 0);
-  EXPECT_EQ(opened.trials(setting()).size(), 181);
+  EXPECT_EQ(opened.trials(key()).size(), 181);
 }
 
 TEST_F(TwoMachines, AReadThatAnUnseenWriterOvertakesFailsAndTheNextIsRight) {
@@ -142,10 +142,9 @@ TEST_F(TwoMachines, AReadThatAnUnseenWriterOvertakesFailsAndTheNextIsRight) {
   const Descriptor file(open(path_.c_str(), O_WRONLY));
   ASSERT_EQ(write(file.get(), one.data(), one.size()), one.size());
   fs::last_write_time(path_, fs::last_write_time(path_) + 1s);
-  EXPECT_NE(refusal([&] { opened.ranking(setting()); }).find("while this command read it"),
-            std::string::npos);
+  EXPECT_NE(refusal([&] { opened.ranking(key()); }).find("while this command read it"), std::string::npos);
   snapshot.reset();
-  EXPECT_EQ(hashes(opened.ranking(setting())), "a");
+  EXPECT_EQ(hashes(opened.ranking(key())), "a");
 }
 
 }  // namespace

@@ -9,22 +9,22 @@
 // Made-up records, for tests of what is done with them.
 namespace convtune::made_up {
 
-inline Setting setting(int batch = 2) {
+inline TuningKey key(int batch = 2) {
   return {"conv n=" + std::to_string(batch) + " c=3 in=8x8 k=4", {"Test GPU", 90, 132}};
 }
 
 inline std::string plan_of(const Trial& trial) { return std::string("plan\0", 5) + trial.hash; }
 
-inline Trial trial(const std::string& variant, double time_us, const Setting& where = setting()) {
+inline Trial trial(const std::string& variant, double time_us, const TuningKey& where = key()) {
   return {.id = random_id(),
-          .setting = where,
+          .key = where,
           .variant = variant,
           .hash = variant,
           .timer = "cupti",
           .time_us = time_us};
 }
 
-inline Trial finalist(const std::string& variant, double time_us, const Setting& where = setting()) {
+inline Trial finalist(const std::string& variant, double time_us, const TuningKey& where = key()) {
   Trial made = trial(variant, time_us, where);
   made.plan_hash = content_hash(plan_of(made));
   return made;
@@ -40,11 +40,10 @@ Trial with(Trial trial, Member Trial::*member, const Value& value) {
 
 inline void conclude(Database& database, const std::vector<Trial>& finalists,
                      const std::string& fingerprint = "first") {
-  Database::Conclusion conclusion{
-      .setting = finalists.front().setting, .finalists = finalists, .floor_us = 2};
+  Database::Conclusion conclusion{.key = finalists.front().key, .finalists = finalists, .floor_us = 2};
   for (const Trial& each : finalists) {
     conclusion.plans.push_back(plan_of(each));
-    conclusion.searches.push_back({each.setting, each.variant, fingerprint});
+    conclusion.searches.push_back({each.key, each.variant, fingerprint});
   }
   database.conclude(conclusion);
 }

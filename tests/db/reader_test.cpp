@@ -55,10 +55,10 @@ TEST_F(OpenReader, SeesEachWritersResultsAndKeepsNoneFromFoldingItsLog) {
       Database database = writer();
       conclude(database, {finalist(std::to_string(round), round)});
       expected += (round > 1 ? " " : "") + std::to_string(round);
-      EXPECT_EQ(hashes(opened.ranking(setting())), expected);
+      EXPECT_EQ(hashes(opened.ranking(key())), expected);
     }
     EXPECT_EQ(files().size(), 1);
-    EXPECT_EQ(hashes(opened.ranking(setting())), expected);
+    EXPECT_EQ(hashes(opened.ranking(key())), expected);
   }
 }
 
@@ -74,7 +74,7 @@ TEST_F(OpenReader, SeesLaterResultsWithoutWriteAccess) {
       if (!leave_root()) return false;
       const Database opened = reader();
       for (const char* expected : {"a", "a b", "a b c"}) {
-        if (hashes(opened.ranking(setting())) != expected) return false;
+        if (hashes(opened.ranking(key())) != expected) return false;
         raise(SIGSTOP);
       }
       return true;
@@ -99,9 +99,9 @@ TEST_F(OpenReader, FollowsAFileThatIsReplacedAndOutlivesOneThatIsDeleted) {
   add_winner("new", 2);
   const Database opened = reader();
   write_file(path_, old);
-  EXPECT_EQ(hashes(opened.ranking(setting())), "old");
+  EXPECT_EQ(hashes(opened.ranking(key())), "old");
   fs::remove(path_);
-  EXPECT_EQ(hashes(opened.ranking(setting())), "old");
+  EXPECT_EQ(hashes(opened.ranking(key())), "old");
 }
 
 TEST_F(OpenReader, SeesWhatIsAddedToAnOlderSchema) {
@@ -109,7 +109,7 @@ TEST_F(OpenReader, SeesWhatIsAddedToAnOlderSchema) {
   const Database opened = reader();
   EXPECT_TRUE(opened.gpus().empty());
   add_winner();
-  EXPECT_EQ(hashes(opened.ranking(setting())), "a");
+  EXPECT_EQ(hashes(opened.ranking(key())), "a");
 }
 
 }  // namespace

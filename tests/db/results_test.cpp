@@ -103,24 +103,24 @@ std::string select(const Database& database, const std::string& query) {
 
 // All that a database holds, without the ids that are local to a file.
 std::string contents(const Database& database) {
-  const std::string of_setting = " JOIN settings s ON s.id = setting_id ORDER BY 1";
+  const std::string of_key = " JOIN settings s ON s.id = setting_id ORDER BY 1";
   return select(database, "SELECT id || spec || device FROM all_trials ORDER BY 1") +
          select(database, "SELECT spec || trial_id || floor_us || pinned FROM winners ORDER BY 1") +
          select(database, "SELECT hash FROM plans ORDER BY 1") +
-         select(database, "SELECT spec || variant || fingerprint || created_us FROM searches" + of_setting) +
-         select(database, "SELECT spec || variant || created_us FROM pins" + of_setting) +
+         select(database, "SELECT spec || variant || fingerprint || created_us FROM searches" + of_key) +
+         select(database, "SELECT spec || variant || created_us FROM pins" + of_key) +
          select(database, "SELECT workload || position || name || count || spec FROM layers ORDER BY 1");
 }
 
 TEST_F(Stored, ATrialComesBackWhole) {
   const auto fields = [](const Trial& t) {
-    return std::tie(t.id, t.setting.spec, t.variant, t.config, t.size_generic, t.hash, t.status, t.detail,
+    return std::tie(t.id, t.key.spec, t.variant, t.config, t.size_generic, t.hash, t.status, t.detail,
                     t.timer, t.time_us, t.spread, t.samples, t.bare_us, t.disturbed, t.workspace_bytes,
                     t.deterministic, t.spreads_nan, t.registers, t.shared_bytes, t.occupancy, t.plan_hash,
                     t.created_us, t.flaw, t.verification);
   };
   const Trial stored{"id",
-                     setting(),
+                     key(),
                      "v",
                      {{"rows", 4}, {"way", "it's"}},
                      true,
@@ -144,25 +144,25 @@ TEST_F(Stored, ATrialComesBackWhole) {
                      "flaw",
                      7};
   database_.add_trial(stored);
-  EXPECT_TRUE(fields(database_.trials(setting()).at(0)) == fields(stored));
+  EXPECT_TRUE(fields(database_.trials(key()).at(0)) == fields(stored));
 }
 
-TEST_F(Stored, SettingsKeepApart) {
+TEST_F(Stored, TuningKeysKeepApart) {
   conclude(database_, {finalist("a", 1)});
-  conclude(database_, {finalist("b", 1, setting(3))});
-  const Gpu gpu = setting().gpu;
-  EXPECT_EQ(hashes(database_.ranking(setting())), "a");
-  EXPECT_TRUE(database_.ranking({setting().spec, gpu, "hot"}).empty());
-  EXPECT_TRUE(database_.ranking({setting().spec, {gpu.name, 90, 60}}).empty());
-  const std::vector both{setting(2).spec, setting(3).spec};
+  conclude(database_, {finalist("b", 1, key(3))});
+  const Gpu gpu = key().gpu;
+  EXPECT_EQ(hashes(database_.ranking(key())), "a");
+  EXPECT_TRUE(database_.ranking({key().spec, gpu, "hot"}).empty());
+  EXPECT_TRUE(database_.ranking({key().spec, {gpu.name, 90, 60}}).empty());
+  const std::vector both{key(2).spec, key(3).spec};
   EXPECT_EQ(database_.specs(gpu, "cold"), both);
-  EXPECT_EQ(database_.specs_in_family(family_key(parse_spec(setting(9).spec)), gpu, "cold"), both);
+  EXPECT_EQ(database_.specs_in_family(family_key(parse_spec(key(9).spec)), gpu, "cold"), both);
   EXPECT_TRUE(database_.specs_in_family(family_key(parse_spec("conv c=5 k=4 in=8x8")), gpu, "cold").empty());
 }
 
 TEST_F(Stored, AFailedConclusionStoresNothing) {
   const Trial first = finalist("a", 1);
-  EXPECT_THROW(database_.conclude({setting(), {first, finalist("b", 2)}, {plan_of(first)}}), Error);
+  EXPECT_THROW(database_.conclude({key(), {first, finalist("b", 2)}, {plan_of(first)}}), Error);
   EXPECT_EQ(contents(database_), "");
 }
 
@@ -171,13 +171,13 @@ TEST_F(Stored, TheViewsFollowTheWinner) {
     return select(database_,
                   "SELECT printf('%s %s %d %g', name, variant, pinned, cudnn_us) FROM workload_winners");
   };
-  database_.add_workload({"net", {{"old", 1, parse_spec(setting().spec)}}});
-  database_.add_workload({"net", {{"stem", 1, parse_spec(setting().spec)}}});
+  database_.add_workload({"net", {{"old", 1, parse_spec(key().spec)}}});
+  database_.add_workload({"net", {{"stem", 1, parse_spec(key().spec)}}});
   conclude(database_, {finalist("a", 1), finalist("b", 2), finalist("cudnn", 3)});
   EXPECT_EQ(shown(), "stem a 0 3\n");
-  database_.set_pin(setting(), Pin{"cudnn"});
+  database_.set_pin(key(), Pin{"cudnn"});
   EXPECT_EQ(shown(), "stem cudnn 1 3\n");
-  database_.set_pin(setting(), std::nullopt);
+  database_.set_pin(key(), std::nullopt);
   database_.add_trial(with(trial("a", 0), &Trial::status, Status::wrong));
   EXPECT_EQ(shown(), "stem b 0 3\n");
   EXPECT_TRUE(find_damage(database_).empty());
@@ -186,16 +186,16 @@ TEST_F(Stored, TheViewsFollowTheWinner) {
 TEST_F(Stored, MergesAreIdempotentAndCommute) {
   for (int i = 0; i < 3; ++i) {
     Database shard = Database::open_for_writing(path(std::to_string(i)));
-    shard.add_workload({"net", {{"stem", i + 1, parse_spec(setting().spec)}}});
-    conclude(shard, {finalist("own", 4, setting(10 + i))});
+    shard.add_workload({"net", {{"stem", i + 1, parse_spec(key().spec)}}});
+    conclude(shard, {finalist("own", 4, key(10 + i))});
     conclude(shard, {finalist("a", 3 - i), finalist("b", 1.5)}, std::to_string(i));
-    if (i < 2) shard.set_pin(setting(), i == 0 ? std::optional(Pin{"b"}) : std::nullopt);
+    if (i < 2) shard.set_pin(key(), i == 0 ? std::optional(Pin{"b"}) : std::nullopt);
   }
   std::vector sources{path("0"), path("1"), path("2")};
   EXPECT_EQ(merge(database_, sources), 9);
-  EXPECT_EQ(hashes(database_.ranking(setting())), "a b");
+  EXPECT_EQ(hashes(database_.ranking(key())), "a b");
   EXPECT_EQ(database_.workloads().at(0).layers.at(0).count, 3);
-  EXPECT_EQ(database_.searches(setting()).size(), 6);
+  EXPECT_EQ(database_.searches(key()).size(), 6);
   const std::string expected = contents(database_);
   EXPECT_EQ(merge(database_, {path("0"), path("main.db")}), 0);
   EXPECT_EQ(contents(database_), expected);
@@ -225,8 +225,8 @@ TEST_F(Stored, ADamagedPlanIsFoundNeverServedAndPrunedForRetuning) {
   EXPECT_EQ(find_damage(database_).size(), 1);
   EXPECT_EQ(prune(database_, [](const Trial&) { return false; }).damaged_finalists, 1);
   EXPECT_TRUE(find_damage(database_).empty());
-  EXPECT_EQ(hashes(database_.ranking(setting())), "b");
-  EXPECT_TRUE(database_.searches(setting()).empty());
+  EXPECT_EQ(hashes(database_.ranking(key())), "b");
+  EXPECT_TRUE(database_.searches(key()).empty());
 }
 
 TEST_F(Stored, PruneKeepsAStaleWinnerUntilItsLayerIsTunedAgain) {
@@ -234,22 +234,22 @@ TEST_F(Stored, PruneKeepsAStaleWinnerUntilItsLayerIsTunedAgain) {
   database_.add_trial(with(trial("a", 7), &Trial::hash, "old_loser"));
   conclude(database_, {with(finalist("a", 1), &Trial::hash, "old")});
   EXPECT_EQ(prune(database_, is_stale).stale_trials, 1);
-  EXPECT_EQ(hashes(database_.trials(setting())), "old");
-  EXPECT_TRUE(database_.searches(setting()).empty());
+  EXPECT_EQ(hashes(database_.trials(key())), "old");
+  EXPECT_TRUE(database_.searches(key()).empty());
 
   conclude(database_, {finalist("a", 3)}, "second");
   conclude(database_, {finalist("a", 2)}, "second");
   const Pruned pruned = prune(database_, is_stale);
   EXPECT_EQ(std::tuple(pruned.stale_trials, pruned.replaced_finalists, pruned.plans), std::tuple(1, 1, 1));
-  EXPECT_EQ(database_.ranking(setting()).at(0).time_us, 2);
-  EXPECT_EQ(database_.searches(setting()).size(), 1);
+  EXPECT_EQ(database_.ranking(key()).at(0).time_us, 2);
+  EXPECT_EQ(database_.searches(key()).size(), 1);
 }
 
 TEST_F(Stored, ALoserOfTheSameSweepDoesNotTakeOverFromAStaleWinner) {
   database_.add_trial(trial("cudnn", 9));
   conclude(database_, {finalist("old", 1), finalist("cudnn", 9)});
   prune(database_, [](const Trial& each) { return each.hash == "old"; });
-  EXPECT_EQ(hashes(database_.ranking(setting())), "old cudnn");
+  EXPECT_EQ(hashes(database_.ranking(key())), "old cudnn");
 }
 
 TEST_F(Stored, ALoserOfALaterSweepTakesOverOnlyOnceTheStaleVariantIsTriedAgain) {
@@ -257,20 +257,20 @@ TEST_F(Stored, ALoserOfALaterSweepTakesOverOnlyOnceTheStaleVariantIsTriedAgain) 
   conclude(database_, {finalist("old", 1)});
   conclude(database_, {finalist("cudnn", 9)});
   prune(database_, is_stale);
-  EXPECT_EQ(hashes(database_.ranking(setting())), "old cudnn");
+  EXPECT_EQ(hashes(database_.ranking(key())), "old cudnn");
   database_.add_trial(with(with(trial("old", 0), &Trial::hash, "edited"), &Trial::status, Status::wrong));
   prune(database_, is_stale);
-  EXPECT_EQ(hashes(database_.ranking(setting())), "cudnn");
+  EXPECT_EQ(hashes(database_.ranking(key())), "cudnn");
 }
 
 TEST_F(Stored, PruneKeepsPinsAndFailures) {
   conclude(database_, {finalist("old", 5), finalist("revoked", 1)});
-  database_.set_pin(setting(), Pin{"old"});
+  database_.set_pin(key(), Pin{"old"});
   database_.add_trial(with(trial("revoked", 0), &Trial::status, Status::wrong));
   conclude(database_, {finalist("new", 2)});
   prune(database_, [](const Trial& each) { return each.hash == "old"; });
-  EXPECT_EQ(hashes(database_.trials(setting())), "old revoked new");
-  EXPECT_EQ(hashes(database_.ranking(setting())), "old new");
+  EXPECT_EQ(hashes(database_.trials(key())), "old revoked new");
+  EXPECT_EQ(hashes(database_.ranking(key())), "old new");
 }
 
 TEST_F(Stored, AnExportHoldsTheRestrictedWinnerAndTheFastestSizeGenericPlan) {
@@ -280,13 +280,13 @@ TEST_F(Stored, AnExportHoldsTheRestrictedWinnerAndTheFastestSizeGenericPlan) {
   database_.add_trial(trial("loser", 9));
   conclude(database_, {with(finalist("cudnn", 1), &Trial::deterministic, false), finalist("a", 2),
                        finalist("b", 3), generic("g", 4), generic("h", 5)});
-  export_winners(database_, {setting()}, {}, {}, path("out"));
-  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).trials(setting())), "cudnn g");
-  export_winners(database_, {setting()}, {}, {.deterministic = true}, path("out"));
+  export_winners(database_, {key()}, {}, {}, path("out"));
+  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).trials(key())), "cudnn g");
+  export_winners(database_, {key()}, {}, {.deterministic = true}, path("out"));
   const Database exported = Database::open_for_reading(path("out"));
-  EXPECT_EQ(hashes(exported.trials(setting())), "a g");
+  EXPECT_EQ(hashes(exported.trials(key())), "a g");
   EXPECT_TRUE(find_damage(exported).empty());
-  EXPECT_TRUE(exported.searches(setting()).empty());
+  EXPECT_TRUE(exported.searches(key()).empty());
 }
 
 TEST_F(Stored, AnExportHoldsAPlanForAnyRowBesideAFasterOneForAlignedRows) {
@@ -295,8 +295,8 @@ TEST_F(Stored, AnExportHoldsAPlanForAnyRowBesideAFasterOneForAlignedRows) {
   };
   conclude(database_, {finalist("a", 1), generic("eights", 2, {{"in.multiple", 8}, {"out.multiple", 8}}),
                        generic("any", 3, {}), generic("slower", 4, {{"out.multiple", 8}})});
-  export_winners(database_, {setting()}, {}, {}, path("out"));
-  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).ranking(setting())), "a eights any");
+  export_winners(database_, {key()}, {}, {}, path("out"));
+  EXPECT_EQ(hashes(Database::open_for_reading(path("out")).ranking(key())), "a eights any");
 }
 
 TEST_F(Stored, AnExportKeepsBothTimesOfCudnn) {
@@ -304,11 +304,11 @@ TEST_F(Stored, AnExportKeepsBothTimesOfCudnn) {
     return with(with(finalist("cudnn", time_us), &Trial::hash, hash), &Trial::bare_us, bare_us);
   };
   conclude(database_, {finalist("a", 1), cudnn("fused", 4, {}), cudnn("slow", 5, 3.5), cudnn("bare", 6, 3)});
-  export_winners(database_, {setting()}, {}, {}, path("out"));
+  export_winners(database_, {key()}, {}, {}, path("out"));
   const Database exported = Database::open_for_reading(path("out"));
-  EXPECT_EQ(hashes(exported.ranking(setting())), "a fused bare");
-  EXPECT_EQ(exported.cudnn_times(setting(), "cupti").layer_us, 4);
-  EXPECT_EQ(exported.cudnn_times(setting(), "cupti").conv_us, 3);
+  EXPECT_EQ(hashes(exported.ranking(key())), "a fused bare");
+  EXPECT_EQ(exported.cudnn_times(key(), "cupti").layer_us, 4);
+  EXPECT_EQ(exported.cudnn_times(key(), "cupti").conv_us, 3);
 }
 
 TEST_F(Stored, ExportedLosersKeepTheirLastTimesAndCannotRun) {
@@ -318,16 +318,16 @@ TEST_F(Stored, ExportedLosersKeepTheirLastTimesAndCannotRun) {
   database_.add_trial(
       with(with(trial("d", 0), &Trial::time_us, std::nullopt), &Trial::status, Status::wrong));
   conclude(database_, {finalist("a", 1), finalist("b", 2)});
-  export_winners(database_, {setting()}, {}, {}, path("out"), 9);
-  export_winners(database_, {setting()}, {}, {}, path("out"), 2);
+  export_winners(database_, {key()}, {}, {}, path("out"), 9);
+  export_winners(database_, {key()}, {}, {}, path("out"), 2);
   Database exported = Database::open_for_writing(path("out"));
-  EXPECT_EQ(hashes(exported.trials(setting())), "c d a b");
-  EXPECT_EQ(exported.trials(setting()).back().time_us, 2);
-  EXPECT_EQ(hashes(exported.ranking(setting())), "a");
+  EXPECT_EQ(hashes(exported.trials(key())), "c d a b");
+  EXPECT_EQ(exported.trials(key()).back().time_us, 2);
+  EXPECT_EQ(hashes(exported.ranking(key())), "a");
   EXPECT_TRUE(find_damage(exported).empty());
 
   merge(exported, {path("main.db")});
-  EXPECT_EQ(hashes(exported.ranking(setting())), "a b");
+  EXPECT_EQ(hashes(exported.ranking(key())), "a b");
 }
 
 TEST_F(Stored, AnExportHasTheSameWinnerThroughATie) {
@@ -336,8 +336,8 @@ TEST_F(Stored, AnExportHasTheSameWinnerThroughATie) {
   };
   conclude(database_, {hungry("fastest", 100, 9), hungry("winner", 100.8, 5),
                        with(finalist("g", 101.5), &Trial::size_generic, true)});
-  export_winners(database_, {setting()}, {}, {}, path("out"));
-  EXPECT_EQ(Database::open_for_reading(path("out")).ranking(setting()).at(0).hash, "winner");
+  export_winners(database_, {key()}, {}, {}, path("out"));
+  EXPECT_EQ(Database::open_for_reading(path("out")).ranking(key()).at(0).hash, "winner");
 }
 
 TEST_F(Stored, AnExportOverwritesNothingOfValue) {
@@ -345,7 +345,7 @@ TEST_F(Stored, AnExportOverwritesNothingOfValue) {
   write_file(path("notes"), "some notes");
   Database::open_for_writing(path("other")).add_trial(trial("b", 1));
   for (const char* name : {"main.db", "notes", "other"}) {
-    EXPECT_THROW(export_winners(database_, {setting()}, {}, {}, path(name)), InputError) << name;
+    EXPECT_THROW(export_winners(database_, {key()}, {}, {}, path(name)), InputError) << name;
   }
   EXPECT_EQ(read_file(path("notes")), "some notes");
 }

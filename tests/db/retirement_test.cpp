@@ -34,8 +34,8 @@ class Barred : public DatabaseFile {
   static std::string summary(const Database& database) {
     const auto snapshot = database.snapshot();
     EXPECT_EQ(find_damage(database), std::vector<std::string>{});
-    return hashes(database.ranking(setting())) + " | " + hashes(database.passed_over(setting())) + " | " +
-           std::to_string(static_cast<int>(database.cudnn_times(setting(), "cupti").layer_us.value_or(0)));
+    return hashes(database.ranking(key())) + " | " + hashes(database.passed_over(key())) + " | " +
+           std::to_string(static_cast<int>(database.cudnn_times(key(), "cupti").layer_us.value_or(0)));
   }
 };
 
@@ -44,10 +44,10 @@ TEST_F(Barred, AreBaselinesThatNoPinExportOrMergeMakesWinners) {
     const TemporaryFolder folder;
     Database database = Database::open_for_writing(folder.path() / "tuned.db");
     conclude(database, {bar(finalist("cudnn", 3)), old(finalist("a", 5))});
-    database.set_pin(setting(), Pin{"cudnn"});
+    database.set_pin(key(), Pin{"cudnn"});
     EXPECT_EQ(summary(database), "a | cudnn | 3");
 
-    export_winners(database, {setting()}, {}, {}, folder.path() / "export.db", 0);
+    export_winners(database, {key()}, {}, {}, folder.path() / "export.db", 0);
     EXPECT_EQ(summary(Database::open_for_reading(folder.path() / "export.db")), "a | cudnn | 3");
     Database merged = Database::open_for_writing(folder.path() / "merged.db");
     merge(merged, {folder.path() / "export.db", folder.path() / "tuned.db"});

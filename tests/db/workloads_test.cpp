@@ -12,7 +12,7 @@ namespace {
 
 using namespace made_up;
 
-Workload model(const std::string& layer) { return {"model", {{layer, 1, parse_spec(setting().spec)}}}; }
+Workload model(const std::string& layer) { return {"model", {{layer, 1, parse_spec(key().spec)}}}; }
 
 // "workload: layer; ..."
 std::string listed(const Database& database) {
@@ -60,12 +60,12 @@ TEST_F(Namesakes, AMergeInAnyOrderKeepsTheLatestOfEachOrigin) {
 
 TEST_F(Namesakes, AnExportHoldsNoPathAndAddsNothingToItsSource) {
   Workload partly_tuned = model("a");
-  partly_tuned.layers.push_back({"untuned", 1, parse_spec(setting(9).spec)});
+  partly_tuned.layers.push_back({"untuned", 1, parse_spec(key(9).spec)});
   database_.add_workload(partly_tuned, "/private/a/model.onnx");
   database_.add_workload(model("b"), "/private/b/model.onnx");
   conclude(database_, {finalist("a", 1)});
   const std::string before = listed(database_);
-  export_winners(database_, {setting()}, database_.workloads(), {}, other("export"));
+  export_winners(database_, {key()}, database_.workloads(), {}, other("export"));
   EXPECT_EQ(read_file(other("export")).find("private"), std::string::npos);
   EXPECT_EQ(listed(Database::open_for_reading(other("export"))), before);
   merge(database_, {other("export")});
@@ -78,7 +78,7 @@ TEST_F(DatabaseFile, AWorkloadOfTheSecondSchemaIsReplacedOnlyOnceItsOriginIsKnow
           "PRAGMA application_id = 0x436e7654; PRAGMA user_version = 2;"
           "INSERT INTO workloads VALUES ('model', '', 5);"
           "INSERT INTO layers VALUES ('model', 0, 'a', 1, '" +
-          setting().spec + "')");
+          key().spec + "')");
   EXPECT_EQ(listed(reader()), "model: a; ");
   Database database = writer();
   database.add_workload(model("b"), "/b/model.onnx");
@@ -92,7 +92,7 @@ TEST_F(DatabaseFile, AReleasedDatabaseIsMigratedWhole) {
   const fs::path released = "tests/plan/released/0.1.0.db";
   const auto contents = [](const Database& database) {
     std::string text = listed(database);
-    for (const Setting& each : database.settings()) text += hashes(database.ranking(each));
+    for (const TuningKey& each : database.keys()) text += hashes(database.ranking(each));
     return text;
   };
   const std::string before = contents(Database::open_for_reading(released));

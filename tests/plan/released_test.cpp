@@ -36,8 +36,8 @@ std::vector<fs::path> released_databases() {
   return paths;
 }
 
-std::vector<Trial> finalists(const Database& database, const Setting& setting) {
-  std::vector<Trial> trials = database.trials(setting);
+std::vector<Trial> finalists(const Database& database, const TuningKey& key) {
+  std::vector<Trial> trials = database.trials(key);
   std::erase_if(trials, [](const Trial& trial) { return !trial.is_finalist(); });
   return trials;
 }
@@ -147,8 +147,8 @@ void record_finalist(const Trial& trial, Plan plan, std::string& log) {
                      to_text(trial.config), plan.alignment, plan.packed_weight_bytes, plan.deterministic,
                      plan.spreads_nan);
   record_library_steps(plan, log);
-  const Problem problem = parse_spec(trial.setting.spec);
-  RecordingDevice device(trial.setting.gpu, log);
+  const Problem problem = parse_spec(trial.key.spec);
+  RecordingDevice device(trial.key.gpu, log);
   const Executable executable(plan, problem, device, nullptr);
   record_launches(executable, log);
   executable.pack_weights({address(10), DType::f32, WeightLayout::kcrs}, address(3), nullptr);
@@ -165,9 +165,9 @@ TEST(ReleasedDatabase, OpensWholeAndMeansTheSameLaunches) {
     const Database database = Database::open_for_reading(path);
     EXPECT_EQ(find_damage(database), std::vector<std::string>{});
     std::string log;
-    for (const Setting& setting : database.settings()) {
-      log += fmt::format("{} on {}\n", setting.spec, setting.gpu.name);
-      for (const Trial& trial : finalists(database, setting))
+    for (const TuningKey& key : database.keys()) {
+      log += fmt::format("{} on {}\n", key.spec, key.gpu.name);
+      for (const Trial& trial : finalists(database, key))
         record_finalist(trial, deserialize(intact_plan(database, trial)), log);
     }
     const fs::path expected = fs::path(path).replace_extension(".txt");
@@ -182,11 +182,11 @@ TEST(ReleasedDatabase, OpensWholeAndMeansTheSameLaunches) {
 TEST(ReleasedDatabase, IsFoundByTodaysSpecsAndFamilies) {
   for (const fs::path& path : released_databases()) {
     const Database database = Database::open_for_reading(path);
-    for (const Setting& setting : database.settings()) {
-      const Problem problem = parse_spec(setting.spec);
-      EXPECT_EQ(to_spec(problem), setting.spec);
-      EXPECT_EQ(database.specs_in_family(family_key(at_another_size(problem)), setting.gpu, setting.cache),
-                std::vector{setting.spec});
+    for (const TuningKey& key : database.keys()) {
+      const Problem problem = parse_spec(key.spec);
+      EXPECT_EQ(to_spec(problem), key.spec);
+      EXPECT_EQ(database.specs_in_family(family_key(at_another_size(problem)), key.gpu, key.cache),
+                std::vector{key.spec});
     }
   }
 }
@@ -195,14 +195,13 @@ TEST(ReleasedDatabase, EveryLayerKeepsAPlanThatIsNotRetiredAndItsBaseline) {
   int replaced = 0;
   for (const fs::path& path : released_databases()) {
     const Database database = Database::open_for_reading(path);
-    for (const Setting& setting : database.settings()) {
-      const std::vector<Trial> ranking = database.ranking(setting);
-      ASSERT_FALSE(ranking.empty()) << setting.spec;
+    for (const TuningKey& key : database.keys()) {
+      const std::vector<Trial> ranking = database.ranking(key);
+      ASSERT_FALSE(ranking.empty()) << key.spec;
       EXPECT_TRUE(std::ranges::all_of(ranking, is_sound));
-      EXPECT_TRUE(serves(deserialize(intact_plan(database, ranking.front())), parse_spec(setting.spec)));
-      EXPECT_EQ(database.cudnn_times(setting, "cupti").layer_us.has_value(),
-                parse_spec(setting.spec).has_weights());
-      replaced += database.passed_over(setting).empty() ? 0 : 1;
+      EXPECT_TRUE(serves(deserialize(intact_plan(database, ranking.front())), parse_spec(key.spec)));
+      EXPECT_EQ(database.cudnn_times(key, "cupti").layer_us.has_value(), parse_spec(key.spec).has_weights());
+      replaced += database.passed_over(key).empty() ? 0 : 1;
     }
   }
   EXPECT_GE(replaced, 2);  // those that cuDNN and gemm_reduce won
@@ -214,10 +213,10 @@ constexpr const char* released_export = "tests/plan/released/exports/0.1.0.db";
 TEST(ReleasedDatabase, EveryLayerOfTheExampleKeepsAPlanOrHasALastResort) {
   const Database database = Database::open_for_reading(released_export);
   EXPECT_EQ(find_damage(database), std::vector<std::string>{});
-  for (const Setting& setting : database.settings()) {
-    if (!database.ranking(setting).empty()) continue;
-    EXPECT_TRUE(is_retired(database.passed_over(setting).at(0))) << setting.spec;
-    EXPECT_EQ(cudnn::obstacle(parse_spec(setting.spec)), std::nullopt) << setting.spec;
+  for (const TuningKey& key : database.keys()) {
+    if (!database.ranking(key).empty()) continue;
+    EXPECT_TRUE(is_retired(database.passed_over(key).at(0))) << key.spec;
+    EXPECT_EQ(cudnn::obstacle(parse_spec(key.spec)), std::nullopt) << key.spec;
   }
 }
 
@@ -259,13 +258,13 @@ class ReleasedDatabaseOnGpu : public test::DeviceTest {
 TEST_F(ReleasedDatabaseOnGpu, EveryLayerOfTheExampleResolves) {
   const Database database = Database::open_for_reading(released_export);
   const Dispatcher dispatcher(released_export);
-  for (const Setting& setting : database.settings()) {
-    if (setting.gpu.compute_capability != device->info().compute_capability)
-      GTEST_SKIP() << "the example is for an " << setting.gpu.name;
-    const Choice choice = dispatcher.resolve(setting.spec).choice();
-    EXPECT_EQ(choice.tuned_spec == setting.spec, !database.ranking(setting).empty()) << setting.spec;
-    if (!database.passed_over(setting).empty()) {
-      EXPECT_NE(join(choice.skipped, " ").find("is retired"), std::string::npos) << setting.spec;
+  for (const TuningKey& key : database.keys()) {
+    if (key.gpu.compute_capability != device->info().compute_capability)
+      GTEST_SKIP() << "the example is for an " << key.gpu.name;
+    const Choice choice = dispatcher.resolve(key.spec).choice();
+    EXPECT_EQ(choice.tuned_spec == key.spec, !database.ranking(key).empty()) << key.spec;
+    if (!database.passed_over(key).empty()) {
+      EXPECT_NE(join(choice.skipped, " ").find("is retired"), std::string::npos) << key.spec;
     }
   }
 }
@@ -275,17 +274,17 @@ TEST_F(ReleasedDatabaseOnGpu, MatchesTheReferenceAndServesTheDispatcher) {
   for (const fs::path& path : released_databases()) {
     const Database database = Database::open_for_reading(path);
     const Dispatcher dispatcher(path);
-    for (const Setting& setting : database.settings()) {
-      if (setting.gpu.compute_capability != device->info().compute_capability) continue;
+    for (const TuningKey& key : database.keys()) {
+      if (key.gpu.compute_capability != device->info().compute_capability) continue;
       ++layers_run;
-      const Problem problem = parse_spec(setting.spec);
+      const Problem problem = parse_spec(key.spec);
       Verifier verifier(*device, problem);
-      for (const Trial& trial : database.ranking(setting)) {
-        SCOPED_TRACE(setting.spec + ": " + trial.variant + " " + to_text(trial.config));
+      for (const Trial& trial : database.ranking(key)) {
+        SCOPED_TRACE(key.spec + ": " + trial.variant + " " + to_text(trial.config));
         verify(deserialize(intact_plan(database, trial)), problem, verifier);
       }
-      EXPECT_EQ(dispatcher.resolve(setting.spec).choice().tuned_spec, setting.spec);
-      EXPECT_EQ(dispatcher.resolve(to_spec(at_another_size(problem))).choice().tuned_spec, setting.spec);
+      EXPECT_EQ(dispatcher.resolve(key.spec).choice().tuned_spec, key.spec);
+      EXPECT_EQ(dispatcher.resolve(to_spec(at_another_size(problem))).choice().tuned_spec, key.spec);
     }
   }
   if (layers_run == 0) GTEST_SKIP() << "no released database is for " << device->info().target();

@@ -36,7 +36,7 @@ TEST(CsvText, FormulasStayTextAndComeBack) {
 
 TEST(Results, TotalsAreWeightedAndMeansGeometric) {
   const std::vector<LayerResult> results{{"one", 3, finalist("a", 2), 16, 10, 1},
-                                         {"two", 1, finalist("b", 8, setting(3)), 16, 10, 1}};
+                                         {"two", 1, finalist("b", 8, key(3)), 16, 10, 1}};
   EXPECT_EQ(render(results, Format::table, Rows::winners),
             "Test GPU (cold L2 cache)\n"
             "layer           count  winner  time us  cuDNN us  speed-up  over floor  config\n"
@@ -47,15 +47,14 @@ TEST(Results, TotalsAreWeightedAndMeansGeometric) {
 }
 
 TEST(Results, ALayerWithoutCudnnIsLeftOutOfTheSpeedUp) {
-  const std::string table =
-      render({{"one", 1, finalist("a", 2), 6}, {"two", 1, finalist("b", 8, setting(3))}}, Format::table,
-             Rows::winners);
+  const std::string table = render({{"one", 1, finalist("a", 2), 6}, {"two", 1, finalist("b", 8, key(3))}},
+                                   Format::table, Rows::winners);
   EXPECT_NE(table.find("10.00         -         -"), std::string::npos) << table;
   EXPECT_NE(table.find("2.00      6.00     3.00x\n"), std::string::npos) << table;
 }
 
 TEST(Results, HostTimesGiveNoSpeedUp) {
-  const Trial on_host = with(finalist("a", 2, {setting().spec, {"host"}}), &Trial::timer, "host");
+  const Trial on_host = with(finalist("a", 2, {key().spec, {"host"}}), &Trial::timer, "host");
   for (const Rows rows : {Rows::winners, Rows::trials}) {
     const std::string table = render({{"one", 1, on_host, 6}}, Format::table, rows);
     EXPECT_NE(table.find("CPU us"), std::string::npos);
@@ -66,8 +65,8 @@ TEST(Results, HostTimesGiveNoSpeedUp) {
 class TwoDatabases : public testing::Test {
  protected:
   Change change(int batch) const {
-    for (const LayerChange& layer : compare({old_, setting().gpu}, {new_, setting().gpu}, "cold", {}, 0.05)) {
-      if (layer.spec == setting(batch).spec) return layer.change;
+    for (const LayerChange& layer : compare({old_, key().gpu}, {new_, key().gpu}, "cold", {}, 0.05)) {
+      if (layer.spec == key(batch).spec) return layer.change;
     }
     throw std::out_of_range("not compared");
   }
@@ -82,24 +81,24 @@ TEST_F(TwoDatabases, CudnnTimesIgnoreRestrictions) {
     return with(with(finalist("cudnn", time_us), &Trial::hash, hash), &Trial::bare_us, bare_us);
   };
   conclude(new_, {engine("fused", 5, 4.5), engine("bare", 6, 4), finalist("a", 9)});
-  const LayerResult result = stored_result(new_, "one", 1, setting(), {.variant_glob = "a"}).value();
+  const LayerResult result = stored_result(new_, "one", 1, key(), {.variant_glob = "a"}).value();
   EXPECT_EQ(result.trial.time_us, 9);
   EXPECT_EQ(result.cudnn_us, 5);
   EXPECT_EQ(result.cudnn_conv_us, 4);
   EXPECT_EQ(result.floor_us, 2);
-  EXPECT_FALSE(stored_result(new_, "one", 1, setting(), {.variant_glob = "z"}));
+  EXPECT_FALSE(stored_result(new_, "one", 1, key(), {.variant_glob = "z"}));
 }
 
 TEST_F(TwoDatabases, OnlyChangesBeyondTheNoiseCount) {
-  for (int batch = 2; batch < 10; ++batch) conclude(old_, {finalist("a", 100, setting(batch))});
-  conclude(new_, {finalist("a", 104, setting(2))});
-  conclude(new_, {finalist("a", 106, setting(3))});
-  conclude(new_, {finalist("a", 90, setting(4))});
-  conclude(new_, {with(finalist("a", 110, setting(5)), &Trial::spread, 0.2)});
-  conclude(new_, {with(finalist("a", 200, setting(6)), &Trial::timer, "events")});
-  new_.add_trial(with(trial("a", 0, setting(7)), &Trial::status, Status::wrong));
-  new_.add_trial(trial("a", 100, setting(8)));
-  conclude(new_, {finalist("a", 100, setting(10))});
+  for (int batch = 2; batch < 10; ++batch) conclude(old_, {finalist("a", 100, key(batch))});
+  conclude(new_, {finalist("a", 104, key(2))});
+  conclude(new_, {finalist("a", 106, key(3))});
+  conclude(new_, {finalist("a", 90, key(4))});
+  conclude(new_, {with(finalist("a", 110, key(5)), &Trial::spread, 0.2)});
+  conclude(new_, {with(finalist("a", 200, key(6)), &Trial::timer, "events")});
+  new_.add_trial(with(trial("a", 0, key(7)), &Trial::status, Status::wrong));
+  new_.add_trial(trial("a", 100, key(8)));
+  conclude(new_, {finalist("a", 100, key(10))});
   std::string changes;
   for (int batch = 2; batch <= 10; ++batch) changes.append(name_of(change(batch))).append(" ");
   EXPECT_EQ(changes, "same slower faster same incomparable broken only_old only_old only_new ");

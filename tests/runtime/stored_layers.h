@@ -46,11 +46,11 @@ class StoredLayers {
     store({spec, gpu()}, finalists);
   }
 
-  void store(Setting setting, const std::vector<Finalist>& finalists) {
-    const Problem problem = parse_spec(setting.spec);
-    setting.spec = to_spec(problem);
+  void store(TuningKey key, const std::vector<Finalist>& finalists) {
+    const Problem problem = parse_spec(key.spec);
+    key.spec = to_spec(problem);
     const Variant& naive = find_variant("naive");
-    Database::Conclusion conclusion{setting};
+    Database::Conclusion conclusion{key};
     for (const Finalist& finalist : finalists) {
       const Target target{problem, device_->info(), finalist.sizing};
       Plan plan = naive.plan(target, naive.configs(target, device_.get()).configs.at(0));
@@ -58,7 +58,7 @@ class StoredLayers {
       finalist.alter(plan);
       conclusion.finalists.push_back(
           {.id = random_id(),
-           .setting = setting,
+           .key = key,
            .variant = finalist.variant,
            .config = {{"rows", int64_t{4}}},
            .size_generic = plan.size_generic,

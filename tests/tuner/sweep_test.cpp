@@ -17,13 +17,14 @@ class Sweep : public OnEachDevice {
  protected:
   // Returns the trials that it added.
   std::vector<Trial> tune(const std::vector<const Variant*>& variants, bool retune = false) {
-    Rig rig({.program = convtune_program(),
-             .setup = {.device = GetParam(), .extra_files = files},
-             .timeout_seconds = 5});
-    setting = rig.setting_of(layer.problem);
-    const auto before = std::ssize(database.trials(setting));
-    summary = sweep({layer}, {&rig}, folder.path() / "test.db", {.selection = {variants}, .retune = retune});
-    const auto trials = database.trials(setting);
+    TuningDevice device({.program = convtune_program(),
+                         .setup = {.device = GetParam(), .extra_files = files},
+                         .timeout_seconds = 5});
+    key = device.key_of(layer.problem);
+    const auto before = std::ssize(database.trials(key));
+    summary =
+        sweep({layer}, {&device}, folder.path() / "test.db", {.selection = {variants}, .retune = retune});
+    const auto trials = database.trials(key);
     return {trials.begin() + before, trials.end()};
   }
 
@@ -41,7 +42,7 @@ class Sweep : public OnEachDevice {
   Database database = Database::open_for_writing(folder.path() / "test.db");
   FileSet files = planted_sources();
   const PlantedVariant sound{{Fault::none}};
-  Setting setting;
+  TuningKey key;
   SweepSummary summary;
 };
 
@@ -54,7 +55,7 @@ TEST_P(Sweep, OutlivesKernelsThatCrashHangOrWriteOutOfBounds) {
                                       {PlantedVariant::config_of(Fault::hang), Status::timeout},
                                       {PlantedVariant::config_of(Fault::write_past_end), Status::wrong},
                                       {PlantedVariant::config_of(Fault::none), Status::ok}}));
-  EXPECT_EQ(database.ranking(setting).at(0).config, PlantedVariant::config_of(Fault::none));
+  EXPECT_EQ(database.ranking(key).at(0).config, PlantedVariant::config_of(Fault::none));
 
   // A new config opens the search again, and still none of them is tried twice.
   const PlantedVariant extended(
@@ -71,7 +72,7 @@ TEST_P(Sweep, MeasuresNothingTheSecondTimeUnlessAsked) {
 
 TEST_P(Sweep, ANewVariantMeasuresOnlyItselfAndTheWinner) {
   tune({&sound});
-  const std::string winner = database.ranking(setting).at(0).hash;
+  const std::string winner = database.ranking(key).at(0).hash;
   const auto added = tune({&sound, &find_variant("naive")});
   EXPECT_EQ(searched_by_variant(added), (Counts{{"naive", 1}}));
   EXPECT_EQ(std::ranges::count(added, "planted", &Trial::variant), 1);
@@ -91,7 +92,7 @@ TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
   // Whatever still stands can be loaded: on the host device, the old Plans cannot.
   FileSet all_files = files;
   all_files.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
-  for (const Trial& trial : database.ranking(setting)) {
+  for (const Trial& trial : database.ranking(key)) {
     EXPECT_NO_THROW(
         Executable(deserialize(database.plan(trial.plan_hash).value()), layer.problem, *device, &all_files));
   }
@@ -99,13 +100,13 @@ TEST_P(Sweep, AChangedSourceOutdatesOnlyItsOwnTrials) {
 
 TEST_P(Sweep, AReturnToAnEarlierSourceBringsItsPlanBack) {
   tune({&sound});
-  const std::string first_hash = database.ranking(setting).at(0).hash;
+  const std::string first_hash = database.ranking(key).at(0).hash;
   const FileSet first_files = files;
   files[planted_path] += "// changed\n";
   tune({&sound});
   files = first_files;
   tune({&sound});
-  EXPECT_EQ(std::ranges::count(database.ranking(setting), first_hash, &Trial::hash), 1);
+  EXPECT_EQ(std::ranges::count(database.ranking(key), first_hash, &Trial::hash), 1);
   EXPECT_TRUE(tune({&sound}).empty());
 }
 
@@ -115,12 +116,12 @@ TEST_P(Sweep, RecordsAKernelThatDoesNotCompile) {
   ASSERT_EQ(trials.size(), 1);
   EXPECT_EQ(trials[0].status, Status::build_failed);
   EXPECT_NE(trials[0].detail.find("tests/tuner/planted.cu"), std::string::npos);
-  EXPECT_TRUE(database.ranking(setting).empty());
+  EXPECT_TRUE(database.ranking(key).empty());
 }
 
 TEST_P(Sweep, KeepsASizeGenericPlan) {
   tune({&sound});
-  const auto ranking = database.ranking(setting);
+  const auto ranking = database.ranking(key);
   const auto generic = std::ranges::find(ranking, true, &Trial::size_generic);
   ASSERT_NE(generic, ranking.end());
   EXPECT_TRUE(
@@ -135,37 +136,36 @@ TEST_P(Sweep, ADeviceThatFailsHandsItsLayersOnOrReportsThem) {
                           "' $1\n");
   std::filesystem::permissions(failing, std::filesystem::perms::owner_all);
   const WorkerSetup setup{.device = GetParam(), .extra_files = files};
-  Rig broken({.program = failing, .setup = setup});
-  Rig working({.program = convtune_program(), .setup = setup});
+  TuningDevice broken({.program = failing, .setup = setup});
+  TuningDevice working({.program = convtune_program(), .setup = setup});
 
   const PlantedVariant variant({Fault::crash, Fault::none});
   const std::vector layers{layer, Layer{"other", 1, parse_spec("conv c=8 in=7 k=4")}};
-  const auto run = [&](const std::vector<Rig*>& rigs) {
-    return sweep(layers, rigs, folder.path() / "test.db", {.selection = {{&variant}}});
+  const auto run = [&](const std::vector<TuningDevice*>& devices) {
+    return sweep(layers, devices, folder.path() / "test.db", {.selection = {{&variant}}});
   };
   EXPECT_EQ(run({&broken}).skipped, 2);
   // The device's own failure may have been what ended the worker.
   EXPECT_EQ(
-      std::ranges::count(database.trials(broken.setting_of(layer.problem)), Status::crashed, &Trial::status),
-      0);
+      std::ranges::count(database.trials(broken.key_of(layer.problem)), Status::crashed, &Trial::status), 0);
   summary = run({&broken, &working});
   EXPECT_EQ(summary.measured, 2);
   EXPECT_EQ(summary.skipped, 0);
 }
 
 TEST_P(Sweep, TwoLayersShareAWorkerAndOutliveEachOthersCrashes) {
-  Rig first(
+  TuningDevice first(
       {.program = convtune_program(), .setup = {.device = GetParam(), .extra_files = files}, .jobs = 4});
   const PlantedVariant variant({Fault::crash, Fault::write_past_end, Fault::none});
   const std::vector layers{layer, Layer{"other", 1, parse_spec("conv c=8 in=7 k=4")}};
   const auto entry = [&](const Layer& of, Fault fault) {
     Pipeline pipeline = first.pipeline();
-    pipeline.add(0, make_candidate(variant, {of.problem, first.device()}, PlantedVariant::config_of(fault),
+    pipeline.add(0, make_candidate(variant, {of.problem, first.info()}, PlantedVariant::config_of(fault),
                                    first.files()));
     return pipeline.take().entry;
   };
   {
-    Rig second(first, 1);
+    TuningDevice second(first, 1);
     first.worker().begin_layer(layers[0].name, layers[0].problem);
     second.worker().begin_layer(layers[1].name, layers[1].problem);
     EXPECT_EQ(first.worker().verify(entry(layers[0], Fault::crash)).status, Status::crashed);
@@ -176,7 +176,7 @@ TEST_P(Sweep, TwoLayersShareAWorkerAndOutliveEachOthersCrashes) {
   summary = sweep(layers, {&first}, folder.path() / "test.db", {.selection = {{&variant}}});
   EXPECT_EQ(summary.rejected, 4);
   for (const Layer& each : layers)
-    EXPECT_EQ(database.ranking(first.setting_of(each.problem)).at(0).config,
+    EXPECT_EQ(database.ranking(first.key_of(each.problem)).at(0).config,
               PlantedVariant::config_of(Fault::none));
   first.worker().begin_layer(layer.name, layer.problem);
   EXPECT_EQ(first.worker().verify(entry(layer, Fault::none)).status, Status::ok);

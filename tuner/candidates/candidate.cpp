@@ -57,9 +57,9 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
 
 Gpu gpu_of(const DeviceInfo& device) { return {device.name, device.compute_capability, device.sm_count}; }
 
-Trial blank_trial(const Setting& setting, const Candidate& candidate) {
+Trial blank_trial(const TuningKey& key, const Candidate& candidate) {
   return {.id = random_id(),
-          .setting = setting,
+          .key = key,
           .variant = candidate.variant,
           .config = candidate.config,
           .size_generic = candidate.plan.size_generic,
@@ -67,7 +67,7 @@ Trial blank_trial(const Setting& setting, const Candidate& candidate) {
 }
 
 Trial trial_with(const Trial& of, const Outcome& outcome, const std::string& timer) {
-  Trial trial = blank_trial(of.setting, {of.variant, of.config, {.size_generic = of.size_generic}, of.hash});
+  Trial trial = blank_trial(of.key, {of.variant, of.config, {.size_generic = of.size_generic}, of.hash});
   trial.status = outcome.status;
   trial.detail = outcome.detail;
   trial.timer = timer;

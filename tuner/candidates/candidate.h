@@ -30,7 +30,7 @@ Gpu gpu_of(const DeviceInfo& device);
 
 // A Trial of the candidate with a new id and no result. The database dates it, after all that it has of the
 // layer.
-Trial blank_trial(const Setting& setting, const Candidate& candidate);
+Trial blank_trial(const TuningKey& key, const Candidate& candidate);
 
 // A new Trial of the same candidate as `of`, with this result.
 Trial trial_with(const Trial& of, const Outcome& outcome, const std::string& timer);

@@ -11,16 +11,16 @@
 namespace convtune {
 namespace {
 
-void accept_list(Offer& offer, ConfigList list, const Config& wanted) {
-  offer.reason = list.configs.empty() ? "no config fits this layer" : "no config has " + to_text(wanted);
+void accept_list(SearchSpace& space, ConfigList list, const Config& wanted) {
+  space.reason = list.configs.empty() ? "no config fits this layer" : "no config has " + to_text(wanted);
   const auto unwanted = [&](const Config& config) { return !matches(config, wanted); };
   const auto essential_end =
       list.configs.begin() + std::min<int64_t>(list.essential, std::ssize(list.configs));
   list.essential =
       std::max<int>(1, list.essential - std::count_if(list.configs.begin(), essential_end, unwanted));
   std::erase_if(list.configs, unwanted);
-  if (!list.configs.empty()) offer.reason.clear();
-  offer.list = std::move(list);
+  if (!list.configs.empty()) space.reason.clear();
+  space.list = std::move(list);
 }
 
 }  // namespace
@@ -37,61 +37,62 @@ std::vector<const Variant*> variants_matching(const Catalog& catalog, const std:
                                    : "`convtune variants` lists them."));
 }
 
-std::vector<Offer> collect_offers(const Selection& selection, Target target) {
+std::vector<SearchSpace> search_spaces(const Selection& selection, Target target) {
   // Forms for aligned rows are offered only to those who name them.
   const RowMultiples named = row_multiples_in(selection.config);
   const bool is_aligned = target.sizing == Sizing::generic && named != RowMultiples() &&
                           named.divide(own_row_multiples(target.problem));
   if (is_aligned) target.rows = named;
 
-  std::vector<Offer> offers;
+  std::vector<SearchSpace> spaces;
   for (const Variant* variant : selection.variants) {
-    Offer& offer = offers.emplace_back(Offer{variant});
+    SearchSpace& space = spaces.emplace_back(SearchSpace{variant});
     if (const Support support = variant->supports(target); !support) {
-      offer.reason = support.reason();
+      space.reason = support.reason();
       continue;
     }
     ConfigList list = variant->configs(target, nullptr);
     if (is_aligned) {
       for (Config& config : list.configs) config = with_row_multiples(std::move(config), named);
     }
-    offer.needs_device = list.configs.empty();
-    accept_list(offer, std::move(list), selection.config);
+    space.needs_device = list.configs.empty();
+    accept_list(space, std::move(list), selection.config);
   }
-  return offers;
+  return spaces;
 }
 
-void complete_offers(std::vector<Offer>& offers, const Selection& selection,
+void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,
                      const std::function<ConfigList(const Variant&)>& list_configs) {
-  for (Offer& offer : offers) {
-    if (!std::exchange(offer.needs_device, false)) continue;
+  for (SearchSpace& space : spaces) {
+    if (!std::exchange(space.needs_device, false)) continue;
     try {
-      accept_list(offer, list_configs(*offer.variant), selection.config);
+      accept_list(space, list_configs(*space.variant), selection.config);
     } catch (const BuildError& error) {
-      offer.reason = error.what();
-      offer.failed = true;
+      space.reason = error.what();
+      space.failed = true;
     }
   }
 }
 
-void require_candidates(const std::vector<Offer>& offers, const Problem& problem) {
-  if (std::ranges::any_of(offers, [](const Offer& offer) { return !offer.list.configs.empty(); })) return;
+void require_candidates(const std::vector<SearchSpace>& spaces, const Problem& problem) {
+  if (std::ranges::any_of(spaces, [](const SearchSpace& space) { return !space.list.configs.empty(); }))
+    return;
   std::vector<std::string> reasons;
-  reasons.reserve(offers.size());
-  for (const Offer& offer : offers)
-    reasons.push_back(fmt::format("{}: {}", offer.variant->name(), offer.reason));
+  reasons.reserve(spaces.size());
+  for (const SearchSpace& space : spaces)
+    reasons.push_back(fmt::format("{}: {}", space.variant->name(), space.reason));
   throw NoCandidate(fmt::format("no candidate for '{}' ({}). Widen --variant or --config.", to_spec(problem),
                                 join(reasons, "; ")));
 }
 
-std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<Offer>& offers,
+std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<SearchSpace>& spaces,
                                                         std::optional<int64_t> limit) {
   std::vector<std::pair<const Variant*, Config>> candidates;
   for (std::size_t turn = 0;; ++turn) {
     const std::size_t before = candidates.size();
-    for (const Offer& offer : offers) {
+    for (const SearchSpace& space : spaces) {
       if (std::ssize(candidates) == limit) return candidates;
-      if (turn < offer.list.configs.size()) candidates.emplace_back(offer.variant, offer.list.configs[turn]);
+      if (turn < space.list.configs.size()) candidates.emplace_back(space.variant, space.list.configs[turn]);
     }
     if (candidates.size() == before) return candidates;
   }

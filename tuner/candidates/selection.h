@@ -22,7 +22,7 @@ struct Selection {
 std::vector<const Variant*> variants_matching(const Catalog& catalog, const std::string& glob);
 
 // What one variant offers for a layer.
-struct Offer {
+struct SearchSpace {
   const Variant* variant = nullptr;
   ConfigList list;
   std::string reason;         // why the list is empty
@@ -30,10 +30,10 @@ struct Offer {
   bool needs_device = false;  // it is supported, but only an open device can list its configs
 };
 
-std::vector<Offer> collect_offers(const Selection& selection, Target target);
+std::vector<SearchSpace> search_spaces(const Selection& selection, Target target);
 
 // Fills the lists that need a device, through `list_configs`.
-void complete_offers(std::vector<Offer>& offers, const Selection& selection,
+void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,
                      const std::function<ConfigList(const Variant&)>& list_configs);
 
 class NoCandidate : public InputError {
@@ -42,10 +42,10 @@ class NoCandidate : public InputError {
 };
 
 // Throws NoCandidate, with each variant's reason, if no offer has a config.
-void require_candidates(const std::vector<Offer>& offers, const Problem& problem);
+void require_candidates(const std::vector<SearchSpace>& spaces, const Problem& problem);
 
 // Every variant's first config, then every second, and so on, up to the limit.
-std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<Offer>& offers,
+std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<SearchSpace>& spaces,
                                                         std::optional<int64_t> limit);
 
 }  // namespace convtune

@@ -28,7 +28,7 @@ std::optional<bool> is_stale_on(const Trial& trial, const Catalog& catalog, cons
   const Variant* variant = catalog.find(trial.variant);
   if (variant == nullptr) return true;
   try {
-    const Target target{parse_spec(trial.setting.spec), device,
+    const Target target{parse_spec(trial.key.spec), device,
                         trial.size_generic ? Sizing::generic : Sizing::fixed};
     return !variant->supports(target) ||
            make_candidate(*variant, target, trial.config, catalog.files()).hash != trial.hash;
@@ -40,7 +40,7 @@ std::optional<bool> is_stale_on(const Trial& trial, const Catalog& catalog, cons
 std::optional<bool> is_stale(const Trial& trial, const Catalog& catalog) {
   // A Plan depends on the card's memory sizes, which only the card itself can give.
   static const std::vector<DeviceInfo> devices = present_devices();
-  const auto device = std::ranges::find(devices, trial.setting.gpu, gpu_of);
+  const auto device = std::ranges::find(devices, trial.key.gpu, gpu_of);
   return device == devices.end() ? std::nullopt : is_stale_on(trial, catalog, *device);
 }
 

@@ -13,19 +13,19 @@ namespace convtune {
 
 // Of the nearest few layers that differ only in size. The first is the layer's own, if it has one.
 std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
-                                             const Setting& setting);
+                                             const TuningKey& key);
 
 // The present form of the pinned config, or else of a stale winner, if it is on offer and has yet to run.
-std::optional<Candidate> untried_heir(const Offer& offer, const Target& target, const FileSet& files,
+std::optional<Candidate> untried_heir(const SearchSpace& space, const Target& target, const FileSet& files,
                                       const std::optional<Pin>& pin, const std::optional<Trial>& winner,
                                       const std::vector<Trial>& trials);
 
 // The present form of a retired winner, and then those to try while each turns out flawed: its variant's
 // other stored configs, fastest first, and then its list. None if the winner is of another variant.
-std::vector<Candidate> heirs_of_retired(const Offer& offer, const Target& target, const FileSet& files,
+std::vector<Candidate> heirs_of_retired(const SearchSpace& space, const Target& target, const FileSet& files,
                                         const Trial& winner, std::vector<Trial> trials);
 
 // A warning if the layer has a pin that names no finalist.
-std::optional<std::string> idle_pin(const Database& database, const Setting& setting);
+std::optional<std::string> idle_pin(const Database& database, const TuningKey& key);
 
 }  // namespace convtune

@@ -7,8 +7,8 @@
 namespace convtune {
 
 FinalRound hold_final_round(std::vector<Challenger> challengers, const std::vector<Trial>& defenders,
-                            Rig& rig, const Database& database) {
-  Pipeline pipeline = rig.pipeline();
+                            TuningDevice& device, const Database& database) {
+  Pipeline pipeline = device.pipeline();
   for (std::size_t i = 0; i < challengers.size(); ++i) pipeline.add(i, std::move(challengers[i].candidate));
   std::vector<Pipeline::Ready> compiled;
   while (!pipeline.empty()) compiled.push_back(pipeline.take());
@@ -24,7 +24,7 @@ FinalRound hold_final_round(std::vector<Challenger> challengers, const std::vect
       entries.push_back(std::move(ready.entry));
     } else {  // It compiled before, so the machine is at fault, and a Plan stored of it stays good.
       round.failures.push_back(
-          {trial_with(trial, {Status::build_failed, ready.candidate.refusal}, rig.timer())});
+          {trial_with(trial, {Status::build_failed, ready.candidate.refusal}, device.timer())});
     }
   }
   for (const Trial& trial : defenders) {
@@ -34,9 +34,9 @@ FinalRound hold_final_round(std::vector<Challenger> challengers, const std::vect
   }
   if (entries.empty()) return round;
 
-  const std::vector<Outcome> outcomes = rig.worker().compare(entries);
+  const std::vector<Outcome> outcomes = device.worker().compare(entries);
   for (std::size_t i = 0; i < entrants.size(); ++i) {
-    Trial trial = trial_with(*entrants[i], outcomes[i], rig.timer());
+    Trial trial = trial_with(*entrants[i], outcomes[i], device.timer());
     if (trial.status != Status::ok) {
       if (outcomes[i].unusable) trial.plan_hash = entrants[i]->plan_hash;
       round.failures.push_back({std::move(trial), outcomes[i].unusable});

@@ -27,6 +27,6 @@ struct FinalRound {
 
 // Times the best of a search again, interleaved with the stored Plans of `defenders`. Stores nothing.
 FinalRound hold_final_round(std::vector<Challenger> challengers, const std::vector<Trial>& defenders,
-                            Rig& rig, const Database& database);
+                            TuningDevice& device, const Database& database);
 
 }  // namespace convtune

@@ -19,13 +19,13 @@ int usable_cores() {
   return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
-Rig::Rig(const RigOptions& options)
+TuningDevice::TuningDevice(const TuningDeviceOptions& options)
     : files_(options.setup.extra_files),
-      device_name_(options.setup.device),
+      name_(options.setup.device),
       cache_(options.setup.cache),
       timeout_seconds_(options.timeout_seconds),
       worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),
-      device_(worker_.greeting().device),
+      info_(worker_.greeting().device),
       timer_(worker_.greeting().timer),
       pool_(std::make_shared<CompilePool>(std::vector<std::string>{options.program, compiler_argument},
                                           options.jobs > 0 ? options.jobs : usable_cores(),
@@ -33,24 +33,24 @@ Rig::Rig(const RigOptions& options)
   files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
 }
 
-Rig::Rig(Rig& other, int slot)
+TuningDevice::TuningDevice(TuningDevice& other, int slot)
     : files_(other.files_),
-      device_name_(other.device_name_),
+      name_(other.name_),
       cache_(other.cache_),
       timeout_seconds_(other.timeout_seconds_),
       worker_(other.worker_, slot),
-      device_(other.device_),
+      info_(other.info_),
       timer_(other.timer_),
       pool_(other.pool_),
       memory_(other.memory_) {}
 
-Setting Rig::setting_of(const Problem& problem) const {
-  return {to_spec(problem), gpu_of(device_), std::string(name_of(cache_))};
+TuningKey TuningDevice::key_of(const Problem& problem) const {
+  return {to_spec(problem), gpu_of(info_), std::string(name_of(cache_))};
 }
 
-Rig::MemoryClaim Rig::claim_memory(const Problem& problem) {
+TuningDevice::MemoryClaim TuningDevice::claim_memory(const Problem& problem) {
   // A large layer could crowd out another, which would then seem too large for the device.
-  if (Verifier::estimated_bytes(problem, device_) > static_cast<double>(device_.memory_bytes) / 16)
+  if (Verifier::estimated_bytes(problem, info_) > static_cast<double>(info_.memory_bytes) / 16)
     return std::unique_lock(*memory_);
   return std::shared_lock(*memory_);
 }

@@ -16,7 +16,7 @@ namespace convtune {
 constexpr const char* worker_argument = "--serve-worker";
 constexpr const char* compiler_argument = "--serve-compiler";
 
-struct RigOptions {
+struct TuningDeviceOptions {
   std::string program;  // the convtune program
   WorkerSetup setup;
   int jobs = 0;  // compiling processes; 0 for one per core that this process may use
@@ -24,32 +24,32 @@ struct RigOptions {
 };
 
 // What running candidates on one device takes: a worker, and processes that compile for it.
-class Rig {
+class TuningDevice {
  public:
-  explicit Rig(const RigOptions& options);
+  explicit TuningDevice(const TuningDeviceOptions& options);
   // The same worker process and compilers, for another thread to tune another layer with.
-  Rig(Rig& other, int slot);
+  TuningDevice(TuningDevice& other, int slot);
 
-  const DeviceInfo& device() const { return device_; }
-  const std::string& device_name() const { return device_name_; }  // as --device takes it
+  const DeviceInfo& info() const { return info_; }
+  const std::string& name() const { return name_; }  // as --device takes it
   const std::string& timer() const { return timer_; }
   const FileSet& files() const { return files_; }
   Worker& worker() { return worker_; }
   CompilePool& pool() { return *pool_; }
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
-  Setting setting_of(const Problem& problem) const;
+  TuningKey key_of(const Problem& problem) const;
 
-  // Waits until the layer has room beside those of the rigs that share this worker.
+  // Waits until the layer has room beside those of the devices that share this worker.
   using MemoryClaim = std::variant<std::unique_lock<std::shared_mutex>, std::shared_lock<std::shared_mutex>>;
   MemoryClaim claim_memory(const Problem& problem);
 
  private:
   FileSet files_;
-  std::string device_name_;
+  std::string name_;
   Cache cache_;
   double timeout_seconds_;
   Worker worker_;
-  DeviceInfo device_;
+  DeviceInfo info_;
   std::string timer_;
   std::shared_ptr<CompilePool> pool_;
   std::shared_ptr<std::shared_mutex> memory_ = std::make_shared<std::shared_mutex>();

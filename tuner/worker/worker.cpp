@@ -62,26 +62,25 @@ Result result_in(const std::string& reply) {
 // The first byte of a reply.
 constexpr char succeeded = '+', bad_input = 'i', out_of_memory = 'm', refused = 'b', device_lost = 'd';
 
-Json dispatch(std::optional<Station>& station, const Json& message) {
+Json dispatch(std::optional<WorkerServer>& server, const Json& message) {
   const std::string call = message.at(0);
-  if (call == "open") return station.emplace(message.at(2).get<WorkerSetup>()).greeting();
-  station->select(message.at(1));
-  if (call == "still_loading") return station->still_loading();
-  if (call == "verify") return station->verify(message.at(2));
-  if (call == "measure") return station->measure(message.at(2), message.at(3));
-  if (call == "compare") return station->compare(message.at(2));
-  if (call == "floor") return station->floor_us().value_or(0);
+  if (call == "open") return server.emplace(message.at(2).get<WorkerSetup>()).greeting();
+  server->select(message.at(1));
+  if (call == "still_loading") return server->still_loading();
+  if (call == "verify") return server->verify(message.at(2));
+  if (call == "measure") return server->measure(message.at(2), message.at(3));
+  if (call == "compare") return server->compare(message.at(2));
+  if (call == "floor") return server->floor_us().value_or(0);
   if (call == "configs") {
-    const ConfigList list = station->configs(message.at(2), parse_spec(message.at(3).get<std::string>()));
+    const ConfigList list = server->configs(message.at(2), parse_spec(message.at(3).get<std::string>()));
     std::vector<std::string> texts;
     texts.reserve(list.configs.size());
     for (const Config& config : list.configs) texts.push_back(to_json(config));
     return std::pair(texts, list.essential);
   }
-  if (call == "end_layer") station->end_layer();
-  if (call == "preload") station->preload(message.at(2));
-  if (call == "begin_layer")
-    station->begin_layer(message.at(2), parse_spec(message.at(3).get<std::string>()));
+  if (call == "end_layer") server->end_layer();
+  if (call == "preload") server->preload(message.at(2));
+  if (call == "begin_layer") server->begin_layer(message.at(2), parse_spec(message.at(3).get<std::string>()));
   return nullptr;
 }
 
@@ -90,10 +89,10 @@ Json dispatch(std::optional<Station>& station, const Json& message) {
 int serve_worker() {
   const Channel parent = Channel::to_parent();
   const NvtxRange range("worker");
-  std::optional<Station> station;
+  std::optional<WorkerServer> server;
   while (const auto message = parent.receive()) {
     try {
-      parent.send(succeeded + encode(dispatch(station, Json::from_cbor(*message))));
+      parent.send(succeeded + encode(dispatch(server, Json::from_cbor(*message))));
     } catch (const DeviceError& error) {
       parent.send(device_lost + std::string(error.what()));
       std::_Exit(1);  // destructors would call into a context that is gone

@@ -17,9 +17,9 @@ class DeviceGone : public Error {
   using Error::Error;
 };
 
-// The tuner's end of a worker process; see Station for the calls. An illegal access ends a CUDA context for
-// good, so candidates run there. If a candidate hangs the process, or ends it and then a fresh one too, its
-// Outcome says so and the next call starts another.
+// The tuner's end of a worker process; see WorkerServer for the calls. An illegal access ends a CUDA context
+// for good, so candidates run there. If a candidate hangs the process, or ends it and then a fresh one too,
+// its Outcome says so and the next call starts another.
 class Worker {
  public:
   // `server` is a command that calls serve_worker(). Throws InputError if the device cannot be opened.

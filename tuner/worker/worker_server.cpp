@@ -44,7 +44,7 @@ bool goes_well(Outcome& outcome, const std::function<void()>& step) {
 
 }  // namespace
 
-struct Station::Layer {
+struct WorkerServer::Layer {
   Layer(std::string name, const Problem& layer, Device& device)
       : range_name(std::move(name)), problem(layer), verifier(device, layer) {}
 
@@ -57,7 +57,7 @@ struct Station::Layer {
 
 // A verified candidate with its buffers, and what to time of it: the whole, then the bare convolution if that
 // differs.
-struct Station::Runner {
+struct WorkerServer::Runner {
   std::shared_ptr<const Executable> executable;
   Verifier::Prepared buffers;
   std::vector<Work> works;
@@ -78,16 +78,17 @@ struct Station::Runner {
   }
 };
 
-Station::Station(const WorkerSetup& setup) : files_(setup.extra_files), device_(open_device(setup.device)) {
+WorkerServer::WorkerServer(const WorkerSetup& setup)
+    : files_(setup.extra_files), device_(open_device(setup.device)) {
   files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
   device_->bind_thread();
   if (setup.timing) timer_ = make_timer(*device_, setup.cache);
   if (setup.timing && !device_->info().is_host()) monitor_.emplace(setup.idle_processes);
 }
 
-Station::~Station() = default;
+WorkerServer::~WorkerServer() = default;
 
-WorkerGreeting Station::greeting() const {
+WorkerGreeting WorkerServer::greeting() const {
   WorkerGreeting greeting{device_->info(), timer_ ? timer_->name() : ""};
   if (timer_ && !timer_->caveat().empty()) greeting.warnings.push_back(timer_->caveat());
   if (monitor_ && !monitor_->problem().empty()) {
@@ -100,21 +101,21 @@ WorkerGreeting Station::greeting() const {
   return greeting;
 }
 
-void Station::begin_layer(const std::string& name, const Problem& problem) {
+void WorkerServer::begin_layer(const std::string& name, const Problem& problem) {
   end_layer();
   const std::string range_name = "layer " + name;
   const NvtxRange range(range_name);
   layers_.emplace(slot_, std::make_unique<Layer>(range_name, problem, *device_));
 }
 
-void Station::end_layer() { layers_.erase(slot_); }
+void WorkerServer::end_layer() { layers_.erase(slot_); }
 
-ConfigList Station::configs(const std::string& variant, const Problem& problem) {
+ConfigList WorkerServer::configs(const std::string& variant, const Problem& problem) {
   const NvtxRange range("list " + variant);
   return find_variant(variant).configs({problem, device_->info()}, device_.get());
 }
 
-Station::Loaded& Station::load(const Entry& entry, std::launch policy) {
+WorkerServer::Loaded& WorkerServer::load(const Entry& entry, std::launch policy) {
   Loaded& loaded = layer().loaded[content_hash(entry.plan)];
   if (loaded.executable.valid()) return loaded;
   loaded.executable = std::async(policy, [this, entry, &owner = layer()] {
@@ -127,9 +128,9 @@ Station::Loaded& Station::load(const Entry& entry, std::launch policy) {
   return loaded;
 }
 
-void Station::preload(const Entry& entry) { load(entry, std::launch::async); }
+void WorkerServer::preload(const Entry& entry) { load(entry, std::launch::async); }
 
-std::vector<std::string> Station::still_loading() const {
+std::vector<std::string> WorkerServer::still_loading() const {
   std::vector<std::string> hashes;
   for (const auto& [hash, loaded] : layer().loaded) {
     if (loaded.executable.wait_for(std::chrono::seconds(0)) == std::future_status::timeout)
@@ -140,8 +141,8 @@ std::vector<std::string> Station::still_loading() const {
 
 // Some of cuDNN's engines take seconds a run. One that shows itself hopeless in the first pass is spared the
 // rest.
-bool Station::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
-                                      std::optional<double> hopeless_us) {
+bool WorkerServer::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
+                                           std::optional<double> hopeless_us) {
   const Verifier::Screen screen = [&](const Work& work) {
     const double least_us = timer_->lower_bound_us(work);
     if (least_us <= *hopeless_us) return true;
@@ -165,7 +166,7 @@ bool Station::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
 }
 
 // This takes several times as long, so a search leaves it until a candidate has escaped pruning.
-bool Station::passes_the_rest(const Entry& entry, Outcome& outcome) {
+bool WorkerServer::passes_the_rest(const Entry& entry, Outcome& outcome) {
   return goes_well(outcome, [&] {
     Loaded& loaded = load(entry, std::launch::deferred);
     if (!loaded.verified) {
@@ -179,7 +180,7 @@ bool Station::passes_the_rest(const Entry& entry, Outcome& outcome) {
   });
 }
 
-std::unique_ptr<Station::Runner> Station::make_runner(const Entry& entry, Outcome& outcome) {
+std::unique_ptr<WorkerServer::Runner> WorkerServer::make_runner(const Entry& entry, Outcome& outcome) {
   auto runner = std::make_unique<Runner>();
   runner->executable = load(entry, std::launch::deferred).executable.get();
   const Executable& executable = *runner->executable;
@@ -199,7 +200,7 @@ std::unique_ptr<Station::Runner> Station::make_runner(const Entry& entry, Outcom
   return runner;
 }
 
-void Station::time_unless_behind(const Entry& entry, const PruneLimits& limits, Outcome& outcome) {
+void WorkerServer::time_unless_behind(const Entry& entry, const PruneLimits& limits, Outcome& outcome) {
   auto runner = make_runner(entry, outcome);
   if (!runner) return;
   std::optional<NvtxRange> range("time " + entry.label);
@@ -223,9 +224,9 @@ void Station::time_unless_behind(const Entry& entry, const PruneLimits& limits, 
   if (runner) runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
 }
 
-std::string Station::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
+std::string WorkerServer::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
 
-Outcome Station::verify(const Entry& entry) {
+Outcome WorkerServer::verify(const Entry& entry) {
   const NvtxRange layer_range(layer().range_name);
   Outcome outcome;
   if (passes_on_ordinary_data(entry, outcome) && passes_the_rest(entry, outcome))
@@ -235,7 +236,7 @@ Outcome Station::verify(const Entry& entry) {
   return outcome;
 }
 
-Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
+Outcome WorkerServer::measure(const Entry& entry, const PruneLimits& limits) {
   const NvtxRange layer_range(layer().range_name);
   Outcome outcome;
   if (passes_on_ordinary_data(entry, outcome, std::max(least_hopeless_us, 3 * limits.time_us)))
@@ -249,7 +250,7 @@ Outcome Station::measure(const Entry& entry, const PruneLimits& limits) {
   return outcome;
 }
 
-std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
+std::vector<Outcome> WorkerServer::compare(const std::vector<Entry>& entries) {
   const NvtxRange layer_range(layer().range_name);
   for (const Entry& entry : entries) preload(entry);
   std::vector<Outcome> outcomes(entries.size());
@@ -287,7 +288,7 @@ std::vector<Outcome> Station::compare(const std::vector<Entry>& entries) {
   return outcomes;
 }
 
-std::optional<double> Station::floor_us() {
+std::optional<double> WorkerServer::floor_us() {
   const NvtxRange layer_range(layer().range_name);
   if (device_->info().is_host()) return std::nullopt;
   const NvtxRange range("time floor");

@@ -19,10 +19,10 @@ constexpr const char* first_runs_range = "first runs";
 
 // What a worker process does: it owns one device, and loads, verifies and times the Plans of the layer in the
 // selected slot. A DeviceError passes through, because the process must then end.
-class Station {
+class WorkerServer {
  public:
-  explicit Station(const WorkerSetup& setup);
-  ~Station();
+  explicit WorkerServer(const WorkerSetup& setup);
+  ~WorkerServer();
 
   WorkerGreeting greeting() const;
   void select(int slot) { slot_ = slot; }
