@@ -97,12 +97,13 @@ class Commands {
 
   Commands& sources(bool required) {
     return positional("SOURCE", "A workload file, a built-in suite, or a quoted spec", required ? 1 : 0, -1)
-        .list("--batch", o_.batches, "N,...", "Use these batch sizes", ',', whole_number_from(1))
-        .list("--dtype", o_.dtypes, "TYPE,...", "Use these types", ',')
-        .list("--layout", o_.layouts, "LAYOUT,...", "Use these layouts", ',')
-        .list("--shape", o_.shapes, "NAME=1x3x224x224", "The shape of a model's input")
-        .list("--dim", o_.dims, "NAME=N,...", "Values of a model's symbolic dimension")
-        .option("--op", o_.op, "OP", "The op of benchdnn shapes; for stored layers, the only op to show");
+        .list("--batch", o_.reading.batches, "N,...", "Use these batch sizes", ',', whole_number_from(1))
+        .list("--dtype", o_.reading.dtypes, "TYPE,...", "Use these types", ',')
+        .list("--layout", o_.reading.layouts, "LAYOUT,...", "Use these layouts", ',')
+        .list("--shape", o_.reading.shapes, "NAME=1x3x224x224", "The shape of a model's input")
+        .list("--dim", o_.reading.dims, "NAME=N,...", "Values of a model's symbolic dimension")
+        .option("--op", o_.reading.op, "OP",
+                "The op of benchdnn shapes; for stored layers, the only op to show");
   }
 
   Commands& database() {

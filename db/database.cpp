@@ -73,7 +73,7 @@ Database Database::open_for_writing(const std::filesystem::path& path) {
   return Database(std::make_unique<Store>(sql::open_writer(path)));
 }
 
-Database::AddedWorkload Database::add_workload(const Workload& workload, const std::string& origin) {
+AddedWorkload Database::add_workload(const Workload& workload, const std::string& origin) {
   auto transaction = store_->begin_write();
   AddedWorkload added = convtune::add_workload(store_->sql(), workload, origin, now_us());
   transaction.commit();

@@ -28,10 +28,6 @@ class Database {
   Database& operator=(Database&&) noexcept;
   ~Database();
 
-  struct AddedWorkload {
-    std::string name;  // longer than the one given, if that belongs to other layers from another origin
-    bool replaces = false;
-  };
   // Replaces only the layers that the same origin, such as a file's absolute path, gave under the same name.
   AddedWorkload add_workload(const Workload& workload, const std::string& origin = {});
   // An empty id and a zero created_us are filled in, here and in conclude().

@@ -1,5 +1,4 @@
 find_package(benchmark REQUIRED)
 
-add_executable(convtune_bench
-  main.cpp layer_benchmarks.cpp dispatcher_benchmarks.cpp ${PROJECT_SOURCE_DIR}/cli/options/sources.cpp)
+add_executable(convtune_bench main.cpp layer_benchmarks.cpp dispatcher_benchmarks.cpp)
 target_link_libraries(convtune_bench PRIVATE convtune_tuner convtune_runtime convtune_formats benchmark::benchmark)

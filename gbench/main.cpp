@@ -5,7 +5,7 @@
 #include <map>
 
 #include "base/error.h"
-#include "cli/options/sources.h"
+#include "formats/sources.h"
 #include "formats/suites.h"
 #include "gbench/session.h"
 
@@ -19,14 +19,19 @@ constexpr std::string_view usage =
     "With no SOURCE: every built-in suite, and the host's costs under dispatcher/ and database/.\n"
     "FLAGS are Google Benchmark's:\n";
 
+struct Options {
+  std::vector<std::string> sources, kernels;
+  std::string db, device = "cuda", cache = "cold";
+};
+
 void print_help() {
   fmt::print("{}", usage);
   benchmark::PrintDefaultHelp();
 }
 
 // Of what Google Benchmark left.
-cli::Options parse_options(std::span<char*> arguments) {
-  cli::Options options;
+Options parse_options(std::span<char*> arguments) {
+  Options options;
   std::string kernel;
   const std::map<std::string, std::string*> flags{{"--kernel", &kernel},
                                                   {"--db", &options.db},
@@ -59,14 +64,14 @@ std::optional<Database> open_database(const std::string& named) {
   return Database::open_for_reading(path);
 }
 
-int run(cli::Options options) {
+int run(Options options) {
   const auto cache = from_name<Cache>(options.cache);
   if (!cache)
     throw InputError(
         fmt::format("'{}' is not a cache mode. Use one of {}.", options.cache, all_names<Cache>()));
   const bool everything = options.sources.empty();
   if (everything) options.sources = suite_names();
-  const std::vector<Workload> workloads = cli::read_sources(options);
+  const std::vector<Workload> workloads = read_sources(options.sources);
 
   Session session{.device_name = options.device,
                   .cache = *cache,

@@ -7,12 +7,12 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/restrictions.h"
-#include "cli/options/sources.h"
 #include "cli/options/tuner_options.h"
 #include "db/database.h"
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
 #include "device/nvtx.h"
+#include "formats/sources.h"
 #include "reports/results.h"
 #include "tuner/candidates/staleness.h"
 #include "tuner/progress.h"
@@ -136,7 +136,7 @@ std::string why_nothing_runs(const Options& options, const DeviceInfo& device) {
 }  // namespace
 
 int bench_command(const Options& options) {
-  const std::vector<Workload> workloads = read_sources(options);
+  const std::vector<Workload> workloads = read_sources(options.sources, options.reading);
   const Catalog catalog = checked_catalog_of(options);
   const auto device = open_tuning_device(options, catalog, true);
   const Database database = Database::open_for_reading(options.db);

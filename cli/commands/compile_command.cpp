@@ -6,10 +6,10 @@
 #include "base/tell.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/options/sources.h"
 #include "cli/options/tuner_options.h"
 #include "cli/output/listing.h"
 #include "cli/output/output_file.h"
+#include "formats/sources.h"
 #include "ops/spec.h"
 #include "tuner/candidates/candidate.h"
 
@@ -46,7 +46,7 @@ Compilation compile_naming_paths(const CompileJob& job, const Catalog& catalog) 
 }  // namespace
 
 int compile_command(const Options& options) {
-  const std::vector<Layer> layers = layers_of(read_sources(options));
+  const std::vector<Layer> layers = layers_of(read_sources(options.sources, options.reading));
   const Selection selection = selection_of(options);
   const DeviceInfo card = typical_device_info(options.arch);
 

@@ -1,15 +1,15 @@
 #include <fmt/core.h>
 
 #include "cli/commands/commands.h"
-#include "cli/options/sources.h"
 #include "cli/output/output_file.h"
+#include "formats/sources.h"
 #include "formats/workload_csv.h"
 
 namespace convtune::cli {
 
 int import_command(const Options& options) {
   Imported merged;
-  for (const Workload& workload : read_sources(options)) {
+  for (const Workload& workload : read_sources(options.sources, options.reading)) {
     for (const Layer& layer : workload.layers) merged.merge(layer);
   }
   const std::string text = to_workload_csv(merged.layers());

@@ -5,10 +5,10 @@
 #include "base/process.h"
 #include "base/tell.h"
 #include "cli/commands/commands.h"
-#include "cli/options/sources.h"
 #include "cli/options/tuner_options.h"
 #include "cli/output/output_file.h"
 #include "db/database.h"
+#include "formats/sources.h"
 #include "tuner/worker/worker_server.h"
 
 namespace convtune::cli {
@@ -59,7 +59,7 @@ Words bench_arguments(const Words& given) {
 
 // A profiler is slow to start, and buries the message of a program that fails under it.
 void check_input(const Options& options) {
-  read_sources(options);
+  read_sources(options.sources, options.reading);
   Database::open_for_reading(options.db);
   if (options.ncu && options.device == "host") {
     throw InputError("Nsight Compute profiles GPU kernels only. Leave out --ncu, or --device host.");

@@ -10,12 +10,12 @@
 #include "base/tell.h"
 #include "cli/commands/commands.h"
 #include "cli/options/restrictions.h"
-#include "cli/options/sources.h"
 #include "cli/options/tuner_options.h"
 #include "cli/output/finish_writing.h"
 #include "cli/output/store_workloads.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_file.h"
+#include "formats/sources.h"
 #include "plan/library_call.h"
 #include "reports/results.h"
 #include "reports/table.h"
@@ -122,7 +122,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Tun
 
 int tune_command(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
-  std::vector<Workload> workloads = read_sources(options);
+  std::vector<Workload> workloads = read_sources(options.sources, options.reading);
   const std::vector<Layer> layers =
       layers_in(options.shard.empty() ? Shard{} : parse_shard(options.shard), layers_of(workloads));
   const TuneOptions tuning{selection_of(options), restrictions_of(options), options.budget_seconds,

@@ -4,9 +4,9 @@
 #include "base/tell.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/options/sources.h"
 #include "cli/options/tuner_options.h"
 #include "cli/output/listing.h"
+#include "formats/sources.h"
 #include "ops/spec.h"
 #include "reports/table.h"
 #include "tuner/rejections.h"
@@ -50,7 +50,7 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
 }  // namespace
 
 int verify_command(const Options& options) {
-  const std::vector<Layer> layers = layers_of(read_sources(options));
+  const std::vector<Layer> layers = layers_of(read_sources(options.sources, options.reading));
   const Selection selection = selection_of(options);
   const auto device = open_tuning_device(options, selection.catalog, false);
   warn_of_unused_kernels(selection, layers, device->info());

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "formats/sources.h"
+
 namespace convtune::cli {
 
 // Every flag of every command, as parsed. command_line.cpp says which command takes which.
@@ -20,15 +22,7 @@ struct Options {
   bool ncu = false;
   bool line_info = false;
 
-  // Reading workloads
-  std::vector<std::string> shapes;  // NAME=1x3x224x224
-  std::vector<std::string> dims;    // NAME=50,400
-  std::vector<std::int64_t> batches;
-  std::vector<std::string> dtypes;
-  std::vector<std::string> layouts;
-  std::string op;
-  std::string name;
-
+  SourceOptions reading;
   std::vector<std::string> kernels;  // the user's own files
 
   // Narrowing the candidates
@@ -56,7 +50,7 @@ struct Options {
   std::string weight_layout = "kcrs";
 
   // query, report and compare
-  std::string workload;
+  std::string workload, name;
   double threshold_percent = 5;
 
   // profile

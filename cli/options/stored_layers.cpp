@@ -11,8 +11,8 @@
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/options/restrictions.h"
-#include "cli/options/sources.h"
 #include "db/results/retirement.h"
+#include "formats/sources.h"
 #include "ops/spec.h"
 #include "tuner/candidates/staleness.h"
 
@@ -40,27 +40,22 @@ bool is_among(const Value& value, const std::vector<Given>& given, Parse parse) 
          std::count_if(given.begin(), given.end(), [&](const Given& one) { return parse(one) == value; }) > 0;
 }
 
-// Here --name picks layers; to read_sources() it would rename them.
-std::vector<Workload> read_unrenamed(Options options) {
-  options.name.clear();
-  return read_sources(options);
-}
-
 bool is_named(const std::string& name, const std::string& glob) {
   return glob.empty() || name == glob || matches_glob(glob, name);
 }
 
 // With sources, these flags have already shaped the layers.
 bool passes_stored_filters(const Layer& layer, const Options& options) {
-  return is_among(layer.problem.dtype, options.dtypes, parse_dtype) &&
-         is_among(layer.problem.layout, options.layouts, parse_layout) &&
-         is_among(layer.problem.n, options.batches, std::identity{});
+  return is_among(layer.problem.dtype, options.reading.dtypes, parse_dtype) &&
+         is_among(layer.problem.layout, options.reading.layouts, parse_layout) &&
+         is_among(layer.problem.n, options.reading.batches, std::identity{});
 }
 
 std::optional<Op> chosen_op(const Options& options) {
-  const std::optional<Op> op = from_name<Op>(lowercase(options.op));
-  if (!op && !options.op.empty()) {
-    throw InputError(fmt::format("--op {} is not an op. Give one of {}.", options.op, all_names<Op>()));
+  const std::optional<Op> op = from_name<Op>(lowercase(options.reading.op));
+  if (!op && !options.reading.op.empty()) {
+    throw InputError(
+        fmt::format("--op {} is not an op. Give one of {}.", options.reading.op, all_names<Op>()));
   }
   return op;
 }
@@ -159,7 +154,8 @@ std::vector<Gpu> chosen_gpus(const Database& database, const Options& options) {
 std::vector<Workload> chosen_workloads(const Database& database, const Options& options) {
   const std::optional<Op> op = chosen_op(options);
   const bool stored = options.sources.empty();
-  std::vector<Workload> workloads = stored ? stored_workloads(database) : read_unrenamed(options);
+  std::vector<Workload> workloads =
+      stored ? stored_workloads(database) : read_sources(options.sources, options.reading);
   std::erase_if(workloads,
                 [&](const Workload& workload) { return !is_named(workload.name, options.workload); });
   for (Workload& workload : workloads) {

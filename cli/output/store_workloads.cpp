@@ -18,7 +18,8 @@ std::string origin_of(const std::string& source, const Options& options) {
   const fs::path file = fs::canonical(source, error);
   if (error || !fs::is_regular_file(file)) return random_id();  // a pipe is never the same twice
   // Unlike the other flags that change a file's layers, --op is not in the workload's name.
-  return to_name(file.string()) + (options.op.empty() ? "" : " --op " + lowercase(options.op));
+  return to_name(file.string()) +
+         (options.reading.op.empty() ? "" : " --op " + lowercase(options.reading.op));
 }
 
 }  // namespace

@@ -91,6 +91,11 @@ struct Pin {
   bool names(const Trial& trial) const { return trial.variant == variant && trial.config == config; }
 };
 
+struct AddedWorkload {
+  std::string name;  // longer than the one given, if that belongs to other layers from another origin
+  bool replaces = false;
+};
+
 // The variant that speed-ups are measured against.
 constexpr std::string_view cudnn_variant = "cudnn";
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 #include <map>
 #include <set>
 #include <tuple>
@@ -166,8 +167,8 @@ std::vector<Workload> read_workloads(const sql::Connection& sql) {
   return found;
 }
 
-Database::AddedWorkload add_workload(const sql::Connection& sql, const Workload& workload,
-                                     const std::string& origin, int64_t now_us) {
+AddedWorkload add_workload(const sql::Connection& sql, const Workload& workload, const std::string& origin,
+                           int64_t now_us) {
   Namesakes namesakes(sql, workload.name);
   const std::string hash = namesakes.keep(workload.layers);
   const bool replaces = namesakes.put_latest(origin, hash, now_us);

@@ -1,4 +1,4 @@
-#include "cli/options/sources.h"
+#include "formats/sources.h"
 
 #include <fmt/format.h>
 
@@ -16,18 +16,18 @@
 #include "formats/unicode.h"
 #include "ops/spec.h"
 
-namespace convtune::cli {
+namespace convtune {
 namespace {
 namespace fs = std::filesystem;
 
-Overrides to_overrides(const Options& options) {
+Overrides to_overrides(const SourceOptions& options) {
   Overrides overrides{.batches = options.batches};
   for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
   for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
   return overrides;
 }
 
-ImportOptions to_import_options(const Options& options) {
+ImportOptions to_import_options(const SourceOptions& options) {
   ImportOptions import{.op = from_name<Op>(lowercase(options.op)),
                        .onnx = {options.shapes, options.dims, !options.batches.empty()}};
   if (!options.op.empty() && !import.op) {
@@ -37,7 +37,7 @@ ImportOptions to_import_options(const Options& options) {
 }
 
 // The database keeps workloads by name, so one that flags have changed must not take the plain one's.
-std::string flags_suffix(const Options& options, bool is_onnx) {
+std::string flags_suffix(const SourceOptions& options, bool is_onnx) {
   std::string suffix;
   const auto append = [&](std::string_view key, const auto& values) {
     if (!values.empty()) suffix += fmt::format(" {}{}", key, fmt::join(values, ","));
@@ -82,7 +82,7 @@ Problem parse_pasted_spec(std::string_view source) {
 
 class SourceReader {
  public:
-  explicit SourceReader(const Options& options)
+  explicit SourceReader(const SourceOptions& options)
       : options_(options), import_(to_import_options(options)), overrides_(to_overrides(options)) {}
 
   Workload read(const std::string& source) {
@@ -127,7 +127,7 @@ class SourceReader {
     return {workload_name(path), file.content.layers()};
   }
 
-  const Options& options_;
+  const SourceOptions& options_;
   ImportOptions import_;
   Overrides overrides_;
   bool last_was_onnx_ = false, any_was_onnx_ = false;
@@ -135,22 +135,20 @@ class SourceReader {
 
 }  // namespace
 
-std::vector<Workload> read_sources(const Options& options) {
-  if (options.sources.empty()) return {};
+std::vector<Workload> read_sources(const std::vector<std::string>& sources, const SourceOptions& options) {
   SourceReader reader(options);
   std::vector<Workload> workloads;
-  workloads.reserve(options.sources.size());
-  for (const std::string& source : options.sources) workloads.push_back(reader.read(source));
+  workloads.reserve(sources.size());
+  for (const std::string& source : sources) workloads.push_back(reader.read(source));
   reader.check_flags_were_used();
 
   // The database keeps workloads by name, so a/layers.csv and b/layers.csv go by their paths.
   std::map<std::string, std::set<std::string>> sources_by_name;
   for (std::size_t i = 0; i < workloads.size(); ++i) {
-    if (!is_spec(options.sources[i])) sources_by_name[workloads[i].name].insert(options.sources[i]);
+    if (!is_spec(sources[i])) sources_by_name[workloads[i].name].insert(sources[i]);
   }
   for (std::size_t i = 0; i < workloads.size(); ++i) {
-    if (sources_by_name[workloads[i].name].size() > 1)
-      workloads[i].name += " (" + to_name(options.sources[i]) + ")";
+    if (sources_by_name[workloads[i].name].size() > 1) workloads[i].name += " (" + to_name(sources[i]) + ")";
   }
   return workloads;
 }
@@ -159,4 +157,4 @@ bool is_bare_spec(const Workload& workload) {
   return workload.layers.size() == 1 && workload.name == to_spec(workload.layers.front().problem);
 }
 
-}  // namespace convtune::cli
+}  // namespace convtune
