@@ -7,7 +7,7 @@
 #include <string_view>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "cli/command_line.h"
 #include "tuner/worker/tuning_device.h"
 
@@ -31,10 +31,10 @@ int main(int argc, char** argv) {
   try {
     return run(argc, argv);
   } catch (const convtune::InputError& error) {
-    convtune::tell("error: {}\n", error.what());
+    convtune::print_stderr("error: {}\n", error.what());
     return 2;
   } catch (const std::exception& error) {
-    convtune::tell("error: {}\n", error.what());
+    convtune::print_stderr("error: {}\n", error.what());
     return 1;
   }
 }

@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/hash.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 
 namespace convtune {
 namespace {
@@ -56,8 +56,9 @@ void cache_kernel(const std::string& hash, std::string_view binary) {
   } catch (const InputError& error) {
     static std::once_flag warned;
     std::call_once(warned, [&] {
-      tell("warning: compiled kernels are not cached: {} CONVTUNE_CACHE_DIR chooses another folder.\n",
-           error.what());
+      print_stderr(
+          "warning: compiled kernels are not cached: {} CONVTUNE_CACHE_DIR chooses another folder.\n",
+          error.what());
     });
   }
 }

@@ -9,15 +9,15 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "formats/benchdnn.h"
-#include "formats/input_file.h"
-#include "formats/limits.h"
-#include "formats/messages.h"
-#include "formats/miopen.h"
-#include "formats/torch_trace.h"
-#include "formats/unicode.h"
-#include "formats/workload_csv.h"
-#include "formats/workload_header.h"
+#include "formats/benchdnn/reader.h"
+#include "formats/common/input_file.h"
+#include "formats/common/limits.h"
+#include "formats/common/messages.h"
+#include "formats/common/unicode.h"
+#include "formats/csv/header.h"
+#include "formats/csv/workload_file.h"
+#include "formats/miopen/reader.h"
+#include "formats/torch_trace/reader.h"
 
 namespace convtune {
 namespace {

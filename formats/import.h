@@ -3,8 +3,8 @@
 #include <filesystem>
 #include <optional>
 
-#include "formats/imported.h"
-#include "formats/onnx.h"
+#include "formats/common/imported.h"
+#include "formats/onnx/reader.h"
 
 namespace convtune {
 

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "formats/imported.h"
-#include "formats/messages.h"
+#include "formats/common/imported.h"
+#include "formats/common/messages.h"
 
 namespace convtune {
 namespace {

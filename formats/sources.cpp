@@ -6,14 +6,14 @@
 #include <map>
 #include <set>
 
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/text.h"
+#include "formats/common/messages.h"
+#include "formats/common/pasted_text.h"
+#include "formats/common/unicode.h"
 #include "formats/import.h"
-#include "formats/messages.h"
 #include "formats/overrides.h"
-#include "formats/pasted_text.h"
 #include "formats/suites.h"
-#include "formats/unicode.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -118,7 +118,7 @@ class SourceReader {
     const ImportedFile file = import_file(path, import_);
     last_was_onnx_ = file.format == FileFormat::onnx;
     any_was_onnx_ |= last_was_onnx_;
-    for (const std::string& note : file.content.notes()) tell("{}: {}\n", printable(path), note);
+    for (const std::string& note : file.content.notes()) print_stderr("{}: {}\n", printable(path), note);
     if (file.content.layers().empty()) {
       throw InputError(fmt::format(
           "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.",

@@ -5,7 +5,7 @@
 #include <filesystem>
 
 #include "base/file_set.h"
-#include "formats/workload_csv.h"
+#include "formats/csv/workload_file.h"
 
 namespace convtune {
 

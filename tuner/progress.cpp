@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
 
@@ -30,7 +30,7 @@ std::string Progress::estimate() const {
 }
 
 void Progress::erase_bar() const {
-  if (on_terminal_) tell("\r\033[K");
+  if (on_terminal_) print_stderr("\r\033[K");
 }
 
 void Progress::draw_bar() {
@@ -38,8 +38,9 @@ void Progress::draw_bar() {
   last_draw_ = Clock::now();
   const int filled = bar_width * finished_ / std::max(layers_, 1);
   // Wrapping is off while it is drawn: a wrapped line could not be erased.
-  tell("\r\033[K\033[?7l[{}{}] {}/{} layers, {} trials{}  {}\033[?7h", std::string(filled, '#'),
-       std::string(bar_width - filled, '-'), finished_, layers_, trials_, estimate(), printable(current_));
+  print_stderr("\r\033[K\033[?7l[{}{}] {}/{} layers, {} trials{}  {}\033[?7h", std::string(filled, '#'),
+               std::string(bar_width - filled, '-'), finished_, layers_, trials_, estimate(),
+               printable(current_));
 }
 
 void Progress::count_trial(const std::string& layer) {
@@ -55,15 +56,15 @@ void Progress::finish_layer(const std::string& layer, const std::string& result,
   measured_ += measured ? 1 : 0;
   last_finish_ = Clock::now();
   if (!on_terminal_ && measured)
-    tell("[{}/{}] {}: {}{}\n", finished_, layers_, printable(layer), result, estimate());
+    print_stderr("[{}/{}] {}: {}{}\n", finished_, layers_, printable(layer), result, estimate());
   draw_bar();
 }
 
 void Progress::warn(const std::string& layer, const std::string& message) {
   const std::lock_guard lock(mutex_);
   erase_bar();
-  tell("warning: {}: ", printable(layer));
-  for (const std::string_view line : split(trim(message), '\n')) tell("{}\n", printable(line));
+  print_stderr("warning: {}: ", printable(layer));
+  for (const std::string_view line : split(trim(message), '\n')) print_stderr("{}\n", printable(line));
   draw_bar();
 }
 

@@ -3,7 +3,7 @@
 #include <chrono>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
@@ -59,7 +59,7 @@ int compile_command(const Options& options) {
     const std::vector<SearchSpace> spaces = search_spaces(selection, target);
     const auto candidates = in_turns(spaces, selection.max_candidates.value_or(std::ssize(spaces)));
     if (layers.size() == 1) require_candidates(spaces, layer.problem);
-    if (candidates.empty()) tell("warning: no candidate for '{}'\n", to_spec(layer.problem));
+    if (candidates.empty()) print_stderr("warning: no candidate for '{}'\n", to_spec(layer.problem));
 
     for (const auto& [variant, config] : candidates) {
       const Plan plan = plan_of(*variant, target, config);

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/restrictions.h"
@@ -67,7 +67,7 @@ int db_check_command(const Options& options) {
     fmt::print("{} is ok.\n", options.db);
     return 0;
   }
-  tell(
+  print_stderr(
       "{} is damaged. `convtune db prune` removes damaged Plans and corrects the views; for anything "
       "else, restore a copy or tune into a new file.\n",
       options.db);
@@ -92,7 +92,7 @@ int db_export_command(const Options& options) {
   const StoredResults stored = stored_results(database, workloads, options, Rows::winners);
   if (name_excluded(database, stored, options) || name_missing(database, stored, options) != 0 ||
       stored.results.empty()) {
-    tell("{} is not written.\n", options.output);
+    print_stderr("{} is not written.\n", options.output);
     return 1;
   }
   std::vector<TuningKey> keys;

@@ -13,7 +13,7 @@
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_cache.h"
-#include "formats/onnx.h"
+#include "formats/onnx/reader.h"
 #include "plan/library_call.h"
 
 namespace convtune::cli {

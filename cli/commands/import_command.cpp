@@ -2,8 +2,8 @@
 
 #include "cli/commands/commands.h"
 #include "cli/output/output_file.h"
+#include "formats/csv/workload_file.h"
 #include "formats/sources.h"
-#include "formats/workload_csv.h"
 
 namespace convtune::cli {
 

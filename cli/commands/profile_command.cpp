@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/print_stderr.h"
 #include "base/process.h"
-#include "base/tell.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
 #include "cli/output/output_file.h"
@@ -107,7 +107,7 @@ int profile_command(const Options& options) {
   std::string output = options.output.empty() ? "convtune" : options.output;
   if (!output.ends_with(tool.extension)) output += tool.extension;
   write_output(output, read_file(report));
-  tell("Wrote {}. Open it in {}.\n", output, tool.name);
+  print_stderr("Wrote {}. Open it in {}.\n", output, tool.name);
   return status == 0 ? 0 : 1;
 }
 

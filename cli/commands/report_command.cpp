@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "cli/commands/commands.h"
 #include "cli/options/stored_layers.h"
 #include "cli/output/output_file.h"
@@ -18,7 +18,7 @@ int report_command(const Options& options) {
   mark_stale(layers, Catalog(options.kernels));
   layers.insert(layers.end(), stored.missing.begin(), stored.missing.end());
   write_output(options.output, html_report(database, layers));
-  tell("Wrote {}: {} layers.\n", options.output, layers.size());
+  print_stderr("Wrote {}: {} layers.\n", options.output, layers.size());
   return name_missing(database, stored, options);
 }
 

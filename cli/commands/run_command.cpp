@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/commands/named_candidate.h"
 #include "cli/options/tuner_options.h"
 #include "convtune/dispatcher.h"
-#include "formats/npy.h"
+#include "formats/npy/array_file.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
 #include "variants/registry.h"
@@ -77,8 +77,8 @@ std::string read_operand(const OperandFile& file) {
   const auto overflowed = std::ranges::count_if(decode(file.dtype, bytes), is_infinite) -
                           std::ranges::count_if(array.values, is_infinite);
   if (overflowed > 0) {
-    tell("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, file.path,
-         name_of(file.dtype));
+    print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed,
+                 file.path, name_of(file.dtype));
   }
   return bytes;
 }
@@ -177,7 +177,7 @@ int run_command(const Options& options) {
   write_npy(options.output, run_layer(handle, problem, operands, *weight_layout, *device));
 
   const Choice& choice = handle.choice();
-  tell("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);
+  print_stderr("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);
   return 0;
 }
 

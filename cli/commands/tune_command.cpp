@@ -6,8 +6,8 @@
 #include <csignal>
 #include <set>
 
+#include "base/print_stderr.h"
 #include "base/shell.h"
-#include "base/tell.h"
 #include "cli/commands/commands.h"
 #include "cli/options/restrictions.h"
 #include "cli/options/tuner_options.h"
@@ -39,7 +39,7 @@ std::vector<std::unique_ptr<TuningDevice>> open_tuning_devices(const Options& op
     } catch (const Error& error) {
       // One GPU that is too old, full or broken must not keep the others from working.
       if (devices.empty() && i + 1 == count) throw;
-      tell("warning: {} is left out: {}\n", own.device, error.what());
+      print_stderr("warning: {} is left out: {}\n", own.device, error.what());
     }
   }
   return devices;
@@ -56,7 +56,7 @@ void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection
     try {
       library_version(library);
     } catch (const InputError& error) {
-      tell("warning: the candidates that need {} are left out: {}\n", library, error.what());
+      print_stderr("warning: the candidates that need {} are left out: {}\n", library, error.what());
     }
   }
 }
@@ -68,7 +68,7 @@ void explain_earlier_versions(const std::vector<LayerResult>& results, const Cat
   for (const LayerResult& result : results) {
     const KernelFile* file = catalog.file_of(result.trial.variant);
     if (result.stale != true || file == nullptr || !paths.insert(file->path()).second) continue;
-    tell(
+    print_stderr(
         "An earlier version of {} still wins where the result is marked stale. Once this version is "
         "tuned there, this drops it: convtune db prune --db {} --kernel {}\n",
         file->path(), shell_word(options.db), shell_word(file->path()));
@@ -108,7 +108,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Tun
                                     restrictions_of(options));
         if (result) result->stale = is_stale_on(result->trial, catalog, device->info());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
-        if (!result) tell("{} has no winner.\n", printable(layer.name));
+        if (!result) print_stderr("{} has no winner.\n", printable(layer.name));
         complete = complete && result;
       }
     }
@@ -142,9 +142,9 @@ int tune_command(const Options& options) {
   const SweepSummary summary = sweep(layers, devices, options.db, tuning);
   finish_writing(database, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  tell("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
-       summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
-       elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
+  print_stderr("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
+               summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
+               elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
 
   std::set<std::string> in_shard;
   for (const Layer& layer : layers) in_shard.insert(devices[0]->key_of(layer.problem).spec);

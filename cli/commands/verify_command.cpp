@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
@@ -67,20 +67,22 @@ int verify_command(const Options& options) {
            verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *device)) {
         listing.add_row({layer.name, spec, trial.variant, trial.config, std::string(name_of(trial.status)),
                          selection.catalog.with_paths(trial.detail), flaw});
-        if (!flaw.empty()) tell("{} is flawed, and cannot win: {}\n", trim(label_of(trial)), trial.detail);
+        if (!flaw.empty())
+          print_stderr("{} is flawed, and cannot win: {}\n", trim(label_of(trial)), trial.detail);
         any_passed |= trial.status == Status::ok;
         if (trial.status == Status::ok) continue;
         // A library may list an engine and then decline to build it, which makes no result wrong.
         failed |= trial.status != Status::build_failed || !by_library;
-        if (const auto text = rejections.describe(trial, options.device)) tell("{}\n", *text);
+        if (const auto text = rejections.describe(trial, options.device)) print_stderr("{}\n", *text);
       }
       failed |= !any_passed;
     } catch (const NoCandidate& error) {
       if (layers.size() == 1) throw;
-      tell("skipped {}: {}\n", printable(layer.name), error.what());
+      print_stderr("skipped {}: {}\n", printable(layer.name), error.what());
       ++skipped;
     } catch (const OutOfMemory& error) {
-      tell("skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name), error.what());
+      print_stderr("skipped {}: {}. Use a smaller batch or a larger device.\n", printable(layer.name),
+                   error.what());
       failed = true;
     }
   }

@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/error.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/options/restrictions.h"
@@ -88,8 +88,8 @@ void name_retired(const Database& database, const StoredResults& stored, const O
         ++counts[barred.front().variant + " " + why_unsound(barred.front())];
     }
   }
-  for (const auto& [why, count] : counts) tell("For {} of the layers, {}.\n", count, printable(why));
-  if (!counts.empty()) tell("`convtune tune` replaces retired Plans.\n");
+  for (const auto& [why, count] : counts) print_stderr("For {} of the layers, {}.\n", count, printable(why));
+  if (!counts.empty()) print_stderr("`convtune tune` replaces retired Plans.\n");
 }
 
 std::string why_missing(const Database& database, const std::string& spec, const std::vector<Gpu>& gpus,
@@ -200,18 +200,19 @@ int name_missing(const Database& database, const StoredResults& stored, const Op
   name_retired(database, stored, options);
   if (options.sources.empty() || stored.missing.empty()) {
     if (stored.results.empty()) {
-      tell("{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n", options.db,
-           options.cache);
+      print_stderr("{} has no {}-cache result that matches. Check the filters, or run `convtune tune`.\n",
+                   options.db, options.cache);
     } else if (!stored.missing.empty()) {
-      tell("Stored layers with no matching result, and so in no total: {}. Give their source to see why.\n",
-           stored.missing.size());
+      print_stderr(
+          "Stored layers with no matching result, and so in no total: {}. Give their source to see why.\n",
+          stored.missing.size());
     }
     return 0;
   }
   const std::vector<Gpu> gpus = chosen_gpus(database, options);
   for (const LayerResult& layer : stored.missing) {
     const std::string& spec = layer.trial.key.spec;
-    tell("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
+    print_stderr("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
   }
   return 1;
 }
@@ -226,7 +227,7 @@ bool name_excluded(const Database& database, const StoredResults& stored, const 
       return !database.finalists({spec, gpu, options.cache}).empty();
     };
     if (std::ranges::none_of(gpus, is_tuned)) continue;
-    tell("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
+    print_stderr("{} ({}) {}\n", printable(layer.name), spec, why_missing(database, spec, gpus, options));
     any = true;
   }
   return any;

@@ -5,8 +5,8 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/print_stderr.h"
 #include "base/process.h"
-#include "base/tell.h"
 #include "base/terminal_text.h"
 
 namespace convtune::cli {
@@ -34,7 +34,8 @@ std::unique_ptr<TuningDevice> open_tuning_device(const Options& options, const C
                           .idle_processes = options.idle_processes};
   auto device = std::make_unique<TuningDevice>(
       TuningDeviceOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
-  for (const std::string& warning : device->worker().greeting().warnings) tell("warning: {}\n", warning);
+  for (const std::string& warning : device->worker().greeting().warnings)
+    print_stderr("warning: {}\n", warning);
   return device;
 }
 
@@ -45,8 +46,8 @@ void warn_of_unused_kernels(const Selection& selection, const std::vector<Layer>
   for (const Variant* variant : selection.variants) {
     const auto takes = [&](const Layer& layer) { return bool(variant->supports({layer.problem, device})); };
     if (!is_user_variant(variant->name()) || std::ranges::any_of(layers, takes)) continue;
-    tell("warning: {} takes none of the layers. For {}, {}.\n", variant->name(), printable(layers[0].name),
-         variant->supports({layers[0].problem, device}).reason());
+    print_stderr("warning: {} takes none of the layers. For {}, {}.\n", variant->name(),
+                 printable(layers[0].name), variant->supports({layers[0].problem, device}).reason());
   }
 }
 

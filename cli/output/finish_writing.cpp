@@ -3,7 +3,7 @@
 #include <chrono>
 #include <thread>
 
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "db/upkeep.h"
 
 namespace convtune::cli {
@@ -13,7 +13,7 @@ void finish_writing(Database& database, const Options& options) {
   const auto deadline = std::chrono::steady_clock::now() + 5s;
   while (!checkpoint(database)) {
     if (std::chrono::steady_clock::now() > deadline) {
-      tell(
+      print_stderr(
           "Another program is still reading {0}, so the latest changes stay in {0}-wal. Keep the two files "
           "together.\n",
           options.db);

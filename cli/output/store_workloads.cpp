@@ -3,10 +3,10 @@
 #include <filesystem>
 
 #include "base/hash.h"
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
-#include "formats/unicode.h"
+#include "formats/common/unicode.h"
 
 namespace convtune::cli {
 namespace {
@@ -29,11 +29,11 @@ void store_workloads(std::vector<Workload>& workloads, Database& database, const
     const std::string& source = options.sources.at(i);
     const auto [name, replaces] = database.add_workload(workloads[i], origin_of(source, options));
     if (replaces) {
-      tell("{} has changed since it was stored, so its layers replace those of the workload '{}'.\n",
-           printable(source), printable(name));
+      print_stderr("{} has changed since it was stored, so its layers replace those of the workload '{}'.\n",
+                   printable(source), printable(name));
     } else if (name != workloads[i].name) {
-      tell("{} is stored as the workload '{}', since '{}' has other layers.\n", printable(source),
-           printable(name), printable(workloads[i].name));
+      print_stderr("{} is stored as the workload '{}', since '{}' has other layers.\n", printable(source),
+                   printable(name), printable(workloads[i].name));
     }
     workloads[i].name = name;
   }

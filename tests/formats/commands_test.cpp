@@ -4,10 +4,10 @@
 #include <gtest/gtest.h>
 
 #include "base/files.h"
-#include "formats/benchdnn.h"
+#include "formats/benchdnn/reader.h"
+#include "formats/common/unicode.h"
 #include "formats/import.h"
-#include "formats/miopen.h"
-#include "formats/unicode.h"
+#include "formats/miopen/reader.h"
 #include "tests/formats/rows.h"
 #include "tests/support/refusal.h"
 

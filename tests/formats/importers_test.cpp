@@ -1,10 +1,10 @@
 #include <gtest/gtest.h>
 
 #include "base/files.h"
+#include "formats/common/input_file.h"
 #include "formats/import.h"
-#include "formats/input_file.h"
-#include "formats/torch_layout.h"
-#include "formats/torch_trace.h"
+#include "formats/torch_trace/layout.h"
+#include "formats/torch_trace/reader.h"
 #include "tests/formats/rows.h"
 #include "tests/support/refusal.h"
 

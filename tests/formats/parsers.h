@@ -7,12 +7,12 @@
 #include <stdexcept>
 
 #include "base/error.h"
-#include "formats/benchdnn.h"
-#include "formats/miopen.h"
-#include "formats/npy.h"
-#include "formats/torch_trace.h"
-#include "formats/unicode.h"
-#include "formats/workload_csv.h"
+#include "formats/benchdnn/reader.h"
+#include "formats/common/unicode.h"
+#include "formats/csv/workload_file.h"
+#include "formats/miopen/reader.h"
+#include "formats/npy/array_file.h"
+#include "formats/torch_trace/reader.h"
 #include "ops/config.h"
 #include "ops/spec.h"
 #include "variants/user/evaluator.h"

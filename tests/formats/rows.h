@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "formats/imported.h"
+#include "formats/common/imported.h"
 #include "ops/spec.h"
 
 namespace convtune::test {

@@ -1,11 +1,11 @@
-#include "formats/workload_csv.h"
+#include "formats/csv/workload_file.h"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "base/files.h"
-#include "formats/limits.h"
-#include "formats/npy.h"
+#include "formats/common/limits.h"
+#include "formats/npy/array_file.h"
 #include "formats/overrides.h"
 #include "formats/suites.h"
 #include "tests/formats/parsers.h"

@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "formats/workload_csv.h"
+#include "formats/csv/workload_file.h"
 #include "tests/runtime/stored_layers.h"
 
 namespace convtune::testing_runtime {

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/tell.h"
+#include "base/print_stderr.h"
 #include "base/text.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
@@ -171,8 +171,8 @@ void Verifier::judge(const Executable& executable, int pass, Prepared& own, Find
   if (!result.complaint.empty() && data_->repair(pass)) {
     result = run(executable, pass, own, launch);
     if (result.complaint.empty()) {
-      tell("warning: the test data of '{}' is made anew: an unknown kernel wrote to it.\n",
-           to_spec(problem_));
+      print_stderr("warning: the test data of '{}' is made anew: an unknown kernel wrote to it.\n",
+                   to_spec(problem_));
     }
   }
   if (result.complaint.empty()) return;

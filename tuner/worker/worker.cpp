@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/print_stderr.h"
 #include "base/process.h"
-#include "base/tell.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
 #include "tuner/worker/worker_server.h"
@@ -198,7 +198,8 @@ std::string Worker::insist(const std::string& message, double timeout_seconds) {
     if (lost.status == Status::timeout) throw;
     catch_up();
     std::string reply = exchange(message, timeout_seconds);
-    tell("warning: a crash did not recur in a fresh worker, so no candidate is blamed: {}\n", lost.what());
+    print_stderr("warning: a crash did not recur in a fresh worker, so no candidate is blamed: {}\n",
+                 lost.what());
     return reply;
   }
 }

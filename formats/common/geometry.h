@@ -1,0 +1,17 @@
+// From the sizes and strides that other tools give to those of a Problem.
+#pragma once
+
+#include <vector>
+
+#include "ops/problem.h"
+
+namespace convtune {
+
+// Whether the strides are those of `layout`, without gaps. Both lists are in the order batch, channels,
+// extents.
+bool is_dense(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, Layout layout);
+
+// Sets the far-side pad so that the axis has `out` outputs.
+void fit_output(Axis& axis, bool transposed, int64_t out);
+
+}  // namespace convtune
