@@ -21,6 +21,8 @@ struct LaunchShape {
   std::array<unsigned, 3> grid{1, 1, 1};
   std::array<unsigned, 3> block{1, 1, 1};
   unsigned shared_bytes = 0;
+  unsigned cluster = 1;   // blocks along x that run together. More than 1 needs sm_90
+  bool overlaps = false;  // it may start before earlier kernels end, so it must wait: see kernel/overlap.cuh
 };
 
 struct KernelUsage {

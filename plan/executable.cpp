@@ -54,7 +54,7 @@ LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, in
     }
     return static_cast<unsigned>(value);
   };
-  LaunchShape shape;
+  LaunchShape shape{.cluster = within("blocks in a cluster", step.cluster, 1, 8), .overlaps = step.overlaps};
   for (int i = 0; i < 3; ++i) {
     shape.grid[i] = within("blocks", step.grid[i].evaluate(extents), 1, i == 0 ? 0x7fffffff : 0xffff);
     shape.block[i] = within("threads", step.block[i], 1, 1024);
@@ -149,6 +149,17 @@ void Executable::evaluate_steps() {
   }
   for (std::size_t i = 0; i < plan().pack_steps.size(); ++i) {
     pack_steps_.push_back(ready_kernel(plan().pack_steps[i], loaded_->pack_kernels[i]));
+  }
+  allow(Overlap::within_plan);
+}
+
+void Executable::allow(Overlap overlap) {
+  // Nothing overlaps on the host device, where the flag only has the kernel's wait checked.
+  if (plan().target == "host") return;
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
+    const auto* step = std::get_if<KernelStep>(&plan().steps[i]);
+    const bool allowed = overlap == Overlap::all || (overlap == Overlap::within_plan && i > 0);
+    steps_[i].shape.overlaps = allowed && step != nullptr && step->overlaps;
   }
 }
 

@@ -29,6 +29,13 @@ struct SourceWeights {
   WeightLayout layout = WeightLayout::kcrs;
 };
 
+// Which of a run's kernels may start before the work ahead of them ends, if their steps allow it.
+enum class Overlap {
+  none,
+  within_plan,  // not the first, so that a timed run holds no wait for anything else
+  all,
+};
+
 // A Plan loaded on a device, with its expressions evaluated for one layer. Running it does no allocation,
 // locking or waiting of ours.
 class Executable {
@@ -45,6 +52,9 @@ class Executable {
   int64_t workspace_bytes() const { return workspace_bytes_; }
   // Of the kernel of ours that uses most registers.
   KernelUsage usage() const;
+
+  // It starts as `within_plan`.
+  void allow(Overlap overlap);
 
   void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
   void run(const Bindings& bindings, Stream stream) const;

@@ -38,6 +38,8 @@ struct KernelStep {
   std::array<Expr, 3> grid{1, 1, 1};
   std::array<int, 3> block{1, 1, 1};
   Expr shared_bytes = 0;
+  int cluster = 1;
+  bool overlaps = false;  // its kernel waits for earlier ones by itself, so it may start before they end
   Routing routing;
 };
 

@@ -34,7 +34,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferRef, slot, offset_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routing, input, weights, output)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelSource, path, constants)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelModule, source, source_hash)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelStep, module, entry, grid, block, shared_bytes, routing)
+// Released Plans have no cluster and no overlap.
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelStep, module, entry, grid, block, shared_bytes, cluster,
+                                                overlaps, routing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryStep, library, record, version, workspace_bytes, routing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, partial_roundoff, normwise_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, spec, target, size_generic, guards, modules, pack_steps, bare_steps,

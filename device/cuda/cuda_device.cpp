@@ -76,7 +76,9 @@ class InContext {
 class CudaKernel final : public Kernel {
  public:
   CudaKernel(CUfunction function, const DeviceInfo& info)
-      : function_(function), threads_per_sm_(info.max_threads_per_sm) {
+      : function_(function),
+        threads_per_sm_(info.max_threads_per_sm),
+        can_overlap_(info.compute_capability >= 90) {
     CUDA_CALL(cuFuncLoad, function);
     // More than 48 KB must be asked for. The limit is no reservation, so ask for all there is.
     const auto dynamic_bytes = info.shared_bytes_per_block - attribute(CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES);
@@ -85,10 +87,24 @@ class CudaKernel final : public Kernel {
   }
 
   void launch(const LaunchShape& shape, const void* argument, Stream stream) const override {
+    std::array<CUlaunchAttribute, 2> attributes{};
+    unsigned count = 0;
+    // The driver overlaps only a kernel with a kernel. After a copy, a memset or a child graph it waits as
+    // ever.
+    if (shape.overlaps && can_overlap_) {
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes[count++].value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (shape.cluster > 1) {
+      attributes[count].id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes[count++].value.clusterDim = {shape.cluster, 1, 1};
+    }
+    const CUlaunchConfig config{
+        shape.grid[0],     shape.grid[1],  shape.grid[2],      shape.block[0],
+        shape.block[1],    shape.block[2], shape.shared_bytes, static_cast<CUstream>(stream),
+        attributes.data(), count};
     void* parameter = const_cast<void*>(argument);
-    CUDA_CALL(cuLaunchKernel, function_, shape.grid[0], shape.grid[1], shape.grid[2], shape.block[0],
-              shape.block[1], shape.block[2], shape.shared_bytes, static_cast<CUstream>(stream), &parameter,
-              nullptr);
+    CUDA_CALL(cuLaunchKernelEx, &config, function_, &parameter, nullptr);
   }
 
   KernelUsage usage(const LaunchShape& shape) const override {
@@ -111,6 +127,7 @@ class CudaKernel final : public Kernel {
 
   CUfunction function_;
   int threads_per_sm_;
+  bool can_overlap_;
 };
 
 class CudaModule final : public Module {

@@ -60,6 +60,7 @@ struct Thread {
   unsigned exchanges = 0;
   std::vector<PendingCopy> copies;
   int open_group = 0;
+  bool has_waited = false;  // for earlier kernels
 };
 
 // The shim's hooks are plain functions, so what they share is global.
@@ -68,6 +69,7 @@ struct Machine {
   Thread* running = nullptr;
   const GridLaunch* launch = nullptr;
   std::string fault;
+  bool any_has_waited = false;
   // Two sets, so that a lane may publish again while others still read.
   alignas(64) unsigned char mailboxes[most_threads / warp_size][2][warp_size][exchange_bytes];
   alignas(128) unsigned char shared[(228 << 10) + 2 * shared_guard_bytes];
@@ -93,11 +95,21 @@ void fail(std::string_view what) {
   yield(State::done);
 }
 
-void check_access(const void* address, unsigned bytes) {
+void check_bounds(const void* address, unsigned bytes) {
   const auto* first = static_cast<const std::byte*>(address);
   for (const auto& band : machine().launch->guard_bands) {
     if (first + bytes > band.data() && first < band.data() + band.size()) fail("an access outside a buffer");
   }
+}
+
+void require_wait(std::string_view before) {
+  if (machine().launch->shape.overlaps && !machine().running->has_waited)
+    fail(fmt::format("{} before wait_for_earlier_kernels()", before));
+}
+
+void check_access(const void* address, unsigned bytes) {
+  require_wait("an access to global memory");
+  check_bounds(address, bytes);
 }
 
 const unsigned char* exchange(const void* data, unsigned bytes) {
@@ -133,15 +145,19 @@ void wait_async(int groups_left) {
 void add_thread() {
   Thread& thread = machine().threads.emplace_back();
   thread.number = machine().threads.size() - 1;
-  thread.context = {.lane = thread.number % warp_size,
-                    .shared_memory = machine().shared + shared_guard_bytes,
-                    .sync_block = [] { yield(State::at_block_barrier); },
-                    .sync_warp = [] { yield(State::at_warp_barrier); },
-                    .exchange = exchange,
-                    .copy_async = copy_async,
-                    .commit_async = [] { ++machine().running->open_group; },
-                    .wait_async = wait_async,
-                    .check_access = check_access};
+  thread.context = {
+      .lane = thread.number % warp_size,
+      .shared_memory = machine().shared + shared_guard_bytes,
+      .sync_block = [] { yield(State::at_block_barrier); },
+      .sync_warp = [] { yield(State::at_warp_barrier); },
+      .exchange = exchange,
+      .copy_async = copy_async,
+      .commit_async = [] { ++machine().running->open_group; },
+      .wait_async = wait_async,
+      .check_access = check_access,
+      .check_prefetch = check_bounds,
+      .wait_for_earlier_kernels = [] { machine().any_has_waited = machine().running->has_waited = true; },
+      .let_next_kernel_start = [] { require_wait("let_next_kernel_start()"); }};
   // A fiber serves one kernel thread after another: making it costs far more than running most threads.
   thread.fiber = context::fiber(std::allocator_arg, GuardedStack(),
                                 [&thread](context::fiber&& scheduler) -> context::fiber {
@@ -194,6 +210,7 @@ void run_block(const Dim3& block, unsigned thread_count, bool backwards) {
     thread.context.block_index = block;
     thread.state = State::ready;
     thread.exchanges = 0;
+    thread.has_waited = false;
     thread.copies.clear();
   }
   const unsigned warps = (thread_count + warp_size - 1) / warp_size;
@@ -209,14 +226,17 @@ void run_block(const Dim3& block, unsigned thread_count, bool backwards) {
 
 void run_grid(const GridLaunch& launch) {
   Machine& m = machine();
-  const auto& [grid, block, shared_bytes] = launch.shape;
+  const auto& [grid, block, shared_bytes, cluster, overlaps] = launch.shape;
   const unsigned thread_count = block[0] * block[1] * block[2];
   if (thread_count == 0 || thread_count > most_threads ||
       shared_bytes + 2 * shared_guard_bytes > sizeof m.shared) {
     throw DeviceError(
         fmt::format("cannot launch {} threads with {} bytes of shared memory", thread_count, shared_bytes));
   }
+  if (cluster == 0 || grid[0] % cluster != 0)
+    throw DeviceError(fmt::format("cannot launch {} blocks in clusters of {}", grid[0], cluster));
   m.launch = &launch;
+  m.any_has_waited = false;
   while (m.threads.size() < thread_count) add_thread();
   for (unsigned i = 0; i < thread_count; ++i) {
     ThreadContext& thread = m.threads[i].context;
@@ -232,6 +252,8 @@ void run_grid(const GridLaunch& launch) {
     run_block(coordinates(launch.backwards ? blocks - 1 - i : i, grid), thread_count,
               launch.backwards != (i % 2 == 1));
   }
+  if (overlaps && !m.any_has_waited)
+    throw DeviceError("the kernel is launched to overlap, but no thread calls wait_for_earlier_kernels()");
   for (const unsigned char* guard : guards) {
     if (std::count(guard, guard + shared_guard_bytes, poison) != shared_guard_bytes) {
       throw DeviceError(fmt::format("a write outside the {} bytes of shared memory", shared_bytes));

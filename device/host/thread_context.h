@@ -21,8 +21,11 @@ struct ThreadContext {
   void (*copy_async)(void* shared, const void* global, unsigned bytes, bool valid);
   void (*commit_async)();
   void (*wait_async)(int groups_left);
-  // Aborts if the range touches a guard band.
+  // Both abort if the range touches a guard band. An access, unlike a prefetch, must also follow the wait.
   void (*check_access)(const void* address, unsigned bytes);
+  void (*check_prefetch)(const void* address, unsigned bytes);
+  void (*wait_for_earlier_kernels)();
+  void (*let_next_kernel_start)();
 };
 
 constexpr unsigned exchange_bytes = 64;

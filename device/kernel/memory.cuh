@@ -147,7 +147,7 @@ INLINE void prefetch_to_l2(const T* address) {
 #ifdef __CUDACC__
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 #else
-  convtune_thread->check_access(address, sizeof(T));
+  convtune_thread->check_prefetch(address, sizeof(T));
 #endif
 }
 

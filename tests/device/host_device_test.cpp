@@ -1,5 +1,5 @@
 // The host device must fail the kernels that a GPU would, or might.
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 
 #include <cstring>
 #include <numeric>
@@ -21,6 +21,7 @@ CompileJob job_of(const std::string& body, int64_t constant = 0) {
   FileSet files = builtin_kernel_files();
   files["test.cu"] =
       "#include \"constants.h\"\n#include \"device/kernel/memory.cuh\"\n#include \"device/kernel/warp.cuh\"\n"
+      "#include \"device/kernel/overlap.cuh\"\n"
       "struct Args { float* data; };\nDEFINE_KERNEL(test, Args, 64, 1) {\n"
       "  float* data = args.data; float* shared = shared_memory<float>(); const int i = threadIdx.x;\n" +
       body + "\n}\n";
@@ -28,7 +29,7 @@ CompileJob job_of(const std::string& body, int64_t constant = 0) {
 }
 
 // Launches the body twice as one block, each time on 0, 1, 2, ..., and returns both results.
-std::vector<std::vector<float>> run_twice(const std::string& body) {
+std::vector<std::vector<float>> run_twice(const std::string& body, bool overlaps = false) {
   const auto device = open_device("host");
   const auto module = device->load(compile(job_of(body)));
   std::vector<std::vector<float>> results(2, std::vector<float>(threads));
@@ -37,7 +38,8 @@ std::vector<std::vector<float>> run_twice(const std::string& body) {
     std::byte* data = buffer.get();
     std::iota(values.begin(), values.end(), 0.0F);
     std::memcpy(data, values.data(), 4 * threads);
-    module->kernel("test").launch({.block = {threads, 1, 1}, .shared_bytes = 4 * threads}, &data, nullptr);
+    module->kernel("test").launch(
+        {.block = {threads, 1, 1}, .shared_bytes = 4 * threads, .overlaps = overlaps}, &data, nullptr);
     std::memcpy(values.data(), data, 4 * threads);
   }
   return results;
@@ -68,6 +70,26 @@ TEST(HostDevice, FaultsAreErrorsAndTheDeviceGoesOn) {
   EXPECT_THROW(run_twice("shared[i + 1] = 0;"), DeviceError);
   EXPECT_THROW(run_twice("if (i % 2) __syncthreads(); else data[i] = shuffle(1.0f, 0);"), DeviceError);
   EXPECT_EQ(run_twice("data[i] = 7;")[0][63], 7);
+}
+
+TEST(HostDevice, AKernelThatOverlapsMustWaitBeforeItTouchesGlobalMemory) {
+  const auto fails = [](const std::string& body, const std::string& message) {
+    EXPECT_THAT([&] { run_twice(body, true); },
+                testing::ThrowsMessage<DeviceError>(testing::HasSubstr(message)))
+        << body;
+  };
+  const std::string wait = "wait_for_earlier_kernels();",
+                    early = "global memory before wait_for_earlier_kernels()";
+  const std::string twice = "store_global(data + i, load_global<1>(data + i / 2 * 2));";
+  EXPECT_EQ(run_twice("prefetch_to_l2(data); if (i == 9) return;" + wait + twice + "let_next_kernel_start();",
+                      true)[1][7],
+            6);
+  fails("shared[i] = load_global<1>(data)[0];" + wait, early);
+  fails("store_global(data, Vector<float, 1>{});" + wait, early);
+  fails("copy_async<4>(shared + i, data + i);" + wait, early);
+  fails("if (i != 40) " + wait + twice, early + " in thread 40");
+  fails("let_next_kernel_start();" + wait, "let_next_kernel_start() before");
+  fails("", "no thread calls wait_for_earlier_kernels()");
 }
 
 TEST(HostDeviceDeathTest, AMisalignedVectorLoadTraps) {

@@ -139,7 +139,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t) {
 
 CUresult cuMemFree(CUdeviceptr address) { return record("free", &primary.at((address >> gpu_shift) - 1)); }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,
-                        unsigned, CUstream stream, void**, void**) {
-  return record("launch in " + std::to_string(reinterpret_cast<std::uintptr_t>(stream)), owner_of(function));
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void**, void**) {
+  return record("launch in " + std::to_string(reinterpret_cast<std::uintptr_t>(config->hStream)),
+                owner_of(function));
 }

@@ -3,6 +3,7 @@
 
 #include "constants.h"
 #include "device/kernel/memory.cuh"
+#include "device/kernel/overlap.cuh"
 #include "ops/element_math.h"
 #include "plan/kernel_args.h"
 

@@ -1,0 +1,33 @@
+// Programmatic dependent launch: from sm_90 on, a kernel that is launched with `overlaps` may start while
+// earlier kernels of its stream still run. Elsewhere, and in any other launch, both calls do nothing.
+#pragma once
+
+#include "device/kernel/portable.cuh"
+
+// Returns once the earlier kernels have ended and their writes are visible. A thread calls it before its
+// first load or store in global memory, of any buffer; only prefetch_to_l2() may come sooner. Some thread
+// must call it, or the next kernel would overtake the earlier ones.
+INLINE void wait_for_earlier_kernels() {
+#ifndef __CUDACC__
+  convtune_thread->wait_for_earlier_kernels();
+#elif __CUDA_ARCH__ >= 900
+  // Loads through the read-only cache are outside the memory model, so compilers may lift them over the wait.
+  // They cannot lift a load, which may fault, over a loop that may never end. This one runs once.
+  u32 shared_bytes;
+  NO_UNROLL
+  do {
+    asm volatile("griddepcontrol.wait; mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes)::"memory");
+  } while (shared_bytes == ~0u);
+#endif
+}
+
+// The next kernel may start once every block has called this or ended. It is a hint, and publishes no write.
+// Call it near the end, since the next kernel's blocks hold registers and shared memory while they wait.
+// Never call it before the wait: other people's kernels assume that only the one before them still runs.
+INLINE void let_next_kernel_start() {
+#ifndef __CUDACC__
+  convtune_thread->let_next_kernel_start();
+#elif __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
