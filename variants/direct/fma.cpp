@@ -90,7 +90,8 @@ class DirectFma final : public KernelVariant<FmaParams> {
                        ceil_div(e.out[2], params.columns * phases(p, p.w()));
     builder.launch("direct_fma", {.blocks = ceil_div(tiles, s.pixel_threads) * s.bank_blocks(),
                                   .threads = static_cast<int>(s.threads),
-                                  .shared_bytes = s.shared_bytes});
+                                  .shared_bytes = s.shared_bytes,
+                                  .overlaps = true});
   }
 };
 

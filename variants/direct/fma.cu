@@ -168,10 +168,11 @@ KERNEL(direct_fma, threads, derived::blocks_per_sm) {
   const Place place;
   UIndex block = blockIdx.x;
   const Index bank_block = take(block, bank_blocks);
-  const float* weights =
-      fetch_weights(args, bank_block) + (place.filter_thread * config::split + place.part) * piece;
   const Tile tile = tile_of(e, Bank(bank_block * filter_threads + place.filter_thread),
                             block * pixel_threads + place.pixel_thread);
+  wait_for_earlier_kernels();
+  const float* weights =
+      fetch_weights(args, bank_block) + (place.filter_thread * config::split + place.part) * piece;
   const Output output(args, tile, place.part);
 
   // The windows of `depth` steps are in flight: each is refilled as soon as it has been used.
@@ -192,6 +193,7 @@ KERNEL(direct_fma, threads, derived::blocks_per_sm) {
       if (step + depth < steps) load_window(args, e, tile, Step(step + depth, place.part), windows[i]);
     }
   }
+  let_next_kernel_start();
   output.store(args, e, tile, sums);
 }
 

@@ -68,7 +68,9 @@ class BiasAct final : public KernelVariant<BiasActParams> {
     const Extents& e = builder.extents();
     const Expr vectors = ceil_div(e.n * e.out_pixels() * p.k, width);
     const Expr threads = min(vectors, ceil_div(vectors, spacing * params.vectors) * spacing);
-    builder.launch("bias_act", {.blocks = ceil_div(threads, params.threads), .threads = params.threads});
+    builder.launch(
+        "bias_act",
+        {.blocks = ceil_div(threads, params.threads), .threads = params.threads, .overlaps = true});
   }
 
   static void describe_relayout(const Problem& p, const BiasActParams& params, PlanBuilder& builder) {
@@ -80,7 +82,8 @@ class BiasAct final : public KernelVariant<BiasActParams> {
     builder.launch("bias_act_relayout",
                    {.blocks = e.n * ceil_div(e.out_pixels(), pixels) * ceil_div(p.k, channels),
                     .threads = params.threads,
-                    .shared_bytes = channels * (pixels + 1) * 4});
+                    .shared_bytes = channels * (pixels + 1) * 4,
+                    .overlaps = true});
   }
 };
 

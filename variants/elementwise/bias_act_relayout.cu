@@ -38,6 +38,7 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   const Extents e = extents_of(args);
   float* const tile = shared_memory<float>();
 
+  wait_for_earlier_kernels();
   float inputs[steps];
   UNROLL
   for (int step = 0; step < steps; ++step) {
@@ -51,6 +52,7 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   }
   __syncthreads();
 
+  let_next_kernel_start();
   UNROLL
   for (int step = 0; step < steps; ++step) {
     const Element to = element_of<layer::out_layout>(e, step);

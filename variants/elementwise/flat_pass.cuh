@@ -71,6 +71,7 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   UNROLL
   for (int v = 0; v < count; ++v)
     epilogues[v] = v > 0 && runs_per_item == 1 ? epilogues[0] : epilogue_at<N>(args, e, first + v * step);
+  let_next_kernel_start();
   u32 unsound = 0;  // a bit for each vector
   UNROLL
   for (int v = 0; v < count; ++v) {
@@ -100,6 +101,7 @@ INLINE void flat_pass(const KernelArgs& args) {
   UIndex thread = UIndex{blockIdx.x} * threads + threadIdx.x;
   const Index place = take(thread, spacing);
   const Index first = (static_cast<Index>(thread) * vectors * spacing + place) * width;
+  wait_for_earlier_kernels();
   finish_vectors<Sums, width, vectors>(args, e, first, spacing * width, elements - leftover);
 
   if (leftover > 0 && blockIdx.x == gridDim.x - 1)

@@ -31,7 +31,8 @@ class Naive final : public KernelVariant<Params> {
     builder.use_kernel_file("variants/naive/naive.cu");
     builder.launch("naive_layer", {.blocks = min(ceil_div(e.n * e.out_pixels() * p.k, params.threads),
                                                  64 * target.device.sm_count),
-                                   .threads = params.threads});
+                                   .threads = params.threads,
+                                   .overlaps = true});
     if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.dtype));
     builder.plan().alignment = 4;
   }

@@ -29,6 +29,7 @@ KERNEL(naive_layer, config::threads, 1) {
   const Extents e = extents_of(args);
   const convtune::Geometry geometry = geometry_of(e);
   const i64 outputs = i64{e.n} * e.out.volume() * layer::k;
+  wait_for_earlier_kernels();
   for (i64 offset = i64{blockIdx.x} * config::threads + threadIdx.x; offset < outputs;
        offset += i64{gridDim.x} * config::threads) {
     const naive::Position at = naive::output_position(geometry, offset);

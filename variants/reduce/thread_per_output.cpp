@@ -126,7 +126,8 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
     builder.launch("reduce_thread_per_output",
                    {.blocks = e.n * e.out[0] * ceil_div(rows, t.block_rows) *
                               ceil_div(columns, t.block_columns) * ceil_div(p.k, t.block_channels),
-                    .threads = t.threads()});
+                    .threads = t.threads(),
+                    .overlaps = true});
   }
 };
 

@@ -90,11 +90,12 @@ KERNEL(reduce_thread_per_output, threads, 1) {
   const Index item = block;
   if (channel >= layer::k || columns.output(0) >= e.out.w || rows.output(0) >= e.out.h) return;
 
-  const Epilogue<1> epilogue(args, channel);
   const Strides in = input_strides(e), out = output_strides(e);
   const KernelArgs own = input_from(
       args, in.pixel(item, slices.first_input(), rows.first_input(), columns.first_input()) +
                 channel * in.channel + tap_offset(slices.first_tap(), rows.first_tap(), columns.first_tap()));
+  wait_for_earlier_kernels();
+  const Epilogue<1> epilogue(args, channel);
   float sums[config::rows][config::columns] = {};
   slices.for_each_term([&](int, Index z, int tap_d, bool slice_exists) {
     rows.for_each_term([&](int row, Index y, int tap_h, bool row_exists) {
@@ -103,6 +104,7 @@ KERNEL(reduce_thread_per_output, threads, 1) {
     });
   });
 
+  let_next_kernel_start();
   UNROLL
   for (int row = 0; row < config::rows; ++row) {
     UNROLL

@@ -129,7 +129,8 @@ class Tiled final : public KernelVariant<TiledParams> {
     const Extents& e = builder.extents();
     builder.launch("reduce_tiled", {.blocks = blocks(p, t, e.n * e.out[0], e.out[1], e.out[2]),
                                     .threads = static_cast<int>(tiling.threads),
-                                    .shared_bytes = tiling.shared_bytes});
+                                    .shared_bytes = tiling.shared_bytes,
+                                    .overlaps = true});
   }
 };
 

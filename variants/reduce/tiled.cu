@@ -180,6 +180,7 @@ KERNEL(reduce_tiled, threads, 1) {
   const Extents e = extents_of(args);
   const Block block(e);
   const Copier copier(e, block);
+  wait_for_earlier_kernels();
   NO_UNROLL
   for (int step = 0; step < config::stages - 1; ++step) copier.start(args, e, Source(e, block, step), step);
 
@@ -204,6 +205,7 @@ KERNEL(reduce_tiled, threads, 1) {
 
     constexpr int steps_per_finish = Depth::terms * (layer::transposed ? 1 : Height::stride);
     if ((step + 1) % steps_per_finish != 0 && step + 1 != steps) continue;
+    if (step + 1 == steps) let_next_kernel_start();
     const int first = layer::transposed ? (source.row - RowTile::halo) * Height::stride
                                         : static_cast<int>(step / steps_per_finish) - (live_rows - 1);
     UNROLL

@@ -77,7 +77,8 @@ class WarpPerChannel final : public KernelVariant<WarpParams> {
     const Extents& e = builder.extents();
     builder.launch("reduce_warp_per_channel", {.blocks = blocks(p, w, e.n * e.out[0] * e.out[1], e.out[2]),
                                                .threads = w.threads(),
-                                               .shared_bytes = w.warps > 1 ? 4 * w.threads() : 0});
+                                               .shared_bytes = w.warps > 1 ? 4 * w.threads() : 0,
+                                               .overlaps = true});
   }
 };
 

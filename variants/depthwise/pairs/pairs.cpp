@@ -236,7 +236,8 @@ class Pairs : public KernelVariant<Params> {
     builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, *geometry, builder.extents().n,
                                                               builder.extents().out),
                                        .threads = count_threads(params),
-                                       .shared_bytes = geometry->shared_bytes});
+                                       .shared_bytes = geometry->shared_bytes,
+                                       .overlaps = true});
   }
 };
 

@@ -201,6 +201,7 @@ KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
   const BlockPlace block = place_block(args, blockIdx.x);
   const InputCopier input(args, block);
+  wait_for_earlier_kernels();  // the rest of the set-up hides behind the first copies
   UNROLL
   for (int step = 0; step < head_start; ++step) input.start(step);
   WarpTile tile(args, block, threadIdx.x / warp_size * warp_channels);
@@ -220,6 +221,7 @@ KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
     }
     tile.next_row();
     if (is_staged) tile.multiply(row);
+    if (row == derived::end_row - 1) let_next_kernel_start();
     if (const int complete = height.output(row, height.filter - 1); complete >= 0) {
       if (height.is_witness(complete, height.outputs)) tile.watch_row();
       tile.finish_row(complete);

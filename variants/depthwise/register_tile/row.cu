@@ -19,6 +19,5 @@ KERNEL(depthwise_row, config::threads, 1) {
   tile.d = take(id, depth.tiles(tensors.size.out.d));
   if constexpr (layer::rank > 1) channel = take(id, layer::k);
   if (id >= tensors.size.n) return;
-  const Place place(tensors, id, channel, tile);
-  RegisterTile(args, GlobalMemory(args, place), place).compute();
+  compute_tile(args, Place(tensors, id, channel, tile));
 }

@@ -17,6 +17,5 @@ KERNEL(depthwise_slide, config::threads, 1) {
   tile.d = take(id, depth.tiles(tensors.size.out.d));
   tile.h = take(id, height.tiles(tensors.size.out.h));
   if (id >= tensors.size.n) return;
-  const Place place(tensors, id, channel, tile);
-  RegisterTile(args, GlobalMemory(args, place), place).compute();
+  compute_tile(args, Place(tensors, id, channel, tile));
 }

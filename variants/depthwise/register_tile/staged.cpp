@@ -182,9 +182,10 @@ class Staged : public KernelVariant<Params> {
                        {"input_capacity", staging->input_capacity},
                        {"output_capacity", staging->output_capacity}},
                       builder);
-    builder.launch(
-        "depthwise_staged",
-        {.blocks = staging->blocks, .threads = params.threads, .shared_bytes = staging->shared_bytes});
+    builder.launch("depthwise_staged", {.blocks = staging->blocks,
+                                        .threads = params.threads,
+                                        .shared_bytes = staging->shared_bytes,
+                                        .overlaps = true});
   }
 };
 

@@ -34,6 +34,7 @@ INLINE Out* output_buffer() {
 }
 
 struct StagedMemory {
+  static constexpr bool is_last_tile = false;
   const In* input;  // at the tile
   Out* output;
   bool stores;
@@ -122,6 +123,7 @@ INLINE void flush(const KernelArgs& args, const Run& run) {
 }
 
 KERNEL(depthwise_staged, config::threads, 1) {
+  wait_for_earlier_kernels();
   UNROLL
   for (int step = 0; step < config::stages - 1; ++step) start_loading(args, step);
   NO_UNROLL
@@ -130,6 +132,7 @@ KERNEL(depthwise_staged, config::threads, 1) {
     if (step > 0 && run.is_empty()) break;
     start_loading(args, step + config::stages - 1);
     compute(args, run, step);
+    if (step == config::steps - 1) let_next_kernel_start();
     __syncthreads();
     if constexpr (!changes_layout) flush(args, run);
   }

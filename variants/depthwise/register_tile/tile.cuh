@@ -13,23 +13,6 @@ constexpr int input_planes = depth.inputs(), input_rows = height.inputs(), input
 using RowValues = float[input_columns * in_channels];
 using RowSums = float[width.outputs * channels];
 
-// Where a tile's inputs come from and its outputs go, unless a kernel stages them.
-struct GlobalMemory {
-  KernelArgs args;
-
-  INLINE GlobalMemory(const KernelArgs& args, const Place& place)
-      : args(advanced(args, place.input, place.output)) {}
-
-  template <int N>
-  INLINE Vector<In, N> load(Index offset, bool valid) const {
-    return load_input_if<N>(valid, args, offset);
-  }
-  template <int N>
-  INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
-    store_global_if(valid, output_of(args) + offset, values);
-  }
-};
-
 constexpr int power_of_two_from(int count) {
   return count <= 1 ? 1 : 2 * power_of_two_from(ceil_div(count, 2));
 }
@@ -88,6 +71,7 @@ INLINE void accumulate_row(RowSums& sums, const RowValues& values, const float* 
   });
 }
 
+// `Memory` is where the inputs come from and the outputs go.
 template <class Memory>
 class RegisterTile {
  public:
@@ -126,6 +110,7 @@ class RegisterTile {
     for (int row = -derived::prefetch; row < input_rows; ++row) {
       if (const int ahead = row + derived::prefetch; ahead < input_rows) load_planes(loaded[ahead], ahead);
       if (row < 0) continue;
+      if (Memory::is_last_tile && row == input_rows - 1) let_next_kernel_start();
       RowValues values[input_planes];
       unrolled<input_planes>([&]<int plane>() { loaded[row][plane].convert(values[plane]); });
       UNROLL
@@ -174,6 +159,7 @@ class RegisterTile {
         accumulate_row(sums[i], values, weights.row(0));
       });
     }
+    if constexpr (Memory::is_last_tile) let_next_kernel_start();
     unrolled<height.outputs>([&]<int row>() { store_planes(sums + row * depth.outputs, row); });
   }
 

@@ -102,7 +102,7 @@ void Unstaged::describe(const Target& target, const Params& params, PlanBuilder&
                     {{"channel_lanes", count_channel_lanes(target.problem, params)}}, builder);
   const Expr tiles = count_threads(target.problem, params, *tile, builder.extents().n, builder.extents().out);
   builder.launch("depthwise_" + method_,
-                 {.blocks = ceil_div(tiles, params.threads), .threads = params.threads});
+                 {.blocks = ceil_div(tiles, params.threads), .threads = params.threads, .overlaps = true});
 }
 
 }  // namespace convtune::depthwise

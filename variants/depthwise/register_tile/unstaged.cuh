@@ -1,10 +1,33 @@
-// depthwise.slide and depthwise.row where the output's layout differs from the input's. One tensor is then
-// contiguous along channels and the other along the row, so a warp spreads over both: `channel_lanes` lanes
-// across channels, and the rest along the row.
+// What depthwise.slide and depthwise.row share: a register tile for each thread, straight from global memory.
 #pragma once
 
 #include "variants/depthwise/register_tile/tile.cuh"
 
+struct GlobalMemory {
+  static constexpr bool is_last_tile = true;
+  KernelArgs args;
+
+  INLINE GlobalMemory(const KernelArgs& args, const Place& place)
+      : args(advanced(args, place.input, place.output)) {}
+
+  template <int N>
+  INLINE Vector<In, N> load(Index offset, bool valid) const {
+    return load_input_if<N>(valid, args, offset);
+  }
+  template <int N>
+  INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
+    store_global_if(valid, output_of(args) + offset, values);
+  }
+};
+
+INLINE void compute_tile(const KernelArgs& args, const Place& place) {
+  const GlobalMemory memory(args, place);
+  wait_for_earlier_kernels();
+  RegisterTile(args, memory, place).compute();
+}
+
+// One tensor is contiguous along channels and the other along the row, so a warp spreads over both:
+// `channel_lanes` lanes across channels, and the rest along the row.
 INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& tensors, UIndex id) {
   constexpr Index lanes = derived::channel_lanes, run = lanes * channels;
   Index channel = take(id, lanes) * channels;
@@ -14,6 +37,5 @@ INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& te
   tile.d = take(id, depth.tiles(tensors.size.out.d));
   tile.h = take(id, height.tiles(tensors.size.out.h));
   if (id >= tensors.size.n || channel >= layer::k) return;
-  const Place place(tensors, id, channel, tile);
-  RegisterTile(args, GlobalMemory(args, place), place).compute();
+  compute_tile(args, Place(tensors, id, channel, tile));
 }

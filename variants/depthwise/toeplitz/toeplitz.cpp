@@ -271,7 +271,8 @@ class Toeplitz : public KernelVariant<Params> {
     builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, *geometry,
                                                                  builder.extents().n, builder.extents().out),
                                           .threads = count_threads(params),
-                                          .shared_bytes = geometry->shared_bytes});
+                                          .shared_bytes = geometry->shared_bytes,
+                                          .overlaps = true});
   }
 };
 

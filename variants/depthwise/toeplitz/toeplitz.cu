@@ -153,6 +153,7 @@ KERNEL(depthwise_toeplitz, threads, derived::blocks_per_sm) {
   constexpr bool streams = config::stages > 1;
   constexpr int head_start = streams ? config::stages - 1 : 1;
   const BlockPlace block = place_block(args, blockIdx.x);
+  wait_for_earlier_kernels();
   WarpTile tile(args, block);
   UNROLL
   for (int plane = 0; plane < head_start; ++plane) start_loading(args, block, plane);
@@ -167,6 +168,7 @@ KERNEL(depthwise_toeplitz, threads, derived::blocks_per_sm) {
     if (complete > 0) flush(args, block, complete - 1);
     tile.next_plane();
     tile.multiply(staged_input(plane));
+    if (plane == depth.inputs() - 1) let_next_kernel_start();
     if constexpr (!streams) __syncthreads();  // a single plane's output takes the place of its input
     if (complete >= 0) {
       tile.watch_output(witness);
