@@ -13,7 +13,7 @@ target_link_options(convtune_shared PRIVATE
 target_include_directories(convtune_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(convtune_shared INTERFACE cxx_std_17)
 set_target_properties(convtune_shared PROPERTIES
-  OUTPUT_NAME convtune EXPORT_NAME convtune VERSION ${PROJECT_VERSION} SOVERSION 1
+  OUTPUT_NAME convtune EXPORT_NAME convtune VERSION ${PROJECT_VERSION} SOVERSION 2
   LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/convtune)

@@ -133,6 +133,7 @@ void Executable::evaluate_steps() {
   const auto ready_kernel = [&](const KernelStep& step, const Kernel* kernel) {
     ReadyStep ready = routed(step.routing);
     ready.kernel = kernel;
+    ready.waits = step.overlaps;
     ready.shape = launch_shape(step, extents, loaded_->shared_limit);
     return ready;
   };
@@ -156,10 +157,12 @@ void Executable::evaluate_steps() {
 void Executable::allow(Overlap overlap) {
   // Nothing overlaps on the host device, where the flag only has the kernel's wait checked.
   if (plan().target == "host") return;
-  for (std::size_t i = 0; i < steps_.size(); ++i) {
-    const auto* step = std::get_if<KernelStep>(&plan().steps[i]);
-    const bool allowed = overlap == Overlap::all || (overlap == Overlap::within_plan && i > 0);
-    steps_[i].shape.overlaps = allowed && step != nullptr && step->overlaps;
+  for (auto* steps : {&steps_, &pack_steps_}) {
+    for (ReadyStep& step : *steps) {
+      const bool allowed =
+          overlap == Overlap::all || (overlap == Overlap::within_plan && &step != steps->data());
+      step.shape.overlaps = step.waits && allowed;
+    }
   }
 }
 

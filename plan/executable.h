@@ -70,6 +70,7 @@ class Executable {
     const Kernel* kernel = nullptr;
     const LibraryCall* library = nullptr;
     LaunchShape shape;
+    bool waits = false;
     Address input, weights, output;
   };
 

@@ -77,6 +77,7 @@ Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) 
   }
   outcome.handle->device = device_;
   outcome.handle->context = context_;
+  outcome.handle->overlap = options_.overlap;
   outcome.handle->spec = request.spec;
   outcome.handle->choice.skipped = request.skipped;
   return outcome;
@@ -163,6 +164,7 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
       return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
                               executable.workspace_bytes(), *limit));
     }
+    executable.allow(options_.overlap ? Overlap::all : Overlap::none);
     Choice choice{.verified = trial.key.gpu == gpu_,
                   .variant = trial.variant,
                   .config = to_text(trial.config),

@@ -20,6 +20,7 @@ struct Handle::State {
   std::string spec;
   std::string name;           // the caller's, or the spec
   std::size_t alignment = 0;  // that the caller promised
+  bool overlap = true;        // as DispatcherOptions
   std::string nvtx_name;      // empty for no range
 
   const Problem& problem() const {

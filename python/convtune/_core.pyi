@@ -128,6 +128,7 @@ class Dispatcher:
         strict_nan: bool = False,
         nvtx: bool = False,
         host_user_kernels: Sequence[StrPath] = (),
+        overlap: bool = True,
     ) -> None: ...
     @property
     def device(self) -> str: ...

@@ -1,6 +1,7 @@
 // Packs the weights of many layers in one launch, and works out their f32 scales, biases and slopes.
 // Block: pack_threads channels of one layer's vectors, or pack_tiles_per_block tiles of its weights.
 #include "device/kernel/memory.cuh"
+#include "device/kernel/overlap.cuh"
 #include "runtime/packing/pack_batch_args.h"
 
 using namespace convtune;
@@ -146,6 +147,8 @@ INLINE void pack_batch(const Args& args) {
   const PackJob job = args.jobs[number];
   const u32 block = blockIdx.x - args.first_block[number];
   const u32 vector_blocks = ceil_div(job.channels, u32{pack_threads});
+  wait_for_earlier_kernels();
+  let_next_kernel_start();  // a block is a few trips to memory, so this is near its end
   if (block < vector_blocks)
     return fill_vectors(args, job, static_cast<int>(block * pack_threads + threadIdx.x));
 

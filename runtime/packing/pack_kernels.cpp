@@ -21,7 +21,7 @@ std::size_t fitting(std::span<const PackJob> jobs) {
 
 template <class Args>
 void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<const VectorStep> steps,
-                 Stream stream) {
+                 bool overlaps, Stream stream) {
   Args args{};
   std::ranges::fill(args.first_block, UINT_MAX);
   unsigned blocks = 0, used_steps = 0;
@@ -33,7 +33,9 @@ void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<
     job.first_step = used_steps;
     used_steps += job.steps;
   }
-  if (blocks > 0) kernel.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}}, &args, stream);
+  if (blocks > 0)
+    kernel.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}, .overlaps = overlaps}, &args,
+                  stream);
 }
 
 }  // namespace
@@ -43,14 +45,14 @@ PackKernels::PackKernels(Device& device)
       few_layers_(module_->kernel("pack_few_layers")),
       many_layers_(module_->kernel("pack_many_layers")) {}
 
-void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps,
+void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
                          Stream stream) const {
   while (fitting<FewLayersArgs>(jobs) < jobs.size()) {
     const std::size_t count = fitting<ManyLayersArgs>(jobs);
-    launch_with<ManyLayersArgs>(many_layers_, jobs.first(count), steps, stream);
+    launch_with<ManyLayersArgs>(many_layers_, jobs.first(count), steps, overlaps, stream);
     jobs = jobs.subspan(count);
   }
-  launch_with<FewLayersArgs>(few_layers_, jobs, steps, stream);
+  launch_with<FewLayersArgs>(few_layers_, jobs, steps, overlaps, stream);
 }
 
 }  // namespace convtune

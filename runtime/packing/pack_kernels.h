@@ -14,7 +14,8 @@ class PackKernels {
   explicit PackKernels(Device& device);
 
   // One launch, unless the jobs overflow its argument. Each job's `first_step` counts in `steps`.
-  void launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, Stream stream) const;
+  void launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
+              Stream stream) const;
 
  private:
   std::unique_ptr<Module> module_;

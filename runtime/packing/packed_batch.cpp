@@ -46,7 +46,8 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   }
   check_aligned("the arena", arena);
   auto* const start = static_cast<std::byte*>(arena);
-  const ContextScope scope(state_of(placed_[0].layer.map->handle()).context);
+  const Handle::State& first = state_of(placed_[0].layer.map->handle());
+  const ContextScope scope(first.context);
   std::vector<PackJob> jobs;
   std::vector<VectorStep> steps;
   jobs.reserve(placed_.size());
@@ -68,7 +69,7 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
                        .stride = static_cast<unsigned char>(step.per_channel)});
     }
   }
-  placed_[0].layer.map->kernels().launch(jobs, steps, stream);
+  placed_[0].layer.map->kernels().launch(jobs, steps, first.overlap, stream);
 }
 
 void PackedBatch::run(std::size_t index, const Handle& handle, const void* weights, void* arena,

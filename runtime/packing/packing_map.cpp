@@ -90,7 +90,7 @@ class Probe {
     job.source = source_.get();
     job.packed = packed_.get();
     handle_.device->fill(packed_.get(), 0xff, bytes_, stream_);
-    kernels.launch({&job, 1}, {}, stream_);
+    kernels.launch({&job, 1}, {}, handle_.overlap, stream_);
     return handle_.device->download(packed_.get(), bytes_, stream_);
   }
 

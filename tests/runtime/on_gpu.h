@@ -41,6 +41,8 @@ class CapturedGraph {
   CapturedGraph(const CapturedGraph&) = delete;
   CapturedGraph& operator=(const CapturedGraph&) = delete;
 
+  CUgraph get() const { return graph_; }
+
   // Instantiating is forbidden while any thread captures, so it waits until now.
   void launch() const {
     if (replay_ == nullptr) CUDA_CALL(cuGraphInstantiateWithFlags, &replay_, graph_, 0);

@@ -17,7 +17,7 @@
 
 namespace convtune::testing_runtime {
 
-// The `naive` kernel under any name.
+// The first config of a kernel, under any name.
 struct Finalist {
   std::string variant;
   double time_us = 1;
@@ -25,6 +25,7 @@ struct Finalist {
   std::function<void(Plan&)> alter = [](Plan&) {};
   std::string flaw;
   int verification = current_verification();
+  std::string kernel = "naive";
 };
 
 class StoredLayers {
@@ -49,11 +50,11 @@ class StoredLayers {
   void store(TuningKey key, const std::vector<Finalist>& finalists) {
     const Problem problem = parse_spec(key.spec);
     key.spec = to_spec(problem);
-    const Variant& naive = find_variant("naive");
     Database::Conclusion conclusion{key};
     for (const Finalist& finalist : finalists) {
       const Target target{problem, device_->info(), finalist.sizing};
-      Plan plan = naive.plan(target, naive.configs(target, device_.get()).configs.at(0));
+      const Variant& kernel = find_variant(finalist.kernel);
+      Plan plan = kernel.plan(target, kernel.configs(target, device_.get()).configs.at(0));
       compile_modules(plan, builtin_kernel_files());
       finalist.alter(plan);
       conclusion.finalists.push_back(

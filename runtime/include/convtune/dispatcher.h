@@ -16,7 +16,7 @@ namespace convtune {
 // The text of the kernels that come with convtune, by path, for DispatcherOptions::host_kernel_files.
 const std::map<std::string, std::string, std::less<>>& builtin_kernel_files();
 
-inline namespace v1 {
+inline namespace v2 {
 
 // Every option has an initialiser, so that leaving it out draws no warning from -Wextra.
 struct DispatcherOptions {
@@ -37,6 +37,9 @@ struct DispatcherOptions {
   const std::map<std::string, std::string, std::less<>>* host_kernel_files = nullptr;
   // Your own kernel files, as `--kernel` named them. Only the host device reads them.
   std::vector<std::filesystem::path> host_user_kernels{};
+
+  // From sm_90 on, a kernel's launch and set-up overlap the end of the one before it. Results are the same.
+  bool overlap = true;
 };
 
 struct ResolveOptions {
@@ -74,5 +77,5 @@ class Dispatcher {
   std::unique_ptr<State> state_;
 };
 
-}  // namespace v1
+}  // namespace v2
 }  // namespace convtune

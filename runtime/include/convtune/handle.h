@@ -10,7 +10,7 @@
 
 // A `stream` is a cudaStream_t or CUstream; the host device ignores it. All addresses are the device's.
 namespace convtune {
-inline namespace v1 {
+inline namespace v2 {
 
 // Which kernel a handle runs, and why.
 struct Choice {
@@ -129,5 +129,5 @@ class Handle {
   std::shared_ptr<const State> state_;
 };
 
-}  // namespace v1
+}  // namespace v2
 }  // namespace convtune
