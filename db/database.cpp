@@ -31,7 +31,7 @@ void put_new_trial(const Store& store, Trial trial) {
   const KeyId id = store.find_or_add(trial.key);
   if (trial.id.empty()) trial.id = random_id();
   if (trial.created_us == 0) {
-    trial.created_us = next_time_us(store, "SELECT max(created_us) FROM trials WHERE setting_id = ?", id);
+    trial.created_us = next_time_us(store, "SELECT max(created_us) FROM trials WHERE key_id = ?", id);
   }
   if (trial.is_finalist() && !store.sql().integer("SELECT 1 FROM plans WHERE hash = ?", trial.plan_hash)) {
     throw Error(fmt::format("cannot store a finalist of {} for '{}' without its Plan {}.", trial.variant,
@@ -52,9 +52,9 @@ std::vector<std::string> first_column(sql::Rows rows) {
 
 std::string specs_query(std::string_view condition) {
   return fmt::format(
-      "SELECT spec FROM settings s JOIN gpus g ON g.id = s.gpu_id "
+      "SELECT spec FROM tuning_keys s JOIN gpus g ON g.id = s.gpu_id "
       "WHERE name = ? AND compute_capability = ? AND sm_count = ? AND cache = ? AND {} "
-      "AND EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY +spec",
+      "AND EXISTS (SELECT 1 FROM trials WHERE key_id = s.id) ORDER BY +spec",
       condition);
 }
 
@@ -95,13 +95,15 @@ void Database::conclude(const Conclusion& conclusion) {
   for (const std::string& bytes : conclusion.plans) store_->put_plan(bytes);
   for (const Trial& trial : conclusion.finalists) put_new_trial(*store_, trial);
   const int64_t searched_us =
-      next_time_us(*store_, "SELECT max(created_us) FROM searches WHERE setting_id = ?", id);
-  for (const Search& search : conclusion.searches) {
-    store_->put_search(id, search.variant, search.fingerprint, searched_us);
+      next_time_us(*store_, "SELECT max(created_us) FROM searches WHERE key_id = ?", id);
+  for (Search search : conclusion.searches) {
+    search.id = random_id();
+    search.created_us = searched_us;
+    insert_search(store_->sql(), id, search);
   }
   if (conclusion.floor_us && std::isfinite(*conclusion.floor_us)) {
     store_->put_floor(id, *conclusion.floor_us,
-                      next_time_us(*store_, "SELECT created_us FROM floors WHERE setting_id = ?", id));
+                      next_time_us(*store_, "SELECT created_us FROM floors WHERE key_id = ?", id));
   }
   store_->refresh_winner(conclusion.key);
   transaction.commit();
@@ -111,7 +113,7 @@ void Database::set_pin(const TuningKey& key, const std::optional<Pin>& pin) {
   auto transaction = store_->begin_write();
   const KeyId id = store_->find_or_add(key);
   store_->put_pin(id, pin.value_or(Pin{}),
-                  next_time_us(*store_, "SELECT created_us FROM pins WHERE setting_id = ?", id));
+                  next_time_us(*store_, "SELECT created_us FROM pins WHERE key_id = ?", id));
   store_->refresh_winner(key);
   transaction.commit();
 }
@@ -134,9 +136,9 @@ std::vector<TuningKey> Database::keys() const {
   return store_->read([&] {
     std::vector<TuningKey> found;
     sql::Rows rows = store_->sql().query(
-        "SELECT spec, name, compute_capability, sm_count, cache FROM settings s JOIN gpus g ON g.id = "
-        "s.gpu_id "
-        "WHERE EXISTS (SELECT 1 FROM trials WHERE setting_id = s.id) ORDER BY 2, 3, 4, 5, 1");
+        "SELECT spec, name, compute_capability, sm_count, cache FROM tuning_keys s "
+        "JOIN gpus g ON g.id = s.gpu_id "
+        "WHERE EXISTS (SELECT 1 FROM trials WHERE key_id = s.id) ORDER BY 2, 3, 4, 5, 1");
     while (rows.next()) found.push_back({rows.text(), read_gpu(rows), rows.text()});
     return found;
   });
@@ -177,7 +179,7 @@ void Database::for_each_trial(const TuningKey& key, const std::function<void(Tri
   constexpr std::size_t batch = 256;
   const std::vector<std::string> ids = store_->read([&] {
     return first_column(store_->sql().query(
-        "SELECT id FROM trials WHERE setting_id = ? ORDER BY time_us IS NULL, time_us, created_us, id",
+        "SELECT id FROM trials WHERE key_id = ? ORDER BY time_us IS NULL, time_us, created_us, id",
         store_->find(key)));
   });
   for (std::size_t first = 0; first < ids.size(); first += batch) {
@@ -191,20 +193,12 @@ std::optional<Trial> Database::any_trial(const TuningKey& key, const Restriction
 }
 
 std::vector<Search> Database::searches(const TuningKey& key) const {
-  return store_->read([&] {
-    std::vector<Search> found;
-    sql::Rows rows = store_->sql().query(
-        "SELECT variant, fingerprint FROM searches WHERE setting_id = ? ORDER BY created_us, 1, 2",
-        store_->find(key));
-    while (rows.next()) found.push_back({key, rows.text(), rows.text()});
-    return found;
-  });
+  return store_->read([&] { return read_searches(store_->sql(), store_->find(key)); });
 }
 
 std::optional<double> Database::floor_us(const TuningKey& key) const {
   return store_->read([&] {
-    sql::Rows row =
-        store_->sql().query("SELECT floor_us FROM floors WHERE setting_id = ?", store_->find(key));
+    sql::Rows row = store_->sql().query("SELECT floor_us FROM floors WHERE key_id = ?", store_->find(key));
     return row.next() ? row.real() : std::nullopt;
   });
 }

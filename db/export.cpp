@@ -131,7 +131,7 @@ void export_winners(const Database& source, const std::vector<TuningKey>& keys,
   for (const TuningKey& key : keys) export_key(source, key, restrictions, losers, target);
   for (Workload workload : workloads) {
     std::erase_if(workload.layers, [&](const Layer& layer) {
-      return !target.sql().integer("SELECT 1 FROM settings WHERE spec = ?", to_spec(layer.problem));
+      return !target.sql().integer("SELECT 1 FROM tuning_keys WHERE spec = ?", to_spec(layer.problem));
     });
     if (!workload.name.empty()) {
       if (!workload.layers.empty()) export_workload(target.sql(), workload);

@@ -17,14 +17,11 @@ int64_t copy_key(const Database& source, const Store& target, const TuningKey& k
     if (trial.is_finalist()) target.put_plan(intact_plan(source, trial));
     new_trials += target.put_trial(to, trial) ? 1 : 0;
   }
+  for (const Search& search : source.searches(key)) insert_search(target.sql(), to, search);
   const auto rows_of = [&](std::string_view columns, std::string_view table) {
     return source.store().sql().query(
-        fmt::format("SELECT {}, created_us FROM {} WHERE setting_id = ?", columns, table), from);
+        fmt::format("SELECT {}, created_us FROM {} WHERE key_id = ?", columns, table), from);
   };
-  for (sql::Rows row = rows_of("variant, fingerprint", "searches"); row.next();) {
-    const Search search{key, row.text(), row.text()};
-    target.put_search(to, search.variant, search.fingerprint, row.integer());
-  }
   for (sql::Rows row = rows_of("floor_us", "floors"); row.next();) {
     const double floor_us = row.real().value_or(0);
     target.put_floor(to, floor_us, row.integer());

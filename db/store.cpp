@@ -44,7 +44,7 @@ KeyId Store::find(const TuningKey& key) const {
   const Gpu& gpu = key.gpu;
   return sql()
       .integer(
-          "SELECT s.id FROM settings s JOIN gpus g ON g.id = s.gpu_id "
+          "SELECT s.id FROM tuning_keys s JOIN gpus g ON g.id = s.gpu_id "
           "WHERE spec = ? AND cache = ? AND name = ? AND compute_capability = ? AND sm_count = ?",
           key.spec, key.cache, gpu.name, gpu.compute_capability, gpu.sm_count)
       .value_or(0);
@@ -56,7 +56,7 @@ KeyId Store::find_or_add(const TuningKey& key) const {
   sql().execute("INSERT OR IGNORE INTO gpus (name, compute_capability, sm_count) VALUES (?, ?, ?)", gpu.name,
                 gpu.compute_capability, gpu.sm_count);
   sql().execute(
-      "INSERT INTO settings (spec, cache, family, gpu_id) "
+      "INSERT INTO tuning_keys (spec, cache, family, gpu_id) "
       "SELECT ?, ?, ?, id FROM gpus WHERE name = ? AND compute_capability = ? AND sm_count = ?",
       key.spec, key.cache, family_key(parse_spec(key.spec)), gpu.name, gpu.compute_capability, gpu.sm_count);
   return find(key);
@@ -71,17 +71,9 @@ void Store::put_plan(const std::string& bytes) const {
   sql().execute("REPLACE INTO plans VALUES (?, ?, ?)", hash, sql::Blob{deflated(bytes)}, bytes.size());
 }
 
-void Store::put_search(KeyId id, const std::string& variant, const std::string& fingerprint,
-                       int64_t created_us) const {
-  sql().execute(
-      "INSERT INTO searches VALUES (?, ?, ?, ?) ON CONFLICT (setting_id, variant, fingerprint) "
-      "DO UPDATE SET created_us = excluded.created_us WHERE excluded.created_us > created_us",
-      id, variant, fingerprint, created_us);
-}
-
 void Store::put_floor(KeyId id, double floor_us, int64_t created_us) const {
   sql().execute(
-      "INSERT INTO floors VALUES (?, ?, ?) ON CONFLICT (setting_id) "
+      "INSERT INTO floors VALUES (?, ?, ?) ON CONFLICT (key_id) "
       "DO UPDATE SET floor_us = excluded.floor_us, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.floor_us) > (created_us, floor_us)",
       id, floor_us, created_us);
@@ -89,7 +81,7 @@ void Store::put_floor(KeyId id, double floor_us, int64_t created_us) const {
 
 void Store::put_pin(KeyId id, const Pin& pin, int64_t created_us) const {
   sql().execute(
-      "INSERT INTO pins VALUES (?, ?, ?, ?) ON CONFLICT (setting_id) "
+      "INSERT INTO pins VALUES (?, ?, ?, ?) ON CONFLICT (key_id) "
       "DO UPDATE SET variant = excluded.variant, config = excluded.config, created_us = excluded.created_us "
       "WHERE (excluded.created_us, excluded.variant, excluded.config) > (created_us, variant, config)",
       id, pin.variant, to_json(pin.config), created_us);

@@ -41,8 +41,6 @@ class Store {
 
   bool put_trial(KeyId id, const Trial& trial) const;  // false if it was there
   void put_plan(const std::string& bytes) const;
-  void put_search(KeyId id, const std::string& variant, const std::string& fingerprint,
-                  int64_t created_us) const;
   void put_floor(KeyId id, double floor_us, int64_t created_us) const;
   void put_pin(KeyId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
   // Call after a change that can move the winner, so that the views show it.

@@ -35,9 +35,9 @@ void check_key(const Database& database, const TuningKey& key, std::vector<std::
     }
   }
   const std::vector<Trial> ranking = database.ranking(key);
-  if (!database.store().sql().integer("SELECT 1 FROM settings WHERE id = ? AND coalesce(winner_id, '') = ?",
-                                      database.store().find(key),
-                                      ranking.empty() ? "" : ranking.front().id)) {
+  if (!database.store().sql().integer(
+          "SELECT 1 FROM tuning_keys WHERE id = ? AND coalesce(winner_id, '') = ?",
+          database.store().find(key), ranking.empty() ? "" : ranking.front().id)) {
     damage.push_back(fmt::format("the views show a winner for {} that its trials do not support", layer));
   }
 }
@@ -118,14 +118,14 @@ void prune_key(const Database& database, const TuningKey& key,
   for (const Trial& trial : store.deciding_trials(key)) {
     if (!trial.is_finalist() || database.plan(trial.plan_hash)) continue;
     remove(trial, pruned.damaged_finalists);
-    store.sql().execute("DELETE FROM searches WHERE setting_id = ?", id);  // so that `tune` makes it again
+    store.sql().execute("DELETE FROM searches WHERE key_id = ?", id);  // so that `tune` makes it again
   }
 
   const std::vector<Trial> trials = database.trials(key);
   const std::set<std::string> needed = still_needed(trials, store.pin(key), stale_hashes);
   for (const auto& [variant, current_us] : current_since_us(trials, stale_hashes)) {
     // An earlier search would vouch for trials that are gone.
-    store.sql().execute("DELETE FROM searches WHERE setting_id = ? AND variant = ? AND created_us < ?", id,
+    store.sql().execute("DELETE FROM searches WHERE key_id = ? AND variant = ? AND created_us < ?", id,
                         variant, current_us);
   }
   for (const Trial& trial : trials) {

@@ -1,26 +1,14 @@
 #pragma once
 
 #include <functional>
-#include <optional>
+#include <string>
 #include <vector>
 
 #include "db/database.h"
-#include "tuner/candidates/selection.h"
-#include "tuner/search/config_search.h"
+#include "tuner/search/tune_options.h"
 #include "tuner/worker/tuning_device.h"
 
 namespace convtune {
-
-struct TuneOptions {
-  Selection selection;
-  Restrictions restrictions;
-  std::optional<double> budget_seconds;  // for each layer; the search then goes on until it is spent
-  bool exhaustive = false;
-  bool retune = false;
-  std::uint64_t seed = 0;
-};
-
-Effort effort_of(const TuneOptions& options, const DeviceInfo& device);
 
 struct LayerSummary {
   bool was_tuned = false;  // nothing had to be measured

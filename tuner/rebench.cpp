@@ -21,23 +21,17 @@ std::string with_line_info(const std::string& stored, const FileSet& files) {
 
 }  // namespace
 
-Rebenched rebench(const Layer& layer, const std::vector<Contender>& contenders, TuningDevice& device,
+Rebenched rebench(const Layer& layer, std::vector<BuiltCandidate> candidates, TuningDevice& device,
                   bool line_info) {
   const NvtxRange range("layer " + layer.name);
-  std::vector<Entry> entries;
-  entries.reserve(contenders.size());
-  for (const auto& [trial, plan] : contenders) {
-    entries.push_back(
-        {label_of(trial), line_info && !plan.empty() ? with_line_info(plan, device.files()) : plan});
+  for (BuiltCandidate& built : candidates) {
+    if (line_info && !built.plan.empty()) built.plan = with_line_info(built.plan, device.files());
   }
-
   device.worker().begin_layer(layer.name, layer.problem);
-  const std::vector<Outcome> outcomes = device.worker().compare(entries);
+  const std::vector<Measurement> fresh = device.worker().compare(candidates);
   Rebenched result{.floor_us = device.worker().floor_us()};
-  for (std::size_t i = 0; i < contenders.size(); ++i) {
-    const Trial& trial = contenders[i].trial;
-    result.trials.emplace_back(trial_with(trial, outcomes[i], device.timer())).plan_hash = trial.plan_hash;
-  }
+  for (std::size_t i = 0; i < fresh.size(); ++i)
+    result.trials.emplace_back(fresh[i].trial).plan_hash = candidates[i].trial.plan_hash;
   return result;
 }
 

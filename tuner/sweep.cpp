@@ -49,7 +49,7 @@ std::vector<SearchSpace> look_ahead(const Layer& layer, const TuneOptions& optio
                                     bool compile) {
   const Target target{layer.problem, device.info()};
   std::vector<SearchSpace> spaces = search_spaces(options.selection, target);
-  Effort effort = effort_of(options, device.info());
+  Effort effort = options.effort_on(device.info());
   // All will be tried, so a small space can compile whole while the worker prepares the layer.
   if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * device.pool().size());
   for (const SearchSpace& space : spaces) {

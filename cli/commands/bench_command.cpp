@@ -53,37 +53,31 @@ std::vector<std::string> untuned_kernels(const Layer& layer, const Options& opti
   return names;
 }
 
-// The first candidate that --variant and --config name, compiled now. Its trial says if that failed.
-std::optional<Contender> named_candidate(const Layer& layer, const Options& options, const Catalog& catalog,
-                                         TuningDevice& device) {
+// The first candidate that --variant and --config name, compiled now.
+std::optional<BuiltCandidate> named_candidate(const Layer& layer, const Options& options,
+                                              const Catalog& catalog, TuningDevice& device) {
   const Selection selection{variants_matching(catalog, options.variant), parse_config(options.config)};
   const Target target{layer.problem, device.info()};
-  std::vector<SearchSpace> spaces = search_spaces(selection, target);
-  complete_spaces(spaces, selection, [&](const Variant& variant) {
-    return device.worker().configs(variant.name(), layer.problem);
-  });
+  const auto spaces = device.completed(search_spaces(selection, target), selection, layer.problem);
   const auto first = in_turns(spaces, 1);
   if (first.empty()) return std::nullopt;
 
   device.worker().begin_layer(layer.name, layer.problem);
   Pipeline pipeline = device.pipeline();
   pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, device.files()));
-  const Pipeline::Ready ready = pipeline.take();
-  Contender named{blank_trial(device.key_of(layer.problem), ready.candidate), ready.entry.plan};
-  named.trial.detail = ready.candidate.refusal;
-  named.trial.status = named.trial.detail.empty() ? Status::ok : Status::build_failed;
-  return named;
+  return pipeline.take().built;
 }
 
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
                                      TuningDevice& device, const Database& database) {
   const TuningKey key = device.key_of(layer.problem);
   const Restrictions restrictions = restrictions_of(options);
-  std::vector<Contender> contenders;
+  std::vector<BuiltCandidate> candidates;
   const auto add_stored = [&](const std::vector<Trial>& finalists) {
     for (const Trial& trial : finalists) {
-      if (std::ranges::none_of(contenders, [&](const Contender& c) { return c.trial.hash == trial.hash; }))
-        contenders.push_back({trial, database.plan(trial.plan_hash).value_or("")});
+      if (std::ranges::none_of(candidates,
+                               [&](const BuiltCandidate& built) { return built.trial.hash == trial.hash; }))
+        candidates.push_back({trial, database.plan(trial.plan_hash).value_or("")});
     }
   };
   std::vector<Trial> finalists = database.finalists(key);
@@ -92,20 +86,18 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
     return options.all && !trial.flaw.empty() && allows(restrictions, trial);
   });
   add_stored(trials_to_show(ranking, catalog, device.info(), options.all));
-  if (contenders.empty()) {
+  if (candidates.empty()) {
     const auto named =
         options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, device);
     if (!named) return {};
-    if (named->trial.status != Status::ok)
-      return {{.name = layer.name, .count = layer.count, .trial = named->trial}};
-    contenders.push_back(*named);
+    candidates.push_back(*named);
   }
-  const std::size_t shown = contenders.size();
+  const std::size_t shown = candidates.size();
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
   std::erase_if(finalists, [](const Trial& trial) { return trial.variant != cudnn_variant; });
   add_stored(finalists);
 
-  const Rebenched fresh = rebench(layer, contenders, device, options.line_info);
+  const Rebenched fresh = rebench(layer, candidates, device, options.line_info);
   // Only a run shows what a named candidate needs.
   const Trial& first = fresh.trials[0];
   if (!first.is_finalist() && first.status == Status::ok && !allows(restrictions, first)) return {};
@@ -118,7 +110,7 @@ std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options,
   std::vector<LayerResult> results(shown, common);
   for (std::size_t i = 0; i < shown; ++i) {
     results[i].trial = fresh.trials[i];
-    results[i].stale = is_stale_on(contenders[i].trial, catalog, device.info());
+    results[i].stale = is_stale_on(fresh.trials[i], catalog, device.info());
   }
   return results;
 }

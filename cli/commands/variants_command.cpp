@@ -16,9 +16,8 @@ int variants_command(const Options& options) {
 
   const Problem problem = parse_spec(options.sources[0]);
   const auto device = open_tuning_device(options, selection.catalog, false);
-  std::vector<SearchSpace> spaces = search_spaces(selection, {problem, device->info()});
-  complete_spaces(spaces, selection,
-                  [&](const Variant& variant) { return device->worker().configs(variant.name(), problem); });
+  const auto spaces =
+      device->completed(search_spaces(selection, {problem, device->info()}), selection, problem);
 
   Listing listing({"variant", "configs", "reason", "first_config", "summary"}, {"first_config", "summary"});
   for (const SearchSpace& space : spaces) {

@@ -17,16 +17,12 @@ namespace {
 struct Verdict {
   Trial trial;
   bool by_library = false;
-  std::string flaw;
 };
 
 std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection, Sizing sizing,
                                   TuningDevice& device) {
   const Target target{layer.problem, device.info(), sizing};
-  std::vector<SearchSpace> spaces = search_spaces(selection, target);
-  complete_spaces(spaces, selection, [&](const Variant& variant) {
-    return device.worker().configs(variant.name(), layer.problem);
-  });
+  const auto spaces = device.completed(search_spaces(selection, target), selection, layer.problem);
   require_candidates(spaces, layer.problem);
   device.worker().begin_layer(layer.name, layer.problem);
 
@@ -38,11 +34,9 @@ std::vector<Verdict> verify_layer(const Layer& layer, const Selection& selection
       pipeline.add(next,
                    make_candidate(*candidates[next].first, target, candidates[next].second, device.files()));
     }
-    const auto [number, candidate, entry] = pipeline.take();
-    const Outcome outcome = candidate.refusal.empty() ? device.worker().verify(entry)
-                                                      : Outcome{Status::build_failed, candidate.refusal};
-    verdicts[number] = {trial_with(blank_trial(device.key_of(layer.problem), candidate), outcome, ""),
-                        candidate.refusal.empty() && candidate.calls_library(), outcome.flaw};
+    const auto [number, candidate, built] = pipeline.take();
+    verdicts[number] = {device.worker().verify(built).trial,
+                        candidate.refusal.empty() && candidate.calls_library()};
   }
   return verdicts;
 }
@@ -63,11 +57,11 @@ int verify_command(const Options& options) {
     const std::string spec = to_spec(layer.problem);
     try {
       bool any_passed = false;
-      for (const auto& [trial, by_library, flaw] :
+      for (const auto& [trial, by_library] :
            verify_layer(layer, selection, options.size_generic ? Sizing::generic : Sizing::fixed, *device)) {
         listing.add_row({layer.name, spec, trial.variant, trial.config, std::string(name_of(trial.status)),
-                         selection.catalog.with_paths(trial.detail), flaw});
-        if (!flaw.empty())
+                         selection.catalog.with_paths(trial.detail), trial.flaw});
+        if (!trial.flaw.empty())
           print_stderr("{} is flawed, and cannot win: {}\n", trim(label_of(trial)), trial.detail);
         any_passed |= trial.status == Status::ok;
         if (trial.status == Status::ok) continue;

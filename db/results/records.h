@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 
 #include "base/integers.h"
 #include "base/names.h"
@@ -76,11 +78,56 @@ struct Trial {
   bool revokes() const { return is_fault() || (status == Status::build_failed && is_finalist()); }
 };
 
+template <class Member>
+struct NamedField {
+  const char* name;
+  Member member;
+};
+template <class Member>
+NamedField(const char*, Member) -> NamedField<Member>;
+
+// Every field but the key, by the name of its column. The database and the worker's messages loop over these.
+// clang-format off
+constexpr std::tuple trial_fields{
+    NamedField{"id", &Trial::id}, NamedField{"variant", &Trial::variant},
+    NamedField{"config", &Trial::config}, NamedField{"size_generic", &Trial::size_generic},
+    NamedField{"hash", &Trial::hash}, NamedField{"status", &Trial::status},
+    NamedField{"detail", &Trial::detail}, NamedField{"flaw", &Trial::flaw},
+    NamedField{"timer", &Trial::timer}, NamedField{"time_us", &Trial::time_us},
+    NamedField{"spread", &Trial::spread}, NamedField{"samples", &Trial::samples},
+    NamedField{"bare_us", &Trial::bare_us}, NamedField{"disturbed", &Trial::disturbed},
+    NamedField{"workspace_bytes", &Trial::workspace_bytes},
+    NamedField{"deterministic", &Trial::deterministic}, NamedField{"spreads_nan", &Trial::spreads_nan},
+    NamedField{"registers", &Trial::registers}, NamedField{"shared_bytes", &Trial::shared_bytes},
+    NamedField{"occupancy", &Trial::occupancy}, NamedField{"plan_hash", &Trial::plan_hash},
+    NamedField{"created_us", &Trial::created_us}, NamedField{"verification", &Trial::verification}};
+// clang-format on
+
+// How far a search got: less far than the default effort, as far, or through all of its configs.
+enum class Reach { cut_short, usual, whole };
+constexpr auto enum_names(Reach) { return std::to_array<std::string_view>({"cut_short", "usual", "whole"}); }
+
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
+// Immutable once stored.
 struct Search {
-  TuningKey key;
+  std::string id;  // random_id()
   std::string variant;
-  std::string fingerprint;  // of the configs, sources and versions that it covered
+  std::string first_hash;        // of its first candidate, which stands for the sources, compiler and library
+  std::string configs_hash;      // of the list that it chose from
+  std::string parameter_values;  // in that list, as "rows=2,rows=4"; empty if --config narrowed it
+
+  // The user's limits; 0 for none.
+  int64_t max_candidates = 0;
+  double budget_seconds = 0;
+  bool exhaustive = false;
+  // The restrictions, only if they ruled out a candidate and so steered the search elsewhere.
+  int64_t max_workspace_bytes = INT64_MAX;
+  bool deterministic = false;
+
+  Reach reach = Reach::usual;
+  bool disturbed = false;
+  int verification = current_verification();
+  int64_t created_us = 0;
 };
 
 // The user's choice of winner. It names no hash, so that it outlives a change to the kernel.

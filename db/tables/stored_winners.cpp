@@ -10,7 +10,7 @@ void store_winner(const sql::Connection& connection, KeyId id) {
   const Trial winner = ranked.empty() ? Trial{} : ranked.front();
   const CudnnTimes cudnn = cudnn_times(deciding, winner.timer);
   connection.execute(
-      "UPDATE settings SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
+      "UPDATE tuning_keys SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
       winner.id, cudnn.layer_us, cudnn.conv_us, id);
 }
 
@@ -20,7 +20,8 @@ bool has_current_winners(const sql::Connection& connection) {
 
 void store_all_winners(const sql::Connection& connection) {
   std::vector<KeyId> ids;
-  for (sql::Rows row = connection.query("SELECT id FROM settings"); row.next();) ids.push_back(row.integer());
+  for (sql::Rows row = connection.query("SELECT id FROM tuning_keys"); row.next();)
+    ids.push_back(row.integer());
   for (const KeyId id : ids) {
     try {
       store_winner(connection, id);
@@ -28,7 +29,7 @@ void store_all_winners(const sql::Connection& connection) {
       throw;
     } catch (const InputError&) {
       // One damaged trial must not close the whole file. Whoever reads its layer is told.
-      connection.execute("UPDATE settings SET winner_id = NULL WHERE id = ?", id);
+      connection.execute("UPDATE tuning_keys SET winner_id = NULL WHERE id = ?", id);
     }
   }
   connection.execute("UPDATE ranked_under SET verification = ?", current_verification());

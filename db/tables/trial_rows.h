@@ -8,7 +8,7 @@
 #include "db/results/records.h"
 #include "db/sqlite/connection.h"
 
-// Trials and pins to and from rows. The caller holds the transaction. Private to db/.
+// Trials, searches and pins to and from rows. The caller holds the transaction. Private to db/.
 namespace convtune {
 
 // The id of a tuning key within one file. None has id 0.
@@ -16,6 +16,7 @@ using KeyId = int64_t;
 
 bool insert_trial(const sql::Connection& connection, KeyId id,
                   const Trial& trial);  // false if it was there
+void insert_search(const sql::Connection& connection, KeyId id, const Search& search);
 
 // In these, `key` is only copied into the trials.
 std::optional<Trial> read_trial(const sql::Connection& connection, const std::string& trial_id,
@@ -27,6 +28,7 @@ std::vector<Trial> read_trials(const sql::Connection& connection, KeyId id,
 // Only those that ranking looks at.
 std::vector<Trial> read_deciding_trials(const sql::Connection& connection, KeyId id, const TuningKey& key);
 
+std::vector<Search> read_searches(const sql::Connection& connection, KeyId id);
 std::optional<Pin> read_pin(const sql::Connection& connection, KeyId id);
 
 }  // namespace convtune

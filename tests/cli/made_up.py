@@ -52,9 +52,9 @@ def store(convtune, name, layers, workload="net", gpu="Test GPU"):
             )
             if not trials:
                 continue
-            setting = insert(connection, "settings", spec=spec, gpu_id=gpu_id, cache="cold", family="")
-            insert(connection, "floors", setting_id=setting, floor_us=1.0, created_us=1)
+            key_id = insert(connection, "tuning_keys", spec=spec, gpu_id=gpu_id, cache="cold", family="")
+            insert(connection, "floors", key_id=key_id, floor_us=1.0, created_us=1)
             for fields in trials:
-                insert(connection, "trials", id=uuid.uuid4().hex, setting_id=setting, **fields)
+                insert(connection, "trials", id=uuid.uuid4().hex, key_id=key_id, **fields)
     convtune("db", "merge", scratch, "--db", name)
     scratch.unlink()

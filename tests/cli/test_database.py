@@ -177,10 +177,10 @@ def test_a_query_that_waits_for_its_pager_holds_up_no_writer(tuned):
 def test_every_trial_is_printed_in_order_without_being_kept(tuned, form):
     count, detail = 2500, 20_000
     with closing(sqlite3.connect(tuned.db)) as connection, connection:
-        setting = connection.execute("SELECT id FROM settings WHERE spec = ?", [UP]).fetchone()[0]
+        key_id = connection.execute("SELECT id FROM tuning_keys WHERE spec = ?", [UP]).fetchone()[0]
         for index in range(count):
             fields = trial(f"v{index}", 9000.0 - index, plan_hash=None, detail="\n" + "x" * detail)
-            insert(connection, "trials", id=str(index), setting_id=setting, **fields)
+            insert(connection, "trials", id=str(index), key_id=key_id, **fields)
     command = tuned.command("query", UP, "--all", "--format", form, "--db", tuned.db)
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as query:
         printed = []
@@ -238,7 +238,7 @@ def test_stale_trials_are_marked_and_pruned_after_tuning_again(convtune):
     assert [row["stale"] for row in convtune.json("query")] == [False]
     with closing(sqlite3.connect(convtune.db)) as connection, connection:
         connection.execute("UPDATE trials SET hash = 'of an older source ' || hash")
-        connection.execute("UPDATE searches SET fingerprint = 'older ' || fingerprint")
+        connection.execute("UPDATE searches SET first_hash = 'of an older source ' || first_hash")
     convtune("db", "prune")
     assert [row["stale"] for row in convtune.json("query")] == [True]
     convtune(*tune)

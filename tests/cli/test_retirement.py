@@ -15,7 +15,7 @@ def backdate(convtune):
     """As if the first release had stored all this, from kernels that spread NaN."""
     with closing(sqlite3.connect(convtune.db)) as connection, connection:
         connection.execute("UPDATE trials SET verification = 1, spreads_nan = 1")
-        connection.execute("UPDATE searches SET fingerprint = 'earlier ' || fingerprint")
+        connection.execute("UPDATE searches SET verification = 1")
         connection.execute("UPDATE ranked_under SET verification = 1")
 
 

@@ -312,10 +312,7 @@ def test_a_disturbed_layer_is_measured_again_on_a_quiet_device(convtune):
 
     convtune(*tune)
     first = searched()
-    alter(
-        convtune.db,
-        "UPDATE trials SET disturbed = 1; UPDATE searches SET fingerprint = fingerprint || ' disturbed'",
-    )
+    alter(convtune.db, "UPDATE trials SET disturbed = 1; UPDATE searches SET disturbed = 1")
     assert not convtune.json(*tune)[0]["disturbed"]
     assert searched() == 2 * first
     assert "1 already tuned" in convtune(*tune).stderr

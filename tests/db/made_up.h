@@ -39,11 +39,11 @@ Trial with(Trial trial, Member Trial::*member, const Value& value) {
 }
 
 inline void conclude(Database& database, const std::vector<Trial>& finalists,
-                     const std::string& fingerprint = "first") {
+                     const std::string& first_hash = "first") {
   Database::Conclusion conclusion{.key = finalists.front().key, .finalists = finalists, .floor_us = 2};
   for (const Trial& each : finalists) {
     conclusion.plans.push_back(plan_of(each));
-    conclusion.searches.push_back({each.key, each.variant, fingerprint});
+    conclusion.searches.push_back({.variant = each.variant, .first_hash = first_hash});
   }
   database.conclude(conclusion);
 }

@@ -103,11 +103,11 @@ std::string select(const Database& database, const std::string& query) {
 
 // All that a database holds, without the ids that are local to a file.
 std::string contents(const Database& database) {
-  const std::string of_key = " JOIN settings s ON s.id = setting_id ORDER BY 1";
+  const std::string of_key = " JOIN tuning_keys s ON s.id = key_id ORDER BY 1";
   return select(database, "SELECT id || spec || device FROM all_trials ORDER BY 1") +
          select(database, "SELECT spec || trial_id || floor_us || pinned FROM winners ORDER BY 1") +
          select(database, "SELECT hash FROM plans ORDER BY 1") +
-         select(database, "SELECT spec || variant || fingerprint || created_us FROM searches" + of_key) +
+         select(database, "SELECT spec || variant || first_hash || created_us FROM searches" + of_key) +
          select(database, "SELECT spec || variant || created_us FROM pins" + of_key) +
          select(database, "SELECT workload || position || name || count || spec FROM layers ORDER BY 1");
 }
@@ -242,7 +242,7 @@ TEST_F(Stored, PruneKeepsAStaleWinnerUntilItsLayerIsTunedAgain) {
   const Pruned pruned = prune(database_, is_stale);
   EXPECT_EQ(std::tuple(pruned.stale_trials, pruned.replaced_finalists, pruned.plans), std::tuple(1, 1, 1));
   EXPECT_EQ(database_.ranking(key()).at(0).time_us, 2);
-  EXPECT_EQ(database_.searches(key()).size(), 1);
+  EXPECT_EQ(std::ranges::count(database_.searches(key()), "second", &Search::first_hash), 2);
 }
 
 TEST_F(Stored, ALoserOfTheSameSweepDoesNotTakeOverFromAStaleWinner) {

@@ -102,5 +102,21 @@ TEST_F(DatabaseFile, AReleasedDatabaseIsMigratedWhole) {
   EXPECT_EQ(find_damage(path_), std::vector<std::string>{});
 }
 
+TEST_F(DatabaseFile, TheSearchesOfTheSecondSchemaAreDoneAgainAndItsTrialsKept) {
+  write_file(path_, read_file("tests/plan/released/0.1.0.db"));
+  run_sql("INSERT INTO searches SELECT id, 'naive', 'a fingerprint', 1 FROM settings");
+  const TuningKey released = reader().keys().at(0);
+  const std::string trials = hashes(reader().trials(released));
+  Database database = writer();
+  EXPECT_TRUE(database.searches(released).empty());
+  EXPECT_EQ(hashes(database.trials(released)), trials);
+  database.conclude(
+      {.key = released, .searches = {{.variant = "naive", .budget_seconds = 0.5, .reach = Reach::whole}}});
+  const Search stored = reader().searches(released).at(0);
+  EXPECT_EQ(std::tuple(stored.variant, stored.budget_seconds, stored.reach, stored.max_workspace_bytes),
+            std::tuple("naive", 0.5, Reach::whole, INT64_MAX));
+  EXPECT_EQ(find_damage(path_), std::vector<std::string>{});
+}
+
 }  // namespace
 }  // namespace convtune

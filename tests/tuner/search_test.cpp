@@ -8,7 +8,7 @@
 
 #include "ops/spec.h"
 #include "tests/support/refusal.h"
-#include "tuner/history/search_record.h"
+#include "tuner/history/finished_searches.h"
 #include "tuner/search/config_search.h"
 #include "tuner/search/finalists.h"
 #include "tuner/search/pruning.h"
@@ -101,7 +101,7 @@ TEST(ConfigSearch, PicksTheSameWhateverOrderTheResultsComeIn) {
 
 TEST(ConfigSearch, ANewValueMeasuresOnlyItsOwnConfigs) {
   const ConfigList before = grid(500), after = grid(503);
-  const std::vector<Search> finished{{.variant = "v", .fingerprint = values_fingerprint(before, "first")}};
+  const std::vector<Search> finished{planned_search("v", before, "first", {})};
   const std::vector<Trial> current{{.hash = "first"}}, edited{{.hash = "first, edited"}};
   EXPECT_TRUE(added_configs("other", after, finished, current).empty());
   EXPECT_TRUE(added_configs("v", after, finished, edited).empty());
@@ -110,6 +110,33 @@ TEST(ConfigSearch, ANewValueMeasuresOnlyItsOwnConfigs) {
   search.confine(0, added_configs("v", after, finished, current));
   search.suggest({0, 444});
   EXPECT_EQ(run(search, in_bowl), (std::vector<Pick>{{0, 500}, {0, 501}, {0, 502}}));
+}
+
+TEST(FinishedSearch, ServesOnlyWhereItWentFarEnoughOnTheSameTerms) {
+  const auto under = [](const TuneOptions& options) {
+    return planned_search("v", grid(9), "first", options);
+  };
+  const auto with = [](Search search, auto member, const auto& value) {
+    search.*member = value;
+    return search;
+  };
+  const Search usual = under({}), quick = under({.selection = {.max_candidates = 2}});
+  const Search budget = under({.budget_seconds = 5}), exhaustive = under({.exhaustive = true});
+  const Search cut_short = with(quick, &Search::reach, Reach::cut_short);
+  EXPECT_TRUE(makes_needless(usual, quick));
+  EXPECT_TRUE(makes_needless(cut_short, quick));
+  EXPECT_FALSE(makes_needless(cut_short, usual));
+  EXPECT_FALSE(makes_needless(usual, budget));
+  EXPECT_FALSE(makes_needless(budget, exhaustive));
+  EXPECT_TRUE(makes_needless(with(usual, &Search::reach, Reach::whole), exhaustive));
+
+  const Search disturbed = with(usual, &Search::disturbed, true);
+  EXPECT_TRUE(makes_needless(usual, disturbed));
+  for (const Search& other :
+       {disturbed, with(usual, &Search::verification, 1), with(usual, &Search::deterministic, true),
+        with(usual, &Search::max_workspace_bytes, 0), planned_search("v", grid(8), "first", {}),
+        planned_search("v", grid(9), "edited", {}), planned_search("w", grid(9), "first", {})})
+    EXPECT_FALSE(makes_needless(other, usual));
 }
 
 TEST(ConfigSearch, CoversASmallSpaceHoweverSlow) {

@@ -158,19 +158,19 @@ TEST_P(Sweep, TwoLayersShareAWorkerAndOutliveEachOthersCrashes) {
       {.program = convtune_program(), .setup = {.device = GetParam(), .extra_files = files}, .jobs = 4});
   const PlantedVariant variant({Fault::crash, Fault::write_past_end, Fault::none});
   const std::vector layers{layer, Layer{"other", 1, parse_spec("conv c=8 in=7 k=4")}};
-  const auto entry = [&](const Layer& of, Fault fault) {
+  const auto built = [&](const Layer& of, Fault fault) {
     Pipeline pipeline = first.pipeline();
     pipeline.add(0, make_candidate(variant, {of.problem, first.info()}, PlantedVariant::config_of(fault),
                                    first.files()));
-    return pipeline.take().entry;
+    return pipeline.take().built;
   };
   {
     TuningDevice second(first, 1);
     first.worker().begin_layer(layers[0].name, layers[0].problem);
     second.worker().begin_layer(layers[1].name, layers[1].problem);
-    EXPECT_EQ(first.worker().verify(entry(layers[0], Fault::crash)).status, Status::crashed);
-    EXPECT_EQ(second.worker().verify(entry(layers[1], Fault::none)).status, Status::ok);
-    EXPECT_EQ(first.worker().verify(entry(layers[0], Fault::none)).status, Status::ok);
+    EXPECT_EQ(first.worker().verify(built(layers[0], Fault::crash)).trial.status, Status::crashed);
+    EXPECT_EQ(second.worker().verify(built(layers[1], Fault::none)).trial.status, Status::ok);
+    EXPECT_EQ(first.worker().verify(built(layers[0], Fault::none)).trial.status, Status::ok);
   }
 
   summary = sweep(layers, {&first}, folder.path() / "test.db", {.selection = {{&variant}}});
@@ -179,7 +179,7 @@ TEST_P(Sweep, TwoLayersShareAWorkerAndOutliveEachOthersCrashes) {
     EXPECT_EQ(database.ranking(first.key_of(each.problem)).at(0).config,
               PlantedVariant::config_of(Fault::none));
   first.worker().begin_layer(layer.name, layer.problem);
-  EXPECT_EQ(first.worker().verify(entry(layer, Fault::none)).status, Status::ok);
+  EXPECT_EQ(first.worker().verify(built(layer, Fault::none)).trial.status, Status::ok);
 }
 
 INSTANTIATE_ON_EACH_DEVICE(Sweep);

@@ -55,35 +55,11 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
   return candidate;
 }
 
+Candidate remake_candidate(const Variant& variant, Target target, const Trial& trial, const FileSet& files) {
+  target.sizing = trial.size_generic ? Sizing::generic : Sizing::fixed;
+  return make_candidate(variant, target, trial.config, files);
+}
+
 Gpu gpu_of(const DeviceInfo& device) { return {device.name, device.compute_capability, device.sm_count}; }
-
-Trial blank_trial(const TuningKey& key, const Candidate& candidate) {
-  return {.id = random_id(),
-          .key = key,
-          .variant = candidate.variant,
-          .config = candidate.config,
-          .size_generic = candidate.plan.size_generic,
-          .hash = candidate.hash};
-}
-
-Trial trial_with(const Trial& of, const Outcome& outcome, const std::string& timer) {
-  Trial trial = blank_trial(of.key, {of.variant, of.config, {.size_generic = of.size_generic}, of.hash});
-  trial.status = outcome.status;
-  trial.detail = outcome.detail;
-  trial.timer = timer;
-  trial.samples = outcome.timing.samples;
-  if (trial.samples > 0) trial.time_us = outcome.timing.median_us;
-  if (trial.samples > 1) trial.spread = outcome.timing.spread;
-  if (outcome.bare_us > 0) trial.bare_us = outcome.bare_us;
-  trial.disturbed = outcome.disturbed;
-  trial.workspace_bytes = outcome.workspace_bytes;
-  trial.deterministic = outcome.deterministic;
-  trial.spreads_nan = outcome.spreads_nan;
-  trial.flaw = outcome.flaw;
-  trial.registers = outcome.usage.registers;
-  trial.shared_bytes = outcome.usage.shared_bytes;
-  trial.occupancy = outcome.usage.occupancy;
-  return trial;
-}
 
 }  // namespace convtune

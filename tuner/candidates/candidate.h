@@ -1,10 +1,9 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
+#include "base/file_set.h"
 #include "db/results/records.h"
-#include "tuner/worker/messages.h"
 #include "variants/variant.h"
 
 namespace convtune {
@@ -25,15 +24,10 @@ struct Candidate {
 Plan plan_of(const Variant& variant, const Target& target, const Config& config);
 Candidate make_candidate(const Variant& variant, const Target& target, const Config& config,
                          const FileSet& files);
+// The trial's candidate as it would be built today. The sizing is the trial's.
+Candidate remake_candidate(const Variant& variant, Target target, const Trial& trial, const FileSet& files);
 
 Gpu gpu_of(const DeviceInfo& device);
-
-// A Trial of the candidate with a new id and no result. The database dates it, after all that it has of the
-// layer.
-Trial blank_trial(const TuningKey& key, const Candidate& candidate);
-
-// A new Trial of the same candidate as `of`, with this result.
-Trial trial_with(const Trial& of, const Outcome& outcome, const std::string& timer);
 
 std::string label_of(const Trial& trial);
 

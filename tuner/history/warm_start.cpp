@@ -22,36 +22,35 @@ std::vector<Trial> winners_of_similar_layers(const Database& database, const Pro
   return winners;
 }
 
-std::optional<Candidate> untried_heir(const SearchSpace& space, const Target& target, const FileSet& files,
-                                      const std::optional<Pin>& pin, const std::optional<Trial>& winner,
-                                      const std::vector<Trial>& trials) {
+std::optional<Candidate> untried_winner(const SearchSpace& space, const Target& target, const FileSet& files,
+                                        const std::optional<Pin>& pin, const std::optional<Trial>& winner,
+                                        const std::vector<Trial>& trials) {
   if (!pin && (!winner || winner->size_generic)) return std::nullopt;
   const Pin wanted = pin ? *pin : Pin{winner->variant, winner->config};
   if (wanted.variant != space.variant->name() || std::ranges::count(space.list.configs, wanted.config) == 0)
     return std::nullopt;
-  Candidate heir = make_candidate(*space.variant, target, wanted.config, files);
+  Candidate rebuilt = make_candidate(*space.variant, target, wanted.config, files);
   // A pinned config must become a finalist, however slow it is.
   const bool tried = std::ranges::any_of(trials, [&](const Trial& trial) {
-    return trial.hash == heir.hash && trial.status != Status::build_failed &&
+    return trial.hash == rebuilt.hash && trial.status != Status::build_failed &&
            (!pin || trial.status != Status::pruned);
   });
-  if (tried || (!pin && heir.hash == winner->hash)) return std::nullopt;
-  return heir;
+  if (tried || (!pin && rebuilt.hash == winner->hash)) return std::nullopt;
+  return rebuilt;
 }
 
-std::vector<Candidate> heirs_of_retired(const SearchSpace& space, const Target& target, const FileSet& files,
+std::vector<Candidate> replacements_for(const SearchSpace& space, const Target& target, const FileSet& files,
                                         const Trial& winner, std::vector<Trial> trials) {
   constexpr std::size_t most = 24;
-  if (winner.variant != space.variant->name()) return {};
-  std::vector<Candidate> heirs;
+  std::vector<Candidate> replacements;
   if (const Target generic{target.problem, target.device, Sizing::generic};
       winner.size_generic && space.variant->supports(generic) &&
       std::ranges::count(space.list.configs, with_row_multiples(winner.config, {})) > 0)
-    heirs.push_back(make_candidate(*space.variant, generic, winner.config, files));
+    replacements.push_back(make_candidate(*space.variant, generic, winner.config, files));
   const auto add = [&](const Config& config) {
-    if (heirs.size() < most && std::ranges::count(space.list.configs, config) > 0 &&
-        std::ranges::count(heirs, config, &Candidate::config) == 0)
-      heirs.push_back(make_candidate(*space.variant, target, config, files));
+    if (replacements.size() < most && std::ranges::count(space.list.configs, config) > 0 &&
+        std::ranges::count(replacements, config, &Candidate::config) == 0)
+      replacements.push_back(make_candidate(*space.variant, target, config, files));
   };
   add(winner.config);
   std::erase_if(trials,
@@ -59,7 +58,7 @@ std::vector<Candidate> heirs_of_retired(const SearchSpace& space, const Target& 
   std::ranges::stable_sort(trials, {}, &Trial::time_us);
   for (const Trial& trial : trials) add(trial.config);
   for (const Config& config : space.list.configs) add(config);
-  return heirs;
+  return replacements;
 }
 
 std::optional<std::string> idle_pin(const Database& database, const TuningKey& key) {

@@ -15,14 +15,14 @@ namespace convtune {
 std::vector<Trial> winners_of_similar_layers(const Database& database, const Problem& problem,
                                              const TuningKey& key);
 
-// The present form of the pinned config, or else of a stale winner, if it is on offer and has yet to run.
-std::optional<Candidate> untried_heir(const SearchSpace& space, const Target& target, const FileSet& files,
-                                      const std::optional<Pin>& pin, const std::optional<Trial>& winner,
-                                      const std::vector<Trial>& trials);
+// The present form of the pinned config, or else of a stale winner, if it is in the space and has yet to run.
+std::optional<Candidate> untried_winner(const SearchSpace& space, const Target& target, const FileSet& files,
+                                        const std::optional<Pin>& pin, const std::optional<Trial>& winner,
+                                        const std::vector<Trial>& trials);
 
 // The present form of a retired winner, and then those to try while each turns out flawed: its variant's
-// other stored configs, fastest first, and then its list. None if the winner is of another variant.
-std::vector<Candidate> heirs_of_retired(const SearchSpace& space, const Target& target, const FileSet& files,
+// other stored configs, fastest first, and then its list. The space is its variant's.
+std::vector<Candidate> replacements_for(const SearchSpace& space, const Target& target, const FileSet& files,
                                         const Trial& winner, std::vector<Trial> trials);
 
 // A warning if the layer has a pin that names no finalist.

@@ -65,7 +65,7 @@ class ConfigSearch {
   bool is_winding_down() const;
 
  private:
-  struct Lane {
+  struct VariantSearch {
     TimeModel model;
     std::deque<std::size_t> opening;
     std::vector<bool> tried;  // or left out
@@ -84,14 +84,16 @@ class ConfigSearch {
   Pick take(std::size_t list, std::size_t config);
   std::optional<Pick> next_opening(bool out_of_time);
   bool may_refine() const;
-  std::optional<std::size_t> lane_to_refine() const;
-  std::size_t results_to_show(const Lane& lane) const;
-  bool is_walking(const Lane& lane) const { return lane.is_baseline && lane.refined < effort_.baseline_walk; }
-  bool is_ready(const Lane& lane) const;
-  std::size_t most_promising(Lane& lane);
+  std::optional<std::size_t> variant_to_refine() const;
+  std::size_t results_to_show(const VariantSearch& variant) const;
+  bool is_walking(const VariantSearch& variant) const {
+    return variant.is_baseline && variant.refined < effort_.baseline_walk;
+  }
+  bool is_ready(const VariantSearch& variant) const;
+  std::size_t most_promising(VariantSearch& variant);
 
   Effort effort_;
-  std::vector<Lane> lanes_;
+  std::vector<VariantSearch> variants_;
   int64_t picked_ = 0;
   int refined_ = 0;
   std::optional<double> best_us_;

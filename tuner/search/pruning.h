@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "tuner/candidates/candidate.h"
+#include "tuner/worker/messages.h"
 
 namespace convtune {
 

@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
+#include <vector>
 
 #include "base/file_set.h"
-#include "bench/stop_rule.h"
+#include "bench/timer.h"
 #include "db/results/records.h"
 #include "variants/variant.h"
 
@@ -27,9 +27,10 @@ struct WorkerGreeting {
 };
 
 // A candidate as the worker gets it.
-struct Entry {
-  std::string label;  // variant and config, for a profiler's timeline
-  std::string plan;   // serialized
+struct BuiltCandidate {
+  Trial trial;          // says which candidate it is; the worker ignores its result
+  std::string plan;     // serialized; an empty one counts as damaged
+  std::string refusal;  // why it did not compile, if so
 };
 
 // A first sample beyond both ends a candidate's trial.
@@ -38,20 +39,11 @@ struct PruneLimits {
   double bare_us = 1e300;
 };
 
-struct Outcome {
-  Status status = Status::ok;
-  std::string detail;
-  Timing timing;       // no samples if it was not timed
-  double bare_us = 0;  // 0 if the Plan has no bare convolution
-  bool disturbed = false;
+struct Measurement {
+  Trial trial;            // a new one; the database dates it, after all that it has of the layer
+  std::string plan;       // from compare(): as it should be stored
   bool unusable = false;  // see UnusablePlan
   bool out_of_memory = false;
-  int64_t workspace_bytes = 0;
-  bool deterministic = true;
-  bool spreads_nan = false;
-  std::string flaw;  // why it is only a baseline and may not win; empty if it may
-  KernelUsage usage;
-  std::string plan;
 };
 
 }  // namespace convtune

@@ -54,11 +54,16 @@ void Pipeline::finish_compiling(Item& item) {
   } catch (const BuildError& error) {
     candidate.refusal = error.what();
   }
+  item.ready.built = {.trial = {.variant = candidate.variant,
+                                .config = candidate.config,
+                                .size_generic = candidate.plan.size_generic,
+                                .hash = candidate.hash},
+                      .refusal = candidate.refusal};
   if (!candidate.refusal.empty()) return;
-  item.ready.entry = {candidate.label(), serialize(candidate.plan)};
+  item.ready.built.plan = serialize(candidate.plan);
   if (candidate.calls_library()) {
-    worker_.preload(item.ready.entry);
-    item.preloaded_hash = content_hash(item.ready.entry.plan);
+    worker_.preload(item.ready.built);
+    item.preloaded_hash = content_hash(item.ready.built.plan);
     item.preloaded_at = std::chrono::steady_clock::now();
   }
 }
@@ -83,6 +88,15 @@ Pipeline::Ready Pipeline::take() {
     }
     std::this_thread::sleep_for(poll_interval);
   }
+}
+
+std::vector<BuiltCandidate> Pipeline::take_all() {
+  std::vector<BuiltCandidate> all(items_.size());
+  while (!empty()) {
+    Ready ready = take();
+    all.at(ready.tag) = std::move(ready.built);
+  }
+  return all;
 }
 
 }  // namespace convtune

@@ -2,7 +2,6 @@
 
 #include <sched.h>
 
-#include "ops/spec.h"
 #include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 
@@ -22,7 +21,6 @@ int usable_cores() {
 TuningDevice::TuningDevice(const TuningDeviceOptions& options)
     : files_(options.setup.extra_files),
       name_(options.setup.device),
-      cache_(options.setup.cache),
       timeout_seconds_(options.timeout_seconds),
       worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),
       info_(worker_.greeting().device),
@@ -36,7 +34,6 @@ TuningDevice::TuningDevice(const TuningDeviceOptions& options)
 TuningDevice::TuningDevice(TuningDevice& other, int slot)
     : files_(other.files_),
       name_(other.name_),
-      cache_(other.cache_),
       timeout_seconds_(other.timeout_seconds_),
       worker_(other.worker_, slot),
       info_(other.info_),
@@ -44,8 +41,11 @@ TuningDevice::TuningDevice(TuningDevice& other, int slot)
       pool_(other.pool_),
       memory_(other.memory_) {}
 
-TuningKey TuningDevice::key_of(const Problem& problem) const {
-  return {to_spec(problem), gpu_of(info_), std::string(name_of(cache_))};
+std::vector<SearchSpace> TuningDevice::completed(std::vector<SearchSpace> spaces, const Selection& selection,
+                                                 const Problem& problem) {
+  complete_spaces(spaces, selection,
+                  [&](const Variant& variant) { return worker_.configs(variant.name(), problem); });
+  return spaces;
 }
 
 TuningDevice::MemoryClaim TuningDevice::claim_memory(const Problem& problem) {

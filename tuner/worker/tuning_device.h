@@ -7,6 +7,7 @@
 #include <variant>
 
 #include "device/compile_pool.h"
+#include "tuner/candidates/selection.h"
 #include "tuner/worker/pipeline.h"
 #include "tuner/worker/worker.h"
 
@@ -37,7 +38,12 @@ class TuningDevice {
   Worker& worker() { return worker_; }
   CompilePool& pool() { return *pool_; }
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
-  TuningKey key_of(const Problem& problem) const;
+  TuningKey key_of(const Problem& problem) const { return worker_.key_of(problem); }
+  // Whether another process or throttling was seen before any work of ours.
+  bool was_found_disturbed() const { return worker_.greeting().disturbed; }
+  // Has the worker list the configs that need a device.
+  std::vector<SearchSpace> completed(std::vector<SearchSpace> spaces, const Selection& selection,
+                                     const Problem& problem);
 
   // Waits until the layer has room beside those of the devices that share this worker.
   using MemoryClaim = std::variant<std::unique_lock<std::shared_mutex>, std::shared_lock<std::shared_mutex>>;
@@ -46,7 +52,6 @@ class TuningDevice {
  private:
   FileSet files_;
   std::string name_;
-  Cache cache_;
   double timeout_seconds_;
   Worker worker_;
   DeviceInfo info_;

@@ -7,30 +7,50 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/hash.h"
 #include "base/print_stderr.h"
 #include "base/process.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/candidates/candidate.h"
 #include "tuner/worker/worker_server.h"
 
 namespace convtune {
+namespace {
+
+using Json = nlohmann::json;
+
+Json json_of(const auto& value) { return value; }
+Json json_of(const std::optional<double>& value) { return value ? Json(*value) : Json(); }
+Json json_of(const Config& config) { return to_json(config); }
+
+void read(const Json& json, auto& value) { json.get_to(value); }
+void read(const Json& json, std::optional<double>& value) {
+  value = json.is_null() ? std::nullopt : std::optional(json.get<double>());
+}
+void read(const Json& json, Config& config) { config = config_from_json(json.get<std::string>()); }
+
+}  // namespace
+
+static void to_json(Json& json, const Trial& trial) {
+  std::apply([&](auto... field) { json = Json::array({json_of(trial.*field.member)...}); }, trial_fields);
+}
+
+static void from_json(const Json& json, Trial& trial) {
+  std::size_t next = 0;
+  std::apply([&](auto... field) { (read(json.at(next++), trial.*field.member), ...); }, trial_fields);
+}
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, name, compute_capability, sm_count, max_threads_per_sm,
                                    shared_bytes_per_block, shared_bytes_per_sm, l2_bytes, memory_bytes,
                                    clock_mhz)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelUsage, registers, shared_bytes, local_bytes, occupancy)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Timing, median_us, spread, samples)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerSetup, device, cache, timing, extra_files, idle_processes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerGreeting, device, timer, warnings, disturbed)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Entry, label, plan)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltCandidate, trial, plan, refusal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PruneLimits, time_us, bare_us)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Outcome, status, detail, timing, bare_us, disturbed, unusable,
-                                   out_of_memory, workspace_bytes, deterministic, spreads_nan, flaw, usage,
-                                   plan)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Measurement, trial, plan, unusable, out_of_memory)
 
 namespace {
-
-using Json = nlohmann::json;
 
 // Starting and a layer's reference are no candidate's doing, and may be slow on a busy machine.
 constexpr double set_up_timeout_seconds = 3600;
@@ -59,6 +79,10 @@ Result result_in(const std::string& reply) {
   return Json::from_cbor(reply.substr(1)).get<Result>();
 }
 
+Measurement failure(Status status, const Error& error) {
+  return {{.status = status, .detail = error.what()}};
+}
+
 // The first byte of a reply.
 constexpr char succeeded = '+', bad_input = 'i', out_of_memory = 'm', refused = 'b', device_lost = 'd';
 
@@ -73,10 +97,9 @@ Json dispatch(std::optional<WorkerServer>& server, const Json& message) {
   if (call == "floor") return server->floor_us().value_or(0);
   if (call == "configs") {
     const ConfigList list = server->configs(message.at(2), parse_spec(message.at(3).get<std::string>()));
-    std::vector<std::string> texts;
-    texts.reserve(list.configs.size());
-    for (const Config& config : list.configs) texts.push_back(to_json(config));
-    return std::pair(texts, list.essential);
+    Json configs = Json::array();
+    for (const Config& config : list.configs) configs.push_back(json_of(config));
+    return std::pair(configs, list.essential);
   }
   if (call == "end_layer") server->end_layer();
   if (call == "preload") server->preload(message.at(2));
@@ -204,14 +227,30 @@ std::string Worker::insist(const std::string& message, double timeout_seconds) {
   }
 }
 
-Outcome Worker::outcome_of(const std::string& message) {
+TuningKey Worker::key_of(const Problem& problem) const {
+  return {to_spec(problem), gpu_of(greeting_.device), std::string(name_of(process_->setup.cache))};
+}
+
+Measurement Worker::identified(Measurement result, const BuiltCandidate& built) const {
+  Trial& trial = result.trial;
+  trial.id = random_id();
+  trial.key = key_;
+  trial.variant = built.trial.variant;
+  trial.config = built.trial.config;
+  trial.size_generic = built.trial.size_generic;
+  trial.hash = built.trial.hash;
+  trial.timer = greeting_.timer;
+  return result;
+}
+
+Measurement Worker::measurement_of(const BuiltCandidate& built, const std::string& message) {
   const auto turn = take_turn();
   try {
-    return result_in<Outcome>(insist(message, timeout_seconds_));
+    return identified(result_in<Measurement>(insist(message, timeout_seconds_)), built);
   } catch (const WorkerLost& lost) {
-    return {.status = lost.status, .detail = lost.what()};
+    return identified(failure(lost.status, lost), built);
   } catch (const BuildError& error) {
-    return {.status = Status::build_failed, .detail = error.what()};
+    return identified(failure(Status::build_failed, error), built);
   }
 }
 
@@ -221,6 +260,7 @@ void Worker::begin_layer(const std::string& name, const Problem& problem) {
   const std::string message = request("begin_layer", slot_, name, to_spec(problem));
   insist(message, set_up_timeout_seconds);
   layer_request_ = message;
+  key_ = key_of(problem);
 }
 
 void Worker::end_layer() {
@@ -235,18 +275,18 @@ void Worker::end_layer() {
 ConfigList Worker::configs(const std::string& variant, const Problem& problem) {
   const auto turn = take_turn();
   const auto reply = insist(request("configs", slot_, variant, to_spec(problem)), set_up_timeout_seconds);
-  const auto [texts, essential] = result_in<std::pair<std::vector<std::string>, int>>(reply);
+  const auto [configs, essential] = result_in<std::pair<Json, int>>(reply);
   ConfigList list{.essential = essential};
-  for (const std::string& text : texts) list.configs.push_back(config_from_json(text));
+  for (const Json& config : configs) read(config, list.configs.emplace_back());
   return list;
 }
 
 // A library that crashes while it loads in the background takes the worker along. Nobody is blamed here: the
 // replacement loads each Plan when its turn comes, and then the culprit crashes alone.
-void Worker::preload(const Entry& entry) {
+void Worker::preload(const BuiltCandidate& built) {
   const auto turn = take_turn();
   try {
-    exchange(request("preload", slot_, entry), timeout_seconds_);
+    exchange(request("preload", slot_, built), timeout_seconds_);
   } catch (const WorkerLost&) {
   }
 }
@@ -260,28 +300,34 @@ std::vector<std::string> Worker::still_loading() {
   }
 }
 
-Outcome Worker::verify(const Entry& entry) { return outcome_of(request("verify", slot_, entry)); }
-
-Outcome Worker::measure(const Entry& entry, const PruneLimits& limits) {
-  return outcome_of(request("measure", slot_, entry, limits));
+Measurement Worker::verify(const BuiltCandidate& built) {
+  return measurement_of(built, request("verify", slot_, built));
 }
 
-std::vector<Outcome> Worker::compare(const std::vector<Entry>& entries) {
+Measurement Worker::measure(const BuiltCandidate& built, const PruneLimits& limits) {
+  return measurement_of(built, request("measure", slot_, built, limits));
+}
+
+std::vector<Measurement> Worker::compare(const std::vector<BuiltCandidate>& candidates) {
   auto turn = take_turn();
   try {
-    const double timeout = timeout_seconds_ * static_cast<double>(entries.size());
-    return result_in<std::vector<Outcome>>(insist(request("compare", slot_, entries), timeout));
+    const double timeout = timeout_seconds_ * static_cast<double>(candidates.size());
+    auto results =
+        result_in<std::vector<Measurement>>(insist(request("compare", slot_, candidates), timeout));
+    for (std::size_t i = 0; i < results.size(); ++i)
+      results[i] = identified(std::move(results[i]), candidates[i]);
+    return results;
   } catch (const WorkerLost& lost) {
-    if (entries.size() == 1) return {{.status = lost.status, .detail = lost.what()}};
+    if (candidates.size() == 1) return {identified(failure(lost.status, lost), candidates[0])};
   } catch (const BuildError& error) {
-    if (entries.size() == 1) return {{.status = Status::build_failed, .detail = error.what()}};
+    if (candidates.size() == 1) return {identified(failure(Status::build_failed, error), candidates[0])};
   }
   turn.unlock();
   // One of them is at fault, and alone each shows whether it is.
-  std::vector<Outcome> outcomes;
-  outcomes.reserve(entries.size());
-  for (const Entry& entry : entries) outcomes.push_back(compare({entry})[0]);
-  return outcomes;
+  std::vector<Measurement> results;
+  results.reserve(candidates.size());
+  for (const BuiltCandidate& built : candidates) results.push_back(compare({built})[0]);
+  return results;
 }
 
 std::optional<double> Worker::floor_us() {

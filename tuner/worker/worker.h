@@ -19,7 +19,7 @@ class DeviceGone : public Error {
 
 // The tuner's end of a worker process; see WorkerServer for the calls. An illegal access ends a CUDA context
 // for good, so candidates run there. If a candidate hangs the process, or ends it and then a fresh one too,
-// its Outcome says so and the next call starts another.
+// its trial says so and the next call starts another.
 class Worker {
  public:
   // `server` is a command that calls serve_worker(). Throws InputError if the device cannot be opened.
@@ -29,14 +29,15 @@ class Worker {
   ~Worker();
 
   const WorkerGreeting& greeting() const { return greeting_; }
+  TuningKey key_of(const Problem& problem) const;
   void begin_layer(const std::string& name, const Problem& problem);
   void end_layer();  // frees its memory
   ConfigList configs(const std::string& variant, const Problem& problem);
-  void preload(const Entry& entry);
+  void preload(const BuiltCandidate& built);
   std::vector<std::string> still_loading();
-  Outcome verify(const Entry& entry);
-  Outcome measure(const Entry& entry, const PruneLimits& limits);
-  std::vector<Outcome> compare(const std::vector<Entry>& entries);
+  Measurement verify(const BuiltCandidate& built);
+  Measurement measure(const BuiltCandidate& built, const PruneLimits& limits);
+  std::vector<Measurement> compare(const std::vector<BuiltCandidate>& candidates);
   std::optional<double> floor_us();
 
  private:
@@ -50,13 +51,16 @@ class Worker {
   std::string exchange(const std::string& request, double timeout_seconds);
   // An exchange that is repeated in a fresh process if this one dies.
   std::string insist(const std::string& request, double timeout_seconds);
-  Outcome outcome_of(const std::string& request);
+  Measurement measurement_of(const BuiltCandidate& built, const std::string& request);
+  // Makes its trial one of this candidate, on the present layer.
+  Measurement identified(Measurement result, const BuiltCandidate& built) const;
 
   std::shared_ptr<Process> process_;
   int slot_ = 0;
   double timeout_seconds_;
   int known_start_ = 0;  // which of the successive processes this end last called
   WorkerGreeting greeting_;
+  TuningKey key_;              // of the layer
   std::string layer_request_;  // sent again to a replacement
 };
 

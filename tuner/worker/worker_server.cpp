@@ -6,8 +6,10 @@
 #include "base/error.h"
 #include "base/hash.h"
 #include "bench/floor.h"
+#include "bench/stop_rule.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/candidates/candidate.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -18,28 +20,34 @@ constexpr double least_hopeless_us = 2000;
 // Now and then one sample is a microsecond or two too long, which must not prune a short kernel.
 constexpr double largest_outlier_us = 3;
 
-void note_findings(const Findings& findings, Outcome& outcome) {
-  outcome.spreads_nan = findings.spreads_nan;
-  outcome.flaw = findings.fault ? "" : findings.flaw;
+void note_timing(const Timing& timing, Trial& trial) {
+  trial.samples = timing.samples;
+  trial.time_us = timing.samples > 0 ? std::optional(timing.median_us) : std::nullopt;
+  trial.spread = timing.samples > 1 ? std::optional(timing.spread) : std::nullopt;
+}
+
+void note_findings(const Findings& findings, Trial& trial) {
+  trial.spreads_nan = findings.spreads_nan;
+  trial.flaw = findings.fault ? "" : findings.flaw;
   if (!findings.fault) return;
-  outcome.status = Status::wrong;
-  outcome.detail = *findings.fault;
-  outcome.timing = {};
+  trial.status = Status::wrong;
+  trial.detail = *findings.fault;
+  note_timing({}, trial);
 }
 
 // Takes a step that may refuse the candidate. Returns whether that is still `ok`.
-bool goes_well(Outcome& outcome, const std::function<void()>& step) {
+bool goes_well(Measurement& result, const std::function<void()>& step) {
   try {
     step();
   } catch (const DeviceError&) {
     throw;
   } catch (const Error& error) {
-    outcome.status = Status::build_failed;
-    outcome.detail = error.what();
-    outcome.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
-    outcome.out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
+    result.trial.status = Status::build_failed;
+    result.trial.detail = error.what();
+    result.unusable = dynamic_cast<const UnusablePlan*>(&error) != nullptr;
+    result.out_of_memory = dynamic_cast<const OutOfMemory*>(&error) != nullptr;
   }
-  return outcome.status == Status::ok;
+  return result.trial.status == Status::ok;
 }
 
 }  // namespace
@@ -62,19 +70,19 @@ struct WorkerServer::Runner {
   Verifier::Prepared buffers;
   std::vector<Work> works;
 
-  void enter(const Outcome& outcome, std::vector<Entrant>& entrants) const {
+  void enter(const Measurement& result, std::vector<Entrant>& entrants) const {
     using enum Entrant::Class;
     const bool is_cudnn = std::ranges::any_of(executable->plan().steps, [](const Step& step) {
       const auto* call = std::get_if<LibraryStep>(&step);
       return call != nullptr && call->library == "cudnn";
     });
-    entrants.push_back({works.front(), !outcome.flaw.empty() ? flawed : is_cudnn ? cudnn : ours});
+    entrants.push_back({works.front(), !result.trial.flaw.empty() ? flawed : is_cudnn ? cudnn : ours});
     if (works.size() > 1) entrants.push_back({works.back(), bare});
   }
 
-  void report(std::span<const Timing> timings, Outcome& outcome) const {
-    outcome.timing = timings.front();
-    if (executable->plan().bare_steps > 0) outcome.bare_us = timings.back().median_us;
+  void report(std::span<const Timing> timings, Measurement& result) const {
+    note_timing(timings.front(), result.trial);
+    if (executable->plan().bare_steps > 0) result.trial.bare_us = timings.back().median_us;
   }
 };
 
@@ -115,20 +123,20 @@ ConfigList WorkerServer::configs(const std::string& variant, const Problem& prob
   return find_variant(variant).configs({problem, device_->info()}, device_.get());
 }
 
-WorkerServer::Loaded& WorkerServer::load(const Entry& entry, std::launch policy) {
-  Loaded& loaded = layer().loaded[content_hash(entry.plan)];
+WorkerServer::Loaded& WorkerServer::load(const BuiltCandidate& built, std::launch policy) {
+  Loaded& loaded = layer().loaded[content_hash(built.plan)];
   if (loaded.executable.valid()) return loaded;
-  loaded.executable = std::async(policy, [this, entry, &owner = layer()] {
+  loaded.executable = std::async(policy, [this, built, &owner = layer()] {
     owner.loaders.acquire();
     const std::shared_ptr<void> turn(nullptr, [&](void*) { owner.loaders.release(); });
-    const NvtxRange range("load " + entry.label);
+    const NvtxRange range("load " + label_of(built.trial));
     device_->bind_thread();
-    return std::make_shared<const Executable>(deserialize(entry.plan), owner.problem, *device_, &files_);
+    return std::make_shared<const Executable>(deserialize(built.plan), owner.problem, *device_, &files_);
   });
   return loaded;
 }
 
-void WorkerServer::preload(const Entry& entry) { load(entry, std::launch::async); }
+void WorkerServer::preload(const BuiltCandidate& built) { load(built, std::launch::async); }
 
 std::vector<std::string> WorkerServer::still_loading() const {
   std::vector<std::string> hashes;
@@ -141,50 +149,55 @@ std::vector<std::string> WorkerServer::still_loading() const {
 
 // Some of cuDNN's engines take seconds a run. One that shows itself hopeless in the first pass is spared the
 // rest.
-bool WorkerServer::passes_on_ordinary_data(const Entry& entry, Outcome& outcome,
+bool WorkerServer::passes_on_ordinary_data(const BuiltCandidate& built, Measurement& result,
                                            std::optional<double> hopeless_us) {
   const Verifier::Screen screen = [&](const Work& work) {
     const double least_us = timer_->lower_bound_us(work);
     if (least_us <= *hopeless_us) return true;
-    outcome.status = Status::pruned;
-    outcome.timing = {.median_us = least_us, .samples = 1};
+    result.trial.status = Status::pruned;
+    note_timing({.median_us = least_us, .samples = 1}, result.trial);
     return false;
   };
-  return goes_well(outcome, [&] {
-    Loaded& loaded = load(entry, std::launch::deferred);
+  return goes_well(result, [&] {
+    if (!built.refusal.empty()) throw BuildError(built.refusal);
+    Loaded& loaded = load(built, std::launch::deferred);
     const Executable& executable = *loaded.executable.get();
-    outcome.workspace_bytes = executable.workspace_bytes();
-    outcome.deterministic = executable.plan().deterministic;
-    outcome.usage = executable.usage();
+    result.trial.workspace_bytes = executable.workspace_bytes();
+    result.trial.deterministic = executable.plan().deterministic;
+    const KernelUsage usage = executable.usage();
+    result.trial.registers = usage.registers;
+    result.trial.shared_bytes = usage.shared_bytes;
+    result.trial.occupancy = usage.occupancy;
     if (!loaded.verified) {
-      const NvtxRange range("verify " + entry.label);
+      const NvtxRange range("verify " + label_of(built.trial));
       loaded.findings = {};
       layer().verifier.check_ordinary_data(executable, loaded.findings, hopeless_us ? screen : nullptr);
     }
-    note_findings(loaded.findings, outcome);
+    note_findings(loaded.findings, result.trial);
   });
 }
 
 // This takes several times as long, so a search leaves it until a candidate has escaped pruning.
-bool WorkerServer::passes_the_rest(const Entry& entry, Outcome& outcome) {
-  return goes_well(outcome, [&] {
-    Loaded& loaded = load(entry, std::launch::deferred);
+bool WorkerServer::passes_the_rest(const BuiltCandidate& built, Measurement& result) {
+  return goes_well(result, [&] {
+    Loaded& loaded = load(built, std::launch::deferred);
     if (!loaded.verified) {
-      const NvtxRange range("verify " + entry.label);
+      const NvtxRange range("verify " + label_of(built.trial));
       const Executable& executable = *loaded.executable.get();
       layer().verifier.check_extreme_data(executable, loaded.findings);
       layer().verifier.check_other_sizes(executable, loaded.findings);
       loaded.verified = true;
     }
-    note_findings(loaded.findings, outcome);
+    note_findings(loaded.findings, result.trial);
   });
 }
 
-std::unique_ptr<WorkerServer::Runner> WorkerServer::make_runner(const Entry& entry, Outcome& outcome) {
+std::unique_ptr<WorkerServer::Runner> WorkerServer::make_runner(const BuiltCandidate& built,
+                                                                Measurement& result) {
   auto runner = std::make_unique<Runner>();
-  runner->executable = load(entry, std::launch::deferred).executable.get();
+  runner->executable = load(built, std::launch::deferred).executable.get();
   const Executable& executable = *runner->executable;
-  if (!goes_well(outcome, [&] { runner->buffers = layer().verifier.prepare(executable); })) return nullptr;
+  if (!goes_well(result, [&] { runner->buffers = layer().verifier.prepare(executable); })) return nullptr;
 
   const auto traced = [&executable, &bindings = runner->buffers.bindings](const std::string& name, auto run) {
     return [&executable, &bindings, name, run](Stream stream) {
@@ -192,18 +205,19 @@ std::unique_ptr<WorkerServer::Runner> WorkerServer::make_runner(const Entry& ent
       (executable.*run)(bindings, stream);
     };
   };
-  runner->works.emplace_back(traced("run " + entry.label, &Executable::run));
+  runner->works.emplace_back(traced("run " + label_of(built.trial), &Executable::run));
   const int bare_steps = executable.plan().bare_steps;
   if (bare_steps > 0 && bare_steps < std::ssize(executable.plan().steps)) {
-    runner->works.emplace_back(traced("run bare " + entry.label, &Executable::run_bare));
+    runner->works.emplace_back(traced("run bare " + label_of(built.trial), &Executable::run_bare));
   }
   return runner;
 }
 
-void WorkerServer::time_unless_behind(const Entry& entry, const PruneLimits& limits, Outcome& outcome) {
-  auto runner = make_runner(entry, outcome);
+void WorkerServer::time_unless_behind(const BuiltCandidate& built, const PruneLimits& limits,
+                                      Measurement& result) {
+  auto runner = make_runner(built, result);
   if (!runner) return;
-  std::optional<NvtxRange> range("time " + entry.label);
+  std::optional<NvtxRange> range("time " + label_of(built.trial));
   auto first = timer_->sample(runner->works, 1);
   const bool has_bare = runner->executable->plan().bare_steps > 0;
   const auto is_behind = [&](double by_us) {
@@ -212,55 +226,55 @@ void WorkerServer::time_unless_behind(const Entry& entry, const PruneLimits& lim
   };
   if (is_behind(0) && !is_behind(largest_outlier_us)) first = timer_->sample(runner->works, 3);
   if (is_behind(0)) {
-    outcome.status = Status::pruned;
-    runner->report(std::array{summarize(first.front()), summarize(first.back())}, outcome);
+    result.trial.status = Status::pruned;
+    runner->report(std::array{summarize(first.front()), summarize(first.back())}, result);
     return;
   }
 
   range.reset();
   runner.reset();  // verification changes the tensors under it, and may need its memory
-  if (passes_the_rest(entry, outcome)) runner = make_runner(entry, outcome);
-  range.emplace("time " + entry.label);
-  if (runner) runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), outcome);
+  if (passes_the_rest(built, result)) runner = make_runner(built, result);
+  range.emplace("time " + label_of(built.trial));
+  if (runner) runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), result);
 }
 
 std::string WorkerServer::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
 
-Outcome WorkerServer::verify(const Entry& entry) {
+Measurement WorkerServer::verify(const BuiltCandidate& built) {
   const NvtxRange layer_range(layer().range_name);
-  Outcome outcome;
-  if (passes_on_ordinary_data(entry, outcome) && passes_the_rest(entry, outcome))
-    outcome.detail = load(entry, std::launch::deferred).findings.evidence;
+  Measurement result;
+  if (passes_on_ordinary_data(built, result) && passes_the_rest(built, result))
+    result.trial.detail = load(built, std::launch::deferred).findings.evidence;
   device_->synchronize(device_->stream());
-  layer().loaded.erase(content_hash(entry.plan));
-  return outcome;
+  layer().loaded.erase(content_hash(built.plan));
+  return result;
 }
 
-Outcome WorkerServer::measure(const Entry& entry, const PruneLimits& limits) {
+Measurement WorkerServer::measure(const BuiltCandidate& built, const PruneLimits& limits) {
   const NvtxRange layer_range(layer().range_name);
-  Outcome outcome;
-  if (passes_on_ordinary_data(entry, outcome, std::max(least_hopeless_us, 3 * limits.time_us)))
-    time_unless_behind(entry, limits, outcome);
+  Measurement result;
+  if (passes_on_ordinary_data(built, result, std::max(least_hopeless_us, 3 * limits.time_us)))
+    time_unless_behind(built, limits, result);
   // Not throttling: a search of a heavy layer touches the power cap now and then by itself.
-  if (monitor_ && outcome.timing.samples > 0) {
-    outcome.detail = monitor_->recent_sharing();
-    outcome.disturbed = !outcome.detail.empty();
+  if (monitor_ && result.trial.samples > 0) {
+    result.trial.detail = monitor_->recent_sharing();
+    result.trial.disturbed = !result.trial.detail.empty();
   }
-  if (outcome.status != Status::ok) layer().loaded.erase(content_hash(entry.plan));
-  return outcome;
+  if (result.trial.status != Status::ok) layer().loaded.erase(content_hash(built.plan));
+  return result;
 }
 
-std::vector<Outcome> WorkerServer::compare(const std::vector<Entry>& entries) {
+std::vector<Measurement> WorkerServer::compare(const std::vector<BuiltCandidate>& candidates) {
   const NvtxRange layer_range(layer().range_name);
-  for (const Entry& entry : entries) preload(entry);
-  std::vector<Outcome> outcomes(entries.size());
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (passes_on_ordinary_data(entries[i], outcomes[i])) passes_the_rest(entries[i], outcomes[i]);
+  for (const BuiltCandidate& built : candidates) preload(built);
+  std::vector<Measurement> results(candidates.size());
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (passes_on_ordinary_data(candidates[i], results[i])) passes_the_rest(candidates[i], results[i]);
   }
-  std::vector<std::unique_ptr<Runner>> runners(entries.size());
+  std::vector<std::unique_ptr<Runner>> runners(candidates.size());
   std::vector<Work> works;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (outcomes[i].status == Status::ok) runners[i] = make_runner(entries[i], outcomes[i]);
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (results[i].trial.status == Status::ok) runners[i] = make_runner(candidates[i], results[i]);
     if (runners[i]) works.insert(works.end(), runners[i]->works.begin(), runners[i]->works.end());
   }
 
@@ -270,22 +284,22 @@ std::vector<Outcome> WorkerServer::compare(const std::vector<Entry>& entries) {
   }
   const NvtxRange range("time finalists");
   std::vector<Entrant> entrants;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
-    if (runners[i]) runners[i]->enter(outcomes[i], entrants);
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
+    if (runners[i]) runners[i]->enter(results[i], entrants);
   }
   const auto [timings, disturbed_by] =
       monitor_ ? time_finalists(*timer_, *monitor_, entrants) : time_finalists(*timer_, GpuState(), entrants);
 
   std::span<const Timing> rest = timings;
-  for (std::size_t i = 0; i < entries.size(); ++i) {
+  for (std::size_t i = 0; i < candidates.size(); ++i) {
     if (!runners[i]) continue;
-    runners[i]->report(rest.first(runners[i]->works.size()), outcomes[i]);
+    runners[i]->report(rest.first(runners[i]->works.size()), results[i]);
     rest = rest.subspan(runners[i]->works.size());
-    outcomes[i].plan = serialize(runners[i]->executable->plan());
-    outcomes[i].disturbed = !disturbed_by.empty();
-    outcomes[i].detail = disturbed_by;
+    results[i].plan = serialize(runners[i]->executable->plan());
+    results[i].trial.disturbed = !disturbed_by.empty();
+    results[i].trial.detail = disturbed_by;
   }
-  return outcomes;
+  return results;
 }
 
 std::optional<double> WorkerServer::floor_us() {

@@ -32,15 +32,16 @@ class WorkerServer {
   ConfigList configs(const std::string& variant, const Problem& problem);
 
   // Loads a Plan on another thread, since a library may take seconds to build one.
-  void preload(const Entry& entry);
+  void preload(const BuiltCandidate& built);
   std::vector<std::string> still_loading() const;
 
+  // These fill in only the results of their trials.
   // Of a flawed candidate, the detail says which output shows the flaw.
-  Outcome verify(const Entry& entry);
+  Measurement verify(const BuiltCandidate& built);
   // Verifies, then times; after a first look it gives up on a candidate slower than `limits` allow.
-  Outcome measure(const Entry& entry, const PruneLimits& limits);
-  // Verifies, then times them all, interleaved. Gives each one's Plan back as it should be stored.
-  std::vector<Outcome> compare(const std::vector<Entry>& entries);
+  Measurement measure(const BuiltCandidate& built, const PruneLimits& limits);
+  // Verifies, then times them all, interleaved.
+  std::vector<Measurement> compare(const std::vector<BuiltCandidate>& candidates);
   std::optional<double> floor_us();
 
  private:
@@ -53,11 +54,12 @@ class WorkerServer {
   struct Runner;
 
   Layer& layer() const { return *layers_.at(slot_); }
-  Loaded& load(const Entry& entry, std::launch policy);
-  bool passes_on_ordinary_data(const Entry& entry, Outcome& outcome, std::optional<double> hopeless_us = {});
-  bool passes_the_rest(const Entry& entry, Outcome& outcome);
-  std::unique_ptr<Runner> make_runner(const Entry& entry, Outcome& outcome);
-  void time_unless_behind(const Entry& entry, const PruneLimits& limits, Outcome& outcome);
+  Loaded& load(const BuiltCandidate& built, std::launch policy);
+  bool passes_on_ordinary_data(const BuiltCandidate& built, Measurement& result,
+                               std::optional<double> hopeless_us = {});
+  bool passes_the_rest(const BuiltCandidate& built, Measurement& result);
+  std::unique_ptr<Runner> make_runner(const BuiltCandidate& built, Measurement& result);
+  void time_unless_behind(const BuiltCandidate& built, const PruneLimits& limits, Measurement& result);
   std::string disturbance() const;
 
   FileSet files_;

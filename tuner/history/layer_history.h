@@ -1,0 +1,73 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "db/database.h"
+#include "tuner/history/earlier_trials.h"
+#include "tuner/search/tune_options.h"
+#include "tuner/worker/tuning_device.h"
+
+namespace convtune {
+
+// The books of one layer: what the database leaves for a search to do, where that resumes, and what to store
+// of it. It measures nothing and writes nothing.
+class LayerHistory {
+ public:
+  LayerHistory(const Problem& problem, std::vector<SearchSpace> spaces, const TuneOptions& options,
+               const TuningDevice& device, const Database& database);
+
+  // The spaces without a current search. The picks of a ConfigSearch index these.
+  const std::vector<SearchSpace>& unsearched() const { return spaces_; }
+  Candidate candidate_of(const Trial& trial) const;  // of one of those, as it would be built today
+  const std::optional<Pin>& pin() const { return pin_; }
+  // Whether it repeats a search that an earlier sweep found disturbed.
+  bool is_second_try() const { return is_second_try_; }
+  // A warning if the winner was retired, and this search cannot replace it.
+  const std::optional<std::string>& unreplaced_winner() const { return unreplaced_winner_; }
+
+  // For each new trial, once it is stored.
+  void add(const Trial& trial) { earlier_.add(trial); }
+  // After a fault, which may have revoked the winner.
+  void read_winner();
+
+  // Has those candidates measured that neither a limit nor pruning may pass over. `measure` leads to add().
+  void warm_start(const std::function<void(Candidate)>& measure) const;
+  // Tells a new search what is known, and returns the trials that still hold.
+  std::vector<Trial> resume(ConfigSearch& search) const;
+  // The stored finalists to time again beside the new ones.
+  std::vector<Trial> stored_rivals() const;
+  // What to store once the search has ended with these trials. Without `reached_default`, a limit cut it
+  // short.
+  std::vector<Search> finished_searches(const std::vector<Trial>& trials, const std::vector<Trial>& rejected,
+                                        bool reached_default, bool disturbed) const;
+
+ private:
+  void keep_if_unsearched(SearchSpace space);
+  void find_replacements(const std::vector<Trial>& stored);
+  std::optional<Candidate> untried_winner_in(const SearchSpace& space) const;
+  const SearchSpace* space_of(const Trial& trial) const;
+  bool is_outdated(const Trial& trial) const;
+  std::optional<ConfigSearch::Pick> pick_of(const Trial& trial) const;
+
+  const TuneOptions& options_;
+  const TuningDevice& device_;
+  const Database& database_;
+  Target target_;
+  TuningKey key_;
+  std::optional<Pin> pin_;
+  EarlierTrials earlier_;
+  std::vector<Search> finished_;
+  std::optional<Trial> winner_;
+  std::vector<SearchSpace> spaces_;
+  std::vector<Search> planned_;                   // of spaces_
+  std::set<std::string> failed_to_build_before_;  // variants
+  std::vector<Candidate> replacements_;           // for a retired winner
+  std::optional<std::string> unreplaced_winner_;
+  bool is_second_try_ = false;
+};
+
+}  // namespace convtune
