@@ -1,6 +1,6 @@
 #include "device/compiler.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <limits>
@@ -57,6 +57,10 @@ std::string constants_header(const KernelSource& source) {
         value >= std::numeric_limits<int>::min() && value <= std::numeric_limits<int>::max();
     text += fmt::format("namespace {} {{ constexpr {} {} = {}; }}\n", parts[0],
                         fits_int ? "int" : "long long", parts[1], value);
+  }
+  for (const auto& [name, fields] : source.structs) {
+    if (!is_identifier(name)) throw BuildError(fmt::format("'{}' cannot name a kernel's struct", name));
+    text += fmt::format("#define FIELDS_OF_{} {}\n", name, fmt::join(fields, ", "));
   }
   return text;
 }

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "base/file_set.h"
 #include "base/integers.h"
@@ -12,6 +13,10 @@ namespace convtune {
 struct KernelSource {
   std::string path;
   std::map<std::string, int64_t> constants;
+  // The fields of structs, in order. Those of "Tile" become the macro FIELDS_OF_Tile.
+  std::map<std::string, std::vector<int64_t>> structs;
+
+  bool operator==(const KernelSource&) const = default;
 };
 
 // Everything that a compilation reads.

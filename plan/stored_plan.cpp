@@ -32,7 +32,7 @@ void from_json(const Json& json, Expr& expr) { expr = Expr::parse(json.get<std::
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferRef, slot, offset_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routing, input, weights, output)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelSource, path, constants)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelSource, path, constants, structs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelModule, source, source_hash)
 // Released Plans have no cluster and no overlap.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelStep, module, entry, grid, block, shared_bytes, cluster,

@@ -1,7 +1,12 @@
 #include "variants/plan_builder.h"
 
+#include <cxxabi.h>
+
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
+#include <cstring>
+#include <memory>
 
 #include "base/error.h"
 #include "ops/spec.h"
@@ -108,6 +113,15 @@ void PlanBuilder::use_kernel_file(const std::string& path, const std::map<std::s
     if (const auto* number = std::get_if<int64_t>(&value)) source.constants["config." + name] = *number;
   }
   plan_.modules.push_back({.source = std::move(source)});
+}
+
+void PlanBuilder::add_struct(const std::type_info& type, const void* fields, std::size_t bytes) {
+  const std::unique_ptr<char, void (*)(void*)> qualified(
+      abi::__cxa_demangle(type.name(), nullptr, nullptr, nullptr), std::free);
+  const std::string name = qualified.get();
+  std::vector<int64_t>& values = plan_.modules.back().source.structs[name.substr(name.rfind(':') + 1)];
+  values.resize(ceil_div(bytes, sizeof(int64_t)));
+  std::memcpy(values.data(), fields, bytes);
 }
 
 void PlanBuilder::launch(const std::string& entry, const Launch& launch) {

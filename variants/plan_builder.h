@@ -3,6 +3,8 @@
 #include <array>
 #include <map>
 #include <string>
+#include <type_traits>
+#include <typeinfo>
 
 #include "variants/variant.h"
 
@@ -26,6 +28,9 @@ struct Launch {
   Routing routing;
 };
 
+template <class T>
+concept HasNoPadding = std::has_unique_object_representations_v<T>;
+
 // Assembles a Plan. Every kernel file gets the layer's constants; see variants/common/layer.cuh.
 class PlanBuilder {
  public:
@@ -34,9 +39,15 @@ class PlanBuilder {
 
   const Extents& extents() const { return extents_; }
 
-  // Adds the kernel file that later launches refer to. `derived` reaches it as `derived::NAME`: values that
-  // host and kernel must agree on, such as a tile's pitch, are computed once, on the host.
-  void use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived = {});
+  // Adds the kernel file that later launches refer to. It reads each of the structs by FROM_HOST(Type): what
+  // host and kernel must agree on, such as a tile's pitch, is computed once. See common/from_host.cuh.
+  template <HasNoPadding... Structs>
+  void use_kernel_file(const std::string& path, const Structs&... structs) {
+    use_kernel_file(path, {});
+    (add_struct(typeid(Structs), &structs, sizeof(Structs)), ...);
+  }
+  // For a user's kernel, which reads `derived::NAME`.
+  void use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived);
   void launch(const std::string& entry, const Launch& launch);
   // Launches a PACKING_KERNEL that fills `packed_bytes` of weights.
   void pack_weights(const std::string& entry, int64_t packed_bytes);
@@ -54,6 +65,8 @@ class PlanBuilder {
   Plan finish() && { return std::move(plan_); }
 
  private:
+  void add_struct(const std::type_info& type, const void* fields, std::size_t bytes);
+
   Target target_;
   Config config_;
   Extents extents_;

@@ -16,9 +16,8 @@ constexpr double usual_slowdown = 1.15, usual_delay_us = 0.5;
 constexpr std::size_t variants_to_close_gap = 2, configs_of_each = 3, configs_by_estimate = 2;
 
 bool has_same_code(const Candidate& a, const Candidate& b) {
-  const auto constants = [](const KernelModule& module) { return module.source.constants; };
   return a.refusal.empty() && b.refusal.empty() &&
-         std::ranges::equal(a.plan.modules, b.plan.modules, {}, constants, constants);
+         std::ranges::equal(a.plan.modules, b.plan.modules, {}, &KernelModule::source, &KernelModule::source);
 }
 
 }  // namespace

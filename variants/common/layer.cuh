@@ -6,12 +6,14 @@
 #include "device/kernel/overlap.cuh"
 #include "ops/element_math.h"
 #include "plan/kernel_args.h"
+#include "variants/common/from_host.cuh"
 
 using convtune::Act;
 using convtune::DType;
 using convtune::KernelArgs;
 using convtune::Layout;
 using convtune::Op;
+using convtune::Triple;
 
 #define KERNEL(name, threads, blocks_per_sm) DEFINE_KERNEL(name, KernelArgs, threads, blocks_per_sm)
 
@@ -23,12 +25,6 @@ using UIndex = Select<spec::wide_index, u64, u32>;
 template <DType type>
 using Storage = Select<type == DType::f16, Half, Select<type == DType::bf16, BFloat, float>>;
 
-// Depth, height, width. A layer of lower rank has extent 1 and filter 1 on its leading axes.
-template <class T>
-struct Triple {
-  T d, h, w;
-  INLINE constexpr T volume() const { return d * h * w; }
-};
 using Dims = Triple<Index>;
 
 namespace layer {
@@ -120,4 +116,13 @@ INLINE Index take(UIndex& number, Count count) {
   const UIndex coordinate = number % static_cast<UIndex>(count);
   number /= static_cast<UIndex>(count);
   return static_cast<Index>(coordinate);
+}
+
+// Splits a number below depth * height * width. Unit extents cost no instruction.
+template <int depth, int height, int width>
+INLINE constexpr Triple<int> unflatten(u32 number) {
+  const u32 row = depth * height == 1 ? 0 : number / width;
+  const u32 plane = depth == 1 ? 0 : row / height;
+  return {static_cast<int>(plane), static_cast<int>(row - plane * height),
+          static_cast<int>(number - row * width)};
 }

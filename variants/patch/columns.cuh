@@ -6,14 +6,13 @@
 
 #include "variants/patch/tile.cuh"
 
-constexpr int bundle_inputs = derived::bundle_groups * layer::c_per_group;
-constexpr int bundle_outputs = derived::bundle_groups * layer::k_per_group;
-constexpr int phase_count = window::phases.d * window::phases.h * window::phases.w;
-constexpr int bundle_columns = bundle_outputs * phase_count;
-constexpr int bundle_count = layer::groups / derived::bundle_groups;
-constexpr int slices_per_bundle = ceil_div(bundle_columns, config::columns);
-constexpr int bundles_per_block = ceil_div(config::column_warps, slices_per_bundle);
-constexpr int column_blocks = bundle_count * slices_per_bundle / config::column_warps;
+constexpr Columns columns = FROM_HOST(Columns);
+constexpr Stores stores = FROM_HOST(Stores);
+constexpr int bundle_inputs = columns.bundle_inputs, bundle_outputs = columns.bundle_outputs;
+constexpr int phase_count = columns.phases, bundle_columns = bundle_outputs * phase_count;
+constexpr int bundle_count = layer::groups / columns.bundle_groups;
+constexpr int slices_per_bundle = columns.slices_per_bundle;
+constexpr int column_run = columns.phase_products ? 2 * phase_count : larger(stores.columns, 2);
 
 // Products side by side in a slice, of 8 columns each.
 constexpr int products = config::columns / 8;
@@ -33,25 +32,24 @@ INLINE constexpr Column column_at(u32 slice, u32 position) {
   const u32 phase = phase_count == 1 ? 0 : planar_output ? number % phase_count : number / bundle_outputs;
   const u32 channel = planar_output ? number / phase_count : number - phase * bundle_outputs;
   return {bundle_of(slice) * bundle_outputs + static_cast<int>(channel),
-          unflatten<window::phases.d, window::phases.h, window::phases.w>(phase),
+          unflatten<window.d.phases, window.h.phases, window.w.phases>(phase),
           bundle_columns % config::columns == 0 || number < bundle_columns};
 }
 
 // The position in its slice of a lane's i-th column. The hardware gives a lane two columns of each product;
-// permuting the weights makes runs of derived::column_run of them adjacent, for wide stores.
+// permuting the weights makes runs of column_run of them adjacent, for wide stores.
 INLINE constexpr int column_position(int lane_in_quad, int i) {
-  constexpr int run = derived::column_run;
-  return i / run * 4 * run + lane_in_quad * run + i % run;
+  return i / column_run * 4 * column_run + lane_in_quad * column_run + i % column_run;
 }
 
 // Which of a lane's sums holds its i-th column: column `slot % 2` of product `slot / 2`. With
-// derived::phase_products a run is all the phases of two channels, and each product gets one phase.
+// columns.phase_products a run is all the phases of two channels, and each product gets one phase.
 INLINE constexpr int slot_of(int i) {
-  if (!derived::phase_products) return i;
+  if (!columns.phase_products) return i;
   return i - i % (2 * phase_count) + i % phase_count * 2 + i / phase_count % 2;
 }
 
 INLINE constexpr int column_in_slot(int slot) {
-  if (!derived::phase_products) return slot;
+  if (!columns.phase_products) return slot;
   return slot - slot % (2 * phase_count) + slot % 2 * phase_count + slot / 2 % phase_count;
 }

@@ -4,6 +4,7 @@
 #include <limits>
 #include <numeric>
 
+#include "variants/common/terms.h"
 #include "variants/patch/traffic.h"
 
 namespace convtune::patch {
@@ -15,22 +16,14 @@ int64_t gcd_of(int64_t first, Rest... rest) {
   return first;
 }
 
-Window window_of(const Axis& axis, bool transposed, bool may_shift) {
-  if (!transposed) return {axis.filter, axis.stride, axis.dilation, axis.pad, 1, 0, axis.in, axis.out};
-  if (axis.stride == 1)
-    return {axis.filter, 1, axis.dilation, axis.span() - 1 - axis.pad, 1, 0, axis.in, axis.out};
-  const auto shifted_by = [&](int64_t shift) {
-    const int64_t back = floor_div(axis.span() - 1 + shift - axis.pad, axis.stride);
-    const int64_t ahead = -floor_div(shift - axis.pad, axis.stride);
-    return Window{back + ahead + 1, 1, 1, back, axis.stride, shift, axis.in, axis.out};
-  };
-  const Window plain = shifted_by(0);
-  const Window shifted = shifted_by(axis.pad - floor_div(axis.pad, axis.stride) * axis.stride);
+SizedWindow window_of(const Axis& axis, bool transposed, bool may_shift) {
+  SizedWindow window(axis, transposed);
+  if (transposed) window.origin = axis.pad - (axis.span() - 1);
+  if (window.phases == 1) return window;
+  const SizedWindow plain = window.for_all_phases(0);
+  const SizedWindow shifted =
+      window.for_all_phases(axis.pad - floor_div(axis.pad, axis.stride) * axis.stride);
   return may_shift && shifted.taps < plain.taps ? shifted : plain;
-}
-
-bool is_pointwise(const Axis& axis) {
-  return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.in == axis.out;
 }
 
 bool set_windows(Design& design) {
@@ -56,7 +49,7 @@ bool set_columns(Design& design) {
   const Problem& p = design.problem();
   const int64_t width = design.params.columns, warps = design.params.column_warps;
   Columns& c = design.columns;
-  c.phases = design.windows[0].phases * design.windows[1].phases * design.row().phases;
+  c.phases = design.windows.d.phases * design.windows.h.phases * design.row().phases;
   c.phase_products = p.out_layout == Layout::nchw && c.phases > 1 && design.products() % c.phases == 0;
   c.bundle_groups = std::clamp<int64_t>(width / (p.k_per_group() * c.phases), 1, p.groups);
   while (p.groups % c.bundle_groups != 0) --c.bundle_groups;
@@ -102,21 +95,18 @@ double tiling_cost(const Design& design) {
 
   // A warp without a job waits for the others.
   const int64_t jobs = round_up(design.jobs_per_tile(), params.pixel_warps) * params.column_warps;
-  const int64_t taps = design.windows[0].taps * design.windows[1].taps * design.row().taps;
+  const int64_t taps = design.windows.d.taps * design.windows.h.taps * design.row().taps;
   const double steps = static_cast<double>(taps * design.columns.bundle_inputs * design.in_size()) / 32;
   const double work = static_cast<double>(jobs * params.strip * design.products()) * (2 + steps);
   return static_cast<double>(design.tiles) *
-         (traffic_clocks(read, written) + work + design.tile[0] * design.tile[1]);
+         (traffic_clocks(read, written) + work + design.tile.d * design.tile.h);
 }
-
-// The least length that covers `extent` in as few pieces as `most` does.
-int64_t balanced(int64_t extent, int64_t most) { return ceil_div(extent, ceil_div(extent, most)); }
 
 // Shapes the strips of a tile into the cheapest box.
 bool set_tile(Design& design) {
   const Params& params = design.params;
   const int64_t capacity = strips_per_job * params.pixel_warps * params.jobs;
-  const int64_t planes = design.windows[0].points(), rows = design.windows[1].points();
+  const int64_t planes = design.windows.d.points(), rows = design.windows.h.points();
   const int64_t strips = ceil_div(design.row().points(), params.strip);
   if (params.strip > design.row().points()) return false;
 
@@ -124,8 +114,8 @@ bool set_tile(Design& design) {
   double least = std::numeric_limits<double>::infinity();
   const auto consider = [&](int64_t most_planes, int64_t width) {
     if (width > strips || most_planes * width > capacity) return;
-    const int64_t height = balanced(rows, capacity / (most_planes * width));
-    trial.tile = {balanced(planes, capacity / (height * width)), height, width * params.strip};
+    const int64_t height = geometry::even_size(rows, capacity / (most_planes * width));
+    trial.tile = {geometry::even_size(planes, capacity / (height * width)), height, width * params.strip};
     trial.tiles = count_tiles(trial, trial.tile);
     if (const double cost = tiling_cost(trial); cost < least) {
       least = cost;
@@ -133,11 +123,11 @@ bool set_tile(Design& design) {
       design.tiles = trial.tiles;
     }
   };
-  const int64_t deepest = design.windows[0].taps > 1 ? 8 : 1;
+  const int64_t deepest = design.windows.d.taps > 1 ? 8 : 1;
   for (int64_t most_planes = 1; most_planes <= deepest; most_planes *= 2) {
     for (int64_t width = capacity; width >= 1; width /= 2) {
       consider(most_planes, width);
-      consider(most_planes, balanced(strips, width));
+      consider(most_planes, geometry::even_size(strips, width));
     }
     if (capacity % 3 == 0) {
       for (int64_t width = 2; width < capacity; width *= 2) consider(most_planes, width);
@@ -182,12 +172,12 @@ void set_aligned_stage(Design& design) {
   Stores& stores = design.stores;
 
   if (p.out_layout == Layout::nchw) {
-    const bool whole_rows = design.fixed() && box[2] == design.row().out && design.row().shift == 0 &&
-                            design.windows[1].shift == 0;
-    stores.flush_width = whole_rows ? gcd_of(16 / size, box[1] * box[2], design.windows[1].out * box[2])
-                                    : std::gcd(alignment, box[2]);
-    const int64_t channel_bytes = (ceil_div(volume(box) * size, 16) | 1) * 16;
-    stores.stage_padding = channel_bytes / size - volume(box);
+    const bool whole_rows =
+        design.fixed() && box.w == design.row().out && design.row().shift == 0 && design.windows.h.shift == 0;
+    stores.flush_width = whole_rows ? gcd_of(16 / size, box.h * box.w, design.windows.h.out * box.w)
+                                    : std::gcd(alignment, box.w);
+    const int64_t channel_bytes = (ceil_div(box.volume() * size, 16) | 1) * 16;
+    stores.stage_padding = channel_bytes / size - box.volume();
     stores.stage_bytes = channels * channel_bytes;
     return;
   }
@@ -196,9 +186,9 @@ void set_aligned_stage(Design& design) {
   const int64_t quad_bytes = std::max<int64_t>(4 * stores.columns * size, 16);
   const int64_t gap = (round_up(strip_bytes, 2 * quad_bytes) + quad_bytes - strip_bytes) % (2 * quad_bytes);
   const int64_t padding = strip_bytes % 16 == 0 && 2 * gap <= strip_bytes ? gap : 0;
-  stores.flush_width = std::gcd(alignment, channels == p.k ? box[2] * channels : channels);
+  stores.flush_width = std::gcd(alignment, channels == p.k ? box.w * channels : channels);
   stores.stage_padding = padding / size;
-  stores.stage_bytes = box[0] * box[1] * design.strips_per_row() * (strip_bytes + padding);
+  stores.stage_bytes = box.d * box.h * design.strips_per_row() * (strip_bytes + padding);
 }
 
 // Only for runs that an aligned stage would move in narrow pieces.
@@ -211,20 +201,20 @@ bool set_ragged_stage(Design& design) {
   if (design.stores.flush_width * size > 4) return false;
 
   const Box box = design.box();
-  const int64_t row_bytes = box[2] * (planar ? 1 : channels) * size + 16;
+  const int64_t row_bytes = box.w * (planar ? 1 : channels) * size + 16;
   design.stores.stage_padding = 0;
-  design.stores.stage_bytes = (planar ? channels : 1) * (box[0] * (box[1] * row_bytes + 16) + 16) + row_bytes;
+  design.stores.stage_bytes = (planar ? channels : 1) * (box.d * (box.h * row_bytes + 16) + 16) + row_bytes;
   return true;
 }
 
 }  // namespace
 
 Box Design::patch() const {
-  return {windows[0].inputs_under(tile[0]), windows[1].inputs_under(tile[1]), row().inputs_under(tile[2])};
+  return {windows.d.inputs_under(tile.d), windows.h.inputs_under(tile.h), row().inputs_under(tile.w)};
 }
 
 Box Design::box() const {
-  return {tile[0] * windows[0].phases, tile[1] * windows[1].phases, tile[2] * row().phases};
+  return {tile.d * windows.d.phases, tile.h * windows.h.phases, tile.w * row().phases};
 }
 
 std::optional<Design> design_for(const Target& target, const Params& params) {

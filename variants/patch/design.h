@@ -1,18 +1,16 @@
 // How one config divides a layer among blocks, warps and lanes. tile.cuh and columns.cuh define the words.
 #pragma once
 
-#include <array>
 #include <optional>
 
+#include "variants/common/sized_window.h"
+#include "variants/patch/geometry.cuh"
 #include "variants/variant.h"
 
 namespace convtune::patch {
 
 constexpr int warp_size = 32;
-constexpr int strips_per_job = 16;
 
-enum WeightHome { in_registers, in_shared, streamed };
-enum Staging { unstaged, aligned_stage, ragged_stage };
 // The axes along which a deconv's grid may be shifted. A shifted row starts off its natural alignment.
 enum ShiftedAxes { no_axes, slow_axes, all_axes };
 
@@ -28,39 +26,12 @@ struct Params {
   int shift;         // a ShiftedAxes
 };
 
-// One axis of either op, as a window that slides over a grid of points. Point q reads the inputs
-// q * stride - pad + tap * dilation, and makes the outputs q * phases + phase - shift. So a deconv is a conv
-// at stride 1 with a column for each phase, and never meets an inserted zero.
-struct Window {
-  int64_t taps, stride, dilation, pad, phases, shift;
-  int64_t in, out;
-
-  int64_t points() const { return ceil_div(out + shift, phases); }
-  int64_t span() const { return (taps - 1) * dilation + 1; }
-  int64_t inputs_under(int64_t count) const { return (count - 1) * stride + span(); }
-};
-
-using Box = std::array<int64_t, 3>;  // depth, height, width
-
-inline int64_t volume(const Box& box) { return box[0] * box[1] * box[2]; }
-
-struct Columns {
-  int64_t bundle_groups, bundle_inputs, bundle_outputs;
-  int64_t phases;
-  bool phase_products;  // each product holds one phase
-  int64_t slices_per_bundle, bundles_per_block, blocks;
-  int64_t box_channels;  // of a block; 0 if its columns are not whole channels
-};
-
-struct Stores {
-  int64_t points, columns;                          // of one store from a lane
-  int64_t flush_width, stage_padding, stage_bytes;  // for a staged output
-};
+using Box = Triple<int64_t>;
 
 struct Design {
   const Target& target;
   Params params;
-  std::array<Window, 3> windows{};
+  Triple<SizedWindow> windows{};
   bool joined_rows = false;
   Columns columns{};
   Box tile{};
@@ -68,25 +39,25 @@ struct Design {
   Stores stores{};
 
   const Problem& problem() const { return target.problem; }
-  const Window& row() const { return windows[2]; }
+  const SizedWindow& row() const { return windows.w; }
   bool fixed() const { return target.sizing == Sizing::fixed; }
   int64_t in_size() const { return size_of(problem().dtype); }
   int64_t out_size() const { return size_of(problem().out_dtype); }
   int64_t products() const { return params.columns / 8; }
   int64_t warps() const { return params.column_warps * params.pixel_warps; }
-  int64_t strips_per_row() const { return tile[2] / params.strip; }
-  int64_t jobs_per_tile() const { return ceil_div(volume(tile) / params.strip, strips_per_job); }
+  int64_t strips_per_row() const { return tile.w / params.strip; }
+  int64_t jobs_per_tile() const { return ceil_div(tile.volume() / params.strip, strips_per_job); }
   int64_t stores_per_job() const { return 4 * params.strip * products() / (stores.points * stores.columns); }
   Box patch() const;
   Box box() const;
 
   // Whether a tile spans the output's width.
-  bool spans_rows() const { return fixed() && tile[2] >= row().points(); }
+  bool spans_rows() const { return fixed() && tile.w >= row().points(); }
   // As the Target's, for rows that may be joined.
   int64_t in_row_factor() const { return fixed() ? row().in : target.in_row_factor(); }
   int64_t out_row_factor() const { return fixed() ? row().out : target.out_row_factor(); }
   // What the first input of every tile's window, before padding, is a multiple of; 0 for everything.
-  int64_t tile_alignment() const { return spans_rows() ? 0 : tile[2] * row().stride; }
+  int64_t tile_alignment() const { return spans_rows() ? 0 : tile.w * row().step; }
 };
 
 // Nothing if the config is illegal, or is another config with idle warps.

@@ -11,32 +11,40 @@ namespace {
 
 // A line is a row of the patch: of all channels, or in nchw of one. A run is what one filter row covers of
 // it.
+constexpr FoldedLines lines = FROM_HOST(FoldedLines);
 constexpr bool planar = layer::layout == Layout::nchw;
 constexpr int channel_planes = planar ? layer::c : 1, pixel_elements = planar ? 1 : layer::c;
-constexpr int point_elements = window::stride.w * pixel_elements;
-constexpr int run_words = derived::run_words;
-constexpr int word_count = channel_planes * window::taps.d * window::taps.h * run_words;
+constexpr int point_elements = window.w.step * pixel_elements;
+constexpr int run_words = lines.run_words;
+constexpr int word_count = channel_planes * window.d.taps * window.h.taps * run_words;
 // A quad is the four words that the lanes of a row of the product hold; two make a step.
 constexpr int quad_count = ceil_div(word_count, 4);
 
 INLINE int line_words(int channel, int plane, int row) {
-  return ((channel * patch.d + plane) * patch.h + row) * derived::line_pitch;
+  return ((channel * patch.d + plane) * patch.h + row) * lines.line_words;
 }
+
+struct Lines {
+  static constexpr int channels = channel_planes, planes = patch.d, rows = patch.h;
+  static constexpr int pieces = lines.line_pieces, width = input_path.load_width, lead = lines.line_lead;
+  static INLINE int offset(int channel, int plane, int row) {
+    return line_words(channel, plane, row) * per_word;
+  }
+};
 
 struct Word {
   int channel, tap_d, tap_h, in_run;
 };
 
 INLINE Word word_at(int number) {
-  const int run = number / run_words, plane = run / window::taps.h;
-  return {plane / window::taps.d, plane % window::taps.d, run % window::taps.h, number % run_words};
+  const int run = number / run_words, plane = run / window.h.taps;
+  return {plane / window.d.taps, plane % window.d.taps, run % window.h.taps, number % run_words};
 }
 
 // Words past the last have zero weights, and read the last again.
 INLINE int word_offset(int number) {
   const Word word = word_at(smaller(number, word_count - 1));
-  return line_words(word.channel, word.tap_d * window::dilation.d, word.tap_h * window::dilation.h) +
-         word.in_run;
+  return line_words(word.channel, word.tap_d * window.d.spacing, word.tap_h * window.h.spacing) + word.in_run;
 }
 
 // How far a lane's word lies from the first of its quad. Few quads differ in this, so they share registers.
@@ -67,7 +75,7 @@ INLINE void multiply_step(Sums& sums, const u32* const (&strips)[2], int step, c
     StepInputs inputs;
     UNROLL
     for (int i = 0; i < (half ? 2 : 4); ++i)
-      inputs.words[i] = word_from(words[i], derived::line_lead - derived::run_lead + point * point_elements);
+      inputs.words[i] = word_from(words[i], lines.line_lead - lines.run_lead + point * point_elements);
     multiply<half>(sums[point], inputs, weights);
   }
 }
@@ -78,43 +86,29 @@ struct Folded {
   static INLINE Term term_at(int step, int row) {
     const int number = 8 * step + row / per_word;
     const Word word = word_at(number);
-    const int element = word.in_run * per_word + row % per_word - derived::run_lead;
+    const int element = word.in_run * per_word + row % per_word - lines.run_lead;
     const int x = element / pixel_elements;
-    const bool exists = number < word_count && element >= 0 && x % window::dilation.w == 0;
+    const bool exists = number < word_count && element >= 0 && x % window.w.spacing == 0;
     return {planar ? word.channel : element % pixel_elements,
-            {word.tap_d, word.tap_h, exists ? x / window::dilation.w : -1}};
+            {word.tap_d, word.tap_h, exists ? x / window.w.spacing : -1}};
   }
 
   static INLINE StepRow row_of(const Term& term) {
-    const u32 run = ((planar ? term.channel : 0) * window::taps.d + term.tap.d) * window::taps.h + term.tap.h;
-    const u32 element = run * run_words * per_word + derived::run_lead +
-                        term.tap.w * window::dilation.w * pixel_elements + (planar ? 0 : term.channel);
+    const u32 run = ((planar ? term.channel : 0) * window.d.taps + term.tap.d) * window.h.taps + term.tap.h;
+    const u32 element = run * run_words * per_word + lines.run_lead +
+                        term.tap.w * window.w.spacing * pixel_elements + (planar ? 0 : term.channel);
     return {element / (8 * per_word), element % (8 * per_word)};
   }
 
-  // Lines start derived::line_lead elements early, on a multiple of the pieces' width.
-  static INLINE void load(char* destination, const KernelArgs& args, const Shape& shape, const Corner& corner,
-                          int /*first_bundle*/) {
-    constexpr int width = derived::load_width;
-    const Index first = corner.offset(shape.input) - derived::line_lead;
-    const Index first_in_row = corner.w * pixel_elements - derived::line_lead;
-    copy_pieces<channel_planes * patch.d, patch.h, derived::line_pieces>(
-        destination, args, first, [&](int piece, int plane, int h) {
-          const auto [unused, channel, d] = unflatten<1, channel_planes, patch.d>(plane);
-          const int element = piece * width;
-          return Place{
-              line_words(channel, d, h) * per_word + element,
-              shape.input.pixel(0, d, h, 0) + channel * shape.input.channel + element,
-              static_cast<bool>(inside(first_in_row + element, shape.in.w * pixel_elements) &
-                                inside(corner.d + d, shape.in.d) & inside(corner.h + h, shape.in.h))};
-        });
+  static INLINE void load(In* destination, const InputBox& from) {
+    stage_rows<threads, Lines>(destination, from);
   }
 
-  static INLINE void accumulate(Sums& sums, const char* source, int job, int /*bundle*/, Weights& weights) {
+  static INLINE void accumulate(Sums& sums, const In* source, int job, int /*bundle*/, Weights& weights) {
     const auto start_of = [&](int half) {
       const Triple<int> strip = strip_at(job * strips_per_job + 8 * half + lane_index() / 4);
       return reinterpret_cast<const u32*>(source) +
-             line_words(0, strip.d * window::stride.d, strip.h * window::stride.h) +
+             line_words(0, strip.d * window.d.step, strip.h * window.h.step) +
              strip.w * (config::strip * point_elements / per_word);
     };
     const u32* const strips[2] = {start_of(0), start_of(1)};
@@ -128,6 +122,6 @@ struct Folded {
 
 }  // namespace
 
-KERNEL(patch_folded, threads, derived::blocks_per_sm) { convolve_tiles<Folded>(args); }
+KERNEL(patch_folded, threads, occupancy.blocks_per_sm) { convolve_tiles<Folded>(args); }
 
 PACKING_KERNEL(patch_folded_pack) { pack_fragments<Folded>(args); }

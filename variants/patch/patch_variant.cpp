@@ -1,55 +1,16 @@
 #include "variants/patch/patch_variant.h"
 
-#include <algorithm>
-
 namespace convtune::patch {
 namespace {
-
-using Constants = std::map<std::string, int64_t>;
 
 // Of three tf32 products, a term is off by at most 2^-21. The f32 bound allows 2^-23 * sqrt(terms).
 constexpr int64_t fewest_f32_terms = 16;
 
 // Whether a zero that pads the weights can meet a real input.
-bool has_zero_weights(const Design& design, const Feed& feed) {
-  const int64_t window_taps = design.windows[0].taps * design.windows[1].taps * design.row().taps;
-  return feed.has_zero_weights || design.columns.bundle_groups > 1 ||
+bool has_zero_weights(const Design& design, const CostedPath& path) {
+  const int64_t window_taps = design.windows.d.taps * design.windows.h.taps * design.row().taps;
+  return path.has_zero_weights || design.columns.bundle_groups > 1 ||
          window_taps * design.columns.phases > design.problem().taps();
-}
-
-Constants constants_of(const Design& design, const Feed& feed, const Occupancy& occupancy) {
-  const Stores& stores = design.stores;
-  Constants constants = {{"joined_rows", design.joined_rows},
-                         {"joined_runs", design.spans_rows()},
-                         {"bundle_groups", design.columns.bundle_groups},
-                         {"box_channels", std::max<int64_t>(design.columns.box_channels, 1)},
-                         {"phase_products", design.columns.phase_products},
-                         {"column_run", design.columns.phase_products ? 2 * design.columns.phases
-                                                                      : std::max<int64_t>(stores.columns, 2)},
-                         {"store_points", stores.points},
-                         {"store_columns", stores.columns},
-                         {"flush_width", std::max<int64_t>(stores.flush_width, 1)},
-                         {"stage_padding", stores.stage_padding},
-                         {"has_zero_weights", has_zero_weights(design, feed)},
-                         {"patch_bytes", feed.patch_bytes},
-                         {"load_width", feed.load_width},
-                         {"asynchronous", feed.asynchronous},
-                         {"passes", feed.passes},
-                         {"pass_steps", feed.pass_steps},
-                         {"stage_offset", occupancy.stage_offset},
-                         {"weights_offset", occupancy.weights_offset},
-                         {"blocks_per_sm", occupancy.blocks_per_sm},
-                         {"persistent", occupancy.persistent}};
-  for (const auto& [name, value] : feed.constants) constants.emplace(name, value);
-  for (int axis = 0; axis < 3; ++axis) {
-    const Window& window = design.windows[axis];
-    const Constants along = {{"taps_", window.taps},         {"stride_", window.stride},
-                             {"dilation_", window.dilation}, {"pad_", window.pad},
-                             {"phases_", window.phases},     {"shift_", window.shift},
-                             {"tile_", design.tile[axis]},   {"patch_", feed.patch[axis]}};
-    for (const auto& [name, value] : along) constants.emplace(name + "dhw"[axis], value);
-  }
-  return constants;
 }
 
 // As Shape::tiles() in tile.cuh.
@@ -60,7 +21,7 @@ Expr count_tiles(const Design& design, const Extents& extents) {
   if (!has_depth) out[0] = extents.n;
   Expr count = has_depth ? extents.n : 1;
   for (int axis = 0; axis < 3; ++axis)
-    count = count * ceil_div(out[axis] + design.windows[axis].shift, design.box()[axis]);
+    count = count * design.windows[axis].tiles(out[axis], design.tile[axis]);
   return count;
 }
 
@@ -109,21 +70,29 @@ std::optional<double> PatchVariant::estimate_us(const Target& target, const Para
   if (params.column_warps * params.pixel_warps > 16 || params.strip * params.columns > 256)
     return std::nullopt;
   const auto design = design_for(target, params);
-  const auto feed = design ? feed_for(*design) : std::nullopt;
-  const auto occupancy = feed ? occupancy_of(*design, *feed) : std::nullopt;
+  const auto path = design ? path_for(*design) : std::nullopt;
+  const auto occupancy = path ? occupancy_of(*design, *path) : std::nullopt;
   if (!occupancy) return std::nullopt;
-  return patch::estimate_us(*design, *feed, *occupancy);
+  return patch::estimate_us(*design, *path, *occupancy);
 }
 
 void PatchVariant::describe(const Target& target, const Params& params, PlanBuilder& builder) const {
   const Design design = design_for(target, params).value();
-  const Feed feed = feed_for(design).value();
-  const Occupancy occupancy = occupancy_of(design, feed).value();
+  CostedPath path = path_for(design).value();
+  path.has_zero_weights = has_zero_weights(design, path);
+  const Residence occupancy = occupancy_of(design, path).value();
   const Columns& columns = design.columns;
 
-  builder.use_kernel_file("variants/patch/" + method_ + ".cu", constants_of(design, feed, occupancy));
+  const auto& [depth, height, width] = design.windows;
+  const Grid grid{{depth, height, width}, design.tile, design.joined_rows, design.spans_rows()};
+  const auto use_file = [&](const auto& layout) {
+    builder.use_kernel_file("variants/patch/" + method_ + ".cu", grid, columns, design.stores,
+                            static_cast<const InputPath&>(path), static_cast<const Occupancy&>(occupancy),
+                            layout);
+  };
+  std::visit(use_file, path.layout);
   builder.pack_weights("patch_" + method_ + "_pack",
-                       columns.blocks * params.column_warps * occupancy.slice_bytes);
+                       columns.blocks * params.column_warps * slice_bytes(design, path));
   const Expr blocks_per_column =
       min(count_tiles(design, builder.extents()), Expr(occupancy.blocks_per_column));
   builder.launch("patch_" + method_, {.blocks = blocks_per_column * columns.blocks,

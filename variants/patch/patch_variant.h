@@ -16,7 +16,7 @@ class PatchVariant : public KernelVariant<Params> {
 
  protected:
   virtual Support supports_channels(const Problem& problem) const = 0;
-  virtual std::optional<Feed> feed_for(const Design& design) const = 0;
+  virtual std::optional<CostedPath> path_for(const Design& design) const = 0;
 
  private:
   Space<Params> space(const Target& target) const final;

@@ -5,50 +5,21 @@
 
 #include "variants/common/split.cuh"
 #include "variants/common/weights.cuh"
-#include "variants/patch/columns.cuh"
-
-enum class WeightHome { registers, shared, streamed };
-constexpr auto weight_home = static_cast<WeightHome>(config::weights);
+#include "variants/patch/shared.cuh"
 
 constexpr int per_word = 4 / sizeof(In);
-constexpr int step_count = derived::passes * derived::pass_steps;
 
 // A lane's weights for one step. They are stored as [access][lane][word], so that a warp's loads coalesce.
 struct StepWeights {
   static constexpr int word_count = 2 * products, access_words = word_count % 4 == 0 ? 4 : 2;
   u32 words[word_count];
 };
-constexpr int step_words = warp_size * StepWeights::word_count;
-constexpr int slice_words = step_count * step_words;
 
 // What a row of the weights multiplies: a channel of the bundle, under a tap of the window.
 struct Term {
   int channel;
   Triple<int> tap;
 };
-
-// The filter tap that a window tap stands for in one phase, or -1.
-INLINE constexpr int filter_tap(int tap, int phase, int stride, int dilation, int window_dilation,
-                                int window_pad, int lead) {
-  if constexpr (!layer::transposed) return tap;
-  const int distance = (window_pad - tap * window_dilation) * stride + phase + lead;
-  return distance >= 0 && distance % dilation == 0 ? distance / dilation : -1;
-}
-
-// The inverse of filter_tap(), for a tap that the phase has.
-INLINE int window_tap(int tap, int phase, int stride, int dilation, int window_dilation, int window_pad,
-                      int lead) {
-  if constexpr (!layer::transposed) return tap;
-  return (window_pad - (tap * dilation - phase - lead) / stride) / window_dilation;
-}
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `axis` names a member
-#define CONVERT_TAP(function, axis, tap, column)                                                    \
-  function(tap, column.phase.axis, layer::stride.axis, layer::dilation.axis, window::dilation.axis, \
-           window::pad.axis, layer::pad.axis - window::shift.axis)
-#define FILTER_TAP(axis, tap, column) CONVERT_TAP(filter_tap, axis, tap, column)
-#define WINDOW_TAP(axis, tap, column) CONVERT_TAP(window_tap, axis, tap, column)
-// NOLINTEND(bugprone-macro-parentheses)
 
 // For each of the first rows x taps of the window, the products that have a weight under it. A deconv's outer
 // taps miss some phases. An axis counts only if it is covered whole.
@@ -57,7 +28,7 @@ struct LiveProducts {
   u32 under[rows][taps] = {};
 
   INLINE constexpr LiveProducts() {
-    constexpr int slices = derived::phase_products ? 1 : slices_per_bundle;
+    constexpr int slices = columns.phase_products ? 1 : slices_per_bundle;
     constexpr bool known = phase_count > 1 && slices <= 2;
     for (int step = 0; step < rows * taps; ++step) {
       const int row = step / taps, tap = step % taps;
@@ -65,8 +36,10 @@ struct LiveProducts {
       for (int i = 0; known && i < slices * config::columns; ++i) {
         const int own = i / 4 % (2 * products);
         const Column column = column_at(i / config::columns, column_position(i % 4, own));
-        const bool in_height = rows != window::taps.h || inside(FILTER_TAP(h, row, column), layer::filter.h);
-        const bool in_width = taps != window::taps.w || inside(FILTER_TAP(w, tap, column), layer::filter.w);
+        const bool in_height =
+            rows != window.h.taps || inside(window.h.tap_at(column.phase.h, row), layer::filter.h);
+        const bool in_width =
+            taps != window.w.taps || inside(window.w.tap_at(column.phase.w, tap), layer::filter.w);
         if (column.exists && in_height && in_width) under[row][tap] |= 1u << slot_of(own) / 2;
       }
     }
@@ -75,12 +48,13 @@ struct LiveProducts {
 
 // The first of its bundle's input channels that a column reads.
 INLINE int first_input_of(const Column& column) {
-  return column.channel / layer::k_per_group % derived::bundle_groups * layer::c_per_group;
+  return column.channel / layer::k_per_group % columns.bundle_groups * layer::c_per_group;
 }
 
 INLINE Term term_of(const Column& column, int channel_in_group, Triple<int> tap) {
   return {first_input_of(column) + channel_in_group,
-          {WINDOW_TAP(d, tap.d, column), WINDOW_TAP(h, tap.h, column), WINDOW_TAP(w, tap.w, column)}};
+          {window.d.position_of(column.phase.d, tap.d), window.h.position_of(column.phase.h, tap.h),
+           window.w.position_of(column.phase.w, tap.w)}};
 }
 
 // Column `number % 8` of product `number / 8`.
@@ -90,11 +64,12 @@ INLINE Column packed_column(u32 slice, int number) {
 
 INLINE float weight_between(const KernelArgs& args, const Column& column, const Term& term) {
   if (!column.exists) return 0.0f;
-  if (!inside(term.tap.d, window::taps.d) || !inside(term.tap.h, window::taps.h)) return 0.0f;
-  if (!inside(term.tap.w, window::taps.w)) return 0.0f;
-  const float weight = source_weight(args, column.channel, term.channel - first_input_of(column),
-                                     FILTER_TAP(d, term.tap.d, column), FILTER_TAP(h, term.tap.h, column),
-                                     FILTER_TAP(w, term.tap.w, column));
+  if (!inside(term.tap.d, window.d.taps) || !inside(term.tap.h, window.h.taps)) return 0.0f;
+  if (!inside(term.tap.w, window.w.taps)) return 0.0f;
+  const float weight =
+      source_weight(args, column.channel, term.channel - first_input_of(column),
+                    window.d.tap_at(column.phase.d, term.tap.d), window.h.tap_at(column.phase.h, term.tap.h),
+                    window.w.tap_at(column.phase.w, term.tap.w));
   return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
 }
 
@@ -140,8 +115,8 @@ class Weights {
   INLINE Weights(const KernelArgs& args, int first_slice, int column_warp) {
     const u32* block_weights = packed_weights_of<u32>(args) + Index{first_slice} * slice_words;
     const int own = column_warp * slice_words + lane_index() * StepWeights::access_words;
-    if constexpr (weight_home == WeightHome::shared) {
-      u32* copy = shared_memory<u32>(derived::weights_offset);
+    if constexpr (config::weights == in_shared) {
+      u32* copy = shared().weights.data();
       NO_UNROLL
       for (int i = 4 * threadIdx.x; i < config::column_warps * slice_words; i += 4 * threads)
         copy_async<16>(copy + i, block_weights + i);
@@ -151,34 +126,34 @@ class Weights {
       UNROLL
       for (int step = 0; step < held_steps; ++step) held_[step] = load(step);
     }
-    if constexpr (weight_home == WeightHome::streamed) {
+    if constexpr (config::weights == streamed) {
       // One pass ahead hides the cache's latency, but not the memory's. The blocks of these columns share the
       // work.
-      const u32 thread = blockIdx.x / column_blocks * threads + threadIdx.x;
+      const u32 thread = blockIdx.x / columns.blocks * threads + threadIdx.x;
       NO_UNROLL
       for (u32 i = thread; i < config::column_warps * slice_words / 16;
-           i += gridDim.x / column_blocks * threads)
+           i += gridDim.x / columns.blocks * threads)
         prefetch_to_l2(block_weights + 16 * i);
     }
   }
 
   // Call it for every step of every pass, in order.
   INLINE StepWeights next(int pass, int step) {
-    if constexpr (weight_home == WeightHome::shared) {
-      return load(pass * derived::pass_steps + step);
-    } else if constexpr (weight_home == WeightHome::registers) {
-      return held_[pass * derived::pass_steps + step];
+    if constexpr (config::weights == in_shared) {
+      return load(pass * input_path.pass_steps + step);
+    } else if constexpr (config::weights == in_registers) {
+      return held_[pass * input_path.pass_steps + step];
     } else {
       const StepWeights current = held_[step];
-      held_[step] = load((pass + 1 < derived::passes ? pass + 1 : 0) * derived::pass_steps + step);
+      held_[step] = load((pass + 1 < input_path.passes ? pass + 1 : 0) * input_path.pass_steps + step);
       return current;
     }
   }
 
  private:
-  static constexpr int held_steps = weight_home == WeightHome::registers  ? step_count
-                                    : weight_home == WeightHome::streamed ? derived::pass_steps
-                                                                          : 1;
+  static constexpr int held_steps = config::weights == in_registers ? step_count
+                                    : config::weights == streamed   ? input_path.pass_steps
+                                                                    : 1;
 
   INLINE StepWeights load(int step) const {
     constexpr int width = StepWeights::access_words;
@@ -187,7 +162,7 @@ class Weights {
     for (int first = 0; first < StepWeights::word_count; first += width) {
       const u32* address = source_ + step * step_words + first * warp_size;
       const auto piece =
-          weight_home == WeightHome::shared ? load_shared<width>(address) : load_global<width>(address);
+          config::weights == in_shared ? load_shared<width>(address) : load_global<width>(address);
       UNROLL
       for (int i = 0; i < width; ++i) weights.words[first + i] = piece.words[i];
     }

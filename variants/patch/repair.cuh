@@ -4,7 +4,7 @@
 #include "variants/common/repair.cuh"
 #include "variants/patch/product.cuh"
 
-constexpr bool needs_repair = three_products || derived::has_zero_weights;
+constexpr bool needs_repair = three_products || input_path.has_zero_weights;
 
 // An input that is not finite spoils a whole row of each product that it enters, so one column can tell. All
 // products get the same inputs, unless phases skip some.
@@ -23,7 +23,7 @@ INLINE void watch_sums(Witness& witness, const Sums& sums) {
 // Goes over the outputs of a warp's jobs in one tile.
 template <class Method>
 INLINE void repair_tile(const KernelArgs& args, const Shape& shape, UIndex tile_number, ColdThread self) {
-  const int slice = self.block % column_blocks * config::column_warps + self.warp() % config::column_warps;
+  const int slice = self.block % columns.blocks * config::column_warps + self.warp() % config::column_warps;
   const int pixel_warp = self.warp() / config::column_warps;
   const Repairer repairer(args, {shape.n, shape.in, shape.out}, shape.input, shape.output);
   const Corner corner = output_corner(tile_corner(shape, tile_number));
@@ -38,9 +38,9 @@ INLINE void repair_tile(const KernelArgs& args, const Shape& shape, UIndex tile_
     const Column column = packed_column(slice, in_slice);
     if (!column.exists) continue;
     const Triple<int> strip = unflatten<tile.d, tile.h, strips_per_row>(number);
-    const Dims at{corner.d + strip.d * window::phases.d + column.phase.d,
-                  corner.h + strip.h * window::phases.h + column.phase.h,
-                  corner.w + (strip.w * config::strip + point) * window::phases.w + column.phase.w};
+    const Dims at{corner.d + strip.d * window.d.phases + column.phase.d,
+                  corner.h + strip.h * window.h.phases + column.phase.h,
+                  corner.w + (strip.w * config::strip + point) * window.w.phases + column.phase.w};
     repairer.repair({corner.n, at, column.channel}, [&](int channel, Triple<int> tap) {
       return packed_index<Method>(slice, in_slice, term_of(column, channel, tap));
     });
@@ -53,6 +53,6 @@ INLINE void repair_tiles(const KernelArgs& args) {
   const Shape shape(extents_of(args));
   const UIndex tile_count = shape.n * shape.tiles().volume();
   NO_UNROLL
-  for (UIndex number = self.block / column_blocks; number < tile_count; number += gridDim.x / column_blocks)
+  for (UIndex number = self.block / columns.blocks; number < tile_count; number += gridDim.x / columns.blocks)
     repair_tile<Method>(args, shape, number, self);
 }

@@ -10,12 +10,6 @@ namespace {
 
 constexpr int64_t chunk_bytes = 16;
 
-// The part of the reduction that is unrolled.
-struct Pass {
-  int64_t rows, taps, chunks;
-  int64_t steps() const { return rows * taps * ceil_div(chunks, 2); }
-};
-
 // Streamed weights wait in registers a pass ahead, which limits its steps.
 Pass pass_for(const Design& design, int64_t bundle_chunks) {
   const int64_t row_taps = design.row().taps;
@@ -23,7 +17,7 @@ Pass pass_for(const Design& design, int64_t bundle_chunks) {
       design.params.weights == streamed ? std::min<int64_t>(24 / design.products(), 12) : 12;
   Pass pass{1, row_taps, bundle_chunks};
   // A pass over all the rows knows which products each of them can skip.
-  const Window& height = design.windows[1];
+  const SizedWindow& height = design.windows.h;
   if (row_taps <= most_steps && height.taps * height.phases > design.problem().h().filter &&
       height.taps * row_taps <= 9 && (design.columns.phase_products || design.params.weights == in_registers))
     pass.rows = height.taps;
@@ -43,59 +37,57 @@ Pass pass_for(const Design& design, int64_t bundle_chunks) {
 // About what LiveProducts in product.cuh leaves of the products.
 double live_share(const Design& design, const Pass& pass) {
   const Problem& p = design.problem();
-  const auto share = [](int64_t filter, const Window& window) {
+  const auto share = [](int64_t filter, const SizedWindow& window) {
     return std::min(1.0, static_cast<double>(filter) / (window.taps * window.phases));
   };
   if (pass.taps != design.row().taps) return 1;
   if (design.columns.phase_products)
-    return share(p.w().filter, design.row()) * (pass.rows > 1 ? share(p.h().filter, design.windows[1]) : 1);
+    return share(p.w().filter, design.row()) * (pass.rows > 1 ? share(p.h().filter, design.windows.h) : 1);
   // A lane's run is the phases of a row, and a product has two of them.
   const bool phase_pairs =
       p.k == 1 && design.stores.columns == design.row().phases && design.row().phases > 2;
   return phase_pairs ? share(round_up(p.w().filter, 2), design.row()) : 1;
 }
 
-// Pitches in bytes, as pixel_patch.cuh uses them.
-void lay_out_patch(const Design& design, int64_t bundle_chunks, Feed& feed) {
-  const int64_t strip_pixels = design.params.strip * design.row().stride;
-  int64_t pixel_chunks = design.columns.bundles_per_block * bundle_chunks;
+void lay_out_patch(const Design& design, ShiftedPatch& layout, CostedPath& path) {
+  const int64_t strip_pixels = design.params.strip * design.row().step;
+  int64_t pixel_chunks = design.columns.bundles_per_block * layout.bundle_chunks;
   // The transposing loader's lanes write different pixels, not different chunks of one.
   if (design.problem().layout == Layout::nchw) pixel_chunks |= 1;
-  const int64_t pixel_pitch = pixel_chunks * chunk_bytes;
-  const int64_t strip_padding = strip_pixels * pixel_chunks % 2 == 0 ? chunk_bytes : 0;
+  layout.pixel_pitch = pixel_chunks * chunk_bytes;
+  layout.strip_padding = strip_pixels * pixel_chunks % 2 == 0 ? chunk_bytes : 0;
 
-  const int64_t row_of_strips = design.strips_per_row() * (strip_pixels * pixel_pitch + strip_padding);
-  const int64_t row_bytes = feed.patch[2] * pixel_pitch + (feed.patch[2] - 1) / strip_pixels * strip_padding;
-  const int64_t row_pitch = continuing_pitch(row_bytes, design.windows[1].stride, row_of_strips);
-  const int64_t plane_pitch =
-      continuing_pitch(feed.patch[1] * row_pitch, design.windows[0].stride, design.tile[1] * row_of_strips);
-  feed.patch_bytes = round_up(feed.patch[0] * plane_pitch, 128);
-  feed.constants.insert(feed.constants.end(), {{"pixel_pitch", pixel_pitch},
-                                               {"strip_padding", strip_padding},
-                                               {"row_pitch", row_pitch},
-                                               {"plane_pitch", plane_pitch}});
+  const int64_t row_of_strips =
+      design.strips_per_row() * (strip_pixels * layout.pixel_pitch + layout.strip_padding);
+  const int64_t row_bytes =
+      path.patch.w * layout.pixel_pitch + (path.patch.w - 1) / strip_pixels * layout.strip_padding;
+  layout.row_pitch = continuing_pitch(row_bytes, design.windows.h.step, row_of_strips);
+  layout.plane_pitch =
+      continuing_pitch(path.patch.h * layout.row_pitch, design.windows.d.step, design.tile.h * row_of_strips);
+  path.patch_bytes = round_up(path.patch.d * layout.plane_pitch, 128);
 }
 
-void choose_loads(const Design& design, int64_t bundle_chunks, Feed& feed) {
+void choose_loads(const Design& design, ShiftedPatch& layout, CostedPath& path) {
   const Problem& p = design.problem();
   const int64_t chunk_elements = chunk_bytes / design.in_size();
-  const int64_t pixel_elements = design.columns.bundles_per_block * bundle_chunks * chunk_elements;
+  const int64_t pixel_elements = design.columns.bundles_per_block * layout.bundle_chunks * chunk_elements;
   if (p.layout == Layout::nchw) {
-    feed.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()), 4);
-    const int64_t row_loads = ceil_div(feed.patch[2] + feed.load_width - 1, feed.load_width);
-    feed.patch_loads = feed.patch[0] * feed.patch[1] * row_loads * pixel_elements / double{warp_size};
-    feed.patch_instructions = feed.patch_loads * (2 + (30.0 + 10 * feed.load_width) / chunk_elements);
+    path.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()), 4);
+    const int64_t row_loads = ceil_div(path.patch.w + path.load_width - 1, path.load_width);
+    path.patch_loads = path.patch.d * path.patch.h * row_loads * pixel_elements / double{warp_size};
+    path.patch_instructions = path.patch_loads * (2 + (30.0 + 10 * path.load_width) / chunk_elements);
     // Loads wait in the registers that the sums have left.
     const int64_t sum_registers = 4 * design.params.strip * design.products();
-    feed.load_registers = feed.load_width == 1 ? 48 : std::clamp<int64_t>(sum_registers + 16, 48, 96);
+    path.load_registers = path.load_width == 1 ? 48 : std::clamp<int64_t>(sum_registers + 16, 48, 96);
   } else {
-    feed.load_width = std::gcd(design.columns.bundle_inputs, chunk_elements);
-    feed.asynchronous = p.has_plain_input() && feed.load_width * design.in_size() >= 4;
-    feed.patch_loads = volume(feed.patch) * pixel_elements / static_cast<double>(warp_size * feed.load_width);
-    feed.patch_instructions = feed.patch_loads * 7 + 20 * design.warps();
-    feed.load_registers = feed.asynchronous ? 0 : 32;
+    path.load_width = std::gcd(design.columns.bundle_inputs, chunk_elements);
+    path.asynchronous = p.has_plain_input() && path.load_width * design.in_size() >= 4;
+    path.patch_loads =
+        path.patch.volume() * pixel_elements / static_cast<double>(warp_size * path.load_width);
+    path.patch_instructions = path.patch_loads * 7 + 20 * design.warps();
+    path.load_registers = path.asynchronous ? 0 : 32;
   }
-  feed.constants.emplace_back("load_registers", feed.load_registers);
+  layout.load_registers = path.load_registers;
 }
 
 class Shifted : public PatchVariant {
@@ -114,8 +106,8 @@ class Shifted : public PatchVariant {
     return Support::yes();
   }
 
-  std::optional<Feed> feed_for(const Design& design) const override {
-    const Window& row = design.row();
+  std::optional<CostedPath> path_for(const Design& design) const override {
+    const SizedWindow& row = design.row();
     const int64_t strip = design.params.strip;
     int64_t chunks = ceil_div(design.columns.bundle_inputs * design.in_size(), chunk_bytes);
     // An odd number of chunks is one pass, which ends in a half step.
@@ -123,34 +115,34 @@ class Shifted : public PatchVariant {
     const Pass pass = pass_for(design, chunks);
     const int64_t padded_taps = round_up(row.taps, pass.taps);
 
-    Feed feed;
-    feed.passes = design.windows[0].taps * (design.windows[1].taps / pass.rows) * (padded_taps / pass.taps) *
+    CostedPath path{};
+    path.passes = design.windows.d.taps * (design.windows.h.taps / pass.rows) * (padded_taps / pass.taps) *
                   (chunks / pass.chunks);
-    feed.pass_steps = pass.steps();
-    feed.depth = feed.passes * pass.rows * pass.taps * pass.chunks / 2.0;
-    feed.live_share = live_share(design, pass);
-    feed.has_zero_weights = padded_taps > row.taps;
+    path.pass_steps = pass.steps();
+    path.depth = path.passes * pass.rows * pass.taps * pass.chunks / 2.0;
+    path.live_share = live_share(design, pass);
+    path.has_zero_weights = padded_taps > row.taps;
     const bool unrolled =
         design.params.weights == in_registers ||
-        (design.params.weights == in_shared && products_over(design, feed.depth * feed.live_share) <= 160);
-    if (products_over(design, feed.depth * feed.live_share / (unrolled ? 1 : feed.passes)) > 600)
+        (design.params.weights == in_shared && products_over(design, path.depth * path.live_share) <= 160);
+    if (products_over(design, path.depth * path.live_share / (unrolled ? 1 : path.passes)) > 600)
       return std::nullopt;
 
-    const int64_t common_step = std::gcd(row.stride, row.dilation);
-    const int64_t shared_fragments = std::max<int64_t>(pass.taps - row.stride / common_step, 0) *
-                                     std::max<int64_t>(strip - row.dilation / common_step, 0);
+    const int64_t common_step = std::gcd(row.step, row.spacing);
+    const int64_t shared_fragments = std::max<int64_t>(pass.taps - row.step / common_step, 0) *
+                                     std::max<int64_t>(strip - row.spacing / common_step, 0);
     const double fragments = static_cast<double>(pass.taps * strip - shared_fragments) / pass.taps;
-    feed.fragment_loads = fragments * feed.passes * feed.pass_steps;
-    feed.fragment_wavefronts = 4 * fragments * feed.depth;
-    feed.fragment_registers = 8 + (shared_fragments > 0 ? 4 * strip : 4);
-    feed.constants = {{"bundle_chunks", chunks},    {"pass_rows", pass.rows}, {"pass_taps", pass.taps},
-                      {"pass_chunks", pass.chunks}, {"unrolled", unrolled},   {"common_step", common_step}};
+    path.fragment_loads = fragments * path.passes * path.pass_steps;
+    path.fragment_wavefronts = 4 * fragments * path.depth;
+    path.fragment_registers = 8 + (shared_fragments > 0 ? 4 * strip : 4);
 
-    feed.patch = design.patch();
-    feed.patch[2] += (padded_taps - row.taps) * row.dilation;
-    lay_out_patch(design, chunks, feed);
-    choose_loads(design, chunks, feed);
-    return feed;
+    ShiftedPatch layout{chunks, pass, unrolled, common_step};
+    path.patch = design.patch();
+    path.patch.w += (padded_taps - row.taps) * row.spacing;
+    lay_out_patch(design, layout, path);
+    choose_loads(design, layout, path);
+    path.layout = layout;
+    return path;
   }
 };
 

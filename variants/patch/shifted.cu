@@ -5,27 +5,47 @@
 // Block:  one patch with all the input channels of its columns, then further tiles with the same weights.
 // Should win on grouped layers and up to about 128 channels, where the input is read only once.
 // Should lose on many channels, whose patch leaves room for few points, and under large dilations.
-#include "variants/patch/pixel_patch.cuh"
+#include "variants/patch/pipeline.cuh"
 
 namespace {
 
+constexpr ShiftedPatch shifted = FROM_HOST(ShiftedPatch);
+constexpr int bundle_chunks = shifted.bundle_chunks, chunk_bytes = 16;
+
+// Strips start an odd number of chunks apart, so that ldmatrix meets no bank conflict at any stride.
+INLINE int column_bytes(u32 x) {
+  return x * shifted.pixel_pitch + x / (config::strip * window.w.step) * shifted.strip_padding;
+}
+
+INLINE int row_bytes(int plane, int row) { return plane * shifted.plane_pitch + row * shifted.row_pitch; }
+
+struct Pixels {
+  static constexpr Triple<int> size = patch;
+  static constexpr int groups = columns.bundles_per_block, group_channels = bundle_inputs,
+                       group_chunks = bundle_chunks;
+  static constexpr int width = input_path.load_width, lead = floor_mod(window.w.origin, width),
+                       registers = shifted.load_registers;
+  static INLINE int offset(int plane, int row, int x) {
+    return static_cast<u32>(row_bytes(plane, row) + column_bytes(x)) / sizeof(In);
+  }
+};
+
 // A pass covers some chunks of channels under some taps of one filter row, or of all; its steps are unrolled.
-constexpr int pass_rows = derived::pass_rows, pass_taps = derived::pass_taps,
-              pass_chunks = derived::pass_chunks;
-constexpr int row_steps = derived::pass_steps / pass_rows;
-constexpr int passes_along_height = window::taps.h / pass_rows;
-constexpr int passes_along_row = ceil_div(window::taps.w, pass_taps);
+constexpr int pass_rows = shifted.pass.rows, pass_taps = shifted.pass.taps, pass_chunks = shifted.pass.chunks;
+constexpr int row_steps = input_path.pass_steps / pass_rows;
+constexpr int passes_along_height = window.h.taps / pass_rows;
+constexpr int passes_along_row = ceil_div(window.w.taps, pass_taps);
 constexpr int passes_along_channels = bundle_chunks / pass_chunks;
 
-struct Pass {
+struct PassStart {
   Triple<int> tap;
   int chunk;
 };
 
-INLINE Pass pass_at(u32 number) {
+INLINE PassStart pass_at(u32 number) {
   const auto [row, along_row, along_channels] =
-      unflatten<window::taps.d * passes_along_height, passes_along_row, passes_along_channels>(number);
-  const auto [unused, d, h] = unflatten<1, window::taps.d, passes_along_height>(row);
+      unflatten<window.d.taps * passes_along_height, passes_along_row, passes_along_channels>(number);
+  const auto [unused, d, h] = unflatten<1, window.d.taps, passes_along_height>(row);
   return {{d, h, along_row * pass_taps}, along_channels * pass_chunks};
 }
 
@@ -34,8 +54,8 @@ template <bool half>
 INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights& weights, int pass,
                           int first_step) {
   // Point p under tap t reads the pixel that point p + points_on read under tap t - taps_back.
-  constexpr int taps_back = window::stride.w / derived::common_step;
-  constexpr int points_on = window::dilation.w / derived::common_step;
+  constexpr int taps_back = window.w.step / shifted.common_step;
+  constexpr int points_on = window.w.spacing / shifted.common_step;
   constexpr LiveProducts<pass_rows, pass_taps> live;
   StepInputs fragments[pass_taps][config::strip];
   UNROLL
@@ -47,7 +67,7 @@ INLINE void multiply_taps(Sums& sums, const char* inputs, int first_tap, Weights
       if (tap >= taps_back && point + points_on < config::strip) {
         fragment = fragments[tap - taps_back][point + points_on];
       } else {
-        const int x = point * window::stride.w + (first_tap + tap) * window::dilation.w;
+        const int x = point * window.w.step + (first_tap + tap) * window.w.spacing;
         load_matrices<half ? 2 : 4>(fragment.words, inputs + column_bytes(x));
       }
       multiply<half>(sums[point], fragment, step, live.under[first_step / row_steps][tap]);
@@ -59,9 +79,9 @@ struct Shifted {
   static INLINE bool is_half_step(int step) { return step % row_steps / pass_taps == pass_chunks / 2; }
 
   static INLINE Term term_at(int step, int row) {
-    const auto [tap, chunk] = pass_at(step / derived::pass_steps);
+    const auto [tap, chunk] = pass_at(step / input_path.pass_steps);
     const auto [h, pair, w] =
-        unflatten<pass_rows, row_steps / pass_taps, pass_taps>(step % derived::pass_steps);
+        unflatten<pass_rows, row_steps / pass_taps, pass_taps>(step % input_path.pass_steps);
     return {(chunk + 2 * pair) * chunk_elements + row, {tap.d, tap.h + h, tap.w + w}};
   }
 
@@ -71,31 +91,28 @@ struct Shifted {
     const u32 row_of_passes = term.tap.d * passes_along_height + h / pass_rows;
     const u32 pass =
         (row_of_passes * passes_along_row + w / pass_taps) * passes_along_channels + chunk / pass_chunks;
-    return {pass * derived::pass_steps + h % pass_rows * row_steps + in_pass / 2 * pass_taps + w % pass_taps,
-            in_pass % 2 * chunk_elements + term.channel % chunk_elements};
+    return {
+        pass * input_path.pass_steps + h % pass_rows * row_steps + in_pass / 2 * pass_taps + w % pass_taps,
+        in_pass % 2 * chunk_elements + term.channel % chunk_elements};
   }
 
-  static INLINE void load(char* destination, const KernelArgs& args, const Shape& shape, const Corner& corner,
-                          int first_bundle) {
-    if constexpr (layer::layout == Layout::nchw) {
-      load_planes(destination, args, shape, corner, first_bundle);
-    } else {
-      load_channels_last(destination, args, shape, corner, first_bundle);
-    }
+  static INLINE void load(In* destination, const InputBox& from) {
+    stage_pixels<threads, Pixels>(destination, from);
   }
 
-  static INLINE void accumulate(Sums& sums, const char* source, int job, int bundle, Weights& weights) {
+  static INLINE void accumulate(Sums& sums, const In* pixels, int job, int bundle, Weights& weights) {
     const Triple<int> strip = strip_at(job * strips_per_job + lane_index() % strips_per_job);
-    source += row_bytes(strip.d * window::stride.d, strip.h * window::stride.h) +
-              strip.w * column_bytes(config::strip * window::stride.w) + bundle * bundle_chunks * chunk_bytes;
+    const char* const source =
+        reinterpret_cast<const char*>(pixels) +
+        (row_bytes(strip.d * window.d.step, strip.h * window.h.step) +
+         strip.w * column_bytes(config::strip * window.w.step) + bundle * bundle_chunks * chunk_bytes);
     const int second_chunk = lane_index() / strips_per_job * chunk_bytes;
 
     const auto run_pass = [&](int pass) {
       const auto [tap, first_chunk] = pass_at(pass);
       UNROLL
       for (int row = 0; row < pass_rows; ++row) {
-        const char* inputs = source +
-                             row_bytes(tap.d * window::dilation.d, (tap.h + row) * window::dilation.h) +
+        const char* inputs = source + row_bytes(tap.d * window.d.spacing, (tap.h + row) * window.h.spacing) +
                              first_chunk * chunk_bytes;
         UNROLL
         for (int pair = 0; pair < pass_chunks / 2; ++pair) {
@@ -108,18 +125,18 @@ struct Shifted {
         }
       }
     };
-    if constexpr (derived::unrolled) {
+    if constexpr (shifted.unrolled) {
       UNROLL
-      for (int pass = 0; pass < derived::passes; ++pass) run_pass(pass);
+      for (int pass = 0; pass < input_path.passes; ++pass) run_pass(pass);
     } else {
       NO_UNROLL
-      for (int pass = 0; pass < derived::passes; ++pass) run_pass(pass);
+      for (int pass = 0; pass < input_path.passes; ++pass) run_pass(pass);
     }
   }
 };
 
 }  // namespace
 
-KERNEL(patch_shifted, threads, derived::blocks_per_sm) { convolve_tiles<Shifted>(args); }
+KERNEL(patch_shifted, threads, occupancy.blocks_per_sm) { convolve_tiles<Shifted>(args); }
 
 PACKING_KERNEL(patch_shifted_pack) { pack_fragments<Shifted>(args); }

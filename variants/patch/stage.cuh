@@ -3,24 +3,20 @@
 #pragma once
 
 #include "variants/common/epilogue.cuh"
-#include "variants/patch/columns.cuh"
-#include "variants/patch/transfer.cuh"
-
-enum class Staging { none, aligned, ragged };
-constexpr auto staging = static_cast<Staging>(config::staged);
+#include "variants/patch/shared.cuh"
 
 // The outputs of a tile.
-constexpr Triple<int> box{tile.d * window::phases.d, tile.h* window::phases.h, tile.w* window::phases.w};
-constexpr int box_channels = derived::box_channels;
+constexpr Triple<int> box{tile.d * window.d.phases, tile.h* window.h.phases, tile.w* window.w.phases};
+constexpr int box_channels = larger(columns.box_channels, 1);
 
 // Whether an element of the box exists. With sizes that tiles divide, the compiler drops the test.
 INLINE bool is_output(const Shape& shape, const Corner& corner, const Triple<int>& at) {
   const auto fits = [](Index position, Index extent, int box_extent, int shift) {
     return (!layer::size_generic && shift == 0 && extent % box_extent == 0) || inside(position, extent);
   };
-  return fits(corner.d + at.d, shape.out.d, box.d, window::shift.d) &
-         fits(corner.h + at.h, shape.out.h, box.h, window::shift.h) &
-         fits(corner.w + at.w, shape.out.w, box.w, window::shift.w);
+  return fits(corner.d + at.d, shape.out.d, box.d, window.d.shift) &
+         fits(corner.h + at.h, shape.out.h, box.h, window.h.shift) &
+         fits(corner.w + at.w, shape.out.w, box.w, window.w.shift);
 }
 
 // One tile's box of the output.
@@ -30,7 +26,7 @@ struct OutputBox {
   int first_channel;
 
   static constexpr int pixel_step = planar_output ? 1 : box_channels;
-  static INLINE Out* stage() { return shared_memory<Out>(derived::stage_offset); }
+  static INLINE Out* stage() { return shared().stage.data(); }
 
   INLINE Index first() const { return corner.offset(shape.output) + first_channel * shape.output.channel; }
 
@@ -41,17 +37,17 @@ struct OutputBox {
   }
 };
 
-// For an output whose rows start on multiples of derived::flush_width. Channels or strips are padded apart,
+// For an output whose rows start on multiples of stores.flush_width. Channels or strips are padded apart,
 // against bank conflicts.
 struct AlignedStage : OutputBox {
   static INLINE int channel_step() {
-    return planar_output ? box.d * box.h * box.w + derived::stage_padding : 1;
+    return planar_output ? box.d * box.h * box.w + stores.stage_padding : 1;
   }
 
   // `strip` is the number of the element's strip in its row.
   INLINE Out* element(const Triple<int>& at, int strip, int channel) const {
     const int row = at.d * box.h + at.h;
-    const int padding = planar_output ? 0 : (row * strips_per_row + strip) * derived::stage_padding;
+    const int padding = planar_output ? 0 : (row * strips_per_row + strip) * stores.stage_padding;
     return stage() +
            ((row * box.w + at.w) * pixel_step + padding + (channel - first_channel) * channel_step());
   }
@@ -61,19 +57,19 @@ struct AlignedStage : OutputBox {
     const auto place_at = [&](int i, int plane, int row) {
       return planar_output ? place_in_planes(i * width, row) : place_in_row(i * width, plane, row);
     };
-    Pieces::for_each([&](const Item& item) {
-      const Address at = item.address(place_at);
+    Pieces::for_each([&](const TransferItem& item) {
+      const PieceAddress at = item.address(place_at);
       const auto piece = load_shared<width>(at.in_shared(stage()));
       if (at.in_tensor) store_global(output_of(args) + (first() + at.own.global) + at.step.global, piece);
     });
   }
 
  private:
-  static constexpr int width = derived::flush_width;
-  using Pieces = Select<planar_output, Transfer<1, box_channels, box.d * box.h * box.w / width, 16>,
-                        Transfer<box.d, box.h, box.w * box_channels / width, 16>>;
+  static constexpr int width = larger(stores.flush_width, 1);
+  using Pieces = Select<planar_output, Transfer<threads, 1, box_channels, box.d * box.h * box.w / width, 16>,
+                        Transfer<threads, box.d, box.h, box.w * box_channels / width, 16>>;
 
-  INLINE Place place_in_planes(u32 pixel, int channel) const {
+  INLINE PiecePlace place_in_planes(u32 pixel, int channel) const {
     const Triple<int> at = unflatten<box.d, box.h, box.w>(pixel);
     return {channel * channel_step() + static_cast<int>(pixel),
             shape.output.pixel(0, at.d, at.h, at.w) + channel * shape.output.channel,
@@ -81,11 +77,11 @@ struct AlignedStage : OutputBox {
   }
 
   // With all the layer's channels a row is one run of memory, so a piece may span pixels.
-  INLINE Place place_in_row(u32 element, int d, int h) const {
-    constexpr int strip_elements = config::strip * window::phases.w * box_channels;
-    constexpr int row_pitch = strips_per_row * (strip_elements + derived::stage_padding);
+  INLINE PiecePlace place_in_row(u32 element, int d, int h) const {
+    constexpr int strip_elements = config::strip * window.w.phases * box_channels;
+    constexpr int row_pitch = strips_per_row * (strip_elements + stores.stage_padding);
     const int x = element / box_channels, channel = element % box_channels;
-    const int in_row = element + element / strip_elements * derived::stage_padding;
+    const int in_row = element + element / strip_elements * stores.stage_padding;
     return {(d * box.h + h) * row_pitch + in_row, shape.output.pixel(0, d, h, x) + channel,
             static_cast<bool>(is_output(shape, corner, {d, h, x}) & has_channel(channel))};
   }
@@ -105,18 +101,18 @@ struct RaggedStage : OutputBox {
 
   // All threads of the block take part.
   INLINE void flush(const KernelArgs& args) const {
-    const int first_row = derived::joined_runs ? larger(-corner.h, 0) : 0;
-    const int last_row = derived::joined_runs ? smaller(shape.out.h - corner.h, box.h) - 1 : 0;
+    const int first_row = grid.joined_runs ? larger(-corner.h, 0) : 0;
+    const int last_row = grid.joined_runs ? smaller(shape.out.h - corner.h, box.h) - 1 : 0;
     const int begin = first_row * row_pitch() + larger(-corner.w, 0) * pixel_step;
     const int end = last_row * row_pitch() + smaller(shape.out.w - corner.w, box.w) * pixel_step;
 
-    constexpr int pieces = (derived::joined_runs ? box.h : 1) * box.w * pixel_step / sector * 2;
-    Transfer<1, runs, larger(pieces, 2), 4>::for_each([&](const Item& item) {
+    constexpr int pieces = (grid.joined_runs ? box.h : 1) * box.w * pixel_step / sector * 2;
+    Transfer<threads, 1, runs, larger(pieces, 2), 4>::for_each([&](const TransferItem& item) {
       const Run run = run_at(item.row);
       const int start = run.sector_of(begin) + (item.i / 2 + 1) * sector;
       if (run.exists & (start + sector <= end)) run.copy<piece>(args, start + item.i % 2 * piece);
     });
-    Transfer<1, runs, 2 * sector, 8>::for_each([&](const Item& item) {
+    Transfer<threads, 1, runs, 2 * sector, 8>::for_each([&](const TransferItem& item) {
       const Run run = run_at(item.row);
       const int position = run.sector_of(item.i < sector ? begin : end) + item.i % sector;
       if (run.exists & inside(position - begin, end - begin)) run.copy<1>(args, position);
@@ -126,7 +122,7 @@ struct RaggedStage : OutputBox {
  private:
   static constexpr int piece = 16 / sizeof(Out), sector = 2 * piece;
   static constexpr int run_channels = planar_output ? box_channels : 1,
-                       run_rows = derived::joined_runs ? 1 : box.h;
+                       run_rows = grid.joined_runs ? 1 : box.h;
   static constexpr int runs = run_channels * box.d * run_rows;
 
   struct Run {
@@ -144,7 +140,7 @@ struct RaggedStage : OutputBox {
 
   static INLINE int pitch_from(int least, Index stride) { return least + ((stride - least) & (piece - 1)); }
   INLINE int row_pitch() const {
-    return derived::joined_runs ? shape.out.w * pixel_step : pitch_from(box.w * pixel_step, shape.output.h);
+    return grid.joined_runs ? shape.out.w * pixel_step : pitch_from(box.w * pixel_step, shape.output.h);
   }
   INLINE int plane_pitch() const { return pitch_from(box.h * row_pitch(), shape.output.d); }
 
@@ -154,11 +150,11 @@ struct RaggedStage : OutputBox {
 
   INLINE Run run_at(int number) const {
     const auto [channel, d, h] = unflatten<run_channels, box.d, run_rows>(number);
-    const bool has_row = derived::joined_runs || inside(corner.h + h, shape.out.h);
+    const bool has_row = grid.joined_runs || inside(corner.h + h, shape.out.h);
     return {start_of(channel, d, h),
             first() + shape.output.pixel(0, d, h, 0) + channel * shape.output.channel,
             static_cast<bool>(has_row & inside(corner.d + d, shape.out.d) & has_channel(channel))};
   }
 };
 
-using Stage = Select<staging == Staging::ragged, RaggedStage, AlignedStage>;
+using Stage = Select<config::staged == ragged_stage, RaggedStage, AlignedStage>;

@@ -4,7 +4,7 @@
 #include "variants/patch/product.cuh"
 #include "variants/patch/stage.cuh"
 
-// Finishes a warp's sums and stores them, derived::store_points x derived::store_columns at a time.
+// Finishes a warp's sums and stores them, stores.points x stores.columns at a time.
 class Finisher {
  public:
   INLINE Finisher(const KernelArgs& args, int slice) : slice_(slice) {
@@ -25,23 +25,23 @@ class Finisher {
       if (strips_per_tile % strips_per_job != 0 && number >= strips_per_tile) continue;
       const Triple<int> strip = unflatten<tile.d, tile.h, strips_per_row>(number);
       UNROLL
-      for (int i = 0; i < 2 * products; i += columns) {
+      for (int i = 0; i < 2 * products; i += stores.columns) {
         const Column from = anchor(i);
-        const Triple<int> at{strip.d * window::phases.d + from.phase.d,
-                             strip.h * window::phases.h + from.phase.h,
-                             strip.w * config::strip * window::phases.w + from.phase.w};
+        const Triple<int> at{strip.d * window.d.phases + from.phase.d,
+                             strip.h * window.h.phases + from.phase.h,
+                             strip.w * config::strip * window.w.phases + from.phase.w};
         const Index first = corner.offset(shape.output) + shape.output.pixel(0, at.d, at.h, at.w) +
                             from.channel * shape.output.channel;
         const bool exists = column(i).exists;
         UNROLL
-        for (int point = 0; point < config::strip; point += points) {
-          const int x = point * window::phases.w;
+        for (int point = 0; point < config::strip; point += stores.points) {
+          const int x = point * window.w.phases;
           const Index step = x * shape.output.w + channels_on(i) * shape.output.channel;
           const bool valid = exists & is_output(shape, corner, {at.d, at.h, at.w + x});
           const Piece piece = finish(sums, half, point, i, load_residual<width>(args, first + step, valid));
-          if constexpr (staging != Staging::none) {
+          if constexpr (config::staged != unstaged) {
             const int staged_step = x * Stage::pixel_step + channels_on(i) * stage.channel_step();
-            if (staging == Staging::ragged ? valid : exists)
+            if (config::staged == ragged_stage ? valid : exists)
               store_shared(stage.element(at, strip.w, from.channel) + staged_step, piece);
           } else {
             if (valid) store_global(output_of(args) + first + step, piece);
@@ -52,9 +52,8 @@ class Finisher {
   }
 
  private:
-  static constexpr int points = derived::store_points, columns = derived::store_columns;
-  static constexpr int width = points * columns;
-  static constexpr int epilogue_run = phase_count == 1 ? derived::column_run : 1;
+  static constexpr int width = stores.points * stores.columns;
+  static constexpr int epilogue_run = phase_count == 1 ? column_run : 1;
   using Piece = Vector<Out, width>;
 
   INLINE Column column(int i) const { return column_at(slice_, column_position(lane_index() % 4, i)); }
@@ -69,8 +68,9 @@ class Finisher {
     float values[width];
     UNROLL
     for (int i = 0; i < width; ++i) {
-      const int column = first_column + i % columns;
-      const float sum = sums[first_point + i / columns][slot_of(column) / 2][2 * half + slot_of(column) % 2];
+      const int column = first_column + i % stores.columns;
+      const float sum =
+          sums[first_point + i / stores.columns][slot_of(column) / 2][2 * half + slot_of(column) % 2];
       values[i] = epilogues_[column / epilogue_run].apply(column % epilogue_run, sum, residual[i]);
     }
     return Piece::from(values);

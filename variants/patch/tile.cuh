@@ -1,26 +1,22 @@
-// Where a block works. Both ops are a window that slides over a grid of points; see design.h.
+// Where a block works. Both ops are a window that slides over a grid of points.
 //
 // A tile is a box of grid points, and its patch is the input under their windows. A strip is config::strip
 // points that are adjacent along the row. A job is 16 strips: the rows of a warp's products.
 #pragma once
 
+#include "device/kernel/shared.cuh"
 #include "device/kernel/warp.cuh"
-#include "variants/common/layer.cuh"
+#include "variants/common/staging.cuh"
+#include "variants/patch/geometry.cuh"
 
-namespace window {
-constexpr Triple<int> taps{derived::taps_d, derived::taps_h, derived::taps_w};
-constexpr Triple<int> stride{derived::stride_d, derived::stride_h, derived::stride_w};
-constexpr Triple<int> dilation{derived::dilation_d, derived::dilation_h, derived::dilation_w};
-constexpr Triple<int> pad{derived::pad_d, derived::pad_h, derived::pad_w};
-constexpr Triple<int> phases{derived::phases_d, derived::phases_h, derived::phases_w};
-constexpr Triple<int> shift{derived::shift_d, derived::shift_h, derived::shift_w};
-}  // namespace window
+using namespace convtune::patch;
 
+constexpr Grid grid = FROM_HOST(Grid);
+constexpr InputPath input_path = FROM_HOST(InputPath);
+constexpr Triple<convtune::SlidingWindow> window = grid.windows;
+constexpr Triple<int> tile = grid.tile, patch = input_path.patch;
 constexpr int threads = warp_size * config::column_warps * config::pixel_warps;
-constexpr Triple<int> tile{derived::tile_d, derived::tile_h, derived::tile_w};
-constexpr Triple<int> patch{derived::patch_d, derived::patch_h, derived::patch_w};
 
-constexpr int strips_per_job = 16;
 constexpr int strips_per_row = tile.w / config::strip;
 constexpr int strips_per_tile = tile.d * tile.h * strips_per_row;
 
@@ -33,7 +29,7 @@ struct Shape {
 
   INLINE explicit Shape(const Extents& e)
       : n(e.n), in(e.in), out(e.out), input(input_strides(e)), output(output_strides(e)) {
-    if constexpr (derived::joined_rows) {
+    if constexpr (grid.joined_rows) {
       in = {in.d, 1, in.h * in.w};
       out = {out.d, 1, out.h * out.w};
     }
@@ -46,17 +42,8 @@ struct Shape {
   }
 
   INLINE Dims tiles() const {
-    return {ceil_div(out.d + window::shift.d, tile.d * window::phases.d),
-            ceil_div(out.h + window::shift.h, tile.h * window::phases.h),
-            ceil_div(out.w + window::shift.w, tile.w * window::phases.w)};
+    return {window.d.tiles(out.d, tile.d), window.h.tiles(out.h, tile.h), window.w.tiles(out.w, tile.w)};
   }
-};
-
-// The first element of a box in a tensor. It may lie outside.
-struct Corner {
-  Index n, d, h, w;
-
-  INLINE Index offset(const Strides& strides) const { return strides.pixel(n, d, h, w); }
 };
 
 // The first grid point of a tile.
@@ -67,22 +54,12 @@ INLINE Corner tile_corner(const Shape& shape, UIndex number) {
 }
 
 INLINE Corner input_corner(const Corner& point) {
-  using namespace window;
-  return {point.n, point.d * stride.d - pad.d, point.h * stride.h - pad.h, point.w * stride.w - pad.w};
+  return {point.n, window.d.first_input(point.d), window.h.first_input(point.h),
+          window.w.first_input(point.w)};
 }
 
 INLINE Corner output_corner(const Corner& point) {
-  using namespace window;
-  return {point.n, point.d * phases.d - shift.d, point.h * phases.h - shift.h, point.w * phases.w - shift.w};
-}
-
-// Splits a number below depth * height * width. Unit extents cost no instruction.
-template <int depth, int height, int width>
-INLINE constexpr Triple<int> unflatten(u32 number) {
-  const u32 row = depth * height == 1 ? 0 : number / width;
-  const u32 plane = depth == 1 ? 0 : row / height;
-  return {static_cast<int>(plane), static_cast<int>(row - plane * height),
-          static_cast<int>(number - row * width)};
+  return {point.n, window.d.output_at(point.d), window.h.output_at(point.h), window.w.output_at(point.w)};
 }
 
 // A strip's plane, row and number in the row. The last job repeats the tile's last strip to fill itself.

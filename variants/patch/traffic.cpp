@@ -24,20 +24,20 @@ struct Tensor {
 
 // A box that starts on a multiple of `step` pixels.
 Traffic traffic_of(const Tensor& tensor, Box box, int64_t channels, int64_t step) {
-  box = {box[0], std::min(box[1], tensor.height), std::min(box[2], tensor.width)};
+  box = {box.d, std::min(box.h, tensor.height), std::min(box.w, tensor.width)};
   const int64_t pixel_bytes = tensor.pixel_bytes();
   if (tensor.layout != Layout::nchw && channels < tensor.channels)
-    return run_traffic(channels * tensor.element_bytes, pixel_bytes) * volume(box);
-  const bool joined = box[2] == tensor.width;
-  const int64_t run = (joined ? box[1] : 1) * box[2];
+    return run_traffic(channels * tensor.element_bytes, pixel_bytes) * box.volume();
+  const bool joined = box.w == tensor.width;
+  const int64_t run = (joined ? box.h : 1) * box.w;
   const int64_t alignment = joined ? tensor.height * tensor.width : std::gcd(step, tensor.width);
   return run_traffic(run * pixel_bytes, alignment * pixel_bytes) *
-         (static_cast<double>(volume(box) * (tensor.layout == Layout::nchw ? channels : 1)) / run);
+         (static_cast<double>(box.volume() * (tensor.layout == Layout::nchw ? channels : 1)) / run);
 }
 
 Tensor output_of(const Design& design) {
   const Problem& p = design.problem();
-  return {p.out_layout, design.out_size(), p.k, design.windows[1].out, design.row().out};
+  return {p.out_layout, design.out_size(), p.k, design.windows.h.out, design.row().out};
 }
 
 // One store of a warp, straight from its fragments: eight strips, each with a quad of lanes.
@@ -55,7 +55,7 @@ Traffic direct_store_traffic(const Design& design) {
 
   const int64_t strips = std::min<int64_t>(design.strips_per_row(), 8);
   const int64_t row_alignment =
-      std::gcd(std::gcd(design.row().out, design.row().shift), design.box()[2]) * pixel_bytes;
+      std::gcd(std::gcd(design.row().out, design.row().shift), design.box().w) * pixel_bytes;
   const Traffic together = run_traffic(strips * strip_bytes, row_alignment) * (8.0 / strips);
   const int64_t bundle_bytes = planar ? point_bytes : design.columns.bundle_outputs * size;
   const int64_t slice_bytes = design.columns.slices_per_bundle > 1 ? design.params.columns * size : 0;
@@ -72,9 +72,9 @@ Traffic direct_store_traffic(const Design& design) {
 
 Traffic patch_traffic(const Design& design) {
   const Problem& p = design.problem();
-  const Tensor input{p.layout, design.in_size(), p.c, design.windows[1].in, design.row().in};
+  const Tensor input{p.layout, design.in_size(), p.c, design.windows.h.in, design.row().in};
   return traffic_of(input, design.patch(), design.columns.bundles_per_block * design.columns.bundle_inputs,
-                    std::gcd(design.tile[2] * design.row().stride, design.row().pad));
+                    std::gcd(design.tile.w * design.row().step, design.row().origin));
 }
 
 Traffic box_traffic(const Design& design) {
@@ -82,7 +82,7 @@ Traffic box_traffic(const Design& design) {
   const int64_t channels = columns.box_channels != 0
                                ? columns.box_channels
                                : ceil_div(design.params.columns * design.params.column_warps, columns.phases);
-  return traffic_of(output_of(design), design.box(), channels, std::gcd(design.box()[2], design.row().shift));
+  return traffic_of(output_of(design), design.box(), channels, std::gcd(design.box().w, design.row().shift));
 }
 
 Traffic store_traffic(const Design& design) {

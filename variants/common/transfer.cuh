@@ -4,18 +4,18 @@
 // and the rest are constant offsets. Short rows are taken by several teams of threads in turn.
 #pragma once
 
-#include "variants/patch/tile.cuh"
+#include "variants/common/layer.cuh"
 
 // Where a piece lies, in elements from the box's start. Both offsets must be linear in the row.
-struct Place {
+struct PiecePlace {
   int shared;
   Index global;
   bool in_tensor;
 };
 
-// A Place as the sum of a thread's own part and a constant.
-struct Address {
-  Place own, step;
+// A PiecePlace as the sum of a thread's own part and a constant.
+struct PieceAddress {
+  PiecePlace own, step;
   bool in_tensor;
 
   template <class T>
@@ -24,7 +24,7 @@ struct Address {
   }
 };
 
-struct Item {
+struct TransferItem {
   int slot;  // in its batch
   int i, plane, row;
   int planes_on, rows_on;  // from the first item of the batch with this `i`
@@ -32,17 +32,17 @@ struct Item {
 
   INLINE bool shares_own_part() const { return planes_on != 0 || rows_on != 0; }
 
-  // place_at(i, plane, row) gives a Place.
+  // place_at(i, plane, row) gives a PiecePlace.
   template <class PlaceAt>
-  INLINE Address address(PlaceAt place_at) const {
-    const Place own = place_at(i, plane - planes_on, row - rows_on);
-    const Place from = place_at(0, plane - planes_on, 0), to = place_at(0, plane, rows_on);
+  INLINE PieceAddress address(PlaceAt place_at) const {
+    const PiecePlace own = place_at(i, plane - planes_on, row - rows_on);
+    const PiecePlace from = place_at(0, plane - planes_on, 0), to = place_at(0, plane, rows_on);
     return {own, {to.shared - from.shared, to.global - from.global, true}, place_at(i, plane, row).in_tensor};
   }
 };
 
 // For `planes` x `rows` rows of `length` items, in unrolled batches of at most `most_slots` a thread.
-template <int planes, int rows, int length, int most_slots>
+template <int threads, int planes, int rows, int length, int most_slots>
 struct Transfer {
   static constexpr int teams = smaller(larger(threads / length, 1), rows);
   static constexpr int passes = ceil_div(length * teams, threads), rounds = ceil_div(rows, teams);
@@ -56,7 +56,7 @@ struct Transfer {
   template <class Visit>
   static INLINE void for_each(Visit visit) {
     for_each_batch([&](auto for_each_item) {
-      for_each_item([&](const Item& item) {
+      for_each_item([&](const TransferItem& item) {
         if (item.exists) visit(item);
       });
     });
@@ -66,16 +66,16 @@ struct Transfer {
   template <class Read, class Write>
   static INLINE void through_registers(Read read, Write write) {
     for_each_batch([&](auto for_each_item) {
-      decltype(read(Item{})) values[slots];
-      for_each_item([&](const Item& item) { values[item.slot] = read(item); });
-      for_each_item([&](const Item& item) {
+      decltype(read(TransferItem{})) values[slots];
+      for_each_item([&](const TransferItem& item) { values[item.slot] = read(item); });
+      for_each_item([&](const TransferItem& item) {
         if (item.exists) write(item, values[item.slot]);
       });
     });
   }
 
  private:
-  static INLINE Item item_at(int slot, int pass, int plane, int round) {
+  static INLINE TransferItem item_at(int slot, int pass, int plane, int round) {
     const Triple<int> in_batch = unflatten<batch_passes, batch_planes, batch_rounds>(slot);
     const u32 id = threadIdx.x + (pass + in_batch.d) * threads;
     const int team = teams == 1 ? 0 : id / length, row = (round + in_batch.w) * teams;
@@ -109,3 +109,15 @@ struct Transfer {
     }
   }
 };
+
+// Starts the block's copy of `bytes` adjacent bytes, such as packed weights; or, given `parts`, of one part.
+template <int threads, int bytes>
+INLINE void copy_range_async(void* shared, const void* global, int part = 0, int parts = 1) {
+  const int own = 16 * threadIdx.x;
+  UNROLL
+  for (int offset = 16 * threads * part; offset < bytes; offset += 16 * threads * parts) {
+    if (offset + 16 * threads <= bytes || own < bytes - offset)
+      copy_async<16>(static_cast<char*>(shared) + own + offset,
+                     static_cast<const char*>(global) + own + offset);
+  }
+}
