@@ -1,5 +1,7 @@
 #include "base/csv_text.h"
 
+#include <csv.h>
+
 #include "base/text.h"
 
 namespace convtune {
@@ -17,9 +19,9 @@ bool needs_guard(std::string_view text) {
 std::string csv_cell(std::string_view text) {
   std::string cell = std::string(needs_guard(text) ? "'" : "").append(text);
   if (cell.find_first_of(",;\"\t\r\n") == std::string::npos && trim(cell) == cell) return cell;
-  std::string quoted = "\"";
-  for (const char letter : cell) quoted.append(letter == '"' ? 2 : 1, letter);
-  return quoted + '"';
+  std::string quoted(2 * cell.size() + 2, 0);
+  quoted.resize(csv_write(quoted.data(), quoted.size(), cell.data(), cell.size()));
+  return quoted;
 }
 
 std::string unguard_cell(std::string_view cell) {

@@ -2,8 +2,8 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <glib.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -16,147 +16,88 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
-#include <utility>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 
 namespace convtune {
 namespace {
 
 constexpr int child_channel = 3;
+// A profiler hands descriptors down to the processes that it follows.
+constexpr int spawn_flags = G_SPAWN_SEARCH_PATH | G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
 
-template <class Call>
-auto retrying(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
+std::vector<char*> argv_of(const std::vector<std::string>& command) {
+  std::vector<char*> argv(command.size() + 1);
+  std::ranges::transform(command, argv.begin(), [](auto& word) { return const_cast<char*>(word.c_str()); });
+  return argv;
 }
 
-// Both ends of a socket pair, closed unless released.
-struct Link {
-  std::array<int, 2> ends{-1, -1};
-
-  Link() {
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) {
-      throw Error(fmt::format("cannot make a socket pair: {}. Raise `ulimit -n`.", std::strerror(errno)));
-    }
-  }
-  ~Link() {
-    close_end(0);
-    close_end(1);
-  }
-  Link(const Link&) = delete;
-  Link& operator=(const Link&) = delete;
-
-  void close_end(int which) {
-    if (ends[which] >= 0) close(std::exchange(ends[which], -1));
-  }
-};
-
-// `redirections` maps descriptors of this process to those of the child.
-pid_t spawn(const std::vector<std::string>& command, const std::vector<std::pair<int, int>>& redirections,
-            bool own_group) {
-  std::vector<char*> arguments;
-  arguments.reserve(command.size() + 1);
-  for (const std::string& word : command) arguments.push_back(const_cast<char*>(word.c_str()));
-  arguments.push_back(nullptr);
-
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  for (const auto& [from, to] : redirections) posix_spawn_file_actions_adddup2(&actions, from, to);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  if (own_group) posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETPGROUP);
-
-  pid_t pid = -1;
-  const int error = posix_spawnp(&pid, arguments[0], &actions, &attributes, arguments.data(), environ);
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) {
-    throw InputError(
-        fmt::format("cannot run {}: {}. Install it, or put it on PATH.", command[0], std::strerror(error)));
-  }
-  return pid;
+[[noreturn]] void reject_program(const std::string& program, const GError& error) {
+  throw InputError(fmt::format("cannot run {}: {}. Install it, or put it on PATH.", program, error.message));
 }
 
-int wait_for(pid_t pid) {
+// What it prints is captured unless the pointers are null.
+int run_to_end(const std::vector<std::string>& command, char** output, char** errors) {
   int status = 0;
-  retrying([&] { return waitpid(pid, &status, 0); });
-  return status;
+  g_autoptr(GError) error = nullptr;
+  g_spawn_sync(nullptr, argv_of(command).data(), nullptr, static_cast<GSpawnFlags>(spawn_flags), nullptr,
+               nullptr, output, errors, &status, &error);
+  if (error != nullptr) reject_program(command[0], *error);
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
-bool read_exactly(int descriptor, char* bytes, std::size_t count) {
-  while (count > 0) {
-    const ssize_t got = retrying([&] { return read(descriptor, bytes, count); });
-    if (got <= 0) return false;
-    bytes += got;
-    count -= got;
+// Repeats a call such as recv() until all the bytes have passed. False if the other side has gone.
+template <class Call, class Byte>
+bool transfer(Call call, int socket, Byte* bytes, std::size_t count, int flags = 0) {
+  for (std::size_t done = 0; done < count;) {
+    const ssize_t step = TEMP_FAILURE_RETRY(call(socket, bytes + done, count - done, flags));
+    if (step <= 0) return false;
+    done += step;
   }
   return true;
 }
-
-bool send_exactly(int descriptor, std::string_view bytes) {
-  while (!bytes.empty()) {
-    const ssize_t sent = retrying([&] { return send(descriptor, bytes.data(), bytes.size(), MSG_NOSIGNAL); });
-    if (sent <= 0) return false;
-    bytes.remove_prefix(sent);
-  }
-  return true;
-}
-
-int shell_status(int status) { return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status); }
 
 }  // namespace
 
 ProcessResult run_process(const std::vector<std::string>& command) {
-  Link output, errors;
-  const pid_t pid = spawn(command, {{output.ends[1], STDOUT_FILENO}, {errors.ends[1], STDERR_FILENO}}, false);
-  output.close_end(1);
-  errors.close_end(1);
-
-  ProcessResult result;
-  std::array<pollfd, 2> watched{{{output.ends[0], POLLIN, 0}, {errors.ends[0], POLLIN, 0}}};
-  std::array<char, 1 << 16> chunk{};
-  while (watched[0].fd >= 0 || watched[1].fd >= 0) {
-    retrying([&] { return poll(watched.data(), watched.size(), -1); });
-    for (int i = 0; i < 2; ++i) {
-      if (watched[i].revents == 0) continue;
-      const ssize_t got = retrying([&] { return read(watched[i].fd, chunk.data(), chunk.size()); });
-      if (got > 0) (i == 0 ? result.output : result.errors).append(chunk.data(), got);
-      if (got <= 0) watched[i].fd = -1;
-    }
-  }
-  result.status = shell_status(wait_for(pid));
-  return result;
+  g_autofree char* output = nullptr;
+  g_autofree char* errors = nullptr;
+  const int status = run_to_end(command, &output, &errors);
+  return {status, output, errors};
 }
 
-int run_attached(const std::vector<std::string>& command) {
-  return shell_status(wait_for(spawn(command, {}, false)));
-}
+int run_attached(const std::vector<std::string>& command) { return run_to_end(command, nullptr, nullptr); }
 
 std::string own_executable() { return std::filesystem::read_symlink("/proc/self/exe"); }
 
 Channel Channel::to_parent() {
   // If the parent died before this call, the channel is closed, which ends the child too.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  // A scheduler signals every process of a job. Dying before the parent would pass for a crash.
-  for (const int number : {SIGINT, SIGTERM, SIGHUP}) std::signal(number, SIG_IGN);
+  // A scheduler signals every process of a job. Dying before the parent would pass for a crash. Only the
+  // mask reaches the programs that this one runs.
+  sigset_t stops;
+  sigemptyset(&stops);
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    std::signal(number, SIG_IGN);
+    sigaddset(&stops, number);
+  }
+  pthread_sigmask(SIG_BLOCK, &stops, nullptr);
   fcntl(child_channel, F_SETFD, FD_CLOEXEC);
   return Channel(child_channel);
 }
 
 bool Channel::send(std::string_view message) const {
   const std::uint64_t size = message.size();
-  return send_exactly(descriptor_, {reinterpret_cast<const char*>(&size), sizeof size}) &&
-         send_exactly(descriptor_, message);
+  return transfer(::send, descriptor_, reinterpret_cast<const char*>(&size), sizeof size, MSG_NOSIGNAL) &&
+         transfer(::send, descriptor_, message.data(), size, MSG_NOSIGNAL);
 }
 
 std::optional<std::string> Channel::receive() const {
   std::uint64_t size = 0;
-  if (!read_exactly(descriptor_, reinterpret_cast<char*>(&size), sizeof size)) return std::nullopt;
+  if (!transfer(recv, descriptor_, reinterpret_cast<char*>(&size), sizeof size)) return std::nullopt;
   std::string message(size, '\0');
-  if (!read_exactly(descriptor_, message.data(), size)) return std::nullopt;
+  if (!transfer(recv, descriptor_, message.data(), size)) return std::nullopt;
   return message;
 }
 
@@ -166,17 +107,30 @@ bool Channel::wait_readable(double timeout_seconds) const {
   constexpr int slice_ms = 100;
   for (auto left_ms = static_cast<int>(std::min(timeout_seconds * 1000, 2e9)); left_ms >= 0;
        left_ms -= slice_ms) {
-    if (retrying([&] { return poll(&watched, 1, std::min(left_ms, slice_ms)); }) > 0) return true;
+    if (TEMP_FAILURE_RETRY(poll(&watched, 1, std::min(left_ms, slice_ms))) > 0) return true;
   }
   return false;
 }
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command) {
-  Link link;
-  // In a group of its own, Ctrl-C does not reach it before the parent and pass for a crash.
-  // Standard output is for results, so whatever a library prints goes to standard error.
-  pid_ = spawn(command, {{link.ends[1], child_channel}, {STDERR_FILENO, STDOUT_FILENO}}, true);
-  channel_ = Channel(std::exchange(link.ends[0], -1));
+  std::array<int, 2> ends{};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+    throw Error(fmt::format("cannot make a socket pair: {}. Raise `ulimit -n`.", std::strerror(errno)));
+  const Descriptor childs_end(ends[1]);
+  const auto set_up_child = [](void*) {
+    setpgid(0, 0);  // so that Ctrl-C does not reach it before the parent and pass for a crash
+    dup2(STDERR_FILENO, STDOUT_FILENO);  // standard output is for results, not for what a library prints
+  };
+  g_autoptr(GError) error = nullptr;
+  g_spawn_async_with_pipes_and_fds(nullptr, argv_of(command).data(), nullptr,
+                                   static_cast<GSpawnFlags>(spawn_flags | G_SPAWN_DO_NOT_REAP_CHILD),
+                                   set_up_child, nullptr, -1, -1, -1, &ends[1], &child_channel, 1, &pid_,
+                                   nullptr, nullptr, nullptr, &error);
+  if (error != nullptr) {
+    close(ends[0]);
+    reject_program(command[0], *error);
+  }
+  channel_ = Channel(ends[0]);
 }
 
 ChildProcess::~ChildProcess() {
@@ -193,7 +147,9 @@ ChildProcess::~ChildProcess() {
 std::string ChildProcess::finish() {
   if (pid_ < 0) return "ended";
   kill(-pid_, SIGKILL);
-  const int status = wait_for(std::exchange(pid_, -1));
+  int status = 0;
+  TEMP_FAILURE_RETRY(waitpid(pid_, &status, 0));
+  pid_ = -1;
   return WIFSIGNALED(status) ? strsignal(WTERMSIG(status))
                              : fmt::format("exit status {}", WEXITSTATUS(status));
 }

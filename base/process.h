@@ -15,7 +15,8 @@ struct ProcessResult {
   std::string errors;
 };
 
-// Runs a program from PATH to its end, without a shell. Throws InputError if it cannot start.
+// Runs a program from PATH to its end, without a shell, and keeps the text that it prints. Throws InputError
+// if it cannot start.
 ProcessResult run_process(const std::vector<std::string>& command);
 
 // The same on this process's own standard output and error. Returns the status.
@@ -49,7 +50,6 @@ class ChildProcess {
   ChildProcess& operator=(const ChildProcess&) = delete;
 
   const Channel& channel() const { return channel_; }
-  pid_t pid() const { return pid_; }
   // Kills it if it still runs, and says how it ended: "Segmentation fault", "exit status 3".
   std::string finish();
 

@@ -1,11 +1,9 @@
 #include "base/terminal_text.h"
 
 #include <fmt/core.h>
+#include <glib.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
-
-#include <clocale>
-#include <cwchar>
 
 #include "base/text.h"
 
@@ -18,20 +16,20 @@ struct Shown {
 };
 
 Shown show(std::string_view text) {
-  static const locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", nullptr);
-  const locale_t previous = uselocale(utf8);
   Shown shown;
   while (!text.empty()) {
-    wchar_t letter = 0;
-    std::mbstate_t state{};
-    const std::size_t length = std::mbrtowc(&letter, text.data(), text.size(), &state);
-    const int width = steers_terminal(letter) ? -1 : wcwidth(letter);
-    const std::string escape = width < 0 ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0])) : "";
-    shown.text += width < 0 ? escape : text.substr(0, length);
-    shown.width += width < 0 ? escape.size() : width;
-    text.remove_prefix(width < 0 ? 1 : length);
+    const gunichar letter = g_utf8_get_char_validated(text.data(), std::ssize(text));
+    if (g_unichar_isdefined(letter) != 0 && !steers_terminal(letter)) {
+      const std::size_t bytes = g_unichar_to_utf8(letter, nullptr);
+      shown.text += text.substr(0, bytes);
+      if (g_unichar_iszerowidth(letter) == 0) shown.width += g_unichar_iswide(letter) != 0 ? 2 : 1;
+      text.remove_prefix(bytes);
+    } else {
+      shown.text += fmt::format("\\x{:02x}", static_cast<unsigned char>(text[0]));
+      shown.width += 4;
+      text.remove_prefix(1);
+    }
   }
-  uselocale(previous);
   return shown;
 }
 
@@ -45,10 +43,15 @@ std::string printable_lines(std::string_view text) {
   return join(lines, "\n");
 }
 
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t longest = 60;
+  return "'" + printable(text.substr(0, longest)) + (text.size() > longest ? "...'" : "'");
+}
+
 bool steers_terminal(char32_t letter) {
   const bool breaks_or_reorders_line =
       (letter >= 0x2028 && letter <= 0x202e) || (letter >= 0x2066 && letter <= 0x2069);
-  return letter < ' ' || (letter >= 0x7f && letter <= 0x9f) || breaks_or_reorders_line;
+  return g_unichar_iscntrl(letter) != 0 || breaks_or_reorders_line;
 }
 
 std::size_t printed_width(std::string_view text) { return show(text).width; }

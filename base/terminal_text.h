@@ -12,6 +12,9 @@ std::string printable(std::string_view text);
 // The same, but line ends stay.
 std::string printable_lines(std::string_view text);
 
+// The start of a user's text in quotes, safe to print on one line.
+std::string excerpt(std::string_view text);
+
 // Whether a terminal would obey the letter instead of showing it.
 bool steers_terminal(char32_t letter);
 

@@ -117,8 +117,10 @@ need_nvidia() {
 
 # Configures the release preset in build/. The arguments go to CMake.
 configure() {
-  need_packages c++=g++ cmake=cmake ninja=ninja-build libboost-context-dev libcli11-dev libfmt-dev \
-    libsqlite3-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+  need_packages c++=g++ cmake=cmake ninja=ninja-build libboost-context-dev libcli11-dev libcsv-dev libfmt-dev \
+    libglib2.0-dev libsqlite3-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev
+  # Ubuntu 22.04 has no such package: docs/install.md says how to build it.
+  [[ -d /usr/local/include/SQLiteCpp ]] || need_packages libsqlitecpp-dev
   need_nvidia
   say "Configuring"
   cmake --preset release --log-level=WARNING -U 'NVIDIA_*' -DCONVTUNE_CUDA_ROOTS="$nvidia_roots" "$@"

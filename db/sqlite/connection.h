@@ -1,5 +1,7 @@
 #pragma once
 
+#include <SQLiteCpp/Database.h>
+
 #include <concepts>
 #include <cstdint>
 #include <map>
@@ -10,11 +12,10 @@
 
 #include "base/error.h"
 
-struct sqlite3;
 struct sqlite3_file;
-struct sqlite3_stmt;
 
-// SQLite's C interface with ownership and exceptions. Private to db/.
+// SQLiteCpp, with statements that are prepared once, and errors that name the database and the remedy.
+// Private to db/.
 namespace convtune::sql {
 
 // Long enough for another process to finish a large merge.
@@ -33,12 +34,8 @@ struct Blob {
   std::string_view bytes;
 };
 
-struct Release {
-  void operator()(sqlite3* handle) const;
-  void operator()(sqlite3_stmt* handle) const;
-};
 // Prepared statements by their text. One that is in use is out of the map.
-using StatementCache = std::multimap<std::string, std::unique_ptr<sqlite3_stmt, Release>, std::less<>>;
+using StatementCache = std::multimap<std::string, SQLite::Statement, std::less<>>;
 
 class Connection;
 
@@ -46,30 +43,31 @@ class Connection;
 class Rows {
  public:
   template <class... Values>
-  Rows(const Connection& connection, std::string_view text, const Values&... values) {
-    prepare(connection, text);
-    (bind(values), ...);
-  }
+  Rows(const Connection& connection, std::string_view text, const Values&... values);
   ~Rows();
   Rows(const Rows&) = delete;
   Rows& operator=(const Rows&) = delete;
 
   bool next();
-  std::int64_t integer();
+  std::int64_t integer() { return take_column().getInt64(); }
   std::optional<double> real();
-  std::string text();  // or a blob's bytes; empty for NULL
+  std::string text() { return take_column().getString(); }  // or a blob's bytes; empty for NULL
 
  private:
-  void prepare(const Connection& connection, std::string_view text);
-  void bind(std::integral auto value) { bind_integer(value); }
-  void bind_integer(std::int64_t value);
-  void bind(std::optional<double> value);
-  void bind(std::string_view value);
-  void bind(Blob value);
+  SQLite::Statement& statement() const { return prepared_.mapped(); }
+  SQLite::Column take_column() { return statement().getColumn(column_++); }
 
-  const Connection* connection_ = nullptr;
-  StatementCache::node_type statement_;
-  int parameter_ = 0;
+  void bind(int at, std::integral auto value) { statement().bind(at, static_cast<std::int64_t>(value)); }
+  void bind(int at, std::optional<double> value) {
+    value ? statement().bind(at, *value) : statement().bind(at);
+  }
+  void bind(int at, std::string_view value) { statement().bind(at, std::string(value)); }
+  void bind(int at, Blob value) {
+    statement().bind(at, value.bytes.data(), static_cast<int>(value.bytes.size()));
+  }
+
+  const Connection& connection_;
+  StatementCache::node_type prepared_;
   int column_ = 0;
 };
 
@@ -87,7 +85,7 @@ class Connection {
   int execute(std::string_view text, const Values&... values) const {
     for (Rows rows = query(text, values...); rows.next();) {
     }
-    return changes();
+    return open_->database.getChanges();
   }
   // The first column of the first row.
   template <class... Values>
@@ -95,7 +93,7 @@ class Connection {
     Rows rows = query(text, values...);
     return rows.next() ? std::optional(rows.integer()) : std::nullopt;
   }
-  void run_script(const std::string& script) const;
+  void run_script(const std::string& script) const { check(open_->database.tryExec(script)); }
   // Takes the lock at once. False if a read-only connection cannot, because something must be written first.
   bool try_begin_read() const;
   void flush() const;  // writes the open transaction's pages to the log
@@ -103,18 +101,41 @@ class Connection {
   void copy_from(const Connection& source) const;
   std::string serialize() const;  // the bytes of its file
 
-  sqlite3* handle() const { return handle_.get(); }
+  sqlite3* handle() const { return open_->database.getHandle(); }
   sqlite3_file* file() const;
   const std::string& name() const { return name_; }
 
  private:
   friend class Rows;
-  int changes() const;
+  // Together, so that the statements always end before their database.
+  struct Open {
+    SQLite::Database database;
+    StatementCache statements;
+  };
+
+  template <class Call>
+  auto checked(Call call) const {
+    try {
+      return call();
+    } catch (const SQLite::Exception& error) {
+      fail(error.getErrorCode(), error.what());
+    }
+  }
   void check(int result) const;
+  [[noreturn]] void fail(int result, const char* cause) const;
+  StatementCache::node_type take_prepared(std::string_view text) const;
 
   std::string name_;
-  std::unique_ptr<sqlite3, Release> handle_;
-  mutable StatementCache statements_;
+  std::unique_ptr<Open> open_;
 };
+
+template <class... Values>
+Rows::Rows(const Connection& connection, std::string_view text, const Values&... values)
+    : connection_(connection), prepared_(connection.take_prepared(text)) {
+  connection.checked([&] {
+    [[maybe_unused]] int at = 0;
+    (bind(++at, values), ...);
+  });
+}
 
 }  // namespace convtune::sql

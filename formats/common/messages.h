@@ -8,9 +8,6 @@
 
 namespace convtune {
 
-// The start of a user's text in quotes, safe to print on one line.
-std::string excerpt(std::string_view text);
-
 // Runs `work`, and puts `place` (a file, a line) in front of the message of any InputError. Both may
 // hold a user's text, so they are made safe to print.
 template <class Work>

@@ -1,32 +1,30 @@
 #include "formats/common/unicode.h"
 
+#include <glib.h>
+
 #include <algorithm>
 #include <array>
-#include <boost/locale/encoding_utf.hpp>
 
+#include "base/error.h"
 #include "base/terminal_text.h"
 
 namespace convtune {
 namespace {
 
-using boost::locale::conv::utf_to_utf;
-
-bool is_utf16(std::string_view bytes) {
-  return bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
-}
+constexpr std::string_view byte_order_mark = "\ufeff";
 
 std::string from_utf16(std::string_view bytes) {
-  const int high_byte = bytes[0] == '\xff' ? 1 : 0;
-  std::u16string units(bytes.size() / 2, 0);
-  for (std::size_t i = 0; i < units.size(); ++i) {
-    units[i] = static_cast<unsigned char>(bytes[2 * i + high_byte]) << 8 |
-               static_cast<unsigned char>(bytes[2 * i + 1 - high_byte]);
-  }
-  return utf_to_utf<char>(units);
+  gsize size = 0;
+  g_autofree char* text =
+      g_convert(bytes.data(), std::ssize(bytes), "UTF-8", "UTF-16", nullptr, &size, nullptr);
+  if (text == nullptr) throw InputError("its UTF-16 text is damaged or cut short. Save it again, as UTF-8.");
+  return {text, size};
 }
 
-// A log that was saved from a terminal keeps its codes for colours, the cursor and the window's title.
-std::size_t terminal_code_bytes(std::string_view text) {
+// Files that were joined keep their byte-order marks, and a log that was saved from a terminal keeps its
+// codes for colours, the cursor and the window's title.
+std::size_t invisible_bytes(std::string_view text) {
+  if (text.starts_with(byte_order_mark)) return byte_order_mark.size();
   if (!text.starts_with('\x1b')) return 0;
   if (text.starts_with("\x1b(B")) return 3;
   if (text.starts_with("\x1b]")) {
@@ -44,11 +42,11 @@ std::size_t terminal_code_bytes(std::string_view text) {
 }  // namespace
 
 std::string decode_text(std::string bytes) {
-  std::string text = is_utf16(bytes) ? from_utf16(bytes) : std::move(bytes);
-  if (text.starts_with("\ufeff")) text.erase(0, 3);
+  const bool is_utf16 = bytes.starts_with("\xff\xfe") || bytes.starts_with("\xfe\xff");
+  std::string text = is_utf16 ? from_utf16(bytes) : std::move(bytes);
   std::size_t kept = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
-    if (const std::size_t code = terminal_code_bytes(std::string_view(text).substr(i))) {
+    if (const std::size_t code = invisible_bytes(std::string_view(text).substr(i))) {
       i += code - 1;
     } else if (text[i] != '\r' || text[i + 1] != '\n') {
       text[kept++] = text[i] == '\r' ? '\n' : text[i];
@@ -59,13 +57,13 @@ std::string decode_text(std::string bytes) {
 }
 
 bool is_utf8(std::string_view text) {
-  return utf_to_utf<char>(text.data(), text.data() + text.size()).size() == text.size();
+  return text.empty() || g_utf8_validate_len(text.data(), text.size(), nullptr) != 0;
 }
 
-// Text pasted from web pages brings no-break and zero-width spaces, and joined files a byte-order mark.
+// Text pasted from web pages brings no-break and zero-width spaces.
 std::string_view trim_blanks(std::string_view text) {
-  constexpr auto blanks =
-      std::to_array<std::string_view>({" ", "\t", "\n", "\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"});
+  constexpr auto blanks = std::to_array<std::string_view>(
+      {" ", "\t", "\n", "\u00a0", "\u200b", "\u202f", "\u3000", byte_order_mark});
   for (std::size_t before = 0; before != text.size();) {
     before = text.size();
     for (const std::string_view blank : blanks) {
@@ -77,9 +75,13 @@ std::string_view trim_blanks(std::string_view text) {
 }
 
 std::string to_name(std::string_view text) {
-  std::u32string name = utf_to_utf<char32_t>(text.data(), text.data() + text.size());
-  std::replace_if(name.begin(), name.end(), steers_terminal, U' ');
-  return std::string(trim_blanks(utf_to_utf<char>(name)));
+  std::string name(text);
+  std::ranges::replace(name, '\0', ' ');
+  g_autofree char* valid = g_utf8_make_valid(name.c_str(), -1);
+  name.clear();
+  for (char* at = valid; *at != 0; at = g_utf8_next_char(at))
+    name += steers_terminal(g_utf8_get_char(at)) ? " " : std::string_view(at, g_utf8_next_char(at));
+  return std::string(trim_blanks(name));
 }
 
 }  // namespace convtune

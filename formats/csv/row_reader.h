@@ -28,8 +28,6 @@ class CsvReader {
 
  private:
   void read_cells(std::vector<std::string>& cells);
-  std::string read_cell();
-  std::string read_quoted();
 
   std::string_view rest_;
   char separator_;

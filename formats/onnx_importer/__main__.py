@@ -11,7 +11,7 @@ PACKAGE_MISSING = 3
 
 
 def print_record(*fields: object) -> None:
-    print("\t".join(" ".join(str(field).split()) for field in fields))
+    print("\t".join(" ".join(str(field).replace("\0", " ").split()) for field in fields))
 
 
 def main() -> int:

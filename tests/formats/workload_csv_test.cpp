@@ -50,6 +50,8 @@ TEST(WorkloadCsv, ReadsFilesAsPeopleSaveThem) {
       "```csv\n" + header + row + "```\n",
       "," + header + "0," + row,
       header + "\ufeff" + header + row,
+      header + "\ufeff\"name\"" + header.substr(4) + row,
+      "note," + header + "a 3\" \"wide\" one," + row,
       "\"time\r\n(us)\"," + header + "1.5," + row,
       "\"A title\non two lines\",,\n\"name\n\",op,c,\"in\n(h x w)\",k,Filter [px],dtype,act,\"k\n(MB)\"\n" +
           row,
@@ -114,6 +116,7 @@ TEST(WorkloadCsv, DoubtNamesTheLineAndTheCause) {
       {"op,c,in,k,name\nconv,1,8,1,\"a\nconv,1,8,1", "line 2: the quote before"},
       {"op,c,in,k,name\nconv,1,8,1,\"a\"b", "line 2: 'b' follows the closing quote"},
       {"op,c,in,k,name\nconv,1,8,1,gr\xf6\xdfzl", "line 2: the cell under 'name' is not UTF-8"},
+      {"\xff\xfeo", "its UTF-16 text is damaged or cut short"},
       {"op,c,in,k,count\nconv,1,8,1,0", "line 2: count=0 is out of range"},
       {"op,c,in,k,count\nconv,1,8,1,many", "line 2: the count 'many'"},
       {"op,c,in,k,count\nconv,1,8,1,1E+30", "a whole number up to 1000000000000"},
