@@ -84,8 +84,7 @@ inline void check_kernel(const std::string& bytes) {
     variables[i] = Expr(static_cast<Extent>(i));
   }
   const user::Declaration declaration = user::parse_declaration(bytes, "sample.cu");
-  const user::Evaluator fixed(declaration, layer, device, numbers),
-      generic(declaration, layer, device, variables);
+  user::Evaluator fixed(declaration, layer, device, numbers), generic(declaration, layer, device, variables);
   fixed.layer_refusal();
   Config config;
   for (const user::Rule& rule : declaration.rules) {

@@ -8,6 +8,7 @@
 #include <set>
 
 #include "base/error.h"
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "variants/user/declaration_lines.h"
 #include "variants/user/layer_symbols.h"
@@ -39,7 +40,7 @@ std::string identifier(std::string_view text) {
   if (text.empty() || std::isalpha(static_cast<unsigned char>(text[0])) == 0 ||
       !std::ranges::all_of(text, allowed)) {
     throw InputError(
-        fmt::format("{} is not a name. Use a letter, then letters, digits and '_'.", quoted_start(text)));
+        fmt::format("{} is not a name. Use a letter, then letters, digits and '_'.", excerpt(text)));
   }
   if (std::ranges::count(split(keywords, ' '), text) > 0)
     throw InputError(fmt::format("'{}' is a C++ keyword. Choose another name.", text));
@@ -53,7 +54,7 @@ std::vector<Enum> words(std::string_view text) {
     const auto value = from_name<Enum>(trim(word));
     if (!value) {
       throw InputError(fmt::format("{} is unknown here. List some of these, with commas: {}.",
-                                   quoted_start(trim(word)), all_names<Enum>()));
+                                   excerpt(trim(word)), all_names<Enum>()));
     }
     values.push_back(*value);
   }
@@ -62,7 +63,7 @@ std::vector<Enum> words(std::string_view text) {
 
 bool truth(std::string_view text) {
   if (text != "true" && text != "false")
-    throw InputError(fmt::format("expected true or false, but found {}.", quoted_start(text)));
+    throw InputError(fmt::format("expected true or false, but found {}.", excerpt(text)));
   return text == "true";
 }
 
@@ -75,7 +76,7 @@ std::vector<int64_t> parameter_values(std::string_view text) {
       throw InputError(
           fmt::format("{} is not a plain integer that fits 32 bits. A parameter reads: "
                       "`param: threads = 128, 256`.",
-                      quoted_start(trim(word))));
+                      excerpt(trim(word))));
     }
     if (!seen.insert(*value).second) throw InputError(fmt::format("{} is listed twice. Keep one.", *value));
     values.push_back(*value);
@@ -93,13 +94,13 @@ class Reader {
       throw InputError(
           fmt::format("{} is not of the form `key: value`. Start a remark with //, and end a "
                       "line that goes on with \\.",
-                      quoted_start(line.text)));
+                      excerpt(line.text)));
     const std::string key(trim(std::string_view(line.text).substr(0, colon)));
     const std::string_view value = trim(std::string_view(line.text).substr(colon + 1));
     if (std::ranges::count(keys, key) == 0) {
       const std::string hint = suggestion(key, keys);
       throw InputError(fmt::format(
-          "{} is not a key.{}", quoted_start(key),
+          "{} is not a key.{}", excerpt(key),
           hint.empty() ? " The keys are: " + join({keys.begin(), keys.end()}, ", ") + "." : hint));
     }
     if (value.empty())
@@ -133,7 +134,7 @@ class Reader {
   }
 
   Statement statement(std::string_view text, std::size_t most) const {
-    Statement parsed{line_, std::string(text), parse_formulas(text, symbols_)};
+    Statement parsed{line_, parse_formulas(text, symbols_)};
     if (parsed.formulas.size() > most) {
       throw InputError(fmt::format("the line has {} expressions between commas, and takes at most {}.",
                                    parsed.formulas.size(), most));
@@ -148,7 +149,7 @@ class Reader {
     }
     const auto equals = text.find('=');
     if (equals == std::string_view::npos)
-      throw InputError(fmt::format("expected `{}: NAME = ...`, but found {}.", key, quoted_start(text)));
+      throw InputError(fmt::format("expected `{}: NAME = ...`, but found {}.", key, excerpt(text)));
     const std::string name = new_name(trim(text.substr(0, equals)));
     const std::string_view value = trim(text.substr(equals + 1));
     key == "param" ? add_parameter(name, value) : add_definition(name, value);
@@ -156,7 +157,7 @@ class Reader {
 
   std::string new_name(std::string_view text) const {
     std::string name = identifier(text);
-    if (is_function(name) || std::ranges::count(symbols_, name, &Symbol::name) > 0)
+    if (is_function(name) || symbols_.contains(name))
       throw InputError(fmt::format("'{}' already has a meaning. Choose another name.", name));
     return name;
   }
@@ -171,18 +172,17 @@ class Reader {
                       "fewer values, or compute a parameter from others with `let:`.",
                       points_, most_points));
     }
-    symbols_.push_back({name, {.uses_parameters = true}});
+    symbols_[name].makeup.uses_parameters = true;
   }
 
   void add_definition(const std::string& name, std::string_view text) {
     const Rule& rule = d_.rules.emplace_back(Rule{statement(text, 1), Rule::Kind::definition, name});
-    Makeup makeup = rule.formulas[0].makeup;
+    Makeup& makeup = symbols_[name].makeup = rule.formulas[0].makeup;
     if (!makeup.uses_sizes) makeup.terms = 1;  // it is a number by the time it is used
-    symbols_.push_back({name, makeup});
   }
 
   Declaration& d_;
-  std::vector<Symbol> symbols_ = layer_symbols();
+  Symbols symbols_ = layer_symbols({}, {}, {});
   std::map<std::string, int, std::less<>> lines_;  // of the keys that are given once
   int line_ = 0;
   int64_t points_ = 1;

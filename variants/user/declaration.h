@@ -19,7 +19,6 @@ constexpr auto enum_names(Fusion) {
 // A line that holds expressions.
 struct Statement {
   int line = 0;
-  std::string text;
   std::vector<Formula> formulas;  // none if the declaration lacks the line
 };
 
@@ -44,7 +43,6 @@ struct Declaration {
   std::vector<Layout> layouts, out_layouts;
   std::vector<Fusion> fusions;
 
-  // Their formulas' symbols are layer_symbols(), then the rules that have a name.
   std::vector<Rule> rules;
   Statement grid, block, shared_bytes, packed_bytes;
 

@@ -44,107 +44,94 @@ std::string undeclared_part(const Declaration& d, const Problem& p) {
 
 }  // namespace
 
-class Evaluator::Run {
- public:
-  // Without a config, the rules that use a parameter are passed over.
-  Run(const Evaluator& evaluator, const Config* config)
-      : e_(evaluator), d_(evaluator.declaration_), config_(config), values_(evaluator.layer_values_) {
-    for (const Rule& rule : d_.rules) {
-      if (result.refusal.empty()) apply(rule);
-    }
-    if (config != nullptr && result.refusal.empty()) evaluate_launch();
-  }
-
-  Evaluation result;
-
- private:
-  InputError fault(const Statement& statement, std::string_view cause) const {
-    const std::string config = config_ == nullptr || config_->empty() ? "" : " with " + to_text(*config_);
-    return error_at(
-        d_.path, statement.line,
-        fmt::format("for '{}'{}, {}. Correct the line, or rule the case out with a `require:` above it.",
-                    to_spec(e_.problem_), config, cause));
-  }
-
-  Expr value_of(const Statement& statement, std::size_t i = 0) const {
-    try {
-      return statement.formulas[i].evaluate(values_);
-    } catch (const InputError& error) {
-      throw fault(statement, error.what());
-    }
-  }
-
-  // Returns false if the condition is known to fail.
-  bool demand(const Expr& condition) {
-    if (!condition.constant()) result.guards.push_back(condition);
-    return condition.constant() != 0;
-  }
-
-  void apply(const Rule& rule) {
-    if (config_ == nullptr && rule.uses_parameters()) {
-      if (rule.kind != Rule::Kind::requirement) values_.emplace_back();
-    } else if (rule.kind == Rule::Kind::parameter) {
-      values_.emplace_back(std::get<int64_t>(config_->at(rule.name)));
-    } else if (rule.kind == Rule::Kind::definition) {
-      const Expr value = value_of(rule);
-      values_.push_back(value);
-      // The kernel must compile in both its forms, so neither sees what only one has.
-      if (!d_.size_generic || !rule.formulas[0].makeup.uses_sizes)
-        result.derived[rule.name] = value.constant().value();
-    } else if (!demand(value_of(rule))) {
-      result.refusal = fmt::format("line {} requires {}", rule.line, rule.text);
-    }
-  }
-
-  void limit(const Statement& statement, const Expr& value, int64_t most, std::string_view unit) {
-    if (demand(value <= most) || !result.refusal.empty()) return;
-    result.refusal = fmt::format("line {} asks for {} {}, and the limit is {}", statement.line,
-                                 *value.constant(), unit, most);
-  }
-
-  // Too little is a mistake. Too much is only a config that the device cannot run.
-  Expr amount(const Statement& statement, std::size_t i, int64_t least, int64_t most, std::string_view unit) {
-    Expr value = value_of(statement, i);
-    if (!demand(least <= value))
-      throw fault(statement, fmt::format("it asks for {} {}", *value.constant(), unit));
-    limit(statement, value, most, unit);
-    return value;
-  }
-
-  void evaluate_launch() {
-    for (std::size_t i = 0; i < d_.block.formulas.size(); ++i)
-      result.block[i] =
-          static_cast<int>(amount(d_.block, i, 1, most_threads[i], "threads").constant().value());
-    if (!result.refusal.empty()) return;
-    limit(d_.block, result.block[0] * result.block[1] * result.block[2], most_threads[0], "threads");
-    for (std::size_t i = 0; i < d_.grid.formulas.size(); ++i)
-      result.grid[i] = amount(d_.grid, i, 1, most_blocks[i], "blocks");
-    if (!d_.shared_bytes.formulas.empty())
-      result.shared_bytes = amount(d_.shared_bytes, 0, 0, e_.shared_limit_, "bytes of shared memory");
-    if (!d_.packed_bytes.formulas.empty() && e_.problem_.has_weights())
-      result.packed_bytes =
-          amount(d_.packed_bytes, 0, 1, most_packed_bytes, "bytes of weights").constant().value();
-  }
-
-  const Evaluator& e_;
-  const Declaration& d_;
-  const Config* config_;
-  std::vector<Expr> values_;
-};
-
 Evaluator::Evaluator(const Declaration& declaration, const Problem& problem, const DeviceInfo& device,
                      const Sizes& sizes)
-    : declaration_(declaration),
+    : d_(declaration),
       problem_(problem),
       shared_limit_(device.shared_bytes_per_block),
-      layer_values_(layer_values(problem, device, sizes)) {}
+      symbols_(layer_symbols(problem, device, sizes)) {}
 
-std::string Evaluator::layer_refusal() const {
-  const std::string part = undeclared_part(declaration_, problem_);
-  return part.empty() ? Run(*this, nullptr).result.refusal : part;
+std::string Evaluator::layer_refusal() {
+  const std::string part = undeclared_part(d_, problem_);
+  return part.empty() ? run(nullptr).refusal : part;
 }
 
-Evaluation Evaluator::evaluate(const Config& config) const { return Run(*this, &config).result; }
+// Without a config, the rules that use a parameter are passed over.
+Evaluation Evaluator::run(const Config* config) {
+  config_ = config;
+  result_ = {};
+  for (const Rule& rule : d_.rules) {
+    if (result_.refusal.empty() && (config != nullptr || !rule.uses_parameters())) apply(rule);
+  }
+  if (config != nullptr && result_.refusal.empty()) evaluate_launch();
+  return std::move(result_);
+}
+
+InputError Evaluator::fault(const Statement& statement, std::string_view cause) const {
+  const std::string config = config_ == nullptr || config_->empty() ? "" : " with " + to_text(*config_);
+  return error_at(
+      d_.path, statement.line,
+      fmt::format("for '{}'{}, {}. Correct the line, or rule the case out with a `require:` above it.",
+                  to_spec(problem_), config, cause));
+}
+
+Expr Evaluator::value_of(const Statement& statement, std::size_t i) const {
+  try {
+    return statement.formulas[i].evaluate(symbols_);
+  } catch (const InputError& error) {
+    throw fault(statement, error.what());
+  }
+}
+
+// Returns false if the condition is known to fail.
+bool Evaluator::demand(const Expr& condition) {
+  if (!condition.constant()) result_.guards.push_back(condition);
+  return condition.constant() != 0;
+}
+
+void Evaluator::apply(const Rule& rule) {
+  if (rule.kind == Rule::Kind::parameter) {
+    symbols_[rule.name].value = std::get<int64_t>(config_->at(rule.name));
+  } else if (rule.kind == Rule::Kind::definition) {
+    const Expr& value = symbols_[rule.name].value = value_of(rule);
+    // The kernel must compile in both its forms, so neither sees what only one has.
+    if (!d_.size_generic || !rule.formulas[0].makeup.uses_sizes)
+      result_.derived[rule.name] = value.constant().value();
+  } else if (!demand(value_of(rule))) {
+    result_.refusal = fmt::format("line {} requires {}", rule.line, rule.formulas[0].text);
+  }
+}
+
+void Evaluator::limit(const Statement& statement, const Expr& value, int64_t most, std::string_view unit) {
+  if (demand(value <= most) || !result_.refusal.empty()) return;
+  result_.refusal = fmt::format("line {} asks for {} {}, and the limit is {}", statement.line,
+                                *value.constant(), unit, most);
+}
+
+// Too little is a mistake. Too much is only a config that the device cannot run.
+Expr Evaluator::amount(const Statement& statement, std::size_t i, int64_t least, int64_t most,
+                       std::string_view unit) {
+  Expr value = value_of(statement, i);
+  if (!demand(least <= value))
+    throw fault(statement, fmt::format("it asks for {} {}", *value.constant(), unit));
+  limit(statement, value, most, unit);
+  return value;
+}
+
+void Evaluator::evaluate_launch() {
+  for (std::size_t i = 0; i < d_.block.formulas.size(); ++i)
+    result_.block[i] =
+        static_cast<int>(amount(d_.block, i, 1, most_threads[i], "threads").constant().value());
+  if (!result_.refusal.empty()) return;
+  limit(d_.block, result_.block[0] * result_.block[1] * result_.block[2], most_threads[0], "threads");
+  for (std::size_t i = 0; i < d_.grid.formulas.size(); ++i)
+    result_.grid[i] = amount(d_.grid, i, 1, most_blocks[i], "blocks");
+  if (!d_.shared_bytes.formulas.empty())
+    result_.shared_bytes = amount(d_.shared_bytes, 0, 0, shared_limit_, "bytes of shared memory");
+  if (!d_.packed_bytes.formulas.empty() && problem_.has_weights())
+    result_.packed_bytes =
+        amount(d_.packed_bytes, 0, 1, most_packed_bytes, "bytes of weights").constant().value();
+}
 
 std::vector<Config> combinations(const Declaration& declaration) {
   // By the sum of the values' places in their lists.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "ops/config.h"
 #include "variants/user/declaration.h"
 #include "variants/user/layer_symbols.h"
@@ -31,17 +32,27 @@ class Evaluator {
             const Sizes& sizes);
 
   // Why no config can suit the layer, by the lines that use no parameter; empty if one may.
-  std::string layer_refusal() const;
+  std::string layer_refusal();
   // `config` has a value for each parameter.
-  Evaluation evaluate(const Config& config) const;
+  Evaluation evaluate(const Config& config) { return run(&config); }
 
  private:
-  class Run;
+  Evaluation run(const Config* config);
+  InputError fault(const Statement& statement, std::string_view cause) const;
+  Expr value_of(const Statement& statement, std::size_t i = 0) const;
+  bool demand(const Expr& condition);
+  void apply(const Rule& rule);
+  void limit(const Statement& statement, const Expr& value, int64_t most, std::string_view unit);
+  Expr amount(const Statement& statement, std::size_t i, int64_t least, int64_t most, std::string_view unit);
+  void evaluate_launch();
 
-  const Declaration& declaration_;
+  const Declaration& d_;
   Problem problem_;
   int64_t shared_limit_;
-  std::vector<Expr> layer_values_;
+  Symbols symbols_;
+  // Of the present run.
+  const Config* config_ = nullptr;
+  Evaluation result_;
 };
 
 // Every combination of the parameters' values. Those nearest to the first values come first.

@@ -1,6 +1,6 @@
 #pragma once
 
-#include <span>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -16,53 +16,27 @@ struct Makeup {
   int64_t terms = 1;  // at most so many in its Expr
 };
 
-// A name that formulas may use.
 struct Symbol {
-  std::string name;
+  Expr value;
   Makeup makeup;
 };
+// The names that formulas may use.
+using Symbols = std::map<std::string, Symbol, std::less<>>;
 
-// An integer expression as a user writes it, with C's operators. Given its symbols' values, it is an Expr.
+// An integer expression as a user writes it, with C's operators.
 struct Formula {
-  enum class Kind {
-    number,
-    symbol,
-    choice,
-    either,
-    both,
-    equal,
-    unequal,
-    at_most,
-    at_least,
-    less,
-    greater,
-    add,
-    subtract,
-    multiply,
-    divide,
-    remainder,
-    ceil_div,
-    round_up,
-    min,
-    max
-  };
-
-  Kind kind = Kind::number;
-  int64_t value = 0;  // the number, or the symbol's place in its list
-  std::vector<Formula> operands;
+  std::string text;
   Makeup makeup;
 
-  // `values` are in the order of the symbols. Throws InputError on overflow or a divisor below 1.
-  Expr evaluate(std::span<const Expr> values) const;
+  // Throws InputError on overflow or a divisor below 1.
+  Expr evaluate(const Symbols& symbols) const;
 };
 
-// One or more, between commas. Throws InputError.
-std::vector<Formula> parse_formulas(std::string_view text, const std::vector<Symbol>& symbols);
+// One or more, between commas. Their syntax and names are checked, and nothing is computed. Throws
+// InputError.
+std::vector<Formula> parse_formulas(std::string_view text, const Symbols& symbols);
 
 bool is_function(std::string_view name);
-
-// The start of a user's text in quotes, safe to print on one line.
-std::string quoted_start(std::string_view text);
 
 // " Did you mean 'x'?" if one of the names is near the word; else empty.
 std::string suggestion(std::string_view word, const std::vector<std::string_view>& names);

@@ -8,32 +8,25 @@ int64_t code_of(Op op) { return 100 + static_cast<int>(op); }
 int64_t code_of(DType dtype) { return 200 + static_cast<int>(dtype); }
 int64_t code_of(Layout layout) { return 300 + static_cast<int>(layout); }
 
-struct Table {
-  std::vector<Symbol> symbols;
-  std::vector<Expr> values;
+template <class Enum>
+void add_words(Symbols& symbols) {
+  for (const std::string_view word : enum_names(Enum{}))
+    symbols[std::string(word)] = {code_of(from_name<Enum>(word).value())};
+}
 
-  void add(std::string_view name, const Expr& value, bool is_size = false) {
-    symbols.push_back({std::string(name), {.uses_sizes = is_size}});
-    values.push_back(value);
-  }
+}  // namespace
 
-  template <class Enum>
-  void add_words() {
-    for (const std::string_view word : enum_names(Enum{})) add(word, code_of(from_name<Enum>(word).value()));
-  }
-};
-
-Table table_of(const Problem& p, const DeviceInfo& device, const Sizes& sizes) {
-  Table table;
-  table.add("n", sizes[0], true);
+Symbols layer_symbols(const Problem& p, const DeviceInfo& device, const Sizes& sizes) {
+  constexpr Makeup size{.uses_sizes = true};
+  Symbols symbols{{"n", {sizes[0], size}}};
   for (int a = 0; a < 3; ++a) {
     const std::string suffix{'_', "dhw"[a]};
-    table.add("in" + suffix, sizes[1 + a], true);
-    table.add("out" + suffix, sizes[4 + a], true);
-    table.add("filter" + suffix, p.axes[a].filter);
-    table.add("stride" + suffix, p.axes[a].stride);
-    table.add("dilation" + suffix, p.axes[a].dilation);
-    table.add("pad" + suffix, p.axes[a].pad);
+    symbols["in" + suffix] = {sizes[1 + a], size};
+    symbols["out" + suffix] = {sizes[4 + a], size};
+    symbols["filter" + suffix] = {p.axes[a].filter};
+    symbols["stride" + suffix] = {p.axes[a].stride};
+    symbols["dilation" + suffix] = {p.axes[a].dilation};
+    symbols["pad" + suffix] = {p.axes[a].pad};
   }
   for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
            {"rank", p.rank},
@@ -52,20 +45,12 @@ Table table_of(const Problem& p, const DeviceInfo& device, const Sizes& sizes) {
            {"out_dtype_bytes", size_of(p.out_dtype)},
            {"sm_count", device.sm_count},
            {"compute_capability", device.compute_capability}}) {
-    table.add(name, value);
+    symbols[name] = {value};
   }
-  table.add_words<Op>();
-  table.add_words<DType>();
-  table.add_words<Layout>();
-  return table;
-}
-
-}  // namespace
-
-std::vector<Symbol> layer_symbols() { return table_of({}, {}, {}).symbols; }
-
-std::vector<Expr> layer_values(const Problem& problem, const DeviceInfo& device, const Sizes& sizes) {
-  return table_of(problem, device, sizes).values;
+  add_words<Op>(symbols);
+  add_words<DType>(symbols);
+  add_words<Layout>(symbols);
+  return symbols;
 }
 
 }  // namespace convtune::user

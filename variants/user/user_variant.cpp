@@ -19,9 +19,9 @@ class Judge {
     if (target.sizing == Sizing::generic) generic_.emplace(evaluator_of(declaration, target));
   }
 
-  std::string layer_refusal() const { return fixed_.layer_refusal(); }
+  std::string layer_refusal() { return fixed_.layer_refusal(); }
 
-  user::Evaluation evaluate(const Config& config) const {
+  user::Evaluation evaluate(const Config& config) {
     user::Evaluation evaluation = fixed_.evaluate(config);
     if (!generic_ || !evaluation.refusal.empty()) return evaluation;
     evaluation = generic_->evaluate(config);
@@ -70,7 +70,7 @@ std::string UserVariant::summary() const {
 Support UserVariant::supports(const Target& target) const {
   if (target.sizing == Sizing::generic && !declaration_.size_generic)
     return Support::no("it declares `size_generic: false`");
-  const Judge judge(declaration_, target);
+  Judge judge(declaration_, target);
   if (std::string refusal = judge.layer_refusal(); !refusal.empty()) return Support::no(std::move(refusal));
   const auto is_legal = [&](const Config& config) { return judge.evaluate(config).refusal.empty(); };
   if (std::ranges::any_of(combinations_, is_legal)) return Support::yes();
@@ -81,7 +81,7 @@ Support UserVariant::supports(const Target& target) const {
 }
 
 ConfigList UserVariant::configs(const Target& target, Device* /*device*/) const {
-  const Judge judge(declaration_, target);
+  Judge judge(declaration_, target);
   ConfigList list;
   std::ranges::copy_if(combinations_, std::back_inserter(list.configs),
                        [&](const Config& config) { return judge.evaluate(config).refusal.empty(); });
