@@ -11,7 +11,7 @@
 #include "base/names.h"
 #include "ops/config.h"
 
-// Output for programs: one list of named fields gives both JSON and CSV.
+// One list of named fields gives JSON, CSV and a plain table.
 namespace convtune {
 
 using Field = std::variant<std::monostate, std::string, std::int64_t, std::optional<double>, bool, Config>;
@@ -37,5 +37,24 @@ class RecordWriter {
 };
 
 std::string render(const std::vector<Record>& records, Format format, const Record& sample);
+
+// Rows of fields for the commands that print no trials.
+class Listing {
+ public:
+  // `not_in_table` are names whose fields would crowd a table.
+  explicit Listing(std::vector<std::string_view> names, std::vector<std::string_view> not_in_table = {})
+      : names_(std::move(names)), not_in_table_(std::move(not_in_table)) {}
+
+  void add_row(std::vector<Field> fields) { records_.push_back(named(std::move(fields))); }
+  // To standard output, in the Format of that name.
+  void print(std::string_view format) const;
+
+ private:
+  Record named(std::vector<Field> fields) const;
+  std::string table() const;
+
+  std::vector<std::string_view> names_, not_in_table_;
+  std::vector<Record> records_;
+};
 
 }  // namespace convtune

@@ -7,10 +7,10 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
-#include "cli/output/listing.h"
 #include "cli/output/output_file.h"
 #include "formats/sources.h"
 #include "ops/spec.h"
+#include "reports/fields.h"
 #include "tuner/candidates/candidate.h"
 
 namespace convtune::cli {

@@ -8,13 +8,13 @@
 #include "bench/cupti.h"
 #include "bench/gpu_monitor.h"
 #include "cli/commands/commands.h"
-#include "cli/output/listing.h"
 #include "device/compiler.h"
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_cache.h"
 #include "formats/onnx/reader.h"
 #include "plan/library_call.h"
+#include "reports/fields.h"
 
 namespace convtune::cli {
 namespace {

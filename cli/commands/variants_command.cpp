@@ -1,7 +1,7 @@
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
-#include "cli/output/listing.h"
 #include "ops/spec.h"
+#include "reports/fields.h"
 
 namespace convtune::cli {
 
@@ -23,9 +23,8 @@ int variants_command(const Options& options) {
   for (const SearchSpace& space : spaces) {
     const auto& configs = space.list.configs;
     listing.add_row({space.variant->name(), std::ssize(configs),
-                     configs.empty() ? Listing::Cell(space.reason) : Listing::Cell(),
-                     configs.empty() ? Listing::Cell() : Listing::Cell(configs[0]),
-                     space.variant->summary()});
+                     configs.empty() ? Field(space.reason) : Field(),
+                     configs.empty() ? Field() : Field(configs[0]), space.variant->summary()});
   }
   listing.print(options.format);
   return 0;

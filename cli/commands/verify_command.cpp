@@ -5,9 +5,9 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
-#include "cli/output/listing.h"
 #include "formats/sources.h"
 #include "ops/spec.h"
+#include "reports/fields.h"
 #include "reports/table.h"
 #include "tuner/rejections.h"
 
