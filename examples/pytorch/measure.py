@@ -3,11 +3,13 @@
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 Call = Callable[[], Tensor]
+T = TypeVar("T")
 
 
 def graphed(call: Call) -> Call:
@@ -37,6 +39,14 @@ def wall_us(call: Call, repeats: int = 1) -> float:
         call()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) * 1e6 / repeats
+
+
+def deeper(frames: int, function: Callable[[], T]) -> T:
+    """Python maps and unmaps memory in each call that crosses a 16 KiB block of its stack.
+
+    At one depth in about twenty that hits every launch of a compiled model, so rounds vary the depth.
+    """
+    return deeper(frames - 1, function) if frames else function()
 
 
 def median_times_us(calls: Mapping[str, Call], rounds: int = 7, round_us: float = 20_000) -> dict[str, float]:

@@ -7,6 +7,7 @@ live and frozen. They compile side by side, and take turns for everything that i
 import argparse
 import functools
 import gc
+import itertools
 import json
 import multiprocessing
 import os
@@ -22,7 +23,7 @@ from typing import Any
 
 import torch
 import torch._inductor.config
-from measure import Call, graphed, median_times_us, relative_error, true_f32
+from measure import Call, deeper, graphed, median_times_us, relative_error, true_f32
 from models import NETWORKS, converted, fold_batch_norms, make
 
 import convtune
@@ -87,8 +88,8 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     gc.freeze()  # a full collection of what the compiler left behind takes longer than a round
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # cores differ, so all sides get the same one
     yield facts | {"error": errors}
-    while True:
-        yield median_times_us(calls, rounds=1)
+    for frames in itertools.count(0, 16):
+        yield deeper(frames, lambda: median_times_us(calls, rounds=1))
 
 
 _steps: list[Iterator[Result]] = []  # of this worker process

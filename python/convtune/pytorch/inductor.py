@@ -8,17 +8,20 @@ from typing import Any
 import torch
 from torch import fx
 from torch._inductor import config
+from torch._inductor.codegen.custom_extern_kernel_codegen import CUSTOM_EXTERN_KERNEL_CODEGEN, CustomCodegen
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.nodes import aten, hints, readers, value
+from convtune.pytorch.ops import LAYER, write_layer_call
 from convtune.pytorch.owner import SLOWER, Owner, Use, apart
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import tune_and_time
 
 _HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
+CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{LAYER}"] = CustomCodegen(write_layer_call)
 
 
 def _use(fold: Fold) -> Use:

@@ -100,10 +100,21 @@ LAYER = define(_LAYER, layer, _fake_layer, exact=False)
 CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
 
 
-def _call(real: Callable[..., Tensor], dispatch: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
-    """PyTorch's dispatcher takes as long as a layer's own host work, so plain calls skip it."""
+def _pack_directly(dispatch: Callable[..., Tensor], x: Tensor, constants: Any, site: str) -> Any:
+    """PyTorch's dispatcher takes as long as a layer's own host work, so unwatched calls skip it."""
     is_watched = torch._C._len_torch_dispatch_stack() or torch.autograd.profiler._is_profiler_enabled
-    return (dispatch if is_watched or type(x) is not Tensor else real)(x, *rest)
+    if is_watched or type(x) is not Tensor:
+        return dispatch(x, constants, site)
+    (token := pack(x, constants, site)).sites = OWNERS[parse(site)[0]].sites
+    return token
 
 
-PACK._op, LAYER._op = functools.partial(_call, pack, PACK._op), functools.partial(_call, layer, LAYER._op)
+def write_layer_call(node: Any, write_line: Callable[[str], None]) -> None:
+    """Has Inductor's code call a layer's C++ directly, where its pack has skipped the dispatcher."""
+    *operands, token, site = arguments = node.codegen_args()
+    write_line(f"convtune_layer = getattr({token}, 'sites', {{}}).get({site})")
+    direct = f"convtune_layer({', '.join(operands)}, {token}.round, {parse(parse(site))[3]})"
+    write_line(f"{node.name} = {direct} if convtune_layer else torch.ops.{LAYER}({', '.join(arguments)})")
+
+
+PACK._op = functools.partial(_pack_directly, PACK._op)

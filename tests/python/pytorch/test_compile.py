@@ -10,6 +10,7 @@ from support import STRICT, Block, Written, blocks, calls, conv, graphs, left_to
 from torch import nn
 
 import convtune
+from convtune.pytorch.ops import layer, pack
 
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -35,6 +36,18 @@ def test_inductor_keeps_our_kernels_and_their_folds(rig, dynamic):
     with torch.compiler.set_stance("fail_on_recompile" if dynamic else "default"):
         same(compiled, model, rig.randn(3, 4, 7, 9))
     assert [each.name for each in convtune.stats(ours)] == ["0.conv", "1.conv"]
+
+
+def test_a_compiled_layer_runs_no_python_of_ours(rig):
+    _, ours = rig.pair(two_blocks())
+    compiled, x, called = torch.compile(ours), rig.randn(), set()
+    compiled(x), compiled(x)
+    sys.setprofile(lambda frame, *_: called.add(frame.f_code))
+    counts = ran(ours, compiled, x)
+    sys.setprofile(None)
+    assert counts == {"ours": 2}
+    assert pack.__code__ in called
+    assert layer.__code__ not in called
 
 
 def test_models_that_were_not_handed_over_stay_pytorchs(rig):
