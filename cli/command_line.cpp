@@ -183,7 +183,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .sources(true).database().device().cache().format().kernels().narrowing().limit().restrictions().processes()
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", seconds())
       .idle_processes()
-      .flag("--exhaustive", o.exhaustive, "Try every config")
+      .flag("--exhaustive", o.exhaustive, "Try all the configs that a variant lists: of ours, 2,000 at most")
       .flag("--retune", o.retune, "Measure again what is already tuned")
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
@@ -191,6 +191,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .sources(true).database().device().cache().format().kernels().narrowing().restrictions().processes()
       .idle_processes()
       .flag("--all", o.all, "Each variant's best too")
+      .flag("--rebuild", o.rebuild, "Beside each stale result, its config as it would be built today")
       .flag("--line-info", o.line_info, "Compile the kernels again with source lines, for a profiler");
   commands.add("profile", "Run `bench --all` under Nsight Systems or Nsight Compute", profile_command)
       .sources(true).database().device().cache().kernels().narrowing().restrictions()
@@ -201,7 +202,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");
   commands.add("variants", "List the variants; for a spec, how many configs each has", variants_command)
       .positional("SPEC", "A quoted spec", 0, 1).database().device().format().kernels().narrowing();
-  commands.add("compile", "Compile candidates for a card that need not be present", compile_command)
+  commands.add("compile", "Compile some candidates for a card that need not be present", compile_command)
       .sources(true).format().kernels().narrowing().limit()
       .option("--arch", o.arch, "N", "The compute capability, such as 80 or 120 [90]")
       .option("--output", o.output, "FOLDER", "Keep each kernel's cubin, constants and sources here")

@@ -21,13 +21,21 @@ std::string with_line_info(const std::string& stored, const FileSet& files) {
 
 }  // namespace
 
-Rebenched rebench(const Layer& layer, std::vector<BuiltCandidate> candidates, TuningDevice& device,
+Rebenched rebench(const Layer& layer, const std::vector<Trial>& finalists,
+                  const std::vector<Candidate>& others, const Database& database, TuningDevice& device,
                   bool line_info) {
   const NvtxRange range("layer " + layer.name);
+  device.worker().begin_layer(layer.name, layer.problem);
+  std::vector<BuiltCandidate> candidates;
+  candidates.reserve(finalists.size() + others.size());
+  for (const Trial& trial : finalists)
+    candidates.push_back({trial, database.plan(trial.plan_hash).value_or("")});
+  Pipeline pipeline = device.pipeline();
+  for (std::size_t i = 0; i < others.size(); ++i) pipeline.add(i, others[i]);
+  for (BuiltCandidate& built : pipeline.take_all()) candidates.push_back(std::move(built));
   for (BuiltCandidate& built : candidates) {
     if (line_info && !built.plan.empty()) built.plan = with_line_info(built.plan, device.files());
   }
-  device.worker().begin_layer(layer.name, layer.problem);
   const std::vector<Measurement> fresh = device.worker().compare(candidates);
   Rebenched result{.floor_us = device.worker().floor_us()};
   for (std::size_t i = 0; i < fresh.size(); ++i)

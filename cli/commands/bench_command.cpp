@@ -22,17 +22,34 @@
 namespace convtune::cli {
 namespace {
 
-// The winner, or with `all` the best of each variant. A user's kernel has two: as it is, and as it was.
-std::vector<Trial> trials_to_show(const std::vector<Trial>& ranking, const Catalog& catalog,
-                                  const DeviceInfo& device, bool all) {
+// The winner, or with --all the best of each variant. A user's kernel has two: as it is, and as it was.
+std::vector<Trial> trials_to_show(const Layer& layer, const Options& options, const Catalog& catalog,
+                                  const TuningDevice& device, const Database& database) {
+  const TuningKey key = device.key_of(layer.problem);
+  const Restrictions restrictions = restrictions_of(options);
+  std::vector<Trial> ranking = database.ranking(key, restrictions);
+  std::ranges::copy_if(database.finalists(key), std::back_inserter(ranking), [&](const Trial& trial) {
+    return options.all && !trial.flaw.empty() && allows(restrictions, trial);
+  });
   std::vector<Trial> shown;
   std::set<std::pair<std::string, bool>> seen;
   for (const Trial& trial : ranking) {
-    if ((all || shown.empty()) &&
-        seen.emplace(trial.variant, is_earlier_version(trial, catalog, device)).second)
+    if ((options.all || shown.empty()) &&
+        seen.emplace(trial.variant, is_earlier_version(trial, catalog, device.info())).second)
       shown.push_back(trial);
   }
   return shown;
+}
+
+// Today's forms of those that are stale.
+std::vector<Candidate> rebuilt(const std::vector<Trial>& trials, const Catalog& catalog,
+                               const DeviceInfo& device) {
+  std::vector<Candidate> forms;
+  for (const Trial& trial : trials) {
+    const std::optional<Candidate> form = present_form(trial, catalog, device);
+    if (form && form->hash != trial.hash) forms.push_back(*form);
+  }
+  return forms;
 }
 
 // The user's kernels that could run the layer, and have no finalist in their present form.
@@ -53,64 +70,50 @@ std::vector<std::string> untuned_kernels(const Layer& layer, const Options& opti
   return names;
 }
 
-// The first candidate that --variant and --config name, compiled now.
-std::optional<BuiltCandidate> named_candidate(const Layer& layer, const Options& options,
-                                              const Catalog& catalog, TuningDevice& device) {
+// The first candidate that --variant and --config name.
+std::optional<Candidate> named_candidate(const Layer& layer, const Options& options, const Catalog& catalog,
+                                         TuningDevice& device) {
   const Selection selection{variants_matching(catalog, options.variant), parse_config(options.config)};
   const Target target{layer.problem, device.info()};
-  const auto spaces = device.completed(search_spaces(selection, target), selection, layer.problem);
-  const auto first = in_turns(spaces, 1);
+  const auto first =
+      in_turns(device.completed(search_spaces(selection, target), selection, layer.problem), 1);
   if (first.empty()) return std::nullopt;
-
-  device.worker().begin_layer(layer.name, layer.problem);
-  Pipeline pipeline = device.pipeline();
-  pipeline.add(0, make_candidate(*first[0].first, target, first[0].second, device.files()));
-  return pipeline.take().built;
+  return make_candidate(*first[0].first, target, first[0].second, device.files());
 }
 
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
                                      TuningDevice& device, const Database& database) {
-  const TuningKey key = device.key_of(layer.problem);
-  const Restrictions restrictions = restrictions_of(options);
-  std::vector<BuiltCandidate> candidates;
-  const auto add_stored = [&](const std::vector<Trial>& finalists) {
-    for (const Trial& trial : finalists) {
-      if (std::ranges::none_of(candidates,
-                               [&](const BuiltCandidate& built) { return built.trial.hash == trial.hash; }))
-        candidates.push_back({trial, database.plan(trial.plan_hash).value_or("")});
-    }
-  };
-  std::vector<Trial> finalists = database.finalists(key);
-  std::vector<Trial> ranking = database.ranking(key, restrictions);
-  std::ranges::copy_if(finalists, std::back_inserter(ranking), [&](const Trial& trial) {
-    return options.all && !trial.flaw.empty() && allows(restrictions, trial);
-  });
-  add_stored(trials_to_show(ranking, catalog, device.info(), options.all));
-  if (candidates.empty()) {
+  std::vector<Trial> stored = trials_to_show(layer, options, catalog, device, database);
+  std::vector<Candidate> others;
+  if (options.rebuild) others = rebuilt(stored, catalog, device.info());
+  if (stored.empty()) {
     const auto named =
         options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, device);
     if (!named) return {};
-    candidates.push_back(*named);
+    others.push_back(*named);
   }
-  const std::size_t shown = candidates.size();
+  const std::size_t shown = stored.size();
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
-  std::erase_if(finalists, [](const Trial& trial) { return trial.variant != cudnn_variant; });
-  add_stored(finalists);
+  for (const Trial& trial : database.finalists(device.key_of(layer.problem))) {
+    if (trial.variant == cudnn_variant && std::ranges::count(stored, trial.hash, &Trial::hash) == 0)
+      stored.push_back(trial);
+  }
 
-  const Rebenched fresh = rebench(layer, candidates, device, options.line_info);
+  const Rebenched fresh = rebench(layer, stored, others, database, device, options.line_info);
   // Only a run shows what a named candidate needs.
-  const Trial& first = fresh.trials[0];
-  if (!first.is_finalist() && first.status == Status::ok && !allows(restrictions, first)) return {};
+  const Trial& last = fresh.trials.back();
+  if (shown == 0 && last.status == Status::ok && !allows(restrictions_of(options), last)) return {};
   const CudnnTimes cudnn = cudnn_times(fresh.trials, device.timer());
   const LayerResult common{.name = layer.name,
                            .count = layer.count,
                            .cudnn_us = cudnn.layer_us,
                            .cudnn_conv_us = cudnn.conv_us,
                            .floor_us = fresh.floor_us};
-  std::vector<LayerResult> results(shown, common);
-  for (std::size_t i = 0; i < shown; ++i) {
-    results[i].trial = fresh.trials[i];
-    results[i].stale = is_stale_on(fresh.trials[i], catalog, device.info());
+  std::vector<LayerResult> results;
+  for (std::size_t i = 0; i < fresh.trials.size(); ++i) {
+    if (i >= shown && i < stored.size()) continue;
+    results.emplace_back(common).trial = fresh.trials[i];
+    results.back().stale = is_stale_on(fresh.trials[i], catalog, device.info());
   }
   return results;
 }
@@ -132,6 +135,12 @@ int bench_command(const Options& options) {
   const Catalog catalog = checked_catalog_of(options);
   const auto device = open_tuning_device(options, catalog, true);
   const Database database = Database::open_for_reading(options.db);
+
+  for (const Layer& layer : options.rebuild ? layers_of(workloads) : std::vector<Layer>()) {
+    for (const Candidate& form :
+         rebuilt(trials_to_show(layer, options, catalog, *device, database), catalog, device->info()))
+      start_compiling(form, device->files(), device->pool(), CompilePool::Urgency::ahead);
+  }
 
   std::vector<LayerResult> results;
   bool failed = false;
@@ -169,7 +178,7 @@ int bench_command(const Options& options) {
     }
   }
   fmt::print("{}", render(results, from_name<Format>(options.format).value(),
-                          options.all ? Rows::trials : Rows::winners));
+                          options.all || options.rebuild ? Rows::trials : Rows::winners));
   return failed ? 1 : 0;
 }
 

@@ -21,6 +21,7 @@ struct Options {
   bool all = false;
   bool ncu = false;
   bool line_info = false;
+  bool rebuild = false;
 
   SourceOptions reading;
   std::vector<std::string> kernels;  // the user's own files

@@ -201,6 +201,18 @@ def test_a_stale_winner_is_renewed_although_its_variant_was_searched(convtune):
     assert "1 already tuned" in tune(convtune, *own)
 
 
+def test_bench_times_a_stale_winner_beside_its_present_form_and_stores_neither(convtune):
+    own = kernel(convtune, [1, 2], FIRST_IS_FASTEST)
+    tune(convtune, *own, "--config=a=2")
+    bench = ("bench", LAYER, "--device=host", "--rebuild", *own)
+    assert [row["stale"] for row in convtune.json(*bench)] == [False]
+    alter(convtune.db, "UPDATE trials SET hash = 'older ' || hash")
+    before = convtune.json("query", "--all")
+    rows = [(row["config"], row["stale"], row["finalist"], row["status"]) for row in convtune.json(*bench)]
+    assert rows == [({"a": 2}, True, True, "ok"), ({"a": 2}, False, False, "ok")]
+    assert convtune.json("query", "--all") == before
+
+
 def test_an_export_does_not_drop_a_layer_that_its_restrictions_leave_without_a_winner(convtune):
     tune(convtune, *kernel(convtune, [1], declared="deterministic: false"))
     convtune("tune", "bias_act c=4 in=4", "--device=host", "--variant=naive")

@@ -17,13 +17,13 @@ class Sweep : public OnEachDevice {
  protected:
   // Returns the trials that it added.
   std::vector<Trial> tune(const std::vector<const Variant*>& variants, bool retune = false) {
-    TuningDevice device({.program = convtune_program(),
+    TuningDevice tuning({.program = convtune_program(),
                          .setup = {.device = GetParam(), .extra_files = files},
                          .timeout_seconds = 5});
-    key = device.key_of(layer.problem);
+    key = tuning.key_of(layer.problem);
     const auto before = std::ssize(database.trials(key));
     summary =
-        sweep({layer}, {&device}, folder.path() / "test.db", {.selection = {variants}, .retune = retune});
+        sweep({layer}, {&tuning}, folder.path() / "test.db", {.selection = {variants}, .retune = retune});
     const auto trials = database.trials(key);
     return {trials.begin() + before, trials.end()};
   }

@@ -6,7 +6,6 @@
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
 #include "ops/spec.h"
-#include "tuner/candidates/candidate.h"
 
 namespace convtune {
 namespace {
@@ -23,15 +22,20 @@ std::vector<DeviceInfo> present_devices() {
 
 }  // namespace
 
+std::optional<Candidate> present_form(const Trial& trial, const Catalog& catalog, const DeviceInfo& device) {
+  const Variant* variant = catalog.find(trial.variant);
+  if (variant == nullptr) return std::nullopt;
+  const Target target{parse_spec(trial.key.spec), device,
+                      trial.size_generic ? Sizing::generic : Sizing::fixed};
+  if (!variant->supports(target)) return std::nullopt;
+  return make_candidate(*variant, target, trial.config, catalog.files());
+}
+
 std::optional<bool> is_stale_on(const Trial& trial, const Catalog& catalog, const DeviceInfo& device) {
   if (catalog.lacks_file_of(trial.variant)) return std::nullopt;
-  const Variant* variant = catalog.find(trial.variant);
-  if (variant == nullptr) return true;
   try {
-    const Target target{parse_spec(trial.key.spec), device,
-                        trial.size_generic ? Sizing::generic : Sizing::fixed};
-    return !variant->supports(target) ||
-           make_candidate(*variant, target, trial.config, catalog.files()).hash != trial.hash;
+    const std::optional<Candidate> present = present_form(trial, catalog, device);
+    return !present || present->hash != trial.hash;
   } catch (const InputError&) {
     return std::nullopt;
   }

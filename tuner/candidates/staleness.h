@@ -3,9 +3,13 @@
 #include <optional>
 
 #include "db/results/records.h"
+#include "tuner/candidates/candidate.h"
 #include "variants/catalog.h"
 
 namespace convtune {
+
+// The trial's candidate as it would be built today. Nothing if its variant is gone, or refuses the layer.
+std::optional<Candidate> present_form(const Trial& trial, const Catalog& catalog, const DeviceInfo& device);
 
 // Whether the candidate would be built differently today: its source, the compiler or its library has
 // changed, or it no longer exists. Nothing if this machine lacks the compiler, the library or the card that
