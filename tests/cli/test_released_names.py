@@ -1,4 +1,4 @@
-"""What scripts rely on. A later release may add to these names, but removes and renames none."""
+"""The names that the released docs show, on which users' scripts rely."""
 
 import re
 import shutil
