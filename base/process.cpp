@@ -90,7 +90,7 @@ Channel Channel::to_parent() {
 bool Channel::send(std::string_view message) const {
   const std::uint64_t size = message.size();
   return transfer(::send, descriptor_, reinterpret_cast<const char*>(&size), sizeof size, MSG_NOSIGNAL) &&
-         transfer(::send, descriptor_, message.data(), size, MSG_NOSIGNAL);
+         transfer(::send, descriptor_, message.data(), message.size(), MSG_NOSIGNAL);
 }
 
 std::optional<std::string> Channel::receive() const {

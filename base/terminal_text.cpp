@@ -18,7 +18,7 @@ struct Shown {
 Shown show(std::string_view text) {
   Shown shown;
   while (!text.empty()) {
-    const gunichar letter = g_utf8_get_char_validated(text.data(), std::ssize(text));
+    const gunichar letter = g_utf8_get_char_validated(text.data(), static_cast<gssize>(text.size()));
     if (g_unichar_isdefined(letter) != 0 && !steers_terminal(letter)) {
       const std::size_t bytes = g_unichar_to_utf8(letter, nullptr);
       shown.text += text.substr(0, bytes);

@@ -23,7 +23,7 @@ install(TARGETS convtune_shared EXPORT convtune)
 install(FILES runtime/include/convtune/dispatcher.h runtime/include/convtune/handle.h base/error.h
   DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/convtune)
 install(EXPORT convtune NAMESPACE convtune:: FILE convtuneConfig.cmake DESTINATION ${package_dir})
-# Public names are never removed, so any later release serves a project that asks for this one.
+# The first release's docs show `find_package(convtune 0.1)`.
 write_basic_package_version_file(convtuneConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES ${PROJECT_BINARY_DIR}/convtuneConfigVersion.cmake DESTINATION ${package_dir})
 install(FILES LICENSE DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -7,13 +7,14 @@
 
 #include "base/error.h"
 #include "base/terminal_text.h"
+#include "base/text.h"
 
 namespace convtune {
 namespace {
 
 constexpr std::string_view byte_order_mark = "\ufeff";
 
-std::string from_utf16(std::string_view bytes) {
+std::string from_utf16(const std::string& bytes) {
   gsize size = 0;
   g_autofree char* text =
       g_convert(bytes.data(), std::ssize(bytes), "UTF-8", "UTF-16", nullptr, &size, nullptr);
@@ -57,7 +58,10 @@ std::string decode_text(std::string bytes) {
 }
 
 bool is_utf8(std::string_view text) {
-  return text.empty() || g_utf8_validate_len(text.data(), text.size(), nullptr) != 0;
+  // GLib takes a zero byte for damage.
+  return std::ranges::all_of(split(text, '\0'), [](std::string_view part) {
+    return g_utf8_validate_len(part.data(), part.size(), nullptr) != 0;
+  });
 }
 
 // Text pasted from web pages brings no-break and zero-width spaces.

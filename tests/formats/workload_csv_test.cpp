@@ -71,6 +71,11 @@ TEST(WorkloadCsv, MissingCellsTakeDefaultsAndTheRestIsAccountedFor) {
   EXPECT_EQ(rows_of(read_workload_csv("c,in,k\n1,8,2", Op::deconv)), Rows{"deconv1 1 deconv c=1 in=8 k=2"});
 }
 
+TEST(WorkloadCsv, ControlCharactersInANameBecomeSpaces) {
+  EXPECT_EQ(read(std::string("op,c,in,k,name\nconv,1,8,1,a\tb") + '\0' + "c\u202ed").layers().at(0).name,
+            "a b c d");
+}
+
 TEST(WorkloadCsv, AKeyMayWrap) {
   EXPECT_EQ(rows_of(read("op;c;in;k;stride;\"Out\nPad\";\"out_\ndtype\"\ndeconv;1;8;1;2;1;f16")),
             Rows{"deconv1 1 deconv c=1 in=8 k=1 stride=2 out_pad=1 out_dtype=f16"});

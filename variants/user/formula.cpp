@@ -69,7 +69,7 @@ class Parser {
       const std::string_view start = rest_;
       makeup_ = {.terms = 0};
       choice(0);
-      formulas.push_back({std::string(trim({start.data(), rest_.data()})), makeup_});
+      formulas.push_back({std::string(trim(start.substr(0, start.size() - rest_.size()))), makeup_});
     } while (accept(","));
     if (!rest_.empty()) throw unexpected("an operator or the end of the line");
     return formulas;
