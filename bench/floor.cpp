@@ -33,7 +33,7 @@ double fastest_copy_us(int64_t bytes_moved, Device& device, Timer& timer) {
 
 }  // namespace
 
-double peak_flops(const DeviceInfo& gpu, DType dtype) {
+double peak_flops(const DeviceInfo& gpu, Arithmetic arithmetic) {
   // Flops per SM and clock, dense, with f32 accumulation. Consumer cards get the rates of their workstation
   // siblings, which are the higher.
   const int generation = gpu.compute_capability;
@@ -41,13 +41,14 @@ double peak_flops(const DeviceInfo& gpu, DType dtype) {
   const double half = generation == 80 ? 2048 : generation == 90 ? 4096 : generation / 10 == 10 ? 8192 : 1024;
   // An H200 sustains about 60 TFLOP/s in f32 and 800 in 16 bits, which are these shares of its nominal rates.
   constexpr double sustained_fma = 0.897, sustained_tensor = 0.747;
-  const double per_clock =
-      dtype == DType::f32 ? single * sustained_fma : half * sustained_tensor / (dtype == DType::tf32 ? 2 : 1);
+  const double per_clock = arithmetic == Arithmetic::f32
+                               ? single * sustained_fma
+                               : half * sustained_tensor / (arithmetic == Arithmetic::tf32 ? 2 : 1);
   return per_clock * gpu.sm_count * gpu.clock_mhz * 1e6;
 }
 
 double measure_floor_us(const Problem& problem, Device& device, Timer& timer) {
-  const double math_us = flops(problem) / peak_flops(device.info(), problem.dtype) * 1e6;
+  const double math_us = flops(problem) / peak_flops(device.info(), problem.arithmetic) * 1e6;
   return std::max(math_us, fastest_copy_us(compulsory_bytes(problem), device, timer));
 }
 

@@ -16,15 +16,15 @@ std::string set(Problem& p, int64_t batch) {
   return fmt::format("n{}", batch);
 }
 
-std::string set(Problem& p, DType dtype) {
-  if (p.out_dtype == p.dtype) p.out_dtype = dtype;
-  p.dtype = dtype;
+std::string set(Problem& p, Arithmetic dtype) {
+  if (p.output().type == p.input().type) p.output().type = stored_as(dtype);
+  p.arithmetic = dtype;
   return std::string(name_of(dtype));
 }
 
 std::string set(Problem& p, Layout layout) {
-  if (p.out_layout == p.layout) p.out_layout = layout;
-  p.layout = layout;
+  if (p.output().layout == p.input().layout) p.output().layout = layout;
+  p.input().layout = layout;
   return std::string(name_of(layout));
 }
 

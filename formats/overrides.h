@@ -9,7 +9,7 @@ namespace convtune {
 // An empty list changes nothing, one value replaces the layer's, and several give a copy of the layer each.
 struct Overrides {
   std::vector<int64_t> batches;
-  std::vector<DType> dtypes;
+  std::vector<Arithmetic> dtypes;
   std::vector<Layout> layouts;
 };
 

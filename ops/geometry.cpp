@@ -5,7 +5,7 @@
 namespace convtune {
 
 Geometry geometry_of(const Problem& p) {
-  Geometry g{p.op, p.layout, p.out_layout, p.n, p.c, p.k, p.groups};
+  Geometry g{p.op, p.input().layout, p.output().layout, p.n, p.c, p.k, p.groups};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     g.in[a] = axis.in, g.out[a] = axis.out, g.filter[a] = axis.filter;

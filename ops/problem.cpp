@@ -14,7 +14,6 @@ namespace {
 // With these limits no product of two sizes, and no count of bytes, overflows 64 bits.
 constexpr int64_t largest_geometry = int64_t{1} << 24;
 constexpr int64_t largest_extent = int64_t{1} << 36;
-constexpr double most_elements = 0x1p48;
 
 void check_range(std::string_view key, int64_t value, int64_t low, int64_t high) {
   if (value < low) throw InputError(fmt::format("{}={} is too small. Use at least {}.", key, value, low));
@@ -87,38 +86,102 @@ void settle_transposed(Axis& axis) {
   check_range("out_pad", axis.out_pad, 0, 2 * largest_geometry);
 }
 
-void check_size(std::string_view tensor, const std::vector<int64_t>& shape) {
-  const double elements = std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies<double>());
-  if (elements > most_elements) {
-    throw InputError(
-        fmt::format("the {} would have {:.3g} elements, which overflows the limit of 2^48. "
-                    "Check the sizes, or split the batch.",
-                    tensor, elements));
-  }
-}
-
 void settle_activation(Activation& act) {
-  if (!std::isfinite(act.slope))
-    throw InputError("the slope of prelu must be finite. Write it as prelu:0.1.");
-  if (act.kind != Act::prelu || act.slope == 0) act.slope = 0;  // also turns -0 into 0
+  const ActivationTraits traits = traits_of(act.kind);
+  if (!std::isfinite(act.number)) {
+    throw InputError(fmt::format("the number after {0} must be finite. Write it as {0}:0.1.", traits.name));
+  }
+  if (!traits.takes_number || act.number == 0) act.number = 0;  // also turns -0 into 0
 }
 
-void append_axes(std::vector<int64_t>& shape, const Problem& p, int64_t Axis::*field) {
-  for (int a = 3 - p.rank; a < 3; ++a) shape.push_back(p.axes[a].*field);
+// Without strides.
+std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
+  std::vector<TensorAxis> axes;
+  const auto append = [&](int64_t Axis::*extent) {
+    for (int a = 3 - p.rank; a < 3; ++a)
+      axes.push_back({extent == &Axis::filter ? Dim::tap : spatial_dims[a], p.axes[a].*extent});
+  };
+  if (like == Like::input_channels) return {{Dim::channel, p.c}};
+  if (like == Like::output_channels) return {{Dim::channel, p.k}};
+  if (like == Like::weights) {
+    axes = {{Dim::channel, p.k}, {Dim::channel, p.c_per_group()}};
+    if (p.is_transposed()) axes = {{Dim::channel, p.c}, {Dim::channel, p.k_per_group()}};
+    append(&Axis::filter);
+    return axes;
+  }
+  const bool is_input = like == Like::input, has_taps = is_input && p.is_reduce();
+  const Layout layout = has_taps ? Layout::nhwc : (is_input ? p.input() : p.output()).layout;
+  const int64_t channels = is_input ? p.c : p.k;
+  if (layout == Layout::gnhwc) axes.push_back({Dim::group, p.groups});
+  axes.push_back({Dim::n, p.n});
+  if (layout == Layout::nchw) axes.push_back({Dim::channel, channels});
+  append(is_input ? &Axis::in : &Axis::out);
+  if (layout != Layout::nchw)
+    axes.push_back({Dim::channel, channels / (layout == Layout::gnhwc ? p.groups : 1)});
+  if (has_taps) append(&Axis::filter);
+  return axes;
 }
 
-std::vector<int64_t> activation_shape(const Problem& p, Layout layout, int64_t channels,
-                                      int64_t Axis::*extent) {
-  std::vector<int64_t> shape;
-  if (layout == Layout::gnhwc) shape.push_back(p.groups);
-  shape.push_back(p.n);
-  if (layout == Layout::nchw) shape.push_back(channels);
-  append_axes(shape, p, extent);
-  if (layout != Layout::nchw) shape.push_back(layout == Layout::gnhwc ? channels / p.groups : channels);
-  return shape;
+std::vector<Tensor> tensors_of(const Problem& p) {
+  std::vector<Tensor> tensors;
+  const auto add = [&](std::string name, Role role, Like like, const Tensor* given) -> Tensor& {
+    Tensor tensor{.name = std::move(name), .role = role, .like = like, .axes = axes_of(p, like)};
+    if (like == Like::input || like == Like::weights) tensor.type = stored_as(p.arithmetic);
+    if (like == Like::output) tensor.type = p.output().type;
+    if (role != Role::constant) tensor.layout = (like == Like::input ? p.input() : p.output()).layout;
+    if (given != nullptr) tensor.view = given->view;
+    tensor.settle();
+    return tensors.emplace_back(std::move(tensor));
+  };
+  const auto add_operands = [&](const std::vector<StageStep>& steps) {
+    for (const StageStep& step : steps) {
+      const StepDeclaration declared = declaration_of(step.key);
+      const char* const vector = traits_of(step.act.kind).vector;
+      if (declared.effect == Effect::activation && vector == nullptr) continue;
+      const bool is_image = declared.operand == Like::input || declared.operand == Like::output;
+      add(vector == nullptr ? declared.key : std::string(declared.is_before ? "in_" : "") + vector,
+          is_image ? Role::input : Role::constant, declared.operand, p.operand_of(step.key))
+          .step = step.key;
+    }
+  };
+  add("input", Role::input, Like::input, &p.input());
+  add_operands(p.before);
+  if (p.has_weights()) add("weights", Role::constant, Like::weights, nullptr);
+  add_operands(p.after);
+  add("output", Role::output, Like::output, &p.output());
+  return tensors;
+}
+
+std::vector<int64_t> shape_of(const Problem& p, Like like) {
+  return Tensor{.axes = axes_of(p, like)}.shape();
+}
+
+template <class Range, class Value, class Field>
+auto* find_in(const Range& range, const Value& value, Field field) {
+  const auto found = std::ranges::find_if(range, [&](const auto& item) { return item.*field == value; });
+  return found == range.end() ? nullptr : &*found;
 }
 
 }  // namespace
+
+const StageStep* Stage::step(StepKey key) const {
+  return find_in(declaration_of(key).is_before ? before : after, key, &StageStep::key);
+}
+
+void Stage::set(const StageStep& wanted, bool present) {
+  const StepDeclaration declared = declaration_of(wanted.key);
+  std::vector<StageStep>& steps = declared.is_before ? before : after;
+  std::erase_if(steps, [&](const StageStep& other) { return other.key == wanted.key; });
+  if (!present || (declared.effect == Effect::activation && wanted.act.kind == Act::none)) return;
+  steps.insert(std::ranges::upper_bound(steps, wanted.key, {}, &StageStep::key), wanted);
+}
+
+const Tensor* Problem::find(std::string_view name) const { return find_in(tensors, name, &Tensor::name); }
+const Tensor* Problem::operand_of(StepKey key) const { return find_in(tensors, key, &Tensor::step); }
+int Problem::count(Like like) const {
+  return static_cast<int>(std::ranges::count(tensors, like, &Tensor::like));
+}
+bool Problem::has_views() const { return std::ranges::any_of(tensors, &Tensor::is_view); }
 
 Problem canonical(Problem p) {
   if (p.rank < 1 || p.rank > 3) {
@@ -132,45 +195,34 @@ Problem canonical(Problem p) {
     if (axis.filter == 1) axis.dilation = 1;
     p.is_transposed() ? settle_transposed(axis) : settle_forward(axis);
   }
-  // tf32 is stored as f32, so as an output type the two are one.
-  if (size_of(p.out_dtype) == 4) p.out_dtype = p.dtype == DType::tf32 ? DType::tf32 : DType::f32;
   // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
-  if (p.is_reduce()) p.layout = p.out_layout;
-  if (p.op == Op::bias_act && p.layout != Layout::gnhwc && p.out_layout != Layout::gnhwc) p.groups = 1;
-  if (p.in_act.kind == Act::prelu_per_channel) {
+  if (p.is_reduce()) p.input().layout = p.output().layout;
+  if (p.op == Op::bias_act && p.input().layout != Layout::gnhwc && p.output().layout != Layout::gnhwc)
+    p.groups = 1;
+  if (p.in_act().kind == Act::prelu_per_channel) {
     throw InputError("in_act takes no vector of slopes. Give it one slope, as in prelu:0.1.");
   }
-  settle_activation(p.in_act);
-  settle_activation(p.act);
-  check_size("input", input_shape(p));
-  check_size("weights", weight_shape(p));
-  check_size("output", output_shape(p));
+  for (std::vector<StageStep>* steps : {&p.before, &p.after}) {
+    for (StageStep& step : *steps) settle_activation(step.act);
+  }
+  p.tensors = tensors_of(p);
   return p;
 }
 
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in) {
+  const std::vector<Tensor> views = problem.has_views() ? problem.tensors : std::vector<Tensor>();
   problem.n = n;
   for (int a = 0; a < 3; ++a) problem.axes[a].in = in[a];
-  return canonical(problem);
+  for (Tensor& tensor : problem.tensors) tensor.view.strides.clear();
+  problem = canonical(std::move(problem));
+  for (std::size_t t = 0; t < views.size(); ++t) problem.tensors[t].set_gaps(views[t].gaps());
+  return problem;
 }
 
-std::vector<int64_t> input_shape(const Problem& p) {
-  if (!p.is_reduce()) return activation_shape(p, p.layout, p.c, &Axis::in);
-  std::vector<int64_t> shape = activation_shape(p, Layout::nhwc, p.k, &Axis::in);
-  append_axes(shape, p, &Axis::filter);
-  return shape;
-}
-
+std::vector<int64_t> input_shape(const Problem& p) { return shape_of(p, Like::input); }
+std::vector<int64_t> output_shape(const Problem& p) { return shape_of(p, Like::output); }
 std::vector<int64_t> weight_shape(const Problem& p) {
-  if (!p.has_weights()) return {};
-  std::vector<int64_t> shape{p.k, p.c_per_group()};
-  if (p.is_transposed()) shape = {p.c, p.k_per_group()};
-  append_axes(shape, p, &Axis::filter);
-  return shape;
-}
-
-std::vector<int64_t> output_shape(const Problem& p) {
-  return activation_shape(p, p.out_layout, p.k, &Axis::out);
+  return p.has_weights() ? shape_of(p, Like::weights) : std::vector<int64_t>();
 }
 
 int64_t terms_per_output(const Problem& p) {
@@ -184,8 +236,12 @@ int64_t terms_per_output(const Problem& p) {
 }
 
 int64_t compulsory_bytes(const Problem& p) {
-  return (p.input_elements() * (p.add ? 2 : 1) + p.weight_elements()) * size_of(p.dtype) +
-         p.output_elements() * (p.residual ? 2 : 1) * size_of(p.out_dtype);
+  int64_t bytes = 0;
+  for (const Tensor& tensor : p.tensors) {
+    // The vectors of steps are too small to count.
+    if (tensor.axes.size() > 1) bytes += tensor.distinct_elements() * size_of(tensor.type);
+  }
+  return bytes;
 }
 
 double flops(const Problem& p) {

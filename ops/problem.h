@@ -7,26 +7,24 @@
 
 #include "base/integers.h"
 #include "base/names.h"
-#include "ops/element_math.h"
+#include "ops/steps.h"
+#include "ops/tensor.h"
 
 namespace convtune {
 
 constexpr auto enum_names(Op) {
   return std::to_array<std::string_view>({"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act"});
 }
-constexpr auto enum_names(DType) { return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"}); }
-constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
-constexpr auto enum_names(Act) {
-  return std::to_array<std::string_view>(
-      {"none", "relu", "relu6", "silu", "gelu", "tanh", "sigmoid", "hardswish", "prelu:SLOPE", "prelu"});
+constexpr auto enum_names(Arithmetic) {
+  return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"});
 }
-
-struct Activation {
-  Act kind = Act::none;
-  float slope = 0;  // of Act::prelu
-
-  bool operator==(const Activation&) const = default;
-};
+constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
+constexpr auto enum_names(StepKey) {
+  std::array<std::string_view, step_key_count> names;
+  for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
+  return names;
+}
+constexpr std::string_view name_of(DType type) { return name_of(arithmetic_of(type)); }
 
 // One spatial axis. An axis beyond the layer's rank keeps these defaults.
 struct Axis {
@@ -43,8 +41,8 @@ struct Axis {
   bool operator==(const Axis&) const = default;
 };
 
-// One layer. Make one with parse_spec(), or fill it in and pass it through canonical().
-struct Problem {
+// What a layer computes: an op, with steps before and after it.
+struct Stage {
   Op op = Op::conv;
   int rank = 2;
   int64_t n = 1;
@@ -52,16 +50,8 @@ struct Problem {
   int64_t k = 1;  // equals c for bias_act
   int64_t groups = 1;
   std::array<Axis, 3> axes;  // depth, height, width: a layer of lower rank uses the last ones
-  DType dtype = DType::f32;
-  DType out_dtype = DType::f32;
-  Layout layout = Layout::nhwc;
-  Layout out_layout = Layout::nhwc;
-  bool bias = false;
-  bool scale = false;
-  bool residual = false;
-  bool add = false;
-  Activation in_act;
-  Activation act;
+  Arithmetic arithmetic = Arithmetic::f32;
+  std::vector<StageStep> before, after;  // each in the order of its keys
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -70,9 +60,16 @@ struct Problem {
   bool has_weights() const { return op == Op::conv || op == Op::deconv; }
   bool is_reduce() const { return op == Op::conv_reduce || op == Op::deconv_reduce; }
   bool is_transposed() const { return op == Op::deconv || op == Op::deconv_reduce; }
-  bool has_slopes() const { return act.kind == Act::prelu_per_channel; }
-  bool has_epilogue() const { return bias || scale || residual || act.kind != Act::none; }
-  bool has_plain_input() const { return !add && in_act.kind == Act::none; }
+  bool has_epilogue() const { return !after.empty(); }
+  bool has_plain_input() const { return before.empty(); }
+
+  const StageStep* step(StepKey key) const;  // null if it has none
+  bool has(StepKey key) const { return step(key) != nullptr; }
+  // Of kind `none` if it has none.
+  Activation in_act() const { return has(StepKey::in_act) ? step(StepKey::in_act)->act : Activation{}; }
+  Activation act() const { return has(StepKey::act) ? step(StepKey::act)->act : Activation{}; }
+  // Puts the step in its place, or takes out the one with its key.
+  void set(const StageStep& wanted, bool present = true);
 
   int64_t c_per_group() const { return c / groups; }
   int64_t k_per_group() const { return k / groups; }
@@ -83,14 +80,33 @@ struct Problem {
   int64_t weight_elements() const { return has_weights() ? k * c_per_group() * taps() : 0; }
   int64_t output_elements() const { return n * out_pixels() * k; }
 
+  bool operator==(const Stage&) const = default;
+};
+
+// One layer: its stage, and the tensors that the stage reads and writes.
+// Make one with parse_spec(), or fill it in and pass it through canonical().
+struct Problem : Stage {
+  // The input, the operands in the order of their use, and the output. The layouts of the first and the last,
+  // the type of the last, and the views are given. canonical() derives the rest from the stage.
+  std::vector<Tensor> tensors = std::vector<Tensor>(2);
+
+  const Tensor& input() const { return tensors.front(); }
+  const Tensor& output() const { return tensors.back(); }
+  Tensor& input() { return tensors.front(); }
+  Tensor& output() { return tensors.back(); }
+  const Tensor* find(std::string_view name) const;  // null if it has none
+  const Tensor* operand_of(StepKey key) const;      // likewise
+  int count(Like like) const;
+  bool has_views() const;
+
   bool operator==(const Problem&) const = default;
 };
 
-// Checks the shape rules, computes the output extents, and picks one spelling among equal ones.
-// Throws InputError. Afterwards no element or byte count of the layer overflows.
+// Checks the shape rules, computes the output extents and the tensors, and picks one spelling among equal
+// ones. Throws InputError. Afterwards no element or byte count of the layer overflows.
 Problem canonical(Problem problem);
 
-// The same layer at another batch size and input extents (depth, height, width).
+// The same layer at another batch size and input extents (depth, height, width). Its views keep their gaps.
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in);
 
 // Array shapes in memory order. Weights are in PyTorch's order.

@@ -53,14 +53,15 @@ struct Indexer {
 std::vector<double> loaded_input(const Problem& p, const HostOperands& operands) {
   std::vector<double> input = operands.input;
   for (std::size_t i = 0; i < input.size(); ++i) {
-    input[i] = activate_exactly(p.in_act.kind, p.in_act.slope, input[i] + (p.add ? operands.add.at(i) : 0));
+    input[i] = activate_exactly(p.in_act().kind, p.in_act().number,
+                                input[i] + (p.has(StepKey::add) ? operands.add.at(i) : 0));
   }
   return input;
 }
 
 std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, const Indexer& output_at) {
   const std::vector<double> input = loaded_input(p, operands);
-  const Indexer input_at{p.is_reduce() ? Layout::nhwc : p.layout, p.n, p.c, p.groups, p.in_pixels()};
+  const Indexer input_at{p.is_reduce() ? Layout::nhwc : p.input().layout, p.n, p.c, p.groups, p.in_pixels()};
   const int64_t taps = p.taps(), c_per_group = p.c_per_group(), k_per_group = p.k_per_group();
 
   std::vector<TermSums> sums(p.output_elements());
@@ -87,20 +88,21 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
 
 BoundRules bound_rules(const Problem& p, bool exact_data) {
   // A loaded input is rounded back to its type, as a separate layer before this one would round it.
-  const bool exact_input = is_exact(p.in_act.kind) && (exact_data || !p.add);
+  const bool exact_input = is_exact(p.in_act().kind) && (exact_data || !p.has(StepKey::add));
   return {
-      .dtype = p.dtype,
-      .out_dtype = p.out_dtype,
-      .act = p.act.kind,
+      .arithmetic = p.arithmetic,
+      .out_type = p.output().type,
+      .act = p.act().kind,
       .exact_data = exact_data,
-      .tf32_products = p.dtype == DType::tf32 && p.has_weights(),
-      .terms = static_cast<double>(terms_per_output(p) + int{p.scale} + int{p.bias} + int{p.residual}),
-      .input_roundoff = exact_input ? 0 : 2 * unit_roundoff(p.dtype == DType::tf32 ? DType::f16 : p.dtype),
-      .input_gate_error = is_exact(p.in_act.kind) || p.in_act.kind == Act::prelu ? 0 : 0x1p-19};
+      .tf32_products = p.arithmetic == Arithmetic::tf32 && p.has_weights(),
+      .terms = static_cast<double>(terms_per_output(p) + std::ssize(p.after) - int{p.has(StepKey::act)}),
+      .input_roundoff =
+          exact_input ? 0 : 2 * unit_roundoff(p.arithmetic == Arithmetic::tf32 ? DType::f16 : p.input().type),
+      .input_gate_error = is_exact(p.in_act().kind) || p.in_act().kind == Act::prelu ? 0 : 0x1p-19};
 }
 
 std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
-  const Indexer output_at{p.out_layout, p.n, p.k, p.groups, p.out_pixels()};
+  const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
   const std::vector<TermSums> sums = sum_terms(p, operands, output_at);
 
   std::vector<Expectation> expected(sums.size());
@@ -108,11 +110,12 @@ std::vector<Expectation> reference(const Problem& p, const HostOperands& operand
     for (int64_t k = 0; k < p.k; ++k) {
       for (int64_t pixel = 0; pixel < p.out_pixels(); ++pixel) {
         const int64_t at = output_at(item, k, pixel);
-        expected[at] = expect_output(rules, sums[at],
-                                     {.scale = p.scale ? operands.scale.at(k) : 1,
-                                      .bias = p.bias ? operands.bias.at(k) : 0,
-                                      .residual = p.residual ? operands.residual.at(at) : 0,
-                                      .slope = p.has_slopes() ? operands.slopes.at(k) : p.act.slope});
+        expected[at] =
+            expect_output(rules, sums[at],
+                          {.scale = p.has(StepKey::scale) ? operands.scale.at(k) : 1,
+                           .bias = p.has(StepKey::bias) ? operands.bias.at(k) : 0,
+                           .residual = p.has(StepKey::residual) ? operands.residual.at(at) : 0,
+                           .slope = p.find("slopes") != nullptr ? operands.slopes.at(k) : p.act().number});
       }
     }
   }

@@ -6,7 +6,6 @@
 namespace convtune {
 namespace {
 
-constexpr int64_t widest_vector_bytes = 16;
 // No kernel's parameter has a dot in its name.
 constexpr const char* in_key = "in.multiple";
 constexpr const char* out_key = "out.multiple";
@@ -14,8 +13,8 @@ constexpr const char* out_key = "out.multiple";
 }  // namespace
 
 RowMultiples own_row_multiples(const Problem& problem) {
-  return {std::gcd(problem.w().in, widest_vector_bytes / size_of(problem.dtype)),
-          std::gcd(problem.w().out, widest_vector_bytes / size_of(problem.out_dtype))};
+  return {std::gcd(problem.w().in, problem.input().vector_width()),
+          std::gcd(problem.w().out, problem.output().vector_width())};
 }
 
 RowMultiples row_multiples_in(const Config& config) {

@@ -1,6 +1,6 @@
 #include "ops/spec.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
@@ -14,11 +14,17 @@
 namespace convtune {
 namespace {
 
-// Canonical specs follow this order. It is frozen: a new key goes at the end.
-constexpr auto keys = std::to_array<std::string_view>(
-    {"n",        "c",      "in",      "k",     "filter",    "stride", "pad",
-     "dilation", "groups", "out_pad", "dtype", "out_dtype", "layout", "out_layout",
-     "add",      "in_act", "scale",   "bias",  "residual",  "act"});
+// The tensors that may be views: `in`, the keys of the steps whose operands are like it or the output, and
+// `out`.
+std::vector<std::string> view_prefixes() {
+  std::vector<std::string> prefixes{"in"};
+  for (int key = 0; key < step_key_count; ++key) {
+    const StepDeclaration step = declaration_of(static_cast<StepKey>(key));
+    if (step.operand == Like::input || step.operand == Like::output) prefixes.emplace_back(step.key);
+  }
+  prefixes.emplace_back("out");
+  return prefixes;
+}
 
 constexpr std::string_view example = "conv n=1 c=3 in=224x224 k=64 filter=7 stride=2 pad=3";
 
@@ -46,16 +52,26 @@ int64_t parse_number(std::string_view key, std::string_view whole, std::string_v
       fmt::format("{}={}: '{}' is not a whole number. Write it as in: {}", key, whole, part, example));
 }
 
+// NAME, or NAME:NUMBER.
 Activation parse_activation(std::string_view key, std::string_view text) {
-  constexpr std::string_view prefix = "prelu:";
-  if (!text.starts_with(prefix)) return {parse_name<Act>(key, text)};
-  const std::string_view number = trim(text.substr(prefix.size()));
-  float slope = 0;
-  const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), slope);
-  if (error != std::errc() || end != number.data() + number.size()) {
-    throw InputError(fmt::format("{}={}: '{}' is not a number. Write it as prelu:0.1.", key, text, number));
+  const std::string_view name = trim(text.substr(0, text.find(':')));
+  const bool has_number = text.find(':') != std::string_view::npos;
+  std::vector<std::string> spellings;
+  for (int code = 0; code < activation_count; ++code) {
+    Activation act{static_cast<Act>(code)};
+    const ActivationTraits traits = traits_of(act.kind);
+    const bool may_stand_alone = !traits.takes_number || traits.usual_number != 0;
+    if (may_stand_alone) spellings.emplace_back(traits.name);
+    if (traits.takes_number) spellings.push_back(fmt::format("{}:NUMBER", traits.name));
+    if (name != traits.name || !(has_number ? traits.takes_number : may_stand_alone)) continue;
+    if (!has_number) return {act.kind, traits.usual_number};
+    const std::string_view number = trim(text.substr(text.find(':') + 1));
+    const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), act.number);
+    if (error == std::errc() && end == number.data() + number.size()) return act;
+    throw InputError(
+        fmt::format("{}={}: '{}' is not a number. Write it as {}:0.1.", key, text, number, name));
   }
-  return {Act::prelu, slope};
+  throw InputError(fmt::format("unknown {} '{}'. Use one of: {}.", key, text, join(spellings, ", ")));
 }
 
 // The values of a spec, by key.
@@ -64,7 +80,7 @@ class Values {
   explicit Values(const SpecFields& fields) {
     for (const auto& [raw_key, value] : fields) {
       const std::string key = normalized(raw_key);
-      if (std::find(keys.begin(), keys.end(), key) == keys.end()) reject_key(key);
+      if (std::ranges::count(spec_keys(), key) == 0) reject_key(key);
       if (!values_.emplace(key, normalized(value)).second) {
         throw InputError(fmt::format("the key '{}' is given twice. Keep one.", key));
       }
@@ -95,6 +111,7 @@ class Values {
 
  private:
   [[noreturn]] static void reject_key(const std::string& key) {
+    const auto keys = spec_keys();
     const std::string_view nearest = *std::min_element(keys.begin(), keys.end(), [&](auto a, auto b) {
       return edit_distance(key, a) < edit_distance(key, b);
     });
@@ -142,20 +159,77 @@ std::string axes_text(const Problem& p, bool collapse, Text text_of) {
   return join(parts, "x");
 }
 
-std::string activation_text(const Activation& act) {
-  return act.kind == Act::prelu ? fmt::format("prelu:{}", act.slope) : std::string(name_of(act.kind));
+std::string value_of(const StageStep& step) {
+  if (declaration_of(step.key).effect != Effect::activation) return "1";
+  const ActivationTraits traits = traits_of(step.act.kind);
+  const bool is_usual = traits.usual_number != 0 && step.act.number == traits.usual_number;
+  return traits.takes_number && !is_usual ? fmt::format("{}:{}", traits.name, step.act.number) : traits.name;
+}
+
+void parse_steps(Problem& p, const Values& values) {
+  for (int code = 0; code < step_key_count; ++code) {
+    const auto key = static_cast<StepKey>(code);
+    if (declaration_of(key).effect != Effect::activation) {
+      p.set({key}, values.flag(name_of(key)));
+    } else if (const auto* text = values.find(name_of(key))) {
+      p.set({key, parse_activation(name_of(key), *text)});
+    }
+  }
+}
+
+// Returns whether there are any.
+bool parse_views(Problem& p, const Values& values) {
+  static const std::vector<std::string> prefixes = view_prefixes();
+  bool any = false;
+  for (const std::string& prefix : prefixes) {
+    const std::string strides_key = prefix + "_strides", align_key = prefix + "_align";
+    const std::string* strides = values.find(strides_key);
+    if (strides == nullptr && values.find(align_key) == nullptr) continue;
+    const auto tensor = std::ranges::find(p.tensors, prefix, &Tensor::key_prefix);
+    if (tensor == p.tensors.end()) {
+      throw InputError(fmt::format("{} describes a tensor that the layer lacks. Leave it out, or add {}=1.",
+                                   strides != nullptr ? strides_key : align_key, prefix));
+    }
+    tensor->view.alignment = values.number(align_key, widest_vector_bytes);
+    if (strides != nullptr) {
+      for (const std::string_view part : split(*strides, 'x'))
+        tensor->view.strides.push_back(parse_number(strides_key, *strides, part));
+    }
+    any = true;
+  }
+  return any;
 }
 
 }  // namespace
 
-std::span<const std::string_view> spec_keys() { return keys; }
+std::span<const std::string_view> spec_keys() {
+  // Canonical specs follow this order, so no two keys may change places.
+  static const std::vector<std::string> keys = [] {
+    std::vector<std::string> all{"n",      "c",         "in",       "k",         "filter",
+                                 "stride", "pad",       "dilation", "groups",    "out_pad",
+                                 "dtype",  "out_dtype", "layout",   "out_layout"};
+    for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
+    for (const std::string& prefix : view_prefixes())
+      all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
+    return all;
+  }();
+  static const std::vector<std::string_view> views(keys.begin(), keys.end());
+  return views;
+}
 
-DType parse_dtype(std::string_view text) {
-  static const std::map<std::string, DType> aliases{
-      {"fp32", DType::f32},    {"float32", DType::f32}, {"float", DType::f32},    {"fp16", DType::f16},
-      {"float16", DType::f16}, {"half", DType::f16},    {"bfloat16", DType::bf16}};
+std::string to_spec(const StageStep& step) { return fmt::format("{}={}", name_of(step.key), value_of(step)); }
+
+Arithmetic out_dtype_of(const Problem& p) {
+  return p.output().type == p.input().type ? p.arithmetic : arithmetic_of(p.output().type);
+}
+
+Arithmetic parse_dtype(std::string_view text) {
+  using enum Arithmetic;
+  static const std::map<std::string, Arithmetic> aliases{{"fp32", f32},     {"float32", f32}, {"float", f32},
+                                                         {"fp16", f16},     {"float16", f16}, {"half", f16},
+                                                         {"bfloat16", bf16}};
   const auto alias = aliases.find(normalized(text));
-  return alias != aliases.end() ? alias->second : parse_name<DType>("dtype", text);
+  return alias != aliases.end() ? alias->second : parse_name<Arithmetic>("dtype", text);
 }
 
 Layout parse_layout(std::string_view text) {
@@ -187,17 +261,14 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   parse_axes(p, "dilation", values.find("dilation"), &Axis::dilation);
   parse_axes(p, "out_pad", values.find("out_pad"), &Axis::out_pad);
 
-  if (const auto* text = values.find("dtype")) p.out_dtype = p.dtype = parse_dtype(*text);
-  if (const auto* text = values.find("out_dtype")) p.out_dtype = parse_dtype(*text);
-  if (const auto* text = values.find("layout")) p.out_layout = p.layout = parse_layout(*text);
-  if (const auto* text = values.find("out_layout")) p.out_layout = parse_layout(*text);
-  if (const auto* text = values.find("in_act")) p.in_act = parse_activation("in_act", *text);
-  if (const auto* text = values.find("act")) p.act = parse_activation("act", *text);
-  p.add = values.flag("add");
-  p.scale = values.flag("scale");
-  p.bias = values.flag("bias");
-  p.residual = values.flag("residual");
-  return canonical(p);
+  if (const auto* text = values.find("dtype")) p.arithmetic = parse_dtype(*text);
+  const std::string* out_dtype = values.find("out_dtype");
+  p.output().type = stored_as(out_dtype != nullptr ? parse_dtype(*out_dtype) : p.arithmetic);
+  if (const auto* text = values.find("layout")) p.output().layout = p.input().layout = parse_layout(*text);
+  if (const auto* text = values.find("out_layout")) p.output().layout = parse_layout(*text);
+  parse_steps(p, values);
+  p = canonical(std::move(p));
+  return parse_views(p, values) ? canonical(p) : p;
 }
 
 Problem parse_spec(std::string_view text) {
@@ -239,16 +310,19 @@ SpecFields spec_fields(const Problem& p) {
   put("dilation", per_axis(&Axis::dilation), "1");
   put("groups", std::to_string(p.groups), "1");
   put("out_pad", per_axis(&Axis::out_pad), "0");
-  put("dtype", name_of(p.dtype), "f32");
-  put("out_dtype", name_of(p.out_dtype), name_of(p.dtype));
-  put("layout", name_of(p.layout), "nhwc");
-  put("out_layout", name_of(p.out_layout), name_of(p.layout));
-  put("add", p.add ? "1" : "0", "0");
-  put("in_act", activation_text(p.in_act), "none");
-  put("scale", p.scale ? "1" : "0", "0");
-  put("bias", p.bias ? "1" : "0", "0");
-  put("residual", p.residual ? "1" : "0", "0");
-  put("act", activation_text(p.act), "none");
+  put("dtype", name_of(p.arithmetic), "f32");
+  put("out_dtype", name_of(p.output().type), name_of(stored_as(p.arithmetic)));
+  put("layout", name_of(p.input().layout), "nhwc");
+  put("out_layout", name_of(p.output().layout), name_of(p.input().layout));
+  for (const std::vector<StageStep>* steps : {&p.before, &p.after}) {
+    for (const StageStep& step : *steps) put(name_of(step.key), value_of(step), "");
+  }
+  for (const Tensor& tensor : p.tensors) {
+    if (!tensor.is_view()) continue;
+    put(tensor.key_prefix() + "_strides", fmt::to_string(fmt::join(tensor.view.strides, "x")), "");
+    put(tensor.key_prefix() + "_align", std::to_string(tensor.view.alignment),
+        std::to_string(widest_vector_bytes));
+  }
   return fields;
 }
 
@@ -269,7 +343,14 @@ std::string family_key(const Problem& problem) {
     axis.pad_after = axis.pad;
     axis.out_pad = 0;
   }
-  return to_spec(family);
+  // Of a view, such a kernel knows the pitch of the pixels and how wide a vector may be.
+  std::string views;
+  for (Tensor& tensor : family.tensors) {
+    if (!tensor.is_view()) continue;
+    views += fmt::format(" {}_view={}/{}", tensor.key_prefix(), tensor.stride(Dim::w), tensor.vector_width());
+    tensor.view = {};
+  }
+  return to_spec(family) + views;
 }
 
 std::vector<std::string> nearest_first(std::vector<std::string> specs, const Problem& problem) {

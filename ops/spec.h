@@ -28,7 +28,12 @@ std::string family_key(const Problem& problem);
 // The specs of a family, by how far their sizes are from the problem's, and then by their text.
 std::vector<std::string> nearest_first(std::vector<std::string> specs, const Problem& problem);
 
-DType parse_dtype(std::string_view text);
+// `key=value` of the step, for messages.
+std::string to_spec(const StageStep& step);
+// What `out_dtype` is to a user's kernel, for which the output of a tf32 layer is tf32.
+Arithmetic out_dtype_of(const Problem& problem);
+
+Arithmetic parse_dtype(std::string_view text);
 Layout parse_layout(std::string_view text);
 
 }  // namespace convtune

@@ -93,23 +93,24 @@ std::string Place::name() const { return is_host() ? "host" : fmt::format("cuda:
 const void* Arrays::like_input(const char* name, nb::handle object) {
   if (object.is_none()) return nullptr;
   const Array array = take(name, object, Access::read);
-  check_type(name, array, problem_.dtype);
-  check_shape(name, array, input_shape(problem_), problem_.layout == Layout::nhwc && !problem_.is_reduce());
+  check_type(name, array, problem_.input().type);
+  check_shape(name, array, input_shape(problem_),
+              problem_.input().layout == Layout::nhwc && !problem_.is_reduce());
   return array.data();
 }
 
 const void* Arrays::like_output(const char* name, nb::handle object) {
   if (object.is_none()) return nullptr;
   const Array array = take(name, object, Access::read);
-  check_type(name, array, problem_.out_dtype);
-  check_shape(name, array, output_shape(problem_), problem_.out_layout == Layout::nhwc);
+  check_type(name, array, problem_.output().type);
+  check_shape(name, array, output_shape(problem_), problem_.output().layout == Layout::nhwc);
   return array.data();
 }
 
 void* Arrays::output(nb::handle object) {
   const Array array = take("output", object, Access::write);
-  check_type("output", array, problem_.out_dtype);
-  check_shape("output", array, output_shape(problem_), problem_.out_layout == Layout::nhwc);
+  check_type("output", array, problem_.output().type);
+  check_shape("output", array, output_shape(problem_), problem_.output().layout == Layout::nhwc);
   return const_cast<void*>(array.data());
 }
 
@@ -170,7 +171,7 @@ Arrays::Array Arrays::take(const char* name, nb::handle object, Access access) {
 }
 
 void Arrays::check_type(const char* name, const Array& array, DType dtype) const {
-  const std::string_view wanted = name_of(dtype == DType::tf32 ? DType::f32 : dtype);
+  const std::string_view wanted = name_of(dtype);
   if (type_name(array) != wanted) {
     refuse(name, fmt::format("its type is {}, not {}. Convert it.", type_name(array), wanted));
   }

@@ -53,7 +53,7 @@ json layer_object(const Database& database, const LayerResult& layer) {
           {"count", layer.count},
           {"spec", winner.key.spec},
           {"kind", kind_of(problem)},
-          {"dtype", name_of(problem.dtype)},
+          {"dtype", name_of(problem.arithmetic)},
           {"flops", flops(problem)},
           {"bytes", compulsory_bytes(problem)},
           {"device", winner.key.gpu.name},

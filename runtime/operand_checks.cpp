@@ -36,11 +36,11 @@ void check_addresses(const Handle::State& handle, const Operands& operands) {
     }
   };
   check("input", "", true, operands.input);
-  check("add", "add=1", p.add, operands.add);
-  check("scale", "scale=1", p.scale, operands.scale);
-  check("bias", "bias=1", p.bias, operands.bias);
-  check("residual", "residual=1", p.residual, operands.residual);
-  check("slopes", "act=prelu", p.has_slopes(), operands.slopes);
+  check("add", "add=1", p.has(StepKey::add), operands.add);
+  check("scale", "scale=1", p.has(StepKey::scale), operands.scale);
+  check("bias", "bias=1", p.has(StepKey::bias), operands.bias);
+  check("residual", "residual=1", p.has(StepKey::residual), operands.residual);
+  check("slopes", "act=prelu", p.find("slopes") != nullptr, operands.slopes);
   check("output", "", true, operands.output);
 }
 
@@ -62,9 +62,9 @@ void check_apart(const Handle::State& handle, const Region& written, const Regio
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
 void check_written_memory_is_apart(const Handle::State& handle, const Operands& operands) {
   const Problem& p = handle.problem();
-  const int64_t input_bytes = p.input_elements() * size_of(p.dtype);
+  const int64_t input_bytes = p.input_elements() * size_of(p.input().type);
   const int64_t vector_bytes = p.k * size_of(DType::f32);
-  const Region output{"output", operands.output, p.output_elements() * size_of(p.out_dtype)};
+  const Region output{"output", operands.output, p.output_elements() * size_of(p.output().type)};
   const std::array<Region, 6> read{{{"input", operands.input, input_bytes},
                                     {"add", operands.add, input_bytes},
                                     {"scale", operands.scale, vector_bytes},

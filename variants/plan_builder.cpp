@@ -48,26 +48,27 @@ std::map<std::string, int64_t> layer_constants(const Problem& p, Sizing sizing) 
   // A size-generic kernel must not see one size, so that a family shares one compilation.
   const bool generic = sizing == Sizing::generic;
   const auto code = [](auto value) { return static_cast<int64_t>(value); };
-  std::map<std::string, int64_t> constants{{"op", code(p.op)},
-                                           {"rank", p.rank},
-                                           {"size_generic", code(generic)},
-                                           {"wide_index", code(needs_wide_index(p))},
-                                           {"n", generic ? 0 : p.n},
-                                           {"c", p.c},
-                                           {"k", p.k},
-                                           {"groups", p.groups},
-                                           {"dtype", code(p.dtype)},
-                                           {"out_dtype", code(p.out_dtype)},
-                                           {"layout", code(p.layout)},
-                                           {"out_layout", code(p.out_layout)},
-                                           {"bias", code(p.bias)},
-                                           {"scale", code(p.scale)},
-                                           {"residual", code(p.residual)},
-                                           {"add", code(p.add)},
-                                           {"act", code(p.act.kind)},
-                                           {"slope_bits", std::bit_cast<std::uint32_t>(p.act.slope)},
-                                           {"in_act", code(p.in_act.kind)},
-                                           {"in_slope_bits", std::bit_cast<std::uint32_t>(p.in_act.slope)}};
+  std::map<std::string, int64_t> constants{
+      {"op", code(p.op)},
+      {"rank", p.rank},
+      {"size_generic", code(generic)},
+      {"wide_index", code(needs_wide_index(p))},
+      {"n", generic ? 0 : p.n},
+      {"c", p.c},
+      {"k", p.k},
+      {"groups", p.groups},
+      {"dtype", code(p.arithmetic)},
+      {"out_dtype", code(p.output().type)},
+      {"layout", code(p.input().layout)},
+      {"out_layout", code(p.output().layout)},
+      {"bias", code(p.has(StepKey::bias))},
+      {"scale", code(p.has(StepKey::scale))},
+      {"residual", code(p.has(StepKey::residual))},
+      {"add", code(p.has(StepKey::add))},
+      {"act", code(p.act().kind)},
+      {"slope_bits", std::bit_cast<std::uint32_t>(p.act().number)},
+      {"in_act", code(p.in_act().kind)},
+      {"in_slope_bits", std::bit_cast<std::uint32_t>(p.in_act().number)}};
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     const std::string suffix{'_', "dhw"[a]};

@@ -52,7 +52,7 @@ OperandFile weight_file(const Options& options, const Problem& p, WeightLayout l
   return {"--weight",      options.weight,
           p.has_weights(), "the op conv or deconv",
           shape,           fmt::format("[{}] with --weight-layout {}", join(axes, ", "), name_of(layout)),
-          p.dtype};
+          p.input().type};
 }
 
 // The file's values as the device holds them; empty for an operand that the layer lacks.
@@ -89,19 +89,22 @@ struct OperandBytes {
 
 OperandBytes read_operands(const Options& options, const Problem& p, WeightLayout weight_layout) {
   const std::string in_axes =
-      p.is_reduce() ? "[n, in..., k, filter...]" : activation_axes(p.layout, "in", "c");
+      p.is_reduce() ? "[n, in..., k, filter...]" : activation_axes(p.input().layout, "in", "c");
   const auto per_channel = [&](std::string_view flag, const std::string& path, bool needed,
                                std::string_view key) {
     return read_operand({flag, path, needed, key, {p.k}, "one value for each output channel", DType::f32});
   };
-  return {.input = read_operand({"--input", options.input, true, "", input_shape(p), in_axes, p.dtype}),
-          .add = read_operand({"--add", options.add, p.add, "add=1", input_shape(p), in_axes, p.dtype}),
-          .weights = read_operand(weight_file(options, p, weight_layout)),
-          .scale = per_channel("--scale", options.scale, p.scale, "scale=1"),
-          .bias = per_channel("--bias", options.bias, p.bias, "bias=1"),
-          .residual = read_operand({"--residual", options.residual, p.residual, "residual=1", output_shape(p),
-                                    activation_axes(p.out_layout, "out", "k"), p.out_dtype}),
-          .slopes = per_channel("--slopes", options.slopes, p.has_slopes(), "act=prelu")};
+  return {
+      .input = read_operand({"--input", options.input, true, "", input_shape(p), in_axes, p.input().type}),
+      .add = read_operand(
+          {"--add", options.add, p.has(StepKey::add), "add=1", input_shape(p), in_axes, p.input().type}),
+      .weights = read_operand(weight_file(options, p, weight_layout)),
+      .scale = per_channel("--scale", options.scale, p.has(StepKey::scale), "scale=1"),
+      .bias = per_channel("--bias", options.bias, p.has(StepKey::bias), "bias=1"),
+      .residual =
+          read_operand({"--residual", options.residual, p.has(StepKey::residual), "residual=1",
+                        output_shape(p), activation_axes(p.output().layout, "out", "k"), p.output().type}),
+      .slopes = per_channel("--slopes", options.slopes, p.find("slopes") != nullptr, "act=prelu")};
 }
 
 Weights describe_weights(const void* data, DType dtype, WeightLayout layout) {
@@ -124,9 +127,9 @@ NpyArray run_layer(const Handle& handle, const Problem& p, const OperandBytes& b
   };
   PackedWeights weights;
   if (p.has_weights())
-    weights = handle.pack(describe_weights(upload(bytes.weights), p.dtype, weight_layout), stream);
+    weights = handle.pack(describe_weights(upload(bytes.weights), p.input().type, weight_layout), stream);
   const Workspace workspace = handle.allocate_workspace();
-  const int64_t output_bytes = p.output_elements() * size_of(p.out_dtype);
+  const int64_t output_bytes = p.output_elements() * size_of(p.output().type);
   const Buffer output = device.allocate(output_bytes);
   device.fill(output.get(), 0xff, output_bytes, stream);  // NaN in every type, so an unwritten output shows
 
@@ -140,7 +143,7 @@ NpyArray run_layer(const Handle& handle, const Problem& p, const OperandBytes& b
               .output = output.get(),
               .workspace = &workspace},
              stream);
-  return {output_shape(p), decode(p.out_dtype, device.download(output.get(), output_bytes, stream))};
+  return {output_shape(p), decode(p.output().type, device.download(output.get(), output_bytes, stream))};
 }
 
 Handle from_database(const Options& options, const Problem& problem) {

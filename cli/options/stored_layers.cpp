@@ -46,8 +46,8 @@ bool is_named(const std::string& name, const std::string& glob) {
 
 // With sources, these flags have already shaped the layers.
 bool passes_stored_filters(const Layer& layer, const Options& options) {
-  return is_among(layer.problem.dtype, options.reading.dtypes, parse_dtype) &&
-         is_among(layer.problem.layout, options.reading.layouts, parse_layout) &&
+  return is_among(layer.problem.arithmetic, options.reading.dtypes, parse_dtype) &&
+         is_among(layer.problem.input().layout, options.reading.layouts, parse_layout) &&
          is_among(layer.problem.n, options.reading.batches, std::identity{});
 }
 

@@ -3,7 +3,6 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
-#include <utility>
 
 #include "base/text.h"
 #include "formats/benchdnn/tags.h"
@@ -50,7 +49,7 @@ bool is_per_channel(std::string_view policy) {
 bool is_per_output(std::string_view policy, Problem p) {
   const auto mask = parse_integer(policy);
   if (!mask) return policy == "per_tensor";
-  p.out_layout = Layout::nchw;
+  p.output().layout = Layout::nchw;
   const std::vector<int64_t> shape = output_shape(p);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     if (shape[axis] > 1 && (*mask >> axis & 1) == 0) return false;
@@ -58,9 +57,7 @@ bool is_per_output(std::string_view policy, Problem p) {
   return true;
 }
 
-bool is_output_type(std::string_view type, const Problem& p) {
-  return type == (p.out_dtype == DType::tf32 ? "f32" : name_of(p.out_dtype));
-}
+bool is_output_type(std::string_view type, const Problem& p) { return type == name_of(p.output().type); }
 
 std::optional<Activation> activation_of(const Entry& entry) {
   const std::string kind = entry.kind();
@@ -84,9 +81,9 @@ std::optional<Activation> activation_of(const Entry& entry) {
 // The epilogue is act(sum * scale + bias + residual). A later scale folds into the bias, but not into a
 // residual.
 bool add_to_epilogue(const Entry& entry, Problem& p) {
-  if (p.act.kind != Act::none) return false;
+  if (p.act().kind != Act::none) return false;
   if (const auto act = activation_of(entry)) {
-    p.act = *act;
+    p.set({StepKey::act, *act});
     return true;
   }
   const std::string kind = entry.kind();
@@ -96,16 +93,18 @@ bool add_to_epilogue(const Entry& entry, Problem& p) {
   const bool scales = is_linear ? entry.number(1, 0) != 1 : per_channel && (kind == "mul" || kind == "div");
   const bool shifts = is_linear ? entry.number(2, 0) != 0 : per_channel && (kind == "add" || kind == "sub");
   if (is_linear || scales || shifts) {
-    p.scale |= scales;
-    p.bias |= shifts;
-    return !scales || !p.residual;
+    if (scales) p.set({StepKey::scale});
+    if (shifts) p.set({StepKey::bias});
+    return !scales || !p.has(StepKey::residual);
   }
   const std::string_view last = entry.text(3);
   const bool sums = kind == "sum" && entry.number(1, 1) == 1 && entry.number(2, 0) == 0 &&
                     (last.empty() || is_output_type(last, p));
   const bool adds = kind == "add" && is_output_type(entry.text(1), p) && is_per_output(entry.text(2), p) &&
-                    (last.empty() || last == "any" || layout_of(last) == p.out_layout);
-  return (sums || adds) && !std::exchange(p.residual, true);
+                    (last.empty() || last == "any" || layout_of(last) == p.output().layout);
+  if (!(sums || adds) || p.has(StepKey::residual)) return false;
+  p.set({StepKey::residual});
+  return true;
 }
 
 // Old versions put a semicolon between entries.
@@ -126,8 +125,8 @@ std::string_view apply_scales(std::string_view scales, Problem& p) {
   return first_refused(scales, [&](const Entry& entry) {
     const bool is_common = entry.text(1) == "common" || entry.text(1) == "host_scalar";
     const bool is_source = entry.text(0) == "src" || entry.text(0) == "src0";
-    return p.scale = (is_source && is_common) ||
-                     (entry.text(0) == "wei" && (is_common || entry.text(1) == "per_oc"));
+    p.set({StepKey::scale});
+    return (is_source && is_common) || (entry.text(0) == "wei" && (is_common || entry.text(1) == "per_oc"));
   });
 }
 

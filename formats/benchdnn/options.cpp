@@ -39,8 +39,8 @@ std::string_view unless(bool is_taken, std::string_view value) { return is_taken
 
 std::string_view set_direction(std::string_view value, Run& run) {
   const std::string direction = lowercase(value);
-  run.p.bias = direction == "fwd_b";
-  return unless(run.p.bias || direction == "fwd_d" || direction == "fwd_i", value);
+  run.p.set({StepKey::bias}, direction == "fwd_b");
+  return unless(run.p.has(StepKey::bias) || direction == "fwd_d" || direction == "fwd_i", value);
 }
 
 // One type, or those of the source, the weights and the destination. --cfg had no colons, and suffixes for
@@ -52,8 +52,8 @@ std::string_view set_types(std::string_view value, Run& run) {
     for (const DType out : {DType::f32, DType::f16, DType::bf16}) {
       if (types != fmt::format("{0}{0}{1}", name_of(in), name_of(out)) && (in != out || types != name_of(in)))
         continue;
-      run.p.dtype = in;
-      run.p.out_dtype = out;
+      run.p.arithmetic = arithmetic_of(in);
+      run.p.output().type = out;
       return {};
     }
   }
@@ -62,7 +62,7 @@ std::string_view set_types(std::string_view value, Run& run) {
 
 // Our bias is f32 whatever its type here.
 std::string_view set_bias(std::string_view value, Run& run) {
-  run.p.bias |= value != "undef";
+  if (value != "undef") run.p.set({StepKey::bias});
   return unless(value == "undef" || value == "f32" || value == "f16" || value == "bf16", value);
 }
 
@@ -94,7 +94,7 @@ std::string_view set_strides(std::string_view value, Run& run) {
     return text.empty() || side;
   };
   Problem plain = run.p;
-  plain.layout = plain.out_layout = Layout::nchw;
+  plain.input().layout = plain.output().layout = Layout::nchw;
   const auto sides = split(value, ':');
   return unless(sides.size() == 3 && set(sides[0], input_shape(plain), run.source) &&
                     set(sides[2], output_shape(plain), run.destination),
@@ -105,15 +105,15 @@ std::string_view set_strides(std::string_view value, Run& run) {
 std::string_view set_math_mode(std::string_view value, Run& run) {
   const std::string_view mode = split(value, ':')[0];
   const bool rounds = mode == "tf32" || mode == "f16" || mode == "bf16" || mode == "any";
-  if (rounds && run.p.dtype == DType::f32) run.p.dtype = DType::tf32;
+  if (rounds && run.p.arithmetic == Arithmetic::f32) run.p.arithmetic = Arithmetic::tf32;
   return unless(rounds || mode == "strict", value);
 }
 
 std::string_view set_scales(std::string_view value, Run& run) { return apply_scales(value, run.p); }
 
 void settle_layouts(Run& run) {
-  run.p.layout = run.source.value_or(run.destination.value_or(Layout::nhwc));
-  run.p.out_layout = run.destination.value_or(run.p.layout);
+  run.p.input().layout = run.source.value_or(run.destination.value_or(Layout::nhwc));
+  run.p.output().layout = run.destination.value_or(run.p.input().layout);
 }
 
 std::string_view set_post_ops(std::string_view value, Run& run) {

@@ -54,12 +54,12 @@ class Shape {
       if (layer.count < 1) throw InputError(fmt::format("the count is {}, not at least 1.", layer.count));
     }
     const std::string_view letters = axis_letters();
-    Problem p{.op = op,
-              .rank = static_cast<int>(letters.size()),
-              .n = find("mb").value_or(2),
-              .c = required("ic"),
-              .k = required("oc"),
-              .groups = find("g").value_or(1)};
+    Problem p{{.op = op,
+               .rank = static_cast<int>(letters.size()),
+               .n = find("mb").value_or(2),
+               .c = required("ic"),
+               .k = required("oc"),
+               .groups = find("g").value_or(1)}};
     for (int a = 0; a < p.rank; ++a) p.axes[3 - p.rank + a] = to_axis(letters[a], p.is_transposed());
     layer.problem = canonical(p);
     return layer;

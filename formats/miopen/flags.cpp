@@ -104,17 +104,17 @@ Problem to_problem(const Flags& flags, DType dtype) {
     throw InputError(fmt::format("mode is {}, not conv or trans.", excerpt(mode)));
   const int64_t rank = flags.number("spatial_dim");
   if (rank != 2 && rank != 3) throw InputError(fmt::format("spatial_dim is {}, not 2 or 3.", rank));
-  Problem p{.op = mode == "trans" ? Op::deconv : Op::conv,
-            .rank = static_cast<int>(rank),
-            .n = flags.number("batchsize"),
-            .c = flags.number("in_channels"),
-            .k = flags.number("out_channels"),
-            .groups = std::max<int64_t>(flags.number("group_count"), 1),
-            .dtype = dtype,
-            .out_dtype = dtype,
-            .layout = parse_layout(flags.text("in_layout")),
-            .out_layout = parse_layout(flags.text("out_layout")),
-            .bias = flags.number("bias") != 0};
+  Problem p{{.op = mode == "trans" ? Op::deconv : Op::conv,
+             .rank = static_cast<int>(rank),
+             .n = flags.number("batchsize"),
+             .c = flags.number("in_channels"),
+             .k = flags.number("out_channels"),
+             .groups = std::max<int64_t>(flags.number("group_count"), 1),
+             .arithmetic = arithmetic_of(dtype)}};
+  p.output().type = dtype;
+  p.input().layout = parse_layout(flags.text("in_layout"));
+  p.output().layout = parse_layout(flags.text("out_layout"));
+  p.set({StepKey::bias}, flags.number("bias") != 0);
   for (int a = 3 - p.rank; a < 3; ++a) p.axes[a] = to_axis(flags, "dhw"[a], p.is_transposed());
   apply_pad_mode(p, flags.text("pad_mode"));
   return canonical(p);
@@ -124,8 +124,8 @@ Problem to_problem(const Flags& flags, DType dtype) {
 Problem data_gradient(Problem p) {
   p.op = p.is_transposed() ? Op::conv : Op::deconv;
   std::swap(p.c, p.k);
-  std::swap(p.layout, p.out_layout);
-  p.bias = false;
+  std::swap(p.input().layout, p.output().layout);
+  p.after.clear();
   for (Axis& axis : p.axes) {
     std::swap(axis.in, axis.out);
     fit_output(axis, p.is_transposed(), axis.out);

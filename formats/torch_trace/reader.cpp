@@ -84,14 +84,14 @@ Problem to_problem(const TraceEvent& event, DType dtype) {
     throw InputError(
         fmt::format("its input has {} axes and its weights {}, not 3 to 5 each.", x.size(), w.size()));
   }
-  Problem p{.op = text_of(event.values, transposed) == "True" ? Op::deconv : Op::conv,
-            .rank = static_cast<int>(x.size()) - 2,
-            .n = x[0],
-            .c = x[1],
-            .groups = parse_size("groups", text_of(event.values, groups)),
-            .dtype = dtype,
-            .out_dtype = dtype,
-            .bias = !event.dims[bias].empty()};
+  Problem p{{.op = text_of(event.values, transposed) == "True" ? Op::deconv : Op::conv,
+             .rank = static_cast<int>(x.size()) - 2,
+             .n = x[0],
+             .c = x[1],
+             .groups = parse_size("groups", text_of(event.values, groups)),
+             .arithmetic = arithmetic_of(dtype)}};
+  p.output().type = dtype;
+  p.set({StepKey::bias}, !event.dims[bias].empty());
   p.k = p.is_transposed() ? w[1] * p.groups : w[0];
   if (p.c != (p.is_transposed() ? w[0] : w[1] * p.groups)) {
     throw InputError(fmt::format("its weights do not fit its {} input channels.", p.c));
@@ -106,7 +106,7 @@ Problem to_problem(const TraceEvent& event, DType dtype) {
                               .pad_after = value(padding),
                               .out_pad = p.is_transposed() ? value(output_padding) : 0};
   }
-  p.layout = p.out_layout = torch_layout(tensor_of(event, input), tensor_of(event, weight));
+  p.input().layout = p.output().layout = torch_layout(tensor_of(event, input), tensor_of(event, weight));
   return canonical(p);
 }
 

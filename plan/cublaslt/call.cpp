@@ -43,8 +43,8 @@ Record from_json(const nlohmann::json& json) {
                             .channels = json.at("channels"),
                             .columns = json.at("columns"),
                             .channels_first = json.at("channels_first"),
-                            .dtype = named_field<DType>(json, "dtype"),
-                            .out_dtype = named_field<DType>(json, "out_dtype")},
+                            .dtype = named_field<Arithmetic>(json, "dtype"),
+                            .out_dtype = stored_as(named_field<Arithmetic>(json, "out_dtype"))},
                 .rank = json.at("rank")};
   if (json.contains("algorithm")) record.algorithm = json.at("algorithm").get<AlgorithmWords>();
   return record;

@@ -41,7 +41,8 @@ cudaDataType data_type(DType type) {
 std::shared_ptr<cublasLtMatmulDescOpaque_t> make_operation(const Product& product) {
   cublasLtMatmulDesc_t operation = nullptr;
   CUBLASLT_CALL(cublasLtMatmulDescCreate, &operation,
-                product.dtype == DType::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUDA_R_32F);
+                product.dtype == Arithmetic::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                CUDA_R_32F);
   std::shared_ptr<cublasLtMatmulDescOpaque_t> owner(operation, CUBLASLT_FUNCTION(cublasLtMatmulDescDestroy));
   const auto set = [&](cublasLtMatmulDescAttributes_t attribute, std::int32_t value) {
     CUBLASLT_CALL(cublasLtMatmulDescSetAttribute, operation, attribute, &value, sizeof value);
@@ -101,8 +102,8 @@ std::string version() {
 Matmul::Matmul(const Product& p, const Device& device)
     : handle_(per_context<Handle>(device).value),
       operation_(make_operation(p)),
-      weights_(make_layout(p.dtype, p.channels, p.columns, p.items, 0)),
-      input_(make_layout(p.dtype, p.channels_first ? p.pixels : p.channels,
+      weights_(make_layout(stored_as(p.dtype), p.channels, p.columns, p.items, 0)),
+      input_(make_layout(stored_as(p.dtype), p.channels_first ? p.pixels : p.channels,
                          p.channels_first ? p.channels : p.pixels, p.items, p.pixels * p.channels)),
       output_(make_layout(p.out_dtype, p.columns, p.pixels, p.items, p.pixels * p.columns)) {}
 

@@ -17,7 +17,7 @@ struct Product {
   int64_t channels = 1;
   int64_t columns = 1;
   bool channels_first = false;  // the input is [item, channel, pixel] instead
-  DType dtype = DType::f32;
+  Arithmetic dtype = Arithmetic::f32;
   DType out_dtype = DType::f32;
 };
 

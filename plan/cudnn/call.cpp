@@ -17,7 +17,7 @@ namespace {
 // Padded, so that the engine's own workspace stays aligned.
 int64_t rounded_bias_bytes(const Convolution& convolution) {
   const Problem& p = convolution.problem;
-  return convolution.rounded_bias ? round_up(p.k * size_of(p.out_dtype), 256) : 0;
+  return convolution.rounded_bias ? round_up(p.k * size_of(p.output().type), 256) : 0;
 }
 
 class Call final : public LibraryCall {

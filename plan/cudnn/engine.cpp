@@ -100,7 +100,7 @@ bool Engine::compiles() const {
 // No note says TF32: on f32 tensors, that is what tensor cores mean.
 bool Engine::is_precise_enough(const Problem& problem) const {
   if (has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS)) return false;
-  return problem.dtype != DType::f32 || !uses_tensor_cores();
+  return problem.arithmetic != Arithmetic::f32 || !uses_tensor_cores();
 }
 
 // How much the inverse transform magnifies a rounding made in the transformed domain; 0 without a transform.
@@ -119,12 +119,13 @@ Numerics Engine::numerics(const Problem& problem) const {
   constexpr double split_sum_roundings = 4;
 
   Numerics numerics;
-  const double operand_roundoff = problem.dtype == DType::tf32 ? 0x1p-11 : unit_roundoff(problem.dtype);
+  const double operand_roundoff =
+      problem.arithmetic == Arithmetic::tf32 ? 0x1p-11 : unit_roundoff(problem.input().type);
   const double sum_roundoff = std::sqrt(static_cast<double>(terms_per_output(problem))) * 0x1p-24;
   numerics.normwise_error =
       std::min(transform_growth(problem) * (operand_roundoff + sum_roundoff), largest_normwise_error);
-  if (has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && size_of(problem.out_dtype) == 2) {
-    numerics.partial_roundoff = split_sum_roundings * unit_roundoff(problem.out_dtype);
+  if (has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION) && size_of(problem.output().type) == 2) {
+    numerics.partial_roundoff = split_sum_roundings * unit_roundoff(problem.output().type);
   }
   return numerics;
 }

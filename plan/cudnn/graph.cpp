@@ -95,11 +95,12 @@ Descriptor geometry(const Problem& p) {
 // cuDNN infers the groups from the channels of the input and the weights.
 Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
   const Problem& p = convolution.problem;
-  const Descriptor input =
-      tensor(input_id, p.dtype, per_axis(p, &Axis::in, {p.n, p.c}), convolution.input_layout != Layout::nchw);
+  const Descriptor input = tensor(input_id, p.input().type, per_axis(p, &Axis::in, {p.n, p.c}),
+                                  convolution.input_layout != Layout::nchw);
   const Dims shape = weight_shape(p);
-  const Descriptor weights = tensor(weights_id, p.dtype, per_axis(p, &Axis::filter, {shape[0], shape[1]}),
-                                    convolution.weight_layout == WeightLayout::krsc);
+  const Descriptor weights =
+      tensor(weights_id, p.input().type, per_axis(p, &Axis::filter, {shape[0], shape[1]}),
+             convolution.weight_layout == WeightLayout::krsc);
   if (p.is_transposed()) {
     return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
         .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC, geometry(p))
@@ -141,8 +142,8 @@ Descriptor activation(const Activation& act) {
     case Act::relu6: return rectifier().set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, 6.0);
     case Act::prelu:
       return rectifier().set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE,
-                             double{act.slope});
-    default: throw BuildError("cuDNN has no activation " + std::string(name_of(act.kind)));
+                             double{act.number});
+    default: throw BuildError("cuDNN has no activation " + std::string(traits_of(act.kind).name));
   }
 }
 
@@ -155,16 +156,17 @@ struct EpilogueStage {
 std::vector<EpilogueStage> epilogue(const Convolution& convolution) {
   const Problem& p = convolution.problem;
   std::vector<EpilogueStage> stages;
-  if (p.scale)
+  if (p.has(StepKey::scale))
     stages.push_back({pointwise(CUDNN_POINTWISE_MUL), per_channel(convolution, scale_id, DType::f32)});
-  if (p.residual) {
-    stages.push_back({pointwise(CUDNN_POINTWISE_ADD), like_output(convolution, residual_id, p.out_dtype)});
+  if (p.has(StepKey::residual)) {
+    stages.push_back(
+        {pointwise(CUDNN_POINTWISE_ADD), like_output(convolution, residual_id, p.output().type)});
   }
-  if (p.bias) {
-    const DType type = convolution.rounded_bias ? p.out_dtype : DType::f32;
+  if (p.has(StepKey::bias)) {
+    const DType type = convolution.rounded_bias ? p.output().type : DType::f32;
     stages.push_back({pointwise(CUDNN_POINTWISE_ADD), per_channel(convolution, bias_id, type)});
   }
-  if (p.act.kind != Act::none) stages.push_back({activation(p.act), std::nullopt});
+  if (p.act().kind != Act::none) stages.push_back({activation(p.act()), std::nullopt});
   return stages;
 }
 
@@ -183,7 +185,7 @@ Descriptor apply(EpilogueStage stage, const Descriptor& value, const Descriptor&
 std::optional<std::string> obstacle(const Problem& p) {
   if (!p.has_weights()) return "computes only conv and deconv";
   if (!p.has_plain_input()) return "has no add or in_act";
-  if (p.groups > 1 && (p.layout == Layout::gnhwc || p.out_layout == Layout::gnhwc))
+  if (p.groups > 1 && (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc))
     return "needs nhwc or nchw";
   for (const Axis& axis : p.axes) {
     if (axis.pad < 0) return "takes no negative pad";
@@ -194,7 +196,9 @@ std::optional<std::string> obstacle(const Problem& p) {
   return std::nullopt;
 }
 
-bool can_fuse_epilogue(const Problem& p) { return p.act.kind != Act::hardswish && !p.has_slopes(); }
+bool can_fuse_epilogue(const Problem& p) {
+  return p.act().kind != Act::hardswish && p.operand_of(StepKey::act) == nullptr;
+}
 
 Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
   const std::vector<EpilogueStage> stages = epilogue(convolution);
@@ -203,7 +207,7 @@ Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
   for (int64_t i = 0; i < std::ssize(stages); ++i) {
     values.push_back(like_output(convolution, first_virtual_id + i, DType::f32));
   }
-  values.push_back(like_output(convolution, output_id, convolution.problem.out_dtype));
+  values.push_back(like_output(convolution, output_id, convolution.problem.output().type));
 
   std::vector<Descriptor> operations{convolve(convolution, values[0])};
   for (std::size_t i = 0; i < stages.size(); ++i)
@@ -225,9 +229,9 @@ Descriptor make_arguments(const Problem& p, const KernelArgs& args) {
   bind(input_id, args.input);
   bind(weights_id, args.weights);
   bind(output_id, args.output);
-  if (p.scale) bind(scale_id, args.scale);
-  if (p.bias) bind(bias_id, args.bias);
-  if (p.residual) bind(residual_id, args.residual);
+  if (p.has(StepKey::scale)) bind(scale_id, args.scale);
+  if (p.has(StepKey::bias)) bind(bias_id, args.bias);
+  if (p.has(StepKey::residual)) bind(residual_id, args.residual);
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids.data())
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses.data())

@@ -35,7 +35,7 @@ struct Heuristic::State {
     const std::optional<Engine> engine = Engine::find(graph, config.engine);
     if (!engine || engine->compiles() || !engine->is_precise_enough(problem)) return false;
     const Numerics numerics = engine->numerics(problem);
-    const bool may_overflow = numerics.partial_roundoff > 0 && problem.out_dtype == DType::f16;
+    const bool may_overflow = numerics.partial_roundoff > 0 && problem.output().type == DType::f16;
     return numerics.normwise_error == 0 && !may_overflow && can_be_captured(config);
   }
 };

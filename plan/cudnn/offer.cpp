@@ -23,7 +23,7 @@ constexpr int64_t too_many_groups_for_fft = 32;
 constexpr int64_t too_many_channels_to_unroll = 32;
 
 bool is_costly_and_hopeless(const Engine& engine, const Problem& p) {
-  return p.op == Op::conv && !p.has_epilogue() && size_of(p.dtype) == 2 &&
+  return p.op == Op::conv && !p.has_epilogue() && size_of(p.input().type) == 2 &&
          p.c / p.groups >= too_many_channels_to_unroll && engine.compiles() && !engine.uses_tensor_cores();
 }
 

@@ -36,11 +36,11 @@ T field(nb::handle form, const char* name) {
 
 Constants constants_of(nb::handle form) {
   using Step = std::tuple<std::string, std::optional<std::string>, bool, float>;
-  Constants constants{named<DType>(field<std::string>(form, "weight_dtype")),
+  Constants constants{stored_as(named<Arithmetic>(field<std::string>(form, "weight_dtype"))),
                       field<bool>(form, "weights_channels_last")};
   for (const auto& [op, type, per_channel, number] : field<std::vector<Step>>(form, "steps")) {
     constants.steps.push_back({named<VectorOp>(op), std::nullopt, per_channel, number});
-    if (type) constants.steps.back().type = named<DType>(*type);
+    if (type) constants.steps.back().type = stored_as(named<Arithmetic>(*type));
   }
   return constants;
 }

@@ -46,24 +46,24 @@ bool is_same_tensor(const PassArgs& pass, std::size_t alignment) {
 }
 
 PassArgs input_pass(const Problem& layer, const Problem& bare) {
-  PassArgs args{.source_type = layer.dtype,
-                .value_type = layer.dtype,
-                .destination_type = bare.dtype,
-                .act = layer.in_act.kind,
-                .slope = layer.in_act.slope};
-  set_reordering(args, {layer.n, layer.groups, layer.c_per_group(), layer.in_pixels()}, layer.layout,
-                 bare.layout, false);
+  PassArgs args{.source_type = layer.input().type,
+                .value_type = layer.input().type,
+                .destination_type = bare.input().type,
+                .act = layer.in_act().kind,
+                .slope = layer.in_act().number};
+  set_reordering(args, {layer.n, layer.groups, layer.c_per_group(), layer.in_pixels()}, layer.input().layout,
+                 bare.input().layout, false);
   return args;
 }
 
 PassArgs output_pass(const Problem& layer, const Problem& bare) {
-  PassArgs args{.source_type = bare.out_dtype,
-                .value_type = layer.out_dtype,
-                .destination_type = layer.out_dtype,
-                .act = layer.act.kind,
-                .slope = layer.act.slope};
-  set_reordering(args, {layer.n, layer.groups, layer.k_per_group(), layer.out_pixels()}, bare.out_layout,
-                 layer.out_layout, layer.bias || layer.scale || layer.has_slopes());
+  PassArgs args{.source_type = bare.output().type,
+                .value_type = layer.output().type,
+                .destination_type = layer.output().type,
+                .act = layer.act().kind,
+                .slope = layer.act().number};
+  set_reordering(args, {layer.n, layer.groups, layer.k_per_group(), layer.out_pixels()}, bare.output().layout,
+                 layer.output().layout, layer.count(Like::output_channels) > 0);
   args.origin.geometry = geometry_of(bare);
   std::ranges::copy(weight_strides(bare, weight_layout_of(bare)), args.origin.weight_strides);
   return args;
@@ -73,24 +73,24 @@ PassArgs output_pass(const Problem& layer, const Problem& bare) {
 
 Problem bare_convolution(const Problem& layer, Layout layout) {
   Problem bare = layer;
-  bare.bias = bare.scale = bare.residual = bare.add = false;
-  bare.act = bare.in_act = {};
-  bare.layout = bare.out_layout = layout;
+  bare.before = bare.after = {};
+  bare.input().layout = bare.output().layout = layout;
   // Sums must not be rounded to a type other than the output's. A tf32 holds either 16-bit type exactly.
-  if (size_of(layer.dtype) == 2 && layer.out_dtype != layer.dtype) bare.dtype = DType::tf32;
-  bare.out_dtype = bare.dtype;
-  return bare;
+  if (size_of(layer.input().type) == 2 && layer.output().type != layer.input().type)
+    bare.arithmetic = Arithmetic::tf32;
+  bare.output().type = stored_as(bare.arithmetic);
+  return canonical(bare);
 }
 
 WeightLayout weight_layout_of(const Problem& bare) {
-  return bare.layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
+  return bare.input().layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
 }
 
 AdaptedCall::AdaptedCall(const Problem& layer, const Problem& bare, std::size_t alignment,
                          std::shared_ptr<const LibraryCall> call, std::shared_ptr<const PassKernels> kernels)
     : layer_(layer), bare_(bare), call_(std::move(call)), kernels_(std::move(kernels)) {
   const auto reserve = [&](int64_t elements) {
-    call_offset_ += round_up(elements * size_of(bare.dtype), workspace_alignment);
+    call_offset_ += round_up(elements * size_of(bare.input().type), workspace_alignment);
   };
   const PassArgs input = input_pass(layer, bare);
   if (!layer.has_plain_input() || !is_same_tensor(input, alignment)) {
@@ -114,8 +114,8 @@ void AdaptedCall::pack_weights(const SourceWeights& weights, void* packed, Strea
   PassArgs args{.source = weights.data,
                 .destination = packed,
                 .source_type = weights.dtype,
-                .value_type = layer_.dtype,
-                .destination_type = bare_.dtype};
+                .value_type = layer_.input().type,
+                .destination_type = bare_.input().type};
   const bool taps_last = weight_layout_of(bare_) == WeightLayout::kcrs;
   set_axes(args, {taps_last ? taps : b, taps_last ? b : taps, a, PassAxis{}});
   kernels_->launch(args, stream);

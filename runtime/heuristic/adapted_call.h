@@ -23,7 +23,7 @@ class AdaptedCall {
 
   const Problem& problem() const { return layer_; }
   int64_t workspace_bytes() const { return call_offset_ + call_->facts().workspace_bytes; }
-  int64_t packed_weight_bytes() const { return bare_.weight_elements() * size_of(bare_.dtype); }
+  int64_t packed_weight_bytes() const { return bare_.weight_elements() * size_of(bare_.input().type); }
 
   void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
   void run(const Bindings& bindings, Stream stream) const;

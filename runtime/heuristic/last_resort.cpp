@@ -14,13 +14,14 @@ namespace {
 
 // The one that needs least reordering comes first.
 std::array<Layout, 2> layouts_to_try(const Problem& p) {
-  if (p.layout == Layout::nchw && p.out_layout == Layout::nchw) return {Layout::nchw, Layout::nhwc};
+  if (p.input().layout == Layout::nchw && p.output().layout == Layout::nchw)
+    return {Layout::nchw, Layout::nhwc};
   return {Layout::nhwc, Layout::nchw};
 }
 
 std::size_t element_alignment(const Problem& p) {
-  const bool has_vectors = p.bias || p.scale || p.has_slopes();
-  return has_vectors ? sizeof(float) : std::max(size_of(p.dtype), size_of(p.out_dtype));
+  const bool has_vectors = p.count(Like::output_channels) > 0;
+  return has_vectors ? sizeof(float) : std::max(size_of(p.input().type), size_of(p.output().type));
 }
 
 std::string config_text(const cudnn::EngineConfig& engine) {

@@ -1,6 +1,7 @@
 // The argument of pass.cu's kernels. Kernels and host code share this file.
 #pragma once
 
+#include "ops/activations.h"
 #include "ops/geometry.h"
 
 namespace convtune {

@@ -107,10 +107,10 @@ INLINE void move_words(const PackJob& job, u32 first_tile) {
   });
 }
 
-INLINE float rounded(float value, DType type) {
-  if (type == DType::f16) return to_float(from_float<Half>(value));
-  if (type == DType::bf16) return to_float(from_float<BFloat>(value));
-  return type == DType::tf32 ? __uint_as_float(to_tf32(value)) : value;
+INLINE float rounded(float value, Arithmetic type) {
+  if (type == Arithmetic::f16) return to_float(from_float<Half>(value));
+  if (type == Arithmetic::bf16) return to_float(from_float<BFloat>(value));
+  return type == Arithmetic::tf32 ? __uint_as_float(to_tf32(value)) : value;
 }
 
 template <class Source, class Packed>
@@ -123,7 +123,7 @@ INLINE void convert(const PackJob& job, u32 first_tile) {
       values[i] = load_global<1>(static_cast<const Source*>(job.source) + from.at(i), from.exists(i))[0];
     if constexpr (is_same<Packed, float>) {
       UNROLL
-      for (float& value : values) value = rounded(value, static_cast<DType>(job.rounding));
+      for (float& value : values) value = rounded(value, static_cast<Arithmetic>(job.rounding));
     }
     const auto packed = Vector<Packed, count>::from(values);
     return Vector<u32, 4>{{packed.words[0], packed.words[1], packed.words[2], packed.words[3]}};

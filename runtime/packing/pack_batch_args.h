@@ -42,7 +42,7 @@ struct PackJob {
   unsigned channels = 0;  // 0: the layer has no vector
   unsigned short first_step = 0;
   unsigned char steps = 0;
-  // DTypes. The first two are equal, and the units are 32-bit words, if `moves_words`.
+  // Two DTypes and an Arithmetic. The first two are equal, and the units are 32-bit words, if `moves_words`.
   unsigned char source_type = 0, packed_type = 0, rounding = 0;
   bool moves_words = false;
 };

@@ -13,7 +13,7 @@ constexpr std::size_t most_layers = 4096;  // so that PackJob::first_step can co
 
 int64_t vector_pitch(const Problem& problem) { return round_up(problem.k, 4); }
 
-bool has_vectors(const Problem& problem) { return problem.scale || problem.bias || problem.has_slopes(); }
+bool has_vectors(const Problem& problem) { return problem.count(Like::output_channels) > 0; }
 
 void check_aligned(const char* what, const void* address) {
   if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0) {
@@ -84,9 +84,9 @@ void PackedBatch::run(std::size_t index, const Handle& handle, const void* weigh
   const auto vector = [&, first = reinterpret_cast<float*>(start + vectors_offset)](bool needed, int number) {
     return needed ? first + number * vector_pitch(problem) : nullptr;
   };
-  operands.scale = vector(problem.scale, 0);
-  operands.bias = vector(problem.bias, 1);
-  operands.slopes = vector(problem.has_slopes(), 2);
+  operands.scale = vector(problem.has(StepKey::scale), 0);
+  operands.bias = vector(problem.has(StepKey::bias), 1);
+  operands.slopes = vector(problem.find("slopes") != nullptr, 2);
   state.run(operands, layer.map->kind() == PackingMap::Kind::identity ? weights : start + weights_offset,
             stream);
 }

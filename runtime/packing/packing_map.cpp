@@ -95,7 +95,7 @@ class Probe {
   }
 
  private:
-  DType digit_type() const { return handle_.problem().dtype == DType::f16 ? DType::f16 : DType::bf16; }
+  DType digit_type() const { return handle_.problem().input().type == DType::f16 ? DType::f16 : DType::bf16; }
 
   std::string pack(std::string_view source, DType type) const {
     handle_.device->upload(source_.get(), source, stream_);
@@ -164,13 +164,12 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
   const std::string expected = probe.pack_random(type);
 
   // Kernels without tensor cores keep weights in f32, and do not round them to tf32.
-  const DType stored = size_of(problem.dtype) == 2 ? problem.dtype : DType::f32;
-  const DType other_rounding = problem.dtype == DType::tf32 ? DType::f32 : problem.dtype;
+  const DType stored = problem.input().type;
   for (const auto& [packed_type, rounding] :
-       {std::pair(stored, problem.dtype), {DType::f32, other_rounding}}) {
+       {std::pair(stored, problem.arithmetic), {DType::f32, arithmetic_of(stored)}}) {
     std::optional<Positions> positions = probe.positions(packed_type);
     if (!positions) continue;
-    const bool copies = type == packed_type && type == rounding;
+    const bool copies = type == packed_type && arithmetic_of(type) == rounding;
     const bool identity = copies && state.packed_weight_bytes == problem.weight_elements() * size_of(type) &&
                           is_identity(*positions, problem.weight_elements());
     std::optional<Positions> pairs = copies && size_of(type) == 2 ? in_pairs(*positions) : std::nullopt;

@@ -92,9 +92,9 @@ TEST(Activity, BusyTimeCountsOverlapOnceAndGapsNever) {
 }
 
 TEST(Floor, AnH200HasItsMeasuredRates) {
-  EXPECT_NEAR(peak_flops(typical_device_info(90), DType::f32), 60e12, 0.5e12);
-  EXPECT_NEAR(peak_flops(typical_device_info(90), DType::tf32), 400e12, 2e12);
-  EXPECT_NEAR(peak_flops(typical_device_info(90), DType::bf16), 800e12, 4e12);
+  EXPECT_NEAR(peak_flops(typical_device_info(90), Arithmetic::f32), 60e12, 0.5e12);
+  EXPECT_NEAR(peak_flops(typical_device_info(90), Arithmetic::tf32), 400e12, 2e12);
+  EXPECT_NEAR(peak_flops(typical_device_info(90), Arithmetic::bf16), 800e12, 4e12);
 }
 
 TEST(TimerKernels, CompileForEachArchitecture) {

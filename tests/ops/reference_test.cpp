@@ -114,12 +114,12 @@ TEST(Bound, OnlyTf32MayCutItsOperands) {
   const HostOperands operands{.input = {1 + 0x1p-12}, .weights = {1}};
   EXPECT_FALSE(is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1"), operands)[0], {}, DType::f32));
   EXPECT_TRUE(
-      is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1 dtype=tf32"), operands)[0], {}, DType::tf32));
+      is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1 dtype=tf32"), operands)[0], {}, DType::f32));
 }
 
 bool accepts(std::string_view spec, const HostOperands& operands, double actual) {
   const Problem problem = parse_spec(spec);
-  return is_acceptable(actual, reference(problem, operands)[0], {}, problem.out_dtype);
+  return is_acceptable(actual, reference(problem, operands)[0], {}, problem.output().type);
 }
 
 TEST(Bound, DemandsTheSameInfinityOrNaN) {
@@ -172,7 +172,7 @@ double value_of(DType type, std::uint16_t bits) {
 
 TEST(Convert, GivesTheKnownBits) {
   EXPECT_EQ(bits_of(DType::f32, -1.5), 0xbfc00000);
-  EXPECT_EQ(bits_of(DType::tf32, 1 + 0x1p-23), 0x3f800001);
+  EXPECT_EQ(bits_of(DType::f32, 1 + 0x1p-23), 0x3f800001);
   EXPECT_EQ(bits_of(DType::f16, -2), 0xc000);
   EXPECT_EQ(bits_of(DType::f16, 0x1p-24), 0x0001);
   EXPECT_EQ(bits_of(DType::f16, 65519), 0x7bff);

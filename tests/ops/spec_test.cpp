@@ -111,7 +111,7 @@ Activation any_activation(Act last) {
 
 // Valid, but not yet canonical.
 Problem any_problem() {
-  Problem p{.op = static_cast<Op>(pick(0, 4)), .rank = pick(1, 3), .n = pick(1, 9)};
+  Problem p{{.op = static_cast<Op>(pick(0, 4)), .rank = pick(1, 3), .n = pick(1, 9)}};
   p.groups = p.is_reduce() ? 1 : pick(1, 3);
   p.c = p.groups * pick(1, 4);
   p.k = p.groups * pick(1, 4);
@@ -126,11 +126,13 @@ Problem any_problem() {
             pick(-2, 5),
             p.is_transposed() ? pick(0, 5) : 0};
   }
-  for (DType* type : {&p.dtype, &p.out_dtype}) *type = static_cast<DType>(pick(0, 3));
-  for (Layout* layout : {&p.layout, &p.out_layout}) *layout = static_cast<Layout>(pick(0, 2));
-  for (bool* flag : {&p.bias, &p.scale, &p.residual, &p.add}) *flag = pick(0, 1) == 1;
-  p.in_act = any_activation(Act::prelu);
-  p.act = any_activation(Act::prelu_per_channel);
+  p.arithmetic = static_cast<Arithmetic>(pick(0, 3));
+  p.output().type = stored_as(static_cast<Arithmetic>(pick(0, 3)));
+  for (Layout* layout : {&p.input().layout, &p.output().layout}) *layout = static_cast<Layout>(pick(0, 2));
+  for (const StepKey key : {StepKey::bias, StepKey::scale, StepKey::residual, StepKey::add})
+    p.set({key}, pick(0, 1) == 1);
+  p.set({StepKey::in_act, any_activation(Act::prelu)});
+  p.set({StepKey::act, any_activation(Act::prelu_per_channel)});
   return p;
 }
 

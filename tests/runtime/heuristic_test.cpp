@@ -42,13 +42,14 @@ class RandomLayer {
     const auto channels = [&](bool there, std::vector<double>& values) {
       return static_cast<const float*>(if_there(there, values, DType::f32, p.k));
     };
-    bindings = {.input = if_there(true, values_.input, p.dtype, p.input_elements()),
-                .add = if_there(p.add, values_.add, p.dtype, p.input_elements()),
-                .bias = channels(p.bias, values_.bias),
-                .scale = channels(p.scale, values_.scale),
-                .slopes = channels(p.has_slopes(), values_.slopes),
-                .residual = if_there(p.residual, values_.residual, p.out_dtype, p.output_elements()),
-                .output = place(p.out_dtype, std::vector<double>(p.output_elements(), NAN))};
+    bindings = {.input = if_there(true, values_.input, p.input().type, p.input_elements()),
+                .add = if_there(p.has(StepKey::add), values_.add, p.input().type, p.input_elements()),
+                .bias = channels(p.has(StepKey::bias), values_.bias),
+                .scale = channels(p.has(StepKey::scale), values_.scale),
+                .slopes = channels(p.find("slopes") != nullptr, values_.slopes),
+                .residual = if_there(p.has(StepKey::residual), values_.residual, p.output().type,
+                                     p.output_elements()),
+                .output = place(p.output().type, std::vector<double>(p.output_elements(), NAN))};
 
     weights.dtype = alignment < 4 ? DType::f16 : std::array{DType::f32, DType::f16, DType::bf16}[seed % 3];
     weights.layout = static_cast<WeightLayout>(seed / 3 % 3);
@@ -57,7 +58,7 @@ class RandomLayer {
     weights.data = place(weights.dtype, given);
     values_.weights.resize(given.size());
     for_each_weight(p, weights.layout,
-                    [&](int64_t i, int64_t at) { values_.weights[i] = round_to(p.dtype, given[at]); });
+                    [&](int64_t i, int64_t at) { values_.weights[i] = round_to(p.input().type, given[at]); });
   }
 
   Bindings bindings;
@@ -78,13 +79,14 @@ class RandomLayer {
   // `roundings` is how often the sums may have been rounded to a 16-bit output's type.
   testing::AssertionResult is_right(Stream stream, int roundings) const {
     const Problem& p = problem_;
-    const std::vector<double> actual = decode(
-        p.out_dtype, device_.download(bindings.output, p.output_elements() * size_of(p.out_dtype), stream));
+    const std::vector<double> actual =
+        decode(p.output().type,
+               device_.download(bindings.output, p.output_elements() * size_of(p.output().type), stream));
     const std::vector<Expectation> expected = reference(p, values_);
-    const bool narrow_sums = size_of(p.dtype) == 2 && p.out_dtype == p.dtype;
-    const Numerics numerics{.partial_roundoff = narrow_sums ? roundings * unit_roundoff(p.dtype) : 0};
+    const bool narrow_sums = size_of(p.input().type) == 2 && p.output().type == p.input().type;
+    const Numerics numerics{.partial_roundoff = narrow_sums ? roundings * unit_roundoff(p.input().type) : 0};
     for (std::size_t i = 0; i < actual.size(); ++i) {
-      if (is_acceptable(actual[i], expected[i], numerics, p.out_dtype)) continue;
+      if (is_acceptable(actual[i], expected[i], numerics, p.output().type)) continue;
       return testing::AssertionFailure()
              << "output " << i << " of '" << to_spec(p) << "' at alignment " << alignment_ << " is "
              << actual[i] << ", not " << expected[i].value;
@@ -125,8 +127,8 @@ class ReferenceCall final : public LibraryCall {
   void run(const KernelArgs& args, Stream /*stream*/) const override {
     const auto read = [&](const void* data, int64_t count) {
       EXPECT_EQ(reinterpret_cast<std::uintptr_t>(data) % 16, 0);
-      return decode(p_.dtype,
-                    {static_cast<const char*>(data), static_cast<std::size_t>(count * size_of(p_.dtype))});
+      return decode(p_.input().type, {static_cast<const char*>(data),
+                                      static_cast<std::size_t>(count * size_of(p_.input().type))});
     };
     std::memset(args.workspace, 0xff, facts_.workspace_bytes);
     HostOperands operands{.input = read(args.input, p_.input_elements())};
@@ -136,7 +138,7 @@ class ReferenceCall final : public LibraryCall {
     std::vector<double> sums;
     for (const Expectation& sum : reference(p_, operands)) sums.push_back(sum.value);
     EXPECT_EQ(reinterpret_cast<std::uintptr_t>(args.output) % 16, 0);
-    const std::string bytes = encode(p_.out_dtype, sums);
+    const std::string bytes = encode(p_.output().type, sums);
     bytes.copy(static_cast<char*>(args.output), bytes.size());
     std::memset(args.workspace, 0xff, facts_.workspace_bytes);
   }
@@ -175,7 +177,7 @@ std::vector<Problem> unusual_convolutions() {
 }
 
 int64_t least_alignment(const Problem& p) {
-  return p.bias || p.scale || p.has_slopes() ? 4 : std::max(size_of(p.dtype), size_of(p.out_dtype));
+  return p.count(Like::output_channels) > 0 ? 4 : std::max(size_of(p.input().type), size_of(p.output().type));
 }
 
 class AdaptedCalls : public testing::Test {

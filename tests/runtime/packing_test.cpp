@@ -75,7 +75,7 @@ TEST_P(Packing, EveryFamilysLayoutIsAGather) {
            {"igemm.pointwise", "conv c=32 in=16x16 k=24 dtype=tf32"},
            {"igemm.tiled", "deconv c=64 in=8x8 k=40 filter=3 stride=2 dtype=bf16"}}) {
     const Handle handle = load(variant, spec);
-    const DType own = parse_spec(spec).dtype == DType::tf32 ? DType::f32 : parse_spec(spec).dtype;
+    const DType own = parse_spec(spec).input().type;
     for (const auto& [type, layout] :
          {std::pair(own, WeightLayout::kcrs), {own, WeightLayout::krsc}, {DType::f32, WeightLayout::krsc}}) {
       SCOPED_TRACE(fmt::format("{} {} from {}", variant, spec, name_of(type)));

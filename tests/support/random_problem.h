@@ -79,16 +79,19 @@ class RandomProblems {
   }
 
   void draw_types(Problem& p) {
-    p.out_dtype = p.dtype = one_of({DType::f32, DType::tf32, DType::f16, DType::f16, DType::bf16});
-    if (one_in(8)) p.out_dtype = one_of({DType::f32, DType::f16, DType::bf16});
-    p.out_layout = p.layout = one_in(12) ? Layout::gnhwc : one_of({Layout::nhwc, Layout::nchw});
-    if (one_in(10)) p.out_layout = one_of({Layout::nhwc, Layout::nchw, Layout::gnhwc});
-    p.bias = !one_in(4);
-    p.scale = one_in(4);
-    p.residual = one_in(4);
-    p.add = one_in(10);
-    p.act = {static_cast<Act>(between(0, static_cast<int>(Act::prelu_per_channel))), 0.1F};
-    if (one_in(8)) p.in_act = {static_cast<Act>(between(1, static_cast<int>(Act::prelu))), 0.2F};
+    p.arithmetic =
+        one_of({Arithmetic::f32, Arithmetic::tf32, Arithmetic::f16, Arithmetic::f16, Arithmetic::bf16});
+    p.output().type = stored_as(p.arithmetic);
+    if (one_in(8)) p.output().type = one_of({DType::f32, DType::f16, DType::bf16});
+    p.output().layout = p.input().layout = one_in(12) ? Layout::gnhwc : one_of({Layout::nhwc, Layout::nchw});
+    if (one_in(10)) p.output().layout = one_of({Layout::nhwc, Layout::nchw, Layout::gnhwc});
+    p.set({StepKey::bias}, !one_in(4));
+    p.set({StepKey::scale}, one_in(4));
+    p.set({StepKey::residual}, one_in(4));
+    p.set({StepKey::add}, one_in(10));
+    p.set({StepKey::act, {static_cast<Act>(between(0, static_cast<int>(Act::prelu_per_channel))), 0.1F}});
+    if (one_in(8))
+      p.set({StepKey::in_act, {static_cast<Act>(between(1, static_cast<int>(Act::prelu))), 0.2F}});
   }
 
   Problem draw() {

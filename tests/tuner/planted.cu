@@ -32,7 +32,7 @@ INLINE float flushed(float value, bool flushes, float below) {
 INLINE float product(float input, float weight) {
   if (fault == Fault::early_overflow) return kept(input * 2) * (weight / 2);
   if (fault == Fault::flushed_subnormal)
-    input = flushed(input, true, layer::dtype == DType::f16 ? 0x1p-14f : 0x1p-126f);
+    input = flushed(input, true, layer::in_type == DType::f16 ? 0x1p-14f : 0x1p-126f);
   return flushed(flushed(input, fault == Fault::flushed_input, 1e-36f) *
                      flushed(weight, fault == Fault::flushed_weight, 1e-36f),
                  fault == Fault::flushed_product, 0x1p-126f);

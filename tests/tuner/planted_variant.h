@@ -48,7 +48,8 @@ class PlantedVariant final : public Variant {
     const Extents& e = builder.extents();
     builder.launch("planted",
                    {.blocks = ceil_div(e.n * e.out_pixels() * target.problem.k, 32), .threads = 32});
-    builder.pack_weights("planted_pack", target.problem.weight_elements() * size_of(target.problem.dtype));
+    builder.pack_weights("planted_pack",
+                         target.problem.weight_elements() * size_of(target.problem.input().type));
     return std::move(builder).finish();
   }
 

@@ -127,19 +127,19 @@ std::vector<double> run_on(Device& device, const Variant& variant, const Case& e
   };
   auto* const packed = allocated(plan.packed_weight_bytes);
   if (p.has_weights()) executable.pack_weights({.data = floats(with.weights)}, packed, device.stream());
-  void* const output = uploaded(p.out_dtype, std::vector<double>(p.output_elements(), -1));
-  executable.run({.input = uploaded(p.dtype, with.input),
-                  .add = uploaded(p.dtype, with.add),
+  void* const output = uploaded(p.output().type, std::vector<double>(p.output_elements(), -1));
+  executable.run({.input = uploaded(p.input().type, with.input),
+                  .add = uploaded(p.input().type, with.add),
                   .packed_weights = packed,
                   .bias = floats(with.bias),
                   .scale = floats(with.scale),
                   .slopes = floats(with.slopes),
-                  .residual = uploaded(p.out_dtype, with.residual),
+                  .residual = uploaded(p.output().type, with.residual),
                   .output = output,
                   .workspace = allocated(executable.workspace_bytes())},
                  device.stream());
-  return decode(p.out_dtype,
-                device.download(output, size_of(p.out_dtype) * p.output_elements(), device.stream()));
+  return decode(p.output().type,
+                device.download(output, size_of(p.output().type) * p.output_elements(), device.stream()));
 }
 
 class EveryVariant : public DeviceTest, public testing::WithParamInterface<std::string> {
@@ -248,12 +248,12 @@ HostOperands plain_operands(const Problem& p, RandomProblems& random) {
     return values;
   };
   return {.input = signs(true, p.input_elements(), 1),
-          .add = signs(p.add, p.input_elements(), 0.5),
+          .add = signs(p.has(StepKey::add), p.input_elements(), 0.5),
           .weights = signs(true, p.weight_elements(), std::exp2(-std::ilogb(terms_per_output(p)) / 2)),
-          .bias = signs(p.bias, p.k, 0.5),
-          .scale = signs(p.scale, p.k, 1),
-          .slopes = signs(p.act.kind == Act::prelu_per_channel, p.k, 0.25),
-          .residual = signs(p.residual, p.output_elements(), 1)};
+          .bias = signs(p.has(StepKey::bias), p.k, 0.5),
+          .scale = signs(p.has(StepKey::scale), p.k, 1),
+          .slopes = signs(p.act().kind == Act::prelu_per_channel, p.k, 0.25),
+          .residual = signs(p.has(StepKey::residual), p.output_elements(), 1)};
 }
 
 int64_t channel_of_weight(const Problem& p, int64_t index) {
@@ -263,8 +263,8 @@ int64_t channel_of_weight(const Problem& p, int64_t index) {
 }
 
 int64_t channel_of_output(const Problem& p, int64_t index) {
-  if (p.out_layout == Layout::nhwc) return index % p.k;
-  if (p.out_layout == Layout::nchw) return index / p.out_pixels() % p.k;
+  if (p.output().layout == Layout::nhwc) return index % p.k;
+  if (p.output().layout == Layout::nchw) return index / p.out_pixels() % p.k;
   return index / (p.output_elements() / p.groups) * p.k_per_group() + index % p.k_per_group();
 }
 
@@ -292,7 +292,7 @@ TEST_P(WeightedVariant, KeepsAWeightThatIsNotFiniteToItsOutputs) {
       const bool meets_padding =
           channel_of_output(p, at) == channel_of_weight(p, weight) && !std::isnan(readers[at].value);
       if (meets_padding && std::isnan(actual[at])) continue;
-      ASSERT_TRUE(is_acceptable(actual[at], expected[at], {}, p.out_dtype))
+      ASSERT_TRUE(is_acceptable(actual[at], expected[at], {}, p.output().type))
           << "output " << at << " is " << actual[at] << ", not " << expected[at].value;
     }
   }

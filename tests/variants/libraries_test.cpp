@@ -51,9 +51,9 @@ class LibraryPlan : public testing::Test {
   }
 
   Values packed(const Values& weights) {
-    std::byte* destination = upload(problem.dtype, Values(weights.size()));
+    std::byte* destination = upload(problem.input().type, Values(weights.size()));
     without_library_call().pack_weights({upload(DType::f32, weights)}, destination, nullptr);
-    return download(problem.dtype, destination, std::ssize(weights));
+    return download(problem.input().type, destination, std::ssize(weights));
   }
 
   Values expected(const HostOperands& operands) const {
@@ -176,11 +176,11 @@ TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
       }
     }
     EXPECT_EQ(plan.workspace_bytes.constant(), 4 * std::ssize(product));
-    std::byte* output = upload(problem.out_dtype, Values(problem.output_elements()));
+    std::byte* output = upload(problem.output().type, Values(problem.output_elements()));
     without_library_call().run(
         {.bias = upload_vector(operands.bias), .output = output, .workspace = upload(DType::f32, product)},
         nullptr);
-    EXPECT_EQ(download(problem.out_dtype, output, problem.output_elements()), expected(operands));
+    EXPECT_EQ(download(problem.output().type, output, problem.output_elements()), expected(operands));
   }
 }
 
@@ -196,7 +196,7 @@ TEST_F(LibraryPlan, GemmReduceKeepsNoProductInF16) {
 // Captures before any direct run, as an application may, then replays onto a cleared output.
 void expect_same_output_from_a_graph(const Executable& executable, Verifier& verifier, Device& device) {
   const Verifier::Prepared prepared = verifier.prepare(executable);
-  const int64_t bytes = executable.problem().output_elements() * size_of(executable.problem().out_dtype);
+  const int64_t bytes = executable.problem().output_elements() * size_of(executable.problem().output().type);
   auto* const stream = static_cast<CUstream>(device.stream());
   CUgraph graph = nullptr;
   CUgraphExec replay = nullptr;

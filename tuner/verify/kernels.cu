@@ -111,7 +111,7 @@ DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
     if (args.scale != nullptr) operands.scale = args.scale[at.channel];
     if (args.bias != nullptr) operands.bias = args.bias[at.channel];
     if (args.residual != nullptr)
-      operands.residual = element(args.residual, args.rules.out_dtype, args.first + i);
+      operands.residual = element(args.residual, args.rules.out_type, args.first + i);
     operands.slope = args.slopes != nullptr ? args.slopes[at.channel] : args.slope;
     args.expected[i] = expect_output(args.rules, sum_terms(args, g, at), operands);
   }

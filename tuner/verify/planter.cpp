@@ -45,7 +45,7 @@ Planter::Place Planter::next_place() {
 
 int64_t Planter::offset_of(const Place& place) const {
   using Order = std::array<int, 6>;
-  const Layout layout = layer_.is_reduce() ? Layout::nhwc : layer_.layout;
+  const Layout layout = layer_.is_reduce() ? Layout::nhwc : layer_.input().layout;
   const Order slowest_first = layout == Layout::nhwc   ? Order{0, 1, 2, 3, 4, 5}
                               : layout == Layout::nchw ? Order{0, 4, 5, 1, 2, 3}
                                                        : Order{4, 0, 1, 2, 3, 5};

@@ -94,13 +94,15 @@ void Repetition::repeat_every(const Problem& layer, int64_t steps) {
 Fold Repetition::input_fold(const Problem& size) const {
   const Folds folds = folds_to(pattern_, size, &Axis::in);
   if (size.is_reduce()) return fold_of(folds, Layout::nhwc, size.c * size.taps(), 1);
-  return fold_of(folds, size.layout, size.c, size.groups);
+  return fold_of(folds, size.input().layout, size.c, size.groups);
 }
 
 Fold Repetition::residual_fold(const Problem& size) const {
-  return fold_of(folds_to(pattern_, size, &Axis::out), size.out_layout, size.k, size.groups);
+  return fold_of(folds_to(pattern_, size, &Axis::out), size.output().layout, size.k, size.groups);
 }
 
-Fold Repetition::output_fold() const { return fold_of(outputs_, model_.out_layout, model_.k, model_.groups); }
+Fold Repetition::output_fold() const {
+  return fold_of(outputs_, model_.output().layout, model_.k, model_.groups);
+}
 
 }  // namespace convtune

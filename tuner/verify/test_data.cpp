@@ -37,14 +37,14 @@ int64_t part_outputs(int64_t memory_bytes) {
 }
 
 std::array<TestData::Tensor, TestData::output + 1> tensors_of(const Problem& p) {
-  return {{{"input", p.input_elements(), p.dtype},
-           {"added input", p.add ? p.input_elements() : 0, p.dtype},
-           {"weights", p.weight_elements(), p.dtype},
-           {"bias", p.bias ? p.k : 0, DType::f32},
-           {"scale", p.scale ? p.k : 0, DType::f32},
-           {"slopes", p.has_slopes() ? p.k : 0, DType::f32},
-           {"residual", p.residual ? p.output_elements() : 0, p.out_dtype},
-           {"output", p.output_elements(), p.out_dtype}}};
+  return {{{"input", p.input_elements(), p.input().type},
+           {"added input", p.has(StepKey::add) ? p.input_elements() : 0, p.input().type},
+           {"weights", p.weight_elements(), p.input().type},
+           {"bias", p.has(StepKey::bias) ? p.k : 0, DType::f32},
+           {"scale", p.has(StepKey::scale) ? p.k : 0, DType::f32},
+           {"slopes", p.find("slopes") != nullptr ? p.k : 0, DType::f32},
+           {"residual", p.has(StepKey::residual) ? p.output_elements() : 0, p.output().type},
+           {"output", p.output_elements(), p.output().type}}};
 }
 
 ChannelOrder channel_order(Layout layout, const Problem& p, int64_t channels, int64_t pixels) {
@@ -58,8 +58,9 @@ ChannelOrder channel_order(TestData::Role role, const Problem& p) {
   switch (role) {
     case TestData::input:
     case TestData::add:
-      return p.is_reduce() ? ChannelOrder{p.taps(), p.c} : channel_order(p.layout, p, p.c, p.in_pixels());
-    case TestData::residual: return channel_order(p.out_layout, p, p.k, p.out_pixels());
+      return p.is_reduce() ? ChannelOrder{p.taps(), p.c}
+                           : channel_order(p.input().layout, p, p.c, p.in_pixels());
+    case TestData::residual: return channel_order(p.output().layout, p, p.k, p.out_pixels());
     case TestData::weights:
       if (p.is_transposed()) return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
       [[fallthrough]];
@@ -70,7 +71,7 @@ ChannelOrder channel_order(TestData::Role role, const Problem& p) {
 std::string verifier_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
-  const DType stored = p.dtype == DType::tf32 ? DType::f32 : p.dtype;
+  const DType stored = p.input().type;
   const KernelSource source{
       "tuner/verify/kernels.cu",
       {{"layer.dtype", static_cast<int>(stored)}, {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
@@ -178,7 +179,7 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
       "verifier_reference", count,
       ReferenceArgs{at(input), at(add), at(weights), at(residual), floats(bias), floats(scale),
                     floats(slopes), reinterpret_cast<Expectation*>(expected), first, count, geometry_of(size),
-                    passes_[pass].rules, size.in_act.kind, size.in_act.slope, size.act.slope});
+                    passes_[pass].rules, size.in_act().kind, size.in_act().number, size.act().number});
 }
 
 void TestData::load(int pass) {

@@ -33,7 +33,7 @@ double input_of(const Problem& p) { return p.has_weights() ? 1 : term_of(p); }
 
 // A power of two by which large inputs shrink, so that a steep `in_act` leaves them in range.
 double in_slope_of(const Problem& p) {
-  const double slope = p.in_act.kind == Act::prelu ? std::abs(p.in_act.slope) : 0;
+  const double slope = p.in_act().kind == Act::prelu ? std::abs(p.in_act().number) : 0;
   return std::exp2(std::ceil(std::log2(std::max(slope, 1.0))));
 }
 
@@ -88,7 +88,7 @@ Pass wide(const Problem& p) {
   pass.data = "data that reaches every branch of the activation";
   pass.flaw = "its activation is wrong far from 0";
   pass.slopes = {values_of(Draw::slopes, 2)};
-  const Act in_act = p.in_act.kind;
+  const Act in_act = p.in_act().kind;
   const bool wide_input = in_act != Act::none || !p.has_weights();
   const double unit = in_act == Act::none ? input_of(p) : 1 / in_slope_of(p);
   pass.input = levels(wide_input ? near * unit : 1, in_act == Act::none ? 17 : 65);
@@ -108,7 +108,7 @@ Pass wide(const Problem& p) {
 std::vector<float> non_finite_inputs(const Problem& p) {
   std::vector<float> values{INFINITY, NAN, -INFINITY};
   std::erase_if(values, [&](float value) {
-    return std::isinf(value) && is_indeterminate(p.in_act.kind, p.in_act.slope, value);
+    return std::isinf(value) && is_indeterminate(p.in_act().kind, p.in_act().number, value);
   });
   return values;
 }
@@ -122,7 +122,7 @@ Pass with_non_finite(const Problem& p, std::vector<Plant> inputs) {
 
 Pass non_finite(const Problem& p, Planter& planter) {
   Pass pass = with_non_finite(p, planter.in_input(non_finite_inputs(p)));
-  if (p.residual) pass.residual.plants = planter.in_residual({NAN, INFINITY, -INFINITY});
+  if (p.has(StepKey::residual)) pass.residual.plants = planter.in_residual({NAN, INFINITY, -INFINITY});
   return pass;
 }
 
@@ -135,7 +135,7 @@ Pass non_finite_addends(const Problem& p, Planter& planter) {
 Pass largest_inputs(const Problem& p, Planter& planter) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "data with the largest finite inputs",
                             "it is wrong on the largest finite inputs");
-  const auto largest = static_cast<float>(largest_value(p.dtype) / in_slope_of(p));
+  const auto largest = static_cast<float>(largest_value(p.arithmetic) / in_slope_of(p));
   pass.input.plants = planter.in_input({-largest, largest});
   pass.weights = nonzero(term_of(p) / 4);
   return pass;
@@ -144,7 +144,8 @@ Pass largest_inputs(const Problem& p, Planter& planter) {
 // What lifts a tiny product to where no underflow excuses an error. Sums need not reach 1 to show one, unless
 // the output hides small values; and larger operands would send a kernel down its slow path throughout.
 double lift_of(const Problem& p) {
-  const bool hides = p.out_dtype == DType::f16 || p.act.kind == Act::tanh || p.act.kind == Act::sigmoid;
+  const bool hides =
+      p.output().type == DType::f16 || p.act().kind == Act::tanh || p.act().kind == Act::sigmoid;
   return hides ? 1 / tiny : 0x1p60;
 }
 
@@ -153,7 +154,7 @@ Pass tiny_inputs(const Problem& p) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "inputs near 1e-37", "it is wrong on inputs near 1e-37");
   pass.input = pass.bias = pass.residual = nonzero(tiny);
   pass.add = nonzero(tiny / 8);
-  if (p.dtype == DType::f32) boost(pass.input, Boost::elements, to_subnormal);
+  if (p.arithmetic == Arithmetic::f32) boost(pass.input, Boost::elements, to_subnormal);
   if (!p.has_weights()) return pass;
   for (Filling* filling : {&pass.weights, &pass.bias, &pass.residual})
     boost(*filling, Boost::channels, lift_of(p));
@@ -165,7 +166,7 @@ Pass tiny_weights(const Problem& p) {
       without_zeros(p, Pass::Kind::extreme, "weights near 1e-37", "it is wrong on weights near 1e-37");
   pass.input = nonzero(term_of(p) * lift_of(p) / in_slope_of(p));
   pass.weights = nonzero(tiny);
-  if (p.dtype == DType::f32) boost(pass.weights, Boost::elements, to_subnormal);
+  if (p.arithmetic == Arithmetic::f32) boost(pass.weights, Boost::elements, to_subnormal);
   pass.bias = pass.residual = nonzero(tiny * lift_of(p));
   pass.rules.input_gate_error *= tiny / term_of(p);
   return pass;
@@ -215,30 +216,31 @@ std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int m
 
   constexpr int64_t least_plants = 6;
   add(ceil_div(least_plants, plants), [&] { return non_finite(p, planter); });
-  if (p.add) add(ceil_div(least_plants / 2, plants), [&] { return non_finite_addends(p, planter); });
+  if (p.has(StepKey::add))
+    add(ceil_div(least_plants / 2, plants), [&] { return non_finite_addends(p, planter); });
   if (p.taps() > 1) {
     for (const bool at_ends : {false, true}) passes.push_back(with_non_finite(p, planter.on_seams(at_ends)));
   }
-  if (p.act.kind != Act::none || p.in_act.kind != Act::none) {
+  if (p.act().kind != Act::none || p.in_act().kind != Act::none) {
     constexpr int64_t least_samples = 128;
     int64_t samples = p.n * p.k * std::min(p.in_pixels(), p.out_pixels());
-    if (p.in_act.kind != Act::none) samples = std::min(samples, p.input_elements());
+    if (p.in_act().kind != Act::none) samples = std::min(samples, p.input_elements());
     add(std::max<int64_t>(ceil_div(least_samples, samples), p.k == 1 ? 2 : 1), [&] { return wide(p); });
   }
-  if (p.dtype != DType::f16) {
+  if (p.input().type != DType::f16) {
     add(1, [&] { return largest_inputs(p, planter); });
     // Any other `in_act` is allowed an absolute error, or takes such inputs below the normal floats.
-    if (is_exact(p.in_act.kind)) add(both_magnitudes, [&] { return tiny_inputs(p); });
-    if (is_exact(p.in_act.kind) && p.has_weights()) {
+    if (is_exact(p.in_act().kind)) add(both_magnitudes, [&] { return tiny_inputs(p); });
+    if (is_exact(p.in_act().kind) && p.has_weights()) {
       // The largest weights drown all else in their channels, so among few they get a pass of their own.
       if (p.k < 8) passes.push_back(tiny_inputs(p));
-      passes.back().weights.plants = planter.in_weights(static_cast<float>(largest_value(p.dtype)));
+      passes.back().weights.plants = planter.in_weights(static_cast<float>(largest_value(p.arithmetic)));
     }
     if (p.has_weights()) add(1, [&] { return tiny_weights(p); });
   }
-  if (p.dtype == DType::f16 && is_exact(p.in_act.kind))
+  if (p.input().type == DType::f16 && is_exact(p.in_act().kind))
     add(both_magnitudes, [&] { return subnormal_halves(p); });
-  if (p.dtype == DType::f16 || p.out_dtype == DType::f16) {
+  if (p.input().type == DType::f16 || p.output().type == DType::f16) {
     constexpr int64_t least_samples = 64, samples_per_channel = 16;
     add(ceil_div(least_samples, std::min(plants * p.k_per_group(), samples_per_channel * p.k)),
         [&] { return large_sums(p, planter); });

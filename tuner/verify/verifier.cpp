@@ -89,7 +89,7 @@ void Verifier::bind(const Executable& executable, Prepared& own) {
   const TestData& data = *data_;
   poison(device_, own.packed_weights.get(), executable.plan().packed_weight_bytes);
   poison(device_, own.workspace.get(), executable.workspace_bytes());
-  executable.pack_weights({data[TestData::weights].buffer.get(), problem_.dtype, WeightLayout::rsck},
+  executable.pack_weights({data[TestData::weights].buffer.get(), problem_.input().type, WeightLayout::rsck},
                           own.packed_weights.get(), device_.stream());
   own.bindings = {data[TestData::input].buffer.get(),
                   data[TestData::add].buffer.get(),
@@ -119,7 +119,7 @@ std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, c
   return fmt::format(
       "{} of {} outputs are wrong on {}; the first, at {} in {} order, is {}{} but should be {}{}",
       wrong_outputs, output.count, data.data, coordinates_of(first, output_shape(problem_)),
-      name_of(problem_.out_layout), text(actual), remark, text(expected.value),
+      name_of(problem_.output().layout), text(actual), remark, text(expected.value),
       is_finite(expected.value)
           ? fmt::format(" within {:.2g}", tolerance_for(expected, numerics, output.dtype))
           : "");

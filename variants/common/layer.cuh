@@ -4,11 +4,12 @@
 #include "constants.h"
 #include "device/kernel/memory.cuh"
 #include "device/kernel/overlap.cuh"
-#include "ops/element_math.h"
+#include "ops/steps.h"
 #include "plan/kernel_args.h"
 #include "variants/common/from_host.cuh"
 
 using convtune::Act;
+using convtune::Arithmetic;
 using convtune::DType;
 using convtune::KernelArgs;
 using convtune::Layout;
@@ -44,7 +45,8 @@ constexpr Triple<int> dilation{spec::dilation_d, spec::dilation_h, spec::dilatio
 constexpr Triple<int> pad{spec::pad_d, spec::pad_h, spec::pad_w};
 constexpr Index taps = Index{filter.d} * filter.h * filter.w;
 
-constexpr DType dtype = static_cast<DType>(spec::dtype), out_dtype = static_cast<DType>(spec::out_dtype);
+constexpr Arithmetic arithmetic = static_cast<Arithmetic>(spec::dtype);
+constexpr DType in_type = stored_as(arithmetic), out_type = static_cast<DType>(spec::out_dtype);
 constexpr Layout layout = static_cast<Layout>(spec::layout),
                  out_layout = static_cast<Layout>(spec::out_layout);
 constexpr Act act = static_cast<Act>(spec::act), in_act = static_cast<Act>(spec::in_act);
@@ -55,8 +57,8 @@ constexpr bool plain_input = !has_add && in_act == Act::none;
 
 }  // namespace layer
 
-using In = Storage<layer::dtype>;
-using Out = Storage<layer::out_dtype>;
+using In = Storage<layer::in_type>;
+using Out = Storage<layer::out_type>;
 
 struct Extents {
   Index n;

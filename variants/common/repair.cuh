@@ -10,7 +10,7 @@
 #include "variants/common/input.cuh"
 #include "variants/common/weights.cuh"
 
-constexpr bool three_products = layer::dtype == DType::f32;
+constexpr bool three_products = layer::arithmetic == Arithmetic::f32;
 
 INLINE float infinity() { return __uint_as_float(0x7f800000); }
 INLINE bool is_finite(float value) { return fabsf(value) < infinity(); }

@@ -33,7 +33,7 @@ class DirectFma final : public KernelVariant<FmaParams> {
     for (const Axis& axis : p.axes) padded_weights *= static_cast<double>(phases(p, axis) * terms(p, axis));
     if (padded_weights > 0x1p28) return Support::no("needs at most 2^28 weights over all stride phases");
     // At 25 flops a byte the FMA units take about twice as long as memory.
-    const bool has_rivals = p.dtype != DType::f32 && p.layout != Layout::gnhwc;
+    const bool has_rivals = p.arithmetic != Arithmetic::f32 && p.input().layout != Layout::gnhwc;
     if (has_rivals && flops(p) > 5e8 && flops(p) > 25.0 * static_cast<double>(compulsory_bytes(p)))
       return Support::no("has no chance against tensor cores on so much arithmetic");
     return Support::yes();
@@ -51,7 +51,8 @@ class DirectFma final : public KernelVariant<FmaParams> {
             {"columns", &FmaParams::columns, even_sizes(cells(p.w()), {1, 2, 4, 8})},
             {"phases", &FmaParams::phases, own_phases},
             {"filters", &FmaParams::filters, shares(p.k_per_group(), 16, 12)},
-            {"vector", &FmaParams::vector, p.layout == Layout::nchw ? std::vector{1} : std::vector{1, 2, 4}},
+            {"vector", &FmaParams::vector,
+             p.input().layout == Layout::nchw ? std::vector{1} : std::vector{1, 2, 4}},
             {"split", &FmaParams::split, shares(p.c_per_group(), 128, 14)},
             {"filter_threads", &FmaParams::filter_threads, {1, 2, 4, 8, 16, 32}},
             {"threads", &FmaParams::threads, {64, 128, 256, 512}},

@@ -36,9 +36,9 @@ struct Access {
 };
 
 Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, const WarpSpread& warp) {
-  const double size = size_of(p.dtype), tile_inputs = s.tile_inputs(p, f);
+  const double size = size_of(p.input().type), tile_inputs = s.tile_inputs(p, f);
   const double groups = std::clamp(warp.banks * f.filters / p.k_per_group(), 1.0, 1.0 * p.groups);
-  if (p.layout == Layout::nchw || p.c == 1) {
+  if (p.input().layout == Layout::nchw || p.c == 1) {
     const double in_row = std::min<double>(warp.tiles, s.w.tiles);
     return {warp.parts * groups * warp.tiles / in_row, in_row * tile_inputs * size};
   }
@@ -48,12 +48,12 @@ Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, con
 }
 
 double store_sectors(const Problem& p, const FmaParams& f, const FmaShape& s, const WarpSpread& warp) {
-  const double run_bytes = s.run * size_of(p.out_dtype);
+  const double run_bytes = s.run * size_of(p.output().type);
   const double tile_run = s.planar_output ? s.adjacent_columns(f) : f.filters;
   const double joined = std::min(warp.parts * s.run, tile_run);
   // Neighbouring tiles or banks continue a stretch only if this one covers its own share of it.
   const double neighbours = !s.planar_output ? warp.banks : s.w.phase_groups == 1 ? warp.tiles : 1;
-  const double stretch = joined * size_of(p.out_dtype) * (joined == tile_run ? neighbours : 1);
+  const double stretch = joined * size_of(p.output().type) * (joined == tile_run ? neighbours : 1);
   return Access{32 * run_bytes / stretch, stretch}.sectors();
 }
 
@@ -65,10 +65,10 @@ struct WarpWork {
 WarpWork warp_work(const Problem& p, const FmaParams& f, const FmaShape& s) {
   const WarpSpread warp(f, s);
   const double loads = s.h.slots * (s.row_vector > 1 ? ceil_div(s.w.slots, s.row_vector) + 0.5 : s.w.slots);
-  const double conversions = size_of(p.dtype) == 2 ? s.step_inputs : 0;
+  const double conversions = size_of(p.input().type) == 2 ? s.step_inputs : 0;
   const double step = s.step_fmas + 1.0 * loads + 0.38 * s.step_inputs + conversions + 0.99 * s.step_pieces;
   const Access load = input_access(p, f, s, warp);
-  const double load_cycles = load.l1_cycles(f.vector * s.row_vector * size_of(p.dtype));
+  const double load_cycles = load.l1_cycles(f.vector * s.row_vector * size_of(p.input().type));
   const double piece_cycles = std::max(s.piece * 0.35, warp.parts * warp.banks * s.piece / 32);
 
   const double runs = ceil_div(s.sums / s.run, f.split), joins = f.split > 1 ? runs * f.split : 0;
@@ -90,7 +90,7 @@ double block_input_bytes(const Problem& p, const FmaParams& f, const FmaShape& s
   const double width = std::min<double>((in_row - 1) * step_w + s.w.slots * s.w.chunks, p.w().in);
   const double height = (tile_rows - 1) * step_h + std::min(s.h.slots + s.h.chunks - 1, p.h().in);
   const double groups = std::clamp(1.0 * s.filter_threads * f.filters / p.k_per_group(), 1.0, 1.0 * p.groups);
-  return width * height * s.d.chunks * groups * p.c_per_group() * size_of(p.dtype);
+  return width * height * s.d.chunks * groups * p.c_per_group() * size_of(p.input().type);
 }
 
 }  // namespace

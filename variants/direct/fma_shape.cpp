@@ -16,7 +16,7 @@ constexpr int64_t widest_chunk = 16;
 bool wastes(int64_t extent, int64_t size) { return 3 * round_up(extent, size) > 4 * extent; }
 
 bool suits_channels(const Problem& p, const FmaParams& f) {
-  if (f.vector > 1 && (p.layout == Layout::nchw || p.c_per_group() % f.vector != 0)) return false;
+  if (f.vector > 1 && (p.input().layout == Layout::nchw || p.c_per_group() % f.vector != 0)) return false;
   return !wastes(p.c_per_group(), f.vector * f.split) && !wastes(p.k_per_group(), f.filters);
 }
 
@@ -49,7 +49,7 @@ bool choose_block(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.pixel_threads = s.tiles > 8 * room ? room : even_size(s.tiles, room);
   s.threads = f.split * s.filter_threads * s.pixel_threads;
   s.blocks = s.bank_blocks() * ceil_div(s.tiles, s.pixel_threads);
-  s.pixels_first = (p.c > 1 ? p.layout : p.out_layout) == Layout::nchw;
+  s.pixels_first = (p.c > 1 ? p.input().layout : p.output().layout) == Layout::nchw;
   return (f.threads == 64 || 2 * s.threads > f.threads) && s.registers * round_up(s.threads, 128) <= 65536;
 }
 
@@ -57,18 +57,19 @@ bool choose_block(const Problem& p, const FmaParams& f, FmaShape& s) {
 void choose_vectors(const Target& target, const FmaParams& f, FmaShape& s) {
   const Problem& p = target.problem;
   const bool whole_cells = s.w.phase_groups == 1;
-  const bool planar_input = p.layout == Layout::nchw || p.c == 1;
+  const bool planar_input = p.input().layout == Layout::nchw || p.c == 1;
   const bool known_origin = s.w.chunks == 1 && (!p.is_transposed() || f.phases > 1);
 
-  s.row_vector = planar_input && known_origin && s.w.dense
-                     ? std::gcd(std::gcd(s.tile_inputs(p, f), target.in_row_factor()), 16 / size_of(p.dtype))
-                     : 1;
+  s.row_vector =
+      planar_input && known_origin && s.w.dense
+          ? std::gcd(std::gcd(s.tile_inputs(p, f), target.in_row_factor()), 16 / size_of(p.input().type))
+          : 1;
 
-  s.planar_output = p.out_layout == Layout::nchw || p.k == 1;
+  s.planar_output = p.output().layout == Layout::nchw || p.k == 1;
   const int64_t adjacent = !s.planar_output ? std::gcd(f.filters, p.k_per_group())
                            : whole_cells    ? std::gcd(s.adjacent_columns(f), target.out_row_factor())
                                             : 1;
-  s.run = std::gcd(adjacent, 16 / size_of(p.out_dtype));
+  s.run = std::gcd(adjacent, 16 / size_of(p.output().type));
   // Shorter runs give more of a split sum's threads something to join.
   while (s.run > 1 && 2 * s.sums / s.run <= f.split) s.run /= 2;
 }

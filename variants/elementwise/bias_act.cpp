@@ -12,16 +12,18 @@ struct BiasActParams {
 };
 
 // Elements in a vector: 16 bytes of the wider type.
-int vector_width(const Problem& p) { return 16 / std::max(size_of(p.dtype), size_of(p.out_dtype)); }
+int vector_width(const Problem& p) {
+  return 16 / std::max(size_of(p.input().type), size_of(p.output().type));
+}
 
 // How many channels take turns from one element to the next.
 int64_t channel_cycle(const Problem& p) {
-  return p.layout == Layout::nchw ? 1 : p.layout == Layout::gnhwc ? p.k_per_group() : p.k;
+  return p.input().layout == Layout::nchw ? 1 : p.input().layout == Layout::gnhwc ? p.k_per_group() : p.k;
 }
 
 bool keeps_order(const Problem& p) {
-  const bool channels_last = p.layout != Layout::nchw && p.out_layout != Layout::nchw;
-  return p.layout == p.out_layout || p.k == 1 || (channels_last && p.groups == 1);
+  const bool channels_last = p.input().layout != Layout::nchw && p.output().layout != Layout::nchw;
+  return p.input().layout == p.output().layout || p.k == 1 || (channels_last && p.groups == 1);
 }
 
 class BiasAct final : public KernelVariant<BiasActParams> {

@@ -9,14 +9,14 @@ namespace convtune::igemm {
 
 Support supports_tensor_cores(const Problem& problem) {
   if (!problem.has_weights()) return Support::no("computes only conv and deconv");
-  if (problem.layout == Layout::gnhwc || problem.out_layout == Layout::gnhwc)
+  if (problem.input().layout == Layout::gnhwc || problem.output().layout == Layout::gnhwc)
     return Support::no("needs nhwc or nchw");
   if (needs_wide_index(problem)) return Support::no("needs tensors that 32-bit offsets can address");
   if (problem.groups > 1 && problem.c_per_group() < 4)
     return Support::no("needs at least 4 input channels in a group to fill a tensor core");
   // Three tf32 products err by up to about 11 * 2^-24 of a term, and the bound allows 2 * sqrt(terms) *
   // 2^-24.
-  if (problem.dtype == DType::f32 && terms_per_output(problem) < 32)
+  if (problem.arithmetic == Arithmetic::f32 && terms_per_output(problem) < 32)
     return Support::no("meets the f32 error bound only in sums of at least 32 terms");
   return Support::yes();
 }
@@ -28,14 +28,16 @@ void add_triple(Derived& derived, const std::string& name, const Triple& values)
 }
 
 int64_t adjacent_channels(const Problem& problem) {
-  return problem.layout == Layout::nchw ? 1
-                                        : widest_dividing(problem.c_per_group(), per_vector(problem.dtype));
+  return problem.input().layout == Layout::nchw
+             ? 1
+             : widest_dividing(problem.c_per_group(), per_vector(problem.input().type));
 }
 
 PixelLoads::PixelLoads(const Problem& problem) : channels(adjacent_channels(problem)) {
   const int64_t c = problem.c_per_group();
   // Wide loads pad the channels further, which costs too much when each step is three products.
-  if (problem.dtype == DType::f32 && channels == 4 && round_up(c, 16) > round_up(c, 8)) channels = 2;
+  if (problem.arithmetic == Arithmetic::f32 && channels == 4 && round_up(c, 16) > round_up(c, 8))
+    channels = 2;
   steps = ceil_div(round_up(c, 4 * channels), step_channels(problem));
 }
 

@@ -27,7 +27,7 @@ constexpr int64_t volume(const Triple& values) { return values[0] * values[1] * 
 constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count | most) & -(count | most); }
 
 inline int64_t per_vector(DType type) { return 16 / size_of(type); }
-inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(problem.dtype); }
+inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(problem.input().type); }
 
 // The most channels of a pixel that one aligned load can take.
 int64_t adjacent_channels(const Problem& problem);
@@ -51,7 +51,9 @@ constexpr double memory_bytes_per_cycle = 18;
 constexpr double l2_bytes_per_cycle = 26;
 constexpr double shared_bytes_per_cycle = 128;
 constexpr double memory_latency_cycles = 1200;
-inline double cycles_per_product(const Problem& problem) { return problem.dtype == DType::f32 ? 5.4 : 1.6; }
+inline double cycles_per_product(const Problem& problem) {
+  return problem.arithmetic == Arithmetic::f32 ? 5.4 : 1.6;
+}
 
 // The time of activities that overlap, though never perfectly.
 double overlapped(std::initializer_list<double> cycles);

@@ -32,7 +32,7 @@ INLINE int column_of_sum(int i, int quad) {
 }
 
 INLINE void multiply_add(float* sums, const WeightFragment& weights, const PixelFragment& pixels) {
-  if constexpr (layer::dtype == DType::f32) {
+  if constexpr (layer::arithmetic == Arithmetic::f32) {
     mma_in_f32(sums, weights.words, pixels.words);
   } else {
     mma<In>(sums, weights.words, pixels.words);
@@ -111,6 +111,6 @@ INLINE void pack_fragments(const KernelArgs& args, UIndex fragments, WeightAt we
     place.lane_in_quad = take(number, 4);
     place.quad = take(number, 8);
     const float weight = weight_at(number, place);
-    return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
+    return layer::arithmetic == Arithmetic::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
   });
 }

@@ -42,10 +42,12 @@ struct Shape {
   void choose_widths(const Target& target, const Params& params) {
     const Problem& p = target.problem;
     const int64_t lane_columns = params.columns / 8;
-    const bool planar_input = p.layout == Layout::nchw, planar_output = p.out_layout == Layout::nchw;
+    const bool planar_input = p.input().layout == Layout::nchw,
+               planar_output = p.output().layout == Layout::nchw;
     const int64_t row_phases = phases_of(p)[2];
-    store_columns = planar_output ? widest_dividing(row_phases | lane_columns, 8)
-                                  : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.out_dtype));
+    store_columns = planar_output
+                        ? widest_dividing(row_phases | lane_columns, 8)
+                        : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.output().type));
     if (!planar_input && !planar_output) return;
     if (planar_input && !p.is_transposed() && p.w().stride > 1) return;  // it skips inputs
     // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
@@ -53,7 +55,7 @@ struct Shape {
     const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
     const int64_t row = p.is_transposed() ? target.in_row_factor() : target.out_row_factor();
     const int64_t run = strided || target.sizing == Sizing::generic ? row : p.in_pixels();
-    lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.dtype));
+    lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.input().type));
   }
 };
 
@@ -99,10 +101,11 @@ class Pointwise final : public KernelVariant<Params> {
     if (shape.block_tiles <= target.device.sm_count * (params.blocks_per_sm * 3 / 4)) return {};
 
     const int64_t pass_products = shape.loads.steps * params.columns / 16 * params.pixels / 8;
-    if (pass_products * (p.dtype == DType::f32 ? 3 : 1) > 320) return {};
+    if (pass_products * (p.arithmetic == Arithmetic::f32 ? 3 : 1) > 320) return {};
     const int64_t input_registers = shape.loads.steps * params.pixels / 4;
-    const int64_t registers = input_registers * (1 + params.prefetch) * (p.dtype == DType::f32 ? 2 : 1) +
-                              params.columns * params.pixels / 32 + params.pixels / 4 + 36;
+    const int64_t registers =
+        input_registers * (1 + params.prefetch) * (p.arithmetic == Arithmetic::f32 ? 2 : 1) +
+        params.columns * params.pixels / 32 + params.pixels / 4 + 36;
     if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
       return {};
     return estimate_cycles(target, params, shape, pass_products) / cycles_per_us;
@@ -143,14 +146,15 @@ class Pointwise final : public KernelVariant<Params> {
     const double tiles = sm_rounds * params.warps;
     const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
 
-    const double in_bytes = params.pixels * p.c_per_group() * size_of(p.dtype);
+    const double in_bytes = params.pixels * p.c_per_group() * size_of(p.input().type);
     const double out_bytes = 1.0 * params.pixels * p.k_per_group() * volume(phases_of(p)) *
-                             size_of(p.out_dtype) / params.column_blocks;
+                             size_of(p.output().type) / params.column_blocks;
     // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
     const double load_piece =
-        (p.layout == Layout::nchw ? 8 * shape.lane_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
-    const double store_piece = (p.out_layout == Layout::nchw ? 4 * shape.lane_pixels : 8) *
-                               shape.store_columns * size_of(p.out_dtype);
+        (p.input().layout == Layout::nchw ? 8 * shape.lane_pixels : 4 * shape.loads.channels) *
+        size_of(p.input().type);
+    const double store_piece = (p.output().layout == Layout::nchw ? 4 * shape.lane_pixels : 8) *
+                               shape.store_columns * size_of(p.output().type);
 
     const double memory = tiles * (in_bytes / params.column_blocks + out_bytes) / memory_bytes_per_cycle;
     const double l2 =

@@ -32,7 +32,7 @@ struct Shape {
   Shape(const Target& target, const Params& params)
       : views(view_layer(target.problem, 3)), loads(target.problem) {
     const Problem& p = target.problem;
-    if (p.layout == Layout::nchw)
+    if (p.input().layout == Layout::nchw)
       load_pixels = widest_dividing(target.in_row_factor() | params.pixels / 8, 4);
     lead = views[2].origin - floor_div(views[2].origin, load_pixels) * load_pixels;
     choose_box(p, params);
@@ -57,7 +57,8 @@ struct Shape {
   }
 
   void choose_box(const Problem& p, const Params& params) {
-    const int64_t row_cost = p.layout == Layout::nchw ? 16 : 2;  // in inputs: short rows use memory badly
+    const int64_t row_cost =
+        p.input().layout == Layout::nchw ? 16 : 2;  // in inputs: short rows use memory badly
     int64_t least_cost = std::numeric_limits<int64_t>::max();
     for (const int64_t length : tile_lengths(views[2].points, params.inputs)) {
       const int64_t w = round_up(length, load_pixels);
@@ -88,7 +89,7 @@ int bank_turns(WordOfLane word_of) {
 // The pitch of the products' columns that suits both the warps that write them and those that read them.
 int64_t choose_pitch(const Problem& p, const Params& params, const Shape& shape) {
   const AxisView& row = shape.views[2];
-  const bool planar = p.out_layout == Layout::nchw;
+  const bool planar = p.output().layout == Layout::nchw;
   const int64_t point_lanes = row.merged_phases * (planar ? 1 : p.k_per_group());
   const int64_t lane_columns = planar ? p.k_per_group() : 1;
   const auto turns = [&](int64_t pitch) {
@@ -120,9 +121,9 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
   const double rounds = ceil_div(sm_boxes, params.blocks_per_sm);
   const double warp_runs = ceil_div(shape.runs, params.warps / params.column_warps);
   const double inputs = sm_boxes * shape.runs * params.pixels;
-  const double input_bytes = inputs * p.c_per_group() * size_of(p.dtype);
-  const double piece =
-      (p.layout == Layout::nchw ? 8 * shape.load_pixels : 4 * shape.loads.channels) * size_of(p.dtype);
+  const double input_bytes = inputs * p.c_per_group() * size_of(p.input().type);
+  const double piece = (p.input().layout == Layout::nchw ? 8 * shape.load_pixels : 4 * shape.loads.channels) *
+                       size_of(p.input().type);
 
   const double run_products =
       cycles_per_product(p) * shape.loads.steps * shape.column_tiles * params.pixels / 8;
@@ -175,15 +176,15 @@ class ProductReduce final : public KernelVariant<Params> {
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const Problem& p = target.problem;
-    if (params.prefetch != 0 && p.layout == Layout::nchw) return {};
+    if (params.prefetch != 0 && p.input().layout == Layout::nchw) return {};
     const int64_t column_tiles = ceil_div(product_columns(p), 16 * params.column_warps),
                   steps = PixelLoads(p).steps;
     if (params.warps % params.column_warps != 0 ||
         16 * column_tiles * (params.column_warps - 1) >= product_columns(p))
       return {};
     const int64_t registers =
-        4 * steps * column_tiles * (p.dtype == DType::f32 ? 2 : 1) +
-        (steps * (p.layout == Layout::nchw ? 2 : 1) + 2 * column_tiles) * params.pixels / 4 + 44;
+        4 * steps * column_tiles * (p.arithmetic == Arithmetic::f32 ? 2 : 1) +
+        (steps * (p.input().layout == Layout::nchw ? 2 : 1) + 2 * column_tiles) * params.pixels / 4 + 44;
     if (registers > register_limit(params.warps * params.blocks_per_sm)) return {};
 
     const Shape shape(target, params);

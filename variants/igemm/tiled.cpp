@@ -14,7 +14,8 @@ constexpr int sum_threads = 128;
 // Checks that need no tiling, which rule out most of the space.
 bool is_plausible(const Problem& p, const Params& params) {
   if (params.warps() < 4 || params.warps() > 16) return false;
-  const int64_t step_products = params.pixels / 8 * params.columns / 16 * (p.dtype == DType::f32 ? 3 : 1);
+  const int64_t step_products =
+      params.pixels / 8 * params.columns / 16 * (p.arithmetic == Arithmetic::f32 ? 3 : 1);
   if (step_products * params.depth > 200) return false;
   // No slice or split may be left without channels, and a longer chunk must not just add zeros.
   const int64_t steps = ceil_div(p.c_per_group(), step_channels(p));
@@ -28,12 +29,12 @@ bool is_useful(const Target& target, const Params& params, const TiledLayout& la
   const Tiling& tiling = layout.tiling;
   const int64_t columns = p.k_per_group() * tiling.product(&AxisView::merged_phases);
   if (layout.blocks_per_sm == 0 || params.stages > layout.slabs + (params.stages == 6 ? 2 : 1)) return false;
-  if (layout.load_rounds * per_vector(p.dtype) / layout.load_channels > 80 || layout.load_rounds > 20)
+  if (layout.load_rounds * per_vector(p.input().type) / layout.load_channels > 80 || layout.load_rounds > 20)
     return false;
   if (params.block_columns() >= columns + 16 * params.column_warps && params.block_columns() > 16)
     return false;
   if (params.block_pixels() >= 2 * tiling.points() && params.block_pixels() > 64) return false;
-  if (p.out_layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
+  if (p.output().layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
     return false;
   // Splits pay for a second kernel, so they are only for layers that would leave SMs idle.
   return params.splits == 1 || tiling.boxes * layout.panels <= std::max(2 * target.device.sm_count, 64);
@@ -113,7 +114,7 @@ class Tiled final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     const Extents& e = builder.extents();
     const TiledLayout layout(target, params);
-    const int64_t sum_width = p.out_layout == Layout::nhwc ? widest_dividing(p.k, 4) : 1;
+    const int64_t sum_width = p.output().layout == Layout::nhwc ? widest_dividing(p.k, 4) : 1;
     Derived derived = derived_constants(params, layout);
     derived.insert({{"sum_threads", sum_threads},
                     {"sum_width", sum_width},

@@ -32,8 +32,8 @@ double share_of_taps(const Problem& p, const Tiling& tiling) {
 // What a block does after its last product.
 double ending_cycles(const Problem& p, const TiledParams& params, const TiledLayout& layout) {
   const double outputs = layout.tiling.points() * params.block_columns();
-  const double bytes = outputs * (params.splits > 1 ? 4 : size_of(p.out_dtype));
-  const bool scattered = p.out_layout == Layout::nchw && layout.tiling.views[2].block_phases > 1;
+  const double bytes = outputs * (params.splits > 1 ? 4 : size_of(p.output().type));
+  const bool scattered = p.output().layout == Layout::nchw && layout.tiling.views[2].block_phases > 1;
   const double stores = bytes * (scattered ? 2 * layout.tiling.views[2].block_phases : 1) / 32;
   const double instructions = outputs / 128 * (3 + 16.0 / layout.store_width);
   const double staging =
@@ -55,13 +55,14 @@ void TiledLayout::lay_out_slabs(const Problem& p, const TiledParams& params) {
   column_blocks =
       ceil_div(p.k_per_group() * tiling.product(&AxisView::merged_phases), params.block_columns());
   panels = column_blocks * tiling.product(&AxisView::block_phases) * p.groups * params.splits;
-  chunks = ceil_div(p.c_per_group() * size_of(p.dtype), params.chunk_bytes() * params.splits);
+  chunks = ceil_div(p.c_per_group() * size_of(p.input().type), params.chunk_bytes() * params.splits);
 
-  phase_per_tile = p.out_layout == Layout::nchw && tiling.merged_tap_share(p) < 1 &&
+  phase_per_tile = p.output().layout == Layout::nchw && tiling.merged_tap_share(p) < 1 &&
                    params.columns / 16 % tiling.product(&AxisView::merged_phases) == 0;
 
   const int64_t tap_bytes = params.chunk_bytes() * params.block_columns();
-  const int64_t tap_products = params.depth * warp_products(params) * (p.dtype == DType::f32 ? 3 : 1);
+  const int64_t tap_products =
+      params.depth * warp_products(params) * (p.arithmetic == Arithmetic::f32 ? 3 : 1);
   slab_taps = tiling.taps_in_slab(
       std::min(most_slab_bytes_per_warp * params.warps() / tap_bytes, most_slab_products / tap_products));
   slabs = chunks * tiling.product(&AxisView::window) / slab_taps;
@@ -71,17 +72,18 @@ void TiledLayout::lay_out_slabs(const Problem& p, const TiledParams& params) {
 void TiledLayout::lay_out_patches(const Problem& p, const TiledParams& params) {
   load_channels = adjacent_channels(p);
   load_rounds = ceil_div(tiling.patch_inputs() * params.chunk_bytes() / 16, 32 * params.warps());
-  async_patch = p.has_plain_input() && p.layout == Layout::nhwc && load_channels * size_of(p.dtype) >= 4;
+  async_patch =
+      p.has_plain_input() && p.input().layout == Layout::nhwc && load_channels * size_of(p.input().type) >= 4;
   patch_bytes = tiling.items * tiling.pitches(params.chunk_bytes())[0];
   patch_ring = std::min(chunks, async_patch ? 1 + ceil_div(params.stages - 1, slabs / chunks) : 2);
 }
 
 void TiledLayout::lay_out_output(const Target& target, const TiledParams& params) {
   const Problem& p = target.problem;
-  const int64_t widest = params.splits > 1 ? 4 : per_vector(p.out_dtype);
+  const int64_t widest = params.splits > 1 ? 4 : per_vector(p.output().type);
   place_words = params.merged_axes == 0 ? 1 : params.merged_axes == 1 ? 2 : 4;
   // The pitches send the lanes of a warp, which hold 8 columns of 4 pixels, to different banks.
-  if (p.out_layout == Layout::nhwc) {
+  if (p.output().layout == Layout::nhwc) {
     staged_output = params.slices > 1 || p.k_per_group() % 2 == 1;
     store_width = staged_output ? widest_dividing(p.k_per_group(), 4)
                                 : widest_dividing(p.k_per_group() | params.columns / 8, widest);
@@ -95,7 +97,7 @@ void TiledLayout::lay_out_output(const Target& target, const TiledParams& params
   const int64_t row_alignment = row.block_phases == 1 ? row_length | row.shift : 1;
   // A lane can store a pixel's merged phases itself, if four pixels' worth fill a sector of 32 bytes.
   const int64_t phase_run = widest_dividing(row_alignment | row.merged_phases | params.columns / 8, widest);
-  staged_output = params.slices > 1 || phase_run * size_of(p.out_dtype) < 8;
+  staged_output = params.slices > 1 || phase_run * size_of(p.output().type) < 8;
   store_width = staged_output ? widest_dividing(row_alignment | tiling.patch[2].tile * row.merged_phases, 4)
                               : phase_run;
   // Longer pieces of a row take fewer requests to L2.
@@ -118,8 +120,8 @@ void TiledLayout::count_resources(const Target& target, const TiledParams& param
 
   const int64_t fragments = (params.pixels + params.columns) / 4;
   const int64_t held =
-      async_patch || chunks == 1 ? 0 : std::max<int64_t>(4, per_vector(p.dtype) / load_channels);
-  registers = 4 * warp_products(params) + fragments * (p.dtype == DType::f32 ? 7 : 3) / 2 +
+      async_patch || chunks == 1 ? 0 : std::max<int64_t>(4, per_vector(p.input().type) / load_channels);
+  registers = 4 * warp_products(params) + fragments * (p.arithmetic == Arithmetic::f32 ? 7 : 3) / 2 +
               load_rounds * (1 + held) + params.pixels / 16 + (target.sizing == Sizing::generic ? 46 : 38);
   blocks_per_sm = std::min({resident_blocks(target.device, params.warps(), registers, shared_bytes),
                             ceil_div(tiling.boxes * panels, target.device.sm_count), int64_t{8}});
@@ -141,13 +143,14 @@ double estimate_cycles(const Target& target, const TiledParams& params, const Ti
   const double products = warp_steps * step_cycles * taps * round_up(sm_warps, 4) / layout.blocks_per_sm;
   const double weight_bytes = layout.slabs * layout.slab_bytes;
   const double patch_bytes = layout.chunks * tiling.patch_inputs() * params.chunk_bytes();
-  const double load_bytes = layout.load_channels * size_of(p.dtype);
+  const double load_bytes = layout.load_channels * size_of(p.input().type);
   const double shared = (warp_steps * params.warps() * 32 * (params.pixels + params.columns) + weight_bytes) /
                             shared_bytes_per_cycle +
                         patch_bytes / (load_bytes == 16  ? 64
                                        : load_bytes == 8 ? 40
                                                          : 24);
-  const bool short_pieces = p.layout == Layout::nhwc && params.chunk_bytes() == 32 && layout.chunks > 1;
+  const bool short_pieces =
+      p.input().layout == Layout::nhwc && params.chunk_bytes() == 32 && layout.chunks > 1;
   const double l2_bytes = weight_bytes + patch_bytes * share_inside(p, tiling) * (short_pieces ? 1.5 : 1);
   const double l2 =
       l2_bytes * std::max(blocks / l2_bytes_per_cycle / target.device.sm_count, sm_blocks / 45.0);

@@ -26,8 +26,8 @@ double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacit
   const double taps = tiling.product(&AxisView::window);
   const PatchAxis& row = tiling.patch[2];
   double cost = capacity * (taps + 1) + 1.5 * tiling.patch_inputs();
-  if (problem.layout == Layout::nchw) cost += 24.0 * tiling.patch_inputs() / row.inputs;
-  if (problem.out_layout == Layout::nchw)
+  if (problem.input().layout == Layout::nchw) cost += 24.0 * tiling.patch_inputs() / row.inputs;
+  if (problem.output().layout == Layout::nchw)
     cost += 16.0 * tiling.points() / row.tile + 1.0 * capacity / widest_dividing(row.tile, 8);
   return cost * tiling.boxes;
 }

@@ -2,6 +2,7 @@
 #include <climits>
 #include <set>
 
+#include "ops/spec.h"
 #include "plan/cudnn/convolution.h"
 #include "variants/libraries/library_variant.h"
 #include "variants/registry.h"
@@ -10,9 +11,8 @@ namespace convtune {
 namespace {
 
 Problem without_epilogue(Problem p) {
-  p.bias = p.scale = p.residual = false;
-  p.act = {};
-  return p;
+  p.after.clear();
+  return canonical(p);
 }
 
 Problem epilogue_alone(const Problem& layer) {
@@ -20,8 +20,8 @@ Problem epilogue_alone(const Problem& layer) {
   p.op = Op::bias_act;
   p.c = layer.k;
   p.groups = 1;
-  p.dtype = layer.out_dtype;
-  p.layout = p.out_layout = layer.out_layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
+  p.arithmetic = out_dtype_of(layer);
+  p.input().layout = p.output().layout = layer.output().layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
   for (Axis& axis : p.axes) axis = {.in = axis.out};
   return canonical(p);
 }
@@ -30,7 +30,7 @@ Problem epilogue_alone(const Problem& layer) {
 // own.
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
-  cudnn::Convolution graph{fused ? p : without_epilogue(p), p.layout, p.out_layout};
+  cudnn::Convolution graph{fused ? p : without_epilogue(p), p.input().layout, p.output().layout};
   if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
   graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
@@ -58,8 +58,8 @@ std::string other_layout(Layout layout) { return layout == Layout::nchw ? "nhwc"
 // scale or a residual, the bias could dwarf both the sum and the output, and its rounding would have no
 // bound.
 bool may_round_bias(const Problem& p) {
-  return p.op == Op::conv && size_of(p.out_dtype) == 2 && p.bias && !p.scale && !p.residual &&
-         is_exact(p.act.kind);
+  return p.op == Op::conv && size_of(p.output().type) == 2 && p.has(StepKey::bias) &&
+         !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
 }
 
 // The bare convolution is the baseline of every speed-up, so it gets most of the time. The quotas of compiled
@@ -76,12 +76,13 @@ std::vector<Question> questions(const Problem& p) {
   if (may_round_bias(p)) list.push_back({{{"fused", yes}, {"round_bias", yes}}, side});
 
   Config relabelled{{"fused", no}};
-  if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.layout);
-  if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.out_layout);
+  if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.input().layout);
+  if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.output().layout);
   if (relabelled.size() > 1) list.push_back({relabelled, side});
 
   // Tensor-core engines would otherwise transpose the weights of an nchw layer on every call.
-  if (p.layout == Layout::nchw && p.dtype != DType::f32 && p.taps() > 1 && weight_shape(p)[1] > 1) {
+  if (p.input().layout == Layout::nchw && p.arithmetic != Arithmetic::f32 && p.taps() > 1 &&
+      weight_shape(p)[1] > 1) {
     list.push_back({{{"fused", no}, {"weights", "krsc"}}, side});
   }
   return list;
@@ -161,7 +162,7 @@ class Cudnn final : public Variant {
         {.blocks = ceil_div(p.k, threads), .threads = threads, .routing = {.output = {Slot::workspace}}});
     // One rounding of the bias, which is no larger than the sum and the output together, and one of the sum
     // in the engines that add the bias in a second pass.
-    builder.plan().numerics.partial_roundoff = 2 * unit_roundoff(p.out_dtype);
+    builder.plan().numerics.partial_roundoff = 2 * unit_roundoff(p.output().type);
   }
 
   // It shares its work out as bias_act would.
@@ -175,7 +176,8 @@ class Cudnn final : public Variant {
     // The usual epilogue needs few registers, and the slow path must not cost it occupancy.
     const Problem& p = layer.problem;
     const int64_t vectors = constants.at("config.vectors");
-    const bool light = vectors <= 2 && !p.scale && !p.residual && is_exact(p.act.kind);
+    const bool light =
+        vectors <= 2 && !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
     const int blocks_per_sm = light ? layer.device.max_threads_per_sm / step.block[0] : 1;
     builder.use_kernel_file("variants/libraries/finish.cu", {{"width", constants.at("derived.width")},
                                                              {"cycle", constants.at("derived.cycle")},
@@ -187,7 +189,8 @@ class Cudnn final : public Variant {
                                                              {"b_step", b_step},
                                                              {"tap_step", tap_step}});
     builder.launch("finish", {.blocks = step.grid[0], .threads = step.block[0]});
-    if (size_of(p.out_dtype) == 2) builder.plan().numerics.partial_roundoff = unit_roundoff(p.out_dtype);
+    if (size_of(p.output().type) == 2)
+      builder.plan().numerics.partial_roundoff = unit_roundoff(p.output().type);
   }
 };
 

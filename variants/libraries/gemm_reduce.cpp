@@ -25,20 +25,20 @@ double intermediate_gib(const Problem& p, DType type) {
 // The smallest first. In f16 the product of one tap could overflow where the layer's result does not.
 std::vector<DType> intermediate_types(const Problem& p) {
   std::vector<DType> types{DType::f32};
-  if (p.dtype == DType::bf16) types.insert(types.begin(), p.dtype);
+  if (p.input().type == DType::bf16) types.insert(types.begin(), p.input().type);
   std::erase_if(types, [&](DType type) { return intermediate_gib(p, type) > most_intermediate_gib; });
   return types;
 }
 
 // With channels last, the items' pixels follow each other, and make one product.
 cublaslt::Product product_of(const Problem& p, DType intermediate) {
-  const bool channels_first = p.layout == Layout::nchw && p.c > 1 && p.in_pixels() > 1;
+  const bool channels_first = p.input().layout == Layout::nchw && p.c > 1 && p.in_pixels() > 1;
   return {.items = channels_first ? p.n : 1,
           .pixels = p.in_pixels() * (channels_first ? 1 : p.n),
           .channels = p.c,
           .columns = p.k * p.taps(),
           .channels_first = channels_first,
-          .dtype = p.dtype,
+          .dtype = p.arithmetic,
           .out_dtype = intermediate};
 }
 
@@ -46,8 +46,8 @@ Target reduce_target(const Target& layer, DType intermediate) {
   Problem p = layer.problem;
   p.op = p.is_transposed() ? Op::deconv_reduce : Op::conv_reduce;
   p.c = p.k;
-  p.dtype = intermediate;
-  p.layout = p.out_layout = p.out_layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
+  p.arithmetic = arithmetic_of(intermediate);
+  p.input().layout = p.output().layout = p.output().layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
   return {canonical(p), layer.device};
 }
 
@@ -88,7 +88,7 @@ class GemmReduce final : public Variant {
     if (p.groups != 1) return Support::no("needs groups=1: it makes one product of all channels");
     if (!p.has_plain_input()) return Support::no("has no add or in_act");
     if (intermediate_types(p).empty()) {
-      const DType smallest = p.dtype == DType::bf16 ? DType::bf16 : DType::f32;
+      const DType smallest = p.input().type == DType::bf16 ? DType::bf16 : DType::f32;
       return Support::no(fmt::format("its product would take {:.3g} GiB, and the limit is {} GiB",
                                      intermediate_gib(p, smallest), most_intermediate_gib));
     }
@@ -114,7 +114,7 @@ class GemmReduce final : public Variant {
     const Problem& p = target.problem;
     Config reduce_config = config;
     const Variant& reduce = find_variant(take_value<std::string>(reduce_config, "reduce"));
-    const auto intermediate = take_named<DType>(reduce_config, "intermediate");
+    const auto intermediate = stored_as(take_named<Arithmetic>(reduce_config, "intermediate"));
     if (intermediate == DType::f16) throw BuildError("an intermediate in f16 could overflow; use f32");
     const auto rank = take_value<int64_t>(reduce_config, "algorithm");
     const Target second_stage = reduce_target(target, intermediate);

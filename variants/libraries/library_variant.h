@@ -23,7 +23,8 @@ inline PlanBuilder start_library_plan(const Target& target, const std::string& p
   // Without the config's constants, all of a layer's candidates share one compilation.
   PlanBuilder builder(target, {});
   builder.use_kernel_file("variants/libraries/pack.cu");
-  builder.pack_weights(packing_kernel, target.problem.weight_elements() * size_of(target.problem.dtype));
+  builder.pack_weights(packing_kernel,
+                       target.problem.weight_elements() * size_of(target.problem.input().type));
   return builder;
 }
 

@@ -33,7 +33,7 @@ class Naive final : public KernelVariant<Params> {
                                                  64 * target.device.sm_count),
                                    .threads = params.threads,
                                    .overlaps = true});
-    if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.dtype));
+    if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.input().type));
     builder.plan().alignment = 4;
   }
 };

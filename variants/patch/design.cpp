@@ -50,7 +50,7 @@ bool set_columns(Design& design) {
   const int64_t width = design.params.columns, warps = design.params.column_warps;
   Columns& c = design.columns;
   c.phases = design.windows.d.phases * design.windows.h.phases * design.row().phases;
-  c.phase_products = p.out_layout == Layout::nchw && c.phases > 1 && design.products() % c.phases == 0;
+  c.phase_products = p.output().layout == Layout::nchw && c.phases > 1 && design.products() % c.phases == 0;
   c.bundle_groups = std::clamp<int64_t>(width / (p.k_per_group() * c.phases), 1, p.groups);
   while (p.groups % c.bundle_groups != 0) --c.bundle_groups;
   c.bundle_inputs = c.bundle_groups * p.c_per_group();
@@ -68,7 +68,8 @@ bool set_columns(Design& design) {
   c.bundles_per_block = ceil_div(warps, c.slices_per_bundle);
   c.blocks = slices / warps;
 
-  const bool whole_channels = p.out_layout == Layout::nchw ? warps * width % c.phases == 0 : c.phases == 1;
+  const bool whole_channels =
+      p.output().layout == Layout::nchw ? warps * width % c.phases == 0 : c.phases == 1;
   c.box_channels = whole_bundles    ? c.bundles_per_block * c.bundle_outputs
                    : whole_channels ? warps * width / c.phases
                                     : 0;
@@ -87,7 +88,7 @@ double tiling_cost(const Design& design) {
   const Params& params = design.params;
   // A tile that starts off a multiple of 16 bytes is read in narrower pieces.
   const int64_t step_bytes =
-      design.tile_alignment() * design.in_size() * (p.layout == Layout::nchw ? 1 : p.c);
+      design.tile_alignment() * design.in_size() * (p.input().layout == Layout::nchw ? 1 : p.c);
   const Traffic read = patch_traffic(design) * (step_bytes % 16 == 0 ? 1 : 1.2);
   Traffic written = box_traffic(design);
   if (params.staged == unstaged && written.partial_sectors > 0)
@@ -142,20 +143,20 @@ int64_t output_alignment(const Design& design, bool all_channels) {
   const Problem& p = design.problem();
   const int64_t widest = 16 / design.out_size();
   const int64_t pixels = std::gcd(design.out_row_factor(), design.row().shift);
-  if (p.out_layout == Layout::nchw) return std::gcd(widest, pixels);
+  if (p.output().layout == Layout::nchw) return std::gcd(widest, pixels);
   return std::gcd(widest, all_channels ? pixels * p.k : design.columns.bundle_outputs);
 }
 
 void set_lane_stores(Design& design) {
   const Problem& p = design.problem();
-  const bool planar = p.out_layout == Layout::nchw, all_channels = design.columns.bundle_outputs == p.k;
+  const bool planar = p.output().layout == Layout::nchw, all_channels = design.columns.bundle_outputs == p.k;
   // Columns that are adjacent in memory. If they fill a point, the next point's follow.
   const bool fills_point = planar || all_channels;
   const int64_t adjacent =
       (fills_point ? design.row().phases : 1) * (planar ? 1 : design.columns.bundle_outputs);
   // An aligned stage needs less padding for stores of 8 bytes. Runs of four phases let products skip taps.
   const int64_t staged_width = design.row().phases % 4 == 0 ? 4 : 8 / design.out_size();
-  const int64_t widest = design.params.staged == aligned_stage && !p.residual
+  const int64_t widest = design.params.staged == aligned_stage && !p.has(StepKey::residual)
                              ? staged_width
                              : output_alignment(design, all_channels);
   Stores& stores = design.stores;
@@ -171,7 +172,7 @@ void set_aligned_stage(Design& design) {
   const int64_t alignment = output_alignment(design, channels == p.k);
   Stores& stores = design.stores;
 
-  if (p.out_layout == Layout::nchw) {
+  if (p.output().layout == Layout::nchw) {
     const bool whole_rows =
         design.fixed() && box.w == design.row().out && design.row().shift == 0 && design.windows.h.shift == 0;
     stores.flush_width = whole_rows ? gcd_of(16 / size, box.h * box.w, design.windows.h.out * box.w)
@@ -194,7 +195,7 @@ void set_aligned_stage(Design& design) {
 // Only for runs that an aligned stage would move in narrow pieces.
 bool set_ragged_stage(Design& design) {
   const Problem& p = design.problem();
-  const bool planar = p.out_layout == Layout::nchw;
+  const bool planar = p.output().layout == Layout::nchw;
   const int64_t size = design.out_size(), channels = design.columns.box_channels;
   if (!planar && channels != p.k) return false;
   set_aligned_stage(design);

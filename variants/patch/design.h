@@ -41,8 +41,8 @@ struct Design {
   const Problem& problem() const { return target.problem; }
   const SizedWindow& row() const { return windows.w; }
   bool fixed() const { return target.sizing == Sizing::fixed; }
-  int64_t in_size() const { return size_of(problem().dtype); }
-  int64_t out_size() const { return size_of(problem().out_dtype); }
+  int64_t in_size() const { return size_of(problem().input().type); }
+  int64_t out_size() const { return size_of(problem().output().type); }
   int64_t products() const { return params.columns / 8; }
   int64_t warps() const { return params.column_warps * params.pixel_warps; }
   int64_t strips_per_row() const { return tile.w / params.strip; }

@@ -10,29 +10,17 @@ namespace {
 
 int64_t registers_of(const Design& design, const CostedPath& path) {
   const Problem& p = design.problem();
-  const int64_t lane_columns = 2 * design.products(), splits = p.dtype == DType::f32 ? 2 : 1;
+  const int64_t lane_columns = 2 * design.products(), splits = p.arithmetic == Arithmetic::f32 ? 2 : 1;
   const double held_steps = design.params.weights == in_registers ? path.depth
                             : design.params.weights == streamed   ? path.pass_steps + 1
                                                                   : 0;
   const auto held = static_cast<int64_t>(
-      lane_columns * (held_steps * std::sqrt(path.live_share) * splits + p.bias + p.scale + p.has_slopes()));
+      lane_columns * (held_steps * std::sqrt(path.live_share) * splits + p.count(Like::output_channels)));
   const int64_t multiplying = 2 * lane_columns * design.params.strip +
                               splits * (path.fragment_registers + (held_steps == 0 ? 2 * lane_columns : 0));
   const int64_t addressing =
       14 + 18 * splits + (design.fixed() ? 0 : 12) + (design.params.staged == ragged_stage ? 16 : 0);
   return round_up(addressing + held + std::max(multiplying, path.load_registers), 8);
-}
-
-double activation_instructions(Act act) {
-  switch (act) {
-    case Act::none: return 0;
-    case Act::relu: return 1;
-    case Act::relu6:
-    case Act::prelu:
-    case Act::prelu_per_channel: return 2;
-    case Act::hardswish: return 3;
-    default: return 10;
-  }
 }
 
 // What one tile takes of each of an SM's parts.
@@ -53,7 +41,7 @@ Demand demand_of(const Design& design, const CostedPath& path) {
   const double stores = design.stores_per_job();
   const double weight_wavefronts =
       params.weights == in_registers ? 0 : 2 * path.depth * std::sqrt(path.live_share) * design.products();
-  const bool split = p.dtype == DType::f32;
+  const bool split = p.arithmetic == Arithmetic::f32;
 
   Demand demand{};
   demand.products = jobs * products * (split ? 3 : 1);
@@ -61,7 +49,7 @@ Demand demand_of(const Design& design, const CostedPath& path) {
       jobs * (path.fragment_wavefronts + weight_wavefronts) + 2 * path.patch_loads + path.patch_bytes / 128.0;
   demand.instructions = jobs * (products * (split ? 7 : 1) + path.fragment_loads + weight_wavefronts / 4 +
                                 (split ? 3 * (path.fragment_wavefronts + weight_wavefronts) : 0) +
-                                outputs * (2 + activation_instructions(p.act.kind)) + 2 * stores + 40) +
+                                outputs * (2 + traits_of(p.act().kind).instructions) + 2 * stores + 40) +
                         path.patch_instructions + 50.0 * design.warps();
   demand.read = patch_traffic(design);
   if (params.weights == streamed)

@@ -37,7 +37,8 @@ class Folded : public PatchVariant {
     const Problem& p = design.problem();
     const SizedWindow& row = design.row();
     const int64_t size = design.in_size(), per_word = 4 / size, strip = design.params.strip;
-    const int64_t pixel_elements = p.layout == Layout::nchw ? 1 : p.c, channel_planes = p.c / pixel_elements;
+    const int64_t pixel_elements = p.input().layout == Layout::nchw ? 1 : p.c,
+                  channel_planes = p.c / pixel_elements;
     const int64_t point_elements = row.step * pixel_elements, run_elements = row.span() * pixel_elements;
     // Every strip must start on a word.
     if (strip * point_elements % per_word != 0 && design.strips_per_row() > 1) return std::nullopt;

@@ -30,10 +30,11 @@ Expr count_tiles(const Design& design, const Extents& extents) {
 Support PatchVariant::supports(const Target& target) const {
   const Problem& p = target.problem;
   if (!p.has_weights()) return Support::no("computes conv and deconv only");
-  if (p.layout == Layout::gnhwc || p.out_layout == Layout::gnhwc) return Support::no("needs nhwc or nchw");
+  if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)
+    return Support::no("needs nhwc or nchw");
   if (p.groups > 1 && p.c == p.groups && p.k == p.groups)
     return Support::no("would multiply mostly zeros on a depthwise layer");
-  if (p.dtype == DType::f32 && terms_per_output(p) < fewest_f32_terms)
+  if (p.arithmetic == Arithmetic::f32 && terms_per_output(p) < fewest_f32_terms)
     return Support::no("meets the f32 bound with tf32 products only on sums of 16 terms or more");
   if (p.taps() > 4096 || p.weight_elements() > int64_t{1} << 24)
     return Support::no("needs at most 4096 taps and 2^24 weights");

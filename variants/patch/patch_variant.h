@@ -28,7 +28,8 @@ class PatchVariant : public KernelVariant<Params> {
 
 // The mma.sync instructions of one job over `depth` steps; unrolling too many takes long to compile.
 inline double products_over(const Design& design, double depth) {
-  return depth * design.params.strip * design.products() * (design.problem().dtype == DType::f32 ? 4 : 1);
+  return depth * design.params.strip * design.products() *
+         (design.problem().arithmetic == Arithmetic::f32 ? 4 : 1);
 }
 
 }  // namespace convtune::patch

@@ -70,7 +70,7 @@ INLINE float weight_between(const KernelArgs& args, const Column& column, const 
       source_weight(args, column.channel, term.channel - first_input_of(column),
                     window.d.tap_at(column.phase.d, term.tap.d), window.h.tap_at(column.phase.h, term.tap.h),
                     window.w.tap_at(column.phase.w, term.tap.w));
-  return layer::dtype == DType::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
+  return layer::arithmetic == Arithmetic::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
 }
 
 // The body of a packing kernel. Method::term_at(step, row) says what a row of a step multiplies.
@@ -189,7 +189,7 @@ INLINE void multiply(float (&sums)[products][4], const StepInputs& inputs, const
   for (int product = 0; product < products; ++product) {
     if ((live >> product & 1) == 0) continue;
     const u32* const own = weights.words + (half ? 1 : 2) * product;
-    if constexpr (layer::dtype == DType::f32) {
+    if constexpr (layer::arithmetic == Arithmetic::f32) {
       mma_in_f32<half>(sums[product], inputs.words, own);
     } else if constexpr (half) {
       mma_half_depth<In>(sums[product], inputs.words, own);

@@ -53,7 +53,7 @@ void lay_out_patch(const Design& design, ShiftedPatch& layout, CostedPath& path)
   const int64_t strip_pixels = design.params.strip * design.row().step;
   int64_t pixel_chunks = design.columns.bundles_per_block * layout.bundle_chunks;
   // The transposing loader's lanes write different pixels, not different chunks of one.
-  if (design.problem().layout == Layout::nchw) pixel_chunks |= 1;
+  if (design.problem().input().layout == Layout::nchw) pixel_chunks |= 1;
   layout.pixel_pitch = pixel_chunks * chunk_bytes;
   layout.strip_padding = strip_pixels * pixel_chunks % 2 == 0 ? chunk_bytes : 0;
 
@@ -71,7 +71,7 @@ void choose_loads(const Design& design, ShiftedPatch& layout, CostedPath& path) 
   const Problem& p = design.problem();
   const int64_t chunk_elements = chunk_bytes / design.in_size();
   const int64_t pixel_elements = design.columns.bundles_per_block * layout.bundle_chunks * chunk_elements;
-  if (p.layout == Layout::nchw) {
+  if (p.input().layout == Layout::nchw) {
     path.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()), 4);
     const int64_t row_loads = ceil_div(path.patch.w + path.load_width - 1, path.load_width);
     path.patch_loads = path.patch.d * path.patch.h * row_loads * pixel_elements / double{warp_size};
@@ -101,7 +101,7 @@ class Shifted : public PatchVariant {
  protected:
   Support supports_channels(const Problem& p) const override {
     if (p.c_per_group() > 512) return Support::no("needs at most 512 input channels a group");
-    if (p.groups == 1 && p.c * size_of(p.dtype) <= 8 && p.taps() > 1)
+    if (p.groups == 1 && p.c * size_of(p.input().type) <= 8 && p.taps() > 1)
       return Support::no("would multiply mostly zeros on so few channels");
     return Support::yes();
   }

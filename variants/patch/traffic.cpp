@@ -37,12 +37,12 @@ Traffic traffic_of(const Tensor& tensor, Box box, int64_t channels, int64_t step
 
 Tensor output_of(const Design& design) {
   const Problem& p = design.problem();
-  return {p.out_layout, design.out_size(), p.k, design.windows.h.out, design.row().out};
+  return {p.output().layout, design.out_size(), p.k, design.windows.h.out, design.row().out};
 }
 
 // One store of a warp, straight from its fragments: eight strips, each with a quad of lanes.
 Traffic direct_store_traffic(const Design& design) {
-  const bool planar = design.problem().out_layout == Layout::nchw;
+  const bool planar = design.problem().output().layout == Layout::nchw;
   const int64_t size = design.out_size(), pixel_bytes = output_of(design).pixel_bytes();
   const int64_t point_bytes = design.row().phases * pixel_bytes,
                 strip_bytes = design.params.strip * point_bytes;
@@ -72,7 +72,7 @@ Traffic direct_store_traffic(const Design& design) {
 
 Traffic patch_traffic(const Design& design) {
   const Problem& p = design.problem();
-  const Tensor input{p.layout, design.in_size(), p.c, design.windows.h.in, design.row().in};
+  const Tensor input{p.input().layout, design.in_size(), p.c, design.windows.h.in, design.row().in};
   return traffic_of(input, design.patch(), design.columns.bundles_per_block * design.columns.bundle_inputs,
                     std::gcd(design.tile.w * design.row().step, design.row().origin));
 }
@@ -95,8 +95,8 @@ Traffic store_traffic(const Design& design) {
     // A run that is not aligned loses a sector wherever one warp's pieces end and the next one's begin.
     const double stores = traffic.sectors / (design.stores.flush_width * design.out_size());
     traffic.lines = std::max(traffic.lines, stores);
-    if (traffic.partial_sectors > 0 &&
-        (design.problem().out_layout == Layout::nchw || design.columns.box_channels == design.problem().k))
+    if (traffic.partial_sectors > 0 && (design.problem().output().layout == Layout::nchw ||
+                                        design.columns.box_channels == design.problem().k))
       traffic.partial_sectors += 1.5 * stores;
   }
   return traffic;

@@ -51,7 +51,7 @@ bool is_legal(const Problem& p, const ThreadParams& t) {
 
 // L1 cycles for one load of a warp: it looks up a few lines a cycle, and lanes may collide in its banks.
 double cycles_per_load(const Problem& p, const ThreadParams& t) {
-  const int64_t bytes = size_of(p.dtype), channel_bytes = p.taps() * bytes;
+  const int64_t bytes = size_of(p.input().type), channel_bytes = p.taps() * bytes;
   const int64_t channels = std::min(t.block_channels, 32);
   // Adjacent columns of a transposed layer read adjacent taps of one pixel.
   const double pixels = 32.0 / channels / (t.tiles_columns() ? 1 : std::min<int64_t>(phases(p, p.w()), 8));
@@ -62,9 +62,10 @@ double cycles_per_load(const Problem& p, const ThreadParams& t) {
 
 // The sectors that one store of a warp touches.
 double sectors_per_store(const Problem& p, const ThreadParams& t) {
-  const int64_t channels = std::min(t.block_channels, 32), bytes = size_of(p.out_dtype);
+  const int64_t channels = std::min(t.block_channels, 32), bytes = size_of(p.output().type);
   const int64_t columns = t.columns == 1 ? std::min<int64_t>(32 / channels, t.block_columns) : 1;
-  const int64_t run = p.out_layout == Layout::nchw ? columns : channels * (channels == p.k ? columns : 1);
+  const int64_t run =
+      p.output().layout == Layout::nchw ? columns : channels * (channels == p.k ? columns : 1);
   return 32.0 / run * ceil_div(run * bytes, 32);
 }
 
@@ -78,7 +79,7 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
   Space<ThreadParams> space(const Target& target) const override {
     const Problem& p = target.problem;
     std::vector<int> vectors;
-    for (int width = 1; p.w().filter % width == 0 && width * size_of(p.dtype) <= 16; width *= 2)
+    for (int width = 1; p.w().filter % width == 0 && width * size_of(p.input().type) <= 16; width *= 2)
       vectors.push_back(width);
     return {{"rows", &ThreadParams::rows, p.rank == 1 ? std::vector{1} : strip_sizes(p, p.h())},
             {"columns", &ThreadParams::columns, strip_sizes(p, p.w())},
@@ -101,7 +102,7 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
                   outputs = t.rows * t.columns;
     const int64_t pixels = terms(p, p.d()) * std::min(window(p, p.h(), t.rows * t.block_rows), p.h().in) *
                            std::min(window(p, p.w(), t.columns * t.block_columns), p.w().in);
-    const double touched = pixels * (t.block_channels * p.taps() * size_of(p.dtype) + 16.0);
+    const double touched = pixels * (t.block_channels * p.taps() * size_of(p.input().type) + 16.0);
     const double store_sectors = warps * outputs * sectors_per_store(p, t);
     return time_us(target, {.blocks = p.n * p.d().out * ceil_div(rows, t.block_rows) *
                                       ceil_div(columns, t.block_columns) * ceil_div(p.k, t.block_channels),

@@ -25,19 +25,20 @@ struct Tiling {
   int64_t piece, alignment, pitch, stage_elements, column_run, threads, steps, shared_bytes;
 
   Tiling(const Problem& p, const TiledParams& t) {
-    const int64_t vector = 16 / size_of(p.dtype), used = t.channels * p.taps();
+    const int64_t vector = 16 / size_of(p.input().type), used = t.channels * p.taps();
     const bool contiguous = t.channels == p.k;
-    column_run = p.out_layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.out_dtype)) : 1;
+    column_run =
+        p.output().layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.output().type)) : 1;
     piece = contiguous ? vector : std::gcd(std::gcd(used, p.k * p.taps()), vector);
     // An odd number of pieces spreads a run of columns over the banks.
     pitch = contiguous || column_run == 1 ? used : (used / piece | 1) * piece;
-    const int64_t line = 128 / size_of(p.dtype);
+    const int64_t line = 128 / size_of(p.input().type);
     alignment = contiguous ? line : piece;
     const int64_t lead = alignment - std::gcd(pitch, alignment);
     stage_elements = round_up(window(p, p.w(), t.columns) * pitch + lead, line);
     threads = round_up(ceil_div(round_up(t.columns, column_run) * t.channels, t.outputs), 32);
     steps = window(p, p.h(), t.rows) * terms(p, p.d());
-    shared_bytes = std::min<int64_t>(t.stages, steps) * stage_elements * size_of(p.dtype);
+    shared_bytes = std::min<int64_t>(t.stages, steps) * stage_elements * size_of(p.input().type);
   }
 };
 
@@ -97,7 +98,7 @@ class Tiled final : public KernelVariant<TiledParams> {
     if (!fits(target, t, tiling) || t.stages > tiling.steps + 1) return std::nullopt;
     if (t.outputs > 1 && tiling.threads < 64) return std::nullopt;
 
-    const int64_t bytes = size_of(p.dtype), warps = tiling.threads / 32;
+    const int64_t bytes = size_of(p.input().type), warps = tiling.threads / 32;
     const double rows = std::min(window(p, p.h(), t.rows), p.h().in) * terms(p, p.d());
     const double row_bytes = std::min(window(p, p.w(), t.columns), p.w().in) *
                              (t.channels * p.taps() * bytes + (t.channels == p.k ? 0.0 : 24.0));
@@ -105,13 +106,14 @@ class Tiled final : public KernelVariant<TiledParams> {
     const double reads = t.outputs * terms(p, p.w()) * (p.is_transposed() ? p.h().filter : live_rows(p));
     const double copies = row_bytes / (32 * tiling.piece * bytes);
     return time_us(
-        target, {.blocks = blocks(p, t, p.n * p.d().out, p.h().out, p.w().out),
-                 .threads = tiling.threads,
-                 .registers = 32 + t.outputs * (live_rows(p) + 6),
-                 .shared_bytes = tiling.shared_bytes,
-                 .l2_bytes = rows * row_bytes + 1.0 * t.rows * t.columns * t.channels * size_of(p.out_dtype),
-                 .busy_cycles = rows * (warps * (reads * collisions + 12) + 5 * copies) + warps * 30,
-                 .round_trips = 0.5 + rows / (t.stages - 1) + rows * (reads + copies / warps) / 200});
+        target,
+        {.blocks = blocks(p, t, p.n * p.d().out, p.h().out, p.w().out),
+         .threads = tiling.threads,
+         .registers = 32 + t.outputs * (live_rows(p) + 6),
+         .shared_bytes = tiling.shared_bytes,
+         .l2_bytes = rows * row_bytes + 1.0 * t.rows * t.columns * t.channels * size_of(p.output().type),
+         .busy_cycles = rows * (warps * (reads * collisions + 12) + 5 * copies) + warps * 30,
+         .round_trips = 0.5 + rows / (t.stages - 1) + rows * (reads + copies / warps) / 200});
   }
 
   void describe(const Target& target, const TiledParams& t, PlanBuilder& builder) const override {

@@ -56,7 +56,7 @@ class WarpPerChannel final : public KernelVariant<WarpParams> {
 
     // Lanes that read adjacent taps share sectors.
     const int64_t run = std::min<int64_t>(w.columns, p.w().filter);
-    const double sectors = 32.0 / run * (1 + (run - 1) * size_of(p.dtype) / 32.0);
+    const double sectors = 32.0 / run * (1 + (run - 1) * size_of(p.input().type) / 32.0);
     const double loads = static_cast<double>(division.passes * division.steps), warps = w.threads() / 32.0;
     const double busy_share = std::min(1.0, terms_per_output(p) / (loads * w.parts()));
     return time_us(target, {.blocks = blocks(p, w, p.n * p.d().out * p.h().out, p.w().out),

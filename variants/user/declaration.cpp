@@ -119,8 +119,8 @@ class Reader {
     if (key == "entry") d_.entry = identifier(value);
     if (key == "summary") d_.summary = value;
     if (key == "op") d_.ops = words<Op>(value);
-    if (key == "dtype") d_.dtypes = words<DType>(value);
-    if (key == "out_dtype") d_.out_dtypes = words<DType>(value);
+    if (key == "dtype") d_.dtypes = words<Arithmetic>(value);
+    if (key == "out_dtype") d_.out_dtypes = words<Arithmetic>(value);
     if (key == "layout") d_.layouts = words<Layout>(value);
     if (key == "out_layout") d_.out_layouts = words<Layout>(value);
     if (key == "fuses") d_.fusions = words<Fusion>(value);

@@ -39,7 +39,7 @@ struct Declaration {
   std::string summary;
 
   std::vector<Op> ops;
-  std::vector<DType> dtypes, out_dtypes;  // no output type or layout means the input's
+  std::vector<Arithmetic> dtypes, out_dtypes;  // no output type or layout means the input's
   std::vector<Layout> layouts, out_layouts;
   std::vector<Fusion> fusions;
 

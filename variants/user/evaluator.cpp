@@ -24,18 +24,18 @@ std::string unlisted(std::string_view key, Enum value, const std::vector<Enum>& 
 }
 
 std::string undeclared_part(const Declaration& d, const Problem& p) {
-  std::vector<std::string> reasons{unlisted("op", p.op, d.ops), unlisted("dtype", p.dtype, d.dtypes),
-                                   unlisted("layout", p.layout, d.layouts)};
-  if (p.out_dtype != p.dtype || !d.out_dtypes.empty())
-    reasons.push_back(unlisted("out_dtype", p.out_dtype, d.out_dtypes));
-  if (p.out_layout != p.layout || !d.out_layouts.empty())
-    reasons.push_back(unlisted("out_layout", p.out_layout, d.out_layouts));
-  for (const auto& [fusion, needed] : {std::pair{Fusion::bias, p.bias},
-                                       {Fusion::scale, p.scale},
-                                       {Fusion::residual, p.residual},
-                                       {Fusion::act, p.act.kind != Act::none},
-                                       {Fusion::add, p.add},
-                                       {Fusion::in_act, p.in_act.kind != Act::none}}) {
+  std::vector<std::string> reasons{unlisted("op", p.op, d.ops), unlisted("dtype", p.arithmetic, d.dtypes),
+                                   unlisted("layout", p.input().layout, d.layouts)};
+  if (p.output().type != p.input().type || !d.out_dtypes.empty())
+    reasons.push_back(unlisted("out_dtype", out_dtype_of(p), d.out_dtypes));
+  if (p.output().layout != p.input().layout || !d.out_layouts.empty())
+    reasons.push_back(unlisted("out_layout", p.output().layout, d.out_layouts));
+  for (const auto& [fusion, needed] : {std::pair{Fusion::bias, p.has(StepKey::bias)},
+                                       {Fusion::scale, p.has(StepKey::scale)},
+                                       {Fusion::residual, p.has(StepKey::residual)},
+                                       {Fusion::act, p.act().kind != Act::none},
+                                       {Fusion::add, p.has(StepKey::add)},
+                                       {Fusion::in_act, p.in_act().kind != Act::none}}) {
     if (needed) reasons.push_back(unlisted("fuses", fusion, d.fusions));
   }
   std::erase(reasons, "");

@@ -1,11 +1,13 @@
 #include "variants/user/layer_symbols.h"
 
+#include "ops/spec.h"
+
 namespace convtune::user {
 namespace {
 
 // Each enum has a range of its own, so that `dtype == nhwc` is never true.
 int64_t code_of(Op op) { return 100 + static_cast<int>(op); }
-int64_t code_of(DType dtype) { return 200 + static_cast<int>(dtype); }
+int64_t code_of(Arithmetic dtype) { return 200 + static_cast<int>(dtype); }
 int64_t code_of(Layout layout) { return 300 + static_cast<int>(layout); }
 
 template <class Enum>
@@ -37,18 +39,18 @@ Symbols layer_symbols(const Problem& p, const DeviceInfo& device, const Sizes& s
            {"k_per_group", p.k_per_group()},
            {"taps", p.taps()},
            {"op", code_of(p.op)},
-           {"dtype", code_of(p.dtype)},
-           {"out_dtype", code_of(p.out_dtype)},
-           {"layout", code_of(p.layout)},
-           {"out_layout", code_of(p.out_layout)},
-           {"dtype_bytes", size_of(p.dtype)},
-           {"out_dtype_bytes", size_of(p.out_dtype)},
+           {"dtype", code_of(p.arithmetic)},
+           {"out_dtype", code_of(out_dtype_of(p))},
+           {"layout", code_of(p.input().layout)},
+           {"out_layout", code_of(p.output().layout)},
+           {"dtype_bytes", size_of(p.input().type)},
+           {"out_dtype_bytes", size_of(p.output().type)},
            {"sm_count", device.sm_count},
            {"compute_capability", device.compute_capability}}) {
     symbols[name] = {value};
   }
   add_words<Op>(symbols);
-  add_words<DType>(symbols);
+  add_words<Arithmetic>(symbols);
   add_words<Layout>(symbols);
   return symbols;
 }

@@ -53,7 +53,7 @@ void pack_by_default(const Problem& problem, PlanBuilder& builder) {
   builder.use_kernel_file("variants/user/pack.cu");
   std::erase_if(builder.plan().modules.back().source.constants,
                 [](const auto& constant) { return constant.first.starts_with("config."); });
-  builder.pack_weights("user_pack", problem.weight_elements() * size_of(problem.dtype));
+  builder.pack_weights("user_pack", problem.weight_elements() * size_of(problem.input().type));
 }
 
 }  // namespace

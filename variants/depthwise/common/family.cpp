@@ -27,7 +27,7 @@ double soft_maximum(std::initializer_list<double> times) {
 Support supports_family(const Problem& problem) {
   if (!problem.has_weights() || problem.c_per_group() != 1)
     return Support::no("needs a convolution with one input channel in each group");
-  if (problem.layout == Layout::gnhwc || problem.out_layout == Layout::gnhwc)
+  if (problem.input().layout == Layout::gnhwc || problem.output().layout == Layout::gnhwc)
     return Support::no("needs nhwc or nchw");
   // These keep the positions in an AxisTile within 32 bits.
   for (const Axis& axis : problem.axes) {
@@ -121,8 +121,8 @@ bool compiles_quickly(const Target& target, double unrolled, double limit) {
 }
 
 double epilogue_instructions(const Problem& problem) {
-  const Act act = problem.act.kind;
-  return 1 + (problem.residual ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
+  const Act act = problem.act().kind;
+  return 1 + (problem.has(StepKey::residual) ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
 }
 
 int resident_blocks(const DeviceInfo& device, const Cost& cost) {

@@ -15,7 +15,9 @@ using Derived = std::map<std::string, int64_t>;
 using AxisTiles = std::array<AxisTile, 3>;  // depth, height, width
 
 Support supports_family(const Problem& problem);
-inline bool changes_layout(const Problem& problem) { return problem.layout != problem.out_layout; }
+inline bool changes_layout(const Problem& problem) {
+  return problem.input().layout != problem.output().layout;
+}
 
 // `outputs` counts input steps in a transposed layer. With `spread`, a dilated axis is split by residue.
 AxisTile tile_axis(const Target& target, int axis, int outputs, bool spread);

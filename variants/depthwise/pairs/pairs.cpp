@@ -100,7 +100,8 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   const int64_t in_pixels =
       int64_t{geometry.input_slots} * geometry.axes[0].inputs() * geometry.items * geometry.item_pixels;
   const int out_pixels = changes_layout(problem) ? 0 : geometry.output_slots * params.planes * 64;
-  geometry.alarm_offset = (in_pixels * 2 + int64_t{out_pixels} * size_of(problem.out_dtype)) * geometry.pitch;
+  geometry.alarm_offset =
+      (in_pixels * 2 + int64_t{out_pixels} * size_of(problem.output().type)) * geometry.pitch;
   geometry.shared_bytes = geometry.alarm_offset + 4;
   return geometry;
 }
@@ -171,8 +172,9 @@ class Pairs : public KernelVariant<Params> {
   Support supports(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
-    if (problem.op != Op::conv || problem.layout != Layout::nhwc) return Support::no("needs conv in nhwc");
-    if (size_of(problem.dtype) != 2 || problem.k != problem.c || problem.c % 2 != 0)
+    if (problem.op != Op::conv || problem.input().layout != Layout::nhwc)
+      return Support::no("needs conv in nhwc");
+    if (size_of(problem.input().type) != 2 || problem.k != problem.c || problem.c % 2 != 0)
       return Support::no("needs a 16-bit input, an even channel count and a channel multiplier of 1");
     if (problem.taps() <= 9 && problem.w().filter < 7)
       return Support::no("needs more than 3x3 taps to gain from tensor cores");

@@ -48,7 +48,7 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
   if (!tile) return std::nullopt;
 
   const Problem& problem = target.problem;
-  const bool planar = problem.layout == Layout::nchw;
+  const bool planar = problem.input().layout == Layout::nchw;
   const AxisTile& slowest = tile->axes.at(3 - problem.rank);
   const int64_t images = planar ? problem.n * problem.c : problem.n;
   Staging staging{.tile = *tile,
@@ -65,26 +65,27 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
   if (params.steps >= 2 * all_steps || staging.tiles_per_band > 16 * params.threads) return std::nullopt;
   staging.blocks = ceil_div(all_steps, params.steps);
 
-  staging.input_capacity = capacity(staging, problem.dtype, [&](unsigned first, unsigned end) {
+  staging.input_capacity = capacity(staging, problem.input().type, [&](unsigned first, unsigned end) {
     return bands.input_end(end - 1) - bands.input_begin(first);
   });
   if (!changes_layout(problem)) {
-    staging.output_capacity = capacity(staging, problem.out_dtype, [&](unsigned first, unsigned end) {
+    staging.output_capacity = capacity(staging, problem.output().type, [&](unsigned first, unsigned end) {
       return bands.output_begin(end) - bands.output_begin(first);
     });
   }
-  const int64_t input_bytes = staging.input_capacity * size_of(problem.dtype);
+  const int64_t input_bytes = staging.input_capacity * size_of(problem.input().type);
   if (input_bytes > 64 * 16 * params.threads) return std::nullopt;  // its copies are unrolled
-  staging.shared_bytes = params.stages * input_bytes + staging.output_capacity * size_of(problem.out_dtype);
+  staging.shared_bytes =
+      params.stages * input_bytes + staging.output_capacity * size_of(problem.output().type);
   return staging;
 }
 
 // The passes that shared memory needs for one load of the first warp: the most words in one bank.
 double load_passes(const Problem& problem, const Staging& staging) {
   const RegisterTile& tile = staging.tile;
-  const int size = size_of(problem.dtype);
+  const int size = size_of(problem.input().type);
   const int words = static_cast<int>(ceil_div(tile.load_columns * tile.channels * size, 4));
-  if (problem.layout == Layout::nhwc) return words;
+  if (problem.input().layout == Layout::nhwc) return words;
   const AxisTile& width = tile.axes[2];
   std::array<int, 32> words_in_bank{};
   int64_t previous = -1;
@@ -102,13 +103,14 @@ double load_passes(const Problem& problem, const Staging& staging) {
 
 // Outputs in the other layout leave from registers. A warp covers one pixel's channels first, or one image.
 void add_direct_stores(const Problem& problem, const Params& params, const Staging& staging, Cost& cost) {
-  const int64_t apart = problem.layout == Layout::nhwc ? problem.k / params.channels
-                                                       : staging.tiles_per_band * staging.bands.per_image();
+  const int64_t apart = problem.input().layout == Layout::nhwc
+                            ? problem.k / params.channels
+                            : staging.tiles_per_band * staging.bands.per_image();
   const double lines = std::min(32.0, static_cast<double>(apart));
   const auto passes =
       ceil_div(staging.bands_per_step * staging.tiles_per_band, params.threads) * params.steps;
   cost.l1_cycles += static_cast<double>(passes) * staging.tile.stores * lines;
-  cost.l2_bytes += static_cast<double>(problem.output_elements() * size_of(problem.out_dtype)) *
+  cost.l2_bytes += static_cast<double>(problem.output_elements() * size_of(problem.output().type)) *
                    store_sector_use(problem, staging.tile, 32 / lines);
 }
 
@@ -125,7 +127,7 @@ class Staged : public KernelVariant<Params> {
     if (target.sizing == Sizing::generic)
       return Support::no("needs fixed sizes: its buffers hold whole rows");
     if (needs_wide_index(problem)) return Support::no("needs tensors that 32-bit offsets can address");
-    if (problem.layout == Layout::nchw && problem.k != problem.c)
+    if (problem.input().layout == Layout::nchw && problem.k != problem.c)
       return Support::no("needs a channel multiplier of 1 in nchw");
     if (!estimate_us(target, {{}, 256, 1, 1})) return Support::no("needs rows short enough for one block");
     return Support::yes();
@@ -140,7 +142,7 @@ class Staged : public KernelVariant<Params> {
         {"threads", &Params::threads, {64, 128, 256}},
         {"steps", &Params::steps, {1, 2, 4, 8}},
         {"stages", &Params::stages, {1, 2, 3}}};
-    if (problem.layout == Layout::nhwc) space.push_back({"channels", &Params::channels, {1, 2, 4}});
+    if (problem.input().layout == Layout::nhwc) space.push_back({"channels", &Params::channels, {1, 2, 4}});
     return space;
   }
 
@@ -151,8 +153,8 @@ class Staged : public KernelVariant<Params> {
     const RegisterTile& tile = staging->tile;
     const auto passes =
         static_cast<double>(ceil_div(staging->bands_per_step * staging->tiles_per_band, params.threads));
-    const auto step_bytes = static_cast<double>(staging->input_capacity * size_of(problem.dtype) +
-                                                staging->output_capacity * size_of(problem.out_dtype));
+    const auto step_bytes = static_cast<double>(staging->input_capacity * size_of(problem.input().type) +
+                                                staging->output_capacity * size_of(problem.output().type));
     const double pieces = step_bytes / 16 / params.threads;
     const auto blocks = static_cast<double>(staging->blocks);
     Cost cost{

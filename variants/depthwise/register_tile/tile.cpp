@@ -11,8 +11,8 @@ constexpr int most_instructions = 1900;
 constexpr int most_input_rows = 64;
 constexpr int most_row_values = 192;
 
-bool is_planar(const Problem& problem) { return problem.layout == Layout::nchw; }
-bool has_planar_output(const Problem& problem) { return problem.out_layout == Layout::nchw; }
+bool is_planar(const Problem& problem) { return problem.input().layout == Layout::nchw; }
+bool has_planar_output(const Problem& problem) { return problem.output().layout == Layout::nchw; }
 
 // In nchw, splitting a dilated row by residue gives up vectors, so it is for rows that have none to lose.
 bool spreads(const Target& target, int axis) {
@@ -33,16 +33,17 @@ void choose_vectors(const Target& target, RegisterTile& tile) {
   const bool is_alone = target.sizing == Sizing::fixed && width.tiles(width.out_extent) == 1;
   const int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(0);
   if (is_planar(problem))
-    tile.load_columns = widest_vector(std::gcd(advance, target.in_row_factor()), problem.dtype);
+    tile.load_columns = widest_vector(std::gcd(advance, target.in_row_factor()), problem.input().type);
   if (has_planar_output(problem))
-    tile.store_columns = widest_vector(std::gcd(width.outputs, target.out_row_factor()), problem.out_dtype);
+    tile.store_columns =
+        widest_vector(std::gcd(width.outputs, target.out_row_factor()), problem.output().type);
 }
 
 // Fills in the tile's costs, and says whether it is small enough to compile.
 bool count_work(const Target& target, RegisterTile& tile) {
   const Problem& problem = target.problem;
   const auto& [depth, height, width] = tile.axes;
-  const int size = size_of(problem.dtype);
+  const int size = size_of(problem.input().type);
   const int in_channels = static_cast<int>(ceil_div(tile.channels, problem.k_per_group()));
   const int64_t row_outputs = int64_t{width.outputs} * tile.channels;
   if (int64_t{depth.inputs()} * width.inputs() * in_channels > most_row_values) return false;
@@ -107,7 +108,7 @@ std::vector<int> tile_sizes(const Target& target, int axis) {
 
 std::optional<RegisterTile> register_tile(const Target& target, const TileShape& shape, bool batch_as_rows) {
   const Problem& problem = target.problem;
-  if (!is_legal_vector(problem, shape.channels) || shape.channels * size_of(problem.dtype) > 16)
+  if (!is_legal_vector(problem, shape.channels) || shape.channels * size_of(problem.input().type) > 16)
     return std::nullopt;
   RegisterTile tile{.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),
                              tile_axis(target, 2, shape.columns, spreads(target, 2))},
@@ -125,7 +126,7 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
 
 double store_sector_use(const Problem& problem, const RegisterTile& tile, double adjacent_lanes) {
   const AxisTile& width = tile.axes[2];
-  const double per_sector = 32.0 / size_of(problem.out_dtype);
+  const double per_sector = 32.0 / size_of(problem.output().type);
   if (!has_planar_output(problem)) return std::max(1.0, per_sector / (adjacent_lanes * tile.channels));
   if (width.output_step > 1) return std::max(1.0, per_sector / adjacent_lanes);
   return per_sector / std::clamp(per_sector / width.outputs, 1.0, adjacent_lanes) / tile.store_columns;
@@ -142,7 +143,7 @@ void use_register_tile(const Problem& problem, const RegisterTile& tile, const s
   builder.use_kernel_file(path, derived);
 
   const int64_t batch_taps = tile.whole_filter ? problem.taps() : problem.w().filter;
-  const int64_t batch_bytes = round_up(batch_taps * tile.channels * size_of(problem.dtype), 16);
+  const int64_t batch_bytes = round_up(batch_taps * tile.channels * size_of(problem.input().type), 16);
   builder.pack_weights("depthwise_pack_tile_weights",
                        problem.taps() / batch_taps * batch_bytes * (problem.k / tile.channels));
 }

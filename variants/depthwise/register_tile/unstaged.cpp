@@ -45,14 +45,14 @@ double lines_touched(const Problem& problem, const Params& params, const Registe
 double store_passes(const Problem& problem, const Params& params, const RegisterTile& tile) {
   return store_sector_use(
       problem, tile,
-      changes_layout(problem) ? adjacent_lanes(problem, params, tile, problem.out_layout) : 32);
+      changes_layout(problem) ? adjacent_lanes(problem, params, tile, problem.output().layout) : 32);
 }
 
 }  // namespace
 
 Support Unstaged::supports(const Target& target) const {
   if (Support tile = supports_register_tile(target.problem); !tile) return tile;
-  if (target.problem.layout != layout_)
+  if (target.problem.input().layout != layout_)
     return Support::no(layout_ == Layout::nhwc ? "needs nhwc" : "needs nchw");
   if (!estimate_us(target, {{}, 128})) return Support::no("its smallest tile does not fit the registers");
   return Support::yes();
@@ -79,11 +79,12 @@ std::optional<double> Unstaged::estimate_us(const Target& target, const Params& 
   const auto tiles = static_cast<double>(
       count_threads(problem, params, *tile, problem.n, {problem.d().out, problem.h().out, problem.w().out}));
   const double load_lines =
-      lines_touched(problem, params, *tile, problem.layout, problem.dtype, problem.w().stride);
-  const double store_lines = lines_touched(problem, params, *tile, problem.out_layout, problem.out_dtype, 1);
-  const double output_bytes = static_cast<double>(problem.output_elements() * size_of(problem.out_dtype));
+      lines_touched(problem, params, *tile, problem.input().layout, problem.input().type, problem.w().stride);
+  const double store_lines =
+      lines_touched(problem, params, *tile, problem.output().layout, problem.output().type, 1);
+  const double output_bytes = static_cast<double>(problem.output_elements() * size_of(problem.output().type));
   // L1 serves part of the halo that neighbouring threads share, but every store goes on to L2.
-  const double input_bytes = static_cast<double>(problem.input_elements() * size_of(problem.dtype));
+  const double input_bytes = static_cast<double>(problem.input_elements() * size_of(problem.input().type));
   return depthwise::estimate_us(target, {.blocks = std::ceil(tiles / params.threads),
                                          .threads = params.threads,
                                          .registers = tile->registers,

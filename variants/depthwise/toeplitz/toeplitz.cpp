@@ -41,7 +41,7 @@ struct Geometry {
   int64_t table_bytes() const { return int64_t{4} * axes[0].filter * table_rows * table_words; }
 };
 
-int block_size(const Problem& problem) { return 16 / size_of(problem.dtype); }
+int block_size(const Problem& problem) { return 16 / size_of(problem.input().type); }
 int count_threads(const Params& params) { return 32 * params.warps_down * params.warps_across; }
 
 // Columns that one access can move. In nhwc they lie apart, and are gathered one by one.
@@ -60,7 +60,7 @@ void lay_out_columns(const Target& target, const Params& params, Geometry& geome
   geometry.first_block = (geometry.skew + first) / block;
   geometry.end_block = static_cast<int>(ceil_div(geometry.skew + end, block));
   geometry.store_vector =
-      widest_columns(target.problem.out_layout, target.out_row_factor(), target.problem.out_dtype);
+      widest_columns(target.problem.output().layout, target.out_row_factor(), target.problem.output().type);
 }
 
 void lay_out_table(const Problem& problem, Geometry& geometry) {
@@ -84,9 +84,9 @@ void lay_out_buffers(const Problem& problem, const Params& params, Geometry& geo
   geometry.output_pitch = (params.rows * geometry.axes[2].outputs / 8 | 1) * 8;
 
   const int64_t input_bytes =
-      int64_t{params.stages} * params.items * geometry.item_pitch * size_of(problem.dtype);
+      int64_t{params.stages} * params.items * geometry.item_pitch * size_of(problem.input().type);
   const int64_t output_bytes =
-      int64_t{16} * params.warps_down * geometry.output_pitch * size_of(problem.out_dtype);
+      int64_t{16} * params.warps_down * geometry.output_pitch * size_of(problem.output().type);
   geometry.input_offset_bytes = geometry.bands_in_registers ? 0 : geometry.table_bytes();
   geometry.output_offset_bytes = geometry.input_offset_bytes + (params.stages > 1 ? input_bytes : 0);
   geometry.shared_bytes = geometry.output_offset_bytes +
@@ -95,7 +95,7 @@ void lay_out_buffers(const Problem& problem, const Params& params, Geometry& geo
 
 std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
-  const int widest = widest_columns(problem.layout, target.in_row_factor(), problem.dtype);
+  const int widest = widest_columns(problem.input().layout, target.in_row_factor(), problem.input().type);
   if (params.vector > widest || 4 * params.vector <= widest || count_threads(params) > 512)
     return std::nullopt;
   if ((params.stages > 1) != (params.planes > 1 || problem.d().filter > 1)) return std::nullopt;
@@ -176,10 +176,11 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
   const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
                                                        {problem.d().out, problem.h().out, problem.w().out}));
   // Rows are fetched and written in whole sectors.
-  const double in_bytes = 1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
-                          (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.dtype) + 24);
+  const double in_bytes =
+      1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
+      (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.input().type) + 24);
   const double out_bytes =
-      1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.out_dtype));
+      1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.output().type));
   return Cost{
       .blocks = blocks,
       .threads = threads,
@@ -208,14 +209,15 @@ class Toeplitz : public KernelVariant<Params> {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv) return Support::no("needs conv");
-    if ((problem.layout == Layout::nhwc || problem.out_layout == Layout::nhwc) && problem.taps() <= 121)
+    if ((problem.input().layout == Layout::nhwc || problem.output().layout == Layout::nhwc) &&
+        problem.taps() <= 121)
       return Support::no("needs nchw in and out, or more than 11x11 taps to pay for moving one channel");
-    if (problem.dtype == DType::f32) return Support::no("needs a type that allows tensor cores");
+    if (problem.arithmetic == Arithmetic::f32) return Support::no("needs a type that allows tensor cores");
     if (problem.w().filter < 3 || (problem.taps() <= 9 && problem.w().filter < 7))
       return Support::no("needs a filter at least 3 wide, and more than 3x3 taps, to gain from tensor cores");
     if (problem.d().stride > 1 || problem.h().stride > 4 || problem.w().stride > 4)
       return Support::no("needs a stride of 1 in depth, and of at most 4 elsewhere");
-    const int vector = widest_columns(problem.layout, target.in_row_factor(), problem.dtype);
+    const int vector = widest_columns(problem.input().layout, target.in_row_factor(), problem.input().type);
     if (problem.w().span() > 256 || problem.h().filter > 256 ||
         !estimate_us(target, {1, 8, 1, 1, 1, vector, 1, problem.d().filter > 1 ? 2 : 1}))
       return Support::no("needs a filter whose bands fit shared memory");

@@ -10,7 +10,7 @@ extern "C" int printf(const char*, ...);  // NVRTC has it built in
 #endif
 
 #include "constants.h"
-#include "ops/element_math.h"
+#include "ops/steps.h"
 #include "plan/kernel_args.h"
 
 // The built-in kernels' headers declare their names globally. In here, neither those nor any that a later
@@ -33,11 +33,17 @@ using namespace ::convtune::host;
 #include "variants/common/input.cuh"
 #include "variants/common/weights.cuh"
 
+// To a user's kernel, as in a spec, tf32 is a type like any other.
+namespace layer {
+constexpr Arithmetic dtype = arithmetic, out_dtype = out_type == in_type ? dtype : arithmetic_of(out_type);
+}
+
 }  // namespace convtune_private
 
 namespace layer = convtune_private::layer;
 
-using convtune::DType, convtune::KernelArgs, convtune::Layout, convtune::Op;
+using DType = convtune::Arithmetic;
+using convtune::KernelArgs, convtune::Layout, convtune::Op;
 using convtune_private::BFloat, convtune_private::Half, convtune_private::In, convtune_private::Out;
 using convtune_private::ceil_div, convtune_private::inside, convtune_private::round_up;
 using convtune_private::commit_copies, convtune_private::copy_async, convtune_private::wait_copies;

@@ -1,0 +1,46 @@
+// The steps that a stage may take before and after its op, each declared once. A step changes one value by
+// one operand. Their code for a GPU is in variants/common/input.cuh and epilogue.cuh. Host code and kernels
+// share this file, so it uses no library beyond <math.h>.
+#pragma once
+
+#include "ops/activations.h"
+
+namespace convtune {
+
+// What gives a tensor its shape.
+enum class Like { input, output, weights, input_channels, output_channels };
+
+// The reference's formula and the error allowance follow from it: see ops/error_bound.h.
+enum class Effect { sum, product, activation };
+
+// In the order in which they are applied.
+enum class StepKey { add, in_act, scale, bias, residual, act, end };
+constexpr int step_key_count = static_cast<int>(StepKey::end);
+
+struct StepDeclaration {
+  const char* key;  // in a spec. It names the operand too, unless that is an activation's
+  bool is_before;
+  Effect effect;
+  Like operand;  // of an activation, if it has a vector
+};
+
+constexpr StepDeclaration declaration_of(StepKey key) {
+  constexpr bool before = true, after = false;
+  switch (key) {
+    case StepKey::add: return {"add", before, Effect::sum, Like::input};
+    case StepKey::in_act: return {"in_act", before, Effect::activation, Like::input_channels};
+    case StepKey::scale: return {"scale", after, Effect::product, Like::output_channels};
+    case StepKey::bias: return {"bias", after, Effect::sum, Like::output_channels};
+    case StepKey::residual: return {"residual", after, Effect::sum, Like::output};
+    default: return {"act", after, Effect::activation, Like::output_channels};
+  }
+}
+
+struct StageStep {
+  StepKey key;
+  Activation act;  // if that is its effect
+
+  bool operator==(const StageStep&) const = default;
+};
+
+}  // namespace convtune
