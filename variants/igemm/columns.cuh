@@ -6,8 +6,9 @@
 #include "variants/igemm/stores.cuh"
 
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
-constexpr Triple<int> merged_phases = DERIVED_TRIPLE(merged_phases);
-constexpr Index group_columns = layer::k_per_group * (merged_phases.d * merged_phases.h * merged_phases.w);
+constexpr Grid grid = FROM_HOST(Grid);
+constexpr Triple<int> merged_phases{grid.d.merged_phases(), grid.h.merged_phases(), grid.w.merged_phases()};
+constexpr Index group_columns = layer::k_per_group * merged_phases.volume();
 
 struct Column {
   bool exists;

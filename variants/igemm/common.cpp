@@ -21,24 +21,19 @@ Support supports_tensor_cores(const Problem& problem) {
   return Support::yes();
 }
 
-void add_triple(Derived& derived, const std::string& name, const Triple& values) {
-  derived[name + "_d"] = values[0];
-  derived[name + "_h"] = values[1];
-  derived[name + "_w"] = values[2];
-}
-
 int64_t adjacent_channels(const Problem& problem) {
   return problem.input().layout == Layout::nchw
              ? 1
              : widest_dividing(problem.c_per_group(), per_vector(problem.input().type));
 }
 
-PixelLoads::PixelLoads(const Problem& problem) : channels(adjacent_channels(problem)) {
+PixelLoads pixel_loads(const Problem& problem) {
+  int64_t channels = adjacent_channels(problem);
   const int64_t c = problem.c_per_group();
   // Wide loads pad the channels further, which costs too much when each step is three products.
   if (problem.arithmetic == Arithmetic::f32 && channels == 4 && round_up(c, 16) > round_up(c, 8))
     channels = 2;
-  steps = ceil_div(round_up(c, 4 * channels), step_channels(problem));
+  return {channels, ceil_div(round_up(c, 4 * channels), step_channels(problem)), 1};
 }
 
 int64_t register_limit(int64_t warps_per_sm) {

@@ -1,27 +1,17 @@
 // What the igemm variants' host descriptions share: limits, fragment sizes and the terms of their estimates.
 #pragma once
 
-#include <array>
-#include <map>
-#include <string>
+#include <initializer_list>
 
+#include "variants/igemm/geometry.cuh"
 #include "variants/variant.h"
 
 namespace convtune::igemm {
 
-using Derived = std::map<std::string, int64_t>;
-using Triple = std::array<int64_t, 3>;  // depth, height, width
-
-constexpr int64_t fragment_bytes = 512;
 constexpr int64_t constant_bytes_per_column = 12;
 
 // The conditions that hold for the whole family.
 Support supports_tensor_cores(const Problem& problem);
-
-// Adds NAME_d, NAME_h and NAME_w.
-void add_triple(Derived& derived, const std::string& name, const Triple& values);
-
-constexpr int64_t volume(const Triple& values) { return values[0] * values[1] * values[2]; }
 
 // The largest power of two, up to the power of two `most`, that divides `count`.
 constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count | most) & -(count | most); }
@@ -32,13 +22,8 @@ inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(pro
 // The most channels of a pixel that one aligned load can take.
 int64_t adjacent_channels(const Problem& problem);
 
-// How pixel_fragments.cuh loads a pixel's channels.
-struct PixelLoads {
-  int64_t channels;  // in one load
-  int64_t steps;
-
-  explicit PixelLoads(const Problem& problem);
-};
+// With one pixel to a lane.
+PixelLoads pixel_loads(const Problem& problem);
 
 // The most registers that a thread can have with this many warps on an SM.
 int64_t register_limit(int64_t warps_per_sm);

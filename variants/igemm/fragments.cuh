@@ -3,17 +3,18 @@
 // and eight lanes hold a pixel's outputs, enough to store a whole cache line.
 #pragma once
 
+#include "device/kernel/shared.cuh"
 #include "device/kernel/warp.cuh"
 #include "variants/common/repair.cuh"
 #include "variants/common/split.cuh"
+#include "variants/common/transfer.cuh"
 #include "variants/common/weights.cuh"
+#include "variants/igemm/geometry.cuh"
 
-#define DERIVED_TRIPLE(name) \
-  { derived::name##_d, derived::name##_h, derived::name##_w }
+using namespace convtune::igemm;
 
 constexpr int per_word = 4 / sizeof(In);
 constexpr int step_channels = 8 * per_word;  // the depth of one mma
-constexpr int fragment_bytes = 512;          // 16 columns of one step's weights
 
 using WeightFragment = Vector<u32, 4>;
 using PixelFragment = Vector<u32, 2>;
@@ -67,17 +68,6 @@ struct WarpSums {
 
 INLINE WeightFragment load_weights(const char* fragments, int number) {
   return load_shared<4>(reinterpret_cast<const u32*>(fragments + number * fragment_bytes) + 4 * lane_index());
-}
-
-// Starts the block's copy of `bytes` of packed weights; or, given `parts`, of one part of them.
-template <int bytes, int threads>
-INLINE void copy_weights(char* shared, const char* global, int part = 0, int parts = 1) {
-  const int own = 16 * threadIdx.x;
-  UNROLL
-  for (int offset = 16 * threads * part; offset < bytes; offset += 16 * threads * parts) {
-    if (offset + 16 * threads <= bytes || own < bytes - offset)
-      copy_async<16>(shared + own + offset, global + own + offset);
-  }
 }
 
 // Where a packed weight lies in its fragment.

@@ -7,9 +7,9 @@
 #include "variants/igemm/fragments.cuh"
 
 constexpr bool planar_input = layer::layout == Layout::nchw;
-constexpr int steps = derived::steps;
-constexpr int load_channels = derived::load_channels;  // adjacent in one load: 1 in nchw
-constexpr int lane_pixels = derived::lane_pixels;      // adjacent in one lane, for vectors in nchw
+constexpr PixelLoads pixel_loads = FROM_HOST(PixelLoads);
+constexpr int steps = pixel_loads.steps, load_channels = pixel_loads.channels,
+              lane_pixels = pixel_loads.lane_pixels;
 constexpr int load_pixels = planar_input ? lane_pixels : 1;
 constexpr int load_words = ceil_div(load_channels, per_word);
 
@@ -47,7 +47,7 @@ struct PixelFragments {
 
 // Loads in flight. Nothing waits for them before fragments() is called.
 template <int pixel_tiles>
-class PixelLoads {
+class PixelLoader {
   static constexpr int loads = steps * step_channels / 4 / load_channels;  // of each pixel, by each lane
 
  public:

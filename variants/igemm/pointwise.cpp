@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "variants/igemm/common.h"
+#include "variants/igemm/grid.h"
 #include "variants/kernel_variant.h"
 
 namespace convtune::igemm {
@@ -13,22 +13,22 @@ struct Params {
   int pixels, columns, column_blocks, warps, blocks_per_sm, prefetch;
 };
 
-Triple phases_of(const Problem& p) {
-  return p.is_transposed() ? Triple{p.d().stride, p.h().stride, p.w().stride} : Triple{1, 1, 1};
+Triple<int64_t> phases_of(const Problem& p) {
+  if (!p.is_transposed()) return {1, 1, 1};
+  return {p.d().stride, p.h().stride, p.w().stride};
 }
 
 // What follows from a config.
-struct Shape {
+struct Shape : PointwiseLayout {
   PixelLoads loads;
-  int64_t lane_pixels = 1, store_columns = 1;
-  int64_t passes, weight_bytes, shared_bytes;
+  int64_t weight_bytes;
   int64_t pixel_blocks;         // the most that share a column block's pixels
   int64_t block_tiles, rounds;  // of the grid and of each block, at the target's size
 
-  Shape(const Target& target, const Params& params) : loads(target.problem) {
+  Shape(const Target& target, const Params& params) : PointwiseLayout{}, loads(pixel_loads(target.problem)) {
     const Problem& p = target.problem;
     choose_widths(target, params);
-    passes = ceil_div(p.k_per_group() * volume(phases_of(p)), params.columns * params.column_blocks);
+    passes = ceil_div(p.k_per_group() * phases_of(p).volume(), params.columns * params.column_blocks);
     weight_bytes = passes * loads.steps * params.columns / 16 * fragment_bytes;
     shared_bytes = weight_bytes + passes * params.columns * constant_bytes_per_column;
     pixel_blocks = std::max<int64_t>(
@@ -36,6 +36,7 @@ struct Shape {
     const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
     block_tiles = ceil_div(pixels, params.warps * params.pixels) * p.groups * params.column_blocks;
     rounds = ceil_div(pixels, pixel_blocks * params.warps * params.pixels);
+    one_round = target.sizing == Sizing::fixed && rounds == 1;
   }
 
  private:
@@ -44,7 +45,7 @@ struct Shape {
     const int64_t lane_columns = params.columns / 8;
     const bool planar_input = p.input().layout == Layout::nchw,
                planar_output = p.output().layout == Layout::nchw;
-    const int64_t row_phases = phases_of(p)[2];
+    const int64_t row_phases = phases_of(p).w;
     store_columns = planar_output
                         ? widest_dividing(row_phases | lane_columns, 8)
                         : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.output().type));
@@ -55,7 +56,7 @@ struct Shape {
     const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
     const int64_t row = p.is_transposed() ? target.in_row_factor() : target.out_row_factor();
     const int64_t run = strided || target.sizing == Sizing::generic ? row : p.in_pixels();
-    lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.input().type));
+    loads.lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.input().type));
   }
 };
 
@@ -75,7 +76,7 @@ class Pointwise final : public KernelVariant<Params> {
       const int64_t unpadded = p.is_transposed() ? axis.in * axis.stride : ceil_div(axis.in, axis.stride);
       if (axis.pad != 0 || axis.out != unpadded) return Support::no("needs a layer without padding");
     }
-    if (PixelLoads(p).steps > most_steps)
+    if (pixel_loads(p).steps > most_steps)
       return Support::no("needs a pixel's channels to fit in registers: at most 1 KiB in a group");
     return Support::yes();
   }
@@ -93,7 +94,7 @@ class Pointwise final : public KernelVariant<Params> {
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const Problem& p = target.problem;
     const Shape shape(target, params);
-    const int64_t columns = p.k_per_group() * volume(phases_of(p));
+    const int64_t columns = p.k_per_group() * phases_of(p).volume();
     const int64_t block_columns = shape.passes * params.columns;
     if (block_columns * (params.column_blocks - 1) >= columns || params.columns >= columns + 16) return {};
     if (params.prefetch != 0 && shape.rounds == 1) return {};
@@ -114,14 +115,8 @@ class Pointwise final : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
     const Shape shape(target, params);
-    Derived derived{{"steps", shape.loads.steps},
-                    {"load_channels", shape.loads.channels},
-                    {"lane_pixels", shape.lane_pixels},
-                    {"store_columns", shape.store_columns},
-                    {"passes", shape.passes},
-                    {"one_round", target.sizing == Sizing::fixed && shape.rounds == 1}};
-    add_triple(derived, "merged_phases", phases_of(p));
-    builder.use_kernel_file("variants/igemm/pointwise.cu", derived);
+    builder.use_kernel_file("variants/igemm/pointwise.cu", grid_of(p, 3).axes, shape.loads,
+                            static_cast<const PointwiseLayout&>(shape));
 
     const Extents& e = builder.extents();
     for (int axis = 0; axis < 3; ++axis) {
@@ -147,13 +142,13 @@ class Pointwise final : public KernelVariant<Params> {
     const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
 
     const double in_bytes = params.pixels * p.c_per_group() * size_of(p.input().type);
-    const double out_bytes = 1.0 * params.pixels * p.k_per_group() * volume(phases_of(p)) *
+    const double out_bytes = 1.0 * params.pixels * p.k_per_group() * phases_of(p).volume() *
                              size_of(p.output().type) / params.column_blocks;
     // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
     const double load_piece =
-        (p.input().layout == Layout::nchw ? 8 * shape.lane_pixels : 4 * shape.loads.channels) *
+        (p.input().layout == Layout::nchw ? 8 * shape.loads.lane_pixels : 4 * shape.loads.channels) *
         size_of(p.input().type);
-    const double store_piece = (p.output().layout == Layout::nchw ? 4 * shape.lane_pixels : 8) *
+    const double store_piece = (p.output().layout == Layout::nchw ? 4 * shape.loads.lane_pixels : 8) *
                                shape.store_columns * size_of(p.output().type);
 
     const double memory = tiles * (in_bytes / params.column_blocks + out_bytes) / memory_bytes_per_cycle;

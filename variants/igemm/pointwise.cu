@@ -7,17 +7,23 @@
 #include "variants/igemm/columns.cuh"
 #include "variants/igemm/pixel_fragments.cuh"
 
+constexpr PointwiseLayout layout = FROM_HOST(PointwiseLayout);
 constexpr int threads = config::warps * warp_size;
 constexpr int pixel_tiles = config::pixels / 8, column_tiles = config::columns / 16;
-constexpr int passes = derived::passes, block_columns = passes * config::columns;
+constexpr int passes = layout.passes, block_columns = passes * config::columns;
 constexpr int column_blocks = config::column_blocks;
 constexpr int pass_fragments = steps * column_tiles;
 constexpr int weight_bytes = passes * pass_fragments * fragment_bytes;
-constexpr int run = derived::store_columns, store_pixels = planar_output ? lane_pixels : 1;
+constexpr int run = layout.store_columns, store_pixels = planar_output ? lane_pixels : 1;
 
 using Inputs = PixelFragments<pixel_tiles>;
 using Sums = WarpSums<column_tiles, pixel_tiles>;
 using Constants = ColumnConstants<block_columns>;
+
+struct Shared {
+  alignas(16) char weights[weight_bytes];
+  Constants constants;
+};
 
 // The pixels of the product, numbered through the batch: a conv's outputs, or a deconv's inputs.
 struct Pixels {
@@ -129,14 +135,13 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
   const Index column_block = take(block, column_blocks), group = take(block, layer::groups);
   const Index pixel_step = pixels_per_round();
 
-  char* const weights = shared_memory<char>();
-  Constants& constants = *shared_memory<Constants>(weight_bytes);
-  copy_weights<weight_bytes, threads>(
+  auto& [weights, constants] = shared_as<Shared, layout.shared_bytes>();
+  copy_range_async<threads, weight_bytes>(
       weights, packed_weights_of<char>(args) + i64{group * column_blocks + column_block} * weight_bytes);
   constants.start_copy<threads>(args, group, column_block * block_columns);
   commit_copies();
 
-  PixelLoads<pixel_tiles> loads;
+  PixelLoader<pixel_tiles> loads;
   const auto start_loads = [&](Index first) {
     loads.start(args, pixels.in.channel, [&](int i) {
       return PixelSource{pixels.input_offset(first + i) + group * pixels.in.group, first + i < pixels.count};
@@ -153,7 +158,7 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
     const Inputs inputs = loads.fragments();
     if constexpr (config::prefetch) start_loads(first + pixel_step);
     // Without spare registers for the next inputs, their loads start once these are used up.
-    constexpr bool reloads = !config::prefetch && !derived::one_round;
+    constexpr bool reloads = !config::prefetch && !layout.one_round;
     NO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
@@ -162,7 +167,7 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
       if constexpr (three_products) sums.show_to(witness);
     }
     if constexpr (reloads && passes > 1) start_loads(first + pixel_step);
-    if constexpr (derived::one_round) break;
+    if constexpr (layout.one_round) break;
   }
 
   if constexpr (three_products) {

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <array>
 #include <limits>
 #include <memory>
 
-#include "variants/igemm/views.h"
+#include "variants/common/terms.h"
+#include "variants/igemm/grid.h"
 #include "variants/kernel_variant.h"
 
 namespace convtune::igemm {
@@ -21,52 +23,49 @@ struct Params {
 int64_t product_columns(const Problem& p) { return p.taps() * p.k_per_group(); }
 
 // What follows from a config.
-struct Shape {
-  Views views;
+struct Shape : ProductLayout {
+  SizedGrid grid;
   PixelLoads loads;
-  int64_t load_pixels = 1, lead = 0;
-  Triple tile{}, patch{};
   int64_t boxes = 0;  // of one group; 0 if none fits
-  int64_t column_tiles, runs, shared_bytes;
+  int64_t column_tiles, runs;
 
   Shape(const Target& target, const Params& params)
-      : views(view_layer(target.problem, 3)), loads(target.problem) {
+      : ProductLayout{}, grid(grid_of(target.problem, 3)), loads(pixel_loads(target.problem)) {
     const Problem& p = target.problem;
     if (p.input().layout == Layout::nchw)
-      load_pixels = widest_dividing(target.in_row_factor() | params.pixels / 8, 4);
-    lead = views[2].origin - floor_div(views[2].origin, load_pixels) * load_pixels;
+      loads.lane_pixels = widest_dividing(target.in_row_factor() | params.pixels / 8, 4);
+    lead = grid.axes.w.origin - floor_div(grid.axes.w.origin, loads.lane_pixels) * loads.lane_pixels;
     choose_box(p, params);
     column_tiles = ceil_div(product_columns(p), 16 * params.column_warps);
-    runs = ceil_div(volume(patch), params.pixels);
-    const int64_t output_columns = p.k_per_group() * volume(triple_of(views, &AxisView::merged_phases));
+    runs = ceil_div(patch.volume(), params.pixels);
+    const int64_t output_columns = p.k_per_group() * grid.product(&GridAxis::phases);
     shared_bytes = round_up(output_columns, 4) * constant_bytes_per_column +
                    4 * product_columns(p) * (runs * params.pixels + banks);
   }
 
  private:
   int64_t span(int axis, int64_t points) const {
-    const AxisView& view = views[axis];
-    const int64_t inputs = (points - 1) * view.step + (view.window - 1) * view.spacing + 1;
-    return axis == 2 ? round_up(lead + inputs, load_pixels) : inputs;
+    const int64_t inputs = grid.axes[axis].inputs_under(points);
+    return axis == 2 ? round_up(lead + inputs, loads.lane_pixels) : inputs;
   }
 
   // The most points along an axis whose inputs fit in `room`, evened out over the axis; 0 if none do.
   int64_t longest(int axis, int64_t room) const {
-    const int64_t most = floor_div(room - span(axis, 1), views[axis].step) + 1, points = views[axis].points;
-    return most < 1 ? 0 : ceil_div(points, ceil_div(points, most));
+    const int64_t most = floor_div(room - span(axis, 1), grid.axes[axis].step) + 1;
+    return most < 1 ? 0 : geometry::even_size(grid.points[axis], most);
   }
 
   void choose_box(const Problem& p, const Params& params) {
     const int64_t row_cost =
         p.input().layout == Layout::nchw ? 16 : 2;  // in inputs: short rows use memory badly
     int64_t least_cost = std::numeric_limits<int64_t>::max();
-    for (const int64_t length : tile_lengths(views[2].points, params.inputs)) {
-      const int64_t w = round_up(length, load_pixels);
-      for (int64_t d = 1; d <= std::min<int64_t>(views[0].points, 16); ++d) {
+    for (const int64_t length : tile_lengths(grid.points.w, params.inputs)) {
+      const int64_t w = round_up(length, loads.lane_pixels);
+      for (int64_t d = 1; d <= std::min<int64_t>(grid.points.d, 16); ++d) {
         const int64_t h = longest(1, params.inputs / (span(2, w) * span(0, d)));
         if (h == 0) break;
         const int64_t count =
-            p.n * ceil_div(views[0].points, d) * ceil_div(views[1].points, h) * ceil_div(views[2].points, w);
+            p.n * ceil_div(grid.points.d, d) * ceil_div(grid.points.h, h) * ceil_div(grid.points.w, w);
         const int64_t cost = count * (params.inputs + span(0, d) * span(1, h) * (span(2, w) + row_cost));
         if (cost >= least_cost) continue;
         least_cost = cost;
@@ -88,12 +87,12 @@ int bank_turns(WordOfLane word_of) {
 
 // The pitch of the products' columns that suits both the warps that write them and those that read them.
 int64_t choose_pitch(const Problem& p, const Params& params, const Shape& shape) {
-  const AxisView& row = shape.views[2];
+  const GridAxis& row = shape.grid.axes.w;
   const bool planar = p.output().layout == Layout::nchw;
-  const int64_t point_lanes = row.merged_phases * (planar ? 1 : p.k_per_group());
+  const int64_t point_lanes = row.phases * (planar ? 1 : p.k_per_group());
   const int64_t lane_columns = planar ? p.k_per_group() : 1;
   const auto turns = [&](int64_t pitch) {
-    return bank_turns([&](int lane) { return lane / 4 * pitch + lane % 4 * shape.load_pixels; }) +
+    return bank_turns([&](int lane) { return lane / 4 * pitch + lane % 4 * shape.loads.lane_pixels; }) +
            bank_turns([&](int lane) {
              return lane % point_lanes * lane_columns * pitch + lane / point_lanes * row.step;
            });
@@ -108,10 +107,10 @@ int64_t choose_pitch(const Problem& p, const Params& params, const Shape& shape)
 
 // Rows of points that one thread sums, to share its addressing. Phases already give it several.
 int64_t choose_strip(const Shape& shape) {
-  const int64_t row_reads = volume(triple_of(shape.views, &AxisView::window)) * shape.views[0].merged_phases *
-                            shape.views[1].merged_phases;
+  const int64_t row_reads =
+      shape.grid.product(&GridAxis::taps) * shape.grid.axes.d.phases * shape.grid.axes.h.phases;
   int64_t strip = std::clamp<int64_t>(50 / row_reads, 1, 4);
-  while (shape.tile[1] % strip != 0) --strip;
+  while (shape.tile.h % strip != 0) --strip;
   return strip;
 }
 
@@ -122,8 +121,9 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
   const double warp_runs = ceil_div(shape.runs, params.warps / params.column_warps);
   const double inputs = sm_boxes * shape.runs * params.pixels;
   const double input_bytes = inputs * p.c_per_group() * size_of(p.input().type);
-  const double piece = (p.input().layout == Layout::nchw ? 8 * shape.load_pixels : 4 * shape.loads.channels) *
-                       size_of(p.input().type);
+  const double piece =
+      (p.input().layout == Layout::nchw ? 8 * shape.loads.lane_pixels : 4 * shape.loads.channels) *
+      size_of(p.input().type);
 
   const double run_products =
       cycles_per_product(p) * shape.loads.steps * shape.column_tiles * params.pixels / 8;
@@ -132,7 +132,7 @@ double estimate_cycles(const Target& target, const Params& params, const Shape& 
       sm_boxes * shape.runs * params.column_warps * run_products * round_up(sm_warps, 4) / sm_warps;
   const double shared = inputs * product_columns(p) * 2.6 / banks + input_bytes * params.column_warps / piece;
   const double memory = compulsory_bytes(p) / memory_bytes_per_cycle / target.device.sm_count;
-  const double reduce = 400 + 14.0 * volume(shape.tile) * product_columns(p) / (32 * params.warps);
+  const double reduce = 400 + 14.0 * shape.tile.volume() * product_columns(p) / (32 * params.warps);
   const double run_cycles = (0.6 - 0.1 * params.prefetch) * memory_latency_cycles + 6 * run_products;
   const double waits = rounds * (warp_runs * run_cycles + reduce);
   const double weights = std::min<int64_t>(sm_boxes, params.blocks_per_sm) * params.warps *
@@ -155,7 +155,7 @@ class ProductReduce final : public KernelVariant<Params> {
     if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");
     if (product_columns(p) > most_columns)
       return Support::no("needs taps x output channels of at most 160 in a group");
-    if (p.c_per_group() < step_channels(p) / 2 || PixelLoads(p).steps > most_steps)
+    if (p.c_per_group() < step_channels(p) / 2 || pixel_loads(p).steps > most_steps)
       return Support::no("needs from 16 bytes to 1 KiB of input channels in a group");
     if (p.is_transposed() && !std::ranges::all_of(p.axes, can_merge))
       return Support::no("cannot have both stride and dilation on an axis of a deconv");
@@ -178,7 +178,7 @@ class ProductReduce final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (params.prefetch != 0 && p.input().layout == Layout::nchw) return {};
     const int64_t column_tiles = ceil_div(product_columns(p), 16 * params.column_warps),
-                  steps = PixelLoads(p).steps;
+                  steps = pixel_loads(p).steps;
     if (params.warps % params.column_warps != 0 ||
         16 * column_tiles * (params.column_warps - 1) >= product_columns(p))
       return {};
@@ -190,7 +190,7 @@ class ProductReduce final : public KernelVariant<Params> {
     const Shape shape(target, params);
     const int64_t idle_warps = params.warps / params.column_warps - shape.runs;
     if (shape.boxes == 0 ||
-        (params.inputs > 64 && (3 * volume(shape.patch) <= 2 * params.inputs || idle_warps > 0)))
+        (params.inputs > 64 && (3 * shape.patch.volume() <= 2 * params.inputs || idle_warps > 0)))
       return {};
     if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
       return {};
@@ -200,18 +200,13 @@ class ProductReduce final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    const Shape shape(target, params);
-    Derived derived{{"steps", shape.loads.steps},
-                    {"load_channels", shape.loads.channels},
-                    {"lane_pixels", shape.load_pixels},
-                    {"lead", shape.lead},
-                    {"pitch", choose_pitch(p, params, shape)},
-                    {"strip", choose_strip(shape)}};
-    describe_views(derived, shape.views, shape.tile);
-    add_triple(derived, "patch", shape.patch);
-    builder.use_kernel_file("variants/igemm/product_reduce.cu", derived);
+    Shape shape(target, params);
+    shape.pitch = choose_pitch(p, params, shape);
+    shape.strip = choose_strip(shape);
+    builder.use_kernel_file("variants/igemm/product_reduce.cu", shape.grid.axes, shape.loads,
+                            static_cast<const ProductLayout&>(shape));
 
-    const Expr boxes = builder.extents().n * count_boxes(shape.views, shape.tile, builder.extents());
+    const Expr boxes = builder.extents().n * count_boxes(shape.grid.axes, shape.tile, builder.extents());
     const int64_t group_blocks =
         std::max<int64_t>(1, target.device.sm_count * params.blocks_per_sm / p.groups);
     builder.pack_weights("igemm_product_reduce_pack", p.groups * params.column_warps * shape.column_tiles *

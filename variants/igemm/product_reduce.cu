@@ -7,44 +7,47 @@
 // Should lose with few input channels, where the products outweigh the inputs.
 #include "variants/igemm/columns.cuh"
 #include "variants/igemm/pixel_fragments.cuh"
-#include "variants/igemm/view.cuh"
 
-using Depth = View<0>;
-using Height = View<1>;
-using Width = View<2>;
-
+constexpr ProductLayout layout = FROM_HOST(ProductLayout);
 constexpr int threads = config::warps * warp_size;
 constexpr int pixel_warps = config::warps / config::column_warps, pixel_tiles = config::pixels / 8;
 constexpr int product_columns = layer::taps * layer::k_per_group;  // channel fastest
 constexpr int column_tiles = ceil_div(product_columns, 16 * config::column_warps);
 constexpr int warp_fragments = steps * column_tiles;
 
-// A box's inputs. Rows start `lead` inputs early, where that aligns their loads.
-constexpr Triple<int> patch = DERIVED_TRIPLE(patch);
-constexpr int lead = derived::lead, positions = patch.d * patch.h * patch.w;
+constexpr Triple<int> tile = layout.tile, patch = layout.patch;
+constexpr int lead = layout.lead, pitch = layout.pitch, positions = patch.volume();
 constexpr int runs = ceil_div(positions, config::pixels);
-constexpr int pitch = derived::pitch;  // products lie as [column][position]
 
 using Constants = ColumnConstants<round_up(group_columns, 4)>;
 using Sums = WarpSums<column_tiles, pixel_tiles>;
+
+struct Shared {
+  Constants constants;
+  float products[product_columns * pitch];
+};
+
+INLINE Dims count_boxes(const Extents& e) {
+  return {grid.d.tiles(e.out.d, tile.d), grid.h.tiles(e.out.h, tile.h), grid.w.tiles(e.out.w, tile.w)};
+}
 
 struct Box {
   Index item;
   Dims first;  // grid point
 
   INLINE Box(const Extents& e, UIndex number) {
-    first.w = take(number, Width::tiles(e.out.w)) * Width::tile;
-    first.h = take(number, Height::tiles(e.out.h)) * Height::tile;
-    first.d = take(number, Depth::tiles(e.out.d)) * Depth::tile;
+    first.w = take(number, count_boxes(e).w) * tile.w;
+    first.h = take(number, count_boxes(e).h) * tile.h;
+    first.d = take(number, count_boxes(e).d) * tile.d;
     item = number;
   }
 
   // The offset of an input of the patch; negative in the padding.
   INLINE Index source(const Extents& e, Index group, UIndex position) const {
     const bool in_patch = position < positions;
-    const Index x = first.w * Width::step + Width::reach(0).origin - lead + take(position, patch.w);
-    const Index y = first.h * Height::step + Height::reach(0).origin + take(position, patch.h);
-    const Index z = first.d * Depth::step + Depth::reach(0).origin + (patch.d > 1 ? position : 0);
+    const Index x = grid.w.first_input(first.w) - lead + take(position, patch.w);
+    const Index y = grid.h.first_input(first.h) + take(position, patch.h);
+    const Index z = grid.d.first_input(first.d) + (patch.d > 1 ? position : 0);
     const Strides strides = input_strides(e);
     const bool exists = in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
     return exists ? strides.pixel(item, z, y, x) + group * strides.group : -1;
@@ -103,13 +106,12 @@ INLINE float sum_taps(const float* products, int phase_d, int phase_h, int phase
   using layer::filter;
   float sum = 0;
   UNROLL
-  for (int i = 0; i < Depth::window * Height::window * Width::window; ++i) {
-    const int w = i % Width::window, h = i / Width::window % Height::window,
-              d = i / Width::window / Height::window;
-    const int tap_d = Depth::tap_at(0, phase_d, d), tap_h = Height::tap_at(0, phase_h, h);
-    const int tap_w = Width::tap_at(0, phase_w, w);
+  for (int i = 0; i < grid.d.taps * grid.h.taps * grid.w.taps; ++i) {
+    const int w = i % grid.w.taps, h = i / grid.w.taps % grid.h.taps, d = i / grid.w.taps / grid.h.taps;
+    const int tap_d = grid.d.tap_at(phase_d, d), tap_h = grid.h.tap_at(phase_h, h);
+    const int tap_w = grid.w.tap_at(phase_w, w);
     const int column = ((tap_d * filter.h + tap_h) * filter.w + tap_w) * layer::k_per_group;
-    const int position = (d * Depth::spacing * patch.h + h * Height::spacing) * patch.w + w * Width::spacing;
+    const int position = (d * grid.d.spacing * patch.h + h * grid.h.spacing) * patch.w + w * grid.w.spacing;
     if (inside(tap_d, filter.d) && inside(tap_h, filter.h) && inside(tap_w, filter.w))
       sum += products[column * pitch + position];
   }
@@ -119,29 +121,29 @@ INLINE float sum_taps(const float* products, int phase_d, int phase_h, int phase
 // A thread takes one element of an output row, in each of the rows that a strip of points gives.
 INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box, Index group,
                        const Constants& constants, const float* products, Witness& witness) {
-  constexpr int strip = derived::strip, strips = Height::tile / strip;
-  constexpr int items = layer::k_per_group * Width::phases * Width::tile * strips * Depth::tile;
+  constexpr int strip = layout.strip, strips = tile.h / strip;
+  constexpr int items = layer::k_per_group * grid.w.phases * tile.w * strips * tile.d;
   const Strides strides = output_strides(e);
   NO_UNROLL
   for (UIndex item = threadIdx.x; item < items; item += threads) {
     UIndex rest = item;
     int channel = planar_output ? 0 : take(rest, layer::k_per_group);
-    const int phase_w = take(rest, Width::phases), x = take(rest, Width::tile);
-    const int y = take(rest, strips) * strip, z = take(rest, Depth::tile);
+    const int phase_w = take(rest, grid.w.phases), x = take(rest, tile.w);
+    const int y = take(rest, strips) * strip, z = take(rest, tile.d);
     if constexpr (planar_output) channel = rest;
 
     const float* const window = products + channel * pitch +
-                                (z * Depth::step * patch.h + y * Height::step) * patch.w + x * Width::step +
+                                (z * grid.d.step * patch.h + y * grid.h.step) * patch.w + x * grid.w.step +
                                 lead;
     const auto epilogue = constants.epilogue<1>(planar_output ? channel * merged_phases.volume() : channel);
-    const Index out_x = Width::output_at(box.first.w + x, phase_w);
+    const Index out_x = grid.w.output_at(box.first.w + x, phase_w);
     UNROLL
-    for (int i = 0; i < Depth::phases * strip * Height::phases; ++i) {
-      const int phase_h = i % Height::phases, row = i / Height::phases % strip,
-                phase_d = i / Height::phases / strip;
-      const float sum = sum_taps(window + row * Height::step * patch.w, phase_d, phase_h, phase_w);
-      const Index out_y = Height::output_at(box.first.h + y + row, phase_h);
-      const Index out_z = Depth::output_at(box.first.d + z, phase_d);
+    for (int i = 0; i < grid.d.phases * strip * grid.h.phases; ++i) {
+      const int phase_h = i % grid.h.phases, row = i / grid.h.phases % strip,
+                phase_d = i / grid.h.phases / strip;
+      const float sum = sum_taps(window + row * grid.h.step * patch.w, phase_d, phase_h, phase_w);
+      const Index out_y = grid.h.output_at(box.first.h + y + row, phase_h);
+      const Index out_z = grid.d.output_at(box.first.d + z, phase_d);
       const Index offset =
           strides.pixel(box.item, out_z, out_y, out_x) + group * strides.group + channel * strides.channel;
       const bool exists = inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w);
@@ -152,15 +154,14 @@ INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box,
 }
 
 INLINE void repair_box(const KernelArgs& args, const Extents& e, const Box& box, Index group, u32 thread) {
-  constexpr Triple<int> size{Depth::tile * Depth::phases, Height::tile * Height::phases,
-                             Width::tile * Width::phases};
+  constexpr Triple<int> size{tile.d * grid.d.phases, tile.h * grid.h.phases, tile.w * grid.w.phases};
   const Repairer repairer(args, e);
   NO_UNROLL
   for (UIndex i = thread; i < size.volume() * layer::k_per_group; i += threads) {
     UIndex rest = i;
     const Index in_group = take(rest, layer::k_per_group), x = take(rest, size.w), y = take(rest, size.h);
-    const Dims at{Depth::output_at(box.first.d, rest), Height::output_at(box.first.h, y),
-                  Width::output_at(box.first.w, x)};
+    const Dims at{grid.d.output_at(box.first.d, rest), grid.h.output_at(box.first.h, y),
+                  grid.w.output_at(box.first.w, x)};
     repairer.repair({box.item, at, group * layer::k_per_group + in_group}, [&](int channel, Triple<int> tap) {
       const u32 column =
           ((tap.d * layer::filter.h + tap.h) * layer::filter.w + tap.w) * layer::k_per_group + in_group;
@@ -175,11 +176,11 @@ INLINE void repair_box(const KernelArgs& args, const Extents& e, const Box& box,
 KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   const Extents e = extents_of(args);
   const Index group = blockIdx.x % layer::groups, box_step = gridDim.x / layer::groups;
-  const Index boxes = e.n * Depth::tiles(e.out.d) * Height::tiles(e.out.h) * Width::tiles(e.out.w);
+  const Index boxes = e.n * count_boxes(e).volume();
   UIndex warp = warp_index();
   const int column_warp = take(warp, config::column_warps), first_run = take(warp, pixel_warps);
 
-  PixelLoads<pixel_tiles> loads;
+  PixelLoader<pixel_tiles> loads;
   Index number = blockIdx.x / layer::groups;
   Runs upcoming(e, number, first_run);
   Index source = upcoming.advance(e, group, box_step);
@@ -200,8 +201,7 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   for (int i = 0; i < warp_fragments; ++i)
     weights[i] = load_global<4>(packed + 4 * (i * warp_size + lane_index()));
 
-  Constants& constants = *shared_memory<Constants>();
-  float* const products = shared_memory<float>(sizeof(Constants));
+  auto& [constants, products] = shared_as<Shared, layout.shared_bytes>();
   constants.start_copy<threads>(args, group, 0);
   commit_copies();
 
@@ -242,9 +242,9 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
 PACKING_KERNEL(igemm_product_reduce_pack) {
   pack_fragments(
       args, layer::groups * config::column_warps * warp_fragments, [&](UIndex number, FragmentPlace place) {
-        const int tile = take(number, column_tiles), step = take(number, steps);
+        const int column_tile = take(number, column_tiles), step = take(number, steps);
         const int first_tile = take(number, config::column_warps) * column_tiles;
-        UIndex column = 16 * first_tile + column_of_sum<1>(place.sum(tile, column_tiles), place.quad);
+        UIndex column = 16 * first_tile + column_of_sum<1>(place.sum(column_tile, column_tiles), place.quad);
         const Index channel = number * layer::k_per_group + take(column, layer::k_per_group);
         const int tap_w = take(column, layer::filter.w), tap_h = take(column, layer::filter.h);
         return source_weight(args, channel, channel_of_weight(step, place), column, tap_h, tap_w);

@@ -5,9 +5,8 @@
 #include "variants/common/input.cuh"
 #include "variants/igemm/tile.cuh"
 
-constexpr int patch_bytes = derived::patch_bytes;
-constexpr bool async_patch = derived::async_patch;
-constexpr int patch_positions = tile_items * Depth::inputs * Height::inputs * Width::inputs;
+constexpr bool async_patch = layout.async_patch;
+constexpr int patch_positions = tile_items * axes.d.inputs * axes.h.inputs * axes.w.inputs;
 
 // Where each input of the patch comes from and goes to. The block works this out once, for all channels.
 struct InputPlaces {
@@ -21,16 +20,16 @@ struct InputPlaces {
     NO_UNROLL
     for (UIndex position = threadIdx.x; position < patch_positions; position += threads) {
       UIndex rest = position;
-      const int w = take(rest, Width::inputs), h = take(rest, Height::inputs), d = take(rest, Depth::inputs);
+      const int w = take(rest, axes.w.inputs), h = take(rest, axes.h.inputs), d = take(rest, axes.d.inputs);
       const int in_box = take(rest, tile_items);
       const Index item = tile.first.item + in_box;
-      const Index x = Width::input_at(tile.first.x, tile.phase.w, w);
-      const Index y = Height::input_at(tile.first.y, tile.phase.h, h);
-      const Index z = Depth::input_at(tile.first.z, tile.phase.d, d);
+      const Index x = axes.w.input_at(tile.first.x, tile.phase.w, w);
+      const Index y = axes.h.input_at(tile.first.y, tile.phase.h, h);
+      const Index z = axes.d.input_at(tile.first.z, tile.phase.d, d);
       const bool exists = item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
-      of_position[position] = {exists ? input_strides(e).pixel(item, z, y, x) : -1,
-                               in_box * derived::item_pitch + Depth::input_bytes(d) + Height::input_bytes(h) +
-                                   Width::input_bytes(w)};
+      of_position[position] = {
+          exists ? input_strides(e).pixel(item, z, y, x) : -1,
+          in_box * layout.item_pitch + axes.d.input_bytes(d) + axes.h.input_bytes(h) + axes.w.input_bytes(w)};
     }
   }
 };
@@ -40,7 +39,7 @@ struct InputPlaces {
 class PatchLoader {
   static constexpr bool planar = layer::layout == Layout::nchw;
   static constexpr int vector_channels = 16 / sizeof(In);
-  static constexpr int piece = derived::load_channels, pieces = vector_channels / piece;
+  static constexpr int piece = layout.load_channels, pieces = vector_channels / piece;
   static constexpr int position_vectors = chunk_channels / vector_channels;
   static constexpr int vectors = patch_positions * position_vectors, rounds = ceil_div(vectors, threads);
   static constexpr bool whole_chunks = config::splits * chunks * chunk_channels == layer::c_per_group;
@@ -154,15 +153,15 @@ class PatchReader {
       const int pixel =
           warp.first_pixel + (2 * pair + matrix / 2) * 8 + (store_pixels == 2 ? quad : pixel_of_quad(quad));
       const Point point = point_in_tile(pixel < tile_pixels ? pixel : 0);
-      rows_[pair] = point.item * derived::item_pitch + point.z * Depth::pitch + point.y * Height::pitch +
-                    point.x * Width::pitch + warp.slice * config::depth * 32 + matrix % 2 * 16;
+      rows_[pair] = point.item * layout.item_pitch + point.z * axes.d.pitch + point.y * axes.h.pitch +
+                    point.x * axes.w.pitch + warp.slice * config::depth * 32 + matrix % 2 * 16;
     }
   }
 
   static INLINE int tap_bytes(int tap) {
     const Triple<int> position = window_position(tap);
-    return Depth::window_bytes(position.d) + Height::window_bytes(position.h) +
-           Width::window_bytes(position.w);
+    return axes.d.window_bytes(position.d) + axes.h.window_bytes(position.h) +
+           axes.w.window_bytes(position.w);
   }
 
   INLINE void load(PixelFragment (&fragments)[pixel_tiles], const char* view, int step) const {

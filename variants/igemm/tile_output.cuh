@@ -4,10 +4,10 @@
 
 #include "variants/igemm/tile.cuh"
 
-constexpr bool staged_output = derived::staged_output;
-constexpr int store_width = derived::store_width;
+constexpr bool staged_output = layout.staged_output;
+constexpr int store_width = layout.store_width;
 // See column_of_sum().
-constexpr int lane_run = derived::phase_per_tile ? merged_phases.volume() : staged_output ? 1 : store_width;
+constexpr int lane_run = layout.phase_per_tile ? merged_phases.volume() : staged_output ? 1 : store_width;
 
 INLINE Index output_elements(const Extents& e) { return e.n * e.out.volume() * layer::k; }
 
@@ -15,7 +15,7 @@ INLINE Index output_elements(const Extents& e) { return e.n * e.out.volume() * l
 // first inputs. Merged phases can leave the output, so those axes keep their coordinates too.
 struct OutputPlaces {
   static constexpr u32 nowhere = 0x80000000;
-  static constexpr int words = derived::place_words;
+  static constexpr int words = layout.place_words;
   using Place = Vector<u32, words>;  // the offset, then x, y and z
 
   alignas(16) u32 table[block_pixels][words];
@@ -26,9 +26,9 @@ struct OutputPlaces {
     for (int pixel = threadIdx.x; pixel < block_pixels; pixel += threads) {
       const Point point = point_in_tile(pixel);
       const Index item = tile.first.item + point.item;
-      const Index z = Depth::output_at(tile.first.z + point.z, tile.phase.d);
-      const Index y = Height::output_at(tile.first.y + point.y, tile.phase.h);
-      const Index x = Width::output_at(tile.first.x + point.x, tile.phase.w);
+      const Index z = axes.d.output_at(tile.first.z + point.z, tile.phase.d);
+      const Index y = axes.h.output_at(tile.first.y + point.y, tile.phase.h);
+      const Index x = axes.w.output_at(tile.first.x + point.x, tile.phase.w);
       const bool exists = pixel < tile_pixels && item < e.n && z < e.out.d && y < e.out.h && x < e.out.w;
       const Index place[] = {exists ? output_strides(e).pixel(item, z, y, x) : Index(nowhere), x, y, z};
       UNROLL
@@ -101,7 +101,7 @@ struct Staging {
   static constexpr int lines = planar_output ? block_columns / row_phases : tile_pixels;
   static constexpr int line_vectors =
       (planar_output ? tile_pixels * row_phases : block_columns) / store_width;
-  static constexpr int pitch = derived::staging_pitch, slice_pitch = derived::staging_slice_pitch;
+  static constexpr int pitch = layout.staging_pitch, slice_pitch = layout.staging_slice_pitch;
 
   static INLINE int index(unsigned pixel, unsigned column) {
     return planar_output ? column / row_phases * pitch + pixel * row_phases + column % row_phases

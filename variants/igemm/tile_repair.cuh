@@ -3,27 +3,27 @@
 
 #include "variants/igemm/tile_output.cuh"
 
-constexpr bool needs_repair = three_products || derived::has_zero_weights;
+constexpr bool needs_repair = three_products || layout.has_zero_weights;
 
 INLINE void repair_element(const KernelArgs& args, const Extents& e, const OutputElement& element) {
-  const Triple<int> phase{Depth::phase_of(element.at.d), Height::phase_of(element.at.h),
-                          Width::phase_of(element.at.w)};
+  const Triple<int> phase{axes.d.phase_of(element.at.d), axes.h.phase_of(element.at.h),
+                          axes.w.phase_of(element.at.w)};
   // An axis has all its phases in the columns, or all in the blocks.
   UIndex group = element.channel;
   const Index in_group = take(group, layer::k_per_group);
   const UIndex column = Column::number_of(
       in_group, {phase.d % merged_phases.d, phase.h % merged_phases.h, phase.w % merged_phases.w});
   const int phase_number =
-      (phase.d % Depth::block_phases * Height::block_phases + phase.h % Height::block_phases) *
-          Width::block_phases +
-      phase.w % Width::block_phases;
+      (phase.d % axes.d.block_phases * axes.h.block_phases + phase.h % axes.h.block_phases) *
+          axes.w.block_phases +
+      phase.w % axes.w.block_phases;
   const UIndex first_panel = (group * block_phases + phase_number) * column_blocks + column / block_columns;
 
   Repairer(args, e).repair(element, [&](UIndex channel, Triple<int> filter_tap) {
-    const u32 tap = (Depth::position_of(phase.d, filter_tap.d) * Height::window +
-                     Height::position_of(phase.h, filter_tap.h)) *
-                        Width::window +
-                    Width::position_of(phase.w, filter_tap.w);
+    const u32 tap = (axes.d.of_phase(phase.d).position_of(phase.d, filter_tap.d) * axes.h.taps +
+                     axes.h.of_phase(phase.h).position_of(phase.h, filter_tap.h)) *
+                        axes.w.taps +
+                    axes.w.of_phase(phase.w).position_of(phase.w, filter_tap.w);
     const int depth = take(channel, step_channels), step = take(channel, config::depth);
     const int slice = take(channel, config::slices), chunk = take(channel, chunks);
     const UIndex panel = channel * (Panel::count / config::splits) + first_panel;
@@ -48,9 +48,9 @@ INLINE void repair_warp_tile(const KernelArgs& args) {
     if (pixel >= tile_pixels) break;
     const Column column(tile.group, tile.first_column + warp.first_column + i % config::columns);
     const Point point = point_in_tile(pixel);
-    const Dims at{Depth::output_at(tile.first.z + point.z, tile.phase.d + column.phase.d),
-                  Height::output_at(tile.first.y + point.y, tile.phase.h + column.phase.h),
-                  Width::output_at(tile.first.x + point.x, tile.phase.w + column.phase.w)};
+    const Dims at{axes.d.output_at(tile.first.z + point.z, tile.phase.d + column.phase.d),
+                  axes.h.output_at(tile.first.y + point.y, tile.phase.h + column.phase.h),
+                  axes.w.output_at(tile.first.x + point.x, tile.phase.w + column.phase.w)};
     repair_element(args, tile.extents, {tile.first.item + point.item, at, column.channel});
   }
 }

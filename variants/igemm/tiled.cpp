@@ -1,15 +1,13 @@
 #include <algorithm>
 #include <memory>
 
-#include "variants/igemm/tiled_layout.h"
+#include "variants/igemm/tiled_shape.h"
 #include "variants/kernel_variant.h"
 
 namespace convtune::igemm {
 namespace {
 
 using Params = TiledParams;
-
-constexpr int sum_threads = 128;
 
 // Checks that need no tiling, which rule out most of the space.
 bool is_plausible(const Problem& p, const Params& params) {
@@ -24,46 +22,26 @@ bool is_plausible(const Problem& p, const Params& params) {
   return split_steps * (params.splits - 1) < steps && 3 * split_steps * params.splits <= 4 * steps;
 }
 
-bool is_useful(const Target& target, const Params& params, const TiledLayout& layout) {
+bool is_useful(const Target& target, const Params& params, const TiledShape& shape) {
   const Problem& p = target.problem;
-  const Tiling& tiling = layout.tiling;
-  const int64_t columns = p.k_per_group() * tiling.product(&AxisView::merged_phases);
-  if (layout.blocks_per_sm == 0 || params.stages > layout.slabs + (params.stages == 6 ? 2 : 1)) return false;
-  if (layout.load_rounds * per_vector(p.input().type) / layout.load_channels > 80 || layout.load_rounds > 20)
+  const Tiling& tiling = shape.tiling;
+  const int64_t columns = p.k_per_group() * tiling.grid.product(&GridAxis::merged_phases);
+  if (shape.blocks_per_sm == 0 || params.stages > shape.slabs + (params.stages == 6 ? 2 : 1)) return false;
+  if (shape.load_rounds * per_vector(p.input().type) / shape.load_channels > 80 || shape.load_rounds > 20)
     return false;
   if (params.block_columns() >= columns + 16 * params.column_warps && params.block_columns() > 16)
     return false;
   if (params.block_pixels() >= 2 * tiling.points() && params.block_pixels() > 64) return false;
-  if (p.output().layout == Layout::nchw && params.block_columns() % tiling.views[2].merged_phases != 0)
+  if (p.output().layout == Layout::nchw && params.block_columns() % tiling.grid.axes.w.merged_phases() != 0)
     return false;
   // Splits pay for a second kernel, so they are only for layers that would leave SMs idle.
-  return params.splits == 1 || tiling.boxes * layout.panels <= std::max(2 * target.device.sm_count, 64);
-}
-
-Derived derived_constants(const Params& params, const TiledLayout& layout) {
-  Derived derived{{"chunks", layout.chunks},
-                  {"phase_per_tile", layout.phase_per_tile},
-                  {"slab_taps", layout.slab_taps},
-                  {"load_channels", layout.load_channels},
-                  {"async_patch", layout.async_patch},
-                  {"patch_bytes", layout.patch_bytes},
-                  {"patch_ring", layout.patch_ring},
-                  {"staged_output", layout.staged_output},
-                  {"store_width", layout.store_width},
-                  {"store_pixels", layout.store_pixels},
-                  {"staging_pitch", layout.staging_pitch},
-                  {"staging_slice_pitch", layout.staging_slice_pitch},
-                  {"place_words", layout.place_words},
-                  {"table_bytes", layout.table_bytes},
-                  {"blocks_per_sm", layout.blocks_per_sm}};
-  layout.tiling.describe(derived, params.chunk_bytes());
-  return derived;
+  return params.splits == 1 || tiling.boxes * shape.panels <= std::max(2 * target.device.sm_count, 64);
 }
 
 Expr count_boxes(const Tiling& tiling, const Extents& e) {
-  const Triple tile = triple_of(tiling.patch, &PatchAxis::tile);
+  const Triple<int64_t> tile{tiling.patch.d.tile, tiling.patch.h.tile, tiling.patch.w.tile};
   return ceil_div(e.n, tiling.items) *
-         (tiling.flat ? ceil_div(e.out_pixels(), tile[2]) : count_boxes(tiling.views, tile, e));
+         (tiling.flat ? ceil_div(e.out_pixels(), tile.w) : count_boxes(tiling.grid.axes, tile, e));
 }
 
 // The numbers of trailing axes whose phases can be merged, each with an effect of its own.
@@ -105,36 +83,33 @@ class Tiled final : public KernelVariant<Params> {
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     if (!is_plausible(target.problem, params)) return {};
-    const TiledLayout layout(target, params);
-    if (!is_useful(target, params, layout)) return {};
-    return estimate_cycles(target, params, layout) / cycles_per_us;
+    const TiledShape shape(target, params);
+    if (!is_useful(target, params, shape)) return {};
+    return estimate_cycles(target, params, shape) / cycles_per_us;
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
     const Extents& e = builder.extents();
-    const TiledLayout layout(target, params);
-    const int64_t sum_width = p.output().layout == Layout::nhwc ? widest_dividing(p.k, 4) : 1;
-    Derived derived = derived_constants(params, layout);
-    derived.insert({{"sum_threads", sum_threads},
-                    {"sum_width", sum_width},
-                    {"has_zero_weights", layout.tiling.merged_tap_share(p) < 1 && !layout.phase_per_tile}});
-    builder.use_kernel_file("variants/igemm/tiled.cu", derived);
+    const TiledShape shape(target, params);
+    builder.use_kernel_file("variants/igemm/tiled.cu", shape.tiling.grid.axes,
+                            static_cast<const TiledBox&>(shape.tiling),
+                            static_cast<const TiledLayout&>(shape));
 
-    if (layout.tiling.flat) {
+    if (shape.tiling.flat) {
       for (int axis = 0; axis < 3; ++axis) builder.require(equals(e.in[axis], e.out[axis]));
     }
-    builder.pack_weights("igemm_tiled_pack", layout.panels * layout.slabs * layout.slab_bytes);
-    builder.launch("igemm_tiled", {.blocks = count_boxes(layout.tiling, e) * layout.panels,
+    builder.pack_weights("igemm_tiled_pack", shape.panels * shape.slabs * shape.slab_bytes);
+    builder.launch("igemm_tiled", {.blocks = count_boxes(shape.tiling, e) * shape.panels,
                                    .threads = static_cast<int>(32 * params.warps()),
-                                   .shared_bytes = layout.shared_bytes,
+                                   .shared_bytes = shape.shared_bytes,
                                    .routing = {}});
     if (params.splits > 1) {
       const Expr outputs = e.n * e.out_pixels() * p.k;
       builder.reserve_workspace(outputs * (4 * params.splits));
-      builder.launch(
-          "igemm_tiled_sum_splits",
-          {.blocks = ceil_div(outputs, sum_threads * sum_width), .threads = sum_threads, .routing = {}});
+      builder.launch("igemm_tiled_sum_splits", {.blocks = ceil_div(outputs, sum_threads * shape.sum_width),
+                                                .threads = sum_threads,
+                                                .routing = {}});
     }
   }
 };

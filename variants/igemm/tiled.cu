@@ -12,22 +12,29 @@
 constexpr int slab_bytes = slab_fragments * fragment_bytes;
 constexpr int slabs_ahead = config::stages - 1;
 
-// Shared memory: these tables, then the rings of slabs and of patches, which later hold the staged sums.
 struct Tables {
   Constants constants;
   OutputPlaces outputs;
   InputPlaces inputs;
 };
-constexpr int table_bytes = derived::table_bytes;
-static_assert(sizeof(Tables) <= table_bytes);
 
-constexpr int slab_ring = smaller(config::stages, slabs), patch_ring = derived::patch_ring;
-INLINE char* slab_at(unsigned slab) {
-  return shared_memory<char>(table_bytes + slab % slab_ring * slab_bytes);
-}
-INLINE char* patch_at(unsigned chunk) {
-  return shared_memory<char>(table_bytes + slab_ring * slab_bytes + chunk % patch_ring * patch_bytes);
-}
+struct Rings {
+  SharedRing<char, slab_bytes, smaller(config::stages, slabs)> weights;
+  SharedRing<char, tile_items * layout.item_pitch, layout.patch_ring> patches;
+};
+
+struct Shared {
+  Tables tables;
+  union alignas(128) {
+    Rings rings;
+    SharedArray<float, staged_output ? config::slices * Staging::slice_pitch : 0>
+        sums;  // once the rings are done
+  };
+};
+
+INLINE Shared& shared() { return shared_as<Shared, layout.shared_bytes>(); }
+INLINE char* slab_at(unsigned slab) { return shared().rings.weights[slab]; }
+INLINE char* patch_at(unsigned chunk) { return shared().rings.patches[chunk]; }
 
 struct StepFragments {
   PixelFragment pixels[pixel_tiles];
@@ -68,7 +75,7 @@ class Pipeline {
       : tile_(tile),
         weights_(kept(packed_weights_of<char>(args) + i64{tile.number} * slabs * slab_bytes)),
         loader_(args, tile, tables.inputs) {
-    copy_weights<slab_bytes, threads>(slab_at(0), weights_);
+    copy_range_async<threads, slab_bytes>(slab_at(0), weights_);
     tables.inputs.fill(tile);
     __syncthreads();
     if constexpr (async_patch) {
@@ -114,7 +121,7 @@ class Pipeline {
  private:
   INLINE void start_copies(unsigned slab, int part, int parts) const {
     if (slab >= slabs) return;
-    copy_weights<slab_bytes, threads>(slab_at(slab), weights_ + i64{slab} * slab_bytes, part, parts);
+    copy_range_async<threads, slab_bytes>(slab_at(slab), weights_ + i64{slab} * slab_bytes, part, parts);
     if constexpr (async_patch) {
       const int chunk = slab / chunk_slabs;
       if (slab % chunk_slabs == 0) loader_.start_copy(patch_at(chunk), chunk, part, parts);
@@ -139,9 +146,9 @@ class Pipeline {
   PatchLoader loader_;
 };
 
-KERNEL(igemm_tiled, threads, derived::blocks_per_sm) {
+KERNEL(igemm_tiled, threads, layout.blocks_per_sm) {
   const Tile tile(args, blockIdx.x);
-  Tables& tables = *shared_memory<Tables>();
+  Tables& tables = shared().tables;
   if constexpr (config::splits == 1)
     tables.constants.start_copy<threads>(args, tile.group, tile.first_column);
   Pipeline pipeline(args, tile, tables);
@@ -156,7 +163,7 @@ KERNEL(igemm_tiled, threads, derived::blocks_per_sm) {
   if constexpr (repairs) sums.show_to(witness);
   bool alarmed = witness.is_alarmed();
   if constexpr (staged_output) {
-    float* const staging = shared_memory<float>(table_bytes);
+    float* const staging = shared().sums.data();
     __syncthreads();
     stage_sums(staging, warp, sums);
     if constexpr (repairs) {
@@ -178,10 +185,10 @@ KERNEL(igemm_tiled, threads, derived::blocks_per_sm) {
 }
 
 // Adds the splits' images in a fixed order, and applies the epilogue.
-KERNEL(igemm_tiled_sum_splits, derived::sum_threads, 1) {
-  constexpr int width = derived::sum_width;
+KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
+  constexpr int width = layout.sum_width;
   const Extents e = extents_of(args);
-  const Index offset = (blockIdx.x * derived::sum_threads + threadIdx.x) * width;
+  const Index offset = (blockIdx.x * sum_threads + threadIdx.x) * width;
   if (offset >= output_elements(e)) return;
   const Epilogue<planar_output ? 1 : width> epilogue(args, offset / output_strides(e).channel % layer::k);
   float sums[width] = {};
@@ -221,8 +228,8 @@ PACKING_KERNEL(igemm_tiled_pack) {
                           (4 * place.depth_half + place.lane_in_quad) * per_word + place.in_word;
     const Triple<int> position = window_position(slab * slab_taps + tap);
     return source_weight(args, column.channel, channel,
-                         Depth::tap_at(panel.phase.d, column.phase.d, position.d),
-                         Height::tap_at(panel.phase.h, column.phase.h, position.h),
-                         Width::tap_at(panel.phase.w, column.phase.w, position.w));
+                         axes.d.of_phase(panel.phase.d).tap_at(panel.phase.d + column.phase.d, position.d),
+                         axes.h.of_phase(panel.phase.h).tap_at(panel.phase.h + column.phase.h, position.h),
+                         axes.w.of_phase(panel.phase.w).tap_at(panel.phase.w + column.phase.w, position.w));
   });
 }

@@ -2,29 +2,33 @@
 
 #include <algorithm>
 #include <limits>
+#include <map>
+
+#include "variants/common/sized_window.h"
+#include "variants/common/terms.h"
 
 namespace convtune::igemm {
 namespace {
 
 Tiling uncut(const Problem& problem, int merged_axes) {
-  Tiling tiling;
-  tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, [](const Axis& axis) {
-    return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.out == axis.in;
-  });
-  if (tiling.flat) {
-    tiling.views[2].points = problem.out_pixels();
-  } else {
-    tiling.views = view_layer(problem, merged_axes);
-  }
+  Tiling tiling{};
+  tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, is_pointwise);
+  tiling.grid = grid_of(problem, merged_axes);
+  if (tiling.flat) tiling.grid.points = {1, 1, problem.out_pixels()};
   return tiling;
 }
 
-int64_t even_length(int64_t points, int64_t most) { return ceil_div(points, ceil_div(points, most)); }
+PatchAxis patch_axis(const GridAxis& axis, int64_t tile) {
+  const int64_t span = axis.span(), segments = std::min(axis.step, span),
+                inputs = (tile - 1) * segments + span;
+  if (axis.taps * tile < inputs) return {tile, true, axis.taps, tile, axis.taps * tile};
+  return {tile, false, segments, tile + (span - 1) / axis.step, inputs};
+}
 
 // In products of one point. Rows cost extra in nchw, where each is a separate piece of memory.
 double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacity) {
-  const double taps = tiling.product(&AxisView::window);
-  const PatchAxis& row = tiling.patch[2];
+  const double taps = tiling.grid.product(&GridAxis::taps);
+  const PatchAxis& row = tiling.patch.w;
   double cost = capacity * (taps + 1) + 1.5 * tiling.patch_inputs();
   if (problem.input().layout == Layout::nchw) cost += 24.0 * tiling.patch_inputs() / row.inputs;
   if (problem.output().layout == Layout::nchw)
@@ -33,16 +37,17 @@ double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacit
 }
 
 Tiling cheapest_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
-  Tiling tiling = uncut(problem, merged_axes), best;
-  const auto& [depth, height, width] = tiling.views;
+  Tiling tiling = uncut(problem, merged_axes), best{};
+  const Grid& axes = tiling.grid.axes;
+  const Triple<int64_t>& points = tiling.grid.points;
   double least_cost = std::numeric_limits<double>::infinity();
-  for (const int64_t w : tile_lengths(width.points, capacity)) {
-    for (const int64_t h : tile_lengths(height.points, capacity / w)) {
-      const int64_t d = even_length(depth.points, capacity / (w * h));
-      tiling.items = even_length(problem.n, capacity / (w * h * d));
-      tiling.patch = {PatchAxis(depth, d), PatchAxis(height, h), PatchAxis(width, w)};
-      tiling.boxes = ceil_div(problem.n, tiling.items) * ceil_div(depth.points, d) *
-                     ceil_div(height.points, h) * ceil_div(width.points, w);
+  for (const int64_t w : tile_lengths(points.w, capacity)) {
+    for (const int64_t h : tile_lengths(points.h, capacity / w)) {
+      const int64_t d = geometry::even_size(points.d, capacity / (w * h));
+      tiling.items = geometry::even_size(problem.n, capacity / (w * h * d));
+      tiling.patch = {patch_axis(axes.d, d), patch_axis(axes.h, h), patch_axis(axes.w, w)};
+      tiling.boxes = ceil_div(problem.n, tiling.items) * ceil_div(points.d, d) * ceil_div(points.h, h) *
+                     ceil_div(points.w, w);
       if (const double cost = tiling_cost(problem, tiling, capacity); cost < least_cost) {
         least_cost = cost;
         best = tiling;
@@ -54,24 +59,12 @@ Tiling cheapest_tiling(const Problem& problem, int merged_axes, int64_t capacity
 
 }  // namespace
 
-PatchAxis::PatchAxis(const AxisView& view, int64_t tile_points) : tile(tile_points) {
-  const int64_t span = (view.window - 1) * view.spacing + 1;
-  segments = std::min(view.step, span);
-  segment_length = tile + (span - 1) / view.step;
-  inputs = (tile - 1) * segments + span;
-  if (view.window * tile < inputs) {
-    segment_per_tap = true;
-    segments = view.window;
-    segment_length = tile;
-    inputs = view.window * tile;
-  }
-}
-
 double Tiling::merged_tap_share(const Problem& problem) const {
   double share = 1;
   for (int axis = 0; axis < 3; ++axis) {
-    const AxisView& view = views[axis];
-    if (view.merged_phases > 1) share *= 1.0 * problem.axes[axis].filter / (view.window * view.merged_phases);
+    const GridAxis& along = grid.axes[axis];
+    if (along.merged_phases() > 1)
+      share *= 1.0 * problem.axes[axis].filter / (along.taps * along.merged_phases());
   }
   return share;
 }
@@ -89,26 +82,14 @@ std::array<int64_t, 4> Tiling::pitches(int64_t channel_bytes) const {
 }
 
 int64_t Tiling::taps_in_slab(int64_t most) const {
-  const AxisView& row = views[2];
-  for (const int64_t taps : {product(&AxisView::window), views[1].window * row.window, row.window}) {
+  const GridAxis& row = grid.axes.w;
+  for (const int64_t taps : {grid.product(&GridAxis::taps), grid.axes.h.taps * row.taps, row.taps}) {
     if (taps <= most) return taps;
   }
   for (int64_t taps = most; taps > 1; --taps) {
-    if (row.window % taps == 0 && (patch[2].segment_per_tap || taps * row.spacing % row.step == 0))
-      return taps;
+    if (row.taps % taps == 0 && (patch.w.segment_per_tap || taps * row.spacing % row.step == 0)) return taps;
   }
   return 1;
-}
-
-void Tiling::describe(Derived& derived, int64_t channel_bytes) const {
-  describe_views(derived, views, triple_of(patch, &PatchAxis::tile));
-  add_triple(derived, "segment_per_tap", triple_of(patch, &PatchAxis::segment_per_tap));
-  add_triple(derived, "segments", triple_of(patch, &PatchAxis::segments));
-  add_triple(derived, "segment_length", triple_of(patch, &PatchAxis::segment_length));
-  add_triple(derived, "inputs", triple_of(patch, &PatchAxis::inputs));
-  const auto bytes = pitches(channel_bytes);
-  add_triple(derived, "pitch", {bytes[1], bytes[2], bytes[3]});
-  derived.insert({{"item_pitch", bytes[0]}, {"tile_items", items}, {"flat", flat}});
 }
 
 const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity) {

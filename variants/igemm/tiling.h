@@ -3,32 +3,16 @@
 
 #include <array>
 
-#include "variants/igemm/views.h"
+#include "variants/igemm/grid.h"
 
 namespace convtune::igemm {
 
-// A box's inputs along one axis lie in segments, so that adjacent points read adjacent places whatever the
-// step: one segment for each residue of the step or, if a large dilation makes that smaller, for each tap.
-struct PatchAxis {
-  int64_t tile = 1;
-  bool segment_per_tap = false;
-  int64_t segments = 1, segment_length = 1;
-  int64_t inputs = 1;
-
-  PatchAxis() = default;
-  PatchAxis(const AxisView& view, int64_t tile_points);
-};
-
-struct Tiling {
-  Views views;
-  bool flat = false;  // a plain 1x1 conv, seen as one long row
-  int64_t items = 1;  // of the batch, in a box
-  std::array<PatchAxis, 3> patch;
+struct Tiling : TiledBox {
+  SizedGrid grid;
   int64_t boxes = 0;  // at the layer's own size
 
-  int64_t points() const { return items * patch[0].tile * patch[1].tile * patch[2].tile; }
-  int64_t patch_inputs() const { return items * patch[0].inputs * patch[1].inputs * patch[2].inputs; }
-  int64_t product(int64_t AxisView::*field) const { return volume(triple_of(views, field)); }
+  int64_t points() const { return items * patch.d.tile * patch.h.tile * patch.w.tile; }
+  int64_t patch_inputs() const { return items * patch.d.inputs * patch.h.inputs * patch.w.inputs; }
 
   // Merged phases share one window, so a phase with fewer taps gets zeros for the others. The share of real
   // taps.
@@ -39,7 +23,6 @@ struct Tiling {
   std::array<int64_t, 4> pitches(int64_t channel_bytes) const;
   // The most taps, up to `most`, that split the window into equal runs with the same offsets within each.
   int64_t taps_in_slab(int64_t most) const;
-  void describe(Derived& derived, int64_t channel_bytes) const;
 };
 
 // The cheapest boxes of at most `capacity` points. The reference lasts until a call for another Problem.
