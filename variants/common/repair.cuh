@@ -7,8 +7,7 @@
 
 #include "device/kernel/warp.cuh"
 #include "variants/common/epilogue.cuh"
-#include "variants/common/input.cuh"
-#include "variants/common/weights.cuh"
+#include "variants/common/sum_of_terms.cuh"
 
 constexpr bool three_products = layer::arithmetic == Arithmetic::f32;
 
@@ -34,12 +33,6 @@ struct ColdThread {
   INLINE u32 lane() const { return thread % warp_size; }
 };
 
-struct OutputElement {
-  Index item;
-  Dims at;
-  Index channel;  // over all groups
-};
-
 class Repairer {
  public:
   // A kernel may pass its own view of the tensors, in which it has merged axes that the filter ignores.
@@ -50,7 +43,7 @@ class Repairer {
 
   // Computes a stored output again if it may be wrong; a barrier must lie between its store and this, unless
   // this thread stored it. Elements outside the output are ignored.
-  // weight_index(channel in the group, tap) says where the element's weights lie among the packed ones.
+  // `weight_index` is as for sum_of_terms().
   template <class WeightIndex>
   INLINE void repair(const OutputElement& element, WeightIndex weight_index) const {
     const auto& [item, at, channel] = element;
@@ -59,7 +52,7 @@ class Repairer {
     if (!inside(at.d, size.d) || !inside(at.h, size.h) || !inside(at.w, size.w)) return;
     const Index offset = to_.pixel(item, at.d, at.h, at.w) + channel * to_.channel;
     if (!may_be_wrong(load_stored<1>(output_of(args_) + offset)[0])) return;
-    const float sum = sum_of_terms(element, weight_index);
+    const float sum = sum_of_terms(args_, extents_.in, from_, element, weight_index);
     store_outputs<1>(args_, offset, &sum, Epilogue<1>(args_, channel));
   }
 
@@ -71,44 +64,6 @@ class Repairer {
       return output == to_float(from_float<Out>(activate<layer::act, Out>(sum, 1.0f)));
     };
     return !is_finite(output) || results_from(infinity()) || results_from(-infinity());
-  }
-
-  // The input that a tap brings to an output along one axis; negative if there is none.
-  static INLINE Index input_of_tap(Index output, int tap, int stride, int dilation, int pad, Index extent) {
-    Index input = output * stride - pad + tap * dilation;
-    if constexpr (layer::transposed) {
-      input = output + pad - tap * dilation;
-      input = input % stride == 0 ? input / stride : -1;
-    }
-    return input < extent ? input : -1;
-  }
-
-  // It stops at a NaN, so that an input full of them takes little time.
-  template <class WeightIndex>
-  INLINE float sum_of_terms(const OutputElement& element, WeightIndex weight_index) const {
-    using layer::filter, layer::stride, layer::dilation, layer::pad;
-    const Index group = static_cast<UIndex>(element.channel) / layer::k_per_group;
-    float sum = 0;
-    NO_UNROLL
-    for (int d = 0; d < filter.d; ++d) {
-      const Index z = input_of_tap(element.at.d, d, stride.d, dilation.d, pad.d, extents_.in.d);
-      NO_UNROLL
-      for (int h = 0; h < filter.h && z >= 0; ++h) {
-        const Index y = input_of_tap(element.at.h, h, stride.h, dilation.h, pad.h, extents_.in.h);
-        NO_UNROLL
-        for (int w = 0; w < filter.w && y >= 0; ++w) {
-          const Index x = input_of_tap(element.at.w, w, stride.w, dilation.w, pad.w, extents_.in.w);
-          NO_UNROLL
-          for (int c = 0; c < layer::c_per_group && x >= 0; ++c) {
-            const Index input = from_.pixel(element.item, z, y, x) + group * from_.group + c * from_.channel;
-            const In* const weight = packed_weights_of<In>(args_) + weight_index(c, Triple<int>{d, h, w});
-            sum = fmaf(load_input<1>(args_, input)[0], load_global<1>(weight)[0], sum);
-            if (sum != sum) return sum;
-          }
-        }
-      }
-    }
-    return sum;
   }
 
   const KernelArgs& args_;

@@ -54,10 +54,3 @@ INLINE void repair_warp_tile(const KernelArgs& args) {
     repair_element(args, tile.extents, {tile.first.item + point.item, at, column.channel});
   }
 }
-
-INLINE OutputElement element_at(const Extents& e, UIndex offset) {
-  Index channel = planar_output ? 0 : take(offset, layer::k);
-  const Index x = take(offset, e.out.w), y = take(offset, e.out.h), z = take(offset, e.out.d);
-  if constexpr (planar_output) channel = take(offset, layer::k);
-  return {static_cast<Index>(offset), {z, y, x}, channel};
-}

@@ -207,7 +207,7 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
     for (int i = 0; i < width; i += 2) witness.watch(sums[i], sums[(i + 1) % width]);
     if (!witness.is_alarmed()) return;
     NO_UNROLL
-    for (int i = 0; i < width; ++i) repair_element(args, e, element_at(e, offset + i));
+    for (int i = 0; i < width; ++i) repair_element(args, e, output_element(e, offset + i));
   }
 }
 
