@@ -130,7 +130,7 @@ class Pointwise final : public KernelVariant<Params> {
     builder.launch("igemm_pointwise", {.blocks = pixel_blocks * (p.groups * params.column_blocks),
                                        .threads = 32 * params.warps,
                                        .shared_bytes = shape.shared_bytes,
-                                       .routing = {}});
+                                       .overlaps = true});
   }
 
  private:

@@ -134,6 +134,8 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
   UIndex block = blockIdx.x;
   const Index column_block = take(block, column_blocks), group = take(block, layer::groups);
   const Index pixel_step = pixels_per_round();
+  Index first = (block * config::warps + warp_index()) * config::pixels;
+  wait_for_earlier_kernels();
 
   auto& [weights, constants] = shared_as<Shared, layout.shared_bytes>();
   copy_range_async<threads, weight_bytes>(
@@ -147,7 +149,6 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
       return PixelSource{pixels.input_offset(first + i) + group * pixels.in.group, first + i < pixels.count};
     });
   };
-  Index first = (block * config::warps + warp_index()) * config::pixels;
   start_loads(first);
   wait_copies<0>();
   __syncthreads();
@@ -163,6 +164,7 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
     for (int pass = 0; pass < passes; ++pass) {
       const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
       if constexpr (reloads && passes == 1) start_loads(first + pixel_step);
+      if (pass + 1 == passes && first + pixel_step >= pixels.count) let_next_kernel_start();
       store_pass(args, pixels, first, group, column_block * block_columns, pass, constants, sums);
       if constexpr (three_products) sums.show_to(witness);
     }

@@ -214,7 +214,7 @@ class ProductReduce final : public KernelVariant<Params> {
     builder.launch("igemm_product_reduce", {.blocks = min(boxes, group_blocks) * p.groups,
                                             .threads = 32 * params.warps,
                                             .shared_bytes = shape.shared_bytes,
-                                            .routing = {}});
+                                            .overlaps = true});
   }
 };
 

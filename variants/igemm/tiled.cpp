@@ -103,13 +103,13 @@ class Tiled final : public KernelVariant<Params> {
     builder.launch("igemm_tiled", {.blocks = count_boxes(shape.tiling, e) * shape.panels,
                                    .threads = static_cast<int>(32 * params.warps()),
                                    .shared_bytes = shape.shared_bytes,
-                                   .routing = {}});
+                                   .overlaps = true});
     if (params.splits > 1) {
       const Expr outputs = e.n * e.out_pixels() * p.k;
       builder.reserve_workspace(outputs * (4 * params.splits));
       builder.launch("igemm_tiled_sum_splits", {.blocks = ceil_div(outputs, sum_threads * shape.sum_width),
                                                 .threads = sum_threads,
-                                                .routing = {}});
+                                                .overlaps = true});
     }
   }
 };

@@ -149,6 +149,8 @@ class Pipeline {
 KERNEL(igemm_tiled, threads, layout.blocks_per_sm) {
   const Tile tile(args, blockIdx.x);
   Tables& tables = shared().tables;
+  // Filling the tables before the wait would cost the main loop its uniform registers.
+  wait_for_earlier_kernels();
   if constexpr (config::splits == 1)
     tables.constants.start_copy<threads>(args, tile.group, tile.first_column);
   Pipeline pipeline(args, tile, tables);
@@ -156,6 +158,7 @@ KERNEL(igemm_tiled, threads, layout.blocks_per_sm) {
 
   const WarpPlace warp(warp_index());
   const Sums sums = pipeline.run(warp);
+  let_next_kernel_start();
 
   // The sums of splits are watched as they are added up.
   constexpr bool repairs = needs_repair && config::splits == 1;
@@ -190,6 +193,7 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
   const Extents e = extents_of(args);
   const Index offset = (blockIdx.x * sum_threads + threadIdx.x) * width;
   if (offset >= output_elements(e)) return;
+  wait_for_earlier_kernels();
   const Epilogue<planar_output ? 1 : width> epilogue(args, offset / output_strides(e).channel % layer::k);
   float sums[width] = {};
   UNROLL
@@ -199,6 +203,7 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
     UNROLL
     for (int i = 0; i < width; ++i) sums[i] += part[i];
   }
+  let_next_kernel_start();
   store_outputs<width>(args, offset, sums, epilogue);
 
   if constexpr (needs_repair) {

@@ -99,7 +99,7 @@ void PatchVariant::describe(const Target& target, const Params& params, PlanBuil
   builder.launch("patch_" + method_, {.blocks = blocks_per_column * columns.blocks,
                                       .threads = static_cast<int>(warp_size * design.warps()),
                                       .shared_bytes = occupancy.shared_bytes,
-                                      .routing = {}});
+                                      .overlaps = true});
 }
 
 }  // namespace convtune::patch

@@ -32,8 +32,9 @@ INLINE void convolve_tiles(const KernelArgs& args) {
     Method::load(shared().patches[buffer].data(), box_at(later));
   };
 
-  // Whatever does not wait for its data goes first.
   points[0] = tile_corner(shape, number);
+  wait_for_earlier_kernels();
+  // Whatever does not wait for its data goes first.
   if constexpr (input_path.asynchronous) load(0, 0);
   Weights weights(args, first_slice, column_warp);
   const Finisher finisher(args, first_slice + column_warp);
@@ -67,8 +68,12 @@ INLINE void convolve_tiles(const KernelArgs& args) {
     for (int first_job = 0; first_job < jobs; first_job += config::pixel_warps) {
       const int job = first_job + pixel_warp;
       if (jobs % config::pixel_warps != 0 && job >= jobs) break;
+      // Between the products and the epilogue it keeps the two from interleaving, which a loop would feel.
+      constexpr bool only_job = !occupancy.persistent && jobs <= config::pixel_warps;
+      if (!only_job && !more && first_job + config::pixel_warps >= jobs) let_next_kernel_start();
       Sums sums = {};
       Method::accumulate(sums, shared().patches[buffer].data(), job, bundle_in_block, weights);
+      if constexpr (only_job) let_next_kernel_start();
       finisher.store(args, stage, job, sums);
       if constexpr (needs_repair) watch_sums(witness, sums);
     }
