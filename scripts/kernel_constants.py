@@ -29,8 +29,8 @@ EXAMPLE = "examples/kernel/strip.cu"
 # Of the kernels that belong to no variant.
 EXTRA_CONSTANTS = {
     "tests/tuner/planted.cu": "namespace config { constexpr int fault = 0; }",
-    "variants/libraries/finish.cu": "namespace derived { constexpr int width = 4, cycle = 4, spacing = 256, "
-    "vectors = 2, threads = 256, blocks_per_sm = 1, a_step = 36, b_step = 1, tap_step = 4; }",
+    "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
+    "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
     "tuner/verify/kernels.cu": "namespace layer { constexpr int dtype = 0, plain_input = 0; }",
 }
 

@@ -65,30 +65,13 @@ class DirectFma final : public KernelVariant<FmaParams> {
   }
 
   void describe(const Target& target, const FmaParams& params, PlanBuilder& builder) const override {
-    const Problem& p = target.problem;
     const FmaShape s =
         fma_shape(target, params).value();  // NOLINT(bugprone-unchecked-optional-access): legal
-    builder.use_kernel_file("variants/direct/fma.cu", {{"chunk_h", s.h.chunk},
-                                                       {"chunk_w", s.w.chunk},
-                                                       {"all_phases_h", params.phases > phases(p, p.w())},
-                                                       {"all_phases_w", params.phases > 1},
-                                                       {"filter_threads", s.filter_threads},
-                                                       {"pixel_threads", s.pixel_threads},
-                                                       {"pixels_first", s.pixels_first},
-                                                       {"planar_output", s.planar_output},
-                                                       {"run", s.run},
-                                                       {"row_vector", s.row_vector},
-                                                       {"depth", s.depth},
-                                                       {"piece", s.piece},
-                                                       {"sums_offset", s.sums_offset},
-                                                       {"sums_pitch", s.sums_pitch},
-                                                       {"blocks_per_sm", s.blocks_per_sm}});
+    builder.use_kernel_file<FmaGeometry>("variants/direct/fma.cu", s);
     builder.pack_weights("direct_fma_pack", 4 * s.bank_blocks() * s.block_weights);
 
     const Extents& e = builder.extents();
-    const Expr tiles = e.n * ceil_div(e.out[0], phases(p, p.d())) *
-                       ceil_div(e.out[1], params.rows * phases(p, p.h())) *
-                       ceil_div(e.out[2], params.columns * phases(p, p.w()));
+    const Expr tiles = e.n * s.d.tiles(e.out[0]) * s.h.tiles(e.out[1]) * s.w.tiles(e.out[2]);
     builder.launch("direct_fma", {.blocks = ceil_div(tiles, s.pixel_threads) * s.bank_blocks(),
                                   .threads = static_cast<int>(s.threads),
                                   .shared_bytes = s.shared_bytes,

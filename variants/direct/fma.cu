@@ -36,8 +36,8 @@ INLINE void load_row_in_vectors(const KernelArgs& args, const Extents& e, Index 
 // `start` is the offset of column `x`, the window's origin.
 INLINE void load_row(const KernelArgs& args, const Extents& e, Index start, Index x, bool exists,
                      InputRow& row) {
-  if constexpr (derived::row_vector > 1) {
-    load_row_in_vectors<derived::row_vector>(args, e, start, x, exists, row);
+  if constexpr (geometry.row_vector > 1) {
+    load_row_in_vectors<geometry.row_vector>(args, e, start, x, exists, row);
   } else {
     UNROLL
     for (int slot = 0; slot < Columns::slots; ++slot) {
@@ -97,7 +97,7 @@ INLINE void multiply_row(const float* weights, int term_h, HasTap has_tap, const
 INLINE void multiply(const Tile& tile, const Step& step, const float* weights, const InputRow* window,
                      float* sums) {
   UNROLL
-  for (int term = 0; term < derived::chunk_h; ++term) {
+  for (int term = 0; term < Rows::chunk; ++term) {
     // Some phases have a filter row fewer. Weights from global memory must not wait behind a branch, so there
     // the row's products are predicated.
     const bool has_row = tile.rows.has_tap(step.chunk.h, term);
@@ -111,7 +111,7 @@ INLINE void multiply(const Tile& tile, const Step& step, const float* weights, c
 INLINE const float* fetch_weights(const KernelArgs& args, Index bank_block) {
   const float* const packed = packed_weights_of<float>(args) + bank_block * block_weights;
   if constexpr (!config::staged) return packed;
-  float* const staged = shared_memory<float>();
+  float* const staged = shared().weights.data();
   UNROLL_BY(4)
   for (int first = 0; first < block_weights; first += 4 * threads) {
     const int i = first + 4 * threadIdx.x;
@@ -138,7 +138,7 @@ struct Place {
   INLINE Place() {
     // Knowing how small the number is, the compiler would divide in 16 bits, which takes more instructions.
     UIndex number = kept(threadIdx.x);
-    if constexpr (derived::pixels_first) {
+    if constexpr (geometry.pixels_first) {
       pixel_thread = take(number, pixel_threads), filter_thread = take(number, filter_threads);
       part = take(number, config::split);
     } else {
@@ -150,7 +150,8 @@ struct Place {
 
 // A thread beyond the layer repeats a real tile and stores nothing, which spares each load a check.
 INLINE Tile tile_of(const Extents& e, const Bank& bank, UIndex number) {
-  const Dims tiles{Slices::tiles(e.out.d), Rows::tiles(e.out.h), Columns::tiles(e.out.w)};
+  const Triple<UIndex> tiles{geometry.d.tiles<UIndex>(e.out.d), geometry.h.tiles<UIndex>(e.out.h),
+                             geometry.w.tiles<UIndex>(e.out.w)};
   const UIndex count = e.n * tiles.volume();
   const bool exists = (!layer::size_generic && count % pixel_threads == 0) || number < count;
   if (!exists) number = count - 1;
@@ -163,7 +164,7 @@ INLINE Tile tile_of(const Extents& e, const Bank& bank, UIndex number) {
           exists && bank.exists};
 }
 
-KERNEL(direct_fma, threads, derived::blocks_per_sm) {
+KERNEL(direct_fma, threads, geometry.blocks_per_sm) {
   const Extents e = extents_of(args);
   const Place place;
   UIndex block = blockIdx.x;
@@ -176,7 +177,7 @@ KERNEL(direct_fma, threads, derived::blocks_per_sm) {
   const Output output(args, tile, place.part);
 
   // The windows of `depth` steps are in flight: each is refilled as soon as it has been used.
-  constexpr int depth = derived::depth;
+  constexpr int depth = geometry.depth;
   InputRow windows[depth][Rows::slots];
   UNROLL
   for (int i = 0; i < depth; ++i) load_window(args, e, tile, Step(i, place.part), windows[i]);
@@ -203,7 +204,7 @@ PACKING_KERNEL(direct_fma_pack) {
     const int in_piece = take(number, piece), part = take(number, config::split);
     const Bank bank(element * filter_threads + take(number, filter_threads));
     UIndex in_row = take(number, row_pieces) * piece + in_piece;
-    const int term_h = take(number, derived::chunk_h);
+    const int term_h = take(number, Rows::chunk);
     if (in_row >= row_weights || number >= steps || !bank.exists) return 0.0f;
 
     const Step step(number, part);

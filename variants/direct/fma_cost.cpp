@@ -39,7 +39,7 @@ Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, con
   const double size = size_of(p.input().type), tile_inputs = s.tile_inputs(p, f);
   const double groups = std::clamp(warp.banks * f.filters / p.k_per_group(), 1.0, 1.0 * p.groups);
   if (p.input().layout == Layout::nchw || p.c == 1) {
-    const double in_row = std::min<double>(warp.tiles, s.w.tiles);
+    const double in_row = std::min<double>(warp.tiles, s.w.tiles(p.w().out));
     return {warp.parts * groups * warp.tiles / in_row, in_row * tile_inputs * size};
   }
   const double bytes = (warp.parts * f.vector + (groups - 1) * p.c_per_group()) * size;
@@ -49,7 +49,7 @@ Access input_access(const Problem& p, const FmaParams& f, const FmaShape& s, con
 
 double store_sectors(const Problem& p, const FmaParams& f, const FmaShape& s, const WarpSpread& warp) {
   const double run_bytes = s.run * size_of(p.output().type);
-  const double tile_run = s.planar_output ? s.adjacent_columns(f) : f.filters;
+  const double tile_run = s.planar_output ? s.w.outputs() : f.filters;
   const double joined = std::min(warp.parts * s.run, tile_run);
   // Neighbouring tiles or banks continue a stretch only if this one covers its own share of it.
   const double neighbours = !s.planar_output ? warp.banks : s.w.phase_groups == 1 ? warp.tiles : 1;
@@ -84,7 +84,7 @@ WarpWork warp_work(const Problem& p, const FmaParams& f, const FmaShape& s) {
 
 // The input that a block's tiles read. L1 serves most of what they share.
 double block_input_bytes(const Problem& p, const FmaParams& f, const FmaShape& s) {
-  const double in_row = std::min(s.pixel_threads, s.w.tiles), tile_rows = s.pixel_threads / in_row;
+  const double in_row = std::min(s.pixel_threads, s.w.tiles(p.w().out)), tile_rows = s.pixel_threads / in_row;
   const double step_w = f.columns * (p.is_transposed() ? 1 : p.w().stride);
   const double step_h = f.rows * (p.is_transposed() ? 1 : p.h().stride);
   const double width = std::min<double>((in_row - 1) * step_w + s.w.slots * s.w.chunks, p.w().in);

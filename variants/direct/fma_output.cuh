@@ -15,9 +15,9 @@ struct Tile {
 };
 
 // Sums are kept in the output's order, so that a run of them is one store.
-constexpr bool planar_output = derived::planar_output;
-constexpr int run = derived::run;
-constexpr int sum_count = Rows::outputs * Columns::outputs * config::filters;
+constexpr bool planar_output = geometry.planar_output;
+constexpr int run = geometry.run;
+constexpr int sum_count = geometry.sums;
 constexpr int run_count = sum_count / run;
 
 INLINE constexpr int sum_index(int row, int column, int filter) {
@@ -105,13 +105,13 @@ class Output {
 
   // The parts of a tile leave their sums in shared memory, then each adds up and stores some of the runs.
   INLINE void join_and_store(const Destination& destination, const float* sums) const {
-    constexpr int pitch = derived::sums_pitch;
-    constexpr int part_pitch = pitch * (derived::pixels_first ? threads / config::split : 1);
-    float* const own = shared_memory<float>(derived::sums_offset) + threadIdx.x * pitch;
+    constexpr int pitch = geometry.sums_pitch;
+    constexpr int part_pitch = pitch * (geometry.pixels_first ? threads / config::split : 1);
+    float* const own = shared().sums.data() + threadIdx.x * pitch;
     UNROLL
     for (int i = 0; i < sum_count; i += run) store_shared(own + i, Vector<float, run>::from(sums + i));
     constexpr bool within_warp =
-        !derived::pixels_first && warp_size % config::split == 0 && threads % warp_size == 0;
+        !geometry.pixels_first && warp_size % config::split == 0 && threads % warp_size == 0;
     within_warp ? __syncwarp() : __syncthreads();
 
     UNROLL

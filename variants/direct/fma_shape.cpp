@@ -20,14 +20,34 @@ bool suits_channels(const Problem& p, const FmaParams& f) {
   return !wastes(p.c_per_group(), f.vector * f.split) && !wastes(p.k_per_group(), f.filters);
 }
 
+WindowShape window_shape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms,
+                         bool all_phases) {
+  const int64_t count = all_phases ? axis.filter : terms(p, axis);
+  const int64_t chunk = all_phases ? count : even_size(count, most_terms);
+  const int64_t own_phases = all_phases ? phases(p, axis) : 1;
+  const int64_t input_step = axis.dilation / (p.is_transposed() ? std::gcd(axis.stride, axis.dilation) : 1);
+  const int64_t reach =
+      all_phases ? floor_div(axis.span() - 1 - axis.pad, axis.stride) - floor_div(-axis.pad, axis.stride)
+                 : (chunk - 1) * input_step;
+  const int64_t range = (size - 1) * (p.is_transposed() ? 1 : axis.stride) + reach + 1;
+  return {.size = size,
+          .chunk = chunk,
+          .chunks = ceil_div(count, chunk),
+          .slots = std::min(range, size * chunk),
+          .dense = range <= size * chunk,
+          .all_phases = all_phases,
+          .own_phases = own_phases,
+          .phase_groups = phases(p, axis) / own_phases};
+}
+
 // A window holds all filter rows if registers and the unrolling limit allow, else one.
 bool choose_windows(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.sums = f.rows * f.columns * f.phases * f.filters;
   if (s.sums > most_sums) return false;
-  s.d = WindowShape(p, p.d(), 1, 1, false);
-  s.w = WindowShape(p, p.w(), f.columns, widest_chunk, f.phases > 1);
+  s.d = window_shape(p, p.d(), 1, 1, false);
+  s.w = window_shape(p, p.w(), f.columns, widest_chunk, f.phases > 1);
   for (const int64_t chunk : {terms(p, p.h()), int64_t{1}}) {
-    s.h = WindowShape(p, p.h(), f.rows, chunk, f.phases > phases(p, p.w()));
+    s.h = window_shape(p, p.h(), f.rows, chunk, f.phases > phases(p, p.w()));
     s.step_inputs = s.h.slots * s.w.slots * f.vector;
     s.step_fmas = s.h.chunk * s.w.chunk * f.vector * f.rows * f.columns * f.filters;
     s.registers = s.sums + s.step_inputs + 36;
@@ -41,7 +61,7 @@ bool choose_windows(const Problem& p, const FmaParams& f, FmaShape& s) {
 bool choose_block(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.banks = ceil_div(p.k_per_group(), f.filters) * p.groups * s.d.phase_groups * s.h.phase_groups *
             s.w.phase_groups;
-  s.tiles = p.n * s.d.tiles * s.h.tiles * s.w.tiles;
+  s.tiles = p.n * s.d.tiles(p.d().out) * s.h.tiles(p.h().out) * s.w.tiles(p.w().out);
   if (f.filter_threads >= 2 * s.banks) return false;
   s.filter_threads = even_size(s.banks, f.filter_threads);
   const int64_t room = f.threads / (f.split * s.filter_threads);
@@ -67,7 +87,7 @@ void choose_vectors(const Target& target, const FmaParams& f, FmaShape& s) {
 
   s.planar_output = p.output().layout == Layout::nchw || p.k == 1;
   const int64_t adjacent = !s.planar_output ? std::gcd(f.filters, p.k_per_group())
-                           : whole_cells    ? std::gcd(s.adjacent_columns(f), target.out_row_factor())
+                           : whole_cells    ? std::gcd(s.w.outputs(), target.out_row_factor())
                                             : 1;
   s.run = std::gcd(adjacent, 16 / size_of(p.output().type));
   // Shorter runs give more of a split sum's threads something to join.
@@ -78,11 +98,12 @@ void lay_out_memory(const Problem& p, const FmaParams& f, FmaShape& s) {
   s.steps = ceil_div(p.c_per_group(), f.vector * f.split) * s.d.chunks * s.h.chunks * s.w.chunks;
   const int64_t row_weights = s.w.chunk * f.vector * f.filters;
   s.piece = row_weights > 2 ? 4 : row_weights;
-  s.step_pieces = s.h.chunk * ceil_div(row_weights, s.piece);
+  s.row_pieces = ceil_div(row_weights, s.piece);
+  s.step_pieces = s.h.chunk * s.row_pieces;
   s.block_weights = round_up(s.steps * s.step_pieces * s.filter_threads * f.split * s.piece, 4);
-  s.sums_offset = f.staged != 0 ? 4 * s.block_weights : 0;
   s.sums_pitch = (s.sums / s.run | 1) * s.run;  // an odd number of runs avoids bank conflicts
-  s.shared_bytes = s.sums_offset + (f.split > 1 ? 4 * s.threads * s.sums_pitch : 0);
+  s.shared_bytes = (f.staged != 0 ? 4 * s.block_weights : 0) +
+                   (f.split > 1 ? round_up(4 * s.threads * s.sums_pitch, 16) : 0);
 }
 
 // Keeps as many steps in flight as fit in the registers that the wanted occupancy leaves: all of a small grid
@@ -104,24 +125,6 @@ void choose_depth(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
 }
 
 }  // namespace
-
-WindowShape::WindowShape(const Problem& p, const Axis& axis, int64_t size, int64_t most_terms,
-                         bool all_phases) {
-  const int64_t count = all_phases ? axis.filter : terms(p, axis);
-  chunk = all_phases ? count : even_size(count, most_terms);
-  chunks = ceil_div(count, chunk);
-  own_phases = all_phases ? phases(p, axis) : 1;
-  phase_groups = phases(p, axis) / own_phases;
-  tiles = ceil_div(axis.out, size * phases(p, axis));
-
-  const int64_t input_step = axis.dilation / (p.is_transposed() ? std::gcd(axis.stride, axis.dilation) : 1);
-  const int64_t reach =
-      all_phases ? floor_div(axis.span() - 1 - axis.pad, axis.stride) - floor_div(-axis.pad, axis.stride)
-                 : (chunk - 1) * input_step;
-  const int64_t range = (size - 1) * (p.is_transposed() ? 1 : axis.stride) + reach + 1;
-  dense = range <= size * chunk;
-  slots = std::min(range, size * chunk);
-}
 
 std::optional<FmaShape> fma_shape(const Target& target, const FmaParams& params) {
   const Problem& p = target.problem;

@@ -1,20 +1,21 @@
 // How direct.fma divides a layer among threads and steps, and the order of its packed weights.
 #pragma once
 
+#include "device/kernel/shared.cuh"
 #include "variants/direct/window.cuh"
 
-using Slices = Window<Depth, 1, 1>;
-using Rows = Window<Height, config::rows, derived::chunk_h, derived::all_phases_h>;
-using Columns = Window<Width, config::columns, derived::chunk_w, derived::all_phases_w>;
+using convtune::direct::FmaGeometry;
 
-constexpr int filter_threads = derived::filter_threads, pixel_threads = derived::pixel_threads;
-constexpr int threads = config::split * filter_threads * pixel_threads;
+constexpr FmaGeometry geometry = FROM_HOST(FmaGeometry);
+using Slices = Window<Depth, geometry.d>;
+using Rows = Window<Height, geometry.h>;
+using Columns = Window<Width, geometry.w>;
+constexpr int threads = geometry.threads, filter_threads = geometry.filter_threads,
+              pixel_threads = geometry.pixel_threads;
 
 // A bank is the `filters` output channels and the phase that one thread computes.
 constexpr Index banks_per_group = ceil_div(layer::k_per_group, config::filters);
-constexpr Index banks =
-    banks_per_group * layer::groups * Slices::phase_groups * Rows::phase_groups * Columns::phase_groups;
-constexpr Index bank_blocks = ceil_div(banks, filter_threads);
+constexpr Index banks = geometry.banks, bank_blocks = geometry.bank_blocks();
 
 struct Bank {
   Index first_in_group, group;
@@ -36,9 +37,7 @@ struct Bank {
 };
 
 // A step takes one chunk of the filter, for `vector` input channels in each of the `split` parts of a sum.
-constexpr int step_channels = config::vector * config::split;
-constexpr int steps =
-    ceil_div(layer::c_per_group, step_channels) * Slices::chunks * Rows::chunks * Columns::chunks;
+constexpr int step_channels = config::vector * config::split, steps = geometry.steps;
 
 struct Step {
   Triple<int> chunk;
@@ -54,9 +53,14 @@ struct Step {
 
 // A thread reads the weights of a filter row in the order [tap][input channel][filter], a piece at a time.
 // Packed, they are [bank block][step][filter row][piece][filter thread][part][weight in the piece].
-constexpr int row_weights = derived::chunk_w * config::vector * config::filters;
-constexpr int piece = derived::piece;
-constexpr int row_pieces = ceil_div(row_weights, piece);
+constexpr int row_weights = Columns::chunk * config::vector * config::filters;
+constexpr int piece = geometry.piece, row_pieces = geometry.row_pieces;
 constexpr int piece_pitch = filter_threads * config::split * piece;
-constexpr int step_pitch = derived::chunk_h * row_pieces * piece_pitch;
-constexpr Index block_weights = round_up(Index{steps} * step_pitch, 4);
+constexpr int step_pitch = Rows::chunk * row_pieces * piece_pitch;
+constexpr Index block_weights = geometry.block_weights;
+
+struct Shared {
+  [[no_unique_address]] SharedArray<float, config::staged ? block_weights : 0> weights;
+  [[no_unique_address]] SharedArray<float, config::split == 1 ? 0 : threads * geometry.sums_pitch> sums;
+};
+INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }

@@ -5,17 +5,17 @@
 #pragma once
 
 #include "variants/common/terms.cuh"
+#include "variants/direct/geometry.cuh"
 
-// `size` adjacent cells, whose terms are taken `chunk` at a time. The inputs of a chunk are held in `slots`
-// registers. A thread has one phase, or, with `all_phases`, every phase and the whole filter as its chunk.
-template <class Axis, int size, int chunk, bool all_phases = false>
+using convtune::direct::WindowShape;
+
+template <class Axis, WindowShape shape>
 struct Window {
+  static constexpr int size = shape.size, chunk = shape.chunk, chunks = shape.chunks, slots = shape.slots;
+  static constexpr int phase_groups = shape.phase_groups, outputs = shape.outputs();
+  static constexpr bool all_phases = shape.all_phases, dense = shape.dense;
   static constexpr int cell_outputs = layer::transposed ? Axis::stride : 1;
   static constexpr int cell_inputs = layer::transposed ? 1 : Axis::stride;
-  static constexpr int own_phases = all_phases ? cell_outputs : 1;
-  static constexpr int phase_groups = cell_outputs / own_phases;
-  static constexpr int outputs = size * own_phases;
-  static constexpr int chunks = all_phases ? 1 : ceil_div(Axis::terms, chunk);
   // The terms that lie within the filter in every chunk and phase.
   static constexpr int sure_terms =
       (Axis::tap_step < cell_outputs ? 0 : Axis::filter / Axis::tap_step) - (chunks - 1) * chunk;
@@ -26,23 +26,16 @@ struct Window {
   }
   // The thread's output that a cell's term goes to.
   static INLINE constexpr int target(int cell, int term) {
-    return all_phases ? cell * own_phases + floor_mod(term * Axis::dilation - Axis::pad, Axis::stride) : cell;
+    return all_phases ? cell * cell_outputs + floor_mod(term * Axis::dilation - Axis::pad, Axis::stride)
+                      : cell;
   }
 
-  // Cells share slots where their inputs overlap. Otherwise each pair of a cell and a term has its own.
   static constexpr int lowest = smaller(offset(0), offset(chunk - 1));
-  static constexpr int range = (size - 1) * cell_inputs + larger(offset(0), offset(chunk - 1)) - lowest + 1;
-  static constexpr bool dense = range <= size * chunk;
-  static constexpr int slots = dense ? range : size * chunk;
   static INLINE constexpr int slot(int cell, int term) {
     return dense ? cell * cell_inputs + offset(term) - lowest : term * size + cell;
   }
   static INLINE constexpr int position(int slot) {
     return dense ? lowest + slot : slot % size * cell_inputs + offset(slot / size);
-  }
-
-  static INLINE Index tiles(Index extent) {
-    return ceil_div(static_cast<UIndex>(extent), size * cell_outputs);
   }
 
   Index tile;

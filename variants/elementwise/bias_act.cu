@@ -9,4 +9,4 @@ struct Inputs {
   }
 };
 
-KERNEL(bias_act, config::threads, 1) { flat_pass<Inputs, config::threads, config::vectors>(args); }
+KERNEL(bias_act, threads, 1) { flat_pass<Inputs>(args); }

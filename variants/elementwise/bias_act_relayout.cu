@@ -1,11 +1,15 @@
 // bias_act where the layout changes.
 // Block: a tile of up to 32 channels by some pixels, turned in shared memory, so that the lanes follow the
 //        input's fastest axis when they load and the output's when they store.
+#include "device/kernel/shared.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
+#include "variants/elementwise/geometry.cuh"
 
-constexpr int tile_channels = derived::tile_channels, tile_pixels = derived::tile_pixels;
-constexpr int pitch = tile_pixels + 1;
+using convtune::RelayoutTile;
+
+constexpr RelayoutTile shape = FROM_HOST(RelayoutTile);
+constexpr int tile_channels = shape.channels, tile_pixels = shape.pixels, pitch = shape.pitch();
 constexpr int steps = ceil_div(tile_channels * tile_pixels, config::threads);
 
 // One of a thread's elements, when the tile is walked in the order of a layout.
@@ -36,7 +40,7 @@ INLINE Element element_of(const Extents& e, int step) {
 
 KERNEL(bias_act_relayout, config::threads, 1) {
   const Extents e = extents_of(args);
-  float* const tile = shared_memory<float>();
+  float* const tile = shared_as<SharedArray<float, tile_channels * pitch>, shape.shared_bytes()>().data();
 
   wait_for_earlier_kernels();
   float inputs[steps];

@@ -6,11 +6,15 @@
 #pragma once
 
 #include "variants/common/epilogue.cuh"
+#include "variants/elementwise/geometry.cuh"
 
-constexpr int width = derived::width;
+using convtune::FlatPass;
+
+constexpr FlatPass pass = FROM_HOST(FlatPass);
+constexpr int threads = pass.threads, vectors = pass.vectors, width = pass.width;
 
 // Every layout is a series of runs, in each of which `cycle` channels take turns.
-constexpr Index cycle = derived::cycle;
+constexpr Index cycle = pass.cycle;
 constexpr Index runs_per_item = layer::k / cycle;
 
 // Follows the channel from one element to the next.
@@ -91,13 +95,13 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   }
 }
 
-template <class Sums, int threads, int vectors>
+template <class Sums>
 INLINE void flat_pass(const KernelArgs& args) {
   const Extents e = extents_of(args);
   const Index elements = e.n * e.out.volume() * layer::k;
   const Index leftover = elements % width;
 
-  constexpr Index spacing = derived::spacing;  // in vectors
+  constexpr Index spacing = pass.spacing;  // in vectors
   UIndex thread = UIndex{blockIdx.x} * threads + threadIdx.x;
   const Index place = take(thread, spacing);
   const Index first = (static_cast<Index>(thread) * vectors * spacing + place) * width;

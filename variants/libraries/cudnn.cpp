@@ -4,8 +4,9 @@
 
 #include "ops/spec.h"
 #include "plan/cudnn/convolution.h"
+#include "variants/elementwise/flat_pass.h"
+#include "variants/libraries/finish_geometry.cuh"
 #include "variants/libraries/library_variant.h"
-#include "variants/registry.h"
 
 namespace convtune {
 namespace {
@@ -167,28 +168,17 @@ class Cudnn final : public Variant {
 
   // It shares its work out as bias_act would.
   static void append_epilogue(const Target& layer, WeightLayout weights, PlanBuilder& builder) {
-    const Variant& bias_act = find_variant("bias_act");
     const Target alone{epilogue_alone(layer.problem), layer.device};
-    const Plan flat = bias_act.plan(alone, bias_act.configs(alone, nullptr).configs.at(0));
-    const auto& constants = flat.modules.at(0).source.constants;
-    const auto& step = std::get<KernelStep>(flat.steps.at(0));
+    const FlatPass pass = flat_pass(alone.problem, usual_flat_threads, usual_flat_vectors(alone));
     const auto [a_step, b_step, tap_step] = weight_strides(layer.problem, weights);
     // The usual epilogue needs few registers, and the slow path must not cost it occupancy.
     const Problem& p = layer.problem;
-    const int64_t vectors = constants.at("config.vectors");
     const bool light =
-        vectors <= 2 && !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
-    const int blocks_per_sm = light ? layer.device.max_threads_per_sm / step.block[0] : 1;
-    builder.use_kernel_file("variants/libraries/finish.cu", {{"width", constants.at("derived.width")},
-                                                             {"cycle", constants.at("derived.cycle")},
-                                                             {"spacing", constants.at("derived.spacing")},
-                                                             {"vectors", vectors},
-                                                             {"blocks_per_sm", blocks_per_sm},
-                                                             {"threads", step.block[0]},
-                                                             {"a_step", a_step},
-                                                             {"b_step", b_step},
-                                                             {"tap_step", tap_step}});
-    builder.launch("finish", {.blocks = step.grid[0], .threads = step.block[0]});
+        pass.vectors <= 2 && !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
+    const int blocks_per_sm = light ? layer.device.max_threads_per_sm / usual_flat_threads : 1;
+    builder.use_kernel_file("variants/libraries/finish.cu", pass,
+                            FinishGeometry{blocks_per_sm, a_step, b_step, tap_step});
+    builder.launch("finish", flat_launch(pass, p.output_elements()));
     if (size_of(p.output().type) == 2)
       builder.plan().numerics.partial_roundoff = unit_roundoff(p.output().type);
   }

@@ -3,12 +3,16 @@
 // put off until the thread's others are stored, and the sum is then computed again from the input.
 #include "variants/common/sum_of_terms.cuh"
 #include "variants/elementwise/flat_pass.cuh"
+#include "variants/libraries/finish_geometry.cuh"
+
+using convtune::FinishGeometry;
+
+constexpr FinishGeometry geometry = FROM_HOST(FinishGeometry);
 
 INLINE float sum_again(const KernelArgs& args, const Extents& e, UIndex offset) {
   const OutputElement element = output_element(e, offset);
   const Index channel = element.channel, group = channel / layer::k_per_group;
-  // The weights' shape is [a, b, taps], as in pack.cu.
-  constexpr Index a_step = derived::a_step, b_step = derived::b_step, tap_step = derived::tap_step;
+  constexpr Index a_step = geometry.a_step, b_step = geometry.b_step, tap_step = geometry.tap_step;
   const Index first_weight = layer::transposed
                                  ? group * layer::c_per_group * a_step + channel % layer::k_per_group * b_step
                                  : channel * a_step;
@@ -40,6 +44,4 @@ struct BareSums {
   }
 };
 
-KERNEL(finish, derived::threads, derived::blocks_per_sm) {
-  flat_pass<BareSums, derived::threads, derived::vectors>(args);
-}
+KERNEL(finish, threads, geometry.blocks_per_sm) { flat_pass<BareSums>(args); }

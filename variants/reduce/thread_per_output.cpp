@@ -2,7 +2,7 @@
 
 #include "variants/kernel_variant.h"
 #include "variants/reduce/cost.h"
-#include "variants/reduce/tile.h"
+#include "variants/reduce/family.h"
 
 namespace convtune {
 namespace {
@@ -13,9 +13,6 @@ struct ThreadParams {
   int rows, columns, vector, block_channels, block_columns, block_rows;
 
   int threads() const { return block_channels * block_columns * block_rows; }
-  // Otherwise the axis has one output a thread, at any stride phase.
-  bool tiles_rows() const { return rows > 1; }
-  bool tiles_columns() const { return columns > 1 || vector > 1; }
 };
 
 constexpr int64_t most_unrolled_loads = 128;
@@ -28,33 +25,36 @@ std::vector<int> strip_sizes(const Problem& p, const Axis& axis) {
   return sizes;
 }
 
-// The threads along an axis. `Count` is a number or an Expr.
-template <class Count>
-Count strips(const Problem& p, const Axis& axis, const Count& outputs, int64_t size, bool tiled) {
-  return ceil_div(outputs + (tiled ? tile_shift(p, axis) : 0), size);
+ThreadGeometry thread_geometry(const Problem& p, const ThreadParams& t) {
+  // A large filter's loops are unrolled from the inside, as far as the limit allows.
+  const int64_t unroll_w = std::min(terms(p, p.w()), most_unrolled_loads / 2);
+  const int64_t unroll_h = std::min(terms(p, p.h()), most_unrolled_loads / unroll_w);
+  return {
+      .rows = t.rows > 1 ? tile_of(p, p.h(), t.rows) : Tile{},
+      .columns = t.columns > 1 || t.vector > 1 ? tile_of(p, p.w(), t.columns) : Tile{},
+      .unroll = {std::min(terms(p, p.d()), most_unrolled_loads / (unroll_w * unroll_h)), unroll_h, unroll_w}};
 }
 
-int64_t loads_per_thread(const Problem& p, const ThreadParams& t) {
+int64_t loads_per_thread(const Problem& p, const ThreadParams& t, const ThreadGeometry& g) {
   const int64_t per_row =
-      t.vector > 1 ? window(p, p.w(), t.columns) * p.w().filter / t.vector : t.columns * terms(p, p.w());
+      t.vector > 1 ? g.columns.window * p.w().filter / t.vector : t.columns * terms(p, p.w());
   return terms(p, p.d()) * t.rows * terms(p, p.h()) * per_row;
 }
 
-bool is_legal(const Problem& p, const ThreadParams& t) {
+bool is_legal(const Problem& p, const ThreadParams& t, const ThreadGeometry& g) {
   if (t.threads() > 512 || t.rows * t.columns > 32) return false;
   if (t.vector > 1 && (p.w().dilation > 1 || t.columns % phases(p, p.w()) != 0)) return false;
-  // Tiles are unrolled whole.
-  if (t.tiles_rows() && window(p, p.h(), t.rows) * p.h().filter > 128) return false;
-  if (t.tiles_columns() && window(p, p.w(), t.columns) * p.w().filter > 128) return false;
-  return (!t.tiles_rows() && !t.tiles_columns()) || loads_per_thread(p, t) <= most_unrolled_loads;
+  // Windows are unrolled whole.
+  if (g.rows.window * p.h().filter > 128 || g.columns.window * p.w().filter > 128) return false;
+  return g.rows.window + g.columns.window == 0 || loads_per_thread(p, t, g) <= most_unrolled_loads;
 }
 
 // L1 cycles for one load of a warp: it looks up a few lines a cycle, and lanes may collide in its banks.
-double cycles_per_load(const Problem& p, const ThreadParams& t) {
+double cycles_per_load(const Problem& p, const ThreadParams& t, const ThreadGeometry& g) {
   const int64_t bytes = size_of(p.input().type), channel_bytes = p.taps() * bytes;
   const int64_t channels = std::min(t.block_channels, 32);
   // Adjacent columns of a transposed layer read adjacent taps of one pixel.
-  const double pixels = 32.0 / channels / (t.tiles_columns() ? 1 : std::min<int64_t>(phases(p, p.w()), 8));
+  const double pixels = 32.0 / channels / (g.columns.window > 0 ? 1 : std::min<int64_t>(phases(p, p.w()), 8));
   const double run_lines = std::min<double>(channels, 0.75 + channels * channel_bytes / 128.0);
   const int64_t collisions = std::gcd<int64_t>(channel_bytes, 128) / 4;
   return std::max({std::max(pixels, 1.0) * run_lines / 2, static_cast<double>(collisions), 1.0 * t.vector});
@@ -91,17 +91,17 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
 
   std::optional<double> estimate_us(const Target& target, const ThreadParams& t) const override {
     const Problem& p = target.problem;
-    if (!is_legal(p, t)) return std::nullopt;
-    const int64_t rows = strips(p, p.h(), p.h().out, t.rows, t.tiles_rows());
-    const int64_t columns = strips(p, p.w(), p.w().out, t.columns, t.tiles_columns());
+    const ThreadGeometry g = thread_geometry(p, t);
+    if (!is_legal(p, t, g)) return std::nullopt;
+    const int64_t rows = g.rows.count(p.h().out), columns = g.columns.count(p.w().out);
     if (t.block_rows >= 2 * rows || t.block_columns >= 2 * columns || t.rows >= 2 * p.h().out)
       return std::nullopt;
     if (t.threads() < std::min<int64_t>(64, t.block_channels * columns / 2)) return std::nullopt;
 
-    const int64_t loads = loads_per_thread(p, t), warps = ceil_div(t.threads(), 32),
+    const int64_t loads = loads_per_thread(p, t, g), warps = ceil_div(t.threads(), 32),
                   outputs = t.rows * t.columns;
-    const int64_t pixels = terms(p, p.d()) * std::min(window(p, p.h(), t.rows * t.block_rows), p.h().in) *
-                           std::min(window(p, p.w(), t.columns * t.block_columns), p.w().in);
+    const int64_t pixels = terms(p, p.d()) * inputs_under(p, p.h(), t.rows * t.block_rows) *
+                           inputs_under(p, p.w(), t.columns * t.block_columns);
     const double touched = pixels * (t.block_channels * p.taps() * size_of(p.input().type) + 16.0);
     const double store_sectors = warps * outputs * sectors_per_store(p, t);
     return time_us(target, {.blocks = p.n * p.d().out * ceil_div(rows, t.block_rows) *
@@ -109,21 +109,16 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
                             .threads = t.threads(),
                             .registers = std::min<int64_t>(20 + loads * t.vector * 3 / 4, 128),
                             .l2_bytes = std::min(touched, 32.0 * loads * t.threads()) + 32 * store_sectors,
-                            .busy_cycles = warps * (loads * cycles_per_load(p, t) + 12) + store_sectors,
+                            .busy_cycles = warps * (loads * cycles_per_load(p, t, g) + 12) + store_sectors,
                             .round_trips = 1 + loads / 48.0});
   }
 
   void describe(const Target& target, const ThreadParams& t, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    // A large filter's loops are unrolled from the inside, as far as the limit allows.
-    const int64_t unroll_w = std::min(terms(p, p.w()), most_unrolled_loads / 2);
-    const int64_t unroll_h = std::min(terms(p, p.h()), most_unrolled_loads / unroll_w);
-    const int64_t unroll_d = std::min(terms(p, p.d()), most_unrolled_loads / (unroll_w * unroll_h));
-    builder.use_kernel_file("variants/reduce/thread_per_output.cu",
-                            {{"unroll_d", unroll_d}, {"unroll_h", unroll_h}, {"unroll_w", unroll_w}});
+    const ThreadGeometry g = thread_geometry(p, t);
+    builder.use_kernel_file("variants/reduce/thread_per_output.cu", g);
     const Extents& e = builder.extents();
-    const Expr rows = strips(p, p.h(), e.out[1], t.rows, t.tiles_rows());
-    const Expr columns = strips(p, p.w(), e.out[2], t.columns, t.tiles_columns());
+    const Expr rows = g.rows.count(e.out[1]), columns = g.columns.count(e.out[2]);
     builder.launch("reduce_thread_per_output",
                    {.blocks = e.n * e.out[0] * ceil_div(rows, t.block_rows) *
                               ceil_div(columns, t.block_columns) * ceil_div(p.k, t.block_channels),

@@ -1,27 +1,29 @@
 // reduce.thread_per_output: each thread sums its own outputs straight from global memory.
 // Thread: `rows` x `columns` outputs of one channel. It loads in the input's order and stores last, so that
 //         all its loads are in flight together. With `vector` above 1, one load takes that many taps.
-// Block:  `block_channels` x `block_columns` x `block_rows` threads, channels first. Neighbours want other
-// taps
-//         of the same pixels, so a compact block gets most of each sector from L1.
+// Block:  `block_channels` x `block_columns` x `block_rows` threads, channels first. Neighbours want
+//         other taps of the same pixels, so a compact block gets most of each sector from L1.
 // Should win on small filters. Should lose when outputs are too few to fill the card, or filters so large
 // that a block's pixels outgrow L1.
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/reduce/tile.cuh"
 
-// A thread's outputs along one axis. A single output needs no alignment to the stride phase.
-template <class Axis, int size, int unroll, bool whole_window = (size > 1)>
+constexpr ThreadGeometry geometry = FROM_HOST(ThreadGeometry);
+
+// A thread's outputs along one axis.
+template <class Axis, Tile tile, int unroll>
 struct Strip {
-  using Window = Tile<Axis, size>;
+  static constexpr int window = tile.window;
+  static constexpr bool whole_window = window > 0;
   Index number, extent;
 
-  static INLINE Index count(Index outputs) { return whole_window ? Window::count(outputs) : outputs; }
-  INLINE Index output(int i) const { return whole_window ? Window::first_output(number) + i : number; }
+  static INLINE constexpr int output_of(int input, int tap) { return output_of_tap<Axis>(tile, input, tap); }
+  INLINE Index output(int i) const { return tile.first_output(number) + i; }
 
   // The first input and tap, from which those of the terms are counted.
   INLINE Index first_input() const {
-    return whole_window ? Window::first_input(number) : Terms<Axis>(number).first_input;
+    return whole_window ? tile.first_input(number) : Terms<Axis>(number).first_input;
   }
   INLINE int first_tap() const { return whole_window ? 0 : Terms<Axis>(number).first_tap; }
 
@@ -30,11 +32,11 @@ struct Strip {
   INLINE void for_each_term(Visit visit) const {
     if constexpr (whole_window) {
       UNROLL
-      for (int i = 0; i < Window::window; ++i) {
+      for (int i = 0; i < window; ++i) {
         const bool exists = inside(first_input() + i, extent);
         UNROLL
         for (int tap = 0; tap < Axis::filter; ++tap) {
-          if (Window::output_of(i, tap) >= 0) visit(Window::output_of(i, tap), i, tap, exists);
+          if (output_of(i, tap) >= 0) visit(output_of(i, tap), i, tap, exists);
         }
       }
     } else {
@@ -45,9 +47,9 @@ struct Strip {
     }
   }
 };
-using Slices = Strip<Depth, 1, derived::unroll_d>;
-using Rows = Strip<Height, config::rows, derived::unroll_h>;
-using Columns = Strip<Width, config::columns, derived::unroll_w, (config::columns > 1 || config::vector > 1)>;
+using Slices = Strip<Depth, Tile{}, geometry.unroll.d>;
+using Rows = Strip<Height, geometry.rows, geometry.unroll.h>;
+using Columns = Strip<Width, geometry.columns, geometry.unroll.w>;
 
 // Adds one filter row of one input row, which starts at `start`, to a row of sums.
 template <int vector>
@@ -59,16 +61,15 @@ INLINE void add_row(const KernelArgs& args, const Columns& columns, Index start,
       sums[column] += load_input<1>(args, start + x * pitch + tap, row_exists && exists)[0];
     });
   } else {
-    using Window = Columns::Window;
     UNROLL
-    for (int i = 0; i < Window::window; ++i) {
+    for (int i = 0; i < Columns::window; ++i) {
       const bool exists = row_exists && inside(columns.first_input() + i, columns.extent);
       UNROLL
       for (int tap = 0; tap < Width::filter; tap += vector) {
         const auto taps = load_input<vector>(args, start + i * pitch + tap, exists);
         UNROLL
         for (int v = 0; v < vector; ++v) {
-          if (Window::output_of(i, tap + v) >= 0) sums[Window::output_of(i, tap + v)] += taps[v];
+          if (Columns::output_of(i, tap + v) >= 0) sums[Columns::output_of(i, tap + v)] += taps[v];
         }
       }
     }
@@ -84,8 +85,8 @@ KERNEL(reduce_thread_per_output, threads, 1) {
     return take(block, ceil_div(count, per_block)) * per_block + take(thread, per_block);
   };
   const Index channel = place(layer::k, config::block_channels);
-  const Columns columns{place(Columns::count(e.out.w), config::block_columns), e.in.w};
-  const Rows rows{place(Rows::count(e.out.h), config::block_rows), e.in.h};
+  const Columns columns{place(geometry.columns.count<UIndex>(e.out.w), config::block_columns), e.in.w};
+  const Rows rows{place(geometry.rows.count<UIndex>(e.out.h), config::block_rows), e.in.h};
   const Slices slices{take(block, e.out.d), e.in.d};
   const Index item = block;
   if (channel >= layer::k || columns.output(0) >= e.out.w || rows.output(0) >= e.out.h) return;

@@ -2,7 +2,7 @@
 
 #include "variants/kernel_variant.h"
 #include "variants/reduce/cost.h"
-#include "variants/reduce/tile.h"
+#include "variants/reduce/family.h"
 
 namespace convtune {
 namespace {
@@ -20,39 +20,37 @@ int64_t live_rows(const Problem& p) {
   return p.is_transposed() ? round_up(p.h().span(), p.h().stride) : ceil_div(p.h().span(), p.h().stride);
 }
 
-// What follows from a config; tiled.cu explains the names.
-struct Tiling {
-  int64_t piece, alignment, pitch, stage_elements, column_run, threads, steps, shared_bytes;
+TiledGeometry tiled_geometry(const Problem& p, const TiledParams& t) {
+  const int64_t bytes = size_of(p.input().type), line = 128 / bytes, used = t.channels * p.taps();
+  TiledGeometry g{.rows = tile_of(p, p.h(), t.rows), .columns = tile_of(p, p.w(), t.columns)};
+  g.steps = g.rows.window * terms(p, p.d());
+  g.live_rows = live_rows(p);
+  g.unroll_w = std::min(terms(p, p.w()), ceil_div(256, t.outputs * g.live_rows));
+  g.column_run =
+      p.output().layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.output().type)) : 1;
+  g.threads = round_up(ceil_div(round_up(t.columns, g.column_run) * t.channels, t.outputs), 32);
 
-  Tiling(const Problem& p, const TiledParams& t) {
-    const int64_t vector = 16 / size_of(p.input().type), used = t.channels * p.taps();
-    const bool contiguous = t.channels == p.k;
-    column_run =
-        p.output().layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.output().type)) : 1;
-    piece = contiguous ? vector : std::gcd(std::gcd(used, p.k * p.taps()), vector);
-    // An odd number of pieces spreads a run of columns over the banks.
-    pitch = contiguous || column_run == 1 ? used : (used / piece | 1) * piece;
-    const int64_t line = 128 / size_of(p.input().type);
-    alignment = contiguous ? line : piece;
-    const int64_t lead = alignment - std::gcd(pitch, alignment);
-    stage_elements = round_up(window(p, p.w(), t.columns) * pitch + lead, line);
-    threads = round_up(ceil_div(round_up(t.columns, column_run) * t.channels, t.outputs), 32);
-    steps = window(p, p.h(), t.rows) * terms(p, p.d());
-    shared_bytes = std::min<int64_t>(t.stages, steps) * stage_elements * size_of(p.input().type);
-  }
-};
+  g.contiguous = t.channels == p.k;
+  g.piece = g.contiguous ? 16 / bytes : std::gcd(std::gcd(used, p.k * p.taps()), 16 / bytes);
+  // An odd number of pieces spreads a run of columns over the banks.
+  g.pitch = g.contiguous || g.column_run == 1 ? used : (used / g.piece | 1) * g.piece;
+  g.alignment = g.contiguous ? line : g.piece;
+  const int64_t lead = g.alignment - std::gcd(g.pitch, g.alignment);
+  g.stage_elements = round_up(g.columns.window * g.pitch + lead, line);
+  g.shared_bytes = std::min<int64_t>(t.stages, g.steps) * g.stage_elements * bytes;
+  return g;
+}
 
-bool fits(const Target& target, const TiledParams& t, const Tiling& tiling) {
-  const int64_t sums = t.outputs * live_rows(target.problem);
-  return tiling.threads <= (sums <= 24 ? 1024 : 512) && sums <= most_sums &&
-         tiling.shared_bytes <= target.device.shared_bytes_per_block;
+bool fits(const Target& target, const TiledParams& t, const TiledGeometry& g) {
+  const int64_t sums = t.outputs * g.live_rows;
+  return g.threads <= (sums <= 24 ? 1024 : 512) && sums <= most_sums &&
+         g.shared_bytes <= target.device.shared_bytes_per_block;
 }
 
 template <class Count>
-Count blocks(const Problem& p, const TiledParams& t, const Count& slices, const Count& height,
-             const Count& width) {
-  return slices * ceil_div(height + tile_shift(p, p.h()), t.rows) *
-         ceil_div(width + tile_shift(p, p.w()), t.columns) * ceil_div(p.k, t.channels);
+Count blocks(const Problem& p, const TiledParams& t, const TiledGeometry& g, const Count& slices,
+             const Count& height, const Count& width) {
+  return slices * g.rows.count(height) * g.columns.count(width) * ceil_div(p.k, t.channels);
 }
 
 class Tiled final : public KernelVariant<TiledParams> {
@@ -70,7 +68,7 @@ class Tiled final : public KernelVariant<TiledParams> {
                                .channels = 1,
                                .outputs = 1,
                                .stages = 2};
-    if (!fits(target, smallest, Tiling(p, smallest)))
+    if (!fits(target, smallest, tiled_geometry(p, smallest)))
       return Support::no("the inputs of one output row do not fit in a block");
     return Support::yes();
   }
@@ -79,7 +77,7 @@ class Tiled final : public KernelVariant<TiledParams> {
   Space<TiledParams> space(const Target& target) const override {
     const Problem& p = target.problem;
     const auto sizes = [&](const Axis& axis, const std::vector<int>& limits) {
-      return even_sizes(axis.out + tile_shift(p, axis), limits, phases(p, axis));
+      return even_sizes(axis.out + tile_of(p, axis, 1).shift, limits, phases(p, axis));
     };
     // Parts of the channels stay powers of two, which keeps their pieces wide.
     std::vector<int> channels;
@@ -94,23 +92,23 @@ class Tiled final : public KernelVariant<TiledParams> {
 
   std::optional<double> estimate_us(const Target& target, const TiledParams& t) const override {
     const Problem& p = target.problem;
-    const Tiling tiling(p, t);
-    if (!fits(target, t, tiling) || t.stages > tiling.steps + 1) return std::nullopt;
-    if (t.outputs > 1 && tiling.threads < 64) return std::nullopt;
+    const TiledGeometry g = tiled_geometry(p, t);
+    if (!fits(target, t, g) || t.stages > g.steps + 1) return std::nullopt;
+    if (t.outputs > 1 && g.threads < 64) return std::nullopt;
 
-    const int64_t bytes = size_of(p.input().type), warps = tiling.threads / 32;
-    const double rows = std::min(window(p, p.h(), t.rows), p.h().in) * terms(p, p.d());
-    const double row_bytes = std::min(window(p, p.w(), t.columns), p.w().in) *
+    const int64_t bytes = size_of(p.input().type), warps = g.threads / 32;
+    const double rows = inputs_under(p, p.h(), t.rows) * terms(p, p.d());
+    const double row_bytes = inputs_under(p, p.w(), t.columns) *
                              (t.channels * p.taps() * bytes + (t.channels == p.k ? 0.0 : 24.0));
     const double collisions = std::max<int64_t>(std::gcd<int64_t>(p.taps() * bytes, 128) / 4, 1);
     const double reads = t.outputs * terms(p, p.w()) * (p.is_transposed() ? p.h().filter : live_rows(p));
-    const double copies = row_bytes / (32 * tiling.piece * bytes);
+    const double copies = row_bytes / (32 * g.piece * bytes);
     return time_us(
         target,
-        {.blocks = blocks(p, t, p.n * p.d().out, p.h().out, p.w().out),
-         .threads = tiling.threads,
+        {.blocks = blocks(p, t, g, p.n * p.d().out, p.h().out, p.w().out),
+         .threads = g.threads,
          .registers = 32 + t.outputs * (live_rows(p) + 6),
-         .shared_bytes = tiling.shared_bytes,
+         .shared_bytes = g.shared_bytes,
          .l2_bytes = rows * row_bytes + 1.0 * t.rows * t.columns * t.channels * size_of(p.output().type),
          .busy_cycles = rows * (warps * (reads * collisions + 12) + 5 * copies) + warps * 30,
          .round_trips = 0.5 + rows / (t.stages - 1) + rows * (reads + copies / warps) / 200});
@@ -118,20 +116,12 @@ class Tiled final : public KernelVariant<TiledParams> {
 
   void describe(const Target& target, const TiledParams& t, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    const Tiling tiling(p, t);
-    const int64_t unroll_w = std::min(terms(p, p.w()), ceil_div(256, t.outputs * live_rows(p)));
-    builder.use_kernel_file("variants/reduce/tiled.cu", {{"threads", tiling.threads},
-                                                         {"piece", tiling.piece},
-                                                         {"alignment", tiling.alignment},
-                                                         {"pitch", tiling.pitch},
-                                                         {"stage_elements", tiling.stage_elements},
-                                                         {"column_run", tiling.column_run},
-                                                         {"live_rows", live_rows(p)},
-                                                         {"unroll_w", unroll_w}});
+    const TiledGeometry g = tiled_geometry(p, t);
+    builder.use_kernel_file("variants/reduce/tiled.cu", g);
     const Extents& e = builder.extents();
-    builder.launch("reduce_tiled", {.blocks = blocks(p, t, e.n * e.out[0], e.out[1], e.out[2]),
-                                    .threads = static_cast<int>(tiling.threads),
-                                    .shared_bytes = tiling.shared_bytes,
+    builder.launch("reduce_tiled", {.blocks = blocks(p, t, g, e.n * e.out[0], e.out[1], e.out[2]),
+                                    .threads = static_cast<int>(g.threads),
+                                    .shared_bytes = g.shared_bytes,
                                     .overlaps = true});
   }
 };

@@ -1,31 +1,31 @@
 // reduce.tiled: input rows stream through shared memory, so that global memory is read in whole vectors.
 // Block:  `rows` x `columns` outputs of `channels` channels. `stages` input rows are in flight at a time.
-// Thread: `outputs` pairs of a column and a channel, walking down the rows. It keeps a sum for each output
-// row
-//         that the current input row reaches, and stores a row as soon as it is complete.
+// Thread: `outputs` pairs of a column and a channel, walking down the rows. It keeps a sum for each
+//         output row that the current input row reaches, and stores a row as soon as it is complete.
 // Should win on 16-bit types and on larger filters with few channels, where a thread per output uses little
 // of each load. Should lose on small layers, and where taps are a power of two and collide in the banks.
+#include "device/kernel/shared.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/reduce/tile.cuh"
 
-using RowTile = Tile<Height, config::rows>;
-using ColumnTile = Tile<Width, config::columns>;
-constexpr int threads = derived::threads;
+constexpr TiledGeometry geometry = FROM_HOST(TiledGeometry);
+constexpr Tile row_tiles = geometry.rows, column_tiles = geometry.columns;
+constexpr int threads = geometry.threads, unroll_w = geometry.unroll_w;
 
 // A stage holds the window of one input row, with `pitch` elements a pixel, and is filled in `piece`s.
 // With all channels in the block the window is contiguous, and keeps its place within a 128-byte line: copies
 // that straddle lines are much slower.
-constexpr int piece = derived::piece, pitch = derived::pitch, stage_elements = derived::stage_elements;
-constexpr bool contiguous = config::channels == layer::k;
-constexpr int alignment = derived::alignment;
+constexpr int piece = geometry.piece, pitch = geometry.pitch, stage_elements = geometry.stage_elements;
+constexpr bool contiguous = geometry.contiguous;
+constexpr int alignment = geometry.alignment;
 constexpr Index pixel_elements = layer::k * layer::taps;
 constexpr int taps = layer::taps;
 
 // One step adds one input row of one slice.
-constexpr int steps = RowTile::window * Depth::terms;
+constexpr int steps = geometry.steps;
 // The output rows that an input row reaches, and how many are complete at a time.
-constexpr int live_rows = derived::live_rows;
+constexpr int live_rows = geometry.live_rows;
 constexpr int finished_rows = layer::transposed ? Height::stride : 1;
 
 struct Block {
@@ -34,8 +34,8 @@ struct Block {
   INLINE explicit Block(const Extents& e) {
     UIndex number = blockIdx.x;
     first_channel = take(number, ceil_div(layer::k, config::channels)) * config::channels;
-    column_tile = take(number, ColumnTile::count(e.out.w));
-    row_tile = take(number, RowTile::count(e.out.h));
+    column_tile = take(number, column_tiles.count<UIndex>(e.out.w));
+    row_tile = take(number, row_tiles.count<UIndex>(e.out.h));
     z = take(number, e.out.d);
     item = number;
   }
@@ -51,25 +51,28 @@ struct Source {
   INLINE Source(const Extents& e, const Block& block, u32 step) : row(step / Depth::terms) {
     const Terms<Depth> slices(block.z);
     const int slice = step % Depth::terms;
-    const Index y = RowTile::first_input(block.row_tile) + row;
+    const Index y = row_tiles.first_input(block.row_tile) + row;
     tap_d = slices.tap(slice);
     start = input_strides(e).pixel(block.item, slices.input(slice), y,
-                                   ColumnTile::first_input(block.column_tile)) +
+                                   column_tiles.first_input(block.column_tile)) +
             block.first_channel * taps;
     lead = pixel_elements % alignment == 0 ? 0 : static_cast<UIndex>(start) % alignment;
     exists = step < steps && slices.exists(slice, e.in.d) && inside(y, e.in.h);
   }
 };
 
-INLINE In* stage_at(int stage) { return shared_memory<In>() + stage * stage_elements; }
+INLINE In* stage_at(int stage) {
+  using Stages = SharedArray<In, smaller(config::stages, steps) * stage_elements>;
+  return shared_as<Stages, geometry.shared_bytes>().data() + stage * stage_elements;
+}
 
 // Copies the part of a block's window that lies in the image.
 class Copier {
  public:
   INLINE Copier(const Extents& e, const Block& block) {
-    const Index first_x = ColumnTile::first_input(block.column_tile);
-    const int begin = smaller(larger(-first_x, 0), +ColumnTile::window) * pitch;
-    const int end = larger(smaller(e.in.w - first_x, +ColumnTile::window), 0) * pitch;
+    const Index first_x = column_tiles.first_input(block.column_tile);
+    const int begin = smaller(larger(-first_x, 0), column_tiles.window) * pitch;
+    const int end = larger(smaller(e.in.w - first_x, column_tiles.window), 0) * pitch;
     first_slot_ = kept(threadIdx.x * piece);
     past_begin_ = kept(first_slot_ + piece - 1 - begin);
     length_ = kept(begin < end ? end - begin + piece - 1 : 0);
@@ -120,9 +123,9 @@ struct Strand {
 
   // Runs of adjacent columns come first where the output has them adjacent.
   INLINE Strand(const KernelArgs& args, const Extents& e, const Block& block, UIndex number) {
-    const int in_run = take(number, derived::column_run), own_channel = take(number, config::channels);
-    const int column = static_cast<int>(number) * derived::column_run + in_run;
-    const Index x = ColumnTile::first_output(block.column_tile) + column;
+    const int in_run = take(number, geometry.column_run), own_channel = take(number, config::channels);
+    const int column = static_cast<int>(number) * geometry.column_run + in_run;
+    const Index x = column_tiles.first_output(block.column_tile) + column;
     const Index channel = block.first_channel + own_channel;
     const Strides out = output_strides(e);
     active = column < config::columns && inside(x, e.out.w) && channel < layer::k;
@@ -131,7 +134,7 @@ struct Strand {
 
     epilogue = Epilogue<1>(args, channel);
     output = out.pixel(block.item, block.z, 0, x) + channel * out.channel;
-    slot = kept((terms.first_input - ColumnTile::first_input(block.column_tile)) * pitch +
+    slot = kept((terms.first_input - column_tiles.first_input(block.column_tile)) * pitch +
                 own_channel * taps + terms.first_tap);
   }
 
@@ -154,7 +157,7 @@ struct Strand {
                                                 static_cast<u32>(source.row) % Height::stride;
       if (reach % Height::dilation != 0 || reach >= Height::span) continue;
       const In* const first = window + slot + tap_offset(source.tap_d, reach / Height::dilation, 0);
-      UNROLL_BY(derived::unroll_w)
+      UNROLL_BY(unroll_w)
       for (int term = 0; term < Width::terms; ++term) {
         if (inside(term - first_term, term_count))
           sums[i] += to_float(first[term * (Width::input_step * pitch + Width::tap_step)]);
@@ -166,7 +169,7 @@ struct Strand {
   INLINE void finish_rows(const KernelArgs& args, const Extents& e, const Block& block, int first) {
     UNROLL
     for (int i = 0; i < finished_rows; ++i) {
-      const Index y = RowTile::first_output(block.row_tile) + first + i;
+      const Index y = row_tiles.first_output(block.row_tile) + first + i;
       if (active && first >= 0 && inside(y, e.out.h))
         store_outputs<1>(args, output + y * output_strides(e).h, &sums[i], epilogue);
     }
@@ -206,7 +209,7 @@ KERNEL(reduce_tiled, threads, 1) {
     constexpr int steps_per_finish = Depth::terms * (layer::transposed ? 1 : Height::stride);
     if ((step + 1) % steps_per_finish != 0 && step + 1 != steps) continue;
     if (step + 1 == steps) let_next_kernel_start();
-    const int first = layer::transposed ? (source.row - RowTile::halo) * Height::stride
+    const int first = layer::transposed ? (source.row - row_tiles.halo) * Height::stride
                                         : static_cast<int>(step / steps_per_finish) - (live_rows - 1);
     UNROLL
     for (int i = 0; i < config::outputs; ++i) strands[i].finish_rows(args, e, block, first);

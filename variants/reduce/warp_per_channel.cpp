@@ -3,7 +3,7 @@
 
 #include "variants/kernel_variant.h"
 #include "variants/reduce/cost.h"
-#include "variants/reduce/tile.h"
+#include "variants/reduce/family.h"
 
 namespace convtune {
 namespace {
@@ -17,18 +17,12 @@ struct WarpParams {
   int parts() const { return 32 * warps / columns; }  // the threads of one output
 };
 
-// How the threads of one output divide its terms.
-struct Division {
-  int64_t row_parts, column_parts, passes, steps;
-
-  Division(const Problem& p, const WarpParams& w) {
-    const int64_t rows = terms(p, p.d()) * terms(p, p.h());
-    row_parts = std::min<int64_t>(w.parts(), std::bit_ceil(static_cast<uint64_t>(rows)));
-    column_parts = w.parts() / row_parts;
-    passes = ceil_div(rows, row_parts);
-    steps = ceil_div(terms(p, p.w()), column_parts);
-  }
-};
+WarpGeometry divide_terms(const Problem& p, const WarpParams& w) {
+  const int64_t rows = terms(p, p.d()) * terms(p, p.h());
+  const int64_t row_parts = std::min<int64_t>(w.parts(), std::bit_ceil(static_cast<uint64_t>(rows)));
+  const int64_t column_parts = w.parts() / row_parts;
+  return {row_parts, column_parts, ceil_div(rows, row_parts), ceil_div(terms(p, p.w()), column_parts)};
+}
 
 template <class Count>
 Count blocks(const Problem& p, const WarpParams& w, const Count& output_rows, const Count& width) {
@@ -50,7 +44,7 @@ class WarpPerChannel final : public KernelVariant<WarpParams> {
 
   std::optional<double> estimate_us(const Target& target, const WarpParams& w) const override {
     const Problem& p = target.problem;
-    const Division division(p, w);
+    const WarpGeometry division = divide_terms(p, w);
     if (w.threads() > 512 || w.channels >= 2 * p.k || w.columns >= 2 * p.w().out) return std::nullopt;
     if (w.warps > 1 && division.column_parts >= 2 * terms(p, p.w())) return std::nullopt;
 
@@ -68,12 +62,7 @@ class WarpPerChannel final : public KernelVariant<WarpParams> {
 
   void describe(const Target& target, const WarpParams& w, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    const Division division(p, w);
-    const int64_t unroll_columns = std::min<int64_t>(division.steps, 32);
-    builder.use_kernel_file("variants/reduce/warp_per_channel.cu",
-                            {{"row_parts", division.row_parts},
-                             {"unroll_columns", unroll_columns},
-                             {"unroll_rows", std::min(division.passes, 64 / unroll_columns)}});
+    builder.use_kernel_file("variants/reduce/warp_per_channel.cu", divide_terms(p, w));
     const Extents& e = builder.extents();
     builder.launch("reduce_warp_per_channel", {.blocks = blocks(p, w, e.n * e.out[0] * e.out[1], e.out[2]),
                                                .threads = w.threads(),

@@ -10,11 +10,10 @@
 #include "variants/reduce/tile.cuh"
 
 constexpr int threads = config::channels * config::warps * warp_size;
-
-// The threads of one output divide its filter rows first, then the terms within a row.
-constexpr int row_parts = derived::row_parts;
-constexpr int column_parts = config::warps * warp_size / config::columns / row_parts;
-constexpr int filter_rows = Depth::terms * Height::terms;
+constexpr WarpGeometry geometry = FROM_HOST(WarpGeometry);
+constexpr int row_parts = geometry.row_parts, column_parts = geometry.column_parts;
+constexpr int unroll_columns = smaller(geometry.steps, 32),
+              unroll_rows = smaller(geometry.passes, 64 / unroll_columns);
 
 // The term to start from, so that all columns read the same few pixels in each step.
 INLINE int first_term(const Terms<Width>& terms) {
@@ -32,14 +31,14 @@ INLINE float sum_part(const KernelArgs& args, const Extents& e, Index item, Dims
   const int start = first_term(columns) + column_part;
 
   float sum = 0;
-  UNROLL_BY(derived::unroll_rows)
-  for (int pass = 0; pass < ceil_div(filter_rows, row_parts); ++pass) {
+  UNROLL_BY(unroll_rows)
+  for (int pass = 0; pass < geometry.passes; ++pass) {
     const u32 filter_row = pass * row_parts + row_part;
     const int slice = filter_row / Height::terms, row = filter_row % Height::terms;
     const bool row_exists = slices.exists(slice, e.in.d) && rows.exists(row, e.in.h);
     const Index row_start = in.pixel(item, slices.input(slice), rows.input(row), 0) + channel * in.channel +
                             tap_offset(slices.tap(slice), rows.tap(row), 0);
-    UNROLL_BY(derived::unroll_columns)
+    UNROLL_BY(unroll_columns)
     for (int step = 0; step < Width::terms; step += column_parts) {
       const int term = start + step < Width::terms ? start + step : start + step - Width::terms;
       const bool exists = row_exists && step + column_part < Width::terms && columns.exists(term, e.in.w);

@@ -1,22 +1,23 @@
-// Which inputs a tile's outputs read, along one axis. Host and kernels share this file, so it includes
-// nothing.
+// Which inputs a tile's outputs read, along one axis. Host and kernels share this file.
 #pragma once
+
+#include "variants/common/from_host.cuh"
 
 namespace convtune::depthwise {
 
 // A tile numbers its outputs, and the inputs that they read, from 0. Every tile of an axis has the same
 // pattern, so an unrolled kernel resolves it at compile time.
 struct AxisTile {
-  int filter = 1, stride = 1, dilation = 1, pad = 0;
-  bool transposed = false;
-  int outputs = 1;  // if transposed, a multiple of the stride
+  Int filter = 1, stride = 1, dilation = 1, pad = 0;
+  Flag transposed = false;
+  Int outputs = 1;  // if transposed, a multiple of the stride
   // A dilated axis may take every n-th output, so that they share inputs as neighbours do without dilation.
-  int output_step = 1, input_step = 1;
+  Int output_step = 1, input_step = 1;
   // Zero where they are not known at compile time.
-  int in_extent = 0, out_extent = 0;
+  Int in_extent = 0, out_extent = 0;
 
   // `output_step` interleaved tiles make up a band of adjacent outputs.
-  constexpr int band_outputs() const { return outputs * output_step; }
+  constexpr Int band_outputs() const { return outputs * output_step; }
 
   template <class Number>
   constexpr Number tiles(const Number& extent) const {
@@ -34,69 +35,73 @@ struct AxisTile {
     return transposed ? first_output / stride - reach_back() : first_output * stride - pad;
   }
 
-  constexpr int inputs() const {
+  constexpr Int inputs() const {
     if (transposed) return (outputs - 1 + pad + reach_back() * stride) / stride + 1;
     return input(outputs - 1, filter - 1) + 1;
   }
 
   // The input that a tap of an output reads, or -1 if it falls between the inputs of a transposed layer.
-  constexpr int input(int output, int tap) const {
+  constexpr Int input(Int output, Int tap) const {
     if (!transposed) return (output * output_step * stride + tap * dilation) / input_step;
-    const int position = output + pad - tap * dilation + reach_back() * stride;
+    const Int position = output + pad - tap * dilation + reach_back() * stride;
     return position % stride == 0 ? position / stride : -1;
   }
 
   // The output whose tap reads an input, or -1.
-  constexpr int output(int input, int tap) const {
-    const int spacing = transposed ? 1 : output_step * stride;
-    const int position = transposed ? (input - reach_back()) * stride - pad + tap * dilation
+  constexpr Int output(Int input, Int tap) const {
+    const Int spacing = transposed ? 1 : output_step * stride;
+    const Int position = transposed ? (input - reach_back()) * stride - pad + tap * dilation
                                     : input * input_step - tap * dilation;
     return position >= 0 && position % spacing == 0 && position / spacing < outputs ? position / spacing : -1;
   }
 
   // How many leading outputs need nothing from `input` on.
-  constexpr int complete_outputs(int input) const {
-    const int spacing = output_step * stride;
-    const int count = transposed ? (input - reach_back()) * stride - pad
+  constexpr Int complete_outputs(Int input) const {
+    const Int spacing = output_step * stride;
+    const Int count = transposed ? (input - reach_back()) * stride - pad
                                  : (input * input_step - (filter - 1) * dilation + spacing - 1) / spacing;
     return input == 0 || count < 0 ? 0 : count > outputs ? outputs : count;
   }
 
   // Picks a few of `count` outputs that together read all their inputs. Taps must read adjacent inputs.
-  constexpr bool is_witness(int output, int count) const {
-    const int apart = filter / input(1, 0);
+  constexpr bool is_witness(Int output, Int count) const {
+    const Int apart = filter / input(1, 0);
     return apart <= 1 || output % apart == 0 || output == count - 1;
   }
 
   // What holds for every tile of the axis needs no test, and padding needs no arithmetic.
-  constexpr bool always_inside(int input) const {
+  constexpr bool always_inside(Int input) const {
     return in_extent > 0 && lowest_position(input) >= 0 && highest_position(input) < in_extent;
   }
-  constexpr bool never_inside(int input) const {
+  constexpr bool never_inside(Int input) const {
     return in_extent > 0 && (highest_position(input) < 0 || lowest_position(input) >= in_extent);
   }
-  constexpr bool always_stored(int output) const {
+  constexpr bool always_stored(Int output) const {
     return out_extent > 0 && last_first_output() + output * output_step < out_extent;
   }
 
   // Whether any tile needs this input.
-  constexpr bool reads(int input) const {
-    for (int tap = 0; tap < filter; ++tap) {
+  constexpr bool reads(Int input) const {
+    for (Int tap = 0; tap < filter; ++tap) {
       if (output(input, tap) >= 0) return !never_inside(input);
     }
     return false;
   }
 
  private:
-  constexpr int reach_back() const {
-    const int reach = (filter - 1) * dilation - pad;
+  constexpr Int reach_back() const {
+    const Int reach = (filter - 1) * dilation - pad;
     return (reach < 0 ? reach - stride + 1 : reach) / stride;
   }
-  constexpr int last_first_output() const { return first_output(tiles(out_extent) - 1); }
-  constexpr int lowest_position(int input) const { return first_input(0) + input * input_step; }
-  constexpr int highest_position(int input) const {
+  constexpr Int last_first_output() const { return first_output(tiles(out_extent) - 1); }
+  constexpr Int lowest_position(Int input) const { return first_input(0) + input * input_step; }
+  constexpr Int highest_position(Int input) const {
     return first_input(last_first_output()) + input * input_step;
   }
+};
+
+struct AxisTiles {
+  AxisTile depth, height, width;
 };
 
 }  // namespace convtune::depthwise

@@ -40,12 +40,12 @@ Support supports_family(const Problem& problem) {
   return Support::yes();
 }
 
-AxisTile tile_axis(const Target& target, int axis, int outputs, bool spread) {
+AxisTile tile_axis(const Target& target, int axis, Int outputs, bool spread) {
   const Axis& shape = target.problem.axes.at(axis);
-  AxisTile tile{.filter = static_cast<int>(shape.filter),
-                .stride = static_cast<int>(shape.stride),
-                .dilation = static_cast<int>(shape.dilation),
-                .pad = static_cast<int>(shape.pad),
+  AxisTile tile{.filter = shape.filter,
+                .stride = shape.stride,
+                .dilation = shape.dilation,
+                .pad = shape.pad,
                 .transposed = target.problem.is_transposed(),
                 .outputs = outputs};
   if (tile.transposed) {
@@ -55,29 +55,15 @@ AxisTile tile_axis(const Target& target, int axis, int outputs, bool spread) {
     tile.input_step = tile.dilation;
   }
   if (target.sizing == Sizing::fixed) {
-    tile.in_extent = static_cast<int>(shape.in);
-    tile.out_extent = static_cast<int>(shape.out);
+    tile.in_extent = shape.in;
+    tile.out_extent = shape.out;
   }
   return tile;
 }
 
 AxisTile tile_batch(const Target& target, int items) {
-  const int extent = target.sizing == Sizing::fixed ? static_cast<int>(target.problem.n) : 0;
+  const Int extent = target.sizing == Sizing::fixed ? target.problem.n : 0;
   return {.outputs = items, .in_extent = extent, .out_extent = extent};
-}
-
-Derived derived_axes(const AxisTiles& axes) {
-  Derived derived;
-  for (int i = 0; i < 3; ++i) {
-    const char letter = "dhw"[i];
-    const auto add = [&](const std::string& name, int value) { derived[name + '_' + letter] = value; };
-    add("outputs", axes[i].outputs);
-    add("output_step", axes[i].output_step);
-    add("input_step", axes[i].input_step);
-    add("in_extent", axes[i].in_extent);
-    add("out_extent", axes[i].out_extent);
-  }
-  return derived;
 }
 
 std::vector<int> useful_sizes(std::vector<int> sizes, int64_t extent) {
@@ -92,8 +78,8 @@ int64_t tiled_extent(const Target& target, int axis, bool spread) {
 
 int widest_vector(int64_t count, DType type) { return static_cast<int>(std::gcd(count, 16 / size_of(type))); }
 
-std::pair<int, int> live_inputs(const AxisTile& axis, int count) {
-  int first = 0, end = count;
+std::pair<Int, Int> live_inputs(const AxisTile& axis) {
+  Int first = 0, end = axis.inputs();
   while (first + 1 < end && axis.never_inside(first)) ++first;
   while (first + 1 < end && axis.never_inside(end - 1)) --end;
   return {first, end};
@@ -109,7 +95,7 @@ int count_products(const AxisTile& axis) {
   int count = 0;
   for (int output = 0; output < axis.outputs; ++output) {
     for (int tap = 0; tap < axis.filter; ++tap) {
-      const int input = axis.input(output, tap);
+      const Int input = axis.input(output, tap);
       count += input >= 0 && !axis.never_inside(input) ? 1 : 0;
     }
   }

@@ -1,18 +1,14 @@
 // What the depthwise variants share on the host: which layers are theirs, their axes, and a cost model.
 #pragma once
 
-#include <array>
-#include <map>
 #include <optional>
-#include <string>
+#include <utility>
+#include <vector>
 
 #include "variants/depthwise/common/axis_tile.cuh"
 #include "variants/kernel_variant.h"
 
 namespace convtune::depthwise {
-
-using Derived = std::map<std::string, int64_t>;
-using AxisTiles = std::array<AxisTile, 3>;  // depth, height, width
 
 Support supports_family(const Problem& problem);
 inline bool changes_layout(const Problem& problem) {
@@ -20,11 +16,9 @@ inline bool changes_layout(const Problem& problem) {
 }
 
 // `outputs` counts input steps in a transposed layer. With `spread`, a dilated axis is split by residue.
-AxisTile tile_axis(const Target& target, int axis, int outputs, bool spread);
+AxisTile tile_axis(const Target& target, int axis, Int outputs, bool spread);
 // For kernels in which the items of a 1D layer's batch stand in for its rows.
 AxisTile tile_batch(const Target& target, int items);
-// The constants from which place.cuh rebuilds the axes.
-Derived derived_axes(const AxisTiles& axes);
 
 // Of ascending sizes, those that cut `extent` into fewer pieces than any smaller one.
 std::vector<int> useful_sizes(std::vector<int> sizes, int64_t extent);
@@ -32,8 +26,8 @@ std::vector<int> useful_sizes(std::vector<int> sizes, int64_t extent);
 int64_t tiled_extent(const Target& target, int axis, bool spread);
 // The most elements, up to 16 bytes, that divide `count`.
 int widest_vector(int64_t count, DType type);
-// The range of positions, out of the first `count`, that are not known to be padding. It is never empty.
-std::pair<int, int> live_inputs(const AxisTile& axis, int count);
+// The range of inputs that are not known to be padding. It is never empty.
+std::pair<Int, Int> live_inputs(const AxisTile& axis);
 int count_read(const AxisTile& axis);
 // The products along an axis that are not known to fall on padding.
 int count_products(const AxisTile& axis);
@@ -46,8 +40,8 @@ double epilogue_instructions(const Problem& problem);
 // The work of a launch. Cycles and instructions are those of one warp.
 struct Cost {
   double blocks = 0;
-  int threads = 0;
-  int registers = 0;
+  int64_t threads = 0;
+  int64_t registers = 0;
   int64_t shared_bytes = 0;
   double instructions = 0;
   double l1_cycles = 0;

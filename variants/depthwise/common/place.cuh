@@ -5,17 +5,10 @@
 #include "variants/depthwise/common/axis_tile.cuh"
 #include "variants/depthwise/common/unrolled.cuh"
 
-using convtune::depthwise::AxisTile;
+using namespace convtune::depthwise;
 
-#define DERIVED_AXIS_TILE(axis)                                                                       \
-  AxisTile {                                                                                          \
-    layer::filter.axis, layer::stride.axis, layer::dilation.axis, layer::pad.axis, layer::transposed, \
-        derived::outputs_##axis, derived::output_step_##axis, derived::input_step_##axis,             \
-        derived::in_extent_##axis, derived::out_extent_##axis                                         \
-  }
-
-inline constexpr AxisTile depth = DERIVED_AXIS_TILE(d), height = DERIVED_AXIS_TILE(h),
-                          width = DERIVED_AXIS_TILE(w);
+inline constexpr AxisTile depth = FROM_HOST(AxisTiles).depth, height = FROM_HOST(AxisTiles).height,
+                          width = FROM_HOST(AxisTiles).width;
 constexpr int multiplier = layer::k_per_group;
 constexpr bool changes_layout = layer::layout != layer::out_layout;
 constexpr bool planar_output = layer::out_layout == Layout::nchw;

@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "variants/depthwise/common/family.h"
+#include "variants/depthwise/pairs/geometry.cuh"
 
 namespace convtune {
 namespace depthwise {
@@ -22,22 +23,7 @@ struct Params {
   int stages = 0;
 };
 
-// What staging.cuh calls `derived`.
-struct Geometry {
-  AxisTiles axes;
-  int items = 0;        // of the batch, side by side in a row
-  int quads = 0;        // of input pixels under a group of 4 outputs
-  int pitch = 0;        // elements from one staged pixel to the next
-  int skew = 0;         // staged pixels before the tile's first
-  int item_pixels = 0;  // staged for each item
-  int first_pixel = 0, end_pixel = 0;
-  int first_row = 0, end_row = 0;
-  int input_slots = 0, output_slots = 0;  // rows in the rings
-  int steps = 0;
-  int64_t alarm_offset = 0, shared_bytes = 0;
-};
-
-int count_quads(const AxisTile& width) { return width.input(3, width.filter - 1) / 4 + 1; }
+Int count_quads(const AxisTile& width) { return width.input(3, width.filter - 1) / 4 + 1; }
 int count_threads(const Params& params) { return params.channels / params.warp_channels * 32; }
 
 // Channel counts such as 54 have no wide vectors, but a whole row of them does.
@@ -48,37 +34,35 @@ bool can_copy_flat(const Target& target, const Params& params) {
          problem.w().out * problem.c % 8 == 0;
 }
 
-void lay_out_pixels(const Params& params, bool flat, Geometry& geometry) {
-  const AxisTile& width = geometry.axes[2];
+void lay_out_pixels(const Params& params, bool flat, PairsGeometry& geometry) {
+  const AxisTile& width = geometry.axes.width;
   const int alignment = flat ? 4 : 1;  // pixels
   geometry.items = 64 / params.columns;
   geometry.quads = count_quads(width);
   // An odd number of vectors puts a warp's pixels in different banks.
   geometry.pitch = flat ? params.channels : (params.channels / params.vector | 1) * params.vector;
   geometry.skew = flat ? width.first_input(0) & 3 : 0;
-  const int read_pixels = width.input(params.columns - 4, 0) + 4 * geometry.quads;
-  geometry.item_pixels = static_cast<int>(round_up(geometry.skew + read_pixels, 4));
-  const auto [first, end] = live_inputs(width, width.inputs());
+  const Int read_pixels = width.input(params.columns - 4, 0) + 4 * geometry.quads;
+  geometry.item_pixels = round_up(geometry.skew + read_pixels, 4);
+  const auto [first, end] = live_inputs(width);
   geometry.first_pixel = (geometry.skew + first) / alignment * alignment;
-  geometry.end_pixel = static_cast<int>(round_up(geometry.skew + end, alignment));
+  geometry.end_pixel = round_up(geometry.skew + end, alignment);
 }
 
-void lay_out_rows(const Params& params, Geometry& geometry) {
-  const AxisTile& height = geometry.axes[1];
-  std::tie(geometry.first_row, geometry.end_row) = live_inputs(height, height.inputs());
-  const int rows = geometry.end_row - geometry.first_row;
-  geometry.steps = static_cast<int>(ceil_div(rows, params.step_rows));
-  geometry.input_slots = std::min(rows, params.stages * params.step_rows);
+void lay_out_rows(const Params& params, PairsGeometry& geometry) {
+  const AxisTile& height = geometry.axes.height;
+  std::tie(geometry.first_row, geometry.end_row) = live_inputs(height);
+  const Int rows = geometry.end_row - geometry.first_row;
+  geometry.steps = ceil_div(rows, params.step_rows);
+  geometry.input_slots = std::min<Int>(rows, params.stages * params.step_rows);
   // One step's outputs leave while the next one's arrive.
-  const auto complete = [&](int step) {
-    if (step <= 0 || step == geometry.steps) return step <= 0 ? 0 : height.outputs;
-    return height.complete_outputs(geometry.first_row + step * params.step_rows);
-  };
-  for (int step = 0; step < geometry.steps; ++step)
-    geometry.output_slots = std::max(geometry.output_slots, complete(step + 1) - complete(step - 1));
+  for (Int step = 0; step < geometry.steps; ++step) {
+    geometry.output_slots =
+        std::max(geometry.output_slots, geometry.rows_complete(step + 1) - geometry.rows_complete(step - 1));
+  }
 }
 
-std::optional<Geometry> lay_out(const Target& target, const Params& params) {
+std::optional<PairsGeometry> lay_out(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
   const bool flat = problem.c % params.vector != 0;
   const int access = std::gcd(params.warp_channels, 8);
@@ -88,38 +72,40 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   if (params.vector < access || count_threads(params) > 1024) return std::nullopt;
   if (params.warp_channels == 6 && !flat) return std::nullopt;
 
-  Geometry geometry{
+  PairsGeometry geometry{
       .axes = {tile_axis(target, 0, params.planes, true),
                problem.rank == 1 ? tile_batch(target, params.rows) : tile_axis(target, 1, params.rows, true),
-               tile_axis(target, 2, params.columns, true)}};
+               tile_axis(target, 2, params.columns, true)},
+      .threads = count_threads(params),
+      .step_rows = params.step_rows};
   lay_out_pixels(params, flat, geometry);
   lay_out_rows(params, geometry);
-  const int rows = geometry.end_row - geometry.first_row;
-  if (rows > 48 || (params.step_rows > rows) || params.stages > std::max(geometry.steps, 2))
+  const Int rows = geometry.end_row - geometry.first_row;
+  if (rows > 48 || params.step_rows > rows || params.stages > std::max<Int>(geometry.steps, 2))
     return std::nullopt;
-  const int64_t in_pixels =
-      int64_t{geometry.input_slots} * geometry.axes[0].inputs() * geometry.items * geometry.item_pixels;
-  const int out_pixels = changes_layout(problem) ? 0 : geometry.output_slots * params.planes * 64;
-  geometry.alarm_offset =
-      (in_pixels * 2 + int64_t{out_pixels} * size_of(problem.output().type)) * geometry.pitch;
-  geometry.shared_bytes = geometry.alarm_offset + 4;
+  const Int in_pixels =
+      geometry.input_slots * geometry.axes.depth.inputs() * geometry.items * geometry.item_pixels;
+  const Int out_pixels = changes_layout(problem) ? 0 : geometry.output_slots * params.planes * 64;
+  constexpr int alarm_bytes = 16;
+  geometry.shared_bytes =
+      (in_pixels * 2 + out_pixels * size_of(problem.output().type)) * geometry.pitch + alarm_bytes;
   return geometry;
 }
 
 template <class Number>
-Number count_blocks(const Problem& problem, const Params& params, const Geometry& geometry, const Number& n,
-                    const std::array<Number, 3>& out) {
+Number count_blocks(const Problem& problem, const Params& params, const PairsGeometry& geometry,
+                    const Number& n, const std::array<Number, 3>& out) {
   const auto& [depth, height, width] = geometry.axes;
   const Number rows =
       problem.rank == 1 ? height.tiles(n) : ceil_div(n, geometry.items) * height.tiles(out[1]);
   return rows * depth.tiles(out[0]) * width.tiles(out[2]) * ceil_div(problem.c, params.channels);
 }
 
-Cost cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
+Cost cost_of(const Problem& problem, const Params& params, const PairsGeometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
-  const int pairs = params.warp_channels / 2, quads = geometry.quads, threads = count_threads(params);
-  const int bands = count_products(depth) * count_products(height) * pairs;
-  const int products = bands * ((quads + 1) / 2);
+  const Int pairs = params.warp_channels / 2, quads = geometry.quads, threads = geometry.threads;
+  const Int bands = count_products(depth) * count_products(height) * pairs;
+  const Int products = bands * ((quads + 1) / 2);
 
   const double in_rows = count_read(depth) * (geometry.end_row - geometry.first_row),
                out_rows = params.planes * params.rows;
@@ -130,8 +116,8 @@ Cost cost_of(const Problem& problem, const Params& params, const Geometry& geome
       planar_output
           ? 2 * params.warp_channels
           : std::ceil(1.0 * geometry.items * params.columns * params.channels / params.vector / threads);
-  const int band_registers = depth.filter * height.filter * quads * pairs;
-  const int open_rows = std::min(params.rows, height.filter) * params.planes;
+  const Int band_registers = depth.filter * height.filter * quads * pairs;
+  const Int open_rows = std::min<Int>(params.rows, height.filter) * params.planes;
   // A warp's word of each pixel: the passes of shared memory, with the conflicts of a wider pitch.
   const double passes = 1.0 * pairs * std::gcd(geometry.pitch, 8) / std::gcd(params.warp_channels, 8);
   // A copy also takes a pass for each run of channels in global memory.
@@ -217,23 +203,10 @@ class Pairs : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
-    const auto geometry = lay_out(target, params);
+    auto geometry = lay_out(target, params);
     if (!geometry) throw BuildError(name() + " has no such tile");
-    Derived derived = derived_axes(geometry->axes);
-    derived.insert({{"blocks_per_sm", resident_blocks(target.device, cost_of(problem, params, *geometry))},
-                    {"items", geometry->items},
-                    {"quads", geometry->quads},
-                    {"pitch", geometry->pitch},
-                    {"skew", geometry->skew},
-                    {"item_pixels", geometry->item_pixels},
-                    {"first_pixel", geometry->first_pixel},
-                    {"end_pixel", geometry->end_pixel},
-                    {"first_row", geometry->first_row},
-                    {"end_row", geometry->end_row},
-                    {"input_slots", geometry->input_slots},
-                    {"output_slots", geometry->output_slots},
-                    {"alarm_offset", geometry->alarm_offset}});
-    builder.use_kernel_file("variants/depthwise/pairs/pairs.cu", derived);
+    geometry->blocks_per_sm = resident_blocks(target.device, cost_of(problem, params, *geometry));
+    builder.use_kernel_file("variants/depthwise/pairs/pairs.cu", geometry->axes, *geometry);
     builder.pack_weights("depthwise_pack_pairs", round_up(problem.c, params.channels) * problem.taps() * 2);
     builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, *geometry, builder.extents().n,
                                                               builder.extents().out),

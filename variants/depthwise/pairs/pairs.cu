@@ -17,7 +17,7 @@
 constexpr int warp_channels = config::warp_channels, pairs = warp_channels / 2;
 constexpr int filter_rows = depth.filter * height.filter;
 constexpr int advance = width.input(1, 0);  // input pixels from one output to the next
-constexpr int quads = derived::quads;       // of input pixels under a group
+constexpr int quads = geometry.quads;       // of input pixels under a group
 constexpr int groups_per_item = width.outputs / 4;
 
 // Packed as [warp][filter row][tap][channel].
@@ -56,9 +56,6 @@ INLINE void multiply_band(RowSums& sums, const Fragments& data, const Band& band
   });
 }
 
-// The block's. Were it in a register, the assembler would put off all watching, and hold the sums for it.
-INLINE volatile u32& alarm() { return *shared_memory<u32>(derived::alarm_offset); }
-
 class WarpTile {
  public:
   // `channel` is the warp's first within the block.
@@ -69,8 +66,8 @@ class WarpTile {
         [&]<int row>() { load_band(bands_[row], weights + row * width.filter * warp_channels); });
     unrolled<2>([&]<int half>() {
       const u32 group = smaller(lane_index() / 4 + 8 * half, items * groups_per_item - 1);
-      const int column = group % groups_per_item * 4 * advance + lane_index() % 4 + derived::skew;
-      input_offsets_[half] = (group / groups_per_item * derived::item_pixels + column) * pitch + channel;
+      const int column = group % groups_per_item * 4 * advance + lane_index() % 4 + geometry.skew;
+      input_offsets_[half] = (group / groups_per_item * geometry.item_pixels + column) * pitch + channel;
     });
   }
 
@@ -87,7 +84,7 @@ class WarpTile {
     unrolled<input_planes>([&]<int plane>() {
       if constexpr (depth.reads(plane)) {
         Fragments data;
-        load_fragments(data, staged_input(plane, row));
+        load_fragments(data, shared().input(plane, row));
         unrolled<filter_rows>([&]<int i>() {
           constexpr int filter_row = filter_rows - 1 - i, tap = filter_row % height.filter;
           if constexpr (constexpr int output = depth.output(plane, filter_row / height.filter); output >= 0) {
@@ -110,7 +107,7 @@ class WarpTile {
       if constexpr (planar_output) {
         store_planar(sums, output_at(plane, row, pixel));
       } else {
-        store_shared(staged_output(plane, row) + pixel * pitch + channel_,
+        store_shared(shared().output(plane, row) + pixel * pitch + channel_,
                      finisher_.finish(sums, residual(plane, row, pixel)));
       }
     });
@@ -123,7 +120,7 @@ class WarpTile {
       const float* const sums = sums_[height.filter - 1].planes[i / pairs][i % pairs];
       witness.watch(sums[0], sums[2]);
     });
-    if (witness.is_alarmed()) alarm() = 1;
+    if (witness.is_alarmed()) shared().alarm = 1;
   }
 
  private:
@@ -197,7 +194,7 @@ INLINE void repair_warp_tile(const KernelArgs& args) {
   }
 }
 
-KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
+KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
   const BlockPlace block = place_block(args, blockIdx.x);
   const InputCopier input(args, block);
@@ -206,14 +203,14 @@ KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
   for (int step = 0; step < head_start; ++step) input.start(step);
   WarpTile tile(args, block, threadIdx.x / warp_size * warp_channels);
   clear_side_padding();
-  if (threadIdx.x == 0) alarm() = 0;
+  if (threadIdx.x == 0) shared().alarm = 0;
   const OutputCopier output(args, block);
 
   UNROLL
   for (int row = 0; row < height.inputs(); ++row) {
-    const bool is_staged = row >= derived::first_row && row < derived::end_row;
-    if (is_staged && (row - derived::first_row) % config::step_rows == 0) {
-      const int step = (row - derived::first_row) / config::step_rows;
+    const bool is_staged = row >= geometry.first_row && row < geometry.end_row;
+    if (is_staged && (row - geometry.first_row) % config::step_rows == 0) {
+      const int step = (row - geometry.first_row) / config::step_rows;
       wait_copies<head_start - 1>();
       __syncthreads();
       input.start(step + head_start);
@@ -221,14 +218,14 @@ KERNEL(depthwise_pairs, threads, derived::blocks_per_sm) {
     }
     tile.next_row();
     if (is_staged) tile.multiply(row);
-    if (row == derived::end_row - 1) let_next_kernel_start();
+    if (row == geometry.end_row - 1) let_next_kernel_start();
     if (const int complete = height.output(row, height.filter - 1); complete >= 0) {
       if (height.is_witness(complete, height.outputs)) tile.watch_row();
       tile.finish_row(complete);
     }
   }
   __syncthreads();
-  const bool alarmed = alarm() != 0;
+  const bool alarmed = shared().alarm != 0;
   if constexpr (!planar_output) output.flush(steps - 1);
   if (!alarmed) return;
   __syncthreads();

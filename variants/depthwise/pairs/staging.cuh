@@ -2,31 +2,34 @@
 // A staged row is [item][pixel][pitch]. Each thread copies the same few pieces of every row.
 #pragma once
 
+#include "device/kernel/shared.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/depthwise/common/access.cuh"
 #include "variants/depthwise/common/place.cuh"
+#include "variants/depthwise/pairs/geometry.cuh"
 
-constexpr int threads = config::channels / config::warp_channels * warp_size;
-constexpr int items = derived::items, pitch = derived::pitch, vector = config::vector;
-constexpr int input_planes = depth.inputs();
-constexpr int steps = ceil_div(derived::end_row - derived::first_row, config::step_rows);
-constexpr int input_row_size = items * derived::item_pixels * pitch, output_row_size = 64 * pitch;
+constexpr PairsGeometry geometry = FROM_HOST(PairsGeometry);
+constexpr int threads = geometry.threads, items = geometry.items, pitch = geometry.pitch;
+constexpr int steps = geometry.steps, vector = config::vector, input_planes = depth.inputs();
+constexpr int input_row_size = items * geometry.item_pixels * pitch, output_row_size = 64 * pitch;
 
-// The output rows that are complete before a step.
-constexpr int rows_complete(int step) {
-  if (step <= 0 || step == steps) return step <= 0 ? 0 : height.outputs;
-  return height.complete_outputs(derived::first_row + step * config::step_rows);
-}
+struct Shared {
+  SharedArray<In, geometry.input_slots * input_planes * input_row_size> inputs;
+  [[no_unique_address]] SharedArray<
+      Out, planar_output ? 0 : geometry.output_slots * depth.outputs * output_row_size>
+      outputs;
+  // Were it in a register, the assembler would put off all watching, and hold the sums for it.
+  volatile u32 alarm;
 
-INLINE In* staged_input(int plane, int row) {
-  const int slot = (row - derived::first_row) % derived::input_slots;
-  return shared_memory<In>() + (slot * input_planes + plane) * input_row_size;
-}
-
-INLINE Out* staged_output(int plane, int row) {
-  Out* ring = shared_memory<Out>(derived::input_slots * input_planes * input_row_size * sizeof(In));
-  return ring + (row % derived::output_slots * depth.outputs + plane) * output_row_size;
-}
+  INLINE In* input(int plane, int row) {
+    return inputs.data() +
+           ((row - geometry.first_row) % geometry.input_slots * input_planes + plane) * input_row_size;
+  }
+  INLINE Out* output(int plane, int row) {
+    return outputs.data() + (row % geometry.output_slots * depth.outputs + plane) * output_row_size;
+  }
+};
+INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
 
 struct BlockPlace : Place {
   Index items_left;
@@ -69,13 +72,13 @@ struct Piece {
 
 // The staged pixels outside [first_pixel, end_pixel) are padding for every block, so they are written once.
 INLINE void clear_side_padding() {
-  constexpr int copied = (derived::end_pixel - derived::first_pixel) * pitch;
-  constexpr int pieces = (derived::item_pixels * pitch - copied) / vector;
+  constexpr int copied = (geometry.end_pixel - geometry.first_pixel) * pitch;
+  constexpr int pieces = (geometry.item_pixels * pitch - copied) / vector;
   if constexpr (pieces > 0) {
-    for (u32 i = threadIdx.x; i < derived::input_slots * input_planes * items * pieces; i += threads) {
+    for (u32 i = threadIdx.x; i < geometry.input_slots * input_planes * items * pieces; i += threads) {
       const int element = i % pieces * vector;
-      In* item = shared_memory<In>() + i / pieces * derived::item_pixels * pitch;
-      store_shared(item + element + (element < derived::first_pixel * pitch ? 0 : copied),
+      In* item = shared().inputs.data() + i / pieces * geometry.item_pixels * pitch;
+      store_shared(item + element + (element < geometry.first_pixel * pitch ? 0 : copied),
                    Vector<In, vector>{});
     }
   }
@@ -86,11 +89,11 @@ class InputCopier {
   INLINE InputCopier(const KernelArgs& args, const BlockPlace& block) : block_(block) {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Pieces piece(i);
-      const int pixel = derived::first_pixel + piece.pixel, column = pixel - derived::skew;
+      const int pixel = geometry.first_pixel + piece.pixel, column = pixel - geometry.skew;
       const Index offset =
           block.input + block.input_offset(0, 0, column) + piece.item * block.from.n + piece.channel;
       routes_[i] = {
-          advanced(args, offset, 0), (piece.item * derived::item_pixels + pixel) * pitch + piece.channel,
+          advanced(args, offset, 0), (piece.item * geometry.item_pixels + pixel) * pitch + piece.channel,
           piece.exists,
           block.has_item(piece.item) && block.has_channel(piece.channel) && block.w.is_inside(column)};
     });
@@ -103,10 +106,10 @@ class InputCopier {
       if (!route.exists) return;
       UNROLL
       for (int j = 0; j < config::step_rows * input_planes; ++j) {
-        const int row = derived::first_row + step * config::step_rows + j / input_planes,
+        const int row = geometry.first_row + step * config::step_rows + j / input_planes,
                   plane = j % input_planes;
-        if (row >= derived::end_row || depth.never_inside(plane)) continue;
-        stage_input<vector>(staged_input(plane, row) + route.shared, route.global,
+        if (row >= geometry.end_row || depth.never_inside(plane)) continue;
+        stage_input<vector>(shared().input(plane, row) + route.shared, route.global,
                             block_.input_offset(plane, row, 0),
                             route.inside && block_.d.has_input(plane) && block_.h.has_input(row));
       }
@@ -115,7 +118,7 @@ class InputCopier {
   }
 
  private:
-  using Pieces = Piece<derived::end_pixel - derived::first_pixel>;
+  using Pieces = Piece<geometry.end_pixel - geometry.first_pixel>;
   struct Route {
     KernelArgs global;
     int shared;
@@ -143,13 +146,13 @@ class OutputCopier {
   // The rows that a step completed.
   INLINE void flush(int step) const {
     UNROLL
-    for (int i = 0; i < derived::output_slots * depth.outputs; ++i) {
-      const int row = rows_complete(step) + i / depth.outputs, plane = i % depth.outputs;
-      if (row >= rows_complete(step + 1)) continue;
+    for (int i = 0; i < geometry.output_slots * depth.outputs; ++i) {
+      const int row = geometry.rows_complete(step) + i / depth.outputs, plane = i % depth.outputs;
+      if (row >= geometry.rows_complete(step + 1)) continue;
       const bool has_row = block_.d.has_output(plane) && block_.h.has_output(row);
       unrolled<Pieces::per_thread>([&]<int j>() {
         store_global_if(has_row && routes_[j].exists, routes_[j].global + block_.output_offset(plane, row, 0),
-                        load_shared<vector>(staged_output(plane, row) + routes_[j].shared));
+                        load_shared<vector>(shared().output(plane, row) + routes_[j].shared));
       });
     }
   }

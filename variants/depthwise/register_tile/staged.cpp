@@ -1,6 +1,6 @@
 #include <memory>
 
-#include "variants/depthwise/register_tile/bands.cuh"
+#include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.h"
 
 namespace convtune {
@@ -13,16 +13,9 @@ struct Params : TileShape {
   int stages = 0;
 };
 
-struct Staging {
+struct Staging : Runs {
   RegisterTile tile;
-  Bands bands;
-  int64_t band_count = 0;
-  int64_t tiles_per_band = 0;
-  int64_t bands_per_step = 0;
-  int64_t input_capacity = 0;  // elements
-  int64_t output_capacity = 0;
   int64_t blocks = 0;
-  int64_t shared_bytes = 0;
 };
 
 // A buffer for the longest range of any run, which may start and end within a 16-byte piece.
@@ -31,7 +24,7 @@ int64_t capacity(const Staging& staging, DType type, Length length) {
   // Runs in the middle of a long image are all alike, so only the starts near its ends are tried.
   const int64_t starts = staging.bands.per_image(), near = staging.bands_per_step + 2;
   const int64_t padding_bands =
-      std::abs(staging.bands.axis.pad) + int64_t{staging.bands.axis.filter} * staging.bands.axis.dilation;
+      std::abs(staging.bands.axis.pad) + staging.bands.axis.filter * staging.bands.axis.dilation;
   int64_t longest = 0;
   for (int64_t first = 0; first < starts; ++first) {
     if (first == near + padding_bands) first = std::max(first, starts - near - padding_bands);
@@ -49,11 +42,12 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
 
   const Problem& problem = target.problem;
   const bool planar = problem.input().layout == Layout::nchw;
-  const AxisTile& slowest = tile->axes.at(3 - problem.rank);
+  const auto& [depth, height, width] = tile->axes;
+  const AxisTile& slowest = problem.rank == 3 ? depth : problem.rank == 2 ? height : width;
   const int64_t images = planar ? problem.n * problem.c : problem.n;
-  Staging staging{.tile = *tile,
-                  .bands = {slowest, static_cast<int>(problem.input_elements() / images / slowest.in_extent),
-                            static_cast<int>(problem.output_elements() / images / slowest.out_extent)}};
+  Staging staging{{{slowest, problem.input_elements() / images / slowest.in_extent,
+                    problem.output_elements() / images / slowest.out_extent}},
+                  *tile};
   const Bands& bands = staging.bands;
   staging.band_count = images * bands.per_image();
   staging.tiles_per_band =
@@ -86,7 +80,7 @@ double load_passes(const Problem& problem, const Staging& staging) {
   const int size = size_of(problem.input().type);
   const int words = static_cast<int>(ceil_div(tile.load_columns * tile.channels * size, 4));
   if (problem.input().layout == Layout::nhwc) return words;
-  const AxisTile& width = tile.axes[2];
+  const AxisTile& width = tile.axes.width;
   std::array<int, 32> words_in_bank{};
   int64_t previous = -1;
   for (int lane = 0; lane < 32; ++lane) {
@@ -175,15 +169,8 @@ class Staged : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const auto staging = stage(target, params);
     if (!staging) throw BuildError(name() + " has no such tile");
-    use_register_tile(target.problem, staging->tile, "variants/depthwise/register_tile/staged.cu",
-                      {{"in_line", staging->bands.in_line},
-                       {"out_line", staging->bands.out_line},
-                       {"bands", staging->band_count},
-                       {"tiles_per_band", staging->tiles_per_band},
-                       {"bands_per_step", staging->bands_per_step},
-                       {"input_capacity", staging->input_capacity},
-                       {"output_capacity", staging->output_capacity}},
-                      builder);
+    use_register_tile<Runs>(target.problem, staging->tile, "variants/depthwise/register_tile/staged.cu",
+                            *staging, builder);
     builder.launch("depthwise_staged", {.blocks = staging->blocks,
                                         .threads = params.threads,
                                         .shared_bytes = staging->shared_bytes,

@@ -5,12 +5,13 @@
 //         Outputs in the other layout are no such range, and go straight to global memory.
 // Should win on short or odd rows in nchw, and on few or odd channels in nhwc.
 // Should lose where the other direct kernels already move whole vectors.
-#include "variants/depthwise/register_tile/bands.cuh"
+#include "device/kernel/shared.cuh"
+#include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.cuh"
 
 constexpr bool planar = layer::layout == Layout::nchw;
-constexpr AxisTile slowest = layer::rank == 3 ? depth : layer::rank == 2 ? height : width;
-constexpr convtune::depthwise::Bands bands{slowest, derived::in_line, derived::out_line};
+constexpr Runs runs = FROM_HOST(Runs);
+constexpr Bands bands = runs.bands;
 constexpr int in_piece = 16 / sizeof(In), out_piece = 16 / sizeof(Out);
 
 // The bands of one step. Its buffers start at the 16-byte boundary before its ranges.
@@ -18,20 +19,19 @@ struct Run {
   int first, end;
 
   INLINE explicit Run(int step)
-      : first((blockIdx.x * config::steps + step) * derived::bands_per_step),
-        end(smaller(first + derived::bands_per_step, derived::bands)) {}
+      : first((blockIdx.x * config::steps + step) * runs.bands_per_step),
+        end(smaller(first + runs.bands_per_step, runs.band_count)) {}
 
-  INLINE bool is_empty() const { return first >= derived::bands; }
+  INLINE bool is_empty() const { return first >= runs.band_count; }
   INLINE int input_origin() const { return bands.input_begin(first) & -in_piece; }
   INLINE int output_origin() const { return bands.output_begin(first) & -out_piece; }
 };
 
-INLINE In* input_buffer(u32 step) {
-  return shared_memory<In>() + step % config::stages * derived::input_capacity;
-}
-INLINE Out* output_buffer() {
-  return shared_memory<Out>(config::stages * derived::input_capacity * sizeof(In));
-}
+struct Shared {
+  SharedRing<In, runs.input_capacity, config::stages> inputs;
+  [[no_unique_address]] SharedArray<Out, runs.output_capacity> outputs;
+};
+INLINE Shared& shared() { return shared_as<Shared, runs.shared_bytes>(); }
 
 struct StagedMemory {
   static constexpr bool is_last_tile = false;
@@ -59,9 +59,9 @@ INLINE void start_loading(const KernelArgs& args, int step) {
   const Run run(step);
   if (step < config::steps && !run.is_empty()) {
     const int origin = run.input_origin(), end = bands.input_end(run.end - 1);
-    In* buffer = input_buffer(step);
+    In* buffer = shared().inputs[step];
     UNROLL
-    for (int pass = 0; pass < ceil_div(derived::input_capacity, config::threads * in_piece); ++pass) {
+    for (int pass = 0; pass < ceil_div(runs.input_capacity, config::threads * in_piece); ++pass) {
       const int i = (pass * config::threads + threadIdx.x) * in_piece;
       if (origin + i < smaller(end, in_whole_pieces)) stage_input<in_piece>(buffer + i, args, origin + i);
     }
@@ -78,23 +78,22 @@ INLINE Place place_of(const Tensors& tensors, UIndex band, UIndex id) {
   if constexpr (layer::rank > 1) tile.w = take(id, width.tiles(tensors.size.out.w));
   if constexpr (layer::rank > 2) tile.h = take(id, height.tiles(tensors.size.out.h));
   Index& slowest_tile = layer::rank == 3 ? tile.d : layer::rank == 2 ? tile.h : tile.w;
-  slowest_tile = take(band, bands.per_image()) * slowest.output_step + id;
+  slowest_tile = take(band, bands.per_image()) * bands.axis.output_step + id;
   if constexpr (planar) channel = take(band, layer::k);
   return Place(tensors, band, channel, tile);
 }
 
 INLINE void compute(const KernelArgs& args, const Run& run, int step) {
-  const u32 tiles = (run.end - run.first) * derived::tiles_per_band;
+  const u32 tiles = (run.end - run.first) * runs.tiles_per_band;
   NO_UNROLL
-  for (int pass = 0; pass < ceil_div(derived::bands_per_step * derived::tiles_per_band, config::threads);
-       ++pass) {
+  for (int pass = 0; pass < ceil_div(runs.bands_per_step * runs.tiles_per_band, config::threads); ++pass) {
     // A spare thread repeats the last tile and stores nothing, which keeps branches out of the way.
     const u32 own = pass * config::threads + threadIdx.x, id = smaller(own, tiles - 1);
     const Place place =
-        place_of(Tensors(args), run.first + id / derived::tiles_per_band, id % derived::tiles_per_band);
-    const StagedMemory memory{input_buffer(step) + (place.input - run.input_origin()),
+        place_of(Tensors(args), run.first + id / runs.tiles_per_band, id % runs.tiles_per_band);
+    const StagedMemory memory{shared().inputs[step] + (place.input - run.input_origin()),
                               changes_layout ? output_of(args) + place.output
-                                             : output_buffer() + (place.output - run.output_origin()),
+                                             : shared().outputs.data() + (place.output - run.output_origin()),
                               own < tiles};
     const RegisterTile tile(args, memory, place);
     if (pass == 0) {  // only now, so that the weights travel while the inputs do
@@ -111,15 +110,15 @@ INLINE void flush(const KernelArgs& args, const Run& run) {
   const int whole_begin = smaller((begin + out_piece - 1) & -out_piece, end);
   const int whole_end = larger(end & -out_piece, whole_begin);
   UNROLL
-  for (int pass = 0; pass < ceil_div(derived::output_capacity, config::threads * out_piece); ++pass) {
+  for (int pass = 0; pass < ceil_div(runs.output_capacity, config::threads * out_piece); ++pass) {
     const int at = whole_begin + (pass * config::threads + threadIdx.x) * out_piece;
     if (at < whole_end)
-      store_global(output_of(args) + at, load_shared<out_piece>(output_buffer() + at - origin));
+      store_global(output_of(args) + at, load_shared<out_piece>(shared().outputs.data() + at - origin));
   }
   // The pieces at both ends are shared with neighbouring runs.
   const int lane = threadIdx.x, at = lane < out_piece ? begin + lane : whole_end + lane - out_piece;
   if (at < (lane < out_piece ? whole_begin : end))
-    store_global(output_of(args) + at, load_shared<1>(output_buffer() + at - origin));
+    store_global(output_of(args) + at, load_shared<1>(shared().outputs.data() + at - origin));
 }
 
 KERNEL(depthwise_staged, config::threads, 1) {

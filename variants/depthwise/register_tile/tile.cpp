@@ -28,10 +28,10 @@ bool is_legal_vector(const Problem& problem, int channels) {
 
 void choose_vectors(const Target& target, RegisterTile& tile) {
   const Problem& problem = target.problem;
-  const AxisTile& width = tile.axes[2];
+  const AxisTile& width = tile.axes.width;
   if (width.input_step > 1) return;
   const bool is_alone = target.sizing == Sizing::fixed && width.tiles(width.out_extent) == 1;
-  const int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(0);
+  const Int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(Int{0});
   if (is_planar(problem))
     tile.load_columns = widest_vector(std::gcd(advance, target.in_row_factor()), problem.input().type);
   if (has_planar_output(problem))
@@ -44,17 +44,17 @@ bool count_work(const Target& target, RegisterTile& tile) {
   const Problem& problem = target.problem;
   const auto& [depth, height, width] = tile.axes;
   const int size = size_of(problem.input().type);
-  const int in_channels = static_cast<int>(ceil_div(tile.channels, problem.k_per_group()));
-  const int64_t row_outputs = int64_t{width.outputs} * tile.channels;
-  if (int64_t{depth.inputs()} * width.inputs() * in_channels > most_row_values) return false;
+  const Int in_channels = ceil_div(tile.channels, problem.k_per_group());
+  const Int row_outputs = width.outputs * tile.channels;
+  if (depth.inputs() * width.inputs() * in_channels > most_row_values) return false;
   if (height.inputs() > most_input_rows || depth.outputs * row_outputs * height.outputs > 512) return false;
 
-  const int row_products = count_products(width) * tile.channels;
-  const int tile_rows = depth.outputs * height.outputs;
+  const Int row_products = count_products(width) * tile.channels;
+  const Int tile_rows = depth.outputs * height.outputs;
   const double row_pairs = 1.0 * count_products(depth) * count_products(height);
 
-  const int row_values = count_read(width) * in_channels;
-  const int row_loads = count_read(width) / tile.load_columns + (tile.load_columns > 1 ? 1 : 0);
+  const Int row_values = count_read(width) * in_channels;
+  const Int row_loads = count_read(width) / tile.load_columns + (tile.load_columns > 1 ? 1 : 0);
   const double loaded_rows = tile.whole_filter ? count_read(depth) * count_read(height) : row_pairs;
   const double weights = static_cast<double>(problem.taps()) * tile.channels;
   const double outputs = static_cast<double>(tile_rows * row_outputs);
@@ -66,10 +66,10 @@ bool count_work(const Target& target, RegisterTile& tile) {
   tile.instructions = 70 + row_pairs * row_products + conversions + 2 * (tile.loads + tile.stores) +
                       weights * size / 16 + outputs * epilogue_instructions(problem);
 
-  const int row_words = std::max(row_loads, row_values * size / 4);
+  const Int row_words = std::max(row_loads, row_values * size / 4);
   if (tile.whole_filter) {
-    const int open_rows = std::min<int>(
-        height.outputs, height.transposed ? height.filter : ceil_div(height.filter, height.stride));
+    const Int open_rows =
+        std::min(height.outputs, height.transposed ? height.filter : ceil_div(height.filter, height.stride));
     tile.registers = static_cast<int>(
         20 + weights + static_cast<double>(open_rows * depth.outputs * row_outputs) +
         count_read(depth) * (tile.prefetch * row_words + (size == 2 ? row_values / 2.0 : 0)));
@@ -78,7 +78,7 @@ bool count_work(const Target& target, RegisterTile& tile) {
     tile.registers = static_cast<int>(24 + width.filter * tile.channels + outputs + row_words + row_values);
     tile.round_trips = 1 + depth.filter * height.filter / 4.0;
   }
-  const int trips = tile.whole_filter ? 1 : depth.filter * height.filter;
+  const Int trips = tile.whole_filter ? 1 : depth.filter * height.filter;
   return compiles_quickly(target, tile.instructions / trips, most_instructions);
 }
 
@@ -110,14 +110,17 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
   const Problem& problem = target.problem;
   if (!is_legal_vector(problem, shape.channels) || shape.channels * size_of(problem.input().type) > 16)
     return std::nullopt;
-  RegisterTile tile{.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),
-                             tile_axis(target, 2, shape.columns, spreads(target, 2))},
-                    .channels = shape.channels,
-                    .whole_filter = problem.taps() * shape.channels <= most_weight_registers,
-                    .batch_as_rows = batch_as_rows && problem.rank == 1};
-  AxisTile& height = tile.axes[1];
+  RegisterTile tile;
+  tile.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),
+               tile_axis(target, 2, shape.columns, spreads(target, 2))};
+  tile.channels = shape.channels;
+  tile.whole_filter = problem.taps() * shape.channels <= most_weight_registers;
+  tile.held_taps = tile.whole_filter ? problem.taps() : problem.w().filter;
+  tile.held_pieces = ceil_div(tile.held_taps * tile.channels * size_of(problem.input().type), 16);
+  tile.batch_as_rows = batch_as_rows && problem.rank == 1;
+  AxisTile& height = tile.axes.height;
   if (tile.batch_as_rows) height = tile_batch(target, shape.rows);
-  tile.prefetch = std::min(shape.prefetch, tile.whole_filter ? height.inputs() : 1);
+  tile.prefetch = std::min<Int>(shape.prefetch, tile.whole_filter ? height.inputs() : 1);
   if (shape.prefetch > least_prefetch && tile.prefetch <= least_prefetch) return std::nullopt;  // a duplicate
   choose_vectors(target, tile);
   if (!count_work(target, tile)) return std::nullopt;
@@ -125,27 +128,11 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
 }
 
 double store_sector_use(const Problem& problem, const RegisterTile& tile, double adjacent_lanes) {
-  const AxisTile& width = tile.axes[2];
+  const AxisTile& width = tile.axes.width;
   const double per_sector = 32.0 / size_of(problem.output().type);
   if (!has_planar_output(problem)) return std::max(1.0, per_sector / (adjacent_lanes * tile.channels));
   if (width.output_step > 1) return std::max(1.0, per_sector / adjacent_lanes);
   return per_sector / std::clamp(per_sector / width.outputs, 1.0, adjacent_lanes) / tile.store_columns;
-}
-
-void use_register_tile(const Problem& problem, const RegisterTile& tile, const std::string& path,
-                       Derived derived, PlanBuilder& builder) {
-  derived.merge(derived_axes(tile.axes));
-  derived.insert({{"channels", tile.channels},
-                  {"prefetch", tile.prefetch},
-                  {"load_columns", tile.load_columns},
-                  {"store_columns", tile.store_columns},
-                  {"whole_filter", tile.whole_filter}});
-  builder.use_kernel_file(path, derived);
-
-  const int64_t batch_taps = tile.whole_filter ? problem.taps() : problem.w().filter;
-  const int64_t batch_bytes = round_up(batch_taps * tile.channels * size_of(problem.input().type), 16);
-  builder.pack_weights("depthwise_pack_tile_weights",
-                       problem.taps() / batch_taps * batch_bytes * (problem.k / tile.channels));
 }
 
 }  // namespace convtune::depthwise

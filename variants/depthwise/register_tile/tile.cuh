@@ -20,7 +20,7 @@ constexpr int power_of_two_from(int count) {
 // One row of a tile's inputs, as loaded: whole aligned vectors, and a narrower one for the halo on each side.
 // The vector divides the tensor's width, so each lies wholly inside or outside.
 struct InputRow {
-  static constexpr int vector = derived::load_columns;
+  static constexpr int vector = thread_tile.load_columns;
   static constexpr int head_columns = floor_mod(-width.first_input(0), vector);
   static constexpr int body_vectors = larger(input_columns - head_columns, 0) / vector;
   static constexpr int tail_column = head_columns + body_vectors * vector;
@@ -86,7 +86,7 @@ class RegisterTile {
   INLINE void compute() const {
     TileSums sums;
     unrolled<tile_rows>([&]<int row>() { start_row(sums[row]); });
-    if constexpr (derived::whole_filter) {
+    if constexpr (thread_tile.whole_filter) {
       slide_down(sums);
     } else {
       loop_over_filter_rows(sums);
@@ -107,8 +107,8 @@ class RegisterTile {
   INLINE void slide_down(TileSums& sums) const {
     InputRow loaded[input_rows][input_planes];
     UNROLL
-    for (int row = -derived::prefetch; row < input_rows; ++row) {
-      if (const int ahead = row + derived::prefetch; ahead < input_rows) load_planes(loaded[ahead], ahead);
+    for (int row = -thread_tile.prefetch; row < input_rows; ++row) {
+      if (const int ahead = row + thread_tile.prefetch; ahead < input_rows) load_planes(loaded[ahead], ahead);
       if (row < 0) continue;
       if (Memory::is_last_tile && row == input_rows - 1) let_next_kernel_start();
       RowValues values[input_planes];
@@ -164,9 +164,9 @@ class RegisterTile {
   }
 
   INLINE void store_planes(const RowSums* sums, int row) const {
-    constexpr int vectors = width.outputs / derived::store_columns;
+    constexpr int vectors = width.outputs / thread_tile.store_columns;
     unrolled<depth.outputs * vectors>([&]<int i>() {
-      constexpr int plane = i / vectors, column = i % vectors * derived::store_columns;
+      constexpr int plane = i / vectors, column = i % vectors * thread_tile.store_columns;
       const bool valid =
           place_.h.has_output(row) && place_.d.has_output(plane) && place_.w.has_output(column);
       store_columns(sums[plane] + column * channels, place_.output_offset(plane, row, column), valid);
@@ -177,11 +177,11 @@ class RegisterTile {
     if constexpr (planar_output && channels > 1) {
       unrolled<channels>([&]<int c>() {
         const Index at = offset + c * place_.to.channel;
-        const auto residual = load_residual<derived::store_columns>(args_, at, valid);
+        const auto residual = load_residual<thread_tile.store_columns>(args_, at, valid);
         memory_.store(at, finisher_.finish_channel(c, sums, residual), valid);
       });
     } else {
-      const auto residual = load_residual<derived::store_columns * channels>(args_, offset, valid);
+      const auto residual = load_residual<thread_tile.store_columns * channels>(args_, offset, valid);
       memory_.store(offset, finisher_.finish(sums, residual), valid);
     }
   }

@@ -1,7 +1,11 @@
 // The host's side of tile.cuh, which the direct depthwise variants share.
 #pragma once
 
+#include <array>
+#include <string>
+
 #include "variants/depthwise/common/family.h"
+#include "variants/depthwise/register_tile/geometry.cuh"
 
 namespace convtune::depthwise {
 
@@ -16,13 +20,8 @@ struct TileShape {
   int prefetch = least_prefetch;
 };
 
-struct RegisterTile {
+struct RegisterTile : ThreadTile {
   AxisTiles axes;
-  int channels = 1;
-  int prefetch = 1;
-  int load_columns = 1;   // in a vector
-  int store_columns = 1;  // in a vector
-  bool whole_filter = true;
   bool batch_as_rows = false;
 
   // Of one thread.
@@ -45,15 +44,20 @@ std::optional<RegisterTile> register_tile(const Target& target, const TileShape&
 template <class Number>
 Number count_tiles(const Problem& problem, const RegisterTile& tile, const Number& n,
                    const std::array<Number, 3>& out) {
-  const Number rows = tile.batch_as_rows ? tile.axes[1].tiles(n) : n * tile.axes[1].tiles(out[1]);
-  return rows * tile.axes[0].tiles(out[0]) * tile.axes[2].tiles(out[2]) * (problem.k / tile.channels);
+  const Number rows = tile.batch_as_rows ? tile.axes.height.tiles(n) : n * tile.axes.height.tiles(out[1]);
+  return rows * tile.axes.depth.tiles(out[0]) * tile.axes.width.tiles(out[2]) * (problem.k / tile.channels);
 }
 
 // How many times a sector of the output is written, in parts, if so many lanes hold neighbouring tiles.
 double store_sector_use(const Problem& problem, const RegisterTile& tile, double adjacent_lanes);
 
-// Adds the kernel file, with the tile's constants beside `derived`, and the packing of its weights.
+// Adds the kernel file, which reads the tile and a struct of its `own`, and the packing of its weights.
+template <class Own>
 void use_register_tile(const Problem& problem, const RegisterTile& tile, const std::string& path,
-                       Derived derived, PlanBuilder& builder);
+                       const Own& own, PlanBuilder& builder) {
+  builder.use_kernel_file<AxisTiles, ThreadTile, Own>(path, tile.axes, tile, own);
+  builder.pack_weights("depthwise_pack_tile_weights",
+                       problem.taps() / tile.held_taps * tile.held_pieces * 16 * (problem.k / tile.channels));
+}
 
 }  // namespace convtune::depthwise

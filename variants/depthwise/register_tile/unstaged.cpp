@@ -25,7 +25,7 @@ Number count_threads(const Problem& problem, const Params& params, const Registe
 // The lanes whose tiles are neighbours in a tensor of this layout.
 double adjacent_lanes(const Problem& problem, const Params& params, const RegisterTile& tile, Layout layout) {
   const bool planar = layout == Layout::nchw;
-  const int64_t all = planar ? tile.axes[2].tiles(problem.w().out) : problem.k / tile.channels;
+  const int64_t all = planar ? tile.axes.width.tiles(problem.w().out) : problem.k / tile.channels;
   if (!changes_layout(problem)) return static_cast<double>(all);
   const int64_t across = count_channel_lanes(problem, params);
   return static_cast<double>(std::min(all, planar ? 32 / across : across));
@@ -37,7 +37,7 @@ double lines_touched(const Problem& problem, const Params& params, const Registe
   const bool planar = layout == Layout::nchw;
   const double run_lanes = adjacent_lanes(problem, params, tile, layout);
   const double lane_bytes =
-      static_cast<double>((planar ? tile.axes[2].outputs * stride : tile.channels) * size_of(type));
+      static_cast<double>((planar ? tile.axes.width.outputs * stride : tile.channels) * size_of(type));
   return std::clamp(lane_bytes / 4 + 32 / std::max(run_lanes, 1.0) * 0.75, 2.0, 32.0);
 }
 
@@ -100,7 +100,7 @@ void Unstaged::describe(const Target& target, const Params& params, PlanBuilder&
   const auto tile = register_tile(target, params, true);
   if (!tile) throw BuildError(name() + " has no such tile");
   use_register_tile(target.problem, *tile, "variants/depthwise/register_tile/" + method_ + ".cu",
-                    {{"channel_lanes", count_channel_lanes(target.problem, params)}}, builder);
+                    WarpShape{count_channel_lanes(target.problem, params)}, builder);
   const Expr tiles = count_threads(target.problem, params, *tile, builder.extents().n, builder.extents().out);
   builder.launch("depthwise_" + method_,
                  {.blocks = ceil_div(tiles, params.threads), .threads = params.threads, .overlaps = true});

@@ -29,7 +29,7 @@ INLINE void compute_tile(const KernelArgs& args, const Place& place) {
 // One tensor is contiguous along channels and the other along the row, so a warp spreads over both:
 // `channel_lanes` lanes across channels, and the rest along the row.
 INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& tensors, UIndex id) {
-  constexpr Index lanes = derived::channel_lanes, run = lanes * channels;
+  constexpr Index lanes = FROM_HOST(WarpShape).channel_lanes, run = lanes * channels;
   Index channel = take(id, lanes) * channels;
   Dims tile;
   tile.w = take(id, width.tiles(tensors.size.out.w));

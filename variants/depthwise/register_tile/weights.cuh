@@ -3,14 +3,17 @@
 #pragma once
 
 #include "variants/common/weights.cuh"
+#include "variants/depthwise/register_tile/geometry.cuh"
 
-constexpr int channels = derived::channels;
+using convtune::depthwise::ThreadTile;
+
+constexpr ThreadTile thread_tile = FROM_HOST(ThreadTile);
+constexpr int channels = thread_tile.channels;
 
 // The taps that registers hold at once: the whole filter, or one row of it.
 struct Weights {
-  static constexpr int taps = derived::whole_filter ? layer::taps : layer::filter.w;
+  static constexpr int taps = thread_tile.held_taps, pieces = thread_tile.held_pieces;
   static constexpr int per_piece = 16 / sizeof(In);
-  static constexpr int pieces = ceil_div(taps * channels, per_piece);
   static constexpr Index channel_groups = layer::k / channels;
 
   float values[pieces * per_piece];  // [tap][channel]

@@ -3,25 +3,34 @@
 // 16-byte blocks apart, so the eight rows that ldmatrix reads fall in different banks.
 #pragma once
 
+#include "device/kernel/shared.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/depthwise/common/access.cuh"
 #include "variants/depthwise/common/place.cuh"
+#include "variants/depthwise/toeplitz/geometry.cuh"
 
-constexpr int threads = config::warps_down * config::warps_across * warp_size;
-constexpr int strips = derived::strips;                    // of each item
-constexpr int strip_rows = height.input(config::rows, 0);  // input rows from one strip to the next
-constexpr int block_size = 16 / sizeof(In);                // elements
-constexpr int row_size = (derived::end_block - derived::first_block) * block_size;
+constexpr ToeplitzGeometry geometry = FROM_HOST(ToeplitzGeometry);
+constexpr int threads = geometry.threads, strips = geometry.strips, strip_rows = geometry.strip_rows;
+constexpr int block_size = 16 / sizeof(In),
+              row_size = (geometry.end_block - geometry.first_block) * block_size;
+constexpr bool streams = config::stages > 1;
 
-INLINE In* staged_input(u32 plane) {
-  return shared_memory<In>(derived::input_offset_bytes) +
-         plane % config::stages * config::items * derived::item_pitch;
-}
+using InputPlanes = SharedRing<In, config::items * geometry.item_pitch, config::stages>;
+using OutputPlanes = SharedRing<Out, 16 * config::warps_down * geometry.output_pitch, streams ? 2 : 1>;
+struct StreamedPlanes {
+  InputPlanes inputs;
+  OutputPlanes outputs;
+};
+union SinglePlane {
+  InputPlanes inputs;
+  OutputPlanes outputs;
+};
 
-INLINE Out* staged_output(u32 plane) {
-  return shared_memory<Out>(derived::output_offset_bytes) +
-         plane % 2 * 16 * config::warps_down * derived::output_pitch;
-}
+struct Shared {
+  [[no_unique_address]] SharedArray<u32, geometry.bands_in_registers ? 0 : geometry.channel_words()> bands;
+  Select<streams, StreamedPlanes, SinglePlane> planes;
+};
+INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
 
 struct BlockPlace : Place {
   Index items_left;
@@ -55,13 +64,13 @@ INLINE void for_own_pieces(Move move) {
 INLINE void start_loading(const KernelArgs& args, const BlockPlace& block, int plane) {
   constexpr int vector = config::vector;
   if (plane < depth.inputs()) {
-    for_own_pieces<row_size / vector, derived::input_strips>([&](int item, int strip, int piece) {
+    for_own_pieces<row_size / vector, geometry.input_strips>([&](int item, int strip, int piece) {
       const int first_row = strip * strip_rows,
-                column = derived::first_block * block_size + piece * vector - derived::skew;
+                column = geometry.first_block * block_size + piece * vector - geometry.skew;
       const bool has_column = block.has_item(item) && block.d.is_inside(plane) && block.w.is_inside(column) &&
                               column < width.inputs();
-      In* to =
-          staged_input(plane) + item * derived::item_pitch + strip * derived::strip_pitch + piece * vector;
+      In* to = shared().planes.inputs[plane] + item * geometry.item_pitch + strip * geometry.strip_pitch +
+               piece * vector;
       const KernelArgs from =
           advanced(args, block.input + block.input_offset(plane, first_row, column) + item * block.from.n, 0);
       UNROLL
@@ -74,11 +83,12 @@ INLINE void start_loading(const KernelArgs& args, const BlockPlace& block, int p
 }
 
 INLINE void flush(const KernelArgs& args, const BlockPlace& block, int plane) {
-  constexpr int vector = derived::store_vector;
+  constexpr int vector = geometry.store_vector;
   for_own_pieces<width.outputs / vector, strips>([&](int item, int strip, int piece) {
     const int first_row = strip * config::rows, column = piece * vector;
     const bool has_column = block.has_item(item) && block.d.is_stored(plane) && block.w.is_stored(column);
-    const Out* from = staged_output(plane) + (item * strips + strip) * derived::output_pitch + column;
+    const Out* from =
+        shared().planes.outputs[plane] + (item * strips + strip) * geometry.output_pitch + column;
     Out* to =
         output_of(args) + (block.output + block.output_offset(plane, first_row, column) + item * block.to.n);
     UNROLL

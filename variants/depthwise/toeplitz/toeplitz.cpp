@@ -2,6 +2,7 @@
 #include <memory>
 
 #include "variants/depthwise/common/family.h"
+#include "variants/depthwise/toeplitz/geometry.cuh"
 
 namespace convtune {
 namespace depthwise {
@@ -23,24 +24,6 @@ struct Params {
   int stages = 0;
 };
 
-// What the toeplitz kernel files call `derived`. Pitches are in elements; a block is 16 bytes of a row.
-struct Geometry {
-  AxisTiles axes;
-  int strips = 0;        // of each item's outputs
-  int input_strips = 0;  // with the halo
-  int strip_rows = 0;    // of input
-  int skew = 0;          // staged columns before the tile's first
-  int band_blocks = 0;
-  int first_block = 0, end_block = 0;
-  int strip_pitch = 0, item_pitch = 0, output_pitch = 0;
-  int store_vector = 1;
-  bool bands_in_registers = false;
-  int zero_rows = 0, table_rows = 0, table_words = 0;
-  int64_t input_offset_bytes = 0, output_offset_bytes = 0, shared_bytes = 0;
-
-  int64_t table_bytes() const { return int64_t{4} * axes[0].filter * table_rows * table_words; }
-};
-
 int block_size(const Problem& problem) { return 16 / size_of(problem.input().type); }
 int count_threads(const Params& params) { return 32 * params.warps_down * params.warps_across; }
 
@@ -49,25 +32,23 @@ int widest_columns(Layout layout, int64_t row_factor, DType type) {
   return layout == Layout::nchw ? widest_vector(row_factor, type) : 1;
 }
 
-void lay_out_columns(const Target& target, const Params& params, Geometry& geometry) {
-  const AxisTile& width = geometry.axes[2];
+void lay_out_columns(const Target& target, const Params& params, ToeplitzGeometry& geometry) {
+  const AxisTile& width = geometry.axes.width;
   const int block = block_size(target.problem);
   geometry.skew = width.first_input(0) & (params.vector - 1);
   geometry.band_blocks = (geometry.skew + width.input(7, width.filter - 1)) / block + 1;
   // Warps side by side share their code, so only a lone one can skip its padding.
-  const auto [first, end] =
-      params.warps_across == 1 ? live_inputs(width, width.inputs()) : std::pair{0, width.inputs()};
+  const auto [first, end] = params.warps_across == 1 ? live_inputs(width) : std::pair{Int{0}, width.inputs()};
   geometry.first_block = (geometry.skew + first) / block;
-  geometry.end_block = static_cast<int>(ceil_div(geometry.skew + end, block));
+  geometry.end_block = ceil_div(geometry.skew + end, block);
   geometry.store_vector =
       widest_columns(target.problem.output().layout, target.out_row_factor(), target.problem.output().type);
 }
 
-void lay_out_table(const Problem& problem, Geometry& geometry) {
+void lay_out_table(const Problem& problem, ToeplitzGeometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
   geometry.bands_in_registers = depth.filter * height.filter * geometry.band_blocks <= most_band_registers;
-  geometry.table_words =
-      static_cast<int>(round_up(geometry.band_blocks * block_size(problem) + 7 * width.stride, 4));
+  geometry.table_words = round_up(geometry.band_blocks * block_size(problem) + 7 * width.stride, 4);
   geometry.table_rows = height.filter;
   if (geometry.bands_in_registers) return;
   geometry.zero_rows = geometry.strip_rows - height.input(1, 0);
@@ -75,25 +56,22 @@ void lay_out_table(const Problem& problem, Geometry& geometry) {
       geometry.zero_rows + (geometry.input_strips - geometry.strips + 1) * geometry.strip_rows;
 }
 
-void lay_out_buffers(const Problem& problem, const Params& params, Geometry& geometry) {
+void lay_out_buffers(const Problem& problem, const Params& params, ToeplitzGeometry& geometry) {
   const int block = block_size(problem);
   geometry.strip_pitch = (geometry.strip_rows * (geometry.end_block - geometry.first_block) | 1) * block;
   // The next item's strips carry on through the banks where this one's end.
-  const int halo = (geometry.input_strips - geometry.strips) * geometry.strip_pitch;
-  geometry.item_pitch = geometry.strips * geometry.strip_pitch + static_cast<int>(round_up(halo, 8 * block));
-  geometry.output_pitch = (params.rows * geometry.axes[2].outputs / 8 | 1) * 8;
+  const Int halo = (geometry.input_strips - geometry.strips) * geometry.strip_pitch;
+  geometry.item_pitch = geometry.strips * geometry.strip_pitch + round_up(halo, 8 * block);
+  geometry.output_pitch = (params.rows * geometry.axes.width.outputs / 8 | 1) * 8;
 
-  const int64_t input_bytes =
-      int64_t{params.stages} * params.items * geometry.item_pitch * size_of(problem.input().type);
-  const int64_t output_bytes =
-      int64_t{16} * params.warps_down * geometry.output_pitch * size_of(problem.output().type);
-  geometry.input_offset_bytes = geometry.bands_in_registers ? 0 : geometry.table_bytes();
-  geometry.output_offset_bytes = geometry.input_offset_bytes + (params.stages > 1 ? input_bytes : 0);
-  geometry.shared_bytes = geometry.output_offset_bytes +
-                          (params.stages > 1 ? 2 * output_bytes : std::max(input_bytes, output_bytes));
+  const Int input_bytes = params.stages * params.items * geometry.item_pitch * size_of(problem.input().type);
+  const Int output_bytes = 16 * params.warps_down * geometry.output_pitch * size_of(problem.output().type);
+  geometry.shared_bytes =
+      (geometry.bands_in_registers ? 0 : 4 * geometry.channel_words()) +
+      (params.stages > 1 ? input_bytes + 2 * output_bytes : std::max(input_bytes, output_bytes));
 }
 
-std::optional<Geometry> lay_out(const Target& target, const Params& params) {
+std::optional<ToeplitzGeometry> lay_out(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
   const int widest = widest_columns(problem.input().layout, target.in_row_factor(), problem.input().type);
   if (params.vector > widest || 4 * params.vector <= widest || count_threads(params) > 512)
@@ -101,16 +79,17 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
   if ((params.stages > 1) != (params.planes > 1 || problem.d().filter > 1)) return std::nullopt;
   if (params.columns * (params.warps_across - 1) >= problem.w().out) return std::nullopt;
 
-  Geometry geometry;
-  geometry.strips = static_cast<int>(std::min<int64_t>(16 * params.warps_down / params.items,
-                                                       ceil_div(tiled_extent(target, 1, true), params.rows)));
+  ToeplitzGeometry geometry;
+  geometry.threads = count_threads(params);
+  geometry.strips = std::min<int64_t>(16 * params.warps_down / params.items,
+                                      ceil_div(tiled_extent(target, 1, true), params.rows));
   if (geometry.strips * params.items <= 16 * (params.warps_down - 1)) return std::nullopt;
   geometry.axes = {tile_axis(target, 0, params.planes, true),
                    tile_axis(target, 1, params.rows * geometry.strips, true),
                    tile_axis(target, 2, params.columns * params.warps_across, false)};
-  const AxisTile& height = geometry.axes[1];
+  const AxisTile& height = geometry.axes.height;
   geometry.strip_rows = height.input(params.rows, 0);
-  geometry.input_strips = static_cast<int>(ceil_div(height.inputs(), geometry.strip_rows));
+  geometry.input_strips = ceil_div(height.inputs(), geometry.strip_rows);
   lay_out_columns(target, params, geometry);
   lay_out_table(problem, geometry);
   lay_out_buffers(problem, params, geometry);
@@ -118,50 +97,50 @@ std::optional<Geometry> lay_out(const Target& target, const Params& params) {
 }
 
 // The blocks of an input row that a warp loads.
-int count_warp_blocks(const Problem& problem, const Params& params, const Geometry& geometry) {
-  const int last_band = (params.columns - 8) * geometry.axes[2].stride / block_size(problem);
+Int count_warp_blocks(const Problem& problem, const Params& params, const ToeplitzGeometry& geometry) {
+  const Int last_band = (params.columns - 8) * geometry.axes.width.stride / block_size(problem);
   return std::min(geometry.end_block - geometry.first_block, last_band + geometry.band_blocks);
 }
 
-int count_registers(const Problem& problem, const Params& params, const Geometry& geometry) {
+Int count_registers(const Problem& problem, const Params& params, const ToeplitzGeometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
-  const int bands = geometry.band_blocks * (geometry.bands_in_registers ? depth.filter * height.filter : 2);
-  const int sums = depth.filter * params.rows * params.columns / 2;
+  const Int bands = geometry.band_blocks * (geometry.bands_in_registers ? depth.filter * height.filter : 2);
+  const Int sums = depth.filter * params.rows * params.columns / 2;
   return (params.stages > 1 ? 48 : 32) + bands + sums + 4 * count_warp_blocks(problem, params, geometry);
 }
 
 // The blocks under the bands of a warp's outputs.
-int count_band_blocks(const Problem& problem, const Params& params, const Geometry& geometry) {
-  int count = 0;
+Int count_band_blocks(const Problem& problem, const Params& params, const ToeplitzGeometry& geometry) {
+  Int count = 0;
   for (int column = 0; column < params.columns; column += 8) {
-    const int first = column * geometry.axes[2].stride / block_size(problem);
-    count += std::max(0, std::min(first + geometry.band_blocks, geometry.end_block) -
-                             std::max(first, geometry.first_block));
+    const Int first = column * geometry.axes.width.stride / block_size(problem);
+    count += std::max<Int>(0, std::min(first + geometry.band_blocks, geometry.end_block) -
+                                  std::max(first, geometry.first_block));
   }
   return count;
 }
 
 template <class Number>
-Number count_blocks(const Problem& problem, const Params& params, const Geometry& geometry, const Number& n,
-                    const std::array<Number, 3>& out) {
+Number count_blocks(const Problem& problem, const Params& params, const ToeplitzGeometry& geometry,
+                    const Number& n, const std::array<Number, 3>& out) {
   const auto& [depth, height, width] = geometry.axes;
   return ceil_div(n, params.items) * problem.k * depth.tiles(out[0]) * height.tiles(out[1]) *
          width.tiles(out[2]);
 }
 
 // Nothing if it would take too long to compile.
-std::optional<Cost> cost_of(const Problem& problem, const Params& params, const Geometry& geometry) {
+std::optional<Cost> cost_of(const Problem& problem, const Params& params, const ToeplitzGeometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
   const bool in_registers = geometry.bands_in_registers;
   const int threads = count_threads(params), block = block_size(problem);
-  const int in_rows = in_registers ? height.input(params.rows - 1, height.filter - 1) + 1
+  const Int in_rows = in_registers ? height.input(params.rows - 1, height.filter - 1) + 1
                                    : geometry.table_rows - geometry.zero_rows;
   const double bands = depth.filter * params.rows * (in_registers ? height.filter : in_rows);
   const double products = bands * count_band_blocks(problem, params, geometry) / 2;
-  const int row_blocks = geometry.end_block - geometry.first_block;
-  const int staged_strips = params.items * geometry.input_strips;
+  const Int row_blocks = geometry.end_block - geometry.first_block;
+  const Int staged_strips = params.items * geometry.input_strips;
   const auto in_pieces =
-      static_cast<double>(ceil_div(int64_t{staged_strips} * row_blocks * block / params.vector, threads));
+      static_cast<double>(ceil_div(staged_strips * row_blocks * block / params.vector, threads));
   const auto out_pieces = static_cast<double>(
       ceil_div(params.items * geometry.strips * width.outputs / geometry.store_vector, threads));
   const double copies = in_pieces * geometry.strip_rows, stores = out_pieces * params.rows;
@@ -169,8 +148,8 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
       copies > most_copies || in_rows > 256)
     return std::nullopt;
 
-  const int warp_blocks = count_warp_blocks(problem, params, geometry);
-  const int sums = params.rows * params.columns / 2;
+  const Int warp_blocks = count_warp_blocks(problem, params, geometry);
+  const Int sums = params.rows * params.columns / 2;
   const double band_loads = in_registers ? 0 : bands * geometry.band_blocks;
   const double planes = depth.inputs(), index_instructions = 20 * (in_pieces + out_pieces);
   const auto blocks = static_cast<double>(count_blocks(problem, params, geometry, problem.n,
@@ -180,7 +159,7 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
       1.0 * params.items * std::min<int64_t>(height.inputs(), problem.h().in) *
       (std::min<double>(width.inputs(), problem.w().in) * size_of(problem.input().type) + 24);
   const double out_bytes =
-      1.0 * params.items * height.outputs * std::max(32, width.outputs * size_of(problem.output().type));
+      1.0 * params.items * height.outputs * std::max<Int>(32, width.outputs * size_of(problem.output().type));
   return Cost{
       .blocks = blocks,
       .threads = threads,
@@ -192,8 +171,7 @@ std::optional<Cost> cost_of(const Problem& problem, const Params& params, const 
       .l1_cycles = planes * (2.0 * in_rows * warp_blocks + band_loads + sums / 2.0 +
                              copies * (params.vector + 2) + stores * (geometry.store_vector + 2)),
       .tensor_products = planes * products,
-      .l2_bytes = blocks * (planes * in_bytes + params.planes * out_bytes +
-                            static_cast<double>(geometry.table_bytes())),
+      .l2_bytes = blocks * (planes * in_bytes + params.planes * out_bytes + 4.0 * geometry.channel_words()),
       .round_trips = 1.5 + (planes - 1) / std::max(params.stages - 1, 1),
       .parts = planes};
 }
@@ -247,29 +225,12 @@ class Toeplitz : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
-    const auto geometry = lay_out(target, params);
+    auto geometry = lay_out(target, params);
     const auto cost = geometry ? cost_of(problem, params, *geometry) : std::nullopt;
     if (!geometry || !cost) throw BuildError(name() + " has no such tile");
-    Derived derived = derived_axes(geometry->axes);
-    derived.insert({{"blocks_per_sm", resident_blocks(target.device, *cost)},
-                    {"strips", geometry->strips},
-                    {"input_strips", geometry->input_strips},
-                    {"skew", geometry->skew},
-                    {"band_blocks", geometry->band_blocks},
-                    {"first_block", geometry->first_block},
-                    {"end_block", geometry->end_block},
-                    {"strip_pitch", geometry->strip_pitch},
-                    {"item_pitch", geometry->item_pitch},
-                    {"output_pitch", geometry->output_pitch},
-                    {"store_vector", geometry->store_vector},
-                    {"bands_in_registers", geometry->bands_in_registers},
-                    {"zero_rows", geometry->zero_rows},
-                    {"table_rows", geometry->table_rows},
-                    {"table_words", geometry->table_words},
-                    {"input_offset_bytes", geometry->input_offset_bytes},
-                    {"output_offset_bytes", geometry->output_offset_bytes}});
-    builder.use_kernel_file("variants/depthwise/toeplitz/toeplitz.cu", derived);
-    builder.pack_weights("depthwise_pack_toeplitz", problem.k * geometry->table_bytes());
+    geometry->blocks_per_sm = resident_blocks(target.device, *cost);
+    builder.use_kernel_file("variants/depthwise/toeplitz/toeplitz.cu", geometry->axes, *geometry);
+    builder.pack_weights("depthwise_pack_toeplitz", 4 * problem.k * geometry->channel_words());
     builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, *geometry,
                                                                  builder.extents().n, builder.extents().out),
                                           .threads = count_threads(params),

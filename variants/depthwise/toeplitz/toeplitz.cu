@@ -13,9 +13,9 @@
 constexpr int rows = config::rows, octets = config::columns / 8;
 constexpr int octet_blocks = 8 * width.stride / block_size;  // from one octet's band to the next
 constexpr int row_advance = height.input(1, 0);
-// The blocks that a warp reads. Those outside [first_block, end_block) are padding, and cost nothing.
-constexpr int first_block = derived::first_block;
-constexpr int end_block = smaller(derived::end_block, (octets - 1) * octet_blocks + band_blocks);
+// The blocks that a warp reads.
+constexpr int first_block = geometry.first_block;
+constexpr int end_block = smaller(geometry.end_block, (octets - 1) * octet_blocks + band_blocks);
 
 class WarpTile {
  public:
@@ -25,7 +25,7 @@ class WarpTile {
     first_strip_ = warp / config::warps_across * 16;
     first_column_ = warp % config::warps_across * config::columns;
     const u32 strip = smaller(first_strip_ + lane_index() % 16, config::items * strips - 1);
-    input_offset_ = strip / strips * derived::item_pitch + strip % strips * derived::strip_pitch +
+    input_offset_ = strip / strips * geometry.item_pitch + strip % strips * geometry.strip_pitch +
                     first_column_ * width.stride + lane_index() / 16 * block_size;
   }
 
@@ -40,17 +40,17 @@ class WarpTile {
 
   INLINE void multiply(const In* plane) {
     const In* own = plane + input_offset_;
-    if constexpr (derived::bands_in_registers) {
+    if constexpr (geometry.bands_in_registers) {
       unrolled<height.input(rows - 1, height.filter - 1) + 1>([&]<int row>() {
         if constexpr (strips > 1 || height.reads(row))
-          multiply_row(own + row / strip_rows * derived::strip_pitch + row % strip_rows * row_size, row);
+          multiply_row(own + row / strip_rows * geometry.strip_pitch + row % strip_rows * row_size, row);
       });
     } else {
       UNROLL_BY(2)
-      for (int strip = 0; strip <= derived::input_strips - strips; ++strip) {
+      for (int strip = 0; strip <= geometry.input_strips - strips; ++strip) {
         UNROLL
         for (int i = 0; i < strip_rows; ++i)
-          multiply_row(own + strip * derived::strip_pitch + i * row_size, strip * strip_rows + i);
+          multiply_row(own + strip * geometry.strip_pitch + i * row_size, strip * strip_rows + i);
       }
     }
   }
@@ -61,8 +61,9 @@ class WarpTile {
     for (int i = 0; i < rows * octets * 2; ++i) {
       const int row = i / 2 / octets, column = first_column_ + i / 2 % octets * 8 + lane_index() % 4 * 2;
       const int strip = first_strip_ + lane_index() / 4 + i % 2 * 8;
-      store_shared(staged_output(plane) + strip * derived::output_pitch + row * width.outputs + column,
-                   finisher_.finish(sums_[depth.filter - 1] + 2 * i, residual(plane, strip, row, column)));
+      store_shared(
+          shared().planes.outputs[plane] + strip * geometry.output_pitch + row * width.outputs + column,
+          finisher_.finish(sums_[depth.filter - 1] + 2 * i, residual(plane, strip, row, column)));
     }
   }
 
@@ -88,7 +89,7 @@ class WarpTile {
     UNROLL
     for (int output = 0; output < rows; ++output) {
       const int tap_h = row - output * row_advance;
-      if (derived::bands_in_registers && !inside(tap_h, height.filter)) continue;
+      if (geometry.bands_in_registers && !inside(tap_h, height.filter)) continue;
       UNROLL
       for (int z = depth.filter - 1; z >= 0; --z) {
         Band band;
@@ -116,7 +117,7 @@ class WarpTile {
     const int item = strip / strips, tile_row = strip % strips * rows + row;
     const bool has_row = block_.has_item(item) && block_.d.is_stored(plane) && block_.h.is_stored(tile_row);
     const Index offset = block_.output + block_.output_offset(plane, tile_row, column) + item * block_.to.n;
-    if constexpr (derived::store_vector > 1)
+    if constexpr (geometry.store_vector > 1)
       return load_residual<2>(args_, offset, has_row && block_.w.is_stored(column));
     const float values[] = {
         load_residual<1>(args_, offset, has_row && block_.w.is_stored(column))[0],
@@ -149,8 +150,7 @@ INLINE void repair_block(const KernelArgs& args) {
   }
 }
 
-KERNEL(depthwise_toeplitz, threads, derived::blocks_per_sm) {
-  constexpr bool streams = config::stages > 1;
+KERNEL(depthwise_toeplitz, threads, geometry.blocks_per_sm) {
   constexpr int head_start = streams ? config::stages - 1 : 1;
   const BlockPlace block = place_block(args, blockIdx.x);
   wait_for_earlier_kernels();
@@ -167,7 +167,7 @@ KERNEL(depthwise_toeplitz, threads, derived::blocks_per_sm) {
     if constexpr (streams) start_loading(args, block, plane + head_start);
     if (complete > 0) flush(args, block, complete - 1);
     tile.next_plane();
-    tile.multiply(staged_input(plane));
+    tile.multiply(shared().planes.inputs[plane]);
     if (plane == depth.inputs() - 1) let_next_kernel_start();
     if constexpr (!streams) __syncthreads();  // a single plane's output takes the place of its input
     if (complete >= 0) {

@@ -10,32 +10,40 @@ namespace convtune::depthwise {
 // run of them reads one range of the input and writes one range of the output.
 struct Bands {
   AxisTile axis;
-  int in_line = 0, out_line = 0;  // elements
+  Int in_line = 0, out_line = 0;  // elements
 
-  constexpr int per_image() const { return axis.tiles(axis.out_extent) / axis.output_step; }
+  constexpr Int per_image() const { return axis.tiles(axis.out_extent) / axis.output_step; }
 
-  constexpr int input_begin(unsigned band) const {
+  constexpr Int input_begin(unsigned band) const {
     return input_at(band, axis.first_input(first_line(band)));
   }
-  constexpr int input_end(unsigned band) const {
-    const int last_tile = axis.first_input(first_line(band) + axis.output_step - 1);
+  constexpr Int input_end(unsigned band) const {
+    const Int last_tile = axis.first_input(first_line(band) + axis.output_step - 1);
     return input_at(band, last_tile + (axis.inputs() - 1) * axis.input_step + 1);
   }
-  constexpr int output_begin(unsigned band) const {
+  constexpr Int output_begin(unsigned band) const {
     return (image(band) * axis.out_extent + first_line(band)) * out_line;
   }
 
  private:
-  constexpr int image(unsigned band) const { return static_cast<int>(band / per_image()); }
-  constexpr int first_line(unsigned band) const {
-    return static_cast<int>(band % per_image()) * axis.band_outputs();
+  constexpr Int image(unsigned band) const { return static_cast<Int>(band / per_image()); }
+  constexpr Int first_line(unsigned band) const {
+    return static_cast<Int>(band % per_image()) * axis.band_outputs();
   }
-  constexpr int input_at(unsigned band, int line) const {
+  constexpr Int input_at(unsigned band, Int line) const {
     return (image(band) * axis.in_extent + (line < 0                ? 0
                                             : line > axis.in_extent ? axis.in_extent
                                                                     : line)) *
            in_line;
   }
+};
+
+// A block takes one run of bands in each step.
+struct Runs {
+  Bands bands;
+  Int band_count = 0, tiles_per_band = 0, bands_per_step = 0;
+  Int input_capacity = 0, output_capacity = 0;  // of a buffer, in elements
+  Int shared_bytes = 0;
 };
 
 }  // namespace convtune::depthwise

@@ -1,0 +1,45 @@
+#include "variants/elementwise/flat_pass.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace convtune {
+namespace {
+
+// Elements in a vector: 16 bytes of the wider type.
+int vector_width(const Problem& p) {
+  return 16 / std::max(size_of(p.input().type), size_of(p.output().type));
+}
+
+// How many channels take turns from one element to the next.
+int64_t channel_cycle(const Problem& p) {
+  const Layout layout = p.output().layout;
+  return layout == Layout::nchw ? 1 : layout == Layout::gnhwc ? p.k_per_group() : p.k;
+}
+
+}  // namespace
+
+// More vectors a thread pay once the tensor takes several waves, since they keep more bytes in flight and
+// share their constants.
+int usual_flat_vectors(const Target& target) {
+  const Problem& p = target.problem;
+  const int64_t wave = int64_t{target.device.sm_count} * target.device.max_threads_per_sm * vector_width(p);
+  const bool scattered_constants = channel_cycle(p) > 1 && channel_cycle(p) % vector_width(p) != 0;
+  return p.output_elements() < wave ? 1 : scattered_constants ? 4 : 2;
+}
+
+FlatPass flat_pass(const Problem& p, int threads, int vectors) {
+  const int64_t width = vector_width(p), cycle = channel_cycle(p);
+  // A thread's vectors start on the same channel, and preferably on the same side of a 32-byte sector.
+  const int64_t period = 2 * cycle / std::gcd(cycle, width);
+  return {threads, vectors, width, cycle, threads % period == 0 ? threads : round_up(4 * threads, period)};
+}
+
+Launch flat_launch(const FlatPass& pass, const Expr& elements) {
+  const Expr vectors = ceil_div(elements, pass.width);
+  const Expr threads = min(vectors, ceil_div(vectors, pass.spacing * pass.vectors) * pass.spacing);
+  return {
+      .blocks = ceil_div(threads, pass.threads), .threads = static_cast<int>(pass.threads), .overlaps = true};
+}
+
+}  // namespace convtune
