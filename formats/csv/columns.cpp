@@ -126,9 +126,14 @@ std::vector<std::string> column_keys(const std::vector<std::string>& header, int
   return keys;
 }
 
+bool holds_activations(std::string_view key) {
+  const auto step = from_name<StepKey>(key);
+  return step && declaration_of(*step).effect == Effect::activation;
+}
+
 std::string spec_value(std::string_view key, std::string_view cell) {
   std::string value(cell);
-  if (key == "act" || key == "in_act") {
+  if (holds_activations(key)) {
     std::replace(value.begin(), value.end(), ',', '.');
     return value;
   }

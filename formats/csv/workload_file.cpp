@@ -27,6 +27,17 @@ bool is_empty_or_comment(const Cells& cells) {
   return (cells[0].empty() || is_comment(cells[0])) && std::all_of(cells.begin() + 1, cells.end(), is_blank);
 }
 
+// The number of a cell such as prelu:0, which is what a decimal comma leaves of prelu:0,2.
+std::optional<int64_t> whole_number_of_activation(const std::string& cell) {
+  for (int code = 0; code < activation_count; ++code) {
+    const ActivationTraits traits = traits_of(static_cast<Act>(code));
+    const std::string start = fmt::format("{}:", traits.name);
+    if (traits.takes_number && lowercase(cell).starts_with(start))
+      return parse_integer(cell.substr(start.size()));
+  }
+  return std::nullopt;
+}
+
 class WorkloadReader {
  public:
   WorkloadReader(std::string_view text, WorkloadHeader header, std::optional<Op> default_op)
@@ -55,7 +66,7 @@ class WorkloadReader {
       return read_header(cells, line);
     if (is_empty_or_comment(cells)) return note_comment(cells[0].substr(0, cells[0].find('\n')));
     check_width(cells);
-    check_slope(cells);
+    check_activations(cells);
     imported_.add(to_layer(cells));
   }
 
@@ -103,13 +114,13 @@ class WorkloadReader {
     const auto last_title = std::find_if_not(titles_.rbegin(), titles_.rend(), is_blank).base();
     const auto width = last_title - titles_.begin();
     if (std::ssize(cells) <= width) return;
-    const auto is_cut_slope = [&](const std::string& cell) {
+    const auto is_cut_number = [&](const std::string& cell) {
       return cells.size() > titles_.size() && header_.separator == ',' &&
-             lowercase(cell).starts_with("prelu:") && parse_integer(cell.substr(6)).has_value();
+             whole_number_of_activation(cell).has_value();
     };
     const auto extra = std::find_if_not(cells.begin() + width, cells.end(), is_blank);
     if ((extra == cells.end() || is_comment(*extra)) &&
-        std::none_of(cells.begin(), cells.end(), is_cut_slope)) {
+        std::none_of(cells.begin(), cells.end(), is_cut_number)) {
       return;
     }
     throw InputError(fmt::format(
@@ -118,20 +129,18 @@ class WorkloadReader {
         cells.size(), width, header_.separator == '\t' ? "(a tab)" : excerpt({&header_.separator, 1})));
   }
 
-  // A row may leave out its last cells, so its width need not betray a slope that a decimal comma cut in two.
-  // In a full row only prelu:0 is suspect, as it would be written relu.
-  void check_slope(const Cells& cells) const {
-    const std::size_t act = std::find(keys_.begin(), keys_.end(), "act") - keys_.begin();
-    if (header_.separator != ',' || act == keys_.size() || act + 1 >= cells.size()) return;
-    if (!lowercase(cells[act]).starts_with("prelu:")) return;
-    const std::string whole = cells[act].substr(6);
-    const std::string& fraction = cells[act + 1];
-    const auto slope = parse_integer(whole);
-    if (!slope || !parse_integer(fraction) || (*slope != 0 && cells.size() == titles_.size())) return;
-    throw InputError(
-        fmt::format("prelu:{0},{1} is ambiguous: it may be one cell or two. Write the slope with a point, as "
-                    "prelu:{0}.{1} or prelu:{0}.0.",
-                    whole, fraction));
+  // A row may leave out its last cells, so its width need not betray a number that a decimal comma cut in
+  // two. In a full row only one such as prelu:0 is suspect, as it would be written relu.
+  void check_activations(const Cells& cells) const {
+    for (std::size_t i = 0; header_.separator == ',' && i < keys_.size() && i + 1 < cells.size(); ++i) {
+      if (!holds_activations(keys_[i]) || !parse_integer(cells[i + 1])) continue;
+      const auto whole = whole_number_of_activation(cells[i]);
+      if (!whole || (*whole != 0 && cells.size() == titles_.size())) continue;
+      throw InputError(
+          fmt::format("{0},{1} is ambiguous: it may be one cell or two. Write the number with a point, as "
+                      "{0}.{1} or {0}.0.",
+                      lowercase(cells[i]), cells[i + 1]));
+    }
   }
 
   Layer to_layer(const Cells& cells) const {

@@ -123,7 +123,7 @@ class Reader {
     if (key == "out_dtype") d_.out_dtypes = words<Arithmetic>(value);
     if (key == "layout") d_.layouts = words<Layout>(value);
     if (key == "out_layout") d_.out_layouts = words<Layout>(value);
-    if (key == "fuses") d_.fusions = words<Fusion>(value);
+    if (key == "fuses") d_.steps = words<StepKey>(value);
     if (key == "grid") d_.grid = statement(value, 3);
     if (key == "block") d_.block = statement(value, 3);
     if (key == "shared_bytes") d_.shared_bytes = statement(value, 1);

@@ -10,12 +10,6 @@
 
 namespace convtune::user {
 
-// The parts of a layer beyond its sum, by their keys in a spec.
-enum class Fusion { bias, scale, residual, act, add, in_act };
-constexpr auto enum_names(Fusion) {
-  return std::to_array<std::string_view>({"bias", "scale", "residual", "act", "add", "in_act"});
-}
-
 // A line that holds expressions.
 struct Statement {
   int line = 0;
@@ -41,7 +35,7 @@ struct Declaration {
   std::vector<Op> ops;
   std::vector<Arithmetic> dtypes, out_dtypes;  // no output type or layout means the input's
   std::vector<Layout> layouts, out_layouts;
-  std::vector<Fusion> fusions;
+  std::vector<StepKey> steps;
 
   std::vector<Rule> rules;
   Statement grid, block, shared_bytes, packed_bytes;

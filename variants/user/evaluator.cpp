@@ -30,14 +30,8 @@ std::string undeclared_part(const Declaration& d, const Problem& p) {
     reasons.push_back(unlisted("out_dtype", out_dtype_of(p), d.out_dtypes));
   if (p.output().layout != p.input().layout || !d.out_layouts.empty())
     reasons.push_back(unlisted("out_layout", p.output().layout, d.out_layouts));
-  for (const auto& [fusion, needed] : {std::pair{Fusion::bias, p.has(StepKey::bias)},
-                                       {Fusion::scale, p.has(StepKey::scale)},
-                                       {Fusion::residual, p.has(StepKey::residual)},
-                                       {Fusion::act, p.act().kind != Act::none},
-                                       {Fusion::add, p.has(StepKey::add)},
-                                       {Fusion::in_act, p.in_act().kind != Act::none}}) {
-    if (needed) reasons.push_back(unlisted("fuses", fusion, d.fusions));
-  }
+  for (const StageStep& step : p.before) reasons.push_back(unlisted("fuses", step.key, d.steps));
+  for (const StageStep& step : p.after) reasons.push_back(unlisted("fuses", step.key, d.steps));
   std::erase(reasons, "");
   return reasons.empty() ? "" : reasons.front();
 }
