@@ -23,6 +23,12 @@ std::string set(Problem& p, Arithmetic dtype) {
 }
 
 std::string set(Problem& p, Layout layout) {
+  const bool has_strides = !std::ranges::all_of(p.tensors, &Tensor::is_dense);
+  if (has_strides && layout != p.input().layout) {
+    throw InputError(
+        fmt::format("its strides are those of {}. Write the layer for {} with strides of its own.",
+                    name_of(p.input().layout), name_of(layout)));
+  }
   if (p.output().layout == p.input().layout) p.output().layout = layout;
   p.input().layout = layout;
   return std::string(name_of(layout));
@@ -39,9 +45,11 @@ void multiply(std::vector<Layer>& layers, const std::vector<Value>& given) {
   std::vector<Layer> copies;
   for (const Value value : values) {
     for (Layer layer : layers) {
-      const std::string suffix = set(layer.problem, value);
-      if (values.size() > 1) layer.name += "." + suffix;
-      layer.problem = at_place("layer " + excerpt(layer.name), [&] { return canonical(layer.problem); });
+      at_place("layer " + excerpt(layer.name), [&] {
+        const std::string suffix = set(layer.problem, value);
+        if (values.size() > 1) layer.name += "." + suffix;
+        layer.problem = canonical(layer.problem);
+      });
       copies.push_back(std::move(layer));
     }
   }

@@ -129,11 +129,12 @@ def test_expressions_follow_c(convtune):
         (SCALE, LAYER + " dtype=f16", "its `dtype:` line does not list f16"),
         (SCALE, LAYER + " out_layout=nchw", "its `out_layout:` line does not list nchw"),
         (with_lines("fuses: bias"), LAYER + " bias=1 act=relu", "its `fuses:` line does not list act"),
+        (SCALE, LAYER + " out_strides=8x1", "dense tensors"),
         (SCALE, LAYER + " filter=3", "line 7 requires taps == 1 && groups == c && k == c"),
         (SCALE, "conv c=600 in=2x2 k=600 groups=600", "line 9 asks for 1200 threads, and the limit is 1024"),
         (with_lines("require: rows > 2\nlet: a = 1 / (rows - 2)"), LAYER, "rows=2, line 8 requires rows > 2"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_layer_that_is_not_declared_gets_a_reason(convtune, text, layer, reason):
     assert offer(convtune, text, layer)["reason"].endswith(reason)

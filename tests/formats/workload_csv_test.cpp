@@ -146,6 +146,15 @@ TEST(WorkloadCsv, NamesStayTextAndComeBackUnchanged) {
   EXPECT_EQ(rows_of(read(text)), rows_of(layers));
 }
 
+TEST(WorkloadCsv, ViewsAreColumnsLikeAnyOther) {
+  const Imported file =
+      read("op,c,in,k,In Strides,in_align,out_strides\nconv,4,5x6,2,\"(60, 8, 1)\",4,3x1\nconv,1,8,1");
+  const Rows rows{"conv1 1 conv c=4 in=5x6 k=2 in_strides=60x8x1 in_align=4 out_strides=3x1",
+                  "conv2 1 conv c=1 in=8 k=1"};
+  EXPECT_EQ(rows_of(file), rows);
+  EXPECT_EQ(rows_of(read(to_workload_csv(file.layers()))), rows);
+}
+
 TEST(WorkloadCsv, StopsAtItsLimits) {
   EXPECT_TRUE(refuses([] { read("op,c,in,k\n" + std::string(20000, ',')); }, "more than 16384 cells"));
   EXPECT_TRUE(
@@ -168,10 +177,18 @@ TEST(Suites, AreTheFilesInWorkloads) {
 
 TEST(Overrides, ReplaceWithOneValueAndMultiplyWithSeveral) {
   const std::vector<Layer> layers{{"a", 3, parse_spec("conv n=4 c=1 in=8 k=1 dtype=f16 out_dtype=f32")}};
-  EXPECT_EQ(rows_of(apply_overrides(layers, {{1, 8, 1}, {DType::bf16}, {Layout::nchw}})),
+  EXPECT_EQ(rows_of(apply_overrides(layers, {{1, 8, 1}, {Arithmetic::bf16}, {Layout::nchw}})),
             (Rows{"a.n1 3 conv c=1 in=8 k=1 dtype=bf16 out_dtype=f32 layout=nchw",
                   "a.n8 3 conv n=8 c=1 in=8 k=1 dtype=bf16 out_dtype=f32 layout=nchw"}));
   EXPECT_TRUE(refuses([&] { apply_overrides(layers, {.batches = {0}}); }, "layer 'a': n=0 is too small"));
+}
+
+TEST(Overrides, KeepAViewAndDoNotReadItsStridesInAnotherLayout) {
+  const std::vector<Layer> layers{{"a", 1, parse_spec("conv c=4 in=5x6 k=2 in_strides=8x1")}};
+  EXPECT_EQ(rows_of(apply_overrides(layers, {{3}, {Arithmetic::f16}, {Layout::nhwc}})),
+            Rows{"a 1 conv n=3 c=4 in=5x6 k=2 dtype=f16 in_strides=8x1"});
+  EXPECT_TRUE(refuses([&] { apply_overrides(layers, {.layouts = {Layout::nchw}}); },
+                      "layer 'a': its strides are those of nhwc"));
 }
 
 TEST(Npy, ReadsWhatNumPyWrote) {

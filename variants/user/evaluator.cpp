@@ -32,6 +32,7 @@ std::string undeclared_part(const Declaration& d, const Problem& p) {
     reasons.push_back(unlisted("out_layout", p.output().layout, d.out_layouts));
   for (const StageStep& step : p.before) reasons.push_back(unlisted("fuses", step.key, d.steps));
   for (const StageStep& step : p.after) reasons.push_back(unlisted("fuses", step.key, d.steps));
+  if (p.has_views()) reasons.emplace_back("it takes only dense tensors");
   std::erase(reasons, "");
   return reasons.empty() ? "" : reasons.front();
 }
