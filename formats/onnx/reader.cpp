@@ -48,8 +48,11 @@ std::string find_python() {
 
 std::string run_importer(std::vector<std::string> arguments) {
   const TemporaryFolder folder;
-  for (const auto& [path, text] : onnx_importer_files())
-    write_file(folder.path() / fs::path(path).filename(), text);
+  fs::create_directory(folder.path() / "matcher");
+  for (const auto& [path, text] : onnx_importer_files()) {
+    const char* package = fs::path(path).parent_path().filename() == "matcher" ? "matcher" : ".";
+    write_file(folder.path() / package / fs::path(path).filename(), text);
+  }
   const std::string python = find_python();
   arguments.insert(arguments.begin(), {python, "-X", "utf8", folder.path()});
   ProcessResult result;

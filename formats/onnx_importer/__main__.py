@@ -1,4 +1,4 @@
-"""Prints the convolutions of an ONNX model for formats/onnx.cpp, which carries and runs this folder.
+"""Prints the convolutions of an ONNX model for formats/onnx/reader.cpp, which carries and runs this folder.
 
 Each line is a record with tabs between its fields: `layer NAME SPEC`, `skipped WHAT COUNT` or `warning TEXT`.
 """

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+import numpy as np
 import onnx
 from inference import attributes
 from sizes import InputError
@@ -62,18 +63,20 @@ class Geometry:
             return unpadded - int(wanted[axis - len(self.extents)])
         return unpadded - extent * stride if same else None
 
-    def pad(self, axis: int) -> str:
+    def pad(self, axis: int) -> tuple[int, int]:
         total = self.total_pad(axis)
         if total is not None:
             # An output beyond the filter's reach grows at its end.
             before = max(total // 2 if self.auto_pad == b"SAME_UPPER" else total - total // 2, 0)
-            return f"{before}:{total - before}"
+            return before, total - before
         pads = self.numbers("pads", 0, per_extent=2)
-        return "0" if self.auto_pad == b"VALID" else f"{pads[axis]}:{pads[axis + len(self.extents)]}"
+        return (0, 0) if self.auto_pad == b"VALID" else (pads[axis], pads[axis + len(self.extents)])
 
 
-def convolution_keys(node: onnx.NodeProto, x: list[int], w: list[int]) -> dict[str, object]:
-    """`x` and `w` are the shapes of the input and the weights."""
+def convolution_keys(
+    node: onnx.NodeProto, x: list[int], w: list[int], padded: Sequence[tuple[int, int]]
+) -> dict[str, object]:
+    """`x` and `w` are the shapes of the input and the weights. `padded` is what a folded Pad added to `x`."""
     if len(x) != len(w) or len(x) < 3:
         raise InputError(
             f"its input is {per_axis(x)} and its weights are {per_axis(w)}, which differ in rank"
@@ -84,17 +87,18 @@ def convolution_keys(node: onnx.NodeProto, x: list[int], w: list[int]) -> dict[s
     c, k = (w[0], w[1] * groups) if geometry.transposed else (w[1] * groups, w[0])
     if c != x[1]:
         raise InputError(f"its weights take {c} channels, but its input is {per_axis(x)}")
+    added = np.array(padded or [(0, 0)] * (len(x) - 2))
+    pads = added + [geometry.pad(axis) for axis in range(len(x) - 2)]
     return {
         "n": x[0],
         "c": c,
-        "in": per_axis(x[2:]),
+        "in": per_axis(x[2:] - added.sum(1)),
         "k": k,
         "filter": per_axis(w[2:]),
         "stride": per_axis(geometry.strides),
-        "pad": per_axis(map(geometry.pad, range(len(x) - 2))),
+        "pad": per_axis(f"{before}:{after}" for before, after in pads),
         "dilation": per_axis(geometry.dilations),
         "groups": groups,
         "out_pad": per_axis(geometry.out_pads),
         "layout": "nchw",
-        "bias": int(len(node.input) > 2 and node.input[2] != ""),
     }

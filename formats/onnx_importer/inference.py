@@ -19,6 +19,7 @@ from onnx import helper, numpy_helper
 from sizes import InputError, Sizes, runtime_inputs, shape_flag, shell_word, subgraphs
 
 MOST_FOLDED_ELEMENTS = 64
+MOST_CHANNELS = 8192  # of a vector whose values may tell which activation it is part of
 # The package has no inference for these.
 SHAPE_PRESERVING = {"GroupNormalization", "MeanVarianceNormalization"}
 
@@ -156,11 +157,11 @@ class Inference:
 
     def stored_tensor(self, stored: onnx.TensorProto) -> Tensor:
         tensor = Tensor(helper.make_tensor_type_proto(stored.data_type, stored.dims), constant=True)
-        if tensor.is_small:
+        if tensor.is_small or math.prod(stored.dims) == max(stored.dims) <= MOST_CHANNELS:
             try:
                 tensor.value = numpy_helper.to_array(stored, self.folder)
             except Exception:  # an absent file of weights matters only if a shape depends on it
-                tensor.loss = Loss(f"the data of '{stored.name}' cannot be read")
+                tensor.loss = Loss(f"the data of '{stored.name}' cannot be read") if tensor.is_small else None
         return tensor
 
     def infer_graph(self, graph: onnx.GraphProto, scope: Scope, runs_once: bool) -> None:

@@ -11,9 +11,10 @@ from itertools import zip_longest
 import onnx
 import onnx.inliner
 from convolution import convolution_keys
-from epilogue import Epilogues
 from inference import Inference, Loss, Scope, operator
+from matcher.matching import Match, all_matches, scale_and_bias
 from sizes import InputError, Sizes, all_sizes, open_batches, shape_flag
+from values import Values
 
 OPS = {"Conv": "conv", "ConvTranspose": "deconv"}
 DTYPES = {
@@ -120,34 +121,36 @@ def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | No
     return None
 
 
-def layer_keys(node: onnx.NodeProto, scope: Scope) -> dict[str, object]:
+def layer_of(node: onnx.NodeProto, scope: Scope, match: Match) -> Layer:
     x, w = (scope[name] for name in node.input[:2])
     try:
-        keys = convolution_keys(node, x.shape or [], w.shape or [])
+        keys = convolution_keys(node, x.shape or [], w.shape or [], match.pad)
     except InputError as error:
         raise InputError(
             f"layer '{layer_name(node)}': {error}. Check the model, --shape and --dim."
         ) from error
-    return {**keys, "dtype": DTYPES[w.type.tensor_type.elem_type]}
+    keys |= scale_and_bias(step.op for step in match.steps)
+    keys |= {"dtype": DTYPES[w.type.tensor_type.elem_type], "residual": int(match.residual is not None)}
+    keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}
+    return Layer(layer_name(node), OPS[node.op_type], keys)
 
 
 def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer]:
-    layers = {}
-    for index, node in enumerate(graph.node):
-        if operator(node) in OPS:
-            if reason := reason_to_skip(node, scope, found):
-                found.skipped[reason] += 1
-            else:
-                layers[index] = layer_keys(node, scope)
+    convs = []
+    for node in (node for node in graph.node if operator(node) in OPS):
+        if reason := reason_to_skip(node, scope, found):
+            found.skipped[reason] += 1
+        else:
+            convs.append(node)
 
-    epilogues = Epilogues(graph, scope)
-    for index in reversed(layers):  # so that of two convolutions that feed one Add, the later takes it
-        layers[index].update(epilogues.fold(graph.node[index].output[0]))
-    for index, node in enumerate(graph.node):
+    values = Values(graph, scope)
+    fullest = [matches[0] for matches in all_matches(values, list(map(values.bare_match, convs)))]
+    folded = {member.position for match in fullest for member in (*match.members_before, *match.members)}
+    for position, node in enumerate(graph.node):
         computes = not all(scope[name].constant for name in node.output if name)
-        if computes and operator(node) not in OPS and index not in epilogues.folded:
+        if computes and operator(node) not in OPS and position not in folded:
             found.skipped[operator(node)] += 1
-    return [Layer(layer_name(graph.node[i]), OPS[graph.node[i].op_type], keys) for i, keys in layers.items()]
+    return [layer_of(node, scope, match) for node, match in zip(convs, fullest, strict=True)]
 
 
 def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:

@@ -58,6 +58,8 @@ EPILOGUES = {
     "doubled": ("$y = Add($, $)", ""),
     "relu6": ("$y = Clip($, zero, six)", "act=relu6"),
     "clip": ("$y = Clip($, zero, one)", ""),
+    "near_six": ("$y = Clip($, zero, over_six)", ""),
+    "unchanged": ("$1 = Add($, $x) $y = Div($1, one)", "residual=1"),
     "leaky": ("$y = LeakyRelu<alpha=0.1>($)", "act=prelu:0.1"),
     "prelu": ("$y = PRelu($, column)", "act=prelu"),
     "silu": ("$1 = Sigmoid($) $y = Mul($1, $)", "act=silu"),
@@ -82,7 +84,8 @@ def test_epilogues_fold_where_nothing_else_reads_between(convtune):
     )
     model = f"""g ({inputs}, float[1,2,99] x, float[2,2,1] w) => ({outputs}, float[] y, float[] shown)
         <float[2] v = {{1, 2}}, float[2,1] column = {{1, 2}}, float zero = {{0}}, float one = {{1}},
-         float six = {{6}}, float half = {{0.5}}, float root2 = {{{math.sqrt(2)}}}> {{
+         float six = {{6}}, float over_six = {{6.005}}, float half = {{0.5}},
+         float root2 = {{{math.sqrt(2)}}}> {{
         {nodes}
         earlier = Conv(x, w) later = Conv(x, w) y = Add(later, earlier)
         shown = Conv(x, w, v) unused = Relu(shown)
@@ -90,6 +93,34 @@ def test_epilogues_fold_where_nothing_else_reads_between(convtune):
     expected = {name + "_": keys for name, (_, keys) in EPILOGUES.items()}
     expected |= {"earlier": "", "later": "residual=1", "shown": "bias=1"}
     assert layers(convtune("import", save(convtune, model))) == expected
+
+
+def test_an_activation_and_zeros_before_a_layer_fold_into_it(convtune):
+    model = """g (float[1,2,5] x, float[2,2,3] w) => (float[] shown)
+        <int64[6] pads = {0,0,2,0,0,1}, int64[6] crop = {0,0,-1,0,0,0}, float one = {1}> {
+        a = LeakyRelu<alpha=0.1>(x)  b = Pad(a, pads)  both = Conv<pads=[1,1]>(b, w)
+        c = Pad(x, pads)  d = Sigmoid(c)  zeros_activated = Conv(d, w)
+        e = Pad(x, pads, one)  ones = Conv(e, w)
+        f = Pad(x, crop)  cropped = Conv(f, w)
+        shown = Tanh(x)  read_twice = Conv(shown, w)
+    }"""
+    result = convtune("import", save(convtune, model))
+    assert layers(result, ("op", "c", "k", "filter")) == {
+        "both": "in=5 pad=3:2 in_act=prelu:0.1",
+        "zeros_activated": "in=8 in_act=sigmoid",
+        "ones": "in=8",
+        "cropped": "in=4",
+        "read_twice": "in=5",
+    }
+    assert "3 x Pad, 1 x Tanh" in result.stderr
+
+
+def test_constants_rounded_to_16_bits_still_spell_an_activation(convtune):
+    model = """g (float16[1,2,5] x, float16[2,2,1] w) => ()
+        <float16 root2 = {15784}, float16 one = {15360}, float16 half = {14336}> {
+        y = Conv(x, w)  a = Div(y, root2)  b = Erf(a)  c = Add(b, one)  d = Mul(y, c)  e = Mul(d, half)
+    }"""  # the text gives their bits
+    assert layers(convtune("import", save(convtune, model))) == {"y": "dtype=f16 act=gelu"}
 
 
 def test_attributes_and_what_is_left_out(convtune):
@@ -123,7 +154,7 @@ def test_attributes_and_what_is_left_out(convtune):
 COMPUTED = """g (float[batch,4,length] x, float[2,2,1] w) => (float[] y)
     <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[5] zeros = {0,0,0,0,0}> {
     channels = Shape<start=1, end=2>(x)  middle = Div(channels, two)  part = Slice(x, zero, middle, one)
-    extent = Shape<start=2>(x)  pads = Concat<axis=0>(zeros, extent)  padded = Pad(part, pads)
+    extent = Shape<start=2>(x)  pads = Concat<axis=0>(zeros, extent)  padded = Pad<mode="edge">(part, pads)
     y = Conv(padded, w)
 }"""
 

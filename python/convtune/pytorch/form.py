@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from convtune import _core
+from convtune._matcher.activations import ACTIVATIONS
+from convtune._matcher.matching import NORM_STEPS, scale_and_bias
 
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
-ACTIVATIONS = ("relu", "relu6", "silu", "gelu", "tanh", "sigmoid", "hardswish")  # as in torch.nn.functional
-BATCH_NORM = ("subtract", "divide_by_root", "multiply", "add")
 
 Ints = tuple[int, ...]
 # A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
@@ -65,12 +65,12 @@ class Form(NamedTuple):
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
         axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads}
         axes |= {"dilation": dilation, "out_pad": out_pad}
-        ops = {op for op, *_ in self.steps}
+        linear = scale_and_bias(op for op, *_ in self.steps if op != "slope")
         spec = " ".join(f"{key}={'x'.join(map(str, each))}" for key, each in axes.items())
         spec = (
             f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
             f"layout={'nhwc' if self.channels_last else 'nchw'} residual={self.residual:d} "
-            f"scale={bool(ops - {'add', 'subtract', 'slope'}):d} bias={bool(ops & {'add', 'subtract'}):d} "
+            f"scale={linear['scale']} bias={linear['bias']} "
             f"in_act={self.in_act or 'none'} act={self.act or 'none'}"
         )
         dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" else (self.dtype,)
@@ -95,7 +95,7 @@ class Form(NamedTuple):
         steps = [step for step in self.steps[self.has_bias :] if step[0] != "slope"]
         while steps:
             op, dtype, _, number = steps[0]
-            is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in BATCH_NORM]
+            is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in NORM_STEPS]
             if is_norm and dtype in ("f32", self.dtype):
                 y = functional.batch_norm(y, *vectors[:4], eps=steps[1][3])  # type: ignore[misc, arg-type]
                 del steps[:4], vectors[:4]
@@ -104,13 +104,14 @@ class Form(NamedTuple):
             y = y / (value.float() + number).sqrt() if op == "divide_by_root" else getattr(y, op)(value)
             del steps[0]
         y = (y if residual is None else y + residual).to(x.dtype)
-        y = torch.prelu(y, vectors[0].to(y.dtype)) if self.act == "prelu" else activate(self.act, y)
+        y = activate(self.act, y, *vectors) if self.act else y
         return y.contiguous(memory_format=self.format())
 
 
-def activate(name: str | None, y: Tensor) -> Tensor:
-    kind, _, slope = (name or "").partition(":")
-    return functional.leaky_relu(y, float(slope)) if slope else getattr(functional, kind)(y) if kind else y
+def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
+    kind, _, number = name.partition(":")
+    column = vector if vector is None else vector.to(y.dtype).view(-1, *[1] * (y.dim() - 2))
+    return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
 
 
 def per_axis(value: Any, axes: int) -> Ints:

@@ -71,7 +71,7 @@ class _Pass(CustomGraphPass):
     def uuid(self) -> Any:
         """None keeps the graph out of the disk cache, as any pass without an identity does."""
         other = getattr(self.users_pass, "uuid", lambda: None)() if self.users_pass else ""
-        sources = tuple(sorted(map(str, Path(__file__).parent.glob("*.py"))))
+        sources = tuple(sorted(map(str, Path(__file__).parents[1].glob("*/*.py"))))
         own = self.backend and _site(self.backend)
         return None if other is None else get_hash_for_files(sources, f"{other} {own}")
 

@@ -38,7 +38,8 @@ def readers(node: Node) -> list[Node]:
 
 def passes_through(node: Any, dtype: torch.dtype) -> bool:
     """True for a copy or a cast that a layer of this type, which works in f32, can do without."""
-    if node.target not in (*CASTS, *_COPIES) or set(node.kwargs) - {"dtype"}:
+    is_idle_view = node.target in _RESHAPES and same(value(node).shape, value(node.args[0]).shape)
+    if not (is_idle_view or node.target in (*CASTS, *_COPIES)) or set(node.kwargs) - {"dtype"}:
         return False
     return value(node).dtype in (dtype, torch.float32) and value(node.args[0]).dtype in DTYPES
 

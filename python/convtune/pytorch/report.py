@@ -3,10 +3,10 @@
 from collections import Counter
 from typing import Any
 
+from convtune._matcher.matching import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
 from convtune.pytorch.examples import Runner, difference
-from convtune.pytorch.form import BATCH_NORM
 from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
@@ -20,7 +20,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
         name, form, size, _ = use
         if launch != NO_KERNEL or form == form.bare():  # otherwise a plainer form is tried next
             steps = " ".join(op for op, *_ in form.steps[form.has_bias :] if op != "slope")
-            steps = steps.replace(" ".join(BATCH_NORM), "batch_norm")
+            steps = steps.replace(" ".join(NORM_STEPS), "batch_norm")
             folded: Any = form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")

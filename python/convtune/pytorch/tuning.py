@@ -36,10 +36,8 @@ def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = Tr
     """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
 
     def is_missing(use: Use) -> bool:
-        """An ONNX export has the layer without the activation before it."""
-        handles = (owner.handle(use._replace(form=f)) for f in (use.form, use.form._replace(in_act=None)))
-        matches = {each.choice.match for each in handles if not isinstance(each, str)}
-        return "winner" not in matches if for_examples else not matches
+        handle = owner.handle(use)
+        return isinstance(handle, str) or (for_examples and handle.choice.match != "winner")
 
     spares = [spare for use in uses for spare in _spares(use) if spare not in uses] * for_examples
     missing = workload({use: 1 for use in uses if is_missing(use)})

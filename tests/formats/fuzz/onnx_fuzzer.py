@@ -78,7 +78,7 @@ def mutate(data, seed):
 
 class Importer:
     def __init__(self, folder):
-        sys.path.insert(0, str(ROOT / "formats/onnx_importer"))
+        sys.path[:0] = str(ROOT / "formats/onnx_importer"), str(ROOT / "ops")
         self.module = importlib.import_module("model")
         self.path = Path(folder) / "model.onnx"
 

@@ -237,7 +237,7 @@ def test_a_model_tuned_through_onnx_leaves_nothing_to_tune(rig, monkeypatch, cap
     monkeypatch.setattr(convtune._commands, "tune", lambda *_, **__: pytest.fail("it tunes"))
     x = x.to(rig.device).half()
     model, ours = rig.pair(model.half(), x, **options)
-    assert "1 1x4x7 tanh naive convtune: runs 1 of 1 layers" in table(capsys)
+    assert "1 1x4x7 prelu:0.1 tanh naive convtune: runs 1 of 1 layers" in table(capsys)
     same(ours, model, x, tolerance=0.01)
 
 

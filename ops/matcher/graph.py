@@ -1,0 +1,69 @@
+"""What the matcher asks of a graph. A node stands for its one result. Nodes sort as they run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Node = Any
+Array = NDArray[np.float64]
+
+COPY, PAD, BATCH_NORM = "copy", "pad", "batch_norm"
+
+
+class Operation(NamedTuple):
+    """A node that is linear in its first operand. Operands are nodes and numbers.
+
+    COPY keeps values and shape. PAD adds zeros: its second operand has (before, after) for every axis.
+    BATCH_NORM has mean, variance, gain and shift, of which the last two may be None, and then epsilon.
+    The others are "add", "subtract", "multiply" and "divide".
+    """
+
+    kind: str
+    operands: tuple[Any, ...]
+    result: Node = None  # where another node picks it from among several
+
+
+class Call(NamedTuple):
+    """An elementwise node, as a function of arrays. All three are hashable, and arguments may be nodes."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...] = ()
+
+
+class Graph(ABC):
+    """`like` is the layer's input or result, which sets the type and the channels."""
+
+    node_type: type
+
+    @abstractmethod
+    def readers(self, node: Node) -> list[Node]:
+        """Returns what reads its values, once each. Whatever reads the graph's outputs is a node too."""
+
+    @abstractmethod
+    def operation(self, node: Node, like: Node) -> Operation | None: ...
+
+    @abstractmethod
+    def elementwise(self, node: Node, like: Node) -> Call | None: ...
+
+    @abstractmethod
+    def is_like(self, node: Node, like: Node) -> bool:
+        """True if they have one shape and one type."""
+
+    @abstractmethod
+    def is_vector(self, node: Node, like: Node) -> bool:
+        """True if a layer can take it as one value for each channel, or for all."""
+
+    @abstractmethod
+    def origin(self, vector: Node, like: Node) -> Node:
+        """Returns the node that has the same values in the same order, before any reshaping."""
+
+    def stored(self, vector: Node) -> tuple[Array, float] | None:
+        """Returns its values and their relative rounding error, if they can never change."""
+        return None
+
+    def inputs(self, call: Call) -> list[Node]:
+        return [each for each in call.arguments if isinstance(each, self.node_type)]

@@ -1,0 +1,87 @@
+"""A functional ATen graph as the matcher sees it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.fx import Node
+
+from convtune._matcher.graph import BATCH_NORM, COPY, PAD, Call, Graph, Operation
+from convtune.pytorch.form import DTYPES
+from convtune.pytorch.nodes import aten, origin, passes_through, readers, same, value
+from convtune.pytorch.owner import apart
+
+_ARITHMETIC = {aten.add: "add", aten.sub: "subtract", aten.mul: "multiply", aten.div: "divide"}
+# The sixth argument of the last two says whether they train.
+_NORMS = (aten._native_batch_norm_legit_no_training, aten.native_batch_norm, aten.cudnn_batch_norm)
+_UNTAGGED = (aten.hardswish.default, aten.leaky_relu.default, aten._prelu_kernel.default)
+_TAGGED_COPIES = (aten.clone.default, torch.ops.prims.convert_element_type.default)
+
+
+@functools.cache
+def _on_arrays(op: Any) -> Callable[..., Any]:
+    def run(arguments: Any, keywords: Any) -> Any:
+        tensors = (torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in arguments)
+        return op(*tensors, **keywords).numpy()
+
+    return lambda *arguments, **keywords: apart(lambda: run(arguments, keywords))
+
+
+class AtenGraph(Graph):
+    node_type = Node
+
+    def readers(self, node: Node) -> list[Node]:
+        return readers(node)
+
+    def operation(self, node: Any, like: Node) -> Operation | None:
+        op, args = getattr(node.target, "overloadpacket", None), node.args
+        if passes_through(node, value(like).dtype):
+            return Operation(COPY, args[:1])
+        if node.kwargs:
+            return None
+        if op in _NORMS and args[5] is not True and type(args[-1]) is float:
+            x, gain, shift, mean, variance, *_, eps = args
+            results = [user for user in node.users if user.users]
+            is_plain = [user.args[1] for user in results] == [0] and value(mean).dtype in DTYPES
+            return (
+                Operation(BATCH_NORM, (x, mean, variance, gain, shift, eps), *results) if is_plain else None
+            )
+        if op is aten.constant_pad_nd and args[2:] in ((), (0,)) and all(isinstance(n, int) for n in args[1]):
+            pad = [*args[1], *[0] * (2 * value(node).dim() - len(args[1]))]
+            return Operation(PAD, (args[0], list(zip(pad[-2::-2], pad[::-2]))))
+        is_binary = (
+            op in _ARITHMETIC and len(args) == 2 and all(isinstance(a, Node | int | float) for a in args)
+        )
+        return Operation(_ARITHMETIC[op], args) if is_binary else None
+
+    def elementwise(self, node: Any, like: Node) -> Call | None:
+        if passes_through(node, value(like).dtype):
+            return Call(np.asarray, node.args[:1])
+        is_tagged = torch.Tag.pointwise in getattr(node.target, "tags", ()) and not node.is_impure()
+        is_plain = node.target not in _TAGGED_COPIES and not any(
+            isinstance(k, Node) for k in node.kwargs.values()
+        )
+        is_known = is_plain and (is_tagged or node.target in _UNTAGGED)
+        return Call(_on_arrays(node.target), node.args, (*node.kwargs.items(),)) if is_known else None
+
+    def is_like(self, node: Node, like: Node) -> bool:
+        return is_beside(node, like) and same(value(node).shape, value(like).shape)
+
+    def is_vector(self, node: Node, like: Node) -> bool:
+        given, full = value(node), value(like)
+        if not isinstance(given, Tensor) or given.dtype not in DTYPES or given.device != full.device:
+            return False
+        shape = [1] * (full.dim() - given.dim()) + list(given.shape)
+        return any(same(shape, [1, k, *[1] * (full.dim() - 2)]) for k in (1, full.shape[1]))
+
+    def origin(self, vector: Node, like: Node) -> Any:
+        return origin(vector, value(like).dtype)
+
+
+def is_beside(node: Any, like: Node) -> bool:
+    """True for a tensor of the same type on the same device."""
+    given, other = value(node), value(like)
+    return isinstance(given, Tensor) and (given.dtype, given.device) == (other.dtype, other.device)
