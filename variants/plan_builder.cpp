@@ -10,6 +10,7 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
+#include "variants/common/layer_spec.cuh"
 
 namespace convtune {
 namespace {
@@ -44,42 +45,36 @@ Extents extents_for(const Problem& p, Sizing sizing) {
   return extents;
 }
 
-std::map<std::string, int64_t> layer_constants(const Problem& p, Sizing sizing) {
-  // A size-generic kernel must not see one size, so that a family shares one compilation.
+LayerSpec layer_spec(const Problem& p, Sizing sizing) {
   const bool generic = sizing == Sizing::generic;
   const auto code = [](auto value) { return static_cast<int64_t>(value); };
-  std::map<std::string, int64_t> constants{
-      {"op", code(p.op)},
-      {"rank", p.rank},
-      {"size_generic", code(generic)},
-      {"wide_index", code(needs_wide_index(p))},
-      {"n", generic ? 0 : p.n},
-      {"c", p.c},
-      {"k", p.k},
-      {"groups", p.groups},
-      {"dtype", code(p.arithmetic)},
-      {"out_dtype", code(p.output().type)},
-      {"layout", code(p.input().layout)},
-      {"out_layout", code(p.output().layout)},
-      {"bias", code(p.has(StepKey::bias))},
-      {"scale", code(p.has(StepKey::scale))},
-      {"residual", code(p.has(StepKey::residual))},
-      {"add", code(p.has(StepKey::add))},
-      {"act", code(p.act().kind)},
-      {"slope_bits", std::bit_cast<std::uint32_t>(p.act().number)},
-      {"in_act", code(p.in_act().kind)},
-      {"in_slope_bits", std::bit_cast<std::uint32_t>(p.in_act().number)}};
-  for (int a = 0; a < 3; ++a) {
-    const Axis& axis = p.axes[a];
-    const std::string suffix{'_', "dhw"[a]};
-    constants["in" + suffix] = generic ? 0 : axis.in;
-    constants["out" + suffix] = generic ? 0 : axis.out;
-    constants["filter" + suffix] = axis.filter;
-    constants["stride" + suffix] = axis.stride;
-    constants["dilation" + suffix] = axis.dilation;
-    constants["pad" + suffix] = axis.pad;
+  const auto of_axes = [&](int64_t Axis::*field) {
+    return Triple<int64_t>{p.d().*field, p.h().*field, p.w().*field};
+  };
+  LayerSpec spec{.op = code(p.op),
+                 .rank = p.rank,
+                 .size_generic = generic,
+                 .wide_index = needs_wide_index(p),
+                 .n = generic ? 0 : p.n,
+                 .c = p.c,
+                 .k = p.k,
+                 .groups = p.groups,
+                 .in = generic ? Triple<int64_t>{} : of_axes(&Axis::in),
+                 .out = generic ? Triple<int64_t>{} : of_axes(&Axis::out),
+                 .filter = of_axes(&Axis::filter),
+                 .stride = of_axes(&Axis::stride),
+                 .dilation = of_axes(&Axis::dilation),
+                 .pad = of_axes(&Axis::pad),
+                 .arithmetic = code(p.arithmetic),
+                 .out_type = code(p.output().type),
+                 .layout = code(p.input().layout),
+                 .out_layout = code(p.output().layout),
+                 .plain_input = p.has_plain_input()};
+  for (int key = 0; key < step_key_count; ++key) {
+    if (const StageStep* step = p.step(static_cast<StepKey>(key)))
+      spec.steps[key] = {true, code(step->act.kind), std::bit_cast<std::uint32_t>(step->act.number)};
   }
-  return constants;
+  return spec;
 }
 
 }  // namespace
@@ -107,13 +102,13 @@ PlanBuilder::PlanBuilder(const Target& target, Config config)
 
 void PlanBuilder::use_kernel_file(const std::string& path, const std::map<std::string, int64_t>& derived) {
   KernelSource source{.path = path};
-  for (const auto& [name, value] : layer_constants(target_.problem, target_.sizing))
-    source.constants["spec." + name] = value;
   for (const auto& [name, value] : derived) source.constants["derived." + name] = value;
   for (const auto& [name, value] : config_) {
     if (const auto* number = std::get_if<int64_t>(&value)) source.constants["config." + name] = *number;
   }
   plan_.modules.push_back({.source = std::move(source)});
+  const LayerSpec spec = layer_spec(target_.problem, target_.sizing);
+  add_struct(typeid(spec), &spec, sizeof(spec));
 }
 
 void PlanBuilder::add_struct(const std::type_info& type, const void* fields, std::size_t bytes) {

@@ -46,13 +46,13 @@ INLINE float planted_input(const KernelArgs& args, Index at) {
     return 0;
   if (fault < Fault::no_upper_clamp) return load_input<1>(args, at)[0];
   return planted_activation<layer::in_act>(to_float(input_of(args)[at]),
-                                           __uint_as_float(spec::in_slope_bits));
+                                           __uint_as_float(layer::in_slope_bits));
 }
 
 INLINE void planted_store(const KernelArgs& args, Index at, float sum) {
   const Epilogue<1> epilogue(args, at % layer::k);
   if (fault < Fault::no_upper_clamp) return store_outputs<1>(args, at, &sum, epilogue);
-  const float slope = layer::act == Act::prelu ? __uint_as_float(spec::slope_bits) : epilogue.slope[0];
+  const float slope = layer::act == Act::prelu ? __uint_as_float(layer::slope_bits) : epilogue.slope[0];
   output_of(args)[at] = from_float<Out>(planted_activation<layer::act>(sum + epilogue.bias[0], slope));
 }
 

@@ -3,30 +3,35 @@
 
 #include "variants/common/activation.cuh"
 
-INLINE const In* input_of(const KernelArgs& args) { return static_cast<const In*>(args.input); }
+template <class L = layer>
+INLINE auto* input_of(const KernelArgs& args) {
+  return static_cast<const typename L::In*>(args.input);
+}
 
 // The arguments, with the input starting `offset` elements later. A constant offset from there becomes part
 // of the load instruction, whereas a sum of two Index values costs two more instructions a load.
+template <class L = layer>
 INLINE KernelArgs input_from(KernelArgs args, Index offset) {
-  args.input = kept(input_of(args) + offset);
-  if constexpr (layer::has_add) args.add = kept(static_cast<const In*>(args.add) + offset);
+  args.input = kept(input_of<L>(args) + offset);
+  if constexpr (L::has_add) args.add = kept(static_cast<const typename L::In*>(args.add) + offset);
   return args;
 }
 
 // N adjacent elements, rounded back to the input's type. Zeros unless `valid`: padding stays zero.
-template <int N>
-INLINE Vector<In, N> load_input(const KernelArgs& args, Index offset, bool valid = true) {
-  const auto raw = load_global<N>(input_of(args) + offset, valid);
-  if constexpr (layer::plain_input) {
+template <int N, class L = layer>
+INLINE auto load_input(const KernelArgs& args, Index offset, bool valid = true) {
+  using In = typename L::In;
+  const auto raw = load_global<N>(input_of<L>(args) + offset, valid);
+  if constexpr (L::plain_input) {
     return raw;
   } else {
     Vector<In, N> added{};
-    if constexpr (layer::has_add) added = load_global<N>(static_cast<const In*>(args.add) + offset, valid);
+    if constexpr (L::has_add) added = load_global<N>(static_cast<const In*>(args.add) + offset, valid);
     float values[N];
     UNROLL
     for (int i = 0; i < N; ++i) {
-      const float sum = layer::has_add ? raw[i] + added[i] : raw[i];
-      values[i] = valid ? activate<layer::in_act, In>(sum, __uint_as_float(spec::in_slope_bits)) : 0.0f;
+      const float sum = L::has_add ? raw[i] + added[i] : raw[i];
+      values[i] = valid ? activate<L::in_act, In>(sum, __uint_as_float(L::in_slope_bits)) : 0.0f;
     }
     return Vector<In, N>::from(values);
   }
@@ -34,12 +39,12 @@ INLINE Vector<In, N> load_input(const KernelArgs& args, Index offset, bool valid
 
 // Brings N adjacent elements to shared memory: asynchronously where the hardware can, else through registers.
 // Either way they are there after commit_copies(), wait_copies() and a barrier.
-template <int N>
-INLINE void stage_input(In* shared, const KernelArgs& args, Index offset, bool valid = true) {
-  constexpr int bytes = N * sizeof(In);
-  if constexpr (layer::plain_input && (bytes == 4 || bytes == 8 || bytes == 16)) {
-    copy_async<bytes>(shared, input_of(args) + offset, valid);
+template <int N, class L = layer>
+INLINE void stage_input(typename L::In* shared, const KernelArgs& args, Index offset, bool valid = true) {
+  constexpr int bytes = N * sizeof(*shared);
+  if constexpr (L::plain_input && (bytes == 4 || bytes == 8 || bytes == 16)) {
+    copy_async<bytes>(shared, input_of<L>(args) + offset, valid);
   } else {
-    store_shared(shared, load_input<N>(args, offset, valid));
+    store_shared(shared, load_input<N, L>(args, offset, valid));
   }
 }

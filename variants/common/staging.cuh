@@ -17,7 +17,8 @@ struct Corner {
 };
 
 // A kernel may give its own `size` and `strides`, in which it has merged axes that the filter ignores.
-struct InputBox {
+template <class L = layer>
+struct InputBoxOf {
   const KernelArgs& args;
   Dims size;
   Strides strides;
@@ -32,19 +33,20 @@ struct InputBox {
     return inside(corner.w + w, size.w) & inside(corner.d + d, size.d) & inside(corner.h + h, size.h);
   }
 };
+using InputBox = InputBoxOf<>;
 
 // Whether pieces of `width` elements move by cp.async, and so can be on their way while the block computes.
-template <int width>
-constexpr bool stages_asynchronously = layer::plain_input&& width * sizeof(In) >= 4;
+template <int width, class L = layer>
+constexpr bool stages_asynchronously = (width * sizeof(typename L::In) >= 4) && L::plain_input;
 
 // For a box of any other shape: place_at(piece, plane, row) gives a PiecePlace, counted from `first`.
-template <int threads, int width, int planes, int rows, int pieces, class PlaceAt>
+template <int threads, int width, int planes, int rows, int pieces, class L = layer, class In, class PlaceAt>
 INLINE void stage_pieces(In* shared, const KernelArgs& args, Index first, PlaceAt place_at) {
   constexpr int bytes = width * sizeof(In);
-  if constexpr (stages_asynchronously<width>) {
+  if constexpr (stages_asynchronously<width, L>) {
     Transfer<threads, planes, rows, pieces, 18>::for_each([&](const TransferItem& item) {
       const auto at = item.address(place_at);
-      copy_async<bytes>(at.in_shared(shared), input_of(args) + (first + at.own.global) + at.step.global,
+      copy_async<bytes>(at.in_shared(shared), input_of<L>(args) + (first + at.own.global) + at.step.global,
                         at.in_tensor);
     });
   } else {
@@ -52,8 +54,8 @@ INLINE void stage_pieces(In* shared, const KernelArgs& args, Index first, PlaceA
     Transfer<threads, planes, rows, pieces, bytes <= 4 ? 24 : 6>::through_registers(
         [&](const TransferItem& item) {
           const auto at = item.address(place_at);
-          if (!item.shares_own_part()) from = input_from(args, first + at.own.global);
-          return load_input<width>(from, at.step.global, item.exists & at.in_tensor);
+          if (!item.shares_own_part()) from = input_from<L>(args, first + at.own.global);
+          return load_input<width, L>(from, at.step.global, item.exists & at.in_tensor);
         },
         [&](const TransferItem& item, const Vector<In, width>& piece) {
           store_shared(item.address(place_at).in_shared(shared), piece);
@@ -66,11 +68,11 @@ INLINE void stage_pieces(In* shared, const KernelArgs& args, Index first, PlaceA
 //   pieces, width           a row's pieces, and their elements, to which the tensor's rows are aligned
 //   lead                    the elements by which a row starts before the corner, to be aligned too
 // and offset(channel, plane, row), in elements.
-template <int threads, class Rows>
-INLINE void stage_rows(In* shared, const InputBox& box) {
-  constexpr int pixel_elements = layer::layout == Layout::nchw ? 1 : layer::c;
+template <int threads, class Rows, class In, class L>
+INLINE void stage_rows(In* shared, const InputBoxOf<L>& box) {
+  constexpr int pixel_elements = L::layout == Layout::nchw ? 1 : L::c;
   const Index first_in_row = box.corner.w * pixel_elements - Rows::lead;
-  stage_pieces<threads, Rows::width, Rows::channels * Rows::planes, Rows::rows, Rows::pieces>(
+  stage_pieces<threads, Rows::width, Rows::channels * Rows::planes, Rows::rows, Rows::pieces, L>(
       shared, box.args, box.first() - Rows::lead, [&](int piece, int plane, int h) {
         const auto [unused, channel, d] = unflatten<1, Rows::channels, Rows::planes>(plane);
         const int element = piece * Rows::width;
@@ -81,13 +83,12 @@ INLINE void stage_rows(In* shared, const InputBox& box) {
       });
 }
 
-constexpr int chunk_elements = 16 / sizeof(In);
-
 namespace staging_detail {
 
 // One chunk of channels by `width` adjacent pixels, as it lies in planes.
-template <int width>
+template <class In, int width>
 struct PlanarBlock {
+  static constexpr int chunk_elements = 16 / sizeof(In);
   Vector<In, width> channels[chunk_elements];
 
   INLINE Vector<In, chunk_elements> pixel(int x) const {
@@ -106,13 +107,13 @@ struct PlanarBlock {
 };
 
 // Reads aligned runs along the rows of each channel, and transposes them in registers.
-template <int threads, class Pixels>
-INLINE void transpose_planes(In* shared, const InputBox& box) {
+template <int threads, class Pixels, class In, class L>
+INLINE void transpose_planes(In* shared, const InputBoxOf<L>& box) {
   constexpr Triple<int> size = Pixels::size;
   constexpr int width = Pixels::width, runs = ceil_div(Pixels::lead + size.w, width), rows = size.d * size.h;
-  constexpr int chunks = Pixels::groups * Pixels::group_chunks;
+  constexpr int chunk_elements = 16 / sizeof(In), chunks = Pixels::groups * Pixels::group_chunks;
   constexpr bool is_padded = Pixels::group_chunks * chunk_elements > Pixels::group_channels;
-  using Block = PlanarBlock<width>;
+  using Block = PlanarBlock<In, width>;
   const Index first = box.first();
 
   const auto read = [&](const TransferItem& item) {
@@ -122,13 +123,13 @@ INLINE void transpose_planes(In* shared, const InputBox& box) {
     const int x = run * width - Pixels::lead, channel = in_group * chunk_elements;
     const bool valid = item.exists & box.has_pixel(d, h, x);
     const KernelArgs from =
-        input_from(box.args, first + box.strides.pixel(0, d, h, x) +
-                                 (group * Pixels::group_channels + channel) * box.strides.channel);
+        input_from<L>(box.args, first + box.strides.pixel(0, d, h, x) +
+                                    (group * Pixels::group_channels + channel) * box.strides.channel);
     Block block;
     UNROLL
     for (int i = 0; i < chunk_elements; ++i) {
       const bool is_channel = !is_padded || channel + i < Pixels::group_channels;
-      block.channels[i] = load_input<width>(from, i * box.strides.channel, valid & is_channel);
+      block.channels[i] = load_input<width, L>(from, i * box.strides.channel, valid & is_channel);
     }
     return block;
   };
@@ -155,15 +156,15 @@ INLINE void transpose_planes(In* shared, const InputBox& box) {
 //   width                                 of a load: channels in nhwc, and pixels in nchw
 //   lead, registers                       for nchw: as stage_rows() has it, and those that loads may fill
 // and offset(plane, row, x), in elements.
-template <int threads, class Pixels>
-INLINE void stage_pixels(In* shared, const InputBox& box) {
-  if constexpr (layer::layout == Layout::nchw) {
+template <int threads, class Pixels, class In, class L>
+INLINE void stage_pixels(In* shared, const InputBoxOf<L>& box) {
+  if constexpr (L::layout == Layout::nchw) {
     staging_detail::transpose_planes<threads, Pixels>(shared, box);
   } else {
     constexpr Triple<int> size = Pixels::size;
     constexpr int width = Pixels::width, channels = Pixels::group_channels;
-    constexpr int pieces = Pixels::group_chunks * chunk_elements / width;
-    stage_pieces<threads, width, size.d, size.h, size.w * Pixels::groups * pieces>(
+    constexpr int pieces = Pixels::group_chunks * 16 / sizeof(In) / width;
+    stage_pieces<threads, width, size.d, size.h, size.w * Pixels::groups * pieces, L>(
         shared, box.args, box.first(), [&](int i, int d, int h) {
           const auto [x, group, piece] = unflatten<size.w, Pixels::groups, pieces>(i);
           const bool is_channel = pieces * width == channels || piece * width < channels;
@@ -175,11 +176,11 @@ INLINE void stage_pixels(In* shared, const InputBox& box) {
 }
 
 // A box that passes through registers cannot load ahead, but it can wait in the L2 cache.
-template <int threads, int depth, int height, int width, int channels>
-INLINE void prefetch_box(const InputBox& box) {
-  constexpr bool planar = layer::layout == Layout::nchw;
-  constexpr int per_request = 64 / sizeof(In), channel_step = planar ? 1 : per_request;
-  constexpr int pixel_step = planar ? per_request : larger(per_request / int{layer::c}, 1);
+template <int threads, int depth, int height, int width, int channels, class L>
+INLINE void prefetch_box(const InputBoxOf<L>& box) {
+  constexpr bool planar = L::layout == Layout::nchw;
+  constexpr int per_request = 64 / sizeof(typename L::In), channel_step = planar ? 1 : per_request;
+  constexpr int pixel_step = planar ? per_request : larger(per_request / int{L::c}, 1);
   constexpr int channel_requests = ceil_div(channels, channel_step);
   constexpr int row_requests = ceil_div(width - 1, pixel_step) + 1;
   const Index first = box.first();
@@ -188,7 +189,7 @@ INLINE void prefetch_box(const InputBox& box) {
     const Index wanted = box.corner.w + smaller(request * pixel_step, width - 1);
     const int d = item.row, x = larger(smaller(wanted, box.size.w - 1), 0) - box.corner.w;
     if (!box.has_pixel(d, h, x)) return;
-    prefetch_to_l2(input_of(box.args) +
+    prefetch_to_l2(input_of<L>(box.args) +
                    (first + box.strides.pixel(0, d, h, x) + channel * channel_step * box.strides.channel));
   });
 }

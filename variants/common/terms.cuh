@@ -10,20 +10,22 @@ constexpr i64 modular_inverse(i64 a, i64 m) {
   return a % m <= 1 ? a % m : (1 + m * (a % m - modular_inverse(m, a % m))) / (a % m);
 }
 
-template <int filter_, int stride_, int dilation_, int pad_>
+template <int axis, class L = layer>
 struct AxisOf {
-  static constexpr int filter = filter_, stride = stride_, dilation = dilation_, pad = pad_;
+  static constexpr int filter = L::filter[axis], stride = L::stride[axis], dilation = L::dilation[axis],
+                       pad = L::pad[axis];
+  static constexpr bool transposed = L::transposed;
   static constexpr int span = (filter - 1) * dilation + 1;
 
   // The terms of one output step through the taps and the inputs at these rates.
   static constexpr int common = common_divisor(stride, dilation);
-  static constexpr int tap_step = layer::transposed ? stride / common : 1;
-  static constexpr int input_step = layer::transposed ? -dilation / common : dilation;
+  static constexpr int tap_step = transposed ? stride / common : 1;
+  static constexpr int input_step = transposed ? -dilation / common : dilation;
   static constexpr int terms = ceil_div(filter, tap_step);
 };
-using Depth = AxisOf<spec::filter_d, spec::stride_d, spec::dilation_d, spec::pad_d>;
-using Height = AxisOf<spec::filter_h, spec::stride_h, spec::dilation_h, spec::pad_h>;
-using Width = AxisOf<spec::filter_w, spec::stride_w, spec::dilation_w, spec::pad_w>;
+using Depth = AxisOf<0>;
+using Height = AxisOf<1>;
+using Width = AxisOf<2>;
 
 // The terms of one output, numbered from 0 to Axis::terms. Some may lie outside the filter or the input.
 template <class Axis>
@@ -34,7 +36,7 @@ struct Terms {
   Terms() = default;
 
   INLINE explicit Terms(Index output) {
-    if constexpr (layer::transposed) {
+    if constexpr (Axis::transposed) {
       // Counting from a few strides earlier keeps the division unsigned.
       constexpr int lead = ceil_div(larger(-Axis::pad, 0), Axis::stride);
       UIndex position = output + Axis::pad + lead * Axis::stride;

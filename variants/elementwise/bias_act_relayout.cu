@@ -30,7 +30,7 @@ INLINE Element element_of(const Extents& e, int step) {
   const int along = layout == Layout::nchw ? number % tile_pixels : number / tile_channels;
   const Index channel = first_channel + across, pixel = first_pixel + along;
 
-  const Strides strides = strides_of<layout, layer::k>(e.n, e.out);
+  const Strides strides = dense_strides<layout, layer::k, layer::groups>(e.n, e.out);
   const Index channel_offset =
       layout == Layout::gnhwc ? channel / layer::k_per_group * strides.group + channel % layer::k_per_group
                               : channel * strides.channel;

@@ -45,7 +45,7 @@ struct Pixels {
  private:
   template <bool strided, bool planar>
   INLINE Index offset(const Strides& strides, UIndex pixel) const {
-    using layer::stride;
+    constexpr Triple<int> stride = layer::stride;
     if constexpr (strided && stride.d * stride.h * stride.w > 1) {
       const Index x = take(pixel, size.w), y = take(pixel, size.h), z = take(pixel, size.d);
       return strides.pixel(pixel, z * stride.d, y * stride.h, x * stride.w);

@@ -103,7 +103,7 @@ INLINE void store_products(float* products, int first_column, int run, const Sum
 
 // `products` is at the output's channel and at the start of its point's window.
 INLINE float sum_taps(const float* products, int phase_d, int phase_h, int phase_w) {
-  using layer::filter;
+  constexpr Triple<int> filter = layer::filter;
   float sum = 0;
   UNROLL
   for (int i = 0; i < grid.d.taps * grid.h.taps * grid.w.taps; ++i) {

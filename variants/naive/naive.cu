@@ -9,20 +9,19 @@
 constexpr bool has_weights = layer::op == Op::conv || layer::op == Op::deconv;
 
 INLINE convtune::Geometry geometry_of(const Extents& e) {
-  using namespace layer;
-  return {op,
-          layout,
-          out_layout,
+  return {layer::op,
+          layer::layout,
+          layer::out_layout,
           e.n,
-          c,
-          k,
-          groups,
+          layer::c,
+          layer::k,
+          layer::groups,
           {e.in.d, e.in.h, e.in.w},
           {e.out.d, e.out.h, e.out.w},
-          {filter.d, filter.h, filter.w},
-          {stride.d, stride.h, stride.w},
-          {dilation.d, dilation.h, dilation.w},
-          {pad.d, pad.h, pad.w}};
+          {layer::filter.d, layer::filter.h, layer::filter.w},
+          {layer::stride.d, layer::stride.h, layer::stride.w},
+          {layer::dilation.d, layer::dilation.h, layer::dilation.w},
+          {layer::pad.d, layer::pad.h, layer::pad.w}};
 }
 
 KERNEL(naive_layer, config::threads, 1) {

@@ -10,7 +10,8 @@
 namespace {
 
 constexpr ShiftedPatch shifted = FROM_HOST(ShiftedPatch);
-constexpr int bundle_chunks = shifted.bundle_chunks, chunk_bytes = 16;
+constexpr int bundle_chunks = shifted.bundle_chunks, chunk_bytes = 16,
+              chunk_elements = chunk_bytes / sizeof(In);
 
 // Strips start an odd number of chunks apart, so that ldmatrix meets no bank conflict at any stride.
 INLINE int column_bytes(u32 x) {

@@ -54,7 +54,7 @@ struct StagedMemory {
 };
 
 INLINE void start_loading(const KernelArgs& args, int step) {
-  constexpr int elements = spec::n * layer::c * spec::in_d * spec::in_h * spec::in_w;
+  constexpr int elements = layer_spec.n * layer::c * layer_spec.in.volume();
   constexpr int in_whole_pieces = elements & -in_piece;
   const Run run(step);
   if (step < config::steps && !run.is_empty()) {

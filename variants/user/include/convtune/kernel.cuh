@@ -33,14 +33,25 @@ using namespace ::convtune::host;
 #include "variants/common/input.cuh"
 #include "variants/common/weights.cuh"
 
-// To a user's kernel, as in a spec, tf32 is a type like any other.
-namespace layer {
-constexpr Arithmetic dtype = arithmetic, out_dtype = out_type == in_type ? dtype : arithmetic_of(out_type);
-}
-
 }  // namespace convtune_private
 
-namespace layer = convtune_private::layer;
+namespace layer {
+constexpr auto op = convtune_private::layer::op;
+constexpr auto layout = convtune_private::layer::layout, out_layout = convtune_private::layer::out_layout;
+constexpr bool size_generic = convtune_private::layer::size_generic;
+constexpr int rank = convtune_private::layer::rank;
+constexpr auto c = convtune_private::layer::c, k = convtune_private::layer::k,
+               groups = convtune_private::layer::groups, taps = convtune_private::layer::taps;
+constexpr auto c_per_group = convtune_private::layer::c_per_group,
+               k_per_group = convtune_private::layer::k_per_group;
+constexpr auto filter = convtune_private::layer::filter, stride = convtune_private::layer::stride,
+               dilation = convtune_private::layer::dilation, pad = convtune_private::layer::pad;
+// To a user's kernel, as in a spec, tf32 is a type like any other.
+constexpr auto dtype = convtune_private::layer::arithmetic,
+               out_dtype = convtune_private::layer::out_type == convtune_private::layer::in_type
+                               ? dtype
+                               : arithmetic_of(convtune_private::layer::out_type);
+}  // namespace layer
 
 using DType = convtune::Arithmetic;
 using convtune::KernelArgs, convtune::Layout, convtune::Op;
