@@ -18,13 +18,3 @@ INLINE Vector<In, N> load_input_if(bool valid, const KernelArgs& args, Index off
   if constexpr (layer::plain_input) return load_global_if<N>(valid, input_of(args) + offset);
   return load_input<N>(args, offset, valid);
 }
-
-// As stage_input(), whose asynchronous form has no branch to begin with.
-template <int N>
-INLINE void stage_input_if(bool valid, In* shared, const KernelArgs& args, Index offset) {
-  if constexpr (N * sizeof(In) >= 4) {
-    stage_input<N>(shared, args, offset, valid);
-  } else {
-    store_shared(shared, load_input_if<N>(valid, args, offset));
-  }
-}

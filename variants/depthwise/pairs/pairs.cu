@@ -9,7 +9,6 @@
 // Should lose on 3x3 filters, where the trip through shared memory costs more than the products save.
 #include "device/kernel/tensor_core.cuh"
 #include "device/kernel/warp.cuh"
-#include "variants/common/repair.cuh"
 #include "variants/common/weights.cuh"
 #include "variants/depthwise/common/finish.cuh"
 #include "variants/depthwise/pairs/staging.cuh"
@@ -59,7 +58,7 @@ INLINE void multiply_band(RowSums& sums, const Fragments& data, const Band& band
 class WarpTile {
  public:
   // `channel` is the warp's first within the block.
-  INLINE WarpTile(const KernelArgs& args, const BlockPlace& block, int channel)
+  INLINE WarpTile(const KernelArgs& args, const Block& block, int channel)
       : args_(args), block_(block), channel_(channel), finisher_(args, block.channel + channel) {
     const In* weights = packed_weights_of<In>(args) + (block.channel + channel) * layer::taps;
     unrolled<filter_rows>(
@@ -162,7 +161,7 @@ class WarpTile {
   }
 
   const KernelArgs& args_;
-  const BlockPlace block_;
+  const Block block_;
   const int channel_;
   const Finisher<warp_channels> finisher_;
   Band bands_[filter_rows];
@@ -174,29 +173,20 @@ class WarpTile {
 
 // Goes over the outputs of a warp's channels.
 INLINE void repair_warp_tile(const KernelArgs& args) {
-  constexpr int count = items * depth.outputs * height.outputs * width.outputs * warp_channels;
   const Tensors tensors = Tensors(args).with_batch_as_rows();
-  const Repairer repairer(args, tensors.size, tensors.from, tensors.to);
   const ColdThread self;
-  const BlockPlace block = place_block(args, self.block);
-  const Index first_channel = block.channel + self.warp() * warp_channels;
-  NO_UNROLL
-  for (UIndex i = self.lane(); i < count; i += warp_size) {
-    UIndex rest = i;
-    const int channel = take(rest, warp_channels), column = take(rest, width.outputs);
-    const int row = take(rest, height.outputs), plane = take(rest, depth.outputs);
-    const Index item = tensors.size.n - block.items_left + rest;
-    repairer.repair({item, block.output_at(plane, row, column), first_channel + channel},
-                    [&](int /*channel*/, Triple<int> tap) {
-                      const int number = (tap.d * height.filter + tap.h) * width.filter + tap.w;
-                      return first_channel * layer::taps + number * warp_channels + channel;
-                    });
-  }
+  const Block block = place_block(tensors, self.block);
+  const int first = self.warp() * warp_channels;
+  const auto weight_index = [&](int channel, Triple<int> tap) {
+    const int number = (tap.d * height.filter + tap.h) * width.filter + tap.w;
+    return (block.channel + first) * layer::taps + number * warp_channels + channel;
+  };
+  block.repair<warp_size, warp_channels>(args, tensors, self.lane(), first, weight_index);
 }
 
 KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
-  const BlockPlace block = place_block(args, blockIdx.x);
+  const Block block = place_block(Tensors(args).with_batch_as_rows(), blockIdx.x);
   const InputCopier input(args, block);
   wait_for_earlier_kernels();  // the rest of the set-up hides behind the first copies
   UNROLL

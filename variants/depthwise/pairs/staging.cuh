@@ -1,11 +1,11 @@
 // How a block of depthwise.pairs moves rows between global and shared memory.
-// A staged row is [item][pixel][pitch]. Each thread copies the same few pieces of every row.
+// A staged row is [item][pixel][pitch]. Each thread copies the same few pieces of every row, and keeps their
+// routes for all steps. Given stage_pieces(), the compiler works them out again in each.
 #pragma once
 
 #include "device/kernel/shared.cuh"
-#include "variants/common/epilogue.cuh"
 #include "variants/depthwise/common/access.cuh"
-#include "variants/depthwise/common/place.cuh"
+#include "variants/depthwise/common/block.cuh"
 #include "variants/depthwise/pairs/geometry.cuh"
 
 constexpr PairsGeometry geometry = FROM_HOST(PairsGeometry);
@@ -31,24 +31,15 @@ struct Shared {
 };
 INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
 
-struct BlockPlace : Place {
-  Index items_left;
+using Block = BlockOf<items, config::channels>;
 
-  INLINE bool has_item(int item) const { return item < items && item < items_left; }
-  INLINE bool has_channel(int in_block) const {
-    return layer::k % config::channels == 0 || channel + in_block < layer::k;
-  }
-};
-
-INLINE BlockPlace place_block(const KernelArgs& args, UIndex id) {
-  const Tensors tensors = Tensors(args).with_batch_as_rows();
+INLINE Block place_block(const Tensors& tensors, UIndex id) {
   const Index channel = take(id, ceil_div(layer::k, config::channels)) * config::channels;
   Dims tile;
   tile.w = take(id, width.tiles(tensors.size.out.w));
   tile.d = take(id, depth.tiles(tensors.size.out.d));
   tile.h = take(id, height.tiles(tensors.size.out.h));
-  const Index item = id * items;
-  return {Place(tensors, item, channel, tile), tensors.size.n - item};
+  return Block(tensors, id * items, channel, tile);
 }
 
 // One of a thread's pieces of a row of `pixels` pixels for each item. If the block has all channels and no
@@ -86,7 +77,7 @@ INLINE void clear_side_padding() {
 
 class InputCopier {
  public:
-  INLINE InputCopier(const KernelArgs& args, const BlockPlace& block) : block_(block) {
+  INLINE InputCopier(const KernelArgs& args, const Block& block) : block_(block) {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Pieces piece(i);
       const int pixel = geometry.first_pixel + piece.pixel, column = pixel - geometry.skew;
@@ -125,13 +116,13 @@ class InputCopier {
     bool exists, inside;
   };
 
-  const BlockPlace block_;
+  const Block block_;
   Route routes_[Pieces::per_thread];
 };
 
 class OutputCopier {
  public:
-  INLINE OutputCopier(const KernelArgs& args, const BlockPlace& block) : block_(block) {
+  INLINE OutputCopier(const KernelArgs& args, const Block& block) : block_(block) {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Pieces piece(i);
       const Index offset =
@@ -165,6 +156,6 @@ class OutputCopier {
     bool exists;
   };
 
-  const BlockPlace block_;
+  const Block block_;
   Route routes_[Pieces::per_thread];
 };

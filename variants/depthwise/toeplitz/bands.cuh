@@ -3,7 +3,6 @@
 #pragma once
 
 #include "device/kernel/warp.cuh"
-#include "variants/common/transfer.cuh"
 #include "variants/common/weights.cuh"
 #include "variants/depthwise/toeplitz/staging.cuh"
 

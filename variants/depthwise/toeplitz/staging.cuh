@@ -3,10 +3,10 @@
 // 16-byte blocks apart, so the eight rows that ldmatrix reads fall in different banks.
 #pragma once
 
+#include "device/kernel/predicated.cuh"
 #include "device/kernel/shared.cuh"
-#include "variants/common/epilogue.cuh"
-#include "variants/depthwise/common/access.cuh"
-#include "variants/depthwise/common/place.cuh"
+#include "variants/common/staging.cuh"
+#include "variants/depthwise/common/block.cuh"
 #include "variants/depthwise/toeplitz/geometry.cuh"
 
 constexpr ToeplitzGeometry geometry = FROM_HOST(ToeplitzGeometry);
@@ -32,68 +32,51 @@ struct Shared {
 };
 INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
 
-struct BlockPlace : Place {
-  Index items_left;
+using Block = BlockOf<config::items, 1>;
 
-  INLINE bool has_item(int item) const { return item < config::items && item < items_left; }
-};
-
-INLINE BlockPlace place_block(const KernelArgs& args, UIndex id) {
-  const Tensors tensors(args);
+INLINE Block place_block(const Tensors& tensors, UIndex id) {
   Dims tile;
   tile.w = take(id, width.tiles(tensors.size.out.w));
   tile.h = take(id, height.tiles(tensors.size.out.h));
   tile.d = take(id, depth.tiles(tensors.size.out.d));
-  const Index channel = take(id, layer::k), item = id * config::items;
-  return {Place(tensors, item, channel, tile), tensors.size.n - item};
+  const Index channel = take(id, layer::k);
+  return Block(tensors, id * config::items, channel, tile);
 }
 
-// A thread moves the same piece of all the rows of a strip, which shares its index arithmetic among them.
-template <int pieces, int strips_per_item, class Move>
-INLINE void for_own_pieces(Move move) {
-  constexpr int count = config::items * strips_per_item * pieces;
-  UNROLL
-  for (int first = 0; first < count; first += threads) {
-    UIndex id = first + threadIdx.x;
-    if (first + threads > count && id >= count) break;
-    const int piece = take(id, pieces), strip = take(id, strips_per_item);
-    move(static_cast<int>(id), strip, piece);
-  }
-}
-
-INLINE void start_loading(const KernelArgs& args, const BlockPlace& block, int plane) {
-  constexpr int vector = config::vector;
+// Here and in flush(), a thread moves the same piece of all the rows of a strip.
+INLINE void start_loading(const KernelArgs& args, const Block& block, int plane) {
+  constexpr int vector = config::vector, pieces = row_size / vector;
+  const auto place_at = [&](int i, int /*plane*/, int in_strip) {
+    const auto [item, strip, piece] = unflatten<config::items, geometry.input_strips, pieces>(i);
+    const int row = strip * strip_rows + in_strip;
+    const int column = geometry.first_block * block_size + piece * vector - geometry.skew;
+    const bool has_column = block.has_item(item) & block.d.is_inside(plane) & block.w.is_inside(column) &
+                            (column < width.inputs());
+    return PiecePlace{
+        item * geometry.item_pitch + strip * geometry.strip_pitch + piece * vector + in_strip * row_size,
+        block.input_offset(0, row, column) + item * block.from.n,
+        static_cast<bool>(has_column & block.h.is_inside(row))};
+  };
   if (plane < depth.inputs()) {
-    for_own_pieces<row_size / vector, geometry.input_strips>([&](int item, int strip, int piece) {
-      const int first_row = strip * strip_rows,
-                column = geometry.first_block * block_size + piece * vector - geometry.skew;
-      const bool has_column = block.has_item(item) && block.d.is_inside(plane) && block.w.is_inside(column) &&
-                              column < width.inputs();
-      In* to = shared().planes.inputs[plane] + item * geometry.item_pitch + strip * geometry.strip_pitch +
-               piece * vector;
-      const KernelArgs from =
-          advanced(args, block.input + block.input_offset(plane, first_row, column) + item * block.from.n, 0);
-      UNROLL
-      for (int i = 0; i < strip_rows; ++i)
-        stage_input_if<vector>(has_column && block.h.is_inside(first_row + i), to + i * row_size, from,
-                               block.input_offset(0, i, 0));
-    });
+    stage_pieces<threads, vector, 1, strip_rows, config::items * geometry.input_strips * pieces>(
+        shared().planes.inputs[plane], args, block.input + block.input_offset(plane, 0, 0), place_at);
   }
   commit_copies();
 }
 
-INLINE void flush(const KernelArgs& args, const BlockPlace& block, int plane) {
-  constexpr int vector = geometry.store_vector;
-  for_own_pieces<width.outputs / vector, strips>([&](int item, int strip, int piece) {
-    const int first_row = strip * config::rows, column = piece * vector;
-    const bool has_column = block.has_item(item) && block.d.is_stored(plane) && block.w.is_stored(column);
-    const Out* from =
-        shared().planes.outputs[plane] + (item * strips + strip) * geometry.output_pitch + column;
-    Out* to =
-        output_of(args) + (block.output + block.output_offset(plane, first_row, column) + item * block.to.n);
-    UNROLL
-    for (int i = 0; i < config::rows; ++i)
-      store_global_if(has_column && block.h.is_stored(first_row + i), to + block.output_offset(0, i, 0),
-                      load_shared<vector>(from + i * width.outputs));
+INLINE void flush(const KernelArgs& args, const Block& block, int plane) {
+  constexpr int vector = geometry.store_vector, pieces = width.outputs / vector;
+  const auto place_at = [&](int i, int /*plane*/, int in_strip) {
+    const auto [item, strip, piece] = unflatten<config::items, strips, pieces>(i);
+    const int row = strip * config::rows + in_strip, column = piece * vector;
+    const bool has_column = block.has_item(item) & block.d.is_stored(plane) & block.w.is_stored(column);
+    return PiecePlace{(item * strips + strip) * geometry.output_pitch + column + in_strip * width.outputs,
+                      block.output + block.output_offset(plane, row, column) + item * block.to.n,
+                      static_cast<bool>(has_column & block.h.is_stored(row))};
+  };
+  Transfer<threads, 1, config::rows, config::items * strips * pieces, 32>::for_each([&](const auto& item) {
+    const auto at = item.address(place_at);
+    store_global_if(at.in_tensor, output_of(args) + at.own.global + at.step.global,
+                    load_shared<vector>(at.in_shared(shared().planes.outputs[plane])));
   });
 }

@@ -6,7 +6,6 @@
 // Should win on filters from 5x5 up, and on long 1D filters.
 // Should lose on 3x3 filters, where most of each band is zero.
 #include "device/kernel/tensor_core.cuh"
-#include "variants/common/repair.cuh"
 #include "variants/depthwise/common/finish.cuh"
 #include "variants/depthwise/toeplitz/bands.cuh"
 
@@ -19,7 +18,7 @@ constexpr int end_block = smaller(geometry.end_block, (octets - 1) * octet_block
 
 class WarpTile {
  public:
-  INLINE WarpTile(const KernelArgs& args, const BlockPlace& block)
+  INLINE WarpTile(const KernelArgs& args, const Block& block)
       : args_(args), block_(block), bands_(args, block.channel), finisher_(args, block.channel) {
     const u32 warp = threadIdx.x / warp_size;
     first_strip_ = warp / config::warps_across * 16;
@@ -126,7 +125,7 @@ class WarpTile {
   }
 
   const KernelArgs& args_;
-  const BlockPlace& block_;
+  const Block& block_;
   const Bands bands_;
   const Finisher<1> finisher_;
   int first_strip_, first_column_, input_offset_;
@@ -134,25 +133,16 @@ class WarpTile {
 };
 
 INLINE void repair_block(const KernelArgs& args) {
-  constexpr int count = config::items * depth.outputs * height.outputs * width.outputs;
-  const Extents e = extents_of(args);
-  const Repairer repairer(args, e);
+  const Tensors tensors(args);
   const ColdThread self;
-  const BlockPlace block = place_block(args, self.block);
-  NO_UNROLL
-  for (UIndex i = self.thread; i < count; i += threads) {
-    UIndex rest = i;
-    const int column = take(rest, width.outputs), row = take(rest, height.outputs);
-    const int plane = take(rest, depth.outputs);
-    const Index item = e.n - block.items_left + rest;
-    repairer.repair({item, block.output_at(plane, row, column), block.channel},
-                    [&](int /*channel*/, Triple<int> tap) { return packed_index(block.channel, tap); });
-  }
+  const Block block = place_block(tensors, self.block);
+  block.repair<threads, 1>(args, tensors, self.thread, 0,
+                           [&](int, Triple<int> tap) { return packed_index(block.channel, tap); });
 }
 
 KERNEL(depthwise_toeplitz, threads, geometry.blocks_per_sm) {
   constexpr int head_start = streams ? config::stages - 1 : 1;
-  const BlockPlace block = place_block(args, blockIdx.x);
+  const Block block = place_block(Tensors(args), blockIdx.x);
   wait_for_earlier_kernels();
   WarpTile tile(args, block);
   UNROLL
