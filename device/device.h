@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -32,11 +33,15 @@ struct KernelUsage {
   double occupancy = 0;  // resident threads as a share of an SM's limit
 };
 
-// Every kernel takes one struct by value.
 class Kernel {
  public:
   virtual ~Kernel() = default;
-  virtual void launch(const LaunchShape& shape, const void* argument, Stream stream) const = 0;
+  // `arguments` has the address of each argument's value.
+  virtual void launch(const LaunchShape& shape, std::span<const void* const> arguments,
+                      Stream stream) const = 0;
+  void launch(const LaunchShape& shape, const void* only_argument, Stream stream) const {
+    launch(shape, std::span(&only_argument, 1), stream);
+  }
   virtual KernelUsage usage(const LaunchShape& shape) const = 0;
 };
 

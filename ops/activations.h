@@ -1,5 +1,5 @@
 // The activations, each declared once: its name in a spec, its operand, its formula and its error allowance.
-// Their code for a GPU is in variants/common/activation.cuh.
+// Their code for a GPU is in plan/activation.cuh.
 // Host code and kernels share this file, so it uses no library beyond <math.h>.
 #pragma once
 

@@ -10,7 +10,7 @@
 namespace convtune {
 namespace {
 
-constexpr int64_t workspace_alignment = 256;
+constexpr std::size_t most_arguments = 16;
 
 std::unique_ptr<Module> load_module(KernelModule& module, Device& device, const FileSet* host_files) {
   if (!device.info().is_host()) {
@@ -68,12 +68,51 @@ void require_serves(const Plan& plan, const Problem& problem) {
     throw BuildError(fmt::format("the Plan for '{}' does not serve '{}'", plan.spec, to_spec(problem)));
 }
 
+OuterStrides outer_strides(const Tensor& tensor) {
+  if (tensor.role == Role::constant) return {};
+  return {tensor.axes[0].dim == Dim::group ? tensor.stride(Dim::group) : 0, tensor.stride(Dim::n),
+          tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
+}
+
+// All but the addresses.
+KernelArgs sizes_of(const Problem& problem, const Routing& routing) {
+  if (routing.operands.size() > step_key_count)
+    throw BuildError("the Plan has more steps than this release knows");
+  KernelArgs args{.n = problem.n,
+                  .input_strides = outer_strides(problem.input()),
+                  .output_strides = outer_strides(problem.output())};
+  for (int a = 0; a < 3; ++a) {
+    args.in[a] = problem.axes[a].in;
+    args.out[a] = problem.axes[a].out;
+  }
+  for (std::size_t i = 0; i < routing.operands.size(); ++i) {
+    if (const Tensor* operand = problem.operand_of(routing.operands[i]))
+      args.operands[i].strides = outer_strides(*operand);
+  }
+  return args;
+}
+
 }  // namespace
+
+void Bindings::bind(const Tensor& tensor, const void* address) {
+  if (tensor.step) {
+    operands[static_cast<int>(*tensor.step)] = address;
+  } else if (tensor.role == Role::output) {
+    output = const_cast<void*>(address);
+  } else {
+    (tensor.like == Like::weights ? packed_weights : input) = address;
+  }
+}
+
+const void* Bindings::address_of(const Tensor& tensor) const {
+  if (tensor.step) return operands[static_cast<int>(*tensor.step)];
+  return tensor.role == Role::output ? output : tensor.like == Like::weights ? packed_weights : input;
+}
 
 struct Executable::Loaded {
   Plan plan;
   int64_t shared_limit = 0;
-  std::vector<std::unique_ptr<Module>> modules;
+  Modules modules;
   // Each in the order of the Plan's steps, with null where a step is of the other kind.
   std::vector<const Kernel*> kernels, pack_kernels;
   std::vector<std::unique_ptr<LibraryCall>> calls;
@@ -81,6 +120,12 @@ struct Executable::Loaded {
   const Kernel* kernel_of(const KernelStep& step) {
     if (step.module < 0 || step.module >= std::ssize(modules))
       throw BuildError("the Plan names a module that it lacks");
+    const auto is_routing = [](const Argument& argument) {
+      return std::holds_alternative<Routing>(argument);
+    };
+    if (step.arguments.size() > most_arguments || std::ranges::count_if(step.arguments, is_routing) > 1)
+      throw BuildError(
+          fmt::format("{} may take {} arguments, and one KernelArgs among them", step.entry, most_arguments));
     return &modules[step.module]->kernel(step.entry);
   }
 };
@@ -92,10 +137,21 @@ Executable::Executable(Plan plan, const Problem& problem, Device& device, const 
         fmt::format("the Plan is for {}, but the device is {}", plan.target, device.info().target()));
   }
   require_serves(plan, problem);
+  Modules modules;
+  for (KernelModule& module : plan.modules) modules.push_back(load_module(module, device, host_files));
+  load(std::move(plan), device, std::move(modules));
+}
+
+Executable::Executable(Plan plan, const Problem& problem, Modules modules, Device& device)
+    : problem_(problem) {
+  require_serves(plan, problem);
+  load(std::move(plan), device, std::move(modules));
+}
+
+void Executable::load(Plan plan, Device& device, Modules modules) {
   const auto loaded = std::make_shared<Loaded>();
   loaded->shared_limit = device.info().shared_bytes_per_block;
-  for (KernelModule& module : plan.modules)
-    loaded->modules.push_back(load_module(module, device, host_files));
+  loaded->modules = std::move(modules);
   for (Step& step : plan.steps) {
     auto* library = std::get_if<LibraryStep>(&step);
     loaded->calls.push_back(library != nullptr ? load_call(*library, plan, device) : nullptr);
@@ -117,24 +173,27 @@ const Plan& Executable::plan() const { return loaded_->plan; }
 
 void Executable::evaluate_steps() {
   const ExtentValues extents = extent_values(problem_);
-  sizes_.n = problem_.n;
-  for (int a = 0; a < 3; ++a) {
-    sizes_.in[a] = problem_.axes[a].in;
-    sizes_.out[a] = problem_.axes[a].out;
-  }
+  const auto address = [&](const BufferRef& ref) {
+    return Address{ref.slot, ref.offset_bytes.evaluate(extents)};
+  };
   const auto routed = [&](const Routing& routing) {
-    const auto address = [&](const BufferRef& ref) {
-      return Address{ref.slot, ref.offset_bytes.evaluate(extents)};
-    };
-    return ReadyStep{.input = address(routing.input),
-                     .weights = address(routing.weights),
-                     .output = address(routing.output)};
+    return Routed{sizes_of(problem_, routing), address(routing.input), address(routing.weights),
+                  address(routing.output), routing.operands};
   };
   const auto ready_kernel = [&](const KernelStep& step, const Kernel* kernel) {
-    ReadyStep ready = routed(step.routing);
-    ready.kernel = kernel;
-    ready.waits = step.overlaps;
-    ready.shape = launch_shape(step, extents, loaded_->shared_limit);
+    ReadyStep ready{.kernel = kernel,
+                    .shape = launch_shape(step, extents, loaded_->shared_limit),
+                    .waits = step.overlaps};
+    for (const Argument& argument : step.arguments) {
+      if (const auto* routing = std::get_if<Routing>(&argument))
+        ready.arguments.emplace_back(routed(*routing));
+      if (const auto* ref = std::get_if<BufferRef>(&argument)) ready.arguments.emplace_back(address(*ref));
+      if (const auto* integers = std::get_if<Integers>(&argument)) {
+        std::vector<int64_t> values;
+        for (const Expr& integer : *integers) values.push_back(integer.evaluate(extents));
+        ready.arguments.emplace_back(std::move(values));
+      }
+    }
     return ready;
   };
 
@@ -142,7 +201,9 @@ void Executable::evaluate_steps() {
       round_up(plan().workspace_bytes.evaluate(extents), workspace_alignment);
   for (std::size_t i = 0; i < plan().steps.size(); ++i) {
     if (const auto* library = std::get_if<LibraryStep>(&plan().steps[i])) {
-      steps_.emplace_back(routed(library->routing)).library = loaded_->calls[i].get();
+      const Routing& buffers = library->routing;
+      steps_.push_back({.library = loaded_->calls[i].get(),
+                        .arguments = {routed({buffers.input, buffers.weights, buffers.output})}});
       workspace_bytes_ = std::max(workspace_bytes_, library_workspace_offset_ + library->workspace_bytes);
     } else {
       steps_.push_back(ready_kernel(std::get<KernelStep>(plan().steps[i]), loaded_->kernels[i]));
@@ -178,28 +239,48 @@ KernelUsage Executable::usage() const {
 
 void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
                           Stream stream) const {
-  const std::array<const void*, 5> slots{bindings.input, bindings.output, bindings.workspace,
-                                         bindings.packed_weights,
-                                         weights != nullptr ? weights->data : nullptr};
+  std::array<const void*, static_cast<int>(slot_of(StepKey::end))> slots{
+      bindings.input, bindings.output, bindings.workspace, bindings.packed_weights,
+      weights != nullptr ? weights->data : nullptr};
+  std::ranges::copy(bindings.operands, slots.begin() + static_cast<int>(Slot::operands));
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;
   };
-  KernelArgs args = sizes_;
-  args.input = resolve(step.input);
-  args.weights = resolve(step.weights);
-  args.output = resolve(step.output);
-  args.add = bindings.add;
-  args.bias = bindings.bias;
-  args.scale = bindings.scale;
-  args.slopes = bindings.slopes;
-  args.residual = bindings.residual;
-  args.workspace = resolve({Slot::workspace, step.library != nullptr ? library_workspace_offset_ : 0});
-  if (weights != nullptr) {
-    const auto strides = weight_strides(problem_, weights->layout);
-    std::copy(strides.begin(), strides.end(), args.weight_strides);
+  KernelArgs args;
+  const auto fill_args = [&](const Routed& routed) {
+    const auto operand = [&](StepKey key) { return bindings.operands[static_cast<int>(key)]; };
+    args = routed.sizes;
+    args.input = resolve(routed.input);
+    args.weights = resolve(routed.weights);
+    args.output = resolve(routed.output);
+    args.workspace = resolve({Slot::workspace, step.library != nullptr ? library_workspace_offset_ : 0});
+    for (std::size_t i = 0; i < routed.operands.size(); ++i)
+      args.operands[i].data = operand(routed.operands[i]);
+    // Users' kernels and released cubins know these five by name.
+    args.add = operand(StepKey::add);
+    args.bias = static_cast<const float*>(operand(StepKey::bias));
+    args.scale = static_cast<const float*>(operand(StepKey::scale));
+    args.slopes = static_cast<const float*>(operand(StepKey::act));
+    args.residual = operand(StepKey::residual);
+    if (weights == nullptr) return;
+    std::ranges::copy(weight_strides(problem_, weights->layout), args.weight_strides);
     args.weight_dtype = static_cast<int>(weights->dtype);
+  };
+
+  std::array<const void*, most_arguments> addresses, values;
+  for (std::size_t i = 0; i < step.arguments.size(); ++i) {
+    if (const auto* routed = std::get_if<Routed>(&step.arguments[i])) {
+      fill_args(*routed);
+      values[i] = &args;
+    } else if (const auto* address = std::get_if<Address>(&step.arguments[i])) {
+      addresses[i] = resolve(*address);
+      values[i] = &addresses[i];
+    } else {
+      values[i] = std::get<std::vector<int64_t>>(step.arguments[i]).data();
+    }
   }
-  step.library != nullptr ? step.library->run(args, stream) : step.kernel->launch(step.shape, &args, stream);
+  if (step.library != nullptr) return step.library->run(args, stream);
+  step.kernel->launch(step.shape, std::span(values.data(), step.arguments.size()), stream);
 }
 
 void Executable::pack_weights(const SourceWeights& weights, void* packed, Stream stream) const {

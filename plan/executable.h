@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <memory>
+#include <variant>
 #include <vector>
 
 #include "device/device.h"
@@ -12,14 +14,14 @@ namespace convtune {
 // Device addresses for one run. Those that the layer lacks stay null.
 struct Bindings {
   const void* input = nullptr;
-  const void* add = nullptr;
   const void* packed_weights = nullptr;
-  const float* bias = nullptr;
-  const float* scale = nullptr;
-  const float* slopes = nullptr;
-  const void* residual = nullptr;
   void* output = nullptr;
   void* workspace = nullptr;
+  std::array<const void*, step_key_count> operands{};  // of the layer's steps, by StepKey
+
+  // The tensor of weights stands for the packed ones.
+  void bind(const Tensor& tensor, const void* address);
+  const void* address_of(const Tensor& tensor) const;
 };
 
 // The caller's weights, on the device.
@@ -43,6 +45,9 @@ class Executable {
   // Throws BuildError, with the reason, if the Plan is unusable here. `host_files` supplies the kernel
   // sources on the host device, and may be null on a GPU.
   Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files);
+  // With the Plan's modules loaded already.
+  using Modules = std::vector<std::shared_ptr<Module>>;
+  Executable(Plan plan, const Problem& problem, Modules modules, Device& device);
   // A size-generic Plan at another size, sharing the loaded kernels.
   Executable(const Executable& loaded, const Problem& problem);
 
@@ -66,21 +71,26 @@ class Executable {
     Slot slot;
     int64_t offset_bytes;
   };
+  struct Routed {
+    KernelArgs sizes;
+    Address input, weights, output;
+    std::vector<StepKey> operands;
+  };
   struct ReadyStep {
     const Kernel* kernel = nullptr;
     const LibraryCall* library = nullptr;
     LaunchShape shape;
     bool waits = false;
-    Address input, weights, output;
+    std::vector<std::variant<Routed, Address, std::vector<int64_t>>> arguments;
   };
 
+  void load(Plan plan, Device& device, Modules modules);
   void evaluate_steps();
   void run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
                 Stream stream) const;
 
   std::shared_ptr<const Loaded> loaded_;
   Problem problem_;
-  KernelArgs sizes_{};
   std::vector<ReadyStep> steps_, pack_steps_;
   int64_t library_workspace_offset_ = 0;
   int64_t workspace_bytes_ = 0;

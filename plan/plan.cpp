@@ -8,6 +8,23 @@
 
 namespace convtune {
 
+std::vector<StepKey> all_step_keys() {
+  std::vector<StepKey> keys(step_key_count);
+  for (int key = 0; key < step_key_count; ++key) keys[key] = static_cast<StepKey>(key);
+  return keys;
+}
+
+void reroute_input(Step& step, const BufferRef& buffer) {
+  const auto reroute = [&](BufferRef& ref) {
+    if (ref.slot == Slot::input) ref = {buffer.slot, buffer.offset_bytes + ref.offset_bytes};
+  };
+  if (auto* call = std::get_if<LibraryStep>(&step)) return reroute(call->routing.input);
+  for (Argument& argument : std::get<KernelStep>(step).arguments) {
+    if (auto* routing = std::get_if<Routing>(&argument)) reroute(routing->input);
+    if (auto* ref = std::get_if<BufferRef>(&argument)) reroute(*ref);
+  }
+}
+
 void compile_modules(Plan& plan, const FileSet& files) {
   for (KernelModule& module : plan.modules) {
     if (module.source_hash.empty()) module.source_hash = source_hash(module.source.path, files);

@@ -12,19 +12,35 @@
 
 namespace convtune {
 
-// The buffers that a step's input, weights and output can be routed to.
-enum class Slot { input, output, workspace, packed_weights, source_weights };
+constexpr int64_t workspace_alignment = 256;
 
+// The buffers that a step can be given. The last are the operands of the layer's steps.
+enum class Slot { input, output, workspace, packed_weights, source_weights, operands };
+constexpr Slot slot_of(StepKey key) {
+  return static_cast<Slot>(static_cast<int>(Slot::operands) + static_cast<int>(key));
+}
+
+// As an argument, an address.
 struct BufferRef {
   Slot slot;
   Expr offset_bytes = 0;
 };
 
+std::vector<StepKey> all_step_keys();
+
+// As an argument, a KernelArgs with these buffers.
 struct Routing {
   BufferRef input{Slot::input};
   BufferRef weights{Slot::packed_weights};
   BufferRef output{Slot::output};
+  // The order of KernelArgs::operands that its kernel was compiled for. A later release may have more steps.
+  std::vector<StepKey> operands = all_step_keys();
 };
+
+// As an argument, an integer, or a struct of 64-bit integers.
+using Integers = std::vector<Expr>;
+
+using Argument = std::variant<Routing, BufferRef, Integers>;
 
 struct KernelModule {
   KernelSource source;
@@ -40,7 +56,7 @@ struct KernelStep {
   Expr shared_bytes = 0;
   int cluster = 1;
   bool overlaps = false;  // its kernel waits for earlier ones by itself, so it may start before they end
-  Routing routing;
+  std::vector<Argument> arguments{Routing{}};
 };
 
 // A call into cuDNN or cuBLASLt. Loading it fills in the version and the workspace, and completes the record.
@@ -53,6 +69,9 @@ struct LibraryStep {
 };
 
 using Step = std::variant<KernelStep, LibraryStep>;
+
+// Has the step read `buffer` in place of the layer's input.
+void reroute_input(Step& step, const BufferRef& buffer);
 
 // Everything needed to run a candidate, as data. It runs without the variant that made it.
 struct Plan {
@@ -69,7 +88,7 @@ struct Plan {
 
   Expr workspace_bytes = 0;
   int64_t packed_weight_bytes = 0;
-  int alignment = 16;  // of the caller's tensors and vectors, in bytes. Workspace needs 256
+  int alignment = 16;  // of the caller's tensors and vectors, in bytes, unless a view says less
 
   Numerics numerics;
   bool deterministic = true;

@@ -1,6 +1,7 @@
 // A Plan's stored form. Released databases hold it: a reader of today must accept every earlier version.
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
@@ -10,33 +11,55 @@ namespace convtune {
 namespace {
 
 using Json = nlohmann::json;
-constexpr int format_version = 1;
+constexpr int format_version = 2;
+
+template <class Enum>
+Enum named(const Json& json) {
+  const auto found = from_name<Enum>(json.get<std::string>());
+  if (!found) throw BuildError(fmt::format("the Plan names an unknown buffer, {}", json.dump()));
+  return *found;
+}
+
+// In format 1, every kernel takes one KernelArgs.
+void give_arguments(Json& steps) {
+  for (Json& step : steps) {
+    if (step.contains("entry")) step["arguments"] = Json::array({step.at("routing")});
+  }
+}
 
 }  // namespace
 
 constexpr auto enum_names(Slot) {
-  return std::to_array<std::string_view>(
-      {"input", "output", "workspace", "packed_weights", "source_weights"});
+  std::array<std::string_view, static_cast<int>(slot_of(StepKey::end))> names{
+      "input", "output", "workspace", "packed_weights", "source_weights"};
+  std::ranges::copy(enum_names(StepKey{}), names.begin() + static_cast<int>(Slot::operands));
+  return names;
 }
 
 void to_json(Json& json, Slot slot) { json = name_of(slot); }
-
-void from_json(const Json& json, Slot& slot) {
-  const auto found = from_name<Slot>(json.get<std::string>());
-  if (!found) throw BuildError(fmt::format("the Plan names an unknown buffer, {}", json.dump()));
-  slot = *found;
-}
-
+void from_json(const Json& json, Slot& slot) { slot = named<Slot>(json); }
+void to_json(Json& json, StepKey key) { json = name_of(key); }
+void from_json(const Json& json, StepKey& key) { key = named<StepKey>(json); }
 void to_json(Json& json, const Expr& expr) { json = expr.text(); }
 void from_json(const Json& json, Expr& expr) { expr = Expr::parse(json.get<std::string>()); }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferRef, slot, offset_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Routing, input, weights, output)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Routing, input, weights, output, operands)
+
+void to_json(Json& json, const Argument& argument) {
+  std::visit([&](const auto& kind) { json = kind; }, argument);
+}
+
+void from_json(const Json& json, Argument& argument) {
+  argument = json.is_array()         ? Argument(json.get<Integers>())
+             : json.contains("slot") ? Argument(json.get<BufferRef>())
+                                     : Argument(json.get<Routing>());
+}
+
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelSource, path, constants, structs)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelModule, source, source_hash)
-// Released Plans have no cluster and no overlap.
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelStep, module, entry, grid, block, shared_bytes, cluster,
-                                                overlaps, routing)
+                                                overlaps, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryStep, library, record, version, workspace_bytes, routing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, partial_roundoff, normwise_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, spec, target, size_generic, guards, modules, pack_steps, bare_steps,
@@ -61,11 +84,14 @@ std::string serialize(const Plan& plan) {
 
 Plan deserialize(std::string_view bytes) {
   try {
-    const Json json = Json::from_cbor(bytes);
+    Json json = Json::from_cbor(bytes);
     if (const int format = json.at("format"); format > format_version) {
       throw BuildError(
           fmt::format("the Plan has format {}, and this release reads up to {}. Upgrade convtune.", format,
                       format_version));
+    }
+    if (json.at("format") == 1) {
+      for (const char* key : {"steps", "pack_steps"}) give_arguments(json.at(key));
     }
     auto plan = json.get<Plan>();
     for (const Json& step : json.at("steps")) {

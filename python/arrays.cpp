@@ -90,36 +90,18 @@ nb::object export_without_waiting(nb::handle object) {
 
 std::string Place::name() const { return is_host() ? "host" : fmt::format("cuda:{}", gpu); }
 
-const void* Arrays::like_input(const char* name, nb::handle object) {
+void* Arrays::tensor(std::string_view name, nb::handle object) {
   if (object.is_none()) return nullptr;
-  const Array array = take(name, object, Access::read);
-  check_type(name, array, problem_.input().type);
-  check_shape(name, array, input_shape(problem_),
-              problem_.input().layout == Layout::nhwc && !problem_.is_reduce());
-  return array.data();
-}
-
-const void* Arrays::like_output(const char* name, nb::handle object) {
-  if (object.is_none()) return nullptr;
-  const Array array = take(name, object, Access::read);
-  check_type(name, array, problem_.output().type);
-  check_shape(name, array, output_shape(problem_), problem_.output().layout == Layout::nhwc);
-  return array.data();
-}
-
-void* Arrays::output(nb::handle object) {
-  const Array array = take("output", object, Access::write);
-  check_type("output", array, problem_.output().type);
-  check_shape("output", array, output_shape(problem_), problem_.output().layout == Layout::nhwc);
+  const Tensor* wanted = problem_.find(name);
+  const Array array =
+      take(name, object, wanted != nullptr && wanted->role == Role::output ? Access::write : Access::read);
+  if (wanted != nullptr) {
+    if (type_name(array) != name_of(wanted->type))
+      refuse(name,
+             fmt::format("its type is {}, not {}. Convert it.", type_name(array), name_of(wanted->type)));
+    check_shape(*wanted, array);
+  }
   return const_cast<void*>(array.data());
-}
-
-const float* Arrays::per_channel(const char* name, nb::handle object) {
-  if (object.is_none()) return nullptr;
-  const Array array = take(name, object, Access::read);
-  check_type(name, array, DType::f32);
-  check_shape(name, array, {problem_.k}, false);
-  return static_cast<const float*>(array.data());
 }
 
 Weights Arrays::weights(nb::handle object) {
@@ -147,11 +129,11 @@ Weights Arrays::weights(nb::handle object) {
 
 Workspace Arrays::workspace(nb::handle object) {
   const Array array = take("workspace", object, Access::write);
-  check_shape("workspace", array, {shape_of(array).begin(), shape_of(array).end()}, false);
+  if (!is_dense(array, row_major(array.ndim()))) refuse("workspace", "it is not dense. Make it contiguous.");
   return {const_cast<void*>(array.data()), array.nbytes()};
 }
 
-Arrays::Array Arrays::take(const char* name, nb::handle object, Access access) {
+Arrays::Array Arrays::take(std::string_view name, nb::handle object, Access access) {
   const nb::object source = place_.is_host() ? nb::borrow(object) : export_without_waiting(object);
   Array array;
   if (nb::ndarray<> writable; access == Access::read) {
@@ -170,15 +152,12 @@ Arrays::Array Arrays::take(const char* name, nb::handle object, Access access) {
   return held_.emplace_back(std::move(array));
 }
 
-void Arrays::check_type(const char* name, const Array& array, DType dtype) const {
-  const std::string_view wanted = name_of(dtype);
-  if (type_name(array) != wanted) {
-    refuse(name, fmt::format("its type is {}, not {}. Convert it.", type_name(array), wanted));
-  }
-}
-
 // PyTorch keeps channels as the second axis of a tensor that has them last in memory. That form is taken too.
-void Arrays::check_shape(const char* name, const Array& array, const Shape& shape, bool channels_last) const {
+void Arrays::check_shape(const Tensor& tensor, const Array& array) const {
+  const std::string& name = tensor.name;
+  const Shape shape = tensor.shape();
+  const bool channels_last = tensor.role != Role::constant && tensor.layout == Layout::nhwc &&
+                             tensor.axes.back().dim == Dim::channel;
   const bool same_shape = std::ranges::equal(shape_of(array), shape);
   if (same_shape && is_dense(array, row_major(shape.size()))) return;
   if (channels_last) {
@@ -199,7 +178,7 @@ void Arrays::check_shape(const char* name, const Array& array, const Shape& shap
                            tuple_text(strides_of(array))));
 }
 
-void Arrays::refuse(const char* name, const std::string& cause) const {
+void Arrays::refuse(std::string_view name, const std::string& cause) const {
   throw InputError(fmt::format("cannot use `{}` for '{}': {}", name, to_spec(problem_), cause));
 }
 

@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "convtune/handle.h"
@@ -30,10 +31,8 @@ class Arrays {
  public:
   Arrays(const Problem& problem, const Place& place) : problem_(problem), place_(place) {}
 
-  const void* like_input(const char* name, nanobind::handle object);
-  const void* like_output(const char* name, nanobind::handle object);
-  void* output(nanobind::handle object);
-  const float* per_channel(const char* name, nanobind::handle object);
+  // An array that the layer has no tensor for is not checked, since the Handle will refuse it.
+  void* tensor(std::string_view name, nanobind::handle object);
   Weights weights(nanobind::handle object);
   Workspace workspace(nanobind::handle object);
 
@@ -41,11 +40,9 @@ class Arrays {
   using Array = nanobind::ndarray<nanobind::ro>;
   enum class Access { read, write };
 
-  Array take(const char* name, nanobind::handle object, Access access);
-  void check_type(const char* name, const Array& array, DType dtype) const;
-  void check_shape(const char* name, const Array& array, const std::vector<int64_t>& shape,
-                   bool channels_last) const;
-  [[noreturn]] void refuse(const char* name, const std::string& cause) const;
+  Array take(std::string_view name, nanobind::handle object, Access access);
+  void check_shape(const Tensor& tensor, const Array& array) const;
+  [[noreturn]] void refuse(std::string_view name, const std::string& cause) const;
 
   const Problem& problem_;
   const Place& place_;

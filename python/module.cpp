@@ -79,11 +79,6 @@ bool is_exclusive(int ordinal) {
   return mode == CU_COMPUTEMODE_EXCLUSIVE_PROCESS;
 }
 
-void launch(const BoundHandle& self, const Operands& operands, Address stream) {
-  const auto released = release_gil_to_run(self);
-  self.handle.run(operands, at(stream));
-}
-
 Workspace take_workspace(const BoundHandle& self, nb::handle object, Arrays& arrays) {
   if (object.is_none()) return {};
   if (!nb::isinstance<BoundWorkspace>(object)) return arrays.workspace(object);
@@ -96,21 +91,19 @@ Workspace take_workspace(const BoundHandle& self, nb::handle object, Arrays& arr
 }
 
 void run(const BoundHandle& self, nb::handle input, nb::handle output, const BoundWeights* weights,
-         nb::handle add, nb::handle scale, nb::handle bias, nb::handle residual, nb::handle slopes,
-         nb::handle workspace, Address stream) {
+         nb::handle workspace, Address stream, const nb::kwargs& named) {
   Arrays arrays(self.problem, *self.place);
   const Workspace scratch = take_workspace(self, workspace, arrays);
-  launch(self,
-         {.input = arrays.like_input("input", input),
-          .add = arrays.like_input("add", add),
-          .weights = weights != nullptr ? &weights->packed : nullptr,
-          .scale = arrays.per_channel("scale", scale),
-          .bias = arrays.per_channel("bias", bias),
-          .residual = arrays.like_output("residual", residual),
-          .slopes = arrays.per_channel("slopes", slopes),
-          .output = arrays.output(output),
-          .workspace = &scratch},
-         stream);
+  Operands operands{.input = arrays.tensor("input", input),
+                    .weights = weights != nullptr ? &weights->packed : nullptr,
+                    .output = arrays.tensor("output", output),
+                    .workspace = &scratch};
+  for (const auto [key, array] : named) {
+    const auto name = nb::cast<std::string_view>(key);
+    operands.named.push_back({name, arrays.tensor(name, array)});
+  }
+  const auto released = release_gil_to_run(self);
+  self.handle.run(operands, at(stream));
 }
 
 BoundWeights pack(const BoundHandle& self, const Weights& weights, Address stream) {
@@ -225,9 +218,8 @@ void bind_handle(nb::module_& module) {
           "accepts",
           [](Self self, const BoundWeights& weights) { return self.handle.accepts(weights.packed); },
           "weights"_a)
-      .def("run", run, "input"_a, "output"_a, "weights"_a = nb::none(), nb::kw_only(), "add"_a = nb::none(),
-           "scale"_a = nb::none(), "bias"_a = nb::none(), "residual"_a = nb::none(), "slopes"_a = nb::none(),
-           "workspace"_a = nb::none(), "stream"_a = 0)
+      .def("run", run, "input"_a, "output"_a, "weights"_a = nb::none(), nb::kw_only(),
+           "workspace"_a = nb::none(), "stream"_a = 0, "operands"_a)
       .def("__repr__", [](Self self) {
         return fmt::format("<Handle '{}' on {}: {}>", self.handle.spec(), self.place->name(),
                            self.handle.choice().variant);

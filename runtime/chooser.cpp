@@ -78,6 +78,7 @@ Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) 
   outcome.handle->device = device_;
   outcome.handle->context = context_;
   outcome.handle->overlap = options_.overlap;
+  outcome.handle->layer.allow(options_.overlap ? Overlap::all : Overlap::none);
   outcome.handle->spec = request.spec;
   outcome.handle->choice.skipped = request.skipped;
   return outcome;
@@ -164,7 +165,6 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
       return skip(fmt::format("it needs {} bytes of workspace, over the limit of {}",
                               executable.workspace_bytes(), *limit));
     }
-    executable.allow(options_.overlap ? Overlap::all : Overlap::none);
     Choice choice{.verified = trial.key.gpu == gpu_,
                   .variant = trial.variant,
                   .config = to_text(trial.config),
@@ -173,7 +173,7 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
                   .tuned_time_us = trial.time_us.value_or(0)};
     return Handle::State{.layer = std::move(executable),
                          .packing = loaded,
-                         .packed_weight_bytes = loaded->plan().packed_weight_bytes,
+
                          .choice = std::move(choice)};
   } catch (const BuildError& error) {
     return unusable(error.what());

@@ -10,7 +10,7 @@
 #include "convtune/dispatcher.h"
 #include "db/database.h"
 #include "runtime/handle_state.h"
-#include "runtime/heuristic/last_resort.h"
+#include "runtime/last_resort.h"
 
 namespace convtune {
 

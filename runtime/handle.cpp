@@ -62,7 +62,7 @@ Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executab
                     .context = context,
                     .layer = executable,
                     .packing = std::make_shared<char>(),
-                    .packed_weight_bytes = executable.plan().packed_weight_bytes,
+
                     .choice = std::move(choice),
                     .spec = spec,
                     .name = spec,
@@ -76,11 +76,11 @@ std::vector<int64_t> Handle::input_shape() const { return convtune::input_shape(
 std::vector<int64_t> Handle::weight_shape() const { return convtune::weight_shape(state_->problem()); }
 std::vector<int64_t> Handle::output_shape() const { return convtune::output_shape(state_->problem()); }
 
-std::size_t Handle::workspace_bytes() const { return state_->workspace_bytes(); }
+std::size_t Handle::workspace_bytes() const { return state_->layer.workspace_bytes(); }
 
 Workspace Handle::allocate_workspace() const {
   if (workspace_bytes() == 0) return {};
-  const auto memory = std::make_shared<Allocation>(allocate(state_->device, state_->workspace_bytes()));
+  const auto memory = std::make_shared<Allocation>(allocate(state_->device, state_->layer.workspace_bytes()));
   Workspace workspace(memory->buffer.get(), workspace_bytes());
   workspace.owner_ = memory;
   return workspace;
@@ -92,7 +92,7 @@ PackedWeights Handle::pack(const Weights& weights, void* stream) const {
   }
   PackedWeights packed;
   packed.state_ = std::make_unique<PackedWeights::State>(
-      PackedWeights::State{state_, allocate(state_->device, state_->packed_weight_bytes)});
+      PackedWeights::State{state_, allocate(state_->device, state_->packed_weight_bytes())});
   packed.refill(weights, stream);
   return packed;
 }
@@ -113,29 +113,23 @@ void Handle::run(const Operands& operands, void* stream) const {
                                      "Pack them with this handle.",
                                      weights->state_->packer->name));
   }
-  state.run(operands, weights != nullptr ? weights->state_->memory.buffer.get() : nullptr, stream);
+  Bindings bindings = bindings_of(state, operands);
+  if (weights != nullptr) bindings.packed_weights = weights->state_->memory.buffer.get();
+  state.run(bindings, operands.workspace, stream);
 }
 
 void Handle::State::pack_weights(const SourceWeights& weights, void* packed, Stream stream) const {
   const ContextScope scope(context);
-  std::visit([&](const auto& kind) { kind.pack_weights(weights, packed, stream); }, layer);
+  layer.pack_weights(weights, packed, stream);
 }
 
-void Handle::State::run(const Operands& operands, const void* packed_weights, Stream stream) const {
-  check_operands(*this, operands);
+void Handle::State::run(Bindings bindings, const Workspace* workspace, Stream stream) const {
+  check_operands(*this, bindings, workspace);
+  if (workspace != nullptr) bindings.workspace = workspace->data();
   std::optional<NvtxRange> range;
   if (!nvtx_name.empty()) range.emplace(nvtx_name);
-  const Bindings bindings{.input = operands.input,
-                          .add = operands.add,
-                          .packed_weights = packed_weights,
-                          .bias = operands.bias,
-                          .scale = operands.scale,
-                          .slopes = operands.slopes,
-                          .residual = operands.residual,
-                          .output = operands.output,
-                          .workspace = operands.workspace != nullptr ? operands.workspace->data() : nullptr};
   const ContextScope scope(context);
-  std::visit([&](const auto& kind) { kind.run(bindings, stream); }, layer);
+  layer.run(bindings, stream);
 }
 
 }  // namespace convtune

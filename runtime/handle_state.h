@@ -2,20 +2,17 @@
 
 #include <memory>
 #include <string>
-#include <variant>
 
 #include "convtune/handle.h"
 #include "plan/executable.h"
-#include "runtime/heuristic/adapted_call.h"
 
 namespace convtune {
 
 struct Handle::State {
   std::shared_ptr<Device> device;  // first, so that it outlives the kernels
   void* context = nullptr;         // the device's
-  std::variant<Executable, AdaptedCall> layer;
+  Executable layer;
   std::shared_ptr<const void> packing;  // the same for handles that can share packed weights
-  int64_t packed_weight_bytes = 0;
   Choice choice;
   std::string spec;
   std::string name;           // the caller's, or the spec
@@ -23,16 +20,12 @@ struct Handle::State {
   bool overlap = true;        // as DispatcherOptions
   std::string nvtx_name;      // empty for no range
 
-  const Problem& problem() const {
-    return std::visit([](const auto& kind) -> const Problem& { return kind.problem(); }, layer);
-  }
-  int64_t workspace_bytes() const {
-    return std::visit([](const auto& kind) { return kind.workspace_bytes(); }, layer);
-  }
+  const Problem& problem() const { return layer.problem(); }
+  int64_t packed_weight_bytes() const { return layer.plan().packed_weight_bytes; }
 
   void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
   // As Handle::run(), with the caller vouching for the packed weights.
-  void run(const Operands& operands, const void* packed_weights, Stream stream) const;
+  void run(Bindings bindings, const Workspace* workspace, Stream stream) const;
 };
 
 // For front ends that run a candidate of the user's choice, with no database.

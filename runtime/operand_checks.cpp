@@ -2,84 +2,73 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 
 namespace convtune {
 namespace {
 
-constexpr std::size_t workspace_alignment = 256;
-
 std::uintptr_t address_of(const void* pointer) { return reinterpret_cast<std::uintptr_t>(pointer); }
 
-[[noreturn]] void refuse_operand(const Handle::State& handle, const char* name, const char* key, bool needed,
-                                 const void* pointer) {
-  if (pointer == nullptr) {
-    refuse_to_run(handle, fmt::format("Operands::{} is null, but the layer needs it. Pass it.", name));
+std::array<NamedOperand, 7> fields_of(const Operands& o) {
+  return {{{"input", o.input},
+           {"add", o.add},
+           {"scale", o.scale},
+           {"bias", o.bias},
+           {"residual", o.residual},
+           {"slopes", o.slopes},
+           {"output", o.output}}};
+}
+
+// As the caller gives it.
+std::string label(std::string_view name) {
+  const bool is_field = std::ranges::count(fields_of({}), name, &NamedOperand::name) > 0;
+  return fmt::format("{}{}", is_field ? "Operands::" : "the operand ", name);
+}
+
+[[noreturn]] void refuse_superfluous(const Handle::State& handle, std::string_view name) {
+  std::vector<std::string_view> taken;
+  for (const Tensor& tensor : handle.problem().tensors) {
+    if (tensor.like != Like::weights) taken.push_back(tensor.name);
   }
-  if (!needed) {
-    refuse_to_run(handle, fmt::format("Operands::{} is set, but the layer would ignore it. Leave it null, or "
-                                      "resolve a spec with {}.",
-                                      name, key));
-  }
+  const auto key = from_name<StepKey>(name);
+  const bool is_switch = key && declaration_of(*key).effect != Effect::activation;
+  refuse_to_run(
+      handle,
+      fmt::format(
+          "{} is set, but the layer would ignore it: it takes {}. Leave it null, or resolve a spec with {}.",
+          label(name), fmt::join(taken, ", "),
+          is_switch ? fmt::format("{}=1", name) : "a step that reads it"));
+}
+
+void check_address(const Handle::State& handle, const Tensor& tensor, const void* pointer) {
+  if (pointer == nullptr)
+    refuse_to_run(handle, fmt::format("{} is null, but the layer needs it. Pass it.", label(tensor.name)));
   const std::uintptr_t address = address_of(pointer);
-  refuse_to_run(handle,
-                fmt::format("Operands::{} is aligned to {} bytes, but the handle was resolved for {}. "
-                            "Align it, or resolve with a lower ResolveOptions::alignment.",
-                            name, address & (~address + 1), handle.alignment));
-}
-
-void check_addresses(const Handle::State& handle, const Operands& operands) {
-  const Problem& p = handle.problem();
-  const auto check = [&](const char* name, const char* key, bool needed, const void* pointer) {
-    if ((pointer != nullptr) != needed || (address_of(pointer) & (handle.alignment - 1)) != 0) {
-      refuse_operand(handle, name, key, needed, pointer);
-    }
-  };
-  check("input", "", true, operands.input);
-  check("add", "add=1", p.has(StepKey::add), operands.add);
-  check("scale", "scale=1", p.has(StepKey::scale), operands.scale);
-  check("bias", "bias=1", p.has(StepKey::bias), operands.bias);
-  check("residual", "residual=1", p.has(StepKey::residual), operands.residual);
-  check("slopes", "act=prelu", p.find("slopes") != nullptr, operands.slopes);
-  check("output", "", true, operands.output);
-}
-
-struct Region {
-  const char* name;
-  const void* start;
-  int64_t bytes;
-};
-
-void check_apart(const Handle::State& handle, const Region& written, const Region& other) {
-  const std::uintptr_t start = address_of(written.start), other_start = address_of(other.start);
-  if (other.start != nullptr && other_start < start + written.bytes && start < other_start + other.bytes) {
-    refuse_to_run(handle, fmt::format("Operands::{0} ({1} bytes) overlaps Operands::{2} ({3} bytes). "
-                                      "Give the {0} a buffer of its own.",
-                                      written.name, written.bytes, other.name, other.bytes));
-  }
+  if ((address & (handle.alignment - 1)) == 0) return;
+  refuse_to_run(handle, fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. "
+                                    "Align it, or resolve with a lower ResolveOptions::alignment.",
+                                    label(tensor.name), address & (~address + 1), handle.alignment));
 }
 
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
-void check_written_memory_is_apart(const Handle::State& handle, const Operands& operands) {
-  const Problem& p = handle.problem();
-  const int64_t input_bytes = p.input_elements() * size_of(p.input().type);
-  const int64_t vector_bytes = p.k * size_of(DType::f32);
-  const Region output{"output", operands.output, p.output_elements() * size_of(p.output().type)};
-  const std::array<Region, 6> read{{{"input", operands.input, input_bytes},
-                                    {"add", operands.add, input_bytes},
-                                    {"scale", operands.scale, vector_bytes},
-                                    {"bias", operands.bias, vector_bytes},
-                                    {"residual", operands.residual, output.bytes},
-                                    {"slopes", operands.slopes, vector_bytes}}};
-  for (const Region& region : read) check_apart(handle, output, region);
-  if (handle.workspace_bytes() == 0) return;
-  const Region workspace{"workspace", operands.workspace->data(), handle.workspace_bytes()};
-  check_apart(handle, workspace, output);
-  for (const Region& region : read) check_apart(handle, workspace, region);
+void check_apart(const Handle::State& handle, const Bindings& bindings, const Tensor* written,
+                 const void* start, int64_t bytes) {
+  for (const Tensor& other : handle.problem().tensors) {
+    if (&other == written || other.like == Like::weights) continue;
+    const std::uintptr_t other_start = address_of(bindings.address_of(other));
+    if (other_start >= address_of(start) + bytes || address_of(start) >= other_start + other.span_bytes())
+      continue;
+    refuse_to_run(
+        handle,
+        fmt::format("Operands::{0} ({1} bytes) overlaps {2} ({3} bytes). Give the {0} a buffer of its own.",
+                    written != nullptr ? "output" : "workspace", bytes, label(other.name),
+                    other.span_bytes()));
+  }
 }
 
 void check_workspace(const Handle::State& handle, const Workspace* workspace) {
-  const auto needed = static_cast<std::size_t>(handle.workspace_bytes());
+  const auto needed = static_cast<std::size_t>(handle.layer.workspace_bytes());
   if (needed == 0) return;
   const std::size_t given = workspace != nullptr && workspace->data() != nullptr ? workspace->bytes() : 0;
   if (given < needed) {
@@ -95,10 +84,30 @@ void check_workspace(const Handle::State& handle, const Workspace* workspace) {
 
 }  // namespace
 
-void check_operands(const Handle::State& handle, const Operands& operands) {
-  check_addresses(handle, operands);
-  check_workspace(handle, operands.workspace);
-  check_written_memory_is_apart(handle, operands);
+Bindings bindings_of(const Handle::State& handle, const Operands& operands) {
+  Bindings bindings;
+  const auto bind = [&](const NamedOperand& operand) {
+    if (operand.data == nullptr) return;
+    const Tensor* tensor = handle.problem().find(operand.name);
+    if (tensor == nullptr || tensor->like == Like::weights) refuse_superfluous(handle, operand.name);
+    if (bindings.address_of(*tensor) != nullptr)
+      refuse_to_run(handle, fmt::format("{} is given twice. Give it once.", label(operand.name)));
+    bindings.bind(*tensor, operand.data);
+  };
+  std::ranges::for_each(fields_of(operands), bind);
+  std::ranges::for_each(operands.named, bind);
+  return bindings;
+}
+
+void check_operands(const Handle::State& handle, const Bindings& bindings, const Workspace* workspace) {
+  const Problem& p = handle.problem();
+  for (const Tensor& tensor : p.tensors) {
+    if (tensor.like != Like::weights) check_address(handle, tensor, bindings.address_of(tensor));
+  }
+  check_workspace(handle, workspace);
+  check_apart(handle, bindings, &p.output(), bindings.output, p.output().span_bytes());
+  if (const int64_t bytes = handle.layer.workspace_bytes(); bytes > 0)
+    check_apart(handle, bindings, nullptr, workspace->data(), bytes);
 }
 
 void refuse_to_run(const Handle::State& handle, const std::string& cause) {

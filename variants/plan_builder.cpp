@@ -127,7 +127,7 @@ void PlanBuilder::launch(const std::string& entry, const Launch& launch) {
                                       .block = {launch.threads, 1, 1},
                                       .shared_bytes = launch.shared_bytes,
                                       .overlaps = launch.overlaps,
-                                      .routing = launch.routing});
+                                      .arguments = launch.arguments});
 }
 
 void PlanBuilder::pack_weights(const std::string& entry, int64_t packed_bytes) {
@@ -139,7 +139,7 @@ void PlanBuilder::pack_weights(const std::string& entry, int64_t packed_bytes) {
        .entry = entry,
        .grid = {blocks, 1, 1},
        .block = {packing_threads, 1, 1},
-       .routing = {.weights = {Slot::source_weights}, .output = {Slot::packed_weights}}});
+       .arguments = {Routing{.weights = {Slot::source_weights}, .output = {Slot::packed_weights}}}});
 }
 
 void PlanBuilder::call_library(LibraryStep step) { plan_.steps.emplace_back(std::move(step)); }
@@ -152,8 +152,7 @@ void PlanBuilder::append(const Plan& plan, const BufferRef& input) {
   plan_.modules.insert(plan_.modules.end(), plan.modules.begin(), plan.modules.end());
   for (Step step : plan.steps) {
     if (auto* kernel = std::get_if<KernelStep>(&step)) kernel->module += first_module;
-    BufferRef& source = std::visit([](auto& kind) -> BufferRef& { return kind.routing.input; }, step);
-    if (source.slot == Slot::input) source = {input.slot, input.offset_bytes + source.offset_bytes};
+    reroute_input(step, input);
     plan_.steps.push_back(std::move(step));
   }
   plan_.guards.insert(plan_.guards.end(), plan.guards.begin(), plan.guards.end());
@@ -161,7 +160,7 @@ void PlanBuilder::append(const Plan& plan, const BufferRef& input) {
 }
 
 BufferRef PlanBuilder::reserve_workspace(const Expr& bytes) {
-  BufferRef reserved{Slot::workspace, round_up(plan_.workspace_bytes, Expr(256))};
+  BufferRef reserved{Slot::workspace, round_up(plan_.workspace_bytes, Expr(workspace_alignment))};
   plan_.workspace_bytes = reserved.offset_bytes + bytes;
   return reserved;
 }

@@ -5,6 +5,7 @@
 #include <string>
 #include <type_traits>
 #include <typeinfo>
+#include <vector>
 
 #include "variants/variant.h"
 
@@ -25,7 +26,7 @@ struct Launch {
   int threads = 0;
   Expr shared_bytes = 0;
   bool overlaps = false;  // the kernel calls wait_for_earlier_kernels(): see device/kernel/overlap.cuh
-  Routing routing;
+  std::vector<Argument> arguments{Routing{}};
 };
 
 template <class T>

@@ -86,7 +86,8 @@ class CudaKernel final : public Kernel {
               static_cast<int>(dynamic_bytes));
   }
 
-  void launch(const LaunchShape& shape, const void* argument, Stream stream) const override {
+  void launch(const LaunchShape& shape, std::span<const void* const> arguments,
+              Stream stream) const override {
     std::array<CUlaunchAttribute, 2> attributes{};
     unsigned count = 0;
     // The driver overlaps only a kernel with a kernel. After a copy, a memset or a child graph it waits as
@@ -103,8 +104,7 @@ class CudaKernel final : public Kernel {
         shape.grid[0],     shape.grid[1],  shape.grid[2],      shape.block[0],
         shape.block[1],    shape.block[2], shape.shared_bytes, static_cast<CUstream>(stream),
         attributes.data(), count};
-    void* parameter = const_cast<void*>(argument);
-    CUDA_CALL(cuLaunchKernelEx, &config, function_, &parameter, nullptr);
+    CUDA_CALL(cuLaunchKernelEx, &config, function_, const_cast<void**>(arguments.data()), nullptr);
   }
 
   KernelUsage usage(const LaunchShape& shape) const override {

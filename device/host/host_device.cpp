@@ -36,13 +36,14 @@ Host& host_state() {
 class HostKernel final : public Kernel {
  public:
   HostKernel(void* function, void* running_thread)
-      : function_(reinterpret_cast<void (*)(const void*)>(function)),
+      : function_(reinterpret_cast<host::Entry>(function)),
         running_thread_(static_cast<const host::ThreadContext**>(running_thread)) {}
 
-  void launch(const LaunchShape& shape, const void* argument, Stream /*stream*/) const override {
+  void launch(const LaunchShape& shape, std::span<const void* const> arguments,
+              Stream /*stream*/) const override {
     const std::lock_guard lock(host_state().mutex);
     host::run_grid(
-        {function_, running_thread_, argument, shape, launches_++ % 2 == 1, host_state().guard_bands});
+        {function_, running_thread_, arguments, shape, launches_++ % 2 == 1, host_state().guard_bands});
   }
 
   KernelUsage usage(const LaunchShape& shape) const override {
@@ -50,7 +51,7 @@ class HostKernel final : public Kernel {
   }
 
  private:
-  void (*function_)(const void*);
+  host::Entry function_;
   const host::ThreadContext** running_thread_;
   mutable unsigned launches_ = 0;
 };

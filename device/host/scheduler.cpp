@@ -163,7 +163,9 @@ void add_thread() {
                                 [&thread](context::fiber&& scheduler) -> context::fiber {
                                   thread.scheduler = std::move(scheduler);
                                   while (true) {
-                                    machine().launch->kernel(machine().launch->argument);
+                                    const GridLaunch& launch = *machine().launch;
+                                    if (!launch.kernel(launch.arguments.data(), launch.arguments.size()))
+                                      fail("a wrong number of arguments");
                                     yield(State::done);
                                   }
                                 });

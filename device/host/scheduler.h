@@ -8,10 +8,13 @@
 
 namespace convtune::host {
 
+// Returns false, and does nothing, unless the kernel takes so many arguments.
+using Entry = bool (*)(const void* const* arguments, unsigned count);
+
 struct GridLaunch {
-  void (*kernel)(const void*);
+  Entry kernel;
   const ThreadContext** running_thread;  // the module's own pointer, through which the shim works
-  const void* argument;
+  std::span<const void* const> arguments;
   LaunchShape shape;
   // Which end the threads of the first block start from. Blocks alternate, since a missing barrier can pass
   // in one order and fail in the other.

@@ -101,6 +101,23 @@ class WarpValues {
   const unsigned char* bytes_;
 };
 
+template <class T>
+struct Argument {
+  static const T& at(const void* address) { return *static_cast<const T*>(address); }
+};
+template <class T>
+struct Argument<const T&> : Argument<T> {};
+
+template <class... Parameters>
+bool call_kernel(void (*kernel)(Parameters...), const void* const* arguments, unsigned count) {
+  struct Call {
+    Call(void (*function)(Parameters...), Parameters... values) { function(values...); }
+  };
+  // Braces, unlike a function's parentheses, evaluate from left to right.
+  if (count == sizeof...(Parameters)) Call{kernel, Argument<Parameters>::at(*arguments++)...};
+  return count == sizeof...(Parameters);
+}
+
 inline float half_to_float(unsigned short bits) {
   const unsigned sign = (bits & 0x8000u) << 16, magnitude = (bits & 0x7fffu) << 13;
   if ((bits & 0x7c00) == 0x7c00) return __uint_as_float(sign | 0x7f800000 | magnitude);

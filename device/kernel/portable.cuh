@@ -12,6 +12,8 @@
 #define ASSUME(condition) __builtin_assume(condition)
 #define ASSUME_GLOBAL(pointer) __builtin_assume(__isGlobal(pointer))
 #define KERNEL_ARGUMENT(Type) const Type
+#define KERNEL_OF(name, threads, blocks_per_sm, ...) \
+  extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) name(__VA_ARGS__)
 #else
 #include "device/kernel/host_shim.cuh"
 #define UNROLL
@@ -20,13 +22,20 @@
 #define ASSUME(condition) ((condition) ? void() : __builtin_trap())
 #define ASSUME_GLOBAL(pointer) void()
 #define KERNEL_ARGUMENT(Type) const Type&
+#define KERNEL_OF(name, threads, blocks_per_sm, ...)                                \
+  static void convtune_kernel_##name(__VA_ARGS__);                                  \
+  extern "C" __global__ bool name(const void* const* arguments, unsigned count) {   \
+    return ::convtune::host::call_kernel(convtune_kernel_##name, arguments, count); \
+  }                                                                                 \
+  static void convtune_kernel_##name(__VA_ARGS__)
 #endif
 
 #define INLINE __device__ __forceinline__
 
-// Starts the definition of a kernel whose one argument is `args`.
+// KERNEL_OF starts the definition of a kernel with any parameters. A large struct among them is a
+// KERNEL_ARGUMENT, which the host device does not copy for each thread. This one's only parameter is `args`.
 #define DEFINE_KERNEL(name, Args, threads, blocks_per_sm) \
-  extern "C" __global__ void __launch_bounds__(threads, blocks_per_sm) name(KERNEL_ARGUMENT(Args) args)
+  KERNEL_OF(name, threads, blocks_per_sm, KERNEL_ARGUMENT(Args) args)
 
 using u16 = unsigned short;
 using u32 = unsigned;

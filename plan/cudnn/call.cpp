@@ -17,7 +17,7 @@ namespace {
 // Padded, so that the engine's own workspace stays aligned.
 int64_t rounded_bias_bytes(const Convolution& convolution) {
   const Problem& p = convolution.problem;
-  return convolution.rounded_bias ? round_up(p.k * size_of(p.output().type), 256) : 0;
+  return convolution.rounded_bias ? round_up(p.k * size_of(p.output().type), workspace_alignment) : 0;
 }
 
 class Call final : public LibraryCall {
@@ -45,7 +45,7 @@ class Call final : public LibraryCall {
   void run(const KernelArgs& args, Stream stream) const override {
     KernelArgs routed = args;
     if (bias_bytes_ > 0) {
-      routed.bias = static_cast<const float*>(args.workspace);
+      routed.operands[static_cast<int>(StepKey::bias)].data = args.workspace;
       routed.workspace = static_cast<std::byte*>(args.workspace) + bias_bytes_;
     }
     handles_.execute(plan_, make_arguments(problem_, routed), static_cast<cudaStream_t>(stream));

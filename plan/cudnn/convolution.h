@@ -35,7 +35,7 @@ struct EngineConfig {
 };
 
 // What cuDNN has for one graph, less the engines that are too imprecise for the layer's type.
-struct Offer {
+struct EngineList {
   struct Entry {
     EngineConfig config;
     bool compiles = false;  // at run time, which takes a second or more
@@ -53,7 +53,7 @@ std::string version();
 std::optional<std::string> obstacle(const Problem& problem);
 bool can_fuse_epilogue(const Problem& problem);
 
-Offer offer(const Convolution& convolution, const Device& device);
+EngineList list_engines(const Convolution& convolution, const Device& device);
 
 LibraryStep make_step(const Convolution& convolution, const EngineConfig& config);
 std::unique_ptr<LibraryCall> load_call(const std::string& record, const Device& device);

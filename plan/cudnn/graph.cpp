@@ -5,19 +5,14 @@
 #include <functional>
 
 #include "base/error.h"
+#include "ops/spec.h"
 
 namespace convtune::cudnn {
 namespace {
 
-enum TensorId : int64_t {
-  input_id = 1,
-  weights_id,
-  output_id,
-  scale_id,
-  bias_id,
-  residual_id,
-  first_virtual_id
-};
+constexpr int64_t input_id = 1, weights_id = 2, output_id = 3;
+constexpr int64_t operand_id(StepKey key) { return output_id + 1 + static_cast<int>(key); }
+constexpr int64_t first_virtual_id = operand_id(StepKey::end);
 
 constexpr int64_t tensor_alignment = 16;  // a Plan's default, and enough for every engine
 
@@ -121,62 +116,59 @@ Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
       .finalize("describe the convolution");
 }
 
-Descriptor pointwise(cudnnPointwiseMode_t mode) {
-  return Descriptor(CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
-      .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
-}
-
-Descriptor rectifier() {
-  return pointwise(CUDNN_POINTWISE_RELU_FWD)
-      .set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
-}
-
-Descriptor activation(const Activation& act) {
-  switch (act.kind) {
-    case Act::silu: return pointwise(CUDNN_POINTWISE_SWISH_FWD);
-    case Act::gelu: return pointwise(CUDNN_POINTWISE_GELU_FWD);
-    case Act::tanh: return pointwise(CUDNN_POINTWISE_TANH_FWD);
-    case Act::sigmoid: return pointwise(CUDNN_POINTWISE_SIGMOID_FWD);
-    case Act::relu: return rectifier();
-    case Act::relu6: return rectifier().set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, 6.0);
-    case Act::prelu:
-      return rectifier().set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE,
-                             double{act.number});
-    default: throw BuildError("cuDNN has no activation " + std::string(traits_of(act.kind).name));
+// Nothing if cuDNN has no such activation.
+std::optional<cudnnPointwiseMode_t> mode_of(const StageStep& step) {
+  const Effect effect = declaration_of(step.key).effect;
+  if (effect == Effect::sum) return CUDNN_POINTWISE_ADD;
+  if (effect == Effect::product) return CUDNN_POINTWISE_MUL;
+  switch (step.act.kind) {
+    case Act::silu: return CUDNN_POINTWISE_SWISH_FWD;
+    case Act::gelu: return CUDNN_POINTWISE_GELU_FWD;
+    case Act::tanh: return CUDNN_POINTWISE_TANH_FWD;
+    case Act::sigmoid: return CUDNN_POINTWISE_SIGMOID_FWD;
+    case Act::relu:
+    case Act::relu6:
+    case Act::prelu: return CUDNN_POINTWISE_RELU_FWD;
+    default: return std::nullopt;
   }
 }
 
-struct EpilogueStage {
-  Descriptor function;
-  std::optional<Descriptor> operand;
-};
+Descriptor pointwise(const StageStep& step) {
+  const auto mode = mode_of(step);
+  if (!mode) throw BuildError("cuDNN has no " + to_spec(step));
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, *mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  if (mode == CUDNN_POINTWISE_RELU_FWD)
+    function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
+  if (step.act.kind == Act::relu6) function.set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, 6.0);
+  if (step.act.kind == Act::prelu)
+    function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, double{step.act.number});
+  return function.finalize("describe the epilogue");
+}
 
 // The residual comes before the bias, as in the pattern of cuDNN's precompiled conv-bias-activation engines.
-std::vector<EpilogueStage> epilogue(const Convolution& convolution) {
-  const Problem& p = convolution.problem;
-  std::vector<EpilogueStage> stages;
-  if (p.has(StepKey::scale))
-    stages.push_back({pointwise(CUDNN_POINTWISE_MUL), per_channel(convolution, scale_id, DType::f32)});
-  if (p.has(StepKey::residual)) {
-    stages.push_back(
-        {pointwise(CUDNN_POINTWISE_ADD), like_output(convolution, residual_id, p.output().type)});
-  }
-  if (p.has(StepKey::bias)) {
-    const DType type = convolution.rounded_bias ? p.output().type : DType::f32;
-    stages.push_back({pointwise(CUDNN_POINTWISE_ADD), per_channel(convolution, bias_id, type)});
-  }
-  if (p.act().kind != Act::none) stages.push_back({activation(p.act()), std::nullopt});
-  return stages;
+std::vector<StageStep> epilogue_of(const Problem& p) {
+  std::vector<StageStep> steps = p.after;
+  const auto bias = std::ranges::adjacent_find(steps, [](const StageStep& a, const StageStep& b) {
+    return a.key == StepKey::bias && b.key == StepKey::residual;
+  });
+  if (bias != steps.end()) std::iter_swap(bias, bias + 1);
+  return steps;
 }
 
-Descriptor apply(EpilogueStage stage, const Descriptor& value, const Descriptor& result) {
+Descriptor apply(const Convolution& convolution, const StageStep& step, const Descriptor& value,
+                 const Descriptor& result) {
   Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  operation
-      .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, stage.function.finalize("describe the epilogue"))
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, pointwise(step))
       .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result);
-  if (stage.operand) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *stage.operand);
+  if (const Tensor* operand = convolution.problem.operand_of(step.key)) {
+    const bool rounded = convolution.rounded_bias && step.key == StepKey::bias;
+    const DType type = rounded ? convolution.problem.output().type : operand->type;
+    const auto describe = operand->like == Like::output ? like_output : per_channel;
+    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, describe(convolution, operand_id(step.key), type));
+  }
   return operation.finalize("apply the epilogue");
 }
 
@@ -197,21 +189,21 @@ std::optional<std::string> obstacle(const Problem& p) {
 }
 
 bool can_fuse_epilogue(const Problem& p) {
-  return p.act().kind != Act::hardswish && p.operand_of(StepKey::act) == nullptr;
+  return std::ranges::all_of(p.after, [](const StageStep& step) { return mode_of(step).has_value(); });
 }
 
 Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
-  const std::vector<EpilogueStage> stages = epilogue(convolution);
+  const std::vector<StageStep> steps = epilogue_of(convolution.problem);
   std::vector<Descriptor> values;
-  values.reserve(stages.size() + 1);
-  for (int64_t i = 0; i < std::ssize(stages); ++i) {
+  values.reserve(steps.size() + 1);
+  for (int64_t i = 0; i < std::ssize(steps); ++i) {
     values.push_back(like_output(convolution, first_virtual_id + i, DType::f32));
   }
   values.push_back(like_output(convolution, output_id, convolution.problem.output().type));
 
   std::vector<Descriptor> operations{convolve(convolution, values[0])};
-  for (std::size_t i = 0; i < stages.size(); ++i)
-    operations.push_back(apply(stages[i], values[i], values[i + 1]));
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    operations.push_back(apply(convolution, steps[i], values[i], values[i + 1]));
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
@@ -222,16 +214,16 @@ Descriptor make_arguments(const Problem& p, const KernelArgs& args) {
   std::array<int64_t, first_virtual_id> ids{};
   std::array<const void*, first_virtual_id> addresses{};
   int64_t count = 0;
-  const auto bind = [&](TensorId id, const void* address) {
+  const auto bind = [&](int64_t id, const void* address) {
     ids[count] = id;
     addresses[count++] = address;
   };
   bind(input_id, args.input);
   bind(weights_id, args.weights);
   bind(output_id, args.output);
-  if (p.has(StepKey::scale)) bind(scale_id, args.scale);
-  if (p.has(StepKey::bias)) bind(bias_id, args.bias);
-  if (p.has(StepKey::residual)) bind(residual_id, args.residual);
+  for (const Tensor& operand : p.tensors) {
+    if (operand.step) bind(operand_id(*operand.step), args.operand(*operand.step).data);
+  }
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids.data())
       .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, addresses.data())

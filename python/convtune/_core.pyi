@@ -101,15 +101,11 @@ class Handle:
         output: Array,
         weights: PackedWeights | None = None,
         *,
-        add: Array | None = None,
-        scale: Array | None = None,
-        bias: Array | None = None,
-        residual: Array | None = None,
-        slopes: Array | None = None,
         workspace: Workspace | Array | None = None,
         stream: int = 0,
+        **operands: Array | None,
     ) -> None:
-        """Queues the layer on the stream. Give exactly the operands that its spec names."""
+        """Queues the layer on the stream. Give exactly the operands that its spec names, such as `bias`."""
 
 @final
 class Dispatcher:

@@ -12,8 +12,7 @@
 namespace convtune {
 
 constexpr auto enum_names(VectorOp) {
-  return std::to_array<std::string_view>(
-      {"add", "subtract", "multiply", "divide", "divide_by_root", "slope"});
+  return std::to_array<std::string_view>({"add", "subtract", "multiply", "divide", "divide_by_root"});
 }
 
 namespace python {
@@ -39,7 +38,10 @@ Constants constants_of(nb::handle form) {
   Constants constants{stored_as(named<Arithmetic>(field<std::string>(form, "weight_dtype"))),
                       field<bool>(form, "weights_channels_last")};
   for (const auto& [op, type, per_channel, number] : field<std::vector<Step>>(form, "steps")) {
-    constants.steps.push_back({named<VectorOp>(op), std::nullopt, per_channel, number});
+    // Any other name is that of an activation's tensor, which the batch checks.
+    const std::optional<VectorOp> arithmetic = from_name<VectorOp>(op);
+    constants.steps.push_back(
+        {arithmetic.value_or(VectorOp{}), std::nullopt, per_channel, number, arithmetic ? "" : op});
     if (type) constants.steps.back().type = stored_as(named<Arithmetic>(*type));
   }
   return constants;
@@ -60,7 +62,7 @@ void make_layer(Layer* self, nb::handle form, nb::object calls) {
 }
 
 Round begin(Group& self, FrozenPacks& frozen, nb::handle first_input, nb::handle constants, Flags flags) {
-  return self.begin(frozen, Tensor(first_input), constants, flags);
+  return self.begin(frozen, TorchTensor(first_input), constants, flags);
 }
 
 nb::object passing_arena(const Round& self) {

@@ -13,7 +13,7 @@ nb::tuple memory_of(nb::handle tensor) {
 
 // Lasting memory comes from another stream, and any stream may read it next.
 void fill_for_all_streams(Packed& packed, const nb::object& arena) {
-  const Tensor memory(arena);
+  const TorchTensor memory(arena);
   memory.synchronize_device();
   packed.fill(arena);
   memory.synchronize_device();
@@ -44,7 +44,7 @@ std::shared_ptr<const Packed> FrozenPacks::keep(const std::shared_ptr<Packed>& u
   std::vector<const void*> identity = unfilled->identity();
   if (const auto kept = packs_.find(identity); kept != packs_.end()) return kept->second;
   const nb::object first = unfilled->sources()[0].tensor;
-  if (Tensor(first).is_capturing()) return nullptr;
+  if (TorchTensor(first).is_capturing()) return nullptr;
   unfilled->hold_memory_of_sources();
   fill_for_all_streams(*unfilled, allocate_(unfilled->arena_bytes(), first.attr("device")));
   return packs_.try_emplace(std::move(identity), unfilled).first->second;

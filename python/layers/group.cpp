@@ -6,7 +6,7 @@ namespace convtune::python {
 
 namespace nb = nanobind;
 
-Round Group::begin(FrozenPacks& frozen, const Tensor& first_input, nb::handle constants, Flags flags) {
+Round Group::begin(FrozenPacks& frozen, const TorchTensor& first_input, nb::handle constants, Flags flags) {
   const CallKey key = first_input.key(flags);
   std::shared_ptr<Maps>& expected = expected_[key];
   if (!expected) {
@@ -20,7 +20,7 @@ Round Group::begin(FrozenPacks& frozen, const Tensor& first_input, nb::handle co
   return round;
 }
 
-Round Group::pack(FrozenPacks* frozen, const Maps& maps, nb::handle constants, const Tensor& input) {
+Round Group::pack(FrozenPacks* frozen, const Maps& maps, nb::handle constants, const TorchTensor& input) {
   std::shared_ptr<const Packed::Layout>& layout = layouts_[maps];
   if (!layout) layout = std::make_shared<Packed::Layout>(maps, layers_);
   const auto packed = std::make_shared<Packed>(layout, constants, input);

@@ -22,9 +22,9 @@ class Group {
  public:
   explicit Group(std::vector<Constants> layers) : layers_(std::move(layers)) {}
 
-  Round begin(FrozenPacks& frozen, const Tensor& first_input, nanobind::handle constants, Flags flags);
+  Round begin(FrozenPacks& frozen, const TorchTensor& first_input, nanobind::handle constants, Flags flags);
   // Nothing is frozen if that is null.
-  Round pack(FrozenPacks* frozen, const Maps& maps, nanobind::handle constants, const Tensor& input);
+  Round pack(FrozenPacks* frozen, const Maps& maps, nanobind::handle constants, const TorchTensor& input);
 
  private:
   std::vector<Constants> layers_;

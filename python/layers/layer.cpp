@@ -21,8 +21,6 @@ namespace {
 
 namespace nb = nanobind;
 
-constexpr int64_t workspace_alignment = 256;  // on the CPU, PyTorch aligns to only 64
-
 // Only `allocate` may let go of the GIL. Python frees the Place, so the memory's owner needs no other care.
 std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Constants& constants,
                                               const nb::callable& allocate) {
@@ -35,7 +33,7 @@ std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Co
   if (const auto known = maps.find(key); known != maps.end()) return known->second;
   const Allocate from_python = [&](int64_t bytes) {
     const nb::object memory = allocate(bytes);
-    return Buffer(static_cast<std::byte*>(Tensor(memory).data()), [memory](std::byte*) {});
+    return Buffer(static_cast<std::byte*>(TorchTensor(memory).data()), [memory](std::byte*) {});
   };
   const auto map =
       std::make_shared<PackingMap>(bound.handle, type, layout, place.packings->kernels, from_python, nullptr);
@@ -61,7 +59,7 @@ Launch::Launch(const BoundHandle& bound, const Constants& constants, bool channe
 nb::object Layer::call(nb::handle self, nb::handle x, nb::handle residual, nb::handle constants,
                        const Round* round, std::size_t index) {
   static const nb::handle owner_name = interned("owner"), watch = interned("watch");
-  const Tensor input(x);
+  const TorchTensor input(x);
   const CallKey key =
       input.key(round != nullptr ? round->flags : nb::cast<Flags>(self.attr("flags")(x.attr("device"))));
   nb::object verdict;
@@ -87,13 +85,14 @@ nb::object Layer::call(nb::handle self, nb::handle x, nb::handle residual, nb::h
   return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, residual);
 }
 
-nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t index, const Tensor& x,
+nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
                       nb::handle residual) {
   const Operand input = x.operand(channels_last_);
-  const Operand added = residual.is_none() ? Operand() : Tensor(residual).operand(channels_last_);
+  const Operand added = residual.is_none() ? Operand() : TorchTensor(residual).operand(channels_last_);
   const Operand output = x.empty(launch.output_size, launch.output_strides);
   const Handle& handle = launch.handle.handle;
   const auto needed = static_cast<int64_t>(handle.workspace_bytes());
+  // On the CPU, PyTorch aligns to only 64 bytes.
   const Operand scratch = needed > 0 ? x.bytes(needed + workspace_alignment) : Operand();
   const Workspace workspace(at(round_up(reinterpret_cast<int64_t>(scratch.data), workspace_alignment)),
                             needed);

@@ -30,7 +30,7 @@ class Layer {
                         nanobind::handle constants, const Round* round, std::size_t index);
 
  private:
-  nanobind::object run(const Launch& launch, const Packed& packed, std::size_t index, const Tensor& x,
+  nanobind::object run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
                        nanobind::handle residual);
 
   Group alone_;

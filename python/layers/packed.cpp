@@ -22,18 +22,20 @@ Packed::Layout::Layout(Maps layer_maps, const std::vector<Constants>& layers) : 
     const Problem& problem = state_of(maps[i]->handle()).problem();
     sources.push_back({constant++, weight_type, problem.weight_elements(), weights_channels_last, 16});
     for (const ChannelStep& step : steps) {
-      if (step.type) sources.push_back({constant++, *step.type, step.per_channel ? problem.k : 1});
+      const Tensor* named = problem.find(step.tensor);
+      const int64_t channels = named != nullptr ? named->elements() : problem.k;
+      if (step.type) sources.push_back({constant++, *step.type, step.per_channel ? channels : 1});
     }
   }
   batch.emplace(packed);
 }
 
-Packed::Packed(std::shared_ptr<const Layout> layout, nb::handle constants, const Tensor& input)
+Packed::Packed(std::shared_ptr<const Layout> layout, nb::handle constants, const TorchTensor& input)
     : layout_(std::move(layout)) {
   sources_.reserve(layout_->sources.size());
   for (const Layout::Source& source : layout_->sources) {
     const nb::object given = constants[source.constant];
-    const Tensor tensor(given);
+    const TorchTensor tensor(given);
     // Dynamo's guards miss what `.data` or Module.to() does to a parameter.
     if (!tensor.holds(source.elements, source.type) || !tensor.is_beside(input)) {
       throw Error(
@@ -55,7 +57,7 @@ void Packed::hold_memory_of_sources() {
 }
 
 void Packed::fill(const nb::object& arena) {
-  const Tensor memory(arena);
+  const TorchTensor memory(arena);
   arena_ = {arena, memory.data()};
   std::vector<const void*> addresses(sources_.size());
   std::ranges::transform(sources_, addresses.begin(), &Operand::data);

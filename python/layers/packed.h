@@ -41,7 +41,7 @@ class Packed {
   };
 
   // `constants` are those of all the group's layers, in a row.
-  Packed(std::shared_ptr<const Layout> layout, nanobind::handle constants, const Tensor& input);
+  Packed(std::shared_ptr<const Layout> layout, nanobind::handle constants, const TorchTensor& input);
 
   // A layer reads its weights from here if they need no packing.
   const std::vector<Operand>& sources() const { return sources_; }

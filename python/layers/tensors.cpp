@@ -45,41 +45,41 @@ const Torch& torch() {
 
 }  // namespace
 
-Tensor::Tensor(nb::handle object) : object_(object) {
+TorchTensor::TorchTensor(nb::handle object) : object_(object) {
   if (torch().table->view_of(object.ptr(), &view_) != 0) throw nb::python_error();
 }
 
-bool Tensor::holds(int64_t elements, DType type) const {
+bool TorchTensor::holds(int64_t elements, DType type) const {
   using Code = nb::dlpack::dtype_code;
   const Code code = type == DType::bf16 ? Code::Bfloat : Code::Float;
   return view_.dtype.code == static_cast<std::uint8_t>(code) && view_.dtype.bits == 8 * size_of(type) &&
          std::reduce(view_.shape, view_.shape + view_.ndim, int64_t{1}, std::multiplies()) == elements;
 }
 
-bool Tensor::is_beside(const Tensor& other) const {
+bool TorchTensor::is_beside(const TorchTensor& other) const {
   return is_on_gpu() == other.is_on_gpu() && view_.device.device_id == other.view_.device.device_id;
 }
 
-CallKey Tensor::key(Flags flags) const {
+CallKey TorchTensor::key(Flags flags) const {
   CallKey key{view_.device.device_type, view_.device.device_id,
               (flags.first ? 2 : 0) + (flags.second ? 1 : 0)};
   std::copy_n(view_.shape, std::min(view_.ndim, 5), key.begin() + 3);
   return key;
 }
 
-Stream Tensor::current_stream() const {
+Stream TorchTensor::current_stream() const {
   return is_on_gpu() ? PyLong_AsVoidPtr(torch().current_stream(view_.device.device_id).ptr()) : nullptr;
 }
 
-bool Tensor::is_capturing() const {
+bool TorchTensor::is_capturing() const {
   return is_on_gpu() && nb::cast<bool>(torch().module.attr("cuda").attr("is_current_stream_capturing")());
 }
 
-void Tensor::synchronize_device() const {
+void TorchTensor::synchronize_device() const {
   if (is_on_gpu()) torch().module.attr("cuda").attr("synchronize")(view_.device.device_id);
 }
 
-bool Tensor::is_dense(bool channels_last) const {
+bool TorchTensor::is_dense(bool channels_last) const {
   int64_t elements = 1;
   for (int place = view_.ndim - 1; place >= 0; --place) {
     const int axis = !channels_last || place == 0 ? place : place == view_.ndim - 1 ? 1 : place + 1;
@@ -89,29 +89,29 @@ bool Tensor::is_dense(bool channels_last) const {
   return true;
 }
 
-Operand Tensor::operand(bool channels_last, std::size_t alignment) const {
+Operand TorchTensor::operand(bool channels_last, std::size_t alignment) const {
   if (is_dense(channels_last) && reinterpret_cast<std::uintptr_t>(data()) % alignment == 0)
     return {nb::borrow(object_), data()};
   const char* format = !channels_last    ? "contiguous_format"
                        : view_.ndim == 4 ? "channels_last"
                                          : "channels_last_3d";
   const nb::object copy = object_.attr("clone")("memory_format"_a = torch().module.attr(format));
-  return {copy, Tensor(copy).data()};
+  return {copy, TorchTensor(copy).data()};
 }
 
-Operand Tensor::empty(nb::handle size, nb::handle strides) const {
+Operand TorchTensor::empty(nb::handle size, nb::handle strides) const {
   static const nb::handle dtype = interned("dtype"), new_empty_strided = interned("new_empty_strided");
   // The usual way takes as long as the launch. The quick one knows only the current GPU.
   const bool is_current = is_on_gpu() && nb::cast<int>(torch().current_gpu()) == view_.device.device_id;
   const nb::object made = is_current ? torch().empty_on_current_gpu(size, strides, object_.attr(dtype))
                                      : object_.attr(new_empty_strided)(size, strides);
-  return {made, Tensor(made).data()};
+  return {made, TorchTensor(made).data()};
 }
 
-Operand Tensor::bytes(int64_t count) const {
+Operand TorchTensor::bytes(int64_t count) const {
   const nb::object made = torch().module.attr("empty")(count, "dtype"_a = torch().module.attr("uint8"),
                                                        "device"_a = object_.attr("device"));
-  return {made, Tensor(made).data()};
+  return {made, TorchTensor(made).data()};
 }
 
 }  // namespace convtune::python

@@ -25,13 +25,13 @@ struct Operand {
 // Takes a number of bytes and a torch.device, and returns a tensor that outlasts any CUDA graph's pool.
 using AllocateLasting = nanobind::callable;
 
-class Tensor {
+class TorchTensor {
  public:
-  explicit Tensor(nanobind::handle object);
+  explicit TorchTensor(nanobind::handle object);
 
   void* data() const { return static_cast<std::byte*>(view_.data) + view_.byte_offset; }
   bool holds(int64_t elements, DType type) const;
-  bool is_beside(const Tensor& other) const;  // on its device
+  bool is_beside(const TorchTensor& other) const;  // on its device
   CallKey key(Flags flags) const;
   Stream current_stream() const;
   bool is_capturing() const;

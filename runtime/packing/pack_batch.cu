@@ -1,16 +1,10 @@
-// Packs the weights of many layers in one launch, and works out their f32 scales, biases and slopes.
+// Packs the weights of many layers in one launch, and works out their f32 vectors.
 // Block: pack_threads channels of one layer's vectors, or pack_tiles_per_block tiles of its weights.
-#include "device/kernel/memory.cuh"
 #include "device/kernel/overlap.cuh"
+#include "plan/any_type.cuh"
 #include "runtime/packing/pack_batch_args.h"
 
 using namespace convtune;
-
-INLINE float load_value(const void* data, DType type, int index) {
-  if (type == DType::f16) return load_global<1>(static_cast<const Half*>(data) + index)[0];
-  if (type == DType::bf16) return load_global<1>(static_cast<const BFloat*>(data) + index)[0];
-  return load_global<1>(static_cast<const float*>(data) + index)[0];
-}
 
 template <class Args>
 INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
@@ -25,7 +19,7 @@ INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
                     ? step.number
                     : load_value(step.values, static_cast<DType>(step.type), channel * step.stride);
   }
-  float scale = 1, bias = 0, slope = 0;
+  float scale = 1, bias = 0;
   UNROLL
   for (int i = 0; i < most_vector_steps; ++i) {
     if (i >= job.steps) break;
@@ -37,13 +31,11 @@ INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
       case VectorOp::multiply: scale *= value, bias *= value; break;
       case VectorOp::divide:
       case VectorOp::divide_by_root: scale /= value, bias /= value; break;
-      case VectorOp::slope: slope = value; break;
     }
   }
   const int pitch = round_up(static_cast<int>(job.channels), 4);
   store_global(job.vectors + channel, Vector<float, 1>::from(&scale));
   store_global(job.vectors + pitch + channel, Vector<float, 1>::from(&bias));
-  store_global(job.vectors + 2 * pitch + channel, Vector<float, 1>::from(&slope));
 }
 
 // Where in the source a lane finds its N units of a tile.
@@ -108,9 +100,7 @@ INLINE void move_words(const PackJob& job, u32 first_tile) {
 }
 
 INLINE float rounded(float value, Arithmetic type) {
-  if (type == Arithmetic::f16) return to_float(from_float<Half>(value));
-  if (type == Arithmetic::bf16) return to_float(from_float<BFloat>(value));
-  return type == Arithmetic::tf32 ? __uint_as_float(to_tf32(value)) : value;
+  return type == Arithmetic::tf32 ? __uint_as_float(to_tf32(value)) : rounded_to(stored_as(type), value);
 }
 
 template <class Source, class Packed>
@@ -128,13 +118,6 @@ INLINE void convert(const PackJob& job, u32 first_tile) {
     const auto packed = Vector<Packed, count>::from(values);
     return Vector<u32, 4>{{packed.words[0], packed.words[1], packed.words[2], packed.words[3]}};
   });
-}
-
-template <class Source>
-INLINE void convert_from(const PackJob& job, u32 first_tile) {
-  if (static_cast<DType>(job.packed_type) == DType::f16) return convert<Source, Half>(job, first_tile);
-  if (static_cast<DType>(job.packed_type) == DType::bf16) return convert<Source, BFloat>(job, first_tile);
-  convert<Source, float>(job, first_tile);
 }
 
 template <class Args>
@@ -155,9 +138,10 @@ INLINE void pack_batch(const Args& args) {
   const u32 first_tile =
       (block - vector_blocks) * pack_tiles_per_block + threadIdx.x / warp_size * pack_tiles_per_warp;
   if (job.moves_words) return move_words(job, first_tile);
-  if (static_cast<DType>(job.source_type) == DType::f16) return convert_from<Half>(job, first_tile);
-  if (static_cast<DType>(job.source_type) == DType::bf16) return convert_from<BFloat>(job, first_tile);
-  convert_from<float>(job, first_tile);
+  with_type(static_cast<DType>(job.source_type), [&]<class Source>(Source) {
+    with_type(static_cast<DType>(job.packed_type),
+              [&]<class Packed>(Packed) { convert<Source, Packed>(job, first_tile); });
+  });
 }
 
 DEFINE_KERNEL(pack_few_layers, FewLayersArgs, pack_threads, 5) { pack_batch(args); }

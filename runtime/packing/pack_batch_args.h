@@ -19,7 +19,6 @@ enum class VectorOp : unsigned char {
   multiply,
   divide,
   divide_by_root,  // y / sqrt(v + number)
-  slope,           // nothing: v is the activation's slope
 };
 
 struct VectorStep {
@@ -37,7 +36,7 @@ struct PackJob {
   const void* source = nullptr;
   void* packed = nullptr;
   const int* table = nullptr;
-  float* vectors = nullptr;  // scale, bias and slopes, each `channels` rounded up to 4 long
+  float* vectors = nullptr;  // scale and bias, each `channels` rounded up to 4 long
   unsigned tiles = 0;
   unsigned channels = 0;  // 0: the layer has no vector
   unsigned short first_step = 0;

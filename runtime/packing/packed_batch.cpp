@@ -5,15 +5,14 @@
 #include <algorithm>
 
 #include "runtime/context_scope.h"
+#include "runtime/operand_checks.h"
 
 namespace convtune {
 namespace {
 
 constexpr std::size_t most_layers = 4096;  // so that PackJob::first_step can count their steps
 
-int64_t vector_pitch(const Problem& problem) { return round_up(problem.k, 4); }
-
-bool has_vectors(const Problem& problem) { return problem.count(Like::output_channels) > 0; }
+int64_t vector_bytes(int64_t channels) { return round_up(channels, 4) * size_of(DType::f32); }
 
 void check_aligned(const char* what, const void* address) {
   if (reinterpret_cast<std::uintptr_t>(address) % 16 != 0) {
@@ -28,14 +27,27 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
     throw InputError(fmt::format("a batch has 1 to {} layers, not {}.", most_layers, layers.size()));
   }
   for (const Layer& layer : layers) {
-    if (layer.steps.size() > most_vector_steps) {
-      throw InputError(
-          fmt::format("a layer has at most {} steps, not {}.", most_vector_steps, layer.steps.size()));
+    const Handle::State& state = state_of(layer.map->handle());
+    const Problem& p = state.problem();
+    std::vector<Vectors> vectors{{.channels = p.has(StepKey::scale) || p.has(StepKey::bias) ? p.k : 0}};
+    for (std::size_t i = 0; i < layer.steps.size(); ++i) {
+      const std::string& name = layer.steps[i].tensor;
+      const Tensor* tensor = p.find(name);
+      if (!name.empty() && (tensor == nullptr || tensor->axes.size() != 1))
+        throw InputError(fmt::format("'{}' has no vector named {}.", state.name, name));
+      (name.empty() ? vectors[0] : vectors.emplace_back(Vectors{.channels = tensor->elements()}))
+          .steps.push_back(i);
     }
-    const Problem& problem = state_of(layer.map->handle()).problem();
-    const int64_t vector_bytes = has_vectors(problem) ? 3 * vector_pitch(problem) * size_of(DType::f32) : 0;
-    placed_.push_back({layer, arena_bytes_, arena_bytes_ + layer.map->packed_bytes()});
-    arena_bytes_ += layer.map->packed_bytes() + round_up(vector_bytes, 256);
+    if (vectors[0].steps.size() > most_vector_steps) {
+      throw InputError(
+          fmt::format("a layer has at most {} steps, not {}.", most_vector_steps, vectors[0].steps.size()));
+    }
+    Placed& placed = placed_.emplace_back(Placed{layer, arena_bytes_, std::move(vectors)});
+    arena_bytes_ += layer.map->packed_bytes();
+    for (Vectors& pair : placed.vectors) {
+      pair.offset = arena_bytes_;
+      arena_bytes_ += round_up(2 * vector_bytes(pair.channels), 256);
+    }
     source_count_ += 1 + std::ranges::count_if(layer.steps, [](auto& step) { return step.type.has_value(); });
   }
 }
@@ -53,42 +65,49 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   jobs.reserve(placed_.size());
   steps.reserve(sources.size());
   auto source = sources.begin();
-  for (const auto& [layer, weights_offset, vectors_offset] : placed_) {
+  std::vector<const void*> values;
+  for (const auto& [layer, weights_offset, vectors] : placed_) {
     check_aligned("the weights", *source);
-    PackJob& job = jobs.emplace_back(layer.map->start(*source++, start + weights_offset, stream));
-    const Problem& problem = state_of(layer.map->handle()).problem();
-    job.vectors = reinterpret_cast<float*>(start + vectors_offset);
-    job.channels = has_vectors(problem) ? problem.k : 0;
-    job.first_step = steps.size();
-    job.steps = layer.steps.size();
-    for (const ChannelStep& step : layer.steps) {
-      steps.push_back({.values = step.type ? *source++ : nullptr,
-                       .number = step.number,
-                       .op = step.op,
-                       .type = static_cast<unsigned char>(step.type.value_or(DType::f32)),
-                       .stride = static_cast<unsigned char>(step.per_channel)});
+    jobs.push_back(layer.map->start(*source++, start + weights_offset, stream));
+    values.clear();
+    for (const ChannelStep& step : layer.steps) values.push_back(step.type ? *source++ : nullptr);
+    for (const Vectors& pair : vectors) {
+      PackJob& job = &pair == vectors.data() ? jobs.back() : jobs.emplace_back();
+      job.vectors = reinterpret_cast<float*>(start + pair.offset);
+      job.channels = pair.channels;
+      job.first_step = steps.size();
+      job.steps = pair.steps.size();
+      for (const std::size_t i : pair.steps) {
+        const ChannelStep& step = layer.steps[i];
+        steps.push_back({.values = values[i],
+                         .number = step.number,
+                         .op = step.tensor.empty() ? step.op : VectorOp::multiply,
+                         .type = static_cast<unsigned char>(step.type.value_or(DType::f32)),
+                         .stride = static_cast<unsigned char>(step.per_channel)});
+      }
     }
   }
   placed_[0].layer.map->kernels().launch(jobs, steps, first.overlap, stream);
 }
 
 void PackedBatch::run(std::size_t index, const Handle& handle, const void* weights, void* arena,
-                      Operands operands, Stream stream) const {
-  const auto& [layer, weights_offset, vectors_offset] = placed_.at(index);
+                      const Operands& operands, Stream stream) const {
+  const auto& [layer, weights_offset, vectors] = placed_.at(index);
   const Handle::State& state = state_of(handle);
   if (!layer.map->serves(handle)) {
     throw InputError(fmt::format("cannot run '{}': the weights were packed for another kernel.", state.name));
   }
   auto* const start = static_cast<std::byte*>(arena);
-  const Problem& problem = state.problem();
-  const auto vector = [&, first = reinterpret_cast<float*>(start + vectors_offset)](bool needed, int number) {
-    return needed ? first + number * vector_pitch(problem) : nullptr;
-  };
-  operands.scale = vector(problem.has(StepKey::scale), 0);
-  operands.bias = vector(problem.has(StepKey::bias), 1);
-  operands.slopes = vector(problem.find("slopes") != nullptr, 2);
-  state.run(operands, layer.map->kind() == PackingMap::Kind::identity ? weights : start + weights_offset,
-            stream);
+  const Problem& p = state.problem();
+  Bindings bindings = bindings_of(state, operands);
+  bindings.packed_weights =
+      layer.map->kind() == PackingMap::Kind::identity ? weights : start + weights_offset;
+  if (const Tensor* scale = p.operand_of(StepKey::scale)) bindings.bind(*scale, start + vectors[0].offset);
+  if (const Tensor* bias = p.operand_of(StepKey::bias))
+    bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.k));
+  for (const Vectors& named : std::span(vectors).subspan(1))
+    bindings.bind(*p.find(layer.steps[named.steps[0]].tensor), start + named.offset);
+  state.run(bindings, operands.workspace, stream);
 }
 
 }  // namespace convtune

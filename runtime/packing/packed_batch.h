@@ -3,18 +3,20 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "runtime/packing/packing_map.h"
 
 namespace convtune {
 
-// One step of the arithmetic that follows a layer's sum, channel by channel.
+// One step of the arithmetic that follows a layer's sum, channel by channel, or the vector of an activation.
 struct ChannelStep {
   VectorOp op = VectorOp::add;
   std::optional<DType> type;  // of its vector; none if it has only `number`
   bool per_channel = false;   // otherwise the vector has one value
   float number = 0;
+  std::string tensor{};  // if it has a name, it is that tensor of the layer, and `op` means nothing
 };
 
 // Layers whose weights and vectors one launch packs into the caller's memory, the arena. It holds no values,
@@ -36,13 +38,19 @@ class PackedBatch {
 
   // Runs a layer on what pack() made of `weights`. The handle may be of another size than the map's, and the
   // operands name no weights and no vectors.
-  void run(std::size_t index, const Handle& handle, const void* weights, void* arena, Operands operands,
-           Stream stream) const;
+  void run(std::size_t index, const Handle& handle, const void* weights, void* arena,
+           const Operands& operands, Stream stream) const;
 
  private:
+  // Steps that make one scale and one bias. A named tensor is such a scale.
+  struct Vectors {
+    int64_t offset, channels;
+    std::vector<std::size_t> steps;
+  };
   struct Placed {
     Layer layer;
-    int64_t weights_offset, vectors_offset;
+    int64_t weights_offset;
+    std::vector<Vectors> vectors;  // those of the sum first
   };
 
   std::vector<Placed> placed_;

@@ -46,7 +46,7 @@ class Probe {
         layout_(layout),
         stream_(stream),
         count_(handle.problem().weight_elements()),
-        bytes_(round_up(handle.packed_weight_bytes, pack_tile_bytes)),
+        bytes_(round_up(handle.packed_weight_bytes(), pack_tile_bytes)),
         source_(allocate(4 * count_)),
         packed_(allocate(bytes_)) {
     for (int shift = 0; shift == 0 || (count_ - 1) >> shift != 0; shift += digit_bits) {
@@ -158,7 +158,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
     : handle_(handle), type_(type), layout_(layout), kernels_(std::move(kernels)) {
   const Handle::State& state = state_of(handle);
   const Problem& problem = state.problem();
-  if (std::max(problem.weight_elements(), state.packed_weight_bytes / 2) > most_elements) return;
+  if (std::max(problem.weight_elements(), state.packed_weight_bytes() / 2) > most_elements) return;
   const ContextScope scope(state.context);
   const Probe probe(state, layout, allocate, stream);
   const std::string expected = probe.pack_random(type);
@@ -170,7 +170,8 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
     std::optional<Positions> positions = probe.positions(packed_type);
     if (!positions) continue;
     const bool copies = type == packed_type && arithmetic_of(type) == rounding;
-    const bool identity = copies && state.packed_weight_bytes == problem.weight_elements() * size_of(type) &&
+    const bool identity = copies &&
+                          state.packed_weight_bytes() == problem.weight_elements() * size_of(type) &&
                           is_identity(*positions, problem.weight_elements());
     std::optional<Positions> pairs = copies && size_of(type) == 2 ? in_pairs(*positions) : std::nullopt;
 
@@ -195,7 +196,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
 }
 
 int64_t PackingMap::packed_bytes() const {
-  return kind_ == Kind::identity ? 0 : round_up(state_of(handle_).packed_weight_bytes, pack_tile_bytes);
+  return kind_ == Kind::identity ? 0 : round_up(state_of(handle_).packed_weight_bytes(), pack_tile_bytes);
 }
 
 PackJob PackingMap::start(const void* source, void* packed, Stream stream) const {

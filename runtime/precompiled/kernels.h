@@ -9,12 +9,12 @@
 
 #include "base/file_set.h"
 #include "device/device_info.h"
+#include "plan/adapter/adapter.h"
 
 namespace convtune {
 
-constexpr std::string_view pass_kernel_path = "runtime/heuristic/pass.cu";
 constexpr std::string_view pack_batch_kernel_path = "runtime/packing/pack_batch.cu";
-inline constexpr std::array precompiled_paths{pass_kernel_path, pack_batch_kernel_path};
+inline constexpr std::array precompiled_paths{adapter_kernel_path, pack_batch_kernel_path};
 
 // Those files, with what they include.
 const FileSet& runtime_kernel_files();

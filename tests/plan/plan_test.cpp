@@ -38,6 +38,35 @@ TEST(Plan, SurvivesStorageWithItsCubins) {
   EXPECT_EQ(serialize(stored), serialize(plan));
 }
 
+TEST(Plan, AKernelTakesItsOwnArgumentsAfterStorage) {
+  FileSet files = builtin_kernel_files();
+  files["test.cu"] = R"(#include "device/kernel/portable.cuh"
+#include "plan/kernel_args.h"
+      struct Pair { i64 first, second; };
+      KERNEL_OF(test, 1, 1, float* out, int number, convtune::KernelArgs args, Pair pair, const float* bias) {
+        out[0] = number, out[1] = args.n, out[2] = pair.first - pair.second, out[3] = *bias;
+      })";
+  const auto device = open_device("host");
+  Plan plan = naive_plan("bias_act c=2 in=1 bias=1", Sizing::generic);
+  plan.modules = {{.source = {"test.cu"}}};
+  KernelStep step{.entry = "test",
+                  .arguments = {BufferRef{Slot::output, 4}, Integers{7}, Routing{},
+                                Integers{Expr(Extent::n) * 10, 1}, BufferRef{slot_of(StepKey::bias), 4}}};
+  const Problem problem = parse_spec("bias_act n=3 c=2 in=1 bias=1");
+  std::array<float, 6> output{};
+  const std::array<float, 2> bias{1, 2};
+  const auto run = [&] {
+    plan.steps = {step};
+    Bindings bindings{.output = output.data()};
+    bindings.bind(*problem.find("bias"), bias.data());
+    Executable(deserialize(serialize(plan)), problem, *device, &files).run(bindings, nullptr);
+  };
+  run();
+  EXPECT_EQ(output, (std::array<float, 6>{0, 7, 3, 29, 2, 0}));
+  step.arguments.pop_back();
+  EXPECT_THROW(run(), DeviceError);
+}
+
 TEST(Plan, NeverStoresHostCode) {
   Plan plan = naive_plan("bias_act c=3 in=8", Sizing::fixed);
   plan.modules[0].binary = "host code";

@@ -48,7 +48,11 @@ class RecordingKernel final : public Kernel {
  public:
   RecordingKernel(std::string name, std::string& log) : name_(std::move(name)), log_(log) {}
 
-  void launch(const LaunchShape& shape, const void* argument, Stream /*stream*/) const override {
+  void launch(const LaunchShape& shape, std::span<const void* const> arguments,
+              Stream /*stream*/) const override {
+    ASSERT_EQ(arguments.size(), 1);
+    EXPECT_FALSE(shape.overlaps);
+    const void* argument = arguments[0];
     std::array<std::uint64_t, 19> words{};
     std::uint32_t last = 0;  // fields that were added since lie beyond it
     std::memcpy(words.data(), argument, sizeof(words));
@@ -100,23 +104,21 @@ class RecordingDevice final : public Device {
   std::string& log_;
 };
 
-template <class T = void>
-T* address(std::uintptr_t number) {
-  return reinterpret_cast<T*>(number << 12);  // NOLINT(performance-no-int-to-ptr): it is only printed
+void* address(std::uintptr_t number) {
+  return reinterpret_cast<void*>(number << 12);  // NOLINT(performance-no-int-to-ptr): it is only printed
 }
 
 void record_launches(const Executable& executable, std::string& log) {
   log += fmt::format("   at {}: workspace {}\n", to_spec(executable.problem()), executable.workspace_bytes());
-  executable.run({.input = address(1),
-                  .add = address(2),
-                  .packed_weights = address(3),
-                  .bias = address<float>(4),
-                  .scale = address<float>(5),
-                  .slopes = address<float>(6),
-                  .residual = address(7),
-                  .output = address(8),
-                  .workspace = address(9)},
-                 nullptr);
+  Bindings bindings{
+      .input = address(1), .packed_weights = address(3), .output = address(8), .workspace = address(9)};
+  for (const auto& [key, number] : {std::pair(StepKey::add, 2),
+                                    {StepKey::bias, 4},
+                                    {StepKey::scale, 5},
+                                    {StepKey::act, 6},
+                                    {StepKey::residual, 7}})
+    bindings.operands[static_cast<int>(key)] = address(number);
+  executable.run(bindings, nullptr);
 }
 
 // Libraries cannot be loaded without a GPU, so their steps are written down and taken out.

@@ -86,7 +86,12 @@ def test_each_operand_reaches_its_place(dispatcher, xp):
     expected = convolve(X + given["add"], W) * given["scale"] + given["bias"] + given["residual"]
     expected = np.where(expected < 0, expected * given["slopes"], expected)
     operands = {name: xp.asarray(values) for name, values in given.items()}
-    assert run_plain(xp, handle, X, handle.pack(xp.asarray(W)), **operands) == expected.tolist()
+    packed = handle.pack(xp.asarray(W))
+    assert run_plain(xp, handle, X, packed, **operands) == expected.tolist()
+    with pytest.raises(convtune.InputError, match=r"`bias`.*shape is \(3,?\), not \(4,?\)"):
+        run_plain(xp, handle, X, packed, **operands | {"bias": xp.zeros(3, np.float32)})
+    with pytest.raises(convtune.InputError, match="slopes is None"):
+        run_plain(xp, handle, X, packed, **operands | {"slopes": None})
 
 
 def test_a_layer_without_weights_takes_none(dispatcher, xp):
@@ -153,7 +158,7 @@ UNFIT = {
     },
     r"output .* overlaps input": lambda xp, x, y: {"output": x.reshape(-1)[:128].reshape(y.shape)},
     r"bias is set, but the layer would ignore it": lambda xp, x, y: {"bias": xp.zeros(4, np.float32)},
-    r"`bias`.*shape is \(3,?\), not \(4,?\)": lambda xp, x, y: {"bias": xp.zeros(3, np.float32)},
+    r"operand bais is set.*takes input, output": lambda xp, x, y: {"bais": xp.zeros(4, np.float32)},
     r"weights is None or empty.*Handle\.pack": lambda xp, x, y: {"weights": None},
     r"`workspace`.*not dense": lambda xp, x, y: {"workspace": xp.zeros(512, np.uint8)[::2]},
 }

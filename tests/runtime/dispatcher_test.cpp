@@ -277,6 +277,11 @@ TEST_F(Dispatch, BadOperandsAreRefusedBeforeAnythingRuns) {
 
   EXPECT_THAT(run_with([](Operands& o) { o.bias = nullptr; }), HasSubstr("'stem': Operands::bias is null"));
   EXPECT_THAT(run_with([](Operands& o) { o.scale = o.bias; }), HasSubstr("scale=1"));
+  EXPECT_THAT(run_with([](Operands& o) { o.named = {{"bias", o.bias}}; }), HasSubstr("given twice"));
+  EXPECT_THAT(run_with([](Operands& o) {
+                o.named = {{"weights", o.bias}};
+              }),
+              HasSubstr("takes input, bias, output"));
   EXPECT_THAT(run_with([](Operands& o) { o.bias += 2; }), HasSubstr("aligned to 8 bytes"));
   EXPECT_THAT(run_with([](Operands& o) { o.input = static_cast<char*>(o.output) + 80; }),
               HasSubstr("overlaps"));
@@ -297,7 +302,7 @@ TEST_F(Dispatch, BadOperandsAreRefusedBeforeAnythingRuns) {
   EXPECT_THAT(refusal([&] { handle.pack({}, nullptr); }), HasSubstr("Weights::data"));
   EXPECT_THAT(layer.output(nullptr), ::testing::Each(0));
 
-  EXPECT_EQ(run_with([](Operands&) {}), "no error");
+  EXPECT_EQ(run_with([](Operands& o) { o.named = {{"bias", std::exchange(o.bias, nullptr)}}; }), "no error");
   EXPECT_EQ(layer.output(nullptr), layer.expected());
 }
 

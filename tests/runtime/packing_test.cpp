@@ -51,15 +51,15 @@ class Packing : public OnEachDevice {
     std::vector<double> values(state.problem().weight_elements());
     std::mt19937 random(1);
     for (double& value : values) value = std::ldexp(random(), -32) * 200 - 100;
-    const Buffer source = upload(type, values), own = device->allocate(state.packed_weight_bytes);
+    const Buffer source = upload(type, values), own = device->allocate(state.packed_weight_bytes());
     state.pack_weights({source.get(), type, layout}, own.get(), device->stream());
 
     const PackedBatch batch(std::vector{PackedBatch::Layer{map}});
     const Buffer arena = device->allocate(batch.arena_bytes(), 256);
     batch.pack(std::array<const void*, 1>{source.get()}, arena.get(), device->stream());
     const Buffer& packed = map->kind() == Kind::identity ? source : arena;
-    EXPECT_TRUE(device->download(packed.get(), state.packed_weight_bytes, device->stream()) ==
-                device->download(own.get(), state.packed_weight_bytes, device->stream()));
+    EXPECT_TRUE(device->download(packed.get(), state.packed_weight_bytes(), device->stream()) ==
+                device->download(own.get(), state.packed_weight_bytes(), device->stream()));
   }
 
   std::shared_ptr<PackKernels> kernels;
@@ -116,7 +116,7 @@ TEST_P(Packing, MoreLayersThanOneLaunchHoldsGetTheirOwnVectors) {
                                        {VectorOp::multiply, std::nullopt, false, 6},
                                        {VectorOp::divide, DType::f32, false},
                                        {VectorOp::add, DType::f32, true},
-                                       {VectorOp::slope, DType::f32, false}};
+                                       {.type = DType::f32, .tensor = "slopes"}};
   constexpr int count = 100;
   const PackedBatch batch(
       std::vector(count, PackedBatch::Layer{map_of(handle, DType::f16, WeightLayout::kcrs), steps}));

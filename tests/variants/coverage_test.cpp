@@ -128,16 +128,14 @@ std::vector<double> run_on(Device& device, const Variant& variant, const Case& e
   auto* const packed = allocated(plan.packed_weight_bytes);
   if (p.has_weights()) executable.pack_weights({.data = floats(with.weights)}, packed, device.stream());
   void* const output = uploaded(p.output().type, std::vector<double>(p.output_elements(), -1));
-  executable.run({.input = uploaded(p.input().type, with.input),
-                  .add = uploaded(p.input().type, with.add),
-                  .packed_weights = packed,
-                  .bias = floats(with.bias),
-                  .scale = floats(with.scale),
-                  .slopes = floats(with.slopes),
-                  .residual = uploaded(p.output().type, with.residual),
-                  .output = output,
-                  .workspace = allocated(executable.workspace_bytes())},
-                 device.stream());
+  executable.run(
+      {.input = uploaded(p.input().type, with.input),
+       .packed_weights = packed,
+       .output = output,
+       .workspace = allocated(executable.workspace_bytes()),
+       .operands = {uploaded(p.input().type, with.add), nullptr, floats(with.scale), floats(with.bias),
+                    uploaded(p.output().type, with.residual), floats(with.slopes)}},
+      device.stream());
   return decode(p.output().type,
                 device.download(output, size_of(p.output().type) * p.output_elements(), device.stream()));
 }

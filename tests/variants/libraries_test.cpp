@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <future>
+#include <map>
 #include <numeric>
 
 #include "base/error.h"
@@ -44,7 +45,12 @@ class LibraryPlan : public testing::Test {
     device->upload(buffers.emplace_back(device->allocate(std::ssize(bytes), 256)).get(), bytes, nullptr);
     return buffers.back().get();
   }
-  float* upload_vector(const Values& values) { return reinterpret_cast<float*>(upload(DType::f32, values)); }
+
+  void run_without_library_call(Bindings bindings, const std::map<std::string, Values>& tensors) {
+    for (const auto& [name, values] : tensors)
+      bindings.bind(*problem.find(name), upload(problem.find(name)->type, values));
+    without_library_call().run(bindings, nullptr);
+  }
 
   Values download(DType type, const void* source, int64_t count) const {
     return decode(type, device->download(source, count * size_of(type), nullptr));
@@ -109,12 +115,10 @@ TEST_F(LibraryPlan, OurEpilogueFinishesCudnnsSumsAndMendsThoseThatAreNotFinite) 
     EXPECT_EQ(plan.bare_steps, 1);
     EXPECT_EQ(plan.numerics.partial_roundoff, unit_roundoff(DType::f16));
     std::byte* output = upload(DType::f16, sums);
-    without_library_call().run({.input = upload(DType::f16, operands.input),
-                                .packed_weights = upload(DType::f16, packed(operands.weights)),
-                                .bias = upload_vector(operands.bias),
-                                .residual = upload(DType::f16, operands.residual),
-                                .output = output},
-                               nullptr);
+    run_without_library_call({.output = output}, {{"input", operands.input},
+                                                  {"weights", packed(operands.weights)},
+                                                  {"bias", operands.bias},
+                                                  {"residual", operands.residual}});
     EXPECT_EQ(download(DType::f16, output, std::ssize(sums)), expected(operands));
   }
 }
@@ -144,7 +148,7 @@ TEST_F(LibraryPlan, TheRoundedBiasStartsCudnnsWorkspace) {
   EXPECT_EQ(plan.workspace_bytes.constant(), 0);
   const Values bias = pattern(problem.k, 9);
   std::byte* workspace = upload(DType::bf16, Values(problem.k));
-  without_library_call().run({.bias = upload_vector(bias), .workspace = workspace}, nullptr);
+  run_without_library_call({.workspace = workspace}, {{"bias", bias}});
   EXPECT_EQ(download(DType::bf16, workspace, problem.k), bias);
 
   EXPECT_THROW(make("cudnn", "conv c=4 in=8 k=4 dtype=bf16 bias=1 scale=1", config), BuildError);
@@ -177,9 +181,8 @@ TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
     }
     EXPECT_EQ(plan.workspace_bytes.constant(), 4 * std::ssize(product));
     std::byte* output = upload(problem.output().type, Values(problem.output_elements()));
-    without_library_call().run(
-        {.bias = upload_vector(operands.bias), .output = output, .workspace = upload(DType::f32, product)},
-        nullptr);
+    run_without_library_call({.output = output, .workspace = upload(DType::f32, product)},
+                             {{"bias", operands.bias}});
     EXPECT_EQ(download(problem.output().type, output, problem.output_elements()), expected(operands));
   }
 }

@@ -91,15 +91,13 @@ void Verifier::bind(const Executable& executable, Prepared& own) {
   poison(device_, own.workspace.get(), executable.workspace_bytes());
   executable.pack_weights({data[TestData::weights].buffer.get(), problem_.input().type, WeightLayout::rsck},
                           own.packed_weights.get(), device_.stream());
-  own.bindings = {data[TestData::input].buffer.get(),
-                  data[TestData::add].buffer.get(),
-                  own.packed_weights.get(),
-                  data.floats(TestData::bias),
-                  data.floats(TestData::scale),
-                  data.floats(TestData::slopes),
-                  data[TestData::residual].buffer.get(),
-                  data[TestData::output].buffer.get(),
-                  own.workspace.get()};
+  own.bindings = {.input = data[TestData::input].buffer.get(),
+                  .packed_weights = own.packed_weights.get(),
+                  .output = data[TestData::output].buffer.get(),
+                  .workspace = own.workspace.get(),
+                  .operands = {data[TestData::add].buffer.get(), nullptr, data.floats(TestData::scale),
+                               data.floats(TestData::bias), data[TestData::residual].buffer.get(),
+                               data.floats(TestData::slopes)}};
 }
 
 std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, const Numerics& numerics) {

@@ -1,7 +1,8 @@
 // The end of every layer: y = act(sum * scale + bias + residual).
 #pragma once
 
-#include "variants/common/activation.cuh"
+#include "plan/activation.cuh"
+#include "variants/common/layer.cuh"
 
 template <class L = layer>
 INLINE auto* output_of(const KernelArgs& args) {

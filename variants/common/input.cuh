@@ -1,7 +1,8 @@
 // Reading the input, with the layer's `add` and `in_act` applied.
 #pragma once
 
-#include "variants/common/activation.cuh"
+#include "plan/activation.cuh"
+#include "variants/common/layer.cuh"
 
 template <class L = layer>
 INLINE auto* input_of(const KernelArgs& args) {

@@ -98,15 +98,15 @@ Config to_config(Config graph, const cudnn::EngineConfig& engine) {
 struct Tiers {
   std::vector<Config> essential, ranked, variations;
 
-  void add(const Question& question, const cudnn::Offer& offer) {
+  void add(const Question& question, const cudnn::EngineList& list) {
     Quota left = question.quota;
     std::set<int64_t> engines;
-    for (const auto& [config, compiles] : offer.ranked) {
+    for (const auto& [config, compiles] : list.ranked) {
       const bool best_of_engine = !compiles && engines.insert(config.engine).second && left.engines-- > 0;
       const bool within_quota = (compiles ? left.compiled : left.precompiled)-- > 0;
       (best_of_engine || within_quota ? essential : ranked).push_back(to_config(question.graph, config));
     }
-    for (const auto& config : offer.variations) variations.push_back(to_config(question.graph, config));
+    for (const auto& config : list.variations) variations.push_back(to_config(question.graph, config));
   }
 };
 
@@ -125,7 +125,7 @@ class Cudnn final : public Variant {
     Tiers tiers;
     for (const Question& question : questions(target.problem)) {
       Config graph = question.graph;
-      tiers.add(question, cudnn::offer(take_graph(target.problem, graph), *device));
+      tiers.add(question, cudnn::list_engines(take_graph(target.problem, graph), *device));
     }
     ConfigList list{tiers.essential, static_cast<int>(tiers.essential.size())};
     list.configs.insert(list.configs.end(), tiers.ranked.begin(), tiers.ranked.end());
@@ -158,9 +158,11 @@ class Cudnn final : public Variant {
     if (!may_round_bias(p))
       throw BuildError("round_bias needs a 16-bit conv with bias and at most relu or relu6");
     constexpr int threads = 256;
-    builder.launch(
-        "round_bias",
-        {.blocks = ceil_div(p.k, threads), .threads = threads, .routing = {.output = {Slot::workspace}}});
+    builder.launch("round_bias",
+                   {.blocks = ceil_div(p.k, threads),
+                    .threads = threads,
+                    .overlaps = true,
+                    .arguments = {BufferRef{slot_of(StepKey::bias)}, BufferRef{Slot::workspace}}});
     // One rounding of the bias, which is no larger than the sum and the output together, and one of the sum
     // in the engines that add the bias in a second pass.
     builder.plan().numerics.partial_roundoff = 2 * unit_roundoff(p.output().type);

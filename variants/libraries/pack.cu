@@ -45,9 +45,10 @@ PACKING_KERNEL(pack_columns) {
 }
 
 // For cuDNN's precompiled fused engines. It runs with every call, because the bias is an operand of the call.
-KERNEL(round_bias, 256, 1) {
+KERNEL_OF(round_bias, 256, 1, const float* bias, Out* rounded) {
   const Index channel = static_cast<Index>(blockIdx.x) * blockDim.x + threadIdx.x;
   if (channel >= layer::k) return;
-  const float bias = load_global<1>(args.bias + channel)[0];
-  store_global(static_cast<Out*>(args.output) + channel, Vector<Out, 1>::from(&bias));
+  wait_for_earlier_kernels();
+  const float value = load_global<1>(bias + channel)[0];
+  store_global(rounded + channel, Vector<Out, 1>::from(&value));
 }

@@ -61,7 +61,7 @@ def _can_end(match: Match) -> bool:
 
 def _fold(bare: Fold, match: Match) -> Fold:
     act, in_act, steps, constants = match.act, match.in_act, [*bare.form.steps], [*bare.constants]
-    parameters = [Step("slope", act.vector)] if act and act.vector else []
+    parameters = [Step("slopes", act.vector)] if act and act.vector else []
     for op, operand, number in (*map(_with_root, match.steps[len(steps) :]), *parameters):
         vector = operand and value(node := origin(operand, value(match.members[0]).dtype))
         is_per_channel = bool(operand) and not same([vector.numel()], [1])

@@ -65,7 +65,7 @@ class Form(NamedTuple):
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
         axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads}
         axes |= {"dilation": dilation, "out_pad": out_pad}
-        linear = scale_and_bias(op for op, *_ in self.steps if op != "slope")
+        linear = scale_and_bias(op for op, *_ in self.steps if op != "slopes")
         spec = " ".join(f"{key}={'x'.join(map(str, each))}" for key, each in axes.items())
         spec = (
             f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
@@ -92,7 +92,7 @@ class Form(NamedTuple):
             return torch.convolution(x, weight, bias, *self.geometry).contiguous(memory_format=self.format())
         y = run_part(bare, x, None, constants[: 1 + self.has_bias])
         vectors = [each.flatten() for each in constants[1 + self.has_bias :]]
-        steps = [step for step in self.steps[self.has_bias :] if step[0] != "slope"]
+        steps = [step for step in self.steps[self.has_bias :] if step[0] != "slopes"]
         while steps:
             op, dtype, _, number = steps[0]
             is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in NORM_STEPS]

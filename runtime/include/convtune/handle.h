@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "convtune/error.h"
@@ -83,6 +84,11 @@ class Workspace {
   std::shared_ptr<void> owner_;
 };
 
+struct NamedOperand {
+  std::string_view name;
+  const void* data = nullptr;
+};
+
 // What one run reads and writes. Give exactly those that the layer's spec names.
 struct Operands {
   const void* input = nullptr;
@@ -94,6 +100,8 @@ struct Operands {
   const float* slopes = nullptr;
   void* output = nullptr;
   const Workspace* workspace = nullptr;  // may stay null if Handle::workspace_bytes() is 0
+  // Any tensor but the weights, by its name in docs/layer-spec.md: the way to give those that have no field.
+  std::vector<NamedOperand> named{};
 };
 
 // One layer, ready to run. Cheap to copy, safe from any number of threads, and valid after its Dispatcher is

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "convtune/dispatcher.h"
@@ -9,8 +10,8 @@
 
 namespace convtune {
 
-// Runs a layer that nothing tuned can, by cuDNN's heuristic. It compiles nothing and verifies nothing.
-// Use it from one thread at a time, with the device's context current.
+// Makes a Plan for a layer that nothing tuned can run, by cuDNN's heuristic. It compiles nothing and verifies
+// nothing. Use it from one thread at a time, with the device's context current.
 class LastResort {
  public:
   LastResort(Device& device, DispatcherOptions options) : device_(device), options_(std::move(options)) {}
@@ -21,13 +22,12 @@ class LastResort {
 
  private:
   void check_applies(const Problem& problem, std::size_t alignment) const;
-  std::optional<Handle::State> first_in_layout(const Problem& problem, Layout layout, std::size_t alignment,
+  std::optional<Handle::State> first_in_layout(const Problem& problem, Layout layout, int alignment,
                                                std::string& refusal);
-  std::shared_ptr<const void> packing_of(const Problem& problem, Layout layout);
 
   Device& device_;
   DispatcherOptions options_;
-  std::shared_ptr<const PassKernels> kernels_;                   // loaded on first use
+  std::shared_ptr<Module> adapter_;                              // loaded on first use
   std::map<std::string, std::shared_ptr<const void>> packings_;  // by family and layout
 };
 

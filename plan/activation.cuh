@@ -2,7 +2,9 @@
 #pragma once
 
 #include "device/kernel/fast_math.cuh"
-#include "variants/common/layer.cuh"
+#include "ops/activations.h"
+
+using convtune::Act;
 
 INLINE float fast_sigmoid(float z) { return fast_reciprocal(1.0f + fast_exp2(z * -1.44269504f)); }
 

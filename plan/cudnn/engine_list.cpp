@@ -66,12 +66,12 @@ class Survey {
   Survey(const Convolution& convolution, cudnnHandle_t handle)
       : graph_(make_graph(convolution, handle)), engines_(usable_engines(convolution, graph_, handle)) {}
 
-  Offer run() && {
+  EngineList run() && {
     for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})
       ask_heuristic(mode);
     add_omitted_engines();
     vary_leading_engines();
-    return std::move(offer_);
+    return std::move(list_);
   }
 
  private:
@@ -83,7 +83,7 @@ class Survey {
 
   bool rank(const EngineConfig& config) {
     if (!is_new_and_legal(config)) return false;
-    offer_.ranked.push_back({config, engines_.at(config.engine).compiles()});
+    list_.ranked.push_back({config, engines_.at(config.engine).compiles()});
     if (ranked_engines_.insert(config.engine).second) best_of_each_.push_back(config);
     return true;
   }
@@ -129,7 +129,7 @@ class Survey {
       for (const int64_t value : {centre + distance, centre - distance}) {
         if (value < knob.least || value > knob.most) continue;
         config.knobs[knob.name] = value;
-        if (is_new_and_legal(config)) offer_.variations.push_back(config);
+        if (is_new_and_legal(config)) list_.variations.push_back(config);
       }
     }
   }
@@ -139,12 +139,12 @@ class Survey {
   std::set<EngineConfig> seen_;
   std::set<int64_t> ranked_engines_;
   std::vector<EngineConfig> best_of_each_;
-  Offer offer_;
+  EngineList list_;
 };
 
 }  // namespace
 
-Offer offer(const Convolution& convolution, const Device& device) {
+EngineList list_engines(const Convolution& convolution, const Device& device) {
   const Handles::Loan handle = per_context<Handles>(device).borrow();
   return Survey(convolution, handle.get()).run();
 }

@@ -1,15 +1,16 @@
-// The dispatcher's last resort. On the host device the reference stands in for cuDNN, between the real
-// passes.
+// The dispatcher's last resort. On the host device the reference stands in for cuDNN, between the adapter's
+// kernels.
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <cstring>
+#include <map>
 #include <thread>
 
+#include "plan/adapter/adapter.h"
 #include "plan/cudnn/convolution.h"
-#include "runtime/heuristic/adapted_call.h"
+#include "plan/executable.h"
 #include "runtime/precompiled/kernels.h"
 #include "tests/runtime/on_gpu.h"
 #include "tests/support/random_problem.h"
@@ -35,21 +36,15 @@ class RandomLayer {
   // With a `gain`, the input is so much larger, and the scale so much smaller.
   RandomLayer(Device& device, const Problem& p, int64_t alignment, unsigned seed, double gain = 1)
       : device_(device), problem_(p), alignment_(alignment), random_(seed) {
-    const auto if_there = [&](bool there, std::vector<double>& values, DType type, int64_t count) {
-      const double factor = &values == &values_.input ? gain : &values == &values_.scale ? 1 / gain : 1;
-      return there ? place(type, values = draw(type, count, 1.5 * factor)) : nullptr;
-    };
-    const auto channels = [&](bool there, std::vector<double>& values) {
-      return static_cast<const float*>(if_there(there, values, DType::f32, p.k));
-    };
-    bindings = {.input = if_there(true, values_.input, p.input().type, p.input_elements()),
-                .add = if_there(p.has(StepKey::add), values_.add, p.input().type, p.input_elements()),
-                .bias = channels(p.has(StepKey::bias), values_.bias),
-                .scale = channels(p.has(StepKey::scale), values_.scale),
-                .slopes = channels(p.find("slopes") != nullptr, values_.slopes),
-                .residual = if_there(p.has(StepKey::residual), values_.residual, p.output().type,
-                                     p.output_elements()),
-                .output = place(p.output().type, std::vector<double>(p.output_elements(), NAN))};
+    for (const Tensor& tensor : p.tensors) {
+      if (tensor.like == Like::weights) continue;
+      const double factor = tensor.name == "input" ? gain : tensor.name == "scale" ? 1 / gain : 1;
+      const bool is_read = tensor.role != Role::output;
+      const std::vector<double> values =
+          is_read ? draw(tensor.type, tensor.span(), 1.5 * factor) : std::vector<double>(tensor.span(), NAN);
+      if (is_read) values_of(tensor) = values;
+      bindings.bind(tensor, place(tensor.type, values));
+    }
 
     weights.dtype = alignment < 4 ? DType::f16 : std::array{DType::f32, DType::f16, DType::bf16}[seed % 3];
     weights.layout = static_cast<WeightLayout>(seed / 3 % 3);
@@ -72,8 +67,11 @@ class RandomLayer {
   }
 
   Operands operands(const PackedWeights& packed, const Workspace& workspace) const {
-    const Bindings& b = bindings;
-    return {b.input, b.add, &packed, b.scale, b.bias, b.residual, b.slopes, b.output, &workspace};
+    Operands operands{.weights = &packed, .workspace = &workspace};
+    for (const Tensor& tensor : problem_.tensors) {
+      if (tensor.like != Like::weights) operands.named.push_back({tensor.name, bindings.address_of(tensor)});
+    }
+    return operands;
   }
 
   // `roundings` is how often the sums may have been rounded to a 16-bit output's type.
@@ -95,6 +93,13 @@ class RandomLayer {
   }
 
  private:
+  std::vector<double>& values_of(const Tensor& tensor) {
+    const std::map<std::string, std::vector<double>*> all{
+        {"input", &values_.input}, {"add", &values_.add},       {"bias", &values_.bias},
+        {"scale", &values_.scale}, {"slopes", &values_.slopes}, {"residual", &values_.residual}};
+    return *all.at(tensor.name);
+  }
+
   std::vector<double> draw(DType type, int64_t count, double magnitude) {
     std::vector<double> values(count);
     for (double& value : values)
@@ -118,35 +123,28 @@ class RandomLayer {
   std::vector<Buffer> buffers_;
 };
 
-// Reads and writes as cuDNN would, and fills its own workspace, so that an overlap with a tensor shows.
-class ReferenceCall final : public LibraryCall {
- public:
-  explicit ReferenceCall(const Problem& bare) : p_(bare) {}
-  const Facts& facts() const override { return facts_; }
-
-  void run(const KernelArgs& args, Stream /*stream*/) const override {
-    const auto read = [&](const void* data, int64_t count) {
-      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(data) % 16, 0);
-      return decode(p_.input().type, {static_cast<const char*>(data),
-                                      static_cast<std::size_t>(count * size_of(p_.input().type))});
-    };
-    std::memset(args.workspace, 0xff, facts_.workspace_bytes);
-    HostOperands operands{.input = read(args.input, p_.input_elements())};
-    const std::vector<double> packed = operands.weights = read(args.weights, p_.weight_elements());
-    for_each_weight(p_, weight_layout_of(p_),
-                    [&](int64_t i, int64_t at) { operands.weights[i] = packed[at]; });
-    std::vector<double> sums;
-    for (const Expectation& sum : reference(p_, operands)) sums.push_back(sum.value);
-    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(args.output) % 16, 0);
-    const std::string bytes = encode(p_.output().type, sums);
-    bytes.copy(static_cast<char*>(args.output), bytes.size());
-    std::memset(args.workspace, 0xff, facts_.workspace_bytes);
-  }
-
- private:
-  Problem p_;
-  Facts facts_{.workspace_bytes = 64};
-};
+// Reads and writes as cuDNN would.
+void call_the_reference(const BareCall& call, const Routing& routing, const Bindings& bindings) {
+  const Problem& p = call.problem;
+  const auto address = [&](const BufferRef& ref, const void* callers) {
+    char* start =
+        static_cast<char*>(ref.slot == Slot::workspace ? bindings.workspace : const_cast<void*>(callers));
+    start += *ref.offset_bytes.constant();
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(start) % 16, 0);
+    return start;
+  };
+  const auto read = [&](const char* data, int64_t count) {
+    return decode(p.input().type, {data, static_cast<std::size_t>(count * size_of(p.input().type))});
+  };
+  HostOperands operands{.input = read(address(routing.input, bindings.input), p.input_elements())};
+  const std::vector<double> packed = operands.weights =
+      read(address(routing.weights, bindings.packed_weights), p.weight_elements());
+  for_each_weight(p, call.weight_layout, [&](int64_t i, int64_t at) { operands.weights[i] = packed[at]; });
+  std::vector<double> sums;
+  for (const Expectation& sum : reference(p, operands)) sums.push_back(sum.value);
+  const std::string bytes = encode(p.output().type, sums);
+  bytes.copy(address(routing.output, bindings.output), bytes.size());
+}
 
 std::vector<Problem> random_convolutions(int count, double most_work) {
   test::RandomProblems random(6, most_work);
@@ -182,26 +180,37 @@ int64_t least_alignment(const Problem& p) {
 
 class AdaptedCalls : public testing::Test {
  protected:
-  AdaptedCall adapt(const Problem& p, Layout layout, int64_t alignment) const {
-    const Problem bare = bare_convolution(p, layout);
-    return {p, bare, static_cast<std::size_t>(alignment), std::make_shared<ReferenceCall>(bare), kernels_};
+  static BareCall bare_call(const Problem& p, Layout layout) {
+    return {bare_convolution(p, layout), layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc};
   }
 
   void expect_right(const Problem& p, Layout layout, int64_t alignment, double gain = 1) {
-    const AdaptedCall call = adapt(p, layout, alignment);
+    const BareCall call = bare_call(p, layout);
+    const Plan plan = adapted_plan(p, call, static_cast<int>(alignment), device_->info());
+    const auto part = [&](auto first, auto last) {
+      Plan kernels = plan;
+      kernels.steps.assign(first, last);
+      return Executable(kernels, p, {adapter_}, *device_);
+    };
+    const auto library = plan.steps.begin() + plan.bare_steps - 1;
+    const Executable before = part(plan.steps.begin(), library), after = part(library + 1, plan.steps.end());
+
     RandomLayer layer(*device_, p, alignment, seed_++, gain);
-    const Buffer packed = device_->allocate(call.packed_weight_bytes(), 256);
-    const Buffer workspace = device_->allocate(call.workspace_bytes(), 256);
+    const Buffer packed = device_->allocate(plan.packed_weight_bytes, 256);
+    const Buffer workspace = device_->allocate(before.workspace_bytes(), 256);
     layer.bindings.packed_weights = packed.get();
     layer.bindings.workspace = workspace.get();
-    call.pack_weights(layer.weights, packed.get(), nullptr);
-    call.run(layer.bindings, nullptr);
+    before.pack_weights(layer.weights, packed.get(), nullptr);
+    before.run(layer.bindings, nullptr);
+    call_the_reference(call, std::get<LibraryStep>(*library).routing, layer.bindings);
+    after.run(layer.bindings, nullptr);
     EXPECT_TRUE(layer.is_right(nullptr, p.has_epilogue() ? 1 : 0)) << "through " << name_of(layout);
   }
 
  private:
   std::unique_ptr<Device> device_ = open_device("host");
-  std::shared_ptr<const PassKernels> kernels_ = std::make_shared<PassKernels>(*device_);
+  std::shared_ptr<Module> adapter_ =
+      device_->load(runtime_kernel_binary(adapter_kernel_path, device_->info()));
   unsigned seed_ = 0;
 };
 
@@ -237,7 +246,8 @@ TEST_F(AdaptedCalls, MatchTheReferenceOnUnusualLayers) {
 
 TEST_F(AdaptedCalls, CopyOnlyTheTensorsThatTheCallCannotUse) {
   const auto copied_bytes = [&](const std::string& more, Layout layout = Layout::nhwc, int alignment = 16) {
-    return adapt(parse_spec("conv c=4 k=8 in=16 bias=1 " + more), layout, alignment).workspace_bytes() - 64;
+    const Problem p = parse_spec("conv c=4 k=8 in=16 bias=1 " + more);
+    return adapted_plan(p, bare_call(p, layout), alignment, host_device_info()).workspace_bytes.constant();
   };
   EXPECT_EQ(copied_bytes("act=gelu residual=1"), 0);
   EXPECT_EQ(copied_bytes("layout=gnhwc"), 0);
@@ -250,7 +260,7 @@ TEST_F(AdaptedCalls, CopyOnlyTheTensorsThatTheCallCannotUse) {
 TEST(PrecompiledCubins, CoverEverySupportedArchitecture) {
   for (const int major : {8, 9, 10, 11, 12}) {
     for (const auto& [path, entry] :
-         {std::pair(pass_kernel_path, "pass_vectors"), {pack_batch_kernel_path, "pack_many_layers"}}) {
+         {std::pair(adapter_kernel_path, "adapt_vectors"), {pack_batch_kernel_path, "pack_many_layers"}}) {
       const std::string_view cubin = precompiled_cubins().at({path, major});
       EXPECT_TRUE(cubin.starts_with("\177ELF"));
       EXPECT_NE(cubin.find(entry), std::string_view::npos);
@@ -338,9 +348,9 @@ TEST_F(HeuristicOnGpu, HonoursTheRestrictions) {
 TEST_F(HeuristicOnGpu, IsPreferredToABorrowedEngineThatWouldCompile) {
   const std::string spec = "conv c=64 k=64 in=14x14 filter=3 pad=1 dtype=f16 bias=1 act=gelu";
   const cudnn::Convolution fused{parse_spec(spec)};
-  const cudnn::Offer offer = cudnn::offer(fused, stored->device());
-  const auto compiled = std::ranges::find(offer.ranked, true, &cudnn::Offer::Entry::compiles);
-  ASSERT_NE(compiled, offer.ranked.end());
+  const cudnn::EngineList list = cudnn::list_engines(fused, stored->device());
+  const auto compiled = std::ranges::find(list.ranked, true, &cudnn::EngineList::Entry::compiles);
+  ASSERT_NE(compiled, list.ranked.end());
   LibraryStep step = cudnn::make_step(fused, compiled->config);
   step.version = cudnn::version();
   stored->store({spec, {"another model", stored->gpu().compute_capability, 1}},
