@@ -12,6 +12,7 @@
 #include "cli/commands/commands.h"
 #include "cli/output/output_file.h"
 #include "device/cuda/cuda_device.h"
+#include "ops/spec.h"
 
 namespace convtune::cli {
 namespace {
@@ -104,6 +105,14 @@ class Commands {
         .list("--dim", o_.reading.dims, "NAME=N,...", "Values of a model's symbolic dimension")
         .option("--op", o_.reading.op, "OP",
                 "The op of benchdnn shapes; for stored layers, the only op to show");
+  }
+
+  Commands& step_operands() {
+    for (const StageStep& step : steps_with_operands()) {
+      const std::string name = operand_name(step);
+      option(flag_of(name), o_.tensor_files[name], "FILE.npy", "For " + to_spec(step));
+    }
+    return *this;
   }
 
   Commands& database() {
@@ -243,15 +252,11 @@ void declare_other_commands(Commands& commands, Options& o) {
       .option("--output", o.output, "FILE", "Write the workload file here");
   commands.add("run", "Run one layer on .npy files: its winner, or with --variant any candidate", run_command)
       .positional("SPEC", "A quoted spec", 1, 1)
-      .option("--input", o.input, "X.npy", "In the memory order of the layer's layout")
+      .option("--input", o.tensor_files["input"], "X.npy", "In the memory order of the layer's layout")
       .option("--output", o.output, "Y.npy", "Where to write the result, as float32")
-      .option("--weight", o.weight, "W.npy", "For conv and deconv")
+      .option("--weight", o.tensor_files["weights"], "W.npy", "For conv and deconv")
       .option("--weight-layout", o.weight_layout, "LAYOUT", "kcrs (PyTorch's), krsc or rsck [kcrs]")
-      .option("--bias", o.bias, "B.npy", "For bias=1")
-      .option("--scale", o.scale, "S.npy", "For scale=1")
-      .option("--residual", o.residual, "R.npy", "For residual=1")
-      .option("--add", o.add, "A.npy", "For add=1")
-      .option("--slopes", o.slopes, "P.npy", "For act=prelu")
+      .step_operands()
       .database().device().cache().kernels().narrowing().restrictions()
       .flag("--size-generic", o.size_generic, "Run the first matching candidate's size-generic Plan");
   commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)

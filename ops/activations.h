@@ -162,6 +162,14 @@ constexpr bool is_exact(Act kind) {
   return with_declaration(kind, [](auto act) { return decltype(act)::is_exact; });
 }
 
+constexpr bool has_relative_error(Act kind) {
+  return with_declaration(kind, [](auto act) { return decltype(act)::has_relative_error; });
+}
+
+constexpr double parameter_of(const Activation& act, double of_channel) {
+  return traits_of(act.kind).vector != nullptr ? of_channel : act.number;
+}
+
 // Templates, so that only their callers pay for compiling every formula.
 template <class Real>
 double activate_exactly(Act kind, double parameter, Real z) {

@@ -19,19 +19,37 @@ struct TermSums {
   }
 };
 
-// The epilogue's operands at one output.
-struct EpilogueOperands {
-  double scale = 1;
-  double bias = 0;
-  double residual = 0;
-  double slope = 0;
+// What a step makes of a value. An activation without a vector ignores `operand`.
+template <class Real>
+double apply_exactly(const StageStep& step, Real value, double operand) {
+  const Effect effect = declaration_of(step.key).effect;
+  if (effect != Effect::activation) return effect == Effect::sum ? value + operand : value * operand;
+  return activate_exactly(step.act.kind, parameter_of(step.act, operand), value);
+}
+
+// One output on its way through the steps after the op. They are linear, up to an activation at the end.
+struct ExactEpilogue {
+  double z;           // before the activation
+  double magnitude;   // of all that was added up
+  double factor = 1;  // on the sum, as a magnitude
+  Act act = Act::none;
+  double parameter = 0;
+
+  explicit ExactEpilogue(const TermSums& terms) : z(terms.sum), magnitude(terms.absolute) {}
+
+  void apply(const StageStep& step, double operand) {
+    switch (declaration_of(step.key).effect) {
+      case Effect::sum: z += operand, magnitude += fabs(operand); break;
+      case Effect::product: z *= operand, magnitude *= fabs(operand), factor *= fabs(operand); break;
+      case Effect::activation: act = step.act.kind, parameter = parameter_of(step.act, operand); break;
+    }
+  }
 };
 
 // What the error bound needs to know of a layer and its test data.
 struct BoundRules {
   Arithmetic arithmetic;
   DType out_type;
-  Act act;
   bool exact_data;          // every product and partial sum is exactly representable
   bool tf32_products;       // operands may be cut to 10 bits
   double terms;             // the most products in one sum
@@ -57,9 +75,9 @@ constexpr double largest_value(DType type) { return largest_value(arithmetic_of(
 
 inline bool is_finite(double value) { return fabs(value) <= 0x1.fffffffffffffp1023; }
 
-inline double activation_error(const BoundRules& rules, double z, double y, double parameter) {
+inline double activation_error(const BoundRules& rules, const ExactEpilogue& with, double z, double y) {
   const double ulp = fmax(unit_roundoff(rules.out_type), 0x1p-22);
-  return with_declaration(rules.act, [&](auto act) { return act.error({z, y, parameter, ulp}); });
+  return with_declaration(with.act, [&](auto act) { return act.error({z, y, with.parameter, ulp}); });
 }
 
 inline double output_rounding_error(DType type, double y) {
@@ -67,41 +85,38 @@ inline double output_rounding_error(DType type, double y) {
   return unit_roundoff(type) * fabs(y) + underflow;
 }
 
-inline Expectation expect_of_non_finite(const BoundRules& rules, double slope, double z) {
-  if (z != z) return {z, 0, Expectation::nan_is_right_too};
-  if (is_indeterminate(rules.act, slope, z)) return {fmax(z, 0.0), 0x1p-22f, Expectation::nan_is_right_too};
-  const double y = activate_exactly(rules.act, slope, z);
-  return {y, is_finite(y) ? static_cast<float>(activation_error(rules, 0, y, slope)) : 0, 0};
+inline Expectation expect_of_non_finite(const BoundRules& rules, const ExactEpilogue& with, double y) {
+  if (with.z != with.z) return {with.z, 0, Expectation::nan_is_right_too};
+  if (is_indeterminate(with.act, with.parameter, with.z))
+    return {fmax(with.z, 0.0), 0x1p-22f, Expectation::nan_is_right_too};
+  return {y, is_finite(y) ? static_cast<float>(activation_error(rules, with, 0, y)) : 0, 0};
 }
 
-inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
-                                 const EpilogueOperands& with) {
+inline Expectation expect_output(const BoundRules& rules, const TermSums& terms, const ExactEpilogue& with) {
   constexpr double largest_float = largest_value(DType::f32), largest_partial_roundoff = 0x1p-4;
-  const double z = terms.sum * with.scale + with.bias + with.residual;
-  if (!is_finite(z)) return expect_of_non_finite(rules, with.slope, z);
-  const double magnitude = terms.absolute * fabs(with.scale) + fabs(with.bias) + fabs(with.residual);
+  const double z = with.z, y = activate_exactly(with.act, with.parameter, z);
+  if (!is_finite(z)) return expect_of_non_finite(rules, with, y);
   // Whether such a sum overflows depends on its order, so the tolerance is infinite.
-  if (fmax(terms.absolute, magnitude) > largest_float)
+  if (fmax(terms.absolute, with.magnitude) > largest_float)
     return {z, static_cast<float>(ldexp(1.0, 1024)), Expectation::nan_is_right_too};
 
-  const double y = activate_exactly(rules.act, with.slope, z);
   // Independent roundings add like a random walk, and eight deviations are never reached.
-  const double reach = fabs(with.scale) * fmin(terms.absolute, 8 * sqrt(terms.squares));
-  double error_in_z = rules.input_roundoff * reach + rules.input_gate_error * fabs(with.scale);
+  const double reach = with.factor * fmin(terms.absolute, 8 * sqrt(terms.squares));
+  double error_in_z = rules.input_roundoff * reach + rules.input_gate_error * with.factor;
   if (!rules.exact_data || rules.input_roundoff > 0) {
     // f32 underflows gradually. PTX does not say what tensor cores make of a subnormal product.
     const double underflow = rules.arithmetic == Arithmetic::f32 ? 0x1p-149 : 0x1p-126;
-    error_in_z += 2 * sqrt(rules.terms) * 0x1p-24 * magnitude + rules.terms * underflow;
+    error_in_z += 2 * sqrt(rules.terms) * 0x1p-24 * with.magnitude + rules.terms * underflow;
   }
-  if (!rules.exact_data && rules.tf32_products) error_in_z += 0x1p-9 * terms.absolute * fabs(with.scale);
+  if (!rules.exact_data && rules.tf32_products) error_in_z += 0x1p-9 * terms.absolute * with.factor;
 
-  const ActivationTraits traits = traits_of(rules.act);
+  const ActivationTraits traits = traits_of(with.act);
   const double margin = error_in_z + largest_partial_roundoff * reach;
   const bool is_flat = z + margin < traits.flat_below || z - margin > traits.flat_above;
   const double gain =
-      is_flat ? 0 : with_declaration(rules.act, [&](auto act) { return act.steepest(with.slope); });
+      is_flat ? 0 : with_declaration(with.act, [&](auto act) { return act.steepest(with.parameter); });
   const auto output_reach = static_cast<float>(fmin(gain * reach, largest_float));
-  const double error = gain * error_in_z + activation_error(rules, z, y, with.slope);
+  const double error = gain * error_in_z + activation_error(rules, with, z, y);
   if (error == 0) return {round_to(rules.out_type, y), 0, output_reach};
   const double tolerance = error + output_rounding_error(rules.out_type, fabs(y) + error);
   return {y, static_cast<float>(tolerance), output_reach};

@@ -135,13 +135,11 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   };
   const auto add_operands = [&](const std::vector<StageStep>& steps) {
     for (const StageStep& step : steps) {
-      const StepDeclaration declared = declaration_of(step.key);
-      const char* const vector = traits_of(step.act.kind).vector;
-      if (declared.effect == Effect::activation && vector == nullptr) continue;
-      const bool is_image = declared.operand == Like::input || declared.operand == Like::output;
-      add(vector == nullptr ? declared.key : std::string(declared.is_before ? "in_" : "") + vector,
-          is_image ? Role::input : Role::constant, declared.operand, p.operand_of(step.key))
-          .step = step.key;
+      const std::string name = operand_name(step);
+      if (name.empty()) continue;
+      const Like like = declaration_of(step.key).operand;
+      const Role role = like == Like::input || like == Like::output ? Role::input : Role::constant;
+      add(name, role, like, p.operand_of(step.key)).step = step.key;
     }
   };
   add("input", Role::input, Like::input, &p.input());
@@ -163,6 +161,25 @@ auto* find_in(const Range& range, const Value& value, Field field) {
 }
 
 }  // namespace
+
+std::string operand_name(const StageStep& step) {
+  const StepDeclaration declared = declaration_of(step.key);
+  if (declared.effect != Effect::activation) return declared.key;
+  const char* const vector = traits_of(step.act.kind).vector;
+  return vector == nullptr ? "" : std::string(declared.is_before ? "in_" : "") + vector;
+}
+
+std::vector<StageStep> steps_with_operands() {
+  std::vector<StageStep> steps;
+  for (int key = 0; key < step_key_count; ++key) {
+    for (int act = 0; act < activation_count; ++act) {
+      const StageStep step{static_cast<StepKey>(key), {static_cast<Act>(act)}};
+      const std::string name = operand_name(step);
+      if (!name.empty() && std::ranges::count(steps, name, operand_name) == 0) steps.push_back(step);
+    }
+  }
+  return steps;
+}
 
 const StageStep* Stage::step(StepKey key) const {
   return find_in(declaration_of(key).is_before ? before : after, key, &StageStep::key);

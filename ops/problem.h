@@ -26,6 +26,11 @@ constexpr auto enum_names(StepKey) {
 }
 constexpr std::string_view name_of(DType type) { return name_of(arithmetic_of(type)); }
 
+// Of the step's tensor; empty if it has none.
+std::string operand_name(const StageStep& step);
+// A step for each such name.
+std::vector<StageStep> steps_with_operands();
+
 // One spatial axis. An axis beyond the layer's rank keeps these defaults.
 struct Axis {
   int64_t in = 1;

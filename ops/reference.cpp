@@ -1,5 +1,6 @@
 #include "ops/reference.h"
 
+#include <algorithm>
 #include <array>
 
 namespace convtune {
@@ -38,6 +39,7 @@ void for_each_pairing(const Problem& p, Visit visit) {
   });
 }
 
+// Numbers the elements of the input or the output.
 struct Indexer {
   Layout layout;
   int64_t n, channels, groups, pixels;
@@ -48,20 +50,44 @@ struct Indexer {
     const int64_t per_group = channels / groups;
     return ((channel / per_group * n + item) * pixels + pixel) * per_group + channel % per_group;
   }
+
+  // Calls visit(number, channel) for each.
+  template <class Visit>
+  void for_each(Visit visit) const {
+    for (int64_t item = 0; item < n; ++item) {
+      for (int64_t channel = 0; channel < channels; ++channel) {
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) visit((*this)(item, channel, pixel), channel);
+      }
+    }
+  }
 };
 
-std::vector<double> loaded_input(const Problem& p, const HostOperands& operands) {
-  std::vector<double> input = operands.input;
-  for (std::size_t i = 0; i < input.size(); ++i) {
-    input[i] = activate_exactly(p.in_act().kind, p.in_act().number,
-                                input[i] + (p.has(StepKey::add) ? operands.add.at(i) : 0));
+// Gives a step's operand, from an element's number and channel.
+auto operand_reader(const Problem& p, const StageStep& step, const HostOperands& operands) {
+  const Tensor* tensor = p.operand_of(step.key);
+  const std::vector<double>* values = tensor != nullptr ? &operands.at(tensor->name) : nullptr;
+  return [=](int64_t number, int64_t channel) {
+    return values == nullptr ? 0 : values->at(tensor->role == Role::constant ? channel : number);
+  };
+}
+
+std::vector<double> loaded_input(const Problem& p, const HostOperands& operands, const Indexer& input_at) {
+  std::vector<double> input = operands.at(p.input().name);
+  const int64_t taps = p.is_reduce() ? p.taps() : 1;
+  for (const StageStep& step : p.before) {
+    const auto operand = operand_reader(p, step, operands);
+    input_at.for_each([&](int64_t number, int64_t channel) {
+      for (int64_t i = number * taps; i < (number + 1) * taps; ++i)
+        input.at(i) = apply_exactly(step, input.at(i), operand(i, channel));
+    });
   }
   return input;
 }
 
 std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, const Indexer& output_at) {
-  const std::vector<double> input = loaded_input(p, operands);
   const Indexer input_at{p.is_reduce() ? Layout::nhwc : p.input().layout, p.n, p.c, p.groups, p.in_pixels()};
+  const std::vector<double> input = loaded_input(p, operands, input_at);
+  const std::vector<double>* weights = p.has_weights() ? &operands.at("weights") : nullptr;
   const int64_t taps = p.taps(), c_per_group = p.c_per_group(), k_per_group = p.k_per_group();
 
   std::vector<TermSums> sums(p.output_elements());
@@ -69,14 +95,14 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
     for (int64_t item = 0; item < p.n; ++item) {
       for (int64_t k = 0; k < p.k; ++k) {
         TermSums& terms = sums[output_at(item, k, out_pixel)];
-        if (!p.has_weights()) {
+        if (weights == nullptr) {
           terms.add(input.at(input_at(item, k, in_pixel) * taps + tap));
           continue;
         }
         for (int64_t j = 0; j < c_per_group; ++j) {
           const int64_t c = k / k_per_group * c_per_group + j;
           const int64_t filter = p.is_transposed() ? c * k_per_group + k % k_per_group : k * c_per_group + j;
-          terms.add(input.at(input_at(item, c, in_pixel)) * operands.weights.at(filter * taps + tap));
+          terms.add(input.at(input_at(item, c, in_pixel)) * weights->at(filter * taps + tap));
         }
       }
     }
@@ -84,41 +110,38 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
   return sums;
 }
 
+int64_t linear_steps(const std::vector<StageStep>& steps) {
+  return std::ranges::count(steps, Act::none, [](const StageStep& step) { return step.act.kind; });
+}
+
 }  // namespace
 
 BoundRules bound_rules(const Problem& p, bool exact_data) {
   // A loaded input is rounded back to its type, as a separate layer before this one would round it.
-  const bool exact_input = is_exact(p.in_act().kind) && (exact_data || !p.has(StepKey::add));
-  return {
-      .arithmetic = p.arithmetic,
-      .out_type = p.output().type,
-      .act = p.act().kind,
-      .exact_data = exact_data,
-      .tf32_products = p.arithmetic == Arithmetic::tf32 && p.has_weights(),
-      .terms = static_cast<double>(terms_per_output(p) + std::ssize(p.after) - int{p.has(StepKey::act)}),
-      .input_roundoff =
-          exact_input ? 0 : 2 * unit_roundoff(p.arithmetic == Arithmetic::tf32 ? DType::f16 : p.input().type),
-      .input_gate_error = is_exact(p.in_act().kind) || p.in_act().kind == Act::prelu ? 0 : 0x1p-19};
+  const Act in_act = p.in_act().kind;
+  const bool exact_input = is_exact(in_act) && (exact_data || linear_steps(p.before) == 0);
+  const bool tf32 = p.arithmetic == Arithmetic::tf32;
+  return {.arithmetic = p.arithmetic,
+          .out_type = p.output().type,
+          .exact_data = exact_data,
+          .tf32_products = tf32 && p.has_weights(),
+          .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after)),
+          .input_roundoff = exact_input ? 0 : 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type),
+          .input_gate_error = has_relative_error(in_act) ? 0 : 0x1p-19};
 }
 
 std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
   const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
   const std::vector<TermSums> sums = sum_terms(p, operands, output_at);
 
-  std::vector<Expectation> expected(sums.size());
-  for (int64_t item = 0; item < p.n; ++item) {
-    for (int64_t k = 0; k < p.k; ++k) {
-      for (int64_t pixel = 0; pixel < p.out_pixels(); ++pixel) {
-        const int64_t at = output_at(item, k, pixel);
-        expected[at] =
-            expect_output(rules, sums[at],
-                          {.scale = p.has(StepKey::scale) ? operands.scale.at(k) : 1,
-                           .bias = p.has(StepKey::bias) ? operands.bias.at(k) : 0,
-                           .residual = p.has(StepKey::residual) ? operands.residual.at(at) : 0,
-                           .slope = p.find("slopes") != nullptr ? operands.slopes.at(k) : p.act().number});
-      }
-    }
+  std::vector<ExactEpilogue> epilogues(sums.begin(), sums.end());
+  for (const StageStep& step : p.after) {
+    const auto operand = operand_reader(p, step, operands);
+    output_at.for_each([&](int64_t at, int64_t channel) { epilogues[at].apply(step, operand(at, channel)); });
   }
+  std::vector<Expectation> expected(sums.size());
+  for (std::size_t at = 0; at < sums.size(); ++at)
+    expected[at] = expect_output(rules, sums[at], epilogues[at]);
   return expected;
 }
 

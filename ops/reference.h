@@ -1,5 +1,7 @@
 #pragma once
 
+#include <map>
+#include <string>
 #include <vector>
 
 #include "ops/error_bound.h"
@@ -7,10 +9,8 @@
 
 namespace convtune {
 
-// A layer's operands in memory order, weights in PyTorch's. Those that the layer lacks stay empty.
-struct HostOperands {
-  std::vector<double> input, add, weights, bias, scale, slopes, residual;
-};
+// The values of a layer's tensors by name, each in the order of its axes and without gaps.
+using HostOperands = std::map<std::string, std::vector<double>>;
 
 BoundRules bound_rules(const Problem& problem, bool exact_data);
 

@@ -8,6 +8,8 @@ namespace convtune::cli {
 int tune_command(const Options& options);
 int bench_command(const Options& options);
 int run_command(const Options& options);
+// The option of `run` that takes a tensor's file.
+std::string flag_of(std::string tensor);
 int profile_command(const Options& options);
 int verify_command(const Options& options);
 int variants_command(const Options& options);

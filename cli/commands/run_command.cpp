@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "base/print_stderr.h"
 #include "base/text.h"
@@ -17,27 +18,17 @@
 namespace convtune::cli {
 namespace {
 
-using Shape = std::vector<int64_t>;
+// The bytes of each tensor that a layer reads, as the device holds them, by name.
+using TensorBytes = std::map<std::string, std::string>;
 
-// One .npy file that a layer may take.
-struct OperandFile {
-  std::string_view flag;
-  std::string path;
-  bool needed;
-  std::string_view needed_by;  // what a spec must hold to take it
-  Shape shape;
+// What a tensor's file must hold.
+struct Array {
+  std::vector<int64_t> shape;
   std::string axes;
-  DType dtype;
 };
 
-std::string activation_axes(Layout layout, std::string_view extents, std::string_view channels) {
-  if (layout == Layout::nchw) return fmt::format("[n, {}, {}...]", channels, extents);
-  if (layout == Layout::gnhwc) return fmt::format("[groups, n, {}..., {}/groups]", extents, channels);
-  return fmt::format("[n, {}..., {}]", extents, channels);
-}
-
-OperandFile weight_file(const Options& options, const Problem& p, WeightLayout layout) {
-  Shape shape = weight_shape(p);
+Array weight_array(const Problem& p, WeightLayout layout) {
+  std::vector<int64_t> shape = weight_shape(p);
   std::vector<std::string> axes{"k", "c/groups", "filter..."};
   if (p.is_transposed()) axes = {"c", "k/groups", "filter..."};
   const auto reorder = [layout](auto& list) {
@@ -47,64 +38,62 @@ OperandFile weight_file(const Options& options, const Problem& p, WeightLayout l
       std::rotate(list.begin(), list.begin() + 2, list.end());
     }
   };
-  if (p.has_weights()) reorder(shape);
+  reorder(shape);
   reorder(axes);
-  return {"--weight",      options.weight,
-          p.has_weights(), "the op conv or deconv",
-          shape,           fmt::format("[{}] with --weight-layout {}", join(axes, ", "), name_of(layout)),
-          p.input().type};
+  return {shape, fmt::format("[{}] with --weight-layout {}", join(axes, ", "), name_of(layout))};
 }
 
-// The file's values as the device holds them; empty for an operand that the layer lacks.
-std::string read_operand(const OperandFile& file) {
-  if (!file.needed && file.path.empty()) return {};
-  if (!file.needed) {
-    throw InputError(fmt::format("the layer would ignore {} {}. Leave it out, or give a spec with {}.",
-                                 file.flag, file.path, file.needed_by));
-  }
-  const std::string wanted = fmt::format("shape [{}], which is {}", fmt::join(file.shape, ", "), file.axes);
-  if (file.path.empty()) {
-    throw InputError(fmt::format("the layer needs {}. Give it a .npy file of {}.", file.flag, wanted));
-  }
-  const NpyArray array = read_npy(file.path);
-  if (array.shape != file.shape) {
+std::string axes_of(const Tensor& tensor, const Problem& p) {
+  const bool is_input = tensor.like == Like::input || tensor.like == Like::input_channels;
+  if (tensor.role == Role::constant)
+    return fmt::format("one value for each {} channel", is_input ? "input" : "output");
+  if (is_input && p.is_reduce()) return "[n, in..., k, filter...]";
+  const std::string_view extents = is_input ? "in" : "out", channels = is_input ? "c" : "k";
+  if (tensor.layout == Layout::nchw) return fmt::format("[n, {}, {}...]", channels, extents);
+  if (tensor.layout == Layout::gnhwc) return fmt::format("[groups, n, {}..., {}/groups]", extents, channels);
+  return fmt::format("[n, {}..., {}]", extents, channels);
+}
+
+std::string read_tensor(const Tensor& tensor, const std::string& path, const Array& wanted) {
+  const std::string flag = flag_of(tensor.name);
+  const std::string described =
+      fmt::format("shape [{}], which is {}", fmt::join(wanted.shape, ", "), wanted.axes);
+  if (path.empty())
+    throw InputError(fmt::format("the layer needs {}. Give it a .npy file of {}.", flag, described));
+  const NpyArray array = read_npy(path);
+  if (array.shape != wanted.shape) {
     throw InputError(
-        fmt::format("{} {} has shape [{}], but the layer needs {}. Change the array or the spec.", file.flag,
-                    file.path, fmt::join(array.shape, ", "), wanted));
+        fmt::format("{} {} has shape [{}], but the layer needs {}. Change the array or the spec.", flag, path,
+                    fmt::join(array.shape, ", "), described));
   }
-  std::string bytes = encode(file.dtype, array.values);
+  std::string bytes = encode(tensor.type, array.values);
   const auto is_infinite = [](double value) { return std::isinf(value); };
-  const auto overflowed = std::ranges::count_if(decode(file.dtype, bytes), is_infinite) -
+  const auto overflowed = std::ranges::count_if(decode(tensor.type, bytes), is_infinite) -
                           std::ranges::count_if(array.values, is_infinite);
   if (overflowed > 0) {
-    print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed,
-                 file.path, name_of(file.dtype));
+    print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, path,
+                 name_of(tensor.type));
   }
   return bytes;
 }
 
-struct OperandBytes {
-  std::string input, add, weights, scale, bias, residual, slopes;
-};
-
-OperandBytes read_operands(const Options& options, const Problem& p, WeightLayout weight_layout) {
-  const std::string in_axes =
-      p.is_reduce() ? "[n, in..., k, filter...]" : activation_axes(p.input().layout, "in", "c");
-  const auto per_channel = [&](std::string_view flag, const std::string& path, bool needed,
-                               std::string_view key) {
-    return read_operand({flag, path, needed, key, {p.k}, "one value for each output channel", DType::f32});
-  };
-  return {
-      .input = read_operand({"--input", options.input, true, "", input_shape(p), in_axes, p.input().type}),
-      .add = read_operand(
-          {"--add", options.add, p.has(StepKey::add), "add=1", input_shape(p), in_axes, p.input().type}),
-      .weights = read_operand(weight_file(options, p, weight_layout)),
-      .scale = per_channel("--scale", options.scale, p.has(StepKey::scale), "scale=1"),
-      .bias = per_channel("--bias", options.bias, p.has(StepKey::bias), "bias=1"),
-      .residual =
-          read_operand({"--residual", options.residual, p.has(StepKey::residual), "residual=1",
-                        output_shape(p), activation_axes(p.output().layout, "out", "k"), p.output().type}),
-      .slopes = per_channel("--slopes", options.slopes, p.find("slopes") != nullptr, "act=prelu")};
+TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout weight_layout) {
+  for (const auto& [name, path] : options.tensor_files) {
+    if (path.empty() || p.find(name) != nullptr) continue;
+    const std::vector<StageStep> steps = steps_with_operands();
+    const auto step = std::ranges::find(steps, name, operand_name);
+    throw InputError(fmt::format("the layer would ignore {} {}. Leave it out, or give a spec with {}.",
+                                 flag_of(name), path,
+                                 step != steps.end() ? to_spec(*step) : "the op conv or deconv"));
+  }
+  TensorBytes bytes;
+  for (const Tensor& tensor : p.tensors) {
+    if (tensor.role == Role::output) continue;
+    const Array wanted = tensor.like == Like::weights ? weight_array(p, weight_layout)
+                                                      : Array{tensor.shape(), axes_of(tensor, p)};
+    bytes[tensor.name] = read_tensor(tensor, options.tensor_files.at(tensor.name), wanted);
+  }
+  return bytes;
 }
 
 Weights describe_weights(const void* data, DType dtype, WeightLayout layout) {
@@ -115,35 +104,27 @@ Weights describe_weights(const void* data, DType dtype, WeightLayout layout) {
   return {data, type, layouts.at(static_cast<std::size_t>(layout))};
 }
 
-NpyArray run_layer(const Handle& handle, const Problem& p, const OperandBytes& bytes,
-                   WeightLayout weight_layout, Device& device) {
+NpyArray run_layer(const Handle& handle, const Problem& p, TensorBytes bytes, WeightLayout weight_layout,
+                   Device& device) {
   Stream stream = device.stream();
-  std::vector<Buffer> buffers;
-  const auto upload = [&](const std::string& data) -> void* {
-    if (data.empty()) return nullptr;
-    void* address = buffers.emplace_back(device.allocate(std::ssize(data))).get();
-    device.upload(address, data, stream);
-    return address;
-  };
-  PackedWeights weights;
-  if (p.has_weights())
-    weights = handle.pack(describe_weights(upload(bytes.weights), p.input().type, weight_layout), stream);
+  const Tensor& output = p.output();
+  bytes[output.name].assign(output.span_bytes(), '\xff');  // NaN in every type, so an unwritten output shows
   const Workspace workspace = handle.allocate_workspace();
-  const int64_t output_bytes = p.output_elements() * size_of(p.output().type);
-  const Buffer output = device.allocate(output_bytes);
-  device.fill(output.get(), 0xff, output_bytes, stream);  // NaN in every type, so an unwritten output shows
-
-  handle.run({.input = upload(bytes.input),
-              .add = upload(bytes.add),
-              .weights = p.has_weights() ? &weights : nullptr,
-              .scale = static_cast<float*>(upload(bytes.scale)),
-              .bias = static_cast<float*>(upload(bytes.bias)),
-              .residual = upload(bytes.residual),
-              .slopes = static_cast<float*>(upload(bytes.slopes)),
-              .output = output.get(),
-              .workspace = &workspace},
-             stream);
-  return {output_shape(p), decode(p.output().type, device.download(output.get(), output_bytes, stream))};
+  PackedWeights weights;
+  Operands operands{.weights = p.has_weights() ? &weights : nullptr, .workspace = &workspace};
+  std::vector<Buffer> buffers;
+  for (const Tensor& tensor : p.tensors) {
+    std::byte* const address = buffers.emplace_back(device.allocate(tensor.span_bytes())).get();
+    device.upload(address, bytes[tensor.name], stream);
+    if (tensor.like == Like::weights) {
+      weights = handle.pack(describe_weights(address, tensor.type, weight_layout), stream);
+    } else {
+      operands.named.push_back({tensor.name, address});
+    }
+  }
+  handle.run(operands, stream);
+  return {output.shape(),
+          decode(output.type, device.download(buffers.back().get(), output.span_bytes(), stream))};
 }
 
 Handle from_database(const Options& options, const Problem& problem) {
@@ -161,6 +142,11 @@ Handle from_database(const Options& options, const Problem& problem) {
 
 }  // namespace
 
+std::string flag_of(std::string tensor) {
+  std::ranges::replace(tensor, '_', '-');
+  return tensor == "weights" ? "--weight" : "--" + tensor;
+}
+
 int run_command(const Options& options) {
   if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
   const Problem problem = parse_spec(options.sources.at(0));
@@ -170,14 +156,14 @@ int run_command(const Options& options) {
                                  all_names<WeightLayout>()));
   }
   const Selection selection = selection_of(options);
-  const OperandBytes operands = read_operands(options, problem, *weight_layout);
+  TensorBytes bytes = read_tensors(options, problem, *weight_layout);
 
   const std::shared_ptr<Device> device = open_device(options.device);
   device->bind_thread();
   const bool named = !options.variant.empty() || !options.config.empty() || options.size_generic;
   const Handle handle =
       named ? first_named_candidate(options, selection, problem, device) : from_database(options, problem);
-  write_npy(options.output, run_layer(handle, problem, operands, *weight_layout, *device));
+  write_npy(options.output, run_layer(handle, problem, std::move(bytes), *weight_layout, *device));
 
   const Choice& choice = handle.choice();
   print_stderr("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -47,7 +48,7 @@ struct Options {
   int idle_processes = 0;
 
   // run
-  std::string input, weight, bias, scale, residual, add, slopes;
+  std::map<std::string, std::string> tensor_files;  // by the tensor's name; empty if not given
   std::string weight_layout = "kcrs";
 
   // query, report and compare

@@ -25,8 +25,8 @@ void refuse_to_lose(const std::filesystem::path& path) {
 }  // namespace
 
 void check_output(const Options& o) {
-  for (const std::string& file : {o.db, o.input, o.weight, o.bias, o.scale, o.residual, o.add, o.slopes})
-    note_input(file);
+  note_input(o.db);
+  for (const auto& [name, file] : o.tensor_files) note_input(file);
   for (const std::string& source : o.sources) note_input(source);
   if (o.output.empty()) return;
   for (const std::string& kernel : o.kernels) {

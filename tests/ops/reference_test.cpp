@@ -22,21 +22,21 @@ Values outputs(std::string_view spec, const HostOperands& operands) {
 
 TEST(Reference, GivesThePublishedReduceResults) {
   for (const test::GoldenCase& golden : test::reduce_golden_cases()) {
-    EXPECT_EQ(outputs(golden.spec, {.input = golden.input, .bias = golden.bias}), golden.expected)
+    EXPECT_EQ(outputs(golden.spec, {{"input", golden.input}, {"bias", golden.bias}}), golden.expected)
         << golden.spec;
   }
 }
 
 // Weights that are powers of ten make each digit of an output name the input that a tap met.
 TEST(Reference, ConvolutionIsCrossCorrelation) {
-  const HostOperands operands{.input = {1, 2, 3, 4, 5}, .weights = {10, 1}};
+  const HostOperands operands{{"input", {1, 2, 3, 4, 5}}, {"weights", {10, 1}}};
   EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2", operands), (Values{12, 23, 34, 45}));
   EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2 stride=2 pad=1", operands), (Values{1, 23, 45}));
   EXPECT_EQ(outputs("conv c=1 in=5 k=1 filter=2 dilation=2 pad=-1:1", operands), (Values{24, 35, 40}));
 }
 
 TEST(Reference, TransposedConvolutionScatters) {
-  const HostOperands operands{.input = {1, 2, 3}, .weights = {100, 10, 1}};
+  const HostOperands operands{{"input", {1, 2, 3}}, {"weights", {100, 10, 1}}};
   EXPECT_EQ(outputs("deconv c=1 in=3 k=1 filter=3 stride=2", operands),
             (Values{100, 10, 201, 20, 302, 30, 3}));
   EXPECT_EQ(outputs("deconv c=1 in=3 k=1 filter=3 stride=2 pad=1 out_pad=2", operands),
@@ -46,14 +46,14 @@ TEST(Reference, TransposedConvolutionScatters) {
 }
 
 TEST(Reference, AxesKeepTheirOwnParameters) {
-  const HostOperands operands{.input = {1, 2, 3, 4, 5, 6}, .weights = {10, 1}};
+  const HostOperands operands{{"input", {1, 2, 3, 4, 5, 6}}, {"weights", {10, 1}}};
   EXPECT_EQ(outputs("conv c=1 in=2x3 k=1 filter=2x1 stride=1x2", operands), (Values{14, 36}));
   EXPECT_EQ(outputs("conv c=1 in=2x3 k=1 filter=1x2 pad=1:0x0", operands), (Values{0, 0, 12, 23, 45, 56}));
   EXPECT_EQ(outputs("conv c=1 in=3x1x2 k=1 filter=2x1x1", operands), (Values{13, 24, 35, 46}));
 }
 
 TEST(Reference, WeightsAreInPyTorchOrder) {
-  const HostOperands operands{.input = {1, 2, 3, 4}, .weights = {10, 1, 0, 1, 1, 0, 1, 10}};
+  const HostOperands operands{{"input", {1, 2, 3, 4}}, {"weights", {10, 1, 0, 1, 1, 0, 1, 10}}};
   EXPECT_EQ(outputs("conv c=4 in=1 k=4 groups=2", operands), (Values{12, 2, 3, 43}));
   EXPECT_EQ(outputs("deconv c=4 in=1 k=4 groups=2", operands), (Values{10, 3, 7, 40}));
 }
@@ -64,24 +64,24 @@ TEST(Reference, LayoutsOrderTheElements) {
   const Values nchw{111, 121, 112, 122, 113, 123, 114, 124, 211, 221, 212, 222, 213, 223, 214, 224};
   const Values gnhwc{111, 112, 121, 122, 211, 212, 221, 222, 113, 114, 123, 124, 213, 214, 223, 224};
   const std::string copy = "bias_act n=2 c=4 in=2 groups=2 ";
-  EXPECT_EQ(outputs(copy + "out_layout=nchw", {.input = nhwc}), nchw);
-  EXPECT_EQ(outputs(copy + "layout=nchw out_layout=gnhwc", {.input = nchw}), gnhwc);
-  EXPECT_EQ(outputs(copy + "layout=gnhwc out_layout=nhwc", {.input = gnhwc}), nhwc);
-  EXPECT_EQ(outputs("conv_reduce n=2 in=2 k=4 layout=nchw", {.input = nhwc}), nchw);
+  EXPECT_EQ(outputs(copy + "out_layout=nchw", {{"input", nhwc}}), nchw);
+  EXPECT_EQ(outputs(copy + "layout=nchw out_layout=gnhwc", {{"input", nchw}}), gnhwc);
+  EXPECT_EQ(outputs(copy + "layout=gnhwc out_layout=nhwc", {{"input", gnhwc}}), nhwc);
+  EXPECT_EQ(outputs("conv_reduce n=2 in=2 k=4 layout=nchw", {{"input", nhwc}}), nchw);
 }
 
 TEST(Reference, EpilogueScalesThenAddsThenActivates) {
-  const HostOperands operands{.input = {1, 2, -3, -4},
-                              .bias = {1, -1},
-                              .scale = {2, 3},
-                              .slopes = {0.5, 0.25},
-                              .residual = {10, 20, 1, 5}};
+  const HostOperands operands{{"input", {1, 2, -3, -4}},
+                              {"bias", {1, -1}},
+                              {"scale", {2, 3}},
+                              {"slopes", {0.5, 0.25}},
+                              {"residual", {10, 20, 1, 5}}};
   EXPECT_EQ(outputs("bias_act c=2 in=2 scale=1 bias=1 residual=1 act=prelu", operands),
             (Values{13, 25, -2, -2}));
 }
 
 TEST(Reference, InputActivationFollowsAddAndLeavesPaddingZero) {
-  const HostOperands operands{.input = {3}, .add = {-3}, .weights = {100, 10, 1}};
+  const HostOperands operands{{"input", {3}}, {"add", {-3}}, {"weights", {100, 10, 1}}};
   EXPECT_EQ(outputs("conv c=1 in=1 k=1 filter=3 pad=1 add=1 in_act=sigmoid", operands), Values{5});
 }
 
@@ -96,14 +96,14 @@ TEST(Reference, ActivationsHaveTheirKnownValues) {
       {"hardswish", {-1.0 / 3, 7}},
       {"prelu:0.25", {-0.25, 7}}};
   for (const auto& [act, expected] : at_minus_one_and_seven) {
-    const Values actual = outputs("bias_act c=1 in=2 act=" + act, {.input = {-1, 7}});
+    const Values actual = outputs("bias_act c=1 in=2 act=" + act, {{"input", {-1, 7}}});
     EXPECT_NEAR(actual[0], expected[0], 1e-10) << act;
     EXPECT_NEAR(actual[1], expected[1], 1e-10) << act;
   }
 }
 
 TEST(Bound, ExactDataLeavesNoRoomForADroppedTerm) {
-  const HostOperands ones{.input = Values(4096, 1), .weights = Values(4096, 1.0 / 64)};
+  const HostOperands ones{{"input", Values(4096, 1)}, {"weights", Values(4096, 1.0 / 64)}};
   const Expectation expected = reference(parse_spec("conv c=4096 in=1 k=1"), ones, true)[0];
   EXPECT_TRUE(is_acceptable(64, expected, {}, DType::f32));
   EXPECT_FALSE(is_acceptable(64 - 1.0 / 64, expected, {}, DType::f32));
@@ -111,7 +111,7 @@ TEST(Bound, ExactDataLeavesNoRoomForADroppedTerm) {
 }
 
 TEST(Bound, OnlyTf32MayCutItsOperands) {
-  const HostOperands operands{.input = {1 + 0x1p-12}, .weights = {1}};
+  const HostOperands operands{{"input", {1 + 0x1p-12}}, {"weights", {1}}};
   EXPECT_FALSE(is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1"), operands)[0], {}, DType::f32));
   EXPECT_TRUE(
       is_acceptable(1, reference(parse_spec("conv c=1 in=1 k=1 dtype=tf32"), operands)[0], {}, DType::f32));
@@ -126,36 +126,36 @@ TEST(Bound, DemandsTheSameInfinityOrNaN) {
   for (const double input : {INFINITY, -INFINITY, NAN}) {
     for (const double actual : {INFINITY, -INFINITY, NAN, 0.0F, 3e38F}) {
       const bool same = actual == input || (std::isnan(actual) && std::isnan(input));
-      EXPECT_EQ(accepts("bias_act c=1 in=1", {.input = {input}}, actual), same) << input << " " << actual;
+      EXPECT_EQ(accepts("bias_act c=1 in=1", {{"input", {input}}}, actual), same) << input << " " << actual;
     }
   }
-  EXPECT_FALSE(accepts("bias_act c=1 in=1 act=relu", {.input = {NAN}}, 0));
-  EXPECT_FALSE(accepts("bias_act c=1 in=1 act=relu", {.input = {-INFINITY}}, NAN));
-  EXPECT_TRUE(accepts("bias_act c=1 in=1 act=tanh", {.input = {-INFINITY}}, -1));
+  EXPECT_FALSE(accepts("bias_act c=1 in=1 act=relu", {{"input", {NAN}}}, 0));
+  EXPECT_FALSE(accepts("bias_act c=1 in=1 act=relu", {{"input", {-INFINITY}}}, NAN));
+  EXPECT_TRUE(accepts("bias_act c=1 in=1 act=tanh", {{"input", {-INFINITY}}}, -1));
 }
 
 TEST(Bound, TakesTheLimitOrNaNWhereInfMeetsAZeroGate) {
   for (const std::string act : {"silu", "gelu", "hardswish"}) {
     const std::string spec = "bias_act c=1 in=1 act=" + act;
-    EXPECT_TRUE(accepts(spec, {.input = {-INFINITY}}, 0));
-    EXPECT_TRUE(accepts(spec, {.input = {-INFINITY}}, NAN));
-    EXPECT_FALSE(accepts(spec, {.input = {-INFINITY}}, -INFINITY));
-    EXPECT_TRUE(accepts(spec, {.input = {INFINITY}}, INFINITY));
+    EXPECT_TRUE(accepts(spec, {{"input", {-INFINITY}}}, 0));
+    EXPECT_TRUE(accepts(spec, {{"input", {-INFINITY}}}, NAN));
+    EXPECT_FALSE(accepts(spec, {{"input", {-INFINITY}}}, -INFINITY));
+    EXPECT_TRUE(accepts(spec, {{"input", {INFINITY}}}, INFINITY));
   }
 }
 
 TEST(Bound, AllowsOverflowOnlyOfTheResultOrOfSomeOrderOfSummation) {
   const char* const half = "conv c=2 in=1 k=1 dtype=f16";
-  EXPECT_TRUE(accepts(half, {.input = {60000, 60000}, .weights = {1, 1}}, INFINITY));
-  EXPECT_FALSE(accepts(half, {.input = {60000, 60000}, .weights = {1, 1}}, 65504));
-  EXPECT_FALSE(accepts(half, {.input = {60000, 60000}, .weights = {2, -1}}, INFINITY));
-  EXPECT_FALSE(accepts("conv c=2 in=1 k=1", {.input = {3e38, 1}, .weights = {1, 1}}, INFINITY));
+  EXPECT_TRUE(accepts(half, {{"input", {60000, 60000}}, {"weights", {1, 1}}}, INFINITY));
+  EXPECT_FALSE(accepts(half, {{"input", {60000, 60000}}, {"weights", {1, 1}}}, 65504));
+  EXPECT_FALSE(accepts(half, {{"input", {60000, 60000}}, {"weights", {2, -1}}}, INFINITY));
+  EXPECT_FALSE(accepts("conv c=2 in=1 k=1", {{"input", {3e38, 1}}, {"weights", {1, 1}}}, INFINITY));
   for (const double actual : {3e38F, INFINITY, NAN})
-    EXPECT_TRUE(accepts("conv c=2 in=1 k=1", {.input = {3e38, 3e38}, .weights = {2, -1}}, actual));
+    EXPECT_TRUE(accepts("conv c=2 in=1 k=1", {{"input", {3e38, 3e38}}, {"weights", {2, -1}}}, actual));
 }
 
 TEST(Bound, F32UnderflowsGradually) {
-  const HostOperands operands{.input = {0x1p-120}, .weights = {0x1p-10}};
+  const HostOperands operands{{"input", {0x1p-120}}, {"weights", {0x1p-10}}};
   EXPECT_TRUE(accepts("conv c=1 in=1 k=1", operands, 0x1p-130));
   EXPECT_FALSE(accepts("conv c=1 in=1 k=1", operands, 0));
 }

@@ -5,7 +5,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <map>
 #include <thread>
 
 #include "plan/adapter/adapter.h"
@@ -42,7 +41,7 @@ class RandomLayer {
       const bool is_read = tensor.role != Role::output;
       const std::vector<double> values =
           is_read ? draw(tensor.type, tensor.span(), 1.5 * factor) : std::vector<double>(tensor.span(), NAN);
-      if (is_read) values_of(tensor) = values;
+      if (is_read) values_[tensor.name] = values;
       bindings.bind(tensor, place(tensor.type, values));
     }
 
@@ -51,9 +50,10 @@ class RandomLayer {
     const std::vector<double> given =
         draw(weights.dtype, p.weight_elements(), 2 / std::sqrt(terms_per_output(p)));
     weights.data = place(weights.dtype, given);
-    values_.weights.resize(given.size());
-    for_each_weight(p, weights.layout,
-                    [&](int64_t i, int64_t at) { values_.weights[i] = round_to(p.input().type, given[at]); });
+    values_["weights"].resize(given.size());
+    for_each_weight(p, weights.layout, [&](int64_t i, int64_t at) {
+      values_["weights"][i] = round_to(p.input().type, given[at]);
+    });
   }
 
   Bindings bindings;
@@ -93,13 +93,6 @@ class RandomLayer {
   }
 
  private:
-  std::vector<double>& values_of(const Tensor& tensor) {
-    const std::map<std::string, std::vector<double>*> all{
-        {"input", &values_.input}, {"add", &values_.add},       {"bias", &values_.bias},
-        {"scale", &values_.scale}, {"slopes", &values_.slopes}, {"residual", &values_.residual}};
-    return *all.at(tensor.name);
-  }
-
   std::vector<double> draw(DType type, int64_t count, double magnitude) {
     std::vector<double> values(count);
     for (double& value : values)
@@ -136,10 +129,10 @@ void call_the_reference(const BareCall& call, const Routing& routing, const Bind
   const auto read = [&](const char* data, int64_t count) {
     return decode(p.input().type, {data, static_cast<std::size_t>(count * size_of(p.input().type))});
   };
-  HostOperands operands{.input = read(address(routing.input, bindings.input), p.input_elements())};
-  const std::vector<double> packed = operands.weights =
+  HostOperands operands{{"input", read(address(routing.input, bindings.input), p.input_elements())}};
+  const std::vector<double> packed = operands["weights"] =
       read(address(routing.weights, bindings.packed_weights), p.weight_elements());
-  for_each_weight(p, call.weight_layout, [&](int64_t i, int64_t at) { operands.weights[i] = packed[at]; });
+  for_each_weight(p, call.weight_layout, [&](int64_t i, int64_t at) { operands["weights"][i] = packed[at]; });
   std::vector<double> sums;
   for (const Expectation& sum : reference(p, operands)) sums.push_back(sum.value);
   const std::string bytes = encode(p.output().type, sums);

@@ -101,9 +101,9 @@ class TestLayer {
       device.upload(buffer.get(), encode(DType::f32, values), device.stream());
       return buffer;
     };
-    weights_ = make(values_.weights, problem_.weight_elements());
-    bias_ = make(values_.bias, problem_.k);
-    input_ = make(values_.input, problem_.input_elements());
+    weights_ = make(values_["weights"], problem_.weight_elements());
+    bias_ = make(values_["bias"], problem_.k);
+    input_ = make(values_["input"], problem_.input_elements());
     output_ = device.allocate(problem_.output_elements() * 4);
     clear_output();
   }
@@ -135,7 +135,7 @@ class TestLayer {
 
   std::vector<double> expected_with_weights_of(const TestLayer& other) const {
     HostOperands values = values_;
-    values.weights = other.values_.weights;
+    values["weights"] = other.values_.at("weights");
     std::vector<double> result;
     for (const Expectation& expectation : reference(problem_, values)) result.push_back(expectation.value);
     return result;

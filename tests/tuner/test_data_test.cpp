@@ -77,16 +77,14 @@ class Data : public OnEachDevice {
  protected:
   std::vector<Expectation> host_reference(const Problem& p, TestData& data, int pass) {
     data.load(pass);
-    const auto values = [&](TestData::Role role) {
-      const TestData::Tensor& tensor = data[role];
-      if (!tensor.buffer) return std::vector<double>();
-      return decode(tensor.dtype, device->download(tensor.buffer.get(), tensor.bytes(), device->stream()));
-    };
-    return reference(p,
-                     {values(TestData::input), values(TestData::add),
-                      in_pytorch_order(p, values(TestData::weights)), values(TestData::bias),
-                      values(TestData::scale), values(TestData::slopes), values(TestData::residual)},
-                     data.passes()[pass].rules);
+    HostOperands operands;
+    for (const Tensor& tensor : p.tensors) {
+      const std::string bytes =
+          device->download(data.address_of(tensor.name), tensor.span_bytes(), device->stream());
+      operands[tensor.name] = decode(tensor.type, bytes);
+    }
+    operands["weights"] = in_pytorch_order(p, operands["weights"]);
+    return reference(p, operands, data.passes()[pass].rules);
   }
 
   testing::AssertionResult agrees_with_the_host(const Problem& p, TestData& data, int pass) {

@@ -122,20 +122,17 @@ std::vector<double> run_on(Device& device, const Variant& variant, const Case& e
     if (memory != nullptr) device.upload(memory, encode(type, values), device.stream());
     return memory;
   };
-  const auto floats = [&](const std::vector<double>& values) {
-    return static_cast<const float*>(uploaded(DType::f32, values));
-  };
   auto* const packed = allocated(plan.packed_weight_bytes);
-  if (p.has_weights()) executable.pack_weights({.data = floats(with.weights)}, packed, device.stream());
+  if (p.has_weights())
+    executable.pack_weights({.data = uploaded(DType::f32, with.at("weights"))}, packed, device.stream());
   void* const output = uploaded(p.output().type, std::vector<double>(p.output_elements(), -1));
-  executable.run(
-      {.input = uploaded(p.input().type, with.input),
-       .packed_weights = packed,
-       .output = output,
-       .workspace = allocated(executable.workspace_bytes()),
-       .operands = {uploaded(p.input().type, with.add), nullptr, floats(with.scale), floats(with.bias),
-                    uploaded(p.output().type, with.residual), floats(with.slopes)}},
-      device.stream());
+  Bindings bindings{
+      .packed_weights = packed, .output = output, .workspace = allocated(executable.workspace_bytes())};
+  for (const Tensor& tensor : p.tensors) {
+    if (tensor.like != Like::weights && tensor.role != Role::output)
+      bindings.bind(tensor, uploaded(tensor.type, with.at(tensor.name)));
+  }
+  executable.run(bindings, device.stream());
   return decode(p.output().type,
                 device.download(output, size_of(p.output().type) * p.output_elements(), device.stream()));
 }
@@ -240,18 +237,18 @@ INSTANTIATE_TEST_SUITE_P(, VectorVariant,
 
 // No value is zero, and every type holds each exactly.
 HostOperands plain_operands(const Problem& p, RandomProblems& random) {
-  const auto signs = [&](bool wanted, int64_t count, double magnitude) {
-    std::vector<double> values(wanted ? count : 0);
-    for (double& value : values) value = random.between(0, 1) == 0 ? magnitude : -magnitude;
-    return values;
-  };
-  return {.input = signs(true, p.input_elements(), 1),
-          .add = signs(p.has(StepKey::add), p.input_elements(), 0.5),
-          .weights = signs(true, p.weight_elements(), std::exp2(-std::ilogb(terms_per_output(p)) / 2)),
-          .bias = signs(p.has(StepKey::bias), p.k, 0.5),
-          .scale = signs(p.has(StepKey::scale), p.k, 1),
-          .slopes = signs(p.act().kind == Act::prelu_per_channel, p.k, 0.25),
-          .residual = signs(p.has(StepKey::residual), p.output_elements(), 1)};
+  const std::map<std::string, double> magnitudes{
+      {"input", 1},
+      {"scale", 1},
+      {"residual", 1},
+      {"weights", std::exp2(-std::ilogb(terms_per_output(p)) / 2)}};
+  HostOperands operands;
+  for (const Tensor& tensor : p.tensors) {
+    const double magnitude = magnitudes.contains(tensor.name) ? magnitudes.at(tensor.name) : 0.5;
+    operands[tensor.name].resize(tensor.elements());
+    for (double& value : operands[tensor.name]) value = random.between(0, 1) == 0 ? magnitude : -magnitude;
+  }
+  return operands;
 }
 
 int64_t channel_of_weight(const Problem& p, int64_t index) {
@@ -281,9 +278,9 @@ TEST_P(WeightedVariant, KeepsAWeightThatIsNotFiniteToItsOutputs) {
     SCOPED_TRACE(to_spec(p) + " with " + to_text(each.config));
     HostOperands operands = plain_operands(p, random);
     const int64_t weight = random.between(0, p.weight_elements() - 1);
-    operands.weights[weight] = NAN;
+    operands["weights"][weight] = NAN;
     const auto readers = reference(p, operands);
-    operands.weights[weight] = planted[i];
+    operands["weights"][weight] = planted[i];
     const auto expected = reference(p, operands);
     const auto actual = run_on(*device, variant, each, operands);
     for (int64_t at = 0; at < p.output_elements(); ++at) {
@@ -307,7 +304,7 @@ class ReduceVariants : public OnEachDevice {
  protected:
   std::vector<double> run(const Variant& variant, const Config& config, const GoldenCase& golden) {
     return run_on(*device, variant, {{parse_spec(golden.spec), device->info()}, config},
-                  {.input = golden.input, .bias = golden.bias});
+                  {{"input", golden.input}, {"bias", golden.bias}});
   }
 };
 

@@ -104,10 +104,10 @@ TEST_F(LibraryPlan, OurEpilogueFinishesCudnnsSumsAndMendsThoseThatAreNotFinite) 
         "deconv c=3 in=9 k=3 filter=4 stride=3 dilation=2 dtype=f16 layout=nchw"}) {
     SCOPED_TRACE(bare);
     problem = parse_spec(bare);
-    const HostOperands operands{.input = pattern(problem.input_elements(), 5),
-                                .weights = pattern(problem.weight_elements(), 4),
-                                .bias = pattern(problem.k, 7),
-                                .residual = pattern(problem.output_elements(), 6)};
+    const HostOperands operands{{"input", pattern(problem.input_elements(), 5)},
+                                {"weights", pattern(problem.weight_elements(), 4)},
+                                {"bias", pattern(problem.k, 7)},
+                                {"residual", pattern(problem.output_elements(), 6)}};
     Values sums = expected(operands);
     for (std::size_t i = 0; i < sums.size(); i += 5) sums[i] = std::array{INFINITY, -INFINITY, NAN}[i % 3];
 
@@ -115,10 +115,10 @@ TEST_F(LibraryPlan, OurEpilogueFinishesCudnnsSumsAndMendsThoseThatAreNotFinite) 
     EXPECT_EQ(plan.bare_steps, 1);
     EXPECT_EQ(plan.numerics.partial_roundoff, unit_roundoff(DType::f16));
     std::byte* output = upload(DType::f16, sums);
-    run_without_library_call({.output = output}, {{"input", operands.input},
-                                                  {"weights", packed(operands.weights)},
-                                                  {"bias", operands.bias},
-                                                  {"residual", operands.residual}});
+    run_without_library_call({.output = output}, {{"input", operands.at("input")},
+                                                  {"weights", packed(operands.at("weights"))},
+                                                  {"bias", operands.at("bias")},
+                                                  {"residual", operands.at("residual")}});
     EXPECT_EQ(download(DType::f16, output, std::ssize(sums)), expected(operands));
   }
 }
@@ -169,12 +169,12 @@ TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
     config.merge(parse_config(std::string("algorithm=0,intermediate=f32,reduce=") + reduce));
     make("gemm_reduce", spec, config);
 
-    const HostOperands operands{.input = pattern(problem.input_elements(), 5),
-                                .weights = pattern(problem.weight_elements(), 4),
-                                .bias = pattern(problem.k, 7)};
-    const Values weights = packed(operands.weights);
+    const HostOperands operands{{"input", pattern(problem.input_elements(), 5)},
+                                {"weights", pattern(problem.weight_elements(), 4)},
+                                {"bias", pattern(problem.k, 7)}};
+    const Values weights = packed(operands.at("weights"));
     Values product;
-    for (auto pixel = operands.input.begin(); pixel != operands.input.end(); pixel += problem.c) {
+    for (auto pixel = operands.at("input").begin(); pixel != operands.at("input").end(); pixel += problem.c) {
       for (auto column = weights.begin(); column != weights.end(); column += problem.c) {
         product.push_back(std::inner_product(pixel, pixel + problem.c, column, 0.0));
       }
@@ -182,7 +182,7 @@ TEST_F(LibraryPlan, GemmReduceIsRightGivenThePromisedProduct) {
     EXPECT_EQ(plan.workspace_bytes.constant(), 4 * std::ssize(product));
     std::byte* output = upload(problem.output().type, Values(problem.output_elements()));
     run_without_library_call({.output = output, .workspace = upload(DType::f32, product)},
-                             {{"bias", operands.bias}});
+                             {{"bias", operands.at("bias")}});
     EXPECT_EQ(download(problem.output().type, output, problem.output_elements()), expected(operands));
   }
 }

@@ -49,10 +49,10 @@ struct ChannelOrder {
 
 // Each draws values from -1 to 1.
 enum class Draw {
-  levels,   // equally spaced ones
-  uniform,  // any
-  nonzero,  // any of at least 1/2 in magnitude
-  slopes,   // by channel in turn: 1, -3/4, 1/8
+  levels,      // equally spaced ones
+  uniform,     // any
+  nonzero,     // any of at least 1/2 in magnitude
+  parameters,  // by channel in turn: 1, -3/4, 1/8
 };
 
 // Where a second magnitude applies: to half of the channels or of the elements.
@@ -87,20 +87,22 @@ struct FillArgs {
   int plant_count;
 };
 
+struct ReferenceStep {
+  StageStep step;
+  const void* operand;  // null if it has none
+  DType type;
+  bool by_channel;
+};
+
 struct ReferenceArgs {
   const void* input;
-  const void* add;
   const void* weights;  // [taps, b, a], the order WeightLayout::rsck
-  const void* residual;
-  const float* bias;
-  const float* scale;
-  const float* slopes;
   Expectation* expected;
   long long first, count;  // of the outputs
   Geometry geometry;
   BoundRules rules;
-  Act in_act;
-  float in_slope, slope;
+  int steps_before, step_count;
+  ReferenceStep steps[step_key_count];
 };
 
 // Adds a sum of the 16-bit words, each weighted by its place, to *total.
@@ -121,7 +123,8 @@ struct Verdict {
 };
 
 struct CompareArgs {
-  static constexpr int most_guards = 20;
+  // Two for each step, and for the input, the output, the weights, their packed form and the workspace.
+  static constexpr int most_guards = 2 * (step_key_count + 5);
   const void* output;
   const Expectation* expected;
   Fold fold;  // from an output, counted from `first`, to its expectation

@@ -34,7 +34,7 @@ INLINE float draw(const Values& values, u32 bits, i64 channel) {
     case Draw::levels: return 2.0f * (bits % values.levels) / (values.levels - 1) - 1;
     case Draw::uniform: return uniform;
     case Draw::nonzero: return uniform / 2 + (uniform < 0 ? -0.5f : 0.5f);
-    case Draw::slopes: return channel % 3 == 0 ? 1 : channel % 3 == 1 ? -0.75f : 0.125f;
+    case Draw::parameters: return channel % 3 == 0 ? 1 : channel % 3 == 1 ? -0.75f : 0.125f;
   }
   return 0;
 }
@@ -58,7 +58,7 @@ INLINE float value_at(const FillArgs& args, i64 offset) {
   if (low < args.plant_count && args.plants[low].offset == offset) return args.plants[low].value;
 
   const Values& values = args.values;
-  const bool by_channel = values.boost == Boost::channels || values.draw == Draw::slopes;
+  const bool by_channel = values.boost == Boost::channels || values.draw == Draw::parameters;
   const i64 channel = by_channel ? args.first_channel + args.channel_of(offset) : 0;
   const u32 bits = random_bits(args.seed, offset);
   const bool boosted = values.boost == Boost::channels ? has_even_parity(channel)
@@ -77,8 +77,12 @@ DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
   FOR_EACH_ELEMENT(i, guard_bytes) bytes[-1 - i] = bytes[args.count * size_of(args.dtype) + i] = poison_byte;
 }
 
-using Operand = Select<layer::dtype == static_cast<int>(DType::f16), Half,
-                       Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;
+using In = Select<layer::dtype == static_cast<int>(DType::f16), Half,
+                  Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;
+
+INLINE double operand_of(const ReferenceStep& step, i64 number, i64 channel) {
+  return step.operand == nullptr ? 0 : element(step.operand, step.type, step.by_channel ? channel : number);
+}
 
 INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const naive::Position& at) {
   const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups;
@@ -89,14 +93,17 @@ INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const na
 
   TermSums terms;
   naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
-    double term = to_float(static_cast<const Operand*>(args.input)[input]);
+    double term = to_float(static_cast<const In*>(args.input)[input]);
     if constexpr (!layer::plain_input) {
-      if (args.add != nullptr) term += to_float(static_cast<const Operand*>(args.add)[input]);
-      term = activate_exactly(args.in_act, args.in_slope, term);
+      const i64 in_channel =
+          args.weights != nullptr ? at.channel / k_per_group * c_per_group + channel : at.channel;
+      NO_UNROLL
+      for (int s = 0; s < args.steps_before; ++s)
+        term = apply_exactly(args.steps[s].step, term, operand_of(args.steps[s], input, in_channel));
     }
     if (args.weights != nullptr) {
       term *= to_float(
-          static_cast<const Operand*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
+          static_cast<const In*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
     }
     terms.add(term);
   });
@@ -107,13 +114,12 @@ DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
   const Geometry& g = args.geometry;
   FOR_EACH_ELEMENT(i, args.count) {
     const naive::Position at = naive::output_position(g, args.first + i);
-    EpilogueOperands operands;
-    if (args.scale != nullptr) operands.scale = args.scale[at.channel];
-    if (args.bias != nullptr) operands.bias = args.bias[at.channel];
-    if (args.residual != nullptr)
-      operands.residual = element(args.residual, args.rules.out_type, args.first + i);
-    operands.slope = args.slopes != nullptr ? args.slopes[at.channel] : args.slope;
-    args.expected[i] = expect_output(args.rules, sum_terms(args, g, at), operands);
+    const TermSums terms = sum_terms(args, g, at);
+    ExactEpilogue epilogue(terms);
+    NO_UNROLL
+    for (int s = args.steps_before; s < args.step_count; ++s)
+      epilogue.apply(args.steps[s].step, operand_of(args.steps[s], args.first + i, at.channel));
+    args.expected[i] = expect_output(args.rules, terms, epilogue);
   }
 }
 

@@ -79,10 +79,10 @@ std::vector<Plant> Planter::on_seams(bool at_ends) const {
   return in_order(std::move(plants));
 }
 
-std::vector<Plant> Planter::in_residual(const std::vector<float>& values) {
+std::vector<Plant> Planter::in_output(const std::vector<float>& values) {
   const int64_t outputs = layer_.output_elements();
   std::vector<Plant> plants(std::min(outputs / (2 * outputs_per_hit), most_plants / 8));
-  for (Plant& plant : plants) plant = {below(outputs), values[residuals_++ % values.size()]};
+  for (Plant& plant : plants) plant = {below(outputs), values[in_output_++ % values.size()]};
   return in_order(std::move(plants));
 }
 

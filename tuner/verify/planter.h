@@ -23,7 +23,7 @@ class Planter {
   // NaN where each row, plane, channel and item begins, or with `at_ends` ends, and has another beside it in
   // memory. They huddle in one corner, so that the outputs across each seam do not read them.
   std::vector<Plant> on_seams(bool at_ends) const;
-  std::vector<Plant> in_residual(const std::vector<float>& values);
+  std::vector<Plant> in_output(const std::vector<float>& values);
   // The value and its negative.
   std::vector<Plant> in_weights(float value);
   // Inputs of this magnitude. Every other one has a partner, which it meets by another tap and channel.
@@ -39,7 +39,7 @@ class Planter {
   Problem layer_;
   Place extents_;
   int64_t count_;
-  int64_t places_ = 0, residuals_ = 0;  // so far
+  int64_t places_ = 0, in_output_ = 0;  // so far
   std::mt19937_64 random_;              // NOLINT(cert-msc51-cpp): a rejection must be repeatable
 };
 

@@ -64,6 +64,7 @@ Repetition::Repetition(const Problem& layer, int64_t most_outputs) : model_(laye
     while (!is_prime(steps)) --steps;
     repeat_every(layer, steps);
   }
+  model_ = canonical(model_);
 }
 
 void Repetition::repeat_every(const Problem& layer, int64_t steps) {
@@ -91,14 +92,13 @@ void Repetition::repeat_every(const Problem& layer, int64_t steps) {
   }
 }
 
-Fold Repetition::input_fold(const Problem& size) const {
+Fold Repetition::fold_to_pattern(const Problem& size, Like like) const {
+  if (like == Like::output)
+    return fold_of(folds_to(pattern_, size, &Axis::out), size.output().layout, size.k, size.groups);
+  if (like != Like::input) return {};
   const Folds folds = folds_to(pattern_, size, &Axis::in);
   if (size.is_reduce()) return fold_of(folds, Layout::nhwc, size.c * size.taps(), 1);
   return fold_of(folds, size.input().layout, size.c, size.groups);
-}
-
-Fold Repetition::residual_fold(const Problem& size) const {
-  return fold_of(folds_to(pattern_, size, &Axis::out), size.output().layout, size.k, size.groups);
 }
 
 Fold Repetition::output_fold() const {

@@ -16,12 +16,11 @@ class Repetition {
   Repetition(const Problem& layer, int64_t most_outputs);
 
   const Problem& model() const { return model_; }
-  // Has the extents of the input's and the residual's distinct parts. It is no valid layer.
+  // Has the extents of the distinct parts of the tensors that are read. It is no valid layer.
   const Problem& pattern() const { return pattern_; }
 
   // From the layer's tensor, or the model's, to the pattern's.
-  Fold input_fold(const Problem& size) const;
-  Fold residual_fold(const Problem& size) const;
+  Fold fold_to_pattern(const Problem& size, Like like) const;
   // From the layer's output to the model's.
   Fold output_fold() const;
 

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
-#include <utility>
 
 #include "variants/registry.h"
 
@@ -14,10 +13,6 @@ namespace convtune {
 const FileSet& verifier_kernel_files();
 
 namespace {
-
-// In the order of TestData::Role.
-constexpr std::array fillings{&Pass::input, &Pass::add,    &Pass::weights, &Pass::bias,
-                              &Pass::scale, &Pass::slopes, &Pass::residual};
 
 // The expectations get about a thirty-second of the memory.
 Repetition repetition_for(const Problem& layer, int64_t memory_bytes) {
@@ -36,17 +31,6 @@ int64_t part_outputs(int64_t memory_bytes) {
   return most_stored_bytes(memory_bytes) / static_cast<int64_t>(sizeof(Expectation));
 }
 
-std::array<TestData::Tensor, TestData::output + 1> tensors_of(const Problem& p) {
-  return {{{"input", p.input_elements(), p.input().type},
-           {"added input", p.has(StepKey::add) ? p.input_elements() : 0, p.input().type},
-           {"weights", p.weight_elements(), p.input().type},
-           {"bias", p.has(StepKey::bias) ? p.k : 0, DType::f32},
-           {"scale", p.has(StepKey::scale) ? p.k : 0, DType::f32},
-           {"slopes", p.find("slopes") != nullptr ? p.k : 0, DType::f32},
-           {"residual", p.has(StepKey::residual) ? p.output_elements() : 0, p.output().type},
-           {"output", p.output_elements(), p.output().type}}};
-}
-
 ChannelOrder channel_order(Layout layout, const Problem& p, int64_t channels, int64_t pixels) {
   if (layout == Layout::nchw) return {pixels, channels};
   if (layout == Layout::nhwc) return {1, channels};
@@ -54,27 +38,20 @@ ChannelOrder channel_order(Layout layout, const Problem& p, int64_t channels, in
 }
 
 // Of the weights, it finds the output channel.
-ChannelOrder channel_order(TestData::Role role, const Problem& p) {
-  switch (role) {
-    case TestData::input:
-    case TestData::add:
-      return p.is_reduce() ? ChannelOrder{p.taps(), p.c}
-                           : channel_order(p.input().layout, p, p.c, p.in_pixels());
-    case TestData::residual: return channel_order(p.output().layout, p, p.k, p.out_pixels());
-    case TestData::weights:
-      if (p.is_transposed()) return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
-      [[fallthrough]];
-    default: return {1, p.k};
-  }
+ChannelOrder channel_order(Like like, const Problem& p) {
+  if (like == Like::output) return channel_order(p.output().layout, p, p.k, p.out_pixels());
+  if (like == Like::input && p.is_reduce()) return {p.taps(), p.c};
+  if (like == Like::input) return channel_order(p.input().layout, p, p.c, p.in_pixels());
+  if (like == Like::weights && p.is_transposed()) return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
+  return {1, like == Like::input_channels ? p.c : p.k};
 }
 
 std::string verifier_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
-  const DType stored = p.input().type;
-  const KernelSource source{
-      "tuner/verify/kernels.cu",
-      {{"layer.dtype", static_cast<int>(stored)}, {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
+  const KernelSource source{"tuner/verify/kernels.cu",
+                            {{"layer.dtype", static_cast<int>(p.input().type)},
+                             {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
   return compile(make_job(source, files, target));
 }
 
@@ -93,7 +70,6 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
       repetition_(repetition_for(layer, device.info().memory_bytes)),
       passes_(passes_for(layer, repetition_.pattern(), most_rounds)),
       module_(device.load(verifier_binary(layer, device.info().target()))),
-      tensors_(tensors_of(layer)),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
   allocate();
@@ -118,31 +94,33 @@ void TestData::launch(const char* kernel, int64_t elements, const Args& args) {
 }
 
 void TestData::allocate() {
-  for (Tensor& tensor : tensors_) {
-    if (tensor.count > 0 && !tensor.buffer) tensor.buffer = device_.allocate(tensor.bytes(), guard_bytes);
+  for (const Tensor& tensor : layer_.tensors) {
+    Buffer& buffer = buffers_[tensor.name];
+    if (!buffer) buffer = device_.allocate(tensor.span_bytes(), guard_bytes);
   }
 }
 
 void TestData::release() {
   device_.synchronize(device_.stream());
-  for (Tensor& tensor : tensors_) tensor.buffer.reset();
+  buffers_.clear();
+}
+
+std::byte* TestData::address_of(const std::string& name) const {
+  const auto found = buffers_.find(name);
+  return found == buffers_.end() ? nullptr : found->second.get();
 }
 
 // The model's tensors take the start of the layer's.
 void TestData::fill(int pass, const Problem& size) {
-  const auto sized = tensors_of(size);
-  for (int number = 0; number < output; ++number) {
-    const auto role = static_cast<Role>(number);
-    if (sized[role].count == 0) continue;
-    const Filling& filling = passes_[pass].*fillings[role];
-    const Fold fold = role == input || role == add ? repetition_.input_fold(size)
-                      : role == residual           ? repetition_.residual_fold(size)
-                                                   : Fold{};
-    launch("verifier_fill", sized[role].count,
-           FillArgs{tensors_[role].buffer.get(), sized[role].count, sized[role].dtype, fold, filling.values,
-                    static_cast<unsigned>(8 * pass + number + 1), channel_order(role, repetition_.pattern()),
-                    passes_[pass].round * layer_.k, stored_[pass].plants[role],
-                    static_cast<int>(filling.plants.size())});
+  for (std::size_t t = 0; t < operands().size(); ++t) {
+    const Tensor& tensor = size.tensors[t];
+    const std::span<const Plant> plants = stored_[pass].plants[t];
+    launch("verifier_fill", tensor.elements(),
+           FillArgs{address_of(tensor.name), tensor.elements(), tensor.type,
+                    repetition_.fold_to_pattern(size, tensor.like), passes_[pass].filling_of(tensor).values,
+                    static_cast<unsigned>(pass * size.tensors.size() + t + 1),
+                    channel_order(tensor.like, repetition_.pattern()), passes_[pass].round * layer_.k,
+                    plants.data(), static_cast<int>(plants.size())});
   }
 }
 
@@ -150,8 +128,8 @@ void TestData::compute(int pass) {
   const Problem& model = repetition_.model();
   const int64_t expected_bytes = part_ ? 0 : stored_bytes(repetition_, 1);
   std::vector<Plant> plants;
-  for (const auto filling : fillings) {
-    const std::vector<Plant>& own = (passes_[pass].*filling).plants;
+  for (const Tensor& tensor : operands()) {
+    const std::vector<Plant>& own = passes_[pass].filling_of(tensor).plants;
     plants.insert(plants.end(), own.begin(), own.end());
   }
   const std::string_view plant_bytes(reinterpret_cast<const char*>(plants.data()),
@@ -162,8 +140,9 @@ void TestData::compute(int pass) {
   if (!stored.memory) stored.memory = device_.allocate(stored.bytes);
   if (!plants.empty()) device_.upload(stored.memory.get() + expected_bytes, plant_bytes, device_.stream());
   const auto* next = reinterpret_cast<const Plant*>(stored.memory.get() + expected_bytes);
-  for (std::size_t role = 0; role < fillings.size(); ++role)
-    stored.plants[role] = std::exchange(next, next + (passes_[pass].*fillings[role]).plants.size());
+  stored.plants.clear();
+  for (const Tensor& tensor : operands())
+    next += stored.plants.emplace_back(next, passes_[pass].filling_of(tensor).plants.size()).size();
 
   if (!part_) {
     fill(pass, model);
@@ -174,12 +153,22 @@ void TestData::compute(int pass) {
 }
 
 void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
-  const auto at = [&](Role role) { return tensors_[role].buffer.get(); };
-  launch(
-      "verifier_reference", count,
-      ReferenceArgs{at(input), at(add), at(weights), at(residual), floats(bias), floats(scale),
-                    floats(slopes), reinterpret_cast<Expectation*>(expected), first, count, geometry_of(size),
-                    passes_[pass].rules, size.in_act().kind, size.in_act().number, size.act().number});
+  ReferenceArgs args{address_of(size.input().name),
+                     address_of("weights"),
+                     reinterpret_cast<Expectation*>(expected),
+                     first,
+                     count,
+                     geometry_of(size),
+                     passes_[pass].rules,
+                     static_cast<int>(size.before.size())};
+  for (const std::vector<StageStep>* steps : {&size.before, &size.after}) {
+    for (const StageStep& step : *steps) {
+      ReferenceStep& own = args.steps[args.step_count++] = {step};
+      if (const Tensor* operand = size.operand_of(step.key))
+        own = {step, address_of(operand->name), operand->type, operand->role == Role::constant};
+    }
+  }
+  launch("verifier_reference", count, args);
 }
 
 void TestData::load(int pass) {
@@ -197,9 +186,7 @@ bool TestData::repair(int pass) {
 
 std::vector<TestData::Bytes> TestData::operand_bytes() const {
   std::vector<Bytes> ranges;
-  for (const Tensor& tensor : std::span(tensors_).first(output)) {
-    if (tensor.buffer) ranges.emplace_back(tensor.buffer.get(), tensor.bytes());
-  }
+  for (const Tensor& tensor : operands()) ranges.emplace_back(address_of(tensor.name), tensor.span_bytes());
   return ranges;
 }
 
@@ -220,16 +207,15 @@ unsigned long long TestData::checksum_of(const std::vector<Bytes>& ranges) {
 }
 
 TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::vector<Guarded> buffers) {
-  for (const Tensor& tensor : tensors_) {
-    if (tensor.buffer) buffers.push_back({tensor.name, tensor.buffer.get(), tensor.bytes()});
-  }
-  const Tensor& actual = tensors_[output];
-  CompareArgs args{actual.buffer.get(),
+  for (const Tensor& tensor : layer_.tensors)
+    buffers.push_back({tensor.name, address_of(tensor.name), tensor.span_bytes()});
+  const Tensor& output = layer_.output();
+  CompareArgs args{address_of(output.name),
                    reinterpret_cast<const Expectation*>(part_ ? part_.get() : stored_[pass].memory.get()),
                    part_ ? Fold() : repetition_.output_fold(),
                    0,
                    0,
-                   actual.dtype,
+                   output.type,
                    numerics};
   for (const Guarded& buffer : buffers) {
     for (const std::byte* band : {buffer.data - guard_bytes, buffer.data + buffer.bytes})
@@ -237,9 +223,9 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
   }
   args.verdict = reinterpret_cast<Verdict*>(verdict_.get());
   start_verdict(operand_bytes());
-  const int64_t most = part_ ? part_outputs(device_.info().memory_bytes) : actual.count;
-  for (; args.first < actual.count; args.first += most) {
-    args.count = std::min<int64_t>(most, actual.count - args.first);
+  const int64_t most = part_ ? part_outputs(device_.info().memory_bytes) : output.elements();
+  for (; args.first < output.elements(); args.first += most) {
+    args.count = std::min<int64_t>(most, output.elements() - args.first);
     if (part_) expect(pass, layer_, args.first, args.count, part_.get());
     launch("verifier_compare", std::max(args.count, guard_bytes), args);
   }

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <array>
 #include <climits>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
 #include "device/device.h"
-
 #include "tuner/verify/repetition.h"
 #include "tuner/verify/test_passes.h"
 
@@ -33,17 +33,8 @@ class TestData {
 
   const std::vector<Pass>& passes() const { return passes_; }
 
-  struct Tensor {
-    std::string_view name;
-    int64_t count;  // 0 if the layer has no such operand
-    DType dtype;
-    Buffer buffer;
-
-    int64_t bytes() const { return count * size_of(dtype); }
-  };
-  enum Role { input, add, weights, bias, scale, slopes, residual, output };
-  const Tensor& operator[](Role role) const { return tensors_[role]; }
-  const float* floats(Role role) const { return reinterpret_cast<const float*>(tensors_[role].buffer.get()); }
+  // Of the tensor with this name; null if the layer has none.
+  std::byte* address_of(const std::string& name) const;
 
   // Fills the operands and their guard bands.
   void load(int pass);
@@ -65,7 +56,7 @@ class TestData {
   struct Stored {
     Buffer memory;  // the expectations, then the plants
     int64_t bytes = 0;
-    std::array<const Plant*, output> plants{};
+    std::vector<std::span<const Plant>> plants;  // of each tensor that is read
     unsigned long long seal = 0;                 // of that memory
     std::optional<unsigned long long> checksum;  // of the operands
   };
@@ -74,6 +65,7 @@ class TestData {
   template <class Args>
   void launch(const char* kernel, int64_t elements, const Args& args);
   void allocate();
+  std::span<const Tensor> operands() const { return {layer_.tensors.begin(), layer_.tensors.end() - 1}; }
   void fill(int pass, const Problem& size);
   void compute(int pass);
   // Of the tensors as they are now, which have this size.
@@ -88,7 +80,7 @@ class TestData {
   Repetition repetition_;
   std::vector<Pass> passes_;
   std::unique_ptr<Module> module_;
-  std::array<Tensor, output + 1> tensors_;
+  std::map<std::string, Buffer> buffers_;  // of the tensors, by name
   Buffer verdict_;
   std::vector<Stored> stored_;
   Buffer part_;  // null if the expectations are stored

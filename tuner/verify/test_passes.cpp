@@ -1,6 +1,7 @@
 #include "tuner/verify/test_passes.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "ops/reference.h"
@@ -32,9 +33,8 @@ double term_of(const Problem& p) {
 double input_of(const Problem& p) { return p.has_weights() ? 1 : term_of(p); }
 
 // A power of two by which large inputs shrink, so that a steep `in_act` leaves them in range.
-double in_slope_of(const Problem& p) {
-  const double slope = p.in_act().kind == Act::prelu ? std::abs(p.in_act().number) : 0;
-  return std::exp2(std::ceil(std::log2(std::max(slope, 1.0))));
+double in_gain_of(const Problem& p) {
+  return std::exp2(std::ceil(std::log2(std::max(std::abs(p.in_act().number), 1.0F))));
 }
 
 Pass exact(const Problem& p) {
@@ -43,12 +43,13 @@ Pass exact(const Problem& p) {
           .flaw = "it misses the ordinary error bound",
           .rules = bound_rules(p, true),
           .input = levels(input_of(p), 2),
-          .add = levels(input_of(p) / 2, 2),
+          .input_addend = levels(input_of(p) / 2, 2),
+          .input_parameter = levels(0.5, 9),
           .weights = levels(term_of(p), 2),
-          .bias = levels(1, 17),
-          .scale = levels(1, 2),
-          .slopes = levels(0.5, 9),
-          .residual = levels(1, 9)};
+          .factor = levels(1, 2),
+          .channel_addend = levels(1, 17),
+          .output_addend = levels(1, 9),
+          .parameter = levels(0.5, 9)};
 }
 
 // With the variance that signs would have.
@@ -56,8 +57,8 @@ Pass random(const Problem& p) {
   Pass pass = exact(p);
   pass.data = "random data";
   pass.rules = bound_rules(p, false);
-  for (Filling* filling :
-       {&pass.input, &pass.add, &pass.weights, &pass.bias, &pass.scale, &pass.slopes, &pass.residual}) {
+  for (Filling* filling : {&pass.input, &pass.input_addend, &pass.input_parameter, &pass.weights,
+                           &pass.channel_addend, &pass.factor, &pass.parameter, &pass.output_addend}) {
     filling->values = values_of(Draw::uniform, filling->values.magnitude * std::sqrt(3.0));
   }
   return pass;
@@ -71,12 +72,13 @@ Pass without_zeros(const Problem& p, Pass::Kind kind, std::string_view data, std
           .flaw = flaw,
           .rules = bound_rules(p, false),
           .input = nonzero(input_of(p)),
-          .add = nonzero(input_of(p) / 8),
+          .input_addend = nonzero(input_of(p) / 8),
+          .input_parameter = nonzero(0.5),
           .weights = nonzero(term_of(p)),
-          .bias = nonzero(1),
-          .scale = nonzero(1),
-          .slopes = nonzero(0.5),
-          .residual = nonzero(1)};
+          .factor = nonzero(1),
+          .channel_addend = nonzero(1),
+          .output_addend = nonzero(1),
+          .parameter = nonzero(0.5)};
 }
 
 // Exact data on which each activation meets values near 8, past its bends, and in the hundreds, where an
@@ -87,17 +89,17 @@ Pass wide(const Problem& p) {
   pass.kind = Pass::Kind::extreme;
   pass.data = "data that reaches every branch of the activation";
   pass.flaw = "its activation is wrong far from 0";
-  pass.slopes = {values_of(Draw::slopes, 2)};
+  pass.parameter = pass.input_parameter = {values_of(Draw::parameters, 2)};
   const Act in_act = p.in_act().kind;
   const bool wide_input = in_act != Act::none || !p.has_weights();
-  const double unit = in_act == Act::none ? input_of(p) : 1 / in_slope_of(p);
+  const double unit = in_act == Act::none ? input_of(p) : 1 / in_gain_of(p);
   pass.input = levels(wide_input ? near * unit : 1, in_act == Act::none ? 17 : 65);
   if (wide_input) {
-    pass.add = levels(unit, 2);
+    pass.input_addend = levels(unit, 2);
     boost(pass.input, p.has_weights() ? Boost::elements : Boost::channels, far_input / near);
   }
-  const bool bounded = in_act == Act::none || in_act == Act::tanh || in_act == Act::sigmoid;
-  const double typical_input = bounded ? 1 : in_act == Act::relu6 ? 4 : 32;
+  const auto loaded = static_cast<unsigned>(std::lround(activate_exactly(in_act, 0, 32.0)));
+  const double typical_input = in_act == Act::none ? 1 : std::bit_floor(loaded);
   pass.weights = levels(term_of(p) * near / typical_input, 2);
   boost(pass.weights, Boost::channels, far_sum / near);
   pass.rules.input_gate_error *= p.has_weights() ? far_sum / typical_input : 1 / term_of(p);
@@ -122,20 +124,20 @@ Pass with_non_finite(const Problem& p, std::vector<Plant> inputs) {
 
 Pass non_finite(const Problem& p, Planter& planter) {
   Pass pass = with_non_finite(p, planter.in_input(non_finite_inputs(p)));
-  if (p.has(StepKey::residual)) pass.residual.plants = planter.in_residual({NAN, INFINITY, -INFINITY});
+  pass.output_addend.plants = planter.in_output({NAN, INFINITY, -INFINITY});
   return pass;
 }
 
 Pass non_finite_addends(const Problem& p, Planter& planter) {
   Pass pass = with_non_finite(p, {});
-  pass.add.plants = planter.in_input(non_finite_inputs(p));
+  pass.input_addend.plants = planter.in_input(non_finite_inputs(p));
   return pass;
 }
 
 Pass largest_inputs(const Problem& p, Planter& planter) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "data with the largest finite inputs",
                             "it is wrong on the largest finite inputs");
-  const auto largest = static_cast<float>(largest_value(p.arithmetic) / in_slope_of(p));
+  const auto largest = static_cast<float>(largest_value(p.arithmetic) / in_gain_of(p));
   pass.input.plants = planter.in_input({-largest, largest});
   pass.weights = nonzero(term_of(p) / 4);
   return pass;
@@ -144,19 +146,21 @@ Pass largest_inputs(const Problem& p, Planter& planter) {
 // What lifts a tiny product to where no underflow excuses an error. Sums need not reach 1 to show one, unless
 // the output hides small values; and larger operands would send a kernel down its slow path throughout.
 double lift_of(const Problem& p) {
-  const bool hides =
-      p.output().type == DType::f16 || p.act().kind == Act::tanh || p.act().kind == Act::sigmoid;
+  const double error_at_zero = with_declaration(p.act().kind, [](auto act) {
+    return act.error({0, 0, 1, 1});
+  });
+  const bool hides = p.output().type == DType::f16 || error_at_zero > 0;
   return hides ? 1 / tiny : 0x1p60;
 }
 
 // Half of the channels have ordinary weights, and the others lifted ones.
 Pass tiny_inputs(const Problem& p) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "inputs near 1e-37", "it is wrong on inputs near 1e-37");
-  pass.input = pass.bias = pass.residual = nonzero(tiny);
-  pass.add = nonzero(tiny / 8);
+  pass.input = pass.channel_addend = pass.output_addend = nonzero(tiny);
+  pass.input_addend = nonzero(tiny / 8);
   if (p.arithmetic == Arithmetic::f32) boost(pass.input, Boost::elements, to_subnormal);
   if (!p.has_weights()) return pass;
-  for (Filling* filling : {&pass.weights, &pass.bias, &pass.residual})
+  for (Filling* filling : {&pass.weights, &pass.channel_addend, &pass.output_addend})
     boost(*filling, Boost::channels, lift_of(p));
   return pass;
 }
@@ -164,10 +168,10 @@ Pass tiny_inputs(const Problem& p) {
 Pass tiny_weights(const Problem& p) {
   Pass pass =
       without_zeros(p, Pass::Kind::extreme, "weights near 1e-37", "it is wrong on weights near 1e-37");
-  pass.input = nonzero(term_of(p) * lift_of(p) / in_slope_of(p));
+  pass.input = nonzero(term_of(p) * lift_of(p) / in_gain_of(p));
   pass.weights = nonzero(tiny);
   if (p.arithmetic == Arithmetic::f32) boost(pass.weights, Boost::elements, to_subnormal);
-  pass.bias = pass.residual = nonzero(tiny * lift_of(p));
+  pass.channel_addend = pass.output_addend = nonzero(tiny * lift_of(p));
   pass.rules.input_gate_error *= tiny / term_of(p);
   return pass;
 }
@@ -176,8 +180,8 @@ Pass tiny_weights(const Problem& p) {
 Pass subnormal_halves(const Problem& p) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "inputs below f16's normal numbers",
                             "it is wrong on inputs below f16's normal numbers");
-  pass.input = pass.bias = pass.residual = nonzero(0x1p-16);
-  pass.add = nonzero(0x1p-19);
+  pass.input = pass.channel_addend = pass.output_addend = nonzero(0x1p-16);
+  pass.input_addend = nonzero(0x1p-19);
   boost(pass.weights, Boost::channels, 0x1p12);
   return pass;
 }
@@ -187,19 +191,27 @@ Pass large_sums(const Problem& p, Planter& planter) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "partial sums beyond f16",
                             "its partial sums overflow f16 where the result does not");
   constexpr double largest = largest_value(DType::f16);
-  pass.input.plants = planter.in_pairs(static_cast<float>(largest / in_slope_of(p)));
+  pass.input.plants = planter.in_pairs(static_cast<float>(largest / in_gain_of(p)));
   // The sums are exact. Beside one such term, the truncations of a tensor core would add up past the bound.
   pass.input.values = values_of(Draw::levels, input_of(p));
-  pass.add = levels(input_of(p) / 2, 2);
+  pass.input_addend = levels(input_of(p) / 2, 2);
   pass.weights = levels(1.25, 2);
-  pass.scale = nonzero(0.5);
-  pass.bias = nonzero(2 * largest);
-  pass.residual = nonzero(largest);
+  pass.factor = nonzero(0.5);
+  pass.channel_addend = nonzero(2 * largest);
+  pass.output_addend = nonzero(largest);
   if (p.has_weights()) pass.rules.input_gate_error *= 2 / term_of(p);
   return pass;
 }
 
 }  // namespace
+
+const Filling& Pass::filling_of(const Tensor& tensor) const {
+  if (!tensor.step) return tensor.like == Like::weights ? weights : input;
+  const StepDeclaration step = declaration_of(*tensor.step);
+  if (step.effect == Effect::activation) return step.is_before ? input_parameter : parameter;
+  if (step.effect == Effect::product) return factor;
+  return step.is_before ? input_addend : tensor.like == Like::output ? output_addend : channel_addend;
+}
 
 std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int most_rounds) {
   const Problem& p = layer;
@@ -216,7 +228,7 @@ std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int m
 
   constexpr int64_t least_plants = 6;
   add(ceil_div(least_plants, plants), [&] { return non_finite(p, planter); });
-  if (p.has(StepKey::add))
+  if (p.count(Like::input) > 1)
     add(ceil_div(least_plants / 2, plants), [&] { return non_finite_addends(p, planter); });
   if (p.taps() > 1) {
     for (const bool at_ends : {false, true}) passes.push_back(with_non_finite(p, planter.on_seams(at_ends)));

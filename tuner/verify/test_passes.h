@@ -22,8 +22,11 @@ struct Pass {
   std::string_view data;  // for "wrong on ..."
   std::string_view flaw;  // of a library that fails it
   BoundRules rules;
-  Filling input, add, weights, bias, scale, slopes, residual;
+  // A step's operand is filled by what it does, and where.
+  Filling input, input_addend, input_parameter, weights, factor, channel_addend, output_addend, parameter;
   int round = 0;  // a small layer takes several passes of a kind to show everything
+
+  const Filling& filling_of(const Tensor& tensor) const;
 };
 
 constexpr int exact_pass = 0, random_pass = 1, ordinary_passes = 2;

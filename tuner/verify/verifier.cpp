@@ -86,25 +86,22 @@ Verifier::Prepared Verifier::reserve(const Executable& executable) {
 }
 
 void Verifier::bind(const Executable& executable, Prepared& own) {
-  const TestData& data = *data_;
   poison(device_, own.packed_weights.get(), executable.plan().packed_weight_bytes);
   poison(device_, own.workspace.get(), executable.workspace_bytes());
-  executable.pack_weights({data[TestData::weights].buffer.get(), problem_.input().type, WeightLayout::rsck},
+  executable.pack_weights({data_->address_of("weights"), problem_.input().type, WeightLayout::rsck},
                           own.packed_weights.get(), device_.stream());
-  own.bindings = {.input = data[TestData::input].buffer.get(),
-                  .packed_weights = own.packed_weights.get(),
-                  .output = data[TestData::output].buffer.get(),
-                  .workspace = own.workspace.get(),
-                  .operands = {data[TestData::add].buffer.get(), nullptr, data.floats(TestData::scale),
-                               data.floats(TestData::bias), data[TestData::residual].buffer.get(),
-                               data.floats(TestData::slopes)}};
+  own.bindings = {.workspace = own.workspace.get()};
+  for (const Tensor& tensor : problem_.tensors)
+    own.bindings.bind(
+        tensor, tensor.like == Like::weights ? own.packed_weights.get() : data_->address_of(tensor.name));
 }
 
 std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, const Numerics& numerics) {
-  const TestData::Tensor& output = (*data_)[TestData::output];
-  const int size = size_of(output.dtype);
-  const std::string bytes = device_.download(output.buffer.get() + first * size, size, device_.stream());
-  const double actual = decode(output.dtype, bytes)[0];
+  const Tensor& output = problem_.output();
+  const int size = size_of(output.type);
+  const std::string bytes =
+      device_.download(data_->address_of(output.name) + first * size, size, device_.stream());
+  const double actual = decode(output.type, bytes)[0];
   const Pass& data = data_->passes()[pass];
   std::string_view remark;
   if (data.kind == Pass::Kind::ordinary && std::isnan(actual))
@@ -116,10 +113,10 @@ std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, c
   const auto text = [](double value) { return std::isnan(value) ? "nan" : fmt::format("{:.9g}", value); };
   return fmt::format(
       "{} of {} outputs are wrong on {}; the first, at {} in {} order, is {}{} but should be {}{}",
-      wrong_outputs, output.count, data.data, coordinates_of(first, output_shape(problem_)),
-      name_of(problem_.output().layout), text(actual), remark, text(expected.value),
+      wrong_outputs, output.elements(), data.data, coordinates_of(first, output.shape()),
+      name_of(output.layout), text(actual), remark, text(expected.value),
       is_finite(expected.value)
-          ? fmt::format(" within {:.2g}", tolerance_for(expected, numerics, output.dtype))
+          ? fmt::format(" within {:.2g}", tolerance_for(expected, numerics, output.type))
           : "");
 }
 
@@ -129,10 +126,10 @@ Verifier::Run Verifier::run(const Executable& executable, int pass, Prepared& ow
   const Pass::Kind kind = data_->passes()[pass].kind;
   holds_random_data_ = false;
   data_->load(pass);
-  const TestData::Tensor& output = (*data_)[TestData::output];
-  poison(device_, output.buffer.get(), output.bytes());
+  std::byte* const output = data_->address_of(problem_.output().name);
+  poison(device_, output, problem_.output().span_bytes());
   if (kind == Pass::Kind::non_finite)
-    device_.fill(output.buffer.get(), finite_poison_byte, output.bytes(), device_.stream());
+    device_.fill(output, finite_poison_byte, problem_.output().span_bytes(), device_.stream());
   bind(executable, own);
   launch();
 
