@@ -188,4 +188,12 @@ void Tensor::set_gaps(const std::vector<int64_t>& wanted) {
   settle();
 }
 
+std::string gathered(const Tensor& tensor, std::string bytes) {
+  if (tensor.is_dense()) return bytes;
+  const int size = size_of(tensor.type);
+  std::string dense;
+  for (int64_t i = 0; i < tensor.elements(); ++i) dense.append(bytes, tensor.offset_of(i) * size, size);
+  return dense;
+}
+
 }  // namespace convtune

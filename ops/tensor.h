@@ -85,4 +85,7 @@ struct Tensor {
   bool operator==(const Tensor&) const = default;
 };
 
+// Its elements without the gaps, from the bytes of its span.
+std::string gathered(const Tensor& tensor, std::string bytes);
+
 }  // namespace convtune

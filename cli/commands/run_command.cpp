@@ -54,6 +54,22 @@ std::string axes_of(const Tensor& tensor, const Problem& p) {
   return fmt::format("[n, {}..., {}]", extents, channels);
 }
 
+// Spreads a file's elements over the view, with NaN in its gaps.
+std::string placed(const Tensor& tensor, std::string dense, const std::string& path) {
+  if (tensor.is_dense()) return dense;
+  const int size = size_of(tensor.type);
+  std::string bytes(tensor.span_bytes(), '\xff');
+  for (int64_t i = 0; i < tensor.elements(); ++i)
+    bytes.replace(tensor.offset_of(i) * size, size, dense, i * size, size);
+  if (gathered(tensor, bytes) != dense) {
+    throw InputError(
+        fmt::format("{} has different values for elements that share an address under {}_strides. "
+                    "Make them equal, or change the strides.",
+                    path, tensor.key_prefix()));
+  }
+  return bytes;
+}
+
 std::string read_tensor(const Tensor& tensor, const std::string& path, const Array& wanted) {
   const std::string flag = flag_of(tensor.name);
   const std::string described =
@@ -74,7 +90,7 @@ std::string read_tensor(const Tensor& tensor, const std::string& path, const Arr
     print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, path,
                  name_of(tensor.type));
   }
-  return bytes;
+  return placed(tensor, std::move(bytes), path);
 }
 
 TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout weight_layout) {
@@ -124,7 +140,8 @@ NpyArray run_layer(const Handle& handle, const Problem& p, TensorBytes bytes, We
   }
   handle.run(operands, stream);
   return {output.shape(),
-          decode(output.type, device.download(buffers.back().get(), output.span_bytes(), stream))};
+          decode(output.type,
+                 gathered(output, device.download(buffers.back().get(), output.span_bytes(), stream)))};
 }
 
 Handle from_database(const Options& options, const Problem& problem) {

@@ -6,6 +6,7 @@
 
 #include "ops/config.h"
 #include "tests/support/check_property.h"
+#include "tests/support/random_problem.h"
 #include "tests/support/refusal.h"
 
 namespace convtune {
@@ -33,6 +34,9 @@ TEST(Spec, CanonicalTextIsFrozen) {
            "conv_reduce in=4x4 k=1 filter=3 pad=1 bias=1",
            "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
            "bias_act c=7 in=3x3 bias=1 act=gelu",
+           ("conv c=4 in=5x5 k=4 add=1 residual=1 in_strides=8x1 in_align=4 add_strides=0x4x1 "
+            "residual_align=8 "
+            "out_strides=64x12x1"),
        }) {
     EXPECT_EQ(respelt(spec), spec);
   }
@@ -57,6 +61,11 @@ TEST(Spec, EqualSpellingsHaveOneText) {
       {"conv_reduce in=8 k=2 out_layout=nchw", "conv_reduce in=8 k=2 layout=nchw"},
       {"conv_reduce in=8 k=2 layout=nchw out_layout=nhwc", "conv_reduce in=8 k=2"},
       {"bias_act c=4 in=8 groups=2", "bias_act c=4 in=8"},
+      {"bias_act n=2 c=4 in=3x5 in_strides=60x20x4x1 out_align=256", "bias_act n=2 c=4 in=3x5"},
+      {"bias_act n=2 c=4 in=3x5 in_strides=120x40x8x1", "bias_act n=2 c=4 in=3x5 in_strides=8x1"},
+      {"bias_act c=4 in=3x5 layout=nchw in_strides=999x15x5x1", "bias_act c=4 in=3x5 layout=nchw"},
+      {"bias_act c=4 in=3x1 in_strides=8x77x1", "bias_act c=4 in=3x1 in_strides=8x1"},
+      {"bias_act c=1 in=5 in_strides=3x7", "bias_act c=1 in=5 in_strides=3x1"},
   };
   for (const auto& [spelling, spec] : spellings) EXPECT_EQ(respelt(spelling), spec);
 }
@@ -100,6 +109,18 @@ TEST(Spec, BadInputNamesItsCause) {
       {"conv c=1 in=8 k=1 act=prelu:nan", "must be finite"},
       {"conv c=1 in=8 k=1 in_act=prelu", "in_act takes no vector of slopes"},
       {"conv c=1 in=8 k=1 bias=2", "bias=2 is neither on nor off"},
+      {"conv c=4 in=3x5 k=4 out_strides=19x4x1",
+       "out_strides=19x4x1 for the output of shape [1, 3, 5, 4]: it overlaps"},
+      {"conv n=2 c=4 in=5 k=4 out_strides=0x4x1", "it overlaps itself"},
+      {"conv c=4 in=5 k=4 in_strides=8x2", "axis 2 needs the stride 1"},
+      {"conv_reduce in=5 k=4 filter=3 in_strides=16x4x1", "axis 2 needs the stride 3"},
+      {"conv c=4 in=5 k=4 in_strides=1x1x8x1", "more strides than axes"},
+      {"conv c=4 in=5 k=4 in_strides=-4x1", "a stride is negative"},
+      {"conv c=4 in=5 k=4 in_strides=9223372036854775807x1", "the input would span"},
+      {"conv c=4 in=5 k=4 in_strides=", "'' is not a whole number"},
+      {"conv c=4 in=5 k=4 in_align=2", "in_align=2 is no alignment of the input"},
+      {"conv c=4 in=5 k=4 out_align=12", "Give a power of two from 4 on"},
+      {"conv c=4 in=5 k=4 residual_strides=8x1", "Leave it out, or add residual=1"},
   };
   for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { parse_spec(bad.first); }, bad.second)) << bad.first;
 }
@@ -185,6 +206,46 @@ TEST(Problem, AFamilyDiffersOnlyInBatchAndExtents) {
   EXPECT_EQ(family_key(resized(p, 7, {1, 9, 30})), family_key(p));
   EXPECT_NE(family_key(parse_spec("conv c=4 in=8 k=4 filter=3 stride=2 pad=0:1")), family_key(p));
   EXPECT_NE(family_key(parse_spec("conv c=4 in=8x8 k=4 filter=3 stride=2 pad=1")), family_key(p));
+}
+
+TEST(View, SurvivesItsTextAndKeepsItsElementsInPlace) {
+  test::RandomProblems problems(1, 1e5);
+  for (int i = 0; i < 500; ++i) {
+    const Problem p = problems.with_views(problems.next(), i % 2 == 0);
+    ASSERT_EQ(parse_spec(to_spec(p)), p) << to_spec(p);
+    for (const Tensor& tensor : p.tensors) {
+      ASSERT_EQ(tensor.offset_of(tensor.elements() - 1) + 1, tensor.span()) << to_spec(p);
+      const int64_t width = tensor.vector_width(), number = problems.between(0, tensor.elements() - 1);
+      ASSERT_EQ(tensor.offset_of(number) % width, number % width) << to_spec(p);
+    }
+  }
+}
+
+TEST(View, KnowsItsGaps) {
+  const Problem p = parse_spec(
+      "conv n=2 c=16 in=3x5 k=8 dtype=f16 out_layout=nchw residual=1 in_strides=32x1 "
+      "in_align=2 residual_strides=0x0x0x1 out_strides=6x1");
+  EXPECT_EQ(p.input().strides(), (Shape{480, 160, 32, 1}));
+  EXPECT_EQ(p.input().span(), 29 * 32 + 16);
+  EXPECT_EQ(p.input().vector_width(), 1);
+  EXPECT_TRUE(p.input().is_contiguous(Dim::n, Dim::w));
+  EXPECT_FALSE(p.input().is_contiguous(Dim::w, Dim::channel));
+  EXPECT_TRUE(p.output().is_contiguous(Dim::n, Dim::h));
+  EXPECT_FALSE(p.output().is_contiguous(Dim::d, Dim::w));
+  EXPECT_TRUE(p.find("residual")->may_overlap());
+  EXPECT_EQ(compulsory_bytes(p), 2 * (480 + 128 + 5 + 240));
+  EXPECT_EQ(parse_spec("bias_act c=16 in=5 dtype=f16 in_strides=20x1").input().vector_width(), 4);
+}
+
+TEST(View, AFamilyFixesThePitchAndTheVectorWidth) {
+  const auto family = [](const std::string& rest) { return family_key(parse_spec("conv c=4 k=4 " + rest)); };
+  const std::string slice = family("in=3x5 in_strides=8x1");
+  EXPECT_EQ(family("n=2 in=9x9 in_strides=1000x100x8x1"), slice);
+  for (const char* other :
+       {"", "in_strides=12x1", "in_strides=41x8x1", "in_strides=8x1 in_align=8", "out_strides=8x1"})
+    EXPECT_NE(family(std::string("in=3x5 ") + other), slice) << other;
+  EXPECT_EQ(to_spec(resized(parse_spec("conv c=4 in=3x5 k=4 in_strides=44x8x1"), 2, {1, 4, 10})),
+            "conv n=2 c=4 in=4x10 k=4 in_strides=84x8x1");
 }
 
 TEST(Config, SurvivesTextAndJson) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 #include <random>
@@ -26,6 +27,26 @@ class RandomProblems {
         // The output was empty.
       }
     }
+  }
+
+  // Makes most of its tensors views, of which half are as aligned as a dense tensor. With `overlapping`, some
+  // that are only read are broadcast along an axis, or overlap themselves.
+  Problem with_views(Problem p, bool overlapping = false) {
+    for (Tensor& tensor : p.tensors) {
+      if (tensor.role == Role::constant || one_in(4)) continue;
+      const int64_t size = size_of(tensor.type),
+                    unit = one_in(2) ? widest_vector_bytes / size : one_of({1, 2});
+      const auto last = std::ranges::find(tensor.axes, Dim::w, &TensorAxis::dim) - tensor.axes.begin();
+      std::vector<int64_t> gaps(tensor.axes.size());
+      for (int64_t a = 0; a <= last && a + 1 < std::ssize(gaps); ++a)
+        gaps[a] = one_in(2) ? unit * between(1, 3) : 0;
+      tensor.view.alignment = unit * size;
+      tensor.set_gaps(gaps);
+      if (!overlapping || tensor.role == Role::output) continue;
+      tensor.view.strides = tensor.strides();
+      tensor.view.strides[between(0, last - 1)] = between(0, 1) * unit;
+    }
+    return canonical(p);
   }
 
   // Not by a standard distribution, whose results differ between libraries.

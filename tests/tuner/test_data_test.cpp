@@ -81,7 +81,7 @@ class Data : public OnEachDevice {
     for (const Tensor& tensor : p.tensors) {
       const std::string bytes =
           device->download(data.address_of(tensor.name), tensor.span_bytes(), device->stream());
-      operands[tensor.name] = decode(tensor.type, bytes);
+      operands[tensor.name] = decode(tensor.type, gathered(tensor, bytes));
     }
     operands["weights"] = in_pytorch_order(p, operands["weights"]);
     return reference(p, operands, data.passes()[pass].rules);
@@ -126,6 +126,18 @@ TEST_P(Data, ExpectsTheSameWhereItRepeats) {
     if (kept == problem.output_elements() || kept > outputs_that_fit) continue;
     TestData data(small, problem);
     ASSERT_TRUE(agrees_with_the_host(problem, data, repeating++ % static_cast<int>(data.passes().size())));
+  }
+}
+
+TEST_P(Data, ExpectsTheSameOfViews) {
+  RandomProblems problems(6, 1e5);
+  // With the less memory, many layers repeat, or have their expectations computed from the views themselves.
+  SmallDevice small(*device, 1 << 20);
+  for (int i = 0; i < 60; ++i) {
+    const Problem problem = problems.with_views(problems.next(), i % 3 == 0);
+    const bool fits = TestData::tensor_bytes(problem) < small.info().memory_bytes / 2;
+    TestData data(i % 2 == 0 && fits ? small : *device, problem);
+    ASSERT_TRUE(agrees_with_the_host(problem, data, i % static_cast<int>(data.passes().size())));
   }
 }
 

@@ -37,6 +37,21 @@ struct Fold {
   }
 };
 
+// Takes the number of an element to its offset in a view. The default keeps it.
+struct Placement {
+  int rank = 0;
+  long long extents[6], strides[6];  // the fastest first
+
+  long long operator()(long long number) const {
+    long long offset = 0;
+    for (int a = 0; a < rank; ++a) {
+      offset += number % extents[a] * strides[a];
+      number /= extents[a];
+    }
+    return offset + number;
+  }
+};
+
 // Finds the channel of an offset, in any layout.
 struct ChannelOrder {
   long long step = 1, count = 1;         // of the channels in a group, or of all
@@ -73,12 +88,14 @@ struct Plant {
   float value;
 };
 
-// Fills a tensor and its guard bands. An element depends only on its folded offset.
+// Fills a tensor and its guard bands. An element depends only on its folded number.
 struct FillArgs {
   void* data;
-  long long count;
+  long long count, span;
   DType dtype;
+  Placement place;
   Fold fold;
+  Placement shared;  // of a view that overlaps itself, where elements with one address need one value
   Values values;
   unsigned seed;
   ChannelOrder channel_of;
@@ -92,10 +109,12 @@ struct ReferenceStep {
   const void* operand;  // null if it has none
   DType type;
   bool by_channel;
+  Placement place;
 };
 
 struct ReferenceArgs {
   const void* input;
+  Placement input_place;
   const void* weights;  // [taps, b, a], the order WeightLayout::rsck
   Expectation* expected;
   long long first, count;  // of the outputs
@@ -120,12 +139,14 @@ struct Verdict {
   // These start as verdict_none.
   unsigned long long first_wrong;
   unsigned long long first_broken_guard;  // its number in CompareArgs::guards
+  unsigned long long first_written_gap;   // its offset
 };
 
 struct CompareArgs {
   // Two for each step, and for the input, the output, the weights, their packed form and the workspace.
   static constexpr int most_guards = 2 * (step_key_count + 5);
   const void* output;
+  Placement place;
   const Expectation* expected;
   Fold fold;  // from an output, counted from `first`, to its expectation
   long long first, count;
@@ -133,6 +154,16 @@ struct CompareArgs {
   Numerics numerics;
   const unsigned char* guards[most_guards];
   int guard_count;
+  Verdict* verdict;
+};
+
+// Looks for an element between the rows of an output whose bytes are no longer all `poison`.
+struct GapArgs {
+  const unsigned char* output;
+  long long span;
+  int element_bytes;
+  unsigned char poison;
+  Placement by_stride;  // with the least stride first
   Verdict* verdict;
 };
 

@@ -68,20 +68,23 @@ INLINE float value_at(const FillArgs& args, i64 offset) {
 
 DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
   FOR_EACH_ELEMENT(i, args.count) {
-    const float value = value_at(args, args.fold(i));
-    if (args.dtype == DType::f16) static_cast<Half*>(args.data)[i] = from_float<Half>(value);
-    if (args.dtype == DType::bf16) static_cast<BFloat*>(args.data)[i] = from_float<BFloat>(value);
-    if (size_of(args.dtype) == 4) static_cast<float*>(args.data)[i] = value;
+    const float value = value_at(args, args.shared(args.fold(i)));
+    const i64 at = args.place(i);
+    if (args.dtype == DType::f16) static_cast<Half*>(args.data)[at] = from_float<Half>(value);
+    if (args.dtype == DType::bf16) static_cast<BFloat*>(args.data)[at] = from_float<BFloat>(value);
+    if (size_of(args.dtype) == 4) static_cast<float*>(args.data)[at] = value;
   }
   auto* const bytes = static_cast<unsigned char*>(args.data);
-  FOR_EACH_ELEMENT(i, guard_bytes) bytes[-1 - i] = bytes[args.count * size_of(args.dtype) + i] = poison_byte;
+  FOR_EACH_ELEMENT(i, guard_bytes) bytes[-1 - i] = bytes[args.span * size_of(args.dtype) + i] = poison_byte;
 }
 
 using In = Select<layer::dtype == static_cast<int>(DType::f16), Half,
                   Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;
 
 INLINE double operand_of(const ReferenceStep& step, i64 number, i64 channel) {
-  return step.operand == nullptr ? 0 : element(step.operand, step.type, step.by_channel ? channel : number);
+  return step.operand == nullptr
+             ? 0
+             : element(step.operand, step.type, step.by_channel ? channel : step.place(number));
 }
 
 INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const naive::Position& at) {
@@ -93,7 +96,7 @@ INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const na
 
   TermSums terms;
   naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
-    double term = to_float(static_cast<const In*>(args.input)[input]);
+    double term = to_float(static_cast<const In*>(args.input)[args.input_place(input)]);
     if constexpr (!layer::plain_input) {
       const i64 in_channel =
           args.weights != nullptr ? at.channel / k_per_group * c_per_group + channel : at.channel;
@@ -133,7 +136,7 @@ DEFINE_KERNEL(verifier_checksum, ChecksumArgs, verifier_threads, 1) {
 DEFINE_KERNEL(verifier_compare, CompareArgs, verifier_threads, 1) {
   u64 wrong = 0, nans = 0, first = verdict_none;
   FOR_EACH_ELEMENT(i, args.count) {
-    const float actual = element(args.output, args.dtype, args.first + i);
+    const float actual = element(args.output, args.dtype, args.place(args.first + i));
     if (is_acceptable(actual, args.expected[args.fold(i)], args.numerics, args.dtype)) continue;
     if (wrong++ == 0) first = args.first + i;
     if (actual != actual) ++nans;
@@ -147,5 +150,19 @@ DEFINE_KERNEL(verifier_compare, CompareArgs, verifier_threads, 1) {
     const u64 guard = i / guard_bytes;
     if (args.guards[guard][i % guard_bytes] != poison_byte)
       atomicMin(&args.verdict->first_broken_guard, guard);
+  }
+}
+
+DEFINE_KERNEL(verifier_check_gaps, GapArgs, verifier_threads, 1) {
+  const Placement& axes = args.by_stride;
+  FOR_EACH_ELEMENT(offset, args.span) {
+    bool intact = true;
+    for (int b = 0; b < args.element_bytes; ++b)
+      intact &= args.output[offset * args.element_bytes + b] == args.poison;
+    if (intact) continue;
+    i64 rest = offset;
+    for (int a = axes.rank - 1; a >= 0; --a)
+      rest -= smaller(rest / axes.strides[a], axes.extents[a] - 1) * axes.strides[a];
+    if (rest != 0) atomicMin(&args.verdict->first_written_gap, static_cast<u64>(offset));
   }
 }

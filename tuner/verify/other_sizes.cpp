@@ -6,11 +6,30 @@
 namespace convtune {
 namespace {
 
+// With a gap after each row, plane and item of its views, which is all that their family leaves open.
+Problem with_other_strides(Problem size, const Problem& layer) {
+  for (std::size_t t = 0; t < size.tensors.size(); ++t) {
+    Tensor& tensor = size.tensors[t];
+    if (!layer.tensors[t].is_view()) continue;
+    std::vector<int64_t> gaps = layer.tensors[t].gaps();
+    // One odd multiple of the width keeps wider vectors out.
+    int64_t multiple = 3;
+    for (auto a = std::ranges::find(tensor.axes, Dim::w, &TensorAxis::dim) - tensor.axes.begin(); a-- > 0;) {
+      gaps[a] = multiple * layer.tensors[t].vector_width();
+      multiple = 2 * (a + 1);
+    }
+    tensor.set_gaps(gaps);
+  }
+  return size;
+}
+
 // That size, or the next wider one that the Plan serves: it may need aligned rows.
-std::optional<Problem> with_served_rows(const Plan& plan, const Problem& size) {
+std::optional<Problem> with_served_rows(const Plan& plan, const Problem& layer, const Problem& size,
+                                        bool other_strides) {
   constexpr int64_t largest_row_multiple = 8;
   for (int64_t extra = 0; extra < largest_row_multiple * size.w().stride; ++extra) {
-    const Problem longer = resized(size, size.n, {size.d().in, size.h().in, size.w().in + extra});
+    Problem longer = resized(layer, size.n, {size.d().in, size.h().in, size.w().in + extra});
+    if (other_strides) longer = with_other_strides(longer, layer);
     if (serves(plan, longer)) return longer;
   }
   return std::nullopt;
@@ -39,11 +58,13 @@ std::vector<Problem> other_sizes(const Plan& plan, const Problem& layer,
   const Problem medium = resized(p, 3, odd), large = resized(p, p.n == 1 ? 1 : p.n + 1, larger);
 
   std::vector<Problem> sizes;
-  for (const Problem& size : {resized(p, 1, least), fits(medium) ? medium : resized(p, 1, odd),
-                              fits(large) ? large : barely_larger(p)}) {
+  const auto add = [&](const Problem& size, bool other_strides) {
     // It serves none that is beyond the range of its indices.
-    if (const auto served = with_served_rows(plan, size)) sizes.push_back(*served);
-  }
+    if (const auto served = with_served_rows(plan, p, size, other_strides)) sizes.push_back(*served);
+  };
+  add(resized(p, 1, least), true);
+  add(fits(medium) ? medium : resized(p, 1, odd), true);
+  add(fits(large) ? large : barely_larger(p), false);
   return sizes;
 }
 

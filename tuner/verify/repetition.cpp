@@ -56,10 +56,13 @@ Folds folds_to(const Problem& pattern, const Problem& size, int64_t Axis::*exten
 
 Repetition::Repetition(const Problem& layer, int64_t most_outputs) : model_(layer), pattern_(layer) {
   int64_t steps = 0;
+  for (Tensor& tensor : model_.tensors) tensor.view = {};
   for (int a = 0; a < 4; ++a) {
     outputs_[a] = whole(axis_of(layer, a).out);
     steps = std::max(steps, axis_of(layer, a).out / 2);
   }
+  // Elements that share an address would not share a place in the pattern.
+  if (std::ranges::any_of(layer.tensors, &Tensor::may_overlap)) steps = 0;
   for (; steps >= 3 && model_.output_elements() > most_outputs; steps -= 1 + steps / 8) {
     while (!is_prime(steps)) --steps;
     repeat_every(layer, steps);

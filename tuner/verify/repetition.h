@@ -15,6 +15,7 @@ class Repetition {
   // With the longest period that leaves the model `most_outputs`; with none if the layer has no more.
   Repetition(const Problem& layer, int64_t most_outputs);
 
+  // Its tensors are dense.
   const Problem& model() const { return model_; }
   // Has the extents of the distinct parts of the tensors that are read. It is no valid layer.
   const Problem& pattern() const { return pattern_; }

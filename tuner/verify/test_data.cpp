@@ -46,6 +46,31 @@ ChannelOrder channel_order(Like like, const Problem& p) {
   return {1, like == Like::input_channels ? p.c : p.k};
 }
 
+// Axes without a gap between them count as one.
+Placement placement_of(const Tensor& tensor) {
+  Placement place{};
+  for (std::size_t a = tensor.axes.size(); a-- > 0 && !tensor.is_dense();) {
+    const TensorAxis& axis = tensor.axes[a];
+    const int last = place.rank - 1;
+    if (axis.extent == 1) continue;
+    if (last >= 0 && axis.stride == place.extents[last] * place.strides[last]) {
+      place.extents[last] *= axis.extent;
+    } else {
+      place.extents[place.rank] = axis.extent;
+      place.strides[place.rank++] = axis.stride;
+    }
+  }
+  return place;
+}
+
+// A view starts no better aligned than it says, so that a kernel that relies on more is caught.
+int64_t lead_bytes(const Tensor& tensor) { return tensor.view.alignment % widest_vector_bytes; }
+
+// The model's dense form of a view that overlaps itself needs more room than the view.
+int64_t allocated_bytes(const Tensor& tensor) {
+  return lead_bytes(tensor) + std::max(tensor.span(), tensor.elements()) * size_of(tensor.type);
+}
+
 std::string verifier_binary(const Problem& p, const std::string& target) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
@@ -81,7 +106,13 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
 double TestData::estimated_bytes(const Problem& layer, int64_t memory_bytes) {
   const Repetition repetition = repetition_for(layer, memory_bytes);
   const int64_t stored = stored_bytes(repetition, passes_for(layer, repetition.pattern(), INT_MAX).size());
-  return static_cast<double>(compulsory_bytes(layer) + std::min(stored, most_stored_bytes(memory_bytes)));
+  return static_cast<double>(tensor_bytes(layer) + std::min(stored, most_stored_bytes(memory_bytes)));
+}
+
+int64_t TestData::tensor_bytes(const Problem& layer) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : layer.tensors) bytes += allocated_bytes(tensor);
+  return bytes;
 }
 
 template <class Args>
@@ -96,7 +127,7 @@ void TestData::launch(const char* kernel, int64_t elements, const Args& args) {
 void TestData::allocate() {
   for (const Tensor& tensor : layer_.tensors) {
     Buffer& buffer = buffers_[tensor.name];
-    if (!buffer) buffer = device_.allocate(tensor.span_bytes(), guard_bytes);
+    if (!buffer) buffer = device_.allocate(allocated_bytes(tensor), guard_bytes);
   }
 }
 
@@ -107,7 +138,15 @@ void TestData::release() {
 
 std::byte* TestData::address_of(const std::string& name) const {
   const auto found = buffers_.find(name);
-  return found == buffers_.end() ? nullptr : found->second.get();
+  return found == buffers_.end() ? nullptr : found->second.get() + lead_bytes(*layer_.find(name));
+}
+
+void TestData::poison_output(unsigned char byte) {
+  std::byte* const output = address_of(layer_.output().name);
+  const int64_t bytes = layer_.output().span_bytes();
+  device_.fill(output - guard_bytes, poison_byte, bytes + 2 * guard_bytes, device_.stream());
+  if (byte != poison_byte) device_.fill(output, byte, bytes, device_.stream());
+  output_poison_ = byte;
 }
 
 // The model's tensors take the start of the layer's.
@@ -115,13 +154,26 @@ void TestData::fill(int pass, const Problem& size) {
   for (std::size_t t = 0; t < operands().size(); ++t) {
     const Tensor& tensor = size.tensors[t];
     const std::span<const Plant> plants = stored_[pass].plants[t];
+    const Tensor& real = layer_.tensors[t];
+    if (!tensor.is_dense())
+      device_.fill(address_of(tensor.name), poison_byte, tensor.span_bytes(), device_.stream());
     launch("verifier_fill", tensor.elements(),
-           FillArgs{address_of(tensor.name), tensor.elements(), tensor.type,
-                    repetition_.fold_to_pattern(size, tensor.like), passes_[pass].filling_of(tensor).values,
+           FillArgs{address_of(tensor.name), tensor.elements(), tensor.span(), tensor.type,
+                    placement_of(tensor), repetition_.fold_to_pattern(size, tensor.like),
+                    real.may_overlap() ? placement_of(real) : Placement{},
+                    passes_[pass].filling_of(tensor).values,
                     static_cast<unsigned>(pass * size.tensors.size() + t + 1),
                     channel_order(tensor.like, repetition_.pattern()), passes_[pass].round * layer_.k,
                     plants.data(), static_cast<int>(plants.size())});
   }
+}
+
+std::vector<Plant> TestData::plants_in(const Tensor& tensor, int pass) const {
+  std::vector<Plant> plants = passes_[pass].filling_of(tensor).plants;
+  if (!tensor.may_overlap()) return plants;
+  for (Plant& plant : plants) plant.offset = tensor.offset_of(plant.offset);
+  std::ranges::stable_sort(plants, {}, &Plant::offset);
+  return plants;
 }
 
 void TestData::compute(int pass) {
@@ -129,7 +181,7 @@ void TestData::compute(int pass) {
   const int64_t expected_bytes = part_ ? 0 : stored_bytes(repetition_, 1);
   std::vector<Plant> plants;
   for (const Tensor& tensor : operands()) {
-    const std::vector<Plant>& own = passes_[pass].filling_of(tensor).plants;
+    const std::vector<Plant> own = plants_in(tensor, pass);
     plants.insert(plants.end(), own.begin(), own.end());
   }
   const std::string_view plant_bytes(reinterpret_cast<const char*>(plants.data()),
@@ -154,6 +206,7 @@ void TestData::compute(int pass) {
 
 void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
   ReferenceArgs args{address_of(size.input().name),
+                     placement_of(size.input()),
                      address_of("weights"),
                      reinterpret_cast<Expectation*>(expected),
                      first,
@@ -165,7 +218,8 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
     for (const StageStep& step : *steps) {
       ReferenceStep& own = args.steps[args.step_count++] = {step};
       if (const Tensor* operand = size.operand_of(step.key))
-        own = {step, address_of(operand->name), operand->type, operand->role == Role::constant};
+        own = {step, address_of(operand->name), operand->type, operand->role == Role::constant,
+               placement_of(*operand)};
     }
   }
   launch("verifier_reference", count, args);
@@ -211,6 +265,7 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
     buffers.push_back({tensor.name, address_of(tensor.name), tensor.span_bytes()});
   const Tensor& output = layer_.output();
   CompareArgs args{address_of(output.name),
+                   placement_of(output),
                    reinterpret_cast<const Expectation*>(part_ ? part_.get() : stored_[pass].memory.get()),
                    part_ ? Fold() : repetition_.output_fold(),
                    0,
@@ -229,6 +284,13 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
     if (part_) expect(pass, layer_, args.first, args.count, part_.get());
     launch("verifier_compare", std::max(args.count, guard_bytes), args);
   }
+  if (!output.is_dense()) {
+    Tensor sorted = output;
+    std::ranges::sort(sorted.axes, std::greater(), &TensorAxis::stride);
+    launch("verifier_check_gaps", output.span(),
+           GapArgs{static_cast<const unsigned char*>(args.output), output.span(), size_of(output.type),
+                   output_poison_, placement_of(sorted), args.verdict});
+  }
 
   const auto verdict = download_one<Verdict>(device_, verdict_.get());
   Comparison found{static_cast<int64_t>(verdict.wrong_outputs), static_cast<int64_t>(verdict.wrong_nans),
@@ -236,6 +298,9 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
   if (const auto guard = verdict.first_broken_guard; guard != verdict_none) {
     found.damage = fmt::format("it writes {} of the {}", guard % 2 == 0 ? "before the start" : "past the end",
                                buffers[guard / 2].name);
+  } else if (verdict.first_written_gap != verdict_none) {
+    found.damage = fmt::format("it writes between the rows of the output, {} elements after its start",
+                               verdict.first_written_gap);
   } else if (verdict.checksum != stored_[pass].checksum) {
     found.damage = "it changes the input or another operand";
   }

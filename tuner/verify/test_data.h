@@ -30,6 +30,7 @@ class TestData {
   TestData(Device& device, const Problem& layer, int most_rounds = INT_MAX);
 
   static double estimated_bytes(const Problem& layer, int64_t memory_bytes);
+  static int64_t tensor_bytes(const Problem& layer);
 
   const std::vector<Pass>& passes() const { return passes_; }
 
@@ -38,10 +39,12 @@ class TestData {
 
   // Fills the operands and their guard bands.
   void load(int pass);
+  // Fills the output and its gaps with this byte, and its guard bands.
+  void poison_output(unsigned char byte);
   // Frees the tensors until the next load().
   void release();
 
-  // Judges the output, the operands, and the guard bands of the tensors and of `buffers`.
+  // Judges the output, its gaps, the operands, and the guard bands of the tensors and of `buffers`.
   struct Comparison {
     int64_t wrong_outputs, wrong_nans, first_wrong;
     std::string damage;  // what was written that should not have been
@@ -67,6 +70,7 @@ class TestData {
   void allocate();
   std::span<const Tensor> operands() const { return {layer_.tensors.begin(), layer_.tensors.end() - 1}; }
   void fill(int pass, const Problem& size);
+  std::vector<Plant> plants_in(const Tensor& tensor, int pass) const;
   void compute(int pass);
   // Of the tensors as they are now, which have this size.
   void expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected);
@@ -81,6 +85,7 @@ class TestData {
   std::vector<Pass> passes_;
   std::unique_ptr<Module> module_;
   std::map<std::string, Buffer> buffers_;  // of the tensors, by name
+  unsigned char output_poison_ = poison_byte;
   Buffer verdict_;
   std::vector<Stored> stored_;
   Buffer part_;  // null if the expectations are stored

@@ -99,8 +99,8 @@ void Verifier::bind(const Executable& executable, Prepared& own) {
 std::string Verifier::describe(int pass, int64_t wrong_outputs, int64_t first, const Numerics& numerics) {
   const Tensor& output = problem_.output();
   const int size = size_of(output.type);
-  const std::string bytes =
-      device_.download(data_->address_of(output.name) + first * size, size, device_.stream());
+  const std::string bytes = device_.download(data_->address_of(output.name) + output.offset_of(first) * size,
+                                             size, device_.stream());
   const double actual = decode(output.type, bytes)[0];
   const Pass& data = data_->passes()[pass];
   std::string_view remark;
@@ -126,10 +126,7 @@ Verifier::Run Verifier::run(const Executable& executable, int pass, Prepared& ow
   const Pass::Kind kind = data_->passes()[pass].kind;
   holds_random_data_ = false;
   data_->load(pass);
-  std::byte* const output = data_->address_of(problem_.output().name);
-  poison(device_, output, problem_.output().span_bytes());
-  if (kind == Pass::Kind::non_finite)
-    device_.fill(output, finite_poison_byte, problem_.output().span_bytes(), device_.stream());
+  data_->poison_output(kind == Pass::Kind::non_finite ? finite_poison_byte : poison_byte);
   bind(executable, own);
   launch();
 
@@ -241,7 +238,7 @@ Verifier::Prepared Verifier::prepare(const Executable& executable) {
 }
 
 void Verifier::make_room() {
-  if (compulsory_bytes(problem_) <= device_.info().memory_bytes / 16) return;
+  if (TestData::tensor_bytes(problem_) <= device_.info().memory_bytes / 16) return;
   holds_random_data_ = false;
   data_->release();
 }
