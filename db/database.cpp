@@ -37,7 +37,7 @@ void put_new_trial(const Store& store, Trial trial) {
     throw Error(fmt::format("cannot store a finalist of {} for '{}' without its Plan {}.", trial.variant,
                             trial.key.spec, trial.plan_hash));
   }
-  store.put_trial(id, trial);
+  insert_trial(store.sql(), id, trial);
 }
 
 Gpu read_gpu(sql::Rows& row) {
@@ -172,7 +172,7 @@ std::vector<std::string> Database::specs_in_family(const std::string& family, co
 }
 
 std::vector<Trial> Database::trials(const TuningKey& key) const {
-  return store_->read([&] { return store_->trials(key); });
+  return store_->read([&] { return read_trials(store_->sql(), store_->find(key), key); });
 }
 
 void Database::for_each_trial(const TuningKey& key, const std::function<void(Trial)>& visit) const {
@@ -184,12 +184,13 @@ void Database::for_each_trial(const TuningKey& key, const std::function<void(Tri
   });
   for (std::size_t first = 0; first < ids.size(); first += batch) {
     const std::span some = std::span(ids).subspan(first, std::min(batch, ids.size() - first));
-    for (Trial& trial : store_->read([&] { return store_->trials(key, some); })) visit(std::move(trial));
+    for (Trial& trial : store_->read([&] { return read_trials(store_->sql(), some, key); }))
+      visit(std::move(trial));
   }
 }
 
 std::optional<Trial> Database::any_trial(const TuningKey& key, const Restrictions& restrictions) const {
-  return store_->read([&] { return store_->any_trial(key, restrictions); });
+  return store_->read([&] { return find_trial(store_->sql(), store_->find(key), key, restrictions); });
 }
 
 std::vector<Search> Database::searches(const TuningKey& key) const {

@@ -8,7 +8,6 @@
 #include "base/files.h"
 #include "db/file/file.h"
 #include "db/file/sqlite_files.h"
-#include "db/results/candidates.h"
 #include "db/results/ranking.h"
 #include "db/store.h"
 #include "db/tables/workload_rows.h"
@@ -105,14 +104,15 @@ void export_key(const Database& source, const TuningKey& key, const Restrictions
   const std::vector<Trial> shipped = finalists_to_ship(ranking, allowed, pin);
   for (const Trial& trial : shipped) {
     target.put_plan(intact_plan(source, trial));
-    target.put_trial(id, trial);
+    insert_trial(target.sql(), id, trial);
   }
   if (losers > 0) {
     std::vector<Trial> others = one_for_each_candidate(source.trials(key));
     std::erase_if(others, [&](const Trial& trial) {
       return !allows(restrictions, trial) || std::ranges::count(shipped, trial.hash, &Trial::hash) > 0;
     });
-    for (const Trial& trial : losers_to_keep(std::move(others), losers)) target.put_trial(id, trial);
+    for (const Trial& trial : losers_to_keep(std::move(others), losers))
+      insert_trial(target.sql(), id, trial);
   }
   // At time 0, these yield to the source's own if the file is ever merged back.
   if (pin && pin->names(ranking.front())) target.put_pin(id, *pin, 0);

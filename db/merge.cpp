@@ -15,7 +15,7 @@ int64_t copy_key(const Database& source, const Store& target, const TuningKey& k
   int64_t new_trials = 0;
   for (const Trial& trial : source.trials(key)) {
     if (trial.is_finalist()) target.put_plan(intact_plan(source, trial));
-    new_trials += target.put_trial(to, trial) ? 1 : 0;
+    new_trials += insert_trial(target.sql(), to, trial) ? 1 : 0;
   }
   for (const Search& search : source.searches(key)) insert_search(target.sql(), to, search);
   const auto rows_of = [&](std::string_view columns, std::string_view table) {

@@ -4,7 +4,6 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "db/results/ranking.h"
 #include "db/tables/stored_winners.h"
 #include "ops/spec.h"
 
@@ -62,8 +61,6 @@ KeyId Store::find_or_add(const TuningKey& key) const {
   return find(key);
 }
 
-bool Store::put_trial(KeyId id, const Trial& trial) const { return insert_trial(sql(), id, trial); }
-
 void Store::put_plan(const std::string& bytes) const {
   const std::string hash = content_hash(bytes);
   if (plan(hash)) return;
@@ -88,20 +85,6 @@ void Store::put_pin(KeyId id, const Pin& pin, int64_t created_us) const {
 }
 
 void Store::refresh_winner(const TuningKey& key) const { store_winner(sql(), find(key)); }
-
-std::vector<Trial> Store::trials(const TuningKey& key) const { return read_trials(sql(), find(key), key); }
-
-std::vector<Trial> Store::trials(const TuningKey& key, std::span<const std::string> ids) const {
-  std::vector<Trial> found;
-  for (const std::string& id : ids) {
-    if (auto trial = read_trial(sql(), id, key)) found.push_back(std::move(*trial));
-  }
-  return found;
-}
-
-std::optional<Trial> Store::any_trial(const TuningKey& key, const Restrictions& restrictions) const {
-  return find_trial(sql(), find(key), key, [&](const Trial& trial) { return allows(restrictions, trial); });
-}
 
 std::vector<Trial> Store::deciding_trials(const TuningKey& key) const {
   return read_deciding_trials(sql(), find(key), key);

@@ -2,7 +2,6 @@
 
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <vector>
 
@@ -39,17 +38,12 @@ class Store {
   KeyId find(const TuningKey& key) const;
   KeyId find_or_add(const TuningKey& key) const;
 
-  bool put_trial(KeyId id, const Trial& trial) const;  // false if it was there
   void put_plan(const std::string& bytes) const;
   void put_floor(KeyId id, double floor_us, int64_t created_us) const;
   void put_pin(KeyId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
   // Call after a change that can move the winner, so that the views show it.
   void refresh_winner(const TuningKey& key) const;
 
-  std::vector<Trial> trials(const TuningKey& key) const;
-  // In the order of the ids, less those that have been pruned since.
-  std::vector<Trial> trials(const TuningKey& key, std::span<const std::string> ids) const;
-  std::optional<Trial> any_trial(const TuningKey& key, const Restrictions& restrictions) const;
   // Only those that ranking looks at.
   std::vector<Trial> deciding_trials(const TuningKey& key) const;
   std::optional<std::string> plan(const std::string& hash) const;  // nothing if missing or damaged

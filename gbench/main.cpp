@@ -1,8 +1,8 @@
 #include <benchmark/benchmark.h>
 #include <fmt/core.h>
 
+#include <CLI/CLI.hpp>
 #include <cstdlib>
-#include <map>
 
 #include "base/error.h"
 #include "formats/sources.h"
@@ -30,27 +30,18 @@ void print_help() {
 }
 
 // Of what Google Benchmark left.
-Options parse_options(std::span<char*> arguments) {
+Options parse_options(int count, char** arguments) {
   Options options;
-  std::string kernel;
-  const std::map<std::string, std::string*> flags{{"--kernel", &kernel},
-                                                  {"--db", &options.db},
-                                                  {"--device", &options.device},
-                                                  {"--cache", &options.cache}};
-  for (std::size_t i = 0; i < arguments.size(); ++i) {
-    const std::string argument = arguments[i];
-    if (!argument.starts_with('-')) {
-      options.sources.push_back(argument);
-      continue;
-    }
-    const std::size_t equals = argument.find('=');
-    const auto flag = flags.find(argument.substr(0, equals));
-    if (flag == flags.end()) throw InputError(fmt::format("unknown flag {}. --help lists them.", argument));
-    if (equals == std::string::npos && ++i == arguments.size()) {
-      throw InputError(fmt::format("{} needs a value. --help shows its form.", argument));
-    }
-    *flag->second = equals == std::string::npos ? arguments[i] : argument.substr(equals + 1);
-    if (flag->second == &kernel) options.kernels.push_back(kernel);
+  CLI::App app;
+  app.add_option("SOURCE", options.sources);
+  app.add_option("--kernel", options.kernels)->allow_extra_args(false);
+  app.add_option("--db", options.db);
+  app.add_option("--device", options.device);
+  app.add_option("--cache", options.cache)->check(CLI::IsMember({"cold", "hot"}));
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}. See --help.", error.what()));
   }
   return options;
 }
@@ -65,16 +56,12 @@ std::optional<Database> open_database(const std::string& named) {
 }
 
 int run(Options options) {
-  const auto cache = from_name<Cache>(options.cache);
-  if (!cache)
-    throw InputError(
-        fmt::format("'{}' is not a cache mode. Use one of {}.", options.cache, all_names<Cache>()));
   const bool everything = options.sources.empty();
   if (everything) options.sources = suite_names();
   const std::vector<Workload> workloads = read_sources(options.sources);
 
   Session session{.device_name = options.device,
-                  .cache = *cache,
+                  .cache = from_name<Cache>(options.cache).value(),
                   .database = open_database(options.db),
                   .catalog = Catalog(options.kernels)};
   session.device = open_device(options.device);
@@ -113,7 +100,7 @@ int main(int argc, char** argv) {
   arguments.push_back(nullptr);
   benchmark::Initialize(&count, arguments.data(), convtune::gbench::print_help);
   try {
-    return convtune::gbench::run(convtune::gbench::parse_options(std::span(arguments).subspan(1, count - 1)));
+    return convtune::gbench::run(convtune::gbench::parse_options(count, arguments.data()));
   } catch (const convtune::Error& error) {
     fmt::print(stderr, "convtune_bench: {}\n", error.what());
     return dynamic_cast<const convtune::InputError*>(&error) != nullptr ? 2 : 1;

@@ -7,7 +7,7 @@
 
 #include "base/file_set.h"
 #include "base/version.h"
-#include "db/results/candidates.h"
+#include "db/results/ranking.h"
 #include "db/results/retirement.h"
 #include "ops/spec.h"
 

@@ -10,7 +10,6 @@
 #include "device/kernel_file.h"
 #include "device/nvtx.h"
 #include "tuner/history/layer_history.h"
-#include "tuner/history/warm_start.h"
 #include "tuner/search/final_round.h"
 #include "tuner/search/finalists.h"
 #include "tuner/search/pruning.h"
@@ -109,8 +108,8 @@ class LayerTuner {
 
   const Trial& measure(const Pipeline::Ready& ready) {
     const Candidate& candidate = ready.candidate;
-    const Measurement result =
-        device_.worker().measure(ready.built, prune_limits(candidate, trials_, options_.restrictions));
+    const Measurement result = device_.worker().measure(
+        ready.built, prune_limits(ready.built.trial, trials_, options_.restrictions));
     record(result.trial, candidate.refusal.empty() && candidate.calls_library() && !result.out_of_memory);
     return trials_.emplace_back(result.trial);
   }
@@ -156,10 +155,12 @@ class LayerTuner {
 
   // False if a finalist went wrong only now. The search must then go on without it.
   bool time_finalists() {
-    FinalRound round = hold_final_round(
-        choose_finalists(trials_, options_.restrictions, history_.pin()),
-        [&](const Trial& trial) { return history_.candidate_of(trial); }, history_.stored_rivals(), device_,
-        database_);
+    const std::vector<const Trial*> best = choose_finalists(trials_, options_.restrictions, history_.pin());
+    std::vector<Candidate> candidates(best.size());
+    for (std::size_t i = 0; i < best.size(); ++i) candidates[i] = history_.candidate_of(*best[i]);
+    std::vector<BuiltCandidate> built = device_.build(candidates);
+    for (std::size_t i = 0; i < best.size(); ++i) built[i].trial = *best[i];
+    FinalRound round = hold_final_round(std::move(built), history_.stored_rivals(), device_, database_);
     bool faultless = true;
     for (const Measurement& failure : round.failures) {
       record(failure.trial, failure.unusable);
@@ -238,8 +239,7 @@ LayerSummary tune_layer(const Layer& layer, std::vector<SearchSpace> spaces, con
   if (history.unreplaced_winner()) summary.warnings.push_back(*history.unreplaced_winner());
   summary.was_tuned = history.unsearched().empty();
   if (!summary.was_tuned) LayerTuner(layer, history, options, device, database, on_trial, summary).run();
-  if (const auto warning = idle_pin(database, device.key_of(layer.problem)))
-    summary.warnings.push_back(*warning);
+  if (const auto warning = history.idle_pin()) summary.warnings.push_back(*warning);
   return summary;
 }
 

@@ -6,7 +6,6 @@
 
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/options/restrictions.h"
 #include "cli/options/tuner_options.h"
 #include "db/database.h"
 #include "db/results/ranking.h"
@@ -16,7 +15,6 @@
 #include "reports/results.h"
 #include "tuner/candidates/staleness.h"
 #include "tuner/progress.h"
-#include "tuner/rebench.h"
 #include "tuner/rejections.h"
 
 namespace convtune::cli {
@@ -81,39 +79,65 @@ std::optional<Candidate> named_candidate(const Layer& layer, const Options& opti
   return make_candidate(*first[0].first, target, first[0].second, device.files());
 }
 
+// A kernel whose source has changed keeps its stored code: the new text would be another kernel.
+std::string with_line_info(const std::string& stored, const FileSet& files) {
+  Plan plan = deserialize(stored);
+  for (KernelModule& module : plan.modules) {
+    const std::string& path = module.source.path;
+    if (plan.target == "host" || !files.contains(path) || source_hash(path, files) != module.source_hash)
+      continue;
+    CompileJob job = make_job(module.source, files, plan.target);
+    job.line_info = true;
+    module.binary = compile(job);
+  }
+  return serialize(plan);
+}
+
 std::vector<LayerResult> bench_layer(const Layer& layer, const Options& options, const Catalog& catalog,
                                      TuningDevice& device, const Database& database) {
+  const NvtxRange range("layer " + layer.name);
   std::vector<Trial> stored = trials_to_show(layer, options, catalog, device, database);
-  std::vector<Candidate> others;
-  if (options.rebuild) others = rebuilt(stored, catalog, device.info());
-  if (stored.empty()) {
+  std::vector<Candidate> unstored =
+      options.rebuild ? rebuilt(stored, catalog, device.info()) : std::vector<Candidate>();
+  const bool is_named = stored.empty();
+  if (is_named) {
     const auto named =
         options.config.empty() ? std::nullopt : named_candidate(layer, options, catalog, device);
     if (!named) return {};
-    others.push_back(*named);
+    unstored.push_back(*named);
   }
-  const std::size_t shown = stored.size();
+  const std::size_t shown = unstored.size() + stored.size();
   // All of cuDNN's, since its fastest whole layer and its fastest bare convolution may differ.
   for (const Trial& trial : database.finalists(device.key_of(layer.problem))) {
     if (trial.variant == cudnn_variant && std::ranges::count(stored, trial.hash, &Trial::hash) == 0)
       stored.push_back(trial);
   }
 
-  const Rebenched fresh = rebench(layer, stored, others, database, device, options.line_info);
+  device.worker().begin_layer(layer.name, layer.problem);
+  std::vector<BuiltCandidate> candidates = device.build(unstored);
+  for (const Trial& trial : stored)
+    candidates.push_back({trial, database.plan(trial.plan_hash).value_or("")});
+  for (BuiltCandidate& built : candidates) {
+    if (options.line_info && !built.plan.empty()) built.plan = with_line_info(built.plan, device.files());
+  }
+  std::vector<Trial> fresh;
+  for (const Measurement& result : device.worker().compare(candidates)) fresh.push_back(result.trial);
+  for (std::size_t i = 0; i < fresh.size(); ++i) fresh[i].plan_hash = candidates[i].trial.plan_hash;
   // Only a run shows what a named candidate needs.
-  const Trial& last = fresh.trials.back();
-  if (shown == 0 && last.status == Status::ok && !allows(restrictions_of(options), last)) return {};
-  const CudnnTimes cudnn = cudnn_times(fresh.trials, device.timer());
-  const LayerResult common{.name = layer.name,
-                           .count = layer.count,
-                           .cudnn_us = cudnn.layer_us,
-                           .cudnn_conv_us = cudnn.conv_us,
-                           .floor_us = fresh.floor_us};
+  if (is_named && fresh[0].status == Status::ok && !allows(restrictions_of(options), fresh[0])) return {};
+
+  const CudnnTimes cudnn = cudnn_times(fresh, device.timer());
+  const std::optional<double> floor_us = device.worker().floor_us();
   std::vector<LayerResult> results;
-  for (std::size_t i = 0; i < fresh.trials.size(); ++i) {
-    if (i >= shown && i < stored.size()) continue;
-    results.emplace_back(common).trial = fresh.trials[i];
-    results.back().stale = is_stale_on(fresh.trials[i], catalog, device.info());
+  results.reserve(shown);
+  for (std::size_t i = 0; i < shown; ++i) {
+    results.push_back({.name = layer.name,
+                       .count = layer.count,
+                       .trial = fresh[i],
+                       .cudnn_us = cudnn.layer_us,
+                       .cudnn_conv_us = cudnn.conv_us,
+                       .floor_us = floor_us});
+    results.back().stale = is_stale_on(fresh[i], catalog, device.info());
   }
   return results;
 }
@@ -159,7 +183,7 @@ int bench_command(const Options& options) {
           const auto rows = bench_layer(layer, options, catalog, *device, database);
           if (rows.empty()) fail(layer, why_nothing_runs(options, device->info()));
           for (const std::string& name : untuned_kernels(layer, options, catalog, *device, database)) {
-            if (!rows.empty() && !rows[0].trial.is_finalist()) break;  // --config named what runs
+            if (!rows.empty() && !rows[0].trial.is_finalist()) break;  // its present form ran
             progress.warn(layer.name,
                           name + " is not tuned as its file is now. Run `convtune tune` with it first.");
           }

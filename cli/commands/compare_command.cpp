@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "cli/commands/commands.h"
-#include "cli/options/restrictions.h"
 #include "cli/options/stored_layers.h"
 #include "reports/comparison.h"
 

@@ -6,7 +6,6 @@
 #include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "cli/commands/commands.h"
-#include "cli/options/restrictions.h"
 #include "cli/options/stored_layers.h"
 #include "cli/output/finish_writing.h"
 #include "db/export.h"

@@ -1,7 +1,6 @@
 #include <fmt/core.h>
 
 #include "cli/commands/commands.h"
-#include "cli/options/restrictions.h"
 #include "cli/options/stored_layers.h"
 #include "tuner/candidates/staleness.h"
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "db/results/records.h"
 #include "formats/sources.h"
 
 namespace convtune::cli {
@@ -61,5 +62,13 @@ struct Options {
   // compile
   int arch = 90;
 };
+
+// Throws InputError for a malformed --config.
+inline Restrictions restrictions_of(const Options& options) {
+  return {.max_workspace_bytes = options.max_workspace,
+          .deterministic = options.deterministic,
+          .variant_glob = options.variant,
+          .config = parse_config(options.config)};
+}
 
 }  // namespace convtune::cli

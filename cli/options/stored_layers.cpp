@@ -10,7 +10,6 @@
 #include "base/print_stderr.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
-#include "cli/options/restrictions.h"
 #include "db/results/retirement.h"
 #include "formats/sources.h"
 #include "ops/spec.h"

@@ -25,8 +25,11 @@ bool serves_sizes_of(const Trial& trial, const Trial& other);
 // disturbed time. Times from CUDA events come after all the others.
 std::vector<Trial> standing_finalists(std::span<const Trial> trials);
 
-// Those of them that may win, with the winner first: the pinned candidate, or else the first in a fixed order
-// among those that tie with the fastest and are no slower than cuDNN.
+// The trial that speaks for each candidate: its standing finalist, or else its latest.
+std::vector<Trial> one_for_each_candidate(std::span<const Trial> oldest_first);
+
+// The standing finalists that may win, with the winner first: the pinned candidate, or else the first in a
+// fixed order among those that tie with the fastest and are no slower than cuDNN.
 std::vector<Trial> rank(std::span<const Trial> trials, const std::optional<Pin>& pin,
                         const Restrictions& restrictions);
 

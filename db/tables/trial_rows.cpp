@@ -4,6 +4,8 @@
 
 #include <type_traits>
 
+#include "db/results/ranking.h"
+
 namespace convtune {
 namespace {
 
@@ -20,25 +22,20 @@ constexpr std::tuple search_fields{
     NamedField{"created_us", &Search::created_us}};
 // clang-format on
 
-template <class Value>
-auto to_cell(const Value& value) {
-  if constexpr (std::is_enum_v<Value>)
-    return name_of(value);
-  else if constexpr (std::is_same_v<Value, Config>)
-    return to_json(value);
-  else
-    return value;
-}
+const auto& to_cell(const auto& value) { return value; }
+std::string to_cell(const Config& config) { return to_json(config); }
+std::string_view to_cell(Status status) { return name_of(status); }
+std::string_view to_cell(Reach reach) { return name_of(reach); }
 
 template <class Value>
-void read_cell(sql::Rows& row, const char* column, const std::string& database, Value& value) {
+void read_cell(sql::Rows& row, const std::string& database, Value& value) {
   if constexpr (std::is_enum_v<Value>) {
     const std::string name = row.text();
     if (!from_name<Value>(name)) {
       throw InputError(
-          fmt::format("the database {} is damaged: a row has the {} '{}', which is none of {}. "
-                      "Restore a copy, or tune into a new file.",
-                      database, column, name, all_names<Value>()));
+          fmt::format("the database {} is damaged: a row has '{}' for one of {}. Restore a copy, or tune "
+                      "into a new file.",
+                      database, name, all_names<Value>()));
     }
     value = *from_name<Value>(name);
   }
@@ -72,27 +69,21 @@ class RecordTable {
     return std::apply(execute, fields) > 0;
   }
 
-  // The first that `is_wanted` accepts. What no column holds is as in `record`.
-  std::optional<Record> find(const sql::Connection& connection, const std::string& condition,
-                             const auto& parameter, Record record, const auto& is_wanted) const {
-    for (sql::Rows row = connection.query(select_ + condition, parameter); row.next();) {
-      const auto read = [&](auto... field) {
-        (read_cell(row, field.name, connection.name(), record.*field.member), ...);
-      };
-      std::apply(read, fields);
-      if (is_wanted(record)) return record;
-    }
-    return std::nullopt;
+  sql::Rows select(const sql::Connection& connection, const std::string& where, const auto& value) const {
+    return connection.query(select_ + where, value);
   }
 
-  std::vector<Record> oldest_first(const sql::Connection& connection, KeyId id, const Record& record,
-                                   const char* condition = "1") const {
+  // What no column holds stays as it is in `record`.
+  Record record_in(sql::Rows& row, const sql::Connection& from, Record record) const {
+    std::apply([&](auto... field) { (read_cell(row, from.name(), record.*field.member), ...); }, fields);
+    return record;
+  }
+
+  std::vector<Record> oldest_first(const sql::Connection& connection, KeyId id, const Record& blank,
+                                   const std::string& where = "1") const {
     std::vector<Record> all;
-    find(connection, fmt::format("key_id = ? AND ({}) ORDER BY created_us, id", condition), id, record,
-         [&](const Record& each) {
-           all.push_back(each);
-           return false;
-         });
+    sql::Rows row = select(connection, "key_id = ? AND (" + where + ") ORDER BY created_us, id", id);
+    while (row.next()) all.push_back(record_in(row, connection, blank));
     return all;
   }
 
@@ -117,14 +108,23 @@ void insert_search(const sql::Connection& connection, KeyId id, const Search& se
   searches().insert(connection, id, search);
 }
 
-std::optional<Trial> read_trial(const sql::Connection& connection, const std::string& trial_id,
-                                const TuningKey& key) {
-  return trials().find(connection, "id = ?", trial_id, {.key = key}, [](const Trial&) { return true; });
+std::vector<Trial> read_trials(const sql::Connection& connection, std::span<const std::string> ids,
+                               const TuningKey& key) {
+  std::vector<Trial> found;
+  for (const std::string& id : ids) {
+    sql::Rows row = trials().select(connection, "id = ?", id);
+    if (row.next()) found.push_back(trials().record_in(row, connection, {.key = key}));
+  }
+  return found;
 }
 
 std::optional<Trial> find_trial(const sql::Connection& connection, KeyId id, const TuningKey& key,
-                                const std::function<bool(const Trial&)>& is_wanted) {
-  return trials().find(connection, "key_id = ?", id, {.key = key}, is_wanted);
+                                const Restrictions& restrictions) {
+  for (sql::Rows row = trials().select(connection, "key_id = ?", id); row.next();) {
+    if (Trial trial = trials().record_in(row, connection, {.key = key}); allows(restrictions, trial))
+      return trial;
+  }
+  return std::nullopt;
 }
 
 std::vector<Trial> read_trials(const sql::Connection& connection, KeyId id, const TuningKey& key) {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,17 +14,17 @@ namespace convtune {
 // The id of a tuning key within one file. None has id 0.
 using KeyId = int64_t;
 
-bool insert_trial(const sql::Connection& connection, KeyId id,
-                  const Trial& trial);  // false if it was there
+// Both leave a record alone that is there already; the first returns whether it was new.
+bool insert_trial(const sql::Connection& connection, KeyId id, const Trial& trial);
 void insert_search(const sql::Connection& connection, KeyId id, const Search& search);
 
-// In these, `key` is only copied into the trials.
-std::optional<Trial> read_trial(const sql::Connection& connection, const std::string& trial_id,
-                                const TuningKey& key);
+// In these, `key` is only copied into the trials. Those of a key come oldest first.
+std::vector<Trial> read_trials(const sql::Connection& connection, KeyId id, const TuningKey& key);
+// In the order of the ids, less those that have been pruned since.
+std::vector<Trial> read_trials(const sql::Connection& connection, std::span<const std::string> ids,
+                               const TuningKey& key);
 std::optional<Trial> find_trial(const sql::Connection& connection, KeyId id, const TuningKey& key,
-                                const std::function<bool(const Trial&)>& is_wanted);
-std::vector<Trial> read_trials(const sql::Connection& connection, KeyId id,
-                               const TuningKey& key);  // oldest first
+                                const Restrictions& restrictions);
 // Only those that ranking looks at.
 std::vector<Trial> read_deciding_trials(const sql::Connection& connection, KeyId id, const TuningKey& key);
 

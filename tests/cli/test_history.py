@@ -209,7 +209,7 @@ def test_bench_times_a_stale_winner_beside_its_present_form_and_stores_neither(c
     alter(convtune.db, "UPDATE trials SET hash = 'older ' || hash")
     before = convtune.json("query", "--all")
     rows = [(row["config"], row["stale"], row["finalist"], row["status"]) for row in convtune.json(*bench)]
-    assert rows == [({"a": 2}, True, True, "ok"), ({"a": 2}, False, False, "ok")]
+    assert rows == [({"a": 2}, False, False, "ok"), ({"a": 2}, True, True, "ok")]
     assert convtune.json("query", "--all") == before
 
 

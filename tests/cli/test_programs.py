@@ -55,7 +55,7 @@ def test_the_dispatchers_costs_are_measured(beside, device):
     [
         (("--db", "absent.db"), "absent.db"),
         (("--devise", "host"), "--devise"),
-        (("--cache",), "needs a value"),
+        (("--cache",), "--cache"),
     ],
 )
 def test_the_benchmark_program_names_bad_usage(beside, arguments, cause):

@@ -220,8 +220,8 @@ TEST(Flawed, TrialsAreFinalistsButCrowdOutAndPruneNoSoundOne) {
   std::vector<std::string> ids;
   for (const Trial* finalist : choose_finalists(trials, {})) ids.push_back(finalist->id);
   EXPECT_EQ(ids, (std::vector<std::string>{"baseline", "best", "close", "best sound"}));
-  EXPECT_DOUBLE_EQ(prune_limits({"a"}, trials, {}).time_us, 15);
-  EXPECT_DOUBLE_EQ(prune_limits({"cudnn"}, trials, {}).time_us, 115);
+  EXPECT_DOUBLE_EQ(prune_limits({.variant = "a"}, trials, {}).time_us, 15);
+  EXPECT_DOUBLE_EQ(prune_limits({.variant = "cudnn"}, trials, {}).time_us, 115);
 }
 
 TEST(Flawed, TimesGuideTheBaselinesWalkAndTakeNoShareOfTheSearch) {
@@ -249,7 +249,7 @@ TEST(Flawed, TimesGuideTheBaselinesWalkAndTakeNoShareOfTheSearch) {
 TEST(Pruning, SparesWhatMayBeTheBestOfItsVariant) {
   const std::vector<Trial> trials{{.variant = "fast", .time_us = 10},
                                   {.variant = "slow", .time_us = 100, .bare_us = 80}};
-  const auto limits = [&](const char* variant) { return prune_limits({variant}, trials, {}); };
+  const auto limits = [&](const char* variant) { return prune_limits({.variant = variant}, trials, {}); };
   EXPECT_DOUBLE_EQ(limits("fast").time_us, 15);
   EXPECT_DOUBLE_EQ(limits("slow").time_us, 115);
   EXPECT_DOUBLE_EQ(limits("slow").bare_us, 92);
@@ -261,8 +261,8 @@ TEST(Pruning, ASizeGenericCandidateCompetesOnlyWithThoseThatServeItsSizes) {
   const std::vector<Trial> trials{{.time_us = 5},
                                   {.config = eights, .size_generic = true, .time_us = 10},
                                   {.size_generic = true, .time_us = 20}};
-  EXPECT_DOUBLE_EQ(prune_limits({"", eights, {.size_generic = true}}, trials, {}).time_us, 11.5);
-  EXPECT_DOUBLE_EQ(prune_limits({"", {}, {.size_generic = true}}, trials, {}).time_us, 23);
+  EXPECT_DOUBLE_EQ(prune_limits({.config = eights, .size_generic = true}, trials, {}).time_us, 11.5);
+  EXPECT_DOUBLE_EQ(prune_limits({.size_generic = true}, trials, {}).time_us, 23);
   EXPECT_EQ(choose_finalists(trials, {}).size(), 3);
 }
 

@@ -9,18 +9,16 @@
 #include "plan/library_call.h"
 
 namespace convtune {
-namespace {
-
-std::string format_label(const std::string& variant, const Config& config, bool size_generic) {
-  return fmt::format("{} {}{}", variant, to_text(config), size_generic ? " (size-generic)" : "");
-}
-
-}  // namespace
-
-std::string Candidate::label() const { return format_label(variant, config, plan.size_generic); }
 
 std::string label_of(const Trial& trial) {
-  return format_label(trial.variant, trial.config, trial.size_generic);
+  return fmt::format("{} {}{}", trial.variant, to_text(trial.config),
+                     trial.size_generic ? " (size-generic)" : "");
+}
+
+std::string Candidate::label() const { return label_of(blank_trial()); }
+
+Trial Candidate::blank_trial() const {
+  return {.variant = variant, .config = config, .size_generic = plan.size_generic, .hash = hash};
 }
 
 bool Candidate::calls_library() const {
@@ -53,11 +51,6 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
   }
   candidate.hash = content_hash(origin);
   return candidate;
-}
-
-Candidate remake_candidate(const Variant& variant, Target target, const Trial& trial, const FileSet& files) {
-  target.sizing = trial.size_generic ? Sizing::generic : Sizing::fixed;
-  return make_candidate(variant, target, trial.config, files);
 }
 
 Gpu gpu_of(const DeviceInfo& device) { return {device.name, device.compute_capability, device.sm_count}; }

@@ -17,6 +17,7 @@ struct Candidate {
   std::string refusal;  // why there is no Plan; empty if there is one
 
   std::string label() const;
+  Trial blank_trial() const;
   bool calls_library() const;
 };
 
@@ -24,9 +25,6 @@ struct Candidate {
 Plan plan_of(const Variant& variant, const Target& target, const Config& config);
 Candidate make_candidate(const Variant& variant, const Target& target, const Config& config,
                          const FileSet& files);
-// The trial's candidate as it would be built today. The sizing is the trial's.
-Candidate remake_candidate(const Variant& variant, Target target, const Trial& trial, const FileSet& files);
-
 Gpu gpu_of(const DeviceInfo& device);
 
 std::string label_of(const Trial& trial);

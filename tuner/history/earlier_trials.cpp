@@ -19,8 +19,7 @@ bool EarlierTrials::is_time_reusable(const Trial& trial) const {
   if (trial.timer != terms_.timer || (trial.disturbed && !terms_.disturbed)) return false;
   if (trial.status != Status::pruned || !allows(terms_.restrictions, trial)) return true;
   // It may have been pruned for the sake of a candidate that has failed since, or that may not win now.
-  const Candidate candidate{trial.variant, trial.config, {.size_generic = trial.size_generic}};
-  return trial.time_us > prune_limits(candidate, trials_, terms_.restrictions).time_us;
+  return trial.time_us > prune_limits(trial, trials_, terms_.restrictions).time_us;
 }
 
 const Trial* EarlierTrials::reusable(const std::string& hash) const {

@@ -7,8 +7,8 @@
 #include "base/terminal_text.h"
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
+#include "ops/spec.h"
 #include "tuner/history/finished_searches.h"
-#include "tuner/history/warm_start.h"
 
 namespace convtune {
 
@@ -47,7 +47,7 @@ void LayerHistory::keep_if_unsearched(SearchSpace space) {
     return std::ranges::any_of(finished_, [&](const Search& done) { return makes_needless(done, planned); });
   };
   const auto is_current = [&](const Trial& trial) {
-    return remake_candidate(*space.variant, target_, trial, device_.files()).hash == trial.hash;
+    return candidate_of(*space.variant, trial).hash == trial.hash;
   };
   if (is_needless(device_.was_found_disturbed()) && !earlier_.lacks_finalist(variant, is_current)) {
     // One that does not build is no reason to search, or the layer would never count as tuned.
@@ -66,16 +66,60 @@ void LayerHistory::find_replacements(const std::vector<Trial>& stored) {
   const std::vector<Trial> barred = barred_leaders(stored, pin_, options_.restrictions);
   const auto retired = std::ranges::find_if(barred, is_retired);
   if (retired == barred.end()) return;
-  if (const SearchSpace* space = space_of(*retired))
-    replacements_ = replacements_for(*space, target_, device_.files(), *retired, stored);
+  if (const SearchSpace* space = space_of(*retired)) add_replacements(*space, *retired, stored);
   if (replacements_.empty() && awaits_replacement(*retired, stored)) {
     unreplaced_winner_ = fmt::format("its former winner {} {}. This command does not try that variant",
                                      printable(retired->variant), why_unsound(*retired));
   }
 }
 
+// Its present form, and then those to try while each turns out flawed: its variant's other stored configs,
+// fastest first, and then its list.
+void LayerHistory::add_replacements(const SearchSpace& space, const Trial& retired,
+                                    std::vector<Trial> stored) {
+  constexpr std::size_t most = 24;
+  const auto is_listed = [&](const Config& config) {
+    return std::ranges::count(space.list.configs, config) > 0;
+  };
+  if (retired.size_generic && space.variant->supports({target_.problem, target_.device, Sizing::generic}) &&
+      is_listed(with_row_multiples(retired.config, {})))
+    replacements_.push_back(candidate_of(retired));
+  const auto append = [&](const Config& config) {
+    if (replacements_.size() < most && is_listed(config) &&
+        std::ranges::count(replacements_, config, &Candidate::config) == 0)
+      replacements_.push_back(make_candidate(*space.variant, target_, config, device_.files()));
+  };
+  append(retired.config);
+  std::erase_if(stored,
+                [&](const Trial& trial) { return trial.variant != retired.variant || !trial.is_timed(); });
+  std::ranges::stable_sort(stored, {}, &Trial::time_us);
+  for (const Trial& trial : stored) append(trial.config);
+  for (const Config& config : space.list.configs) append(config);
+}
+
+// The present form of the pinned config, or else of a stale winner, if it is in the space and has yet to run.
 std::optional<Candidate> LayerHistory::untried_winner_in(const SearchSpace& space) const {
-  return untried_winner(space, target_, device_.files(), pin_, winner_, earlier_.all());
+  if (!pin_ && (!winner_ || winner_->size_generic)) return std::nullopt;
+  const Pin wanted = pin_ ? *pin_ : Pin{winner_->variant, winner_->config};
+  if (wanted.variant != space.variant->name() || std::ranges::count(space.list.configs, wanted.config) == 0)
+    return std::nullopt;
+  Candidate rebuilt = make_candidate(*space.variant, target_, wanted.config, device_.files());
+  // A pinned config must become a finalist, however slow it is.
+  const bool tried = std::ranges::any_of(earlier_.all(), [&](const Trial& trial) {
+    return trial.hash == rebuilt.hash && trial.status != Status::build_failed &&
+           (!pin_ || trial.status != Status::pruned);
+  });
+  if (tried || (!pin_ && rebuilt.hash == winner_->hash)) return std::nullopt;
+  return rebuilt;
+}
+
+std::optional<std::string> LayerHistory::idle_pin() const {
+  const auto is_pinned = [&](const Trial& trial) { return pin_->names(trial); };
+  if (!pin_ || std::ranges::any_of(database_.ranking(key_), is_pinned)) return std::nullopt;
+  return fmt::format(
+      "it is pinned to {} {}, which has no usable result, so the fastest wins. `convtune db unpin` drops the "
+      "pin",
+      printable(pin_->variant), printable(to_text(pin_->config)));
 }
 
 const SearchSpace* LayerHistory::space_of(const Trial& trial) const {
@@ -84,7 +128,12 @@ const SearchSpace* LayerHistory::space_of(const Trial& trial) const {
 }
 
 Candidate LayerHistory::candidate_of(const Trial& trial) const {
-  return remake_candidate(*space_of(trial)->variant, target_, trial, device_.files());
+  return candidate_of(*space_of(trial)->variant, trial);
+}
+
+Candidate LayerHistory::candidate_of(const Variant& variant, const Trial& trial) const {
+  const Sizing sizing = trial.size_generic ? Sizing::generic : Sizing::fixed;
+  return make_candidate(variant, {target_.problem, target_.device, sizing}, trial.config, device_.files());
 }
 
 bool LayerHistory::is_outdated(const Trial& trial) const {
@@ -133,11 +182,20 @@ std::vector<Trial> LayerHistory::resume(ConfigSearch& search) const {
   }
   // Variants that are not searched again still set the time to beat.
   if (winner_ && !pick_of(*winner_) && winner_->timer == device_.timer()) search.set_rival(*winner_->time_us);
-
-  for (const Trial& similar : winners_of_similar_layers(database_, target_.problem, key_)) {
-    if (const auto pick = pick_of(similar)) search.suggest(*pick);
-  }
+  suggest_winners_of_similar_layers(search);
   return trials;
+}
+
+// Of the nearest few that differ only in size. The first is the layer's own, if it has one.
+void LayerHistory::suggest_winners_of_similar_layers(ConfigSearch& search) const {
+  int left = 4;
+  auto family = database_.specs_in_family(family_key(target_.problem), key_.gpu, key_.cache);
+  for (const std::string& spec : nearest_first(std::move(family), target_.problem)) {
+    const std::vector<Trial> ranking = database_.ranking({spec, key_.gpu, key_.cache});
+    if (ranking.empty()) continue;
+    if (const auto pick = pick_of(ranking.front())) search.suggest(*pick);
+    if (--left == 0) break;
+  }
 }
 
 // The winner, and those that a change has outdated. One that no longer loads, as after a library's upgrade,

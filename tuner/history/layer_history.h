@@ -28,6 +28,8 @@ class LayerHistory {
   bool is_second_try() const { return is_second_try_; }
   // A warning if the winner was retired, and this search cannot replace it.
   const std::optional<std::string>& unreplaced_winner() const { return unreplaced_winner_; }
+  // A warning if the layer has a pin that names no finalist.
+  std::optional<std::string> idle_pin() const;
 
   // For each new trial, once it is stored.
   void add(const Trial& trial) { earlier_.add(trial); }
@@ -48,8 +50,11 @@ class LayerHistory {
  private:
   void keep_if_unsearched(SearchSpace space);
   void find_replacements(const std::vector<Trial>& stored);
+  void add_replacements(const SearchSpace& space, const Trial& retired, std::vector<Trial> stored);
+  void suggest_winners_of_similar_layers(ConfigSearch& search) const;
   std::optional<Candidate> untried_winner_in(const SearchSpace& space) const;
   const SearchSpace* space_of(const Trial& trial) const;
+  Candidate candidate_of(const Variant& variant, const Trial& trial) const;
   bool is_outdated(const Trial& trial) const;
   std::optional<ConfigSearch::Pick> pick_of(const Trial& trial) const;
 

@@ -6,14 +6,8 @@
 
 namespace convtune {
 
-FinalRound hold_final_round(const std::vector<const Trial*>& best,
-                            const std::function<Candidate(const Trial&)>& candidate_of,
-                            const std::vector<Trial>& stored, TuningDevice& device,
-                            const Database& database) {
-  Pipeline pipeline = device.pipeline();
-  for (std::size_t i = 0; i < best.size(); ++i) pipeline.add(i, candidate_of(*best[i]));
-  std::vector<BuiltCandidate> candidates = pipeline.take_all();
-  for (std::size_t i = 0; i < best.size(); ++i) candidates[i].trial = *best[i];
+FinalRound hold_final_round(std::vector<BuiltCandidate> candidates, const std::vector<Trial>& stored,
+                            TuningDevice& device, const Database& database) {
   for (const Trial& trial : stored) {
     // If it no longer compiles, the machine is at fault, and its stored Plan stays good.
     const auto is_rebuilt = [&](const BuiltCandidate& built) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 #include <vector>
 
@@ -15,9 +14,9 @@ struct FinalRound {
   std::vector<Measurement> failures;
 };
 
-// Times the `best` of a search again, interleaved with the Plans of the `stored` finalists. Stores nothing.
-FinalRound hold_final_round(const std::vector<const Trial*>& best,
-                            const std::function<Candidate(const Trial&)>& candidate_of,
-                            const std::vector<Trial>& stored, TuningDevice& device, const Database& database);
+// Times a search's best `candidates` again, interleaved with the Plans of the `stored` finalists. Stores
+// nothing.
+FinalRound hold_final_round(std::vector<BuiltCandidate> candidates, const std::vector<Trial>& stored,
+                            TuningDevice& device, const Database& database);
 
 }  // namespace convtune

@@ -12,12 +12,11 @@ namespace {
 constexpr double behind_best = 1.5, behind_variant = 1.15;
 
 // Size-generic candidates compete only with those that can take their place.
-PruneLimits limits_among_generic(const Candidate& candidate, const std::vector<Trial>& trials,
+PruneLimits limits_among_generic(const Trial& candidate, const std::vector<Trial>& trials,
                                  const Restrictions& restrictions) {
-  const Trial own{.config = candidate.config, .size_generic = true};
   PruneLimits limits;
   for (const Trial& trial : trials) {
-    if (trial.status == Status::ok && may_win(restrictions, trial) && serves_sizes_of(trial, own))
+    if (trial.status == Status::ok && may_win(restrictions, trial) && serves_sizes_of(trial, candidate))
       limits.time_us = std::min(limits.time_us, behind_variant * *trial.time_us);
   }
   return limits;
@@ -25,9 +24,9 @@ PruneLimits limits_among_generic(const Candidate& candidate, const std::vector<T
 
 }  // namespace
 
-PruneLimits prune_limits(const Candidate& candidate, const std::vector<Trial>& trials,
+PruneLimits prune_limits(const Trial& candidate, const std::vector<Trial>& trials,
                          const Restrictions& restrictions) {
-  if (candidate.plan.size_generic) return limits_among_generic(candidate, trials, restrictions);
+  if (candidate.size_generic) return limits_among_generic(candidate, trials, restrictions);
   const PruneLimits none;
   double best = none.time_us, variant_best = none.time_us, bare_best = none.bare_us;
   for (const Trial& trial : trials) {

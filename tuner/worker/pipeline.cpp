@@ -32,7 +32,8 @@ std::vector<std::shared_future<std::string>> start_compiling(const Candidate& ca
 
 void Pipeline::add(std::size_t tag, Candidate candidate) {
   auto binaries = start_compiling(candidate, files_, pool_, CompilePool::Urgency::now);
-  items_.push_back({{tag, std::move(candidate)}, std::move(binaries)});
+  BuiltCandidate built{candidate.blank_trial()};
+  items_.push_back({{tag, std::move(candidate), std::move(built)}, std::move(binaries)});
 }
 
 std::size_t Pipeline::drop(const std::function<bool(std::size_t tag)>& is_chosen) {
@@ -54,11 +55,7 @@ void Pipeline::finish_compiling(Item& item) {
   } catch (const BuildError& error) {
     candidate.refusal = error.what();
   }
-  item.ready.built = {.trial = {.variant = candidate.variant,
-                                .config = candidate.config,
-                                .size_generic = candidate.plan.size_generic,
-                                .hash = candidate.hash},
-                      .refusal = candidate.refusal};
+  item.ready.built.refusal = candidate.refusal;
   if (!candidate.refusal.empty()) return;
   item.ready.built.plan = serialize(candidate.plan);
   if (candidate.calls_library()) {
@@ -88,15 +85,6 @@ Pipeline::Ready Pipeline::take() {
     }
     std::this_thread::sleep_for(poll_interval);
   }
-}
-
-std::vector<BuiltCandidate> Pipeline::take_all() {
-  std::vector<BuiltCandidate> all(items_.size());
-  while (!empty()) {
-    Ready ready = take();
-    all.at(ready.tag) = std::move(ready.built);
-  }
-  return all;
 }
 
 }  // namespace convtune

@@ -33,8 +33,6 @@ class Pipeline {
   void add(std::size_t tag, Candidate candidate);
   // Waits for one. The pipeline must not be empty.
   Ready take();
-  // Waits for all. Their tags must count from 0, and give their places.
-  std::vector<BuiltCandidate> take_all();
   // Gives up those whose tags are chosen, and returns their number.
   std::size_t drop(const std::function<bool(std::size_t tag)>& is_chosen);
 

@@ -24,7 +24,6 @@ TuningDevice::TuningDevice(const TuningDeviceOptions& options)
       timeout_seconds_(options.timeout_seconds),
       worker_({options.program, worker_argument}, options.setup, options.timeout_seconds),
       info_(worker_.greeting().device),
-      timer_(worker_.greeting().timer),
       pool_(std::make_shared<CompilePool>(std::vector<std::string>{options.program, compiler_argument},
                                           options.jobs > 0 ? options.jobs : usable_cores(),
                                           std::max(options.timeout_seconds, least_compile_timeout_seconds))) {
@@ -37,9 +36,19 @@ TuningDevice::TuningDevice(TuningDevice& other, int slot)
       timeout_seconds_(other.timeout_seconds_),
       worker_(other.worker_, slot),
       info_(other.info_),
-      timer_(other.timer_),
       pool_(other.pool_),
       memory_(other.memory_) {}
+
+std::vector<BuiltCandidate> TuningDevice::build(const std::vector<Candidate>& candidates) {
+  Pipeline building = pipeline();
+  for (std::size_t i = 0; i < candidates.size(); ++i) building.add(i, candidates[i]);
+  std::vector<BuiltCandidate> built(candidates.size());
+  while (!building.empty()) {
+    Pipeline::Ready ready = building.take();
+    built[ready.tag] = std::move(ready.built);
+  }
+  return built;
+}
 
 std::vector<SearchSpace> TuningDevice::completed(std::vector<SearchSpace> spaces, const Selection& selection,
                                                  const Problem& problem) {

@@ -33,11 +33,13 @@ class TuningDevice {
 
   const DeviceInfo& info() const { return info_; }
   const std::string& name() const { return name_; }  // as --device takes it
-  const std::string& timer() const { return timer_; }
+  const std::string& timer() const { return worker_.greeting().timer; }
   const FileSet& files() const { return files_; }
   Worker& worker() { return worker_; }
   CompilePool& pool() { return *pool_; }
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
+  // Compiles them side by side. The worker must have their layer.
+  std::vector<BuiltCandidate> build(const std::vector<Candidate>& candidates);
   TuningKey key_of(const Problem& problem) const { return worker_.key_of(problem); }
   // Whether another process or throttling was seen before any work of ours.
   bool was_found_disturbed() const { return worker_.greeting().disturbed; }
@@ -55,7 +57,6 @@ class TuningDevice {
   double timeout_seconds_;
   Worker worker_;
   DeviceInfo info_;
-  std::string timer_;
   std::shared_ptr<CompilePool> pool_;
   std::shared_ptr<std::shared_mutex> memory_ = std::make_shared<std::shared_mutex>();
 };
