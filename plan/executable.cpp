@@ -68,12 +68,6 @@ void require_serves(const Plan& plan, const Problem& problem) {
     throw BuildError(fmt::format("the Plan for '{}' does not serve '{}'", plan.spec, to_spec(problem)));
 }
 
-OuterStrides outer_strides(const Tensor& tensor) {
-  if (tensor.role == Role::constant) return {};
-  return {tensor.axes[0].dim == Dim::group ? tensor.stride(Dim::group) : 0, tensor.stride(Dim::n),
-          tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
-}
-
 // All but the addresses.
 KernelArgs sizes_of(const Problem& problem, const Routing& routing) {
   if (routing.operands.size() > step_key_count)

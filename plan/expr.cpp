@@ -13,8 +13,8 @@ namespace {
 // In the order of Expr::Code and of Extent.
 constexpr auto operator_names =
     std::to_array<std::string_view>({"+", "-", "*", "/", "%", "ceil_div", "min", "max", "<=", "=="});
-constexpr auto extent_names =
-    std::to_array<std::string_view>({"n", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w"});
+constexpr auto extent_names = std::to_array<std::string_view>(
+    {"n", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w", "in_spread", "out_spread"});
 
 template <class Names>
 std::optional<int> position_in(const Names& names, std::string_view word) {

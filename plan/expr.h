@@ -11,8 +11,9 @@
 namespace convtune {
 
 // The sizes that a size-generic Plan learns only when it is loaded.
-enum class Extent { n, in_d, in_h, in_w, out_d, out_h, out_w };
-using ExtentValues = std::array<int64_t, 7>;
+// A spread is how many times its elements a view spans, at most, of those like the input or the output.
+enum class Extent { n, in_d, in_h, in_w, out_d, out_h, out_w, in_spread, out_spread };
+using ExtentValues = std::array<int64_t, 9>;
 
 // An integer expression over the extents, built with ordinary operators. Comparisons give 0 or 1.
 // Operations on constants are done at once, so a Plan for one size holds plain numbers.

@@ -33,7 +33,28 @@ void compile_modules(Plan& plan, const FileSet& files) {
 }
 
 ExtentValues extent_values(const Problem& p) {
-  return {p.n, p.d().in, p.h().in, p.w().in, p.d().out, p.h().out, p.w().out};
+  const auto spread = [&](Like side) {
+    int64_t most = 1;
+    for (const Tensor& tensor : p.tensors) {
+      if (tensor.like == side) most = std::max(most, ceil_div(tensor.span(), tensor.elements()));
+    }
+    return most;
+  };
+  return {p.n,
+          p.d().in,
+          p.h().in,
+          p.w().in,
+          p.d().out,
+          p.h().out,
+          p.w().out,
+          spread(Like::input),
+          spread(Like::output)};
+}
+
+OuterStrides outer_strides(const Tensor& tensor) {
+  if (tensor.role == Role::constant) return {};
+  return {tensor.axes[0].dim == Dim::group ? tensor.stride(Dim::group) : 0, tensor.stride(Dim::n),
+          tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
 }
 
 bool serves(const Plan& plan, const Problem& problem) {

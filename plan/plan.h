@@ -9,6 +9,7 @@
 #include "device/compiler.h"
 #include "ops/problem.h"
 #include "plan/expr.h"
+#include "plan/kernel_args.h"
 
 namespace convtune {
 
@@ -104,6 +105,7 @@ Plan deserialize(std::string_view bytes);
 void compile_modules(Plan& plan, const FileSet& files);
 
 ExtentValues extent_values(const Problem& problem);
+OuterStrides outer_strides(const Tensor& tensor);
 
 // Whether it was made for this layer, or is size-generic for its family and its guards hold.
 bool serves(const Plan& plan, const Problem& problem);

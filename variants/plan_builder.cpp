@@ -29,7 +29,7 @@ std::array<Expr, 2> reaches(const Problem& p, const Extents& e) {
     input = input * (p.is_transposed() ? e.in[a] : max(e.in[a], (e.out[a] - 1) * axis.stride + halo));
     output = output * (p.is_transposed() ? max(e.out[a], (e.in[a] - 1) * axis.stride + halo) : e.out[a]);
   }
-  return {input, output};
+  return {input * e.in_spread, output * e.out_spread};
 }
 
 Extents extents_for(const Problem& p, Sizing sizing) {
@@ -37,12 +37,34 @@ Extents extents_for(const Problem& p, Sizing sizing) {
   const auto extent = [&](int number, bool varies) {
     return sizing == Sizing::generic && varies ? Expr(static_cast<Extent>(number)) : Expr(values[number]);
   };
-  Extents extents{.n = extent(0, true)};
+  Extents extents{
+      .n = extent(0, true), .in_spread = extent(7, p.has_views()), .out_spread = extent(8, p.has_views())};
   for (int a = 0; a < 3; ++a) {
     extents.in[a] = extent(1 + a, a >= 3 - p.rank);
     extents.out[a] = extent(4 + a, a >= 3 - p.rank);
   }
   return extents;
+}
+
+void describe_views(const Problem& p, bool generic, LayerSpec& spec) {
+  spec.has_views = p.has_views();
+  spec.input_slots = spec.output_slots = 1;
+  for (const Tensor& tensor : p.tensors) {
+    if (tensor.role == Role::constant) continue;
+    const bool is_input = tensor.like == Like::input;
+    ViewSpec view{};
+    if (generic ? tensor.is_view() : !tensor.is_dense())
+      view = {true, tensor.stride(Dim::w), generic ? OuterStrides{} : outer_strides(tensor)};
+    if (!tensor.step) {
+      (is_input ? spec.input : spec.output) = view;
+      continue;
+    }
+    StepSpec& step = spec.steps[static_cast<int>(*tensor.step)];
+    const Tensor& like = is_input ? p.input() : p.output();
+    step.operand = view;
+    if (generic ? tensor.is_view() || like.is_view() : tensor.view.strides != like.view.strides)
+      step.slot = (is_input ? spec.input_slots : spec.output_slots)++;
+  }
 }
 
 LayerSpec layer_spec(const Problem& p, Sizing sizing) {
@@ -74,6 +96,7 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))
       spec.steps[key] = {true, code(step->act.kind), std::bit_cast<std::uint32_t>(step->act.number)};
   }
+  describe_views(p, generic, spec);
   return spec;
 }
 

@@ -16,6 +16,7 @@ struct Extents {
   Expr n;
   std::array<Expr, 3> in;
   std::array<Expr, 3> out;
+  Expr in_spread, out_spread;  // see Extent
 
   Expr in_pixels() const { return in[0] * in[1] * in[2]; }
   Expr out_pixels() const { return out[0] * out[1] * out[2]; }

@@ -30,6 +30,12 @@ struct Target {
     // Each further input of a deconv adds `stride` outputs.
     return std::lcm(rows.out, problem.is_transposed() ? std::gcd(row.out, row.stride) : 1);
   }
+
+  // Each is for the input or the output (`side`), together with the steps' operands that are like it.
+  // The widest vector that their views allow in place of one of `width` elements, which suits dense tensors.
+  int64_t vector_width(Like side, int64_t width) const;
+  // Whether the axes from `outer` to `inner` can be counted as one, at every size that the Plan serves.
+  bool is_contiguous(Like side, Dim outer, Dim inner) const;
 };
 
 class Support {
@@ -57,7 +63,7 @@ class Variant {
   virtual ~Variant() = default;
   virtual std::string name() const = 0;
   virtual std::string summary() const = 0;  // one line
-  virtual Support supports(const Target& target) const = 0;
+  Support supports(const Target& target) const;
 
   // For a supported target. `device` is open and bound to this thread, for variants that must ask a library.
   // It is null when compiling for a card that is absent; those variants then list nothing.
@@ -65,6 +71,11 @@ class Variant {
 
   // For one of configs(). Touches no device and compiles nothing.
   virtual Plan plan(const Target& target, const Config& config) const = 0;
+
+ protected:
+  // It is asked about a layer with views only if it takes_views().
+  virtual Support applies_to(const Target& target) const = 0;
+  virtual bool takes_views() const { return false; }
 };
 
 }  // namespace convtune

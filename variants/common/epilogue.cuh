@@ -46,20 +46,21 @@ struct Epilogue {
 
 // Zeros if the layer has no residual.
 template <int N, class L = layer>
-INLINE auto load_residual(const KernelArgs& args, Index offset, bool valid = true) {
-  return load_global<N>(static_cast<const typename L::Out*>(args.residual) + offset,
-                        L::has_residual && valid);
+INLINE auto load_residual(const KernelArgs& args, typename L::OutOffset offset, bool valid = true) {
+  return load_global<N>(
+      static_cast<const typename L::Out*>(args.residual) + offset_in_operand<StepKey::residual, L>(offset),
+      L::has_residual && valid);
 }
 
 // Finishes and stores N adjacent outputs: of N adjacent channels, or, given an Epilogue<1>, all of one
 // channel.
 template <int N, int channels, class L>
-INLINE void store_outputs(const KernelArgs& args, Index offset, const float* sums,
+INLINE void store_outputs(const KernelArgs& args, typename L::OutOffset offset, const float* sums,
                           const Epilogue<channels, L>& epilogue) {
   static_assert(channels == N || channels == 1);
   const auto residual = load_residual<N, L>(args, offset);
   float values[N];
   UNROLL
   for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
-  store_global(output_of<L>(args) + offset, Vector<typename L::Out, N>::from(values));
+  store_global(output_of<L>(args) + offset_in(offset), Vector<typename L::Out, N>::from(values));
 }

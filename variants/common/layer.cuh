@@ -4,13 +4,12 @@
 #include "device/kernel/memory.cuh"
 #include "device/kernel/overlap.cuh"
 #include "plan/kernel_args.h"
-#include "variants/common/layer_spec.cuh"
+#include "variants/common/offsets.cuh"
 
 using convtune::Act;
 using convtune::Arithmetic;
 using convtune::DType;
 using convtune::KernelArgs;
-using convtune::LayerSpec;
 using convtune::Layout;
 using convtune::Op;
 using convtune::StepKey;
@@ -18,28 +17,24 @@ using convtune::Triple;
 
 #define KERNEL(name, threads, blocks_per_sm) DEFINE_KERNEL(name, KernelArgs, threads, blocks_per_sm)
 
-inline constexpr LayerSpec layer_spec = FROM_HOST(LayerSpec);
-
-// Wide enough for any element's offset, with room for a tile's overhang.
-using Index = Select<layer_spec.wide_index, i64, int>;
-// For splitting block and thread numbers: unsigned division is cheaper.
-using UIndex = Select<layer_spec.wide_index, u64, u32>;
-
 template <DType type>
 using Storage = Select<type == DType::f16, Half, Select<type == DType::bf16, BFloat, float>>;
 
 using Dims = Triple<Index>;
 
-struct Extents {
+struct Sizes {
   Index n;
   Dims in, out;
 };
 
-// Element strides of a tensor. For `gnhwc`, `channel` holds within a group and `group` steps between them.
-struct Strides {
-  Index n, d, h, w, channel, group;
+// The strides of views change with the sizes, so a size-generic kernel gets them too.
+template <class InStrides, class OutStrides>
+struct SizesAndStrides : Sizes {
+  InStrides input;
+  OutStrides output;
 
-  INLINE Index pixel(Index item, Index z, Index y, Index x) const { return item * n + z * d + y * h + x * w; }
+  INLINE SizesAndStrides(const Sizes& sizes, const InStrides& of_input, const OutStrides& of_output)
+      : Sizes(sizes), input(of_input), output(of_output) {}
 };
 
 template <Layout layout, Index channels, Index groups>
@@ -87,16 +82,35 @@ struct Layer {
                         has_residual = step<StepKey::residual>.present, has_add = step<StepKey::add>.present;
   // The input needs no work on load, so it can be copied to shared memory as it is.
   static constexpr bool plain_input = of.plain_input;
+
+  // Each serves the tensor, and the steps' operands that are like it.
+  using InOffset = OffsetsOf<of.input_slots>;
+  using OutOffset = OffsetsOf<of.output_slots>;
+  using InStrides = StridesOf<InOffset>;
+  using OutStrides = StridesOf<OutOffset>;
+  static constexpr bool has_views = of.has_views;
+  using Extents = Select<size_generic && has_views, SizesAndStrides<InStrides, OutStrides>, Sizes>;
 };
 
 // The one that the kernel is compiled for.
 using layer = Layer<layer_spec>;
 using In = layer::In;
 using Out = layer::Out;
+using InOffset = layer::InOffset;
+using OutOffset = layer::OutOffset;
+using InStrides = layer::InStrides;
+using OutStrides = layer::OutStrides;
+using Extents = layer::Extents;
+
+// The offset in a step's operand.
+template <StepKey key, class L = layer, class Offset>
+INLINE Index offset_in_operand(const Offset& offset) {
+  return offset_in<L::template step<key>.slot>(offset);
+}
 
 // Constants that the compiler folds, unless the kernel is size-generic.
 template <class L = layer>
-INLINE Extents extents_of(const KernelArgs& args) {
+INLINE Sizes sizes_of(const KernelArgs& args) {
   const auto dims = [](i64 d, i64 h, i64 w) {
     return Dims{L::rank < 3 ? 1 : static_cast<Index>(d), L::rank < 2 ? 1 : static_cast<Index>(h),
                 static_cast<Index>(w)};
@@ -111,21 +125,90 @@ INLINE Extents extents_of(const KernelArgs& args) {
   }
 }
 
+namespace layer_detail {
+
 // For a reduce op, a channel's taps are adjacent, and `channel` steps over them.
-template <class L = layer>
-INLINE Strides input_strides(const Extents& e) {
-  if constexpr (L::is_reduce) {
-    Strides strides = dense_strides<Layout::nhwc, L::k * L::taps, L::groups>(e.n, e.in);
+template <class L, bool is_input>
+INLINE Strides dense_strides_of(const Sizes& sizes) {
+  if constexpr (!is_input) {
+    return dense_strides<L::out_layout, L::k, L::groups>(sizes.n, sizes.out);
+  } else if constexpr (L::is_reduce) {
+    Strides strides = dense_strides<Layout::nhwc, L::k * L::taps, L::groups>(sizes.n, sizes.in);
     strides.channel = L::taps;
     return strides;
   } else {
-    return dense_strides<L::layout, L::c, L::groups>(e.n, e.in);
+    return dense_strides<L::layout, L::c, L::groups>(sizes.n, sizes.in);
+  }
+}
+
+// Of the input or the output, and of the operands like it. Only a size-generic kernel reads `args`.
+template <class L, bool is_input>
+INLINE auto view_strides(const Sizes& sizes, const KernelArgs& args) {
+  constexpr Layout layout = is_input ? L::layout : L::out_layout;
+  const auto strides_of = [&](const convtune::ViewSpec& view, const convtune::OuterStrides& given) {
+    Strides strides = dense_strides_of<L, is_input>(sizes);
+    if (!view.has_strides) return strides;
+    const convtune::OuterStrides outer = L::size_generic ? given : view.outer;
+    strides.n = outer.n, strides.d = outer.d, strides.h = outer.h, strides.w = view.pitch;
+    if constexpr (layout == Layout::gnhwc) strides.group = outer.group;
+    if constexpr (layout == Layout::nchw) {
+      strides.channel = outer.channel;
+      strides.group = outer.channel * (is_input ? L::c_per_group : L::k_per_group);
+    }
+    return strides;
+  };
+  constexpr LayerSpec spec = L::spec;
+  const Strides own =
+      is_input ? strides_of(spec.input, args.input_strides) : strides_of(spec.output, args.output_strides);
+  Select<is_input, typename L::InStrides, typename L::OutStrides> all{own.n, own.d,       own.h,
+                                                                      own.w, own.channel, own.group};
+  if constexpr (sizeof(all) > sizeof(own)) {
+    UNROLL
+    for (int key = 0; key < convtune::step_key_count; ++key) {
+      const int slot = spec.steps[key].slot;
+      if (slot == 0 || declaration_of(static_cast<StepKey>(key)).is_before != is_input) continue;
+      const Strides other = strides_of(spec.steps[key].operand, args.operands[key].strides);
+      all.n.in[slot] = other.n, all.d.in[slot] = other.d, all.h.in[slot] = other.h, all.w.in[slot] = other.w;
+      all.channel.in[slot] = other.channel, all.group.in[slot] = other.group;
+    }
+  }
+  return all;
+}
+
+template <class L, bool is_input>
+INLINE auto strides_of(const typename L::Extents& e) {
+  if constexpr (!L::has_views) {
+    return dense_strides_of<L, is_input>(e);
+  } else if constexpr (!L::size_generic) {
+    return view_strides<L, is_input>(e, {});
+  } else if constexpr (is_input) {
+    return e.input;
+  } else {
+    return e.output;
+  }
+}
+
+}  // namespace layer_detail
+
+template <class L = layer>
+INLINE typename L::Extents extents_of(const KernelArgs& args) {
+  const Sizes sizes = sizes_of<L>(args);
+  if constexpr (L::size_generic && L::has_views) {
+    return {sizes, layer_detail::view_strides<L, true>(sizes, args),
+            layer_detail::view_strides<L, false>(sizes, args)};
+  } else {
+    return sizes;
   }
 }
 
 template <class L = layer>
-INLINE Strides output_strides(const Extents& e) {
-  return dense_strides<L::out_layout, L::k, L::groups>(e.n, e.out);
+INLINE typename L::InStrides input_strides(const typename L::Extents& e) {
+  return layer_detail::strides_of<L, true>(e);
+}
+
+template <class L = layer>
+INLINE typename L::OutStrides output_strides(const typename L::Extents& e) {
+  return layer_detail::strides_of<L, false>(e);
 }
 
 // Takes the fastest-varying coordinate off a flat number: `x = take(id, width)`, then `y = take(id, height)`.

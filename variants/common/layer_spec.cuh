@@ -2,14 +2,24 @@
 #pragma once
 
 #include "ops/steps.h"
+#include "plan/kernel_args.h"
 #include "variants/common/from_host.cuh"
 
 namespace convtune {
+
+// How a tensor like the input or the output lies in memory.
+struct ViewSpec {
+  Flag has_strides;    // else they follow from its extents
+  Wide pitch;          // from one pixel of a row to the next
+  OuterStrides outer;  // zero in a size-generic kernel, which takes them as arguments
+};
 
 struct StepSpec {
   Flag present;
   Int act;           // an Act
   Wide number_bits;  // of the activation's number, a float
+  ViewSpec operand;
+  Int slot;  // of its operand among Offsets; 0 if it lies as the input or the output does
 };
 
 struct LayerSpec {
@@ -21,6 +31,10 @@ struct LayerSpec {
   Int arithmetic, out_type, layout, out_layout;  // the values of their enums
   Flag plain_input;
   StepSpec steps[step_key_count];
+
+  Flag has_views;
+  ViewSpec input, output;
+  Int input_slots, output_slots;
 };
 
 }  // namespace convtune

@@ -35,9 +35,9 @@ struct ColdThread {
 
 class Repairer {
  public:
-  // A kernel may pass its own view of the tensors, in which it has merged axes that the filter ignores.
-  INLINE Repairer(const KernelArgs& args, const Extents& extents, const Strides& from, const Strides& to)
-      : args_(args), extents_(extents), from_(from), to_(to) {}
+  // A kernel may pass its own sizes and strides, in which it has merged axes that the filter ignores.
+  INLINE Repairer(const KernelArgs& args, const Sizes& sizes, const InStrides& from, const OutStrides& to)
+      : args_(args), sizes_(sizes), from_(from), to_(to) {}
   INLINE Repairer(const KernelArgs& args, const Extents& extents)
       : Repairer(args, extents, input_strides(extents), output_strides(extents)) {}
 
@@ -47,12 +47,12 @@ class Repairer {
   template <class WeightIndex>
   INLINE void repair(const OutputElement& element, WeightIndex weight_index) const {
     const auto& [item, at, channel] = element;
-    const Dims size = extents_.out;
-    if (item >= extents_.n || channel >= layer::k) return;
+    const Dims size = sizes_.out;
+    if (item >= sizes_.n || channel >= layer::k) return;
     if (!inside(at.d, size.d) || !inside(at.h, size.h) || !inside(at.w, size.w)) return;
-    const Index offset = to_.pixel(item, at.d, at.h, at.w) + channel * to_.channel;
-    if (!may_be_wrong(load_stored<1>(output_of(args_) + offset)[0])) return;
-    const float sum = sum_of_terms(args_, extents_.in, from_, element, weight_index);
+    const OutOffset offset = element.offset(to_);
+    if (!may_be_wrong(load_stored<1>(output_of(args_) + offset_in(offset))[0])) return;
+    const float sum = sum_of_terms(args_, sizes_.in, from_, element, weight_index);
     store_outputs<1>(args_, offset, &sum, Epilogue<1>(args_, channel));
   }
 
@@ -67,6 +67,7 @@ class Repairer {
   }
 
   const KernelArgs& args_;
-  Extents extents_;
-  Strides from_, to_;
+  Sizes sizes_;
+  InStrides from_;
+  OutStrides to_;
 };

@@ -13,7 +13,10 @@
 struct Corner {
   Index n, d, h, w;
 
-  INLINE Index offset(const Strides& strides) const { return strides.pixel(n, d, h, w); }
+  template <class Offset>
+  INLINE Offset offset(const StridesOf<Offset>& strides) const {
+    return strides.pixel(n, d, h, w);
+  }
 };
 
 // A kernel may give its own `size` and `strides`, in which it has merged axes that the filter ignores.
@@ -21,11 +24,11 @@ template <class L = layer>
 struct InputBoxOf {
   const KernelArgs& args;
   Dims size;
-  Strides strides;
+  typename L::InStrides strides;
   Corner corner;
   Index first_channel = 0;
 
-  INLINE Index first() const { return corner.offset(strides) + first_channel * strides.channel; }
+  INLINE auto first() const { return corner.offset(strides) + first_channel * strides.channel; }
   INLINE bool has_row(int d, int h) const {
     return inside(corner.d + d, size.d) & inside(corner.h + h, size.h);
   }
@@ -41,12 +44,13 @@ constexpr bool stages_asynchronously = (width * sizeof(typename L::In) >= 4) && 
 
 // For a box of any other shape: place_at(piece, plane, row) gives a PiecePlace, counted from `first`.
 template <int threads, int width, int planes, int rows, int pieces, class L = layer, class In, class PlaceAt>
-INLINE void stage_pieces(In* shared, const KernelArgs& args, Index first, PlaceAt place_at) {
+INLINE void stage_pieces(In* shared, const KernelArgs& args, typename L::InOffset first, PlaceAt place_at) {
   constexpr int bytes = width * sizeof(In);
   if constexpr (stages_asynchronously<width, L>) {
     Transfer<threads, planes, rows, pieces, 18>::for_each([&](const TransferItem& item) {
       const auto at = item.address(place_at);
-      copy_async<bytes>(at.in_shared(shared), input_of<L>(args) + (first + at.own.global) + at.step.global,
+      copy_async<bytes>(at.in_shared(shared),
+                        input_of<L>(args) + offset_in(first + at.own.global) + offset_in(at.step.global),
                         at.in_tensor);
     });
   } else {
@@ -63,7 +67,8 @@ INLINE void stage_pieces(In* shared, const KernelArgs& args, Index first, PlaceA
   }
 }
 
-// A row is of one channel in nchw, and of all in nhwc. `Rows` has these constants:
+// A row is of one channel in nchw, and of all in nhwc. If a view has gaps between its pixels, `width` must
+// divide the channels. `Rows` has these constants:
 //   channels, planes, rows  of the box; `channels` is 1 in nhwc
 //   pieces, width           a row's pieces, and their elements, to which the tensor's rows are aligned
 //   lead                    the elements by which a row starts before the corner, to be aligned too
@@ -76,10 +81,12 @@ INLINE void stage_rows(In* shared, const InputBoxOf<L>& box) {
       shared, box.args, box.first() - Rows::lead, [&](int piece, int plane, int h) {
         const auto [unused, channel, d] = unflatten<1, Rows::channels, Rows::planes>(plane);
         const int element = piece * Rows::width;
+        const int x = L::has_views ? static_cast<u32>(element) / pixel_elements : 0;
         const bool in_row = inside(first_in_row + element, box.size.w * pixel_elements);
-        return PiecePlace{Rows::offset(channel, d, h) + element,
-                          box.strides.pixel(0, d, h, 0) + channel * box.strides.channel + element,
-                          static_cast<bool>(in_row & box.has_row(d, h))};
+        return PiecePlace{
+            Rows::offset(channel, d, h) + element,
+            box.strides.pixel(0, d, h, x) + channel * box.strides.channel + (element - x * pixel_elements),
+            static_cast<bool>(in_row & box.has_row(d, h))};
       });
 }
 
@@ -114,7 +121,7 @@ INLINE void transpose_planes(In* shared, const InputBoxOf<L>& box) {
   constexpr int chunk_elements = 16 / sizeof(In), chunks = Pixels::groups * Pixels::group_chunks;
   constexpr bool is_padded = Pixels::group_chunks * chunk_elements > Pixels::group_channels;
   using Block = PlanarBlock<In, width>;
-  const Index first = box.first();
+  const auto first = box.first();
 
   const auto read = [&](const TransferItem& item) {
     const auto [chunk, row, run] = unflatten<chunks, rows, runs>(item.i);
@@ -183,13 +190,13 @@ INLINE void prefetch_box(const InputBoxOf<L>& box) {
   constexpr int pixel_step = planar ? per_request : larger(per_request / int{L::c}, 1);
   constexpr int channel_requests = ceil_div(channels, channel_step);
   constexpr int row_requests = ceil_div(width - 1, pixel_step) + 1;
-  const Index first = box.first();
+  const auto first = box.first();
   Transfer<threads, 1, depth, channel_requests * height * row_requests, 1>::for_each([&](const auto& item) {
     const auto [channel, h, request] = unflatten<channel_requests, height, row_requests>(item.i);
     const Index wanted = box.corner.w + smaller(request * pixel_step, width - 1);
     const int d = item.row, x = larger(smaller(wanted, box.size.w - 1), 0) - box.corner.w;
     if (!box.has_pixel(d, h, x)) return;
-    prefetch_to_l2(input_of<L>(box.args) +
-                   (first + box.strides.pixel(0, d, h, x) + channel * channel_step * box.strides.channel));
+    prefetch_to_l2(input_of<L>(box.args) + offset_in(first + box.strides.pixel(0, d, h, x) +
+                                                     channel * channel_step * box.strides.channel));
   });
 }

@@ -8,11 +8,17 @@ struct OutputElement {
   Index item;
   Dims at;
   Index channel;  // over all groups
+
+  // In nhwc or nchw.
+  template <class Offset>
+  INLINE Offset offset(const StridesOf<Offset>& strides) const {
+    return strides.pixel(item, at.d, at.h, at.w) + channel * strides.channel;
+  }
 };
 
 // The element with this number, counted in the order of an output in nhwc or nchw.
 template <class L = layer>
-INLINE OutputElement output_element(const Extents& e, UIndex number) {
+INLINE OutputElement output_element(const Sizes& e, UIndex number) {
   constexpr bool planar = L::out_layout == Layout::nchw;
   Index channel = planar ? 0 : take(number, L::k);
   const Index x = take(number, e.out.w), y = take(number, e.out.h), z = take(number, e.out.d);
@@ -33,7 +39,7 @@ INLINE Index input_of_tap(Index output, int tap, Index extent) {
 // weight_index(channel in the group, tap) says where the element's weights lie among the packed ones.
 // It stops at a NaN, so that an input full of them takes little time.
 template <class L = layer, class WeightIndex>
-INLINE float sum_of_terms(const KernelArgs& args, Dims size, const Strides& from,
+INLINE float sum_of_terms(const KernelArgs& args, Dims size, const typename L::InStrides& from,
                           const OutputElement& element, WeightIndex weight_index) {
   const Index group = static_cast<UIndex>(element.channel) / L::k_per_group;
   float sum = 0;

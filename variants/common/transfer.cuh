@@ -7,15 +7,19 @@
 #include "variants/common/layer.cuh"
 
 // Where a piece lies, in elements from the box's start. Both offsets must be linear in the row.
+template <class Offset>
 struct PiecePlace {
   int shared;
-  Index global;
+  Offset global;
   bool in_tensor;
 };
+template <class Offset>
+PiecePlace(int, Offset, bool) -> PiecePlace<Offset>;
 
 // A PiecePlace as the sum of a thread's own part and a constant.
+template <class Offset>
 struct PieceAddress {
-  PiecePlace own, step;
+  PiecePlace<Offset> own, step;
   bool in_tensor;
 
   template <class T>
@@ -34,10 +38,11 @@ struct TransferItem {
 
   // place_at(i, plane, row) gives a PiecePlace.
   template <class PlaceAt>
-  INLINE PieceAddress address(PlaceAt place_at) const {
-    const PiecePlace own = place_at(i, plane - planes_on, row - rows_on);
-    const PiecePlace from = place_at(0, plane - planes_on, 0), to = place_at(0, plane, rows_on);
-    return {own, {to.shared - from.shared, to.global - from.global, true}, place_at(i, plane, row).in_tensor};
+  INLINE auto address(PlaceAt place_at) const {
+    const auto own = place_at(i, plane - planes_on, row - rows_on);
+    const auto from = place_at(0, plane - planes_on, 0), to = place_at(0, plane, rows_on);
+    return PieceAddress<decltype(own.global)>{
+        own, {to.shared - from.shared, to.global - from.global, true}, place_at(i, plane, row).in_tensor};
   }
 };
 

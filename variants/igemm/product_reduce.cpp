@@ -149,7 +149,7 @@ class ProductReduce final : public KernelVariant<Params> {
     return "matrix product and reduce fused through shared memory, for few output channels";
   }
 
-  Support supports(const Target& target) const override {
+  Support applies_to(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");

@@ -58,7 +58,7 @@ struct AlignedStage : OutputBox {
       return planar_output ? place_in_planes(i * width, row) : place_in_row(i * width, plane, row);
     };
     Pieces::for_each([&](const TransferItem& item) {
-      const PieceAddress at = item.address(place_at);
+      const auto at = item.address(place_at);
       const auto piece = load_shared<width>(at.in_shared(stage()));
       if (at.in_tensor) store_global(output_of(args) + (first() + at.own.global) + at.step.global, piece);
     });
@@ -69,7 +69,7 @@ struct AlignedStage : OutputBox {
   using Pieces = Select<planar_output, Transfer<threads, 1, box_channels, box.d * box.h * box.w / width, 16>,
                         Transfer<threads, box.d, box.h, box.w * box_channels / width, 16>>;
 
-  INLINE PiecePlace place_in_planes(u32 pixel, int channel) const {
+  INLINE PiecePlace<Index> place_in_planes(u32 pixel, int channel) const {
     const Triple<int> at = unflatten<box.d, box.h, box.w>(pixel);
     return {channel * channel_step() + static_cast<int>(pixel),
             shape.output.pixel(0, at.d, at.h, at.w) + channel * shape.output.channel,
@@ -77,7 +77,7 @@ struct AlignedStage : OutputBox {
   }
 
   // With all the layer's channels a row is one run of memory, so a piece may span pixels.
-  INLINE PiecePlace place_in_row(u32 element, int d, int h) const {
+  INLINE PiecePlace<Index> place_in_row(u32 element, int d, int h) const {
     constexpr int strip_elements = config::strip * window.w.phases * box_channels;
     constexpr int row_pitch = strips_per_row * (strip_elements + stores.stage_padding);
     const int x = element / box_channels, channel = element % box_channels;
