@@ -8,10 +8,11 @@ template <class T, int count, int alignment = 16>
 struct SharedArray {
   alignas(alignment) T elements[count];
   INLINE T* data() { return elements; }
+  INLINE const T* data() const { return elements; }
 };
 template <class T, int alignment>
 struct SharedArray<T, 0, alignment> {
-  INLINE T* data() { return nullptr; }
+  INLINE T* data() const { return nullptr; }
 };
 
 // The buffers of a pipeline, which take turns.

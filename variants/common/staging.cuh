@@ -187,7 +187,8 @@ template <int threads, int depth, int height, int width, int channels, class L>
 INLINE void prefetch_box(const InputBoxOf<L>& box) {
   constexpr bool planar = L::layout == Layout::nchw;
   constexpr int per_request = 64 / sizeof(typename L::In), channel_step = planar ? 1 : per_request;
-  constexpr int pixel_step = planar ? per_request : larger(per_request / int{L::c}, 1);
+  constexpr int pixel_step =
+      planar ? per_request : larger(per_request / larger(L::c, L::spec.input.pitch), 1);
   constexpr int channel_requests = ceil_div(channels, channel_step);
   constexpr int row_requests = ceil_div(width - 1, pixel_step) + 1;
   const auto first = box.first();

@@ -32,7 +32,8 @@ struct Column {
   }
 
   // From the first channel and phase of its pixel.
-  INLINE Index offset(const Strides& output) const {
+  template <class Offset>
+  INLINE Offset offset(const StridesOf<Offset>& output) const {
     return channel * output.channel + output.pixel(0, phase.d, phase.h, phase.w);
   }
 };

@@ -21,14 +21,16 @@ Support supports_tensor_cores(const Problem& problem) {
   return Support::yes();
 }
 
-int64_t adjacent_channels(const Problem& problem) {
-  return problem.input().layout == Layout::nchw
-             ? 1
-             : widest_dividing(problem.c_per_group(), per_vector(problem.input().type));
+int64_t adjacent_channels(const Target& target) {
+  const Problem& problem = target.problem;
+  if (problem.input().layout == Layout::nchw) return 1;
+  return target.vector_width(Like::input,
+                             widest_dividing(problem.c_per_group(), per_vector(problem.input().type)));
 }
 
-PixelLoads pixel_loads(const Problem& problem) {
-  int64_t channels = adjacent_channels(problem);
+PixelLoads pixel_loads(const Target& target) {
+  const Problem& problem = target.problem;
+  int64_t channels = adjacent_channels(target);
   const int64_t c = problem.c_per_group();
   // Wide loads pad the channels further, which costs too much when each step is three products.
   if (problem.arithmetic == Arithmetic::f32 && channels == 4 && round_up(c, 16) > round_up(c, 8))

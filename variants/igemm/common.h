@@ -20,10 +20,10 @@ inline int64_t per_vector(DType type) { return 16 / size_of(type); }
 inline int64_t step_channels(const Problem& problem) { return 2 * per_vector(problem.input().type); }
 
 // The most channels of a pixel that one aligned load can take.
-int64_t adjacent_channels(const Problem& problem);
+int64_t adjacent_channels(const Target& target);
 
 // With one pixel to a lane.
-PixelLoads pixel_loads(const Problem& problem);
+PixelLoads pixel_loads(const Target& target);
 
 // The most registers that a thread can have with this many warps on an SM.
 int64_t register_limit(int64_t warps_per_sm);

@@ -42,6 +42,7 @@ struct PixelLoads {
 struct PointwiseLayout {
   Int store_columns, passes;
   Flag one_round;
+  Flag joined_input, joined_output;  // its pixels are evenly spaced, in nchw within an item
   Int shared_bytes;
 };
 

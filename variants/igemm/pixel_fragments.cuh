@@ -36,7 +36,7 @@ INLINE int pixel_of_slot(int tile, int slot) {
 }
 
 struct PixelSource {
-  Index offset;  // of the group's first channel
+  InOffset offset;  // of the group's first channel
   bool exists;
 };
 
@@ -53,7 +53,7 @@ class PixelLoader {
  public:
   // locate(i) gives the PixelSource of the warp's i-th pixel.
   template <class Locate>
-  INLINE void start(const KernelArgs& args, Index channel_stride, Locate locate) {
+  INLINE void start(const KernelArgs& args, InOffset channel_stride, Locate locate) {
     UNROLL
     for (int tile = 0; tile < pixel_tiles; tile += load_pixels) {
       const PixelSource source = locate(pixel_of_slot(tile, pixel_of_quad(lane_quad())));

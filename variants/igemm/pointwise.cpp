@@ -25,7 +25,7 @@ struct Shape : PointwiseLayout {
   int64_t pixel_blocks;         // the most that share a column block's pixels
   int64_t block_tiles, rounds;  // of the grid and of each block, at the target's size
 
-  Shape(const Target& target, const Params& params) : PointwiseLayout{}, loads(pixel_loads(target.problem)) {
+  Shape(const Target& target, const Params& params) : PointwiseLayout{}, loads(pixel_loads(target)) {
     const Problem& p = target.problem;
     choose_widths(target, params);
     passes = ceil_div(p.k_per_group() * phases_of(p).volume(), params.columns * params.column_blocks);
@@ -49,14 +49,22 @@ struct Shape : PointwiseLayout {
     store_columns = planar_output
                         ? widest_dividing(row_phases | lane_columns, 8)
                         : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.output().type));
+    store_columns = target.vector_width(Like::output, store_columns);
+    joined_input = target.is_contiguous(Like::input, planar_input ? Dim::d : Dim::n, Dim::w);
+    joined_output = target.is_contiguous(Like::output, planar_output ? Dim::d : Dim::n, Dim::w);
     if (!planar_input && !planar_output) return;
     if (planar_input && !p.is_transposed() && p.w().stride > 1) return;  // it skips inputs
     // A lane's pixels are adjacent in the output too only if it holds all the phases between them.
     if (planar_output && store_columns != row_phases) return;
     const bool strided = p.d().stride * p.h().stride * p.w().stride > 1;
     const int64_t row = p.is_transposed() ? target.in_row_factor() : target.out_row_factor();
-    const int64_t run = strided || target.sizing == Sizing::generic ? row : p.in_pixels();
+    const bool has_gaps = (planar_input && !joined_input) || (planar_output && !joined_output);
+    const int64_t run = strided || has_gaps || target.sizing == Sizing::generic ? row : p.in_pixels();
     loads.lane_pixels = widest_dividing(run | params.pixels / 8, per_vector(p.input().type));
+    if (planar_input) loads.lane_pixels = target.vector_width(Like::input, loads.lane_pixels);
+    if (planar_output)
+      loads.lane_pixels =
+          target.vector_width(Like::output, loads.lane_pixels * store_columns) / store_columns;
   }
 };
 
@@ -76,12 +84,14 @@ class Pointwise final : public KernelVariant<Params> {
       const int64_t unpadded = p.is_transposed() ? axis.in * axis.stride : ceil_div(axis.in, axis.stride);
       if (axis.pad != 0 || axis.out != unpadded) return Support::no("needs a layer without padding");
     }
-    if (pixel_loads(p).steps > most_steps)
+    if (pixel_loads(target).steps > most_steps)
       return Support::no("needs a pixel's channels to fit in registers: at most 1 KiB in a group");
     return Support::yes();
   }
 
  protected:
+  bool takes_views() const override { return true; }
+
   Space<Params> space(const Target& /*target*/) const override {
     return {{"pixels", &Params::pixels, {8, 16, 32, 64}},
             {"columns", &Params::columns, {16, 32, 48, 64}},

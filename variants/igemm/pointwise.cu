@@ -29,7 +29,8 @@ struct Shared {
 struct Pixels {
   Dims size;
   Index count;
-  Strides in, out;
+  InStrides in;
+  OutStrides out;
 
   INLINE explicit Pixels(const Extents& e)
       : size(layer::transposed ? e.in : e.out),
@@ -37,16 +38,18 @@ struct Pixels {
         in(input_strides(e)),
         out(output_strides(e)) {}
 
-  INLINE Index input_offset(Index pixel) const { return offset<!layer::transposed, planar_input>(in, pixel); }
-  INLINE Index output_offset(Index pixel) const {
-    return offset<layer::transposed, planar_output>(out, pixel);
+  INLINE InOffset input_offset(Index pixel) const {
+    return offset<!layer::transposed, planar_input, layout.joined_input>(in, pixel);
+  }
+  INLINE OutOffset output_offset(Index pixel) const {
+    return offset<layer::transposed, planar_output, layout.joined_output>(out, pixel);
   }
 
  private:
-  template <bool strided, bool planar>
-  INLINE Index offset(const Strides& strides, UIndex pixel) const {
-    constexpr Triple<int> stride = layer::stride;
-    if constexpr (strided && stride.d * stride.h * stride.w > 1) {
+  template <bool strided, bool planar, bool joined, class Offset>
+  INLINE Offset offset(const StridesOf<Offset>& strides, UIndex pixel) const {
+    constexpr Triple<int> stride = strided ? layer::stride : Triple<int>{1, 1, 1};
+    if constexpr (stride.volume() > 1 || !joined) {
       const Index x = take(pixel, size.w), y = take(pixel, size.h), z = take(pixel, size.d);
       return strides.pixel(pixel, z * stride.d, y * stride.h, x * stride.w);
     } else if constexpr (planar) {

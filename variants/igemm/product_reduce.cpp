@@ -30,10 +30,11 @@ struct Shape : ProductLayout {
   int64_t column_tiles, runs;
 
   Shape(const Target& target, const Params& params)
-      : ProductLayout{}, grid(grid_of(target.problem, 3)), loads(pixel_loads(target.problem)) {
+      : ProductLayout{}, grid(grid_of(target.problem, 3)), loads(pixel_loads(target)) {
     const Problem& p = target.problem;
     if (p.input().layout == Layout::nchw)
-      loads.lane_pixels = widest_dividing(target.in_row_factor() | params.pixels / 8, 4);
+      loads.lane_pixels =
+          widest_dividing(target.in_row_factor() | params.pixels / 8, target.vector_width(Like::input, 4));
     lead = grid.axes.w.origin - floor_div(grid.axes.w.origin, loads.lane_pixels) * loads.lane_pixels;
     choose_box(p, params);
     column_tiles = ceil_div(product_columns(p), 16 * params.column_warps);
@@ -155,7 +156,7 @@ class ProductReduce final : public KernelVariant<Params> {
     if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");
     if (product_columns(p) > most_columns)
       return Support::no("needs taps x output channels of at most 160 in a group");
-    if (p.c_per_group() < step_channels(p) / 2 || pixel_loads(p).steps > most_steps)
+    if (p.c_per_group() < step_channels(p) / 2 || pixel_loads(target).steps > most_steps)
       return Support::no("needs from 16 bytes to 1 KiB of input channels in a group");
     if (p.is_transposed() && !std::ranges::all_of(p.axes, can_merge))
       return Support::no("cannot have both stride and dilation on an axis of a deconv");
@@ -165,6 +166,8 @@ class ProductReduce final : public KernelVariant<Params> {
   }
 
  protected:
+  bool takes_views() const override { return true; }
+
   Space<Params> space(const Target& /*target*/) const override {
     return {{"inputs", &Params::inputs, {64, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536}},
             {"pixels", &Params::pixels, {8, 16, 32}},
@@ -178,7 +181,7 @@ class ProductReduce final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (params.prefetch != 0 && p.input().layout == Layout::nchw) return {};
     const int64_t column_tiles = ceil_div(product_columns(p), 16 * params.column_warps),
-                  steps = pixel_loads(p).steps;
+                  steps = pixel_loads(target).steps;
     if (params.warps % params.column_warps != 0 ||
         16 * column_tiles * (params.column_warps - 1) >= product_columns(p))
       return {};

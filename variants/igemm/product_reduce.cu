@@ -43,12 +43,12 @@ struct Box {
   }
 
   // The offset of an input of the patch; negative in the padding.
-  INLINE Index source(const Extents& e, Index group, UIndex position) const {
+  INLINE InOffset source(const Extents& e, Index group, UIndex position) const {
     const bool in_patch = position < positions;
     const Index x = grid.w.first_input(first.w) - lead + take(position, patch.w);
     const Index y = grid.h.first_input(first.h) + take(position, patch.h);
     const Index z = grid.d.first_input(first.d) + (patch.d > 1 ? position : 0);
-    const Strides strides = input_strides(e);
+    const InStrides strides = input_strides(e);
     const bool exists = in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
     return exists ? strides.pixel(item, z, y, x) + group * strides.group : -1;
   }
@@ -61,8 +61,8 @@ class Runs {
       : number_(first_box), box_(e, first_box), first_run_(first_run), run_(first_run) {}
 
   // Box::source() of the lane's pixel in the next run.
-  INLINE Index advance(const Extents& e, Index group, Index box_step) {
-    const Index source = box_.source(e, group, run_ * config::pixels + lane_index() % config::pixels);
+  INLINE InOffset advance(const Extents& e, Index group, Index box_step) {
+    const InOffset source = box_.source(e, group, run_ * config::pixels + lane_index() % config::pixels);
     run_ += pixel_warps;
     if (run_ >= runs) {
       run_ = first_run_;
@@ -123,7 +123,7 @@ INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box,
                        const Constants& constants, const float* products, Witness& witness) {
   constexpr int strip = layout.strip, strips = tile.h / strip;
   constexpr int items = layer::k_per_group * grid.w.phases * tile.w * strips * tile.d;
-  const Strides strides = output_strides(e);
+  const OutStrides strides = output_strides(e);
   NO_UNROLL
   for (UIndex item = threadIdx.x; item < items; item += threads) {
     UIndex rest = item;
@@ -144,7 +144,7 @@ INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box,
       const float sum = sum_taps(window + row * grid.h.step * patch.w, phase_d, phase_h, phase_w);
       const Index out_y = grid.h.output_at(box.first.h + y + row, phase_h);
       const Index out_z = grid.d.output_at(box.first.d + z, phase_d);
-      const Index offset =
+      const OutOffset offset =
           strides.pixel(box.item, out_z, out_y, out_x) + group * strides.group + channel * strides.channel;
       const bool exists = inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w);
       store_outputs_if<1>(exists, args, offset, &sum, epilogue);
@@ -183,14 +183,14 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   PixelLoader<pixel_tiles> loads;
   Index number = blockIdx.x / layer::groups;
   Runs upcoming(e, number, first_run);
-  Index source = upcoming.advance(e, group, box_step);
+  InOffset source = upcoming.advance(e, group, box_step);
   const auto start_loads = [&] {
     loads.start(args, input_strides(e).channel, [&](int i) {
-      const Index offset = shuffle(source, i);
-      return PixelSource{offset, offset >= 0};
+      const InOffset offset = map_offsets(source, [&](Index own) { return shuffle(own, i); });
+      return PixelSource{offset, offset_in(offset) >= 0};
     });
     source = upcoming.advance(e, group, box_step);
-    if constexpr (config::prefetch) prefetch_pixel(args, source);
+    if constexpr (config::prefetch) prefetch_pixel(args, offset_in(source));
   };
   wait_for_earlier_kernels();
   start_loads();

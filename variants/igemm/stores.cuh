@@ -31,11 +31,11 @@ INLINE void store_global_if(bool valid, T* address, const Vector<T, N>& vector) 
 
 // As store_outputs().
 template <int N, int channels>
-INLINE void store_outputs_if(bool valid, const KernelArgs& args, Index offset, const float* sums,
+INLINE void store_outputs_if(bool valid, const KernelArgs& args, OutOffset offset, const float* sums,
                              const Epilogue<channels>& epilogue) {
   const auto residual = load_residual<N>(args, offset, valid);
   float values[N];
   UNROLL
   for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
-  store_global_if(valid, output_of(args) + offset, Vector<Out, N>::from(values));
+  store_global_if(valid, output_of(args) + offset_in(offset), Vector<Out, N>::from(values));
 }

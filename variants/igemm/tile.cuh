@@ -81,8 +81,8 @@ INLINE Point point_in_tile(UIndex pixel) {
 
 // A 1x1 conv has no use for rows, and tiles its planes more evenly without them.
 INLINE Extents tiled_extents(const KernelArgs& args) {
-  const Extents e = extents_of(args);
-  if constexpr (box.flat) return {e.n, {1, 1, e.in.volume()}, {1, 1, e.out.volume()}};
+  Extents e = extents_of(args);
+  if constexpr (box.flat) e.in = {1, 1, e.in.volume()}, e.out = {1, 1, e.out.volume()};
   return e;
 }
 

@@ -11,7 +11,7 @@ constexpr int patch_positions = tile_items * axes.d.inputs * axes.h.inputs * axe
 // Where each input of the patch comes from and goes to. The block works this out once, for all channels.
 struct InputPlaces {
   struct alignas(8) Place {
-    Index source;  // negative in the padding
+    InOffset source;  // negative in the padding
     int destination_bytes;
   } of_position[patch_positions];
 
@@ -65,7 +65,7 @@ class PatchLoader {
       UNROLL
       for (int i = 0; i < pieces; ++i) {
         stage_input<piece>(share.destination(patch) + i * piece, source, i * piece,
-                           share.place.source >= 0 && has_piece(channel, i));
+                           offset_in(share.place.source) >= 0 && has_piece(channel, i));
       }
     }
   }
@@ -77,7 +77,8 @@ class PatchLoader {
     for (int round = 0; round < rounds; ++round) {
       const Share share = share_of(round);
       const Index channel = first_channel(share, chunk);
-      const KernelArgs source = input_from(args_, larger(share.place.source, 0) + channel * channel_stride_);
+      const InOffset pixel = map_offsets(share.place.source, [](Index offset) { return larger(offset, 0); });
+      const KernelArgs source = input_from(args_, pixel + channel * channel_stride_);
       UNROLL
       for (int i = 0; i < pieces; ++i)
         held_[round][i] = load_input<piece>(source, i * piece * channel_stride_, has_piece(channel, i));
@@ -98,7 +99,7 @@ class PatchLoader {
         }
       }
       const Share share = share_of(round);
-      if (share.place.source < 0) joined = {};
+      if (offset_in(share.place.source) < 0) joined = {};
       if (share.exists) store_shared(reinterpret_cast<u32*>(share.destination(patch)), joined);
     }
   }
@@ -138,7 +139,8 @@ class PatchLoader {
 
   const KernelArgs args_;
   const InputPlaces& places_;
-  Index channel_stride_, first_chunk_;
+  InOffset channel_stride_;
+  Index first_chunk_;
   Vector<In, piece> held_[rounds][pieces];
 };
 

@@ -11,14 +11,28 @@ constexpr int lane_run = layout.phase_per_tile ? merged_phases.volume() : staged
 
 INLINE Index output_elements(const Extents& e) { return e.n * e.out.volume() * layer::k; }
 
+// One of several splits stores its raw sums in its own image of the output, which is dense.
+INLINE auto stored_strides(const Extents& e) {
+  if constexpr (config::splits > 1) {
+    return dense_strides<layer::out_layout, layer::k, layer::groups>(e.n, e.out);
+  } else {
+    return output_strides(e);
+  }
+}
+using StoredOffset = Select<(config::splits > 1), Index, OutOffset>;
+
 // Where the first output of each of the block's pixels lies. The block works this out while it waits for its
 // first inputs. Merged phases can leave the output, so those axes keep their coordinates too.
 struct OutputPlaces {
   static constexpr u32 nowhere = 0x80000000;
   static constexpr int words = layout.place_words;
-  using Place = Vector<u32, words>;  // the offset, then x, y and z
+  static constexpr bool has_operand_offsets = !is_same<StoredOffset, Index>;
+  struct Place : Vector<u32, words> {  // the offset, then x, y and z
+    StoredOffset offset;
+  };
 
   alignas(16) u32 table[block_pixels][words];
+  [[no_unique_address]] SharedArray<StoredOffset, has_operand_offsets ? block_pixels : 0> offsets;
 
   INLINE void fill(const Tile& tile) {
     const Extents& e = tile.extents;
@@ -30,13 +44,18 @@ struct OutputPlaces {
       const Index y = axes.h.output_at(tile.first.y + point.y, tile.phase.h);
       const Index x = axes.w.output_at(tile.first.x + point.x, tile.phase.w);
       const bool exists = pixel < tile_pixels && item < e.n && z < e.out.d && y < e.out.h && x < e.out.w;
-      const Index place[] = {exists ? output_strides(e).pixel(item, z, y, x) : Index(nowhere), x, y, z};
+      const StoredOffset offset = stored_strides(e).pixel(item, z, y, x);
+      if constexpr (has_operand_offsets) offsets.data()[pixel] = offset;
+      const Index place[] = {exists ? offset_in(offset) : Index(nowhere), x, y, z};
       UNROLL
       for (int i = 0; i < words; ++i) table[pixel][i] = place[i];
     }
   }
 
-  INLINE Place at(int pixel) const { return load_shared<words>(table[pixel]); }
+  INLINE Place at(int pixel) const {
+    const auto entry = load_shared<words>(table[pixel]);
+    return {entry, has_operand_offsets ? offsets.data()[pixel] : StoredOffset(entry.words[0])};
+  }
 
   static INLINE bool has_output(const Place& place, Triple<int> phase, Dims size) {
     bool exists = place.words[0] != nowhere;
@@ -47,8 +66,7 @@ struct OutputPlaces {
   }
 };
 
-// Stores `length` adjacent outputs, starting at one column of the block. One of several splits stores its
-// raw sums instead, in its own image of the output.
+// Stores `length` adjacent outputs, starting at one column of the block.
 class ColumnWriter {
  public:
   static constexpr int length = store_width * store_pixels;
@@ -61,10 +79,10 @@ class ColumnWriter {
   INLINE void store(const KernelArgs& args, const OutputPlaces::Place& place, const float* sums) const {
     const Extents& e = tile_.extents;
     const bool exists = column_.exists && OutputPlaces::has_output(place, column_.phase, e.out);
-    const Index offset = place.words[0] + column_.offset(output_strides(e));
+    const StoredOffset offset = place.offset + column_.offset(stored_strides(e));
     if constexpr (config::splits > 1) {
       float* const image = static_cast<float*>(args.workspace) + i64{tile_.split} * output_elements(e);
-      store_global_if(exists, image + offset, Vector<float, length>::from(sums));
+      store_global_if(exists, image + offset_in(offset), Vector<float, length>::from(sums));
     } else {
       store_outputs_if<length>(exists, args, offset, sums, epilogue_);
     }

@@ -69,6 +69,8 @@ class Tiled final : public KernelVariant<Params> {
   }
 
  protected:
+  bool takes_views() const override { return true; }
+
   Space<Params> space(const Target& target) const override {
     return {{"pixels", &Params::pixels, {16, 32, 56, 64}},
             {"columns", &Params::columns, {16, 32, 48, 64, 80}},

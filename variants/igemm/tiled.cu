@@ -194,7 +194,8 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
   const Index offset = (blockIdx.x * sum_threads + threadIdx.x) * width;
   if (offset >= output_elements(e)) return;
   wait_for_earlier_kernels();
-  const Epilogue<planar_output ? 1 : width> epilogue(args, offset / output_strides(e).channel % layer::k);
+  const OutputElement element = output_element(e, offset);
+  const Epilogue<planar_output ? 1 : width> epilogue(args, element.channel);
   float sums[width] = {};
   UNROLL
   for (int split = 0; split < config::splits; ++split) {
@@ -204,7 +205,7 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
     for (int i = 0; i < width; ++i) sums[i] += part[i];
   }
   let_next_kernel_start();
-  store_outputs<width>(args, offset, sums, epilogue);
+  store_outputs<width>(args, layer::has_views ? element.offset(output_strides(e)) : offset, sums, epilogue);
 
   if constexpr (needs_repair) {
     Witness witness;

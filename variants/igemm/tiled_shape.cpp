@@ -44,9 +44,9 @@ double ending_cycles(const Problem& p, const TiledParams& params, const TiledSha
 }  // namespace
 
 TiledShape::TiledShape(const Target& target, const TiledParams& params)
-    : TiledLayout{}, tiling(choose_tiling(target.problem, params.merged_axes, params.block_pixels())) {
+    : TiledLayout{}, tiling(choose_tiling(target, params.merged_axes, params.block_pixels())) {
   lay_out_slabs(target.problem, params);
-  lay_out_patches(target.problem, params);
+  lay_out_patches(target, params);
   lay_out_output(target, params);
   count_resources(target, params);
 }
@@ -70,8 +70,9 @@ void TiledShape::lay_out_slabs(const Problem& p, const TiledParams& params) {
   slab_bytes = slab_taps * tap_bytes;
 }
 
-void TiledShape::lay_out_patches(const Problem& p, const TiledParams& params) {
-  load_channels = adjacent_channels(p);
+void TiledShape::lay_out_patches(const Target& target, const TiledParams& params) {
+  const Problem& p = target.problem;
+  load_channels = adjacent_channels(target);
   load_rounds = ceil_div(tiling.patch_inputs() * params.chunk_bytes() / 16, 32 * params.warps());
   async_patch =
       p.has_plain_input() && p.input().layout == Layout::nhwc && load_channels * size_of(p.input().type) >= 4;
@@ -84,14 +85,18 @@ void TiledShape::lay_out_patches(const Problem& p, const TiledParams& params) {
 void TiledShape::lay_out_output(const Target& target, const TiledParams& params) {
   const Problem& p = target.problem;
   const int64_t widest = params.splits > 1 ? 4 : per_vector(p.output().type);
-  sum_width = p.output().layout == Layout::nhwc ? widest_dividing(p.k, 4) : 1;
+  sum_width =
+      p.output().layout == Layout::nhwc ? widest_dividing(p.k, target.vector_width(Like::output, 4)) : 1;
+  // Whatever must be aligned is a multiple of this at most. Splits store to the workspace, which is dense.
+  const int64_t view_width = params.splits > 1 ? 16 : target.vector_width(Like::output, 16);
   store_pixels = 1;
   place_words = params.merged_axes == 0 ? 1 : params.merged_axes == 1 ? 2 : 4;
   // The pitches send the lanes of a warp, which hold 8 columns of 4 pixels, to different banks.
   if (p.output().layout == Layout::nhwc) {
-    staged_output = params.slices > 1 || p.k_per_group() % 2 == 1;
-    store_width = staged_output ? widest_dividing(p.k_per_group(), 4)
-                                : widest_dividing(p.k_per_group() | params.columns / 8, widest);
+    const int64_t alignment = p.k_per_group() | view_width;
+    staged_output = params.slices > 1 || alignment % 2 == 1;
+    store_width = staged_output ? widest_dividing(alignment, 4)
+                                : widest_dividing(alignment | params.columns / 8, widest);
     staging_pitch = params.block_columns() + 8;
     staging_slice_pitch = params.block_pixels() * staging_pitch;
     return;
@@ -99,7 +104,7 @@ void TiledShape::lay_out_output(const Target& target, const TiledParams& params)
   const GridAxis& row = tiling.grid.axes.w;
   const int64_t row_length =
       tiling.flat && target.sizing == Sizing::fixed ? p.out_pixels() : target.out_row_factor();
-  const int64_t row_alignment = row.block_phases == 1 ? row_length | row.shift : 1;
+  const int64_t row_alignment = row.block_phases == 1 ? row_length | row.shift | view_width : 1;
   // A lane can store a pixel's merged phases itself, if four pixels' worth fill a sector of 32 bytes.
   const int64_t phase_run = widest_dividing(row_alignment | row.merged_phases() | params.columns / 8, widest);
   staged_output = params.slices > 1 || phase_run * size_of(p.output().type) < 8;
@@ -119,10 +124,13 @@ void TiledShape::count_resources(const Target& target, const TiledParams& params
   const int64_t rings =
       std::min<int64_t>(params.stages, slabs) * slab_bytes + patch_ring * tiling.items * item_pitch;
   const int64_t staging = staged_output ? 4 * params.slices * staging_slice_pitch : 0;
-  const int64_t table_bytes =
-      round_up(params.block_columns() * constant_bytes_per_column + 4 * place_words * params.block_pixels() +
-                   8 * tiling.patch_inputs(),
-               128);
+  // Operands with strides of their own add offsets to the tables.
+  const int64_t input_offsets = p.has_views() ? p.count(Like::input) : 1;
+  const int64_t output_offsets = p.has_views() && p.count(Like::output) > 1 ? p.count(Like::output) : 0;
+  const int64_t table_bytes = round_up(params.block_columns() * constant_bytes_per_column +
+                                           4 * (place_words + output_offsets) * params.block_pixels() +
+                                           round_up(4 * input_offsets + 4, 8) * tiling.patch_inputs(),
+                                       128);
   shared_bytes = table_bytes + std::max(rings, staging);
 
   const int64_t fragments = (params.pixels + params.columns) / 4;

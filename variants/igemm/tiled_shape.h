@@ -25,7 +25,7 @@ struct TiledShape : TiledLayout {
 
  private:
   void lay_out_slabs(const Problem& problem, const TiledParams& params);
-  void lay_out_patches(const Problem& problem, const TiledParams& params);
+  void lay_out_patches(const Target& target, const TiledParams& params);
   void lay_out_output(const Target& target, const TiledParams& params);
   void count_resources(const Target& target, const TiledParams& params);
 };

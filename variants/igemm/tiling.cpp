@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <tuple>
 
 #include "variants/common/sized_window.h"
 #include "variants/common/terms.h"
@@ -10,9 +11,12 @@
 namespace convtune::igemm {
 namespace {
 
-Tiling uncut(const Problem& problem, int merged_axes) {
+Tiling uncut(const Target& target, int merged_axes) {
+  const Problem& problem = target.problem;
   Tiling tiling{};
-  tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, is_pointwise);
+  tiling.flat = !problem.is_transposed() && std::ranges::all_of(problem.axes, is_pointwise) &&
+                target.is_contiguous(Like::input, Dim::d, Dim::w) &&
+                target.is_contiguous(Like::output, Dim::d, Dim::w);
   tiling.grid = grid_of(problem, merged_axes);
   if (tiling.flat) tiling.grid.points = {1, 1, problem.out_pixels()};
   return tiling;
@@ -36,8 +40,9 @@ double tiling_cost(const Problem& problem, const Tiling& tiling, int64_t capacit
   return cost * tiling.boxes;
 }
 
-Tiling cheapest_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
-  Tiling tiling = uncut(problem, merged_axes), best{};
+Tiling cheapest_tiling(const Target& target, int merged_axes, int64_t capacity) {
+  const Problem& problem = target.problem;
+  Tiling tiling = uncut(target, merged_axes), best{};
   const Grid& axes = tiling.grid.axes;
   const Triple<int64_t>& points = tiling.grid.points;
   double least_cost = std::numeric_limits<double>::infinity();
@@ -92,16 +97,16 @@ int64_t Tiling::taps_in_slab(int64_t most) const {
   return 1;
 }
 
-const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity) {
+const Tiling& choose_tiling(const Target& target, int merged_axes, int64_t capacity) {
   // Thousands of configs share each answer.
   thread_local Problem last_problem;
-  thread_local std::map<std::pair<int, int64_t>, Tiling> known;
-  if (problem != last_problem) {
+  thread_local std::map<std::tuple<Sizing, int, int64_t>, Tiling> known;
+  if (target.problem != last_problem) {
     known.clear();
-    last_problem = problem;
+    last_problem = target.problem;
   }
-  const auto [entry, is_new] = known.try_emplace({merged_axes, capacity});
-  if (is_new) entry->second = cheapest_tiling(problem, merged_axes, capacity);
+  const auto [entry, is_new] = known.try_emplace({target.sizing, merged_axes, capacity});
+  if (is_new) entry->second = cheapest_tiling(target, merged_axes, capacity);
   return entry->second;
 }
 

@@ -26,6 +26,6 @@ struct Tiling : TiledBox {
 };
 
 // The cheapest boxes of at most `capacity` points. The reference lasts until a call for another Problem.
-const Tiling& choose_tiling(const Problem& problem, int merged_axes, int64_t capacity);
+const Tiling& choose_tiling(const Target& target, int merged_axes, int64_t capacity);
 
 }  // namespace convtune::igemm

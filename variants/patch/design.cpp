@@ -36,7 +36,9 @@ bool set_windows(Design& design) {
   if (shift == slow_axes && depth.shift == 0 && height.shift == 0) return false;
   if (shift == all_axes && width.shift == 0) return false;
 
-  design.joined_rows = is_pointwise(p.h()) && is_pointwise(p.w());
+  design.joined_rows = is_pointwise(p.h()) && is_pointwise(p.w()) &&
+                       design.target.is_contiguous(Like::input, Dim::h, Dim::w) &&
+                       design.target.is_contiguous(Like::output, Dim::h, Dim::w);
   if (design.joined_rows) {
     width.in = width.out = height.in * width.in;
     height.in = height.out = 1;
@@ -141,7 +143,7 @@ bool set_tile(Design& design) {
 // What the output's runs of adjacent elements start and end on multiples of.
 int64_t output_alignment(const Design& design, bool all_channels) {
   const Problem& p = design.problem();
-  const int64_t widest = 16 / design.out_size();
+  const int64_t widest = design.target.vector_width(Like::output, 16 / design.out_size());
   const int64_t pixels = std::gcd(design.out_row_factor(), design.row().shift);
   if (p.output().layout == Layout::nchw) return std::gcd(widest, pixels);
   return std::gcd(widest, all_channels ? pixels * p.k : design.columns.bundle_outputs);
@@ -149,7 +151,8 @@ int64_t output_alignment(const Design& design, bool all_channels) {
 
 void set_lane_stores(Design& design) {
   const Problem& p = design.problem();
-  const bool planar = p.output().layout == Layout::nchw, all_channels = design.columns.bundle_outputs == p.k;
+  const bool planar = p.output().layout == Layout::nchw,
+             all_channels = design.columns.bundle_outputs == p.k && design.joins_pixels();
   // Columns that are adjacent in memory. If they fill a point, the next point's follow.
   const bool fills_point = planar || all_channels;
   const int64_t adjacent =
@@ -169,13 +172,15 @@ void set_aligned_stage(Design& design) {
   const Problem& p = design.problem();
   const Box box = design.box();
   const int64_t size = design.out_size(), channels = design.columns.box_channels;
-  const int64_t alignment = output_alignment(design, channels == p.k);
+  const bool all_channels = channels == p.k && design.joins_pixels();
+  const int64_t alignment = output_alignment(design, all_channels);
   Stores& stores = design.stores;
 
   if (p.output().layout == Layout::nchw) {
-    const bool whole_rows =
-        design.fixed() && box.w == design.row().out && design.row().shift == 0 && design.windows.h.shift == 0;
-    stores.flush_width = whole_rows ? gcd_of(16 / size, box.h * box.w, design.windows.h.out * box.w)
+    const bool whole_rows = design.joins_runs() && box.w == design.row().out && design.row().shift == 0 &&
+                            design.windows.h.shift == 0;
+    stores.flush_width = whole_rows ? gcd_of(design.target.vector_width(Like::output, 16 / size),
+                                             box.h * box.w, design.windows.h.out * box.w)
                                     : std::gcd(alignment, box.w);
     const int64_t channel_bytes = (ceil_div(box.volume() * size, 16) | 1) * 16;
     stores.stage_padding = channel_bytes / size - box.volume();
@@ -187,7 +192,7 @@ void set_aligned_stage(Design& design) {
   const int64_t quad_bytes = std::max<int64_t>(4 * stores.columns * size, 16);
   const int64_t gap = (round_up(strip_bytes, 2 * quad_bytes) + quad_bytes - strip_bytes) % (2 * quad_bytes);
   const int64_t padding = strip_bytes % 16 == 0 && 2 * gap <= strip_bytes ? gap : 0;
-  stores.flush_width = std::gcd(alignment, channels == p.k ? box.w * channels : channels);
+  stores.flush_width = std::gcd(alignment, all_channels ? box.w * channels : channels);
   stores.stage_padding = padding / size;
   stores.stage_bytes = box.d * box.h * design.strips_per_row() * (strip_bytes + padding);
 }
@@ -197,7 +202,11 @@ bool set_ragged_stage(Design& design) {
   const Problem& p = design.problem();
   const bool planar = p.output().layout == Layout::nchw;
   const int64_t size = design.out_size(), channels = design.columns.box_channels;
-  if (!planar && channels != p.k) return false;
+  if (!planar && (channels != p.k || !design.joins_pixels())) return false;
+  // It tells an element's alignment by its offset.
+  const Tensor& output = p.output();
+  if ((design.fixed() ? output.view.alignment : output.vector_width() * size) < widest_vector_bytes)
+    return false;
   set_aligned_stage(design);
   if (design.stores.flush_width * size > 4) return false;
 

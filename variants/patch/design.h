@@ -53,6 +53,9 @@ struct Design {
 
   // Whether a tile spans the output's width.
   bool spans_rows() const { return fixed() && tile.w >= row().points(); }
+  // Whether nothing lies between the output's pixels, and between its rows.
+  bool joins_pixels() const { return target.is_contiguous(Like::output, Dim::w, Dim::channel); }
+  bool joins_runs() const { return spans_rows() && target.is_contiguous(Like::output, Dim::h, Dim::w); }
   // As the Target's, for rows that may be joined.
   int64_t in_row_factor() const { return fixed() ? row().in : target.in_row_factor(); }
   int64_t out_row_factor() const { return fixed() ? row().out : target.out_row_factor(); }

@@ -55,7 +55,9 @@ class Folded : public PatchVariant {
     if (products_over(design, path.depth) > 600 || quads * strip > 300) return std::nullopt;
 
     const int64_t aligned_pixels = std::gcd(design.in_row_factor(), design.tile_alignment());
-    path.load_width = std::gcd(aligned_pixels * pixel_elements, 16 / size);
+    const bool joins_pixels = design.target.is_contiguous(Like::input, Dim::w, Dim::channel);
+    path.load_width = std::gcd((joins_pixels ? aligned_pixels : 1) * pixel_elements,
+                               design.target.vector_width(Like::input, 16 / size));
     path.asynchronous = p.has_plain_input() && path.load_width * size >= 4;
     const int64_t line_lead =
         round_up(-row.origin * pixel_elements, path.load_width) + row.origin * pixel_elements;

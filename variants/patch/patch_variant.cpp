@@ -85,7 +85,7 @@ void PatchVariant::describe(const Target& target, const Params& params, PlanBuil
   const Columns& columns = design.columns;
 
   const auto& [depth, height, width] = design.windows;
-  const Grid grid{{depth, height, width}, design.tile, design.joined_rows, design.spans_rows()};
+  const Grid grid{{depth, height, width}, design.tile, design.joined_rows, design.joins_runs()};
   const auto use_file = [&](const auto& layout) {
     builder.use_kernel_file("variants/patch/" + method_ + ".cu", grid, columns, design.stores,
                             static_cast<const InputPath&>(path), static_cast<const Occupancy&>(occupancy),

@@ -19,6 +19,7 @@ class PatchVariant : public KernelVariant<Params> {
   virtual std::optional<CostedPath> path_for(const Design& design) const = 0;
 
  private:
+  bool takes_views() const final { return true; }
   Space<Params> space(const Target& target) const final;
   std::optional<double> estimate_us(const Target& target, const Params& params) const final;
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const final;

@@ -72,7 +72,8 @@ void choose_loads(const Design& design, ShiftedPatch& layout, CostedPath& path) 
   const int64_t chunk_elements = chunk_bytes / design.in_size();
   const int64_t pixel_elements = design.columns.bundles_per_block * layout.bundle_chunks * chunk_elements;
   if (p.input().layout == Layout::nchw) {
-    path.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()), 4);
+    path.load_width = std::gcd(std::gcd(design.in_row_factor(), design.tile_alignment()),
+                               design.target.vector_width(Like::input, 4));
     const int64_t row_loads = ceil_div(path.patch.w + path.load_width - 1, path.load_width);
     path.patch_loads = path.patch.d * path.patch.h * row_loads * pixel_elements / double{warp_size};
     path.patch_instructions = path.patch_loads * (2 + (30.0 + 10 * path.load_width) / chunk_elements);
@@ -80,7 +81,8 @@ void choose_loads(const Design& design, ShiftedPatch& layout, CostedPath& path) 
     const int64_t sum_registers = 4 * design.params.strip * design.products();
     path.load_registers = path.load_width == 1 ? 48 : std::clamp<int64_t>(sum_registers + 16, 48, 96);
   } else {
-    path.load_width = std::gcd(design.columns.bundle_inputs, chunk_elements);
+    path.load_width =
+        std::gcd(design.columns.bundle_inputs, design.target.vector_width(Like::input, chunk_elements));
     path.asynchronous = p.has_plain_input() && path.load_width * design.in_size() >= 4;
     path.patch_loads =
         path.patch.volume() * pixel_elements / static_cast<double>(warp_size * path.load_width);

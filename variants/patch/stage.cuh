@@ -28,7 +28,8 @@ struct OutputBox {
   static constexpr int pixel_step = planar_output ? 1 : box_channels;
   static INLINE Out* stage() { return shared().stage.data(); }
 
-  INLINE Index first() const { return corner.offset(shape.output) + first_channel * shape.output.channel; }
+  INLINE Strides strides() const { return own_strides(shape.output); }
+  INLINE Index first() const { return corner.offset(strides()) + first_channel * strides().channel; }
 
   // A box that holds part of a bundle may overhang it.
   INLINE bool has_channel(int in_box) const {
@@ -72,7 +73,7 @@ struct AlignedStage : OutputBox {
   INLINE PiecePlace<Index> place_in_planes(u32 pixel, int channel) const {
     const Triple<int> at = unflatten<box.d, box.h, box.w>(pixel);
     return {channel * channel_step() + static_cast<int>(pixel),
-            shape.output.pixel(0, at.d, at.h, at.w) + channel * shape.output.channel,
+            strides().pixel(0, at.d, at.h, at.w) + channel * strides().channel,
             static_cast<bool>(is_output(shape, corner, at) & has_channel(channel))};
   }
 
@@ -82,7 +83,7 @@ struct AlignedStage : OutputBox {
     constexpr int row_pitch = strips_per_row * (strip_elements + stores.stage_padding);
     const int x = element / box_channels, channel = element % box_channels;
     const int in_row = element + element / strip_elements * stores.stage_padding;
-    return {(d * box.h + h) * row_pitch + in_row, shape.output.pixel(0, d, h, x) + channel,
+    return {(d * box.h + h) * row_pitch + in_row, strides().pixel(0, d, h, x) + channel,
             static_cast<bool>(is_output(shape, corner, {d, h, x}) & has_channel(channel))};
   }
 };
@@ -92,7 +93,7 @@ struct AlignedStage : OutputBox {
 // a box that spans the output's width. It takes only elements that exist.
 struct RaggedStage : OutputBox {
   INLINE int channel_step() const {
-    return planar_output ? pitch_from(box.d * plane_pitch(), shape.output.channel) : 1;
+    return planar_output ? pitch_from(box.d * plane_pitch(), strides().channel) : 1;
   }
 
   INLINE Out* element(const Triple<int>& at, int /*strip*/, int channel) const {
@@ -140,9 +141,9 @@ struct RaggedStage : OutputBox {
 
   static INLINE int pitch_from(int least, Index stride) { return least + ((stride - least) & (piece - 1)); }
   INLINE int row_pitch() const {
-    return grid.joined_runs ? shape.out.w * pixel_step : pitch_from(box.w * pixel_step, shape.output.h);
+    return grid.joined_runs ? shape.out.w * pixel_step : pitch_from(box.w * pixel_step, strides().h);
   }
-  INLINE int plane_pitch() const { return pitch_from(box.h * row_pitch(), shape.output.d); }
+  INLINE int plane_pitch() const { return pitch_from(box.h * row_pitch(), strides().d); }
 
   INLINE int start_of(int channel, int d, int h) const {
     return (first() & (piece - 1)) + channel * channel_step() + d * plane_pitch() + h * row_pitch();
@@ -151,8 +152,7 @@ struct RaggedStage : OutputBox {
   INLINE Run run_at(int number) const {
     const auto [channel, d, h] = unflatten<run_channels, box.d, run_rows>(number);
     const bool has_row = grid.joined_runs || inside(corner.h + h, shape.out.h);
-    return {start_of(channel, d, h),
-            first() + shape.output.pixel(0, d, h, 0) + channel * shape.output.channel,
+    return {start_of(channel, d, h), first() + strides().pixel(0, d, h, 0) + channel * strides().channel,
             static_cast<bool>(has_row & inside(corner.d + d, shape.out.d) & has_channel(channel))};
   }
 };

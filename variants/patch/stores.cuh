@@ -30,13 +30,13 @@ class Finisher {
         const Triple<int> at{strip.d * window.d.phases + from.phase.d,
                              strip.h * window.h.phases + from.phase.h,
                              strip.w * config::strip * window.w.phases + from.phase.w};
-        const Index first = corner.offset(shape.output) + shape.output.pixel(0, at.d, at.h, at.w) +
-                            from.channel * shape.output.channel;
+        const OutOffset first = corner.offset(shape.output) + shape.output.pixel(0, at.d, at.h, at.w) +
+                                from.channel * shape.output.channel;
         const bool exists = column(i).exists;
         UNROLL
         for (int point = 0; point < config::strip; point += stores.points) {
           const int x = point * window.w.phases;
-          const Index step = x * shape.output.w + channels_on(i) * shape.output.channel;
+          const OutOffset step = x * shape.output.w + channels_on(i) * shape.output.channel;
           const bool valid = exists & is_output(shape, corner, {at.d, at.h, at.w + x});
           const Piece piece = finish(sums, half, point, i, load_residual<width>(args, first + step, valid));
           if constexpr (config::staged != unstaged) {
@@ -44,7 +44,7 @@ class Finisher {
             if (config::staged == ragged_stage ? valid : exists)
               store_shared(stage.element(at, strip.w, from.channel) + staged_step, piece);
           } else {
-            if (valid) store_global(output_of(args) + first + step, piece);
+            if (valid) store_global(output_of(args) + offset_in(first) + offset_in(step), piece);
           }
         }
       }

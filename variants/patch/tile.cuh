@@ -25,7 +25,8 @@ constexpr int strips_per_tile = tile.d * tile.h * strips_per_row;
 struct Shape {
   Index n;
   Dims in, out;
-  Strides input, output;
+  InStrides input;
+  OutStrides output;
 
   INLINE explicit Shape(const Extents& e)
       : n(e.n), in(e.in), out(e.out), input(input_strides(e)), output(output_strides(e)) {
