@@ -41,15 +41,35 @@ struct Offered {
   std::vector<Config> configs;
 };
 
+// The same layer on views: slices, crops, padded rows and odd starts. With `every_operand`, it gets those
+// steps whose operands can have strides of their own.
+Target on_views(Target target, RandomProblems& problems, bool every_operand) {
+  for (const StageStep& step : steps_with_operands()) {
+    const Like like = declaration_of(step.key).operand;
+    if (every_operand && (like == Like::input || like == Like::output)) target.problem.set(step);
+  }
+  target.problem = problems.with_views(canonical(target.problem), problems.between(0, 4) == 0);
+  return target;
+}
+
+enum class Tensors { dense, half_views };
+
 // Random layers for which the variant has configs. About a third are size-generic.
 std::vector<Offered> supported_layers(const Variant& variant, const DeviceInfo& device,
-                                      RandomProblems& problems, std::size_t count) {
+                                      RandomProblems& problems, std::size_t count,
+                                      Tensors tensors = Tensors::half_views) {
   std::vector<Offered> layers;
+  const auto add = [&](const Target& target) {
+    if (!variant.supports(target)) return false;
+    auto configs = variant.configs(target, nullptr).configs;
+    if (configs.empty()) return false;
+    layers.push_back({target, std::move(configs)});
+    return true;
+  };
   for (int attempt = 0; attempt < 20000 && layers.size() < count; ++attempt) {
     const Target target{problems.next(), device, attempt % 3 == 2 ? Sizing::generic : Sizing::fixed};
-    if (!variant.supports(target)) continue;
-    auto configs = variant.configs(target, nullptr).configs;
-    if (!configs.empty()) layers.push_back({target, std::move(configs)});
+    const bool wants_views = tensors == Tensors::half_views && layers.size() % 2 == 1;
+    if (!wants_views || !add(on_views(target, problems, layers.size() % 6 == 3))) add(target);
   }
   return layers;
 }
@@ -81,7 +101,10 @@ std::vector<Case> aligned_cases(const Variant& variant, const DeviceInfo& device
   const Selection selection{{&variant}};
   std::vector<Case> cases;
   for (std::size_t layers = 0; layers < 12 * count && cases.size() < count;) {
-    const Target target{problems.next(), device, Sizing::generic};
+    Target target{problems.next(), device, Sizing::generic};
+    if (cases.size() % 3 == 1) {
+      if (const Target views = on_views(target, problems, false); variant.supports(views)) target = views;
+    }
     if (!variant.supports(target) || own_row_multiples(target.problem) == RowMultiples{}) continue;
     ++layers;
     const auto configs = variant.configs({target.problem, device}, nullptr).configs;
@@ -175,8 +198,8 @@ class EveryVariant : public DeviceTest, public testing::WithParamInterface<std::
 TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   open("host");
   RandomProblems problems(1, 2e6);
-  const auto layers = supported_layers(variant, device->info(), problems, 12);
-  ASSERT_EQ(layers.size(), 12);
+  const auto layers = supported_layers(variant, device->info(), problems, sample_size(12));
+  ASSERT_EQ(layers.size(), sample_size(12));
   verify(covering_cases(layers));
 }
 
@@ -195,10 +218,11 @@ TEST_P(EveryVariant, CompilesForEachArchitecture) {
   RandomProblems problems(3, 2e6);
   std::vector<std::shared_future<std::string>> binaries;
   for (const int architecture : {80, 89, 90, 120}) {
-    const auto layers = supported_layers(variant, typical_device_info(architecture), problems, 1);
-    ASSERT_EQ(layers.size(), 1);
+    const std::size_t count = architecture == 90 ? 2 : 1;  // the second is on views
+    const auto layers = supported_layers(variant, typical_device_info(architecture), problems, count);
+    ASSERT_EQ(layers.size(), count);
     const Candidate candidate =
-        make_candidate(variant, layers[0].target, layers[0].configs[0], builtin_kernel_files());
+        make_candidate(variant, layers.back().target, layers.back().configs[0], builtin_kernel_files());
     ASSERT_EQ(candidate.refusal, "");
     binaries.push_back(
         start_compiling(candidate, builtin_kernel_files(), compilers(), CompilePool::Urgency::now).at(0));
@@ -213,6 +237,22 @@ std::string test_name(const testing::TestParamInfo<std::string>& test) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryVariant, testing::ValuesIn(own_variants()), test_name);
+
+TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
+  const std::string shape = " n=8 in=28x28 dtype=f16 residual=1",
+                    views = " in_strides=192x1 out_strides=96x1";
+  for (const auto& [name, layer] : {std::pair("patch.shifted", "conv c=32 k=32 filter=3 pad=1"),
+                                    {"igemm.tiled", "conv c=128 k=64 filter=3 pad=1"},
+                                    {"igemm.pointwise", "conv c=64 k=64"},
+                                    {"igemm.product_reduce", "conv c=64 k=8 filter=3 pad=1"}}) {
+    const Variant& variant = find_variant(name);
+    const auto configs = [&](const std::string& spec) {
+      return variant.configs({parse_spec(spec), typical_device_info(90)}, nullptr).configs;
+    };
+    const auto dense = configs(layer + shape), sliced = configs(layer + shape + views);
+    for (int rank = 0; rank < 20; ++rank) EXPECT_EQ(std::ranges::count(sliced, dense.at(rank)), 1) << name;
+  }
+}
 
 class VectorVariant : public EveryVariant {};
 
@@ -270,7 +310,7 @@ TEST_P(WeightedVariant, KeepsAWeightThatIsNotFiniteToItsOutputs) {
   open("host");
   RandomProblems random(6, 3e5);
   const std::array<double, 3> planted{INFINITY, -INFINITY, NAN};
-  const auto layers = supported_layers(variant, device->info(), random, planted.size());
+  const auto layers = supported_layers(variant, device->info(), random, planted.size(), Tensors::dense);
   ASSERT_EQ(layers.size(), planted.size());
   for (std::size_t i = 0; i < planted.size(); ++i) {
     const Case each{layers[i].target, layers[i].configs.front()};
