@@ -14,8 +14,8 @@ using InputRow = float[Columns::slots][config::vector];
 // Where a row's elements are adjacent and aligned, it is read in vectors, except for a lone element of the
 // halo.
 template <int width>
-INLINE void load_row_in_vectors(const KernelArgs& args, const Extents& e, Index start, Index x, bool exists,
-                                InputRow& row) {
+INLINE void load_row_in_vectors(const KernelArgs& args, const Extents& e, InOffset start, Index x,
+                                bool exists, InputRow& row) {
   constexpr int misalignment = floor_mod(Columns::lowest - (layer::transposed ? 0 : Width::pad), width);
   UNROLL
   for (int first = -misalignment; first < Columns::slots; first += width) {
@@ -34,7 +34,7 @@ INLINE void load_row_in_vectors(const KernelArgs& args, const Extents& e, Index 
 }
 
 // `start` is the offset of column `x`, the window's origin.
-INLINE void load_row(const KernelArgs& args, const Extents& e, Index start, Index x, bool exists,
+INLINE void load_row(const KernelArgs& args, const Extents& e, InOffset start, Index x, bool exists,
                      InputRow& row) {
   if constexpr (geometry.row_vector > 1) {
     load_row_in_vectors<geometry.row_vector>(args, e, start, x, exists, row);
@@ -52,7 +52,7 @@ INLINE void load_row(const KernelArgs& args, const Extents& e, Index start, Inde
 
 INLINE void load_window(const KernelArgs& args, const Extents& e, const Tile& tile, const Step& step,
                         InputRow* window) {
-  const Strides in = input_strides(e);
+  const InStrides in = input_strides(e);
   const Index z = tile.slices.origin(step.chunk.d), y = kept(tile.rows.origin(step.chunk.h)),
               x = tile.columns.origin(step.chunk.w);
   const KernelArgs own = input_from(

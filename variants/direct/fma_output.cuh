@@ -44,11 +44,12 @@ class Destination {
   INLINE Destination(const KernelArgs& args, const Extents& e, const Tile& tile)
       : bank_(tile.bank), strides_(output_strides(e)) {
     const Index z = tile.slices.first_output(), y = tile.rows.first_output(), x = tile.columns.first_output();
-    const Index offset = strides_.pixel(tile.item, z, y, x) + bank_.group * strides_.group +
-                         bank_.first_in_group * strides_.channel;
-    output_ = kept(output_of(args) + offset);
+    const OutOffset offset = strides_.pixel(tile.item, z, y, x) + bank_.group * strides_.group +
+                             bank_.first_in_group * strides_.channel;
+    output_ = kept(output_of(args) + offset_in(offset));
     ASSUME_GLOBAL(output_);
-    if constexpr (layer::has_residual) residual_ = kept(static_cast<const Out*>(args.residual) + offset);
+    if constexpr (layer::has_residual)
+      residual_ = kept(static_cast<const Out*>(args.residual) + offset_in_operand<StepKey::residual>(offset));
     rows_left_ = tile.exists && z < e.out.d ? e.out.h - y : 0;
     columns_left_ = e.out.w - x;
   }
@@ -57,20 +58,21 @@ class Destination {
   INLINE void store(int number, const float* sums, const Epilogue<channels>& epilogue) const {
     const RunStart at(number);
     const Index y = Rows::distance(at.row), x = Columns::distance(at.column);
-    const Index offset = strides_.pixel(0, 0, y, x) + at.filter * strides_.channel;
+    const OutOffset offset = strides_.pixel(0, 0, y, x) + at.filter * strides_.channel;
     const bool valid = bank_.has(at.filter) && y < rows_left_ && x < columns_left_;
 
     Vector<Out, run> residual{};
-    if constexpr (layer::has_residual) residual = load_global<run>(residual_ + offset, valid);
+    if constexpr (layer::has_residual)
+      residual = load_global<run>(residual_ + offset_in_operand<StepKey::residual>(offset), valid);
     float values[run];
     UNROLL
     for (int i = 0; i < run; ++i) values[i] = kept(epilogue.apply(i % channels, sums[i], residual[i]));
-    if (valid) store_global(output_ + offset, Vector<Out, run>::from(values));
+    if (valid) store_global(output_ + offset_in(offset), Vector<Out, run>::from(values));
   }
 
  private:
   Bank bank_;
-  Strides strides_;
+  OutStrides strides_;
   Out* output_;
   const Out* residual_ = nullptr;
   Index rows_left_, columns_left_;

@@ -1,5 +1,6 @@
 #include "variants/direct/fma_shape.h"
 
+#include "variants/common/element_order.h"
 #include "variants/common/terms.h"
 
 namespace convtune::direct {
@@ -15,7 +16,9 @@ constexpr int64_t widest_chunk = 16;
 // Whether tiles of `size` leave more than a quarter of their work unused.
 bool wastes(int64_t extent, int64_t size) { return 3 * round_up(extent, size) > 4 * extent; }
 
-bool suits_channels(const Problem& p, const FmaParams& f) {
+bool suits_channels(const Target& target, const FmaParams& f) {
+  const Problem& p = target.problem;
+  if (target.vector_width(Like::input, f.vector) != f.vector) return false;
   if (f.vector > 1 && (p.input().layout == Layout::nchw || p.c_per_group() % f.vector != 0)) return false;
   return !wastes(p.c_per_group(), f.vector * f.split) && !wastes(p.k_per_group(), f.filters);
 }
@@ -84,12 +87,13 @@ void choose_vectors(const Target& target, const FmaParams& f, FmaShape& s) {
       planar_input && known_origin && s.w.dense
           ? std::gcd(std::gcd(s.tile_inputs(p, f), target.in_row_factor()), 16 / size_of(p.input().type))
           : 1;
+  s.row_vector = flat_width(target, Like::input, s.row_vector);
 
   s.planar_output = p.output().layout == Layout::nchw || p.k == 1;
   const int64_t adjacent = !s.planar_output ? std::gcd(f.filters, p.k_per_group())
                            : whole_cells    ? std::gcd(s.w.outputs(), target.out_row_factor())
                                             : 1;
-  s.run = std::gcd(adjacent, 16 / size_of(p.output().type));
+  s.run = flat_width(target, Like::output, std::gcd(adjacent, 16 / size_of(p.output().type)));
   // Shorter runs give more of a split sum's threads something to join.
   while (s.run > 1 && 2 * s.sums / s.run <= f.split) s.run /= 2;
 }
@@ -129,7 +133,7 @@ void choose_depth(const DeviceInfo& device, const FmaParams& f, FmaShape& s) {
 std::optional<FmaShape> fma_shape(const Target& target, const FmaParams& params) {
   const Problem& p = target.problem;
   FmaShape s{};
-  if (!suits_channels(p, params) || !choose_windows(p, params, s) || !choose_block(p, params, s))
+  if (!suits_channels(target, params) || !choose_windows(p, params, s) || !choose_block(p, params, s))
     return std::nullopt;
   choose_vectors(target, params, s);
   lay_out_memory(p, params, s);

@@ -21,6 +21,7 @@ class BiasAct final : public KernelVariant<BiasActParams> {
   std::string name() const override { return "bias_act"; }
   std::string summary() const override { return "the epilogue alone, in 16-byte vectors"; }
 
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override {
     return target.problem.op == Op::bias_act ? Support::yes() : Support::no("computes only bias_act");
   }
@@ -41,7 +42,7 @@ class BiasAct final : public KernelVariant<BiasActParams> {
     const Problem& p = target.problem;
     const Extents& e = builder.extents();
     if (keeps_order(p)) {
-      const FlatPass pass = flat_pass(p, params.threads, params.vectors);
+      const FlatPass pass = flat_pass(target, params.threads, params.vectors);
       builder.use_kernel_file("variants/elementwise/bias_act.cu", pass);
       builder.launch("bias_act", flat_launch(pass, e.n * e.out_pixels() * p.k));
       return;

@@ -4,8 +4,8 @@
 
 struct Inputs {
   template <int N>
-  static INLINE Vector<In, N> load(const KernelArgs& args, Index offset, bool valid) {
-    return load_input<N>(args, offset, valid);
+  static INLINE Vector<In, N> load(const KernelArgs& args, Index element, bool valid) {
+    return load_input<N>(args, offset_of_input(extents_of(args), element), valid);
   }
 };
 

@@ -2,6 +2,7 @@
 // Block: a tile of up to 32 channels by some pixels, turned in shared memory, so that the lanes follow the
 //        input's fastest axis when they load and the output's when they store.
 #include "device/kernel/shared.cuh"
+#include "variants/common/element_order.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/elementwise/geometry.cuh"
@@ -15,7 +16,7 @@ constexpr int steps = ceil_div(tile_channels * tile_pixels, config::threads);
 // One of a thread's elements, when the tile is walked in the order of a layout.
 struct Element {
   int slot;
-  Index channel, offset;
+  Index channel, number;  // as in a dense tensor
   bool valid;
 };
 
@@ -47,7 +48,7 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   UNROLL
   for (int step = 0; step < steps; ++step) {
     const Element from = element_of<layer::layout>(e, step);
-    inputs[step] = load_input<1>(args, from.offset, from.valid)[0];
+    inputs[step] = load_input<1>(args, offset_of_input(e, from.number), from.valid)[0];
   }
   UNROLL
   for (int step = 0; step < steps; ++step) {
@@ -60,6 +61,7 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   UNROLL
   for (int step = 0; step < steps; ++step) {
     const Element to = element_of<layer::out_layout>(e, step);
-    if (to.valid) store_outputs<1>(args, to.offset, tile + to.slot, Epilogue<1>(args, to.channel));
+    if (to.valid)
+      store_outputs<1>(args, offset_of_output(e, to.number), tile + to.slot, Epilogue<1>(args, to.channel));
   }
 }

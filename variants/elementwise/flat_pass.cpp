@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <numeric>
 
+#include "variants/common/element_order.h"
+
 namespace convtune {
 namespace {
 
-// Elements in a vector: 16 bytes of the wider type.
-int vector_width(const Problem& p) {
-  return 16 / std::max(size_of(p.input().type), size_of(p.output().type));
+// Elements in a vector: 16 bytes of the wider type, as far as the views allow.
+int64_t vector_width(const Target& target) {
+  const int dense =
+      16 / std::max(size_of(target.problem.input().type), size_of(target.problem.output().type));
+  return flat_width(target, Like::output, flat_width(target, Like::input, dense));
 }
 
 // How many channels take turns from one element to the next.
@@ -23,13 +27,14 @@ int64_t channel_cycle(const Problem& p) {
 // share their constants.
 int usual_flat_vectors(const Target& target) {
   const Problem& p = target.problem;
-  const int64_t wave = int64_t{target.device.sm_count} * target.device.max_threads_per_sm * vector_width(p);
-  const bool scattered_constants = channel_cycle(p) > 1 && channel_cycle(p) % vector_width(p) != 0;
+  const int64_t wave =
+      int64_t{target.device.sm_count} * target.device.max_threads_per_sm * vector_width(target);
+  const bool scattered_constants = channel_cycle(p) > 1 && channel_cycle(p) % vector_width(target) != 0;
   return p.output_elements() < wave ? 1 : scattered_constants ? 4 : 2;
 }
 
-FlatPass flat_pass(const Problem& p, int threads, int vectors) {
-  const int64_t width = vector_width(p), cycle = channel_cycle(p);
+FlatPass flat_pass(const Target& target, int threads, int vectors) {
+  const int64_t width = vector_width(target), cycle = channel_cycle(target.problem);
   // A thread's vectors start on the same channel, and preferably on the same side of a 32-byte sector.
   const int64_t period = 2 * cycle / std::gcd(cycle, width);
   return {threads, vectors, width, cycle, threads % period == 0 ? threads : round_up(4 * threads, period)};

@@ -1,10 +1,11 @@
 // The epilogue of every element of a tensor, in the order of memory.
 // Thread: `vectors` vectors of adjacent elements, all loaded before the first is stored. They lie a whole
 //         number of pixels apart where channels come last, so they share their bias, scale and slopes.
-// Warp:   adjacent vectors, whatever the channel count: a vector may straddle pixels or planes.
+// Warp:   adjacent vectors, whatever the channel count: a vector may straddle pixels or planes, but no gap.
 // Each element is read and written by one thread, so input and output may be one buffer.
 #pragma once
 
+#include "variants/common/element_order.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/elementwise/geometry.cuh"
 
@@ -58,6 +59,7 @@ INLINE Epilogue<N> epilogue_at(const KernelArgs& args, const Extents& e, Index e
 }
 
 // Finishes `count` vectors of N elements that start `step` elements apart, as far as they lie before `end`.
+// Elements are numbered as in a dense tensor.
 // Sums::load() gives the sums. If there is a Sums::mend(), it finishes each element of a vector that fails
 // Sums::are_sound().
 template <class Sums, int N, int count>
@@ -69,7 +71,7 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   UNROLL
   for (int v = 0; v < count; ++v) {
     inputs[v] = Sums::template load<N>(args, first + v * step, first + v * step < end);
-    residuals[v] = load_residual<N>(args, first + v * step, first + v * step < end);
+    residuals[v] = load_residual<N>(args, offset_of_output(e, first + v * step), first + v * step < end);
   }
   Epilogue<N> epilogues[count];
   UNROLL
@@ -84,7 +86,8 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
     UNROLL
     for (int i = 0; i < N; ++i) values[i] = epilogues[v].apply(i, inputs[v][i], residuals[v][i]);
     if (first + v * step < end && (unsound >> v & 1) == 0)
-      store_global(output_of(args) + first + v * step, Vector<Out, N>::from(values));
+      store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)),
+                   Vector<Out, N>::from(values));
   }
   if constexpr (mends) {
     NO_UNROLL

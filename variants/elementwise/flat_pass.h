@@ -10,7 +10,7 @@ namespace convtune {
 constexpr int usual_flat_threads = 256;
 int usual_flat_vectors(const Target& target);
 
-FlatPass flat_pass(const Problem& p, int threads, int vectors);
+FlatPass flat_pass(const Target& target, int threads, int vectors);
 Launch flat_launch(const FlatPass& pass, const Expr& elements);
 
 }  // namespace convtune

@@ -171,7 +171,7 @@ class Cudnn final : public Variant {
   // It shares its work out as bias_act would.
   static void append_epilogue(const Target& layer, WeightLayout weights, PlanBuilder& builder) {
     const Target alone{epilogue_alone(layer.problem), layer.device};
-    const FlatPass pass = flat_pass(alone.problem, usual_flat_threads, usual_flat_vectors(alone));
+    const FlatPass pass = flat_pass(alone, usual_flat_threads, usual_flat_vectors(alone));
     const auto [a_step, b_step, tap_step] = weight_strides(layer.problem, weights);
     // The usual epilogue needs few registers, and the slow path must not cost it occupancy.
     const Problem& p = layer.problem;

@@ -2,6 +2,7 @@
 // Thread: one output after another, summed in double precision, with 64-bit indices.
 // It wins only where nothing else applies.
 #include "plan/window.cuh"
+#include "variants/common/element_order.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/common/weights.cuh"
@@ -29,12 +30,12 @@ KERNEL(naive_layer, config::threads, 1) {
   const convtune::Geometry geometry = geometry_of(e);
   const i64 outputs = i64{e.n} * e.out.volume() * layer::k;
   wait_for_earlier_kernels();
-  for (i64 offset = i64{blockIdx.x} * config::threads + threadIdx.x; offset < outputs;
-       offset += i64{gridDim.x} * config::threads) {
-    const naive::Position at = naive::output_position(geometry, offset);
+  for (i64 number = i64{blockIdx.x} * config::threads + threadIdx.x; number < outputs;
+       number += i64{gridDim.x} * config::threads) {
+    const naive::Position at = naive::output_position(geometry, number);
     double sum = 0;
     naive::for_each_term(geometry, at, [&](i64 input, i64 channel, i64 tap) {
-      double term = load_input<1>(args, input)[0];
+      double term = load_input<1>(args, offset_of_input(e, input))[0];
       if constexpr (has_weights) {
         term *= load_global<1>(packed_weights_of<In>(args) + (tap * layer::c_per_group + channel) * layer::k +
                                at.channel)[0];
@@ -42,7 +43,7 @@ KERNEL(naive_layer, config::threads, 1) {
       sum += term;
     });
     const float rounded = static_cast<float>(sum);
-    store_outputs<1>(args, offset, &rounded, Epilogue<1>(args, at.channel));
+    store_outputs<1>(args, offset_of_output(e, number), &rounded, Epilogue<1>(args, at.channel));
   }
 }
 

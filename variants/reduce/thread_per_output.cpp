@@ -73,14 +73,16 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
  public:
   std::string name() const override { return "reduce.thread_per_output"; }
   std::string summary() const override { return "each thread sums its own outputs from global memory"; }
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override { return supports_op(target.problem); }
 
  private:
   Space<ThreadParams> space(const Target& target) const override {
     const Problem& p = target.problem;
     std::vector<int> vectors;
-    for (int width = 1; p.w().filter % width == 0 && width * size_of(p.input().type) <= 16; width *= 2)
-      vectors.push_back(width);
+    const int64_t widest =
+        target.vector_width(Like::input, std::gcd(p.w().filter, 16 / size_of(p.input().type)));
+    for (int width = 1; width <= widest; width *= 2) vectors.push_back(width);
     return {{"rows", &ThreadParams::rows, p.rank == 1 ? std::vector{1} : strip_sizes(p, p.h())},
             {"columns", &ThreadParams::columns, strip_sizes(p, p.w())},
             {"vector", &ThreadParams::vector, vectors},

@@ -53,9 +53,8 @@ using Columns = Strip<Width, geometry.columns, geometry.unroll.w>;
 
 // Adds one filter row of one input row, which starts at `start`, to a row of sums.
 template <int vector>
-INLINE void add_row(const KernelArgs& args, const Columns& columns, Index start, bool row_exists,
-                    float* sums) {
-  constexpr Index pitch = layer::k * layer::taps;
+INLINE void add_row(const KernelArgs& args, const Columns& columns, InOffset start, InOffset pitch,
+                    bool row_exists, float* sums) {
   if constexpr (vector == 1) {
     columns.for_each_term([&](int column, Index x, int tap, bool exists) {
       sums[column] += load_input<1>(args, start + x * pitch + tap, row_exists && exists)[0];
@@ -91,7 +90,8 @@ KERNEL(reduce_thread_per_output, threads, 1) {
   const Index item = block;
   if (channel >= layer::k || columns.output(0) >= e.out.w || rows.output(0) >= e.out.h) return;
 
-  const Strides in = input_strides(e), out = output_strides(e);
+  const InStrides in = input_strides(e);
+  const OutStrides out = output_strides(e);
   const KernelArgs own = input_from(
       args, in.pixel(item, slices.first_input(), rows.first_input(), columns.first_input()) +
                 channel * in.channel + tap_offset(slices.first_tap(), rows.first_tap(), columns.first_tap()));
@@ -100,8 +100,8 @@ KERNEL(reduce_thread_per_output, threads, 1) {
   float sums[config::rows][config::columns] = {};
   slices.for_each_term([&](int, Index z, int tap_d, bool slice_exists) {
     rows.for_each_term([&](int row, Index y, int tap_h, bool row_exists) {
-      const Index start = in.pixel(0, z, y, 0) + tap_offset(tap_d, tap_h, 0);
-      add_row<config::vector>(own, columns, start, slice_exists && row_exists, sums[row]);
+      const InOffset start = in.pixel(0, z, y, 0) + tap_offset(tap_d, tap_h, 0);
+      add_row<config::vector>(own, columns, start, in.w, slice_exists && row_exists, sums[row]);
     });
   });
 

@@ -20,7 +20,8 @@ int64_t live_rows(const Problem& p) {
   return p.is_transposed() ? round_up(p.h().span(), p.h().stride) : ceil_div(p.h().span(), p.h().stride);
 }
 
-TiledGeometry tiled_geometry(const Problem& p, const TiledParams& t) {
+TiledGeometry tiled_geometry(const Target& target, const TiledParams& t) {
+  const Problem& p = target.problem;
   const int64_t bytes = size_of(p.input().type), line = 128 / bytes, used = t.channels * p.taps();
   TiledGeometry g{.rows = tile_of(p, p.h(), t.rows), .columns = tile_of(p, p.w(), t.columns)};
   g.steps = g.rows.window * terms(p, p.d());
@@ -30,8 +31,10 @@ TiledGeometry tiled_geometry(const Problem& p, const TiledParams& t) {
       p.output().layout == Layout::nchw && p.k > 1 ? std::min(t.columns, 32 / size_of(p.output().type)) : 1;
   g.threads = round_up(ceil_div(round_up(t.columns, g.column_run) * t.channels, t.outputs), 32);
 
-  g.contiguous = t.channels == p.k;
-  g.piece = g.contiguous ? 16 / bytes : std::gcd(std::gcd(used, p.k * p.taps()), 16 / bytes);
+  // Contiguous pieces reach beyond the ends of a row, where a view may have a gap.
+  g.contiguous = t.channels == p.k && target.is_contiguous(Like::input, Dim::n, p.input().axes.back().dim);
+  g.piece = target.vector_width(
+      Like::input, g.contiguous ? 16 / bytes : std::gcd(std::gcd(used, p.k * p.taps()), 16 / bytes));
   // An odd number of pieces spreads a run of columns over the banks.
   g.pitch = g.contiguous || g.column_run == 1 ? used : (used / g.piece | 1) * g.piece;
   g.alignment = g.contiguous ? line : g.piece;
@@ -58,6 +61,7 @@ class Tiled final : public KernelVariant<TiledParams> {
   std::string name() const override { return "reduce.tiled"; }
   std::string summary() const override { return "input rows stream through shared memory"; }
 
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support op = supports_op(p); !op) return op;
@@ -68,7 +72,7 @@ class Tiled final : public KernelVariant<TiledParams> {
                                .channels = 1,
                                .outputs = 1,
                                .stages = 2};
-    if (!fits(target, smallest, tiled_geometry(p, smallest)))
+    if (!fits(target, smallest, tiled_geometry(target, smallest)))
       return Support::no("the inputs of one output row do not fit in a block");
     return Support::yes();
   }
@@ -92,7 +96,7 @@ class Tiled final : public KernelVariant<TiledParams> {
 
   std::optional<double> estimate_us(const Target& target, const TiledParams& t) const override {
     const Problem& p = target.problem;
-    const TiledGeometry g = tiled_geometry(p, t);
+    const TiledGeometry g = tiled_geometry(target, t);
     if (!fits(target, t, g) || t.stages > g.steps + 1) return std::nullopt;
     if (t.outputs > 1 && g.threads < 64) return std::nullopt;
 
@@ -116,7 +120,7 @@ class Tiled final : public KernelVariant<TiledParams> {
 
   void describe(const Target& target, const TiledParams& t, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    const TiledGeometry g = tiled_geometry(p, t);
+    const TiledGeometry g = tiled_geometry(target, t);
     builder.use_kernel_file("variants/reduce/tiled.cu", g);
     const Extents& e = builder.extents();
     builder.launch("reduce_tiled", {.blocks = blocks(p, t, g, e.n * e.out[0], e.out[1], e.out[2]),

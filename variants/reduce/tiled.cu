@@ -14,8 +14,8 @@ constexpr Tile row_tiles = geometry.rows, column_tiles = geometry.columns;
 constexpr int threads = geometry.threads, unroll_w = geometry.unroll_w;
 
 // A stage holds the window of one input row, with `pitch` elements a pixel, and is filled in `piece`s.
-// With all channels in the block the window is contiguous, and keeps its place within a 128-byte line: copies
-// that straddle lines are much slower.
+// With all channels of a dense input in the block the window is contiguous, and keeps its place within a
+// 128-byte line: copies that straddle lines are much slower.
 constexpr int piece = geometry.piece, pitch = geometry.pitch, stage_elements = geometry.stage_elements;
 constexpr bool contiguous = geometry.contiguous;
 constexpr int alignment = geometry.alignment;
@@ -44,8 +44,8 @@ struct Block {
 // The input row of a step.
 struct Source {
   int row, tap_d;
-  Index start;  // of the window, which may begin in the padding
-  int lead;     // elements in the stage before the window
+  InOffset start;  // of the window, which may begin in the padding
+  int lead;        // elements in the stage before the window
   bool exists;
 
   INLINE Source(const Extents& e, const Block& block, u32 step) : row(step / Depth::terms) {
@@ -56,7 +56,7 @@ struct Source {
     start = input_strides(e).pixel(block.item, slices.input(slice), y,
                                    column_tiles.first_input(block.column_tile)) +
             block.first_channel * taps;
-    lead = pixel_elements % alignment == 0 ? 0 : static_cast<UIndex>(start) % alignment;
+    lead = pixel_elements % alignment == 0 ? 0 : static_cast<UIndex>(offset_in(start)) % alignment;
     exists = step < steps && slices.exists(slice, e.in.d) && inside(y, e.in.h);
   }
 };
@@ -81,22 +81,22 @@ class Copier {
 
   INLINE void start(const KernelArgs& args, const Extents& e, const Source& source, int stage) const {
     if (source.exists) {
-      const Index start = source.start - source.lead + (contiguous ? first_slot_ : 0);
+      const InOffset start = source.start - source.lead + (contiguous ? first_slot_ : 0);
       const KernelArgs row = input_from(args, start);
-      const Index remaining = e.n * e.in.volume() * pixel_elements - start;
-      const bool whole_pieces = pixel_elements % piece == 0 || (remaining + start) % piece == 0;
+      const Index remaining = e.n * e.in.volume() * pixel_elements - offset_in(start);
+      const bool whole_pieces = pixel_elements % piece == 0 || (remaining + offset_in(start)) % piece == 0;
       In* const to = stage_at(stage) + first_slot_;
       UNROLL_BY(8)
       for (int slot = 0; slot < stage_elements; slot += threads * piece) {
         const u32 pixel = static_cast<u32>(first_slot_ + slot) / pitch,
                   within = first_slot_ + slot - pixel * pitch;
         if (!inside(past_begin_ - source.lead + slot, length_) || (!contiguous && within >= used_)) continue;
-        const Index from = contiguous ? slot : pixel * pixel_elements + within;
-        if (whole_pieces || from + piece <= remaining) {
+        const InOffset from = contiguous ? InOffset(slot) : pixel * input_strides(e).w + within;
+        if (whole_pieces || slot + piece <= remaining) {
           stage_input<piece>(to + slot, row, from);
         } else {  // the tensor ends within this piece
           NO_UNROLL
-          for (int i = 0; from + i < remaining; ++i)
+          for (int i = 0; slot + i < remaining; ++i)
             store_shared(to + slot + i, load_input<1>(row, from + i));
         }
       }
@@ -113,7 +113,7 @@ class Copier {
 // One column of one channel.
 struct Strand {
   Epilogue<1> epilogue;
-  Index output;                // its offset in row 0
+  OutOffset output;            // its offset in row 0
   int slot;                    // of its first term in the window
   int first_term, term_count;  // those that exist
   bool active;
@@ -127,7 +127,7 @@ struct Strand {
     const int column = static_cast<int>(number) * geometry.column_run + in_run;
     const Index x = column_tiles.first_output(block.column_tile) + column;
     const Index channel = block.first_channel + own_channel;
-    const Strides out = output_strides(e);
+    const OutStrides out = output_strides(e);
     active = column < config::columns && inside(x, e.out.w) && channel < layer::k;
     const Terms<Width> terms(active ? x : 0);
     find_terms(terms, e.in.w);

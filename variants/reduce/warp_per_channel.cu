@@ -27,7 +27,7 @@ INLINE float sum_part(const KernelArgs& args, const Extents& e, Index item, Dims
   const Terms<Depth> slices(at.d);
   const Terms<Height> rows(at.h);
   const Terms<Width> columns(at.w);
-  const Strides in = input_strides(e);
+  const InStrides in = input_strides(e);
   const int start = first_term(columns) + column_part;
 
   float sum = 0;
@@ -36,8 +36,8 @@ INLINE float sum_part(const KernelArgs& args, const Extents& e, Index item, Dims
     const u32 filter_row = pass * row_parts + row_part;
     const int slice = filter_row / Height::terms, row = filter_row % Height::terms;
     const bool row_exists = slices.exists(slice, e.in.d) && rows.exists(row, e.in.h);
-    const Index row_start = in.pixel(item, slices.input(slice), rows.input(row), 0) + channel * in.channel +
-                            tap_offset(slices.tap(slice), rows.tap(row), 0);
+    const InOffset row_start = in.pixel(item, slices.input(slice), rows.input(row), 0) +
+                               channel * in.channel + tap_offset(slices.tap(slice), rows.tap(row), 0);
     UNROLL_BY(unroll_columns)
     for (int step = 0; step < Width::terms; step += column_parts) {
       const int term = start + step < Width::terms ? start + step : start + step - Width::terms;
@@ -82,7 +82,7 @@ KERNEL(reduce_warp_per_channel, threads, 1) {
       join_parts(active ? sum_part(args, e, item, {z, y, x}, channel, row_part, column_part) : 0);
   let_next_kernel_start();
   if (active && row_part == 0 && column_part == 0) {
-    const Strides out = output_strides(e);
+    const OutStrides out = output_strides(e);
     store_outputs<1>(args, out.pixel(item, z, y, x) + channel * out.channel, &sum, epilogue);
   }
 }

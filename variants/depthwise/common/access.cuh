@@ -5,16 +5,16 @@
 #include "variants/common/input.cuh"
 
 // The arguments with their tensors advanced to a tile, so that offsets within it become immediates.
-INLINE KernelArgs advanced(KernelArgs args, Index input, Index output) {
-  args.input = input_of(args) + input;
-  args.add = static_cast<const In*>(args.add) + input;
-  args.output = static_cast<Out*>(args.output) + output;
-  args.residual = static_cast<const Out*>(args.residual) + output;
+INLINE KernelArgs advanced(KernelArgs args, InOffset input, OutOffset output) {
+  args.input = input_of(args) + offset_in(input);
+  args.add = static_cast<const In*>(args.add) + offset_in_operand<StepKey::add>(input);
+  args.output = static_cast<Out*>(args.output) + offset_in(output);
+  args.residual = static_cast<const Out*>(args.residual) + offset_in_operand<StepKey::residual>(output);
   return args;
 }
 
 template <int N>
-INLINE Vector<In, N> load_input_if(bool valid, const KernelArgs& args, Index offset) {
-  if constexpr (layer::plain_input) return load_global_if<N>(valid, input_of(args) + offset);
+INLINE Vector<In, N> load_input_if(bool valid, const KernelArgs& args, InOffset offset) {
+  if constexpr (layer::plain_input) return load_global_if<N>(valid, input_of(args) + offset_in(offset));
   return load_input<N>(args, offset, valid);
 }

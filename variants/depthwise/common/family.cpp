@@ -76,7 +76,10 @@ int64_t tiled_extent(const Target& target, int axis, bool spread) {
   return ceil_div(target.problem.axes.at(axis).out, tile_axis(target, axis, 1, spread).band_outputs());
 }
 
-int widest_vector(int64_t count, DType type) { return static_cast<int>(std::gcd(count, 16 / size_of(type))); }
+int widest_vector(const Target& target, Like side, int64_t count) {
+  const Tensor& tensor = side == Like::input ? target.problem.input() : target.problem.output();
+  return static_cast<int>(target.vector_width(side, std::gcd(count, 16 / size_of(tensor.type))));
+}
 
 std::pair<Int, Int> live_inputs(const AxisTile& axis) {
   Int first = 0, end = axis.inputs();

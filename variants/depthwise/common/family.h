@@ -24,8 +24,11 @@ AxisTile tile_batch(const Target& target, int items);
 std::vector<int> useful_sizes(std::vector<int> sizes, int64_t extent);
 // How many of an axis's outputs interleaved tiles have to cover, in the unit of tile_axis().
 int64_t tiled_extent(const Target& target, int axis, bool spread);
-// The most elements, up to 16 bytes, that divide `count`.
-int widest_vector(int64_t count, DType type);
+// The most elements of the input or the output, up to 16 bytes, that divide `count` and suit the views.
+int widest_vector(const Target& target, Like side, int64_t count);
+inline bool allows_vector(const Target& target, Like side, int64_t width) {
+  return target.vector_width(side, width) == width;
+}
 // The range of inputs that are not known to be padding. It is never empty.
 std::pair<Int, Int> live_inputs(const AxisTile& axis);
 int count_read(const AxisTile& axis);

@@ -14,22 +14,23 @@ constexpr bool changes_layout = layer::layout != layer::out_layout;
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
 
 struct Tensors {
-  Extents size;
-  Strides from, to;
+  Sizes size;
+  InStrides from;
+  OutStrides to;
 
-  INLINE explicit Tensors(const KernelArgs& args)
-      : size(extents_of(args)), from(input_strides(size)), to(output_strides(size)) {}
+  INLINE explicit Tensors(const KernelArgs& args) : Tensors(extents_of(args)) {}
+  INLINE explicit Tensors(const Extents& e) : size(e), from(input_strides(e)), to(output_strides(e)) {}
 
   // Lets the items of a 1D layer's batch stand in for its rows, so that a tile can span several.
   INLINE Tensors with_batch_as_rows() const {
-    Tensors view = *this;
+    Tensors turned = *this;
     if constexpr (layer::rank == 1) {
-      view.size.in.h = view.size.out.h = size.n;
-      view.from.h = from.n;
-      view.to.h = to.n;
-      view.size.n = 1;
+      turned.size.in.h = turned.size.out.h = size.n;
+      turned.from.h = from.n;
+      turned.to.h = to.n;
+      turned.size.n = 1;
     }
-    return view;
+    return turned;
   }
 };
 
@@ -59,8 +60,10 @@ struct Place {
   AxisPlace<height> h;
   AxisPlace<width> w;
   Index channel;  // of the output
-  Index input, output;
-  Strides from, to;
+  InOffset input;
+  OutOffset output;
+  InStrides from;
+  OutStrides to;
 
   INLINE Place(const Tensors& tensors, Index item, Index channel, Dims tile)
       : d(tile.d, tensors.size.in.d, tensors.size.out.d),
@@ -75,10 +78,10 @@ struct Place {
   }
 
   // From the tile's first input or output.
-  INLINE Index input_offset(int plane, int row, int column) const {
+  INLINE InOffset input_offset(int plane, int row, int column) const {
     return from.pixel(0, plane * depth.input_step, row * height.input_step, column * width.input_step);
   }
-  INLINE Index output_offset(int plane, int row, int column) const {
+  INLINE OutOffset output_offset(int plane, int row, int column) const {
     return to.pixel(0, plane * depth.output_step, row * height.output_step, column * width.output_step);
   }
   INLINE Dims output_at(int plane, int row, int column) const {

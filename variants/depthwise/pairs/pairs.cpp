@@ -26,9 +26,16 @@ struct Params {
 Int count_quads(const AxisTile& width) { return width.input(3, width.filter - 1) / 4 + 1; }
 int count_threads(const Params& params) { return params.channels / params.warp_channels * 32; }
 
+bool suits_views(const Target& target, int vector) {
+  return allows_vector(target, Like::input, vector) &&
+         (changes_layout(target.problem) || allows_vector(target, Like::output, vector));
+}
+
 // Channel counts such as 54 have no wide vectors, but a whole row of them does.
 bool can_copy_flat(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
+  if (!target.is_contiguous(Like::input, Dim::w, Dim::channel)) return false;
+  if (!changes_layout(problem) && !target.is_contiguous(Like::output, Dim::w, Dim::channel)) return false;
   return target.sizing == Sizing::fixed && params.channels == problem.c && params.vector == 8 &&
          problem.w().dilation == 1 && problem.w().in * problem.c % 8 == 0 &&
          problem.w().out * problem.c % 8 == 0;
@@ -70,6 +77,7 @@ std::optional<PairsGeometry> lay_out(const Target& target, const Params& params)
     return std::nullopt;
   if (flat ? !can_copy_flat(target, params) : params.channels % params.vector != 0) return std::nullopt;
   if (params.vector < access || count_threads(params) > 1024) return std::nullopt;
+  if (!suits_views(target, params.vector)) return std::nullopt;
   if (params.warp_channels == 6 && !flat) return std::nullopt;
 
   PairsGeometry geometry{
@@ -155,6 +163,7 @@ class Pairs : public KernelVariant<Params> {
     return "depthwise in nhwc on tensor cores, two channels to a register";
   }
 
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
@@ -162,6 +171,7 @@ class Pairs : public KernelVariant<Params> {
       return Support::no("needs conv in nhwc");
     if (size_of(problem.input().type) != 2 || problem.k != problem.c || problem.c % 2 != 0)
       return Support::no("needs a 16-bit input, an even channel count and a channel multiplier of 1");
+    if (!suits_views(target, 2)) return Support::no("needs views that keep each pair of channels aligned");
     if (problem.taps() <= 9 && problem.w().filter < 7)
       return Support::no("needs more than 3x3 taps to gain from tensor cores");
     if (std::ranges::any_of(problem.axes, [](const Axis& axis) { return axis.stride > 2; }))

@@ -133,7 +133,7 @@ class WarpTile {
   }
 
   struct Output {
-    Index offset;  // of the warp's first channel
+    OutOffset offset;  // of the warp's first channel
     bool exists;
   };
 
@@ -141,8 +141,8 @@ class WarpTile {
     const int item = pixel / width.outputs, column = pixel % width.outputs;
     const bool exists = block_.has_item(item) && block_.has_channel(channel_) && block_.d.is_stored(plane) &&
                         block_.h.is_stored(row) && block_.w.is_stored(column);
-    const Index offset = block_.output + block_.output_offset(plane, row, column) + item * block_.to.n +
-                         channel_ * block_.to.channel;
+    const OutOffset offset = block_.output + block_.output_offset(plane, row, column) + item * block_.to.n +
+                             channel_ * block_.to.channel;
     return {offset, exists};
   }
 
@@ -154,8 +154,8 @@ class WarpTile {
 
   INLINE void store_planar(const float* sums, Output output) const {
     unrolled<warp_channels>([&]<int c>() {
-      const Index offset = output.offset + c * block_.to.channel;
-      store_global_if(output.exists, output_of(args_) + offset,
+      const OutOffset offset = output.offset + c * block_.to.channel;
+      store_global_if(output.exists, output_of(args_) + offset_in(offset),
                       finisher_.finish_channel(c, sums, load_residual<1>(args_, offset, output.exists)));
     });
   }

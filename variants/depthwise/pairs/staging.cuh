@@ -81,7 +81,7 @@ class InputCopier {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Pieces piece(i);
       const int pixel = geometry.first_pixel + piece.pixel, column = pixel - geometry.skew;
-      const Index offset =
+      const InOffset offset =
           block.input + block.input_offset(0, 0, column) + piece.item * block.from.n + piece.channel;
       routes_[i] = {
           advanced(args, offset, 0), (piece.item * geometry.item_pixels + pixel) * pitch + piece.channel,
@@ -125,10 +125,10 @@ class OutputCopier {
   INLINE OutputCopier(const KernelArgs& args, const Block& block) : block_(block) {
     unrolled<Pieces::per_thread>([&]<int i>() {
       const Pieces piece(i);
-      const Index offset =
+      const OutOffset offset =
           block.output + block.output_offset(0, 0, piece.pixel) + piece.item * block.to.n + piece.channel;
       routes_[i] = {
-          output_of(args) + offset,
+          output_of(args) + offset_in(offset),
           piece.exists ? (piece.item * width.outputs + piece.pixel) * pitch + piece.channel : 0,
           block.has_item(piece.item) && block.has_channel(piece.channel) && block.w.is_stored(piece.pixel)};
     });
@@ -142,7 +142,8 @@ class OutputCopier {
       if (row >= geometry.rows_complete(step + 1)) continue;
       const bool has_row = block_.d.has_output(plane) && block_.h.has_output(row);
       unrolled<Pieces::per_thread>([&]<int j>() {
-        store_global_if(has_row && routes_[j].exists, routes_[j].global + block_.output_offset(plane, row, 0),
+        store_global_if(has_row && routes_[j].exists,
+                        routes_[j].global + offset_in(block_.output_offset(plane, row, 0)),
                         load_shared<vector>(shared().output(plane, row) + routes_[j].shared));
       });
     }

@@ -42,6 +42,7 @@ struct Bands {
 struct Runs {
   Bands bands;
   Int band_count = 0, tiles_per_band = 0, bands_per_step = 0;
+  Int in_piece = 0, out_piece = 0;              // the elements of one copy
   Int input_capacity = 0, output_capacity = 0;  // of a buffer, in elements
   Int shared_bytes = 0;
 };

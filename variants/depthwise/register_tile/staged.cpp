@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "variants/common/element_order.h"
 #include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.h"
 
@@ -59,6 +60,8 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
   if (params.steps >= 2 * all_steps || staging.tiles_per_band > 16 * params.threads) return std::nullopt;
   staging.blocks = ceil_div(all_steps, params.steps);
 
+  staging.in_piece = flat_width(target, Like::input, 16 / size_of(problem.input().type));
+  staging.out_piece = flat_width(target, Like::output, 16 / size_of(problem.output().type));
   staging.input_capacity = capacity(staging, problem.input().type, [&](unsigned first, unsigned end) {
     return bands.input_end(end - 1) - bands.input_begin(first);
   });
@@ -68,7 +71,10 @@ std::optional<Staging> stage(const Target& target, const Params& params) {
     });
   }
   const int64_t input_bytes = staging.input_capacity * size_of(problem.input().type);
-  if (input_bytes > 64 * 16 * params.threads) return std::nullopt;  // its copies are unrolled
+  // The copies are unrolled.
+  if (staging.input_capacity > 64 * staging.in_piece * params.threads ||
+      staging.output_capacity > 256 * staging.out_piece * params.threads)
+    return std::nullopt;
   staging.shared_bytes =
       params.stages * input_bytes + staging.output_capacity * size_of(problem.output().type);
   return staging;
@@ -115,6 +121,7 @@ class Staged : public KernelVariant<Params> {
     return "depthwise: register tiles over runs of rows that cp.async pipelines through shared memory";
   }
 
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support tile = supports_register_tile(problem); !tile) return tile;
@@ -149,7 +156,9 @@ class Staged : public KernelVariant<Params> {
         static_cast<double>(ceil_div(staging->bands_per_step * staging->tiles_per_band, params.threads));
     const auto step_bytes = static_cast<double>(staging->input_capacity * size_of(problem.input().type) +
                                                 staging->output_capacity * size_of(problem.output().type));
-    const double pieces = step_bytes / 16 / params.threads;
+    const double pieces = (1.0 * staging->input_capacity / staging->in_piece +
+                           1.0 * staging->output_capacity / staging->out_piece) /
+                          params.threads;
     const auto blocks = static_cast<double>(staging->blocks);
     Cost cost{
         .blocks = blocks,

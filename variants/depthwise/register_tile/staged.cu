@@ -3,18 +3,20 @@
 // Block:  `steps` runs of whole rows or whole images, through a ring of `stages` buffers that cp.async fills.
 //         A run is one range of memory, so it moves in 16-byte pieces whatever the width and channel count.
 //         Outputs in the other layout are no such range, and go straight to global memory.
+//         The buffers hold a view as if it were dense, and its pieces are as wide as its gaps allow.
 // Should win on short or odd rows in nchw, and on few or odd channels in nhwc.
 // Should lose where the other direct kernels already move whole vectors.
 #include "device/kernel/shared.cuh"
+#include "variants/common/element_order.cuh"
 #include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.cuh"
 
 constexpr bool planar = layer::layout == Layout::nchw;
 constexpr Runs runs = FROM_HOST(Runs);
 constexpr Bands bands = runs.bands;
-constexpr int in_piece = 16 / sizeof(In), out_piece = 16 / sizeof(Out);
+constexpr int in_piece = runs.in_piece, out_piece = runs.out_piece;
 
-// The bands of one step. Its buffers start at the 16-byte boundary before its ranges.
+// The bands of one step. Its buffers start at the beginning of the piece in which each range does.
 struct Run {
   int first, end;
 
@@ -38,10 +40,11 @@ struct StagedMemory {
   const In* input;  // at the tile
   Out* output;
   bool stores;
+  Place place;
 
   template <int N>
-  INLINE Vector<In, N> load(Index offset, bool valid) const {
-    return load_shared_if<N>(valid, input + offset);
+  INLINE Vector<In, N> load(InOffset offset, bool valid) const {
+    return load_shared_if<N>(valid, input + offset_in(offset));
   }
   template <int N>
   INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
@@ -56,6 +59,7 @@ struct StagedMemory {
 INLINE void start_loading(const KernelArgs& args, int step) {
   constexpr int elements = layer_spec.n * layer::c * layer_spec.in.volume();
   constexpr int in_whole_pieces = elements & -in_piece;
+  const Extents e = extents_of(args);
   const Run run(step);
   if (step < config::steps && !run.is_empty()) {
     const int origin = run.input_origin(), end = bands.input_end(run.end - 1);
@@ -63,13 +67,23 @@ INLINE void start_loading(const KernelArgs& args, int step) {
     UNROLL
     for (int pass = 0; pass < ceil_div(runs.input_capacity, config::threads * in_piece); ++pass) {
       const int i = (pass * config::threads + threadIdx.x) * in_piece;
-      if (origin + i < smaller(end, in_whole_pieces)) stage_input<in_piece>(buffer + i, args, origin + i);
+      if (origin + i < smaller(end, in_whole_pieces))
+        stage_input<in_piece>(buffer + i, args, offset_of_input(e, origin + i));
     }
     const int straggler = in_whole_pieces + threadIdx.x;
     if (in_whole_pieces < elements && straggler < end)
-      stage_input<1>(buffer + straggler - origin, args, straggler);
+      stage_input<1>(buffer + straggler - origin, args, offset_of_input(e, straggler));
   }
   commit_copies();
+}
+
+// The tensors as the buffers hold them.
+INLINE Tensors without_gaps(Tensors tensors) {
+  const Strides in = dense_strides<layer::layout, layer::c, 1>(tensors.size.n, tensors.size.in);
+  const Strides out = dense_strides<layer::out_layout, layer::k, 1>(tensors.size.n, tensors.size.out);
+  tensors.from = {in.n, in.d, in.h, in.w, in.channel, in.group};
+  if constexpr (!changes_layout) tensors.to = {out.n, out.d, out.h, out.w, out.channel, out.group};
+  return tensors;
 }
 
 INLINE Place place_of(const Tensors& tensors, UIndex band, UIndex id) {
@@ -89,13 +103,14 @@ INLINE void compute(const KernelArgs& args, const Run& run, int step) {
   for (int pass = 0; pass < ceil_div(runs.bands_per_step * runs.tiles_per_band, config::threads); ++pass) {
     // A spare thread repeats the last tile and stores nothing, which keeps branches out of the way.
     const u32 own = pass * config::threads + threadIdx.x, id = smaller(own, tiles - 1);
-    const Place place =
-        place_of(Tensors(args), run.first + id / runs.tiles_per_band, id % runs.tiles_per_band);
-    const StagedMemory memory{shared().inputs[step] + (place.input - run.input_origin()),
-                              changes_layout ? output_of(args) + place.output
-                                             : shared().outputs.data() + (place.output - run.output_origin()),
-                              own < tiles};
-    const RegisterTile tile(args, memory, place);
+    const u32 band = run.first + id / runs.tiles_per_band, in_band = id % runs.tiles_per_band;
+    const Place staged = place_of(without_gaps(Tensors(args)), band, in_band);
+    const Index input = offset_in(staged.input), output = offset_in(staged.output);
+    const StagedMemory memory{
+        shared().inputs[step] + (input - run.input_origin()),
+        changes_layout ? output_of(args) + output : shared().outputs.data() + (output - run.output_origin()),
+        own < tiles, staged};
+    const RegisterTile tile(args, memory, place_of(Tensors(args), band, in_band));
     if (pass == 0) {  // only now, so that the weights travel while the inputs do
       wait_copies<config::stages - 1>();
       __syncthreads();
@@ -105,6 +120,9 @@ INLINE void compute(const KernelArgs& args, const Run& run, int step) {
 }
 
 INLINE void flush(const KernelArgs& args, const Run& run) {
+  const auto output_at = [&](int at) {
+    return output_of(args) + offset_in(offset_of_output(extents_of(args), at));
+  };
   const int origin = run.output_origin(), begin = bands.output_begin(run.first),
             end = bands.output_begin(run.end);
   const int whole_begin = smaller((begin + out_piece - 1) & -out_piece, end);
@@ -113,12 +131,12 @@ INLINE void flush(const KernelArgs& args, const Run& run) {
   for (int pass = 0; pass < ceil_div(runs.output_capacity, config::threads * out_piece); ++pass) {
     const int at = whole_begin + (pass * config::threads + threadIdx.x) * out_piece;
     if (at < whole_end)
-      store_global(output_of(args) + at, load_shared<out_piece>(shared().outputs.data() + at - origin));
+      store_global(output_at(at), load_shared<out_piece>(shared().outputs.data() + at - origin));
   }
   // The pieces at both ends are shared with neighbouring runs.
   const int lane = threadIdx.x, at = lane < out_piece ? begin + lane : whole_end + lane - out_piece;
   if (at < (lane < out_piece ? whole_begin : end))
-    store_global(output_of(args) + at, load_shared<1>(shared().outputs.data() + at - origin));
+    store_global(output_at(at), load_shared<1>(shared().outputs.data() + at - origin));
 }
 
 KERNEL(depthwise_staged, config::threads, 1) {

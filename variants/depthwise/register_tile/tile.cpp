@@ -21,8 +21,11 @@ bool spreads(const Target& target, int axis) {
   return target.in_row_factor() % 4 != 0 || width.span() > 64;
 }
 
-bool is_legal_vector(const Problem& problem, int channels) {
+bool is_legal_vector(const Target& target, int channels) {
+  const Problem& problem = target.problem;
   const int64_t multiplier = problem.k_per_group();
+  if (!allows_vector(target, Like::input, ceil_div(channels, multiplier))) return false;
+  if (!has_planar_output(problem) && !allows_vector(target, Like::output, channels)) return false;
   return problem.k % channels == 0 && (multiplier % channels == 0 || channels % multiplier == 0);
 }
 
@@ -33,10 +36,10 @@ void choose_vectors(const Target& target, RegisterTile& tile) {
   const bool is_alone = target.sizing == Sizing::fixed && width.tiles(width.out_extent) == 1;
   const Int advance = is_alone ? 0 : width.first_input(width.outputs) - width.first_input(Int{0});
   if (is_planar(problem))
-    tile.load_columns = widest_vector(std::gcd(advance, target.in_row_factor()), problem.input().type);
+    tile.load_columns = widest_vector(target, Like::input, std::gcd(advance, target.in_row_factor()));
   if (has_planar_output(problem))
     tile.store_columns =
-        widest_vector(std::gcd(width.outputs, target.out_row_factor()), problem.output().type);
+        widest_vector(target, Like::output, std::gcd(width.outputs, target.out_row_factor()));
 }
 
 // Fills in the tile's costs, and says whether it is small enough to compile.
@@ -108,7 +111,7 @@ std::vector<int> tile_sizes(const Target& target, int axis) {
 
 std::optional<RegisterTile> register_tile(const Target& target, const TileShape& shape, bool batch_as_rows) {
   const Problem& problem = target.problem;
-  if (!is_legal_vector(problem, shape.channels) || shape.channels * size_of(problem.input().type) > 16)
+  if (!is_legal_vector(target, shape.channels) || shape.channels * size_of(problem.input().type) > 16)
     return std::nullopt;
   RegisterTile tile;
   tile.axes = {tile_axis(target, 0, shape.planes, true), tile_axis(target, 1, shape.rows, true),

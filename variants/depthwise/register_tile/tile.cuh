@@ -31,9 +31,10 @@ struct InputRow {
   Vector<In, vector * in_channels> body[larger(body_vectors, 1)];
   Vector<In, tail_size> tail;
 
-  // `start` is the offset of the row's first input.
   template <class Memory>
-  INLINE void load(const Memory& memory, const Place& place, Index start, bool valid) {
+  INLINE void load(const Memory& memory, int plane, int row, bool valid) {
+    const Place& place = memory.place;
+    const InOffset start = place.input_offset(plane, row, 0);
     const auto at = [&](int column) { return start + place.input_offset(0, 0, column); };
     if constexpr (head_columns > 0)
       head = memory.template load<head_size>(at(head_columns - head_size), valid && place.w.has_input(0));
@@ -71,7 +72,8 @@ INLINE void accumulate_row(RowSums& sums, const RowValues& values, const float* 
   });
 }
 
-// `Memory` is where the inputs come from and the outputs go.
+// `Memory` is where the inputs come from and the outputs go. Its `place` is the tile's there, and `place` the
+// one in the tensors.
 template <class Memory>
 class RegisterTile {
  public:
@@ -129,8 +131,7 @@ class RegisterTile {
 
   INLINE void load_planes(InputRow* loaded, int row) const {
     unrolled<input_planes>([&]<int plane>() {
-      loaded[plane].load(memory_, place_, place_.input_offset(plane, row, 0),
-                         place_.d.has_input(plane) && place_.h.has_input(row));
+      loaded[plane].load(memory_, plane, row, place_.d.has_input(plane) && place_.h.has_input(row));
     });
   }
 
@@ -153,8 +154,7 @@ class RegisterTile {
         if (layer::transposed && (plane < 0 || row < 0)) return;
         InputRow loaded;
         RowValues values;
-        loaded.load(memory_, place_, place_.input_offset(plane, row, 0),
-                    place_.d.is_inside(plane) && place_.h.is_inside(row));
+        loaded.load(memory_, plane, row, place_.d.is_inside(plane) && place_.h.is_inside(row));
         loaded.convert(values);
         accumulate_row(sums[i], values, weights.row(0));
       });
@@ -169,20 +169,22 @@ class RegisterTile {
       constexpr int plane = i / vectors, column = i % vectors * thread_tile.store_columns;
       const bool valid =
           place_.h.has_output(row) && place_.d.has_output(plane) && place_.w.has_output(column);
-      store_columns(sums[plane] + column * channels, place_.output_offset(plane, row, column), valid);
+      store_columns(sums[plane] + column * channels, memory_.place.output_offset(plane, row, column),
+                    place_.output_offset(plane, row, column), valid);
     });
   }
 
-  INLINE void store_columns(const float* sums, Index offset, bool valid) const {
+  INLINE void store_columns(const float* sums, OutOffset in_memory, OutOffset in_tensors, bool valid) const {
     if constexpr (planar_output && channels > 1) {
       unrolled<channels>([&]<int c>() {
-        const Index at = offset + c * place_.to.channel;
-        const auto residual = load_residual<thread_tile.store_columns>(args_, at, valid);
-        memory_.store(at, finisher_.finish_channel(c, sums, residual), valid);
+        const auto residual =
+            load_residual<thread_tile.store_columns>(args_, in_tensors + c * place_.to.channel, valid);
+        memory_.store(offset_in(in_memory + c * memory_.place.to.channel),
+                      finisher_.finish_channel(c, sums, residual), valid);
       });
     } else {
-      const auto residual = load_residual<thread_tile.store_columns * channels>(args_, offset, valid);
-      memory_.store(offset, finisher_.finish(sums, residual), valid);
+      const auto residual = load_residual<thread_tile.store_columns * channels>(args_, in_tensors, valid);
+      memory_.store(offset_in(in_memory), finisher_.finish(sums, residual), valid);
     }
   }
 

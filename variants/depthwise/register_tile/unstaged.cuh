@@ -5,13 +5,11 @@
 
 struct GlobalMemory {
   static constexpr bool is_last_tile = true;
-  KernelArgs args;
-
-  INLINE GlobalMemory(const KernelArgs& args, const Place& place)
-      : args(advanced(args, place.input, place.output)) {}
+  KernelArgs args;  // at the tile
+  Place place;
 
   template <int N>
-  INLINE Vector<In, N> load(Index offset, bool valid) const {
+  INLINE Vector<In, N> load(InOffset offset, bool valid) const {
     return load_input_if<N>(valid, args, offset);
   }
   template <int N>
@@ -21,7 +19,7 @@ struct GlobalMemory {
 };
 
 INLINE void compute_tile(const KernelArgs& args, const Place& place) {
-  const GlobalMemory memory(args, place);
+  const GlobalMemory memory{advanced(args, place.input, place.output), place};
   wait_for_earlier_kernels();
   RegisterTile(args, memory, place).compute();
 }

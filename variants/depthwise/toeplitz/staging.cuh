@@ -52,7 +52,7 @@ INLINE void start_loading(const KernelArgs& args, const Block& block, int plane)
     const int column = geometry.first_block * block_size + piece * vector - geometry.skew;
     const bool has_column = block.has_item(item) & block.d.is_inside(plane) & block.w.is_inside(column) &
                             (column < width.inputs());
-    return PiecePlace{
+    return PiecePlace<InOffset>{
         item * geometry.item_pitch + strip * geometry.strip_pitch + piece * vector + in_strip * row_size,
         block.input_offset(0, row, column) + item * block.from.n,
         static_cast<bool>(has_column & block.h.is_inside(row))};
@@ -70,13 +70,14 @@ INLINE void flush(const KernelArgs& args, const Block& block, int plane) {
     const auto [item, strip, piece] = unflatten<config::items, strips, pieces>(i);
     const int row = strip * config::rows + in_strip, column = piece * vector;
     const bool has_column = block.has_item(item) & block.d.is_stored(plane) & block.w.is_stored(column);
-    return PiecePlace{(item * strips + strip) * geometry.output_pitch + column + in_strip * width.outputs,
-                      block.output + block.output_offset(plane, row, column) + item * block.to.n,
-                      static_cast<bool>(has_column & block.h.is_stored(row))};
+    return PiecePlace<OutOffset>{
+        (item * strips + strip) * geometry.output_pitch + column + in_strip * width.outputs,
+        block.output + block.output_offset(plane, row, column) + item * block.to.n,
+        static_cast<bool>(has_column & block.h.is_stored(row))};
   };
   Transfer<threads, 1, config::rows, config::items * strips * pieces, 32>::for_each([&](const auto& item) {
     const auto at = item.address(place_at);
-    store_global_if(at.in_tensor, output_of(args) + at.own.global + at.step.global,
+    store_global_if(at.in_tensor, output_of(args) + offset_in(at.own.global) + offset_in(at.step.global),
                     load_shared<vector>(at.in_shared(shared().planes.outputs[plane])));
   });
 }

@@ -28,8 +28,10 @@ int block_size(const Problem& problem) { return 16 / size_of(problem.input().typ
 int count_threads(const Params& params) { return 32 * params.warps_down * params.warps_across; }
 
 // Columns that one access can move. In nhwc they lie apart, and are gathered one by one.
-int widest_columns(Layout layout, int64_t row_factor, DType type) {
-  return layout == Layout::nchw ? widest_vector(row_factor, type) : 1;
+int widest_columns(const Target& target, Like side) {
+  const bool is_input = side == Like::input;
+  if ((is_input ? target.problem.input() : target.problem.output()).layout != Layout::nchw) return 1;
+  return widest_vector(target, side, is_input ? target.in_row_factor() : target.out_row_factor());
 }
 
 void lay_out_columns(const Target& target, const Params& params, ToeplitzGeometry& geometry) {
@@ -41,8 +43,7 @@ void lay_out_columns(const Target& target, const Params& params, ToeplitzGeometr
   const auto [first, end] = params.warps_across == 1 ? live_inputs(width) : std::pair{Int{0}, width.inputs()};
   geometry.first_block = (geometry.skew + first) / block;
   geometry.end_block = ceil_div(geometry.skew + end, block);
-  geometry.store_vector =
-      widest_columns(target.problem.output().layout, target.out_row_factor(), target.problem.output().type);
+  geometry.store_vector = widest_columns(target, Like::output);
 }
 
 void lay_out_table(const Problem& problem, ToeplitzGeometry& geometry) {
@@ -73,7 +74,7 @@ void lay_out_buffers(const Problem& problem, const Params& params, ToeplitzGeome
 
 std::optional<ToeplitzGeometry> lay_out(const Target& target, const Params& params) {
   const Problem& problem = target.problem;
-  const int widest = widest_columns(problem.input().layout, target.in_row_factor(), problem.input().type);
+  const int widest = widest_columns(target, Like::input);
   if (params.vector > widest || 4 * params.vector <= widest || count_threads(params) > 512)
     return std::nullopt;
   if ((params.stages > 1) != (params.planes > 1 || problem.d().filter > 1)) return std::nullopt;
@@ -183,6 +184,7 @@ class Toeplitz : public KernelVariant<Params> {
     return "depthwise on tensor cores, each filter row a banded matrix";
   }
 
+  bool takes_views() const override { return true; }
   Support applies_to(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
@@ -195,7 +197,7 @@ class Toeplitz : public KernelVariant<Params> {
       return Support::no("needs a filter at least 3 wide, and more than 3x3 taps, to gain from tensor cores");
     if (problem.d().stride > 1 || problem.h().stride > 4 || problem.w().stride > 4)
       return Support::no("needs a stride of 1 in depth, and of at most 4 elsewhere");
-    const int vector = widest_columns(problem.input().layout, target.in_row_factor(), problem.input().type);
+    const int vector = widest_columns(target, Like::input);
     if (problem.w().span() > 256 || problem.h().filter > 256 ||
         !estimate_us(target, {1, 8, 1, 1, 1, vector, 1, problem.d().filter > 1 ? 2 : 1}))
       return Support::no("needs a filter whose bands fit shared memory");

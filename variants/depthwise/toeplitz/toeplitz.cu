@@ -115,7 +115,8 @@ class WarpTile {
   INLINE Vector<Out, 2> residual(int plane, u32 strip, int row, int column) const {
     const int item = strip / strips, tile_row = strip % strips * rows + row;
     const bool has_row = block_.has_item(item) && block_.d.is_stored(plane) && block_.h.is_stored(tile_row);
-    const Index offset = block_.output + block_.output_offset(plane, tile_row, column) + item * block_.to.n;
+    const OutOffset offset =
+        block_.output + block_.output_offset(plane, tile_row, column) + item * block_.to.n;
     if constexpr (geometry.store_vector > 1)
       return load_residual<2>(args_, offset, has_row && block_.w.is_stored(column));
     const float values[] = {
