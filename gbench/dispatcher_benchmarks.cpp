@@ -84,7 +84,8 @@ class SampleDatabases {
 class BareLaunch {
  public:
   BareLaunch(const Plan& plan, Device& device, const Operands& operands)
-      : args_{.input = operands.input, .bias = operands.bias, .output = operands.output} {
+      : args_{.input = operands.input, .output = operands.output} {
+    args_.operands[static_cast<int>(StepKey::bias)].data = operands.bias;
     const auto& step = std::get<KernelStep>(plan.steps.at(0));
     module_ = device.load(
         compile(make_job(plan.modules.at(step.module).source, builtin_kernel_files(), plan.target)));

@@ -45,15 +45,17 @@ INLINE float planted_input(const KernelArgs& args, Index at) {
   if (fault == Fault::lost_addend && !(fabsf(to_float(static_cast<const In*>(args.add)[at])) < 1e38f))
     return 0;
   if (fault < Fault::no_upper_clamp) return load_input<1>(args, at)[0];
-  return planted_activation<layer::in_act>(to_float(input_of(args)[at]),
-                                           __uint_as_float(layer::in_slope_bits));
+  return planted_activation<act_of<StepKey::in_act>>(to_float(input_of(args)[at]),
+                                                     number_of<StepKey::in_act>());
 }
 
 INLINE void planted_store(const KernelArgs& args, Index at, float sum) {
   const Epilogue<1> epilogue(args, at % layer::k);
   if (fault < Fault::no_upper_clamp) return store_outputs<1>(args, at, &sum, epilogue);
-  const float slope = layer::act == Act::prelu ? __uint_as_float(layer::slope_bits) : epilogue.slope[0];
-  output_of(args)[at] = from_float<Out>(planted_activation<layer::act>(sum + epilogue.bias[0], slope));
+  const float slope =
+      has_vector<StepKey::act> ? epilogue.vectors[vector_number<StepKey::act>][0] : number_of<StepKey::act>();
+  const float bias = epilogue.vectors[vector_number<StepKey::bias>][0];
+  output_of(args)[at] = from_float<Out>(planted_activation<act_of<StepKey::act>>(sum + bias, slope));
 }
 
 KERNEL(planted, 32, 1) {

@@ -1,8 +1,7 @@
 // The end of every layer: y = act(sum * scale + bias + residual).
 #pragma once
 
-#include "plan/activation.cuh"
-#include "variants/common/layer.cuh"
+#include "variants/common/steps.cuh"
 
 template <class L = layer>
 INLINE auto* output_of(const KernelArgs& args) {
@@ -13,24 +12,36 @@ INLINE auto* output_of(const KernelArgs& args) {
 // Whatever the layer lacks costs no register.
 template <int N, class L = layer>
 struct Epilogue {
-  Vector<float, N> bias{}, scale{}, slope{};
+  Vector<float, N> vectors[most_vectors]{};  // by vector_number
+
+  // Calls visit.operator()<key>() for each step that has one.
+  template <class Visit>
+  static INLINE void for_each_vector(Visit visit) {
+    for_each_step_after<L>([&]<StepKey key>() {
+      if constexpr (has_vector<key, L>) visit.template operator()<key>();
+    });
+  }
 
   Epilogue() = default;
 
   // With `aligned`, first_channel is a multiple of N. Channels outside the layer get zeros.
   INLINE Epilogue(const KernelArgs& args, Index first_channel, bool aligned = true) {
-    if constexpr (L::has_bias) bias = load_vector(args.bias, first_channel, aligned);
-    if constexpr (L::has_scale) scale = load_vector(args.scale, first_channel, aligned);
-    if constexpr (L::act == Act::prelu_per_channel) slope = load_vector(args.slopes, first_channel, aligned);
+    for_each_vector([&]<StepKey key>() {
+      vectors[vector_number<key>] = load_vector(vector_of<key>(args), first_channel, aligned);
+    });
   }
 
   // Finishes a sum of the i-th channel.
   INLINE float apply(int i, float sum, float residual = 0.0f) const {
-    if constexpr (L::has_scale) sum *= scale[i];
-    if constexpr (L::has_bias) sum += bias[i];
-    if constexpr (L::has_residual) sum += residual;
-    return activate<L::act, typename L::Out>(
-        sum, L::act == Act::prelu ? __uint_as_float(L::slope_bits) : slope[i]);
+    for_each_step_after<L>([&]<StepKey key>() {
+      if constexpr (has_vector<key, L>) {
+        sum = take_step<key, typename L::Out, L>(sum, vectors[vector_number<key>][i]);
+      } else {
+        static_assert(key == StepKey::residual || declaration_of(key).effect == Effect::activation);
+        sum = take_step<key, typename L::Out, L>(sum, residual);
+      }
+    });
+    return sum;
   }
 
  private:

@@ -1,8 +1,7 @@
 // Reading the input, with the layer's `add` and `in_act` applied.
 #pragma once
 
-#include "plan/activation.cuh"
-#include "variants/common/layer.cuh"
+#include "variants/common/steps.cuh"
 
 template <class L = layer>
 INLINE auto* input_of(const KernelArgs& args) {
@@ -36,7 +35,7 @@ INLINE auto load_input(const KernelArgs& args, typename L::InOffset offset, bool
     UNROLL
     for (int i = 0; i < N; ++i) {
       const float sum = L::has_add ? raw[i] + added[i] : raw[i];
-      values[i] = valid ? activate<L::in_act, In>(sum, __uint_as_float(L::in_slope_bits)) : 0.0f;
+      values[i] = valid ? take_step<StepKey::in_act, In, L>(sum, 0.0f) : 0.0f;
     }
     return Vector<In, N>::from(values);
   }

@@ -74,12 +74,7 @@ struct Layer {
 
   template <StepKey key>
   static constexpr convtune::StepSpec step = of.steps[static_cast<int>(key)];
-  static constexpr Act act = static_cast<Act>(step<StepKey::act>.act),
-                       in_act = static_cast<Act>(step<StepKey::in_act>.act);
-  static constexpr u32 slope_bits = step<StepKey::act>.number_bits,
-                       in_slope_bits = step<StepKey::in_act>.number_bits;
-  static constexpr bool has_bias = step<StepKey::bias>.present, has_scale = step<StepKey::scale>.present,
-                        has_residual = step<StepKey::residual>.present, has_add = step<StepKey::add>.present;
+  static constexpr bool has_residual = step<StepKey::residual>.present, has_add = step<StepKey::add>.present;
   // The input needs no work on load, so it can be copied to shared memory as it is.
   static constexpr bool plain_input = of.plain_input;
 

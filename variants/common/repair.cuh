@@ -61,7 +61,7 @@ class Repairer {
   static INLINE bool may_be_wrong(float output) {
     if constexpr (!three_products) return output != output;
     const auto results_from = [&](float sum) {
-      return output == to_float(from_float<Out>(activate<layer::act, Out>(sum, 1.0f)));
+      return output == to_float(from_float<Out>(take_step<StepKey::act, Out>(sum, 1.0f)));
     };
     return !is_finite(output) || results_from(infinity()) || results_from(-infinity());
   }

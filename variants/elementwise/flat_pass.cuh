@@ -50,9 +50,8 @@ INLINE Epilogue<N> epilogue_at(const KernelArgs& args, const Extents& e, Index e
   UNROLL
   for (int i = 0; i < N; ++i) {
     const Epilogue<1> one(args, walk.channel());
-    all.bias.words[i] = one.bias.words[0];
-    all.scale.words[i] = one.scale.words[0];
-    all.slope.words[i] = one.slope.words[0];
+    UNROLL
+    for (int v = 0; v < most_vectors; ++v) all.vectors[v].words[i] = one.vectors[v].words[0];
     if (!one_channel) walk.advance();
   }
   return all;

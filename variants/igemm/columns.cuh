@@ -42,26 +42,25 @@ struct Column {
 // sums are ready, they would add a cache miss to the end of every block.
 template <int columns>
 struct ColumnConstants {
-  float bias[columns], scale[columns], slope[columns];
+  float vectors[most_vectors][columns];
 
   template <int threads>
   INLINE void start_copy(const KernelArgs& args, Index group, Index first_column) {
     NO_UNROLL
     for (int i = threadIdx.x; i < columns; i += threads) {
       const Column column(group, first_column + i);
-      if constexpr (layer::has_bias) copy_async<4>(bias + i, args.bias + column.channel, column.exists);
-      if constexpr (layer::has_scale) copy_async<4>(scale + i, args.scale + column.channel, column.exists);
-      if constexpr (layer::act == Act::prelu_per_channel)
-        copy_async<4>(slope + i, args.slopes + column.channel, column.exists);
+      Epilogue<1>::for_each_vector([&]<StepKey key>() {
+        copy_async<4>(vectors[vector_number<key>] + i, vector_of<key>(args) + column.channel, column.exists);
+      });
     }
   }
 
   template <int N>
   INLINE Epilogue<N> epilogue(int first) const {
     Epilogue<N> result;
-    if constexpr (layer::has_bias) result.bias = load_shared<N>(bias + first);
-    if constexpr (layer::has_scale) result.scale = load_shared<N>(scale + first);
-    if constexpr (layer::act == Act::prelu_per_channel) result.slope = load_shared<N>(slope + first);
+    Epilogue<N>::for_each_vector([&]<StepKey key>() {
+      result.vectors[vector_number<key>] = load_shared<N>(vectors[vector_number<key>] + first);
+    });
     return result;
   }
 };

@@ -12,11 +12,12 @@ struct Finisher {
   Epilogue<channels> epilogue;
 
   INLINE Finisher(const KernelArgs& args, Index first_channel) : epilogue(args, first_channel) {
-    if constexpr (starts_from_bias && layer::has_bias && !layer::has_scale && sizeof(Out) == 2) {
+    if constexpr (starts_from_bias && comes_first<StepKey::bias> && sizeof(Out) == 2) {
+      auto& bias = epilogue.vectors[vector_number<StepKey::bias>];
       UNROLL
       for (int i = 0; i < channels; ++i) {
-        start[i] = epilogue.bias[i];
-        epilogue.bias.words[i] = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
+        start[i] = bias[i];
+        bias.words[i] = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
       }
     }
   }

@@ -1,0 +1,70 @@
+// The layer's steps on a device. What ops/steps.h declares of each says how it is taken.
+#pragma once
+
+#include "plan/activation.cuh"
+#include "variants/common/layer.cuh"
+
+using convtune::Effect;
+using convtune::Like;
+
+// Calls visit.operator()<key>() for each step that the layer takes after its op, in order.
+template <class L = layer, int code = 0, class Visit>
+INLINE void for_each_step_after(Visit visit) {
+  if constexpr (code < convtune::step_key_count) {
+    constexpr auto key = static_cast<StepKey>(code);
+    if constexpr (L::template step<key>.present && !declaration_of(key).is_before)
+      visit.template operator()<key>();
+    for_each_step_after<L, code + 1>(visit);
+  }
+}
+
+// How many of the steps before this one `counts`, of those that are declared to come after the op.
+template <class Counts>
+INLINE constexpr int count_earlier(StepKey key, Counts counts) {
+  int count = 0;
+  for (int code = 0; code < static_cast<int>(key); ++code)
+    count += !declaration_of(static_cast<StepKey>(code)).is_before && counts(code) ? 1 : 0;
+  return count;
+}
+
+// Whether the step is the first that the layer takes after its op.
+template <StepKey key, class L = layer>
+constexpr bool comes_first = L::template step<key>.present&& count_earlier(key, [](int code) -> bool {
+  return L::spec.steps[code].present;
+}) == 0;
+
+// Its number among the steps that may have a value for each output channel.
+template <StepKey key>
+constexpr int vector_number = count_earlier(key, [](int code) {
+  return declaration_of(static_cast<StepKey>(code)).operand == Like::output_channels;
+});
+constexpr int most_vectors = vector_number<StepKey::end>;
+
+template <StepKey key, class L = layer>
+constexpr Act act_of = static_cast<Act>(L::template step<key>.act);
+
+template <StepKey key, class L = layer>
+INLINE float number_of() {
+  constexpr u32 bits = L::template step<key>.number_bits;
+  return __uint_as_float(bits);
+}
+
+// Whether the step has a value for each channel in this layer.
+template <StepKey key, class L = layer>
+constexpr bool has_vector = declaration_of(key).effect == Effect::activation
+                                ? traits_of(act_of<key, L>).vector != nullptr
+                                : declaration_of(key).operand == Like::output_channels;
+
+template <StepKey key>
+INLINE const float* vector_of(const KernelArgs& args) {
+  return static_cast<const float*>(args.operand(key).data);
+}
+
+// `Result` is the type that the value is rounded to. An activation without a vector ignores `operand`.
+template <StepKey key, class Result, class L = layer>
+INLINE float take_step(float value, float operand) {
+  constexpr Effect effect = declaration_of(key).effect;
+  if constexpr (effect == Effect::sum) return value + operand;
+  if constexpr (effect == Effect::product) return value * operand;
+  return activate<act_of<key, L>, Result>(value, has_vector<key, L> ? operand : number_of<key, L>());
+}
