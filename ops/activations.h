@@ -29,7 +29,8 @@ struct ActivationTraits {
   const char* vector = nullptr;  // its tensor's name, which before the op starts with `in_`
   // Beyond these it is constant, to well within its own error.
   double flat_below = -never, flat_above = never;
-  int instructions = 10;  // roughly, on a GPU
+  bool vanishes_below = true;  // if it is indeterminate at -Inf: whether its limit there is 0, or else -Inf
+  int instructions = 10;       // roughly, on a GPU
 };
 
 namespace activations {
@@ -44,6 +45,8 @@ struct Smooth {
   static constexpr bool is_exact = false;
   // Whether its error is a small share of its result, however close that is to 0.
   static constexpr bool has_relative_error = false;
+  // Before the op: what it may err by beyond two roundings, as a share of its result.
+  static constexpr double input_roundoff = 0;
   // How far from y a correct kernel may land, before it rounds: a few ulps, and one in a gate that multiplies
   // z.
   static double error(const Sample& at) { return at.ulp * (4 * fabs(at.y) + fabs(at.z)); }
@@ -59,6 +62,7 @@ struct Bounded : Smooth {
 
 struct Exact {
   static constexpr bool is_exact = true, has_relative_error = true;
+  static constexpr double input_roundoff = 0;
   static double error(const Sample&) { return 0; }
   static double steepest(double) { return 1; }
   static bool is_indeterminate(double, double) { return false; }

@@ -1,6 +1,6 @@
 #include "ops/problem.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -216,13 +216,17 @@ Problem canonical(Problem p) {
   if (p.is_reduce()) p.input().layout = p.output().layout;
   if (p.op == Op::bias_act && p.input().layout != Layout::gnhwc && p.output().layout != Layout::gnhwc)
     p.groups = 1;
-  if (p.in_act().kind == Act::prelu_per_channel) {
-    throw InputError("in_act takes no vector of slopes. Give it one slope, as in prelu:0.1.");
-  }
   for (std::vector<StageStep>* steps : {&p.before, &p.after}) {
     for (StageStep& step : *steps) settle_activation(step.act);
   }
   p.tensors = tensors_of(p);
+  if (p.count(Like::input_channels) > 0 && !p.input().is_nested()) {
+    throw InputError(
+        fmt::format("a value for each input channel needs an input whose axes each lie within a step of the "
+                    "one before, but its "
+                    "strides are {}. Copy the input.",
+                    fmt::join(p.input().strides(), "x")));
+  }
   return p;
 }
 

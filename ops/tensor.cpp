@@ -151,14 +151,17 @@ bool Tensor::is_contiguous(Dim outer, Dim inner) const {
 }
 
 bool Tensor::may_overlap() const {
-  std::vector<TensorAxis> sorted = axes;
-  std::ranges::sort(sorted, {}, &TensorAxis::stride);
+  Tensor sorted{.axes = axes};
+  std::ranges::sort(sorted.axes, std::greater(), &TensorAxis::stride);
+  return !sorted.is_nested();
+}
+
+bool Tensor::is_nested() const {
   int64_t reach = 0;
-  for (const TensorAxis& axis : sorted) {
-    if (axis.extent > 1 && axis.stride <= reach) return true;
-    reach += reach_of(axis);
+  for (std::size_t a = axes.size(); a-- > 0; reach += reach_of(axes[a])) {
+    if (axes[a].extent > 1 && axes[a].stride <= reach) return false;
   }
-  return false;
+  return true;
 }
 
 int Tensor::vector_width() const {

@@ -70,6 +70,8 @@ struct Tensor {
   bool is_contiguous(Dim outer, Dim inner) const;
   // Whether two of its elements may share an address.
   bool may_overlap() const;
+  // Whether each axis spans no more than the stride of the one before it, so that an offset tells its place.
+  bool is_nested() const;
   // The most elements in a vector, as far as its start and its gaps go: an offset that would be a multiple of
   // this in the dense tensor is aligned in the view. It is the same for all layers of a family.
   int vector_width() const;

@@ -20,7 +20,7 @@ INLINE float fast_gelu(float z) {
 }
 
 template <Act act, class Result>
-INLINE float activate(float z, float slope) {
+INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::relu) return at_least(z, 0.0f);
   if constexpr (act == Act::relu6) return at_most(at_least(z, 0.0f), 6.0f);
   if constexpr (act == Act::silu) return z * fast_sigmoid(z);
@@ -29,6 +29,6 @@ INLINE float activate(float z, float slope) {
   if constexpr (act == Act::tanh) return tanhf(z);
   if constexpr (act == Act::sigmoid) return fast_sigmoid(z);
   if constexpr (act == Act::hardswish) return z * fminf(fmaxf(fmaf(z, 1.0f / 6, 0.5f), 0.0f), 1.0f);
-  if constexpr (act == Act::prelu || act == Act::prelu_per_channel) return z < 0.0f ? z * slope : z;
+  if constexpr (act == Act::prelu || act == Act::prelu_per_channel) return z < 0.0f ? z * parameter : z;
   return z;
 }

@@ -244,7 +244,7 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
   const auto fill_args = [&](const Routed& routed) {
     const auto operand = [&](StepKey key) { return bindings.operands[static_cast<int>(key)]; };
     args = routed.sizes;
-    args.input = resolve(routed.input);
+    args.input_start = args.input = resolve(routed.input);
     args.weights = resolve(routed.weights);
     args.output = resolve(routed.output);
     args.workspace = resolve({Slot::workspace, step.library != nullptr ? library_workspace_offset_ : 0});

@@ -37,6 +37,7 @@ struct KernelArgs {
   long long weight_strides[3];
   int weight_dtype;
 
+  const void* input_start;  // stays where it is when a kernel advances `input` in a copy
   OuterStrides input_strides, output_strides;
   // Of every step, by its StepKey. The five that are named above are here too.
   StepOperand operands[step_key_count];

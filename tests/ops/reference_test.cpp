@@ -85,6 +85,13 @@ TEST(Reference, InputActivationFollowsAddAndLeavesPaddingZero) {
   EXPECT_EQ(outputs("conv c=1 in=1 k=1 filter=3 pad=1 add=1 in_act=sigmoid", operands), Values{5});
 }
 
+TEST(Reference, AVectorBeforeTheOpGoesByTheInputsChannel) {
+  const HostOperands operands{{"input", {-1, -1, -1, -1}}, {"in_slopes", {1, 10}}, {"weights", {1, 100}}};
+  EXPECT_EQ(outputs("conv c=2 in=2 k=1 in_act=prelu", operands), (Values{-1001, -1001}));
+  EXPECT_EQ(outputs("bias_act c=2 in=2 layout=nchw in_act=prelu", operands), (Values{-1, -1, -10, -10}));
+  EXPECT_EQ(outputs("deconv_reduce in=1 k=2 filter=2 in_act=prelu", operands), (Values{-1, -10, -1, -10}));
+}
+
 TEST(Reference, ActivationsHaveTheirKnownValues) {
   const std::vector<std::pair<std::string, Values>> at_minus_one_and_seven{
       {"relu", {0, 7}},

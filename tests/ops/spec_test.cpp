@@ -104,10 +104,10 @@ TEST(Spec, BadInputNamesItsCause) {
       {"conv c=16777216 in=2 k=16777216 filter=2", "the weights would have"},
       {"conv c=1 in=8 k=1 dtype=int8", "unknown dtype 'int8'. Use one of: f32, tf32, f16, bf16"},
       {"conv c=1 in=8 k=1 layout=chwn", "unknown layout 'chwn'"},
-      {"conv c=1 in=8 k=1 act=mish", "unknown act 'mish'"},
+      {"conv c=1 in=8 k=1 act=celu", "unknown act 'celu'"},
       {"conv c=1 in=8 k=1 act=prelu:x", "'x' is not a number"},
       {"conv c=1 in=8 k=1 act=prelu:nan", "must be finite"},
-      {"conv c=1 in=8 k=1 in_act=prelu", "in_act takes no vector of slopes"},
+      {"conv c=2 in=8 k=1 in_act=prelu in_strides=1x1", "but its strides are 8x1x1. Copy the input"},
       {"conv c=1 in=8 k=1 bias=2", "bias=2 is neither on nor off"},
       {"conv c=4 in=3x5 k=4 out_strides=19x4x1",
        "out_strides=19x4x1 for the output of shape [1, 3, 5, 4]: it overlaps"},
@@ -125,8 +125,8 @@ TEST(Spec, BadInputNamesItsCause) {
   for (const auto& bad : cases) EXPECT_TRUE(refuses([&] { parse_spec(bad.first); }, bad.second)) << bad.first;
 }
 
-Activation any_activation(Act last) {
-  return {static_cast<Act>(pick(0, static_cast<int>(last))),
+Activation any_activation() {
+  return {static_cast<Act>(pick(0, activation_count - 1)),
           std::ldexp(static_cast<float>(pick(-999, 999)) / 7, pick(-140, 100))};
 }
 
@@ -152,8 +152,8 @@ Problem any_problem() {
   for (Layout* layout : {&p.input().layout, &p.output().layout}) *layout = static_cast<Layout>(pick(0, 2));
   for (const StepKey key : {StepKey::bias, StepKey::scale, StepKey::residual, StepKey::add})
     p.set({key}, pick(0, 1) == 1);
-  p.set({StepKey::in_act, any_activation(Act::prelu)});
-  p.set({StepKey::act, any_activation(Act::prelu_per_channel)});
+  p.set({StepKey::in_act, any_activation()});
+  p.set({StepKey::act, any_activation()});
   return p;
 }
 

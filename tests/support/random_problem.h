@@ -42,7 +42,7 @@ class RandomProblems {
         gaps[a] = one_in(2) ? unit * between(1, 3) : 0;
       tensor.view.alignment = unit * size;
       tensor.set_gaps(gaps);
-      if (!overlapping || tensor.role == Role::output) continue;
+      if (!overlapping || tensor.role == Role::output || p.count(Like::input_channels) > 0) continue;
       tensor.view.strides = tensor.strides();
       tensor.view.strides[between(0, last - 1)] = between(0, 1) * unit;
     }
@@ -110,9 +110,8 @@ class RandomProblems {
     p.set({StepKey::scale}, one_in(4));
     p.set({StepKey::residual}, one_in(4));
     p.set({StepKey::add}, one_in(10));
-    p.set({StepKey::act, {static_cast<Act>(between(0, static_cast<int>(Act::prelu_per_channel))), 0.1F}});
-    if (one_in(8))
-      p.set({StepKey::in_act, {static_cast<Act>(between(1, static_cast<int>(Act::prelu))), 0.2F}});
+    p.set({StepKey::act, {static_cast<Act>(between(0, activation_count - 1)), 0.1F}});
+    if (one_in(8)) p.set({StepKey::in_act, {static_cast<Act>(between(1, activation_count - 1)), 0.2F}});
   }
 
   Problem draw() {
