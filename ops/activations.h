@@ -8,7 +8,20 @@
 namespace convtune {
 
 // Stored Plans hold these values: add to the end only.
-enum class Act { none, relu, relu6, silu, gelu, tanh, sigmoid, hardswish, prelu, prelu_per_channel, end };
+enum class Act {
+  none,
+  relu,
+  relu6,
+  silu,
+  gelu,
+  tanh,
+  sigmoid,
+  hardswish,
+  prelu,
+  prelu_per_channel,
+  mish,
+  end
+};
 constexpr int activation_count = static_cast<int>(Act::end);
 
 struct Activation {
@@ -145,6 +158,14 @@ struct Declared<Act::prelu_per_channel> : Declared<Act::prelu> {
   static constexpr ActivationTraits traits() {
     return {.name = "prelu", .vector = "slopes", .instructions = 2};
   }
+};
+
+template <>
+struct Declared<Act::mish> : Smooth {
+  static constexpr ActivationTraits traits() {
+    return {.name = "mish", .flat_below = -24, .instructions = 14};
+  }
+  static double value(double z, double) { return z * tanh(log1p(exp(z))); }
 };
 
 }  // namespace activations

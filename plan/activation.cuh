@@ -19,6 +19,14 @@ INLINE float fast_gelu(float z) {
   return fmaf(-t, fast_exp2(fmaf(t, log_tail, -1.0f)), at_least(z, 0.0f));
 }
 
+// With n = e^z (e^z + 2), tanh(softplus(z)) is n / (n + 2). Written as 1 - 2 / (n + 2), it survives the
+// overflow of n, but cancels below 0.
+INLINE float fast_mish(float z) {
+  const float power = fast_exp2(z * 1.44269504f), n = power * (power + 2.0f),
+              share = fast_reciprocal(n + 2.0f);
+  return z * (z > 0.0f ? fmaf(-2.0f, share, 1.0f) : n * share);
+}
+
 template <Act act, class Result>
 INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::relu) return at_least(z, 0.0f);
@@ -30,5 +38,6 @@ INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::sigmoid) return fast_sigmoid(z);
   if constexpr (act == Act::hardswish) return z * fminf(fmaxf(fmaf(z, 1.0f / 6, 0.5f), 0.0f), 1.0f);
   if constexpr (act == Act::prelu || act == Act::prelu_per_channel) return z < 0.0f ? z * parameter : z;
+  if constexpr (act == Act::mish) return fast_mish(z);
   return z;
 }

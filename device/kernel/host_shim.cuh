@@ -23,6 +23,7 @@ extern "C" {
 double exp(double) noexcept;
 double erfc(double) noexcept;
 double tanh(double) noexcept;
+double log1p(double) noexcept;
 double sqrt(double) noexcept;
 double fabs(double) noexcept;
 double rint(double) noexcept;

@@ -101,6 +101,7 @@ TEST(Reference, ActivationsHaveTheirKnownValues) {
       {"tanh", {-0.76159415596, 0.99999833694}},
       {"sigmoid", {0.26894142137, 0.99908894881}},
       {"hardswish", {-1.0 / 3, 7}},
+      {"mish", {-0.30340146137, 6.99998837981}},
       {"prelu:0.25", {-0.25, 7}}};
   for (const auto& [act, expected] : at_minus_one_and_seven) {
     const Values actual = outputs("bias_act c=1 in=2 act=" + act, {{"input", {-1, 7}}});
