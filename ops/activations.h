@@ -20,6 +20,7 @@ enum class Act {
   prelu,
   prelu_per_channel,
   mish,
+  elu,
   end
 };
 constexpr int activation_count = static_cast<int>(Act::end);
@@ -166,6 +167,18 @@ struct Declared<Act::mish> : Smooth {
     return {.name = "mish", .flat_below = -24, .instructions = 14};
   }
   static double value(double z, double) { return z * tanh(log1p(exp(z))); }
+};
+
+template <>
+struct Declared<Act::elu> : Bounded {
+  static constexpr ActivationTraits traits() {
+    return {.name = "elu", .takes_number = true, .usual_number = 1, .flat_below = -24};
+  }
+  static constexpr bool has_relative_error = true;
+  static constexpr double input_roundoff = 0x1p-22;
+  static double value(double z, double alpha) { return z < 0 ? alpha * expm1(z) : z; }
+  static double error(const Sample& at) { return 4 * at.ulp * fabs(at.y); }
+  static double steepest(double alpha) { return fmax(1.0, fabs(alpha)); }
 };
 
 }  // namespace activations

@@ -27,6 +27,11 @@ INLINE float fast_mish(float z) {
   return z * (z > 0.0f ? fmaf(-2.0f, share, 1.0f) : n * share);
 }
 
+// For z < 0, to a relative 2^-15. Near 0 the subtraction would cancel, so a series takes over.
+INLINE float fast_expm1(float z) {
+  return z > -0x1p-7f ? fmaf(0.5f * z, z, z) : fast_exp2(z * 1.44269504f) - 1.0f;
+}
+
 template <Act act, class Result>
 INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::relu) return at_least(z, 0.0f);
@@ -39,5 +44,7 @@ INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::hardswish) return z * fminf(fmaxf(fmaf(z, 1.0f / 6, 0.5f), 0.0f), 1.0f);
   if constexpr (act == Act::prelu || act == Act::prelu_per_channel) return z < 0.0f ? z * parameter : z;
   if constexpr (act == Act::mish) return fast_mish(z);
+  if constexpr (act == Act::elu)
+    return z < 0.0f ? parameter * (sizeof(Result) == 2 ? fast_expm1(z) : expm1f(z)) : z;
   return z;
 }

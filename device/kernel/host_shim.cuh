@@ -24,6 +24,8 @@ double exp(double) noexcept;
 double erfc(double) noexcept;
 double tanh(double) noexcept;
 double log1p(double) noexcept;
+double expm1(double) noexcept;
+float expm1f(float) noexcept;
 double sqrt(double) noexcept;
 double fabs(double) noexcept;
 double rint(double) noexcept;

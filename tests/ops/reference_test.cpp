@@ -102,6 +102,8 @@ TEST(Reference, ActivationsHaveTheirKnownValues) {
       {"sigmoid", {0.26894142137, 0.99908894881}},
       {"hardswish", {-1.0 / 3, 7}},
       {"mish", {-0.30340146137, 6.99998837981}},
+      {"elu", {-0.63212055883, 7}},
+      {"elu:2", {-1.26424111766, 7}},
       {"prelu:0.25", {-0.25, 7}}};
   for (const auto& [act, expected] : at_minus_one_and_seven) {
     const Values actual = outputs("bias_act c=1 in=2 act=" + act, {{"input", {-1, 7}}});

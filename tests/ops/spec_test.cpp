@@ -58,6 +58,7 @@ TEST(Spec, EqualSpellingsHaveOneText) {
       {"deconv c=1 in=8 k=1 filter=3 pad=0:3 out_pad=1", "deconv c=1 in=8 k=1 filter=3 pad=0:2"},
       {"conv c=1 in=8 k=1 act=prelu:1.0e-1", "conv c=1 in=8 k=1 act=prelu:0.1"},
       {"conv c=1 in=8 k=1 act=prelu:-0", "conv c=1 in=8 k=1 act=prelu:0"},
+      {"conv c=1 in=8 k=1 in_act=elu:0.50 act=elu:1.0", "conv c=1 in=8 k=1 in_act=elu:0.5 act=elu"},
       {"conv_reduce in=8 k=2 out_layout=nchw", "conv_reduce in=8 k=2 layout=nchw"},
       {"conv_reduce in=8 k=2 layout=nchw out_layout=nhwc", "conv_reduce in=8 k=2"},
       {"bias_act c=4 in=8 groups=2", "bias_act c=4 in=8"},
