@@ -21,6 +21,7 @@ enum class Act {
   prelu_per_channel,
   mish,
   elu,
+  gelu_tanh,
   end
 };
 constexpr int activation_count = static_cast<int>(Act::end);
@@ -179,6 +180,14 @@ struct Declared<Act::elu> : Bounded {
   static double value(double z, double alpha) { return z < 0 ? alpha * expm1(z) : z; }
   static double error(const Sample& at) { return 4 * at.ulp * fabs(at.y); }
   static double steepest(double alpha) { return fmax(1.0, fabs(alpha)); }
+};
+
+template <>
+struct Declared<Act::gelu_tanh> : Smooth {
+  static constexpr ActivationTraits traits() { return {.name = "gelu_tanh", .flat_below = -24}; }
+  static double value(double z, double) {
+    return 0.5 * z * (1 + tanh(0.79788456080286535588 * (z + 0.044715 * z * z * z)));
+  }
 };
 
 }  // namespace activations

@@ -32,6 +32,11 @@ INLINE float fast_expm1(float z) {
   return z > -0x1p-7f ? fmaf(0.5f * z, z, z) : fast_exp2(z * 1.44269504f) - 1.0f;
 }
 
+// (1 + tanh(u)) / 2 is sigmoid(2u), and the constants hold the factor -2 log2(e).
+INLINE float fast_gelu_tanh(float z) {
+  return z * fast_reciprocal(1.0f + fast_exp2(z * fmaf(z * z, -0.102943240f, -2.30220820f)));
+}
+
 template <Act act, class Result>
 INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::relu) return at_least(z, 0.0f);
@@ -46,5 +51,6 @@ INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::mish) return fast_mish(z);
   if constexpr (act == Act::elu)
     return z < 0.0f ? parameter * (sizeof(Result) == 2 ? fast_expm1(z) : expm1f(z)) : z;
+  if constexpr (act == Act::gelu_tanh) return fast_gelu_tanh(z);
   return z;
 }

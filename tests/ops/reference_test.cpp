@@ -104,6 +104,7 @@ TEST(Reference, ActivationsHaveTheirKnownValues) {
       {"mish", {-0.30340146137, 6.99998837981}},
       {"elu", {-0.63212055883, 7}},
       {"elu:2", {-1.26424111766, 7}},
+      {"gelu_tanh", {-0.15880800939, 7}},
       {"prelu:0.25", {-0.25, 7}}};
   for (const auto& [act, expected] : at_minus_one_and_seven) {
     const Values actual = outputs("bias_act c=1 in=2 act=" + act, {{"input", {-1, 7}}});
