@@ -22,6 +22,7 @@ enum class Act {
   mish,
   elu,
   gelu_tanh,
+  snake,
   end
 };
 constexpr int activation_count = static_cast<int>(Act::end);
@@ -188,6 +189,22 @@ struct Declared<Act::gelu_tanh> : Smooth {
   static double value(double z, double) {
     return 0.5 * z * (1 + tanh(0.79788456080286535588 * (z + 0.044715 * z * z * z)));
   }
+};
+
+template <>
+struct Declared<Act::snake> : Smooth {
+  static constexpr ActivationTraits traits() {
+    return {.name = "snake", .vector = "alpha", .vanishes_below = false, .instructions = 18};
+  }
+  // Rounding alpha * z costs a few ulps of z at any phase, and the result is at least 0.27 z.
+  static constexpr bool has_relative_error = true;
+  static constexpr double input_roundoff = 0x1p-19;
+  static double value(double z, double alpha) {
+    const double sine = sin(alpha * z);
+    return alpha == 0 ? z : z + sine * sine / alpha;
+  }
+  static double steepest(double) { return 2; }
+  static bool is_indeterminate(double, double) { return true; }
 };
 
 }  // namespace activations

@@ -37,6 +37,24 @@ INLINE float fast_gelu_tanh(float z) {
   return z * fast_reciprocal(1.0f + fast_exp2(z * fmaf(z * z, -0.102943240f, -2.30220820f)));
 }
 
+// z + sin^2(t) / alpha, with t = alpha z, is z + z sin^2(t) / t, which needs no case for a tiny alpha or for
+// 0. Counted in periods, t is reduced exactly. From 2^23 on it is a whole number, and the term is below an
+// ulp of z.
+template <class Result>
+INLINE float fast_snake(float z, float alpha) {
+  const float periods = z * alpha * 0.318309886f;
+  const float size = at_most(at_least(fabsf(periods), 0x1p-60f), 0x1p23f);
+  const float phase = size - ((size + 0x1p23f) - 0x1p23f), s = phase * phase;
+  // Fits of sin^2(pi phase) / (pi s), which leave the result within 2^-15 and 2^-24 of z.
+  float fit = fmaf(fmaf(fmaf(s, -7.47863913f, 13.2215576f), s, -10.3097f), s, 3.14111876f);
+  if constexpr (sizeof(Result) == 4) {
+    fit = fmaf(fmaf(fmaf(s, -1.05382776f, 4.14393187f), s, -9.57908344f), s, 13.600214f);
+    fit = fmaf(fmaf(fit, s, -10.3354053f), s, 3.1415925f);
+  }
+  const float share = fit * s * fast_reciprocal(size);
+  return fmaf(z, periods < 0.0f ? -share : share, z);
+}
+
 template <Act act, class Result>
 INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::relu) return at_least(z, 0.0f);
@@ -52,5 +70,6 @@ INLINE float activate(float z, float parameter) {
   if constexpr (act == Act::elu)
     return z < 0.0f ? parameter * (sizeof(Result) == 2 ? fast_expm1(z) : expm1f(z)) : z;
   if constexpr (act == Act::gelu_tanh) return fast_gelu_tanh(z);
+  if constexpr (act == Act::snake) return fast_snake<Result>(z, parameter);
   return z;
 }

@@ -26,6 +26,7 @@ double tanh(double) noexcept;
 double log1p(double) noexcept;
 double expm1(double) noexcept;
 float expm1f(float) noexcept;
+double sin(double) noexcept;
 double sqrt(double) noexcept;
 double fabs(double) noexcept;
 double rint(double) noexcept;

@@ -113,6 +113,13 @@ TEST(Reference, ActivationsHaveTheirKnownValues) {
   }
 }
 
+TEST(Reference, SnakeHasAnAlphaForEachChannelOnEitherSide) {
+  const Values y = outputs("bias_act c=2 in=1 in_act=snake act=snake",
+                           {{"input", {1, -1}}, {"in_alpha", {2, 0}}, {"alpha", {0, 0.5}}});
+  EXPECT_NEAR(y[0], 1.41341090522, 1e-10);
+  EXPECT_NEAR(y[1], -0.54030230587, 1e-10);
+}
+
 TEST(Bound, ExactDataLeavesNoRoomForADroppedTerm) {
   const HostOperands ones{{"input", Values(4096, 1)}, {"weights", Values(4096, 1.0 / 64)}};
   const Expectation expected = reference(parse_spec("conv c=4096 in=1 k=1"), ones, true)[0];
@@ -153,6 +160,13 @@ TEST(Bound, TakesTheLimitOrNaNWhereInfMeetsAZeroGate) {
     EXPECT_FALSE(accepts(spec, {{"input", {-INFINITY}}}, -INFINITY));
     EXPECT_TRUE(accepts(spec, {{"input", {INFINITY}}}, INFINITY));
   }
+}
+
+TEST(Bound, SnakeKeepsAnInfinityOrMakesNaNOfIt) {
+  const HostOperands operands{{"input", {-INFINITY}}, {"alpha", {1}}};
+  EXPECT_TRUE(accepts("bias_act c=1 in=1 act=snake", operands, -INFINITY));
+  EXPECT_TRUE(accepts("bias_act c=1 in=1 act=snake", operands, NAN));
+  EXPECT_FALSE(accepts("bias_act c=1 in=1 act=snake", operands, 0));
 }
 
 TEST(Bound, AllowsOverflowOnlyOfTheResultOrOfSomeOrderOfSummation) {
