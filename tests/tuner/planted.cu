@@ -1,4 +1,5 @@
 // A 1x1 convolution in nhwc with one planted fault, chosen by config::fault. See planted_variant.h.
+// Of a view it knows only the pitch of the pixels.
 #include "tests/tuner/planted_fault.h"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
@@ -49,8 +50,8 @@ INLINE float planted_input(const KernelArgs& args, Index at) {
                                                      number_of<StepKey::in_act>());
 }
 
-INLINE void planted_store(const KernelArgs& args, Index at, float sum) {
-  const Epilogue<1> epilogue(args, at % layer::k);
+INLINE void planted_store(const KernelArgs& args, Index at, Index channel, float sum) {
+  const Epilogue<1> epilogue(args, channel);
   if (fault < Fault::no_upper_clamp) return store_outputs<1>(args, at, &sum, epilogue);
   const float slope =
       has_vector<StepKey::act> ? epilogue.vectors[vector_number<StepKey::act>][0] : number_of<StepKey::act>();
@@ -63,26 +64,31 @@ KERNEL(planted, 32, 1) {
   const Index outputs = e.n * e.out.volume() * layer::k, at = blockIdx.x * 32 + threadIdx.x;
   if (at >= outputs) return;
   const bool last = at == outputs - 1;
+  const Index pixel = at / layer::k, channel = at % layer::k;
+  const Index in_pitch = offset_in(input_strides(e).w), out_pitch = offset_in(output_strides(e).w);
 
   float sum = 0;
   for (Index c = 0; c < layer::c; ++c) {
     if (fault == Fault::dropped_term && last && c == layer::c / 2) continue;
-    const Index input = at / layer::k * layer::c + c;
+    const Index input = pixel * in_pitch + c;
     sum += product(planted_input(args, input),
-                   load_global<1>(packed_weights_of<In>(args) + at % layer::k * layer::c + c)[0]);
+                   load_global<1>(packed_weights_of<In>(args) + channel * layer::c + c)[0]);
     if (fault == Fault::lost_precision || (fault == Fault::halves_in_half && c == layer::c / 2))
       sum = in_half(sum);
     if (fault == Fault::padding_zero && input >= layer::c) sum += 0 * planted_input(args, input - layer::c);
   }
+  if (fault == Fault::read_in_gap) sum += 0 * planted_input(args, layer::c);
   if (fault == Fault::sum_in_half) sum = in_half(sum);
   if (fault == Fault::unwritten_nan && sum != sum) return;
   if (fault == Fault::not_a_number && last) sum = __uint_as_float(0x7fc00000);
   if (fault == Fault::wrong_at_size_one && e.out.volume() == 1) sum += 1;
-  if (fault != Fault::unwritten_output || !last) planted_store(args, at, sum);
+  if (fault != Fault::unwritten_output || !last)
+    planted_store(args, pixel * out_pitch + channel, channel, sum);
   if (!last) return;
 
   if (fault == Fault::write_past_end) output_of(args)[outputs] = from_float<Out>(0);
   if (fault == Fault::write_before_start) output_of(args)[-1] = from_float<Out>(0);
+  if (fault == Fault::write_in_gap) output_of(args)[2 * out_pitch - 1] = from_float<Out>(0);
   if (fault == Fault::spoiled_input) const_cast<In*>(input_of(args))[0] = from_float<In>(100);
   if (fault == Fault::crash) *reinterpret_cast<volatile int*>(args.n * 8) = 0;
   while (fault == Fault::hang && *static_cast<const volatile u16*>(args.input) != 0x1234) {

@@ -25,6 +25,8 @@ enum class Fault {
   lost_addend,
   sum_in_half,
   halves_in_half,
+  write_in_gap,
+  read_in_gap,
   // These apply to `act` and to `in_act`.
   no_upper_clamp,
   no_lower_clamp,

@@ -68,6 +68,29 @@ TEST_P(Verification, FindsWritesOutsideTheOutput) {
   EXPECT_TRUE(finds(small, Fault::write_before_start, "before the start of the output"));
 }
 
+TEST_P(Verification, FindsAnAccessBetweenTheRowsOfAView) {
+  const std::string views = small + " in_strides=41x1 out_strides=7x1 out_align=4";
+  EXPECT_TRUE(
+      finds(views, Fault::write_in_gap, "between the rows of the output, 13 elements after its start"));
+  EXPECT_THAT(fault_in(views, Fault::read_in_gap), HasSubstr("is nan"));
+  EXPECT_THAT(fault_in(views, Fault::dropped_term), HasSubstr("the first, at [0, 4, 2]"));
+}
+
+TEST_P(Verification, AlignsAViewNoBetterThanItSays) {
+  const Problem problem = parse_spec(small + " dtype=f16 in_align=2 out_align=8");
+  const Bindings bindings = Verifier(*device, problem).prepare(planted(problem, Fault::none)).bindings;
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(bindings.input) % 4, 2);
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(bindings.output) % 16, 8);
+}
+
+TEST_P(Verification, ChecksASizeGenericPlanOfAViewWithOtherOuterStrides) {
+  const Problem problem = parse_spec("conv n=2 c=4 in=5 k=3 in_strides=8x1");
+  const Executable knows_only_the_pitch = planted(problem, Fault::none, Sizing::generic);
+  EXPECT_EQ(Verifier(*device, problem).find_fault(knows_only_the_pitch), std::nullopt);
+  EXPECT_THAT(find_fault_at_other_sizes(*device, knows_only_the_pitch).value_or(""),
+              HasSubstr("as 'conv n=3 c=4 in=7 k=3 in_strides=68x8x1'"));
+}
+
 TEST_P(Verification, FindsANaNEvenBehindRelu) {
   EXPECT_TRUE(finds(small + " act=relu", Fault::not_a_number, "is nan"));
 }
