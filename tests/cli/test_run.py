@@ -55,6 +55,29 @@ def test_every_operand_reaches_its_place_with_no_database(convtune, device):
     assert not convtune.db.exists()
 
 
+def test_the_files_of_views_hold_their_elements_alone(convtune):
+    spec = SPEC + " residual=1 in_strides=40x5x1 in_align=4 residual_strides=0x0x4x1 out_strides=9x1"
+    residual = np.broadcast_to(integers(4, 4), (2, 4, 4, 4))
+    message = run(convtune, spec, *NAIVE, status=2, input=X, weight=W, residual=integers(2, 4, 4, 4))
+    assert "different values for elements that share an address under residual_strides" in message
+    y = run(convtune, spec, *NAIVE, input=X, weight=W, residual=residual)
+    np.testing.assert_array_equal(y, convolve(X, W) + residual)
+
+
+@pytest.mark.parametrize("side", ["", "in_"])
+def test_snake_is_accurate_for_any_alpha(convtune, device, side):
+    alpha = np.float32([0, 1e-44, -1e-38, 1e-20, 1e-3, 1, -7, 1e4, 3e38])
+    sizes = np.geomspace(1e-30, 1e38, 2000)
+    x = np.float32(np.concatenate([-sizes, sizes, np.linspace(-20, 20, 4001)]))
+    x = np.repeat(x[None, :, None], len(alpha), axis=2)
+    spec = f"bias_act c={len(alpha)} in={x.shape[1]} {side}act=snake"
+    flags = ("--device", device, "--variant", "bias_act")
+    y = run(convtune, spec, *flags, input=x, **{side.replace("_", "-") + "alpha": alpha})
+    phase = x.astype(float) * alpha
+    expected = x + np.sin(phase) ** 2 / np.where(alpha == 0, 1, alpha)
+    assert (np.abs(y - expected) <= 2.0**-21 * np.abs(x)).all()
+
+
 @pytest.mark.parametrize(
     ("layout", "axes"),
     [("kcrs", (0, 1, 2, 3)), ("krsc", (0, 2, 3, 1)), ("rsck", (2, 3, 1, 0))],
