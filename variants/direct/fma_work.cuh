@@ -63,4 +63,6 @@ struct Shared {
   [[no_unique_address]] SharedArray<float, config::staged ? block_weights : 0> weights;
   [[no_unique_address]] SharedArray<float, config::split == 1 ? 0 : threads * geometry.sums_pitch> sums;
 };
-INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
+// Even an empty struct has a size, which the launch need not give.
+constexpr int checked_bytes = geometry.shared_bytes == 0 ? sizeof(Shared) : geometry.shared_bytes;
+INLINE Shared& shared() { return shared_as<Shared, checked_bytes>(); }
