@@ -129,7 +129,7 @@ def test_expressions_follow_c(convtune):
         (SCALE, LAYER + " dtype=f16", "its `dtype:` line does not list f16"),
         (SCALE, LAYER + " out_layout=nchw", "its `out_layout:` line does not list nchw"),
         (with_lines("fuses: bias"), LAYER + " bias=1 act=relu", "its `fuses:` line does not list act"),
-        (SCALE, LAYER + " out_strides=8x1", "dense tensors"),
+        (SCALE, LAYER + " out_strides=8x1", "it takes only dense tensors: it lacks `views: true`"),
         (SCALE, LAYER + " filter=3", "line 7 requires taps == 1 && groups == c && k == c"),
         (SCALE, "conv c=600 in=2x2 k=600 groups=600", "line 9 asks for 1200 threads, and the limit is 1024"),
         (with_lines("require: rows > 2\nlet: a = 1 / (rows - 2)"), LAYER, "rows=2, line 8 requires rows > 2"),
@@ -380,6 +380,39 @@ def test_the_example_is_right_at_any_size(convtune, device, layer):
         "user.*",
         "--size-generic",
         *limit,
+    )
+
+
+def strip_for_views():
+    """The example with the changes that docs/own-kernel-reference.md lists."""
+    text = STRIP.read_text()
+    for dense, strided in [
+        ("require: c % channels == 0", "views: true\nrequire: c % channels == 0\n" + VECTORS_FIT),
+        ("i * layer::c, inside", "i * input_strides(e).w, inside"),
+        ("const Index first", "const layer::OutOffset first"),
+        ("o * layer::k", "o * output_strides(e).w"),
+    ]:
+        assert dense in text
+        text = text.replace(dense, strided)
+    return text
+
+
+VECTORS_FIT = """\
+require: min(channels * dtype_bytes, 16) <= in_vector_bytes
+require: min(channels * out_dtype_bytes, 16) <= out_vector_bytes"""
+
+
+def test_a_kernel_takes_views_if_it_says_so(convtune, device):
+    layer = "conv n=2 c=8 in=5x6 k=8 groups=8 filter=3 pad=1 dtype=f16 add=1 residual=1 "
+    layer += "in_strides=100x12x1 add_align=4 residual_strides=16x1 out_strides=24x1"
+    assert offer(convtune, strip_for_views(), layer)["first_config"]["channels"] == 2
+    flags = ["--device", device, "--variant", "user.*", "--size-generic", "--max-candidates", 1]
+    convtune("verify", layer, *write(convtune, strip_for_views()), *flags)
+
+
+def test_the_names_for_views_are_free_in_a_kernel_without_them(convtune):
+    assert (
+        offer(convtune, with_lines("let: in_vector_bytes = 3\nrequire: in_vector_bytes == 3"))["configs"] == 1
     )
 
 

@@ -19,9 +19,9 @@ namespace {
 constexpr int64_t most_points = 100'000;
 
 const std::vector<std::string_view> keys{
-    "entry",      "summary",      "op",           "dtype",        "out_dtype",     "layout",
-    "out_layout", "fuses",        "param",        "let",          "require",       "grid",
-    "block",      "shared_bytes", "packed_bytes", "size_generic", "deterministic", "spreads_nan"};
+    "entry",        "summary",      "op",           "dtype",         "out_dtype",  "layout", "out_layout",
+    "fuses",        "views",        "param",        "let",           "require",    "grid",   "block",
+    "shared_bytes", "packed_bytes", "size_generic", "deterministic", "spreads_nan"};
 constexpr auto needed_keys =
     std::to_array<std::string_view>({"entry", "op", "dtype", "layout", "grid", "block"});
 
@@ -124,6 +124,8 @@ class Reader {
     if (key == "layout") d_.layouts = words<Layout>(value);
     if (key == "out_layout") d_.out_layouts = words<Layout>(value);
     if (key == "fuses") d_.steps = words<StepKey>(value);
+    if (key == "views") d_.takes_views = truth(value);
+    if (key == "views" && d_.takes_views) symbols_.merge(view_symbols({}));
     if (key == "grid") d_.grid = statement(value, 3);
     if (key == "block") d_.block = statement(value, 3);
     if (key == "shared_bytes") d_.shared_bytes = statement(value, 1);

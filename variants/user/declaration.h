@@ -40,6 +40,7 @@ struct Declaration {
   std::vector<Rule> rules;
   Statement grid, block, shared_bytes, packed_bytes;
 
+  bool takes_views = false;
   bool size_generic = true;
   bool deterministic = true;
   bool spreads_nan = false;

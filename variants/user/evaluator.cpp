@@ -32,7 +32,8 @@ std::string undeclared_part(const Declaration& d, const Problem& p) {
     reasons.push_back(unlisted("out_layout", p.output().layout, d.out_layouts));
   for (const StageStep& step : p.before) reasons.push_back(unlisted("fuses", step.key, d.steps));
   for (const StageStep& step : p.after) reasons.push_back(unlisted("fuses", step.key, d.steps));
-  if (p.has_views()) reasons.emplace_back("it takes only dense tensors");
+  if (p.has_views() && !d.takes_views)
+    reasons.emplace_back("it takes only dense tensors: it lacks `views: true`");
   std::erase(reasons, "");
   return reasons.empty() ? "" : reasons.front();
 }
@@ -44,7 +45,9 @@ Evaluator::Evaluator(const Declaration& declaration, const Problem& problem, con
     : d_(declaration),
       problem_(problem),
       shared_limit_(device.shared_bytes_per_block),
-      symbols_(layer_symbols(problem, device, sizes)) {}
+      symbols_(layer_symbols(problem, device, sizes)) {
+  symbols_.merge(view_symbols(problem));
+}
 
 std::string Evaluator::layer_refusal() {
   const std::string part = undeclared_part(d_, problem_);

@@ -1,5 +1,7 @@
 #include "variants/user/layer_symbols.h"
 
+#include <algorithm>
+
 #include "ops/spec.h"
 
 namespace convtune::user {
@@ -53,6 +55,18 @@ Symbols layer_symbols(const Problem& p, const DeviceInfo& device, const Sizes& s
   add_words<Arithmetic>(symbols);
   add_words<Layout>(symbols);
   return symbols;
+}
+
+Symbols view_symbols(const Problem& p) {
+  const auto vector_bytes = [&](Like side) {
+    int64_t bytes = widest_vector_bytes;
+    for (const Tensor& tensor : p.tensors) {
+      if (tensor.like == side && tensor.is_view())
+        bytes = std::min(bytes, int64_t{tensor.vector_width()} * size_of(tensor.type));
+    }
+    return Symbol{bytes};
+  };
+  return {{"in_vector_bytes", vector_bytes(Like::input)}, {"out_vector_bytes", vector_bytes(Like::output)}};
 }
 
 }  // namespace convtune::user

@@ -13,5 +13,7 @@ using Sizes = std::array<Expr, 7>;
 
 // The names that every declaration may use.
 Symbols layer_symbols(const Problem& problem, const DeviceInfo& device, const Sizes& sizes);
+// Those that it may use below `views: true`. Elsewhere they are free for its own use.
+Symbols view_symbols(const Problem& problem);
 
 }  // namespace convtune::user

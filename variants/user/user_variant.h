@@ -25,6 +25,7 @@ class UserVariant final : public Variant {
   Plan plan(const Target& target, const Config& config) const override;
 
  private:
+  bool takes_views() const override { return true; }  // or its declaration gives the reason
   bool declares(const Config& config) const;
 
   KernelFile file_;

@@ -51,6 +51,8 @@ constexpr auto dtype = convtune_private::layer::arithmetic,
                out_dtype = convtune_private::layer::out_type == convtune_private::layer::in_type
                                ? dtype
                                : arithmetic_of(convtune_private::layer::out_type);
+// For views. They are in here, where they cannot collide with a name of an existing kernel.
+using convtune_private::InOffset, convtune_private::OutOffset, convtune_private::offset_in;
 }  // namespace layer
 
 using DType = convtune::Arithmetic;
