@@ -79,7 +79,7 @@ inline void check_kernel(const std::string& bytes) {
   const DeviceInfo device{.sm_count = 2, .shared_bytes_per_block = 1 << 16};
   const ExtentValues extents{2, 1, 9, 7, 1, 9, 7};
   user::Sizes numbers, variables;
-  for (std::size_t i = 0; i < extents.size(); ++i) {
+  for (std::size_t i = 0; i < numbers.size(); ++i) {
     numbers[i] = extents[i];
     variables[i] = Expr(static_cast<Extent>(i));
   }
