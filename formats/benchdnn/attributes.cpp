@@ -68,6 +68,10 @@ std::optional<Activation> activation_of(const Entry& entry) {
   if (kind == "tanh") return Activation{Act::tanh};
   if (kind == "logistic") return Activation{Act::sigmoid};
   if (kind == "gelu_erf") return Activation{Act::gelu};
+  if (kind == "gelu_tanh") return Activation{Act::gelu_tanh};
+  if (kind == "mish") return Activation{Act::mish};
+  if (const float alpha = entry.number(1, 0); kind == "elu" && std::isfinite(alpha))
+    return Activation{Act::elu, alpha};
   if (kind == "swish" && entry.number(1, 1) == 1) return Activation{Act::silu};
   const bool is_a_sixth = std::fabs(entry.number(1, 1.0F / 6) - 1.0F / 6) < 1e-3F;
   if (kind == "hardswish" && is_a_sixth && entry.number(2, 0.5) == 0.5) return Activation{Act::hardswish};

@@ -364,8 +364,9 @@ def test_only_an_edit_outdates_a_users_trials(convtune, device):
     [
         "conv c=8 in=9x11 k=8 groups=8 filter=3x5 stride=2 pad=1x2 dilation=2x1 dtype=bf16 scale=1 act=silu",
         "conv n=2 c=3 in=13 k=3 groups=3 filter=4 pad=-1:3 add=1 in_act=relu residual=1 bias=1 act=prelu",
+        "conv n=2 c=8 in=5x7 k=8 groups=8 filter=3 pad=1 dtype=f16 in_act=snake bias=1 act=snake",
     ],
-    ids=["2d", "1d"],
+    ids=["2d", "1d", "snake"],
 )
 def test_the_example_is_right_at_any_size(convtune, device, layer):
     limit = ["--max-candidates", 1] if device == "host" else []

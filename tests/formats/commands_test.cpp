@@ -225,6 +225,7 @@ TEST(Benchdnn, OptionsDefineTheLayer) {
        "[1*n=2 scale=1 bias=1 residual=1 act=relu6]"},
       {"--mb=1 --attr-post-ops=binary_add:f32:14+eltwise_swish:1.0", "[1*n=1 residual=1 act=silu]"},
       {"--attr-post-ops=linear:2:1+prelu:per_oc", "[1*n=2 scale=1 bias=1 act=prelu]"},
+      {"--attr-post-ops=gelu_tanh,mish,elu:0.5", "[1*n=2 act=gelu_tanh][1*n=2 act=mish][1*n=2 act=elu:0.5]"},
       {"--attr-post-ops=tanh_dst,logistic,gelu_erf,hardswish:0.166667:0.5",
        "[1*n=2 act=tanh][1*n=2 act=sigmoid][1*n=2 act=gelu][1*n=2 act=hardswish]"}};
   for (const auto& [options, keys] : cases) EXPECT_EQ(keys_under(options), keys) << options;
@@ -243,7 +244,7 @@ TEST(Benchdnn, NoOtherLayerIsTunedInPlaceOfOneThatASpecCannotSay) {
                     {"--attr-post-ops=add:f32:14", "'add:f32:14'"},
                     {"--attr-post-ops=add:bf16:per_tensor", "'add:bf16:per_tensor'"},
                     {"--attr-post-ops=clip:0:1", "'clip:0:1'"},
-                    {"--attr-post-ops=gelu_tanh", "'gelu_tanh'"},
+                    {"--attr-post-ops=soft_relu", "'soft_relu'"},
                     {"--attr-post-ops=dw:k3s1p1", "'dw:k3s1p1'"},
                     {"--pool", "'--pool' command"},
                     {"# ./benchdnn --conv", "command behind a #"}};

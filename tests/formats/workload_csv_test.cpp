@@ -117,6 +117,7 @@ TEST(WorkloadCsv, DoubtNamesTheLineAndTheCause) {
       {"op,c,in,k,act,stride,pad\nconv,1,8,1,prelu:0,2", "line 2: prelu:0,2 is ambiguous"},
       {"op,c,in,k,act,stride\nconv,1,8,1,prelu:0,2", "with a point, as prelu:0.2 or prelu:0.0"},
       {"op,c,in,k,in_act,stride,pad\nconv,1,8,1,prelu:0,2", "line 2: prelu:0,2 is ambiguous"},
+      {"op,c,in,k,act,stride,pad\nconv,1,8,1,elu:1,5", "line 2: elu:1,5 is ambiguous"},
       {"op,c,in,k,act,note\nconv,1,8,1,prelu:0,1,", "line 2: the row has 7 cells"},
       {"op,c,in,k,name\nconv,1,8,1,\"a\nb\"\nconv,1,8,0", "line 4: k=0 is too small"},
       {"op,c,in,k,name\nconv,1,8,1,\"a\nconv,1,8,1", "line 2: the quote before"},

@@ -1,5 +1,4 @@
-// The one header of a user's kernel. Its names are those of docs/own-kernel-reference.md, and stay as they
-// are from release to release.
+// The one header of a user's kernel. Its names are those of docs/own-kernel-reference.md.
 #pragma once
 
 #define CONVTUNE_KERNEL
