@@ -1,6 +1,7 @@
 #include "python/arrays.h"
 
 #include <fmt/format.h>
+#include <nanobind/stl/string_view.h>
 
 #include <algorithm>
 #include <numeric>
@@ -86,6 +87,65 @@ nb::object export_without_waiting(nb::handle object) {
   }
 }
 
+[[noreturn]] void refuse(const Problem& problem, std::string_view name, const std::string& cause) {
+  throw InputError(fmt::format("cannot use `{}` for '{}': {}", name, to_spec(problem), cause));
+}
+
+std::string no_array(nb::handle object, std::string_view kind) {
+  return fmt::format("this {} gives no {}DLPack array. Pass one of PyTorch, CuPy or NumPy.",
+                     nb::inst_name(object).c_str(), kind);
+}
+
+void check_type(const Problem& problem, const Tensor& tensor, const Array& array) {
+  if (type_name(array) == name_of(tensor.type)) return;
+  refuse(problem, tensor.name,
+         fmt::format("its type is {}, not {}. Convert it.", type_name(array), name_of(tensor.type)));
+}
+
+bool are_strides_of(const Tensor& tensor, const Shape& strides) {
+  return std::ranges::equal(tensor.axes, strides, [](const TensorAxis& axis, int64_t stride) {
+    return axis.extent == 1 || axis.stride == stride;
+  });
+}
+
+// In the order of the tensor's axes. PyTorch keeps channels as the second axis of a tensor that has them last
+// in memory. That form is taken too.
+Shape strides_in_layout(const Problem& problem, const Tensor& tensor, const Array& array) {
+  const Shape wanted = tensor.shape();
+  Shape shape(shape_of(array).begin(), shape_of(array).end());
+  Shape strides(strides_of(array).begin(), strides_of(array).end());
+  const bool fits = shape == wanted;
+  const bool channels_last =
+      shape.size() > 2 && tensor.layout == Layout::nhwc && tensor.axes.back().dim == Dim::channel;
+  if (channels_last && !(fits && (strides.back() == 1 || shape.back() == 1))) {
+    std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
+    if (shape == wanted && (strides[1] == 1 || shape.back() == 1)) {
+      std::rotate(strides.begin() + 1, strides.begin() + 2, strides.end());
+      return strides;
+    }
+    if (shape == wanted && !fits) {
+      refuse(problem, tensor.name,
+             fmt::format("its channels are not last in memory (shape {}, strides {}). Make it channels "
+                         "last, or resolve the layer with layout=nchw.",
+                         tuple_text(shape_of(array)), tuple_text(strides)));
+    }
+  }
+  if (fits) return strides;
+  refuse(problem, tensor.name,
+         fmt::format("its shape is {}, not {}. Resolve the layer that fits it.", tuple_text(shape_of(array)),
+                     tuple_text(wanted)));
+}
+
+// The problem is not canonical afterwards.
+void set_view(Problem& problem, std::string_view name, const Array& array) {
+  Tensor& tensor = *std::ranges::find(problem.tensors, name, &Tensor::name);
+  Shape strides = strides_in_layout(problem, tensor, array);
+  for (std::size_t a = 0; a < strides.size(); ++a) {
+    if (tensor.axes[a].extent == 1) strides[a] = 0;  // libraries put anything there
+  }
+  tensor.view = {strides, std::gcd(reinterpret_cast<int64_t>(array.data()), int64_t{widest_vector_bytes})};
+}
+
 }  // namespace
 
 std::string Place::name() const { return is_host() ? "host" : fmt::format("cuda:{}", gpu); }
@@ -96,25 +156,24 @@ void* Arrays::tensor(std::string_view name, nb::handle object) {
   const Array array =
       take(name, object, wanted != nullptr && wanted->role == Role::output ? Access::write : Access::read);
   if (wanted != nullptr) {
-    if (type_name(array) != name_of(wanted->type))
-      refuse(name,
-             fmt::format("its type is {}, not {}. Convert it.", type_name(array), name_of(wanted->type)));
-    check_shape(*wanted, array);
+    check_type(problem_, *wanted, array);
+    check_strides(*wanted, array);
   }
   return const_cast<void*>(array.data());
 }
 
 Weights Arrays::weights(nb::handle object) {
-  if (!problem_.has_weights()) refuse("weights", "the layer has none. Run it without any.");
+  if (!problem_.has_weights()) refuse(problem_, "weights", "the layer has none. Run it without any.");
   const Array array = take("weights", object, Access::read);
   constexpr std::array<std::string_view, 3> types{"f32", "f16", "bf16"};  // in the order of Weights::Type
   const auto* type = std::ranges::find(types, type_name(array));
   if (type == types.end()) {
-    refuse("weights", fmt::format("its type is {}. Convert it to f32, f16 or bf16.", type_name(array)));
+    refuse(problem_, "weights",
+           fmt::format("its type is {}. Convert it to f32, f16 or bf16.", type_name(array)));
   }
   const Shape shape = weight_shape(problem_);
   if (!std::ranges::equal(shape_of(array), shape)) {
-    refuse("weights",
+    refuse(problem_, "weights",
            fmt::format("its shape is {}, not {}. Give it PyTorch's axes; a transposed view will do.",
                        tuple_text(shape_of(array)), tuple_text(shape)));
   }
@@ -123,13 +182,15 @@ Weights Arrays::weights(nb::handle object) {
       return {array.data(), static_cast<Weights::Type>(type - types.begin()), layout};
     }
   }
-  refuse("weights", fmt::format("its strides {} are not those of kcrs, krsc or rsck. Make it contiguous.",
-                                tuple_text(strides_of(array))));
+  refuse(problem_, "weights",
+         fmt::format("its strides {} are not those of kcrs, krsc or rsck. Make it contiguous.",
+                     tuple_text(strides_of(array))));
 }
 
 Workspace Arrays::workspace(nb::handle object) {
   const Array array = take("workspace", object, Access::write);
-  if (!is_dense(array, row_major(array.ndim()))) refuse("workspace", "it is not dense. Make it contiguous.");
+  if (!is_dense(array, row_major(array.ndim())))
+    refuse(problem_, "workspace", "it is not dense. Make it contiguous.");
   return {const_cast<void*>(array.data()), array.nbytes()};
 }
 
@@ -141,45 +202,47 @@ Arrays::Array Arrays::take(std::string_view name, nb::handle object, Access acce
   } else if (nb::try_cast(source, writable, false)) {
     array = Array(writable);
   }
-  if (!array.is_valid()) {
-    refuse(name, fmt::format("this {} gives no {}DLPack array. Pass one of PyTorch, CuPy or NumPy.",
-                             nb::inst_name(object).c_str(), access == Access::write ? "writable " : ""));
-  }
+  if (!array.is_valid()) refuse(problem_, name, no_array(object, access == Access::write ? "writable " : ""));
   if (place_name(array) != place_.name()) {
-    refuse(name, fmt::format("it is on {}, but the Dispatcher is on {}. Move it there.", place_name(array),
-                             place_.name()));
+    refuse(problem_, name,
+           fmt::format("it is on {}, but the Dispatcher is on {}. Move it there.", place_name(array),
+                       place_.name()));
   }
   return held_.emplace_back(std::move(array));
 }
 
-// PyTorch keeps channels as the second axis of a tensor that has them last in memory. That form is taken too.
-void Arrays::check_shape(const Tensor& tensor, const Array& array) const {
-  const std::string& name = tensor.name;
-  const Shape shape = tensor.shape();
-  const bool channels_last = tensor.role != Role::constant && tensor.layout == Layout::nhwc &&
-                             tensor.axes.back().dim == Dim::channel;
-  const bool same_shape = std::ranges::equal(shape_of(array), shape);
-  if (same_shape && is_dense(array, row_major(shape.size()))) return;
-  if (channels_last) {
-    Shape channels_second = shape;
-    std::rotate(channels_second.begin() + 1, channels_second.end() - 1, channels_second.end());
-    if (std::ranges::equal(shape_of(array), channels_second)) {
-      if (is_dense(array, channels_last_order(shape.size()))) return;
-      refuse(name, fmt::format("its channels are not last in memory (shape {}, strides {}). Make it channels "
-                               "last, or resolve the layer with layout=nchw.",
-                               tuple_text(shape_of(array)), tuple_text(strides_of(array))));
+void Arrays::check_strides(const Tensor& tensor, const Array& array) const {
+  const Shape strides = strides_in_layout(problem_, tensor, array);
+  if (are_strides_of(tensor, strides)) return;
+  std::string remedy = "Make it contiguous.";
+  try {
+    if (tensor.role != Role::constant) {
+      Problem fitting = problem_;
+      set_view(fitting, tensor.name, array);
+      remedy = fmt::format("Resolve '{}', as convtune.spec_for() gives it, or copy the array.",
+                           to_spec(canonical(fitting)));
     }
+  } catch (const InputError& error) {
+    remedy = fmt::format("No spec fits it: {}", error.what());
   }
-  if (!same_shape) {
-    refuse(name, fmt::format("its shape is {}, not {}. Resolve the layer that fits it.",
-                             tuple_text(shape_of(array)), tuple_text(shape)));
-  }
-  refuse(name, fmt::format("it is not dense (shape {}, strides {}). Make it contiguous.", tuple_text(shape),
-                           tuple_text(strides_of(array))));
+  refuse(problem_, tensor.name,
+         fmt::format("its strides are {} in elements, but the layer's are {}. {}", tuple_text(strides),
+                     tuple_text(tensor.strides()), remedy));
 }
 
-void Arrays::refuse(std::string_view name, const std::string& cause) const {
-  throw InputError(fmt::format("cannot use `{}` for '{}': {}", name, to_spec(problem_), cause));
+Problem with_views_of(Problem problem, const nb::kwargs& arrays) {
+  for (const auto [key, object] : arrays) {
+    const auto name = nb::cast<std::string_view>(key);
+    const Tensor* tensor = problem.find(name);
+    if (tensor == nullptr || tensor->role == Role::constant)
+      refuse(problem, name, "the layer has no tensor of that name that can be a view. Leave it out.");
+    Array array;
+    if (!nb::try_cast(export_without_waiting(object), array, false))
+      refuse(problem, name, no_array(object, ""));
+    check_type(problem, *tensor, array);
+    set_view(problem, name, array);
+  }
+  return canonical(problem);
 }
 
 }  // namespace convtune::python

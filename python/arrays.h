@@ -25,6 +25,9 @@ struct Place {
   std::string name() const;  // "cuda:0" or "host"
 };
 
+// The layer with these arrays' strides and alignments as the views of the tensors that they are named for.
+Problem with_views_of(Problem problem, const nanobind::kwargs& arrays);
+
 // Takes the arrays of one call, checks each against the layer, and keeps them alive until the call ends.
 // None gives a null address. Anything unfit throws InputError, which names the argument.
 class Arrays {
@@ -41,8 +44,7 @@ class Arrays {
   enum class Access { read, write };
 
   Array take(std::string_view name, nanobind::handle object, Access access);
-  void check_shape(const Tensor& tensor, const Array& array) const;
-  [[noreturn]] void refuse(std::string_view name, const std::string& cause) const;
+  void check_strides(const Tensor& tensor, const Array& array) const;
 
   const Problem& problem_;
   const Place& place_;

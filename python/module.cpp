@@ -280,6 +280,12 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param):
   bind_layers(module);
   module.def(
       "canonical_spec", [](std::string_view spec) { return to_spec(parse_spec(spec)); }, "spec"_a);
+  module.def(
+      "spec_for",
+      [](std::string_view spec, const nb::kwargs& arrays) {
+        return to_spec(with_views_of(parse_spec(spec), arrays));
+      },
+      "spec"_a, "arrays"_a);
   module.def("cuda_ordinal", cuda_ordinal, "device"_a);
   module.def("is_exclusive", is_exclusive, "ordinal"_a);
   module.def("holds_gpu", holds_gpu, "ordinal"_a);

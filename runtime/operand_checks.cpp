@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "runtime/aliasing.h"
+
 namespace convtune {
 namespace {
 
@@ -45,25 +47,41 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
   if (pointer == nullptr)
     refuse_to_run(handle, fmt::format("{} is null, but the layer needs it. Pass it.", label(tensor.name)));
   const std::uintptr_t address = address_of(pointer);
-  if ((address & (handle.alignment - 1)) == 0) return;
-  refuse_to_run(handle, fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. "
-                                    "Align it, or resolve with a lower ResolveOptions::alignment.",
-                                    label(tensor.name), address & (~address + 1), handle.alignment));
+  // The spec's promise for a view holds in place of the caller's for all.
+  const auto of_view = static_cast<std::size_t>(tensor.view.alignment);
+  const std::size_t promised =
+      of_view < widest_vector_bytes ? std::min(of_view, handle.alignment) : handle.alignment;
+  if ((address & (promised - 1)) == 0) return;
+  const std::uintptr_t actual = address & (~address + 1);
+  const bool can_be_view = tensor.role != Role::constant && actual < widest_vector_bytes;
+  refuse_to_run(
+      handle,
+      fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. Align it, or resolve {}.",
+                  label(tensor.name), actual, promised,
+                  can_be_view ? fmt::format("a spec with {}_align={}", tensor.key_prefix(), actual)
+                              : "with a lower ResolveOptions::alignment"));
 }
 
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
-void check_apart(const Handle::State& handle, const Bindings& bindings, const Tensor* written,
-                 const void* start, int64_t bytes) {
-  for (const Tensor& other : handle.problem().tensors) {
-    if (&other == written || other.like == Like::weights) continue;
-    const std::uintptr_t other_start = address_of(bindings.address_of(other));
-    if (other_start >= address_of(start) + bytes || address_of(start) >= other_start + other.span_bytes())
-      continue;
+void check_apart(const Handle::State& handle, const Bindings& bindings, const Workspace* workspace) {
+  const auto refuse = [&](std::string_view written, int64_t bytes, const Tensor& other) {
     refuse_to_run(
         handle,
-        fmt::format("Operands::{0} ({1} bytes) overlaps {2} ({3} bytes). Give the {0} a buffer of its own.",
-                    written != nullptr ? "output" : "workspace", bytes, label(other.name),
-                    other.span_bytes()));
+        fmt::format("Operands::{0} ({1} bytes) overlaps {2} ({3} bytes). Give the {0} memory of its own.",
+                    written, bytes, label(other.name), other.span_bytes()));
+  };
+  const Tensor& output = handle.problem().output();
+  const int64_t scratch_bytes = handle.layer.workspace_bytes();
+  for (const Tensor& other : handle.problem().tensors) {
+    if (other.like == Like::weights) continue;
+    const auto distance_from = [&](const void* start) {
+      return static_cast<int64_t>(address_of(bindings.address_of(other)) - address_of(start));
+    };
+    if (&other != &output && may_alias(output, other, distance_from(bindings.output)))
+      refuse("output", output.span_bytes(), other);
+    if (scratch_bytes > 0 && distance_from(workspace->data()) < scratch_bytes &&
+        -distance_from(workspace->data()) < other.span_bytes())
+      refuse("workspace", scratch_bytes, other);
   }
 }
 
@@ -105,9 +123,7 @@ void check_operands(const Handle::State& handle, const Bindings& bindings, const
     if (tensor.like != Like::weights) check_address(handle, tensor, bindings.address_of(tensor));
   }
   check_workspace(handle, workspace);
-  check_apart(handle, bindings, &p.output(), bindings.output, p.output().span_bytes());
-  if (const int64_t bytes = handle.layer.workspace_bytes(); bytes > 0)
-    check_apart(handle, bindings, nullptr, workspace->data(), bytes);
+  check_apart(handle, bindings, workspace);
 }
 
 void refuse_to_run(const Handle::State& handle, const std::string& cause) {

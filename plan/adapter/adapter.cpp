@@ -106,9 +106,12 @@ class Adapter {
     if (call != nullptr) {
       origin.geometry = geometry_of(call->problem);
       std::ranges::copy(weight_strides(call->problem, call->weight_layout), origin.weight_strides);
+      const Tensor& input = call->problem.input();
+      std::ranges::reverse_copy(input.shape(), origin.input_extents);
+      std::ranges::reverse_copy(input.strides(), origin.input_strides);
       Tensor& numbers = tensors.emplace_back(from);
       numbers.view = {};
-      numbers.type = call->problem.input().type;
+      numbers.type = input.type;
       numbers.settle();
       walked.push_back(&origin.numbers);
     }

@@ -80,6 +80,15 @@ INLINE void take_step(const WalkedStep& step, const KernelArgs& args, const Plac
   }
 }
 
+// Of the element that has this number in a dense input.
+INLINE i64 input_offset(const SumsOrigin& origin, u64 number) {
+  i64 offset = 0;
+  NO_UNROLL
+  for (int a = 0; number > 0; number /= origin.input_extents[a++])
+    offset += number % origin.input_extents[a] * origin.input_strides[a];
+  return offset;
+}
+
 INLINE float sum_in_f32(const SumsOrigin& origin, const KernelArgs& args, i64 number) {
   const Geometry& g = origin.geometry;
   const naive::Position at = naive::output_position(g, number);
@@ -93,7 +102,7 @@ INLINE float sum_in_f32(const SumsOrigin& origin, const KernelArgs& args, i64 nu
   naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
     if (sum != sum) return;  // so that an input full of NaN takes few loads
     const i64 weight = first + channel * (transposed ? a_step : b_step) + tap * origin.weight_strides[2];
-    sum = fmaf(load_value(args.input, origin.numbers.type, input),
+    sum = fmaf(load_value(args.input, origin.numbers.type, input_offset(origin, input)),
                load_value(args.weights, origin.numbers.type, weight), sum);
   });
   return sum;

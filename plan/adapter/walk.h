@@ -36,6 +36,7 @@ struct Walk {
 // The convolution whose sums a walk reads, if it does.
 struct SumsOrigin {
   WalkedTensor numbers;  // of the sums in a dense output. Its type is that of the input and the weights
+  long long input_extents[most_walk_axes], input_strides[most_walk_axes];  // the fastest first, then zeros
   long long weight_strides[3];
   Geometry geometry;
 };

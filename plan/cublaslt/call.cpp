@@ -33,6 +33,7 @@ std::string to_text(const Record& record) {
                       {"dtype", name_of(p.dtype)},
                       {"out_dtype", name_of(p.out_dtype)},
                       {"rank", record.rank}};
+  if (p.pitch > 0) json.update({{"pitch", p.pitch}, {"item_stride", p.item_stride}});
   if (record.algorithm) json["algorithm"] = *record.algorithm;
   return json.dump();
 }
@@ -44,7 +45,9 @@ Record from_json(const nlohmann::json& json) {
                             .columns = json.at("columns"),
                             .channels_first = json.at("channels_first"),
                             .dtype = named_field<Arithmetic>(json, "dtype"),
-                            .out_dtype = stored_as(named_field<Arithmetic>(json, "out_dtype"))},
+                            .out_dtype = stored_as(named_field<Arithmetic>(json, "out_dtype")),
+                            .pitch = json.value("pitch", int64_t{0}),
+                            .item_stride = json.value("item_stride", int64_t{0})},
                 .rank = json.at("rank")};
   if (json.contains("algorithm")) record.algorithm = json.at("algorithm").get<AlgorithmWords>();
   return record;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -54,9 +55,10 @@ std::shared_ptr<cublasLtMatmulDescOpaque_t> make_operation(const Product& produc
 
 // `inner` is the extent that is contiguous in memory.
 std::shared_ptr<cublasLtMatrixLayoutOpaque_t> make_layout(DType type, int64_t inner, int64_t outer,
-                                                          int64_t items, int64_t item_stride) {
+                                                          int64_t items, int64_t item_stride,
+                                                          int64_t pitch = 0) {
   cublasLtMatrixLayout_t layout = nullptr;
-  CUBLASLT_CALL(cublasLtMatrixLayoutCreate, &layout, data_type(type), inner, outer, inner);
+  CUBLASLT_CALL(cublasLtMatrixLayoutCreate, &layout, data_type(type), inner, outer, std::max(pitch, inner));
   std::shared_ptr<cublasLtMatrixLayoutOpaque_t> owner(layout, CUBLASLT_FUNCTION(cublasLtMatrixLayoutDestroy));
   const auto set = [&](cublasLtMatrixLayoutAttribute_t attribute, auto value) {
     CUBLASLT_CALL(cublasLtMatrixLayoutSetAttribute, layout, attribute, &value, sizeof value);
@@ -104,7 +106,8 @@ Matmul::Matmul(const Product& p, const Device& device)
       operation_(make_operation(p)),
       weights_(make_layout(stored_as(p.dtype), p.channels, p.columns, p.items, 0)),
       input_(make_layout(stored_as(p.dtype), p.channels_first ? p.pixels : p.channels,
-                         p.channels_first ? p.channels : p.pixels, p.items, p.pixels * p.channels)),
+                         p.channels_first ? p.channels : p.pixels, p.items,
+                         p.pitch > 0 ? p.item_stride : p.pixels * p.channels, p.pitch)),
       output_(make_layout(p.out_dtype, p.columns, p.pixels, p.items, p.pixels * p.columns)) {}
 
 std::vector<cublasLtMatmulAlgo_t> Matmul::algorithms() const {

@@ -19,6 +19,8 @@ struct Product {
   bool channels_first = false;  // the input is [item, channel, pixel] instead
   Arithmetic dtype = Arithmetic::f32;
   DType out_dtype = DType::f32;
+  // Of an input with gaps, in elements: from one pixel to the next, or with `channels_first` one channel.
+  int64_t pitch = 0, item_stride = 0;
 };
 
 const SharedLibrary& library();

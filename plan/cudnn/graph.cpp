@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <span>
 
 #include "base/error.h"
 #include "ops/spec.h"
@@ -13,8 +14,6 @@ namespace {
 constexpr int64_t input_id = 1, weights_id = 2, output_id = 3;
 constexpr int64_t operand_id(StepKey key) { return output_id + 1 + static_cast<int>(key); }
 constexpr int64_t first_virtual_id = operand_id(StepKey::end);
-
-constexpr int64_t tensor_alignment = 16;  // a Plan's default, and enough for every engine
 
 using Dims = std::vector<int64_t>;
 
@@ -51,20 +50,30 @@ Dims dense_strides(const Dims& dims, bool channels_last) {
   return strides;
 }
 
-Descriptor tensor(int64_t id, DType type, const Dims& dims, bool channels_last) {
+// `given` is the caller's tensor, if it can be a view.
+Descriptor tensor(int64_t id, DType type, const Dims& dims, bool channels_last,
+                  const Tensor* given = nullptr) {
+  Dims strides = dense_strides(dims, channels_last);
+  if (given != nullptr && !given->is_dense()) {
+    strides = {given->stride(Dim::n), given->stride(Dim::channel)};
+    for (const Dim dim : std::span(spatial_dims).last(dims.size() - 2)) strides.push_back(given->stride(dim));
+  }
+  const int64_t alignment = given != nullptr ? given->view.alignment : widest_vector_bytes;
   return Descriptor(CUDNN_BACKEND_TENSOR_DESCRIPTOR)
       .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
       .set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(type))
       .set(CUDNN_ATTR_TENSOR_DIMENSIONS, dims)
-      .set(CUDNN_ATTR_TENSOR_STRIDES, dense_strides(dims, channels_last))
-      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, tensor_alignment)
+      .set(CUDNN_ATTR_TENSOR_STRIDES, strides)
+      .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, alignment)
       .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, id >= first_virtual_id)
       .finalize("describe a tensor");
 }
 
-Descriptor like_output(const Convolution& convolution, int64_t id, DType type) {
+Descriptor like_output(const Convolution& convolution, int64_t id, DType type,
+                       const Tensor* given = nullptr) {
   const Problem& p = convolution.problem;
-  return tensor(id, type, per_axis(p, &Axis::out, {p.n, p.k}), convolution.output_layout != Layout::nchw);
+  return tensor(id, type, per_axis(p, &Axis::out, {p.n, p.k}), convolution.output_layout != Layout::nchw,
+                given);
 }
 
 Descriptor per_channel(const Convolution& convolution, int64_t id, DType type) {
@@ -91,7 +100,7 @@ Descriptor geometry(const Problem& p) {
 Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
   const Problem& p = convolution.problem;
   const Descriptor input = tensor(input_id, p.input().type, per_axis(p, &Axis::in, {p.n, p.c}),
-                                  convolution.input_layout != Layout::nchw);
+                                  convolution.input_layout != Layout::nchw, &p.input());
   const Dims shape = weight_shape(p);
   const Descriptor weights =
       tensor(weights_id, p.input().type, per_axis(p, &Axis::filter, {shape[0], shape[1]}),
@@ -166,8 +175,10 @@ Descriptor apply(const Convolution& convolution, const StageStep& step, const De
   if (const Tensor* operand = convolution.problem.operand_of(step.key)) {
     const bool rounded = convolution.rounded_bias && step.key == StepKey::bias;
     const DType type = rounded ? convolution.problem.output().type : operand->type;
-    const auto describe = operand->like == Like::output ? like_output : per_channel;
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, describe(convolution, operand_id(step.key), type));
+    const int64_t id = operand_id(step.key);
+    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operand->like == Like::output
+                                                            ? like_output(convolution, id, type, operand)
+                                                            : per_channel(convolution, id, type));
   }
   return operation.finalize("apply the epilogue");
 }
@@ -199,7 +210,8 @@ Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
   for (int64_t i = 0; i < std::ssize(steps); ++i) {
     values.push_back(like_output(convolution, first_virtual_id + i, DType::f32));
   }
-  values.push_back(like_output(convolution, output_id, convolution.problem.output().type));
+  const Tensor& output = convolution.problem.output();
+  values.push_back(like_output(convolution, output_id, output.type, &output));
 
   std::vector<Descriptor> operations{convolve(convolution, values[0])};
   for (std::size_t i = 0; i < steps.size(); ++i)

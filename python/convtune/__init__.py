@@ -17,6 +17,7 @@ from convtune._core import (
     OutOfMemory,
     PackedWeights,
     Workspace,
+    spec_for,
 )
 
 # The functions for PyTorch are left out, so that `from convtune import *` does not need it.
@@ -34,6 +35,7 @@ __all__ = [
     "Result",
     "Workspace",
     "query",
+    "spec_for",
     "tune",
 ]
 __version__ = _core.version

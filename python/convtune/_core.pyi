@@ -135,6 +135,9 @@ class Dispatcher:
     def write_misses(self, path: StrPath) -> None:
         """Writes them as a workload file for `tune`."""
 
+def spec_for(spec: str, **arrays: Array) -> str:
+    """Returns the spec with the strides and alignments of these arrays, each named as for `Handle.run`."""
+
 # What convtune.pytorch runs its layers on; see python/layers/. Forms and tensors come as Any.
 
 @final

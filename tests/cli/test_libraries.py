@@ -65,3 +65,16 @@ def test_a_bias_rounded_to_f16_is_only_a_baseline(convtune):
 def test_gemm_reduce_is_right_with_every_reduce_variant(convtune, spec):
     configs = verified_configs(convtune, spec, "gemm_reduce", 12)
     assert len({config["reduce"] for config in configs}) == 3
+
+
+@pytest.mark.parametrize(
+    "spec",
+    [
+        "conv n=2 c=64 in=14x14 k=32 filter=3 pad=1 dtype=f16 in_strides=96x1 out_strides=96x1 bias=1",
+        "deconv n=2 c=8 in=9x7 k=5 filter=4 stride=2 layout=nchw in_strides=800x64x7x1 out_strides=24x1",
+    ],
+)
+def test_the_libraries_take_views(convtune, spec):
+    configs = verified_configs(convtune, spec, "cudnn", 90)
+    assert {config.get("copies", 0) for config in configs} == {0, 1}
+    assert verified_configs(convtune, spec, "gemm_reduce", 3)

@@ -94,6 +94,37 @@ def test_each_operand_reaches_its_place(dispatcher, xp):
         run_plain(xp, handle, X, packed, **operands | {"slopes": None})
 
 
+def test_a_block_reads_and_writes_slices_of_one_array(device, xp, tmp_path):
+    values, weights = integers((3, 6, 7, 9)), integers((4, 3, 1, 1))
+    whole = xp.asarray(values.copy())
+
+    def slices(array, n):
+        return {"input": array[:n, 1:, :6, 1:4], "output": array[:n, 1:, :6, 4:8]}
+
+    def spec(n, **arrays):
+        return convtune.spec_for(f"conv n={n} c=3 in=5x6 k=4", **slices(whole, n) | arrays)
+
+    assert "in_strides=378x63x9x1" in spec(2)
+    channels_second = whole.transpose(0, 3, 1, 2)[:2, 1:4, 1:, :6]
+    assert spec(2, input=channels_second) == spec(2)
+    assert convtune.spec_for(PLAIN, input=xp.asarray(X)) == PLAIN
+    convtune.tune(spec(2), db=tmp_path / "views.db", device=device, variant="naive", max_candidates=1)
+    dispatcher = convtune.Dispatcher(tmp_path / "views.db", device=device, variant="naive")
+
+    for n, match in ((2, "winner"), (3, "other_size")):
+        handle = dispatcher.resolve(spec(n))
+        assert handle.choice.match == match
+        handle.run(**slices(whole, n), weights=handle.pack(xp.asarray(weights)))
+        slices(values, n)["output"][...] = convolve(slices(values, n)["input"], weights)
+        assert whole.tolist() == values.tolist()
+    with pytest.raises(convtune.InputError, match=r"output .* overlaps input"):
+        handle.run(whole[:, 1:, :6, 5:8], whole[:, 1:, :6, 4:8], handle.pack(xp.asarray(weights)))
+    with pytest.raises(convtune.InputError, match="overlaps itself"):
+        spec(2, output=xp.broadcast_to(whole[:1, 1:, :6, 4:8], (2, 5, 6, 4)))
+    with pytest.raises(convtune.InputError, match="no tensor of that name"):
+        spec(2, residual=whole)
+
+
 def test_a_layer_without_weights_takes_none(dispatcher, xp):
     handle = dispatcher.resolve(REDUCE)
     x = np.float32([1, 2, 10, 20, 100, 200]).reshape(handle.input_shape)
@@ -150,10 +181,13 @@ UNFIT = {
     r"`output`.*type is int32, not f32": lambda xp, x, y: {"output": y.astype(np.int32)},
     r"`input`.*shape is \(1, 5, 6, 3\), not \(2, 5, 6, 3\)": lambda xp, x, y: {"input": x[:1]},
     r"`output`.*shape is \(\), not": lambda xp, x, y: {"output": xp.zeros((), np.float32)},
-    r"`input`.*not dense": lambda xp, x, y: {"input": xp.zeros((2, 5, 12, 3), np.float32)[:, :, ::2]},
+    r"`input`.*\(180, 36, 6, 1\).*\(90, 18, 3, 1\).*in_strides=6x1'": lambda xp, x, y: {
+        "input": xp.zeros((2, 5, 12, 3), np.float32)[:, :, ::2]
+    },
+    r"`input`.*No spec fits it.*negative": lambda xp, x, y: {"input": x[:, ::-1]},
     r"`input`.*channels are not last": lambda xp, x, y: {"input": xp.zeros((2, 3, 5, 6), np.float32)},
     r"`input`.*this list gives no DLPack array": lambda xp, x, y: {"input": X.tolist()},
-    r"input is aligned to 4 bytes": lambda xp, x, y: {
+    r"input is aligned to 4 bytes.*in_align=4": lambda xp, x, y: {
         "input": xp.zeros(181, np.float32)[1:].reshape(X.shape)
     },
     r"output .* overlaps input": lambda xp, x, y: {"output": x.reshape(-1)[:128].reshape(y.shape)},

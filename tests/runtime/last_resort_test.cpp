@@ -28,6 +28,12 @@ void for_each_weight(const Problem& p, WeightLayout layout, Pair pair) {
   }
 }
 
+std::vector<double> elements_of(const Tensor& tensor, const std::vector<double>& span) {
+  std::vector<double> values(tensor.elements());
+  for (int64_t i = 0; i < tensor.elements(); ++i) values[i] = span[tensor.offset_of(i)];
+  return values;
+}
+
 // Any conv or deconv with random operands, each aligned to `alignment` and no more, and a poisoned output.
 // The seed also picks the type and order of the caller's weights.
 class RandomLayer {
@@ -41,8 +47,8 @@ class RandomLayer {
       const bool is_read = tensor.role != Role::output;
       const std::vector<double> values =
           is_read ? draw(tensor.type, tensor.span(), 1.5 * factor) : std::vector<double>(tensor.span(), NAN);
-      if (is_read) values_[tensor.name] = values;
-      bindings.bind(tensor, place(tensor.type, values));
+      if (is_read) values_[tensor.name] = elements_of(tensor, values);
+      bindings.bind(tensor, place(tensor.type, values, tensor.view.alignment));
     }
 
     weights.dtype = alignment < 4 ? DType::f16 : std::array{DType::f32, DType::f16, DType::bf16}[seed % 3];
@@ -77,9 +83,12 @@ class RandomLayer {
   // `roundings` is how often the sums may have been rounded to a 16-bit output's type.
   testing::AssertionResult is_right(Stream stream, int roundings) const {
     const Problem& p = problem_;
-    const std::vector<double> actual =
-        decode(p.output().type,
-               device_.download(bindings.output, p.output_elements() * size_of(p.output().type), stream));
+    const std::vector<double> span =
+        decode(p.output().type, device_.download(bindings.output, p.output().span_bytes(), stream));
+    const std::vector<double> actual = elements_of(p.output(), span);
+    const auto is_written = [](double value) { return !std::isnan(value); };
+    if (std::ranges::count_if(span, is_written) > std::ssize(actual))
+      return testing::AssertionFailure() << "'" << to_spec(p) << "' writes between its rows";
     const std::vector<Expectation> expected = reference(p, values_);
     const bool narrow_sums = size_of(p.input().type) == 2 && p.output().type == p.input().type;
     const Numerics numerics{.partial_roundoff = narrow_sums ? roundings * unit_roundoff(p.input().type) : 0};
@@ -100,10 +109,11 @@ class RandomLayer {
     return values;
   }
 
-  void* place(DType type, const std::vector<double>& values) {
+  void* place(DType type, const std::vector<double>& values, int64_t most_alignment = 16) {
+    const int64_t offset = std::min(alignment_, most_alignment);
     const std::string bytes = encode(type, values);
     std::byte* address =
-        buffers_.emplace_back(device_.allocate(alignment_ + std::ssize(bytes), 256)).get() + alignment_;
+        buffers_.emplace_back(device_.allocate(offset + std::ssize(bytes), 256)).get() + offset;
     device_.upload(address, bytes, device_.stream());
     return address;
   }
@@ -119,32 +129,37 @@ class RandomLayer {
 // Reads and writes as cuDNN would.
 void call_the_reference(const BareCall& call, const Routing& routing, const Bindings& bindings) {
   const Problem& p = call.problem;
-  const auto address = [&](const BufferRef& ref, const void* callers) {
-    char* start =
-        static_cast<char*>(ref.slot == Slot::workspace ? bindings.workspace : const_cast<void*>(callers));
+  const auto address = [&](const BufferRef& ref, const Tensor& tensor) {
+    char* start = static_cast<char*>(
+        ref.slot == Slot::workspace ? bindings.workspace : const_cast<void*>(bindings.address_of(tensor)));
     start += *ref.offset_bytes.constant();
-    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(start) % 16, 0);
+    EXPECT_EQ(reinterpret_cast<std::uintptr_t>(start) % tensor.view.alignment, 0);
     return start;
   };
-  const auto read = [&](const char* data, int64_t count) {
-    return decode(p.input().type, {data, static_cast<std::size_t>(count * size_of(p.input().type))});
+  const auto read = [&](const BufferRef& ref, const Tensor& tensor) {
+    return elements_of(
+        tensor, decode(tensor.type, {address(ref, tensor), static_cast<std::size_t>(tensor.span_bytes())}));
   };
-  HostOperands operands{{"input", read(address(routing.input, bindings.input), p.input_elements())}};
-  const std::vector<double> packed = operands["weights"] =
-      read(address(routing.weights, bindings.packed_weights), p.weight_elements());
+  HostOperands operands{{"input", read(routing.input, p.input())}};
+  const std::vector<double> packed = operands["weights"] = read(routing.weights, *p.find("weights"));
   for_each_weight(p, call.weight_layout, [&](int64_t i, int64_t at) { operands["weights"][i] = packed[at]; });
   std::vector<double> sums;
   for (const Expectation& sum : reference(p, operands)) sums.push_back(sum.value);
   const std::string bytes = encode(p.output().type, sums);
-  bytes.copy(address(routing.output, bindings.output), bytes.size());
+  const int64_t size = size_of(p.output().type);
+  char* const output = address(routing.output, p.output());
+  for (int64_t i = 0; i < std::ssize(sums); ++i)
+    bytes.copy(output + p.output().offset_of(i) * size, size, i * size);
 }
 
+// Every third has views.
 std::vector<Problem> random_convolutions(int count, double most_work) {
   test::RandomProblems random(6, most_work);
   std::vector<Problem> problems;
   while (std::ssize(problems) < count) {
     const Problem p = random.next();
-    if (!cudnn::obstacle(bare_convolution(p, Layout::nhwc))) problems.push_back(p);
+    if (!cudnn::obstacle(bare_convolution(p, Layout::nhwc)))
+      problems.push_back(problems.size() % 3 == 2 ? random.with_views(p, problems.size() % 4 == 0) : p);
   }
   return problems;
 }
@@ -161,6 +176,8 @@ std::vector<Problem> unusual_convolutions() {
            "deconv c=16 k=8 groups=8 in=3x4x4 filter=2 stride=2 out_dtype=f16 out_layout=nchw residual=1",
            "conv c=8 k=8 in=8 dtype=f16",
            "conv c=1 k=1 in=1 bias=1",
+           "conv n=2 c=16 k=8 in=4x4 dtype=f16 in_strides=24x1 out_strides=160x32x1 residual=1 "
+           "residual_strides=16x1 bias=1",
        }) {
     problems.push_back(parse_spec(spec));
   }
@@ -168,7 +185,9 @@ std::vector<Problem> unusual_convolutions() {
 }
 
 int64_t least_alignment(const Problem& p) {
-  return p.count(Like::output_channels) > 0 ? 4 : std::max(size_of(p.input().type), size_of(p.output().type));
+  return p.count(Like::output_channels) + p.count(Like::input_channels) > 0
+             ? 4
+             : std::max(size_of(p.input().type), size_of(p.output().type));
 }
 
 class AdaptedCalls : public testing::Test {
@@ -178,7 +197,10 @@ class AdaptedCalls : public testing::Test {
   }
 
   void expect_right(const Problem& p, Layout layout, int64_t alignment, double gain = 1) {
-    const BareCall call = bare_call(p, layout);
+    expect_right(p, bare_call(p, layout), alignment, gain);
+  }
+
+  void expect_right(const Problem& p, const BareCall& call, int64_t alignment, double gain) {
     const Plan plan = adapted_plan(p, call, static_cast<int>(alignment), device_->info());
     const auto part = [&](auto first, auto last) {
       Plan kernels = plan;
@@ -197,7 +219,7 @@ class AdaptedCalls : public testing::Test {
     before.run(layer.bindings, nullptr);
     call_the_reference(call, std::get<LibraryStep>(*library).routing, layer.bindings);
     after.run(layer.bindings, nullptr);
-    EXPECT_TRUE(layer.is_right(nullptr, p.has_epilogue() ? 1 : 0)) << "through " << name_of(layout);
+    EXPECT_TRUE(layer.is_right(nullptr, p.has_epilogue() ? 1 : 0)) << "through " << to_spec(call.problem);
   }
 
  private:
@@ -227,6 +249,16 @@ TEST_F(AdaptedCalls, DoNotOverflowWhereTheResultDoesNot) {
     for (const Layout layout : {Layout::nhwc, Layout::nchw})
       expect_right(parse_spec(spec), layout, 16, overflowing_gain);
   }
+}
+
+TEST_F(AdaptedCalls, FinishInPlaceWhereTheCallTakesTheViews) {
+  const Problem p =
+      parse_spec(std::string(overflowing_specs[0]) + " in_strides=200x20x1 in_align=8 out_strides=40x1");
+  BareCall call{p, WeightLayout::krsc};
+  call.problem.after = {};
+  call.problem = canonical(call.problem);
+  EXPECT_EQ(adapted_plan(p, call, 16, host_device_info()).workspace_bytes.constant(), 0);
+  expect_right(p, call, 16, overflowing_gain);
 }
 
 TEST_F(AdaptedCalls, MatchTheReferenceOnUnusualLayers) {

@@ -142,6 +142,19 @@ TEST_F(LibraryPlan, OnlyABareConvolutionCountsAsTheBaseline) {
   EXPECT_EQ(plan.bare_steps, 0);
 }
 
+TEST_F(LibraryPlan, CudnnGetsViewsOrCopiesOfThem) {
+  const char* spec = "conv c=4 in=8 k=4 dtype=f16 in_strides=12x1 out_strides=8x1";
+  make("cudnn", spec, parse_config("fused=0,engine=0"));
+  ASSERT_EQ(plan.steps.size(), 1U);
+  EXPECT_NE(std::get<LibraryStep>(plan.steps[0]).record.find("out_strides=8x1"), std::string::npos);
+
+  make("cudnn", spec, parse_config("copies=1,fused=0,engine=0"));
+  ASSERT_EQ(plan.steps.size(), 3U);
+  EXPECT_EQ(std::get<LibraryStep>(plan.steps[1]).record.find("strides"), std::string::npos);
+  EXPECT_EQ(plan.bare_steps, 2);
+  EXPECT_NO_THROW(without_library_call());
+}
+
 TEST_F(LibraryPlan, TheRoundedBiasStartsCudnnsWorkspace) {
   const Config config = parse_config("fused=1,round_bias=1,engine=0");
   make("cudnn", "conv c=4 in=8 k=300 dtype=bf16 bias=1 act=relu", config);
@@ -270,6 +283,7 @@ TEST(LibraryVariants, SayWhyTheyRefuse) {
   refuses("cudnn", "conv c=4 in=8 k=4 pad=0:-1", "negative pad");
   refuses("cudnn", "deconv c=4 in=8 k=4 stride=2 out_pad=2", "out_pad");
   refuses("cudnn", "conv c=4 in=8 k=4 groups=2 layout=gnhwc", "nhwc or nchw");
+  refuses("gemm_reduce", "conv c=4 in=8x8 k=4 in_strides=40x4x1", "evenly spaced");
   refuses("gemm_reduce", "conv c=4 in=8 k=4 groups=2", "groups=1");
   refuses("gemm_reduce", "conv n=64 c=4 in=512x512 k=64 filter=3", "36 GiB");
 }

@@ -3,6 +3,7 @@
 #include <set>
 
 #include "ops/spec.h"
+#include "plan/adapter/adapter.h"
 #include "plan/cudnn/convolution.h"
 #include "variants/elementwise/flat_pass.h"
 #include "variants/libraries/finish_geometry.cuh"
@@ -32,6 +33,11 @@ Problem epilogue_alone(const Problem& layer) {
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
   cudnn::Convolution graph{fused ? p : without_epilogue(p), p.input().layout, p.output().layout};
+  if (config.contains("copies") && take_value<int64_t>(config, "copies") != 0) {
+    if (fused) throw BuildError("copies=1 needs fused=0");
+    graph.problem.input().view = graph.problem.output().view = {};
+    graph.problem = canonical(graph.problem);
+  }
   if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
   graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
@@ -67,24 +73,29 @@ bool may_round_bias(const Problem& p) {
 // engines add up to what the tuner builds at once.
 std::vector<Question> questions(const Problem& p) {
   constexpr Quota main{.engines = INT_MAX, .precompiled = 32, .compiled = 5};
+  constexpr Quota strided{.engines = INT_MAX, .precompiled = 12, .compiled = 3};
   constexpr Quota fusion{.engines = 4, .precompiled = 6, .compiled = 3};
   constexpr Quota side{.engines = 4, .precompiled = 6, .compiled = 0};
   const ConfigValue no = int64_t{0};
   const ConfigValue yes = int64_t{1};
 
-  std::vector<Question> list{{{{"fused", no}}, main}};
+  // Many engines need dense tensors, so they get copies of views. The others are asked about the views too.
+  Config dense{{"fused", no}};
+  if (p.input().is_view() || p.output().is_view()) dense["copies"] = yes;
+  std::vector<Question> list{{dense, main}};
+  if (dense.contains("copies")) list.push_back({{{"fused", no}}, strided});
   if (p.has_epilogue() && cudnn::can_fuse_epilogue(p)) list.push_back({{{"fused", yes}}, fusion});
   if (may_round_bias(p)) list.push_back({{{"fused", yes}, {"round_bias", yes}}, side});
 
-  Config relabelled{{"fused", no}};
+  Config relabelled = dense;
   if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.input().layout);
   if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.output().layout);
-  if (relabelled.size() > 1) list.push_back({relabelled, side});
+  if (relabelled != dense) list.push_back({relabelled, side});
 
   // Tensor-core engines would otherwise transpose the weights of an nchw layer on every call.
   if (p.input().layout == Layout::nchw && p.arithmetic != Arithmetic::f32 && p.taps() > 1 &&
       weight_shape(p)[1] > 1) {
-    list.push_back({{{"fused", no}, {"weights", "krsc"}}, side});
+    list.emplace_back(Question{dense, side}).graph["weights"] = "krsc";
   }
   return list;
 }
@@ -115,6 +126,8 @@ class Cudnn final : public Variant {
   std::string name() const override { return "cudnn"; }
   std::string summary() const override { return "every engine of cuDNN, fused or followed by our epilogue"; }
 
+  bool takes_views() const override { return true; }
+
   Support applies_to(const Target& target) const override {
     if (const auto obstacle = cudnn::obstacle(target.problem)) return Support::no(*obstacle);
     return library_support(target, cudnn::library);
@@ -125,7 +138,12 @@ class Cudnn final : public Variant {
     Tiers tiers;
     for (const Question& question : questions(target.problem)) {
       Config graph = question.graph;
-      tiers.add(question, cudnn::list_engines(take_graph(target.problem, graph), *device));
+      const cudnn::Convolution convolution = take_graph(target.problem, graph);
+      try {
+        tiers.add(question, cudnn::list_engines(convolution, *device));
+      } catch (const BuildError&) {
+        if (!convolution.problem.has_views()) throw;  // it refuses some strides, such as 0; `copies` remains
+      }
     }
     ConfigList list{tiers.essential, static_cast<int>(tiers.essential.size())};
     list.configs.insert(list.configs.end(), tiers.ranked.begin(), tiers.ranked.end());
@@ -144,11 +162,21 @@ class Cudnn final : public Variant {
 
     PlanBuilder builder = start_library_plan(target, "pack_" + std::string(name_of(graph.weight_layout)));
     if (graph.rounded_bias) round_bias(target.problem, builder);
-    builder.call_library(cudnn::make_step(graph, engine));
-    if (!graph.problem.has_epilogue()) {
-      builder.plan().bare_steps = 1;
-      if (target.problem.has_epilogue()) append_epilogue(target, graph.weight_layout, builder);
+    const Problem& p = target.problem;
+    const LibraryStep call = cudnn::make_step(graph, engine);
+    if (graph.problem.has_epilogue()) {
+      builder.call_library(call);
+      return std::move(builder).finish();
     }
+    if (p.has_views()) {
+      add_adapted_call(builder.plan(), p, {graph.problem, graph.weight_layout, call}, target.device);
+    } else {
+      builder.call_library(call);
+      builder.plan().bare_steps = 1;
+      if (p.has_epilogue()) append_epilogue(target, graph.weight_layout, builder);
+    }
+    if (p.has_epilogue() && size_of(p.output().type) == 2)
+      builder.plan().numerics.partial_roundoff = unit_roundoff(p.output().type);
     return std::move(builder).finish();
   }
 
@@ -181,8 +209,6 @@ class Cudnn final : public Variant {
     builder.use_kernel_file("variants/libraries/finish.cu", pass,
                             FinishGeometry{blocks_per_sm, a_step, b_step, tap_step});
     builder.launch("finish", flat_launch(pass, p.output_elements()));
-    if (size_of(p.output().type) == 2)
-      builder.plan().numerics.partial_roundoff = unit_roundoff(p.output().type);
   }
 };
 

@@ -32,20 +32,26 @@ std::vector<DType> intermediate_types(const Problem& p) {
 
 // With channels last, the items' pixels follow each other, and make one product.
 cublaslt::Product product_of(const Problem& p, DType intermediate) {
-  const bool channels_first = p.input().layout == Layout::nchw && p.c > 1 && p.in_pixels() > 1;
-  return {.items = channels_first ? p.n : 1,
-          .pixels = p.in_pixels() * (channels_first ? 1 : p.n),
+  const Tensor& input = p.input();
+  const bool has_gaps = !input.is_dense();
+  const bool channels_first = input.layout == Layout::nchw && (has_gaps || (p.c > 1 && p.in_pixels() > 1));
+  const bool by_item = channels_first || (has_gaps && !input.is_contiguous(Dim::n, Dim::w));
+  return {.items = by_item ? p.n : 1,
+          .pixels = p.in_pixels() * (by_item ? 1 : p.n),
           .channels = p.c,
           .columns = p.k * p.taps(),
           .channels_first = channels_first,
           .dtype = p.arithmetic,
-          .out_dtype = intermediate};
+          .out_dtype = intermediate,
+          .pitch = has_gaps ? input.stride(channels_first ? Dim::channel : Dim::w) : 0,
+          .item_stride = input.stride(Dim::n)};
 }
 
 Target reduce_target(const Target& layer, DType intermediate) {
   Problem p = layer.problem;
   p.op = p.is_transposed() ? Op::deconv_reduce : Op::conv_reduce;
   p.c = p.k;
+  p.input().view = {};
   p.arithmetic = arithmetic_of(intermediate);
   p.input().layout = p.output().layout = p.output().layout == Layout::nchw ? Layout::nchw : Layout::nhwc;
   return {canonical(p), layer.device};
@@ -82,11 +88,16 @@ class GemmReduce final : public Variant {
     return "a cuBLASLt product over the channels, then a reduce variant";
   }
 
+  bool takes_views() const override { return true; }
+
   Support applies_to(const Target& target) const override {
     const Problem& p = target.problem;
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
     if (p.groups != 1) return Support::no("needs groups=1: it makes one product of all channels");
     if (!p.has_plain_input()) return Support::no("has no add or in_act");
+    if (p.input().view.alignment < widest_vector_bytes || p.input().may_overlap() ||
+        !p.input().is_contiguous(Dim::d, Dim::w))
+      return Support::no("needs an input that is a matrix: aligned, and with evenly spaced pixels");
     if (intermediate_types(p).empty()) {
       const DType smallest = p.input().type == DType::bf16 ? DType::bf16 : DType::f32;
       return Support::no(fmt::format("its product would take {:.3g} GiB, and the limit is {} GiB",
