@@ -108,19 +108,24 @@ INLINE float sum_in_f32(const SumsOrigin& origin, const KernelArgs& args, i64 nu
   return sum;
 }
 
-// A library's sum that is not finite may have overflowed its 16 bits, or have met an Inf beside its taps.
 template <int N>
-INLINE void mend(const SumsOrigin& origin, const KernelArgs& args, const Place& place, Values<N>& sums) {
-  u32 unsound = 0;  // a bit for each
-  UNROLL
-  for (int i = 0; i < N; ++i) unsound |= u32{sums.at[i] * 0.0f != 0.0f} << i;
+INLINE void finish(const Walk& walk, const KernelArgs& args, const Place& place, Values<N> values) {
   NO_UNROLL
-  for (int own = 0; unsound >> own != 0; ++own) {
-    if ((unsound >> own & 1) == 0) continue;
-    const float sum =
-        sum_in_f32(origin, args, place.offset_in(origin.numbers) + own * origin.numbers.strides[0]);
-    sums.each([&](float z, int i) { return i == own ? sum : z; });
-  }
+  for (int i = 0; i < walk.step_count; ++i) take_step(walk.steps[i], args, place, values);
+  if (walk.value_type != walk.destination.type)
+    values.each([&](float z, int) { return rounded_to(walk.value_type, z); });
+  const i64 offset = place.offset_in(walk.destination);
+  with_type(walk.destination.type, [&]<class T>(T) {
+    store_global(static_cast<T*>(args.output) + offset, Vector<T, N>::from(values.at));
+  });
+}
+
+template <int N>
+INLINE bool are_finite(const Values<N>& values) {
+  float zero = 0;
+  UNROLL
+  for (const float value : values.at) zero = fmaf(value, 0.0f, zero);
+  return zero == 0;
 }
 
 template <int N>
@@ -128,20 +133,23 @@ INLINE void adapt(const void* source, const KernelArgs& args, const Walk& walk, 
   const i64 leap = i64{gridDim.x} * adapter_threads * N;
   wait_for_earlier_kernels();
   NO_UNROLL
-  for (i64 number = (i64{blockIdx.x} * adapter_threads + threadIdx.x) * N; number < walk.count;
-       number += leap) {
-    if (number + leap >= walk.count) let_next_kernel_start();
-    const Place place(walk, number);
-    Values<N> values = load_values<N>(source, walk.source, place);
-    if (origin.numbers.exists) mend(origin, args, place, values);
+  for (i64 first = (i64{blockIdx.x} * adapter_threads + threadIdx.x) * N; first < walk.count; first += leap) {
+    if (first + leap >= walk.count) let_next_kernel_start();
+    const Place place(walk, first);
+    const Values<N> values = load_values<N>(source, walk.source, place);
+    if (!origin.numbers.exists || are_finite(values)) {
+      finish(walk, args, place, values);
+      continue;
+    }
+    // A library's sum that is not finite may have overflowed its 16 bits, or have met an Inf beside its taps.
+    // This path starts afresh, so that the usual one keeps nothing in registers for it.
     NO_UNROLL
-    for (int i = 0; i < walk.step_count; ++i) take_step(walk.steps[i], args, place, values);
-    if (walk.value_type != walk.destination.type)
-      values.each([&](float z, int) { return rounded_to(walk.value_type, z); });
-    with_type(walk.destination.type, [&]<class T>(T) {
-      store_global(static_cast<T*>(args.output) + place.offset_in(walk.destination),
-                   Vector<T, N>::from(values.at));
-    });
+    for (i64 number = first; number < first + N; ++number) {
+      const Place own(walk, number);
+      Values<1> sum = load_values<1>(source, walk.source, own);
+      if (!are_finite(sum)) sum.at[0] = sum_in_f32(origin, args, own.offset_in(origin.numbers));
+      finish(walk, args, Place(walk, kept(number)), sum);
+    }
   }
 }
 
