@@ -2,6 +2,7 @@
 // device cannot see a load that a GPU's compiler has moved, nor one through a bare pointer.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <map>
@@ -92,6 +93,18 @@ class MachineCode : public testing::Test {
     return Listing(result.output);
   }
 
+  void expect_waits_first(const Variant& variant, const Target& target, const Config& config) const {
+    Plan plan = variant.plan(target, config);
+    compile_modules(plan, builtin_kernel_files());
+    for (const Step& each : plan.steps) {
+      const auto* step = std::get_if<KernelStep>(&each);
+      if (step == nullptr) continue;
+      SCOPED_TRACE(step->entry + " " + to_text(config) + " for " + to_spec(target.problem));
+      EXPECT_TRUE(step->overlaps);
+      EXPECT_EQ(disassemble(plan.modules.at(step->module).binary).fault(step->entry), "");
+    }
+  }
+
   const DeviceInfo hopper = typical_device_info(90);
 
  private:
@@ -112,6 +125,14 @@ TEST_F(MachineCode, ShowsAnEarlyAccessAndAMissingWait) {
   EXPECT_EQ(listing.fault("idle"), "no wait");
 }
 
+TEST_F(MachineCode, OfTheKernelsAroundLibraryCallsWaitsFirst) {
+  const std::string layer = "conv c=8 in=8x8 k=8 filter=3 dtype=f16 bias=1";
+  for (const auto& [spec, config] : {std::pair(layer, "fused=0,engine=0"),
+                                     {layer, "fused=1,round_bias=1,engine=0"},
+                                     {layer + " in_strides=16x1", "fused=0,engine=0"}})
+    expect_waits_first(find_variant("cudnn"), {parse_spec(spec), hopper}, parse_config(config));
+}
+
 TEST_F(MachineCode, OfEveryVariantWaitsFirst) {
   const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
   RandomProblems problems(16, 1e6);
@@ -124,14 +145,7 @@ TEST_F(MachineCode, OfEveryVariantWaitsFirst) {
       if (configs.empty()) continue;
       --left;
       const Config& config = configs[problems.between(0, std::min<int64_t>(std::ssize(configs), 30) - 1)];
-      Plan plan = variant->plan(target, config);
-      for (const auto& each : plan.steps) {
-        const auto& step = std::get<KernelStep>(each);
-        if (!step.overlaps) continue;
-        compile_modules(plan, builtin_kernel_files());
-        EXPECT_EQ(disassemble(plan.modules.at(step.module).binary).fault(step.entry), "")
-            << step.entry << " " << to_text(config) << " for " << to_spec(target.problem);
-      }
+      expect_waits_first(*variant, target, config);
     }
   }
 }
