@@ -175,6 +175,7 @@ std::vector<Problem> unusual_convolutions() {
            "deconv n=2 c=8 k=16 in=8 filter=4 stride=2 pad=1 dtype=f16 out_dtype=bf16 in_act=prelu:0.1",
            "deconv c=16 k=8 groups=8 in=3x4x4 filter=2 stride=2 out_dtype=f16 out_layout=nchw residual=1",
            "conv c=8 k=8 in=8 dtype=f16",
+           "conv n=2 c=16 k=8 groups=2 in=8 filter=3 dtype=f16 in_act=snake act=snake",
            "conv c=1 k=1 in=1 bias=1",
            "conv n=2 c=16 k=8 in=4x4 dtype=f16 in_strides=24x1 out_strides=160x32x1 residual=1 "
            "residual_strides=16x1 bias=1",

@@ -146,6 +146,24 @@ TEST_P(Packing, MoreLayersThanOneLaunchHoldsGetTheirOwnVectors) {
       InputError);
 }
 
+TEST_P(Packing, AnActivationGetsItsVectorByNameOnEitherSide) {
+  const Handle handle = load("naive", "conv c=2 in=1 k=1 in_act=snake act=snake");
+  const auto map = map_of(handle, DType::f16, WeightLayout::kcrs);
+  const PackedBatch batch({{map,
+                            {{.type = DType::f16, .per_channel = true, .tensor = "in_alpha"},
+                             {.number = 2, .tensor = "alpha"}}}});
+  const Buffer weights = upload(DType::f16, {1, 2}), in_alpha = upload(DType::f16, {0.5, 3});
+  const Buffer input = upload(DType::f32, {1, 1}), output = device->allocate(4),
+               arena = device->allocate(batch.arena_bytes(), 256);
+  batch.pack(std::array<const void*, 2>{weights.get(), in_alpha.get()}, arena.get(), device->stream());
+  batch.run(0, handle, weights.get(), arena.get(), {.input = input.get(), .output = output.get()},
+            device->stream());
+  const auto snake = [](double z, double alpha) { return z + std::pow(std::sin(alpha * z), 2) / alpha; };
+  EXPECT_NEAR(decode(DType::f32, device->download(output.get(), 4, device->stream()))[0],
+              snake(snake(1, 0.5) + 2 * snake(1, 3), 2), 1e-5);
+  EXPECT_THROW(PackedBatch({{map, {{.tensor = "slopes"}}}}), InputError);
+}
+
 INSTANTIATE_ON_EACH_DEVICE(Packing);
 
 }  // namespace
