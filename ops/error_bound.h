@@ -86,11 +86,11 @@ inline double output_rounding_error(DType type, double y) {
 }
 
 inline Expectation expect_of_non_finite(const BoundRules& rules, const ExactEpilogue& with, double y) {
-  if (with.z != with.z) return {with.z, 0, Expectation::nan_is_right_too};
+  const double z = with.z;
+  if (z != z) return {z, 0, Expectation::nan_is_right_too};
   // Its limit is then either 0 or z.
-  if (is_indeterminate(with.act, with.parameter, with.z))
-    return {with.z < 0 && traits_of(with.act).vanishes_below ? 0 : with.z, 0x1p-22f,
-            Expectation::nan_is_right_too};
+  if (is_indeterminate(with.act, with.parameter, z))
+    return {z < 0 && traits_of(with.act).vanishes_below ? 0 : z, 0x1p-22f, Expectation::nan_is_right_too};
   return {y, is_finite(y) ? static_cast<float>(activation_error(rules, with, 0, y)) : 0, 0};
 }
 
