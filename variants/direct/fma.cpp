@@ -66,8 +66,7 @@ class DirectFma final : public KernelVariant<FmaParams> {
   }
 
   void describe(const Target& target, const FmaParams& params, PlanBuilder& builder) const override {
-    const FmaShape s =
-        fma_shape(target, params).value();  // NOLINT(bugprone-unchecked-optional-access): legal
+    const FmaShape s = fma_shape(target, params).value();
     builder.use_kernel_file<FmaGeometry>("variants/direct/fma.cu", s);
     builder.pack_weights("direct_fma_pack", 4 * s.bank_blocks() * s.block_weights);
 

@@ -1,7 +1,7 @@
 // Where a tile lies in the tensors, and which of its inputs and outputs exist there.
 #pragma once
 
-#include "variants/common/layer.cuh"
+#include "variants/common/input.cuh"
 #include "variants/depthwise/common/axis_tile.cuh"
 #include "variants/depthwise/common/unrolled.cuh"
 
@@ -12,6 +12,15 @@ inline constexpr AxisTile depth = FROM_HOST(AxisTiles).depth, height = FROM_HOST
 constexpr int multiplier = layer::k_per_group;
 constexpr bool changes_layout = layer::layout != layer::out_layout;
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
+
+// The arguments with their tensors advanced to a tile, so that offsets within it become immediates.
+INLINE KernelArgs advanced(KernelArgs args, InOffset input, OutOffset output) {
+  args.input = input_of(args) + offset_in(input);
+  args.add = static_cast<const In*>(args.add) + offset_in_operand<StepKey::add>(input);
+  args.output = static_cast<Out*>(args.output) + offset_in(output);
+  args.residual = static_cast<const Out*>(args.residual) + offset_in_operand<StepKey::residual>(output);
+  return args;
+}
 
 struct Tensors {
   Sizes size;

@@ -13,14 +13,7 @@ constexpr int most_instructions = 2300;
 constexpr int most_band_registers = 170;
 
 struct Params {
-  int channels = 0;
-  int warp_channels = 0;
-  int vector = 0;
-  int planes = 0;
-  int rows = 0;
-  int columns = 0;
-  int step_rows = 0;
-  int stages = 0;
+  int channels, warp_channels, vector, planes, rows, columns, step_rows, stages;
 };
 
 Int count_quads(const AxisTile& width) { return width.input(3, width.filter - 1) / 4 + 1; }
@@ -213,15 +206,14 @@ class Pairs : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
-    auto geometry = lay_out(target, params);
-    if (!geometry) throw BuildError(name() + " has no such tile");
-    geometry->blocks_per_sm = resident_blocks(target.device, cost_of(problem, params, *geometry));
-    builder.use_kernel_file("variants/depthwise/pairs/pairs.cu", geometry->axes, *geometry);
+    PairsGeometry geometry = lay_out(target, params).value();
+    geometry.blocks_per_sm = resident_blocks(target.device, cost_of(problem, params, geometry));
+    builder.use_kernel_file("variants/depthwise/pairs/pairs.cu", geometry.axes, geometry);
     builder.pack_weights("depthwise_pack_pairs", round_up(problem.c, params.channels) * problem.taps() * 2);
-    builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, *geometry, builder.extents().n,
-                                                              builder.extents().out),
+    const Extents& e = builder.extents();
+    builder.launch("depthwise_pairs", {.blocks = count_blocks(problem, params, geometry, e.n, e.out),
                                        .threads = count_threads(params),
-                                       .shared_bytes = geometry->shared_bytes,
+                                       .shared_bytes = geometry.shared_bytes,
                                        .overlaps = true});
   }
 };

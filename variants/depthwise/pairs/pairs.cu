@@ -187,14 +187,14 @@ INLINE void repair_warp_tile(const KernelArgs& args) {
 KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
   constexpr int head_start = config::stages < steps ? config::stages - 1 : steps;
   const Block block = place_block(Tensors(args).with_batch_as_rows(), blockIdx.x);
-  const InputCopier input(args, block);
+  const InputRoutes inputs = input_routes(args, block);
   wait_for_earlier_kernels();  // the rest of the set-up hides behind the first copies
   UNROLL
-  for (int step = 0; step < head_start; ++step) input.start(step);
+  for (int step = 0; step < head_start; ++step) start_loading(block, inputs, step);
   WarpTile tile(args, block, threadIdx.x / warp_size * warp_channels);
   clear_side_padding();
   if (threadIdx.x == 0) shared().alarm = 0;
-  const OutputCopier output(args, block);
+  const OutputRoutes outputs = output_routes(args, block);
 
   UNROLL
   for (int row = 0; row < height.inputs(); ++row) {
@@ -203,8 +203,8 @@ KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
       const int step = (row - geometry.first_row) / config::step_rows;
       wait_copies<head_start - 1>();
       __syncthreads();
-      input.start(step + head_start);
-      if constexpr (!planar_output) output.flush(step - 1);
+      start_loading(block, inputs, step + head_start);
+      flush(block, outputs, step - 1);
     }
     tile.next_row();
     if (is_staged) tile.multiply(row);
@@ -216,7 +216,7 @@ KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
   }
   __syncthreads();
   const bool alarmed = shared().alarm != 0;
-  if constexpr (!planar_output) output.flush(steps - 1);
+  flush(block, outputs, steps - 1);
   if (!alarmed) return;
   __syncthreads();
   repair_warp_tile(args);

@@ -10,7 +10,7 @@
 KERNEL(depthwise_row, config::threads, 1) {
   const Tensors tensors = Tensors(args).with_batch_as_rows();
   UIndex id = UIndex{blockIdx.x} * config::threads + threadIdx.x;
-  if constexpr (changes_layout) return compute_with_layout_change(args, tensors, id);
+  if constexpr (changes_layout) return compute_across_channels(args, tensors, id);
   Dims tile;
   Index channel;
   tile.w = take(id, width.tiles(tensors.size.out.w));

@@ -8,14 +8,6 @@
 #include "variants/depthwise/register_tile/unstaged.cuh"
 
 KERNEL(depthwise_slide, config::threads, 1) {
-  const Tensors tensors = Tensors(args).with_batch_as_rows();
-  UIndex id = UIndex{blockIdx.x} * config::threads + threadIdx.x;
-  if constexpr (changes_layout) return compute_with_layout_change(args, tensors, id);
-  const Index channel = take(id, layer::k / channels) * channels;
-  Dims tile;
-  tile.w = take(id, width.tiles(tensors.size.out.w));
-  tile.d = take(id, depth.tiles(tensors.size.out.d));
-  tile.h = take(id, height.tiles(tensors.size.out.h));
-  if (id >= tensors.size.n) return;
-  compute_tile(args, Place(tensors, id, channel, tile));
+  const UIndex id = UIndex{blockIdx.x} * config::threads + threadIdx.x;
+  compute_across_channels(args, Tensors(args).with_batch_as_rows(), id);
 }

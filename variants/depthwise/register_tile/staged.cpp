@@ -1,7 +1,6 @@
 #include <memory>
 
 #include "variants/common/element_order.h"
-#include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.h"
 
 namespace convtune {
@@ -9,9 +8,7 @@ namespace depthwise {
 namespace {
 
 struct Params : TileShape {
-  int threads = 0;
-  int steps = 0;
-  int stages = 0;
+  int threads = 0, steps = 0, stages = 0;
 };
 
 struct Staging : Runs {
@@ -176,13 +173,12 @@ class Staged : public KernelVariant<Params> {
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
-    const auto staging = stage(target, params);
-    if (!staging) throw BuildError(name() + " has no such tile");
-    use_register_tile<Runs>(target.problem, staging->tile, "variants/depthwise/register_tile/staged.cu",
-                            *staging, builder);
-    builder.launch("depthwise_staged", {.blocks = staging->blocks,
+    const Staging staging = stage(target, params).value();
+    use_register_tile<Runs>(target.problem, staging.tile, "variants/depthwise/register_tile/staged.cu",
+                            staging, builder);
+    builder.launch("depthwise_staged", {.blocks = staging.blocks,
                                         .threads = params.threads,
-                                        .shared_bytes = staging->shared_bytes,
+                                        .shared_bytes = staging.shared_bytes,
                                         .overlaps = true});
   }
 };

@@ -8,7 +8,6 @@
 // Should lose where the other direct kernels already move whole vectors.
 #include "device/kernel/shared.cuh"
 #include "variants/common/element_order.cuh"
-#include "variants/depthwise/register_tile/runs.cuh"
 #include "variants/depthwise/register_tile/tile.cuh"
 
 constexpr bool planar = layer::layout == Layout::nchw;

@@ -2,7 +2,7 @@
 // In nhwc a vector holds adjacent channels of one column; in nchw, adjacent columns of one channel.
 #pragma once
 
-#include "variants/depthwise/common/access.cuh"
+#include "device/kernel/predicated.cuh"
 #include "variants/depthwise/common/finish.cuh"
 #include "variants/depthwise/common/place.cuh"
 #include "variants/depthwise/register_tile/weights.cuh"

@@ -13,10 +13,7 @@ constexpr int least_prefetch = 3;
 
 // What a config says about one thread's tile.
 struct TileShape {
-  int planes = 1;
-  int rows = 1;
-  int columns = 1;
-  int channels = 1;
+  int planes = 1, rows = 1, columns = 1, channels = 1;
   int prefetch = least_prefetch;
 };
 

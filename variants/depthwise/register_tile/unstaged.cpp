@@ -10,7 +10,8 @@ using Params = UnstagedParams;
 
 // Where the layout changes, the last run of lanes may reach beyond the channels.
 int64_t count_channel_lanes(const Problem& problem, const Params& params) {
-  return std::min<int64_t>(params.channel_lanes, problem.k / params.channels);
+  const int64_t all = problem.k / params.channels;
+  return changes_layout(problem) ? std::min<int64_t>(params.channel_lanes, all) : all;
 }
 
 template <class Number>
@@ -97,11 +98,10 @@ std::optional<double> Unstaged::estimate_us(const Target& target, const Params& 
 }
 
 void Unstaged::describe(const Target& target, const Params& params, PlanBuilder& builder) const {
-  const auto tile = register_tile(target, params, true);
-  if (!tile) throw BuildError(name() + " has no such tile");
-  use_register_tile(target.problem, *tile, "variants/depthwise/register_tile/" + method_ + ".cu",
+  const RegisterTile tile = register_tile(target, params, true).value();
+  use_register_tile(target.problem, tile, "variants/depthwise/register_tile/" + method_ + ".cu",
                     WarpShape{count_channel_lanes(target.problem, params)}, builder);
-  const Expr tiles = count_threads(target.problem, params, *tile, builder.extents().n, builder.extents().out);
+  const Expr tiles = count_threads(target.problem, params, tile, builder.extents().n, builder.extents().out);
   builder.launch("depthwise_" + method_,
                  {.blocks = ceil_div(tiles, params.threads), .threads = params.threads, .overlaps = true});
 }

@@ -3,6 +3,7 @@
 
 #include "variants/depthwise/register_tile/tile.cuh"
 
+// Its accesses are free of branches, since a tile unrolls hundreds.
 struct GlobalMemory {
   static constexpr bool is_last_tile = true;
   KernelArgs args;  // at the tile
@@ -10,7 +11,8 @@ struct GlobalMemory {
 
   template <int N>
   INLINE Vector<In, N> load(InOffset offset, bool valid) const {
-    return load_input_if<N>(valid, args, offset);
+    if constexpr (layer::plain_input) return load_global_if<N>(valid, input_of(args) + offset_in(offset));
+    return load_input<N>(args, offset, valid);
   }
   template <int N>
   INLINE void store(Index offset, const Vector<Out, N>& values, bool valid) const {
@@ -24,9 +26,9 @@ INLINE void compute_tile(const KernelArgs& args, const Place& place) {
   RegisterTile(args, memory, place).compute();
 }
 
-// One tensor is contiguous along channels and the other along the row, so a warp spreads over both:
-// `channel_lanes` lanes across channels, and the rest along the row.
-INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& tensors, UIndex id) {
+// `channel_lanes` adjacent threads go across channels, and the next ones along the row. Where the layout
+// changes they are part of a warp, since one tensor is contiguous along each; otherwise, all the channels.
+INLINE void compute_across_channels(const KernelArgs& args, const Tensors& tensors, UIndex id) {
   constexpr Index lanes = FROM_HOST(WarpShape).channel_lanes, run = lanes * channels;
   Index channel = take(id, lanes) * channels;
   Dims tile;
@@ -34,6 +36,6 @@ INLINE void compute_with_layout_change(const KernelArgs& args, const Tensors& te
   channel += take(id, ceil_div(layer::k, run)) * run;
   tile.d = take(id, depth.tiles(tensors.size.out.d));
   tile.h = take(id, height.tiles(tensors.size.out.h));
-  if (id >= tensors.size.n || channel >= layer::k) return;
+  if (id >= tensors.size.n || (layer::k % run != 0 && channel >= layer::k)) return;
   compute_tile(args, Place(tensors, id, channel, tile));
 }

@@ -14,14 +14,7 @@ constexpr int most_products = 640;
 constexpr int most_copies = 100;
 
 struct Params {
-  int rows = 0;
-  int columns = 0;
-  int items = 0;
-  int warps_down = 0;
-  int warps_across = 0;
-  int vector = 0;
-  int planes = 0;
-  int stages = 0;
+  int rows, columns, items, warps_down, warps_across, vector, planes, stages;
 };
 
 int block_size(const Problem& problem) { return 16 / size_of(problem.input().type); }
@@ -227,16 +220,14 @@ class Toeplitz : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& problem = target.problem;
-    auto geometry = lay_out(target, params);
-    const auto cost = geometry ? cost_of(problem, params, *geometry) : std::nullopt;
-    if (!geometry || !cost) throw BuildError(name() + " has no such tile");
-    geometry->blocks_per_sm = resident_blocks(target.device, *cost);
-    builder.use_kernel_file("variants/depthwise/toeplitz/toeplitz.cu", geometry->axes, *geometry);
-    builder.pack_weights("depthwise_pack_toeplitz", 4 * problem.k * geometry->channel_words());
-    builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, *geometry,
-                                                                 builder.extents().n, builder.extents().out),
+    ToeplitzGeometry geometry = lay_out(target, params).value();
+    geometry.blocks_per_sm = resident_blocks(target.device, cost_of(problem, params, geometry).value());
+    builder.use_kernel_file("variants/depthwise/toeplitz/toeplitz.cu", geometry.axes, geometry);
+    builder.pack_weights("depthwise_pack_toeplitz", 4 * problem.k * geometry.channel_words());
+    const Extents& e = builder.extents();
+    builder.launch("depthwise_toeplitz", {.blocks = count_blocks(problem, params, geometry, e.n, e.out),
                                           .threads = count_threads(params),
-                                          .shared_bytes = geometry->shared_bytes,
+                                          .shared_bytes = geometry.shared_bytes,
                                           .overlaps = true});
   }
 };
