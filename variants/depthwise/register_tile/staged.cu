@@ -63,6 +63,7 @@ INLINE void start_loading(const KernelArgs& args, int step) {
   if (step < config::steps && !run.is_empty()) {
     const int origin = run.input_origin(), end = bands.input_end(run.end - 1);
     In* buffer = shared().inputs[step];
+    if (step == 0) wait_for_earlier_kernels();
     UNROLL
     for (int pass = 0; pass < ceil_div(runs.input_capacity, config::threads * in_piece); ++pass) {
       const int i = (pass * config::threads + threadIdx.x) * in_piece;
@@ -139,7 +140,6 @@ INLINE void flush(const KernelArgs& args, const Run& run) {
 }
 
 KERNEL(depthwise_staged, config::threads, 1) {
-  wait_for_earlier_kernels();
   UNROLL
   for (int step = 0; step < config::stages - 1; ++step) start_loading(args, step);
   NO_UNROLL
