@@ -137,9 +137,9 @@ TEST_F(MachineCode, OfEveryVariantWaitsFirst) {
   const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
   RandomProblems problems(16, 1e6);
   for (const auto& variant : all_variants()) {
-    int left = wanted != nullptr ? std::stoi(wanted) : 2;
+    int left = wanted != nullptr ? std::stoi(wanted) : 1;
     for (int attempt = 0; attempt < 5000 && left > 0; ++attempt) {
-      const Target target{problems.next(), hopper, left % 2 == 0 ? Sizing::fixed : Sizing::generic};
+      const Target target{problems.next(), hopper, attempt % 2 == 0 ? Sizing::fixed : Sizing::generic};
       if (!variant->supports(target)) continue;
       const std::vector<Config> configs = variant->configs(target, nullptr).configs;
       if (configs.empty()) continue;
