@@ -15,7 +15,7 @@ class Activation(NamedTuple):
     values: Callable[[Array, Any], Any]  # of x and p
     in_pytorch: Callable[[Any, Any, Any], Any]  # of torch.nn.functional, x and p
     minus_number_at: float | None = None  # the x at which one that takes a number gives -p
-    takes_vector: bool = False
+    vector: str = ""  # the name of its tensor, if it takes one
 
 
 erfc = np.vectorize(math.erfc, otypes=[float])
@@ -37,6 +37,6 @@ ACTIVATIONS = {
         lambda x, p: np.where(x < 0, x * p, x),
         lambda f, x, p: f.leaky_relu(x, p) if isinstance(p, float) else f.prelu(x, p.flatten()),
         minus_number_at=-1,
-        takes_vector=True,
+        vector="slopes",
     ),
 }

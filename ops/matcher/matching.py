@@ -11,7 +11,7 @@ from .graph import BATCH_NORM, COPY, PAD, Graph, Node
 from .recognition import Found, activation_after, activation_before
 
 NORM_STEPS = ("subtract", "divide_by_root", "multiply", "add")
-_MOST_VECTORS = 8  # steps and activations' vectors of one layer, as in runtime/packing/pack_batch_args.h
+_MOST_STEPS = 8  # as in runtime/packing/pack_batch_args.h
 
 
 class Step(NamedTuple):
@@ -37,10 +37,6 @@ class Match(NamedTuple):
     def followed_by(self, members: Iterable[Node], steps: Iterable[Step] = ()) -> "Match":
         return self._replace(members=(*self.members, *members), steps=(*self.steps, *steps))
 
-    def fits(self) -> bool:
-        vectors = [each for each in (self.act, self.in_act) if each and each.vector is not None]
-        return len(self.steps) + len(vectors) <= _MOST_VECTORS
-
 
 def scale_and_bias(ops: Iterable[str]) -> dict[str, int]:
     """Returns the spec's keys for steps with these ops."""
@@ -54,13 +50,10 @@ def all_matches(
     """Returns each convolution's possible matches, the fullest first. No node is in those of two."""
     taken, endings = set[Node](), list[list[Match]]()
     for match in reversed(bare):  # so that of two convolutions that feed one sum, the later takes it
-        endings.insert(
-            0, [each for each in _endings(graph, match, taken) if each.fits() and can_end(each)][::-1]
-        )
+        ends = [each for each in _endings(graph, match, taken) if len(each.steps) <= _MOST_STEPS]
+        endings.insert(0, list(filter(can_end, ends))[::-1])
         taken.update(endings[0][0].members)
-    return [
-        [each for end in ends for each in _beginnings(graph, end, taken) if each.fits()] for ends in endings
-    ]
+    return [[each for end in ends for each in _beginnings(graph, end, taken)] for ends in endings]
 
 
 def _endings(graph: Graph, match: Match, taken: set[Node]) -> Iterator[Match]:

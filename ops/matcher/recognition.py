@@ -120,14 +120,14 @@ def _name(formula: Formula, vectors: tuple[tuple[float, ...], ...], tolerance: f
     values = evaluate(x)
     for name, activation in ACTIVATIONS.items():
         parameter: Any = rows[0] if rows else None
-        if rows and not activation.takes_vector:
+        if rows and not activation.vector:
             continue
         if not rows and activation.minus_number_at is not None:
             parameter = -evaluate(np.array([[activation.minus_number_at]], float)).item()
             name += f":{parameter!r}"
             if not 1e-30 < abs(parameter) < 1e30:  # a spec's number is an f32
                 continue
-        elif not rows and activation.takes_vector:
+        elif not rows and activation.vector:
             continue
         known, ours = np.broadcast_arrays(activation.values(x, parameter), values)
         # Zeros must be exact: a model may add an epsilon to keep a quotient finite.

@@ -33,7 +33,11 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
     weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True))
     bare, padded = form.bare()._replace(steps=(), has_bias=False), torch.nn.functional.pad(x, form.pad)
     y = bare.run(padded, None, [weight.div_(32)])
-    vectors = [random((y.shape[1] if wide else 1,), dtype) for _, dtype, wide, _ in form.steps if dtype]
+    vectors = [
+        random(((x if op.startswith("in_") else y).shape[1] if wide else 1,), dtype)
+        for op, dtype, wide, _ in form.steps
+        if dtype
+    ]
     constants = [weight, *(each.exp_() for each in vectors)]  # positive, as variances are
     rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
     operands, rival.dispatchers = (x, y if form.residual else None, constants), owner.dispatchers

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.fx import Node
 
+from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.matching import Match, Step, all_matches
 from convtune.pytorch.aten_graph import AtenGraph, is_beside
 from convtune.pytorch.form import DTYPES, Form
@@ -61,7 +62,11 @@ def _can_end(match: Match) -> bool:
 
 def _fold(bare: Fold, match: Match) -> Fold:
     act, in_act, steps, constants = match.act, match.in_act, [*bare.form.steps], [*bare.constants]
-    parameters = [Step("slopes", act.vector)] if act and act.vector else []
+    parameters = [
+        Step(prefix + ACTIVATIONS[found.name].vector, found.vector)
+        for prefix, found in (("", act), ("in_", in_act))
+        if found and found.vector
+    ]
     for op, operand, number in (*map(_with_root, match.steps[len(steps) :]), *parameters):
         vector = operand and value(node := origin(operand, value(match.members[0]).dtype))
         is_per_channel = bool(operand) and not same([vector.numel()], [1])

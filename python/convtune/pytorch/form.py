@@ -16,6 +16,7 @@ TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 
 Ints = tuple[int, ...]
 # A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
+# The vectors of `act` and then of `in_act` come last, each with its tensor's name for the op.
 Step = tuple[str, str | None, bool, float]
 
 
@@ -47,6 +48,12 @@ class Form(NamedTuple):
     def bare(self) -> "Form":
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
 
+    def without_in_act(self) -> "Form":
+        return self._replace(in_act=None, steps=tuple(each for each in self.steps if each[0][:3] != "in_"))
+
+    def linear_steps(self) -> list[Step]:
+        return [each for each in self.steps if each[0] in (*NORM_STEPS, "divide")]
+
     def format(self, of_weights: bool = False) -> torch.memory_format:
         if not (self.weights_channels_last if of_weights else self.channels_last):
             return torch.contiguous_format
@@ -65,7 +72,7 @@ class Form(NamedTuple):
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
         axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads}
         axes |= {"dilation": dilation, "out_pad": out_pad}
-        linear = scale_and_bias(op for op, *_ in self.steps if op != "slopes")
+        linear = scale_and_bias(op for op, *_ in self.linear_steps())
         spec = " ".join(f"{key}={'x'.join(map(str, each))}" for key, each in axes.items())
         spec = (
             f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
@@ -83,7 +90,9 @@ class Form(NamedTuple):
         """PyTorch's ops run the outermost part. They run the rest too, unless `inner` stands in for this."""
         run_part: Callable[..., Tensor] = inner or Form.run
         if self.in_act:
-            return run_part(self._replace(in_act=None), activate(self.in_act, x), residual, constants)
+            rest = self.without_in_act()
+            kept = len(constants) - (rest.steps != self.steps)
+            return run_part(rest, activate(self.in_act, x, *constants[kept:]), residual, constants[:kept])
         if self.pad:
             return run_part(self._replace(pad=()), functional.pad(x, self.pad), residual, constants)
         bare = self.bare()
@@ -92,7 +101,7 @@ class Form(NamedTuple):
             return torch.convolution(x, weight, bias, *self.geometry).contiguous(memory_format=self.format())
         y = run_part(bare, x, None, constants[: 1 + self.has_bias])
         vectors = [each.flatten() for each in constants[1 + self.has_bias :]]
-        steps = [step for step in self.steps[self.has_bias :] if step[0] != "slopes"]
+        steps = self.linear_steps()[self.has_bias :]
         while steps:
             op, dtype, _, number = steps[0]
             is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in NORM_STEPS]
@@ -110,7 +119,7 @@ class Form(NamedTuple):
 
 def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
     kind, _, number = name.partition(":")
-    column = vector if vector is None else vector.to(y.dtype).view(-1, *[1] * (y.dim() - 2))
+    column = vector if vector is None else vector.to(y.dtype).reshape(-1, *[1] * (y.dim() - 2))
     return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
 
 

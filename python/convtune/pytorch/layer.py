@@ -33,7 +33,7 @@ class Layer(_core._Layer):
             return handle, True
         if (times := self.owner.times_us.get(handle.choice.tuned_spec)) and times[1] < times[0]:
             # cuDNN takes no activation before it, so the rest of the layer may still win.
-            rest = self.form.in_act and Layer.of(self.owner, self.name, self.form._replace(in_act=None))
+            rest = self.form.in_act and Layer.of(self.owner, self.name, self.form.without_in_act())
             return NO_KERNEL if rest and not isinstance(rest.load(size, device)[0], str) else SLOWER, True
         return with_room(_core._Launch, handle, self.form, functools.partial(lasting, device=device)), True
 

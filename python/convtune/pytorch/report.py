@@ -19,7 +19,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
     def watch(use: Use, launch: Any) -> None:
         name, form, size, _ = use
         if launch != NO_KERNEL or form == form.bare():  # otherwise a plainer form is tried next
-            steps = " ".join(op for op, *_ in form.steps[form.has_bias :] if op != "slopes")
+            steps = " ".join(op for op, *_ in form.linear_steps()[form.has_bias :])
             steps = steps.replace(" ".join(NORM_STEPS), "batch_norm")
             folded: Any = form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act
             times = owner.times_us.get(owner.tuned_spec(use))

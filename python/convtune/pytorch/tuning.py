@@ -28,7 +28,7 @@ def _spares(use: Use) -> list[Use]:
     for n, (before, after), taps, stride, pad, gap in axes:
         padded.append(n + before + after)
         grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - padded[-1]) % stride * (after > before))
-    others = (form.bare(), padded), (form._replace(in_act=None), size), (form, grown)
+    others = (form.bare(), padded), (form.without_in_act(), size), (form, grown)
     return [use._replace(form=other, size=tuple(extents)) for other, extents in others]
 
 
