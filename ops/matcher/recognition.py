@@ -109,7 +109,7 @@ def _name(formula: Formula, vectors: tuple[tuple[float, ...], ...], tolerance: f
     rows = [np.array([each]) for each in vectors]
 
     def evaluate(x: Array) -> Array:
-        values = [x, *rows]
+        values = [each.copy() for each in np.broadcast_arrays(x, *rows)]
         for function, arguments, keywords in formula:
             given = [values[each[0]] if type(each) is tuple else each for each in arguments]
             values.append(function(*given, **dict(keywords)))

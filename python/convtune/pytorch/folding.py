@@ -56,7 +56,7 @@ def _can_end(match: Match) -> bool:
     return (
         result.dtype == y.dtype
         and all(same([a], [b]) or same([n], [1]) for a, b, n in zip(result.stride(), y.stride(), y.shape))
-        and all(match.members[-1] < reader for size in sizes for reader in size.users)
+        and all(reader in match.members or match.members[-1] < reader for s in sizes for reader in s.users)
     )
 
 

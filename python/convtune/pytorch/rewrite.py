@@ -52,6 +52,8 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
             layer.meta = {key: each for key, each in members[-1].meta.items() if key != "eager_input_vals"}
             members[-1].replace_all_uses_with(layer)
             for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:
+                for reshape in set(size.users).intersection(members):  # dead, and before the size's new place
+                    reshape.args = reshape.args[:1]
                 size.update_arg(0, layer)
                 layer.append(size)
         _pack_in_groups(graph, owner, dict(sorted(layers.items())), left)
