@@ -39,4 +39,17 @@ ACTIVATIONS = {
         minus_number_at=-1,
         vector="slopes",
     ),
+    "mish": Activation(lambda x, _: x * np.tanh(np.logaddexp(x, 0)), lambda f, x, _: f.mish(x)),
+    "elu": Activation(
+        lambda x, p: np.where(x < 0, p * np.expm1(x), x), lambda f, x, p: f.elu(x, p), minus_number_at=-1e3
+    ),
+    "gelu_tanh": Activation(
+        lambda x, _: x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)),
+        lambda f, x, _: f.gelu(x, approximate="tanh"),
+    ),
+    "snake": Activation(
+        lambda x, p: x + np.sin(p * x) ** 2 / p,
+        lambda _, x, p: x + (p + 1e-9).reciprocal() * (p * x).sin().square(),  # as the models write it
+        vector="alpha",
+    ),
 }

@@ -32,8 +32,23 @@ class Block(nn.Module):
         return self.act(out) if activate else out
 
 
+class Snake(nn.Module):
+    """With a logarithm for its parameter, as in BigVGAN, and the idle reshaping of DAC."""
+
+    def __init__(self, channels=4, has_beta=False):
+        super().__init__()
+        self.alpha = nn.Parameter(torch.randn(channels))
+        self.beta = nn.Parameter(torch.randn(channels)) if has_beta else None
+
+    def forward(self, x):
+        alpha = self.alpha.view(-1, *[1] * (x.dim() - 2)).exp()
+        beta = alpha if self.beta is None else self.beta.view_as(alpha).exp()
+        x = x.reshape(x.shape)
+        return (x + 1.0 / (beta + 1e-9) * torch.sin(x * alpha).pow(2)).reshape(x.shape)
+
+
 def blocks():
-    return nn.Sequential(Block(), nn.ELU(), Block())
+    return nn.Sequential(Block(), nn.SELU(), Block())
 
 
 class Written(nn.Module):

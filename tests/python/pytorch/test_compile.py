@@ -188,5 +188,5 @@ def test_reduce_overhead_of_a_copy(gpu, freeze):
 def test_inductors_freezing_and_autocast(gpu):
     x = gpu.randn().to(memory_format=torch.channels_last)
     with torch.autocast("cuda"), torch._inductor.config.patch(freezing=True):
-        model, ours = gpu.pair(nn.Sequential(conv(), nn.ELU(), blocks()), x)
+        model, ours = gpu.pair(nn.Sequential(conv(), nn.SELU(), blocks()), x)
         assert ran(ours, same, torch.compile(ours), model, x, tolerance=0.02) == {"ours": 3}

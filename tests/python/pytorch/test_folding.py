@@ -7,6 +7,7 @@ from collections import Counter
 
 import pytest
 import torch
+from support import Snake
 from torch import nn
 from torch.nn import functional as F
 
@@ -49,13 +50,19 @@ def folded(model, example=None):
         (lambda y: y * F.relu6(y + 3) / 6, "hardswish"),
         (F.tanh, "tanh"),
         (nn.Sigmoid(), "sigmoid"),
-        (nn.GELU("tanh"), None),
+        (nn.GELU("tanh"), "gelu_tanh"),
         (lambda y: y.clamp(0, 65504), None),
         (lambda y: y.clamp(min=1e-8), None),
         (nn.Hardtanh(0, 5), None),
         (lambda y: torch.where(y > 0, y, 0), None),  # it turns NaN into 0
         (nn.Threshold(0.03, 0), None),
-        (nn.ELU(), None),
+        (nn.ELU(), "elu"),
+        (nn.ELU(0.5), "elu:0.5"),
+        (nn.SELU(), None),
+        (nn.Mish(), "mish"),
+        (lambda y: y * F.softplus(y).tanh(), "mish"),
+        (Snake(), "snake"),
+        (Snake(has_beta=True), None),
     ],
 )
 def test_activations_are_known_by_their_values(activation, name):
