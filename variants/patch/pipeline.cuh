@@ -64,13 +64,12 @@ INLINE void convolve_tiles(const KernelArgs& args) {
     }
 
     constexpr int jobs = ceil_div(strips_per_tile, strips_per_job);
+    // In a loop, the trigger would keep the products and the epilogue from interleaving.
+    constexpr bool only_job = !occupancy.persistent && jobs <= config::pixel_warps;
     NO_UNROLL
     for (int first_job = 0; first_job < jobs; first_job += config::pixel_warps) {
       const int job = first_job + pixel_warp;
       if (jobs % config::pixel_warps != 0 && job >= jobs) break;
-      // Between the products and the epilogue it keeps the two from interleaving, which a loop would feel.
-      constexpr bool only_job = !occupancy.persistent && jobs <= config::pixel_warps;
-      if (!only_job && !more && first_job + config::pixel_warps >= jobs) let_next_kernel_start();
       Sums sums = {};
       Method::accumulate(sums, shared().patches[buffer].data(), job, bundle_in_block, weights);
       if constexpr (only_job) let_next_kernel_start();
@@ -78,6 +77,7 @@ INLINE void convolve_tiles(const KernelArgs& args) {
       if constexpr (needs_repair) watch_sums(witness, sums);
     }
 
+    if (!only_job && !more) let_next_kernel_start();
     if constexpr (needs_repair && config::staged != unstaged) {
       alarmed = __syncthreads_or(witness.is_alarmed());  // other warps store what this one has staged
     } else if (config::staged != unstaged || (patch_buffers == 1 && more)) {
