@@ -19,7 +19,12 @@ struct SharedArray<T, 0, alignment> {
 template <class T, int count, int buffers, int alignment = 16>
 struct SharedRing {
   SharedArray<T, count, alignment> slots[buffers];
+
   INLINE T* operator[](u32 turn) { return slots[turn % buffers].data(); }
+  // For a loop that wraps the number itself. Counting bytes in 32 bits spares it some instructions.
+  INLINE T* buffer(int number) {
+    return reinterpret_cast<T*>(reinterpret_cast<char*>(slots) + number * int{sizeof(slots[0])});
+  }
 };
 
 // `launch_bytes` is what the description asks of the launch.

@@ -29,7 +29,7 @@ INLINE void convolve_tiles(const KernelArgs& args) {
                     bundle_of(first_slice) * bundle_inputs};
   };
   const auto load = [&](int later, int buffer) {
-    Method::load(shared().patches[buffer].data(), box_at(later));
+    Method::load(shared().patches.buffer(buffer), box_at(later));
   };
 
   points[0] = tile_corner(shape, number);
@@ -71,7 +71,7 @@ INLINE void convolve_tiles(const KernelArgs& args) {
       const int job = first_job + pixel_warp;
       if (jobs % config::pixel_warps != 0 && job >= jobs) break;
       Sums sums = {};
-      Method::accumulate(sums, shared().patches[buffer].data(), job, bundle_in_block, weights);
+      Method::accumulate(sums, shared().patches.buffer(buffer), job, bundle_in_block, weights);
       if constexpr (only_job) let_next_kernel_start();
       finisher.store(args, stage, job, sums);
       if constexpr (needs_repair) watch_sums(witness, sums);

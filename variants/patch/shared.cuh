@@ -12,7 +12,7 @@ constexpr int step_words = warp_size * 2 * products, slice_words = step_count * 
 constexpr int patch_buffers = input_path.asynchronous ? config::stages : 1;
 
 struct Shared {
-  SharedArray<In, input_path.patch_bytes / sizeof(In)> patches[patch_buffers];
+  SharedRing<In, input_path.patch_bytes / sizeof(In), patch_buffers> patches;
   [[no_unique_address]] SharedArray<Out, round_up(stores.stage_bytes, 128) / sizeof(Out)> stage;
   [[no_unique_address]] SharedArray<u32,
                                     config::weights == in_shared ? config::column_warps * slice_words : 0>
