@@ -41,6 +41,7 @@ class KernelVariant : public Variant {
 
     ConfigList list;
     for (const auto& [estimate, params] : legal) {
+      list.estimates_us.push_back(estimate);
       Config& config = list.configs.emplace_back();
       for (const auto& parameter : parameters) config[parameter.name] = int64_t{params.*parameter.field};
     }

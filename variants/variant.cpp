@@ -22,6 +22,19 @@ bool Target::is_contiguous(Like side, Dim outer, Dim inner) const {
   });
 }
 
+void ConfigList::keep_matching(const Config& wanted) {
+  ConfigList kept{.essential = essential};
+  for (int i = 0; i < std::ssize(configs); ++i) {
+    if (matches(configs[i], wanted)) {
+      kept.configs.push_back(std::move(configs[i]));
+      if (!estimates_us.empty()) kept.estimates_us.push_back(estimates_us[i]);
+    } else if (i < essential && kept.essential > 1) {
+      --kept.essential;
+    }
+  }
+  *this = std::move(kept);
+}
+
 Support Variant::supports(const Target& target) const {
   if (target.problem.has_views() && !takes_views()) return Support::no("takes only dense tensors");
   return applies_to(target);

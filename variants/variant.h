@@ -22,6 +22,9 @@ struct Target {
   Sizing sizing = Sizing::fixed;
   RowMultiples rows = {};  // for a size-generic Plan, which is guarded to such rows
 
+  // The clock of the cost models. They were fitted on an H200, whose 1980 MHz did 1750 cycles of their work.
+  double cycles_per_us() const { return device.clock_mhz * 1750.0 / 1980; }
+
   // What the length of a row is known to be a multiple of.
   int64_t in_row_factor() const { return sizing == Sizing::fixed ? problem.w().in : rows.in; }
   int64_t out_row_factor() const {
@@ -55,6 +58,11 @@ struct ConfigList {
   std::vector<Config> configs;  // the most promising first
   // How many of the first ones a default search tries however slow the variant is: a baseline's engines.
   int essential = 1;
+  // The cost model's time for each config, by which variants compare. Empty for a variant without one.
+  std::vector<double> estimates_us;
+
+  // Leaves only the configs that have these values.
+  void keep_matching(const Config& wanted);
 };
 
 // A family of kernels. It declares what it can do; the tuner does the driving.

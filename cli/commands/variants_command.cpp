@@ -19,12 +19,15 @@ int variants_command(const Options& options) {
   const auto spaces =
       device->completed(search_spaces(selection, {problem, device->info()}), selection, problem);
 
-  Listing listing({"variant", "configs", "reason", "first_config", "summary"}, {"first_config", "summary"});
+  Listing listing({"variant", "configs", "reason", "first_config", "estimate_us", "summary"},
+                  {"first_config", "estimate_us", "summary"});
   for (const SearchSpace& space : spaces) {
     const auto& configs = space.list.configs;
+    const auto& estimates = space.list.estimates_us;
     listing.add_row({space.variant->name(), std::ssize(configs),
                      configs.empty() ? Field(space.reason) : Field(),
-                     configs.empty() ? Field() : Field(configs[0]), space.variant->summary()});
+                     configs.empty() ? Field() : Field(configs[0]),
+                     estimates.empty() ? Field() : Field(estimates[0]), space.variant->summary()});
   }
   listing.print(options.format);
   return 0;

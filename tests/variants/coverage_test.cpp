@@ -230,6 +230,21 @@ TEST_P(EveryVariant, CompilesForEachArchitecture) {
   for (const auto& binary : binaries) EXPECT_EQ(binary.get().substr(1, 3), "ELF");
 }
 
+TEST_P(EveryVariant, KeepsItsEstimatesWithTheirConfigs) {
+  RandomProblems problems(7, 2e6);
+  Target target = supported_layers(variant, typical_device_info(90), problems, 1).at(0).target;
+  ConfigList list = variant.configs(target, nullptr);
+  ASSERT_EQ(list.estimates_us.size(), list.configs.size());
+  EXPECT_TRUE(std::ranges::is_sorted(list.estimates_us));
+  const double slowest = list.estimates_us.back();
+  list.keep_matching(Config(list.configs.back()));
+  EXPECT_EQ(list.estimates_us, std::vector{slowest});
+
+  if (variant.name() == "bias_act") return;  // it counts no cycles
+  target.device.clock_mhz /= 2;
+  EXPECT_GT(variant.configs(target, nullptr).estimates_us.back(), slowest);
+}
+
 std::string test_name(const testing::TestParamInfo<std::string>& test) {
   std::string name = test.param;
   std::ranges::replace(name, '.', '_');

@@ -13,12 +13,7 @@ namespace {
 
 void accept_list(SearchSpace& space, ConfigList list, const Config& wanted) {
   space.reason = list.configs.empty() ? "no config fits this layer" : "no config has " + to_text(wanted);
-  const auto unwanted = [&](const Config& config) { return !matches(config, wanted); };
-  const auto essential_end =
-      list.configs.begin() + std::min<int64_t>(list.essential, std::ssize(list.configs));
-  list.essential =
-      std::max<int>(1, list.essential - std::count_if(list.configs.begin(), essential_end, unwanted));
-  std::erase_if(list.configs, unwanted);
+  list.keep_matching(wanted);
   if (!list.configs.empty()) space.reason.clear();
   space.list = std::move(list);
 }

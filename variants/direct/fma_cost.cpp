@@ -8,8 +8,6 @@
 namespace convtune::direct {
 namespace {
 
-constexpr double cycles_per_us = 1750;
-
 // How many different values of each thread coordinate one warp holds.
 struct WarpSpread {
   double parts, banks, tiles;
@@ -105,17 +103,17 @@ double fma_time_us(const Target& target, const FmaParams& f, const FmaShape& s) 
                 device.shared_bytes_per_sm / (s.shared_bytes + 1024)}),
       1, 32);
 
-  const double issue_us = ceil_div(per_sm * warps, 4) * work.instructions / cycles_per_us;
-  const double l1_us = per_sm * warps * work.l1_cycles / cycles_per_us;
+  const double issue_us = ceil_div(per_sm * warps, 4) * work.instructions / target.cycles_per_us();
+  const double l1_us = per_sm * warps * work.l1_cycles / target.cycles_per_us();
   const double block_bytes =
       0.44 * block_input_bytes(p, f, s) + 2.6 * s.block_weights + warps * work.l2_bytes;
-  const double l2_us = per_sm * block_bytes / 36 / cycles_per_us;
+  const double l2_us = per_sm * block_bytes / 36 / target.cycles_per_us();
   const double dram_us = 0.79 * static_cast<double>(compulsory_bytes(p)) / 4.5e6;
 
   // A wave waits for each round of loads, and for each further batch of weights that registers cannot hold.
   const double weight_wait_us = f.staged != 0 ? 0.065 : 0.0017 * s.steps * s.step_pieces * s.piece;
   const double wave_us = 0.12 + 0.2 * ceil_div(s.steps, s.depth) + weight_wait_us +
-                         (f.split > 1 ? 0.048 : 0) + work.instructions / cycles_per_us;
+                         (f.split > 1 ? 0.048 : 0) + work.instructions / target.cycles_per_us();
   const double latency_us = std::max(1.0, 1.0 * per_sm / resident) * wave_us;
 
   // The limits overlap, though never perfectly, and nothing hides the fetching of code.

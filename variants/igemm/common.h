@@ -31,7 +31,6 @@ int64_t register_limit(int64_t warps_per_sm);
 int64_t resident_blocks(const DeviceInfo& device, int64_t warps, int64_t registers, int64_t shared_bytes);
 
 // Rates of one SM of an H200. Other cards differ, but mostly by a common factor, which reorders nothing.
-constexpr double cycles_per_us = 1750;
 constexpr double memory_bytes_per_cycle = 18;
 constexpr double l2_bytes_per_cycle = 26;
 constexpr double shared_bytes_per_cycle = 128;

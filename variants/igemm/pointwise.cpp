@@ -119,7 +119,7 @@ class Pointwise final : public KernelVariant<Params> {
         params.columns * params.pixels / 32 + params.pixels / 4 + 36;
     if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
       return {};
-    return estimate_cycles(target, params, shape, pass_products) / cycles_per_us;
+    return estimate_cycles(target, params, shape, pass_products) / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

@@ -198,7 +198,7 @@ class ProductReduce final : public KernelVariant<Params> {
     if (resident_blocks(target.device, params.warps, registers, shape.shared_bytes) < params.blocks_per_sm)
       return {};
     if (shape.boxes * p.groups <= target.device.sm_count * (params.blocks_per_sm - 1)) return {};
-    return estimate_cycles(target, params, shape) / cycles_per_us;
+    return estimate_cycles(target, params, shape) / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

@@ -87,7 +87,7 @@ class Tiled final : public KernelVariant<Params> {
     if (!is_plausible(target.problem, params)) return {};
     const TiledShape shape(target, params);
     if (!is_useful(target, params, shape)) return {};
-    return estimate_cycles(target, params, shape) / cycles_per_us;
+    return estimate_cycles(target, params, shape) / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

@@ -22,8 +22,10 @@ class Naive final : public KernelVariant<Params> {
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};
   }
-  std::optional<double> estimate_us(const Target& /*target*/, const Params& /*params*/) const override {
-    return 0;
+  std::optional<double> estimate_us(const Target& target, const Params& /*params*/) const override {
+    // About a cycle of an SM for each term.
+    const double terms = 1.0 * target.problem.output_elements() * terms_per_output(target.problem);
+    return terms / target.device.sm_count / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {

@@ -145,7 +145,7 @@ double estimate_us(const Design& design, const CostedPath& path, const Residence
                                                            : 0);
   // The first loads and the last stores of the resident blocks overlap with nothing.
   const double ends = 2600 + 0.06 * alone + weights + (0.12 + 0.08 * resident) * per_tile;
-  return (ends + overlapped({tiles_per_sm * per_tile, rounds * alone})) / 1755;
+  return (ends + overlapped({tiles_per_sm * per_tile, rounds * alone})) / design.target.cycles_per_us();
 }
 
 }  // namespace convtune::patch

@@ -19,8 +19,7 @@ struct Work {
 };
 
 inline double time_us(const Target& target, const Work& work) {
-  constexpr double cycles_per_us = 1750, round_trip_us = 0.7, dram_bytes_per_us = 4.5e6,
-                   l2_bytes_per_cycle = 36;
+  constexpr double round_trip_us = 0.7, dram_bytes_per_us = 4.5e6, l2_bytes_per_cycle = 36;
   const DeviceInfo& device = target.device;
   const int64_t lanes = round_up(work.threads, 32);
   const int64_t resident =
@@ -30,8 +29,8 @@ inline double time_us(const Target& target, const Work& work) {
   const int64_t per_sm = ceil_div(work.blocks, device.sm_count);
 
   const double dram_us = static_cast<double>(compulsory_bytes(target.problem)) / dram_bytes_per_us;
-  const double l2_us = per_sm * work.l2_bytes / l2_bytes_per_cycle / cycles_per_us;
-  const double busy_us = per_sm * work.busy_cycles / cycles_per_us;
+  const double l2_us = per_sm * work.l2_bytes / l2_bytes_per_cycle / target.cycles_per_us();
+  const double busy_us = per_sm * work.busy_cycles / target.cycles_per_us();
   const double latency_us = ceil_div(per_sm, resident) * work.round_trips * round_trip_us;
   const double dispatch_us = per_sm * 0.08;
   // The limits overlap, though never perfectly.

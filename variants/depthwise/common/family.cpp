@@ -7,7 +7,6 @@ namespace convtune::depthwise {
 namespace {
 
 // An H200's rates. Estimates only order the configs, so other cards need no figures of their own.
-constexpr double cycles_per_us = 1750;
 constexpr double memory_bytes_per_us = 4.3e6;
 constexpr double l2_bytes_per_us = 7e6;
 constexpr double round_trip_us = 0.6;
@@ -132,11 +131,11 @@ std::optional<double> estimate_us(const Target& target, const Cost& cost) {
   const double waves = (blocks / resident + std::ceil(blocks / resident)) / 2;
   const double warp_cycles =
       soft_maximum({cost.instructions / 4, cost.l1_cycles, cost.tensor_products * cycles_per_tensor_product});
-  const double compute_us = blocks * cost.threads / 32 * warp_cycles / cycles_per_us;
+  const double compute_us = blocks * cost.threads / 32 * warp_cycles / target.cycles_per_us();
   const double memory_us = static_cast<double>(compulsory_bytes(target.problem)) / memory_bytes_per_us;
   // On its own, a warp issues about every other cycle and waits out each trip to memory.
-  const double warp_us =
-      (2 * cost.instructions + 8 * cost.tensor_products) / cycles_per_us + cost.round_trips * round_trip_us;
+  const double warp_us = (2 * cost.instructions + 8 * cost.tensor_products) / target.cycles_per_us() +
+                         cost.round_trips * round_trip_us;
   const double exposed_us = std::min(compute_us, memory_us) / (blocks * cost.parts) / 2;
   return warp_us / 4 + blocks * block_start_us + exposed_us +
          soft_maximum({memory_us, cost.l2_bytes / l2_bytes_per_us, compute_us, waves * warp_us});
