@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# Variants, and a layer that they support. A kernel file that reads `config::` or `derived::` must be
+# Variants, and a layer that they support. A kernel file that reads `config::` or FROM_HOST() must be
 # reached from here.
 LAYERS = [
     ("naive", "conv c=4 in=8x8 k=4 filter=3 bias=1"),

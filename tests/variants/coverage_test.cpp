@@ -200,6 +200,8 @@ TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   RandomProblems problems(1, 2e6);
   const auto layers = supported_layers(variant, device->info(), problems, sample_size(12));
   ASSERT_EQ(layers.size(), sample_size(12));
+  EXPECT_TRUE(
+      std::ranges::any_of(layers, [](const Offered& layer) { return layer.target.problem.has_views(); }));
   verify(covering_cases(layers));
 }
 

@@ -8,7 +8,13 @@
 
 namespace convtune::igemm {
 
-constexpr int64_t constant_bytes_per_column = 12;
+// ColumnConstants has room for every step that may have a value for each output channel.
+constexpr int64_t constant_bytes_per_column = [] {
+  int64_t bytes = 0;
+  for (int key = 0; key < step_key_count; ++key)
+    bytes += declaration_of(static_cast<StepKey>(key)).operand == Like::output_channels ? 4 : 0;
+  return bytes;
+}();
 
 // The conditions that hold for the whole family.
 Support supports_tensor_cores(const Problem& problem);
