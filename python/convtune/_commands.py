@@ -21,6 +21,7 @@ Sizes = int | Iterable[int]
 Words = str | Iterable[str]
 
 MODEL_OPTIONS: dict[str, object] = {
+    "overlap": True,
     "db": None,
     "device": "cuda",
     "cache": "cold",
@@ -164,7 +165,7 @@ def query(
 
 
 def model_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns the keywords of `tune` that a model keeps, with paths that outlast a change of folder."""
+    """Returns `overlap` and the keywords of `tune` for a model, with paths that outlast a change of folder."""
     options = {name: given.get(name, default) for name, default in MODEL_OPTIONS.items()}
     if (device := options["device"]) not in ("cuda", "host"):
         raise InputError(f"device={device!r} is neither 'cuda' nor 'host'. The tensors say which GPU.")

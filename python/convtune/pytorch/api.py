@@ -39,6 +39,7 @@ def optimize(
     *,
     methods: Mapping[str, Any] | None = None,
     freeze: bool = False,
+    overlap: bool = True,
     db: StrPath | None = None,
     device: Literal["cuda", "host"] = "cuda",
     cache: Literal["cold", "hot"] = "cold",
@@ -52,7 +53,8 @@ def optimize(
 
     `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
     `methods` has such examples for other methods or submodules, by name. With `freeze`, weights are packed
-    once, until `refresh`. `device="host"` runs on the CPU, for tests. The other keywords are those of `tune`.
+    once, until `refresh`. `overlap` is the Dispatcher's. `device="host"` runs on the CPU, for tests. The
+    other keywords are those of `tune`.
     """
     options = model_options(locals())
     with _plain(model) as keep:

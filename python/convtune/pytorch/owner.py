@@ -119,8 +119,8 @@ class Owner:
         if not (device := self.name_of(use.device)):
             return f"it runs on {use.device}, and was optimized for {self.options['device']}"
         if (key := (device, flags(use.device)[1])) not in self.dispatchers:
-            db, cache, variant, files = map(self.options.__getitem__, ("db", "cache", "variant", "kernel"))
-            keywords = {"cache": cache, "variant": variant, "host_user_kernels": files}
+            db, keywords = self.options["db"], {k: self.options[k] for k in ("cache", "variant", "overlap")}
+            keywords["host_user_kernels"] = self.options["kernel"]
             self.dispatchers[key] = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
         for spec in (specs := use.specs()):
             try:

@@ -54,6 +54,7 @@ def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = Tr
 
 
 def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> None:
+    keywords = {name: each for name, each in owner.options.items() if name != "overlap"} | keywords
     for device in {use.device for use in uses if use.specs()}:
         if device.type == "cuda":
             torch.cuda.synchronize(device)
@@ -62,7 +63,7 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
         with tempfile.TemporaryDirectory() as folder:
             layers = workload({use: count for use, count in uses.items() if use.device == device})
             try:
-                _commands.tune(workload_file(layers, Path(folder), name), **owner.options | keywords)
+                _commands.tune(workload_file(layers, Path(folder), name), **keywords)
             except _commands.NoWinner as failure:  # PyTorch keeps those layers
                 warnings.warn(f"convtune: not all layers were tuned: {failure}", RuntimeWarning, stacklevel=2)
     owner.dispatchers.clear()  # each answers a question once
