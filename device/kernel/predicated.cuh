@@ -76,6 +76,13 @@ INLINE void store_global_if(bool valid, T* address, const Vector<T, N>& vector) 
   if constexpr (is_one_access<T, N>) {
     CONVTUNE_PREDICATED_STORE("st.global", "l"(address))
     return;
+  } else if constexpr (Vector<T, N>::access_bytes == 16) {
+    UNROLL
+    for (int i = 0; i < Vector<T, N>::word_count; i += 4) {
+      const u32* const w = vector.words + i;
+      store_global_if(valid, reinterpret_cast<u32*>(address) + i, Vector<u32, 4>{{w[0], w[1], w[2], w[3]}});
+    }
+    return;
   }
 #endif
   if (valid) store_global(address, vector);
