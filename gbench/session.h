@@ -9,7 +9,7 @@
 #include "db/database.h"
 #include "ops/workload.h"
 #include "tuner/candidates/candidate.h"
-#include "variants/catalog.h"
+#include "variants/user/catalog.h"
 
 namespace benchmark {
 class State;

@@ -18,7 +18,7 @@ enum class Role { input, constant, output };
 
 // What an axis counts. In `gnhwc`, `channel` counts within a group. The input of a reduce op ends in taps.
 enum class Dim { group, n, d, h, w, channel, tap };
-constexpr std::array spatial_dims{Dim::d, Dim::h, Dim::w};
+inline constexpr std::array spatial_dims{Dim::d, Dim::h, Dim::w};
 
 struct TensorAxis {
   Dim dim;

@@ -9,7 +9,6 @@
 
 #include "base/text.h"
 #include "db/results/ranking.h"
-#include "reports/fields.h"
 #include "reports/table.h"
 
 namespace convtune {

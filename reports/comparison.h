@@ -4,7 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "reports/results.h"
+#include "db/database.h"
+#include "reports/fields.h"
 
 namespace convtune {
 

@@ -6,7 +6,6 @@
 #include <vector>
 
 #include "db/database.h"
-#include "reports/fields.h"
 
 namespace convtune {
 
@@ -35,19 +34,5 @@ using VisitResult = std::function<void(LayerResult)>;
 // failing that any trial of the tuning key.
 void for_each_stored_trial(const Database& database, const LayerResult& layer,
                            const Restrictions& restrictions, const VisitResult& visit);
-
-// A table of winners ends with totals; a table of trials shows statuses.
-enum class Rows { winners, trials };
-
-std::string render(const std::vector<LayerResult>& results, Format format, Rows rows);
-
-// More trials than memory may hold.
-struct TrialStream {
-  std::vector<LayerResult> layers;  // one result of each
-  std::function<void(const LayerResult& layer, const VisitResult&)> for_each;
-  // Adds what is slow to find. A table goes through the trials twice, but calls this only once for each.
-  std::function<void(LayerResult&)> complete = [](LayerResult&) {};
-};
-void write_trials(const TrialStream& trials, Format format, const TextSink& sink);
 
 }  // namespace convtune

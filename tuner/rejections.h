@@ -6,7 +6,7 @@
 #include <string>
 
 #include "db/results/records.h"
-#include "variants/catalog.h"
+#include "variants/user/catalog.h"
 
 namespace convtune {
 

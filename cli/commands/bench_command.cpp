@@ -12,7 +12,7 @@
 #include "db/results/retirement.h"
 #include "device/nvtx.h"
 #include "formats/sources.h"
-#include "reports/results.h"
+#include "reports/result_output.h"
 #include "tuner/candidates/staleness.h"
 #include "tuner/progress.h"
 #include "tuner/rejections.h"

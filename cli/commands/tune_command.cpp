@@ -20,7 +20,7 @@
 #include "formats/common/unicode.h"
 #include "formats/sources.h"
 #include "plan/library_call.h"
-#include "reports/results.h"
+#include "reports/result_output.h"
 #include "reports/table.h"
 #include "tuner/candidates/staleness.h"
 #include "tuner/shard.h"

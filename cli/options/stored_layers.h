@@ -5,8 +5,8 @@
 
 #include "cli/options/options.h"
 #include "db/database.h"
-#include "reports/results.h"
-#include "variants/catalog.h"
+#include "reports/result_output.h"
+#include "variants/user/catalog.h"
 
 // Which of a database's layers the options ask for.
 namespace convtune::cli {

@@ -3,7 +3,7 @@
 #include "base/csv_text.h"
 #include "base/files.h"
 #include "reports/comparison.h"
-#include "reports/results.h"
+#include "reports/result_output.h"
 #include "reports/table.h"
 #include "tests/db/made_up.h"
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "variants/catalog.h"
+#include "variants/user/catalog.h"
 
 namespace convtune {
 

@@ -4,7 +4,7 @@
 
 #include "db/results/records.h"
 #include "tuner/candidates/candidate.h"
-#include "variants/catalog.h"
+#include "variants/user/catalog.h"
 
 namespace convtune {
 

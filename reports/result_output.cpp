@@ -1,4 +1,4 @@
-#include "reports/result_tables.h"
+#include "reports/result_output.h"
 
 #include <fmt/core.h>
 
@@ -141,10 +141,6 @@ std::string gpu_winners(const Section& section) {
   return table.text(terminal_width());
 }
 
-std::string winners_section(const Section& section) {
-  return on_host(section) ? host_winners(section) : gpu_winners(section);
-}
-
 void write_trials_section(const Section& section, const TrialStream& trials, const TextSink& sink) {
   const Labels label(section);
   const bool host = on_host(section);
@@ -199,21 +195,77 @@ std::vector<Section> sections_of(const std::vector<LayerResult>& results) {
   return sections;
 }
 
+// Out of line, or GCC 12 takes the empty one for an uninitialised string.
+[[gnu::noinline]] Field field_of(std::optional<bool> flag) { return flag ? Field(*flag) : Field(); }
+
+Record fields_of(const LayerResult& result) {
+  const Trial& trial = result.trial;
+  return {{"name", result.name},
+          {"spec", trial.key.spec},
+          {"device", trial.key.gpu.name},
+          {"variant", trial.variant},
+          {"config", trial.config},
+          {"status", std::string(name_of(trial.status))},
+          {"time_us", trial.time_us},
+          {"spread", trial.spread},
+          {"timer", trial.timer},
+          {"cudnn_us", result.cudnn_us},
+          {"cudnn_conv_us", result.cudnn_conv_us},
+          {"floor_us", result.floor_us},
+          {"workload", result.workload},
+          {"count", result.count},
+          {"cache", trial.key.cache},
+          {"samples", int64_t{trial.samples}},
+          {"workspace_bytes", trial.workspace_bytes},
+          {"deterministic", trial.deterministic},
+          {"spreads_nan", trial.spreads_nan},
+          {"size_generic", trial.size_generic},
+          {"registers", int64_t{trial.registers}},
+          {"shared_bytes", int64_t{trial.shared_bytes}},
+          {"occupancy", std::optional(trial.occupancy)},
+          {"finalist", trial.is_finalist()},
+          {"disturbed", trial.disturbed},
+          {"stale", field_of(result.stale)},
+          {"pinned", result.pinned},
+          {"detail", trial.detail},
+          {"flaw", trial.flaw},
+          {"retired", std::string(retirement(trial))},
+          {"passed_over", why_passed_over(result)}};
+}
+
 }  // namespace
 
-std::string winners_table(const std::vector<LayerResult>& results) {
+std::string render(const std::vector<LayerResult>& results, Format format, Rows rows) {
   std::string text;
-  for (const Section& section : sections_of(results))
-    text += (text.empty() ? "" : "\n") + heading(section) + winners_section(section);
+  if (format == Format::table && rows == Rows::winners) {
+    for (const Section& section : sections_of(results)) {
+      text += (text.empty() ? "" : "\n") + heading(section);
+      text += on_host(section) ? host_winners(section) : gpu_winners(section);
+    }
+  } else {
+    write_trials({results, [](const LayerResult& result, const VisitResult& visit) { visit(result); }},
+                 format, [&](std::string_view part) { text += part; });
+  }
   return text;
 }
 
-void write_trials_table(const TrialStream& trials, const TextSink& sink) {
-  const char* gap = "";
-  for (const Section& section : sections_of(trials.layers)) {
-    sink(std::exchange(gap, "\n") + heading(section));
-    write_trials_section(section, trials, sink);
+void write_trials(const TrialStream& trials, Format format, const TextSink& sink) {
+  if (format == Format::table) {
+    const char* gap = "";
+    for (const Section& section : sections_of(trials.layers)) {
+      sink(std::exchange(gap, "\n") + heading(section));
+      write_trials_section(section, trials, sink);
+    }
+    return;
   }
+  RecordWriter writer(format, fields_of({}), sink);
+  for (const LayerResult& layer : trials.layers) {
+    trials.for_each(layer, [&](LayerResult result) {
+      trials.complete(result);
+      writer.add(fields_of(result));
+    });
+  }
+  writer.finish();
 }
 
 }  // namespace convtune

@@ -1,4 +1,4 @@
-#include "variants/catalog.h"
+#include "variants/user/catalog.h"
 
 #include <fmt/core.h>
 
