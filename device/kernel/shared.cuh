@@ -3,7 +3,8 @@
 
 #include "device/kernel/portable.cuh"
 
-// As a [[no_unique_address]] member, one of no elements takes no room.
+// As a [[no_unique_address]] member, one of no elements takes no room. Keep it from the end of a struct that
+// is itself a member: NVRTC 13.0 then generates code for a larger struct than its sizeof says.
 template <class T, int count, int alignment = 16>
 struct SharedArray {
   alignas(alignment) T elements[count];

@@ -31,8 +31,8 @@ struct OutputPlaces {
     StoredOffset offset;
   };
 
-  alignas(16) u32 table[block_pixels][words];
   [[no_unique_address]] SharedArray<StoredOffset, has_operand_offsets ? block_pixels : 0> offsets;
+  alignas(16) u32 table[block_pixels][words];
 
   INLINE void fill(const Tile& tile) {
     const Extents& e = tile.extents;
