@@ -12,12 +12,13 @@ INLINE void wait_for_earlier_kernels() {
   convtune_thread->wait_for_earlier_kernels();
 #elif __CUDA_ARCH__ >= 900
   // Loads through the read-only cache are outside the memory model, so compilers may lift them over the wait.
-  // They cannot lift a load, which may fault, over a loop that may never end. This one runs once.
-  u32 shared_bytes;
+  // They cannot lift a load, which may fault, over a loop that may never end. The clock is what they know
+  // nothing of and what costs no load, and a second wait returns at once.
+  u32 clock;
   NO_UNROLL
   do {
-    asm volatile("griddepcontrol.wait; mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes)::"memory");
-  } while (shared_bytes == ~0u);
+    asm volatile("griddepcontrol.wait; mov.u32 %0, %%clock;" : "=r"(clock)::"memory");
+  } while (clock == 0);
 #endif
 }
 
