@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include "base/text.h"
 
 namespace convtune {
@@ -60,6 +61,15 @@ std::optional<std::size_t> terminal_width() {
   winsize size{};
   if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return std::nullopt;
   return size.ws_col;
+}
+
+std::string shell_word(std::string_view text) {
+  const auto is_safe = [](unsigned char letter) {
+    return g_ascii_isalnum(letter) || std::string_view("_-+.,/:=").find(letter) != std::string_view::npos;
+  };
+  if (!text.empty() && text[0] != '=' && std::ranges::all_of(text, is_safe)) return std::string(text);
+  g_autofree char* quoted = g_shell_quote(std::string(text).c_str());
+  return quoted;
 }
 
 }  // namespace convtune

@@ -24,4 +24,7 @@ std::size_t printed_width(std::string_view text);
 // The width of the terminal on standard output; nothing for a file or a pipe.
 std::optional<std::size_t> terminal_width();
 
+// One word of a command for the user to paste: in quotes, unless a shell would leave it as it is.
+std::string shell_word(std::string_view text);
+
 }  // namespace convtune

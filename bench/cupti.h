@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "bench/activity.h"
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 
 namespace convtune {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "bench/final_timing.h"
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 
 namespace convtune {
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/names.h"
-#include "device/device.h"
+#include "device/common/device.h"
 
 namespace convtune {
 

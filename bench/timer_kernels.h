@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "device/common/device.h"
 #include "device/compiler.h"
-#include "device/device.h"
 
 namespace convtune {
 

@@ -6,5 +6,5 @@ if(SKBUILD)
   # pip builds in a temporary folder, which anyone could later make again and fill with libraries.
   set(library_dirs /usr/local/cuda/lib64:/usr/local/cuda/extras/CUPTI/lib64)
 endif()
-set_source_files_properties(shared_library.cpp PROPERTIES
+set_source_files_properties(common/shared_library.cpp PROPERTIES
   COMPILE_DEFINITIONS CONVTUNE_NVIDIA_LIBRARY_DIRS="${library_dirs}")

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "base/file_set.h"
 #include "base/integers.h"
+#include "device/common/compile_job.h"
 
 namespace convtune {
 
@@ -19,14 +19,6 @@ struct KernelSource {
   bool operator==(const KernelSource&) const = default;
 };
 
-// Everything that a compilation reads.
-struct CompileJob {
-  std::string path;
-  FileSet files;           // the kernel file, all that it includes, and the generated "constants.h"
-  std::string target;      // as DeviceInfo::target()
-  bool line_info = false;  // source lines in a cubin, for a profiler. Such jobs bypass the cache
-};
-
 // Throws BuildError if `files` lacks the kernel or one of its includes.
 CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& target);
 
@@ -38,11 +30,6 @@ const std::string& compiler_version(const std::string& target);
 
 // Covers sources, constants, options, architecture and compiler version.
 std::string job_hash(const CompileJob& job);
-
-struct Compilation {
-  std::string binary;  // a cubin, or a shared object for the host device
-  std::string log;
-};
 
 // Compiles in this process. Throws BuildError with the compiler's messages.
 Compilation compile_uncached(const CompileJob& job);

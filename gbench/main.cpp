@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "base/error.h"
+#include "device/open_device.h"
 #include "formats/sources.h"
 #include "formats/suites.h"
 #include "gbench/session.h"

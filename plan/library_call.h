@@ -3,7 +3,7 @@
 #include <memory>
 #include <string>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "plan/kernel_args.h"
 #include "plan/plan.h"
 
@@ -25,11 +25,5 @@ class LibraryCall {
   // `args.workspace` is the library's own part. Safe from several threads, and under graph capture.
   virtual void run(const KernelArgs& args, Stream stream) const = 0;
 };
-
-// Throws BuildError if the library refuses the record. Safe from several threads at once.
-std::unique_ptr<LibraryCall> load_library_call(const LibraryStep& step, Device& device);
-
-// Such as "9.19.0". Throws InputError if the library cannot be loaded.
-std::string library_version(const std::string& library);
 
 }  // namespace convtune

@@ -4,8 +4,8 @@
 #include <memory>
 #include <mutex>
 
+#include "device/common/device.h"
 #include "device/cuda/driver.h"
-#include "device/device.h"
 
 namespace convtune {
 

@@ -8,9 +8,8 @@ endif()
 
 # The build tree holds a package that imports as it is: the module, the program and links to the sources.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/convtune)
-file(GLOB layer_sources CONFIGURE_DEPENDS layers/*.cpp)
-nanobind_add_module(convtune_python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK
-  arrays.cpp module.cpp ${layer_sources})
+file(GLOB sources CONFIGURE_DEPENDS *.cpp handles/*.cpp layers/*.cpp)
+nanobind_add_module(convtune_python NB_SUPPRESS_WARNINGS NOMINSIZE PROTECT_STACK ${sources})
 target_link_libraries(convtune_python PRIVATE convtune_runtime convtune_variants)
 # Our SQLite and fmt must not meet those of the interpreter or of PyTorch.
 target_link_options(convtune_python PRIVATE LINKER:--exclude-libs,ALL)

@@ -11,13 +11,14 @@
 
 #include "base/version.h"
 #include "convtune/dispatcher.h"
+#include "device/common/shared_library.h"
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
-#include "device/library_folders.h"
+#include "device/open_device.h"
 #include "ops/config.h"
 #include "ops/spec.h"
-#include "python/arrays.h"
-#include "python/bound_handle.h"
+#include "python/handles/arrays.h"
+#include "python/handles/bound_handle.h"
 #include "python/layers/bindings.h"
 #include "runtime/context_scope.h"
 

@@ -5,11 +5,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/shell.h"
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "db/results/retirement.h"
 #include "device/cuda/cuda_device.h"
 #include "device/kernel_file.h"
+#include "device/open_device.h"
 #include "ops/spec.h"
 #include "plan/cudnn/heuristic.h"
 #include "plan/other_size.h"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "device/device.h"
+#include "device/common/device.h"
 
 namespace convtune {
 

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "convtune/handle.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 
 namespace convtune {
 

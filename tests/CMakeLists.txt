@@ -38,7 +38,7 @@ set_target_properties(fake_driver PROPERTIES
 # Only the code that threads share is instrumented: the sanitizer cannot follow the host device's fibers.
 file(GLOB shared_by_threads CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/runtime/*.cpp)
 add_executable(runtime_tsan_test
-  runtime/concurrency_test.cpp ${shared_by_threads} ${PROJECT_SOURCE_DIR}/plan/executable.cpp
+  runtime/concurrency_test.cpp ${shared_by_threads} ${PROJECT_SOURCE_DIR}/plan/execution/executable.cpp
   ${PROJECT_SOURCE_DIR}/db/file/claim.cpp)
 set_target_properties(runtime_tsan_test PROPERTIES
   RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} EXPORT_COMPILE_COMMANDS OFF)

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "base/shell.h"
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "device/kernel_file.h"
 #include "tuner/candidates/candidate.h"

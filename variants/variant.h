@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "ops/config.h"
 #include "ops/row_multiples.h"
 #include "plan/plan.h"

@@ -13,7 +13,7 @@
 #include "device/cuda/driver.h"
 #include "device/kernel_cache.h"
 #include "formats/onnx/reader.h"
-#include "plan/library_call.h"
+#include "plan/execution/executable.h"
 #include "reports/fields.h"
 
 namespace convtune::cli {

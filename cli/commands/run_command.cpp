@@ -10,6 +10,7 @@
 #include "cli/commands/named_candidate.h"
 #include "cli/options/tuner_options.h"
 #include "convtune/dispatcher.h"
+#include "device/open_device.h"
 #include "formats/npy/array_file.h"
 #include "ops/convert.h"
 #include "ops/spec.h"

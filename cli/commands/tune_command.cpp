@@ -9,7 +9,6 @@
 
 #include "base/hash.h"
 #include "base/print_stderr.h"
-#include "base/shell.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
@@ -19,7 +18,7 @@
 #include "device/kernel_file.h"
 #include "formats/common/unicode.h"
 #include "formats/sources.h"
-#include "plan/library_call.h"
+#include "plan/execution/executable.h"
 #include "reports/result_output.h"
 #include "reports/table.h"
 #include "tuner/candidates/staleness.h"

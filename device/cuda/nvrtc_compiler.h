@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
-#include "device/compiler.h"
-#include "device/shared_library.h"
+#include "device/common/compile_job.h"
+#include "device/common/shared_library.h"
 
 namespace convtune {
 

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "device/compiler.h"
+#include "device/common/compile_job.h"
 
 namespace convtune {
 

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "device/device.h"
+#include "device/common/device.h"
 
 namespace convtune {
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <span>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "device/host/thread_context.h"
 
 namespace convtune::host {

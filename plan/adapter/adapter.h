@@ -1,7 +1,7 @@
 // A whole layer from a library call that computes only its convolution.
 #pragma once
 
-#include "device/device_info.h"
+#include "device/common/device_info.h"
 #include "plan/plan.h"
 
 namespace convtune {

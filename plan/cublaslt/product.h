@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 #include "plan/library_call.h"
 
 namespace convtune::cublaslt {

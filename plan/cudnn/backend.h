@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/integers.h"
+#include "device/common/shared_library.h"
 #include "device/cuda/capture.h"
-#include "device/shared_library.h"
 
 namespace convtune::cudnn {
 

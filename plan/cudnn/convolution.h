@@ -8,7 +8,7 @@
 #include <tuple>
 #include <vector>
 
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 #include "plan/library_call.h"
 
 namespace convtune::cudnn {

@@ -1,7 +1,7 @@
 // One call of one layer. Without a CUDA graph a model waits for the host, so this path runs no Python.
 #pragma once
 
-#include "python/bound_handle.h"
+#include "python/handles/bound_handle.h"
 #include "python/layers/group.h"
 
 namespace convtune::python {

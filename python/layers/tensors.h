@@ -6,7 +6,7 @@
 
 #include <array>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "ops/problem.h"
 
 namespace convtune::python {

@@ -3,7 +3,7 @@
 #include <memory>
 #include <span>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "runtime/packing/pack_batch_args.h"
 
 namespace convtune {

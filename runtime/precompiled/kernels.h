@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/file_set.h"
-#include "device/device_info.h"
+#include "device/common/device_info.h"
 #include "plan/adapter/adapter.h"
 
 namespace convtune {

@@ -8,8 +8,8 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "device/compiler.h"
-#include "device/device.h"
 #include "device/kernel_cache.h"
+#include "device/open_device.h"
 #include "variants/registry.h"
 
 namespace convtune {

@@ -1,8 +1,9 @@
 #include <gtest/gtest.h>
 
 #include "base/error.h"
+#include "device/open_device.h"
 #include "ops/spec.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 #include "variants/plan_builder.h"
 #include "variants/registry.h"
 

@@ -18,7 +18,7 @@
 #include "ops/spec.h"
 #include "plan/cublaslt/product.h"
 #include "plan/cudnn/convolution.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 #include "tests/support/on_each_device.h"
 #include "tuner/verify/verifier.h"
 

@@ -6,7 +6,8 @@
 #include <thread>
 
 #include "device/cuda/cuda_device.h"
-#include "plan/executable.h"
+#include "device/open_device.h"
+#include "plan/execution/executable.h"
 #include "tests/runtime/on_gpu.h"
 
 namespace convtune::testing_runtime {

@@ -7,9 +7,10 @@
 #include <algorithm>
 #include <thread>
 
+#include "device/open_device.h"
 #include "plan/adapter/adapter.h"
 #include "plan/cudnn/convolution.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 #include "runtime/precompiled/kernels.h"
 #include "tests/runtime/on_gpu.h"
 #include "tests/support/random_problem.h"

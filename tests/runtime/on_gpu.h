@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "device/cuda/driver.h"
+#include "device/open_device.h"
 #include "tests/runtime/stored_layers.h"
 
 namespace convtune::testing_runtime {

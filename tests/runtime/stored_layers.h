@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "convtune/dispatcher.h"
 #include "db/database.h"
+#include "device/open_device.h"
 #include "ops/convert.h"
 #include "ops/reference.h"
 #include "ops/spec.h"

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/process.h"
-#include "device/device.h"
+#include "device/open_device.h"
 
 namespace convtune::test {
 

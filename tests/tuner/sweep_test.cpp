@@ -5,7 +5,7 @@
 #include <set>
 
 #include "ops/spec.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 #include "tests/support/on_each_device.h"
 #include "tests/tuner/planted_variant.h"
 #include "tuner/layer_queue.h"

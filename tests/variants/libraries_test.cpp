@@ -8,10 +8,11 @@
 
 #include "base/error.h"
 #include "device/cuda/driver.h"
+#include "device/open_device.h"
 #include "ops/convert.h"
 #include "ops/reference.h"
 #include "ops/spec.h"
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 #include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 

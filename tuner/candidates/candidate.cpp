@@ -6,7 +6,7 @@
 
 #include "base/error.h"
 #include "base/hash.h"
-#include "plan/library_call.h"
+#include "plan/execution/executable.h"
 
 namespace convtune {
 

@@ -9,7 +9,7 @@
 #include <string_view>
 #include <vector>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "tuner/verify/repetition.h"
 #include "tuner/verify/test_passes.h"
 

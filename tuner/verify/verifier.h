@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "device/device.h"
-#include "plan/executable.h"
+#include "device/common/device.h"
+#include "plan/execution/executable.h"
 
 namespace convtune {
 

@@ -8,6 +8,7 @@
 #include "bench/floor.h"
 #include "bench/stop_rule.h"
 #include "device/nvtx.h"
+#include "device/open_device.h"
 #include "ops/spec.h"
 #include "tuner/candidates/candidate.h"
 #include "variants/registry.h"

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "base/error.h"
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 #include "variants/plan_builder.h"
 
 namespace convtune {

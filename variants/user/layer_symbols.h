@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "device/device_info.h"
+#include "device/common/device_info.h"
 #include "ops/problem.h"
 #include "variants/user/formula.h"
 

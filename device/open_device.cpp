@@ -1,4 +1,4 @@
-#include "device/device.h"
+#include "device/open_device.h"
 
 #include <fmt/core.h>
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "device/device_info.h"
+#include "device/common/device_info.h"
 
 namespace convtune {
 
@@ -74,9 +74,5 @@ class Device {
 
   virtual std::unique_ptr<Module> load(std::string_view binary) = 0;
 };
-
-// "cuda", "cuda:N" or "host". A GPU is used through its primary context, as the CUDA runtime does.
-// Throws InputError if there is no such device; it never falls back to the host.
-std::unique_ptr<Device> open_device(std::string_view name);
 
 }  // namespace convtune

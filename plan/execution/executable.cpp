@@ -1,4 +1,4 @@
-#include "plan/executable.h"
+#include "plan/execution/executable.h"
 
 #include <fmt/core.h>
 
@@ -6,6 +6,8 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
+#include "plan/cublaslt/product.h"
+#include "plan/cudnn/convolution.h"
 
 namespace convtune {
 namespace {
@@ -29,13 +31,25 @@ std::unique_ptr<Module> load_module(KernelModule& module, Device& device, const 
   return device.load(compile(make_job(module.source, *host_files, "host")));
 }
 
+struct Library {
+  std::string (*version)();
+  std::unique_ptr<LibraryCall> (*load_call)(const std::string& record, const Device& device);
+};
+
+Library find_library(const std::string& name) {
+  if (name == "cudnn") return {cudnn::version, cudnn::load_call};
+  if (name == "cublaslt") return {cublaslt::version, cublaslt::load_call};
+  throw BuildError(fmt::format("the Plan calls '{}', a library that this release does not know", name));
+}
+
 std::unique_ptr<LibraryCall> load_call(LibraryStep& step, Plan& plan, Device& device) {
   const std::string version = library_version(step.library);
   if (!step.version.empty() && step.version != version) {
     throw UnusablePlan(fmt::format("the Plan is for {} {}, but {} is loaded. Tune the layer again.",
                                    step.library, step.version, version));
   }
-  auto call = load_library_call(step, device);
+  if (device.info().is_host()) throw BuildError(step.library + " does not run on the host device");
+  auto call = find_library(step.library).load_call(step.record, device);
   const LibraryCall::Facts& facts = call->facts();
   step.version = version;
   step.record = facts.record;
@@ -288,5 +302,7 @@ void Executable::run(const Bindings& bindings, Stream stream) const {
 void Executable::run_bare(const Bindings& bindings, Stream stream) const {
   for (int i = 0; i < plan().bare_steps; ++i) run_step(steps_.at(i), bindings, nullptr, stream);
 }
+
+std::string library_version(const std::string& library) { return find_library(library).version(); }
 
 }  // namespace convtune

@@ -5,7 +5,7 @@
 #include <variant>
 #include <vector>
 
-#include "device/device.h"
+#include "device/common/device.h"
 #include "plan/library_call.h"
 #include "plan/plan.h"
 
@@ -95,5 +95,8 @@ class Executable {
   int64_t library_workspace_offset_ = 0;
   int64_t workspace_bytes_ = 0;
 };
+
+// Of a library that Plans call, such as "9.19.0". Throws InputError if the library cannot be loaded.
+std::string library_version(const std::string& library);
 
 }  // namespace convtune

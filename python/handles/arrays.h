@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "convtune/handle.h"
-#include "device/device.h"
+#include "device/common/device.h"
 #include "ops/problem.h"
 
 namespace convtune::python {

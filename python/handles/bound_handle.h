@@ -7,7 +7,7 @@
 #include <optional>
 
 #include "convtune/handle.h"
-#include "python/arrays.h"
+#include "python/handles/arrays.h"
 
 namespace convtune::python {
 

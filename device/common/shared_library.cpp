@@ -1,4 +1,4 @@
-#include "device/shared_library.h"
+#include "device/common/shared_library.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -8,7 +8,6 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "device/library_folders.h"
 
 namespace convtune {
 namespace {

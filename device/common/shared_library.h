@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,10 @@ class SharedLibrary {
   std::string failure_;
   void* handle_ = nullptr;
 };
+
+// Has NVIDIA's libraries sought in this folder after $CONVTUNE_CUDA_PATH, and before the system's path.
+// Call it before any of them is used.
+void prefer_library_folder(const std::filesystem::path& folder);
 
 }  // namespace convtune
 

@@ -1,4 +1,4 @@
-#include "device/device_info.h"
+#include "device/common/device_info.h"
 
 #include <fmt/core.h>
 

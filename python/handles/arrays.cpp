@@ -1,4 +1,4 @@
-#include "python/arrays.h"
+#include "python/handles/arrays.h"
 
 #include <fmt/format.h>
 #include <nanobind/stl/string_view.h>
