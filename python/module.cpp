@@ -20,7 +20,6 @@
 #include "python/handles/arrays.h"
 #include "python/handles/bound_handle.h"
 #include "python/layers/bindings.h"
-#include "runtime/context_scope.h"
 
 namespace convtune::python {
 namespace {
@@ -47,7 +46,7 @@ struct BoundWorkspace {
 std::shared_ptr<const Place> open_place(const std::string& name) {
   Place place{name == "cuda" ? open_current_cuda_device() : open_device(name)};
   if (!place.device->info().is_host()) {
-    const ContextScope scope(context_of(*place.device));
+    const ContextScope scope(place.device->context());
     CUDA_CALL(cuCtxGetDevice, &place.gpu);
   }
   return std::make_shared<Place>(std::move(place));

@@ -55,17 +55,13 @@ class StrideSum {
       rest_least += terms_[i].least * terms_[i].stride;
       rest_most += terms_[i].most * terms_[i].stride;
     }
-    if (rounded_down(high, divisor) * divisor < low) return false;  // as for two ranges of channels
-    const int64_t last = std::min(term.most, rounded_down(high - rest_least, term.stride));
-    for (int64_t i = std::max(term.least, -rounded_down(rest_most - low, term.stride)); i <= last; ++i) {
+    if (floor_div(high, divisor) * divisor < low) return false;  // as for two ranges of channels
+    const int64_t last = std::min(term.most, floor_div(high - rest_least, term.stride));
+    for (int64_t i = std::max(term.least, -floor_div(rest_most - low, term.stride)); i <= last; ++i) {
       if (++tries_ > most_tries || can_fall_in(low - i * term.stride, high - i * term.stride, first + 1))
         return true;
     }
     return false;
-  }
-
-  static int64_t rounded_down(int64_t dividend, int64_t divisor) {
-    return (dividend < 0 ? dividend - divisor + 1 : dividend) / divisor;
   }
 
   std::array<Term, 12> terms_;  // up to five outer axes of each tensor, and then strides of 0

@@ -5,16 +5,16 @@
 #include <algorithm>
 #include <cmath>
 
+#include <bit>
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "db/results/retirement.h"
 #include "device/cuda/cuda_device.h"
+#include "device/cuda/driver.h"
 #include "device/kernel_file.h"
 #include "device/open_device.h"
-#include "ops/spec.h"
 #include "plan/cudnn/heuristic.h"
 #include "plan/other_size.h"
-#include "runtime/context_scope.h"
 
 namespace convtune {
 namespace {
@@ -64,49 +64,64 @@ Chooser::Chooser(const std::filesystem::path& database, DispatcherOptions option
       host_files_(host_files_of(options_)),
       database_(Database::open_for_reading(database)),
       device_(options_.device == "cuda" ? open_current_cuda_device() : open_device(options_.device)),
-      context_(context_of(*device_)),
       gpu_{device_->info().name, device_->info().compute_capability, device_->info().sm_count},
       last_resort_(*device_, options_) {}
 
-Chooser::Outcome Chooser::choose(const Problem& problem, std::size_t alignment) {
-  const ContextScope scope(context_);
-  Request request{problem, to_spec(problem), alignment};
-  Outcome outcome = best_for(request);
-  if (!outcome.handle) {
-    outcome.remedy = remedy(request);
-    return outcome;
+Handle Chooser::choose(std::string_view spec, const ResolveOptions& options) {
+  if (!std::has_single_bit(options.alignment)) {
+    throw InputError(fmt::format("an alignment of {} bytes is not a power of two. Give one, such as 16.",
+                                 options.alignment));
   }
-  outcome.handle->device = device_;
-  outcome.handle->context = context_;
-  outcome.handle->overlap = options_.overlap;
-  outcome.handle->layer.allow(options_.overlap ? Overlap::all : Overlap::none);
-  outcome.handle->spec = request.spec;
-  outcome.handle->choice.skipped = request.skipped;
-  return outcome;
+  const ContextScope scope(device_->context());
+  Request request{parse_spec(spec), options.alignment};
+  const std::string name(options.name.empty() ? request.spec : options.name);
+  std::optional<Handle::State> handle = best_for(request);
+  if (!handle)
+    throw InputError(
+        fmt::format("no kernel for '{}': {}. {}", name, misses_.at(request.spec), remedy(request)));
+
+  handle->device = device_;
+  handle->layer.allow(options_.overlap ? Overlap::all : Overlap::none);
+  handle->choice.skipped = request.skipped;
+  handle->spec = request.spec;
+  handle->name = name;
+  handle->alignment = options.alignment;
+  handle->overlap = options_.overlap;
+  if (options_.nvtx)
+    handle->nvtx_name = trim(fmt::format("{}: {} {}", name, handle->choice.variant, handle->choice.config));
+  return Handle(std::make_shared<Handle::State>(std::move(*handle)));
 }
 
-Chooser::Outcome Chooser::best_for(Request& request) {
-  Outcome outcome{first_usable({request.spec, gpu_, options_.cache}, request)};
-  if (outcome.handle && !request.met_unusable && !request.met_retired) {
-    outcome.handle->choice.reason = fmt::format("the winner for this layer on {}", gpu_.name);
-    return outcome;
+std::optional<Handle::State> Chooser::best_for(Request& request) {
+  std::optional<Handle::State> handle = first_usable({request.spec, gpu_, options_.cache}, request);
+  if (handle && !request.met_unusable && !request.met_retired) {
+    handle->choice.reason = fmt::format("the winner for this layer on {}", gpu_.name);
+    return handle;
   }
 
-  outcome.miss = why_missed(request);
-  if (options_.strict) {
-    outcome.handle.reset();
-  } else if (outcome.handle) {
-    outcome.handle->choice.match = Choice::Match::runner_up;
-    outcome.handle->choice.reason = "the fastest usable finalist, because " + outcome.miss;
-  } else if ((outcome.handle = stand_in(request))) {
-    Choice& choice = outcome.handle->choice;
-    choice.reason = fmt::format("tuned for '{}' on {}, and standing in because {}", choice.tuned_spec,
-                                choice.tuned_gpu, outcome.miss);
-  } else if ((outcome.handle = from_heuristic(request))) {
-    outcome.handle->choice.reason =
-        "cuDNN's heuristic choice, unverified, standing in because " + outcome.miss;
+  const std::string miss = why_missed(request);
+  misses_[request.spec] = miss;
+  if (options_.strict) return std::nullopt;
+  if (handle) {
+    handle->choice.match = Choice::Match::runner_up;
+    handle->choice.reason = "the fastest usable finalist, because " + miss;
+    return handle;
   }
-  return outcome;
+  if (auto other = stand_in(request)) {
+    other->choice.reason = fmt::format("tuned for '{}' on {}, and standing in because {}",
+                                       other->choice.tuned_spec, other->choice.tuned_gpu, miss);
+    return other;
+  }
+  try {
+    Handle::State unverified = last_resort_.choose(request.problem, request.alignment);
+    unverified.choice.reason = "cuDNN's heuristic choice, unverified, standing in because " + miss;
+    return unverified;
+  } catch (const BuildError& error) {
+    request.no_last_resort = error.what();
+  } catch (const InputError& error) {  // cuDNN is not installed
+    request.no_last_resort = error.what();
+  }
+  return std::nullopt;
 }
 
 std::optional<Handle::State> Chooser::first_usable(const TuningKey& key, Request& request) {
@@ -143,7 +158,12 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
     const bool is_miss = request.met_unusable || trial.key.gpu != gpu_ || trial.key.spec != request.spec;
     // Loading can compile, so it comes after every check that does not need it.
     std::shared_ptr<const Executable>& loaded = loaded_[trial.plan_hash];
-    std::optional<Plan> stored = loaded ? std::nullopt : std::optional(stored_plan(trial));
+    std::optional<Plan> stored;
+    if (!loaded) {
+      const std::optional<std::string> bytes = database_.plan(trial.plan_hash);
+      if (!bytes) return unusable("its Plan is missing or damaged");
+      stored = deserialize(*bytes);
+    }
     const Plan& plan = loaded ? loaded->plan() : *stored;
     if (static_cast<std::size_t>(plan.alignment) > request.alignment) {
       return skip(
@@ -172,21 +192,12 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
                   .tuned_spec = trial.key.spec,
                   .tuned_gpu = trial.key.gpu.name,
                   .tuned_time_us = trial.time_us.value_or(0)};
-    return Handle::State{.layer = std::move(executable),
-                         .packing = loaded,
-
-                         .choice = std::move(choice)};
+    return Handle::State{.layer = std::move(executable), .packing = loaded, .choice = std::move(choice)};
   } catch (const BuildError& error) {
     return unusable(error.what());
   } catch (const InputError& error) {  // a library that it calls is not installed
     return unusable(error.what());
   }
-}
-
-Plan Chooser::stored_plan(const Trial& trial) const {
-  const std::optional<std::string> bytes = database_.plan(trial.plan_hash);
-  if (!bytes) throw BuildError("its Plan is missing or damaged");
-  return deserialize(*bytes);
 }
 
 std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
@@ -213,27 +224,15 @@ std::optional<Handle::State> Chooser::stand_in(Request& request) {
   return std::nullopt;
 }
 
-std::optional<Handle::State> Chooser::from_heuristic(Request& request) {
-  try {
-    return last_resort_.choose(request.problem, request.alignment);
-  } catch (const BuildError& error) {
-    request.no_last_resort = error.what();
-  } catch (const InputError& error) {  // cuDNN is not installed
-    request.no_last_resort = error.what();
-  }
-  return std::nullopt;
-}
-
 // Those of this architecture, the closest in size first.
 std::vector<Gpu> Chooser::other_models() const {
   std::vector<Gpu> models = database_.gpus();
   std::erase_if(models, [&](const Gpu& gpu) {
     return gpu == gpu_ || gpu.compute_capability != gpu_.compute_capability;
   });
-  const auto order = [&](const Gpu& gpu) {
+  std::ranges::sort(models, {}, [&](const Gpu& gpu) {
     return std::pair(std::abs(gpu.sm_count - gpu_.sm_count), gpu.name);
-  };
-  std::sort(models.begin(), models.end(), [&](const Gpu& a, const Gpu& b) { return order(a) < order(b); });
+  });
   return models;
 }
 

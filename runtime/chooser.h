@@ -9,6 +9,7 @@
 
 #include "convtune/dispatcher.h"
 #include "db/database.h"
+#include "ops/spec.h"
 #include "runtime/handle_state.h"
 #include "runtime/last_resort.h"
 
@@ -19,18 +20,16 @@ class Chooser {
  public:
   Chooser(const std::filesystem::path& database, DispatcherOptions options);
 
-  struct Outcome {
-    std::optional<Handle::State> handle;  // without its names
-    std::string miss;                     // why the layer's own winner does not run; empty if it does
-    std::string remedy;                   // if there is no handle
-  };
-  Outcome choose(const Problem& problem, std::size_t alignment);
+  // Throws InputError, with the remedy, if nothing can run it.
+  Handle choose(std::string_view spec, const ResolveOptions& options);
+  // Why a layer's own winner does not run, by spec.
+  const std::map<std::string, std::string>& misses() const { return misses_; }
 
  private:
   struct Request {
     Problem problem;
-    std::string spec;
     std::size_t alignment = 0;
+    std::string spec = to_spec(problem);
     std::vector<std::string> skipped;
     bool met_unusable = false;
     bool met_retired = false;
@@ -38,13 +37,11 @@ class Chooser {
     std::string no_last_resort;  // why cuDNN's heuristic cannot stand in
   };
 
-  Outcome best_for(Request& request);
+  std::optional<Handle::State> best_for(Request& request);
   std::optional<Handle::State> first_usable(const TuningKey& key, Request& request);
   std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
-  Plan stored_plan(const Trial& trial) const;
   std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);
   std::optional<Handle::State> stand_in(Request& request);
-  std::optional<Handle::State> from_heuristic(Request& request);
   std::vector<Gpu> other_models() const;
   std::string why_missed(const Request& request) const;
   std::string remedy(const Request& request) const;
@@ -54,9 +51,9 @@ class Chooser {
   FileSet host_files_;
   Database database_;
   std::shared_ptr<Device> device_;
-  void* context_;
   Gpu gpu_;
   std::map<std::string, std::shared_ptr<const Executable>> loaded_;  // by plan hash; null until it has loaded
+  std::map<std::string, std::string> misses_;
   LastResort last_resort_;
 };
 

@@ -3,13 +3,11 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <bit>
 #include <mutex>
 #include <shared_mutex>
 #include <unordered_map>
 
 #include "base/files.h"
-#include "base/text.h"
 #include "ops/spec.h"
 #include "runtime/chooser.h"
 
@@ -67,44 +65,14 @@ std::string workload_csv(const std::vector<Miss>& misses) {
 }  // namespace
 
 struct Dispatcher::State {
-  State(const std::filesystem::path& database, const DispatcherOptions& options)
-      : nvtx(options.nvtx), chooser(database, options) {}
-
-  Handle make_handle(std::string_view spec, const ResolveOptions& options);
-
-  const bool nvtx;
-  HandleTable known;
-  // Guards the rest. Known layers never wait for it, though another thread may be loading a kernel.
-  std::mutex mutex;
   Chooser chooser;
-  std::map<std::string, std::string> misses;  // reasons by spec
+  std::mutex
+      mutex;  // guards the chooser. Known layers never wait for it, while another thread loads a kernel
+  HandleTable known;
 };
 
-Handle Dispatcher::State::make_handle(std::string_view spec, const ResolveOptions& options) {
-  if (!std::has_single_bit(options.alignment)) {
-    throw InputError(fmt::format("an alignment of {} bytes is not a power of two. Give one, such as 16.",
-                                 options.alignment));
-  }
-  const Problem problem = parse_spec(spec);
-  const std::string canonical_spec = to_spec(problem);
-  const std::string name = options.name.empty() ? canonical_spec : std::string(options.name);
-
-  Chooser::Outcome outcome = chooser.choose(problem, options.alignment);
-  if (!outcome.miss.empty()) misses[canonical_spec] = outcome.miss;
-  if (!outcome.handle) {
-    throw InputError(fmt::format("no kernel for '{}': {}. {}", name, outcome.miss, outcome.remedy));
-  }
-  const auto state = std::make_shared<Handle::State>(std::move(*outcome.handle));
-  state->name = name;
-  state->alignment = options.alignment;
-  if (nvtx) {
-    state->nvtx_name = trim(fmt::format("{}: {} {}", name, state->choice.variant, state->choice.config));
-  }
-  return Handle(state);
-}
-
 Dispatcher::Dispatcher(const std::filesystem::path& database, const DispatcherOptions& options)
-    : state_(std::make_unique<State>(database, options)) {}
+    : state_(new State{{database, options}}) {}
 Dispatcher::Dispatcher(Dispatcher&&) noexcept = default;
 Dispatcher& Dispatcher::operator=(Dispatcher&&) noexcept = default;
 Dispatcher::~Dispatcher() = default;
@@ -113,7 +81,7 @@ Handle Dispatcher::resolve(std::string_view spec, const ResolveOptions& options)
   if (auto handle = state_->known.find(spec, options)) return std::move(*handle);
   const std::lock_guard lock(state_->mutex);
   if (auto handle = state_->known.find(spec, options)) return std::move(*handle);
-  Handle handle = state_->make_handle(spec, options);
+  Handle handle = state_->chooser.choose(spec, options);
   state_->known.add(spec, options, handle);
   return handle;
 }
@@ -121,8 +89,7 @@ Handle Dispatcher::resolve(std::string_view spec, const ResolveOptions& options)
 std::vector<Miss> Dispatcher::misses() const {
   const std::lock_guard lock(state_->mutex);
   std::vector<Miss> misses;
-  misses.reserve(state_->misses.size());
-  for (const auto& [spec, reason] : state_->misses) misses.push_back({spec, reason});
+  for (const auto& [spec, reason] : state_->chooser.misses()) misses.push_back({spec, reason});
   return misses;
 }
 

@@ -4,24 +4,14 @@
 
 #include <optional>
 
+#include "device/cuda/driver.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
-#include "runtime/context_scope.h"
 #include "runtime/handle_state.h"
 #include "runtime/operand_checks.h"
 
 namespace convtune {
 namespace {
-
-// Memory that keeps its device open.
-struct Allocation {
-  std::shared_ptr<Device> device;
-  Buffer buffer;
-};
-
-Allocation allocate(const std::shared_ptr<Device>& device, int64_t bytes) {
-  return {device, device->allocate(bytes)};
-}
 
 SourceWeights source_weights(const Weights& weights) {
   constexpr std::array types{DType::f32, DType::f16, DType::bf16};
@@ -34,7 +24,7 @@ SourceWeights source_weights(const Weights& weights) {
 
 struct PackedWeights::State {
   std::shared_ptr<const Handle::State> packer;
-  Allocation memory;
+  Buffer memory;
 };
 
 PackedWeights::PackedWeights() = default;
@@ -51,18 +41,15 @@ void PackedWeights::refill(const Weights& weights, void* stream) {
                     "Point Weights::data at the weights on the device.",
                     state_->packer->name, source.data, name_of(source.dtype)));
   }
-  state_->packer->pack_weights(source, state_->memory.buffer.get(), stream);
+  state_->packer->pack_weights(source, state_->memory.get(), stream);
 }
 
 Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice) {
   const std::string spec = to_spec(executable.problem());
-  void* const context = context_of(*device);
   return Handle(std::make_shared<Handle::State>(
       Handle::State{.device = std::move(device),
-                    .context = context,
                     .layer = executable,
                     .packing = std::make_shared<char>(),
-
                     .choice = std::move(choice),
                     .spec = spec,
                     .name = spec,
@@ -80,8 +67,8 @@ std::size_t Handle::workspace_bytes() const { return state_->layer.workspace_byt
 
 Workspace Handle::allocate_workspace() const {
   if (workspace_bytes() == 0) return {};
-  const auto memory = std::make_shared<Allocation>(allocate(state_->device, state_->layer.workspace_bytes()));
-  Workspace workspace(memory->buffer.get(), workspace_bytes());
+  const std::shared_ptr<std::byte> memory = state_->device->allocate(state_->layer.workspace_bytes());
+  Workspace workspace(memory.get(), workspace_bytes());
   workspace.owner_ = memory;
   return workspace;
 }
@@ -92,7 +79,7 @@ PackedWeights Handle::pack(const Weights& weights, void* stream) const {
   }
   PackedWeights packed;
   packed.state_ = std::make_unique<PackedWeights::State>(
-      PackedWeights::State{state_, allocate(state_->device, state_->packed_weight_bytes())});
+      PackedWeights::State{state_, state_->device->allocate(state_->packed_weight_bytes())});
   packed.refill(weights, stream);
   return packed;
 }
@@ -114,12 +101,12 @@ void Handle::run(const Operands& operands, void* stream) const {
                                      weights->state_->packer->name));
   }
   Bindings bindings = bindings_of(state, operands);
-  if (weights != nullptr) bindings.packed_weights = weights->state_->memory.buffer.get();
+  if (weights != nullptr) bindings.packed_weights = weights->state_->memory.get();
   state.run(bindings, operands.workspace, stream);
 }
 
 void Handle::State::pack_weights(const SourceWeights& weights, void* packed, Stream stream) const {
-  const ContextScope scope(context);
+  const ContextScope scope(device->context());
   layer.pack_weights(weights, packed, stream);
 }
 
@@ -128,7 +115,7 @@ void Handle::State::run(Bindings bindings, const Workspace* workspace, Stream st
   if (workspace != nullptr) bindings.workspace = workspace->data();
   std::optional<NvtxRange> range;
   if (!nvtx_name.empty()) range.emplace(nvtx_name);
-  const ContextScope scope(context);
+  const ContextScope scope(device->context());
   layer.run(bindings, stream);
 }
 

@@ -10,7 +10,6 @@ namespace convtune {
 
 struct Handle::State {
   std::shared_ptr<Device> device;  // first, so that it outlives the kernels
-  void* context = nullptr;         // the device's
   Executable layer;
   std::shared_ptr<const void> packing;  // the same for handles that can share packed weights
   Choice choice;

@@ -15,7 +15,7 @@ namespace convtune {
 // A CUstream or cudaStream_t. The host device ignores it, and finishes each call before it returns.
 using Stream = void*;
 
-// Device memory, aligned to 256 bytes and freed with the object.
+// Device memory, aligned to 256 bytes and freed with the object, which may outlive its Device.
 using Buffer = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;
 
 struct LaunchShape {
@@ -59,6 +59,7 @@ class Device {
   virtual const DeviceInfo& info() const = 0;
   // Makes the device's context current on this thread, as launches and library calls need.
   virtual void bind_thread() const = 0;
+  virtual void* context() const { return nullptr; }  // a GPU's CUcontext
   // A stream of the device's own, made on first use.
   virtual Stream stream() = 0;
 

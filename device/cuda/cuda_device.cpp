@@ -26,52 +26,23 @@ CUdevice device_at(int64_t ordinal) {
 }
 
 // Buffers and modules share it, so they may outlive the Device.
-class Context {
- public:
-  // The device's primary context.
-  explicit Context(CUdevice device) : retained_(device) {
-    CUDA_CALL(cuDevicePrimaryCtxRetain, &context_, device);
-  }
-  // One that the application made, and keeps alive.
-  explicit Context(CUcontext borrowed) : context_(borrowed) {}
-  ~Context() {
-    if (retained_) CUDA_FUNCTION(cuDevicePrimaryCtxRelease)(*retained_);
-  }
-  Context(const Context&) = delete;
-  Context& operator=(const Context&) = delete;
+using SharedContext = std::shared_ptr<CUctx_st>;
 
-  CUcontext get() const { return context_; }
+SharedContext primary_context(CUdevice device) {
+  CUcontext context = nullptr;
+  CUDA_CALL(cuDevicePrimaryCtxRetain, &context, device);
+  return {context, [device](CUcontext) { CUDA_FUNCTION(cuDevicePrimaryCtxRelease)(device); }};
+}
 
- private:
-  std::optional<CUdevice> retained_;
-  CUcontext context_ = nullptr;
-};
-using SharedContext = std::shared_ptr<const Context>;
-
-// Retained if it is the primary one. Retaining an inactive primary context would create it.
+// Retained if it is the primary one; the application keeps any other alive. Retaining an inactive primary
+// context would create it.
 SharedContext share_context(CUcontext context, CUdevice device) {
   unsigned flags = 0;
   int active = 0;
   CUDA_CALL(cuDevicePrimaryCtxGetState, device, &flags, &active);
-  const SharedContext primary = active != 0 ? std::make_shared<Context>(device) : nullptr;
-  return primary && primary->get() == context ? primary : std::make_shared<Context>(context);
+  const SharedContext primary = active != 0 ? primary_context(device) : nullptr;
+  return primary.get() == context ? primary : SharedContext(context, [](CUcontext) {});
 }
-
-// Leaves the caller's own context as it was. A failure here shows in the call that follows.
-class InContext {
- public:
-  explicit InContext(const SharedContext& context)
-      : pushed_(CUDA_FUNCTION(cuCtxPushCurrent)(context->get()) == CUDA_SUCCESS) {}
-  ~InContext() {
-    CUcontext popped = nullptr;
-    if (pushed_) CUDA_FUNCTION(cuCtxPopCurrent)(&popped);
-  }
-  InContext(const InContext&) = delete;
-  InContext& operator=(const InContext&) = delete;
-
- private:
-  bool pushed_;
-};
 
 class CudaKernel final : public Kernel {
  public:
@@ -134,7 +105,7 @@ class CudaModule final : public Module {
  public:
   CudaModule(SharedContext context, DeviceInfo info, std::string_view binary)
       : context_(std::move(context)), info_(std::move(info)), binary_(binary) {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     const CUresult result = CUDA_FUNCTION(cuModuleLoadData)(&module_, binary_.data());
     if (result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU) {
       throw UnusablePlan(fmt::format("the driver for CUDA {} cannot load this kernel on {}",
@@ -144,12 +115,12 @@ class CudaModule final : public Module {
   }
 
   ~CudaModule() override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUDA_FUNCTION(cuModuleUnload)(module_);
   }
 
   const Kernel& kernel(const std::string& name) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUfunction function = nullptr;
     const CUresult result = CUDA_FUNCTION(cuModuleGetFunction)(&function, module_, name.c_str());
     if (result == CUDA_ERROR_NOT_FOUND)
@@ -168,26 +139,27 @@ class CudaModule final : public Module {
 
 class CudaDevice final : public Device {
  public:
-  CudaDevice(DeviceInfo info, SharedContext context) : info_(std::move(info)), context_(std::move(context)) {}
+  CudaDevice(DeviceInfo info, SharedContext shared) : info_(std::move(info)), context_(std::move(shared)) {}
 
   ~CudaDevice() override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     if (stream_ != nullptr) CUDA_FUNCTION(cuStreamDestroy)(stream_);
   }
 
   const DeviceInfo& info() const override { return info_; }
-  void bind_thread() const override { CUDA_CALL(cuCtxSetCurrent, context_->get()); }
+  void bind_thread() const override { CUDA_CALL(cuCtxSetCurrent, context_.get()); }
+  void* context() const override { return context_.get(); }
 
   Stream stream() override {
     std::call_once(stream_made_, [&] {
-      const InContext scope(context_);
+      const ContextScope scope(context_.get());
       CUDA_CALL(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
     });
     return stream_;
   }
 
   Buffer allocate(int64_t bytes, int64_t guard_bytes) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUdeviceptr base = 0;
     const CUresult result = CUDA_FUNCTION(cuMemAlloc)(&base, std::max<int64_t>(bytes + 2 * guard_bytes, 1));
     if (result == CUDA_ERROR_OUT_OF_MEMORY) {
@@ -195,21 +167,21 @@ class CudaDevice final : public Device {
                                     bytes, info_.memory_bytes));
     }
     check_cuda(result, "cuMemAlloc");
-    return {reinterpret_cast<std::byte*>(base) + guard_bytes, [context = context_, base](std::byte*) {
-              const InContext freeing(context);
+    return {reinterpret_cast<std::byte*>(base) + guard_bytes, [owner = context_, base](std::byte*) {
+              const ContextScope freeing(owner.get());
               CUDA_FUNCTION(cuMemFree)(base);
             }};
   }
 
   void upload(void* destination, std::string_view bytes, Stream stream) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUDA_CALL(cuMemcpyHtoDAsync, address_of(destination), bytes.data(), bytes.size(),
               static_cast<CUstream>(stream));
     synchronize(stream);
   }
 
   std::string download(const void* source, int64_t bytes, Stream stream) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     std::string result(bytes, '\0');
     CUDA_CALL(cuMemcpyDtoHAsync, result.data(), address_of(source), bytes, static_cast<CUstream>(stream));
     synchronize(stream);
@@ -217,18 +189,18 @@ class CudaDevice final : public Device {
   }
 
   void fill(void* destination, unsigned char byte, int64_t bytes, Stream stream) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUDA_CALL(cuMemsetD8Async, address_of(destination), byte, bytes, static_cast<CUstream>(stream));
   }
 
   void copy(void* destination, const void* source, int64_t bytes, Stream stream) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUDA_CALL(cuMemcpyDtoDAsync, address_of(destination), address_of(source), bytes,
               static_cast<CUstream>(stream));
   }
 
   void synchronize(Stream stream) override {
-    const InContext scope(context_);
+    const ContextScope scope(context_.get());
     CUDA_CALL(cuStreamSynchronize, static_cast<CUstream>(stream));
   }
 
@@ -284,7 +256,7 @@ DeviceInfo cuda_device_info(int64_t ordinal) {
 
 std::unique_ptr<Device> open_cuda_device(int64_t ordinal) {
   DeviceInfo info = cuda_device_info(ordinal);
-  return std::make_unique<CudaDevice>(std::move(info), std::make_shared<Context>(device_at(ordinal)));
+  return std::make_unique<CudaDevice>(std::move(info), primary_context(device_at(ordinal)));
 }
 
 std::unique_ptr<Device> open_current_cuda_device() {

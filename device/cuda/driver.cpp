@@ -56,4 +56,17 @@ std::string cuda_driver_version() {
   return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
 }
 
+ContextScope::ContextScope(void* context) {
+  if (context == nullptr) return;
+  CUcontext current = nullptr;
+  CUDA_FUNCTION(cuCtxGetCurrent)(&current);
+  pushed_ =
+      current != context && CUDA_FUNCTION(cuCtxPushCurrent)(static_cast<CUcontext>(context)) == CUDA_SUCCESS;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) CUDA_FUNCTION(cuCtxPopCurrent)(&popped);
+}
+
 }  // namespace convtune

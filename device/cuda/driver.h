@@ -21,6 +21,20 @@ inline void check_cuda(CUresult result, const char* call) {
 int cuda_device_count();
 std::string cuda_driver_version();
 
+// Makes a context current, then leaves the thread as it found it: a library must not move its caller to
+// another GPU. It costs one read if the context is current already. A failure shows in the call that
+// follows, so destructors can use it. With null it does nothing.
+class ContextScope {
+ public:
+  explicit ContextScope(void* context);
+  ~ContextScope();
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+
+ private:
+  bool pushed_ = false;
+};
+
 }  // namespace convtune
 
 // A function of the driver API, and a checked call of one.

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "runtime/context_scope.h"
+#include "device/cuda/driver.h"
 #include "runtime/operand_checks.h"
 
 namespace convtune {
@@ -59,7 +59,7 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   check_aligned("the arena", arena);
   auto* const start = static_cast<std::byte*>(arena);
   const Handle::State& first = state_of(placed_[0].layer.map->handle());
-  const ContextScope scope(first.context);
+  const ContextScope scope(first.device->context());
   std::vector<PackJob> jobs;
   std::vector<VectorStep> steps;
   jobs.reserve(placed_.size());

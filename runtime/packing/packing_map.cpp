@@ -6,7 +6,7 @@
 #include <random>
 #include <unordered_map>
 
-#include "runtime/context_scope.h"
+#include "device/cuda/driver.h"
 
 namespace convtune {
 namespace {
@@ -159,7 +159,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
   const Handle::State& state = state_of(handle);
   const Problem& problem = state.problem();
   if (std::max(problem.weight_elements(), state.packed_weight_bytes() / 2) > most_elements) return;
-  const ContextScope scope(state.context);
+  const ContextScope scope(state.device->context());
   const Probe probe(state, layout, allocate, stream);
   const std::string expected = probe.pack_random(type);
 
