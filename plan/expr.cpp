@@ -5,38 +5,24 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/names.h"
 #include "base/text.h"
 
 namespace convtune {
-namespace {
 
-// In the order of Expr::Code and of Extent.
-constexpr auto operator_names =
-    std::to_array<std::string_view>({"+", "-", "*", "/", "%", "ceil_div", "min", "max", "<=", "=="});
-constexpr auto extent_names = std::to_array<std::string_view>(
-    {"n", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w", "in_spread", "out_spread"});
-
-template <class Names>
-std::optional<int> position_in(const Names& names, std::string_view word) {
-  const auto found = std::find(names.begin(), names.end(), word);
-  if (found == names.end()) return std::nullopt;
-  return found - names.begin();
+constexpr auto enum_names(Extent) {
+  return std::to_array<std::string_view>(
+      {"n", "in_d", "in_h", "in_w", "out_d", "out_h", "out_w", "in_spread", "out_spread"});
 }
-
-}  // namespace
-
-Expr::Expr(int64_t value) : postfix_{{Code::number, value}} {}
-
-Expr::Expr(Extent extent) : postfix_{{Code::extent, static_cast<int64_t>(extent)}} {}
 
 Expr::Expr(const Expr& a, const Expr& b, Code code) {
   if (a.constant() && b.constant()) {
-    postfix_ = {{Code::number, apply(code, *a.constant(), *b.constant())}};
+    postfix_ = {apply(code, *a.constant(), *b.constant())};
     return;
   }
   postfix_ = a.postfix_;
   postfix_.insert(postfix_.end(), b.postfix_.begin(), b.postfix_.end());
-  postfix_.push_back({code, 0});
+  postfix_.emplace_back(code);
 }
 
 int64_t Expr::apply(Code code, int64_t a, int64_t b) {
@@ -55,8 +41,6 @@ int64_t Expr::apply(Code code, int64_t a, int64_t b) {
     case Code::larger: return std::max(a, b);
     case Code::at_most: return a <= b ? 1 : 0;
     case Code::equal: return a == b ? 1 : 0;
-    case Code::number:
-    case Code::extent: break;
   }
   if (overflow) throw BuildError("a Plan's expression overflows 64 bits at these sizes");
   return result;
@@ -64,31 +48,29 @@ int64_t Expr::apply(Code code, int64_t a, int64_t b) {
 
 int64_t Expr::evaluate(const ExtentValues& extents) const {
   std::vector<int64_t> stack;
-  for (const auto& [code, value] : postfix_) {
-    if (code == Code::number || code == Code::extent) {
-      stack.push_back(code == Code::number ? value : extents[value]);
-      continue;
+  for (const auto& token : postfix_) {
+    if (const auto* number = std::get_if<int64_t>(&token)) stack.push_back(*number);
+    if (const auto* extent = std::get_if<Extent>(&token)) stack.push_back(extents[static_cast<int>(*extent)]);
+    if (const auto* code = std::get_if<Code>(&token)) {
+      const int64_t right = stack.back();
+      stack.pop_back();
+      stack.back() = apply(*code, stack.back(), right);
     }
-    const int64_t right = stack.back();
-    stack.pop_back();
-    stack.back() = apply(code, stack.back(), right);
   }
   return stack.back();
 }
 
 std::optional<int64_t> Expr::constant() const {
-  if (postfix_.size() != 1 || postfix_[0].code != Code::number) return std::nullopt;
-  return postfix_[0].value;
+  const auto* number = std::get_if<int64_t>(&postfix_.back());
+  return number != nullptr ? std::optional(*number) : std::nullopt;
 }
 
 std::string Expr::text() const {
   std::vector<std::string> words;
-  for (const auto& [code, value] : postfix_) {
-    if (code == Code::number) {
-      words.push_back(std::to_string(value));
-    } else {
-      words.emplace_back(code == Code::extent ? extent_names[value] : operator_names[static_cast<int>(code)]);
-    }
+  for (const auto& token : postfix_) {
+    if (const auto* number = std::get_if<int64_t>(&token)) words.push_back(std::to_string(*number));
+    if (const auto* extent = std::get_if<Extent>(&token)) words.emplace_back(name_of(*extent));
+    if (const auto* code = std::get_if<Code>(&token)) words.emplace_back(name_of(*code));
   }
   return join(words, " ");
 }
@@ -99,12 +81,12 @@ Expr Expr::parse(std::string_view text) {
   for (const std::string_view word : split(text, ' ')) {
     if (const auto number = parse_integer(word)) {
       stack.emplace_back(*number);
-    } else if (const auto extent = position_in(extent_names, word)) {
-      stack.emplace_back(static_cast<Extent>(*extent));
-    } else if (const auto code = position_in(operator_names, word); code && stack.size() >= 2) {
+    } else if (const auto extent = from_name<Extent>(word)) {
+      stack.emplace_back(*extent);
+    } else if (const auto code = from_name<Code>(word); code && stack.size() >= 2) {
       const Expr right = std::move(stack.back());
       stack.pop_back();
-      stack.back() = Expr(stack.back(), right, static_cast<Code>(*code));
+      stack.back() = Expr(stack.back(), right, *code);
     } else {
       throw damaged();
     }

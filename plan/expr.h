@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <variant>
 #include <vector>
 
 #include "base/integers.h"
@@ -19,8 +20,9 @@ using ExtentValues = std::array<int64_t, 9>;
 // Operations on constants are done at once, so a Plan for one size holds plain numbers.
 class Expr {
  public:
-  Expr(int64_t value = 0);  // NOLINT(google-explicit-constructor): lets `e.n * 4` read as arithmetic
-  explicit Expr(Extent extent);
+  // NOLINTNEXTLINE(google-explicit-constructor): lets `e.n * 4` read as arithmetic
+  Expr(int64_t value = 0) : postfix_{value} {}
+  explicit Expr(Extent extent) : postfix_{extent} {}
 
   // Throws BuildError on overflow or division by zero.
   int64_t evaluate(const ExtentValues& extents) const;
@@ -43,29 +45,15 @@ class Expr {
   friend Expr max(const Expr& a, const Expr& b) { return {a, b, Code::larger}; }
 
  private:
-  enum class Code {
-    add,
-    subtract,
-    multiply,
-    divide,
-    remainder,
-    divide_up,
-    smaller,
-    larger,
-    at_most,
-    equal,
-    number,
-    extent
-  };
-  struct Token {
-    Code code;
-    int64_t value;
-  };
+  enum class Code { add, subtract, multiply, divide, remainder, divide_up, smaller, larger, at_most, equal };
+  friend constexpr auto enum_names(Code) {
+    return std::to_array<std::string_view>({"+", "-", "*", "/", "%", "ceil_div", "min", "max", "<=", "=="});
+  }
 
   Expr(const Expr& a, const Expr& b, Code code);
   static int64_t apply(Code code, int64_t a, int64_t b);
 
-  std::vector<Token> postfix_;
+  std::vector<std::variant<int64_t, Extent, Code>> postfix_;
 };
 
 }  // namespace convtune

@@ -21,9 +21,10 @@ class LibraryCall {
   };
 
   virtual ~LibraryCall() = default;
-  virtual const Facts& facts() const = 0;
   // `args.workspace` is the library's own part. Safe from several threads, and under graph capture.
   virtual void run(const KernelArgs& args, Stream stream) const = 0;
+
+  Facts facts;
 };
 
 }  // namespace convtune

@@ -4,9 +4,16 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
-#include "plan/other_size.h"
 
 namespace convtune {
+namespace {
+
+// The far-side padding that the last output reads. Up to stride - 1 more gives the same layer.
+int64_t least_far_pad(const Axis& axis) {
+  return (axis.out - 1) * axis.stride + axis.span() - axis.in - axis.pad;
+}
+
+}  // namespace
 
 std::vector<StepKey> all_step_keys() {
   std::vector<StepKey> keys(step_key_count);
@@ -55,6 +62,17 @@ OuterStrides outer_strides(const Tensor& tensor) {
   if (tensor.role == Role::constant) return {};
   return {tensor.axes[0].dim == Dim::group ? tensor.stride(Dim::group) : 0, tensor.stride(Dim::n),
           tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
+}
+
+bool is_other_size_of(const Problem& layer, const Problem& tuned) {
+  const auto ends_alike = [&](const Axis& axis, const Axis& verified) {
+    if (tuned.is_transposed())
+      return axis.pad_after == verified.pad_after && axis.out_pad == verified.out_pad;
+    // One far-side pad must spell both, and `layer` may read no more padding than was verified.
+    return least_far_pad(axis) > least_far_pad(verified) - verified.stride &&
+           least_far_pad(axis) <= verified.pad_after;
+  };
+  return family_key(layer) == family_key(tuned) && std::ranges::equal(layer.axes, tuned.axes, ends_alike);
 }
 
 bool serves(const Plan& plan, const Problem& problem) {

@@ -107,6 +107,10 @@ void compile_modules(Plan& plan, const FileSet& files);
 ExtentValues extent_values(const Problem& problem);
 OuterStrides outer_strides(const Tensor& tensor);
 
+// Whether `layer` is `tuned` at another batch size or other extents, so that a size-generic Plan that was
+// verified for `tuned` can be trusted with it. A family is wider: it leaves out the far-side pad and out_pad.
+bool is_other_size_of(const Problem& layer, const Problem& tuned);
+
 // Whether it was made for this layer, or is size-generic for its family and its guards hold.
 bool serves(const Plan& plan, const Problem& problem);
 

@@ -1,4 +1,4 @@
-// Reading a LibraryStep's record.
+// Reading the JSON of a stored Plan, and of a LibraryStep's record.
 #pragma once
 
 #include <nlohmann/json.hpp>
@@ -10,9 +10,10 @@
 namespace convtune {
 
 template <class Enum>
-Enum named_field(const nlohmann::json& record, const std::string& key) {
-  const auto value = from_name<Enum>(record.at(key).get<std::string>());
-  if (!value) throw BuildError(key + " is not one of " + all_names<Enum>());
+Enum named(const nlohmann::json& name) {
+  const auto value = from_name<Enum>(name.get<std::string>());
+  if (!value)
+    throw BuildError("the Plan names " + name.dump() + ", which is not one of " + all_names<Enum>());
   return *value;
 }
 

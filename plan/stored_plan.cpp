@@ -6,19 +6,13 @@
 
 #include "base/error.h"
 #include "plan/plan.h"
+#include "plan/record.h"
 
 namespace convtune {
 namespace {
 
 using Json = nlohmann::json;
 constexpr int format_version = 2;
-
-template <class Enum>
-Enum named(const Json& json) {
-  const auto found = from_name<Enum>(json.get<std::string>());
-  if (!found) throw BuildError(fmt::format("the Plan names an unknown buffer, {}", json.dump()));
-  return *found;
-}
 
 // In format 1, every kernel takes one KernelArgs.
 void give_arguments(Json& steps) {

@@ -13,8 +13,7 @@
 #include "device/cuda/driver.h"
 #include "device/kernel_file.h"
 #include "device/open_device.h"
-#include "plan/cudnn/heuristic.h"
-#include "plan/other_size.h"
+#include "plan/cudnn/convolution.h"
 
 namespace convtune {
 namespace {

@@ -2,10 +2,10 @@
 
 #include <map>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "convtune/dispatcher.h"
+#include "plan/cudnn/convolution.h"
 #include "runtime/handle_state.h"
 
 namespace convtune {
@@ -22,13 +22,13 @@ class LastResort {
 
  private:
   void check_applies(const Problem& problem, std::size_t alignment) const;
-  std::optional<Handle::State> first_in_layout(const Problem& problem, Layout layout, int alignment,
-                                               std::string& refusal);
+  Handle::State load(const Problem& problem, const cudnn::Convolution& bare,
+                     const cudnn::EngineConfig& engine, std::size_t alignment);
 
   Device& device_;
   DispatcherOptions options_;
-  std::shared_ptr<Module> adapter_;                              // loaded on first use
-  std::map<std::string, std::shared_ptr<const void>> packings_;  // by family and layout
+  std::shared_ptr<Module> adapter_;  // loaded on first use
+  std::map<std::pair<std::string, WeightLayout>, std::shared_ptr<const void>> packings_;  // by family
 };
 
 }  // namespace convtune

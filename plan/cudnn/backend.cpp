@@ -12,14 +12,6 @@
 namespace convtune::cudnn {
 namespace {
 
-SharedLibrary load_library() {
-  // cuDNN finds its own parts beside itself, but opens NVRTC and cuBLASLt by name. If they are loaded
-  // already, that works wherever they are installed.
-  nvrtc_library();
-  cublaslt::library();
-  return {"libcudnn.so.9", cuda_libraries_remedy};
-}
-
 bool is_installation_fault(cudnnStatus_t status) {
   return status == CUDNN_STATUS_SUBLIBRARY_LOADING_FAILED ||
          status == CUDNN_STATUS_SUBLIBRARY_VERSION_MISMATCH;
@@ -40,7 +32,11 @@ std::vector<cudnnBackendDescriptor_t> addresses_of(const std::vector<Descriptor>
 }  // namespace
 
 const SharedLibrary& library() {
-  static const SharedLibrary loaded = load_library();
+  // cuDNN finds its own parts beside itself, but opens NVRTC and cuBLASLt by name. If they are loaded
+  // already, that works wherever they are installed.
+  nvrtc_library();
+  cublaslt::library();
+  static const SharedLibrary loaded("libcudnn.so.9", cuda_libraries_remedy);
   return loaded;
 }
 
@@ -60,22 +56,18 @@ void check(cudnnStatus_t status, const char* action) {
 }
 
 struct Descriptor::Owned {
-  cudnnBackendDescriptor_t address = nullptr;
-  std::vector<Descriptor> parts;
-
-  Owned() = default;
-  Owned(const Owned&) = delete;
-  Owned& operator=(const Owned&) = delete;
-  ~Owned() {
-    if (address != nullptr) CUDNN_FUNCTION(cudnnBackendDestroyDescriptor)(address);
-  }
+  std::vector<Descriptor> parts;  // first, so that they outlive it
+  std::unique_ptr<std::remove_pointer_t<cudnnBackendDescriptor_t>, decltype(&cudnnBackendDestroyDescriptor)>
+      address;
 };
 
-Descriptor::Descriptor(cudnnBackendDescriptorType_t type) : owned_(std::make_shared<Owned>()) {
-  check(CUDNN_FUNCTION(cudnnBackendCreateDescriptor)(type, &owned_->address), "make a descriptor");
+Descriptor::Descriptor(cudnnBackendDescriptorType_t type) {
+  cudnnBackendDescriptor_t address = nullptr;
+  check(CUDNN_FUNCTION(cudnnBackendCreateDescriptor)(type, &address), "make a descriptor");
+  owned_ = std::make_shared<Owned>(Owned{{}, {address, CUDNN_FUNCTION(cudnnBackendDestroyDescriptor)}});
 }
 
-cudnnBackendDescriptor_t Descriptor::get() const { return owned_->address; }
+cudnnBackendDescriptor_t Descriptor::get() const { return owned_->address.get(); }
 
 Descriptor& Descriptor::set(Attribute attribute, Type type, int64_t count, const void* values) {
   const cudnnStatus_t status =

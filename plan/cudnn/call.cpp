@@ -7,7 +7,6 @@
 #include "ops/spec.h"
 #include "plan/cudnn/engine.h"
 #include "plan/cudnn/graph.h"
-#include "plan/cudnn/heuristic.h"
 #include "plan/per_context.h"
 #include "plan/record.h"
 
@@ -34,13 +33,11 @@ class Call final : public LibraryCall {
         .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG,
              engine->with_knobs(config.knobs).finalize("use these knobs"))
         .finalize("build the engine");
-    facts_ = {.record = make_step(convolution, config).record,
-              .workspace_bytes = bias_bytes_ + plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
-              .numerics = engine->numerics(problem_),
-              .deterministic = engine->deterministic()};
+    facts = {.record = make_step(convolution, config).record,
+             .workspace_bytes = bias_bytes_ + plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
+             .numerics = engine->numerics(problem_),
+             .deterministic = engine->deterministic()};
   }
-
-  const Facts& facts() const override { return facts_; }
 
   void run(const KernelArgs& args, Stream stream) const override {
     KernelArgs routed = args;
@@ -56,14 +53,13 @@ class Call final : public LibraryCall {
   int64_t bias_bytes_;
   Handles& handles_;
   Descriptor plan_{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
-  Facts facts_;
 };
 
 std::pair<Convolution, EngineConfig> from_record(const nlohmann::json& record) {
   return {{.problem = parse_spec(record.at("spec").get<std::string>()),
-           .input_layout = named_field<Layout>(record, "input_layout"),
-           .output_layout = named_field<Layout>(record, "output_layout"),
-           .weight_layout = named_field<WeightLayout>(record, "weight_layout"),
+           .input_layout = named<Layout>(record.at("input_layout")),
+           .output_layout = named<Layout>(record.at("output_layout")),
+           .weight_layout = named<WeightLayout>(record.at("weight_layout")),
            .rounded_bias = record.at("rounded_bias")},
           {.engine = record.at("engine"), .knobs = record.at("knobs")}};
 }

@@ -1,11 +1,12 @@
 // What the rest of the project sees of cuDNN.
 #pragma once
 
+#include <compare>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <vector>
 
 #include "device/common/shared_library.h"
@@ -29,9 +30,7 @@ struct EngineConfig {
   int64_t engine = 0;
   std::map<std::string, int64_t> knobs;  // by cuDNN's names, in lower case
 
-  bool operator<(const EngineConfig& other) const {
-    return std::tie(engine, knobs) < std::tie(other.engine, other.knobs);
-  }
+  auto operator<=>(const EngineConfig&) const = default;
 };
 
 // What cuDNN has for one graph, less the engines that are too imprecise for the layer's type.
@@ -55,7 +54,15 @@ bool can_fuse_epilogue(const Problem& problem);
 
 EngineList list_engines(const Convolution& convolution, const Device& device);
 
+// Offers the choices of heuristic A and then of FALLBACK, among the precompiled engines, until one is
+// accepted. Nothing checks their results, so Winograd and FFT engines, which are less accurate than a plain
+// sum, are left out. Throws BuildError if cuDNN refuses the graph.
+void offer_heuristic_choices(const Convolution& convolution, const Device& device,
+                             const std::function<bool(const EngineConfig&)>& accepts);
+
 LibraryStep make_step(const Convolution& convolution, const EngineConfig& config);
 std::unique_ptr<LibraryCall> load_call(const std::string& record, const Device& device);
+// Whether that would wait for cuDNN to compile the engine.
+bool compiles_on_loading(const std::string& record, const Device& device);
 
 }  // namespace convtune::cudnn

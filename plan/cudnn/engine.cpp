@@ -10,50 +10,12 @@ namespace convtune::cudnn {
 namespace {
 
 // In the order of cudnnBackendKnobType_t. The knobs of a later cuDNN are named by number, as "knob44".
-constexpr auto knob_names = std::to_array<std::string_view>({"split_k",
-                                                             "swizzle",
-                                                             "tile_size",
-                                                             "use_tex",
-                                                             "edge",
-                                                             "kblock",
-                                                             "ldga",
-                                                             "ldgb",
-                                                             "chunk_k",
-                                                             "split_h",
-                                                             "wino_tile",
-                                                             "multiply",
-                                                             "split_k_buf",
-                                                             "tilek",
-                                                             "stages",
-                                                             "reduction_mode",
-                                                             "cta_split_k_mode",
-                                                             "split_k_slc",
-                                                             "idx_mode",
-                                                             "sliced",
-                                                             "split_rs",
-                                                             "singlebuffer",
-                                                             "ldgc",
-                                                             "specfilt",
-                                                             "kernel_cfg",
-                                                             "workspace",
-                                                             "tile_cga",
-                                                             "tile_cga_m",
-                                                             "tile_cga_n",
-                                                             "block_size",
-                                                             "occupancy",
-                                                             "array_size_per_thread",
-                                                             "num_c_per_block",
-                                                             "split_cols",
-                                                             "tile_rows",
-                                                             "tile_cols",
-                                                             "load_size",
-                                                             "cta_count",
-                                                             "stream_k",
-                                                             "split_p_slc",
-                                                             "tile_m",
-                                                             "tile_n",
-                                                             "warp_spec_cfg",
-                                                             "swap_ab"});
+constexpr std::string_view known_knobs =
+    "split_k swizzle tile_size use_tex edge kblock ldga ldgb chunk_k split_h wino_tile multiply "
+    "split_k_buf tilek stages reduction_mode cta_split_k_mode split_k_slc idx_mode sliced split_rs "
+    "singlebuffer ldgc specfilt kernel_cfg workspace tile_cga tile_cga_m tile_cga_n block_size occupancy "
+    "array_size_per_thread num_c_per_block split_cols tile_rows tile_cols load_size cta_count stream_k "
+    "split_p_slc tile_m tile_n warp_spec_cfg swap_ab";
 constexpr std::string_view numbered_knob = "knob";
 
 // Room for the knobs and notes of later versions.
@@ -62,12 +24,14 @@ constexpr int most_notes = 32;
 
 std::string knob_name(const Descriptor& knob, Descriptor::Attribute type_attribute) {
   const unsigned type = knob.values<unsigned>(type_attribute, CUDNN_TYPE_KNOB_TYPE, 1).at(0);
+  const auto knob_names = split(known_knobs, ' ');
   if (type < knob_names.size()) return std::string(knob_names[type]);
   return std::string(numbered_knob) + std::to_string(type);
 }
 
 unsigned knob_type(const std::string& name) {
-  const auto* const found = std::ranges::find(knob_names, name);
+  const auto knob_names = split(known_knobs, ' ');
+  const auto found = std::ranges::find(knob_names, name);
   if (found != knob_names.end()) return found - knob_names.begin();
   if (name.starts_with(numbered_knob)) {
     if (const auto number = parse_integer(name.substr(numbered_knob.size()))) return *number;

@@ -1,4 +1,4 @@
-// Asks cuDNN for everything that it has for a graph.
+// Asks cuDNN for everything that it has for a graph, or for what it would run by itself.
 #include <set>
 #include <utility>
 
@@ -61,14 +61,31 @@ std::map<int64_t, Engine> usable_engines(const Convolution& convolution, const D
   return engines;
 }
 
+std::vector<Descriptor> ask_heuristic(const Descriptor& graph, cudnnBackendHeurMode_t mode) {
+  Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+      .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  if (!heuristic.try_finalize()) return {};
+  return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                         heuristic.part_count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+}
+
+bool may_run_unverified(const Engine& engine, const Problem& p) {
+  if (engine.compiles() || !engine.is_precise_enough(p)) return false;
+  const Numerics numerics = engine.numerics(p);
+  const bool may_overflow = numerics.partial_roundoff > 0 && p.output().type == DType::f16;
+  return numerics.normwise_error == 0 && !may_overflow;
+}
+
 class Survey {
  public:
   Survey(const Convolution& convolution, cudnnHandle_t handle)
       : graph_(make_graph(convolution, handle)), engines_(usable_engines(convolution, graph_, handle)) {}
 
   EngineList run() && {
-    for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK})
-      ask_heuristic(mode);
+    for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_B, CUDNN_HEUR_MODE_FALLBACK}) {
+      for (const Descriptor& result : ask_heuristic(graph_, mode)) rank(read_config(result));
+    }
     add_omitted_engines();
     vary_leading_engines();
     return std::move(list_);
@@ -86,18 +103,6 @@ class Survey {
     list_.ranked.push_back({config, engines_.at(config.engine).compiles()});
     if (ranked_engines_.insert(config.engine).second) best_of_each_.push_back(config);
     return true;
-  }
-
-  void ask_heuristic(cudnnBackendHeurMode_t mode) {
-    Descriptor heuristic(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
-    heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph_)
-        .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
-    if (!heuristic.try_finalize()) return;
-    for (const Descriptor& result :
-         heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                         heuristic.part_count(CUDNN_ATTR_ENGINEHEUR_RESULTS))) {
-      rank(read_config(result));
-    }
   }
 
   // With its knobs at their defaults, or else at their least values.
@@ -147,6 +152,22 @@ class Survey {
 EngineList list_engines(const Convolution& convolution, const Device& device) {
   const Handles::Loan handle = per_context<Handles>(device).borrow();
   return Survey(convolution, handle.get()).run();
+}
+
+void offer_heuristic_choices(const Convolution& convolution, const Device& device,
+                             const std::function<bool(const EngineConfig&)>& accepts) {
+  const Handles::Loan handle = per_context<Handles>(device).borrow();
+  const Descriptor graph = make_graph(convolution, handle.get());
+  // Mode B is left out: it takes far longer than A to answer.
+  for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    for (const Descriptor& result : ask_heuristic(graph, mode)) {
+      const EngineConfig config = read_config(result);
+      const std::optional<Engine> engine = Engine::find(graph, config.engine);
+      if (engine && may_run_unverified(*engine, convolution.problem) && can_be_captured(config) &&
+          accepts(config))
+        return;
+    }
+  }
 }
 
 }  // namespace convtune::cudnn

@@ -50,7 +50,7 @@ std::unique_ptr<LibraryCall> load_call(LibraryStep& step, Plan& plan, Device& de
   }
   if (device.info().is_host()) throw BuildError(step.library + " does not run on the host device");
   auto call = find_library(step.library).load_call(step.record, device);
-  const LibraryCall::Facts& facts = call->facts();
+  const LibraryCall::Facts& facts = call->facts;
   step.version = version;
   step.record = facts.record;
   step.workspace_bytes = facts.workspace_bytes;
@@ -58,6 +58,16 @@ std::unique_ptr<LibraryCall> load_call(LibraryStep& step, Plan& plan, Device& de
   plan.numerics.normwise_error = std::max(plan.numerics.normwise_error, facts.numerics.normwise_error);
   plan.deterministic = plan.deterministic && facts.deterministic;
   return call;
+}
+
+const Kernel* kernel_of(const KernelStep& step, const Executable::Modules& modules) {
+  if (step.module < 0 || step.module >= std::ssize(modules))
+    throw BuildError("the Plan names a module that it lacks");
+  const auto is_routing = [](const Argument& argument) { return std::holds_alternative<Routing>(argument); };
+  if (step.arguments.size() > most_arguments || std::ranges::count_if(step.arguments, is_routing) > 1)
+    throw BuildError(
+        fmt::format("{} may take {} arguments, and one KernelArgs among them", step.entry, most_arguments));
+  return &modules[step.module]->kernel(step.entry);
 }
 
 LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit) {
@@ -121,58 +131,35 @@ struct Executable::Loaded {
   Plan plan;
   int64_t shared_limit = 0;
   Modules modules;
-  // Each in the order of the Plan's steps, with null where a step is of the other kind.
-  std::vector<const Kernel*> kernels, pack_kernels;
   std::vector<std::unique_ptr<LibraryCall>> calls;
-
-  const Kernel* kernel_of(const KernelStep& step) {
-    if (step.module < 0 || step.module >= std::ssize(modules))
-      throw BuildError("the Plan names a module that it lacks");
-    const auto is_routing = [](const Argument& argument) {
-      return std::holds_alternative<Routing>(argument);
-    };
-    if (step.arguments.size() > most_arguments || std::ranges::count_if(step.arguments, is_routing) > 1)
-      throw BuildError(
-          fmt::format("{} may take {} arguments, and one KernelArgs among them", step.entry, most_arguments));
-    return &modules[step.module]->kernel(step.entry);
-  }
 };
 
-Executable::Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files)
+Executable::Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files,
+                       Modules modules)
     : problem_(problem) {
   if (plan.target != device.info().target()) {
     throw UnusablePlan(
         fmt::format("the Plan is for {}, but the device is {}", plan.target, device.info().target()));
   }
   require_serves(plan, problem);
-  Modules modules;
-  for (KernelModule& module : plan.modules) modules.push_back(load_module(module, device, host_files));
-  load(std::move(plan), device, std::move(modules));
-}
-
-Executable::Executable(Plan plan, const Problem& problem, Modules modules, Device& device)
-    : problem_(problem) {
-  require_serves(plan, problem);
-  load(std::move(plan), device, std::move(modules));
-}
-
-void Executable::load(Plan plan, Device& device, Modules modules) {
-  const auto loaded = std::make_shared<Loaded>();
-  loaded->shared_limit = device.info().shared_bytes_per_block;
-  loaded->modules = std::move(modules);
+  for (std::size_t i = modules.size(); i < plan.modules.size(); ++i)
+    modules.push_back(load_module(plan.modules[i], device, host_files));
+  std::vector<std::unique_ptr<LibraryCall>> calls;
   for (Step& step : plan.steps) {
-    auto* library = std::get_if<LibraryStep>(&step);
-    loaded->calls.push_back(library != nullptr ? load_call(*library, plan, device) : nullptr);
-    loaded->kernels.push_back(library != nullptr ? nullptr : loaded->kernel_of(std::get<KernelStep>(step)));
+    if (auto* library = std::get_if<LibraryStep>(&step)) {
+      steps_.push_back({.library = calls.emplace_back(load_call(*library, plan, device)).get()});
+    } else {
+      steps_.push_back({.kernel = kernel_of(std::get<KernelStep>(step), modules)});
+    }
   }
-  for (const KernelStep& step : plan.pack_steps) loaded->pack_kernels.push_back(loaded->kernel_of(step));
-  loaded->plan = std::move(plan);
-  loaded_ = loaded;
+  for (const KernelStep& step : plan.pack_steps) pack_steps_.push_back({.kernel = kernel_of(step, modules)});
+  loaded_ = std::make_shared<Loaded>(
+      Loaded{std::move(plan), device.info().shared_bytes_per_block, std::move(modules), std::move(calls)});
   evaluate_steps();
 }
 
 Executable::Executable(const Executable& loaded, const Problem& problem)
-    : loaded_(loaded.loaded_), problem_(problem) {
+    : loaded_(loaded.loaded_), problem_(problem), steps_(loaded.steps_), pack_steps_(loaded.pack_steps_) {
   require_serves(plan(), problem);
   evaluate_steps();
 }
@@ -184,42 +171,35 @@ void Executable::evaluate_steps() {
   const auto address = [&](const BufferRef& ref) {
     return Address{ref.slot, ref.offset_bytes.evaluate(extents)};
   };
-  const auto routed = [&](const Routing& routing) {
-    return Routed{sizes_of(problem_, routing), address(routing.input), address(routing.weights),
-                  address(routing.output), routing.operands};
-  };
-  const auto ready_kernel = [&](const KernelStep& step, const Kernel* kernel) {
-    ReadyStep ready{.kernel = kernel,
-                    .shape = launch_shape(step, extents, loaded_->shared_limit),
-                    .waits = step.overlaps};
-    for (const Argument& argument : step.arguments) {
-      if (const auto* routing = std::get_if<Routing>(&argument))
-        ready.arguments.emplace_back(routed(*routing));
-      if (const auto* ref = std::get_if<BufferRef>(&argument)) ready.arguments.emplace_back(address(*ref));
-      if (const auto* integers = std::get_if<Integers>(&argument)) {
-        std::vector<int64_t> values;
-        for (const Expr& integer : *integers) values.push_back(integer.evaluate(extents));
-        ready.arguments.emplace_back(std::move(values));
-      }
+  const auto evaluated = [&](const Argument& argument) -> ReadyArgument {
+    if (const auto* ref = std::get_if<BufferRef>(&argument)) return address(*ref);
+    if (const auto* routing = std::get_if<Routing>(&argument)) {
+      return Routed{sizes_of(problem_, *routing), address(routing->input), address(routing->weights),
+                    address(routing->output), routing->operands};
     }
-    return ready;
+    std::vector<int64_t> values;
+    for (const Expr& integer : std::get<Integers>(argument)) values.push_back(integer.evaluate(extents));
+    return values;
+  };
+  const auto prepare = [&](ReadyStep& ready, const KernelStep& step) {
+    ready = {.kernel = ready.kernel,
+             .shape = launch_shape(step, extents, loaded_->shared_limit),
+             .waits = step.overlaps};
+    for (const Argument& argument : step.arguments) ready.arguments.push_back(evaluated(argument));
   };
 
   workspace_bytes_ = library_workspace_offset_ =
       round_up(plan().workspace_bytes.evaluate(extents), workspace_alignment);
-  for (std::size_t i = 0; i < plan().steps.size(); ++i) {
+  for (std::size_t i = 0; i < steps_.size(); ++i) {
     if (const auto* library = std::get_if<LibraryStep>(&plan().steps[i])) {
-      const Routing& buffers = library->routing;
-      steps_.push_back({.library = loaded_->calls[i].get(),
-                        .arguments = {routed({buffers.input, buffers.weights, buffers.output})}});
+      const Routing& buffers = library->routing;  // a library takes the operands in this release's order
+      steps_[i].arguments = {evaluated(Routing{buffers.input, buffers.weights, buffers.output})};
       workspace_bytes_ = std::max(workspace_bytes_, library_workspace_offset_ + library->workspace_bytes);
     } else {
-      steps_.push_back(ready_kernel(std::get<KernelStep>(plan().steps[i]), loaded_->kernels[i]));
+      prepare(steps_[i], std::get<KernelStep>(plan().steps[i]));
     }
   }
-  for (std::size_t i = 0; i < plan().pack_steps.size(); ++i) {
-    pack_steps_.push_back(ready_kernel(plan().pack_steps[i], loaded_->pack_kernels[i]));
-  }
+  for (std::size_t i = 0; i < pack_steps_.size(); ++i) prepare(pack_steps_[i], plan().pack_steps[i]);
   allow(Overlap::within_plan);
 }
 

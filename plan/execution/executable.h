@@ -42,12 +42,11 @@ enum class Overlap {
 // locking or waiting of ours.
 class Executable {
  public:
-  // Throws BuildError, with the reason, if the Plan is unusable here. `host_files` supplies the kernel
-  // sources on the host device, and may be null on a GPU.
-  Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files);
-  // With the Plan's modules loaded already.
   using Modules = std::vector<std::shared_ptr<Module>>;
-  Executable(Plan plan, const Problem& problem, Modules modules, Device& device);
+  // Throws BuildError, with the reason, if the Plan is unusable here. `host_files` supplies the kernel
+  // sources on the host device, and may be null on a GPU. `modules` are the Plan's first, if loaded already.
+  Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files,
+             Modules modules = {});
   // A size-generic Plan at another size, sharing the loaded kernels.
   Executable(const Executable& loaded, const Problem& problem);
 
@@ -76,15 +75,15 @@ class Executable {
     Address input, weights, output;
     std::vector<StepKey> operands;
   };
+  using ReadyArgument = std::variant<Routed, Address, std::vector<int64_t>>;
   struct ReadyStep {
     const Kernel* kernel = nullptr;
     const LibraryCall* library = nullptr;
     LaunchShape shape;
     bool waits = false;
-    std::vector<std::variant<Routed, Address, std::vector<int64_t>>> arguments;
+    std::vector<ReadyArgument> arguments;
   };
 
-  void load(Plan plan, Device& device, Modules modules);
   void evaluate_steps();
   void run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
                 Stream stream) const;

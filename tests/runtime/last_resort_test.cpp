@@ -207,7 +207,7 @@ class AdaptedCalls : public testing::Test {
     const auto part = [&](auto first, auto last) {
       Plan kernels = plan;
       kernels.steps.assign(first, last);
-      return Executable(kernels, p, {adapter_}, *device_);
+      return Executable(kernels, p, *device_, nullptr, {adapter_});
     };
     const auto library = plan.steps.begin() + plan.bare_steps - 1;
     const Executable before = part(plan.steps.begin(), library), after = part(library + 1, plan.steps.end());
