@@ -8,11 +8,14 @@
 #include <sys/vfs.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
+#include <set>
 
 #include "base/descriptor.h"
 #include "base/error.h"
@@ -21,6 +24,9 @@
 namespace convtune {
 namespace fs = std::filesystem;
 namespace {
+
+std::mutex inputs_mutex;
+std::set<fs::path> inputs;
 
 // A link such as /proc/self/fd/1, behind /dev/stdout, stands for an open file and not for a name.
 bool is_descriptor_link(const fs::path& link) {
@@ -80,20 +86,16 @@ int write_and_rename(const fs::path& path, std::string_view bytes) {
 }  // namespace
 
 std::string read_file(const fs::path& path) {
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::string bytes;
-  std::FILE* file = std::fopen(path.c_str(), "rb");
-  int error = file == nullptr ? errno : 0;
-  if (file != nullptr) {
-    std::array<char, 1 << 16> chunk{};
-    while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file)) {
-      bytes.append(chunk.data(), count);
+  std::array<char, 1 << 16> chunk{};
+  while (const ssize_t count = file ? TEMP_FAILURE_RETRY(read(file.get(), chunk.data(), chunk.size())) : -1) {
+    if (count < 0) {
+      const char* reason = std::strerror(errno);
+      throw InputError(
+          fmt::format("cannot read {}: {}. Check the path and its permissions.", path.string(), reason));
     }
-    if (std::ferror(file) != 0) error = errno;
-    std::fclose(file);
-  }
-  if (error != 0) {
-    throw InputError(fmt::format("cannot read {}: {}. Check the path and its permissions.", path.string(),
-                                 std::strerror(error)));
+    bytes.append(chunk.data(), count);
   }
   return bytes;
 }
@@ -133,6 +135,18 @@ TemporaryFolder::TemporaryFolder() {
 TemporaryFolder::~TemporaryFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+}
+
+void note_input(const fs::path& path) {
+  const std::lock_guard lock(inputs_mutex);
+  inputs.insert(path);
+}
+
+bool is_input(const fs::path& path) {
+  const std::lock_guard lock(inputs_mutex);
+  std::error_code missing;
+  return std::ranges::any_of(inputs,
+                             [&](const fs::path& input) { return fs::equivalent(path, input, missing); });
 }
 
 }  // namespace convtune

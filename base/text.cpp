@@ -1,6 +1,8 @@
 #include "base/text.h"
 
+#include <fmt/format.h>
 #include <fnmatch.h>
+#include <glib.h>
 
 #include <algorithm>
 #include <charconv>
@@ -17,9 +19,7 @@ std::string_view trim(std::string_view text) {
 
 std::string lowercase(std::string_view text) {
   std::string result(text);
-  for (char& letter : result) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
+  std::ranges::transform(result, result.begin(), g_ascii_tolower);
   return result;
 }
 
@@ -34,9 +34,7 @@ std::vector<std::string_view> split(std::string_view text, char separator) {
 }
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (std::size_t i = 0; i < parts.size(); ++i) text.append(i > 0 ? separator : "").append(parts[i]);
-  return text;
+  return fmt::to_string(fmt::join(parts, separator));
 }
 
 std::optional<std::int64_t> parse_integer(std::string_view text) {

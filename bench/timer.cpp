@@ -20,23 +20,13 @@ constexpr std::size_t samples_per_batch = 24;
 constexpr int64_t gate_patience_us = 20000;
 constexpr int most_attempts = 3;
 
-class Event {
- public:
-  Event() { CUDA_CALL(cuEventCreate, &event_, CU_EVENT_DEFAULT); }
-  ~Event() { CUDA_FUNCTION(cuEventDestroy)(event_); }
-  Event(const Event&) = delete;
-  Event& operator=(const Event&) = delete;
+using Event = std::unique_ptr<CUevent_st, CUresult (*)(CUevent)>;
 
-  void record(Stream stream) const { CUDA_CALL(cuEventRecord, event_, static_cast<CUstream>(stream)); }
-  double microseconds_since(const Event& start) const {
-    float milliseconds = 0;
-    CUDA_CALL(cuEventElapsedTime, &milliseconds, start.event_, event_);
-    return milliseconds * 1000.0;
-  }
-
- private:
-  CUevent event_ = nullptr;
-};
+Event make_event() {
+  CUevent event = nullptr;
+  CUDA_CALL(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  return {event, CUDA_FUNCTION(cuEventDestroy)};
+}
 
 // Times by CUPTI, or by CUDA events while a profiler owns CUPTI.
 class GpuTimer final : public Timer {
@@ -125,14 +115,19 @@ class GpuTimer final : public Timer {
   }
 
   std::vector<double> time_by_events(Batch batch) {
-    const std::vector<Event> starts(batch.size()), ends(batch.size());
+    std::vector<std::pair<Event, Event>> events;
+    while (events.size() < batch.size()) events.emplace_back(make_event(), make_event());
     run_gated(batch.size(), [&](std::size_t i) {
-      starts[i].record(stream_);
+      CUDA_CALL(cuEventRecord, events[i].first.get(), static_cast<CUstream>(stream_));
       (*batch[i])(stream_);
-      ends[i].record(stream_);
+      CUDA_CALL(cuEventRecord, events[i].second.get(), static_cast<CUstream>(stream_));
     });
-    std::vector<double> spans(batch.size());
-    for (std::size_t i = 0; i < batch.size(); ++i) spans[i] = ends[i].microseconds_since(starts[i]);
+    std::vector<double> spans;
+    for (const auto& [start, end] : events) {
+      float milliseconds = 0;
+      CUDA_CALL(cuEventElapsedTime, &milliseconds, start.get(), end.get());
+      spans.push_back(milliseconds * 1000.0);
+    }
     return spans;
   }
 

@@ -36,11 +36,10 @@ CompilePool::~CompilePool() {
 std::shared_future<std::string> CompilePool::submit(CompileJob job, std::string label, Urgency urgency) {
   const std::string hash = job_hash(job);
   const std::lock_guard lock(mutex_);
-  const auto [entry, is_new] = tasks_.try_emplace(hash, Task{std::move(job), std::move(label)});
-  if (is_new) entry->second.result = entry->second.promise.get_future().share();
+  const Task& task = tasks_.try_emplace(hash, Task{std::move(job), std::move(label)}).first->second;
   (urgency == Urgency::now ? now_ : ahead_).push_back(hash);
   wake_.notify_one();
-  return entry->second.result;
+  return task.result;
 }
 
 void CompilePool::work() {
@@ -54,16 +53,13 @@ void CompilePool::work() {
     queue.pop_front();
     if (entry == tasks_.end() || std::exchange(entry->second.started, true)) continue;
 
-    auto& [hash, task] = *entry;
+    Task& task = entry->second;
     lock.unlock();
     try {
-      auto binary = find_cached_kernel(hash);
-      if (!binary) {
+      task.promise.set_value(cached_kernel(entry->first, [&] {
         const NvtxRange range("compile " + task.label);
-        binary = compile_in(process, task.job);
-        cache_kernel(hash, *binary);
-      }
-      task.promise.set_value(std::move(*binary));
+        return compile_in(process, task.job);
+      }));
     } catch (const std::exception&) {
       task.promise.set_exception(std::current_exception());
     }

@@ -36,7 +36,7 @@ class CompilePool {
     CompileJob job;
     std::string label;
     std::promise<std::string> promise;
-    std::shared_future<std::string> result;
+    std::shared_future<std::string> result = promise.get_future();
     bool started = false;
   };
 

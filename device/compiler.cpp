@@ -106,12 +106,8 @@ Compilation compile_uncached(const CompileJob& job) {
 }
 
 std::string compile(const CompileJob& job) {
-  if (job.line_info) return compile_uncached(job).binary;
-  const std::string hash = job_hash(job);
-  if (auto binary = find_cached_kernel(hash)) return std::move(*binary);
-  std::string binary = compile_uncached(job).binary;
-  cache_kernel(hash, binary);
-  return binary;
+  const auto binary = [&] { return compile_uncached(job).binary; };
+  return job.line_info ? binary() : cached_kernel(job_hash(job), binary);
 }
 
 }  // namespace convtune

@@ -47,7 +47,9 @@ std::optional<std::string> find_cached_kernel(const std::string& hash) {
   }
 }
 
-void cache_kernel(const std::string& hash, std::string_view binary) {
+std::string cached_kernel(const std::string& hash, const std::function<std::string()>& compile) {
+  if (auto found = find_cached_kernel(hash)) return std::move(*found);
+  std::string binary = compile();
   try {
     const auto path = entry_path(hash);
     std::error_code reported_by_the_write;
@@ -61,6 +63,7 @@ void cache_kernel(const std::string& hash, std::string_view binary) {
           error.what());
     });
   }
+  return binary;
 }
 
 }  // namespace convtune

@@ -1,9 +1,9 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
-#include <string_view>
 
 namespace convtune {
 
@@ -12,7 +12,7 @@ std::filesystem::path kernel_cache_folder();
 
 // Compiled kernels by job_hash(). Safe among processes; a damaged entry counts as missing.
 std::optional<std::string> find_cached_kernel(const std::string& hash);
-// Warns once on standard error if the folder cannot be written.
-void cache_kernel(const std::string& hash, std::string_view binary);
+// That, or else what `compile` gives, which is stored. Warns once on standard error if it cannot be.
+std::string cached_kernel(const std::string& hash, const std::function<std::string()>& compile);
 
 }  // namespace convtune

@@ -11,7 +11,7 @@
 #include "convtune/dispatcher.h"
 #include "gbench/session.h"
 #include "ops/spec.h"
-#include "plan/kernel_args.h"
+#include "plan/execution/executable.h"
 #include "variants/registry.h"
 
 namespace convtune::gbench {
@@ -80,33 +80,6 @@ class SampleDatabases {
   std::optional<TemporaryFolder> folder_;
 };
 
-// The Plan's one kernel, with nothing between the caller and the device's launch.
-class BareLaunch {
- public:
-  BareLaunch(const Plan& plan, Device& device, const Operands& operands)
-      : args_{.input = operands.input, .output = operands.output} {
-    args_.operands[static_cast<int>(StepKey::bias)].data = operands.bias;
-    const auto& step = std::get<KernelStep>(plan.steps.at(0));
-    module_ = device.load(
-        compile(make_job(plan.modules.at(step.module).source, builtin_kernel_files(), plan.target)));
-    kernel_ = &module_->kernel(step.entry);
-    const ExtentValues extents = extent_values(parse_spec(plan.spec));
-    for (int axis = 0; axis < 3; ++axis) {
-      shape_.grid[axis] = step.grid[axis].evaluate(extents);
-      shape_.block[axis] = step.block[axis];
-    }
-    shape_.shared_bytes = step.shared_bytes.evaluate(extents);
-  }
-
-  void run(Stream stream) const { kernel_->launch(shape_, &args_, stream); }
-
- private:
-  KernelArgs args_;
-  std::unique_ptr<Module> module_;
-  const Kernel* kernel_ = nullptr;
-  LaunchShape shape_;
-};
-
 // Host time per launch, over a burst too short to fill the device's queue.
 template <class Launch>
 double seconds_per_launch(Device& device, const Launch& launch) {
@@ -127,12 +100,21 @@ void run_handle(benchmark::State& state, Session& session, SampleDatabases& data
   device.fill(input.get(), 0, 256, device.stream());
   const Operands operands{
       .input = input.get(), .bias = reinterpret_cast<const float*>(input.get()), .output = output.get()};
-  const BareLaunch bare(databases.plan(), device, operands);
+
+  // The Plan's one kernel, launched as the handle does, with nothing between the caller and the device.
+  const Plan& plan = databases.plan();
+  const auto& step = std::get<KernelStep>(plan.steps.at(0));
+  const std::unique_ptr<Module> module = device.load(plan.modules.at(step.module).binary);
+  const Kernel& kernel = module->kernel(step.entry);
+  const LaunchShape shape =
+      launch_shape(step, extent_values(parse_spec(plan.spec)), device.info().shared_bytes_per_block);
+  KernelArgs args{.input = operands.input, .output = operands.output};
+  args.operands[static_cast<int>(StepKey::bias)].data = operands.bias;
 
   double bare_seconds = 0;
   double handle_seconds = 0;
   while (state.KeepRunning()) {
-    bare_seconds += seconds_per_launch(device, [&](Stream stream) { bare.run(stream); });
+    bare_seconds += seconds_per_launch(device, [&](Stream stream) { kernel.launch(shape, &args, stream); });
     const double seconds = seconds_per_launch(device, [&](Stream stream) { handle.run(operands, stream); });
     handle_seconds += seconds;
     state.SetIterationTime(seconds);

@@ -106,9 +106,11 @@ void run(const BoundHandle& self, nb::handle input, nb::handle output, const Bou
   self.handle.run(operands, at(stream));
 }
 
-BoundWeights pack(const BoundHandle& self, const Weights& weights, Address stream) {
+BoundWeights pack(const BoundHandle& self, nb::handle weights, Address stream) {
+  Arrays arrays(self.problem, *self.place);
+  const Weights source = arrays.weights(weights);
   const nb::gil_scoped_release released;
-  return {self.handle.pack(weights, at(stream)), self};
+  return {self.handle.pack(source, at(stream)), self};
 }
 
 nb::tuple as_tuple(const std::vector<int64_t>& shape) { return nb::tuple(nb::cast(shape)); }
@@ -148,14 +150,8 @@ void bind_errors(nb::module_& module) {
 }
 
 const char* match_name(const Choice& choice) {
-  switch (choice.match) {
-    case Choice::Match::winner: return "winner";
-    case Choice::Match::runner_up: return "runner_up";
-    case Choice::Match::other_size: return "other_size";
-    case Choice::Match::other_gpu: return "other_gpu";
-    case Choice::Match::heuristic: break;
-  }
-  return "heuristic";
+  constexpr std::array names{"winner", "runner_up", "other_size", "other_gpu", "heuristic"};
+  return names.at(static_cast<std::size_t>(choice.match));
 }
 
 void bind_records(nb::module_& module) {
@@ -207,13 +203,7 @@ void bind_handle(nb::module_& module) {
            [](Self self) {
              return BoundWorkspace{self.handle.allocate_workspace(), self.place};
            })
-      .def(
-          "pack",
-          [](Self self, nb::handle weights, Address stream) {
-            Arrays arrays(self.problem, *self.place);
-            return pack(self, arrays.weights(weights), stream);
-          },
-          "weights"_a, nb::kw_only(), "stream"_a = 0)
+      .def("pack", pack, "weights"_a, nb::kw_only(), "stream"_a = 0)
       .def(
           "accepts",
           [](Self self, const BoundWeights& weights) { return self.handle.accepts(weights.packed); },

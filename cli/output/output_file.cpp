@@ -4,7 +4,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/inputs.h"
 #include "db/database.h"
 #include "device/kernel_file.h"
 

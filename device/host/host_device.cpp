@@ -12,6 +12,7 @@
 #include <mutex>
 #include <vector>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "device/host/scheduler.h"
 
@@ -60,19 +61,13 @@ class HostModule final : public Module {
  public:
   // The descriptor stays open while the library is loaded, because the loader knows libraries by their paths.
   explicit HostModule(std::string_view binary) : file_(memfd_create("convtune-kernel", MFD_CLOEXEC)) {
-    const bool written = file_ >= 0 && write(file_, binary.data(), binary.size()) == std::ssize(binary);
-    if (written) library_ = dlopen(fmt::format("/proc/self/fd/{}", file_).c_str(), RTLD_NOW);
-    if (library_ == nullptr) {
-      const std::string reason = written ? dlerror() : std::strerror(errno);
-      close(file_);
-      throw BuildError("cannot load a host kernel: " + reason);
-    }
+    if (!file_ || write(file_.get(), binary.data(), binary.size()) != std::ssize(binary))
+      throw BuildError(fmt::format("cannot load a host kernel: {}", std::strerror(errno)));
+    library_ = dlopen(fmt::format("/proc/self/fd/{}", file_.get()).c_str(), RTLD_NOW);
+    if (library_ == nullptr) throw BuildError(fmt::format("cannot load a host kernel: {}", dlerror()));
   }
 
-  ~HostModule() override {
-    dlclose(library_);
-    close(file_);
-  }
+  ~HostModule() override { dlclose(library_); }
 
   const Kernel& kernel(const std::string& name) override {
     void* function = dlsym(library_, name.c_str());
@@ -81,7 +76,7 @@ class HostModule final : public Module {
   }
 
  private:
-  int file_;
+  Descriptor file_;
   void* library_ = nullptr;
   std::map<std::string, HostKernel> kernels_;
 };

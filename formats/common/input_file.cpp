@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/inputs.h"
+#include "base/files.h"
 
 namespace convtune {
 namespace {

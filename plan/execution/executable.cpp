@@ -70,23 +70,6 @@ const Kernel* kernel_of(const KernelStep& step, const Executable::Modules& modul
   return &modules[step.module]->kernel(step.entry);
 }
 
-LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit) {
-  const auto within = [&](std::string_view what, int64_t value, int64_t low, int64_t high) {
-    if (value < low || value > high) {
-      throw BuildError(
-          fmt::format("{} would have {} {}, outside {} to {}", step.entry, value, what, low, high));
-    }
-    return static_cast<unsigned>(value);
-  };
-  LaunchShape shape{.cluster = within("blocks in a cluster", step.cluster, 1, 8), .overlaps = step.overlaps};
-  for (int i = 0; i < 3; ++i) {
-    shape.grid[i] = within("blocks", step.grid[i].evaluate(extents), 1, i == 0 ? 0x7fffffff : 0xffff);
-    shape.block[i] = within("threads", step.block[i], 1, 1024);
-  }
-  shape.shared_bytes = within("bytes of shared memory", step.shared_bytes.evaluate(extents), 0, shared_limit);
-  return shape;
-}
-
 void require_serves(const Plan& plan, const Problem& problem) {
   if (!serves(plan, problem))
     throw BuildError(fmt::format("the Plan for '{}' does not serve '{}'", plan.spec, to_spec(problem)));
@@ -111,6 +94,23 @@ KernelArgs sizes_of(const Problem& problem, const Routing& routing) {
 }
 
 }  // namespace
+
+LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit) {
+  const auto within = [&](std::string_view what, int64_t value, int64_t low, int64_t high) {
+    if (value < low || value > high) {
+      throw BuildError(
+          fmt::format("{} would have {} {}, outside {} to {}", step.entry, value, what, low, high));
+    }
+    return static_cast<unsigned>(value);
+  };
+  LaunchShape shape{.cluster = within("blocks in a cluster", step.cluster, 1, 8), .overlaps = step.overlaps};
+  for (int i = 0; i < 3; ++i) {
+    shape.grid[i] = within("blocks", step.grid[i].evaluate(extents), 1, i == 0 ? 0x7fffffff : 0xffff);
+    shape.block[i] = within("threads", step.block[i], 1, 1024);
+  }
+  shape.shared_bytes = within("bytes of shared memory", step.shared_bytes.evaluate(extents), 0, shared_limit);
+  return shape;
+}
 
 void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {

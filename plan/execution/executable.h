@@ -38,6 +38,9 @@ enum class Overlap {
   all,
 };
 
+// Throws BuildError if it is beyond what a GPU can launch.
+LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit);
+
 // A Plan loaded on a device, with its expressions evaluated for one layer. Running it does no allocation,
 // locking or waiting of ours.
 class Executable {

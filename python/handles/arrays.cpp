@@ -15,7 +15,6 @@ namespace {
 namespace nb = nanobind;
 using Array = nb::ndarray<nb::ro>;
 using Shape = std::vector<int64_t>;
-using Order = std::vector<std::size_t>;  // an array's axes, from the slowest in memory to the fastest
 
 std::span<const int64_t> shape_of(const Array& array) { return {array.shape_ptr(), array.ndim()}; }
 std::span<const int64_t> strides_of(const Array& array) { return {array.stride_ptr(), array.ndim()}; }
@@ -48,31 +47,14 @@ std::string place_name(const Array& array) {
   }
 }
 
-Order row_major(std::size_t rank) {
-  Order order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
+bool has_stride(const Array& array, std::size_t axis, int64_t stride) {
+  return array.shape(axis) == 1 || array.stride(axis) == stride;
 }
 
-// Of an array whose second axis counts channels.
-Order channels_last_order(std::size_t rank) {
-  Order order = row_major(rank);
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return order;
-}
-
-Order weight_order(Weights::Layout layout, std::size_t rank) {
-  if (layout == Weights::Layout::kcrs) return row_major(rank);
-  Order order = channels_last_order(rank);
-  if (layout == Weights::Layout::rsck) std::rotate(order.begin(), order.begin() + 1, order.end());
-  return order;
-}
-
-bool is_dense(const Array& array, const Order& order) {
-  int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
-    if (array.shape(*axis) != 1 && array.stride(*axis) != stride) return false;
-    stride *= shape_of(array)[*axis];
+// Whether the axes from `first` on count as one, with this stride.
+bool is_evenly_spaced(const Array& array, std::size_t first, int64_t stride) {
+  for (std::size_t axis = array.ndim(); axis-- > first; stride *= shape_of(array)[axis]) {
+    if (!has_stride(array, axis, stride)) return false;
   }
   return true;
 }
@@ -100,12 +82,6 @@ void check_type(const Problem& problem, const Tensor& tensor, const Array& array
   if (type_name(array) == name_of(tensor.type)) return;
   refuse(problem, tensor.name,
          fmt::format("its type is {}, not {}. Convert it.", type_name(array), name_of(tensor.type)));
-}
-
-bool are_strides_of(const Tensor& tensor, const Shape& strides) {
-  return std::ranges::equal(tensor.axes, strides, [](const TensorAxis& axis, int64_t stride) {
-    return axis.extent == 1 || axis.stride == stride;
-  });
 }
 
 // In the order of the tensor's axes. PyTorch keeps channels as the second axis of a tensor that has them last
@@ -178,9 +154,9 @@ Weights Arrays::weights(nb::handle object) {
                        tuple_text(shape_of(array)), tuple_text(shape)));
   }
   for (const auto layout : {Weights::Layout::kcrs, Weights::Layout::krsc, Weights::Layout::rsck}) {
-    if (is_dense(array, weight_order(layout, shape.size()))) {
+    const auto [a, b, tap] = weight_strides(problem_, static_cast<WeightLayout>(layout));
+    if (has_stride(array, 0, a) && has_stride(array, 1, b) && is_evenly_spaced(array, 2, tap))
       return {array.data(), static_cast<Weights::Type>(type - types.begin()), layout};
-    }
   }
   refuse(problem_, "weights",
          fmt::format("its strides {} are not those of kcrs, krsc or rsck. Make it contiguous.",
@@ -189,8 +165,7 @@ Weights Arrays::weights(nb::handle object) {
 
 Workspace Arrays::workspace(nb::handle object) {
   const Array array = take("workspace", object, Access::write);
-  if (!is_dense(array, row_major(array.ndim())))
-    refuse(problem_, "workspace", "it is not dense. Make it contiguous.");
+  if (!is_evenly_spaced(array, 0, 1)) refuse(problem_, "workspace", "it is not dense. Make it contiguous.");
   return {const_cast<void*>(array.data()), array.nbytes()};
 }
 
@@ -213,7 +188,10 @@ Arrays::Array Arrays::take(std::string_view name, nb::handle object, Access acce
 
 void Arrays::check_strides(const Tensor& tensor, const Array& array) const {
   const Shape strides = strides_in_layout(problem_, tensor, array);
-  if (are_strides_of(tensor, strides)) return;
+  const auto fits = [](const TensorAxis& axis, int64_t stride) {
+    return axis.extent == 1 || axis.stride == stride;
+  };
+  if (std::ranges::equal(tensor.axes, strides, fits)) return;
   std::string remedy = "Make it contiguous.";
   try {
     if (tensor.role != Role::constant) {
