@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "device/common/shared_library.h"
 
 #define CUPTI_FUNCTION(name) CONVTUNE_SYMBOL(cupti_library(), name)
 
@@ -17,6 +18,11 @@ namespace {
 
 constexpr std::size_t buffer_bytes = 256 << 10;
 
+const SharedLibrary& cupti_library() {
+  static const SharedLibrary library("libcupti.so.13", cuda_libraries_remedy);
+  return library;
+}
+
 // CUPTI may deliver buffers from a thread of its own, even while the process exits, so this is never
 // destroyed.
 struct Recording {
@@ -24,11 +30,7 @@ struct Recording {
   std::vector<Activity> activities;
   bool dropped = false;
 };
-
-Recording& recording() {
-  static Recording& instance = *new Recording;
-  return instance;
-}
+Recording& recording = *new Recording;
 
 std::optional<Activity> activity_of(const CUpti_Activity* record) {
   if (record->kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL) {
@@ -58,14 +60,14 @@ void CUPTIAPI supply_buffer(std::uint8_t** buffer, std::size_t* size, std::size_
 
 void CUPTIAPI read_buffer(CUcontext context, std::uint32_t stream, std::uint8_t* buffer, std::size_t /*size*/,
                           std::size_t used) {
-  const std::lock_guard lock(recording().mutex);
+  const std::lock_guard lock(recording.mutex);
   CUpti_Activity* record = nullptr;
   while (CUPTI_FUNCTION(cuptiActivityGetNextRecord)(buffer, used, &record) == CUPTI_SUCCESS) {
-    if (const auto activity = activity_of(record)) recording().activities.push_back(*activity);
+    if (const auto activity = activity_of(record)) recording.activities.push_back(*activity);
   }
   std::size_t dropped = 0;
   CUPTI_FUNCTION(cuptiActivityGetNumDroppedRecords)(context, stream, &dropped);
-  recording().dropped |= dropped > 0;
+  recording.dropped |= dropped > 0;
   std::free(buffer);
 }
 
@@ -76,11 +78,6 @@ std::string describe(CUptiResult result) {
 }
 
 }  // namespace
-
-const SharedLibrary& cupti_library() {
-  static const SharedLibrary library("libcupti.so.13", cuda_libraries_remedy);
-  return library;
-}
 
 int cupti_version() {
   std::uint32_t version = 0;
@@ -114,9 +111,9 @@ std::optional<std::string> start_recording_activity() {
 std::optional<std::vector<Activity>> take_activity() {
   const CUptiResult result = CUPTI_FUNCTION(cuptiActivityFlushAll)(CUPTI_ACTIVITY_FLAG_FLUSH_FORCED);
   if (result != CUPTI_SUCCESS) throw DeviceError("cuptiActivityFlushAll failed: " + describe(result));
-  const std::lock_guard lock(recording().mutex);
-  auto activities = std::exchange(recording().activities, {});
-  if (std::exchange(recording().dropped, false)) return std::nullopt;
+  const std::lock_guard lock(recording.mutex);
+  auto activities = std::exchange(recording.activities, {});
+  if (std::exchange(recording.dropped, false)) return std::nullopt;
   return activities;
 }
 

@@ -5,11 +5,9 @@
 #include <vector>
 
 #include "bench/activity.h"
-#include "device/common/shared_library.h"
 
 namespace convtune {
 
-const SharedLibrary& cupti_library();
 int cupti_version();
 
 // Starts recording this process's GPU activity. Gives the reason if a profiler already does.

@@ -6,7 +6,6 @@
 
 #include "bench/stop_rule.h"
 #include "bench/timer_args.h"
-#include "bench/timer_kernels.h"
 
 namespace convtune {
 namespace {
@@ -18,7 +17,7 @@ double fastest_copy_us(int64_t bytes_moved, Device& device, Timer& timer) {
   const StreamingArgs args{reinterpret_cast<const unsigned*>(source.get()),
                            reinterpret_cast<unsigned*>(destination.get()), vectors};
 
-  const auto module = load_timer_kernels(device);
+  const auto module = device.load(timer_kernels(device.info().target()));
   std::vector<Work> copies;
   for (const int per_thread : {1, 2, 4}) {
     const Kernel& kernel = module->kernel(fmt::format("floor_copy_{}", per_thread));

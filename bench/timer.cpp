@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "bench/cupti.h"
 #include "bench/timer_args.h"
-#include "bench/timer_kernels.h"
+#include "device/compiler.h"
 #include "device/cuda/driver.h"
 
 namespace convtune {
@@ -135,7 +135,7 @@ class GpuTimer final : public Timer {
   int64_t flush_bytes_;
   Stream stream_ = device_.stream();
   Buffer flush_buffer_ = device_.allocate(flush_bytes_ + 16);
-  std::unique_ptr<Module> module_ = load_timer_kernels(device_);
+  std::unique_ptr<Module> module_ = device_.load(timer_kernels(device_.info().target()));
   const Kernel& gate_kernel_ = module_->kernel("timer_gate");
   const Kernel& flush_kernel_ = module_->kernel("timer_flush");
   volatile unsigned* gate_open_ = nullptr;
@@ -170,6 +170,12 @@ class HostTimer final : public Timer {
 std::unique_ptr<Timer> make_timer(Device& device, Cache cache) {
   if (device.info().is_host()) return std::make_unique<HostTimer>();
   return std::make_unique<GpuTimer>(device, cache);
+}
+
+const FileSet& bench_kernel_files();
+
+std::string timer_kernels(const std::string& target) {
+  return compile(make_job({.path = "bench/timer.cu"}, bench_kernel_files(), target));
 }
 
 }  // namespace convtune

@@ -36,4 +36,7 @@ class Timer {
 // One per process: CUPTI has a single subscriber.
 std::unique_ptr<Timer> make_timer(Device& device, Cache cache);
 
+// Compiles timer.cu.
+std::string timer_kernels(const std::string& target);
+
 }  // namespace convtune

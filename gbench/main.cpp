@@ -20,31 +20,9 @@ constexpr std::string_view usage =
     "With no SOURCE: every built-in suite, and the host's costs under dispatcher/ and database/.\n"
     "FLAGS are Google Benchmark's:\n";
 
-struct Options {
-  std::vector<std::string> sources, kernels;
-  std::string db, device = "cuda", cache = "cold";
-};
-
 void print_help() {
   fmt::print("{}", usage);
   benchmark::PrintDefaultHelp();
-}
-
-// Of what Google Benchmark left.
-Options parse_options(int count, char** arguments) {
-  Options options;
-  CLI::App app;
-  app.add_option("SOURCE", options.sources);
-  app.add_option("--kernel", options.kernels)->allow_extra_args(false);
-  app.add_option("--db", options.db);
-  app.add_option("--device", options.device);
-  app.add_option("--cache", options.cache)->check(CLI::IsMember({"cold", "hot"}));
-  try {
-    app.parse(count, arguments);
-  } catch (const CLI::ParseError& error) {
-    throw InputError(fmt::format("{}. See --help.", error.what()));
-  }
-  return options;
 }
 
 // One that --db names must exist; the default need not.
@@ -56,19 +34,34 @@ std::optional<Database> open_database(const std::string& named) {
   return Database::open_for_reading(path);
 }
 
-int run(Options options) {
-  const bool everything = options.sources.empty();
-  if (everything) options.sources = suite_names();
-  const std::vector<Workload> workloads = read_sources(options.sources);
+// The arguments are those that Google Benchmark left.
+int run(int count, char** arguments) {
+  std::vector<std::string> sources, kernels;
+  std::string db, device = "cuda", cache = "cold";
+  CLI::App app;
+  app.add_option("SOURCE", sources);
+  app.add_option("--kernel", kernels)->allow_extra_args(false);
+  app.add_option("--db", db);
+  app.add_option("--device", device);
+  app.add_option("--cache", cache)->check(CLI::IsMember({"cold", "hot"}));
+  try {
+    app.parse(count, arguments);
+  } catch (const CLI::ParseError& error) {
+    throw InputError(fmt::format("{}. See --help.", error.what()));
+  }
 
-  Session session{.device_name = options.device,
-                  .cache = from_name<Cache>(options.cache).value(),
-                  .database = open_database(options.db),
-                  .catalog = Catalog(options.kernels)};
-  session.device = open_device(options.device);
+  const bool everything = sources.empty();
+  if (everything) sources = suite_names();
+  const std::vector<Workload> workloads = read_sources(sources);
+
+  Session session{.device_name = device,
+                  .cache = from_name<Cache>(cache).value(),
+                  .database = open_database(db),
+                  .catalog = Catalog(kernels)};
+  session.device = open_device(device);
   session.device->bind_thread();
   benchmark::AddCustomContext("device", session.device->info().name);
-  benchmark::AddCustomContext("cache", options.cache);
+  benchmark::AddCustomContext("cache", cache);
 
   register_layer_benchmarks(session, workloads);
   if (everything) register_dispatcher_benchmarks(session);
@@ -101,7 +94,7 @@ int main(int argc, char** argv) {
   arguments.push_back(nullptr);
   benchmark::Initialize(&count, arguments.data(), convtune::gbench::print_help);
   try {
-    return convtune::gbench::run(convtune::gbench::parse_options(count, arguments.data()));
+    return convtune::gbench::run(count, arguments.data());
   } catch (const convtune::Error& error) {
     fmt::print(stderr, "convtune_bench: {}\n", error.what());
     return dynamic_cast<const convtune::InputError*>(&error) != nullptr ? 2 : 1;

@@ -199,40 +199,27 @@ std::optional<Handle::State> Chooser::try_finalist(const Trial& trial, Request& 
   }
 }
 
-std::optional<Handle::State> Chooser::from_other_size(const Gpu& gpu, Request& request) {
-  auto family = database_.specs_in_family(family_key(request.problem), gpu, options_.cache);
-  for (const std::string& spec : nearest_first(std::move(family), request.problem)) {
-    if (spec == request.spec || !is_other_size_of(request.problem, parse_spec(spec))) continue;
-    if (auto handle = first_usable({spec, gpu, options_.cache}, request)) return handle;
-  }
-  return std::nullopt;
-}
-
 std::optional<Handle::State> Chooser::stand_in(Request& request) {
-  if (auto handle = from_other_size(gpu_, request)) {
-    handle->choice.match = Choice::Match::other_size;
-    return handle;
-  }
-  for (const Gpu& gpu : other_models()) {
-    auto handle = first_usable({request.spec, gpu, options_.cache}, request);
-    if (!handle) handle = from_other_size(gpu, request);
-    if (!handle) continue;
-    handle->choice.match = Choice::Match::other_gpu;
-    return handle;
+  // This model, and then the others of its architecture, the closest in size first.
+  std::vector<Gpu> models = database_.gpus();
+  std::erase_if(models, [&](const Gpu& gpu) { return gpu.compute_capability != gpu_.compute_capability; });
+  std::ranges::sort(models, {}, [&](const Gpu& gpu) {
+    return std::tuple(gpu != gpu_, std::abs(gpu.sm_count - gpu_.sm_count), gpu.name);
+  });
+  for (const Gpu& gpu : models) {
+    std::vector<std::string> specs = nearest_first(
+        database_.specs_in_family(family_key(request.problem), gpu, options_.cache), request.problem);
+    std::erase(specs, request.spec);
+    if (gpu != gpu_) specs.insert(specs.begin(), request.spec);
+    for (const std::string& spec : specs) {
+      if (spec != request.spec && !is_other_size_of(request.problem, parse_spec(spec))) continue;
+      if (auto handle = first_usable({spec, gpu, options_.cache}, request)) {
+        handle->choice.match = gpu == gpu_ ? Choice::Match::other_size : Choice::Match::other_gpu;
+        return handle;
+      }
+    }
   }
   return std::nullopt;
-}
-
-// Those of this architecture, the closest in size first.
-std::vector<Gpu> Chooser::other_models() const {
-  std::vector<Gpu> models = database_.gpus();
-  std::erase_if(models, [&](const Gpu& gpu) {
-    return gpu == gpu_ || gpu.compute_capability != gpu_.compute_capability;
-  });
-  std::ranges::sort(models, {}, [&](const Gpu& gpu) {
-    return std::pair(std::abs(gpu.sm_count - gpu_.sm_count), gpu.name);
-  });
-  return models;
 }
 
 std::string Chooser::why_missed(const Request& request) const {

@@ -40,9 +40,7 @@ class Chooser {
   std::optional<Handle::State> best_for(Request& request);
   std::optional<Handle::State> first_usable(const TuningKey& key, Request& request);
   std::optional<Handle::State> try_finalist(const Trial& trial, Request& request);
-  std::optional<Handle::State> from_other_size(const Gpu& gpu, Request& request);
   std::optional<Handle::State> stand_in(Request& request);
-  std::vector<Gpu> other_models() const;
   std::string why_missed(const Request& request) const;
   std::string remedy(const Request& request) const;
 

@@ -19,17 +19,16 @@ class HandleTable {
  public:
   std::optional<Handle> find(std::string_view spec, const ResolveOptions& options) const {
     const std::shared_lock lock(mutex_);
-    const auto found = entries_.find(spec);
-    if (found == entries_.end()) return std::nullopt;
-    for (const Entry& entry : found->second) {
-      if (entry.alignment == options.alignment && entry.name == options.name) return entry.handle;
+    for (auto [at, end] = entries_.equal_range(spec); at != end; ++at) {
+      if (at->second.alignment == options.alignment && at->second.name == options.name)
+        return at->second.handle;
     }
     return std::nullopt;
   }
 
   void add(std::string_view spec, const ResolveOptions& options, const Handle& handle) {
     const std::unique_lock lock(mutex_);
-    entries_[std::string(spec)].push_back({std::string(options.name), options.alignment, handle});
+    entries_.emplace(spec, Entry{std::string(options.name), options.alignment, handle});
   }
 
  private:
@@ -43,7 +42,7 @@ class HandleTable {
   };
 
   mutable std::shared_mutex mutex_;
-  std::unordered_map<std::string, std::vector<Entry>, TextHash, std::equal_to<>> entries_;
+  std::unordered_multimap<std::string, Entry, TextHash, std::equal_to<>> entries_;
 };
 
 // No value of a spec holds a comma or a quote, so no cell needs quoting.

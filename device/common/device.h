@@ -70,7 +70,6 @@ class Device {
   virtual void upload(void* destination, std::string_view bytes, Stream stream) = 0;
   virtual std::string download(const void* source, int64_t bytes, Stream stream) = 0;
   virtual void fill(void* destination, unsigned char byte, int64_t bytes, Stream stream) = 0;
-  virtual void copy(void* destination, const void* source, int64_t bytes, Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
 
   virtual std::unique_ptr<Module> load(std::string_view binary) = 0;

@@ -193,12 +193,6 @@ class CudaDevice final : public Device {
     CUDA_CALL(cuMemsetD8Async, address_of(destination), byte, bytes, static_cast<CUstream>(stream));
   }
 
-  void copy(void* destination, const void* source, int64_t bytes, Stream stream) override {
-    const ContextScope scope(context_.get());
-    CUDA_CALL(cuMemcpyDtoDAsync, address_of(destination), address_of(source), bytes,
-              static_cast<CUstream>(stream));
-  }
-
   void synchronize(Stream stream) override {
     const ContextScope scope(context_.get());
     CUDA_CALL(cuStreamSynchronize, static_cast<CUstream>(stream));

@@ -122,9 +122,6 @@ class HostDevice final : public Device {
   void fill(void* destination, unsigned char byte, int64_t bytes, Stream /*stream*/) override {
     std::memset(destination, byte, bytes);
   }
-  void copy(void* destination, const void* source, int64_t bytes, Stream /*stream*/) override {
-    std::memcpy(destination, source, bytes);
-  }
   void synchronize(Stream /*stream*/) override {}
 
   std::unique_ptr<Module> load(std::string_view binary) override {

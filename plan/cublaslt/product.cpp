@@ -95,24 +95,23 @@ std::shared_ptr<cublasLtMatmulPreferenceOpaque_t> make_preference() {
   return owner;
 }
 
-// A Product in cuBLASLt's terms. Its methods are safe from several threads.
-class Matmul {
- public:
+// A Product in cuBLASLt's terms.
+struct Matmul {
   Matmul(const Product& p, const Device& device)
-      : handle_(per_context<Handle>(device).value),
-        operation_(make_operation(p)),
-        weights_(make_layout(stored_as(p.dtype), p.channels, p.columns, p.items, 0)),
-        input_(make_layout(stored_as(p.dtype), p.channels_first ? p.pixels : p.channels,
-                           p.channels_first ? p.channels : p.pixels, p.items,
-                           p.pitch > 0 ? p.item_stride : p.pixels * p.channels, p.pitch)),
-        output_(make_layout(p.out_dtype, p.columns, p.pixels, p.items, p.pixels * p.columns)) {}
+      : handle(per_context<Handle>(device).value),
+        operation(make_operation(p)),
+        weights(make_layout(stored_as(p.dtype), p.channels, p.columns, p.items, 0)),
+        input(make_layout(stored_as(p.dtype), p.channels_first ? p.pixels : p.channels,
+                          p.channels_first ? p.channels : p.pixels, p.items,
+                          p.pitch > 0 ? p.item_stride : p.pixels * p.channels, p.pitch)),
+        output(make_layout(p.out_dtype, p.columns, p.pixels, p.items, p.pixels * p.columns)) {}
 
   // Best first.
   std::vector<cublasLtMatmulAlgo_t> algorithms() const {
     std::array<cublasLtMatmulHeuristicResult_t, most_algorithms> results{};
     int count = 0;
     const cublasStatus_t status = CUBLASLT_FUNCTION(cublasLtMatmulAlgoGetHeuristic)(
-        handle_, operation_.get(), weights_.get(), input_.get(), output_.get(), output_.get(),
+        handle, operation.get(), weights.get(), input.get(), output.get(), output.get(),
         make_preference().get(), most_algorithms, results.data(), &count);
     if (status == CUBLAS_STATUS_NOT_SUPPORTED) return {};
     check(status, "cublasLtMatmulAlgoGetHeuristic");
@@ -123,28 +122,9 @@ class Matmul {
     return found;
   }
 
-  // Throws BuildError if the algorithm cannot compute this product.
-  int64_t workspace_bytes(const cublasLtMatmulAlgo_t& algorithm) const {
-    cublasLtMatmulHeuristicResult_t result{};
-    CUBLASLT_CALL(cublasLtMatmulAlgoCheck, handle_, operation_.get(), weights_.get(), input_.get(),
-                  output_.get(), output_.get(), &algorithm, &result);
-    return static_cast<int64_t>(result.workspaceSize);
-  }
-
-  void run(const cublasLtMatmulAlgo_t& algorithm, const KernelArgs& args, int64_t scratch_bytes,
-           Stream stream) const {
-    const float one = 1;
-    const float zero = 0;
-    CUBLASLT_CALL(cublasLtMatmul, handle_, operation_.get(), &one, args.weights, weights_.get(), args.input,
-                  input_.get(), &zero, args.output, output_.get(), args.output, output_.get(), &algorithm,
-                  scratch_bytes > 0 ? args.workspace : nullptr, scratch_bytes,
-                  static_cast<cudaStream_t>(stream));
-  }
-
- private:
-  cublasLtHandle_t handle_;
-  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation_;
-  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> weights_, input_, output_;
+  cublasLtHandle_t handle;
+  std::shared_ptr<cublasLtMatmulDescOpaque_t> operation;
+  std::shared_ptr<cublasLtMatrixLayoutOpaque_t> weights, input, output;
 };
 
 // cuBLASLt documents that these bytes may be stored, and restored under the same version.
@@ -189,14 +169,23 @@ Record from_json(const nlohmann::json& json) {
 class Call final : public LibraryCall {
  public:
   Call(Record record, const Device& device) : matmul_(record.product, device), algorithm_(resolve(record)) {
+    const auto& [handle, operation, weights, input, output] = matmul_;
+    cublasLtMatmulHeuristicResult_t checked{};
+    CUBLASLT_CALL(cublasLtMatmulAlgoCheck, handle, operation.get(), weights.get(), input.get(), output.get(),
+                  output.get(), &algorithm_, &checked);
     record.algorithm = std::bit_cast<AlgorithmWords>(algorithm_);
-    facts = {.record = to_text(record), .workspace_bytes = matmul_.workspace_bytes(algorithm_)};
+    facts = {.record = to_text(record), .workspace_bytes = static_cast<int64_t>(checked.workspaceSize)};
   }
 
   void run(const KernelArgs& args, Stream stream) const override {
     // Its handle holds no stream, so threads can share it, whether or not they capture.
     const RelaxedCaptureMode relaxed;
-    matmul_.run(algorithm_, args, facts.workspace_bytes, stream);
+    const auto& [handle, operation, weights, input, output] = matmul_;
+    const float one = 1, zero = 0;
+    CUBLASLT_CALL(cublasLtMatmul, handle, operation.get(), &one, args.weights, weights.get(), args.input,
+                  input.get(), &zero, args.output, output.get(), args.output, output.get(), &algorithm_,
+                  facts.workspace_bytes > 0 ? args.workspace : nullptr, facts.workspace_bytes,
+                  static_cast<cudaStream_t>(stream));
   }
 
  private:

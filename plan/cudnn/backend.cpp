@@ -82,10 +82,6 @@ Descriptor& Descriptor::set(Attribute attribute, const std::vector<int64_t>& val
   return set(attribute, CUDNN_TYPE_INT64, std::ssize(values), values.data());
 }
 
-Descriptor& Descriptor::set(Attribute attribute, const Descriptor& part) {
-  return set(attribute, std::vector<Descriptor>{part});
-}
-
 Descriptor& Descriptor::set(Attribute attribute, const std::vector<Descriptor>& parts) {
   owned_->parts.insert(owned_->parts.end(), parts.begin(), parts.end());
   return set(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(parts), addresses_of(parts).data());
@@ -109,12 +105,9 @@ int64_t Descriptor::read(Attribute attribute, Type type, int64_t most, void* val
   return values == nullptr ? count : std::min(count, most);
 }
 
-int64_t Descriptor::part_count(Attribute attribute) const {
-  return read(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
-}
-
 std::vector<Descriptor> Descriptor::parts(Attribute attribute, cudnnBackendDescriptorType_t type,
                                           int64_t most) const {
+  if (most < 0) most = read(attribute, CUDNN_TYPE_BACKEND_DESCRIPTOR, 0, nullptr);
   std::vector<Descriptor> result;
   if (most == 0) return result;
   // cuDNN fills in descriptors that the caller has made.

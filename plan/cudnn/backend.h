@@ -34,7 +34,9 @@ class Descriptor {
   }
   Descriptor& set(Attribute attribute, int64_t value) { return set(attribute, CUDNN_TYPE_INT64, value); }
   Descriptor& set(Attribute attribute, const std::vector<int64_t>& values);
-  Descriptor& set(Attribute attribute, const Descriptor& part);
+  Descriptor& set(Attribute attribute, const Descriptor& part) {
+    return set(attribute, std::vector<Descriptor>{part});
+  }
   Descriptor& set(Attribute attribute, const std::vector<Descriptor>& parts);
 
   Descriptor& finalize(const char* action);
@@ -48,8 +50,9 @@ class Descriptor {
     return result;
   }
   int64_t integer(Attribute attribute) const { return values<int64_t>(attribute, CUDNN_TYPE_INT64, 1).at(0); }
-  int64_t part_count(Attribute attribute) const;
-  std::vector<Descriptor> parts(Attribute attribute, cudnnBackendDescriptorType_t type, int64_t most) const;
+  // Without `most`, cuDNN is asked how many there are.
+  std::vector<Descriptor> parts(Attribute attribute, cudnnBackendDescriptorType_t type,
+                                int64_t most = -1) const;
 
  private:
   struct Owned;

@@ -66,8 +66,7 @@ std::vector<Descriptor> ask_heuristic(const Descriptor& graph, cudnnBackendHeurM
   heuristic.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
       .set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
   if (!heuristic.try_finalize()) return {};
-  return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
-                         heuristic.part_count(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+  return heuristic.parts(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR);
 }
 
 bool may_run_unverified(const Engine& engine, const Problem& p) {

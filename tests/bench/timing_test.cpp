@@ -6,7 +6,7 @@
 #include "bench/activity.h"
 #include "bench/floor.h"
 #include "bench/stop_rule.h"
-#include "bench/timer_kernels.h"
+#include "bench/timer.h"
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
 
@@ -99,7 +99,7 @@ TEST(Floor, AnH200HasItsMeasuredRates) {
 
 TEST(TimerKernels, CompileForEachArchitecture) {
   for (const char* target : {"sm_80", "sm_90a", "sm_120"})
-    EXPECT_EQ(compile(timer_kernels_job(target)).substr(1, 3), "ELF");
+    EXPECT_EQ(timer_kernels(target).substr(1, 3), "ELF");
 }
 
 using GpuTimer = DeviceTest;

@@ -96,7 +96,6 @@ class RecordingDevice final : public Device {
   void upload(void*, std::string_view, Stream) override { FAIL(); }
   std::string download(const void*, int64_t, Stream) override { throw Error("a Plan must not download"); }
   void fill(void*, unsigned char, int64_t, Stream) override { FAIL(); }
-  void copy(void*, const void*, int64_t, Stream) override { FAIL(); }
   void synchronize(Stream) override { FAIL(); }
 
  private:

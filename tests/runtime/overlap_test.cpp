@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <map>
 
 #include "runtime/packing/packed_batch.h"
@@ -96,7 +97,7 @@ class Chain {
   // `planted` adds a kernel that reads too early.
   void queue(bool planted = false) {
     turn_ = 0;
-    device_.copy(buffer(-2), start_.get(), tensor_bytes, stream_);
+    copy_tensor(buffer(-2), start_.get());
     launch("plain_copy", start_.get(), buffer(-1));
     for (std::size_t i = 0; i < layers_.size(); ++i) {
       Layer& layer = layers_[i];
@@ -157,6 +158,12 @@ class Chain {
         {.grid = {tensor_bytes / 4 / 256, 1, 1}, .block = {256, 1, 1}, .overlaps = overlaps}, &args, stream_);
   }
 
+  void copy_tensor(void* to, const void* from) {
+    if (device_.info().is_host()) return void(std::memcpy(to, from, tensor_bytes));
+    CUDA_CALL(cuMemcpyDtoDAsync, reinterpret_cast<CUdeviceptr>(to), reinterpret_cast<CUdeviceptr>(from),
+              tensor_bytes, static_cast<CUstream>(stream_));
+  }
+
   void copy_by(const std::string& kernel) {
     launch(kernel, buffer(-1), buffer(0));
     ++turn_;
@@ -167,7 +174,7 @@ class Chain {
     if (kind % 4 == 0) return copy_by("plain_copy");
     if (kind % 4 == 1) return device_.fill(buffer(0), 0xff, tensor_bytes, stream_);
     if (kind % 4 == 2) return on_another_stream([&] { copy_by("late_copy"); });
-    device_.copy(buffer(0), buffer(-1), tensor_bytes, stream_);
+    copy_tensor(buffer(0), buffer(-1));
     ++turn_;
   }
 

@@ -47,9 +47,6 @@ class SmallDevice final : public Device {
   void fill(void* to, unsigned char byte, int64_t bytes, Stream stream) override {
     real_.fill(to, byte, bytes, stream);
   }
-  void copy(void* to, const void* from, int64_t bytes, Stream stream) override {
-    real_.copy(to, from, bytes, stream);
-  }
   void synchronize(Stream stream) override { real_.synchronize(stream); }
   std::unique_ptr<Module> load(std::string_view binary) override { return real_.load(binary); }
 

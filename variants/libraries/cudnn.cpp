@@ -12,11 +12,6 @@
 namespace convtune {
 namespace {
 
-Problem without_epilogue(Problem p) {
-  p.after.clear();
-  return canonical(p);
-}
-
 Problem epilogue_alone(const Problem& layer) {
   Problem p = layer;
   p.op = Op::bias_act;
@@ -32,12 +27,13 @@ Problem epilogue_alone(const Problem& layer) {
 // own.
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
-  cudnn::Convolution graph{fused ? p : without_epilogue(p), p.input().layout, p.output().layout};
+  cudnn::Convolution graph{p, p.input().layout, p.output().layout};
+  if (!fused) graph.problem.after.clear();
   if (config.contains("copies") && take_value<int64_t>(config, "copies") != 0) {
     if (fused) throw BuildError("copies=1 needs fused=0");
     graph.problem.input().view = graph.problem.output().view = {};
-    graph.problem = canonical(graph.problem);
   }
+  graph.problem = canonical(graph.problem);
   if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
   graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
