@@ -109,7 +109,7 @@ void run_handle(benchmark::State& state, Session& session, SampleDatabases& data
   const LaunchShape shape =
       launch_shape(step, extent_values(parse_spec(plan.spec)), device.info().shared_bytes_per_block);
   KernelArgs args{.input = operands.input, .output = operands.output};
-  args.operands[static_cast<int>(StepKey::bias)].data = operands.bias;
+  args.operands[static_cast<int>(StepKey::bias)] = operands.bias;
 
   double bare_seconds = 0;
   double handle_seconds = 0;

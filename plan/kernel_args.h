@@ -1,21 +1,18 @@
 // The argument of users' kernels and of most of ours. Kernels and host code share this file.
-// Stored cubins depend on this layout: add fields at the end only.
+// Stored cubins depend on this layout: add fields at the end of ViewArgs only.
 #pragma once
 
 #include "ops/steps.h"
 
 namespace convtune {
 
-// In elements, for the axes that the tensor's layout has. Read only by a size-generic kernel, and only of a
-// view. The pitch of the pixels is the same at all its sizes.
+// In elements, for the axes that the tensor's layout has. The pitch of the pixels is the same at all sizes.
 struct OuterStrides {
   long long group, n, d, h, channel;
 };
 
-struct StepOperand {
-  const void* data;
-  OuterStrides strides;
-};
+constexpr int most_step_keys = 8;  // with room for later steps, which must not move what follows
+static_assert(step_key_count <= most_step_keys);
 
 struct KernelArgs {
   const void* input;
@@ -37,12 +34,16 @@ struct KernelArgs {
   long long weight_strides[3];
   int weight_dtype;
 
-  const void* input_start;  // stays where it is when a kernel advances `input` in a copy
-  OuterStrides input_strides, output_strides;
-  // Of every step, by its StepKey. The five that are named above are here too.
-  StepOperand operands[step_key_count];
+  const void* input_start;               // stays where it is when a kernel advances `input` in a copy
+  const void* operands[most_step_keys];  // by StepKey. The five that are named above are here too
 
-  constexpr const StepOperand& operand(StepKey key) const { return operands[static_cast<int>(key)]; }
+  constexpr const void* operand(StepKey key) const { return operands[static_cast<int>(key)]; }
+};
+
+// What a size-generic kernel of views takes. The host fills one for every kernel, but a launch copies only as
+// many bytes as its kernel declares.
+struct ViewArgs : KernelArgs {
+  OuterStrides input_strides, output_strides, operand_strides[most_step_keys];
 };
 
 }  // namespace convtune

@@ -72,7 +72,7 @@ template <int N>
 INLINE void take_step(const WalkedStep& step, const KernelArgs& args, const Place& place, Values<N>& values) {
   Values<N> operand{};
   operand.each([&](float, int) { return step.act.number; });
-  if (step.operand.exists) operand = load_values<N>(args.operand(step.key).data, step.operand, place);
+  if (step.operand.exists) operand = load_values<N>(args.operand(step.key), step.operand, place);
   switch (step.effect) {
     case Effect::sum: return values.each([&](float z, int i) { return z + operand.at[i]; });
     case Effect::product: return values.each([&](float z, int i) { return z * operand.at[i]; });

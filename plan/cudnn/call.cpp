@@ -42,7 +42,7 @@ class Call final : public LibraryCall {
   void run(const KernelArgs& args, Stream stream) const override {
     KernelArgs routed = args;
     if (bias_bytes_ > 0) {
-      routed.operands[static_cast<int>(StepKey::bias)].data = args.workspace;
+      routed.operands[static_cast<int>(StepKey::bias)] = args.workspace;
       routed.workspace = static_cast<std::byte*>(args.workspace) + bias_bytes_;
     }
     handles_.execute(plan_, make_arguments(problem_, routed), static_cast<cudaStream_t>(stream));

@@ -234,7 +234,7 @@ Descriptor make_arguments(const Problem& p, const KernelArgs& args) {
   bind(weights_id, args.weights);
   bind(output_id, args.output);
   for (const Tensor& operand : p.tensors) {
-    if (operand.step) bind(operand_id(*operand.step), args.operand(*operand.step).data);
+    if (operand.step) bind(operand_id(*operand.step), args.operand(*operand.step));
   }
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids.data())

@@ -76,19 +76,17 @@ void require_serves(const Plan& plan, const Problem& problem) {
 }
 
 // All but the addresses.
-KernelArgs sizes_of(const Problem& problem, const Routing& routing) {
+ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
   if (routing.operands.size() > step_key_count)
     throw BuildError("the Plan has more steps than this release knows");
-  KernelArgs args{.n = problem.n,
-                  .input_strides = outer_strides(problem.input()),
-                  .output_strides = outer_strides(problem.output())};
+  ViewArgs args{{.n = problem.n}, outer_strides(problem.input()), outer_strides(problem.output())};
   for (int a = 0; a < 3; ++a) {
     args.in[a] = problem.axes[a].in;
     args.out[a] = problem.axes[a].out;
   }
   for (std::size_t i = 0; i < routing.operands.size(); ++i) {
     if (const Tensor* operand = problem.operand_of(routing.operands[i]))
-      args.operands[i].strides = outer_strides(*operand);
+      args.operand_strides[i] = outer_strides(*operand);
   }
   return args;
 }
@@ -234,7 +232,7 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;
   };
-  KernelArgs args;
+  ViewArgs args;
   const auto fill_args = [&](const Routed& routed) {
     const auto operand = [&](StepKey key) { return bindings.operands[static_cast<int>(key)]; };
     args = routed.sizes;
@@ -242,8 +240,7 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     args.weights = resolve(routed.weights);
     args.output = resolve(routed.output);
     args.workspace = resolve({Slot::workspace, step.library != nullptr ? library_workspace_offset_ : 0});
-    for (std::size_t i = 0; i < routed.operands.size(); ++i)
-      args.operands[i].data = operand(routed.operands[i]);
+    for (std::size_t i = 0; i < routed.operands.size(); ++i) args.operands[i] = operand(routed.operands[i]);
     // Users' kernels and released cubins know these five by name.
     args.add = operand(StepKey::add);
     args.bias = static_cast<const float*>(operand(StepKey::bias));

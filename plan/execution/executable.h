@@ -74,7 +74,7 @@ class Executable {
     int64_t offset_bytes;
   };
   struct Routed {
-    KernelArgs sizes;
+    ViewArgs sizes;
     Address input, weights, output;
     std::vector<StepKey> operands;
   };

@@ -9,11 +9,13 @@
 using convtune::Act;
 using convtune::Arithmetic;
 using convtune::DType;
-using convtune::KernelArgs;
 using convtune::Layout;
 using convtune::Op;
 using convtune::StepKey;
 using convtune::Triple;
+
+using KernelArgs =
+    Select<layer_spec.size_generic && layer_spec.has_views, convtune::ViewArgs, convtune::KernelArgs>;
 
 #define KERNEL(name, threads, blocks_per_sm) DEFINE_KERNEL(name, KernelArgs, threads, blocks_per_sm)
 
@@ -138,7 +140,7 @@ INLINE Strides dense_strides_of(const Sizes& sizes) {
 
 // Of the input or the output, and of the operands like it. Only a size-generic kernel reads `args`.
 template <class L, bool is_input>
-INLINE auto view_strides(const Sizes& sizes, const KernelArgs& args) {
+INLINE auto view_strides(const Sizes& sizes, const convtune::ViewArgs& args) {
   constexpr Layout layout = is_input ? L::layout : L::out_layout;
   const auto strides_of = [&](const convtune::ViewSpec& view, const convtune::OuterStrides& given) {
     Strides strides = dense_strides_of<L, is_input>(sizes);
@@ -162,7 +164,7 @@ INLINE auto view_strides(const Sizes& sizes, const KernelArgs& args) {
     for (int key = 0; key < convtune::step_key_count; ++key) {
       const int slot = spec.steps[key].slot;
       if (slot == 0 || declaration_of(static_cast<StepKey>(key)).is_before != is_input) continue;
-      const Strides other = strides_of(spec.steps[key].operand, args.operands[key].strides);
+      const Strides other = strides_of(spec.steps[key].operand, args.operand_strides[key]);
       all.n.in[slot] = other.n, all.d.in[slot] = other.d, all.h.in[slot] = other.h, all.w.in[slot] = other.w;
       all.channel.in[slot] = other.channel, all.group.in[slot] = other.group;
     }

@@ -57,7 +57,7 @@ constexpr bool has_vector = declaration_of(key).effect == Effect::activation
 
 template <StepKey key>
 INLINE const float* vector_of(const KernelArgs& args) {
-  return static_cast<const float*>(args.operand(key).data);
+  return static_cast<const float*>(args.operand(key));
 }
 
 // `Result` is the type that the value is rounded to. An activation without a vector ignores `operand`.

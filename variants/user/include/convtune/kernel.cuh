@@ -55,7 +55,6 @@ using convtune_private::InOffset, convtune_private::OutOffset, convtune_private:
 }  // namespace layer
 
 using DType = convtune::Arithmetic;
-using convtune::KernelArgs, convtune::Layout, convtune::Op;
 using convtune_private::BFloat, convtune_private::Half, convtune_private::In, convtune_private::Out;
 using convtune_private::ceil_div, convtune_private::inside, convtune_private::round_up;
 using convtune_private::commit_copies, convtune_private::copy_async, convtune_private::wait_copies;
@@ -67,6 +66,7 @@ using convtune_private::Index, convtune_private::UIndex, convtune_private::Vecto
 using convtune_private::input_from, convtune_private::load_input, convtune_private::stage_input;
 using convtune_private::input_of, convtune_private::output_of, convtune_private::packed_weights_of;
 using convtune_private::input_strides, convtune_private::output_strides, convtune_private::Strides;
+using convtune_private::KernelArgs, convtune::Layout, convtune::Op;
 using convtune_private::load_global, convtune_private::store_global;
 using convtune_private::load_matrices, convtune_private::mma;
 using convtune_private::load_shared, convtune_private::shared_memory, convtune_private::store_shared;
