@@ -133,6 +133,8 @@ std::optional<cudnnPointwiseMode_t> mode_of(const StageStep& step) {
   switch (step.act.kind) {
     case Act::silu: return CUDNN_POINTWISE_SWISH_FWD;
     case Act::gelu: return CUDNN_POINTWISE_GELU_FWD;
+    case Act::gelu_tanh: return CUDNN_POINTWISE_GELU_APPROX_TANH_FWD;
+    case Act::elu: return CUDNN_POINTWISE_ELU_FWD;
     case Act::tanh: return CUDNN_POINTWISE_TANH_FWD;
     case Act::sigmoid: return CUDNN_POINTWISE_SIGMOID_FWD;
     case Act::relu:
@@ -153,6 +155,8 @@ Descriptor pointwise(const StageStep& step) {
   if (step.act.kind == Act::relu6) function.set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, 6.0);
   if (step.act.kind == Act::prelu)
     function.set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE, double{step.act.number});
+  if (step.act.kind == Act::elu)
+    function.set(CUDNN_ATTR_POINTWISE_ELU_ALPHA, CUDNN_TYPE_DOUBLE, double{step.act.number});
   return function.finalize("describe the epilogue");
 }
 
