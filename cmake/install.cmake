@@ -12,8 +12,9 @@ target_link_options(convtune_shared PRIVATE
   LINKER:--version-script=${exports} LINKER:--no-undefined)
 target_include_directories(convtune_shared INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(convtune_shared INTERFACE cxx_std_17)
+# The file has its SOVERSION's name, so that installing leaves an earlier one to the programs built against it.
 set_target_properties(convtune_shared PROPERTIES
-  OUTPUT_NAME convtune EXPORT_NAME convtune VERSION ${PROJECT_VERSION} SOVERSION 2
+  OUTPUT_NAME convtune EXPORT_NAME convtune SOVERSION 2
   LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/convtune)
