@@ -13,10 +13,7 @@ struct Params {
   int pixels, columns, column_blocks, warps, blocks_per_sm, prefetch;
 };
 
-Triple<int64_t> phases_of(const Problem& p) {
-  if (!p.is_transposed()) return {1, 1, 1};
-  return {p.d().stride, p.h().stride, p.w().stride};
-}
+int64_t group_columns(const Problem& p) { return p.k_per_group() * p.taps(); }
 
 // What follows from a config.
 struct Shape : PointwiseLayout {
@@ -28,7 +25,7 @@ struct Shape : PointwiseLayout {
   Shape(const Target& target, const Params& params) : PointwiseLayout{}, loads(pixel_loads(target)) {
     const Problem& p = target.problem;
     choose_widths(target, params);
-    passes = ceil_div(p.k_per_group() * phases_of(p).volume(), params.columns * params.column_blocks);
+    passes = ceil_div(group_columns(p), params.columns * params.column_blocks);
     weight_bytes = passes * loads.steps * params.columns / 16 * fragment_bytes;
     shared_bytes = weight_bytes + passes * params.columns * constant_bytes_per_column;
     pixel_blocks = std::max<int64_t>(
@@ -45,7 +42,7 @@ struct Shape : PointwiseLayout {
     const int64_t lane_columns = params.columns / 8;
     const bool planar_input = p.input().layout == Layout::nchw,
                planar_output = p.output().layout == Layout::nchw;
-    const int64_t row_phases = phases_of(p).w;
+    const int64_t row_phases = p.w().filter;
     store_columns = planar_output
                         ? widest_dividing(row_phases | lane_columns, 8)
                         : widest_dividing(p.k_per_group() | lane_columns, per_vector(p.output().type));
@@ -104,7 +101,7 @@ class Pointwise final : public KernelVariant<Params> {
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const Problem& p = target.problem;
     const Shape shape(target, params);
-    const int64_t columns = p.k_per_group() * phases_of(p).volume();
+    const int64_t columns = group_columns(p);
     const int64_t block_columns = shape.passes * params.columns;
     if (block_columns * (params.column_blocks - 1) >= columns || params.columns >= columns + 16) return {};
     if (params.prefetch != 0 && shape.rounds == 1) return {};
@@ -152,8 +149,8 @@ class Pointwise final : public KernelVariant<Params> {
     const double blocks = std::min<int64_t>(sm_rounds, params.blocks_per_sm);
 
     const double in_bytes = params.pixels * p.c_per_group() * size_of(p.input().type);
-    const double out_bytes = 1.0 * params.pixels * p.k_per_group() * phases_of(p).volume() *
-                             size_of(p.output().type) / params.column_blocks;
+    const double out_bytes =
+        1.0 * params.pixels * group_columns(p) * size_of(p.output().type) / params.column_blocks;
     // The contiguous bytes that one instruction moves, each piece of which costs L1 a cycle or two.
     const double load_piece =
         (p.input().layout == Layout::nchw ? 8 * shape.loads.lane_pixels : 4 * shape.loads.channels) *
