@@ -17,7 +17,7 @@ double fastest_copy_us(int64_t bytes_moved, Device& device, Timer& timer) {
   const StreamingArgs args{reinterpret_cast<const unsigned*>(source.get()),
                            reinterpret_cast<unsigned*>(destination.get()), vectors};
 
-  const auto module = device.load(timer_kernels(device.info().target()));
+  const auto module = device.load(timer_kernels(device.info().architecture()));
   std::vector<Work> copies;
   for (const int per_thread : {1, 2, 4}) {
     const Kernel& kernel = module->kernel(fmt::format("floor_copy_{}", per_thread));

@@ -135,7 +135,7 @@ class GpuTimer final : public Timer {
   int64_t flush_bytes_;
   Stream stream_ = device_.stream();
   Buffer flush_buffer_ = device_.allocate(flush_bytes_ + 16);
-  std::unique_ptr<Module> module_ = device_.load(timer_kernels(device_.info().target()));
+  std::unique_ptr<Module> module_ = device_.load(timer_kernels(device_.info().architecture()));
   const Kernel& gate_kernel_ = module_->kernel("timer_gate");
   const Kernel& flush_kernel_ = module_->kernel("timer_flush");
   volatile unsigned* gate_open_ = nullptr;
@@ -174,8 +174,8 @@ std::unique_ptr<Timer> make_timer(Device& device, Cache cache) {
 
 const FileSet& bench_kernel_files();
 
-std::string timer_kernels(const std::string& target) {
-  return compile(make_job({.path = "bench/timer.cu"}, bench_kernel_files(), target));
+std::string timer_kernels(const std::string& architecture) {
+  return compile(make_job({.path = "bench/timer.cu"}, bench_kernel_files(), architecture));
 }
 
 }  // namespace convtune

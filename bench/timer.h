@@ -37,6 +37,6 @@ class Timer {
 std::unique_ptr<Timer> make_timer(Device& device, Cache cache);
 
 // Compiles timer.cu.
-std::string timer_kernels(const std::string& target);
+std::string timer_kernels(const std::string& architecture);
 
 }  // namespace convtune

@@ -74,7 +74,8 @@ std::string CompilePool::compile_in(std::unique_ptr<ChildProcess>& process, cons
   const bool fresh = !process;
   if (fresh) process = std::make_unique<ChildProcess>(server_);
   std::string request;
-  nlohmann::json::to_cbor({{"path", job.path}, {"files", job.files}, {"target", job.target}}, request);
+  nlohmann::json::to_cbor({{"path", job.path}, {"files", job.files}, {"architecture", job.architecture}},
+                          request);
   const Channel& channel = process->channel();
   const bool late = channel.send(request) && !channel.wait_readable(timeout_seconds_);
   const auto reply = late ? std::nullopt : channel.receive();
@@ -98,7 +99,7 @@ int serve_compilations() {
   while (const auto message = parent.receive()) {
     const auto request = nlohmann::json::from_cbor(*message);
     try {
-      const CompileJob job{request.at("path"), request.at("files"), request.at("target")};
+      const CompileJob job{request.at("path"), request.at("files"), request.at("architecture")};
       parent.send(compiled + compile_uncached(job).binary);
     } catch (const Error& error) {
       parent.send(failed + std::string(error.what()));

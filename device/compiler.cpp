@@ -73,8 +73,8 @@ std::string hash_of(const FileSet& files) {
 
 }  // namespace
 
-CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& target) {
-  CompileJob job{.path = source.path, .target = target};
+CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& architecture) {
+  CompileJob job{.path = source.path, .architecture = architecture};
   collect_includes(source.path, files, job.files);
   job.files.emplace(constants_file, constants_header(source));
   return job;
@@ -86,8 +86,8 @@ std::string source_hash(const std::string& path, const FileSet& files) {
   return hash_of(used);
 }
 
-const std::string& compiler_version(const std::string& target) {
-  if (target == "host") {
+const std::string& compiler_version(const std::string& architecture) {
+  if (architecture == "host") {
     static const std::string version = host_compiler_version();
     return version;
   }
@@ -96,13 +96,13 @@ const std::string& compiler_version(const std::string& target) {
 }
 
 std::string job_hash(const CompileJob& job) {
-  const auto options = job.target == "host" ? host_compiler_options() : nvrtc_options(job.target);
+  const auto options = job.architecture == "host" ? host_compiler_options() : nvrtc_options(job.architecture);
   return content_hash(
-      join({job.path, hash_of(job.files), join(options, " "), compiler_version(job.target)}, "\n"));
+      join({job.path, hash_of(job.files), join(options, " "), compiler_version(job.architecture)}, "\n"));
 }
 
 Compilation compile_uncached(const CompileJob& job) {
-  return job.target == "host" ? compile_for_host(job) : compile_with_nvrtc(job);
+  return job.architecture == "host" ? compile_for_host(job) : compile_with_nvrtc(job);
 }
 
 std::string compile(const CompileJob& job) {

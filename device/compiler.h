@@ -20,13 +20,13 @@ struct KernelSource {
 };
 
 // Throws BuildError if `files` lacks the kernel or one of its includes.
-CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& target);
+CompileJob make_job(const KernelSource& source, const FileSet& files, const std::string& architecture);
 
 // Covers the text of the kernel file and all that it includes.
 std::string source_hash(const std::string& path, const FileSet& files);
 
 // "NVRTC 13.0", or the host compiler's version line. Throws InputError if there is no compiler.
-const std::string& compiler_version(const std::string& target);
+const std::string& compiler_version(const std::string& architecture);
 
 // Covers sources, constants, options, architecture and compiler version.
 std::string job_hash(const CompileJob& job);

@@ -35,7 +35,7 @@ void reroute_input(Step& step, const BufferRef& buffer) {
 void compile_modules(Plan& plan, const FileSet& files) {
   for (KernelModule& module : plan.modules) {
     if (module.source_hash.empty()) module.source_hash = source_hash(module.source.path, files);
-    if (module.binary.empty()) module.binary = compile(make_job(module.source, files, plan.target));
+    if (module.binary.empty()) module.binary = compile(make_job(module.source, files, plan.architecture));
   }
 }
 

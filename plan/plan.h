@@ -76,8 +76,8 @@ void reroute_input(Step& step, const BufferRef& buffer);
 
 // Everything needed to run a candidate, as data. It runs without the variant that made it.
 struct Plan {
-  std::string spec;    // the layer that it was made for
-  std::string target;  // as DeviceInfo::target()
+  std::string spec;          // the layer that it was made for
+  std::string architecture;  // as DeviceInfo::architecture()
   bool size_generic = false;
   std::vector<Expr> guards;  // all must be non-zero at the sizes where it runs
 

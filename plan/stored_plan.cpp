@@ -56,16 +56,17 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelStep, module, entry, grid,
                                                 overlaps, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryStep, library, record, version, workspace_bytes, routing)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, partial_roundoff, normwise_error)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, spec, target, size_generic, guards, modules, pack_steps, bare_steps,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, spec, size_generic, guards, modules, pack_steps, bare_steps,
                                    workspace_bytes, packed_weight_bytes, alignment, numerics, deterministic,
                                    spreads_nan)
 
 std::string serialize(const Plan& plan) {
   Json json = plan;
   json["format"] = format_version;
+  json["target"] = plan.architecture;
   Json& steps = json["steps"] = Json::array();
   for (const Step& step : plan.steps) std::visit([&](const auto& kind) { steps.push_back(kind); }, step);
-  if (plan.target != "host") {
+  if (plan.architecture != "host") {
     for (std::size_t i = 0; i < plan.modules.size(); ++i) {
       const std::string& binary = plan.modules[i].binary;
       json["modules"][i]["cubin"] = Json::binary({binary.begin(), binary.end()});
@@ -88,11 +89,12 @@ Plan deserialize(std::string_view bytes) {
       for (const char* key : {"steps", "pack_steps"}) give_arguments(json.at(key));
     }
     auto plan = json.get<Plan>();
+    plan.architecture = json.at("target");
     for (const Json& step : json.at("steps")) {
       plan.steps.push_back(step.contains("library") ? Step(step.get<LibraryStep>())
                                                     : Step(step.get<KernelStep>()));
     }
-    if (plan.target != "host") {
+    if (plan.architecture != "host") {
       for (std::size_t i = 0; i < plan.modules.size(); ++i) {
         const auto& cubin = json.at("modules").at(i).at("cubin").get_binary();
         plan.modules[i].binary.assign(cubin.begin(), cubin.end());

@@ -114,7 +114,7 @@ bool needs_wide_index(const Problem& problem) {
 PlanBuilder::PlanBuilder(const Target& target, Config config)
     : target_(target), config_(std::move(config)), extents_(extents_for(target.problem, target.sizing)) {
   plan_.spec = to_spec(target.problem);
-  plan_.target = target.device.target();
+  plan_.architecture = target.device.architecture();
   plan_.size_generic = target.sizing == Sizing::generic;
   if (plan_.size_generic && !needs_wide_index(target.problem)) {
     for (const Expr& reach : reaches(target.problem, extents_)) require(reach <= narrow_index_limit);

@@ -84,9 +84,10 @@ std::string with_line_info(const std::string& stored, const FileSet& files) {
   Plan plan = deserialize(stored);
   for (KernelModule& module : plan.modules) {
     const std::string& path = module.source.path;
-    if (plan.target == "host" || !files.contains(path) || source_hash(path, files) != module.source_hash)
+    if (plan.architecture == "host" || !files.contains(path) ||
+        source_hash(path, files) != module.source_hash)
       continue;
-    CompileJob job = make_job(module.source, files, plan.target);
+    CompileJob job = make_job(module.source, files, plan.architecture);
     job.line_info = true;
     module.binary = compile(job);
   }

@@ -65,7 +65,7 @@ int compile_command(const Options& options) {
       const Plan plan = plan_of(*variant, target, config);
       const auto& step = std::get<KernelStep>(plan.steps.front());
       const CompileJob job =
-          make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.target);
+          make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.architecture);
       const auto start = std::chrono::steady_clock::now();
       const Compilation compilation = compile_naming_paths(job, selection.catalog);
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;

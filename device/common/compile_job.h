@@ -9,9 +9,9 @@ namespace convtune {
 // Everything that a compilation reads.
 struct CompileJob {
   std::string path;
-  FileSet files;           // the kernel file, all that it includes, and the generated "constants.h"
-  std::string target;      // as DeviceInfo::target()
-  bool line_info = false;  // source lines in a cubin, for a profiler. Such jobs bypass the cache
+  FileSet files;             // the kernel file, all that it includes, and the generated "constants.h"
+  std::string architecture;  // as DeviceInfo::architecture()
+  bool line_info = false;    // source lines in a cubin, for a profiler. Such jobs bypass the cache
 };
 
 struct Compilation {

@@ -19,7 +19,7 @@ struct DeviceInfo {
 
   bool is_host() const { return compute_capability == 0; }
   // What kernels are compiled for: "sm_80", "sm_90a" or "host".
-  std::string target() const;
+  std::string architecture() const;
 };
 
 // It has an H200's shared memory, so that it can run every config, and two SMs, so that persistent kernels

@@ -41,9 +41,9 @@ std::string nvrtc_version() {
   return fmt::format("NVRTC {}.{}", major, minor);
 }
 
-std::vector<std::string> nvrtc_options(const std::string& target) {
+std::vector<std::string> nvrtc_options(const std::string& architecture) {
   // --no-cache: we have a cache of our own, and NVRTC's would start the driver in every compiling process.
-  return {"--gpu-architecture=" + target,
+  return {"--gpu-architecture=" + architecture,
           "--std=c++20",
           "--device-as-default-execution-space",
           "--minimal",
@@ -65,7 +65,7 @@ Compilation compile_with_nvrtc(const CompileJob& job) {
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(
       &program, NVRTC_FUNCTION(nvrtcDestroyProgram));
 
-  std::vector<std::string> options = nvrtc_options(job.target);
+  std::vector<std::string> options = nvrtc_options(job.architecture);
   if (job.line_info) options.emplace_back("--generate-line-info");
   std::vector<const char*> words;
   words.reserve(options.size());
@@ -75,7 +75,8 @@ Compilation compile_with_nvrtc(const CompileJob& job) {
 
   Compilation compilation{.log = log_of(program)};
   if (result != NVRTC_SUCCESS) {
-    throw BuildError(fmt::format("{} does not compile for {}:\n{}", job.path, job.target, compilation.log));
+    throw BuildError(
+        fmt::format("{} does not compile for {}:\n{}", job.path, job.architecture, compilation.log));
   }
   std::size_t size = 0;
   NVRTC_CALL(nvrtcGetCUBINSize, program, &size);

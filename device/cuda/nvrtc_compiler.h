@@ -10,7 +10,7 @@ namespace convtune {
 
 const SharedLibrary& nvrtc_library();
 std::string nvrtc_version();
-std::vector<std::string> nvrtc_options(const std::string& target);
+std::vector<std::string> nvrtc_options(const std::string& architecture);
 Compilation compile_with_nvrtc(const CompileJob& job);
 
 }  // namespace convtune

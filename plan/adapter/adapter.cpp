@@ -190,7 +190,7 @@ Plan adapted_plan(const Problem& layer, const BareCall& call, int alignment, con
   const int64_t count = layer.weight_elements();
   const DType packed_type = call.problem.input().type;
   Plan plan{.spec = to_spec(layer),
-            .target = device.target(),
+            .architecture = device.architecture(),
             .modules = {{.source = {std::string(adapter_kernel_path)}}},
             .packed_weight_bytes = count * size_of(packed_type),
             .alignment = alignment};

@@ -135,9 +135,9 @@ struct Executable::Loaded {
 Executable::Executable(Plan plan, const Problem& problem, Device& device, const FileSet* host_files,
                        Modules modules)
     : problem_(problem) {
-  if (plan.target != device.info().target()) {
-    throw UnusablePlan(
-        fmt::format("the Plan is for {}, but the device is {}", plan.target, device.info().target()));
+  if (plan.architecture != device.info().architecture()) {
+    throw UnusablePlan(fmt::format("the Plan is for {}, but the device is {}", plan.architecture,
+                                   device.info().architecture()));
   }
   require_serves(plan, problem);
   for (std::size_t i = modules.size(); i < plan.modules.size(); ++i)
@@ -203,7 +203,7 @@ void Executable::evaluate_steps() {
 
 void Executable::allow(Overlap overlap) {
   // Nothing overlaps on the host device, where the flag only has the kernel's wait checked.
-  if (plan().target == "host") return;
+  if (plan().architecture == "host") return;
   for (auto* steps : {&steps_, &pack_steps_}) {
     for (ReadyStep& step : *steps) {
       const bool allowed =

@@ -100,7 +100,7 @@ TEST(Compiler, TheHashCoversConstantsIncludesAndTarget) {
   const CompileJob job = job_of("");
   CompileJob edited = job, for_gpu = job;
   edited.files.at("device/kernel/portable.cuh") += " ";
-  for_gpu.target = "sm_80";
+  for_gpu.architecture = "sm_80";
   EXPECT_EQ(job_hash(job), job_hash(job_of("")));
   for (const CompileJob& other : {job_of("", 1), edited, for_gpu}) EXPECT_NE(job_hash(job), job_hash(other));
   EXPECT_FALSE(job.files.contains("variants/naive/naive.cu"));

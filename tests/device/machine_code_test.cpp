@@ -119,7 +119,7 @@ TEST_F(MachineCode, ShowsAnEarlyAccessAndAMissingWait) {
       DEFINE_KERNEL(right, Args, 32, 1) { if (args.early) return; wait_for_earlier_kernels(); ++*args.data; }
       DEFINE_KERNEL(wrong, Args, 32, 1) { if (!args.early) wait_for_earlier_kernels(); ++*args.data; }
       DEFINE_KERNEL(idle, Args, 32, 1) {})";
-  const Listing listing = disassemble(compile(make_job({"test.cu"}, files, hopper.target())));
+  const Listing listing = disassemble(compile(make_job({"test.cu"}, files, hopper.architecture())));
   EXPECT_EQ(listing.fault("right"), "");
   EXPECT_EQ(listing.fault("wrong"), "LDG before the wait");
   EXPECT_EQ(listing.fault("idle"), "no wait");

@@ -288,7 +288,7 @@ TEST_F(ReleasedDatabaseOnGpu, MatchesTheReferenceAndServesTheDispatcher) {
       EXPECT_EQ(dispatcher.resolve(to_spec(at_another_size(problem))).choice().tuned_spec, key.spec);
     }
   }
-  if (layers_run == 0) GTEST_SKIP() << "no released database is for " << device->info().target();
+  if (layers_run == 0) GTEST_SKIP() << "no released database is for " << device->info().architecture();
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ std::string refusal(const Action& action) {
   return "no error";
 }
 
-void for_another_architecture(Plan& plan) { plan.target = "sm_10"; }
+void for_another_architecture(Plan& plan) { plan.architecture = "sm_10"; }
 
 class Dispatch : public ::testing::Test, public StoredLayers {
  protected:

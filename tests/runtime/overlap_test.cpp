@@ -206,7 +206,7 @@ class Chain {
   std::unique_ptr<Module> load_foreign_kernels() {
     FileSet files = builtin_kernel_files();
     files["foreign.cu"] = foreign_kernels;
-    return device_.load(compile(make_job({"foreign.cu"}, files, device_.info().target())));
+    return device_.load(compile(make_job({"foreign.cu"}, files, device_.info().architecture())));
   }
 
   Device& device_;

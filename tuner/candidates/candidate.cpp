@@ -39,7 +39,7 @@ Candidate make_candidate(const Variant& variant, const Target& target, const Con
     candidate.plan = plan_of(variant, target, config);
     for (KernelModule& module : candidate.plan.modules) {
       module.source_hash = source_hash(module.source.path, files);
-      origin += job_hash(make_job(module.source, files, candidate.plan.target));
+      origin += job_hash(make_job(module.source, files, candidate.plan.architecture));
     }
     for (const Step& step : candidate.plan.steps) {
       if (const auto* call = std::get_if<LibraryStep>(&step)) origin += library_version(call->library);

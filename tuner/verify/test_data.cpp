@@ -71,13 +71,13 @@ int64_t allocated_bytes(const Tensor& tensor) {
   return lead_bytes(tensor) + std::max(tensor.span(), tensor.elements()) * size_of(tensor.type);
 }
 
-std::string verifier_binary(const Problem& p, const std::string& target) {
+std::string verifier_binary(const Problem& p, const std::string& architecture) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
   const KernelSource source{"tuner/verify/kernels.cu",
                             {{"layer.dtype", static_cast<int>(p.input().type)},
                              {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
-  return compile(make_job(source, files, target));
+  return compile(make_job(source, files, architecture));
 }
 
 template <class T>
@@ -94,7 +94,7 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
       layer_(layer),
       repetition_(repetition_for(layer, device.info().memory_bytes)),
       passes_(passes_for(layer, repetition_.pattern(), most_rounds)),
-      module_(device.load(verifier_binary(layer, device.info().target()))),
+      module_(device.load(verifier_binary(layer, device.info().architecture()))),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
   allocate();

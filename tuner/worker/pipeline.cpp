@@ -25,7 +25,7 @@ std::vector<std::shared_future<std::string>> start_compiling(const Candidate& ca
   if (!candidate.refusal.empty()) return binaries;
   for (const KernelModule& module : candidate.plan.modules) {
     binaries.push_back(
-        pool.submit(make_job(module.source, files, candidate.plan.target), candidate.label(), urgency));
+        pool.submit(make_job(module.source, files, candidate.plan.architecture), candidate.label(), urgency));
   }
   return binaries;
 }
