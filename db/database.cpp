@@ -1,9 +1,9 @@
 #include "db/database.h"
 
 #include <fmt/core.h>
+#include <glib.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "base/hash.h"
@@ -16,15 +16,10 @@
 namespace convtune {
 namespace {
 
-int64_t now_us() {
-  const auto now = std::chrono::system_clock::now().time_since_epoch();
-  return std::chrono::duration_cast<std::chrono::microseconds>(now).count();
-}
-
 // The time for a record that follows the one that `latest_query` finds, even if that came from a machine
 // whose clock is ahead.
 int64_t next_time_us(const Store& store, std::string_view latest_query, KeyId id) {
-  return std::max(now_us(), store.sql().integer(latest_query, id).value_or(0) + 1);
+  return std::max(g_get_real_time(), store.sql().integer(latest_query, id).value_or(0) + 1);
 }
 
 void put_new_trial(const Store& store, Trial trial) {
@@ -50,14 +45,6 @@ std::vector<std::string> first_column(sql::Rows rows) {
   return texts;
 }
 
-std::string specs_query(std::string_view condition) {
-  return fmt::format(
-      "SELECT spec FROM tuning_keys s JOIN gpus g ON g.id = s.gpu_id "
-      "WHERE name = ? AND compute_capability = ? AND sm_count = ? AND cache = ? AND {} "
-      "AND EXISTS (SELECT 1 FROM trials WHERE key_id = s.id) ORDER BY +spec",
-      condition);
-}
-
 }  // namespace
 
 Database::Database(std::unique_ptr<Store> store) : store_(std::move(store)) {}
@@ -75,7 +62,7 @@ Database Database::open_for_writing(const std::filesystem::path& path) {
 
 AddedWorkload Database::add_workload(const Workload& workload, const std::string& origin) {
   auto transaction = store_->begin_write();
-  AddedWorkload added = convtune::add_workload(store_->sql(), workload, origin, now_us());
+  AddedWorkload added = convtune::add_workload(store_->sql(), workload, origin, g_get_real_time());
   transaction.commit();
   return added;
 }
@@ -156,18 +143,14 @@ std::string Database::layer_name(const std::string& spec) const {
   });
 }
 
-std::vector<std::string> Database::specs(const Gpu& gpu, const std::string& cache) const {
-  return store_->read([&] {
-    return first_column(
-        store_->sql().query(specs_query("1"), gpu.name, gpu.compute_capability, gpu.sm_count, cache));
-  });
-}
-
 std::vector<std::string> Database::specs_in_family(const std::string& family, const Gpu& gpu,
                                                    const std::string& cache) const {
   return store_->read([&] {
-    return first_column(store_->sql().query(specs_query("family = ?"), gpu.name, gpu.compute_capability,
-                                            gpu.sm_count, cache, family));
+    return first_column(store_->sql().query(
+        "SELECT spec FROM tuning_keys s JOIN gpus g ON g.id = s.gpu_id "
+        "WHERE name = ? AND compute_capability = ? AND sm_count = ? AND cache = ? AND family = ? "
+        "AND EXISTS (SELECT 1 FROM trials WHERE key_id = s.id) ORDER BY +spec",
+        gpu.name, gpu.compute_capability, gpu.sm_count, cache, family));
   });
 }
 

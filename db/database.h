@@ -55,9 +55,7 @@ class Database {
   std::vector<Workload> workloads() const;
   // The name that a stored workload gives this layer; empty if none does.
   std::string layer_name(const std::string& spec) const;
-  // Every layer that has a trial in this GPU and cache mode.
-  std::vector<std::string> specs(const Gpu& gpu, const std::string& cache) const;
-  // Those of them with this family_key().
+  // The layers with this family_key() that have a trial in this GPU and cache mode.
   std::vector<std::string> specs_in_family(const std::string& family, const Gpu& gpu,
                                            const std::string& cache) const;
 

@@ -4,7 +4,6 @@
 #include <zlib.h>
 
 #include "base/hash.h"
-#include "db/tables/stored_winners.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -84,12 +83,6 @@ void Store::put_pin(KeyId id, const Pin& pin, int64_t created_us) const {
       id, pin.variant, to_json(pin.config), created_us);
 }
 
-void Store::refresh_winner(const TuningKey& key) const { store_winner(sql(), find(key)); }
-
-std::vector<Trial> Store::deciding_trials(const TuningKey& key) const {
-  return read_deciding_trials(sql(), find(key), key);
-}
-
 std::optional<std::string> Store::plan(const std::string& hash) const {
   sql::Rows row = sql().query("SELECT bytes, inflated_size FROM plans WHERE hash = ?", hash);
   if (!row.next()) return std::nullopt;
@@ -97,7 +90,5 @@ std::optional<std::string> Store::plan(const std::string& hash) const {
   if (const int64_t size = row.integer()) bytes = inflated(*bytes, size);
   return bytes && content_hash(*bytes) == hash ? bytes : std::nullopt;
 }
-
-std::optional<Pin> Store::pin(const TuningKey& key) const { return read_pin(sql(), find(key)); }
 
 }  // namespace convtune

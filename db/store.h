@@ -42,12 +42,14 @@ class Store {
   void put_floor(KeyId id, double floor_us, int64_t created_us) const;
   void put_pin(KeyId id, const Pin& pin, int64_t created_us) const;  // an empty variant unpins
   // Call after a change that can move the winner, so that the views show it.
-  void refresh_winner(const TuningKey& key) const;
+  void refresh_winner(const TuningKey& key) const { store_winner(sql(), find(key)); }
 
   // Only those that ranking looks at.
-  std::vector<Trial> deciding_trials(const TuningKey& key) const;
+  std::vector<Trial> deciding_trials(const TuningKey& key) const {
+    return read_deciding_trials(sql(), find(key), key);
+  }
   std::optional<std::string> plan(const std::string& hash) const;  // nothing if missing or damaged
-  std::optional<Pin> pin(const TuningKey& key) const;
+  std::optional<Pin> pin(const TuningKey& key) const { return read_pin(sql(), find(key)); }
 
  private:
   [[noreturn]] void give_up_reading() const;

@@ -4,13 +4,13 @@
 #include <sqlite3.h>
 
 #include <algorithm>
-#include <limits>
 #include <map>
 #include <set>
 
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
 #include "db/store.h"
+#include "db/tables/workload_rows.h"
 
 namespace convtune {
 namespace {
@@ -77,16 +77,6 @@ std::set<std::string> still_needed(const std::vector<Trial>& trials, const std::
   return ids;
 }
 
-std::set<std::string> stale_hashes_of(const std::vector<Trial>& trials,
-                                      const std::function<bool(const Trial&)>& is_stale) {
-  std::set<std::string> seen;
-  std::set<std::string> stale;
-  for (const Trial& trial : trials) {
-    if (seen.insert(trial.hash).second && is_stale(trial)) stale.insert(trial.hash);
-  }
-  return stale;
-}
-
 // For each variant with stale candidates: when its first candidate after the last of them was tried, or
 // never.
 std::map<std::string, int64_t> current_since_us(const std::vector<Trial>& oldest_first,
@@ -96,7 +86,7 @@ std::map<std::string, int64_t> current_since_us(const std::vector<Trial>& oldest
   for (const Trial& trial : oldest_first) {
     if (!seen.insert(trial.hash).second) continue;
     if (stale_hashes.contains(trial.hash)) {
-      since_us[trial.variant] = std::numeric_limits<int64_t>::max();
+      since_us[trial.variant] = INT64_MAX;
     } else if (since_us.contains(trial.variant)) {
       since_us[trial.variant] = std::min(since_us[trial.variant], trial.created_us);
     }
@@ -108,7 +98,10 @@ void prune_key(const Database& database, const TuningKey& key,
                const std::function<bool(const Trial&)>& is_stale, Pruned& pruned) {
   const Store& store = database.store();
   // Judging staleness is slow, so it happens before other writers are locked out.
-  const std::set<std::string> stale_hashes = stale_hashes_of(database.trials(key), is_stale);
+  std::set<std::string> seen, stale_hashes;
+  for (const Trial& trial : database.trials(key)) {
+    if (seen.insert(trial.hash).second && is_stale(trial)) stale_hashes.insert(trial.hash);
+  }
   auto transaction = store.begin_write();
   const KeyId id = store.find(key);
   const auto remove = [&](const Trial& trial, int64_t& count) {
@@ -140,7 +133,49 @@ void prune_key(const Database& database, const TuningKey& key,
   transaction.commit();
 }
 
+int64_t copy_key(const Database& source, const Store& target, const TuningKey& key) {
+  const KeyId from = source.store().find(key);
+  const KeyId to = target.find_or_add(key);
+  int64_t new_trials = 0;
+  for (const Trial& trial : source.trials(key)) {
+    if (trial.is_finalist()) target.put_plan(intact_plan(source, trial));
+    new_trials += insert_trial(target.sql(), to, trial) ? 1 : 0;
+  }
+  for (const Search& search : source.searches(key)) insert_search(target.sql(), to, search);
+  const auto rows_of = [&](std::string_view columns, std::string_view table) {
+    return source.store().sql().query(
+        fmt::format("SELECT {}, created_us FROM {} WHERE key_id = ?", columns, table), from);
+  };
+  for (sql::Rows row = rows_of("floor_us", "floors"); row.next();) {
+    const double floor_us = row.real().value_or(0);
+    target.put_floor(to, floor_us, row.integer());
+  }
+  for (sql::Rows row = rows_of("variant, config", "pins"); row.next();) {
+    const Pin pin{row.text(), config_from_json(row.text())};
+    target.put_pin(to, pin, row.integer());
+  }
+  target.refresh_winner(key);
+  return new_trials;
+}
+
 }  // namespace
+
+int64_t merge(Database& target, const std::vector<std::filesystem::path>& sources) {
+  auto transaction = target.store().begin_write();
+  int64_t new_trials = 0;
+  for (const std::filesystem::path& path : sources) {
+    const Database source = Database::open_for_reading(path);
+    const auto snapshot = source.snapshot();
+    new_trials += source.store().read([&] {
+      int64_t count = 0;
+      for (const TuningKey& key : source.keys()) count += copy_key(source, target.store(), key);
+      merge_workloads(source.store().sql(), target.store().sql());
+      return count;
+    });
+  }
+  transaction.commit();
+  return new_trials;
+}
 
 std::vector<std::string> find_damage(const Database& database) {
   std::vector<std::string> damage;

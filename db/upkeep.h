@@ -8,6 +8,10 @@
 
 namespace convtune {
 
+// Adds all that the sources hold, in one transaction, and returns how many trials were new. Repeating it
+// changes nothing, and the order of the sources does not matter. Throws InputError.
+int64_t merge(Database& target, const std::vector<std::filesystem::path>& sources);
+
 // What is damaged, one sentence each; nothing if the database is whole.
 std::vector<std::string> find_damage(const Database& database);
 // Also of a file that is too damaged to open.

@@ -26,8 +26,7 @@ namespace fs = std::filesystem;
 [[noreturn]] void reject_format(std::string_view what) {
   throw InputError(
       fmt::format("{}. Give an ONNX model, a PyTorch profiler trace, MIOpenDriver commands, benchdnn shapes, "
-                  "or a CSV file with a "
-                  "header such as name,op,n,c,in,k,filter.",
+                  "or a CSV file with a header such as name,op,n,c,in,k,filter.",
                   what));
 }
 
@@ -59,11 +58,6 @@ Imported import_onnx(InputFile& file, const OnnxOptions& options) {
                                  path.string(), std::strerror(errno)));
   }
   return read_onnx(path, options);
-}
-
-Imported import_trace(InputFile& file) {
-  file.limit_to(import_limits::trace_file);
-  return read_torch_trace([&] { return file.read_chunk(); });
 }
 
 std::string read_text(InputFile& file) {
@@ -98,8 +92,9 @@ ImportedFile import_file(const fs::path& path, const ImportOptions& options) {
     InputFile file(path);
     reject_look_alike(file.head());
     if (is_onnx(file.head())) return {FileFormat::onnx, import_onnx(file, options.onnx)};
-    if (is_trace(file.head())) return {FileFormat::torch_trace, import_trace(file)};
-    return import_text(read_text(file), path, options);
+    if (!is_trace(file.head())) return import_text(read_text(file), path, options);
+    file.limit_to(import_limits::trace_file);
+    return {FileFormat::torch_trace, read_torch_trace([&] { return file.read_chunk(); })};
   });
 }
 

@@ -38,7 +38,7 @@ template <class Value>
 void multiply(std::vector<Layer>& layers, const std::vector<Value>& given) {
   std::vector<Value> values;
   for (const Value value : given) {
-    if (std::find(values.begin(), values.end(), value) == values.end()) values.push_back(value);
+    if (std::ranges::count(values, value) == 0) values.push_back(value);
   }
   if (values.empty()) return;
   check_layer_count(layers.size() * values.size());

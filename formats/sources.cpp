@@ -2,39 +2,26 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 #include <set>
 
+#include "base/file_set.h"
 #include "base/print_stderr.h"
 #include "base/text.h"
 #include "formats/common/messages.h"
 #include "formats/common/pasted_text.h"
 #include "formats/common/unicode.h"
+#include "formats/csv/workload_file.h"
 #include "formats/import.h"
 #include "formats/overrides.h"
-#include "formats/suites.h"
 #include "ops/spec.h"
 
 namespace convtune {
+
+const FileSet& builtin_workload_files();
+
 namespace {
 namespace fs = std::filesystem;
-
-Overrides to_overrides(const SourceOptions& options) {
-  Overrides overrides{.batches = options.batches};
-  for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
-  for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
-  return overrides;
-}
-
-ImportOptions to_import_options(const SourceOptions& options) {
-  ImportOptions import{.op = from_name<Op>(lowercase(options.op)),
-                       .onnx = {options.shapes, options.dims, !options.batches.empty()}};
-  if (!options.op.empty() && !import.op) {
-    throw InputError(fmt::format("unknown --op {}. Use one of: {}.", excerpt(options.op), all_names<Op>()));
-  }
-  return import;
-}
 
 // The database keeps workloads by name, so one that flags have changed must not take the plain one's.
 std::string flags_suffix(const SourceOptions& options, bool is_onnx) {
@@ -73,74 +60,70 @@ Problem parse_pasted_spec(std::string_view source) {
   }
 }
 
-[[noreturn]] void reject_source(const std::string& source) {
-  throw InputError(fmt::format(
-      "'{}' is not a file, a built-in suite ({}) or a spec. Check the path, or quote a whole spec, as in "
-      "\"conv c=3 in=224x224 k=64 filter=7\".",
-      printable(source), join(suite_names(), ", ")));
-}
-
-class SourceReader {
- public:
-  explicit SourceReader(const SourceOptions& options)
-      : options_(options), import_(to_import_options(options)), overrides_(to_overrides(options)) {}
-
-  Workload read(const std::string& source) {
-    last_was_onnx_ = false;
-    Workload workload = read_plain(source);
-    workload.name += flags_suffix(options_, last_was_onnx_);
-    workload.layers = apply_overrides(std::move(workload.layers), overrides_);
-    return workload;
-  }
-
-  void check_flags_were_used() const {
-    if ((!options_.shapes.empty() || !options_.dims.empty()) && !any_was_onnx_) {
-      throw InputError(
-          "--shape and --dim fix the shapes of an ONNX model, but no source is one. Leave them out.");
-    }
-  }
-
- private:
-  Workload read_plain(const std::string& source) {
-    std::error_code ignored;
-    const fs::file_status status = fs::status(source, ignored);
-    const bool is_file = fs::exists(status) && !fs::is_directory(status);
-    if (auto suite = find_suite(source); suite && !is_file) return std::move(*suite);
-    if (!is_file && is_spec(source)) {
-      const Problem problem = parse_pasted_spec(source);
-      return {to_spec(problem), {{std::string(name_of(problem.op)), 1, problem}}};
-    }
-    if (status.type() == fs::file_type::not_found) reject_source(source);
-    return read_file(source);
-  }
-
-  Workload read_file(const std::string& path) {
-    const ImportedFile file = import_file(path, import_);
-    last_was_onnx_ = file.format == FileFormat::onnx;
-    any_was_onnx_ |= last_was_onnx_;
-    for (const std::string& note : file.content.notes()) print_stderr("{}: {}\n", printable(path), note);
-    if (file.content.layers().empty()) {
-      throw InputError(fmt::format(
-          "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.",
-          printable(path)));
-    }
-    return {workload_name(path), file.content.layers()};
-  }
-
-  const SourceOptions& options_;
-  ImportOptions import_;
-  Overrides overrides_;
-  bool last_was_onnx_ = false, any_was_onnx_ = false;
+struct Source {
+  Workload workload;
+  bool is_onnx = false;
 };
+
+Source read_source(const std::string& source, const ImportOptions& options) {
+  std::error_code ignored;
+  const fs::file_status status = fs::status(source, ignored);
+  if (!fs::exists(status) || fs::is_directory(status)) {
+    const auto suite = builtin_workload_files().find(fmt::format("workloads/{}.csv", source));
+    if (suite != builtin_workload_files().end()) return {{source, read_workload_csv(suite->second).layers()}};
+    if (is_spec(source)) {
+      const Problem problem = parse_pasted_spec(source);
+      return {{to_spec(problem), {{std::string(name_of(problem.op)), 1, problem}}}};
+    }
+  }
+  if (status.type() == fs::file_type::not_found) {
+    throw InputError(fmt::format(
+        "'{}' is not a file, a built-in suite ({}) or a spec. Check the path, or quote a whole spec, as in "
+        "\"conv c=3 in=224x224 k=64 filter=7\".",
+        printable(source), join(suite_names(), ", ")));
+  }
+  const auto [format, content] = import_file(source, options);
+  for (const std::string& note : content.notes()) print_stderr("{}: {}\n", printable(source), note);
+  if (content.layers().empty()) {
+    throw InputError(fmt::format(
+        "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.",
+        printable(source)));
+  }
+  return {{workload_name(source), content.layers()}, format == FileFormat::onnx};
+}
 
 }  // namespace
 
+std::optional<Op> SourceOptions::chosen_op() const {
+  const std::optional<Op> chosen = from_name<Op>(lowercase(op));
+  if (chosen || op.empty()) return chosen;
+  throw InputError(fmt::format("unknown --op {}. Use one of: {}.", excerpt(op), all_names<Op>()));
+}
+
+std::vector<std::string> suite_names() {
+  std::vector<std::string> names;
+  for (const auto& [path, text] : builtin_workload_files()) names.push_back(fs::path(path).stem());
+  return names;
+}
+
 std::vector<Workload> read_sources(const std::vector<std::string>& sources, const SourceOptions& options) {
-  SourceReader reader(options);
+  const ImportOptions importing{options.chosen_op(),
+                                {options.shapes, options.dims, !options.batches.empty()}};
+  Overrides overrides{.batches = options.batches};
+  for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
+  for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
+
   std::vector<Workload> workloads;
-  workloads.reserve(sources.size());
-  for (const std::string& source : sources) workloads.push_back(reader.read(source));
-  reader.check_flags_were_used();
+  bool any_is_onnx = false;
+  for (const std::string& source : sources) {
+    const auto [plain, is_onnx] = read_source(source, importing);
+    workloads.push_back(
+        {plain.name + flags_suffix(options, is_onnx), apply_overrides(plain.layers, overrides)});
+    any_is_onnx |= is_onnx;
+  }
+  if ((!options.shapes.empty() || !options.dims.empty()) && !any_is_onnx)
+    throw InputError(
+        "--shape and --dim fix the shapes of an ONNX model, but no source is one. Leave them out.");
 
   // The database keeps workloads by name, so a/layers.csv and b/layers.csv go by their paths.
   std::map<std::string, std::set<std::string>> sources_by_name;

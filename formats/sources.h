@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,7 +17,12 @@ struct SourceOptions {
   std::vector<std::string> dtypes;
   std::vector<std::string> layouts;
   std::string op;
+
+  std::optional<Op> chosen_op() const;  // throws InputError
 };
+
+// Of the workloads that the program carries: workloads/*.csv.
+std::vector<std::string> suite_names();
 
 // A workload for each source: a file in any supported format, a built-in suite's name or a spec. Warnings go
 // to standard error. Throws InputError.

@@ -7,7 +7,6 @@
 #include "base/error.h"
 #include "device/open_device.h"
 #include "formats/sources.h"
-#include "formats/suites.h"
 #include "gbench/session.h"
 
 namespace convtune::gbench {

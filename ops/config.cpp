@@ -53,7 +53,7 @@ Config parse_config(std::string_view text) {
 Config config_from_json(std::string_view json) {
   const auto object = nlohmann::json::parse(json, nullptr, false);
   const auto is_plain = [](const auto& value) { return value.is_number_integer() || value.is_string(); };
-  if (!object.is_object() || !std::all_of(object.begin(), object.end(), is_plain)) {
+  if (!object.is_object() || !std::ranges::all_of(object, is_plain)) {
     throw InputError(
         fmt::format("'{}' is not a config: it must be a JSON object of integers and strings.", json));
   }

@@ -57,6 +57,9 @@ struct BoundRules {
   double input_gate_error;  // what the absolute errors of a smooth `in_act` add to a sum
 };
 
+struct Problem;
+BoundRules bound_rules(const Problem& problem, bool exact_data);  // on the host
+
 struct Expectation {
   double value;
   float tolerance;  // for a Plan that declares no extra rounding

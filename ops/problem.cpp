@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "ops/geometry.h"
 
 namespace convtune {
 namespace {
@@ -223,8 +224,7 @@ Problem canonical(Problem p) {
   if (p.count(Like::input_channels) > 0 && !p.input().is_nested()) {
     throw InputError(
         fmt::format("a value for each input channel needs an input whose axes each lie within a step of the "
-                    "one before, but its "
-                    "strides are {}. Copy the input.",
+                    "one before, but its strides are {}. Copy the input.",
                     fmt::join(p.input().strides(), "x")));
   }
   return p;
@@ -276,6 +276,16 @@ std::array<int64_t, 3> weight_strides(const Problem& p, WeightLayout layout) {
   if (layout == WeightLayout::krsc) return {p.taps() * b, 1, b};
   if (layout == WeightLayout::rsck) return {1, a, a * b};
   return {b * p.taps(), p.taps(), 1};
+}
+
+Geometry geometry_of(const Problem& p) {
+  Geometry g{p.op, p.input().layout, p.output().layout, p.n, p.c, p.k, p.groups};
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = p.axes[a];
+    g.in[a] = axis.in, g.out[a] = axis.out, g.filter[a] = axis.filter;
+    g.stride[a] = axis.stride, g.dilation[a] = axis.dilation, g.pad[a] = axis.pad;
+  }
+  return g;
 }
 
 }  // namespace convtune

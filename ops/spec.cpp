@@ -112,9 +112,8 @@ class Values {
  private:
   [[noreturn]] static void reject_key(const std::string& key) {
     const auto keys = spec_keys();
-    const std::string_view nearest = *std::min_element(keys.begin(), keys.end(), [&](auto a, auto b) {
-      return edit_distance(key, a) < edit_distance(key, b);
-    });
+    const std::string_view nearest =
+        std::ranges::min(keys, {}, [&](auto each) { return edit_distance(key, each); });
     const bool close = key.size() > 2 && edit_distance(key, nearest) <= 2;
     throw InputError(fmt::format("unknown key '{}'.{} The keys are: {}.", key,
                                  close ? fmt::format(" Did you mean '{}'?", nearest) : "",
@@ -155,7 +154,7 @@ template <class Text>
 std::string axes_text(const Problem& p, bool collapse, Text text_of) {
   std::vector<std::string> parts;
   for (int a = 3 - p.rank; a < 3; ++a) parts.push_back(text_of(p.axes[a]));
-  if (collapse && std::count(parts.begin(), parts.end(), parts[0]) == std::ssize(parts)) return parts[0];
+  if (collapse && std::ranges::count(parts, parts[0]) == std::ssize(parts)) return parts[0];
   return join(parts, "x");
 }
 
@@ -251,7 +250,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   p.groups = values.number("groups", 1);
 
   const std::string& in = values.required("in", p.op);
-  const auto rank = std::count(in.begin(), in.end(), 'x') + 1;
+  const auto rank = std::ranges::count(in, 'x') + 1;
   if (rank > 3) throw InputError(fmt::format("in={} has {} extents. Give one to three.", in, rank));
   p.rank = static_cast<int>(rank);
   parse_axes(p, "in", &in, &Axis::in);
@@ -273,8 +272,8 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
 
 Problem parse_spec(std::string_view text) {
   std::string line(text);
-  std::replace_if(
-      line.begin(), line.end(), [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
+  std::ranges::replace_if(
+      line, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
   const auto words = split(trim(line), ' ');
   SpecFields fields;
   for (const std::string_view word : std::span(words).subspan(1)) {

@@ -36,8 +36,7 @@ void judge_times(LayerChange& layer, double threshold) {
 bool is_broken(const std::vector<Trial>& trials) {
   std::map<std::string, bool> passed;
   for (const Trial& trial : trials) passed[trial.hash] = trial.is_timed() && trial.flaw.empty();
-  return !passed.empty() &&
-         std::none_of(passed.begin(), passed.end(), [](const auto& entry) { return entry.second; });
+  return !passed.empty() && std::ranges::none_of(passed, [](const auto& entry) { return entry.second; });
 }
 
 Record fields_of(const LayerChange& layer) {
@@ -113,7 +112,9 @@ std::vector<LayerChange> compare(const Side& old_side, const Side& new_side, con
                                  const Restrictions& restrictions, double threshold) {
   std::set<std::string> specs;
   for (const Side& side : {old_side, new_side}) {
-    for (std::string& spec : side.database.specs(side.gpu, cache)) specs.insert(std::move(spec));
+    for (const TuningKey& key : side.database.keys()) {
+      if (key.gpu == side.gpu && key.cache == cache) specs.insert(key.spec);
+    }
   }
   std::vector<LayerChange> changes;
   for (const std::string& spec : specs) {
@@ -136,7 +137,7 @@ std::vector<LayerChange> compare(const Side& old_side, const Side& new_side, con
     }
     changes.push_back(std::move(layer));
   }
-  std::stable_sort(changes.begin(), changes.end(), [](const LayerChange& a, const LayerChange& b) {
+  std::ranges::stable_sort(changes, [](const LayerChange& a, const LayerChange& b) {
     return std::pair(a.change == Change::broken, a.ratio) > std::pair(b.change == Change::broken, b.ratio);
   });
   return changes;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <boost/algorithm/string/replace.hpp>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -75,11 +76,7 @@ json layer_object(const Database& database, const LayerResult& layer) {
 
 // In JSON a '<' occurs only inside strings, where its escape means the same and cannot end the element.
 std::string for_script_element(const json& data) {
-  std::string text;
-  for (const char letter : data.dump(-1, ' ', false, json::error_handler_t::replace)) {
-    text += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);
-  }
-  return text;
+  return boost::replace_all_copy(data.dump(-1, ' ', false, json::error_handler_t::replace), "<", "\\u003c");
 }
 
 const std::string& page_file(std::string_view name) {

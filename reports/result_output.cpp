@@ -25,10 +25,6 @@ std::string ratio(std::optional<double> a, std::optional<double> b) {
   return a > 0 && b > 0 ? fmt::format("{:.2f}x", *a / *b) : "-";
 }
 
-std::string percent(std::optional<double> share) {
-  return share ? fmt::format("{:.1f}%", 100 * *share) : "-";
-}
-
 // A layer goes by its spec where its name would not tell it from another.
 class Labels {
  public:
@@ -43,7 +39,7 @@ class Labels {
   std::map<std::string, std::set<std::string>> specs_;
 };
 
-std::string notes(const LayerResult& result, Rows rows) {
+std::string notes_and_config(const LayerResult& result, Rows rows) {
   const Trial& trial = result.trial;
   std::vector<std::string> words;
   if (rows == Rows::winners && trial.status != Status::ok) words.emplace_back(name_of(trial.status));
@@ -58,11 +54,8 @@ std::string notes(const LayerResult& result, Rows rows) {
   if (trial.disturbed) words.emplace_back("disturbed");
   if (trial.timer == "events") words.emplace_back("timed by CUDA events");
   if (!trial.detail.empty()) words.push_back(trial.detail.substr(0, trial.detail.find('\n')));
-  return words.empty() ? "" : "[" + join(words, ", ") + "]";
-}
-
-std::string notes_and_config(const LayerResult& result, Rows rows) {
-  return std::string(trim(notes(result, rows) + " " + to_text(result.trial.config)));
+  const std::string notes = words.empty() ? "" : "[" + join(words, ", ") + "] ";
+  return std::string(trim(notes + to_text(trial.config)));
 }
 
 bool on_host(const Section& section) {
@@ -152,23 +145,24 @@ void write_trials_section(const Section& section, const TrialStream& trials, con
   const auto cells_of = [&](const LayerResult& result) {
     const Trial& trial = result.trial;
     std::vector<std::string> cells{label(result), trial.variant, std::string(name_of(trial.status)),
-                                   microseconds(trial.time_us), percent(trial.spread)};
+                                   microseconds(trial.time_us),
+                                   trial.spread ? fmt::format("{:.1f}%", 100 * *trial.spread) : "-"};
     if (!host)
       cells.insert(cells.end(),
                    {ratio(result.cudnn_us, trial.time_us), ratio(trial.time_us, result.floor_us)});
     return cells;
   };
-  ColumnWidths widths(std::move(columns));
+  Table table(std::move(columns));
   for (const LayerResult* layer : section)
-    trials.for_each(*layer, [&](const LayerResult& result) { widths.fit(cells_of(result)); });
+    trials.for_each(*layer, [&](const LayerResult& result) { table.fit(cells_of(result)); });
   const auto line_width = terminal_width();
-  sink(widths.header(line_width));
+  sink(table.header(line_width));
   for (const LayerResult* layer : section) {
     trials.for_each(*layer, [&](LayerResult result) {
       trials.complete(result);
       std::vector<std::string> cells = cells_of(result);
       cells.push_back(notes_and_config(result, Rows::trials));
-      sink(widths.line(cells, line_width));
+      sink(table.line(cells, line_width));
     });
   }
 }

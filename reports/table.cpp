@@ -1,7 +1,5 @@
 #include "reports/table.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 namespace convtune {
@@ -18,17 +16,16 @@ std::string shortened(std::string text, std::size_t start, std::size_t line_widt
 
 }  // namespace
 
-ColumnWidths::ColumnWidths(std::vector<Column> columns) : columns_(std::move(columns)) {
+Table::Table(std::vector<Column> columns) : columns_(std::move(columns)) {
   for (const Column& column : columns_) widths_.push_back(printed_width(column.title));
 }
 
-void ColumnWidths::fit(const std::vector<std::string>& cells) {
+void Table::fit(const std::vector<std::string>& cells) {
   for (std::size_t i = 0; i < cells.size(); ++i)
     widths_.at(i) = std::max(widths_.at(i), printed_width(cells[i]));
 }
 
-std::string ColumnWidths::line(const std::vector<std::string>& cells,
-                               std::optional<std::size_t> line_width) const {
+std::string Table::line(const std::vector<std::string>& cells, std::optional<std::size_t> line_width) const {
   std::string text;
   for (std::size_t i = 0; i < cells.size(); ++i) {
     const bool may_cut = line_width && i + 1 == columns_.size();
@@ -40,7 +37,7 @@ std::string ColumnWidths::line(const std::vector<std::string>& cells,
   return text.substr(0, text.find_last_not_of(' ') + 1) + '\n';
 }
 
-std::string ColumnWidths::header(std::optional<std::size_t> line_width) const {
+std::string Table::header(std::optional<std::size_t> line_width) const {
   std::vector<std::string> titles;
   titles.reserve(columns_.size());
   for (const Column& column : columns_) titles.push_back(column.title);
@@ -48,13 +45,13 @@ std::string ColumnWidths::header(std::optional<std::size_t> line_width) const {
 }
 
 void Table::add_row(std::vector<std::string> cells) {
-  widths_.fit(cells);
+  fit(cells);
   rows_.push_back(std::move(cells));
 }
 
 std::string Table::text(std::optional<std::size_t> line_width) const {
-  std::string text = widths_.header(line_width);
-  for (const auto& row : rows_) text += widths_.line(row, line_width);
+  std::string text = header(line_width);
+  for (const auto& row : rows_) text += line(row, line_width);
   return text;
 }
 

@@ -1,6 +1,10 @@
 find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+# Apart from the tests' bodies, so that it is optimised.
+add_library(host_reference STATIC support/host_reference.cpp)
+target_link_libraries(host_reference PUBLIC convtune_ops)
+
 # One program per folder, so that a change rebuilds and links little.
 function(convtune_test folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
@@ -11,7 +15,7 @@ function(convtune_test folder)
   set_target_properties(${folder}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
   # Optimising test bodies costs more time than it saves.
   target_compile_options(${folder}_test PRIVATE -O0)
-  target_link_libraries(${folder}_test PRIVATE ${ARGN} GTest::gmock GTest::gtest_main rapidcheck)
+  target_link_libraries(${folder}_test PRIVATE ${ARGN} host_reference GTest::gmock GTest::gtest_main rapidcheck)
   add_dependencies(${folder}_test convtune)  # it serves as their worker and compiler
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
@@ -45,5 +49,6 @@ set_target_properties(runtime_tsan_test PROPERTIES
 target_include_directories(runtime_tsan_test PRIVATE ${PROJECT_SOURCE_DIR}/runtime/include)
 target_compile_options(runtime_tsan_test PRIVATE -O0 -g1 -fsanitize=thread)
 target_link_options(runtime_tsan_test PRIVATE -fsanitize=thread)
-target_link_libraries(runtime_tsan_test PRIVATE convtune_runtime convtune_variants convtune_db GTest::gtest_main)
+target_link_libraries(runtime_tsan_test PRIVATE convtune_runtime convtune_variants convtune_db host_reference static::glib
+  GTest::gtest_main)
 add_test(NAME runtime_tsan COMMAND runtime_tsan_test --gtest_filter=*OnHost*)

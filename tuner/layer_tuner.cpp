@@ -6,11 +6,10 @@
 #include <chrono>
 #include <set>
 
+#include "base/hash.h"
 #include "base/text.h"
-#include "device/kernel_file.h"
 #include "device/nvtx.h"
 #include "tuner/history/layer_history.h"
-#include "tuner/search/final_round.h"
 #include "tuner/search/finalists.h"
 #include "tuner/search/pruning.h"
 #include "tuner/search/size_generic_forms.h"
@@ -153,22 +152,43 @@ class LayerTuner {
     while (!pipeline.empty()) measure(pipeline.take());
   }
 
-  // False if a finalist went wrong only now. The search must then go on without it.
+  // Times the best again, interleaved with their stored rivals. False if a finalist went wrong only now. The
+  // search must then go on without it.
   bool time_finalists() {
     const std::vector<const Trial*> best = choose_finalists(trials_, options_.restrictions, history_.pin());
     std::vector<Candidate> candidates(best.size());
     for (std::size_t i = 0; i < best.size(); ++i) candidates[i] = history_.candidate_of(*best[i]);
     std::vector<BuiltCandidate> built = device_.build(candidates);
     for (std::size_t i = 0; i < best.size(); ++i) built[i].trial = *best[i];
-    FinalRound round = hold_final_round(std::move(built), history_.stored_rivals(), device_, database_);
+    for (const Trial& rival : history_.stored_rivals()) {
+      // If it no longer compiles, the machine is at fault, and its stored Plan stays good.
+      const auto is_rebuilt = [&](const BuiltCandidate& each) {
+        return each.trial.hash == rival.hash && each.refusal.empty();
+      };
+      if (std::ranges::none_of(built, is_rebuilt))
+        built.push_back({rival, database_.plan(rival.plan_hash).value_or("")});
+    }
+    conclusion_.finalists.clear();
+    conclusion_.plans.clear();
+    if (built.empty()) return true;
+
     bool faultless = true;
-    for (const Measurement& failure : round.failures) {
-      record(failure.trial, failure.unusable);
-      faultless = faultless && !failure.trial.is_fault();
+    std::vector<Measurement> results = device_.worker().compare(built);
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      Trial& trial = results[i].trial;
+      if (trial.status != Status::ok) {
+        if (results[i].unusable) trial.plan_hash = built[i].trial.plan_hash;
+        record(trial, results[i].unusable);
+        faultless = faultless && !trial.is_fault();
+        continue;
+      }
+      // A flaw that shows only now and then is one all the same.
+      if (trial.flaw.empty()) trial.flaw = built[i].trial.flaw;
+      trial.plan_hash = content_hash(results[i].plan);
+      conclusion_.plans.push_back(std::move(results[i].plan));
+      conclusion_.finalists.push_back(std::move(trial));
     }
     if (!faultless) history_.read_winner();
-    conclusion_.finalists = std::move(round.finalists);
-    conclusion_.plans = std::move(round.plans);
     return faultless;
   }
 

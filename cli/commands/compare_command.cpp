@@ -23,7 +23,7 @@ std::vector<std::pair<Gpu, Gpu>> pairs_of_models(const Database& before, const D
   const std::vector<Gpu> new_gpus = candidates(after, options.gpu);
   std::vector<std::pair<Gpu, Gpu>> pairs;
   for (const Gpu& gpu : old_gpus) {
-    if (std::count(new_gpus.begin(), new_gpus.end(), gpu) > 0) pairs.emplace_back(gpu, gpu);
+    if (std::ranges::count(new_gpus, gpu) > 0) pairs.emplace_back(gpu, gpu);
   }
   if (pairs.empty() && old_gpus.size() == 1 && new_gpus.size() == 1)
     pairs.emplace_back(old_gpus[0], new_gpus[0]);
@@ -53,8 +53,9 @@ int compare_command(const Options& options) {
                           render(found, Format::table, options.all));
     changes.insert(changes.end(), found.begin(), found.end());
   }
-  const auto any = [&](auto test) { return std::any_of(changes.begin(), changes.end(), test); };
-  if (!any([](const LayerChange& layer) { return layer.ratio || layer.is_regression(); })) {
+  const bool regressed = std::ranges::any_of(changes, &LayerChange::is_regression);
+  if (!regressed &&
+      std::ranges::none_of(changes, [](const LayerChange& layer) { return layer.ratio.has_value(); })) {
     throw InputError(fmt::format(
         "there is nothing to compare: no layer has a {}-cache winner by the same timer in both {} and {}. "
         "Tune the same layers into both, each on a GPU or each on the host device.",
@@ -62,7 +63,7 @@ int compare_command(const Options& options) {
   }
   snapshots = {};  // a writer must not wait on a pager
   fmt::print("{}", format == Format::table ? tables : render(changes, format, options.all));
-  return any([](const LayerChange& layer) { return layer.is_regression(); }) ? 1 : 0;
+  return regressed ? 1 : 0;
 }
 
 }  // namespace convtune::cli

@@ -1,15 +1,13 @@
 #include <fmt/core.h>
 
-#include <algorithm>
-
 #include "base/error.h"
 #include "base/print_stderr.h"
 #include "base/terminal_text.h"
+#include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/options/output_file.h"
 #include "cli/options/stored_layers.h"
-#include "cli/output/finish_writing.h"
 #include "db/export.h"
-#include "db/merge.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
 #include "tuner/candidates/staleness.h"
@@ -41,10 +39,6 @@ TuningKey key_to_pin(const Database& database, const Options& options) {
     throw InputError(fmt::format("'{}' is tuned on {}. Name one with --gpu.", spec, names_of(gpus)));
   }
   return {spec, gpus.front(), options.cache};
-}
-
-std::string describe(const Trial& trial) {
-  return printable(trial.config.empty() ? trial.variant : trial.variant + " " + to_text(trial.config));
 }
 
 }  // namespace
@@ -116,7 +110,8 @@ int db_pin_command(const Options& options) {
   }
   database.set_pin(key, Pin{ranking.front().variant, ranking.front().config});
   finish_writing(database, options);
-  fmt::print("Pinned {} for '{}'.\n", describe(ranking.front()), key.spec);
+  fmt::print("Pinned {} for '{}'.\n", printable(trim(ranking[0].variant + " " + to_text(ranking[0].config))),
+             key.spec);
   return 0;
 }
 

@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
 #include "cli/commands/commands.h"
-#include "cli/output/output_file.h"
+#include "cli/options/output_file.h"
 #include "formats/csv/workload_file.h"
 #include "formats/sources.h"
 

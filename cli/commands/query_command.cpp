@@ -25,7 +25,7 @@ int query_command(const Options& options) {
         .complete = [&](LayerResult& result) { result.stale = is_stale(result.trial, catalog); }};
     write_trials(trials, format, [](std::string_view text) { fmt::print("{}", text); });
   } else {
-    mark_stale(stored.results, catalog);
+    for (LayerResult& result : stored.results) result.stale = is_stale(result.trial, catalog);
     fmt::print("{}", render(stored.results, format, rows));
   }
   return name_missing(database, stored, options);

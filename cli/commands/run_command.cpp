@@ -7,13 +7,16 @@
 #include "base/print_stderr.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
-#include "cli/commands/named_candidate.h"
+#include "cli/options/output_file.h"
 #include "cli/options/tuner_options.h"
 #include "convtune/dispatcher.h"
 #include "device/open_device.h"
+#include "db/results/ranking.h"
 #include "formats/npy/array_file.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
+#include "runtime/handle_state.h"
+#include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 
 namespace convtune::cli {
@@ -145,6 +148,53 @@ NpyArray run_layer(const Handle& handle, const Problem& p, TensorBytes bytes, We
                  gathered(output, device.download(buffers.back().get(), output.span_bytes(), stream)))};
 }
 
+// A flaw seldom depends on the config, and a kernel may have thousands.
+constexpr int most_flawed = 24;
+
+std::string flaw_of(const Executable& executable, Device& device) {
+  if (!calls_library(executable.plan()) && !executable.plan().spreads_nan) return {};
+  const Findings findings = Verifier(device, executable.problem()).check(executable);
+  return findings.fault.value_or(findings.flaw);
+}
+
+// The first candidate of the selection that meets the restrictions, compiled now. One that can be flawed is
+// verified first, and serves only if no sound one follows.
+Handle first_named_candidate(const Options& options, const Selection& selection, const Problem& problem,
+                             const std::shared_ptr<Device>& device) {
+  const Target target{problem, device->info(), options.size_generic ? Sizing::generic : Sizing::fixed};
+  std::vector<SearchSpace> spaces = search_spaces(selection, target);
+  complete_spaces(spaces, selection,
+                  [&](const Variant& variant) { return variant.configs(target, device.get()); });
+  require_candidates(spaces, problem);
+
+  std::vector<Handle> flawed;
+  for (const auto& [variant, config] : in_turns(spaces, std::nullopt)) {
+    Plan plan = plan_of(*variant, target, config);
+    try {
+      compile_modules(plan, selection.catalog.files());
+    } catch (const BuildError& error) {
+      throw BuildError(selection.catalog.with_paths(error.what()));
+    }
+    const Executable executable(std::move(plan), problem, *device, &selection.catalog.files());
+    const Trial needs{.workspace_bytes = executable.workspace_bytes(),
+                      .deterministic = executable.plan().deterministic};
+    if (!allows({options.max_workspace, options.deterministic}, needs)) continue;
+    const std::string flaw = flaw_of(executable, *device);
+    const std::string reason =
+        "the first matching candidate" + (flaw.empty() ? "" : ", though it is flawed: " + flaw);
+    Handle handle = untuned_handle(device, executable,
+                                   {.variant = variant->name(), .config = to_text(config), .reason = reason});
+    if (flaw.empty()) return handle;
+    flawed.push_back(std::move(handle));
+    if (flawed.size() == most_flawed) break;
+  }
+  if (!flawed.empty() && !options.strict_nan) return flawed.front();
+  throw InputError(
+      fmt::format("no matching candidate for '{}' meets --max-workspace, --deterministic and --strict-nan. "
+                  "Loosen them, or widen --variant or --config.",
+                  to_spec(problem)));
+}
+
 Handle from_database(const Options& options, const Problem& problem) {
   const Dispatcher dispatcher(options.db,
                               {.device = options.device,
@@ -181,7 +231,7 @@ int run_command(const Options& options) {
   const bool named = !options.variant.empty() || !options.config.empty() || options.size_generic;
   const Handle handle =
       named ? first_named_candidate(options, selection, problem, device) : from_database(options, problem);
-  write_npy(options.output, run_layer(handle, problem, std::move(bytes), *weight_layout, *device));
+  write_output(options.output, to_npy(run_layer(handle, problem, std::move(bytes), *weight_layout, *device)));
 
   const Choice& choice = handle.choice();
   print_stderr("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);

@@ -12,15 +12,15 @@
 #include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
+#include "cli/options/output_file.h"
 #include "cli/options/tuner_options.h"
-#include "cli/output/finish_writing.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_file.h"
 #include "formats/common/unicode.h"
 #include "formats/sources.h"
 #include "plan/execution/executable.h"
+#include "ops/spec.h"
 #include "reports/result_output.h"
-#include "reports/table.h"
 #include "tuner/candidates/staleness.h"
 #include "tuner/shard.h"
 #include "tuner/sweep.h"
@@ -159,9 +159,8 @@ int tune_command(const Options& options) {
 
   // The device comes before the database, so that a machine without a GPU is left with no empty file.
   const auto owned_devices = open_tuning_devices(options, tuning.selection.catalog);
-  std::vector<TuningDevice*> devices;
-  devices.reserve(owned_devices.size());
-  for (const auto& device : owned_devices) devices.push_back(device.get());
+  std::vector<TuningDevice*> devices(owned_devices.size());
+  std::ranges::transform(owned_devices, devices.begin(), [](const auto& device) { return device.get(); });
   warn_of_missing_libraries(layers, tuning.selection, *devices[0]);
   warn_of_unused_kernels(tuning.selection, layers, devices[0]->info());
   Database database = Database::open_for_writing(options.db);
@@ -176,16 +175,13 @@ int tune_command(const Options& options) {
                elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
 
   std::set<std::string> in_shard;
-  for (const Layer& layer : layers) in_shard.insert(devices[0]->key_of(layer.problem).spec);
-  for (Workload& workload : workloads) {
-    std::erase_if(workload.layers, [&](const Layer& layer) {
-      return !in_shard.contains(devices[0]->key_of(layer.problem).spec);
-    });
-  }
-  return print_winners(workloads, devices, database, tuning.selection.catalog, options) &&
-                 summary.skipped == 0
-             ? 0
-             : 1;
+  for (const Layer& layer : layers) in_shard.insert(to_spec(layer.problem));
+  for (Workload& workload : workloads)
+    std::erase_if(workload.layers,
+                  [&](const Layer& layer) { return !in_shard.contains(to_spec(layer.problem)); });
+  const bool all_have_winners =
+      print_winners(workloads, devices, database, tuning.selection.catalog, options);
+  return all_have_winners && summary.skipped == 0 ? 0 : 1;
 }
 
 }  // namespace convtune::cli

@@ -1,14 +1,13 @@
-#include <fmt/core.h>
 
 #include "base/error.h"
 #include "base/print_stderr.h"
+#include "base/terminal_text.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/tuner_options.h"
 #include "formats/sources.h"
 #include "ops/spec.h"
 #include "reports/fields.h"
-#include "reports/table.h"
 #include "tuner/rejections.h"
 
 namespace convtune::cli {

@@ -11,7 +11,7 @@
 
 namespace convtune::cli {
 
-// Every flag of every command, as parsed. command_line.cpp says which command takes which.
+// Every flag of every command, as parsed. main.cpp says which command takes which.
 struct Options {
   std::vector<std::string> sources;  // also the positional files or spec of commands that take no SOURCE
   std::string db;

@@ -13,7 +13,6 @@
 #include "db/results/retirement.h"
 #include "formats/sources.h"
 #include "ops/spec.h"
-#include "tuner/candidates/staleness.h"
 
 namespace convtune::cli {
 namespace {
@@ -35,8 +34,7 @@ std::vector<Workload> stored_workloads(const Database& database) {
 
 template <class Given, class Value, class Parse>
 bool is_among(const Value& value, const std::vector<Given>& given, Parse parse) {
-  return given.empty() ||
-         std::count_if(given.begin(), given.end(), [&](const Given& one) { return parse(one) == value; }) > 0;
+  return given.empty() || std::ranges::count(given, value, parse) > 0;
 }
 
 bool is_named(const std::string& name, const std::string& glob) {
@@ -48,30 +46,6 @@ bool passes_stored_filters(const Layer& layer, const Options& options) {
   return is_among(layer.problem.arithmetic, options.reading.dtypes, parse_dtype) &&
          is_among(layer.problem.input().layout, options.reading.layouts, parse_layout) &&
          is_among(layer.problem.n, options.reading.batches, std::identity{});
-}
-
-std::optional<Op> chosen_op(const Options& options) {
-  const std::optional<Op> op = from_name<Op>(lowercase(options.reading.op));
-  if (!op && !options.reading.op.empty()) {
-    throw InputError(
-        fmt::format("--op {} is not an op. Give one of {}.", options.reading.op, all_names<Op>()));
-  }
-  return op;
-}
-
-constexpr std::string_view excluded =
-    "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
-
-bool has_winner(const Database& database, const TuningKey& key) { return !database.ranking(key).empty(); }
-
-// Empty unless a flaw or a retirement is what leaves the layer without a result.
-std::string why_barred(const Database& database, const TuningKey& key, const Options& options) {
-  const std::vector<Trial> barred = database.passed_over(key, restrictions_of(options));
-  if (barred.empty()) return {};
-  return printable(fmt::format("has no Plan that may run: {} {}. {}", barred.front().variant,
-                               why_unsound(barred.front()),
-                               is_retired(barred.front()) ? "`convtune tune` replaces it."
-                                                          : "`convtune query --all` shows its time."));
 }
 
 void name_retired(const Database& database, const StoredResults& stored, const Options& options) {
@@ -95,15 +69,18 @@ std::string why_missing(const Database& database, const std::string& spec, const
                         const Options& options) {
   const std::string other_cache = options.cache == "cold" ? "hot" : "cold";
   for (const Gpu& gpu : gpus) {
-    if (std::string why = why_barred(database, {spec, gpu, options.cache}, options); !why.empty()) return why;
-    if (has_winner(database, {spec, gpu, options.cache})) {
-      return std::string(excluded);
+    const TuningKey key{spec, gpu, options.cache};
+    if (const auto barred = database.passed_over(key, restrictions_of(options)); !barred.empty()) {
+      return printable(fmt::format(
+          "has no Plan that may run: {} {}. {}", barred[0].variant, why_unsound(barred[0]),
+          is_retired(barred[0]) ? "`convtune tune` replaces it." : "`convtune query --all` shows its time."));
     }
-    if (database.any_trial({spec, gpu, options.cache})) {
+    if (!database.ranking(key).empty())
+      return "has no result within these restrictions. Loosen them, or pass them to `convtune tune`.";
+    if (database.any_trial(key))
       return "has trials but no winner. See them with `convtune query --all`, and finish with `convtune "
              "tune`.";
-    }
-    if (has_winner(database, {spec, gpu, other_cache})) {
+    if (!database.ranking({spec, gpu, other_cache}).empty()) {
       return fmt::format("is not tuned with a {} cache. Pass --cache {}, or run `convtune tune` on it.",
                          options.cache, other_cache);
     }
@@ -151,7 +128,7 @@ std::vector<Gpu> chosen_gpus(const Database& database, const Options& options) {
 }
 
 std::vector<Workload> chosen_workloads(const Database& database, const Options& options) {
-  const std::optional<Op> op = chosen_op(options);
+  const std::optional<Op> op = options.reading.chosen_op();
   const bool stored = options.sources.empty();
   std::vector<Workload> workloads =
       stored ? stored_workloads(database) : read_sources(options.sources, options.reading);
@@ -189,10 +166,6 @@ StoredResults stored_results(const Database& database, const std::vector<Workloa
     }
   }
   return stored;
-}
-
-void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog) {
-  for (LayerResult& result : results) result.stale = is_stale(result.trial, catalog);
 }
 
 int name_missing(const Database& database, const StoredResults& stored, const Options& options) {

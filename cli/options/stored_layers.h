@@ -6,7 +6,6 @@
 #include "cli/options/options.h"
 #include "db/database.h"
 #include "reports/result_output.h"
-#include "variants/user/catalog.h"
 
 // Which of a database's layers the options ask for.
 namespace convtune::cli {
@@ -27,8 +26,6 @@ struct StoredResults {
 };
 StoredResults stored_results(const Database& database, const std::vector<Workload>& workloads,
                              const Options& options, Rows rows);
-
-void mark_stale(std::vector<LayerResult>& results, const Catalog& catalog);
 
 // Names on standard error each layer of the sources that has no result, and what is retired. Returns the exit
 // status.

@@ -1,7 +1,5 @@
 #include "cli/options/tuner_options.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 
 #include "base/error.h"

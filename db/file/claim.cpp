@@ -2,12 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
+#include <glib.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
-#include <climits>
 #include <condition_variable>
 #include <cstring>
 #include <fstream>
@@ -23,7 +22,6 @@
 #include "base/hash.h"
 #include "base/terminal_text.h"
 #include "db/file/sqlite_files.h"
-#include "db/file/stamp.h"
 
 namespace convtune::sql {
 namespace fs = std::filesystem;
@@ -36,17 +34,11 @@ fs::path writers_of(const fs::path& database) {
   return database.parent_path() / fmt::format(".{}-writers", database.filename().string());
 }
 
-std::string host_name() {
-  std::array<char, HOST_NAME_MAX + 1> name{};
-  gethostname(name.data(), name.size() - 1);
-  return name.data();
-}
-
 // Processes share locks and memory if one running kernel gives them the folder through one mount. A host's
 // name cannot tell: containers on one machine differ in it, and clones of a machine do not.
 std::string machine_of(const fs::path& database) {
   std::string boot;
-  if (!std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot)) boot = host_name();
+  if (!std::getline(std::ifstream("/proc/sys/kernel/random/boot_id"), boot)) boot = g_get_host_name();
   struct stat folder {};
   stat(database.parent_path().c_str(), &folder);
   return content_hash(fmt::format("{} {}", boot, folder.st_dev));
@@ -149,7 +141,7 @@ class Claim::Entry {
     stat(database.parent_path().c_str(), &parent);
     // Until it is locked, another writer may remove the entry as dead, or the folder as empty.
     do {
-      path_ = folder / fmt::format("{}-{}@{}", machine, random_id(), host_name());
+      path_ = folder / fmt::format("{}-{}@{}", machine, random_id(), g_get_host_name());
       if (mkdir(folder.c_str(), 0700) == 0) {
         chmod(folder.c_str(), parent.st_mode & ~(S_IFMT | S_ISVTX));  // whoever may write beside it
       } else if (errno != EEXIST) {

@@ -16,11 +16,8 @@ namespace convtune::sql {
 // A connection, and what must happen around its transactions.
 class File {
  public:
-  enum class Access {
-    lookup,
-    read,
-    write
-  };  // a lookup is a read that its caller repeats if it was disturbed
+  // A lookup is a read that its caller repeats if it was disturbed.
+  enum class Access { lookup, read, write };
 
   explicit File(std::string name) : name_(std::move(name)) {}
   virtual ~File() = default;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -34,5 +35,19 @@ bool has_journal_mode(const Connection& connection, std::string_view pragma, std
 bool has_sqlite_header(const std::filesystem::path& path);
 // Whether it has the name of a database's log, index or the like. It need not exist.
 bool belongs_beside_database(const std::filesystem::path& path);
+
+// What changes when a file is written or replaced. All zero if there is no file.
+struct Stamp {
+  std::uint64_t inode = 0;
+  std::uint64_t size = 0;
+  std::int64_t modified_ns = 0;
+
+  bool exists() const { return *this != Stamp{}; }
+  bool operator==(const Stamp&) const = default;
+};
+
+// Asks the server of a network file system, not this machine's cache. For a folder, that also refreshes what
+// this machine believes to be in it.
+Stamp stamp_of(const std::filesystem::path& path);
 
 }  // namespace convtune::sql

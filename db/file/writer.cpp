@@ -4,12 +4,10 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 
 #include "db/file/claim.h"
 #include "db/file/file.h"
 #include "db/file/sqlite_files.h"
-#include "db/file/stamp.h"
 #include "db/tables/schema.h"
 
 namespace convtune::sql {

@@ -48,8 +48,7 @@ std::vector<Trial>::iterator break_tie(std::vector<Trial>& ranked, std::optional
 std::vector<Trial> winner_first(std::vector<Trial> ranked, std::span<const Trial> trials,
                                 const std::optional<Pin>& pin) {
   if (ranked.empty()) return ranked;
-  auto winner =
-      std::find_if(ranked.begin(), ranked.end(), [&](const Trial& t) { return pin && pin->names(t); });
+  auto winner = std::ranges::find_if(ranked, [&](const Trial& t) { return pin && pin->names(t); });
   if (winner == ranked.end()) winner = break_tie(ranked, cudnn_times(trials, ranked.front().timer).layer_us);
   std::rotate(ranked.begin(), winner, winner + 1);
   return ranked;
@@ -94,7 +93,7 @@ std::vector<Trial> standing_finalists(std::span<const Trial> trials) {
   std::vector<Trial> standing;
   standing.reserve(by_hash.size());
   for (const auto& entry : by_hash) standing.push_back(*entry.second);
-  std::sort(standing.begin(), standing.end(), faster);
+  std::ranges::sort(standing, faster);
   return standing;
 }
 

@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "base/file_set.h"
-#include "db/tables/stored_winners.h"
+#include "db/tables/trial_rows.h"
 
 namespace convtune {
 const FileSet& migration_files();
@@ -29,6 +29,27 @@ int stored_version(const Connection& connection) {
                     connection.name(), version, current_version()));
   }
   return static_cast<int>(version);
+}
+
+// Whether the winners that the views show respect every retirement that this release knows.
+bool has_current_winners(const Connection& connection) {
+  return connection.integer("SELECT verification FROM ranked_under") >= current_verification();
+}
+
+void store_all_winners(const Connection& connection) {
+  std::vector<KeyId> ids;
+  for (Rows row = connection.query("SELECT id FROM tuning_keys"); row.next();) ids.push_back(row.integer());
+  for (const KeyId id : ids) {
+    try {
+      store_winner(connection, id);
+    } catch (const Failure&) {
+      throw;
+    } catch (const InputError&) {
+      // One damaged trial must not close the whole file. Whoever reads its layer is told.
+      connection.execute("UPDATE tuning_keys SET winner_id = NULL WHERE id = ?", id);
+    }
+  }
+  connection.execute("UPDATE ranked_under SET verification = ?", current_verification());
 }
 
 }  // namespace

@@ -147,4 +147,14 @@ std::optional<Pin> read_pin(const sql::Connection& connection, KeyId id) {
   return Pin{row.text(), config_from_json(row.text())};
 }
 
+void store_winner(const sql::Connection& connection, KeyId id) {
+  const std::vector<Trial> deciding = read_deciding_trials(connection, id, {});
+  const std::vector<Trial> ranked = rank(deciding, read_pin(connection, id), {});
+  const Trial winner = ranked.empty() ? Trial{} : ranked.front();
+  const CudnnTimes cudnn = cudnn_times(deciding, winner.timer);
+  connection.execute(
+      "UPDATE tuning_keys SET winner_id = nullif(?, ''), cudnn_us = ?, cudnn_conv_us = ? WHERE id = ?",
+      winner.id, cudnn.layer_us, cudnn.conv_us, id);
+}
+
 }  // namespace convtune

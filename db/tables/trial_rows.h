@@ -31,4 +31,7 @@ std::vector<Trial> read_deciding_trials(const sql::Connection& connection, KeyId
 std::vector<Search> read_searches(const sql::Connection& connection, KeyId id);
 std::optional<Pin> read_pin(const sql::Connection& connection, KeyId id);
 
+// Derives the winner that the views show.
+void store_winner(const sql::Connection& connection, KeyId id);
+
 }  // namespace convtune

@@ -2,10 +2,8 @@
 
 #include <charconv>
 #include <cmath>
-#include <limits>
 
 #include "base/text.h"
-#include "formats/benchdnn/tags.h"
 
 namespace convtune::benchdnn {
 namespace {
@@ -23,7 +21,7 @@ class Entry {
     float value = absent;
     const auto [end, error] = std::from_chars(field.data(), field.data() + field.size(), value);
     const bool is_number = field.empty() || (error == std::errc() && end == field.data() + field.size());
-    return is_number ? value : std::numeric_limits<float>::quiet_NaN();
+    return is_number ? value : NAN;
   }
 
   // oneDNN's verbose converter writes eltwise_relu for relu. The _dst forms differ only going backward.
@@ -123,6 +121,16 @@ std::string_view first_refused(std::string_view entries, Apply apply) {
 }
 
 }  // namespace
+
+std::optional<Layout> layout_of(std::string_view tag) {
+  for (const std::string_view first : {"abx", "abc", "abcd", "abcde", "ncw", "nchw", "ncdhw", "ncx"}) {
+    if (tag == first) return Layout::nchw;
+  }
+  for (const std::string_view last : {"axb", "acb", "acdb", "acdeb", "nwc", "nhwc", "ndhwc", "nxc"}) {
+    if (tag == last) return Layout::nhwc;
+  }
+  return std::nullopt;
+}
 
 // Those of the source and the weights come before the bias. The destination's comes after the activation.
 std::string_view apply_scales(std::string_view scales, Problem& p) {

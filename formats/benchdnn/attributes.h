@@ -1,11 +1,15 @@
-// benchdnn's attributes as a layer's epilogue. Both return what a spec cannot say, or nothing if it says all.
+// benchdnn's attributes as a layer's epilogue. Applying them returns what a spec cannot say, if anything.
 #pragma once
 
+#include <optional>
 #include <string_view>
 
 #include "ops/problem.h"
 
 namespace convtune::benchdnn {
+
+// The layout that a format tag such as "axb" or "nchw" names; nothing for "any" and for blocked ones.
+std::optional<Layout> layout_of(std::string_view tag);
 
 // "src:common:2+wei:per_oc"
 std::string_view apply_scales(std::string_view scales, Problem& p);

@@ -2,12 +2,12 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
 #include <set>
 
 #include "base/text.h"
 #include "formats/benchdnn/attributes.h"
-#include "formats/benchdnn/tags.h"
 #include "formats/common/geometry.h"
 #include "formats/common/limits.h"
 #include "formats/common/messages.h"
@@ -72,14 +72,10 @@ std::string_view set_batch(std::string_view value, Run& run) {
   return unless(n >= 0, value);
 }
 
-std::string_view set_source_tag(std::string_view tag, Run& run) {
-  run.source = layout_of(tag);
-  return unless(run.source || tag == "any", tag);
-}
-
-std::string_view set_destination_tag(std::string_view tag, Run& run) {
-  run.destination = layout_of(tag);
-  return unless(run.destination || tag == "any", tag);
+template <std::optional<Layout> Run::*side>
+std::string_view set_tag(std::string_view tag, Run& run) {
+  run.*side = layout_of(tag);
+  return unless(run.*side || tag == "any", tag);
 }
 
 // SOURCE:WEIGHTS:DESTINATION, each empty or like 72x1x24x8.
@@ -137,17 +133,16 @@ constexpr auto layer_options = std::to_array<LayerOption>({{"dir", set_direction
                                                            {"dt", set_types},
                                                            {"bia-dt", set_bias},
                                                            {"mb", set_batch},
-                                                           {"stag", set_source_tag},
-                                                           {"dtag", set_destination_tag},
+                                                           {"stag", set_tag<&Run::source>},
+                                                           {"dtag", set_tag<&Run::destination>},
                                                            {"strides", set_strides},
                                                            {"attr-fpmath", set_math_mode},
                                                            {"attr-scales", set_scales},
                                                            {"attr-post-ops", set_post_ops},
                                                            {"attr", set_attributes}});
 
-const LayerOption* find_layer_option(std::string_view name) {
-  return std::find_if(layer_options.begin(), layer_options.end(),
-                      [&](auto& each) { return each.name == name; });
+bool is_layer_option(std::string_view name) {
+  return std::ranges::count(layer_options, name, &LayerOption::name) > 0;
 }
 
 using Values = std::map<std::string_view, std::string_view>;
@@ -165,7 +160,7 @@ std::string apply_all(const Values& values, Run& run) {
   }
   // Any other attribute, such as zero points, computes something that we do not.
   for (const auto& [name, value] : values) {
-    if (find_layer_option(name) == layer_options.end()) return reason(name, value);
+    if (!is_layer_option(name)) return reason(name, value);
   }
   settle_layouts(run);
   return {};
@@ -176,13 +171,11 @@ std::string apply_all(const Values& values, Run& run) {
 bool Options::read(std::string_view option) {
   const auto equals = option.find('=');
   std::string name(option.substr(2, equals - 2));
-  std::replace(name.begin(), name.end(), '_', '-');
+  std::ranges::replace(name, '_', '-');
   if (name == "cfg") name = "dt";
   if (name == "reset") lists_.clear();
-  if (name == "reset" || std::find(run_options.begin(), run_options.end(), name) != run_options.end())
-    return true;
-  if (equals == std::string_view::npos ||
-      (find_layer_option(name) == layer_options.end() && !name.starts_with("attr-")))
+  if (name == "reset" || std::ranges::count(run_options, name) > 0) return true;
+  if (equals == std::string_view::npos || (!is_layer_option(name) && !name.starts_with("attr-")))
     return false;
   const auto values = split(option.substr(equals + 1), ',');
   lists_[name].assign(values.begin(), values.end());

@@ -28,15 +28,14 @@ constexpr auto other_drivers = std::to_array<std::string_view>(
 
 // A shape of the other op shows as a far-side pad that no filter reaches across.
 bool suggests_other_op(const Problem& p) {
-  return std::any_of(p.axes.begin(), p.axes.end(), [](const Axis& axis) {
-    return axis.stride > 1 && axis.pad_after >= axis.span() + axis.pad;
-  });
+  return std::ranges::any_of(
+      p.axes, [](const Axis& axis) { return axis.stride > 1 && axis.pad_after >= axis.span() + axis.pad; });
 }
 
 // Words of a sentence and its punctuation, unlike a variable or a piece of an option.
 bool is_prose(std::string_view word) {
-  return std::none_of(word.begin(), word.end(),
-                      [](unsigned char letter) { return std::isdigit(letter) != 0 || letter == '='; }) &&
+  return std::ranges::none_of(
+             word, [](unsigned char letter) { return std::isdigit(letter) != 0 || letter == '='; }) &&
          (word.size() == 1 || word.find_first_of("$-") != 0);
 }
 
@@ -91,7 +90,7 @@ class Reader {
     if (option == "--conv" || option == "--deconv") {
       op_ = option == "--conv" ? Op::conv : Op::deconv;
       other_driver_.clear();
-    } else if (std::find(other_drivers.begin(), other_drivers.end(), option) != other_drivers.end()) {
+    } else if (std::ranges::count(other_drivers, option) > 0) {
       other_driver_ = option;
       imported_.skip(excerpt(option) + " command");
     } else if (!other_driver_.empty()) {
@@ -122,7 +121,7 @@ class Reader {
   // As in benchdnn, the options that a file sets still hold after it.
   void include(const std::string& name) {
     const fs::path path = find_included(name);
-    if (std::find(open_files_.begin(), open_files_.end(), path) != open_files_.end())
+    if (std::ranges::count(open_files_, path) > 0)
       throw InputError(fmt::format("{} includes itself. Remove one --batch.", excerpt(name)));
     if (open_files_.size() > import_limits::include_nesting ||
         ++included_files_ > import_limits::included_files) {
@@ -183,7 +182,7 @@ bool is_benchdnn(std::string_view text) {
   if (!benchdnn::has_channels(text) && text.find("batch=") == std::string_view::npos) return false;
   bool found = false;
   benchdnn::for_each_line_of_words(text, [&](const std::vector<benchdnn::Word>& words) {
-    found = found || std::any_of(words.begin(), words.end(), benchdnn::tells_format);
+    found = found || std::ranges::any_of(words, benchdnn::tells_format);
   });
   return found;
 }

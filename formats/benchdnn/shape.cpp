@@ -20,10 +20,6 @@ bool is_key(std::string_view key) {
   return key.size() == 2 && key.find_first_of("iokspd") == 0 && key.find_first_of("dhw", 1) == 1;
 }
 
-bool is_number(std::string_view text) {
-  return !text.empty() && text.find_first_not_of(digits) == std::string_view::npos;
-}
-
 class Shape {
  public:
   explicit Shape(std::string_view text) {
@@ -48,7 +44,7 @@ class Shape {
   Layer to_layer(Op op) const {
     Layer layer{.name = std::string(name_)};
     if (const auto star = name_.rfind('*');
-        star != std::string_view::npos && is_number(name_.substr(star + 1))) {
+        star != std::string_view::npos && is_digits(name_.substr(star + 1))) {
       layer = {.name = std::string(name_.substr(0, star)),
                .count = parse_size("the count", name_.substr(star + 1))};
       if (layer.count < 1) throw InputError(fmt::format("the count is {}, not at least 1.", layer.count));
@@ -123,7 +119,7 @@ bool starts_like_shape(std::string_view word) {
 bool has_channels(std::string_view word) {
   const auto has_entry = [&](std::string_view key) {
     for (auto at = word.find(key); at != std::string_view::npos; at = word.find(key, at + 1)) {
-      if (is_number(word.substr(at + key.size(), 1))) return true;
+      if (is_digits(word.substr(at + key.size(), 1))) return true;
     }
     return false;
   };

@@ -1,5 +1,6 @@
 #include "formats/benchdnn/words.h"
 
+#include <algorithm>
 #include <cctype>
 
 #include "base/text.h"
@@ -54,7 +55,7 @@ std::string take_option(std::string_view& line) {
 // A name in quotes may hold anything. Before it, punctuation ends the shape unless a digit follows.
 std::string take_shape(std::string_view& line) {
   const auto is_mark = [](unsigned char letter) { return std::isalnum(letter) == 0 && letter != '_'; };
-  const std::size_t mark = std::find_if(line.begin(), line.end(), is_mark) - line.begin();
+  const std::size_t mark = std::ranges::find_if(line, is_mark) - line.begin();
   const auto name = line.substr(0, mark).find('n');
   if (name == npos) {
     const bool is_bad_number =
@@ -124,8 +125,7 @@ bool is_continued_by(const Word& last, std::string_view start) {
   }
   if (last.kind != Word::shape) return false;
   if (last.text.find('n') != npos) {
-    const bool name_is_open =
-        last.text.ends_with('n') || std::count(last.text.begin(), last.text.end(), '"') == 1;
+    const bool name_is_open = last.text.ends_with('n') || std::ranges::count(last.text, '"') == 1;
     return name_is_open && start.find('"') != npos && !has_channels(start);
   }
   const std::string_view entries = start.substr(0, start.find_first_of("n`\"'<.,\\"));

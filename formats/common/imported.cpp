@@ -4,7 +4,6 @@
 
 #include <algorithm>
 
-#include "base/terminal_text.h"
 #include "base/text.h"
 #include "formats/common/limits.h"
 #include "formats/common/messages.h"
@@ -54,7 +53,7 @@ void Imported::merge(Layer layer) {
 }
 
 void Imported::warn(std::string message) {
-  if (std::find(warnings_.begin(), warnings_.end(), message) != warnings_.end()) return;
+  if (std::ranges::count(warnings_, message) > 0) return;
   if (warnings_.size() < most_warnings) {
     warnings_.push_back(std::move(message));
   } else {
@@ -73,7 +72,7 @@ std::vector<std::string> Imported::notes() const {
   if (unshown_warnings_ > 0) notes.push_back(fmt::format("and {} more warnings", unshown_warnings_));
 
   std::vector<std::pair<std::string, int64_t>> reasons(skipped_.begin(), skipped_.end());
-  std::stable_sort(reasons.begin(), reasons.end(), [](auto& a, auto& b) { return a.second > b.second; });
+  std::ranges::stable_sort(reasons, [](auto& a, auto& b) { return a.second > b.second; });
   std::vector<std::string> counts;
   counts.reserve(reasons.size());
   for (const auto& [what, count] : reasons) counts.push_back(fmt::format("{} x {}", count, printable(what)));

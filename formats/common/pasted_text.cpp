@@ -41,12 +41,12 @@ std::string as_typed(std::string_view line) {
   };
   std::string typed;
   while (true) {
-    const std::size_t plain = std::find_if(line.begin(), line.end(), may_change) - line.begin();
+    const std::size_t plain = std::ranges::find_if(line, may_change) - line.begin();
     typed += line.substr(0, plain);
     line.remove_prefix(plain);
     if (line.empty()) return std::string(without_margin(typed));
-    const auto* found = std::find_if(replacements.begin(), replacements.end(),
-                                     [&](const auto& each) { return line.starts_with(each.first); });
+    const auto* found =
+        std::ranges::find_if(replacements, [&](const auto& each) { return line.starts_with(each.first); });
     const bool starts_word = typed.empty() || typed.back() == ' ' || typed.back() == '\t';
     if (found != replacements.end()) {
       line.remove_prefix(found->first.size());

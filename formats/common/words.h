@@ -23,6 +23,10 @@ std::string_view take_word(std::string_view& text);
 
 inline std::string_view first_word(std::string_view text) { return take_word(text); }
 
+inline bool is_digits(std::string_view text) {
+  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
+}
+
 // A whole number within import_limits::foreign_number. Throws InputError that names `what`.
 int64_t parse_size(std::string_view what, std::string_view text);
 

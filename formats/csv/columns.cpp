@@ -15,6 +15,8 @@
 namespace convtune {
 namespace {
 
+bool contains(const auto& keys, std::string_view key) { return std::ranges::count(keys, key) > 0; }
+
 const std::vector<std::string>& known_keys() {
   static const std::vector<std::string> keys = [] {
     std::vector<std::string> all{"name", "count", "op"};
@@ -22,10 +24,6 @@ const std::vector<std::string>& known_keys() {
     return all;
   }();
   return keys;
-}
-
-bool contains(const std::vector<std::string>& keys, std::string_view key) {
-  return std::find(keys.begin(), keys.end(), key) != keys.end();
 }
 
 // "Out Pad" is out_pad, also on two lines, and "Stride (h, w)" is stride. NumPy and gnuplot put a # before
@@ -38,7 +36,7 @@ std::string to_key(std::string_view title) {
     if (!key.empty() && !key.ends_with('_') && !key.ends_with('-') && word[0] != '_') key += '_';
     key += lowercase(word);
   }
-  std::replace(key.begin(), key.end(), '-', '_');
+  std::ranges::replace(key, '-', '_');
   return key;
 }
 
@@ -71,14 +69,14 @@ bool looks_like(const std::string& title, const std::string& key) {
 std::string from_tuple(std::string_view tuple) {
   std::string value(trim(tuple.substr(1, tuple.size() - 2)));
   if (value.ends_with(',')) value.pop_back();
-  std::replace(value.begin(), value.end(), ',', 'x');
+  std::ranges::replace(value, ',', 'x');
   return value;
 }
 
 // "1E+06" and "3.200000e+01", as spreadsheets and numpy.savetxt write whole numbers.
 std::optional<int64_t> from_scientific(std::string text) {
   if (text.find_first_of("eE") == std::string::npos) return std::nullopt;
-  std::replace(text.begin(), text.end(), ',', '.');
+  std::ranges::replace(text, ',', '.');
   double number = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
   const bool is_whole =
@@ -86,15 +84,11 @@ std::optional<int64_t> from_scientific(std::string text) {
   return is_whole && std::fabs(number) < 0x1p53 ? std::optional(static_cast<int64_t>(number)) : std::nullopt;
 }
 
-bool is_digits(std::string_view text) {
-  return !text.empty() && text.find_first_not_of("0123456789") == std::string_view::npos;
-}
-
 }  // namespace
 
 bool is_workload_header(const std::vector<std::string>& cells) {
   const auto is_key = [](const std::string& cell) { return contains(known_keys(), to_key(cell)); };
-  return std::count_if(cells.begin(), cells.end(), is_key) >= 3;
+  return std::ranges::count_if(cells, is_key) >= 3;
 }
 
 std::vector<std::string> column_keys(const std::vector<std::string>& header, int64_t line,
@@ -134,7 +128,7 @@ bool holds_activations(std::string_view key) {
 std::string spec_value(std::string_view key, std::string_view cell) {
   std::string value(cell);
   if (holds_activations(key)) {
-    std::replace(value.begin(), value.end(), ',', '.');
+    std::ranges::replace(value, ',', '.');
     return value;
   }
   if ((cell.starts_with('(') && cell.ends_with(')')) || (cell.starts_with('[') && cell.ends_with(']'))) {
@@ -148,8 +142,7 @@ std::string spec_value(std::string_view key, std::string_view cell) {
   if (fraction.size() == 3) {
     throw InputError(
         fmt::format("{}={} is ambiguous: the '{}' may mark thousands or decimals. Write a whole number "
-                    "without it, or one "
-                    "value per axis as in 3x3.",
+                    "without it, or one value per axis as in 3x3.",
                     key, cell, cell[mark]));
   }
   if (cell[mark] == ',' && (key == "pad" || key == "out_pad") && fraction == "0" && !cell.starts_with("0,")) {

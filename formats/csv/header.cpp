@@ -25,7 +25,7 @@ bool is_size(const std::string& cell) {
 
 // Under --op a row names no op, but it still gives `in` and its channels.
 bool has_layer_cells(const std::vector<std::string>& cells) {
-  return is_layer_row(cells) || std::count_if(cells.begin(), cells.end(), is_size) >= 2;
+  return is_layer_row(cells) || std::ranges::count_if(cells, is_size) >= 2;
 }
 
 }  // namespace
@@ -53,7 +53,7 @@ std::string header_limit_met(std::string_view text) {
     }
     const std::string_view line = lines.peek_line();
     for (const char separator : separators) {
-      if (std::count(line.begin(), line.end(), separator) < int64_t{import_limits::columns}) continue;
+      if (std::ranges::count(line, separator) < int64_t{import_limits::columns}) continue;
       return fmt::format(" (as CSV, line {} has more than {} cells, which is the limit)", lines.line(),
                          import_limits::columns);
     }
@@ -72,14 +72,13 @@ bool has_workload_rows(std::string_view text, WorkloadHeader header) {
 bool is_comment(std::string_view line) { return trim(line).starts_with('#'); }
 
 bool is_layer_row(const std::vector<std::string>& cells) {
-  return std::any_of(cells.begin(), cells.end(), names_an_op) &&
-         std::ssize(cells) - std::count(cells.begin(), cells.end(), "") >= 3;
+  return std::ranges::any_of(cells, names_an_op) && std::ssize(cells) - std::ranges::count(cells, "") >= 3;
 }
 
 bool may_be_layer(std::string_view line) {
   line.remove_prefix(std::min(line.find_first_not_of("# \t"), line.size()));
   const auto is_row = [&](char separator) { return has_layer_cells(CsvReader(line, separator).peek_row()); };
-  if (std::any_of(separators.begin(), separators.end(), is_row)) return true;
+  if (std::ranges::any_of(separators, is_row)) return true;
   return names_an_op(take_word(line)) && take_word(line).find('=') != std::string_view::npos;
 }
 

@@ -12,8 +12,7 @@ namespace convtune {
 // blanks around them.
 class CsvReader {
  public:
-  CsvReader(std::string_view text, char separator, int64_t first_line = 1)
-      : rest_(text), separator_(separator), line_(first_line) {}
+  CsvReader(std::string_view text, char separator) : rest_(text), separator_(separator) {}
 
   bool at_end() const { return rest_.empty(); }
   // The number and the text of the line on which the next row starts.
@@ -31,7 +30,7 @@ class CsvReader {
 
   std::string_view rest_;
   char separator_;
-  int64_t line_;
+  int64_t line_ = 1;
 };
 
 }  // namespace convtune

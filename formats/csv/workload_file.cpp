@@ -119,8 +119,7 @@ class WorkloadReader {
              whole_number_of_activation(cell).has_value();
     };
     const auto extra = std::find_if_not(cells.begin() + width, cells.end(), is_blank);
-    if ((extra == cells.end() || is_comment(*extra)) &&
-        std::none_of(cells.begin(), cells.end(), is_cut_number)) {
+    if ((extra == cells.end() || is_comment(*extra)) && std::ranges::none_of(cells, is_cut_number)) {
       return;
     }
     throw InputError(fmt::format(
@@ -169,7 +168,7 @@ class WorkloadReader {
       throw InputError(
           fmt::format("the row that starts with {} has no op. Fill in the column 'op' or pass --op; start a "
                       "remark with #.",
-                      excerpt(*std::find_if_not(cells.begin(), cells.end(), is_blank))));
+                      excerpt(*std::ranges::find_if_not(cells, is_blank))));
     }
     layer.problem = parse_spec(op, fields);
     return layer;
@@ -189,15 +188,6 @@ class WorkloadReader {
   Imported imported_;
 };
 
-// The keys that every workload file shows, with the defaults that a canonical spec omits.
-const std::map<std::string_view, std::string>& usual_columns() {
-  static const std::map<std::string_view, std::string> columns{
-      {"n", "1"},       {"c", ""},          {"in", ""},        {"k", ""},       {"filter", "1"},
-      {"stride", "1"},  {"pad", "0"},       {"dilation", "1"}, {"groups", "1"}, {"out_pad", "0"},
-      {"dtype", "f32"}, {"layout", "nhwc"}, {"bias", "0"},     {"act", "none"}};
-  return columns;
-}
-
 // Quotes keep a name that starts with # from making its row a comment.
 std::string name_cell(const std::string& name) {
   const std::string cell = csv_cell(name);
@@ -214,11 +204,13 @@ Imported read_workload_csv(std::string_view text, std::optional<Op> default_op) 
 }
 
 std::string to_workload_csv(const std::vector<Layer>& layers) {
-  std::map<std::string_view, std::string> defaults = usual_columns();
+  // The keys that every workload file shows, with the defaults that a canonical spec omits.
+  std::map<std::string, std::string, std::less<>> defaults{
+      {"n", "1"},       {"c", ""},          {"in", ""},        {"k", ""},       {"filter", "1"},
+      {"stride", "1"},  {"pad", "0"},       {"dilation", "1"}, {"groups", "1"}, {"out_pad", "0"},
+      {"dtype", "f32"}, {"layout", "nhwc"}, {"bias", "0"},     {"act", "none"}};
   for (const Layer& layer : layers) {
-    for (const auto& [key, value] : spec_fields(layer.problem)) {
-      defaults.emplace(*std::find(spec_keys().begin(), spec_keys().end(), key), "");
-    }
+    for (const auto& [key, value] : spec_fields(layer.problem)) defaults.emplace(key, "");
   }
   std::vector<std::string> keys;
   for (const std::string_view key : spec_keys()) {
@@ -227,13 +219,10 @@ std::string to_workload_csv(const std::vector<Layer>& layers) {
 
   std::string text = "name,count,op," + join(keys, ",") + "\n";
   for (const Layer& layer : layers) {
-    const SpecFields fields = spec_fields(layer.problem);
+    auto cells = defaults;
+    for (const auto& [key, value] : spec_fields(layer.problem)) cells[key] = value;
     text += fmt::format("{},{},{}", name_cell(layer.name), layer.count, name_of(layer.problem.op));
-    for (const std::string& key : keys) {
-      const auto field =
-          std::find_if(fields.begin(), fields.end(), [&](auto& each) { return each.first == key; });
-      text += "," + csv_cell(field != fields.end() ? field->second : defaults.at(key));
-    }
+    for (const std::string& key : keys) text += "," + csv_cell(cells.at(key));
     text += "\n";
   }
   return text;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cctype>
 
 #include "base/text.h"
@@ -40,7 +41,7 @@ std::string_view without_ending(std::string_view word) {
   const auto ends = [&](char letter) {
     return (letter & 0x80) != 0 || marks.find(letter) != std::string_view::npos;
   };
-  word = {word.begin(), std::find_if(word.begin(), word.end(), ends)};
+  word = {word.begin(), std::ranges::find_if(word, ends)};
   return word.ends_with("...") ? word : word.substr(0, word.find_last_not_of(".,:!?_~") + 1);
 }
 

@@ -2,7 +2,9 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <array>
+#include <map>
 
 #include "formats/common/geometry.h"
 #include "formats/common/messages.h"
@@ -19,7 +21,7 @@ struct Flag {
 };
 
 // clang-format off
-constexpr auto layer_flags = std::to_array<Flag>({
+constexpr auto known_flags = std::to_array<Flag>({
     {"batchsize", 'n', "100"},        {"in_channels", 'c', "3"},        {"out_channels", 'k', "32"},
     {"in_d", '!', "32"},              {"in_h", 'H', "32"},              {"in_w", 'W', "32"},
     {"fil_d", '@', "3"},              {"fil_h", 'y', "3"},              {"fil_w", 'x', "3"},
@@ -29,46 +31,29 @@ constexpr auto layer_flags = std::to_array<Flag>({
     {"trans_output_pad_d", '%', "0"}, {"trans_output_pad_h", 'Y', "0"}, {"trans_output_pad_w", 'X', "0"},
     {"group_count", 'g', "1"},        {"spatial_dim", '_', "2"},        {"forw", 'F', "0"},
     {"mode", 'm', "conv"},            {"pad_mode", 'z', "default"},     {"bias", 'b', "0"},
-    {"in_layout", 'I', "NCHW"},       {"out_layout", 'O', "NCHW"}});
-
-// These say how the driver runs the layer, or how it stores weights, which a Plan packs its own way.
-constexpr auto other_flags = std::to_array<Flag>({
+    {"in_layout", 'I', "NCHW"},       {"out_layout", 'O', "NCHW"},
+    // These say how the driver runs the layer, or how it stores weights, which a Plan packs its own way.
     {"fil_layout", 'f'}, {"time", 't'},     {"verify", 'V'},    {"iter", 'i'},        {"search", 's'},
     {"wall", 'w'},       {"solution", 'S'}, {"printconv", 'P'}, {"dump_output", 'o'}, {"verification_cache", 'C'}});
 // clang-format on
 
 enum Direction { forward = 1, backward_data = 2, backward_weights = 4, all_directions = 7 };
 
-template <class Table>
-auto find_flag(const Table& table, std::string_view word) {
-  return std::find_if(table.begin(), table.end(), [&](const Flag& flag) {
-    return word.size() == 2 ? word[0] == '-' && word[1] == flag.letter
-                            : word.starts_with("--") && word.substr(2) == flag.name;
-  });
-}
-
 class Flags {
  public:
   Flags(const std::vector<Argument>& arguments, Imported& imported) {
-    std::transform(layer_flags.begin(), layer_flags.end(), values_.begin(),
-                   [](auto& flag) { return flag.fallback; });
+    for (const Flag& flag : known_flags) values_[flag.name] = flag.fallback;
     for (const auto& [word, value] : arguments) {
-      if (const auto* flag = find_flag(layer_flags, word); flag != layer_flags.end()) {
-        values_[flag - layer_flags.begin()] = value;
-      } else if (find_flag(other_flags, word) == other_flags.end()) {
-        imported.warn(fmt::format("the flag {} is ignored", excerpt(word)));
-      }
+      values_[flag_name(word)] = value;
+      if (flag_name(word).empty()) imported.warn(fmt::format("the flag {} is ignored", excerpt(word)));
     }
   }
 
-  std::string_view text(std::string_view name) const {
-    const auto is_named = [&](const Flag& flag) { return flag.name == name; };
-    return values_.at(std::find_if(layer_flags.begin(), layer_flags.end(), is_named) - layer_flags.begin());
-  }
+  std::string_view text(std::string_view name) const { return values_.at(name); }
   int64_t number(std::string_view name) const { return parse_size(name, text(name)); }
 
  private:
-  std::array<std::string_view, layer_flags.size()> values_;
+  std::map<std::string_view, std::string_view> values_;
 };
 
 Axis to_axis(const Flags& flags, char letter, bool transposed) {
@@ -88,7 +73,7 @@ void apply_pad_mode(Problem& p, std::string_view mode) {
     throw InputError(fmt::format("pad_mode is {}, not default, same or valid.", excerpt(mode)));
   }
   const auto all_one = [&](int64_t Axis::*field) {
-    return std::all_of(p.axes.begin(), p.axes.end(), [&](const Axis& axis) { return axis.*field == 1; });
+    return std::ranges::all_of(p.axes, [&](const Axis& axis) { return axis.*field == 1; });
   };
   if (mode == "default" || p.is_transposed() || !(all_one(&Axis::dilation) || all_one(&Axis::filter))) return;
   for (Axis& axis : p.axes) {
@@ -137,16 +122,17 @@ Problem data_gradient(Problem p) {
 
 std::string_view flag_name(std::string_view word) {
   if (!word.starts_with('-')) return {};
-  if (const auto* flag = find_flag(layer_flags, word); flag != layer_flags.end()) return flag->name;
-  const auto* flag = find_flag(other_flags, word);
-  return flag != other_flags.end() ? flag->name : "";
+  for (const Flag& flag : known_flags) {
+    if (word.size() == 2 ? word[1] == flag.letter : word.starts_with("--") && word.substr(2) == flag.name)
+      return flag.name;
+  }
+  return {};
 }
 
 bool is_keyword(std::string_view word) {
   constexpr auto values = std::to_array<std::string_view>(
       {"trans", "default", "same", "valid", "NCHW", "NHWC", "NCDHW", "NDHWC"});
-  return !flag_name(word).empty() || type_of(word) ||
-         std::find(values.begin(), values.end(), word) != values.end();
+  return !flag_name(word).empty() || type_of(word) || std::ranges::count(values, word) > 0;
 }
 
 std::optional<DType> type_of(std::string_view operation) {

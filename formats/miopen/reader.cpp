@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
 #include <set>
 
@@ -19,7 +20,7 @@ namespace {
 // are left where continued lines have become one.
 std::string plain_line(std::string_view line) {
   std::string plain = as_typed(line);
-  std::replace(plain.begin(), plain.end(), '*', ' ');
+  std::ranges::replace(plain, '*', ' ');
   boost::replace_all(plain, " \\ ", " ");
   if (plain.ends_with(" ^") || plain.ends_with(" `")) plain.pop_back();
   return std::string(trim(plain));

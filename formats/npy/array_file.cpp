@@ -82,7 +82,7 @@ std::vector<int64_t> parse_shape(std::string_view value) {
 
 // In floating point, which cannot wrap around and is exact for any array that fits in memory.
 double element_count(const std::vector<int64_t>& shape) {
-  if (std::count(shape.begin(), shape.end(), 0) > 0) return 0;
+  if (std::ranges::count(shape, 0) > 0) return 0;
   double count = 1;
   for (const int64_t extent : shape) count *= static_cast<double>(extent);
   return count;
@@ -149,7 +149,5 @@ std::string to_npy(const NpyArray& array) {
                                        static_cast<char>(header.size() >> 8)};
   return std::string(magic) + version_and_length + header + encode(DType::f32, array.values);
 }
-
-void write_npy(const std::filesystem::path& path, const NpyArray& array) { write_file(path, to_npy(array)); }
 
 }  // namespace convtune

@@ -19,8 +19,7 @@ struct NpyArray {
 NpyArray read_npy(const std::filesystem::path& path);
 NpyArray parse_npy(std::string_view bytes);
 
-// Writes float32.
-void write_npy(const std::filesystem::path& path, const NpyArray& array);
+// As float32.
 std::string to_npy(const NpyArray& array);
 
 }  // namespace convtune

@@ -7,7 +7,6 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
-#include "base/terminal_text.h"
 #include "formats/common/limits.h"
 #include "formats/common/messages.h"
 
@@ -47,18 +46,14 @@ class TraceBuffer : public std::streambuf {
     chunk_ = source_();
     if (std::exchange(at_start_, false) && chunk_.starts_with("\ufeff")) chunk_.replace(0, 3, "   ");
     bytes_in_value_ += chunk_.size();
-    check_value_size();
-    for (char& letter : chunk_) letter = repair_(letter);
-    setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
-    return chunk_.empty() ? traits_type::eof() : traits_type::to_int_type(chunk_[0]);
-  }
-
-  void check_value_size() const {
     if (bytes_in_value_ > import_limits::trace_value_bytes) {
       throw InputError(
           fmt::format("one value in the trace is longer than {} MiB, which is the limit. Record it again.",
                       import_limits::trace_value_bytes >> 20));
     }
+    for (char& letter : chunk_) letter = repair_(letter);
+    setg(chunk_.data(), chunk_.data(), chunk_.data() + chunk_.size());
+    return chunk_.empty() ? traits_type::eof() : traits_type::to_int_type(chunk_[0]);
   }
 
   const ChunkSource& source_;
@@ -104,7 +99,8 @@ class EventCollector final : public nlohmann::json::json_sax_t {
 
   bool end_object() override {
     if (level() == in_event) visit_(event_);
-    return ascend();
+    --depth_;
+    return true;
   }
 
   bool start_array(std::size_t) override {
@@ -122,7 +118,8 @@ class EventCollector final : public nlohmann::json::json_sax_t {
   bool end_array() override {
     if (level() == in_inputs) inputs_ = nullptr;
     if (depth_ == events_depth_) events_depth_ = 0;
-    return ascend();
+    --depth_;
+    return true;
   }
 
   bool parse_error(std::size_t, const std::string&, const nlohmann::json::exception& error) override {
@@ -147,11 +144,6 @@ class EventCollector final : public nlohmann::json::json_sax_t {
                       "check the file.",
                       import_limits::trace_nesting));
     }
-  }
-
-  bool ascend() {
-    --depth_;
-    return true;
   }
 
   TraceInputs* inputs_under_key() {

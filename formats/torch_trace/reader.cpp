@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <compare>
 #include <optional>
 #include <set>
@@ -19,23 +20,12 @@ using Sizes = std::vector<int64_t>;
 
 // aten::conv2d above it and aten::_convolution below it repeat the same call.
 constexpr std::string_view convolution = "aten::convolution";
-enum Argument {
-  input,
-  weight,
-  bias,
-  stride,
-  padding,
-  dilation,
-  transposed,
-  output_padding,
-  groups,
-  argument_count
-};
+enum Argument { input, weight, bias, stride, padding, dilation, transposed, output_padding, groups };
+constexpr std::size_t argument_count = groups + 1;
 
 constexpr std::string_view how_to_record =
     "Record it with torch.profiler.profile(activities=[ProfilerActivity.CPU], record_shapes=True) in PyTorch "
-    "2.1 or "
-    "later.";
+    "2.1 or later.";
 
 std::string_view text_of(const TraceInputs& inputs, Argument argument) {
   return inputs[argument].empty() ? std::string_view() : inputs[argument][0];
@@ -58,16 +48,15 @@ int64_t axis_value(const TraceEvent& event, Argument argument, int axis, int ran
   return parse_size("a parameter", trim(items[items.size() == 1 ? 0 : axis]));
 }
 
-int64_t parse_stride(const std::string& text) {
-  if (const auto stride = parse_integer(text)) return *stride;
-  throw InputError(fmt::format("a stride is {}, not a whole number.", excerpt(text)));
-}
-
 TorchTensor tensor_of(const TraceEvent& event, Argument argument) {
   TorchTensor tensor{sizes_of(event.dims[argument]), {}};
   if (event.strides.size() != argument_count || event.strides[argument].size() != tensor.sizes.size())
     return tensor;
-  for (const std::string& stride : event.strides[argument]) tensor.strides.push_back(parse_stride(stride));
+  for (const std::string& text : event.strides[argument]) {
+    const auto step = parse_integer(text);
+    if (!step) throw InputError(fmt::format("a stride is {}, not a whole number.", excerpt(text)));
+    tensor.strides.push_back(*step);
+  }
   return tensor;
 }
 
@@ -145,8 +134,8 @@ class TraceReader {
     std::vector<Calls> ordered;
     ordered.reserve(calls_.size());
     for (const auto& [spec, calls] : calls_) ordered.push_back(calls);
-    std::stable_sort(ordered.begin(), ordered.end(),
-                     [](auto& a, auto& b) { return std::is_lt(std::strong_order(a.first_us, b.first_us)); });
+    std::ranges::stable_sort(
+        ordered, [](auto& a, auto& b) { return std::is_lt(std::strong_order(a.first_us, b.first_us)); });
     for (const Calls& calls : ordered)
       imported_.add({.count = per_step(calls.count), .problem = calls.problem});
     return std::move(imported_);

@@ -6,7 +6,6 @@
 
 #include "base/files.h"
 #include "db/export.h"
-#include "db/merge.h"
 #include "db/results/ranking.h"
 #include "db/store.h"
 #include "db/upkeep.h"
@@ -155,7 +154,11 @@ TEST_F(Stored, TuningKeysKeepApart) {
   EXPECT_TRUE(database_.ranking({key().spec, gpu, "hot"}).empty());
   EXPECT_TRUE(database_.ranking({key().spec, {gpu.name, 90, 60}}).empty());
   const std::vector both{key(2).spec, key(3).spec};
-  EXPECT_EQ(database_.specs(gpu, "cold"), both);
+  std::vector<std::string> cold;
+  for (const TuningKey& each : database_.keys()) {
+    if (each.gpu == gpu && each.cache == "cold") cold.push_back(each.spec);
+  }
+  EXPECT_EQ(cold, both);
   EXPECT_EQ(database_.specs_in_family(family_key(parse_spec(key(9).spec)), gpu, "cold"), both);
   EXPECT_TRUE(database_.specs_in_family(family_key(parse_spec("conv c=5 k=4 in=8x8")), gpu, "cold").empty());
 }

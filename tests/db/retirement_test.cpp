@@ -2,7 +2,6 @@
 #include "db/results/retirement.h"
 
 #include "db/export.h"
-#include "db/merge.h"
 #include "db/results/ranking.h"
 #include "db/store.h"
 #include "db/upkeep.h"

@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "db/export.h"
-#include "db/merge.h"
 #include "db/upkeep.h"
 #include "ops/spec.h"
 #include "tests/db/database_file.h"

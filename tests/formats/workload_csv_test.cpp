@@ -7,7 +7,7 @@
 #include "formats/common/limits.h"
 #include "formats/npy/array_file.h"
 #include "formats/overrides.h"
-#include "formats/suites.h"
+#include "formats/sources.h"
 #include "tests/formats/parsers.h"
 #include "tests/formats/rows.h"
 #include "tests/support/check_property.h"
@@ -170,10 +170,10 @@ TEST(Suites, AreTheFilesInWorkloads) {
   ASSERT_GE(suite_names().size(), 7);
   for (const std::string& name : suite_names()) {
     const Imported file = read(read_file("workloads/" + name + ".csv"));
-    EXPECT_EQ(rows_of(find_suite(name).value().layers), rows_of(file));
+    EXPECT_EQ(rows_of(read_sources({name})[0].layers), rows_of(file));
     EXPECT_EQ(file.notes(), Rows{});
   }
-  EXPECT_FALSE(find_suite("none"));
+  EXPECT_TRUE(refuses([] { read_sources({"none"}); }, "is not a file, a built-in suite"));
 }
 
 TEST(Overrides, ReplaceWithOneValueAndMultiplyWithSeveral) {

@@ -1,4 +1,4 @@
-#include "ops/reference.h"
+#include "tests/support/host_reference.h"
 
 #include <gtest/gtest.h>
 

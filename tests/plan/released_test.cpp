@@ -20,6 +20,7 @@
 #include "plan/cudnn/convolution.h"
 #include "plan/execution/executable.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/other_sizes.h"
 #include "tuner/verify/verifier.h"
 
 namespace convtune {

@@ -12,8 +12,8 @@
 #include "db/database.h"
 #include "device/open_device.h"
 #include "ops/convert.h"
-#include "ops/reference.h"
 #include "ops/spec.h"
+#include "tests/support/host_reference.h"
 #include "variants/registry.h"
 
 namespace convtune::testing_runtime {

@@ -7,8 +7,8 @@
 #include <cmath>
 
 #include "ops/convert.h"
-#include "ops/reference.h"
 #include "ops/spec.h"
+#include "tests/support/host_reference.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/random_problem.h"
 #include "tests/tuner/planted_variant.h"

@@ -4,6 +4,7 @@
 
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/other_sizes.h"
 #include "tests/tuner/planted_variant.h"
 
 namespace convtune::test {

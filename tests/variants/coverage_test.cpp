@@ -9,9 +9,10 @@
 
 #include "device/compile_pool.h"
 #include "ops/convert.h"
-#include "ops/reference.h"
 #include "ops/spec.h"
+#include "tests/support/host_reference.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/other_sizes.h"
 #include "tests/support/random_problem.h"
 #include "tests/support/reduce_golden.h"
 #include "tuner/search/size_generic_forms.h"

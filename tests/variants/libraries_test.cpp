@@ -10,9 +10,9 @@
 #include "device/cuda/driver.h"
 #include "device/open_device.h"
 #include "ops/convert.h"
-#include "ops/reference.h"
 #include "ops/spec.h"
 #include "plan/execution/executable.h"
+#include "tests/support/host_reference.h"
 #include "tuner/verify/verifier.h"
 #include "variants/registry.h"
 

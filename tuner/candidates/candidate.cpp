@@ -21,7 +21,7 @@ Trial Candidate::blank_trial() const {
   return {.variant = variant, .config = config, .size_generic = plan.size_generic, .hash = hash};
 }
 
-bool Candidate::calls_library() const {
+bool calls_library(const Plan& plan) {
   return std::ranges::any_of(plan.steps,
                              [](const Step& step) { return std::holds_alternative<LibraryStep>(step); });
 }

@@ -8,6 +8,8 @@
 
 namespace convtune {
 
+bool calls_library(const Plan& plan);
+
 // A variant with one config, and the Plan that it makes of a layer.
 struct Candidate {
   std::string variant;
@@ -18,7 +20,7 @@ struct Candidate {
 
   std::string label() const;
   Trial blank_trial() const;
-  bool calls_library() const;
+  bool calls_library() const { return convtune::calls_library(plan); }
 };
 
 // In both, the row multiples are those in the config.

@@ -1,8 +1,6 @@
 #include "tuner/search/config_search.h"
 
-#include <algorithm>
 #include <cmath>
-#include <limits>
 #include <random>
 #include <utility>
 
@@ -142,7 +140,7 @@ bool ConfigSearch::is_ready(const VariantSearch& variant) const {
 
 std::optional<std::size_t> ConfigSearch::variant_to_refine() const {
   std::optional<std::size_t> chosen;
-  double least_claim = std::numeric_limits<double>::infinity();
+  double least_claim = INFINITY;
   for (std::size_t i = 0; i < variants_.size(); ++i) {
     const VariantSearch& variant = variants_[i];
     if (variant.is_exhausted()) continue;
@@ -182,8 +180,7 @@ std::size_t ConfigSearch::most_promising(VariantSearch& variant) {
   ++variant.guided;
   std::vector<double> bounds = variant.model.lower_bounds();
   for (std::size_t i = 0; i < bounds.size(); ++i)
-    bounds[i] =
-        variant.tried[i] ? std::numeric_limits<double>::infinity() : bounds[i] + variant.tie_breakers[i];
+    bounds[i] = variant.tried[i] ? INFINITY : bounds[i] + variant.tie_breakers[i];
   return std::ranges::min_element(bounds) - bounds.begin();
 }
 

@@ -1,7 +1,6 @@
 #include "tuner/search/size_generic_forms.h"
 
 #include <algorithm>
-#include <limits>
 
 #include "db/results/ranking.h"
 #include "tuner/search/finalists.h"
@@ -10,7 +9,7 @@ namespace convtune {
 namespace {
 
 constexpr RowMultiples any_rows;
-constexpr double any_time_us = std::numeric_limits<double>::infinity();
+
 // Computing with sizes costs about this much, whatever the config.
 constexpr double usual_slowdown = 1.15, usual_delay_us = 0.5;
 constexpr std::size_t variants_to_close_gap = 2, configs_of_each = 3, configs_by_estimate = 2;
@@ -67,9 +66,10 @@ std::vector<const Trial*> SizeGenericForms::leaders(const std::vector<Trial>& tr
   return found;
 }
 
-std::vector<Candidate> SizeGenericForms::of_leaders(const std::vector<Trial>& trials, std::size_t most) {
+std::vector<Candidate> SizeGenericForms::of_leaders(const std::vector<Trial>& trials, std::size_t most,
+                                                    double than_us) {
   std::vector<Candidate> forms;
-  for (const Trial* leader : leaders(trials, most, 1, any_time_us))
+  for (const Trial* leader : leaders(trials, most, 1, than_us))
     forms.push_back(nearest_form(*leader, any_rows));
   return forms;
 }
@@ -78,10 +78,7 @@ std::vector<Candidate> SizeGenericForms::of_contenders(const std::vector<Trial>&
   constexpr double level = 1.05;
   const auto first = leaders(trials, 1, 1, any_time_us);
   if (first.empty()) return {};
-  std::vector<Candidate> forms;
-  for (const Trial* leader : leaders(trials, selection_.variants.size(), 1, level * *first[0]->time_us))
-    forms.push_back(nearest_form(*leader, any_rows));
-  return forms;
+  return of_leaders(trials, selection_.variants.size(), level * *first[0]->time_us);
 }
 
 std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Trial>& trials) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <map>
 #include <string>
 #include <tuple>
@@ -13,6 +14,8 @@ namespace convtune {
 // Finds the size-generic candidates that come closest to a layer's best fixed ones that may win.
 class SizeGenericForms {
  public:
+  static constexpr double any_time_us = std::numeric_limits<double>::infinity();
+
   SizeGenericForms(const Selection& selection, const Target& target, const FileSet& files,
                    Restrictions restrictions = {})
       : selection_(selection),
@@ -22,7 +25,8 @@ class SizeGenericForms {
 
   // For each variant, the fastest first, the form of its best config or of the nearest config that has one.
   // These serve rows of any length.
-  std::vector<Candidate> of_leaders(const std::vector<Trial>& trials, std::size_t most);
+  std::vector<Candidate> of_leaders(const std::vector<Trial>& trials, std::size_t most,
+                                    double than_us = any_time_us);
 
   // Those of the variants that are level with the first. A form can beat its fixed config, and which of them
   // leads is chance.

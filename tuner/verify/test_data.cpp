@@ -14,10 +14,12 @@ const FileSet& verifier_kernel_files();
 
 namespace {
 
+constexpr int64_t expectation_bytes = sizeof(Expectation);
+
 // The expectations get about a thirty-second of the memory.
 Repetition repetition_for(const Problem& layer, int64_t memory_bytes) {
   constexpr int64_t usual_passes = 8;
-  return {layer, memory_bytes / 32 / usual_passes / static_cast<int64_t>(sizeof(Expectation))};
+  return {layer, memory_bytes / 32 / usual_passes / expectation_bytes};
 }
 
 int64_t stored_bytes(const Repetition& repetition, std::size_t passes) {
@@ -26,10 +28,6 @@ int64_t stored_bytes(const Repetition& repetition, std::size_t passes) {
 
 // A layer with many channels and few pixels, or a filter as wide as its input, hardly repeats.
 int64_t most_stored_bytes(int64_t memory_bytes) { return memory_bytes / 16; }
-
-int64_t part_outputs(int64_t memory_bytes) {
-  return most_stored_bytes(memory_bytes) / static_cast<int64_t>(sizeof(Expectation));
-}
 
 ChannelOrder channel_order(Layout layout, const Problem& p, int64_t channels, int64_t pixels) {
   if (layout == Layout::nchw) return {pixels, channels};
@@ -168,20 +166,16 @@ void TestData::fill(int pass, const Problem& size) {
   }
 }
 
-std::vector<Plant> TestData::plants_in(const Tensor& tensor, int pass) const {
-  std::vector<Plant> plants = passes_[pass].filling_of(tensor).plants;
-  if (!tensor.may_overlap()) return plants;
-  for (Plant& plant : plants) plant.offset = tensor.offset_of(plant.offset);
-  std::ranges::stable_sort(plants, {}, &Plant::offset);
-  return plants;
-}
-
 void TestData::compute(int pass) {
   const Problem& model = repetition_.model();
   const int64_t expected_bytes = part_ ? 0 : stored_bytes(repetition_, 1);
   std::vector<Plant> plants;
   for (const Tensor& tensor : operands()) {
-    const std::vector<Plant> own = plants_in(tensor, pass);
+    std::vector<Plant> own = passes_[pass].filling_of(tensor).plants;
+    if (tensor.may_overlap()) {
+      for (Plant& plant : own) plant.offset = tensor.offset_of(plant.offset);
+      std::ranges::stable_sort(own, {}, &Plant::offset);
+    }
     plants.insert(plants.end(), own.begin(), own.end());
   }
   const std::string_view plant_bytes(reinterpret_cast<const char*>(plants.data()),
@@ -278,7 +272,8 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
   }
   args.verdict = reinterpret_cast<Verdict*>(verdict_.get());
   start_verdict(operand_bytes());
-  const int64_t most = part_ ? part_outputs(device_.info().memory_bytes) : output.elements();
+  const int64_t most =
+      part_ ? most_stored_bytes(device_.info().memory_bytes) / expectation_bytes : output.elements();
   for (; args.first < output.elements(); args.first += most) {
     args.count = std::min<int64_t>(most, output.elements() - args.first);
     if (part_) expect(pass, layer_, args.first, args.count, part_.get());

@@ -70,7 +70,7 @@ class TestData {
   void allocate();
   std::span<const Tensor> operands() const { return {layer_.tensors.begin(), layer_.tensors.end() - 1}; }
   void fill(int pass, const Problem& size);
-  std::vector<Plant> plants_in(const Tensor& tensor, int pass) const;
+
   void compute(int pass);
   // Of the tensors as they are now, which have this size.
   void expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected);

@@ -4,7 +4,6 @@
 #include <bit>
 #include <cmath>
 
-#include "ops/reference.h"
 #include "tuner/verify/planter.h"
 
 namespace convtune {

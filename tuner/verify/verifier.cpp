@@ -2,13 +2,13 @@
 
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cmath>
 
 #include "base/print_stderr.h"
 #include "base/text.h"
 #include "ops/convert.h"
 #include "ops/spec.h"
+#include "tuner/candidates/candidate.h"
 #include "tuner/verify/other_sizes.h"
 #include "tuner/verify/test_data.h"
 
@@ -33,21 +33,6 @@ std::string coordinates_of(int64_t offset, const std::vector<int64_t>& shape) {
 
 void poison(Device& device, std::byte* data, int64_t bytes) {
   device.fill(data - guard_bytes, poison_byte, bytes + 2 * guard_bytes, device.stream());
-}
-
-bool calls_library(const Plan& plan) {
-  return std::ranges::any_of(plan.steps,
-                             [](const Step& step) { return std::holds_alternative<LibraryStep>(step); });
-}
-
-bool fits(const Problem& problem, const DeviceInfo& device) {
-  return Verifier::estimated_bytes(problem, device) <=
-         most_for_one_size * static_cast<double>(device.memory_bytes);
-}
-
-std::vector<Problem> sizes_for(const Executable& executable, const DeviceInfo& device) {
-  return other_sizes(executable.plan(), executable.problem(),
-                     [&](const Problem& size) { return fits(size, device); });
 }
 
 void check_as(const Problem& size, Verifier& verifier, const Executable& executable, Findings& findings) {
@@ -204,7 +189,10 @@ void Verifier::check_extreme_data(const Executable& executable, Findings& findin
 void Verifier::check_other_sizes(const Executable& executable, Findings& findings) {
   if (!executable.plan().size_generic) return;
   const DeviceInfo& info = device_.info();
-  for (const Problem& size : sizes_for(executable, info)) {
+  const auto fits = [&](const Problem& size) {
+    return estimated_bytes(size, info) <= most_for_one_size * static_cast<double>(info.memory_bytes);
+  };
+  for (const Problem& size : other_sizes(executable.plan(), executable.problem(), fits)) {
     if (findings.fault) return;
     std::unique_ptr<Verifier>& kept = other_sizes_[to_spec(size)];
     if (!kept) {
@@ -241,16 +229,6 @@ void Verifier::make_room() {
   if (TestData::tensor_bytes(problem_) <= device_.info().memory_bytes / 16) return;
   holds_random_data_ = false;
   data_->release();
-}
-
-std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable) {
-  Findings findings;
-  for (const Problem& size : sizes_for(executable, device.info())) {
-    Verifier verifier(device, size, rounds_at_other_sizes);
-    check_as(size, verifier, executable, findings);
-    if (findings.fault) break;
-  }
-  return findings.fault;
 }
 
 }  // namespace convtune

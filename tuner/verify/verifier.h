@@ -75,7 +75,4 @@ class Verifier {
   double other_sizes_bytes_ = 0;
 };
 
-// The third stage alone.
-std::optional<std::string> find_fault_at_other_sizes(Device& device, const Executable& executable);
-
 }  // namespace convtune

@@ -9,7 +9,6 @@
 #include "bench/stop_rule.h"
 #include "device/nvtx.h"
 #include "device/open_device.h"
-#include "ops/spec.h"
 #include "tuner/candidates/candidate.h"
 #include "variants/registry.h"
 
@@ -103,7 +102,7 @@ WorkerGreeting WorkerServer::greeting() const {
   if (monitor_ && !monitor_->problem().empty()) {
     greeting.warnings.push_back("throttling or other processes may go unnoticed: " + monitor_->problem());
   }
-  if (const std::string cause = disturbance(); !cause.empty()) {
+  if (const std::string cause = monitor_ ? monitor_->disturbance() : ""; !cause.empty()) {
     greeting.disturbed = true;
     greeting.warnings.push_back("times will be marked as disturbed while " + cause);
   }
@@ -238,8 +237,6 @@ void WorkerServer::time_unless_behind(const BuiltCandidate& built, const PruneLi
   range.emplace("time " + label_of(built.trial));
   if (runner) runner->report(time_until_stop(*timer_, runner->works, search_rule, std::move(first)), result);
 }
-
-std::string WorkerServer::disturbance() const { return monitor_ ? monitor_->disturbance() : ""; }
 
 Measurement WorkerServer::verify(const BuiltCandidate& built) {
   const NvtxRange layer_range(layer().range_name);

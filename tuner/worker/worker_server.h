@@ -60,7 +60,6 @@ class WorkerServer {
   bool passes_the_rest(const BuiltCandidate& built, Measurement& result);
   std::unique_ptr<Runner> make_runner(const BuiltCandidate& built, Measurement& result);
   void time_unless_behind(const BuiltCandidate& built, const PruneLimits& limits, Measurement& result);
-  std::string disturbance() const;
 
   FileSet files_;
   std::unique_ptr<Device> device_;

@@ -7,16 +7,16 @@
 #include <map>
 #include <set>
 
-#include "base/error.h"
 #include "base/terminal_text.h"
 #include "base/text.h"
-#include "variants/user/declaration_lines.h"
+#include "device/kernel_file.h"
 #include "variants/user/layer_symbols.h"
 
 namespace convtune::user {
 namespace {
 
 constexpr int64_t most_points = 100'000;
+constexpr std::size_t most_lines = 200;
 
 const std::vector<std::string_view> keys{
     "entry",        "summary",      "op",           "dtype",         "out_dtype",  "layout", "out_layout",
@@ -34,6 +34,51 @@ constexpr std::string_view keywords =
     "protected public register reinterpret_cast requires return short signed sizeof static static_assert "
     "static_cast struct switch template this thread_local throw true try typedef typeid typename union "
     "unsigned using virtual void volatile wchar_t while xor xor_eq";
+
+struct DeclarationLine {
+  int number = 0;  // in the file, from 1
+  std::string text;
+};
+
+struct DeclarationLines {
+  int start = 0;  // the number of the line that opens the comment
+  std::vector<DeclarationLine> lines;
+};
+
+// The lines of the one `/* convtune ... */` comment: continued ones joined, remarks and empty ones left out.
+DeclarationLines declaration_lines(std::string_view source, const std::string& path) {
+  const std::vector<std::string_view> all = split(source, '\n');
+  const auto number_of = [&](auto line) { return static_cast<int>(line - all.begin()) + 1; };
+  const auto first = std::ranges::find_if(all, opens_declaration);
+  if (first == all.end()) {
+    throw InputError(
+        fmt::format("{} has no declaration. Add a comment whose first line is `/* convtune` "
+                    "alone; docs/own-kernel.md shows one.",
+                    path));
+  }
+  if (const auto second = std::find_if(first + 1, all.end(), opens_declaration); second != all.end())
+    throw error_at(path, number_of(second),
+                   "this is a second declaration. Give each kernel a file of its own.");
+
+  DeclarationLines found{number_of(first)};
+  bool continued = false, starred = false;
+  for (auto line = first + 1; line != all.end(); ++line) {
+    const auto end = line->find("*/");
+    std::string_view text = trim(line->substr(0, std::min(end, line->find("//"))));
+    // Editors start each line of a comment with a star. A line that goes on may start with a multiplication.
+    if (!continued) starred = text.starts_with('*');
+    if (starred && text.starts_with('*')) text = trim(text.substr(1));
+    if (!continued && !text.empty()) found.lines.push_back({number_of(line)});
+    continued = text.ends_with('\\');
+    if (continued) text.remove_suffix(1);
+    if (!text.empty()) found.lines.back().text.append(trim(text)).append(continued ? " " : "");
+    if (found.lines.size() > most_lines)
+      throw error_at(path, number_of(line),
+                     fmt::format("a declaration has at most {} lines. Is its `*/` missing?", most_lines));
+    if (end != std::string_view::npos) return found;
+  }
+  throw error_at(path, found.start, "the declaration never ends. Close it with `*/`.");
+}
 
 std::string identifier(std::string_view text) {
   const auto allowed = [](unsigned char letter) { return std::isalnum(letter) != 0 || letter == '_'; };
@@ -202,6 +247,10 @@ void check_constants(const Declaration& declaration) {
 }
 
 }  // namespace
+
+InputError error_at(const std::string& path, int line, std::string_view message) {
+  return InputError{fmt::format("{}:{}: {}", path, line, message)};
+}
 
 Declaration parse_declaration(std::string_view source, const std::string& path) {
   const DeclarationLines found = declaration_lines(source, path);

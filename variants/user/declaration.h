@@ -1,10 +1,10 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/error.h"
 #include "ops/problem.h"
 #include "variants/user/formula.h"
 
@@ -45,6 +45,9 @@ struct Declaration {
   bool deterministic = true;
   bool spreads_nan = false;
 };
+
+// "PATH:LINE: message", the form that editors jump to.
+InputError error_at(const std::string& path, int line, std::string_view message);
 
 // Throws InputError, which names the path and the line.
 Declaration parse_declaration(std::string_view source, const std::string& path);

@@ -4,9 +4,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
 #include "ops/spec.h"
-#include "variants/user/declaration_lines.h"
 
 namespace convtune::user {
 namespace {

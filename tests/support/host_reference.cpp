@@ -1,6 +1,5 @@
-#include "ops/reference.h"
+#include "tests/support/host_reference.h"
 
-#include <algorithm>
 #include <array>
 
 namespace convtune {
@@ -110,28 +109,7 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
   return sums;
 }
 
-int64_t linear_steps(const std::vector<StageStep>& steps) {
-  return std::ranges::count(steps, Act::none, [](const StageStep& step) { return step.act.kind; });
-}
-
 }  // namespace
-
-BoundRules bound_rules(const Problem& p, bool exact_data) {
-  // A loaded input is rounded back to its type, as a separate layer before this one would round it.
-  const Act in_act = p.in_act().kind;
-  const bool exact_input = is_exact(in_act) && (exact_data || linear_steps(p.before) == 0);
-  const double own_roundoff =
-      with_declaration(in_act, [](auto act) { return decltype(act)::input_roundoff; });
-  const bool tf32 = p.arithmetic == Arithmetic::tf32;
-  return {.arithmetic = p.arithmetic,
-          .out_type = p.output().type,
-          .exact_data = exact_data,
-          .tf32_products = tf32 && p.has_weights(),
-          .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after)),
-          .input_roundoff =
-              exact_input ? 0 : own_roundoff + 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type),
-          .input_gate_error = has_relative_error(in_act) ? 0 : 0x1p-19};
-}
 
 std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
   const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};

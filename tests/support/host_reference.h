@@ -12,9 +12,8 @@ namespace convtune {
 // The values of a layer's tensors by name, each in the order of its axes and without gaps.
 using HostOperands = std::map<std::string, std::vector<double>>;
 
-BoundRules bound_rules(const Problem& problem, bool exact_data);
-
-// The layer in double precision, with the error bound of each output.
+// The layer in double precision, with the error bound of each output. It shares no indexing with the
+// verifier's kernel, which is held against it.
 std::vector<Expectation> reference(const Problem& problem, const HostOperands& operands,
                                    const BoundRules& rules);
 inline std::vector<Expectation> reference(const Problem& problem, const HostOperands& operands,

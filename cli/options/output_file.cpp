@@ -1,10 +1,13 @@
-#include "cli/output/output_file.h"
+#include "cli/options/output_file.h"
 
 #include <fmt/core.h>
 
+#include <chrono>
+#include <thread>
 #include "base/error.h"
 #include "base/files.h"
-#include "db/database.h"
+#include "base/print_stderr.h"
+#include "db/upkeep.h"
 #include "device/kernel_file.h"
 
 namespace convtune::cli {
@@ -37,6 +40,21 @@ void check_output(const Options& o) {
 void write_output(const std::filesystem::path& path, std::string_view bytes) {
   refuse_to_lose(path);
   write_file(path, bytes);
+}
+
+void finish_writing(Database& database, const Options& options) {
+  using namespace std::chrono_literals;
+  const auto deadline = std::chrono::steady_clock::now() + 5s;
+  while (!checkpoint(database)) {
+    if (std::chrono::steady_clock::now() > deadline) {
+      print_stderr(
+          "Another program is still reading {0}, so the latest changes stay in {0}-wal. Keep the two files "
+          "together.\n",
+          options.db);
+      return;
+    }
+    std::this_thread::sleep_for(10ms);
+  }
 }
 
 }  // namespace convtune::cli
