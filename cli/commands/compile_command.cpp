@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <chrono>
 
 #include "base/error.h"
@@ -57,7 +58,9 @@ int compile_command(const Options& options) {
   for (const Layer& layer : layers) {
     const Target target{layer.problem, card, options.size_generic ? Sizing::generic : Sizing::fixed};
     const std::vector<SearchSpace> spaces = search_spaces(selection, target);
-    const auto candidates = in_turns(spaces, selection.max_candidates.value_or(std::ssize(spaces)));
+    const auto takers =
+        std::ranges::count_if(spaces, [](const SearchSpace& space) { return !space.list.configs.empty(); });
+    const auto candidates = in_turns(spaces, selection.max_candidates.value_or(takers));
     if (layers.size() == 1) require_candidates(spaces, layer.problem);
     if (candidates.empty()) print_stderr("warning: no candidate for '{}'\n", to_spec(layer.problem));
 

@@ -22,7 +22,7 @@
 namespace convtune::cli {
 namespace {
 
-// The bytes of each tensor that a layer reads, as the device holds them, by name.
+// The bytes of each tensor that a layer reads, without the gaps of a view, by name.
 using TensorBytes = std::map<std::string, std::string>;
 
 // What a tensor's file must hold.
@@ -94,7 +94,7 @@ std::string read_tensor(const Tensor& tensor, const std::string& path, const Arr
     print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, path,
                  name_of(tensor.type));
   }
-  return placed(tensor, std::move(bytes), path);
+  return bytes;
 }
 
 TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout weight_layout) {
@@ -124,18 +124,25 @@ Weights describe_weights(const void* data, DType dtype, WeightLayout layout) {
   return {data, type, layouts.at(static_cast<std::size_t>(layout))};
 }
 
-NpyArray run_layer(const Handle& handle, const Problem& p, TensorBytes bytes, WeightLayout weight_layout,
-                   Device& device) {
+NpyArray run_layer(const Options& options, const Handle& handle, const Problem& p, TensorBytes bytes,
+                   WeightLayout weight_layout, Device& device) {
   Stream stream = device.stream();
   const Tensor& output = p.output();
-  bytes[output.name].assign(output.span_bytes(), '\xff');  // NaN in every type, so an unwritten output shows
   const Workspace workspace = handle.allocate_workspace();
   PackedWeights weights;
   Operands operands{.weights = p.has_weights() ? &weights : nullptr, .workspace = &workspace};
   std::vector<Buffer> buffers;
   for (const Tensor& tensor : p.tensors) {
     std::byte* const address = buffers.emplace_back(device.allocate(tensor.span_bytes())).get();
-    device.upload(address, bytes[tensor.name], stream);
+    if (tensor.role == Role::output) {
+      device.fill(address, 0xff, tensor.span_bytes(),
+                  stream);  // NaN in every type, so an unwritten output shows
+    } else {
+      // Only now, so that a view too large for the device is refused in the device's words.
+      std::string& own = bytes[tensor.name];
+      own = placed(tensor, std::move(own), options.tensor_files.at(tensor.name));
+      device.upload(address, own, stream);
+    }
     if (tensor.like == Like::weights) {
       weights = handle.pack(describe_weights(address, tensor.type, weight_layout), stream);
     } else {
@@ -231,7 +238,8 @@ int run_command(const Options& options) {
   const bool named = !options.variant.empty() || !options.config.empty() || options.size_generic;
   const Handle handle =
       named ? first_named_candidate(options, selection, problem, device) : from_database(options, problem);
-  write_output(options.output, to_npy(run_layer(handle, problem, std::move(bytes), *weight_layout, *device)));
+  write_output(options.output,
+               to_npy(run_layer(options, handle, problem, std::move(bytes), *weight_layout, *device)));
 
   const Choice& choice = handle.choice();
   print_stderr("ran {}: {}\n", trim(choice.variant + " " + choice.config), choice.reason);

@@ -113,3 +113,8 @@ def test_no_file_of_an_output_folder_replaces_a_source(convtune):
     result = convtune("compile", source, "--variant", "naive", "--output", "out", status=2)
     assert "which the command reads" in result.stderr
     assert source.read_text() == "op,c,in\nbias_act,4,3\n"
+
+
+def test_compile_takes_one_config_of_each_variant_that_applies(convtune):
+    rows = convtune.json("compile", "bias_act c=8 in=64 act=relu")
+    assert sorted(row["variant"] for row in rows) == ["bias_act", "naive"]

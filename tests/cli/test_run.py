@@ -64,6 +64,12 @@ def test_the_files_of_views_hold_their_elements_alone(convtune):
     np.testing.assert_array_equal(y, convolve(X, W) + residual)
 
 
+def test_a_view_beyond_the_device_is_refused_with_its_size(convtune):
+    spec = SPEC + " in_strides=10000000000000x18x3x1"
+    message = run(convtune, spec, *NAIVE, status=1, input=X, weight=W)
+    assert "no room for another 40000000000360 bytes" in message
+
+
 @pytest.mark.parametrize("side", ["", "in_"])
 def test_snake_is_accurate_for_any_alpha(convtune, device, side):
     alpha = np.float32([0, 1e-44, -1e-38, 1e-20, 1e-3, 1, -7, 1e4, 3e38])
