@@ -4,6 +4,7 @@
 
 #include <chrono>
 #include <thread>
+
 #include "base/error.h"
 #include "base/files.h"
 #include "base/print_stderr.h"
