@@ -6,7 +6,7 @@
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
 #include "tuner/verify/verifier.h"
-#include "variants/common/element_order.h"
+#include "variants/flat_width.h"
 #include "variants/registry.h"
 
 namespace convtune::test {

@@ -1,5 +1,5 @@
 // For kernels that count elements in the order of a dense tensor: where each lies in a view. A vector must
-// not straddle a gap; see flat_width() in element_order.h.
+// not straddle a gap; see variants/flat_width.h.
 #pragma once
 
 #include "variants/common/layer.cuh"

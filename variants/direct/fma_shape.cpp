@@ -1,7 +1,7 @@
 #include "variants/direct/fma_shape.h"
 
-#include "variants/common/element_order.h"
 #include "variants/common/terms.h"
+#include "variants/flat_width.h"
 
 namespace convtune::direct {
 namespace {

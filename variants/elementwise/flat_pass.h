@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "variants/common/element_order.h"
 #include "variants/elementwise/geometry.cuh"
+#include "variants/flat_width.h"
 #include "variants/plan_builder.h"
 
 namespace convtune {

@@ -1,8 +1,6 @@
 // How one config divides a layer among blocks, warps and lanes. tile.cuh and columns.cuh define the words.
 #pragma once
 
-#include <optional>
-
 #include "variants/common/sized_window.h"
 #include "variants/patch/geometry.cuh"
 #include "variants/variant.h"
@@ -48,8 +46,10 @@ struct Design {
   int64_t strips_per_row() const { return tile.w / params.strip; }
   int64_t jobs_per_tile() const { return ceil_div(tile.volume() / params.strip, strips_per_job); }
   int64_t stores_per_job() const { return 4 * params.strip * products() / (stores.points * stores.columns); }
-  Box patch() const;
-  Box box() const;
+  Box patch() const {
+    return {windows.d.inputs_under(tile.d), windows.h.inputs_under(tile.h), row().inputs_under(tile.w)};
+  }
+  Box box() const { return {tile.d * windows.d.phases, tile.h * windows.h.phases, tile.w * row().phases}; }
 
   // Whether a tile spans the output's width.
   bool spans_rows() const { return fixed() && tile.w >= row().points(); }
@@ -62,12 +62,5 @@ struct Design {
   // What the first input of every tile's window, before padding, is a multiple of; 0 for everything.
   int64_t tile_alignment() const { return spans_rows() ? 0 : tile.w * row().step; }
 };
-
-// Nothing if the config is illegal, or is another config with idle warps.
-std::optional<Design> design_for(const Target& target, const Params& params);
-
-// The least pitch from `least` on, in steps of 16 bytes, at which `step` of them end in the bank where
-// `run_bytes` end: the strips of the next row then continue the pattern of this one.
-int64_t continuing_pitch(int64_t least, int64_t step, int64_t run_bytes);
 
 }  // namespace convtune::patch

@@ -1,4 +1,5 @@
 #include "variants/patch/patch_variant.h"
+#include "variants/patch/designer.h"
 
 namespace convtune::patch {
 namespace {

@@ -2,6 +2,7 @@
 #include <memory>
 #include <numeric>
 
+#include "variants/patch/designer.h"
 #include "variants/patch/patch_variant.h"
 
 namespace convtune {

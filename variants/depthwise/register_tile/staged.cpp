@@ -1,7 +1,7 @@
 #include <memory>
 
-#include "variants/common/element_order.h"
 #include "variants/depthwise/register_tile/tile.h"
+#include "variants/flat_width.h"
 
 namespace convtune {
 namespace depthwise {

@@ -60,7 +60,8 @@ INLINE void start_loading(const KernelArgs& args, int step) {
   constexpr int in_whole_pieces = elements & -in_piece;
   const Extents e = extents_of(args);
   const Run run(step);
-  if (step < config::steps && !run.is_empty()) {
+  // No block's first run is empty, but the compiler must see that every path waits.
+  if (step == 0 || (step < config::steps && !run.is_empty())) {
     const int origin = run.input_origin(), end = bands.input_end(run.end - 1);
     In* buffer = shared().inputs[step];
     if (step == 0) wait_for_earlier_kernels();

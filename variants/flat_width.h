@@ -1,4 +1,4 @@
-// The host's side of element_order.cuh.
+// The host's side of common/element_order.cuh.
 #pragma once
 
 #include <numeric>

@@ -1,4 +1,4 @@
-#include "variants/patch/design.h"
+#include "variants/patch/designer.h"
 
 #include <algorithm>
 #include <limits>
@@ -218,14 +218,6 @@ bool set_ragged_stage(Design& design) {
 }
 
 }  // namespace
-
-Box Design::patch() const {
-  return {windows.d.inputs_under(tile.d), windows.h.inputs_under(tile.h), row().inputs_under(tile.w)};
-}
-
-Box Design::box() const {
-  return {tile.d * windows.d.phases, tile.h * windows.h.phases, tile.w * row().phases};
-}
 
 std::optional<Design> design_for(const Target& target, const Params& params) {
   Design design{target, params};
