@@ -49,7 +49,7 @@ ACTIVATIONS = {
     ),
     "snake": Activation(
         lambda x, p: x + np.sin(p * x) ** 2 / p,
-        lambda _, x, p: x + (p + 1e-9).reciprocal() * (p * x).sin().square(),  # as the models write it
+        lambda _, x, p: x + p.reciprocal().nan_to_num() * (p * x).sin().square(),  # f16 has no 1e-9
         vector="alpha",
     ),
 }

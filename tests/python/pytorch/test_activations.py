@@ -7,6 +7,7 @@ from test_folding import imported
 from torch import nn
 
 import convtune
+from convtune.pytorch.form import activate
 
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 
@@ -45,6 +46,11 @@ def test_pytorch_computes_the_same_where_it_keeps_a_layer(rig, monkeypatch):
     x = rig.randn(2, 3, 11)
     model, ours = rig.pair(chain(), x)
     assert ran(ours, same, ours, model, x) == {"pytorch": 3}
+
+
+def test_pytorchs_snake_is_finite_where_alpha_vanishes_in_f16():
+    x, alpha = torch.randn(2, 3, 11).half(), torch.tensor([0, 1e-6, -1e-6])
+    torch.testing.assert_close(activate("snake", x, alpha), x)
 
 
 @pytest.mark.filterwarnings("ignore")
