@@ -16,6 +16,7 @@ class Activation(NamedTuple):
     in_pytorch: Callable[[Any, Any, Any], Any]  # of torch.nn.functional, x and p
     minus_number_at: float | None = None  # the x at which one that takes a number gives -p
     vector: str = ""  # the name of its tensor, if it takes one
+    guarded: Callable[[Array, Any], Any] | None = None  # its values as models keep them finite
 
 
 erfc = np.vectorize(math.erfc, otypes=[float])
@@ -51,5 +52,6 @@ ACTIVATIONS = {
         lambda x, p: x + np.sin(p * x) ** 2 / p,
         lambda _, x, p: x + p.reciprocal().nan_to_num() * (p * x).sin().square(),  # f16 has no 1e-9
         vector="alpha",
+        guarded=lambda x, p: x + np.sin(p * x) ** 2 / (p + 1e-9),
     ),
 }

@@ -129,8 +129,9 @@ def _name(formula: Formula, vectors: tuple[tuple[float, ...], ...], tolerance: f
                 continue
         elif not rows and activation.vector:
             continue
-        known, ours = np.broadcast_arrays(activation.values(x, parameter), values)
-        # Zeros must be exact: a model may add an epsilon to keep a quotient finite.
-        if np.allclose(ours, known, tolerance, _TOLERANCE, equal_nan=True) and not ours[known == 0].any():
-            return None if np.allclose(ours, x, 0, 0, equal_nan=True) else name
+        for function in filter(None, (activation.values, activation.guarded)):
+            known, ours = np.broadcast_arrays(function(x, parameter), values)
+            # Zeros must be exact: a model may add an epsilon to keep a quotient finite.
+            if np.allclose(ours, known, tolerance, _TOLERANCE, equal_nan=True) and not ours[known == 0].any():
+                return None if np.allclose(ours, x, 0, 0, equal_nan=True) else name
     return None

@@ -78,6 +78,10 @@ EPILOGUES = {
         "$1 = Mul($, column) $2 = Sin($1) $3 = Mul($2, $2) $4 = Mul($3, inverse) $y = Add($, $4)",
         "act=snake",
     ),
+    "snake_of_small_alphas": (
+        "$1 = Mul($, small) $2 = Sin($1) $3 = Mul($2, $2) $4 = Mul($3, guarded) $y = Add($, $4)",
+        "act=snake",
+    ),
     "snake_beta": (
         "$1 = Mul($, column) $2 = Sin($1) $3 = Mul($2, $2) $4 = Div($3, inverse) $y = Add($, $4)",
         "",
@@ -95,6 +99,7 @@ def test_epilogues_fold_where_nothing_else_reads_between(convtune):
     model = f"""g ({inputs}, float[1,2,99] x, float[2,2,1] w) => ({outputs}, float[] y, float[] shown)
         <float[2] v = {{1, 2}}, float[2,1] column = {{1, 2}}, float zero = {{0}}, float one = {{1}},
          float six = {{6}}, float over_six = {{6.005}}, float half = {{0.5}},
+         float[2,1] small = {{0, 0.001}}, float[2,1] guarded = {{1e9, 999.999}},
          float[2,1] inverse = {{1, 0.5}}, float root2 = {{{math.sqrt(2)}}}> {{
         {nodes}
         earlier = Conv(x, w) later = Conv(x, w) y = Add(later, earlier)
