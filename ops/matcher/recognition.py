@@ -12,7 +12,7 @@ from .graph import Array, Call, Graph, Node
 _MOST_NODES = 16
 _POINTS = [n / 16 for n in range(129)] + [10.0**n for n in range(-38, 39)]  # the bends, and all of f32
 _TOLERANCE = 1e-7  # tight enough to tell gelu from its tanh form
-_TRIAL_VECTOR = (0.25, -3.0, 2.0)
+_EPSILON = 1e-6  # a smaller number only keeps a quotient finite
 
 # Calls, where an argument (i,) stands for a value: first the source, then the vectors, then each result.
 Formula = tuple[Call, ...]
@@ -68,7 +68,7 @@ def _recognised(graph: Graph, source: Node, calls: Mapping[Node, Call], like: No
     for vector in vectors or [None]:
         name = None
         if formula := _formula(graph, source, [vector] * bool(vectors), calls, like):
-            name = _name(formula, (_TRIAL_VECTOR,) * bool(vectors), _TOLERANCE)
+            name = _name(formula, (_trial_vector(formula),) * bool(vectors), _TOLERANCE)
         elif all(
             stored := list(map(graph.stored, ordered := sorted(vectors, key=lambda each: each != vector)))
         ):
@@ -102,6 +102,16 @@ def _formula(
     return tuple(formula) if all(add(node, call) for node, call in calls.items()) else ()
 
 
+def _numbers(formula: Formula) -> list[float]:
+    """Returns those that it names, which is where it may bend."""
+    return [float(each) for call in formula for each in call.arguments if isinstance(each, int | float)]
+
+
+def _trial_vector(formula: Formula) -> tuple[float, ...]:
+    bends = sorted({each for each in map(abs, _numbers(formula)) if _EPSILON <= each < np.inf})
+    return (0.25, -3.0, 2.0, *(each * k for each in bends for k in (0.5, -0.5, 2, -2)))
+
+
 @functools.cache
 @np.errstate(all="ignore")
 def _name(formula: Formula, vectors: tuple[tuple[float, ...], ...], tolerance: float) -> str | None:
@@ -115,7 +125,7 @@ def _name(formula: Formula, vectors: tuple[tuple[float, ...], ...], tolerance: f
             values.append(function(*given, **dict(keywords)))
         return np.asarray(values[-1], np.float64)
 
-    named = [each for call in formula for each in call.arguments if isinstance(each, float)]
+    named = _numbers(formula)
     x = np.array([[each * k] for k in (1, -1, 1.001, 0.999) for each in (np.nan, np.inf, *named, *_POINTS)])
     values = evaluate(x)
     for name, activation in ACTIVATIONS.items():

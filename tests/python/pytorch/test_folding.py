@@ -56,6 +56,7 @@ def folded(model, example=None):
         (nn.Hardtanh(0, 5), None),
         (lambda y: torch.where(y > 0, y, 0), None),  # it turns NaN into 0
         (nn.Threshold(0.03, 0), None),
+        (lambda y: y.relu().masked_fill(y == 255, 0), None),
         (nn.ELU(), "elu"),
         (nn.ELU(0.5), "elu:0.5"),
         (nn.SELU(), None),
@@ -146,6 +147,7 @@ def pads_by_hand(m, x):
         (lambda m, x: torch.add(m.a(x), x, alpha=2), [""]),
         (lambda m, x: 1 - m.a(x), [""]),
         (lambda m, x: torch.max(y := m.a(x), y * m.gain), [""]),  # no PReLU for a slope above 1
+        (lambda m, x: (y := m.a(x)) + (y * m.gain).sin() ** 2 / m.gain.clamp(max=10), [""]),
         (lambda m, x: m.a(x) * m.row, [""]),
         (lambda m, x: m.batch_stats(m.a(x)), [""]),
         (lambda m, x: m.a(x.relu() + 1e-9), [""]),
