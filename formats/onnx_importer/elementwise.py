@@ -30,10 +30,14 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
             else sigmoid(_TANH_GELU * (x + 0.044715 * x**3))
         )
     ),
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
     "HardSwish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
     "Identity": lambda x: x,
     "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, x * alpha, x),
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
     "Max": np.maximum,
     "Min": np.minimum,
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
@@ -50,6 +54,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Sub": np.subtract,
     "Swish": lambda x, alpha=1.0: x * sigmoid(alpha * x),
     "Tanh": np.tanh,
+    "Where": lambda condition, x, y: np.where(condition, x, y),
 }
 
 

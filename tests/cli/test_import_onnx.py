@@ -73,6 +73,11 @@ EPILOGUES = {
     "gelu": ("$y = Gelu($)", "act=gelu"),
     "tanh_gelu": ('$y = Gelu<approximate="tanh">($)', "act=gelu_tanh"),
     "mish": ("$y = Mish($)", "act=mish"),
+    "mish_by_softplus": (
+        "$1 = Softplus($) $2 = Greater($, twenty) $3 = Where($2, $, $1) $4 = Tanh($3) $y = Mul($, $4)",
+        "act=mish",
+    ),
+    "chosen": ("$1 = Less($, zero) $2 = Mul($, half) $y = Where($1, $2, $)", "act=prelu:0.5"),
     "elu": ("$y = Elu<alpha=0.5>($)", "act=elu:0.5"),
     "snake": (
         "$1 = Mul($, column) $2 = Sin($1) $3 = Mul($2, $2) $4 = Mul($3, inverse) $y = Add($, $4)",
@@ -98,7 +103,7 @@ def test_epilogues_fold_where_nothing_else_reads_between(convtune):
     )
     model = f"""g ({inputs}, float[1,2,99] x, float[2,2,1] w) => ({outputs}, float[] y, float[] shown)
         <float[2] v = {{1, 2}}, float[2,1] column = {{1, 2}}, float zero = {{0}}, float one = {{1}},
-         float six = {{6}}, float over_six = {{6.005}}, float half = {{0.5}},
+         float six = {{6}}, float over_six = {{6.005}}, float half = {{0.5}}, float twenty = {{20}},
          float[2,1] small = {{0, 0.001}}, float[2,1] guarded = {{1e9, 999.999}},
          float[2,1] inverse = {{1, 0.5}}, float root2 = {{{math.sqrt(2)}}}> {{
         {nodes}
