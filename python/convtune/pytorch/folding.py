@@ -46,7 +46,9 @@ def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
         for form, x, (weight, *bias), members, _ in bare
     ]
     matches = all_matches(AtenGraph(), convs, _can_end)
-    return [[_fold(fold, match) for match in options] for fold, options in zip(bare, matches)]
+    # A vector that a layer makes must be taken after that layer's last copies, or the layer runs twice.
+    results = {origin(last := each.members[-1], value(last).dtype): last for each, *_ in matches}
+    return [[_fold(fold, match, results) for match in options] for fold, options in zip(bare, matches)]
 
 
 def _can_end(match: Match) -> bool:
@@ -60,7 +62,7 @@ def _can_end(match: Match) -> bool:
     )
 
 
-def _fold(bare: Fold, match: Match) -> Fold:
+def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
     act, in_act, steps, constants = match.act, match.in_act, [*bare.form.steps], [*bare.constants]
     parameters = [
         Step(prefix + ACTIVATIONS[found.name].vector, found.vector)
@@ -68,7 +70,8 @@ def _fold(bare: Fold, match: Match) -> Fold:
         if found and found.vector
     ]
     for op, operand, number in (*map(_with_root, match.steps[len(steps) :]), *parameters):
-        vector = operand and value(node := origin(operand, value(match.members[0]).dtype))
+        node: Any = operand and origin(operand, value(match.members[0]).dtype)
+        vector = value(node := results.get(node, node))
         is_per_channel = bool(operand) and not same([vector.numel()], [1])
         steps.append((op, operand and DTYPES[vector.dtype], is_per_channel, number))
         constants += [node] if operand else []

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import STRICT, Snake, ops_of, ran, same
+from support import STRICT, Snake, Written, ops_of, ran, same
 from test_folding import imported
 from torch import nn
 
@@ -46,6 +46,15 @@ def test_pytorch_computes_the_same_where_it_keeps_a_layer(rig, monkeypatch):
     x = rig.randn(2, 3, 11)
     model, ours = rig.pair(chain(), x)
     assert ran(ours, same, ours, model, x) == {"pytorch": 3}
+
+
+def test_a_layer_that_makes_a_vector_runs_once(rig):
+    def gated(m, x):
+        return m.b(x) * m.a(x.mean((2, 3), keepdim=True)).sigmoid().view(1, 4, 1, 1)
+
+    x = rig.randn(1, 4, 5, 6)
+    model, ours = rig.pair(Written(gated), x)
+    assert ran(ours, same, ours, model, x) == {"ours": 2}
 
 
 def test_pytorchs_snake_is_finite_where_alpha_vanishes_in_f16():
