@@ -165,7 +165,7 @@ def query(
 
 
 def model_options(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Returns `overlap` and the keywords of `tune` for a model, with paths that outlast a change of folder."""
+    """Returns `overlap` and `tune`'s keywords for a model, with paths that outlast a change of folder."""
     options = {name: given.get(name, default) for name, default in MODEL_OPTIONS.items()}
     if (device := options["device"]) not in ("cuda", "host"):
         raise InputError(f"device={device!r} is neither 'cuda' nor 'host'. The tensors say which GPU.")
