@@ -1,4 +1,4 @@
-"""Times models in a CUDA graph with and without overlapped launches, and checks that the bits are the same."""
+"""Times models in a CUDA graph with and without overlapped launches, which must give the same bits."""
 
 import argparse
 import copy
