@@ -24,8 +24,9 @@ namespace convtune {
 namespace {
 
 constexpr int child_channel = 3;
-// A profiler hands descriptors down to the processes that it follows.
-constexpr int spawn_flags = G_SPAWN_SEARCH_PATH | G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
+// A profiler hands descriptors down to the processes that it follows. GLib's own pipes must not go with them:
+// a spawn waits for its pipe to close, and another thread's child would hold it open.
+constexpr int spawn_flags = G_SPAWN_SEARCH_PATH | G_SPAWN_LEAVE_DESCRIPTORS_OPEN | G_SPAWN_CLOEXEC_PIPES;
 
 std::vector<char*> argv_of(const std::vector<std::string>& command) {
   std::vector<char*> argv(command.size() + 1);

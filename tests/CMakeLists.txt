@@ -20,6 +20,7 @@ function(convtune_test folder)
   add_test(NAME ${folder} COMMAND ${folder}_test WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endfunction()
 
+convtune_test(base convtune_base)
 convtune_test(ops convtune_ops)
 convtune_test(formats convtune_formats convtune_variants)
 convtune_test(device convtune_variants)
