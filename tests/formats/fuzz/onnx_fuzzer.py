@@ -17,7 +17,7 @@ import onnx.reference
 from google.protobuf.message import DecodeError, Message
 
 ROOT = Path(__file__).resolve().parents[3]
-SPEC = re.compile(r"(de)?conv( [a-z_]+=(-?\d+([x:]-?\d+)*|b?f\d\d|nchw)| act=[a-z6]+(:[-+.e\d]+)?)+")
+SPEC = re.compile(r"(de)?conv( [a-z_]+=(-?\d+([x:]-?\d+)*|b?f\d\d|nchw)| (in_)?act=[a-z6_]+(:[-+.e\d]+)?)+")
 # --shape, --dim, and whether --batch is given.
 FLAGS = [
     ([], [], True),
