@@ -23,7 +23,7 @@ INLINE void wait_for_earlier_kernels() {
 }
 
 // The next kernel may start once every block has called this or ended. It is a hint, and publishes no write.
-// Call it near the end, since the next kernel's blocks hold registers and shared memory while they wait.
+// It costs a short kernel more than it gains, and the next kernel's blocks hold their room while they wait.
 // Never call it before the wait: other people's kernels assume that only the one before them still runs.
 INLINE void let_next_kernel_start() {
 #ifndef __CUDACC__

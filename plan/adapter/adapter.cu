@@ -134,7 +134,6 @@ INLINE void adapt(const void* source, const KernelArgs& args, const Walk& walk, 
   wait_for_earlier_kernels();
   NO_UNROLL
   for (i64 first = (i64{blockIdx.x} * adapter_threads + threadIdx.x) * N; first < walk.count; first += leap) {
-    if (first + leap >= walk.count) let_next_kernel_start();
     const Place place(walk, first);
     const Values<N> values = load_values<N>(source, walk.source, place);
     if (!origin.numbers.exists || are_finite(values)) {

@@ -131,7 +131,6 @@ INLINE void pack_batch(const Args& args) {
   const u32 block = blockIdx.x - args.first_block[number];
   const u32 vector_blocks = ceil_div(job.channels, u32{pack_threads});
   wait_for_earlier_kernels();
-  let_next_kernel_start();  // a block is a few trips to memory, so this is near its end
   if (block < vector_blocks)
     return fill_vectors(args, job, static_cast<int>(block * pack_threads + threadIdx.x));
 

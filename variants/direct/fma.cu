@@ -194,7 +194,6 @@ KERNEL(direct_fma, threads, geometry.blocks_per_sm) {
       if (step + depth < steps) load_window(args, e, tile, Step(step + depth, place.part), windows[i]);
     }
   }
-  let_next_kernel_start();
   output.store(args, e, tile, sums);
 }
 

@@ -57,7 +57,6 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   }
   __syncthreads();
 
-  let_next_kernel_start();
   UNROLL
   for (int step = 0; step < steps; ++step) {
     const Element to = element_of<layer::out_layout>(e, step);

@@ -76,7 +76,6 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   UNROLL
   for (int v = 0; v < count; ++v)
     epilogues[v] = v > 0 && runs_per_item == 1 ? epilogues[0] : epilogue_at<N>(args, e, first + v * step);
-  let_next_kernel_start();
   u32 unsound = 0;  // a bit for each vector
   UNROLL
   for (int v = 0; v < count; ++v) {

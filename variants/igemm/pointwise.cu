@@ -167,7 +167,6 @@ KERNEL(igemm_pointwise, threads, config::blocks_per_sm) {
     for (int pass = 0; pass < passes; ++pass) {
       const Sums sums = multiply_pass(weights + pass * pass_fragments * fragment_bytes, inputs);
       if constexpr (reloads && passes == 1) start_loads(first + pixel_step);
-      if (pass + 1 == passes && first + pixel_step >= pixels.count) let_next_kernel_start();
       store_pass(args, pixels, first, group, column_block * block_columns, pass, constants, sums);
       if constexpr (three_products) sums.show_to(witness);
     }

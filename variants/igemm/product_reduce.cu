@@ -222,7 +222,6 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
     }
     wait_copies<0>();
     __syncthreads();
-    if (number + box_step >= boxes) let_next_kernel_start();
     reduce_box(args, e, Box(e, number), group, constants, products, witness);
     if constexpr (three_products) {
       alarmed = __syncthreads_or(witness.is_alarmed());

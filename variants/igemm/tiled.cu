@@ -158,7 +158,6 @@ KERNEL(igemm_tiled, threads, layout.blocks_per_sm) {
 
   const WarpPlace warp(warp_index());
   const Sums sums = pipeline.run(warp);
-  let_next_kernel_start();
 
   // The sums of splits are watched as they are added up.
   constexpr bool repairs = needs_repair && config::splits == 1;
@@ -204,7 +203,6 @@ KERNEL(igemm_tiled_sum_splits, sum_threads, 1) {
     UNROLL
     for (int i = 0; i < width; ++i) sums[i] += part[i];
   }
-  let_next_kernel_start();
   store_outputs<width>(args, layer::has_views ? element.offset(output_strides(e)) : offset, sums, epilogue);
 
   if constexpr (needs_repair) {

@@ -65,19 +65,16 @@ INLINE void convolve_tiles(const KernelArgs& args) {
 
     constexpr int jobs = ceil_div(strips_per_tile, strips_per_job);
     // In a loop, the trigger would keep the products and the epilogue from interleaving.
-    constexpr bool only_job = !occupancy.persistent && jobs <= config::pixel_warps;
     NO_UNROLL
     for (int first_job = 0; first_job < jobs; first_job += config::pixel_warps) {
       const int job = first_job + pixel_warp;
       if (jobs % config::pixel_warps != 0 && job >= jobs) break;
       Sums sums = {};
       Method::accumulate(sums, shared().patches.buffer(buffer), job, bundle_in_block, weights);
-      if constexpr (only_job) let_next_kernel_start();
       finisher.store(args, stage, job, sums);
       if constexpr (needs_repair) watch_sums(witness, sums);
     }
 
-    if (!only_job && !more) let_next_kernel_start();
     if constexpr (needs_repair && config::staged != unstaged) {
       alarmed = __syncthreads_or(witness.is_alarmed());  // other warps store what this one has staged
     } else if (config::staged != unstaged || (patch_buffers == 1 && more)) {

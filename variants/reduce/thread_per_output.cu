@@ -105,7 +105,6 @@ KERNEL(reduce_thread_per_output, threads, 1) {
     });
   });
 
-  let_next_kernel_start();
   UNROLL
   for (int row = 0; row < config::rows; ++row) {
     UNROLL

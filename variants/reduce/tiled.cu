@@ -208,7 +208,6 @@ KERNEL(reduce_tiled, threads, 1) {
 
     constexpr int steps_per_finish = Depth::terms * (layer::transposed ? 1 : Height::stride);
     if ((step + 1) % steps_per_finish != 0 && step + 1 != steps) continue;
-    if (step + 1 == steps) let_next_kernel_start();
     const int first = layer::transposed ? (source.row - row_tiles.halo) * Height::stride
                                         : static_cast<int>(step / steps_per_finish) - (live_rows - 1);
     UNROLL

@@ -80,7 +80,6 @@ KERNEL(reduce_warp_per_channel, threads, 1) {
   const Epilogue<1> epilogue(args, channel);
   const float sum =
       join_parts(active ? sum_part(args, e, item, {z, y, x}, channel, row_part, column_part) : 0);
-  let_next_kernel_start();
   if (active && row_part == 0 && column_part == 0) {
     const OutStrides out = output_strides(e);
     store_outputs<1>(args, out.pixel(item, z, y, x) + channel * out.channel, &sum, epilogue);

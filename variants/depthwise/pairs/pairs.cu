@@ -208,7 +208,6 @@ KERNEL(depthwise_pairs, threads, geometry.blocks_per_sm) {
     }
     tile.next_row();
     if (is_staged) tile.multiply(row);
-    if (row == geometry.end_row - 1) let_next_kernel_start();
     if (const int complete = height.output(row, height.filter - 1); complete >= 0) {
       if (height.is_witness(complete, height.outputs)) tile.watch_row();
       tile.finish_row(complete);

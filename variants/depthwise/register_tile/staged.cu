@@ -35,7 +35,6 @@ struct Shared {
 INLINE Shared& shared() { return shared_as<Shared, runs.shared_bytes>(); }
 
 struct StagedMemory {
-  static constexpr bool is_last_tile = false;
   const In* input;  // at the tile
   Out* output;
   bool stores;
@@ -149,7 +148,6 @@ KERNEL(depthwise_staged, config::threads, 1) {
     if (step > 0 && run.is_empty()) break;
     start_loading(args, step + config::stages - 1);
     compute(args, run, step);
-    if (step == config::steps - 1) let_next_kernel_start();
     __syncthreads();
     if constexpr (!changes_layout) flush(args, run);
   }

@@ -112,7 +112,6 @@ class RegisterTile {
     for (int row = -thread_tile.prefetch; row < input_rows; ++row) {
       if (const int ahead = row + thread_tile.prefetch; ahead < input_rows) load_planes(loaded[ahead], ahead);
       if (row < 0) continue;
-      if (Memory::is_last_tile && row == input_rows - 1) let_next_kernel_start();
       RowValues values[input_planes];
       unrolled<input_planes>([&]<int plane>() { loaded[row][plane].convert(values[plane]); });
       UNROLL
@@ -159,7 +158,6 @@ class RegisterTile {
         accumulate_row(sums[i], values, weights.row(0));
       });
     }
-    if constexpr (Memory::is_last_tile) let_next_kernel_start();
     unrolled<height.outputs>([&]<int row>() { store_planes(sums + row * depth.outputs, row); });
   }
 

@@ -5,7 +5,6 @@
 
 // Its accesses are free of branches, since a tile unrolls hundreds.
 struct GlobalMemory {
-  static constexpr bool is_last_tile = true;
   KernelArgs args;  // at the tile
   Place place;
 

@@ -159,7 +159,6 @@ KERNEL(depthwise_toeplitz, threads, geometry.blocks_per_sm) {
     if (complete > 0) flush(args, block, complete - 1);
     tile.next_plane();
     tile.multiply(shared().planes.inputs[plane]);
-    if (plane == depth.inputs() - 1) let_next_kernel_start();
     if constexpr (!streams) __syncthreads();  // a single plane's output takes the place of its input
     if (complete >= 0) {
       tile.watch_output(witness);
