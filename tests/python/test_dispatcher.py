@@ -184,7 +184,8 @@ UNFIT = {
     r"`input`.*\(180, 36, 6, 1\).*\(90, 18, 3, 1\).*in_strides=6x1'": lambda xp, x, y: {
         "input": xp.zeros((2, 5, 12, 3), np.float32)[:, :, ::2]
     },
-    r"`input`.*No spec fits it.*negative": lambda xp, x, y: {"input": x[:, ::-1]},
+    # CuPy hands a negative stride over as a huge one.
+    r"`input`.*No spec fits it.*(negative|overflows)": lambda xp, x, y: {"input": x[:, ::-1]},
     r"`input`.*channels are not last": lambda xp, x, y: {"input": xp.zeros((2, 3, 5, 6), np.float32)},
     r"`input`.*this list gives no DLPack array": lambda xp, x, y: {"input": X.tolist()},
     r"input is aligned to 4 bytes.*in_align=4": lambda xp, x, y: {

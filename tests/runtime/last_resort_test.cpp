@@ -178,8 +178,8 @@ std::vector<Problem> unusual_convolutions() {
            "conv c=8 k=8 in=8 dtype=f16",
            "conv n=2 c=16 k=8 groups=2 in=8 filter=3 dtype=f16 in_act=snake act=snake",
            "conv c=1 k=1 in=1 bias=1",
-           "conv n=2 c=16 k=8 in=4x4 dtype=f16 in_strides=24x1 out_strides=160x32x1 residual=1 "
-           "residual_strides=16x1 bias=1",
+           ("conv n=2 c=16 k=8 in=4x4 dtype=f16 in_strides=24x1 out_strides=160x32x1 residual=1 "
+            "residual_strides=16x1 bias=1"),
        }) {
     problems.push_back(parse_spec(spec));
   }

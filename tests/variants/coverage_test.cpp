@@ -267,7 +267,8 @@ TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
     const auto configs = [&](const std::string& spec) {
       return variant.configs({parse_spec(spec), typical_device_info(90)}, nullptr).configs;
     };
-    const auto dense = configs(layer + shape), sliced = configs(layer + shape + views);
+    const std::string spec_of_dense = layer + shape;
+    const auto dense = configs(spec_of_dense), sliced = configs(spec_of_dense + views);
     for (int rank = 0; rank < 20; ++rank) EXPECT_EQ(std::ranges::count(sliced, dense.at(rank)), 1) << name;
   }
 }

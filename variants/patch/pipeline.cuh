@@ -64,7 +64,6 @@ INLINE void convolve_tiles(const KernelArgs& args) {
     }
 
     constexpr int jobs = ceil_div(strips_per_tile, strips_per_job);
-    // In a loop, the trigger would keep the products and the epilogue from interleaving.
     NO_UNROLL
     for (int first_job = 0; first_job < jobs; first_job += config::pixel_warps) {
       const int job = first_job + pixel_warp;
