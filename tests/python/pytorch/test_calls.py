@@ -20,7 +20,7 @@ FUSED, UNFUSED = {"ours": 1}, {"ours": 1, "uncaptured": 1}
 
 
 def test_other_sizes_wait_for_no_capture_and_no_compile(rig, tmp_path, monkeypatch):
-    model, ours = rig.pair()
+    model, ours = rig.pair(db="own.db")  # in the shared one, other tests' sizes may be nearer
     same(ours, model, rig.randn(1, 4, 3, 3))  # the host device builds a Plan when it loads it
     monkeypatch.setenv("CONVTUNE_CACHE_DIR", str(tmp_path / "cache"))
     before = graphs()
