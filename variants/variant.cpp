@@ -35,9 +35,4 @@ void ConfigList::keep_matching(const Config& wanted) {
   *this = std::move(kept);
 }
 
-Support Variant::supports(const Target& target) const {
-  if (target.problem.has_views() && !takes_views()) return Support::no("takes only dense tensors");
-  return applies_to(target);
-}
-
 }  // namespace convtune

@@ -71,7 +71,7 @@ class Variant {
   virtual ~Variant() = default;
   virtual std::string name() const = 0;
   virtual std::string summary() const = 0;  // one line
-  Support supports(const Target& target) const;
+  virtual Support supports(const Target& target) const = 0;
 
   // For a supported target. `device` is open and bound to this thread, for variants that must ask a library.
   // It is null when compiling for a card that is absent; those variants then list nothing.
@@ -79,11 +79,6 @@ class Variant {
 
   // For one of configs(). Touches no device and compiles nothing.
   virtual Plan plan(const Target& target, const Config& config) const = 0;
-
- protected:
-  // It is asked about a layer with views only if it takes_views().
-  virtual Support applies_to(const Target& target) const = 0;
-  virtual bool takes_views() const { return false; }
 };
 
 }  // namespace convtune

@@ -21,8 +21,7 @@ class BiasAct final : public KernelVariant<BiasActParams> {
   std::string name() const override { return "bias_act"; }
   std::string summary() const override { return "the epilogue alone, in 16-byte vectors"; }
 
-  bool takes_views() const override { return true; }
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     return target.problem.op == Op::bias_act ? Support::yes() : Support::no("computes only bias_act");
   }
 

@@ -72,7 +72,7 @@ class Pointwise final : public KernelVariant<Params> {
     return "streams 1x1 conv, and deconv whose filter is its stride, through tensor cores";
   }
 
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     for (const Axis& axis : p.axes) {
@@ -87,8 +87,6 @@ class Pointwise final : public KernelVariant<Params> {
   }
 
  protected:
-  bool takes_views() const override { return true; }
-
   Space<Params> space(const Target& /*target*/) const override {
     return {{"pixels", &Params::pixels, {8, 16, 32, 64}},
             {"columns", &Params::columns, {16, 32, 48, 64}},

@@ -150,7 +150,7 @@ class ProductReduce final : public KernelVariant<Params> {
     return "matrix product and reduce fused through shared memory, for few output channels";
   }
 
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");
@@ -166,8 +166,6 @@ class ProductReduce final : public KernelVariant<Params> {
   }
 
  protected:
-  bool takes_views() const override { return true; }
-
   Space<Params> space(const Target& /*target*/) const override {
     return {{"inputs", &Params::inputs, {64, 128, 192, 256, 320, 384, 512, 640, 768, 1024, 1536}},
             {"pixels", &Params::pixels, {8, 16, 32}},

@@ -60,7 +60,7 @@ class Tiled final : public KernelVariant<Params> {
     return "multi-stage implicit GEMM on tensor cores for conv, and deconv by phase, with many channels";
   }
 
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     if (p.c_per_group() < step_channels(p))
@@ -69,8 +69,6 @@ class Tiled final : public KernelVariant<Params> {
   }
 
  protected:
-  bool takes_views() const override { return true; }
-
   Space<Params> space(const Target& target) const override {
     return {{"pixels", &Params::pixels, {16, 32, 56, 64}},
             {"columns", &Params::columns, {16, 32, 48, 64, 80}},

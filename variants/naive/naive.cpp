@@ -15,8 +15,7 @@ class Naive final : public KernelVariant<Params> {
   std::string summary() const override {
     return "one thread per output, in double precision; runs every layer";
   }
-  bool takes_views() const override { return true; }
-  Support applies_to(const Target& /*target*/) const override { return Support::yes(); }
+  Support supports(const Target& /*target*/) const override { return Support::yes(); }
 
  private:
   Space<Params> space(const Target& /*target*/) const override {

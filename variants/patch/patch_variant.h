@@ -12,14 +12,13 @@ class PatchVariant : public KernelVariant<Params> {
   explicit PatchVariant(std::string method) : method_(std::move(method)) {}
 
   std::string name() const final { return "patch." + method_; }
-  Support applies_to(const Target& target) const final;
+  Support supports(const Target& target) const final;
 
  protected:
   virtual Support supports_channels(const Problem& problem) const = 0;
   virtual std::optional<CostedPath> path_for(const Design& design) const = 0;
 
  private:
-  bool takes_views() const final { return true; }
   Space<Params> space(const Target& target) const final;
   std::optional<double> estimate_us(const Target& target, const Params& params) const final;
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const final;

@@ -19,12 +19,11 @@ class UserVariant final : public Variant {
 
   std::string name() const override { return file_.variant; }
   std::string summary() const override;
-  Support applies_to(const Target& target) const override;
+  Support supports(const Target& target) const override;
   ConfigList configs(const Target& target, Device* device) const override;
   Plan plan(const Target& target, const Config& config) const override;
 
  private:
-  bool takes_views() const override { return true; }  // or its declaration gives the reason
   bool declares(const Config& config) const;
 
   KernelFile file_;

@@ -156,8 +156,7 @@ class Pairs : public KernelVariant<Params> {
     return "depthwise in nhwc on tensor cores, two channels to a register";
   }
 
-  bool takes_views() const override { return true; }
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv || problem.input().layout != Layout::nhwc)

@@ -118,8 +118,7 @@ class Staged : public KernelVariant<Params> {
     return "depthwise: register tiles over runs of rows that cp.async pipelines through shared memory";
   }
 
-  bool takes_views() const override { return true; }
-  Support applies_to(const Target& target) const override {
+  Support supports(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support tile = supports_register_tile(problem); !tile) return tile;
     if (target.sizing == Sizing::generic)

@@ -20,8 +20,7 @@ class Unstaged : public KernelVariant<UnstagedParams> {
   Unstaged(std::string method, Layout layout) : method_(std::move(method)), layout_(layout) {}
 
   std::string name() const final { return "depthwise." + method_; }
-  bool takes_views() const final { return true; }
-  Support applies_to(const Target& target) const final;
+  Support supports(const Target& target) const final;
 
  private:
   Space<UnstagedParams> space(const Target& target) const final;
