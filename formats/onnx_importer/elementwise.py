@@ -6,11 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from matcher.activations import erfc, sigmoid
+from matcher.activations import ACTIVATIONS, erfc, sigmoid
 from numpy.typing import NDArray
 
 _TANH_GELU = math.sqrt(8 / math.pi)
 _IN_FORMULAS = (1 / 6, math.sqrt(2), math.sqrt(0.5), 0.044715, _TANH_GELU, _TANH_GELU / 2)
+
+
+def _activation(name: str, x: Any, parameter: Any = None) -> Any:
+    return ACTIVATIONS[name].values(x, parameter)
+
 
 # Inputs come by position and attributes by name.
 _OPERATORS: dict[str, Callable[..., Any]] = {
@@ -19,34 +24,27 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Celu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(x / alpha), x),
     "Clip": lambda x, min=None, max=None: np.clip(x, -np.inf if min is None else min, max),
     "Div": np.divide,
-    "Elu": lambda x, alpha=1.0: np.where(x < 0, alpha * np.expm1(x), x),
+    "Elu": lambda x, alpha=1.0: _activation("elu", x, alpha),
     "Erf": lambda x: 1 - erfc(x),
     "Exp": np.exp,
-    "Gelu": lambda x, approximate=b"none": (
-        x
-        * (
-            erfc(-x / math.sqrt(2)) / 2
-            if approximate == b"none"
-            else sigmoid(_TANH_GELU * (x + 0.044715 * x**3))
-        )
-    ),
+    "Gelu": lambda x, approximate=b"none": _activation("gelu" if approximate == b"none" else "gelu_tanh", x),
     "Greater": np.greater,
     "GreaterOrEqual": np.greater_equal,
     "HardSigmoid": lambda x, alpha=0.2, beta=0.5: np.clip(alpha * x + beta, 0, 1),
-    "HardSwish": lambda x: x * np.clip(x + 3, 0, 6) / 6,
+    "HardSwish": lambda x: _activation("hardswish", x),
     "Identity": lambda x: x,
-    "LeakyRelu": lambda x, alpha=0.01: np.where(x < 0, x * alpha, x),
+    "LeakyRelu": lambda x, alpha=0.01: _activation("prelu", x, alpha),
     "Less": np.less,
     "LessOrEqual": np.less_equal,
     "Max": np.maximum,
     "Min": np.minimum,
-    "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "Mish": lambda x: _activation("mish", x),
     "Mul": np.multiply,
     "Neg": np.negative,
     "Pow": np.power,
-    "PRelu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "PRelu": lambda x, slope: _activation("prelu", x, slope),
     "Reciprocal": np.reciprocal,
-    "Relu": lambda x: np.maximum(x, 0),
+    "Relu": lambda x: _activation("relu", x),
     "Sigmoid": sigmoid,
     "Sin": np.sin,
     "Softplus": lambda x: np.logaddexp(x, 0),
