@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.fx import Node
 
 from convtune._matcher.graph import BATCH_NORM, COPY, PAD, Call, Graph, Operation
-from convtune.pytorch.form import DTYPES
+from convtune.pytorch.form import DTYPES, pad_pairs
 from convtune.pytorch.nodes import aten, origin, passes_through, readers, same, value
 from convtune.pytorch.owner import apart
 
@@ -50,8 +50,7 @@ class AtenGraph(Graph):
                 Operation(BATCH_NORM, (x, mean, variance, gain, shift, eps), *results) if is_plain else None
             )
         if op is aten.constant_pad_nd and args[2:] in ((), (0,)) and all(isinstance(n, int) for n in args[1]):
-            pad = [*args[1], *[0] * (2 * value(node).dim() - len(args[1]))]
-            return Operation(PAD, (args[0], list(zip(pad[-2::-2], pad[::-2]))))
+            return Operation(PAD, (args[0], pad_pairs(args[1], value(node).dim())))
         is_binary = (
             op in _ARITHMETIC and len(args) == 2 and all(isinstance(a, Node | int | float) for a in args)
         )

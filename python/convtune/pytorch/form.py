@@ -61,8 +61,7 @@ class Form(NamedTuple):
 
     def pads(self) -> list[tuple[int, int]]:
         """Returns what `pad` adds before and after each spatial axis."""
-        pad = [*self.pad, *[0] * (2 * len(self.weight_shape) - 4 - len(self.pad))]
-        return list(zip(pad[-2::-2], pad[::-2], strict=True))
+        return pad_pairs(self.pad, len(self.weight_shape) - 2)
 
     def specs(self, size: Sequence[int], tf32: bool) -> list[str]:
         """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
@@ -121,6 +120,12 @@ def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
     kind, _, number = name.partition(":")
     column = vector if vector is None else vector.to(y.dtype).reshape(-1, *[1] * (y.dim() - 2))
     return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
+
+
+def pad_pairs(pad: Sequence[int], axes: int) -> list[tuple[int, int]]:
+    """Returns (before, after) for each of the last axes. PyTorch lists them from the last one backwards."""
+    whole = [*pad, *[0] * (2 * axes - len(pad))]
+    return list(zip(whole[-2::-2], whole[::-2], strict=True))
 
 
 def per_axis(value: Any, axes: int) -> Ints:
