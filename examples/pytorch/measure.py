@@ -44,7 +44,7 @@ def wall_us(call: Call, repeats: int = 1) -> float:
 def deeper(frames: int, function: Callable[[], T]) -> T:
     """Python maps and unmaps memory in each call that crosses a 16 KiB block of its stack.
 
-    At one depth in about twenty that hits every launch of a compiled model, so rounds vary the depth.
+    At an unlucky depth that hits every launch of a compiled model, so rounds vary the depth.
     """
     return deeper(frames - 1, function) if frames else function()
 
