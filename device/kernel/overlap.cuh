@@ -4,6 +4,22 @@
 
 #include "device/kernel/portable.cuh"
 
+// Compilers move loads through the read-only cache freely, but never past a loop that may not end. The clock
+// is what they know nothing of and what costs no load. On rare occasions `body` runs again.
+template <class Body>
+INLINE void without_loads_crossing(Body body) {
+#ifdef __CUDACC__
+  u32 clock;
+  NO_UNROLL
+  do {
+    body();
+    asm volatile("mov.u32 %0, %%clock;" : "=r"(clock)::"memory");
+  } while (clock == 0);
+#else
+  body();
+#endif
+}
+
 // Returns once the earlier kernels have ended and their writes are visible. A thread calls it before its
 // first load or store in global memory, of any buffer; only prefetch_to_l2() may come sooner. Some thread
 // must call it, or the next kernel would overtake the earlier ones.
@@ -11,14 +27,8 @@ INLINE void wait_for_earlier_kernels() {
 #ifndef __CUDACC__
   convtune_thread->wait_for_earlier_kernels();
 #elif __CUDA_ARCH__ >= 900
-  // Loads through the read-only cache are outside the memory model, so compilers may lift them over the wait.
-  // They cannot lift a load, which may fault, over a loop that may never end. The clock is what they know
-  // nothing of and what costs no load, and a second wait returns at once.
-  u32 clock;
-  NO_UNROLL
-  do {
-    asm volatile("griddepcontrol.wait; mov.u32 %0, %%clock;" : "=r"(clock)::"memory");
-  } while (clock == 0);
+  // Read-only loads are outside the memory model, and the assembler does lift them over a bare wait.
+  without_loads_crossing([] { asm volatile("griddepcontrol.wait;" ::: "memory"); });
 #endif
 }
 

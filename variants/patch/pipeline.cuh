@@ -38,7 +38,12 @@ INLINE void convolve_tiles(const KernelArgs& args) {
   if constexpr (input_path.asynchronous) load(0, 0);
   Weights weights(args, first_slice, column_warp);
   const Finisher finisher(args, first_slice + column_warp);
-  if constexpr (!input_path.asynchronous) load(0, 0);
+  if constexpr (!input_path.asynchronous && config::weights != in_registers) {
+    load(0, 0);
+  } else if constexpr (!input_path.asynchronous) {
+    // The weights' loads would sink below the patch's stores, and so start only once the input has come.
+    without_loads_crossing([&] { load(0, 0); });
+  }
   UNROLL
   for (int later = 1; later < ahead; ++later) {
     commit_copies();

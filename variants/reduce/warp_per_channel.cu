@@ -78,8 +78,12 @@ KERNEL(reduce_warp_per_channel, threads, 1) {
 
   wait_for_earlier_kernels();
   const Epilogue<1> epilogue(args, channel);
-  const float sum =
-      join_parts(active ? sum_part(args, e, item, {z, y, x}, channel, row_part, column_part) : 0);
+  // The epilogue's loads would sink among the additions, and so start only once the input has come.
+  float part = 0;
+  without_loads_crossing([&] {
+    if (active) part = sum_part(args, e, item, {z, y, x}, channel, row_part, column_part);
+  });
+  const float sum = join_parts(part);
   if (active && row_part == 0 && column_part == 0) {
     const OutStrides out = output_strides(e);
     store_outputs<1>(args, out.pixel(item, z, y, x) + channel * out.channel, &sum, epilogue);
