@@ -55,8 +55,13 @@ constexpr bool has_vector = declaration_of(key).effect == Effect::activation
                                 ? traits_of(act_of<key, L>).vector != nullptr
                                 : declaration_of(key).operand == Like::output_channels;
 
+// The named fields share a line of the constant cache with the input's address. Any other line is first read
+// after the wait for earlier kernels, and its miss holds up the loads that follow.
 template <StepKey key>
 INLINE const float* vector_of(const KernelArgs& args) {
+  if constexpr (key == StepKey::bias) return args.bias;
+  if constexpr (key == StepKey::scale) return args.scale;
+  if constexpr (key == StepKey::act) return args.slopes;
   return static_cast<const float*>(args.operand(key));
 }
 
