@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.form import TORCH_DTYPES, Ints
+from convtune.pytorch.form import TORCH_DTYPES, Ints, is_before
 from convtune.pytorch.layer import Layer
 from convtune.pytorch.owner import Owner, Use, flags
 
@@ -34,7 +34,7 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
     bare, padded = form.bare()._replace(steps=(), has_bias=False), torch.nn.functional.pad(x, form.pad)
     y = bare.run(padded, None, [weight.div_(32)])
     vectors = [
-        random(((x if op.startswith("in_") else y).shape[1] if wide else 1,), dtype)
+        random(((x if is_before(op) else y).shape[1] if wide else 1,), dtype)
         for op, dtype, wide, _ in form.steps
         if dtype
     ]

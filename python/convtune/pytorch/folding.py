@@ -9,7 +9,7 @@ from torch.fx import Node
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.matching import Match, Step, all_matches
 from convtune.pytorch.aten_graph import AtenGraph, is_beside
-from convtune.pytorch.form import DTYPES, Form
+from convtune.pytorch.form import BEFORE, DTYPES, Form
 from convtune.pytorch.nodes import CASTS, aten, origin, passes_through, same, value
 
 
@@ -66,7 +66,7 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
     act, in_act, steps, constants = match.act, match.in_act, [*bare.form.steps], [*bare.constants]
     parameters = [
         Step(prefix + ACTIVATIONS[found.name].vector, found.vector)
-        for prefix, found in (("", act), ("in_", in_act))
+        for prefix, found in (("", act), (BEFORE, in_act))
         if found and found.vector
     ]
     for op, operand, number in (*map(_with_root, match.steps[len(steps) :]), *parameters):

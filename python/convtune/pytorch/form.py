@@ -18,6 +18,7 @@ Ints = tuple[int, ...]
 # A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
 # The vectors of `act` and then of `in_act` come last, each with its tensor's name for the op.
 Step = tuple[str, str | None, bool, float]
+BEFORE = "in_"  # starts the name of a tensor that belongs to the input's channels
 
 
 class Form(NamedTuple):
@@ -49,7 +50,7 @@ class Form(NamedTuple):
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
 
     def without_in_act(self) -> "Form":
-        return self._replace(in_act=None, steps=tuple(each for each in self.steps if each[0][:3] != "in_"))
+        return self._replace(in_act=None, steps=tuple(each for each in self.steps if not is_before(each[0])))
 
     def linear_steps(self) -> list[Step]:
         return [each for each in self.steps if each[0] in (*NORM_STEPS, "divide")]
@@ -114,6 +115,10 @@ class Form(NamedTuple):
         y = (y if residual is None else y + residual).to(x.dtype)
         y = activate(self.act, y, *vectors) if self.act else y
         return y.contiguous(memory_format=self.format())
+
+
+def is_before(op: str) -> bool:
+    return op.startswith(BEFORE)
 
 
 def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
