@@ -45,12 +45,34 @@ std::vector<Trial>::iterator break_tie(std::vector<Trial>& ranked, std::optional
   return std::min_element(ranked.begin(), tied_end, preferred);
 }
 
+// The libraries' kernels and those of users have no form that overlaps.
+bool predates_overlap(const Trial& trial) {
+  return !trial.overlaps && trial.variant != cudnn_variant && trial.variant != "gemm_reduce" &&
+         !trial.variant.starts_with("user.");
+}
+
+bool yields_to(const Trial& old, const Trial& other, std::optional<double> cudnn_us) {
+  if (!predates_overlap(old) || !other.overlaps || other.timer != old.timer) return false;
+  if (cudnn_us && old.time_us <= cudnn_us && other.time_us > cudnn_us) return false;
+  return other.time_us <= *old.time_us + std::max(overlap_worth_us, *old.time_us * overlap_worth_share) &&
+         (other.deterministic || !old.deterministic) && (old.size_generic || !other.size_generic);
+}
+
 std::vector<Trial> winner_first(std::vector<Trial> ranked, std::span<const Trial> trials,
                                 const std::optional<Pin>& pin) {
   if (ranked.empty()) return ranked;
-  auto winner = std::ranges::find_if(ranked, [&](const Trial& t) { return pin && pin->names(t); });
-  if (winner == ranked.end()) winner = break_tie(ranked, cudnn_times(trials, ranked.front().timer).layer_us);
+  const std::optional<double> cudnn_us = cudnn_times(trials, ranked.front().timer).layer_us;
+  const auto is_pinned = [&](const Trial& trial) { return pin && pin->names(trial); };
+  auto winner = std::ranges::find_if(ranked, is_pinned);
+  if (winner == ranked.end()) winner = break_tie(ranked, cudnn_us);
   std::rotate(ranked.begin(), winner, winner + 1);
+  // Later places count too: the first size-generic Plan serves other sizes.
+  for (auto place = ranked.begin(); place != ranked.end(); ++place) {
+    const auto heir = std::find_if(place + 1, ranked.end(), [&](const Trial& other) {
+      return yields_to(*place, other, cudnn_us) && (is_pinned(other) || !is_pinned(*place));
+    });
+    if (heir != ranked.end()) std::rotate(place, heir, heir + 1);
+  }
   return ranked;
 }
 

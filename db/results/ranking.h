@@ -12,6 +12,10 @@ namespace convtune {
 // A time within this share of the best is a tie.
 constexpr double tie_band = 0.01;
 
+// A layer is timed alone, where the wait of a kernel that overlaps costs a little and gains nothing. In
+// MobileNetV2 on an H100 it gained about 0.2 us a layer. The share allows for the noise of longer layers.
+constexpr double overlap_worth_us = 0.2, overlap_worth_share = 0.02;
+
 bool allows(const Restrictions& restrictions, const Trial& trial);
 // Whether it is allowed, and neither flawed nor retired.
 bool may_win(const Restrictions& restrictions, const Trial& trial);
@@ -29,7 +33,8 @@ std::vector<Trial> standing_finalists(std::span<const Trial> trials);
 std::vector<Trial> one_for_each_candidate(std::span<const Trial> oldest_first);
 
 // The standing finalists that may win, with the winner first: the pinned candidate, or else the first in a
-// fixed order among those that tie with the fastest and are no slower than cuDNN.
+// fixed order among those that tie with the fastest and are no slower than cuDNN. At any place, a
+// built-in kernel from before overlapped launches yields to one that overlaps and is about as fast.
 std::vector<Trial> rank(std::span<const Trial> trials, const std::optional<Pin>& pin,
                         const Restrictions& restrictions);
 

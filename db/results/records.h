@@ -57,6 +57,7 @@ struct Trial {
   int64_t workspace_bytes = 0;
   bool deterministic = true;
   bool spreads_nan = false;
+  bool overlaps = false;  // each of its launches may start before the one before it has ended
   int registers = 0;
   int shared_bytes = 0;
   double occupancy = 0;
@@ -100,7 +101,8 @@ constexpr std::tuple trial_fields{
     NamedField{"deterministic", &Trial::deterministic}, NamedField{"spreads_nan", &Trial::spreads_nan},
     NamedField{"registers", &Trial::registers}, NamedField{"shared_bytes", &Trial::shared_bytes},
     NamedField{"occupancy", &Trial::occupancy}, NamedField{"plan_hash", &Trial::plan_hash},
-    NamedField{"created_us", &Trial::created_us}, NamedField{"verification", &Trial::verification}};
+    NamedField{"created_us", &Trial::created_us}, NamedField{"verification", &Trial::verification},
+    NamedField{"overlaps", &Trial::overlaps}};
 // clang-format on
 
 // How far a search got: less far than the default effort, as far, or through all of its configs.

@@ -114,6 +114,19 @@ def test_a_new_restriction_gets_a_refinement_and_a_size_generic_plan_of_its_own(
     assert any(row["finalist"] and row["size_generic"] for row in allowed)
 
 
+def test_a_plan_from_before_overlap_gives_way_to_its_rebuilt_form(convtune):
+    quick = (*TUNE, "--variant=bias_act", "--max-candidates=1")
+    convtune(*quick)
+    alter(convtune.db, "UPDATE trials SET hash = 'old' || hash, overlaps = 0; DELETE FROM searches")
+    convtune(*quick)
+    # The host's times are noise, so the old Plan is made a little faster. Its stored form does overlap.
+    old = "hash LIKE 'old%'"
+    alter(convtune.db, f"UPDATE trials SET time_us = iif({old}, 2, 2.1), overlaps = overlaps AND NOT {old}")
+    assert winner(convtune)["time_us"] == 2.1
+    alter(convtune.db, f"UPDATE trials SET time_us = 1 WHERE {old}")
+    assert winner(convtune)["time_us"] == 1
+
+
 def test_a_pruned_config_can_be_asked_for(convtune):
     own = kernel(convtune, [1, 2], FIRST_IS_FASTEST)
     tune(convtune, *own, "--config=a=1")

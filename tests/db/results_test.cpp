@@ -74,6 +74,30 @@ TEST(Ranking, ATieNeverMakesTheWinnerSlowerThanCudnn) {
   EXPECT_EQ(ranked({finalist("b", 100), excluded, finalist("a", 100.5)}, {.deterministic = true}), "b a");
 }
 
+Trial overlapping(const std::string& variant, double time_us) {
+  return with(with(finalist(variant, time_us), &Trial::overlaps, true), &Trial::hash, "new_" + variant);
+}
+
+TEST(Ranking, AKernelFromBeforeOverlapYieldsToOneAboutAsFast) {
+  EXPECT_EQ(ranked({finalist("a", 2), finalist("b", 2.1), overlapping("c", 2.15)}), "new_c a b");
+  EXPECT_EQ(ranked({finalist("a", 2), overlapping("a", 2.25)}), "a new_a");
+  EXPECT_EQ(ranked({finalist("a", 100), overlapping("a", 101.9)}), "new_a a");
+  EXPECT_EQ(ranked({finalist("a", 100), overlapping("a", 102.1)}), "a new_a");
+  EXPECT_EQ(ranked({finalist("a", 2), overlapping("b", 2.05), overlapping("a", 2.1)}, {}, Pin{"a"}),
+            "new_a a new_b");
+  const auto generic = [](const Trial& trial) { return with(trial, &Trial::size_generic, true); };
+  EXPECT_EQ(ranked({overlapping("a", 1), generic(finalist("b", 2)), generic(overlapping("b", 2.1))}),
+            "new_a new_b b");
+  EXPECT_EQ(ranked({finalist("a", 2), generic(overlapping("a", 2.1))}), "a new_a");
+}
+
+TEST(Ranking, OverlapBeatsNeitherALibraryNorAUsersKernelNorAPin) {
+  for (const std::string variant : {"cudnn", "gemm_reduce", "user.own"})
+    EXPECT_EQ(ranked({finalist(variant, 2), overlapping("a", 2.1)}), variant + " new_a");
+  EXPECT_EQ(ranked({finalist("a", 2), finalist("cudnn", 2.05), overlapping("a", 2.1)}), "a cudnn new_a");
+  EXPECT_EQ(ranked({finalist("a", 2), overlapping("b", 2.1)}, {}, Pin{"a"}), "a new_b");
+}
+
 TEST(Ranking, RestrictionsBindEvenAPin) {
   const std::vector trials{with(finalist("a", 1), &Trial::workspace_bytes, 100),
                            with(finalist("b", 2), &Trial::deterministic, false), finalist("c", 3),
@@ -115,8 +139,8 @@ TEST_F(Stored, ATrialComesBackWhole) {
   const auto fields = [](const Trial& t) {
     return std::tie(t.id, t.key.spec, t.variant, t.config, t.size_generic, t.hash, t.status, t.detail,
                     t.timer, t.time_us, t.spread, t.samples, t.bare_us, t.disturbed, t.workspace_bytes,
-                    t.deterministic, t.spreads_nan, t.registers, t.shared_bytes, t.occupancy, t.plan_hash,
-                    t.created_us, t.flaw, t.verification);
+                    t.deterministic, t.spreads_nan, t.overlaps, t.registers, t.shared_bytes, t.occupancy,
+                    t.plan_hash, t.created_us, t.flaw, t.verification);
   };
   const Trial stored{"id",
                      key(),
@@ -134,6 +158,7 @@ TEST_F(Stored, ATrialComesBackWhole) {
                      true,
                      int64_t{1} << 40,
                      false,
+                     true,
                      true,
                      32,
                      1024,

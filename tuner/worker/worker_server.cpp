@@ -164,6 +164,10 @@ bool WorkerServer::passes_on_ordinary_data(const BuiltCandidate& built, Measurem
     const Executable& executable = *loaded.executable.get();
     result.trial.workspace_bytes = executable.workspace_bytes();
     result.trial.deterministic = executable.plan().deterministic;
+    result.trial.overlaps = std::ranges::all_of(executable.plan().steps, [](const Step& step) {
+      const auto* launch = std::get_if<KernelStep>(&step);
+      return launch != nullptr && launch->overlaps;
+    });
     const KernelUsage usage = executable.usage();
     result.trial.registers = usage.registers;
     result.trial.shared_bytes = usage.shared_bytes;
