@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "device/common/device_info.h"
+#include "device/common/tensor_map.h"
 
 namespace convtune {
 
@@ -42,6 +43,8 @@ class Kernel {
   void launch(const LaunchShape& shape, const void* only_argument, Stream stream) const {
     launch(shape, std::span(&only_argument, 1), stream);
   }
+  // An argument for this kernel. It takes no memory, and is cheap enough to make for each launch.
+  virtual TensorMap map_of(const BoxedTensor& tensor) const = 0;
   virtual KernelUsage usage(const LaunchShape& shape) const = 0;
 };
 

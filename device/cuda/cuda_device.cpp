@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -76,6 +77,28 @@ class CudaKernel final : public Kernel {
         shape.block[1],    shape.block[2], shape.shared_bytes, static_cast<CUstream>(stream),
         attributes.data(), count};
     CUDA_CALL(cuLaunchKernelEx, &config, function_, const_cast<void**>(arguments.data()), nullptr);
+  }
+
+  TensorMap map_of(const BoxedTensor& tensor) const override {
+    std::array<cuuint64_t, BoxedTensor::rank> extents, strides;
+    std::array<cuuint32_t, BoxedTensor::rank> spans, steps;
+    for (int axis = 0; axis < BoxedTensor::rank; ++axis) {
+      extents[axis] = tensor.extents[axis];
+      strides[axis] = tensor.stride_bytes[axis];
+      spans[axis] = tensor.box[axis] * tensor.steps[axis];
+      steps[axis] = tensor.steps[axis];
+    }
+    const auto type =
+        tensor.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const auto swizzle = !tensor.is_swizzled         ? CU_TENSOR_MAP_SWIZZLE_NONE
+                         : tensor.row_bytes() == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
+                         : tensor.row_bytes() == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
+                                                     : CU_TENSOR_MAP_SWIZZLE_32B;
+    CUtensorMap map;
+    CUDA_CALL(cuTensorMapEncodeTiled, &map, type, BoxedTensor::rank, const_cast<void*>(tensor.start),
+              extents.data(), strides.data() + 1, spans.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return std::bit_cast<TensorMap>(map);
   }
 
   KernelUsage usage(const LaunchShape& shape) const override {

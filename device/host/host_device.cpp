@@ -14,6 +14,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "device/host/bulk_copies.h"
 #include "device/host/scheduler.h"
 
 namespace convtune {
@@ -46,6 +47,8 @@ class HostKernel final : public Kernel {
     host::run_grid(
         {function_, running_thread_, arguments, shape, launches_++ % 2 == 1, host_state().guard_bands});
   }
+
+  TensorMap map_of(const BoxedTensor& tensor) const override { return host::encode(tensor); }
 
   KernelUsage usage(const LaunchShape& shape) const override {
     return {.shared_bytes = static_cast<int>(shape.shared_bytes)};

@@ -22,7 +22,8 @@ struct GridLaunch {
   std::span<const std::span<const std::byte>> guard_bands;
 };
 
-// Runs every block, one thread at a time, each as a fiber. Not reentrant. Throws DeviceError on a fault.
+// Runs every block, one thread at a time, each as a fiber. The blocks of a cluster run together, so they can
+// have only dynamic shared memory. Not reentrant. Throws DeviceError on a fault.
 void run_grid(const GridLaunch& launch);
 
 }  // namespace convtune::host

@@ -8,6 +8,8 @@ struct Dim3 {
   unsigned x, y, z;
 };
 
+struct HopperHooks;
+
 struct ThreadContext {
   Dim3 thread_index, block_index, block_size, grid_size;
   unsigned lane;
@@ -26,6 +28,7 @@ struct ThreadContext {
   void (*check_prefetch)(const void* address, unsigned bytes);
   void (*wait_for_earlier_kernels)();
   void (*let_next_kernel_start)();
+  const HopperHooks* hopper;
 };
 
 constexpr unsigned exchange_bytes = 64;

@@ -15,6 +15,8 @@
 // Within 2 ulps; results below 2^-126 become zero.
 INLINE float fast_exp2(float x) { CONVTUNE_INSTRUCTION("ex2.approx.ftz.f32 %0, %1;", exp2f(x), "f"(x)); }
 INLINE float fast_reciprocal(float x) { CONVTUNE_INSTRUCTION("rcp.approx.ftz.f32 %0, %1;", 1 / x, "f"(x)); }
+// Within a relative 2^-11.
+INLINE float fast_tanh(float x) { CONVTUNE_INSTRUCTION("tanh.approx.f32 %0, %1;", tanhf(x), "f"(x)); }
 
 // Unlike fmaxf and fminf, these keep a NaN in x, as PyTorch's activations do.
 INLINE float at_least(float x, float low) {

@@ -61,6 +61,7 @@ class RecordingKernel final : public Kernel {
     log_ += fmt::format("    {} <<<{}, {}, {}>>> {:x} {:x}\n", name_, fmt::join(shape.grid, "x"),
                         fmt::join(shape.block, "x"), shape.shared_bytes, fmt::join(words, " "), last);
   }
+  TensorMap map_of(const BoxedTensor& /*tensor*/) const override { throw Error("no released Plan has one"); }
   KernelUsage usage(const LaunchShape& /*shape*/) const override { return {}; }
 
  private:
