@@ -29,6 +29,7 @@ void reroute_input(Step& step, const BufferRef& buffer) {
   for (Argument& argument : std::get<KernelStep>(step).arguments) {
     if (auto* routing = std::get_if<Routing>(&argument)) reroute(routing->input);
     if (auto* ref = std::get_if<BufferRef>(&argument)) reroute(*ref);
+    if (auto* map = std::get_if<InputMap>(&argument)) reroute(map->buffer);
   }
 }
 

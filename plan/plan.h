@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "device/common/tensor_map.h"
 #include "device/compiler.h"
 #include "ops/problem.h"
 #include "plan/expr.h"
@@ -41,7 +42,20 @@ struct Routing {
 // As an argument, an integer, or a struct of 64-bit integers.
 using Integers = std::vector<Expr>;
 
-using Argument = std::variant<Routing, BufferRef, Integers>;
+struct MapAxis {
+  Dim dim;  // the input's axis whose stride it has
+  Expr extent;
+  int box = 1, step = 1;
+};
+
+// As an argument, a tensor map of the layer's input. See BoxedTensor.
+struct InputMap {
+  std::array<MapAxis, BoxedTensor::rank> axes;
+  bool is_swizzled = true;
+  BufferRef buffer{Slot::input};
+};
+
+using Argument = std::variant<Routing, BufferRef, Integers, InputMap>;
 
 struct KernelModule {
   KernelSource source;

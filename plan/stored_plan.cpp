@@ -30,6 +30,12 @@ constexpr auto enum_names(Slot) {
   return names;
 }
 
+constexpr auto enum_names(Dim) {
+  return std::to_array<std::string_view>({"group", "n", "d", "h", "w", "channel", "tap"});
+}
+
+void to_json(Json& json, Dim dim) { json = name_of(dim); }
+void from_json(const Json& json, Dim& dim) { dim = named<Dim>(json); }
 void to_json(Json& json, Slot slot) { json = name_of(slot); }
 void from_json(const Json& json, Slot& slot) { slot = named<Slot>(json); }
 void to_json(Json& json, StepKey key) { json = name_of(key); }
@@ -38,6 +44,8 @@ void to_json(Json& json, const Expr& expr) { json = expr.text(); }
 void from_json(const Json& json, Expr& expr) { expr = Expr::parse(json.get<std::string>()); }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferRef, slot, offset_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MapAxis, dim, extent, box, step)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputMap, axes, is_swizzled, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Routing, input, weights, output, operands)
 
 void to_json(Json& json, const Argument& argument) {
@@ -47,6 +55,7 @@ void to_json(Json& json, const Argument& argument) {
 void from_json(const Json& json, Argument& argument) {
   argument = json.is_array()         ? Argument(json.get<Integers>())
              : json.contains("slot") ? Argument(json.get<BufferRef>())
+             : json.contains("axes") ? Argument(json.get<InputMap>())
                                      : Argument(json.get<Routing>());
 }
 

@@ -149,6 +149,7 @@ void PlanBuilder::launch(const std::string& entry, const Launch& launch) {
                                       .grid = {launch.blocks, 1, 1},
                                       .block = {launch.threads, 1, 1},
                                       .shared_bytes = launch.shared_bytes,
+                                      .cluster = launch.cluster,
                                       .overlaps = launch.overlaps,
                                       .arguments = launch.arguments});
 }

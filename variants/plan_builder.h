@@ -26,6 +26,7 @@ struct Launch {
   Expr blocks;
   int threads = 0;
   Expr shared_bytes = 0;
+  int cluster = 1;
   bool overlaps = false;  // the kernel calls wait_for_earlier_kernels(): see device/kernel/overlap.cuh
   std::vector<Argument> arguments{Routing{}};
 };

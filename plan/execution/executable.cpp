@@ -91,6 +91,21 @@ ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
   return args;
 }
 
+// All but its start.
+BoxedTensor boxed_input(const Problem& problem, const InputMap& map) {
+  BoxedTensor tensor{.element_bytes = static_cast<int>(size_of(problem.input().type)),
+                     .is_swizzled = map.is_swizzled};
+  for (int a = 0; a < BoxedTensor::rank; ++a) {
+    const auto& [dim, extent, box, step] = map.axes[a];
+    tensor.extents[a] = extent.evaluate(extent_values(problem));
+    // The stride of an axis of one element is arbitrary, and may be one that no map allows.
+    tensor.stride_bytes[a] = tensor.extents[a] == 1 ? 16 : problem.input().stride(dim) * tensor.element_bytes;
+    tensor.box[a] = static_cast<std::int16_t>(box);
+    tensor.steps[a] = static_cast<std::int16_t>(step);
+  }
+  return tensor;
+}
+
 }  // namespace
 
 LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit) {
@@ -171,6 +186,8 @@ void Executable::evaluate_steps() {
   };
   const auto evaluated = [&](const Argument& argument) -> ReadyArgument {
     if (const auto* ref = std::get_if<BufferRef>(&argument)) return address(*ref);
+    if (const auto* map = std::get_if<InputMap>(&argument))
+      return Mapped{boxed_input(problem_, *map), address(map->buffer)};
     if (const auto* routing = std::get_if<Routing>(&argument)) {
       return Routed{sizes_of(problem_, *routing), address(routing->input), address(routing->weights),
                     address(routing->output), routing->operands};
@@ -253,6 +270,7 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
   };
 
   std::array<const void*, most_arguments> addresses, values;
+  std::array<TensorMap, most_arguments> maps;
   for (std::size_t i = 0; i < step.arguments.size(); ++i) {
     if (const auto* routed = std::get_if<Routed>(&step.arguments[i])) {
       fill_args(*routed);
@@ -260,6 +278,11 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     } else if (const auto* address = std::get_if<Address>(&step.arguments[i])) {
       addresses[i] = resolve(*address);
       values[i] = &addresses[i];
+    } else if (const auto* mapped = std::get_if<Mapped>(&step.arguments[i])) {
+      BoxedTensor tensor = mapped->tensor;
+      tensor.start = resolve(mapped->start);
+      maps[i] = step.kernel->map_of(tensor);
+      values[i] = &maps[i];
     } else {
       values[i] = std::get<std::vector<int64_t>>(step.arguments[i]).data();
     }

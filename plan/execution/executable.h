@@ -78,7 +78,11 @@ class Executable {
     Address input, weights, output;
     std::vector<StepKey> operands;
   };
-  using ReadyArgument = std::variant<Routed, Address, std::vector<int64_t>>;
+  struct Mapped {
+    BoxedTensor tensor;
+    Address start;
+  };
+  using ReadyArgument = std::variant<Routed, Address, std::vector<int64_t>, Mapped>;
   struct ReadyStep {
     const Kernel* kernel = nullptr;
     const LibraryCall* library = nullptr;
