@@ -109,7 +109,9 @@ struct Declared<Act::relu6> : Exact {
 
 template <>
 struct Declared<Act::silu> : Smooth {
-  static constexpr ActivationTraits traits() { return {.name = "silu", .flat_below = -24}; }
+  static constexpr ActivationTraits traits() {
+    return {.name = "silu", .flat_below = -24, .instructions = 4};
+  }
   static double value(double z, double) { return z / (1 + exp(-z)); }
 };
 

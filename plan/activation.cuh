@@ -8,6 +8,10 @@ using convtune::Act;
 
 INLINE float fast_sigmoid(float z) { return fast_reciprocal(1.0f + fast_exp2(z * -1.44269504f)); }
 
+// With half the special functions of z * fast_sigmoid(z), and within 2^-12 of z: enough for a 16-bit output,
+// but not for an input, whose errors add up.
+INLINE float fast_silu(float z) { return fmaf(0.5f * z, fast_tanh(0.5f * z), 0.5f * z); }
+
 // erff can take longer than a thin layer's convolution. This fits log2 of the normal distribution's tail, and
 // is within 2e-6 of gelu everywhere.
 INLINE float fast_gelu(float z) {

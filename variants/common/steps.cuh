@@ -71,5 +71,7 @@ INLINE float take_step(float value, float operand) {
   constexpr Effect effect = declaration_of(key).effect;
   if constexpr (effect == Effect::sum) return value + operand;
   if constexpr (effect == Effect::product) return value * operand;
+  if constexpr (key == StepKey::act && act_of<key, L> == Act::silu && sizeof(Result) == 2)
+    return fast_silu(value);
   return activate<act_of<key, L>, Result>(value, has_vector<key, L> ? operand : number_of<key, L>());
 }
