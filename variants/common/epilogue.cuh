@@ -63,15 +63,20 @@ INLINE auto load_residual(const KernelArgs& args, typename L::OutOffset offset, 
       L::has_residual && valid);
 }
 
-// Finishes and stores N adjacent outputs: of N adjacent channels, or, given an Epilogue<1>, all of one
-// channel.
+// N adjacent outputs: of N adjacent channels, or, given an Epilogue<1>, all of one channel.
 template <int N, int channels, class L>
-INLINE void store_outputs(const KernelArgs& args, typename L::OutOffset offset, const float* sums,
-                          const Epilogue<channels, L>& epilogue) {
+INLINE auto finished(const float* sums, const Vector<typename L::Out, N>& residual,
+                     const Epilogue<channels, L>& epilogue) {
   static_assert(channels == N || channels == 1);
-  const auto residual = load_residual<N, L>(args, offset);
   float values[N];
   UNROLL
   for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
-  store_global(output_of<L>(args) + offset_in(offset), Vector<typename L::Out, N>::from(values));
+  return Vector<typename L::Out, N>::from(values);
+}
+
+template <int N, int channels, class L>
+INLINE void store_outputs(const KernelArgs& args, typename L::OutOffset offset, const float* sums,
+                          const Epilogue<channels, L>& epilogue) {
+  const auto outputs = finished<N>(sums, load_residual<N, L>(args, offset), epilogue);
+  store_global(output_of<L>(args) + offset_in(offset), outputs);
 }

@@ -1,66 +1,11 @@
-// The columns of a group's product: its output channels, times the output phases of a transposed layer that
-// are merged into one product. They are numbered in the order in which their outputs lie in memory.
 #pragma once
 
+#include "variants/common/columns.cuh"
 #include "variants/igemm/fragments.cuh"
 #include "variants/igemm/stores.cuh"
 
 constexpr bool planar_output = layer::out_layout == Layout::nchw;
 constexpr Grid grid = FROM_HOST(Grid);
 constexpr Triple<int> merged_phases{grid.d.merged_phases(), grid.h.merged_phases(), grid.w.merged_phases()};
-constexpr Index group_columns = layer::k_per_group * merged_phases.volume();
-
-struct Column {
-  bool exists;
-  Index channel;  // over all groups
-  Triple<int> phase;
-
-  INLINE Column(Index group, UIndex number) : exists(number < group_columns) {
-    if constexpr (!planar_output) channel = take(number, layer::k_per_group);
-    phase.w = take(number, merged_phases.w);
-    phase.h = take(number, merged_phases.h);
-    phase.d = take(number, merged_phases.d);
-    if constexpr (planar_output) channel = number;
-    channel = exists ? channel + group * layer::k_per_group : layer::k;
-  }
-
-  // The inverse of the constructor.
-  static INLINE UIndex number_of(Index channel_in_group, Triple<int> phase) {
-    const int phase_number = (phase.d * merged_phases.h + phase.h) * merged_phases.w + phase.w;
-    return planar_output ? channel_in_group * merged_phases.volume() + phase_number
-                         : phase_number * layer::k_per_group + channel_in_group;
-  }
-
-  // From the first channel and phase of its pixel.
-  template <class Offset>
-  INLINE Offset offset(const StridesOf<Offset>& output) const {
-    return channel * output.channel + output.pixel(0, phase.d, phase.h, phase.w);
-  }
-};
-
-// The epilogue's constants for a block's columns, in shared memory. Read from global memory only when the
-// sums are ready, they would add a cache miss to the end of every block.
-template <int columns>
-struct ColumnConstants {
-  float vectors[most_vectors][columns];
-
-  template <int threads>
-  INLINE void start_copy(const KernelArgs& args, Index group, Index first_column) {
-    NO_UNROLL
-    for (int i = threadIdx.x; i < columns; i += threads) {
-      const Column column(group, first_column + i);
-      Epilogue<1>::for_each_vector([&]<StepKey key>() {
-        copy_async<4>(vectors[vector_number<key>] + i, vector_of<key>(args) + column.channel, column.exists);
-      });
-    }
-  }
-
-  template <int N>
-  INLINE Epilogue<N> epilogue(int first) const {
-    Epilogue<N> result;
-    Epilogue<N>::for_each_vector([&]<StepKey key>() {
-      result.vectors[vector_number<key>] = load_shared<N>(vectors[vector_number<key>] + first);
-    });
-    return result;
-  }
-};
+using Column = ColumnOf<planar_output, merged_phases.d, merged_phases.h, merged_phases.w>;
+constexpr Index group_columns = Column::count;

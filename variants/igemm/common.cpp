@@ -1,7 +1,6 @@
 #include "variants/igemm/common.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "variants/plan_builder.h"
 
@@ -47,12 +46,6 @@ int64_t resident_blocks(const DeviceInfo& device, int64_t warps, int64_t registe
   if (registers > 255 || shared_bytes > device.shared_bytes_per_block) return 0;
   return std::min({512 / round_up(registers, 8) * 4 / warps, device.max_threads_per_sm / (32 * warps),
                    device.shared_bytes_per_sm / (shared_bytes + reserved_shared_bytes)});
-}
-
-double overlapped(std::initializer_list<double> cycles) {
-  double cubes = 0;
-  for (const double value : cycles) cubes += value * value * value;
-  return std::cbrt(cubes);
 }
 
 }  // namespace convtune::igemm

@@ -18,7 +18,7 @@ constexpr int run = layout.store_columns, store_pixels = planar_output ? lane_pi
 
 using Inputs = PixelFragments<pixel_tiles>;
 using Sums = WarpSums<column_tiles, pixel_tiles>;
-using Constants = ColumnConstants<block_columns>;
+using Constants = ColumnConstants<Column, block_columns>;
 
 struct Shared {
   alignas(16) char weights[weight_bytes];

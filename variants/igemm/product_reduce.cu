@@ -19,7 +19,7 @@ constexpr Triple<int> tile = layout.tile, patch = layout.patch;
 constexpr int lead = layout.lead, pitch = layout.pitch, positions = patch.volume();
 constexpr int runs = ceil_div(positions, config::pixels);
 
-using Constants = ColumnConstants<round_up(group_columns, 4)>;
+using Constants = ColumnConstants<Column, round_up(group_columns, 4)>;
 using Sums = WarpSums<column_tiles, pixel_tiles>;
 
 struct Shared {

@@ -134,4 +134,4 @@ struct WarpPlace {
 };
 
 using Sums = WarpSums<column_tiles, pixel_tiles>;
-using Constants = ColumnConstants<block_columns>;
+using Constants = ColumnConstants<Column, block_columns>;
