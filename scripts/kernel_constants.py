@@ -22,6 +22,9 @@ LAYERS = [
     ("patch.folded", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
+    ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 residual=1"),
+    ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 layout=nchw in_act=snake"),
+    ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
 EXAMPLE = "examples/kernel/strip.cu"

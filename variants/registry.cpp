@@ -32,7 +32,10 @@ namespace convtune {
   /* Implicit GEMM */         \
   X(igemm_pointwise)          \
   X(igemm_product_reduce)     \
-  X(igemm_tiled)
+  X(igemm_tiled)              \
+  /* Hopper */                \
+  X(wgmma_column_rows)        \
+  X(wgmma_pixel_rows)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

@@ -55,8 +55,8 @@ class Listing {
 
   // What is wrong with the kernel; empty if nothing is.
   std::string fault(const std::string& entry) const {
-    static const std::set<std::string> too_early{"LDG",  "STG",   "LDGSTS", "LD",   "ST",
-                                                 "ATOM", "ATOMG", "RED",    "REDG", "PREEXIT"};
+    static const std::set<std::string> too_early{"LDG",   "STG", "LDGSTS", "LD",      "ST",     "ATOM",
+                                                 "ATOMG", "RED", "REDG",   "PREEXIT", "UBLKCP", "UTMALDG"};
     bool waits = false;
     std::set<std::size_t> seen;
     for (std::vector<std::size_t> open{labels_.at(entry)}; !open.empty();) {

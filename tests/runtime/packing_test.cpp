@@ -73,7 +73,10 @@ TEST_P(Packing, EveryFamilysLayoutIsAGather) {
            {"depthwise.toeplitz", "conv c=8 in=32x32 k=8 groups=8 filter=5 pad=2 dtype=f16 layout=nchw"},
            {"patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16"},
            {"igemm.pointwise", "conv c=32 in=16x16 k=24 dtype=tf32"},
-           {"igemm.tiled", "deconv c=64 in=8x8 k=40 filter=3 stride=2 dtype=bf16"}}) {
+           {"igemm.tiled", "deconv c=64 in=8x8 k=40 filter=3 stride=2 dtype=bf16"},
+           {"wgmma.pixel_rows", "conv c=40 in=8x8 k=24 filter=3 dtype=tf32"}}) {
+    if (!find_variant(variant).supports({parse_spec(spec), device->info()}) && variant.starts_with("wgmma."))
+      continue;  // not sm_90
     const Handle handle = load(variant, spec);
     const DType own = parse_spec(spec).input().type;
     for (const auto& [type, layout] :

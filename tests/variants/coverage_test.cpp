@@ -221,6 +221,11 @@ TEST_P(EveryVariant, CompilesForEachArchitecture) {
   RandomProblems problems(3, 2e6);
   std::vector<std::shared_future<std::string>> binaries;
   for (const int architecture : {80, 89, 90, 120}) {
+    if (variant.name().starts_with("wgmma.") && architecture != 90) {
+      const Problem dense = parse_spec("conv c=64 in=8x8 k=64 dtype=f16");
+      EXPECT_EQ(variant.supports({dense, typical_device_info(architecture)}).reason(), "needs sm_90");
+      continue;
+    }
     const std::size_t count = architecture == 90 ? 2 : 1;  // the second is on views
     const auto layers = supported_layers(variant, typical_device_info(architecture), problems, count);
     ASSERT_EQ(layers.size(), count);
@@ -262,6 +267,7 @@ TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
   for (const auto& [name, layer] : {std::pair("patch.shifted", "conv c=32 k=32 filter=3 pad=1"),
                                     {"igemm.tiled", "conv c=128 k=64 filter=3 pad=1"},
                                     {"igemm.pointwise", "conv c=64 k=64"},
+                                    {"wgmma.pixel_rows", "conv c=128 k=64 filter=3 pad=1"},
                                     {"igemm.product_reduce", "conv c=64 k=8 filter=3 pad=1"}}) {
     const Variant& variant = find_variant(name);
     const auto configs = [&](const std::string& spec) {
@@ -272,6 +278,54 @@ TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
     for (int rank = 0; rank < 20; ++rank) EXPECT_EQ(std::ranges::count(sliced, dense.at(rank)), 1) << name;
   }
 }
+
+// Each way of loading, tiling and storing, which few random layers would meet.
+class WgmmaVariant : public EveryVariant {
+ protected:
+  void verify_paths(std::size_t configs_a_layer) {
+    if (!variant.supports({parse_spec("conv c=64 in=8 k=64 dtype=f16"), device->info()}))
+      GTEST_SKIP() << "needs sm_90";
+    RandomProblems random(8, 0);
+    std::vector<Case> cases;
+    for (const char* spec :
+         {"conv n=2 c=40 in=21x19 k=72 filter=3 pad=1 dtype=f16 bias=1 residual=1 act=relu",
+          "conv n=5 c=32 in=9x7 k=48 filter=3 stride=2 pad=1 dtype=bf16 scale=1",
+          "conv c=16 in=5x9x8 k=40 filter=3 pad=0x1x1 dtype=tf32",
+          "conv c=16 in=900 k=64 filter=5 stride=2 dilation=3 dtype=f16",
+          "conv n=3 c=96 in=10x12 k=80 groups=2 dtype=f16 out_dtype=f32 bias=1",
+          "conv n=2 c=48 in=12x14 k=56 dtype=bf16 layout=nchw residual=1",
+          "conv c=24 in=11x40 k=40 filter=3 pad=1 dtype=f16 layout=nchw bias=1 add=1 in_act=snake",
+          "conv n=2 c=72 in=7x24 k=40 filter=3 stride=2 pad=1 dtype=bf16 layout=nchw in_act=snake",
+          "conv c=48 in=704 k=40 filter=7 pad=9 dilation=3 dtype=f16 layout=nchw",
+          "conv n=2 c=16 in=400 k=64 filter=3 stride=2 pad=1 dtype=tf32 layout=nchw",
+          "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
+          "conv n=2 c=3 in=30x44 k=48 filter=6 stride=6 dtype=f16 layout=nchw",
+          "conv n=2 c=3 in=33x32 k=48 filter=4 stride=4 dtype=f16",
+          "deconv n=3 c=32 in=6x5 k=40 filter=4 stride=2 pad=1 dtype=f16 bias=1",
+          "deconv c=16 in=9x10 k=48 filter=3 stride=2 pad=1 out_pad=1 dtype=tf32",
+          "deconv c=32 in=72 k=24 filter=16 stride=8 pad=4 dtype=f16 layout=nchw bias=1"}) {
+      const Target target{parse_spec(spec), device->info(),
+                          cases.size() % 5 == 4 ? Sizing::generic : Sizing::fixed};
+      const std::vector<Config> configs = variant.configs(target, nullptr).configs;
+      ASSERT_FALSE(configs.empty()) << spec;
+      for (std::size_t i = 0; i < configs_a_layer; ++i)
+        cases.push_back({target, configs[random.between(0, std::ssize(configs) - 1)]});
+    }
+    verify(cases);
+  }
+};
+
+TEST_P(WgmmaVariant, IsRightOnEachPathOnTheHost) {
+  open("host");
+  verify_paths(sample_size(1));
+}
+
+TEST_P(WgmmaVariant, IsRightOnEachPathOnAGpu) {
+  open("cuda");
+  if (!IsSkipped()) verify_paths(sample_size(4));
+}
+
+INSTANTIATE_TEST_SUITE_P(, WgmmaVariant, testing::Values("wgmma.column_rows", "wgmma.pixel_rows"), test_name);
 
 class VectorVariant : public EveryVariant {};
 
@@ -291,7 +345,8 @@ TEST_P(VectorVariant, IsRightOnAlignedRowsOfAnyLengthOnAGpu) {
 INSTANTIATE_TEST_SUITE_P(, VectorVariant,
                          testing::Values("depthwise.row", "depthwise.toeplitz", "direct.fma",
                                          "igemm.pointwise", "igemm.product_reduce", "igemm.tiled",
-                                         "patch.folded", "patch.shifted"),
+                                         "patch.folded", "patch.shifted", "wgmma.column_rows",
+                                         "wgmma.pixel_rows"),
                          test_name);
 
 // No value is zero, and every type holds each exactly.
@@ -356,7 +411,8 @@ INSTANTIATE_TEST_SUITE_P(, WeightedVariant,
                          testing::Values("depthwise.pairs", "depthwise.row", "depthwise.slide",
                                          "depthwise.staged", "depthwise.toeplitz", "direct.fma",
                                          "igemm.pointwise", "igemm.product_reduce", "igemm.tiled",
-                                         "patch.folded", "patch.shifted"),
+                                         "patch.folded", "patch.shifted", "wgmma.column_rows",
+                                         "wgmma.pixel_rows"),
                          test_name);
 
 class ReduceVariants : public OnEachDevice {

@@ -1,0 +1,49 @@
+// Patches arrive by the tensor memory accelerator, whose zeros outside the input are the padding. One thread
+// does it all, so the multipliers get nearly every register. It needs an aligned input without steps.
+#include "variants/wgmma/kernel/skeleton.cuh"
+
+// Each pixel is a row of channels.
+INLINE void copy_planes(const TensorMap& input, const Tile& tile, const Patch& patch, char* slot,
+                        PhaseBarrier& full) {
+  full.arrive_expecting(along<2>.planes * patch_rows * patch_width * row_bytes);
+  const int channel = tile.panel.group * layer::c_per_group + patch.first_depth, item = tile.item;
+  const int z = patch.d.first_input(), y = patch.h.first_input();
+  UNROLL
+  for (int plane = 0; plane < along<2>.planes; ++plane) {
+    UNROLL
+    for (int first = 0; first < patch_width; first += loads.box_width) {
+      const int x = patch.w.first_input() + plane * Axis<2>::input_step + first * point_step<2>;
+      copy_box(slot + plane * plane_bytes + first * row_bytes, input, {channel, x, z, item, y}, full);
+    }
+  }
+}
+
+// Each channel is a row of 64 pixels, as in nchw. No tap could move along it, so the layer is pointwise.
+INLINE void copy_slabs_of(const TensorMap& input, const Tile& tile, const Patch& patch, char* slot,
+                          PhaseBarrier& full) {
+  full.arrive_expecting(tile_units * unit_slabs * slab_bytes);
+  const int channel = tile.panel.group * layer::c_per_group + patch.first_depth, item = tile.item;
+  UNROLL
+  for (int slab = 0; slab < tile_units * unit_slabs; ++slab) {
+    const int x = tile.point.w + slab / unit_slabs * unit_points + slab % unit_slabs * slab_points;
+    copy_box(slot + slab * slab_bytes, input, {x, channel, item, 0, 0}, full);
+  }
+}
+
+KERNEL_OF(wgmma_copied, block_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, MAP_ARGUMENT input) {
+  if (threadIdx.x == block_threads - 1) prefetch_map(input);
+  run_block<1>(args, [&](const Tiles& tiles, int /*warp*/) {
+    if (!is_elected()) return;
+    u32 turn = 0;
+    tiles.for_each([&](const Tile& tile, u32 /*earlier_tiles*/) {
+      for_each_patch(tile, [&](const Patch& patch) {
+        PhaseBarrier& full = shared().patch_ring.wait_until_empty(turn);
+        if constexpr (loads.kind == copy_slabs) {
+          copy_slabs_of(input, tile, patch, shared().patches[turn++], full);
+        } else {
+          copy_planes(input, tile, patch, shared().patches[turn++], full);
+        }
+      });
+    });
+  });
+}

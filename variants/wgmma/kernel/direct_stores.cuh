@@ -1,0 +1,38 @@
+// For products whose rows are points, and an output in nhwc: a thread stores straight from its registers.
+#pragma once
+
+#include "variants/wgmma/kernel/outputs.cuh"
+
+constexpr int lane_run = larger(store_width, 2);
+
+// The column whose weights are packed in a row of the operand, so that a lane sums `lane_run` adjacent ones.
+INLINE int direct_column_of(int row) {
+  const int in_quad = row % (4 * lane_run);
+  return row - in_quad + row % 8 / 2 * lane_run + in_quad / 8 * 2 + row % 2;
+}
+
+INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
+  constexpr int rows = 2 * products, vectors = rows * config::columns / 4 / store_width;
+  constexpr int batch = layer::has_residual ? 8 : 1;  // loads in flight together
+  const auto column_of = [&](int in_lane) {
+    return (in_lane / lane_run * 4 + lane_index() % 4) * lane_run + in_lane % lane_run;
+  };
+  UNROLL
+  for (int first = 0; first < vectors; first += batch) {
+    Output batched[batch];
+    UNROLL
+    for (int i = first; i < smaller(first + batch, vectors); ++i)
+      batched[i - first] = outputs.with_residual(
+          outputs.locate(i % rows / 2, own_row() + i % 2 * 8, column_of(i / rows * store_width)));
+    UNROLL
+    for (int i = first; i < smaller(first + batch, vectors); ++i) {
+      float values[store_width];
+      UNROLL
+      for (int j = 0; j < store_width; ++j) {
+        const int in_lane = i / rows * store_width + j;
+        values[j] = sums[i % rows / 2][in_lane / 2 * 4 + i % 2 * 2 + in_lane % 2];
+      }
+      outputs.store(batched[i - first], column_of(i / rows * store_width), values);
+    }
+  }
+}

@@ -1,0 +1,152 @@
+// The persistent block that all three kernels are. One warp streams the weights, others bring the patches,
+// and one to three warpgroups multiply them and finish the outputs. A kernel supplies only how a patch
+// arrives.
+#pragma once
+
+#include "variants/wgmma/kernel/weights.cuh"
+
+class Multiplier {
+ public:
+  INLINE explicit Multiplier(int warpgroup) : warpgroup_(warpgroup) {}
+
+  INLINE void run(const KernelArgs& args, const Tiles& tiles) {
+    tiles.for_each([&](const Tile& tile, u32 earlier_tiles) {
+      if (config::sharing == take_turns && earlier_tiles % config::warpgroups != static_cast<u32>(warpgroup_))
+        return skip(tile);
+      const Outputs outputs(args, tiles, tile, warpgroup_);
+      outputs.fetch_operands();
+      wait_to_start(earlier_tiles);
+      multiply(tile);
+      finish(outputs);
+    });
+  }
+
+ private:
+  // Warpgroups that are out of step finish their outputs under each other's products.
+  INLINE void wait_to_start(u32 earlier_tiles) const {
+    if constexpr (config::sharing == take_turns) {
+      shared().may_start[warpgroup_].wait((earlier_tiles / config::warpgroups + (warpgroup_ == 0 ? 1 : 0)) %
+                                          2);
+    } else if constexpr (pipeline.lead > 0) {
+      if (warpgroup_ > 0) shared().may_start[warpgroup_].wait(0);
+    }
+  }
+  INLINE void let_next_start_if(bool condition) const {
+    shared().may_start[(warpgroup_ + 1) % config::warpgroups].arrive_if(condition & (lane_index() == 0));
+  }
+
+  INLINE void skip(const Tile& tile) {
+    for_each_patch(tile, [&](const Patch& patch) {
+      ++patch_turn_;
+      weight_turn_ += patch.h.taps() / along<1>.stage_taps * (patch.w.taps() / along<2>.stage_taps);
+    });
+  }
+
+  // One stage stays in flight while the next is issued, so its slots are released a stage late.
+  INLINE void multiply(const Tile& tile) {
+    Shared& memory = shared();
+    const u32 first_turn = weight_turn_;
+    sums_.clear();
+    for_each_patch(tile, [&](const Patch& patch) {
+      memory.patch_ring.wait_until_full(patch_turn_);
+      patch.for_each_stage([&](int row, int tap) {
+        memory.weight_ring.wait_until_full(weight_turn_);
+        issue_stage(row, tap);
+        if constexpr (pipeline.lead > 0) let_next_start_if(weight_turn_ + 1 == pipeline.lead);
+        wait_products<1>();
+        release_last_stage_if(weight_turn_ != first_turn, row == 0 && tap == 0);
+        ++weight_turn_;
+      });
+      ++patch_turn_;
+    });
+    if constexpr (config::sharing == take_turns) let_next_start_if(true);
+    wait_products<0>();
+    release_last_stage_if(weight_turn_ != first_turn, true);
+  }
+
+  INLINE void release_last_stage_if(bool exists, bool with_patch) const {
+    shared().weight_ring.release_if(exists, weight_turn_ - 1);
+    shared().patch_ring.release_if(exists & with_patch, patch_turn_ - 1);
+  }
+
+  // Straight code: at a branch between two products, the assembler makes the second wait for the first.
+  INLINE void issue_stage(int first_row, int first_tap) {
+    constexpr bool slabs = loads.kind == copy_slabs;
+    constexpr int unit_bytes = slabs ? unit_slabs * slab_bytes : tiling.unit_pitch * row_bytes;
+    constexpr int step_bytes = slabs ? 16 * 128 : product_depth_bytes;
+    constexpr int line_bytes = tiling.items * along<0>.patch * patch_width * row_bytes;
+    using PatchMatrix =
+        Select<slabs, SlabMatrix<slab_bytes>, RowMatrix<row_bytes, tiling.run_pitch * row_bytes>>;
+    const auto patch = PatchMatrix(&shared().patches) +
+                       shared().patch_ring.slot(patch_turn_) * pipeline.patch_bytes +
+                       (config::sharing == share_weights ? warpgroup_ * own_units * unit_bytes : 0);
+    const auto stage = RowMatrix<row_bytes>(&shared().weights) +
+                       shared().weight_ring.slot(weight_turn_) * stage_bytes +
+                       (config::sharing == share_patches ? warpgroup_ * config::columns * row_bytes : 0);
+    begin_products();
+    UNROLL
+    for (int i = 0; i < along<1>.stage_taps * along<2>.stage_taps; ++i) {
+      const u32 row = first_row + i / along<2>.stage_taps, tap = first_tap + i % along<2>.stage_taps;
+      const auto pixels = patch + Piece<1>::offset_of(row) * line_bytes +
+                          tap % along<2>.planes * plane_bytes + Piece<2>::offset_of(tap) * row_bytes;
+      UNROLL
+      for (int step = 0; step < row_bytes / product_depth_bytes; ++step) {
+        const auto weights = stage + i * tap_bytes + step * product_depth_bytes;
+        for_each_constant<0, products>([&]<int product>() {
+          if constexpr (pipeline.column_rows) {
+            sums_.add<product>(weights + product * product_rows * row_bytes, pixels + step * step_bytes);
+          } else {
+            sums_.add<product>(pixels + step * step_bytes + product * unit_bytes, weights);
+          }
+        });
+      }
+    }
+    commit_products();
+  }
+
+  INLINE void finish(const Outputs& outputs) const {
+    Sums::Values values;
+    sums_.read(values);
+    wait_copies<0>();
+    if constexpr (config::splits > 1) {
+      StagedStores(outputs, warpgroup_).store_with_cluster(values);
+    } else if constexpr (pipeline.staged_passes > 0) {
+      StagedStores(outputs, warpgroup_).store_alone(values);
+    } else {
+      sync_warpgroup(warpgroup_);
+      store_directly(outputs, values);
+    }
+  }
+
+  const int warpgroup_;
+  u32 patch_turn_ = 0, weight_turn_ = 0;
+  Sums sums_;
+};
+
+// The loading warps call load_patches(tiles, the warp's number among them). Each patch has so many arrivals.
+template <int arrivals, class LoadPatches>
+INLINE void run_block(const KernelArgs& args, LoadPatches load_patches) {
+  const int warp = warp_index();
+  if (is_elected()) {
+    constexpr int readers = 4 * (config::sharing == take_turns ? 1 : config::warpgroups);
+    shared().weight_ring.init(warp, 1, readers);
+    shared().patch_ring.init(block_warps - 1 - warp, arrivals, readers);
+    if constexpr (pipeline.raw_slots > 0) shared().raw_ring.init(warp, 1, arrivals);
+    if (warp < config::warpgroups) shared().may_start[warp].init(4);
+  }
+  const Tiles tiles(sizes_of(args));
+  publish_barriers();
+  wait_for_earlier_kernels();
+
+  if (warp < multiplier_warps) {
+    if constexpr (pipeline.multiplier_registers > 0) set_registers<pipeline.multiplier_registers, true>();
+    Multiplier(warp / 4).run(args, tiles);
+  } else {
+    if constexpr (pipeline.loader_registers > 0) set_registers<pipeline.loader_registers, false>();
+    if (warp == multiplier_warps) {
+      if (is_elected()) load_weights(args, tiles);
+    } else if (warp <= multiplier_warps + config::loaders) {
+      load_patches(tiles, warp - multiplier_warps - 1);
+    }
+  }
+}

@@ -1,0 +1,68 @@
+// Weights are packed as the image of their stages in shared memory, so that each arrives by one plain copy:
+// [panel][patch][stage][tap][column][depth], swizzled.
+#pragma once
+
+#include "variants/common/weights.cuh"
+#include "variants/wgmma/kernel/direct_stores.cuh"
+#include "variants/wgmma/kernel/staged_stores.cuh"
+
+constexpr int patch_taps = along<1>.taps * along<2>.taps;
+constexpr int tap_weights = tap_bytes / sizeof(In);
+
+// A patch embedding's channel and tap at a depth, which runs as the input lies.
+struct Term {
+  Index channel;
+  Triple<int> tap{};
+
+  INLINE explicit Term(UIndex at_depth) : channel(at_depth) {
+    if constexpr (!tiling.window_is_depth) return;
+    if constexpr (layer::layout == Layout::nhwc) channel = take(at_depth, layer::c_per_group);
+    tap.w = take(at_depth, layer::filter.w);
+    tap.h = take(at_depth, layer::filter.h);
+    tap.d = take(at_depth, layer::filter.d);
+    if constexpr (layer::layout == Layout::nchw) channel = at_depth;
+  }
+};
+
+INLINE float packed_weight(const KernelArgs& args, UIndex number) {
+  constexpr u32 period = 1024 / sizeof(In);
+  number += swizzled<row_bytes>(number % period * sizeof(In)) / sizeof(In) - number % period;
+  const Index in_chunk = take(number, chunk_depth);
+  const int row = take(number, config::columns), warpgroup = take(number, tile_columns / config::columns);
+  const int tap_w = take(number, along<2>.taps), tap_h = take(number, along<1>.taps);
+  const UIndex patch_number = take(number, patches_per_tile);
+  const Panel panel(number);
+  const Patch patch(panel, {}, patch_number);
+  const int own_column = pipeline.staged_passes > 0 ? staged_column_of(row) : direct_column_of(row);
+  const Column column(panel.group, panel.first_column + warpgroup * config::columns + own_column);
+  if (patch.first_depth + in_chunk >= depth) return 0.0f;
+  const Term term(patch.first_depth + in_chunk);
+  const float weight =
+      source_weight(args, column.channel, term.channel, term.tap.d + patch.d.filter_tap(0) + column.phase.d,
+                    term.tap.h + patch.h.filter_tap(tap_h) + column.phase.h,
+                    term.tap.w + patch.w.filter_tap(tap_w) + column.phase.w);
+  return layer::arithmetic == Arithmetic::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
+}
+
+PACKING_KERNEL(wgmma_pack) {
+  pack_weights<In>(args, UIndex{panels} * patches_per_tile * patch_taps * tap_weights,
+                   [&](UIndex number) { return packed_weight(args, number); });
+}
+
+// For one thread.
+INLINE void load_weights(const KernelArgs& args, const Tiles& tiles) {
+  u32 turn = 0;
+  tiles.for_each([&](const Tile& tile, u32 earlier_tiles) {
+    if (pipeline.resident_weights && earlier_tiles > 0) return;
+    for_each_patch(tile, [&](const Patch& patch) {
+      const UIndex first_tap = (UIndex{tile.panel.number} * patches_per_tile + patch.number) * patch_taps;
+      patch.for_each_stage([&](int row, int tap) {
+        PhaseBarrier& full = shared().weight_ring.wait_until_empty(turn);
+        full.arrive_expecting(stage_bytes);
+        copy_bulk(shared().weights[turn++],
+                  packed_weights_of<In>(args) + (first_tap + row * along<2>.taps + tap) * tap_weights,
+                  stage_bytes, full);
+      });
+    });
+  });
+}
