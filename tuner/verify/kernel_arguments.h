@@ -112,6 +112,9 @@ struct ReferenceStep {
   Placement place;
 };
 
+// That a thread of the reference sums, where it can. Finding and loading an input costs more than a term.
+constexpr int outputs_together = 8;
+
 struct ReferenceArgs {
   const void* input;
   Placement input_place;
@@ -122,6 +125,7 @@ struct ReferenceArgs {
   BoundRules rules;
   int steps_before, step_count;
   ReferenceStep steps[step_key_count];
+  bool shares_inputs;  // needs all outputs of a layer with weights and a dense input
 };
 
 // Adds a sum of the 16-bit words, each weighted by its place, to *total.

@@ -87,42 +87,72 @@ INLINE double operand_of(const ReferenceStep& step, i64 number, i64 channel) {
              : element(step.operand, step.type, step.by_channel ? channel : step.place(number));
 }
 
-INLINE TermSums sum_terms(const ReferenceArgs& args, const Geometry& g, const naive::Position& at) {
-  const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups;
-  const bool transposed = g.op == Op::deconv;
-  const i64 first_weight =
-      transposed ? at.channel % k_per_group * g.c + at.channel / k_per_group * c_per_group : at.channel;
+// Of outputs of one pixel and group, which share each input. Only one alone may read a view.
+template <int count>
+INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, const i64* channels,
+                      TermSums* sums) {
+  const Geometry& g = args.geometry;
+  const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups,
+            first_input = at.channel / k_per_group * c_per_group;
+  const bool transposed = g.op == Op::deconv, has_weights = count > 1 || args.weights != nullptr;
   const i64 channel_step = transposed ? 1 : g.k, tap_step = g.k * c_per_group;
+  i64 first_weights[count];
+  UNROLL
+  for (int i = 0; i < count; ++i)
+    first_weights[i] = transposed ? channels[i] % k_per_group * g.c + first_input : channels[i];
 
-  TermSums terms;
-  naive::for_each_term(g, at, [&](i64 input, i64 channel, i64 tap) {
-    double term = to_float(static_cast<const In*>(args.input)[args.input_place(input)]);
+  TermSums terms[count];
+  naive::for_each_term(g, at, [&](i64 offset, i64 channel, i64 tap) {
+    double input =
+        to_float(static_cast<const In*>(args.input)[count > 1 ? offset : args.input_place(offset)]);
     if constexpr (!layer::plain_input) {
-      const i64 in_channel =
-          args.weights != nullptr ? at.channel / k_per_group * c_per_group + channel : at.channel;
       NO_UNROLL
       for (int s = 0; s < args.steps_before; ++s)
-        term = apply_exactly(args.steps[s].step, term, operand_of(args.steps[s], input, in_channel));
+        input = apply_exactly(
+            args.steps[s].step, input,
+            operand_of(args.steps[s], offset, has_weights ? first_input + channel : at.channel));
     }
-    if (args.weights != nullptr) {
-      term *= to_float(
-          static_cast<const In*>(args.weights)[first_weight + tap * tap_step + channel * channel_step]);
-    }
-    terms.add(term);
+    const i64 weight = tap * tap_step + channel * channel_step;
+    UNROLL
+    for (int i = 0; i < count; ++i)
+      terms[i].add(has_weights
+                       ? input * to_float(static_cast<const In*>(args.weights)[first_weights[i] + weight])
+                       : input);
   });
-  return terms;
+  UNROLL
+  for (int i = 0; i < count; ++i) sums[i] = terms[i];
 }
 
 DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
   const Geometry& g = args.geometry;
-  FOR_EACH_ELEMENT(i, args.count) {
-    const naive::Position at = naive::output_position(g, args.first + i);
-    const TermSums terms = sum_terms(args, g, at);
-    ExactEpilogue epilogue(terms);
+  const i64 k_per_group = g.k / g.groups, pixels = g.out[0] * g.out[1] * g.out[2];
+  // Adjacent threads take adjacent channels, and each one's further ones lie `spacing` apart.
+  const i64 spacing = ceil_div(k_per_group, outputs_together);
+  FOR_EACH_ELEMENT(job, args.shares_inputs ? args.count / k_per_group * spacing : args.count) {
+    naive::Position at;
+    i64 channels[outputs_together];
+    TermSums sums[outputs_together];
+    int count = 1;
+    if (args.shares_inputs) {
+      const i64 in_group = job % spacing, group = job / spacing % g.groups, pixel = job / spacing / g.groups;
+      at = {pixel / pixels, group * k_per_group + in_group, pixel % pixels};
+      count = static_cast<int>(ceil_div(k_per_group - in_group, spacing));
+      UNROLL
+      for (int i = 0; i < outputs_together; ++i) channels[i] = at.channel + smaller(i, count - 1) * spacing;
+      sum_terms<outputs_together>(args, at, channels, sums);
+    } else {
+      at = naive::output_position(g, args.first + job);
+      sum_terms<1>(args, at, &at.channel, sums);
+    }
     NO_UNROLL
-    for (int s = args.steps_before; s < args.step_count; ++s)
-      epilogue.apply(args.steps[s].step, operand_of(args.steps[s], args.first + i, at.channel));
-    args.expected[i] = expect_output(args.rules, terms, epilogue);
+    for (int i = 0; i < count; ++i, at.channel += spacing) {
+      const i64 number = naive::offset_of(at, g.out_layout, g.n, g.k, g.groups, pixels);
+      ExactEpilogue epilogue(sums[i]);
+      NO_UNROLL
+      for (int s = args.steps_before; s < args.step_count; ++s)
+        epilogue.apply(args.steps[s].step, operand_of(args.steps[s], number, at.channel));
+      args.expected[number - args.first] = expect_output(args.rules, sums[i], epilogue);
+    }
   }
 }
 

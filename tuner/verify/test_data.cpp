@@ -216,6 +216,8 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
                placement_of(*operand)};
     }
   }
+  args.shares_inputs = size.has_weights() && size.k_per_group() >= outputs_together / 2 &&
+                       size.input().is_dense() && count == size.output_elements();
   launch("verifier_reference", count, args);
 }
 
