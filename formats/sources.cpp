@@ -73,7 +73,7 @@ Source read_source(const std::string& source, const ImportOptions& options) {
     if (suite != builtin_workload_files().end()) return {{source, read_workload_csv(suite->second).layers()}};
     if (is_spec(source)) {
       const Problem problem = parse_pasted_spec(source);
-      return {{to_spec(problem), {{std::string(name_of(problem.op)), 1, problem}}}};
+      return {{to_spec(problem), {{std::string(name_of(written_op(problem))), 1, problem}}}};
     }
   }
   if (status.type() == fs::file_type::not_found) {

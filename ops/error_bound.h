@@ -23,21 +23,30 @@ struct TermSums {
 template <class Real>
 double apply_exactly(const StageStep& step, Real value, double operand) {
   const Effect effect = declaration_of(step.key).effect;
-  if (effect != Effect::activation) return effect == Effect::sum ? value + operand : value * operand;
+  if (effect != Effect::activation)
+    return effect == Effect::sum ? value + operand * step.factor : value * operand;
   return activate_exactly(step.act.kind, parameter_of(step.act, operand), value);
 }
 
-// One output on its way through the steps after the op. They are linear, up to an activation at the end.
+// One output on its way through the steps after the op. They are linear up to an activation, and only
+// `late_residual` follows that.
 struct ExactEpilogue {
   double z;           // before the activation
   double magnitude;   // of all that was added up
   double factor = 1;  // on the sum, as a magnitude
   Act act = Act::none;
   double parameter = 0;
+  double scaled_operands = 0;  // their magnitude: they are rounded even on exact data
+  double late_residual = 0;
 
   explicit ExactEpilogue(const TermSums& terms) : z(terms.sum), magnitude(terms.absolute) {}
 
   void apply(const StageStep& step, double operand) {
+    if (step.key == StepKey::late_residual) {
+      late_residual = operand;
+      return;
+    }
+    if (step.factor != 1) operand *= step.factor, scaled_operands += fabs(operand);
     switch (declaration_of(step.key).effect) {
       case Effect::sum: z += operand, magnitude += fabs(operand); break;
       case Effect::product: z *= operand, magnitude *= fabs(operand), factor *= fabs(operand); break;
@@ -53,8 +62,8 @@ struct BoundRules {
   bool exact_data;          // every product and partial sum is exactly representable
   bool tf32_products;       // operands may be cut to 10 bits
   double terms;             // the most products in one sum
-  double input_roundoff;    // relative error of an input after `add` and `in_act`
-  double input_gate_error;  // what the absolute errors of a smooth `in_act` add to a sum
+  double input_roundoff;    // relative error of an input after its steps, and of a summed weight
+  double input_gate_error;  // what the absolute errors of the input's steps add to a sum
 };
 
 struct Problem;
@@ -97,13 +106,25 @@ inline Expectation expect_of_non_finite(const BoundRules& rules, const ExactEpil
   return {y, is_finite(y) ? static_cast<float>(activation_error(rules, with, 0, y)) : 0, 0};
 }
 
+// Where `expected` or the addend is not finite, or may not be.
+inline Expectation plus_late_residual(const BoundRules& rules, Expectation expected, double addend) {
+  if (addend == 0) return expected;
+  expected.value += addend;
+  if (expected.value != expected.value) return {expected.value, 0, Expectation::nan_is_right_too};
+  if (is_finite(expected.value))
+    expected.tolerance += static_cast<float>(2 * output_rounding_error(rules.out_type, expected.value));
+  return expected;
+}
+
 inline Expectation expect_output(const BoundRules& rules, const TermSums& terms, const ExactEpilogue& with) {
   constexpr double largest_float = largest_value(DType::f32), largest_partial_roundoff = 0x1p-4;
   const double z = with.z, y = activate_exactly(with.act, with.parameter, z);
-  if (!is_finite(z)) return expect_of_non_finite(rules, with, y);
+  if (!is_finite(z))
+    return plus_late_residual(rules, expect_of_non_finite(rules, with, y), with.late_residual);
   // Whether such a sum overflows depends on its order, so the tolerance is infinite.
   if (fmax(terms.absolute, with.magnitude) > largest_float)
     return {z, static_cast<float>(ldexp(1.0, 1024)), Expectation::nan_is_right_too};
+  if (!is_finite(with.late_residual)) return plus_late_residual(rules, {y, 0, 0}, with.late_residual);
 
   // Independent roundings add like a random walk, and eight deviations are never reached.
   const double reach = with.factor * fmin(terms.absolute, 8 * sqrt(terms.squares));
@@ -113,6 +134,7 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
     const double underflow = rules.arithmetic == Arithmetic::f32 ? 0x1p-149 : 0x1p-126;
     error_in_z += 2 * sqrt(rules.terms) * 0x1p-24 * with.magnitude + rules.terms * underflow;
   }
+  if (with.scaled_operands > 0) error_in_z += 0x1p-24 * (with.scaled_operands + fabs(z)) + 0x1p-149;
   if (!rules.exact_data && rules.tf32_products) error_in_z += 0x1p-9 * terms.absolute * with.factor;
 
   const ActivationTraits traits = traits_of(with.act);
@@ -121,10 +143,31 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
   const double gain =
       is_flat ? 0 : with_declaration(with.act, [&](auto act) { return act.steepest(with.parameter); });
   const auto output_reach = static_cast<float>(fmin(gain * reach, largest_float));
-  const double error = gain * error_in_z + activation_error(rules, with, z, y);
-  if (error == 0) return {round_to(rules.out_type, y), 0, output_reach};
-  const double tolerance = error + output_rounding_error(rules.out_type, fabs(y) + error);
-  return {y, static_cast<float>(tolerance), output_reach};
+  const double result = y + with.late_residual;
+  double error = gain * error_in_z + activation_error(rules, with, z, y);
+  if (with.late_residual != 0 && (error > 0 || !rules.exact_data)) error += 0x1p-24 * fabs(result);
+  if (error == 0) return {round_to(rules.out_type, result), 0, output_reach};
+  const double tolerance = error + output_rounding_error(rules.out_type, fabs(result) + error);
+  return {result, static_cast<float>(tolerance), output_reach};
+}
+
+// Of norm_stats, for one item and channel. `deviation` has the epsilon in it.
+struct NormExpectations {
+  Expectation scale, shift;
+};
+
+inline NormExpectations expect_norm_stats(const BoundRules& rules, double mean, double deviation, double gain,
+                                          double bias) {
+  const double scale = gain / deviation, shift = bias - mean * scale;
+  // Of the mean and the deviation, as a share of the deviation: however large the mean, it earns no more.
+  const double summing = rules.exact_data ? 0 : 0x1p-19;
+  const double relative = summing + 0x1p-23;
+  const double shift_error = relative * fabs(mean * scale) + summing * fabs(gain) + 0x1p-23 * fabs(shift);
+  const auto expected = [](double value, double error) -> Expectation {
+    if (value != value) return {value, 0, Expectation::nan_is_right_too};
+    return {value, static_cast<float>(error + 0x1p-40), 0};
+  };
+  return {expected(scale, relative * fabs(scale)), expected(shift, shift_error)};
 }
 
 inline double tolerance_for(const Expectation& expected, const Numerics& numerics, DType out_type) {

@@ -23,7 +23,7 @@ void check_range(std::string_view key, int64_t value, int64_t low, int64_t high)
 
 void check_channels(Problem& p) {
   if (p.is_reduce()) p.c = p.k;
-  if (p.op == Op::bias_act) p.k = p.c;
+  if (!p.has_filter()) p.k = p.c;
   check_range("n", p.n, 1, largest_extent);
   check_range(p.is_reduce() ? "k" : "c", p.c, 1, largest_geometry);
   check_range("k", p.k, 1, largest_geometry);
@@ -53,9 +53,9 @@ void check_axis(const Problem& p, const Axis& axis) {
     throw InputError(fmt::format("out_pad={} is for deconv and deconv_reduce. Leave it out of {}.",
                                  axis.out_pad, name_of(p.op)));
   }
-  if (p.op == Op::bias_act && axis != Axis{.in = axis.in, .out = axis.out}) {
-    throw InputError("bias_act has no filter, stride, pad or dilation. Leave them out.");
-  }
+  if (!p.has_filter() && axis != Axis{.in = axis.in, .out = axis.out})
+    throw InputError(
+        fmt::format("{} has no filter, stride, pad or dilation. Leave them out.", name_of(p.op)));
 }
 
 // Among the far-side pads that give this output, takes the one nearest to symmetric.
@@ -95,18 +95,38 @@ void settle_activation(Activation& act) {
   if (!traits.takes_number || act.number == 0) act.number = 0;  // also turns -0 into 0
 }
 
+void settle_norm_stats(Problem& p) {
+  if (p.input().layout == Layout::gnhwc) throw InputError("norm_stats takes no gnhwc. Use nhwc or nchw.");
+  if (!(p.epsilon > 0 && std::isfinite(p.epsilon)))
+    throw InputError(fmt::format("epsilon={} must be positive and finite. Write it as 1e-5.", p.epsilon));
+  for (const std::vector<StageStep>* steps : {&p.before, &p.after}) {
+    for (const StageStep& step : *steps) {
+      if (step.key == StepKey::scale || step.key == StepKey::bias) continue;
+      throw InputError(
+          fmt::format("norm_stats takes only scale and bias, not {}. Leave it out.", name_of(step.key)));
+    }
+  }
+  if (p.output().is_view()) throw InputError("the output of norm_stats is no view. Leave its keys out.");
+  p.arithmetic = arithmetic_of(stored_as(p.arithmetic));
+  p.output().type = DType::f32;
+  p.output().layout = p.input().layout;
+}
+
 // Without strides.
 std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   std::vector<TensorAxis> axes;
+  const auto given_axes = like == Like::weights ? as_written(p).axes : p.axes;
   const auto append = [&](int64_t Axis::*extent) {
     for (int a = 3 - p.rank; a < 3; ++a)
-      axes.push_back({extent == &Axis::filter ? Dim::tap : spatial_dims[a], p.axes[a].*extent});
+      axes.push_back({extent == &Axis::filter ? Dim::tap : spatial_dims[a], given_axes[a].*extent});
   };
+  if (like == Like::output && p.op == Op::norm_stats)
+    return {{Dim::tap, 2}, {Dim::n, p.n}, {Dim::channel, p.k}};
   if (like == Like::input_channels) return {{Dim::channel, p.c}};
   if (like == Like::output_channels) return {{Dim::channel, p.k}};
   if (like == Like::weights) {
     axes = {{Dim::channel, p.k}, {Dim::channel, p.c_per_group()}};
-    if (p.is_transposed()) axes = {{Dim::channel, p.c}, {Dim::channel, p.k_per_group()}};
+    if (p.has_transposed_weights()) axes = {{Dim::channel, p.c}, {Dim::channel, p.k_per_group()}};
     append(&Axis::filter);
     return axes;
   }
@@ -140,7 +160,9 @@ std::vector<Tensor> tensors_of(const Problem& p) {
       if (name.empty()) continue;
       const Like like = declaration_of(step.key).operand;
       const Role role = like == Like::input || like == Like::output ? Role::input : Role::constant;
-      add(name, role, like, p.operand_of(step.key)).step = step.key;
+      Tensor& tensor = add(name, role, like, p.operand_of(step.key));
+      tensor.step = step.key;
+      if (step.by_item) tensor.axes.insert(tensor.axes.begin(), {Dim::n, p.n, p.c});
     }
   };
   add("input", Role::input, Like::input, &p.input());
@@ -194,6 +216,8 @@ void Stage::set(const StageStep& wanted, bool present) {
   steps.insert(std::ranges::upper_bound(steps, wanted.key, {}, &StageStep::key), wanted);
 }
 
+bool Stage::varies_by_item() const { return std::ranges::any_of(before, &StageStep::by_item); }
+
 const Tensor* Problem::find(std::string_view name) const { return find_in(tensors, name, &Tensor::name); }
 const Tensor* Problem::operand_of(StepKey key) const { return find_in(tensors, key, &Tensor::step); }
 int Problem::count(Like like) const {
@@ -213,6 +237,8 @@ Problem canonical(Problem p) {
     if (axis.filter == 1) axis.dilation = 1;
     p.is_transposed() ? settle_transposed(axis) : settle_forward(axis);
   }
+  p.upsamples = p.upsamples && p.op == Op::deconv;
+  if (p.op == Op::norm_stats) settle_norm_stats(p);
   // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
   if (p.is_reduce()) p.input().layout = p.output().layout;
   if (p.op == Op::bias_act && p.input().layout != Layout::gnhwc && p.output().layout != Layout::gnhwc)
@@ -228,6 +254,29 @@ Problem canonical(Problem p) {
                     fmt::join(p.input().strides(), "x")));
   }
   return p;
+}
+
+Axis upsampled_as_deconv(const Axis& conv, int64_t factor) {
+  return {.in = conv.in,
+          .filter = conv.filter + factor - 1,
+          .stride = factor,
+          .pad = conv.filter - 1 - conv.pad,
+          .pad_after = conv.filter - 1 - conv.pad_after};
+}
+
+Stage as_written(Stage stage) {
+  if (!stage.upsamples) return stage;
+  stage.op = Op::conv;
+  stage.upsamples = false;
+  for (Axis& axis : stage.axes) {
+    const int64_t filter = axis.filter - axis.stride + 1;
+    axis = {.in = axis.in,
+            .filter = filter,
+            .pad = filter - 1 - axis.pad,
+            .pad_after = filter - 1 - axis.pad_after + axis.out_pad,
+            .out = axis.out};
+  }
+  return stage;
 }
 
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in) {
@@ -260,7 +309,8 @@ int64_t compulsory_bytes(const Problem& p) {
   int64_t bytes = 0;
   for (const Tensor& tensor : p.tensors) {
     // The vectors of steps are too small to count.
-    if (tensor.axes.size() > 1) bytes += tensor.distinct_elements() * size_of(tensor.type);
+    if (tensor.has_pixels() || tensor.like == Like::weights)
+      bytes += tensor.distinct_elements() * size_of(tensor.type);
   }
   return bytes;
 }
@@ -271,11 +321,12 @@ double flops(const Problem& p) {
 }
 
 std::array<int64_t, 3> weight_strides(const Problem& p, WeightLayout layout) {
-  const int64_t a = p.is_transposed() ? p.c : p.k;
-  const int64_t b = p.is_transposed() ? p.k_per_group() : p.c_per_group();
-  if (layout == WeightLayout::krsc) return {p.taps() * b, 1, b};
+  const int64_t a = p.has_transposed_weights() ? p.c : p.k;
+  const int64_t b = p.has_transposed_weights() ? p.k_per_group() : p.c_per_group();
+  const int64_t taps = p.upsamples ? as_written(p).taps() : p.taps();
+  if (layout == WeightLayout::krsc) return {taps * b, 1, b};
   if (layout == WeightLayout::rsck) return {1, a, a * b};
-  return {b * p.taps(), p.taps(), 1};
+  return {b * taps, taps, 1};
 }
 
 Geometry geometry_of(const Problem& p) {

@@ -13,7 +13,8 @@
 namespace convtune {
 
 constexpr auto enum_names(Op) {
-  return std::to_array<std::string_view>({"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act"});
+  return std::to_array<std::string_view>(
+      {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats"});
 }
 constexpr auto enum_names(Arithmetic) {
   return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"});
@@ -52,11 +53,14 @@ struct Stage {
   int rank = 2;
   int64_t n = 1;
   int64_t c = 1;  // equals k for the reduce ops, whose input has k * taps values a pixel
-  int64_t k = 1;  // equals c for bias_act
+  int64_t k = 1;  // equals c for bias_act and norm_stats
   int64_t groups = 1;
   std::array<Axis, 3> axes;  // depth, height, width: a layer of lower rank uses the last ones
   Arithmetic arithmetic = Arithmetic::f32;
   std::vector<StageStep> before, after;  // each in the order of its keys
+  // A deconv that is written, and given its weights, as a conv after nearest upsampling.
+  bool upsamples = false;
+  float epsilon = 0;  // of norm_stats
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -65,8 +69,12 @@ struct Stage {
   bool has_weights() const { return op == Op::conv || op == Op::deconv; }
   bool is_reduce() const { return op == Op::conv_reduce || op == Op::deconv_reduce; }
   bool is_transposed() const { return op == Op::deconv || op == Op::deconv_reduce; }
+  bool has_filter() const { return has_weights() || is_reduce(); }
+  bool has_transposed_weights() const { return op == Op::deconv && !upsamples; }
   bool has_epilogue() const { return !after.empty(); }
   bool has_plain_input() const { return before.empty(); }
+  bool varies_by_item() const;  // whether a step does
+  int residuals() const { return (has(StepKey::residual) ? 1 : 0) + (has(StepKey::late_residual) ? 1 : 0); }
 
   const StageStep* step(StepKey key) const;  // null if it has none
   bool has(StepKey key) const { return step(key) != nullptr; }
@@ -82,8 +90,9 @@ struct Stage {
   int64_t in_pixels() const { return d().in * h().in * w().in; }  // of one batch item
   int64_t out_pixels() const { return d().out * h().out * w().out; }
   int64_t input_elements() const { return n * in_pixels() * c * (is_reduce() ? taps() : 1); }
+  // That the op multiplies by. The caller gives fewer if it upsamples.
   int64_t weight_elements() const { return has_weights() ? k * c_per_group() * taps() : 0; }
-  int64_t output_elements() const { return n * out_pixels() * k; }
+  int64_t output_elements() const { return n * (op == Op::norm_stats ? 2 : out_pixels()) * k; }
 
   bool operator==(const Stage&) const = default;
 };
@@ -111,10 +120,17 @@ struct Problem : Stage {
 // ones. Throws InputError. Afterwards no element or byte count of the layer overflows.
 Problem canonical(Problem problem);
 
+// A conv after nearest upsampling reads each input through several taps. With those weights summed it is a
+// deconv whose stride is the factor, and for 2x and 3x3 that has four ninths of the products.
+// `conv` has a stride and a dilation of 1, and its `in` is the extent before upsampling.
+Axis upsampled_as_deconv(const Axis& conv, int64_t factor);
+// The inverse: the stage as its spec says it, less the upsampling. That is no valid layer.
+Stage as_written(Stage stage);
+
 // The same layer at another batch size and input extents (depth, height, width). Its views keep their gaps.
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in);
 
-// Array shapes in memory order. Weights are in PyTorch's order.
+// Array shapes in memory order. Weights are as the caller gives them, in PyTorch's order.
 std::vector<int64_t> input_shape(const Problem& problem);
 std::vector<int64_t> weight_shape(const Problem& problem);
 std::vector<int64_t> output_shape(const Problem& problem);

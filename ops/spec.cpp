@@ -26,6 +26,9 @@ std::vector<std::string> view_prefixes() {
   return prefixes;
 }
 
+constexpr float usual_epsilon = 1e-5F;
+constexpr int64_t largest_upsampling = 64;
+
 constexpr std::string_view example = "conv n=1 c=3 in=224x224 k=64 filter=7 stride=2 pad=3";
 
 std::string normalized(std::string_view value) {
@@ -52,13 +55,19 @@ int64_t parse_number(std::string_view key, std::string_view whole, std::string_v
       fmt::format("{}={}: '{}' is not a whole number. Write it as in: {}", key, whole, part, example));
 }
 
+std::optional<float> parse_decimal(std::string_view text) {
+  float number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  return error == std::errc() && end == text.data() + text.size() ? std::optional(number) : std::nullopt;
+}
+
 // NAME, or NAME:NUMBER.
 Activation parse_activation(std::string_view key, std::string_view text) {
   const std::string_view name = trim(text.substr(0, text.find(':')));
   const bool has_number = text.find(':') != std::string_view::npos;
   std::vector<std::string> spellings;
   for (int code = 0; code < activation_count; ++code) {
-    Activation act{static_cast<Act>(code)};
+    const Activation act{static_cast<Act>(code)};
     const ActivationTraits traits = traits_of(act.kind);
     const bool may_stand_alone = !traits.takes_number || traits.usual_number != 0;
     if (may_stand_alone) spellings.emplace_back(traits.name);
@@ -66,8 +75,7 @@ Activation parse_activation(std::string_view key, std::string_view text) {
     if (name != traits.name || !(has_number ? traits.takes_number : may_stand_alone)) continue;
     if (!has_number) return {act.kind, traits.usual_number};
     const std::string_view number = trim(text.substr(text.find(':') + 1));
-    const auto [end, error] = std::from_chars(number.data(), number.data() + number.size(), act.number);
-    if (error == std::errc() && end == number.data() + number.size()) return act;
+    if (const auto value = parse_decimal(number)) return {act.kind, *value};
     throw InputError(
         fmt::format("{}={}: '{}' is not a number. Write it as {}:0.1.", key, text, number, name));
   }
@@ -102,11 +110,18 @@ class Values {
     return value != nullptr ? parse_number(key, *value, *value) : fallback;
   }
 
-  bool flag(std::string_view key) const {
+  float decimal(std::string_view key, float fallback) const {
+    const std::string* value = find(key);
+    const auto number = value != nullptr ? parse_decimal(*value) : fallback;
+    if (number && std::isfinite(*number)) return *number;
+    throw InputError(fmt::format("{}={} is not a finite number. Write it as 0.2 or 1e-5.", key, *value));
+  }
+
+  bool flag(std::string_view key, std::string_view choices = "1 or 0") const {
     const std::string* value = find(key);
     if (value == nullptr || *value == "0" || *value == "false" || *value == "no") return false;
     if (*value == "1" || *value == "true" || *value == "yes") return true;
-    throw InputError(fmt::format("{}={} is neither on nor off. Use 1 or 0.", key, *value));
+    throw InputError(fmt::format("{}={} is neither on nor off. Use {}.", key, *value, choices));
   }
 
  private:
@@ -123,7 +138,7 @@ class Values {
   std::map<std::string, std::string, std::less<>> values_;
 };
 
-void parse_axes(Problem& p, std::string_view key, const std::string* text, int64_t Axis::*field) {
+void parse_axes(Stage& p, std::string_view key, const std::string* text, int64_t Axis::*field) {
   if (text == nullptr) return;
   const auto parts = split(*text, 'x');
   if (parts.size() != 1 && std::ssize(parts) != p.rank) {
@@ -151,7 +166,7 @@ int64_t parse_channels(const Values& values, Op op, std::string_view key, bool u
 
 // One value if all axes agree and `collapse` is set, else one per axis.
 template <class Text>
-std::string axes_text(const Problem& p, bool collapse, Text text_of) {
+std::string axes_text(const Stage& p, bool collapse, Text text_of) {
   std::vector<std::string> parts;
   for (int a = 3 - p.rank; a < 3; ++a) parts.push_back(text_of(p.axes[a]));
   if (collapse && std::ranges::count(parts, parts[0]) == std::ssize(parts)) return parts[0];
@@ -159,7 +174,7 @@ std::string axes_text(const Problem& p, bool collapse, Text text_of) {
 }
 
 std::string value_of(const StageStep& step) {
-  if (declaration_of(step.key).effect != Effect::activation) return "1";
+  if (declaration_of(step.key).effect != Effect::activation) return step.by_item ? "item" : "1";
   const ActivationTraits traits = traits_of(step.act.kind);
   const bool is_usual = traits.usual_number != 0 && step.act.number == traits.usual_number;
   return traits.takes_number && !is_usual ? fmt::format("{}:{}", traits.name, step.act.number) : traits.name;
@@ -168,12 +183,42 @@ std::string value_of(const StageStep& step) {
 void parse_steps(Problem& p, const Values& values) {
   for (int code = 0; code < step_key_count; ++code) {
     const auto key = static_cast<StepKey>(code);
-    if (declaration_of(key).effect != Effect::activation) {
-      p.set({key}, values.flag(name_of(key)));
-    } else if (const auto* text = values.find(name_of(key))) {
+    const std::string* text = values.find(name_of(key));
+    if (text == nullptr) continue;
+    if (declaration_of(key).effect == Effect::activation) {
       p.set({key, parse_activation(name_of(key), *text)});
+    } else if (declaration_of(key).may_vary_by_item()) {
+      p.set({.key = key, .by_item = *text == "item"},
+            *text == "item" || values.flag(name_of(key), "item, 1 or 0"));
+    } else {
+      p.set({key}, values.flag(name_of(key)));
     }
   }
+  const float factor = values.decimal("residual_factor", 1);
+  if (factor == 1) return;
+  if (!p.has(StepKey::residual) || factor == 0)
+    throw InputError("residual_factor needs residual=1, and a number other than 0. Leave it out.");
+  p.set({.key = StepKey::residual, .factor = factor});
+}
+
+void parse_upsampling(Problem& p, const Values& values) {
+  Stage factors{.rank = p.rank};
+  parse_axes(factors, "upsample", values.find("upsample"), &Axis::stride);
+  if (factors.axes == Stage().axes) return;
+  Problem upsampled = p;
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = p.axes[a];
+    const int64_t factor = factors.axes[a].stride;
+    if (factor < 1 || factor > largest_upsampling)
+      throw InputError(fmt::format("upsample={} is no factor. Use 1 to {}.", factor, largest_upsampling));
+    if (p.op != Op::conv || axis.stride != 1 || (axis.dilation != 1 && axis.filter != 1))
+      throw InputError("upsample needs a conv with a stride and a dilation of 1. Upsample the input apart.");
+    if (axis.in > 0) upsampled.axes[a].in = std::min(axis.in, INT64_MAX / factor) * factor;
+  }
+  canonical(upsampled);  // so that an error speaks of the conv
+  for (int a = 0; a < 3; ++a) p.axes[a] = upsampled_as_deconv(p.axes[a], factors.axes[a].stride);
+  p.op = Op::deconv;
+  p.upsamples = true;
 }
 
 // Returns whether there are any.
@@ -204,10 +249,11 @@ bool parse_views(Problem& p, const Values& values) {
 std::span<const std::string_view> spec_keys() {
   // Canonical specs follow this order, so no two keys may change places.
   static const std::vector<std::string> keys = [] {
-    std::vector<std::string> all{"n",      "c",         "in",       "k",         "filter",
-                                 "stride", "pad",       "dilation", "groups",    "out_pad",
+    std::vector<std::string> all{"n",      "c",         "in",       "upsample",  "k",       "filter",
+                                 "stride", "pad",       "dilation", "groups",    "out_pad", "epsilon",
                                  "dtype",  "out_dtype", "layout",   "out_layout"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
+    all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
     for (const std::string& prefix : view_prefixes())
       all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
     return all;
@@ -246,7 +292,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   const Values values(fields);
   p.n = values.number("n", 1);
   p.c = parse_channels(values, p.op, "c", !p.is_reduce());
-  p.k = parse_channels(values, p.op, "k", p.op != Op::bias_act);
+  p.k = parse_channels(values, p.op, "k", p.has_filter());
   p.groups = values.number("groups", 1);
 
   const std::string& in = values.required("in", p.op);
@@ -259,6 +305,13 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   parse_axes(p, "pad", values.find("pad"), &Axis::pad);
   parse_axes(p, "dilation", values.find("dilation"), &Axis::dilation);
   parse_axes(p, "out_pad", values.find("out_pad"), &Axis::out_pad);
+
+  parse_upsampling(p, values);
+  if (p.op == Op::norm_stats) p.epsilon = values.decimal("epsilon", usual_epsilon);
+  for (const char* key : {"epsilon", "out_dtype", "out_layout"}) {
+    if (values.find(key) != nullptr && (p.op == Op::norm_stats) != (key == std::string_view("epsilon")))
+      throw InputError(fmt::format("{} has no '{}'. Leave it out.", trim(op), key));
+  }
 
   if (const auto* text = values.find("dtype")) p.arithmetic = parse_dtype(*text);
   const std::string* out_dtype = values.find("out_dtype");
@@ -292,8 +345,10 @@ SpecFields spec_fields(const Problem& p) {
   const auto put = [&](std::string_view key, std::string_view value, std::string_view fallback) {
     if (value != fallback) fields.emplace_back(key, value);
   };
+  const Stage written = as_written(p);
   const auto per_axis = [&](int64_t Axis::*field) {
-    return axes_text(p, field != &Axis::in, [&](const Axis& axis) { return std::to_string(axis.*field); });
+    return axes_text(written, field != &Axis::in,
+                     [&](const Axis& axis) { return std::to_string(axis.*field); });
   };
   const auto pad_text = [](const Axis& axis) {
     return axis.pad == axis.pad_after ? std::to_string(axis.pad)
@@ -302,19 +357,25 @@ SpecFields spec_fields(const Problem& p) {
   put("n", std::to_string(p.n), "1");
   if (!p.is_reduce()) put("c", std::to_string(p.c), "");
   put("in", per_axis(&Axis::in), "");
-  if (p.op != Op::bias_act) put("k", std::to_string(p.k), "");
+  if (p.upsamples)
+    put("upsample", axes_text(p, true, [](const Axis& axis) { return std::to_string(axis.stride); }), "");
+  if (p.has_filter()) put("k", std::to_string(p.k), "");
   put("filter", per_axis(&Axis::filter), "1");
   put("stride", per_axis(&Axis::stride), "1");
-  put("pad", axes_text(p, true, pad_text), "0");
+  put("pad", axes_text(written, true, pad_text), "0");
   put("dilation", per_axis(&Axis::dilation), "1");
   put("groups", std::to_string(p.groups), "1");
   put("out_pad", per_axis(&Axis::out_pad), "0");
+  if (p.op == Op::norm_stats) put("epsilon", fmt::to_string(p.epsilon), fmt::to_string(usual_epsilon));
   put("dtype", name_of(p.arithmetic), "f32");
-  put("out_dtype", name_of(p.output().type), name_of(stored_as(p.arithmetic)));
+  if (p.op != Op::norm_stats) put("out_dtype", name_of(p.output().type), name_of(stored_as(p.arithmetic)));
   put("layout", name_of(p.input().layout), "nhwc");
   put("out_layout", name_of(p.output().layout), name_of(p.input().layout));
   for (const std::vector<StageStep>* steps : {&p.before, &p.after}) {
-    for (const StageStep& step : *steps) put(name_of(step.key), value_of(step), "");
+    for (const StageStep& step : *steps) {
+      put(name_of(step.key), value_of(step), "");
+      put("residual_factor", fmt::to_string(step.factor), "1");
+    }
   }
   for (const Tensor& tensor : p.tensors) {
     if (!tensor.is_view()) continue;
@@ -326,7 +387,7 @@ SpecFields spec_fields(const Problem& p) {
 }
 
 std::string to_spec(const Problem& problem) {
-  std::string text(name_of(problem.op));
+  std::string text(name_of(written_op(problem)));
   for (const auto& [key, value] : spec_fields(problem))
     text.append(" ").append(key).append("=").append(value);
   return text;

@@ -14,7 +14,7 @@ enum class Like { input, output, weights, input_channels, output_channels };
 enum class Effect { sum, product, activation };
 
 // In the order in which they are applied.
-enum class StepKey { add, in_act, scale, bias, residual, act, end };
+enum class StepKey { add, in_scale, in_shift, in_act, scale, bias, residual, act, late_residual, end };
 constexpr int step_key_count = static_cast<int>(StepKey::end);
 
 struct StepDeclaration {
@@ -22,24 +22,36 @@ struct StepDeclaration {
   bool is_before;
   Effect effect;
   Like operand;  // of an activation, if it has a vector
+
+  constexpr bool may_vary_by_item() const {
+    return operand == Like::input_channels && effect != Effect::activation;
+  }
 };
 
 constexpr StepDeclaration declaration_of(StepKey key) {
   constexpr bool before = true, after = false;
   switch (key) {
     case StepKey::add: return {"add", before, Effect::sum, Like::input};
+    case StepKey::in_scale: return {"in_scale", before, Effect::product, Like::input_channels};
+    case StepKey::in_shift: return {"in_shift", before, Effect::sum, Like::input_channels};
     case StepKey::in_act: return {"in_act", before, Effect::activation, Like::input_channels};
     case StepKey::scale: return {"scale", after, Effect::product, Like::output_channels};
     case StepKey::bias: return {"bias", after, Effect::sum, Like::output_channels};
     case StepKey::residual: return {"residual", after, Effect::sum, Like::output};
+    case StepKey::late_residual: return {"late_residual", after, Effect::sum, Like::output};
     default: return {"act", after, Effect::activation, Like::output_channels};
   }
 }
 
 struct StageStep {
   StepKey key;
-  Activation act;  // if that is its effect
+  Activation act;        // if that is its effect
+  bool by_item = false;  // its vector has a row for each item
+  float factor = 1;      // on the operand of `residual`
 
+  constexpr float number() const {
+    return declaration_of(key).effect == Effect::activation ? act.number : factor;
+  }
   bool operator==(const StageStep&) const = default;
 };
 

@@ -143,6 +143,8 @@ int64_t Tensor::offset_of(int64_t number) const {
   return offset;
 }
 
+bool Tensor::has_pixels() const { return std::ranges::count(axes, Dim::w, &TensorAxis::dim) > 0; }
+
 bool Tensor::is_contiguous(Dim outer, Dim inner) const {
   for (std::size_t a = number_of(axes, outer); a < number_of(axes, inner); ++a) {
     if (axes[a].stride != axes[a + 1].extent * axes[a + 1].stride) return false;
@@ -180,7 +182,7 @@ std::vector<int64_t> Tensor::gaps() const {
 }
 
 void Tensor::set_gaps(const std::vector<int64_t>& wanted) {
-  if (role == Role::constant) return;
+  if (!has_pixels()) return;
   view.strides.assign(axes.size(), 1);
   for (std::size_t a = axes.size() - 1; a-- > 0;) {
     check_size(*this, "span",

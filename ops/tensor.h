@@ -13,10 +13,11 @@ namespace convtune {
 // The widest access of a thread, and so the most alignment that matters.
 constexpr int widest_vector_bytes = 16;
 
-// A constant stays the same from run to run.
+// A constant is the weights or a vector, and never a view.
 enum class Role { input, constant, output };
 
-// What an axis counts. In `gnhwc`, `channel` counts within a group. The input of a reduce op ends in taps.
+// What an axis counts. In `gnhwc`, `channel` counts within a group. The input of a reduce op ends in taps,
+// and the output of norm_stats starts with two.
 enum class Dim { group, n, d, h, w, channel, tap };
 inline constexpr std::array spatial_dims{Dim::d, Dim::h, Dim::w};
 
@@ -63,6 +64,7 @@ struct Tensor {
   // Where the element with this number in the order of the axes lies.
   int64_t offset_of(int64_t number) const;
 
+  bool has_pixels() const;
   bool is_dense() const { return view.strides.empty(); }
   bool is_view() const { return view != View{}; }
   // Whether the axes from `outer` to `inner` can be counted as one, with the stride of `inner`. A

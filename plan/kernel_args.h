@@ -11,7 +11,7 @@ struct OuterStrides {
   long long group, n, d, h, channel;
 };
 
-constexpr int most_step_keys = 8;  // with room for later steps, which must not move what follows
+constexpr int most_step_keys = 12;  // with room for later steps, which must not move what follows
 static_assert(step_key_count <= most_step_keys);
 
 struct KernelArgs {

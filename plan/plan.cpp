@@ -60,7 +60,7 @@ ExtentValues extent_values(const Problem& p) {
 }
 
 OuterStrides outer_strides(const Tensor& tensor) {
-  if (tensor.role == Role::constant) return {};
+  if (!tensor.has_pixels()) return {};
   return {tensor.axes[0].dim == Dim::group ? tensor.stride(Dim::group) : 0, tensor.stride(Dim::n),
           tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
 }

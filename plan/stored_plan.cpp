@@ -12,7 +12,7 @@ namespace convtune {
 namespace {
 
 using Json = nlohmann::json;
-constexpr int format_version = 2;
+constexpr int format_version = 3;
 
 // In format 1, every kernel takes one KernelArgs.
 void give_arguments(Json& steps) {
@@ -94,6 +94,9 @@ Plan deserialize(std::string_view bytes) {
           fmt::format("the Plan has format {}, and this release reads up to {}. Upgrade convtune.", format,
                       format_version));
     }
+    if (json.at("format") == 2)
+      throw UnusablePlan(
+          "the Plan has format 2, which no release wrote. Tune the layer again with --retune.");
     if (json.at("format") == 1) {
       for (const char* key : {"steps", "pack_steps"}) give_arguments(json.at(key));
     }

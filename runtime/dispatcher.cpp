@@ -51,7 +51,7 @@ std::string workload_csv(const std::vector<Miss>& misses) {
   for (const Miss& miss : misses) {
     const Problem problem = parse_spec(miss.spec);
     const SpecFields fields = spec_fields(problem);
-    text += name_of(problem.op);
+    text += name_of(written_op(problem));
     for (const std::string_view key : spec_keys()) {
       const auto field = std::find_if(fields.begin(), fields.end(), [&](auto& f) { return f.first == key; });
       text.append(",").append(field == fields.end() ? "" : field->second);

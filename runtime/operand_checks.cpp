@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 
 #include "runtime/aliasing.h"
 
@@ -48,12 +49,15 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
     refuse_to_run(handle, fmt::format("{} is null, but the layer needs it. Pass it.", label(tensor.name)));
   const std::uintptr_t address = address_of(pointer);
   // The spec's promise for a view holds in place of the caller's for all.
-  const auto of_view = static_cast<std::size_t>(tensor.view.alignment);
+  auto of_view = static_cast<std::size_t>(tensor.view.alignment);
+  // No later row of a vector for each item is better aligned, so the halves of norm_stats's output will do.
+  if (tensor.axes[0].dim == Dim::n && !tensor.has_pixels())
+    of_view = std::gcd(of_view, static_cast<std::size_t>(tensor.stride(Dim::n) * size_of(tensor.type)));
   const std::size_t promised =
       of_view < widest_vector_bytes ? std::min(of_view, handle.alignment) : handle.alignment;
   if ((address & (promised - 1)) == 0) return;
   const std::uintptr_t actual = address & (~address + 1);
-  const bool can_be_view = tensor.role != Role::constant && actual < widest_vector_bytes;
+  const bool can_be_view = tensor.has_pixels() && actual < widest_vector_bytes;
   refuse_to_run(
       handle,
       fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. Align it, or resolve {}.",

@@ -15,6 +15,7 @@ LAYERS = [
     ("naive", "conv c=4 in=8x8 k=4 filter=3 bias=1"),
     ("bias_act", "bias_act c=12 in=32x32 bias=1 act=relu"),
     ("bias_act", "bias_act c=12 in=32x32 bias=1 out_layout=nchw"),
+    ("norm_stats", "norm_stats c=32 in=32x32 groups=8 dtype=f16 scale=1 bias=1"),
     ("reduce.*", "conv_reduce in=32x32 k=12 filter=3 pad=1 bias=1"),
     ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 bias=1"),
@@ -24,6 +25,7 @@ LAYERS = [
     ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 residual=1"),
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 layout=nchw in_act=snake"),
+    ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 in_scale=item late_residual=1"),
     ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
@@ -32,9 +34,10 @@ EXAMPLE = "examples/kernel/strip.cu"
 # Of the kernels that belong to no variant.
 EXTRA_CONSTANTS = {
     "tests/tuner/planted.cu": "namespace config { constexpr int fault = 0; }",
+    "tests/tuner/planted_norm.cu": "namespace config { constexpr int fault = 0; }",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
-    "tuner/verify/kernels.cu": "namespace layer { constexpr int dtype = 0, plain_input = 0; }",
+    "tuner/verify/kernels.cu": "namespace layer { constexpr int dtype = 0, plain_input = 0, upsamples = 1; }",
 }
 
 

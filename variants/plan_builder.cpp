@@ -50,7 +50,7 @@ void describe_views(const Problem& p, bool generic, LayerSpec& spec) {
   spec.has_views = p.has_views();
   spec.input_slots = spec.output_slots = 1;
   for (const Tensor& tensor : p.tensors) {
-    if (tensor.role == Role::constant) continue;
+    if (!tensor.has_pixels()) continue;
     const bool is_input = tensor.like == Like::input;
     ViewSpec view{};
     if (generic ? tensor.is_view() : !tensor.is_dense())
@@ -91,10 +91,13 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
                  .out_type = code(p.output().type),
                  .layout = code(p.input().layout),
                  .out_layout = code(p.output().layout),
-                 .plain_input = p.has_plain_input()};
+                 .plain_input = p.has_plain_input(),
+                 .upsamples = p.upsamples,
+                 .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};
   for (int key = 0; key < step_key_count; ++key) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))
-      spec.steps[key] = {true, code(step->act.kind), std::bit_cast<std::uint32_t>(step->act.number)};
+      spec.steps[key] = {true, code(step->act.kind), std::bit_cast<std::uint32_t>(step->number()),
+                         step->by_item};
   }
   describe_views(p, generic, spec);
   return spec;

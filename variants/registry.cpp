@@ -18,6 +18,8 @@ namespace convtune {
   X(reduce_thread_per_output) \
   X(reduce_tiled)             \
   X(reduce_warp_per_channel)  \
+  /* Norms */                 \
+  X(norm_stats)               \
   /* Direct */                \
   X(direct_fma)               \
   /* Depthwise */             \

@@ -34,7 +34,7 @@ struct Array {
 Array weight_array(const Problem& p, WeightLayout layout) {
   std::vector<int64_t> shape = weight_shape(p);
   std::vector<std::string> axes{"k", "c/groups", "filter..."};
-  if (p.is_transposed()) axes = {"c", "k/groups", "filter..."};
+  if (p.has_transposed_weights()) axes = {"c", "k/groups", "filter..."};
   const auto reorder = [layout](auto& list) {
     if (layout == WeightLayout::krsc) std::rotate(list.begin() + 1, list.begin() + 2, list.end());
     if (layout == WeightLayout::rsck) {
@@ -50,7 +50,8 @@ Array weight_array(const Problem& p, WeightLayout layout) {
 std::string axes_of(const Tensor& tensor, const Problem& p) {
   const bool is_input = tensor.like == Like::input || tensor.like == Like::input_channels;
   if (tensor.role == Role::constant)
-    return fmt::format("one value for each {} channel", is_input ? "input" : "output");
+    return fmt::format("one value for each {}{} channel", tensor.axes.size() > 1 ? "item and " : "",
+                       is_input ? "input" : "output");
   if (is_input && p.is_reduce()) return "[n, in..., k, filter...]";
   const std::string_view extents = is_input ? "in" : "out", channels = is_input ? "c" : "k";
   if (tensor.layout == Layout::nchw) return fmt::format("[n, {}, {}...]", channels, extents);

@@ -137,7 +137,7 @@ std::vector<Workload> chosen_workloads(const Database& database, const Options& 
   for (Workload& workload : workloads) {
     if (is_bare_spec(workload)) workload.name.clear();
     std::erase_if(workload.layers, [&](const Layer& layer) {
-      return (op && layer.problem.op != op) || !is_named(layer.name, options.name) ||
+      return (op && written_op(layer.problem) != op) || !is_named(layer.name, options.name) ||
              (stored && !passes_stored_filters(layer, options));
     });
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/kernel/barrier.cuh"
+#include "device/kernel/predicated.cuh"
 
 constexpr int product_rows = 64, product_depth_bytes = 32;
 
@@ -61,6 +62,15 @@ INLINE void store_operand(void* shared, const Vector<T, N>& vector) {
   store_shared(static_cast<T*>(shared), vector);
 #else
   convtune_thread->hopper->store_operand(shared, &vector);
+#endif
+}
+
+template <class T, int N>
+INLINE void store_operand_if(bool valid, void* shared, const Vector<T, N>& vector) {
+#ifdef __CUDACC__
+  store_shared_if(valid, static_cast<T*>(shared), vector);
+#else
+  if (valid) store_operand(shared, vector);
 #endif
 }
 

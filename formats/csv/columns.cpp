@@ -120,14 +120,15 @@ std::vector<std::string> column_keys(const std::vector<std::string>& header, int
   return keys;
 }
 
-bool holds_activations(std::string_view key) {
+bool holds_decimals(std::string_view key) {
   const auto step = from_name<StepKey>(key);
-  return step && declaration_of(*step).effect == Effect::activation;
+  return step ? declaration_of(*step).effect == Effect::activation
+              : key == "epsilon" || key == "residual_factor";
 }
 
 std::string spec_value(std::string_view key, std::string_view cell) {
   std::string value(cell);
-  if (holds_activations(key)) {
+  if (holds_decimals(key)) {
     std::ranges::replace(value, ',', '.');
     return value;
   }

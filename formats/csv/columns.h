@@ -16,7 +16,7 @@ bool is_workload_header(const std::vector<std::string>& cells);
 std::vector<std::string> column_keys(const std::vector<std::string>& header, int64_t line,
                                      Imported& imported);
 
-bool holds_activations(std::string_view key);
+bool holds_decimals(std::string_view key);
 
 // A cell as a spec would hold it, without the marks that spreadsheets and data frames leave.
 std::string spec_value(std::string_view key, std::string_view cell);

@@ -66,7 +66,7 @@ class WorkloadReader {
       return read_header(cells, line);
     if (is_empty_or_comment(cells)) return note_comment(cells[0].substr(0, cells[0].find('\n')));
     check_width(cells);
-    check_activations(cells);
+    check_decimals(cells);
     imported_.add(to_layer(cells));
   }
 
@@ -130,10 +130,11 @@ class WorkloadReader {
 
   // A row may leave out its last cells, so its width need not betray a number that a decimal comma cut in
   // two. In a full row only one such as prelu:0 is suspect, as it would be written relu.
-  void check_activations(const Cells& cells) const {
+  void check_decimals(const Cells& cells) const {
     for (std::size_t i = 0; header_.separator == ',' && i < keys_.size() && i + 1 < cells.size(); ++i) {
-      if (!holds_activations(keys_[i]) || !parse_integer(cells[i + 1])) continue;
-      const auto whole = whole_number_of_activation(cells[i]);
+      if (!holds_decimals(keys_[i]) || !parse_integer(cells[i + 1])) continue;
+      const auto whole =
+          from_name<StepKey>(keys_[i]) ? whole_number_of_activation(cells[i]) : parse_integer(cells[i]);
       if (!whole || (*whole != 0 && cells.size() == titles_.size())) continue;
       throw InputError(
           fmt::format("{0},{1} is ambiguous: it may be one cell or two. Write the number with a point, as "
@@ -221,7 +222,7 @@ std::string to_workload_csv(const std::vector<Layer>& layers) {
   for (const Layer& layer : layers) {
     auto cells = defaults;
     for (const auto& [key, value] : spec_fields(layer.problem)) cells[key] = value;
-    text += fmt::format("{},{},{}", name_cell(layer.name), layer.count, name_of(layer.problem.op));
+    text += fmt::format("{},{},{}", name_cell(layer.name), layer.count, name_of(written_op(layer.problem)));
     for (const std::string& key : keys) text += "," + csv_cell(cells.at(key));
     text += "\n";
   }

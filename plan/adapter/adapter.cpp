@@ -33,7 +33,8 @@ std::vector<SharedAxis> shared_axes(const Problem& layer, const std::vector<Tens
                            size(layer.d()), size(layer.h()), size(layer.w())};
   const auto stride = [&](const Tensor& tensor, Dim dim) -> int64_t {
     if (dim == Dim::group && tensor.axes[0].dim != dim) return per_group * tensor.stride(Dim::channel);
-    return tensor.role == Role::constant && dim != Dim::channel ? 0 : tensor.stride(dim);
+    const bool has_axis = tensor.has_pixels() || dim == Dim::channel || dim == tensor.axes[0].dim;
+    return has_axis ? tensor.stride(dim) : 0;
   };
   std::vector<SharedAxis> axes, merged;
   for (int a = 0; a < most_walk_axes; ++a) {
@@ -95,8 +96,8 @@ class Adapter {
     std::vector<Tensor> tensors{to, from};
     std::vector<WalkedTensor*> walked{&walk.destination, &walk.source};
     for (const StageStep& step : steps) {
-      WalkedStep& taken =
-          walk.steps[walk.step_count++] = {step.key, declaration_of(step.key).effect, step.act};
+      WalkedStep& taken = walk.steps[walk.step_count++] = {
+          step.key, declaration_of(step.key).effect, {step.act.kind, step.number()}};
       if (const Tensor* operand = layer_.operand_of(step.key)) {
         tensors.push_back(*operand);
         walked.push_back(&taken.operand);

@@ -74,7 +74,8 @@ INLINE void take_step(const WalkedStep& step, const KernelArgs& args, const Plac
   operand.each([&](float, int) { return step.act.number; });
   if (step.operand.exists) operand = load_values<N>(args.operand(step.key), step.operand, place);
   switch (step.effect) {
-    case Effect::sum: return values.each([&](float z, int i) { return z + operand.at[i]; });
+    case Effect::sum:
+      return values.each([&](float z, int i) { return fmaf(operand.at[i], step.act.number, z); });
     case Effect::product: return values.each([&](float z, int i) { return z * operand.at[i]; });
     case Effect::activation: return activate_each(step.act.kind, operand, values);
   }

@@ -19,7 +19,7 @@ struct WalkedTensor {
 struct WalkedStep {
   StepKey key;
   Effect effect;
-  Activation act;
+  Activation act;  // its number is the step's
   WalkedTensor operand;
 };
 

@@ -125,9 +125,10 @@ Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
       .finalize("describe the convolution");
 }
 
-// Nothing if cuDNN has no such activation.
+// Nothing if cuDNN has no such step.
 std::optional<cudnnPointwiseMode_t> mode_of(const StageStep& step) {
   const Effect effect = declaration_of(step.key).effect;
+  if (step.factor != 1) return std::nullopt;
   if (effect == Effect::sum) return CUDNN_POINTWISE_ADD;
   if (effect == Effect::product) return CUDNN_POINTWISE_MUL;
   switch (step.act.kind) {
@@ -191,7 +192,7 @@ Descriptor apply(const Convolution& convolution, const StageStep& step, const De
 
 std::optional<std::string> obstacle(const Problem& p) {
   if (!p.has_weights()) return "computes only conv and deconv";
-  if (!p.has_plain_input()) return "has no add or in_act";
+  if (!p.has_plain_input()) return "takes no step before the op";
   if (p.groups > 1 && (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc))
     return "needs nhwc or nchw";
   for (const Axis& axis : p.axes) {

@@ -45,6 +45,40 @@ TEST(Reference, TransposedConvolutionScatters) {
             (Values{100, 200, 310, 20, 31, 2, 3}));
 }
 
+TEST(Reference, UpsamplingRepeatsEachInputBeforeTheFilter) {
+  const Values weights{100, 10, 1};
+  for (const std::string pad : {"0", "1", "3:0", "-1:4"}) {
+    const std::string rest = " k=1 filter=3 pad=" + pad;
+    EXPECT_EQ(outputs("conv c=1 in=3 upsample=2" + rest, {{"input", {1, 2, 3}}, {"weights", weights}}),
+              outputs("conv c=1 in=6" + rest, {{"input", {1, 1, 2, 2, 3, 3}}, {"weights", weights}}));
+    EXPECT_EQ(outputs("conv c=1 in=2 upsample=3" + rest, {{"input", {1, 2}}, {"weights", weights}}),
+              outputs("conv c=1 in=6" + rest, {{"input", {1, 1, 1, 2, 2, 2}}, {"weights", weights}}));
+  }
+  EXPECT_EQ(9 * flops(parse_spec("conv c=8 in=4x4 upsample=2 k=8 filter=3 pad=1")),
+            4 * flops(parse_spec("conv c=8 in=8x8 k=8 filter=3 pad=1")));
+}
+
+TEST(Reference, ScalesAndShiftsEachItemButNotItsPadding) {
+  const HostOperands operands{
+      {"input", {1, -1}}, {"in_scale", {2, 3}}, {"in_shift", {5}}, {"weights", {10, 1}}};
+  EXPECT_EQ(outputs("conv n=2 c=1 in=1 k=1 filter=2 pad=1 in_scale=item in_shift=1", operands),
+            (Values{7, 70, 2, 20}));
+}
+
+TEST(Reference, AddsOneResidualBeforeTheActivationAndOneAfter) {
+  const HostOperands operands{{"input", {1, 1}}, {"residual", {4, -4}}, {"late_residual", {-10, -20}}};
+  EXPECT_EQ(outputs("bias_act c=1 in=2 residual=1 residual_factor=0.5 act=relu late_residual=1", operands),
+            (Values{-7, -20}));
+}
+
+TEST(Reference, NormStatsGivesTheScalesAndThenTheShifts) {
+  // The groups have the means 3 and 10, and with the epsilon the variances 4 and 1.
+  const HostOperands operands{
+      {"input", {2, 2, 2, 6, 10, 10, 10, 10}}, {"scale", {1, 2, 3, 4}}, {"bias", {0, 1, 0, 1}}};
+  EXPECT_EQ(outputs("norm_stats c=4 in=2 groups=2 epsilon=1 layout=nchw scale=1 bias=1", operands),
+            (Values{0.5, 1, 3, 4, -1.5, -2, -30, -39}));
+}
+
 TEST(Reference, AxesKeepTheirOwnParameters) {
   const HostOperands operands{{"input", {1, 2, 3, 4, 5, 6}}, {"weights", {10, 1}}};
   EXPECT_EQ(outputs("conv c=1 in=2x3 k=1 filter=2x1 stride=1x2", operands), (Values{14, 36}));

@@ -34,6 +34,10 @@ TEST(Spec, CanonicalTextIsFrozen) {
            "conv_reduce in=4x4 k=1 filter=3 pad=1 bias=1",
            "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
            "bias_act c=7 in=3x3 bias=1 act=gelu",
+           "conv c=4 in=2x5x6 upsample=1x2x3 k=4 filter=3 pad=2:0x1x0:4 in_scale=item in_shift=1 in_act=silu",
+           "conv c=4 in=5 k=4 residual=1 residual_factor=-0.2 act=relu late_residual=1 "
+           "late_residual_strides=8x1",
+           "norm_stats n=2 c=8 in=5x6 groups=4 epsilon=1e-06 dtype=bf16 layout=nchw scale=1 bias=1",
            ("conv c=4 in=5x5 k=4 add=1 residual=1 in_strides=8x1 in_align=4 add_strides=0x4x1 "
             "residual_align=8 "
             "out_strides=64x12x1"),
@@ -52,6 +56,8 @@ TEST(Spec, EqualSpellingsHaveOneText) {
       {"conv c=1 in=8 k=1 dtype=tf32 out_dtype=f32", "conv c=1 in=8 k=1 dtype=tf32"},
       {"conv c=1 in=8 k=1 filter=3 stride=2 pad=1:0", "conv c=1 in=8 k=1 filter=3 stride=2 pad=1"},
       {"conv c=1 in=9 k=1 filter=3 stride=2 pad=0:1", "conv c=1 in=9 k=1 filter=3 stride=2"},
+      {"conv c=1 in=8 k=1 upsample=1 residual_factor=1.0", "conv c=1 in=8 k=1"},
+      {"norm_stats c=2 in=8 epsilon=0.00001 dtype=tf32", "norm_stats c=2 in=8"},
       {"conv c=1 in=8 k=1 dilation=5", "conv c=1 in=8 k=1"},
       {"deconv c=1 in=8 k=1 filter=3 stride=2 pad=1:0",
        "deconv c=1 in=8 k=1 filter=3 stride=2 pad=1 out_pad=1"},
@@ -84,6 +90,19 @@ TEST(Spec, BadInputNamesItsCause) {
       {"bias_act c=1 in=8 k=1", "bias_act has no 'k'"},
       {"bias_act c=1 in=8 filter=3", "bias_act has no filter"},
       {"conv_reduce in=8 k=2 groups=2", "conv_reduce has no groups"},
+      {"conv c=1 in=8 k=1 upsample=2 stride=2", "upsample needs a conv with a stride and a dilation of 1"},
+      {"deconv c=1 in=8 k=1 upsample=2", "upsample needs a conv"},
+      {"conv c=1 in=8 k=1 upsample=0", "upsample=0 is no factor"},
+      {"conv c=1 in=2 k=1 upsample=2 filter=5", "filter=5 at dilation=1 spans 5, but in=4"},
+      {"conv c=1 in=8 k=1 in_scale=items", "Use item, 1 or 0"},
+      {"conv c=1 in=8 k=1 bias=item", "bias=item is neither on nor off"},
+      {"conv c=1 in=8 k=1 residual_factor=2", "residual_factor needs residual=1"},
+      {"conv c=1 in=8 k=1 residual=1 residual_factor=inf", "residual_factor=inf is not a finite number"},
+      {"conv c=1 in=8 k=1 epsilon=1", "conv has no 'epsilon'"},
+      {"norm_stats c=2 in=8 epsilon=0", "epsilon=0 must be positive"},
+      {"norm_stats c=2 in=8 act=relu", "norm_stats takes only scale and bias, not act"},
+      {"norm_stats c=2 in=8 out_dtype=f16", "norm_stats has no 'out_dtype'"},
+      {"norm_stats c=2 in=8 out_strides=4x1", "the output of norm_stats is no view"},
       {"conv c=1.5 in=8 k=1", "'1.5' is not a whole number"},
       {"conv c= in=8 k=1", "'' is not a whole number"},
       {"conv c=1 in=8x k=1", "'' is not a whole number"},
@@ -139,7 +158,7 @@ Problem any_problem() {
   p.k = p.groups * pick(1, 4);
   for (Axis& axis : p.axes) {
     axis.in = pick(14, 30);
-    if (p.op == Op::bias_act) continue;
+    if (!p.has_filter()) continue;
     axis = {axis.in,
             pick(1, 4),
             pick(1, 4),

@@ -1,6 +1,7 @@
 #include "tests/support/host_reference.h"
 
 #include <array>
+#include <cmath>
 
 namespace convtune {
 namespace {
@@ -50,23 +51,25 @@ struct Indexer {
     return ((channel / per_group * n + item) * pixels + pixel) * per_group + channel % per_group;
   }
 
-  // Calls visit(number, channel) for each.
+  // Calls visit(number, item, channel) for each.
   template <class Visit>
   void for_each(Visit visit) const {
     for (int64_t item = 0; item < n; ++item) {
       for (int64_t channel = 0; channel < channels; ++channel) {
-        for (int64_t pixel = 0; pixel < pixels; ++pixel) visit((*this)(item, channel, pixel), channel);
+        for (int64_t pixel = 0; pixel < pixels; ++pixel) visit((*this)(item, channel, pixel), item, channel);
       }
     }
   }
 };
 
-// Gives a step's operand, from an element's number and channel.
+// Gives a step's operand, from an element's number, item and channel.
 auto operand_reader(const Problem& p, const StageStep& step, const HostOperands& operands) {
   const Tensor* tensor = p.operand_of(step.key);
   const std::vector<double>* values = tensor != nullptr ? &operands.at(tensor->name) : nullptr;
-  return [=](int64_t number, int64_t channel) {
-    return values == nullptr ? 0 : values->at(tensor->role == Role::constant ? channel : number);
+  return [=](int64_t number, int64_t item, int64_t channel) {
+    if (values == nullptr) return 0.0;
+    return values->at(tensor->has_pixels() ? number
+                                           : (step.by_item ? item * tensor->shape()[1] : 0) + channel);
   };
 }
 
@@ -75,18 +78,35 @@ std::vector<double> loaded_input(const Problem& p, const HostOperands& operands,
   const int64_t taps = p.is_reduce() ? p.taps() : 1;
   for (const StageStep& step : p.before) {
     const auto operand = operand_reader(p, step, operands);
-    input_at.for_each([&](int64_t number, int64_t channel) {
+    input_at.for_each([&](int64_t number, int64_t item, int64_t channel) {
       for (int64_t i = number * taps; i < (number + 1) * taps; ++i)
-        input.at(i) = apply_exactly(step, input.at(i), operand(i, channel));
+        input.at(i) = apply_exactly(step, input.at(i), operand(i, item, channel));
     });
   }
   return input;
+}
+
+// [k, c / groups, the deconv's taps]. Each of the caller's taps meets each copy that upsampling makes.
+std::vector<double> summed_weights(const Problem& p, const std::vector<double>& given) {
+  const Problem conv{as_written(p)};
+  std::vector<double> sums(p.weight_elements());
+  for_each_point(conv, &Axis::filter, [&](const Point& tap, int64_t tap_number) {
+    for_each_point(p, &Axis::stride, [&](const Point& copy, int64_t /*number*/) {
+      int64_t to = 0;
+      for (int a = 0; a < 3; ++a) to = to * p.axes[a].filter + conv.axes[a].filter - 1 - tap[a] + copy[a];
+      for (int64_t filter = 0; filter < p.k * p.c_per_group(); ++filter)
+        sums.at(filter * p.taps() + to) += given.at(filter * conv.taps() + tap_number);
+    });
+  });
+  return sums;
 }
 
 std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, const Indexer& output_at) {
   const Indexer input_at{p.is_reduce() ? Layout::nhwc : p.input().layout, p.n, p.c, p.groups, p.in_pixels()};
   const std::vector<double> input = loaded_input(p, operands, input_at);
   const std::vector<double>* weights = p.has_weights() ? &operands.at("weights") : nullptr;
+  const std::vector<double> summed = p.upsamples ? summed_weights(p, *weights) : std::vector<double>();
+  if (p.upsamples) weights = &summed;
   const int64_t taps = p.taps(), c_per_group = p.c_per_group(), k_per_group = p.k_per_group();
 
   std::vector<TermSums> sums(p.output_elements());
@@ -100,7 +120,8 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
         }
         for (int64_t j = 0; j < c_per_group; ++j) {
           const int64_t c = k / k_per_group * c_per_group + j;
-          const int64_t filter = p.is_transposed() ? c * k_per_group + k % k_per_group : k * c_per_group + j;
+          const int64_t filter =
+              p.has_transposed_weights() ? c * k_per_group + k % k_per_group : k * c_per_group + j;
           terms.add(input.at(input_at(item, c, in_pixel)) * weights->at(filter * taps + tap));
         }
       }
@@ -109,16 +130,45 @@ std::vector<TermSums> sum_terms(const Problem& p, const HostOperands& operands, 
   return sums;
 }
 
+std::vector<Expectation> norm_stats(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
+  const Indexer input_at{p.input().layout, p.n, p.c, p.groups, p.in_pixels()};
+  const auto count = static_cast<double>(p.in_pixels() * p.c_per_group());
+  std::vector<double> means(p.n * p.groups), variances(means.size());
+  const auto for_each_value = [&](auto visit) {
+    input_at.for_each([&](int64_t number, int64_t item, int64_t channel) {
+      visit(item * p.groups + channel / p.c_per_group(), operands.at("input").at(number));
+    });
+  };
+  for_each_value([&](int64_t group, double x) { means[group] += x; });
+  for (double& mean : means) mean /= count;
+  for_each_value([&](int64_t group, double x) { variances[group] += std::pow(x - means[group], 2) / count; });
+  std::vector<Expectation> expected(p.output_elements());
+  for (int64_t i = 0; i < p.n * p.c; ++i) {
+    const auto value_of = [&](const char* name, double fallback) {
+      return operands.contains(name) ? operands.at(name).at(i % p.c) : fallback;
+    };
+    const int64_t group = i / p.c_per_group();
+    const auto [scale, shift] =
+        expect_norm_stats(rules, means[group], std::sqrt(variances[group] + p.epsilon), value_of("scale", 1),
+                          value_of("bias", 0));
+    expected[i] = scale, expected[p.n * p.c + i] = shift;
+  }
+  return expected;
+}
+
 }  // namespace
 
 std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
+  if (p.op == Op::norm_stats) return norm_stats(p, operands, rules);
   const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
   const std::vector<TermSums> sums = sum_terms(p, operands, output_at);
 
   std::vector<ExactEpilogue> epilogues(sums.begin(), sums.end());
   for (const StageStep& step : p.after) {
     const auto operand = operand_reader(p, step, operands);
-    output_at.for_each([&](int64_t at, int64_t channel) { epilogues[at].apply(step, operand(at, channel)); });
+    output_at.for_each([&](int64_t at, int64_t item, int64_t channel) {
+      epilogues[at].apply(step, operand(at, item, channel));
+    });
   }
   std::vector<Expectation> expected(sums.size());
   for (std::size_t at = 0; at < sums.size(); ++at)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <initializer_list>
+#include <numeric>
 #include <random>
 
 #include "base/error.h"
@@ -33,7 +34,7 @@ class RandomProblems {
   // that are only read are broadcast along an axis, or overlap themselves.
   Problem with_views(Problem p, bool overlapping = false) {
     for (Tensor& tensor : p.tensors) {
-      if (tensor.role == Role::constant || one_in(4)) continue;
+      if (!tensor.has_pixels() || one_in(4)) continue;
       const int64_t size = size_of(tensor.type),
                     unit = one_in(2) ? widest_vector_bytes / size : one_of({1, 2});
       const auto last = std::ranges::find(tensor.axes, Dim::w, &TensorAxis::dim) - tensor.axes.begin();
@@ -87,7 +88,7 @@ class RandomProblems {
   Axis draw_axis(const Problem& p, bool pointwise, bool regular) {
     Axis axis{.in = between(1, p.rank == 1 ? 300 : p.rank == 2 ? 36 : 12)};
     if (one_in(3)) axis.in = round_up(axis.in, 8);
-    if (p.op == Op::bias_act || pointwise) return axis;
+    if (!p.has_filter() || pointwise) return axis;
     axis.filter = p.rank == 3 ? one_of({1, 2, 3, 3, 5}) : one_of({1, 2, 3, 3, 3, 4, 5, 5, 7, 7, 9, 13});
     axis.pad = axis.pad_after = axis.filter / 2;
     if (regular) return axis;
@@ -112,18 +113,41 @@ class RandomProblems {
     p.set({StepKey::add}, one_in(10));
     p.set({StepKey::act, {static_cast<Act>(between(0, activation_count - 1)), 0.1F}});
     if (one_in(8)) p.set({StepKey::in_act, {static_cast<Act>(between(1, activation_count - 1)), 0.2F}});
+    p.set({StepKey::late_residual}, one_in(6));
+    if (p.has(StepKey::residual) && one_in(2)) p.set({.key = StepKey::residual, .factor = -0.3F});
+    if (!one_in(6)) return;
+    for (const StepKey key : {StepKey::in_scale, StepKey::in_shift})
+      p.set({.key = key, .by_item = !one_in(3)}, !one_in(4));
+  }
+
+  void draw_upsampling(Problem& p) {
+    for (int a = 3 - p.rank; a < 3; ++a) {
+      Axis& axis = p.axes[a];
+      axis = upsampled_as_deconv(axis, a == 2 ? one_of({2, 2, 3}) : one_of({1, 2, 2}));
+    }
+    p.upsamples = true;
+  }
+
+  void draw_norm(Problem& p) {
+    p.groups = one_in(3) ? p.c : std::gcd(p.c, one_of({1, 2, 3, 8, 32}));
+    p.epsilon = one_of({1e-5F, 1e-3F});
+    if (p.input().layout == Layout::gnhwc) p.input().layout = Layout::nhwc;
+    p.before.clear();
+    std::erase_if(p.after, [](const StageStep& step) { return step.key > StepKey::bias; });
   }
 
   Problem draw() {
     Problem p;
     p.op = one_of({Op::conv, Op::conv, Op::conv, Op::conv, Op::deconv, Op::deconv, Op::conv_reduce,
-                   Op::deconv_reduce, Op::bias_act});
+                   Op::deconv_reduce, Op::bias_act, Op::norm_stats});
     p.rank = one_of({1, 2, 2, 2, 3});
     p.n = one_of({1, 1, 2, 3, 5});
     draw_channels(p);
     const bool pointwise = one_in(8), regular = !p.is_transposed() && one_in(2);
     for (Axis& axis : p.axes) axis = draw_axis(p, pointwise, regular);
     draw_types(p);
+    if (p.op == Op::deconv && one_in(4)) draw_upsampling(p);
+    if (p.op == Op::norm_stats) draw_norm(p);
     return p;
   }
 

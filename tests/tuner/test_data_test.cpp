@@ -62,10 +62,11 @@ std::vector<double> in_pytorch_order(const Problem& p, const std::vector<double>
   if (!p.has_weights()) return weights;
   const auto shape = weight_shape(p);
   const auto strides = weight_strides(p, WeightLayout::rsck);
-  for (int64_t i = 0; i < p.weight_elements(); ++i) {
-    const int64_t filter = i / p.taps();
+  const int64_t taps = as_written(p).taps();
+  for (int64_t i = 0; i < std::ssize(rsck); ++i) {
+    const int64_t filter = i / taps;
     weights.push_back(
-        rsck[filter / shape[1] * strides[0] + filter % shape[1] * strides[1] + i % p.taps() * strides[2]]);
+        rsck[filter / shape[1] * strides[0] + filter % shape[1] * strides[1] + i % taps * strides[2]]);
   }
   return weights;
 }

@@ -60,6 +60,25 @@ TEST_P(Verification, FindsOneDroppedTermAmongThousands) {
   }
 }
 
+TEST_P(Verification, FindsTheFaultsOfANormsStatistics) {
+  const std::string path = "tests/tuner/planted_norm.cu";
+  FileSet sources = files;
+  sources[path] = read_file(path);
+  const auto fault_of = [&](const std::string& size, Fault fault) {
+    const Problem problem = parse_spec("norm_stats c=2 dtype=f16 in=" + size);
+    PlanBuilder builder({problem, device->info()}, PlantedVariant::config_of(fault));
+    builder.use_kernel_file(path);
+    builder.launch("planted_norm", {.blocks = 1, .threads = 1});
+    compile_modules(builder.plan(), sources);
+    const Executable executable(builder.plan(), problem, *device, &sources);
+    return Verifier(*device, problem).find_fault(executable).value_or("nothing");
+  };
+  EXPECT_EQ(fault_of("1000000", Fault::none), "nothing");
+  EXPECT_THAT(fault_of("1000000", Fault::dropped_term), HasSubstr("wrong on exact data"));
+  EXPECT_THAT(fault_of("20", Fault::lost_precision), HasSubstr("whose mean is far above its spread"));
+  EXPECT_THAT(fault_of("20", Fault::lost_nan), HasSubstr("wrong on data with Inf and NaN"));
+}
+
 TEST_P(Verification, FindsAnUnwrittenOutput) {
   EXPECT_TRUE(finds(small, Fault::unwritten_output, "never written"));
 }

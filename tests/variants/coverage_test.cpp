@@ -47,7 +47,8 @@ struct Offered {
 Target on_views(Target target, RandomProblems& problems, bool every_operand) {
   for (const StageStep& step : steps_with_operands()) {
     const Like like = declaration_of(step.key).operand;
-    if (every_operand && (like == Like::input || like == Like::output)) target.problem.set(step);
+    if (every_operand && target.problem.op != Op::norm_stats && (like == Like::input || like == Like::output))
+      target.problem.set(step);
   }
   target.problem = problems.with_views(canonical(target.problem), problems.between(0, 4) == 0);
   return target;
@@ -296,6 +297,10 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=48 in=12x14 k=56 dtype=bf16 layout=nchw residual=1",
           "conv c=24 in=11x40 k=40 filter=3 pad=1 dtype=f16 layout=nchw bias=1 add=1 in_act=snake",
           "conv n=2 c=72 in=7x24 k=40 filter=3 stride=2 pad=1 dtype=bf16 layout=nchw in_act=snake",
+          "conv n=3 c=40 in=13x18 k=72 filter=3 pad=1 dtype=bf16 in_scale=item in_shift=item in_act=silu",
+          "conv n=2 c=32 in=3x9x11 k=40 filter=3 stride=2 pad=1 dtype=tf32 in_shift=1 late_residual=1",
+          "conv n=2 c=64 in=300 k=96 filter=7 pad=9 dilation=3 groups=2 dtype=f16 in_act=snake",
+          "conv n=2 c=24 in=7x9 upsample=2 k=40 filter=3 pad=1 dtype=f16 in_scale=item in_act=sigmoid",
           "conv c=48 in=704 k=40 filter=7 pad=9 dilation=3 dtype=f16 layout=nchw",
           "conv n=2 c=16 in=400 k=64 filter=3 stride=2 pad=1 dtype=tf32 layout=nchw",
           "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
@@ -366,8 +371,8 @@ HostOperands plain_operands(const Problem& p, RandomProblems& random) {
 }
 
 int64_t channel_of_weight(const Problem& p, int64_t index) {
-  const int64_t pair = index / p.taps();
-  if (!p.is_transposed()) return pair / p.c_per_group();
+  const int64_t pair = index / as_written(p).taps();
+  if (!p.has_transposed_weights()) return pair / p.c_per_group();
   return pair / p.k_per_group() / p.c_per_group() * p.k_per_group() + pair % p.k_per_group();
 }
 
@@ -391,7 +396,7 @@ TEST_P(WeightedVariant, KeepsAWeightThatIsNotFiniteToItsOutputs) {
     const Problem& p = each.target.problem;
     SCOPED_TRACE(to_spec(p) + " with " + to_text(each.config));
     HostOperands operands = plain_operands(p, random);
-    const int64_t weight = random.between(0, p.weight_elements() - 1);
+    const int64_t weight = random.between(0, p.find("weights")->elements() - 1);
     operands["weights"][weight] = NAN;
     const auto readers = reference(p, operands);
     operands["weights"][weight] = planted[i];

@@ -73,13 +73,14 @@ enum class Draw {
 // Where a second magnitude applies: to half of the channels or of the elements.
 enum class Boost { none, channels, elements };
 
-// An element is a draw times a magnitude.
+// An element is a draw times a magnitude, plus the mean.
 struct Values {
   Draw draw = Draw::levels;
   int levels = 2;
   float magnitude = 1;
   Boost boost = Boost::none;
   float boosted_magnitude = 1;
+  float mean = 0;
 };
 
 // A value in place of a drawn one.
@@ -125,6 +126,7 @@ struct ReferenceArgs {
   BoundRules rules;
   int steps_before, step_count;
   ReferenceStep steps[step_key_count];
+  float epsilon;
   bool shares_inputs;  // needs all outputs of a layer with weights and a dense input
 };
 

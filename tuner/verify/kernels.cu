@@ -1,24 +1,7 @@
 // The verifier's kernels. Shapes are arguments, so one compilation serves all layers of a type. With every
 // type in it, it would hold up a first sweep for seconds.
-#include "constants.h"
-#include "device/kernel/number_types.cuh"
 #include "device/kernel/warp.cuh"
-#include "plan/window.cuh"
-#include "tuner/verify/kernel_arguments.h"
-
-using namespace convtune;
-
-// NOLINTBEGIN(bugprone-macro-parentheses): `i` is a name to declare
-#define FOR_EACH_ELEMENT(i, count)                                            \
-  for (i64 i = i64{blockIdx.x} * verifier_threads + threadIdx.x; i < (count); \
-       i += i64{gridDim.x} * verifier_threads)
-// NOLINTEND(bugprone-macro-parentheses)
-
-INLINE float element(const void* data, DType type, i64 i) {
-  if (type == DType::f16) return to_float(static_cast<const Half*>(data)[i]);
-  if (type == DType::bf16) return to_float(static_cast<const BFloat*>(data)[i]);
-  return static_cast<const float*>(data)[i];
-}
+#include "tuner/verify/reference.cuh"
 
 // SplitMix64 at position i.
 INLINE u32 random_bits(u64 seed, u64 i) {
@@ -63,7 +46,7 @@ INLINE float value_at(const FillArgs& args, i64 offset) {
   const u32 bits = random_bits(args.seed, offset);
   const bool boosted = values.boost == Boost::channels ? has_even_parity(channel)
                                                        : values.boost == Boost::elements && bits >> 31 != 0;
-  return draw(values, bits, channel) * (boosted ? values.boosted_magnitude : values.magnitude);
+  return draw(values, bits, channel) * (boosted ? values.boosted_magnitude : values.magnitude) + values.mean;
 }
 
 DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
@@ -76,84 +59,6 @@ DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
   }
   auto* const bytes = static_cast<unsigned char*>(args.data);
   FOR_EACH_ELEMENT(i, guard_bytes) bytes[-1 - i] = bytes[args.span * size_of(args.dtype) + i] = poison_byte;
-}
-
-using In = Select<layer::dtype == static_cast<int>(DType::f16), Half,
-                  Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;
-
-INLINE double operand_of(const ReferenceStep& step, i64 number, i64 channel) {
-  return step.operand == nullptr
-             ? 0
-             : element(step.operand, step.type, step.by_channel ? channel : step.place(number));
-}
-
-// Of outputs of one pixel and group, which share each input. Only one alone may read a view.
-template <int count>
-INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, const i64* channels,
-                      TermSums* sums) {
-  const Geometry& g = args.geometry;
-  const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups,
-            first_input = at.channel / k_per_group * c_per_group;
-  const bool transposed = g.op == Op::deconv, has_weights = count > 1 || args.weights != nullptr;
-  const i64 channel_step = transposed ? 1 : g.k, tap_step = g.k * c_per_group;
-  i64 first_weights[count];
-  UNROLL
-  for (int i = 0; i < count; ++i)
-    first_weights[i] = transposed ? channels[i] % k_per_group * g.c + first_input : channels[i];
-
-  TermSums terms[count];
-  naive::for_each_term(g, at, [&](i64 offset, i64 channel, i64 tap) {
-    double input =
-        to_float(static_cast<const In*>(args.input)[count > 1 ? offset : args.input_place(offset)]);
-    if constexpr (!layer::plain_input) {
-      NO_UNROLL
-      for (int s = 0; s < args.steps_before; ++s)
-        input = apply_exactly(
-            args.steps[s].step, input,
-            operand_of(args.steps[s], offset, has_weights ? first_input + channel : at.channel));
-    }
-    const i64 weight = tap * tap_step + channel * channel_step;
-    UNROLL
-    for (int i = 0; i < count; ++i)
-      terms[i].add(has_weights
-                       ? input * to_float(static_cast<const In*>(args.weights)[first_weights[i] + weight])
-                       : input);
-  });
-  UNROLL
-  for (int i = 0; i < count; ++i) sums[i] = terms[i];
-}
-
-DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
-  const Geometry& g = args.geometry;
-  const i64 k_per_group = g.k / g.groups, pixels = g.out[0] * g.out[1] * g.out[2];
-  // Adjacent threads take adjacent channels, and each one's further ones lie `spacing` apart.
-  const i64 spacing = ceil_div(k_per_group, outputs_together);
-  FOR_EACH_ELEMENT(job, args.shares_inputs ? args.count / k_per_group * spacing : args.count) {
-    naive::Position at;
-    i64 channels[outputs_together];
-    TermSums sums[outputs_together];
-    int count = 1;
-    if (args.shares_inputs) {
-      const i64 in_group = job % spacing, group = job / spacing % g.groups, pixel = job / spacing / g.groups;
-      at = {pixel / pixels, group * k_per_group + in_group, pixel % pixels};
-      count = static_cast<int>(ceil_div(k_per_group - in_group, spacing));
-      UNROLL
-      for (int i = 0; i < outputs_together; ++i) channels[i] = at.channel + smaller(i, count - 1) * spacing;
-      sum_terms<outputs_together>(args, at, channels, sums);
-    } else {
-      at = naive::output_position(g, args.first + job);
-      sum_terms<1>(args, at, &at.channel, sums);
-    }
-    NO_UNROLL
-    for (int i = 0; i < count; ++i, at.channel += spacing) {
-      const i64 number = naive::offset_of(at, g.out_layout, g.n, g.k, g.groups, pixels);
-      ExactEpilogue epilogue(sums[i]);
-      NO_UNROLL
-      for (int s = args.steps_before; s < args.step_count; ++s)
-        epilogue.apply(args.steps[s].step, operand_of(args.steps[s], number, at.channel));
-      args.expected[number - args.first] = expect_output(args.rules, sums[i], epilogue);
-    }
-  }
 }
 
 DEFINE_KERNEL(verifier_checksum, ChecksumArgs, verifier_threads, 1) {

@@ -63,6 +63,7 @@ Repetition::Repetition(const Problem& layer, int64_t most_outputs) : model_(laye
   }
   // Elements that share an address would not share a place in the pattern.
   if (std::ranges::any_of(layer.tensors, &Tensor::may_overlap)) steps = 0;
+  if (layer.op == Op::norm_stats) steps = 0;  // each of its outputs depends on all pixels
   for (; steps >= 3 && model_.output_elements() > most_outputs; steps -= 1 + steps / 8) {
     while (!is_prime(steps)) --steps;
     repeat_every(layer, steps);
@@ -95,11 +96,12 @@ void Repetition::repeat_every(const Problem& layer, int64_t steps) {
   }
 }
 
-Fold Repetition::fold_to_pattern(const Problem& size, Like like) const {
-  if (like == Like::output)
+Fold Repetition::fold_to_pattern(const Problem& size, const Tensor& tensor) const {
+  if (tensor.like == Like::output)
     return fold_of(folds_to(pattern_, size, &Axis::out), size.output().layout, size.k, size.groups);
-  if (like != Like::input) return {};
   const Folds folds = folds_to(pattern_, size, &Axis::in);
+  if (tensor.like != Like::input)
+    return tensor.axes[0].dim == Dim::n ? fold_of({folds[0]}, Layout::nhwc, size.c, 1) : Fold();
   if (size.is_reduce()) return fold_of(folds, Layout::nhwc, size.c * size.taps(), 1);
   return fold_of(folds, size.input().layout, size.c, size.groups);
 }

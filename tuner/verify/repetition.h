@@ -21,7 +21,7 @@ class Repetition {
   const Problem& pattern() const { return pattern_; }
 
   // From the layer's tensor, or the model's, to the pattern's.
-  Fold fold_to_pattern(const Problem& size, Like like) const;
+  Fold fold_to_pattern(const Problem& size, const Tensor& tensor) const;
   // From the layer's output to the model's.
   Fold output_fold() const;
 

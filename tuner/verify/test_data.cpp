@@ -40,7 +40,8 @@ ChannelOrder channel_order(Like like, const Problem& p) {
   if (like == Like::output) return channel_order(p.output().layout, p, p.k, p.out_pixels());
   if (like == Like::input && p.is_reduce()) return {p.taps(), p.c};
   if (like == Like::input) return channel_order(p.input().layout, p, p.c, p.in_pixels());
-  if (like == Like::weights && p.is_transposed()) return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
+  if (like == Like::weights && p.has_transposed_weights())
+    return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
   return {1, like == Like::input_channels ? p.c : p.k};
 }
 
@@ -74,7 +75,8 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
   const KernelSource source{"tuner/verify/kernels.cu",
                             {{"layer.dtype", static_cast<int>(p.input().type)},
-                             {"layer.plain_input", p.has_plain_input() ? 1 : 0}}};
+                             {"layer.plain_input", p.has_plain_input() ? 1 : 0},
+                             {"layer.upsamples", p.upsamples ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
 
@@ -157,7 +159,7 @@ void TestData::fill(int pass, const Problem& size) {
       device_.fill(address_of(tensor.name), poison_byte, tensor.span_bytes(), device_.stream());
     launch("verifier_fill", tensor.elements(),
            FillArgs{address_of(tensor.name), tensor.elements(), tensor.span(), tensor.type,
-                    placement_of(tensor), repetition_.fold_to_pattern(size, tensor.like),
+                    placement_of(tensor), repetition_.fold_to_pattern(size, tensor),
                     real.may_overlap() ? placement_of(real) : Placement{},
                     passes_[pass].filling_of(tensor).values,
                     static_cast<unsigned>(pass * size.tensors.size() + t + 1),
@@ -216,6 +218,9 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
                placement_of(*operand)};
     }
   }
+  args.epsilon = size.epsilon;
+  if (size.op == Op::norm_stats)
+    return launch("verifier_norm_stats", size.n * size.groups * verifier_threads, args);
   args.shares_inputs = size.has_weights() && size.k_per_group() >= outputs_together / 2 &&
                        size.input().is_dense() && count == size.output_elements();
   launch("verifier_reference", count, args);

@@ -56,8 +56,9 @@ Pass random(const Problem& p) {
   Pass pass = exact(p);
   pass.data = "random data";
   pass.rules = bound_rules(p, false);
-  for (Filling* filling : {&pass.input, &pass.input_addend, &pass.input_parameter, &pass.weights,
-                           &pass.channel_addend, &pass.factor, &pass.parameter, &pass.output_addend}) {
+  for (Filling* filling :
+       {&pass.input, &pass.input_addend, &pass.input_parameter, &pass.weights, &pass.channel_addend,
+        &pass.factor, &pass.parameter, &pass.output_addend, &pass.input_factor}) {
     filling->values = values_of(Draw::uniform, filling->values.magnitude * std::sqrt(3.0));
   }
   return pass;
@@ -157,6 +158,7 @@ Pass tiny_inputs(const Problem& p) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "inputs near 1e-37", "it is wrong on inputs near 1e-37");
   pass.input = pass.channel_addend = pass.output_addend = nonzero(tiny);
   pass.input_addend = nonzero(tiny / 8);
+  pass.rules.input_gate_error = 0;  // nothing cancels
   if (p.arithmetic == Arithmetic::f32) boost(pass.input, Boost::elements, to_subnormal);
   if (!p.has_weights()) return pass;
   for (Filling* filling : {&pass.weights, &pass.channel_addend, &pass.output_addend})
@@ -181,6 +183,7 @@ Pass subnormal_halves(const Problem& p) {
                             "it is wrong on inputs below f16's normal numbers");
   pass.input = pass.channel_addend = pass.output_addend = nonzero(0x1p-16);
   pass.input_addend = nonzero(0x1p-19);
+  pass.rules.input_gate_error = 0;  // such sums are exact
   boost(pass.weights, Boost::channels, 0x1p12);
   return pass;
 }
@@ -202,18 +205,39 @@ Pass large_sums(const Problem& p, Planter& planter) {
   return pass;
 }
 
-}  // namespace
-
-const Filling& Pass::filling_of(const Tensor& tensor) const {
-  if (!tensor.step) return tensor.like == Like::weights ? weights : input;
-  const StepDeclaration step = declaration_of(*tensor.step);
-  if (step.effect == Effect::activation) return step.is_before ? input_parameter : parameter;
-  if (step.effect == Effect::product) return factor;
-  return step.is_before ? input_addend : tensor.like == Like::output ? output_addend : channel_addend;
+// Exact data for norm_stats. Its bias is small, so that one element among millions shows in the shift.
+Pass exact_moments(const Problem& p) {
+  Pass pass = exact(p);
+  pass.channel_addend = levels(0x1p-16, 17);
+  return pass;
 }
 
-std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int most_rounds) {
-  const Problem& p = layer;
+// As far as the type can hold, or else so far that no f32 sum of squares has a bit left for the spread.
+Pass far_mean(const Problem& p) {
+  Pass pass = exact_moments(p);
+  pass.kind = Pass::Kind::extreme;
+  pass.data = "data whose mean is far above its spread";
+  pass.input = levels(1, 9);
+  pass.input.values.mean = static_cast<float>(std::min(1 / (8 * unit_roundoff(p.input().type)), 0x1p12));
+  return pass;
+}
+
+Pass outliers(const Problem& p, Planter& planter) {
+  Pass pass = random(p);
+  pass.kind = Pass::Kind::extreme;
+  pass.data = "data with outliers";
+  pass.input.plants = planter.in_input({6e4, -6e4});
+  return pass;
+}
+
+std::vector<Pass> passes_for_norm_stats(const Problem& p) {
+  Planter planter(p), other_planter(p);
+  const Pass one_infinity = with_non_finite(p, {{p.input_elements() / 2, INFINITY}});
+  return {exact_moments(p), random(p),   non_finite(p, planter),
+          one_infinity,     far_mean(p), outliers(p, other_planter)};
+}
+
+std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int most_rounds) {
   std::vector<Pass> passes{exact(p), random(p)};
   const auto add = [&](int64_t rounds, const auto& make) {
     for (int round = 0; round < std::min<int64_t>(rounds, most_rounds); ++round) {
@@ -242,12 +266,14 @@ std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int m
     add(1, [&] { return largest_inputs(p, planter); });
     // Any other `in_act` is allowed an absolute error, or takes such inputs below the normal floats.
     if (is_exact(p.in_act().kind)) add(both_magnitudes, [&] { return tiny_inputs(p); });
-    if (is_exact(p.in_act().kind) && p.has_weights()) {
+    // Summed weights could overflow, or cancel to below the normal floats.
+    const bool keeps_weights = p.has_weights() && !p.upsamples;
+    if (is_exact(p.in_act().kind) && keeps_weights) {
       // The largest weights drown all else in their channels, so among few they get a pass of their own.
       if (p.k < 8) passes.push_back(tiny_inputs(p));
       passes.back().weights.plants = planter.in_weights(static_cast<float>(largest_value(p.arithmetic)));
     }
-    if (p.has_weights()) add(1, [&] { return tiny_weights(p); });
+    if (keeps_weights) add(1, [&] { return tiny_weights(p); });
   }
   if (p.input().type == DType::f16 && is_exact(p.in_act().kind))
     add(both_magnitudes, [&] { return subnormal_halves(p); });
@@ -255,6 +281,28 @@ std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int m
     constexpr int64_t least_samples = 64, samples_per_channel = 16;
     add(ceil_div(least_samples, std::min(plants * p.k_per_group(), samples_per_channel * p.k)),
         [&] { return large_sums(p, planter); });
+  }
+  return passes;
+}
+
+}  // namespace
+
+const Filling& Pass::filling_of(const Tensor& tensor) const {
+  if (!tensor.step) return tensor.like == Like::weights ? weights : input;
+  const StepDeclaration step = declaration_of(*tensor.step);
+  if (step.effect == Effect::activation) return step.is_before ? input_parameter : parameter;
+  if (step.effect == Effect::product) return step.is_before ? input_factor : factor;
+  if (step.is_before) return tensor.like == Like::input ? input_addend : input_shift;
+  return tensor.like == Like::output ? output_addend : channel_addend;
+}
+
+std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int most_rounds) {
+  if (layer.op == Op::norm_stats) return passes_for_norm_stats(layer);
+  std::vector<Pass> passes = passes_for_sums(layer, pattern, most_rounds);
+  for (Pass& pass : passes) {
+    pass.input_shift = {pass.input_addend.values};
+    // It is an f32, and any other would leave a tiny input with more bits than its type has.
+    if (pass.kind == Pass::Kind::extreme) pass.input_shift.values.draw = Draw::levels;
   }
   return passes;
 }

@@ -24,6 +24,8 @@ struct Pass {
   BoundRules rules;
   // A step's operand is filled by what it does, and where.
   Filling input, input_addend, input_parameter, weights, factor, channel_addend, output_addend, parameter;
+  // Signs leave the input what its pass needs it to be.
+  Filling input_factor{}, input_shift{};
   int round = 0;  // a small layer takes several passes of a kind to show everything
 
   const Filling& filling_of(const Tensor& tensor) const;

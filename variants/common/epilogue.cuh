@@ -1,4 +1,4 @@
-// The end of every layer: y = act(sum * scale + bias + residual).
+// The end of every layer: y = act(sum * scale + bias + residual) + late_residual.
 #pragma once
 
 #include "variants/common/steps.cuh"
@@ -7,6 +7,14 @@ template <class L = layer>
 INLINE auto* output_of(const KernelArgs& args) {
   return static_cast<typename L::Out*>(args.output);
 }
+
+// What one output adds from other tensors.
+struct Addends {
+  float residual, late_residual;
+
+  // NOLINTNEXTLINE(google-explicit-constructor): users' kernels pass the residual alone, as a float
+  INLINE Addends(float early = 0.0f, float late = 0.0f) : residual(early), late_residual(late) {}
+};
 
 // The constants of N adjacent output channels. Load it early, so that its latency hides behind the main loop.
 // Whatever the layer lacks costs no register.
@@ -32,13 +40,14 @@ struct Epilogue {
   }
 
   // Finishes a sum of the i-th channel.
-  INLINE float apply(int i, float sum, float residual = 0.0f) const {
+  INLINE float apply(int i, float sum, Addends addends = {}) const {
     for_each_step_after<L>([&]<StepKey key>() {
       if constexpr (has_vector<key, L>) {
         sum = take_step<key, typename L::Out, L>(sum, vectors[vector_number<key>][i]);
       } else {
-        static_assert(key == StepKey::residual || declaration_of(key).effect == Effect::activation);
-        sum = take_step<key, typename L::Out, L>(sum, residual);
+        static_assert(key == StepKey::residual || key == StepKey::late_residual || key == StepKey::act);
+        sum = take_step<key, typename L::Out, L>(
+            sum, key == StepKey::residual ? addends.residual : addends.late_residual);
       }
     });
     return sum;
@@ -55,17 +64,65 @@ struct Epilogue {
   }
 };
 
-// Zeros if the layer has no residual.
+template <class Out, int N>
+struct BothResiduals {
+  Vector<Out, N> residual, late_residual;
+
+  INLINE Addends operator[](int i) const { return {residual[i], late_residual[i]}; }
+
+  static INLINE BothResiduals from(const Addends* addends) {
+    float early[N], late[N];
+    UNROLL
+    for (int i = 0; i < N; ++i) early[i] = addends[i].residual, late[i] = addends[i].late_residual;
+    return {Vector<Out, N>::from(early), Vector<Out, N>::from(late)};
+  }
+};
+
+// Of N adjacent outputs. Its [i] is what Epilogue::apply() takes.
 template <int N, class L = layer>
-INLINE auto load_residual(const KernelArgs& args, typename L::OutOffset offset, bool valid = true) {
-  return load_global<N>(
-      static_cast<const typename L::Out*>(args.residual) + offset_in_operand<StepKey::residual, L>(offset),
-      L::has_residual && valid);
+using Residuals = Select<L::template has<StepKey::late_residual>, BothResiduals<typename L::Out, N>,
+                         Vector<typename L::Out, N>>;
+
+template <StepKey key, class L = layer>
+INLINE auto* residual_at(const KernelArgs& args, typename L::OutOffset offset) {
+  const void* const start = key == StepKey::residual ? args.residual : args.operand(key);
+  return static_cast<const typename L::Out*>(start) + offset_in_operand<key, L>(offset);
+}
+
+// The arguments, with the residuals starting `offset` elements later. `keep` is applied to each address.
+template <class Keep>
+INLINE KernelArgs residuals_from(KernelArgs args, OutOffset offset, Keep keep) {
+  constexpr StepKey late = StepKey::late_residual;
+  if constexpr (layer::has<StepKey::residual>)
+    args.residual = keep(residual_at<StepKey::residual>(args, offset));
+  if constexpr (layer::has<late>)
+    args.operands[static_cast<int>(late)] = keep(residual_at<late>(args, offset));
+  return args;
+}
+
+// load(address) gives N adjacent values. What the layer lacks is zero.
+template <int N, class L = layer, class Load>
+INLINE Residuals<N, L> load_residuals_by(const KernelArgs& args, typename L::OutOffset offset, Load load) {
+  Vector<typename L::Out, N> residual{};
+  if constexpr (L::template has<StepKey::residual>)
+    residual = load(residual_at<StepKey::residual, L>(args, offset));
+  if constexpr (L::template has<StepKey::late_residual>) {
+    return {residual, load(residual_at<StepKey::late_residual, L>(args, offset))};
+  } else {
+    return residual;
+  }
+}
+
+template <int N, class L = layer>
+INLINE Residuals<N, L> load_residual(const KernelArgs& args, typename L::OutOffset offset,
+                                     bool valid = true) {
+  return load_residuals_by<N, L>(args, offset,
+                                 [&](const auto* address) { return load_global<N>(address, valid); });
 }
 
 // N adjacent outputs: of N adjacent channels, or, given an Epilogue<1>, all of one channel.
 template <int N, int channels, class L>
-INLINE auto finished(const float* sums, const Vector<typename L::Out, N>& residual,
+INLINE auto finished(const float* sums, const Residuals<N, L>& residual,
                      const Epilogue<channels, L>& epilogue) {
   static_assert(channels == N || channels == 1);
   float values[N];

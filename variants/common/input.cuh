@@ -1,4 +1,4 @@
-// Reading the input, with the layer's `add` and `in_act` applied.
+// Reading the input, with the layer's steps before the op applied.
 #pragma once
 
 #include "variants/common/steps.cuh"
@@ -19,31 +19,37 @@ INLINE KernelArgs input_from(KernelArgs args, typename L::InOffset offset) {
   return args;
 }
 
-// The channel of the element that lies so far from the input's start. Each axis spans less than the stride of
-// the one before it: the host refuses any other view where a step needs the channel.
-template <class L>
-INLINE Index input_channel_at(const Strides& strides, UIndex element) {
-  constexpr Layout layout = L::is_reduce ? Layout::nhwc : L::layout;
-  const UIndex group = layout == Layout::gnhwc ? element / strides.group : 0;
-  const auto within = [&](UIndex stride) { element %= stride; };
-  if constexpr (layout == Layout::gnhwc) within(strides.group);
-  if constexpr (layout == Layout::nchw || L::has_views) within(strides.n);
-  if constexpr (layout != Layout::nchw) {
-    if constexpr (L::has_views && L::rank > 2) within(strides.d);
-    if constexpr (L::has_views && L::rank > 1) within(strides.h);
-    within(strides.w);
-  }
-  return group * L::c_per_group + element / strides.channel;
+// Takes the slowest-varying coordinate off an offset.
+INLINE UIndex take_outer(UIndex& offset, UIndex stride) {
+  const UIndex coordinate = offset / stride;
+  offset %= stride;
+  return coordinate;
 }
 
-// A step's value for the channel of each of N adjacent elements, which may straddle pixels or planes.
-template <int N, class L>
-INLINE Vector<float, N> load_by_channel(const float* values, const KernelArgs& args, Index offset,
-                                        bool valid) {
+// Where a step's vector has the value for the element that lies so far from the input's start. Each axis
+// spans less than the stride of the one before it: the host refuses any other view where a step has a vector.
+template <StepKey key, class L>
+INLINE Index place_in_vector(const Strides& strides, UIndex element) {
+  constexpr Layout layout = L::is_reduce ? Layout::nhwc : L::layout;
+  constexpr bool by_item = L::template step<key>.by_item;
+  const UIndex group = layout == Layout::gnhwc ? take_outer(element, strides.group) : 0;
+  const UIndex item = by_item || layout == Layout::nchw || L::has_views ? take_outer(element, strides.n) : 0;
+  if constexpr (layout != Layout::nchw) {
+    if constexpr (L::has_views && L::rank > 2) take_outer(element, strides.d);
+    if constexpr (L::has_views && L::rank > 1) take_outer(element, strides.h);
+    take_outer(element, strides.w);
+  }
+  return (by_item ? item * L::c : 0) + group * L::c_per_group + element / strides.channel;
+}
+
+// A step's value for each of N adjacent elements, which may straddle pixels, planes or items.
+template <StepKey key, int N, class L>
+INLINE Vector<float, N> load_by_channel(const KernelArgs& args, Index offset, bool valid) {
+  const float* const values = vector_of<key>(args);
   const Strides strides = own_strides(input_strides<L>(extents_of<L>(args)));
   const auto* const start = static_cast<const typename L::In*>(args.input_start);
   const UIndex element = static_cast<UIndex>(input_of<L>(args) - start) + offset;
-  const Index first = input_channel_at<L>(strides, element);
+  const Index first = place_in_vector<key, L>(strides, element);
   // Such a vector starts at a multiple of N.
   constexpr bool one_access = Vector<typename L::In, N>::access_bytes == N * sizeof(*start);
   constexpr Index per_pixel = L::layout == Layout::gnhwc ? L::c_per_group : L::c;
@@ -56,10 +62,33 @@ INLINE Vector<float, N> load_by_channel(const float* values, const KernelArgs& a
     vector.words[i] =
         i > 0 && one_channel
             ? vector.words[0]
-            : load_global<1>(values + input_channel_at<L>(strides, element + i), valid).words[0];
+            : load_global<1>(values + place_in_vector<key, L>(strides, element + i), valid).words[0];
   }
   return vector;
 }
+
+// What the steps after `add` need for N values. Whatever the layer lacks costs no register.
+template <int N, class L = layer>
+struct Prologue {
+  Vector<float, N> scales{}, shifts{}, parameters{};
+
+  Prologue() = default;
+
+  // load.operator()<key>() gives the values of a step that has a vector.
+  template <class Load>
+  INLINE explicit Prologue(Load load) {
+    if constexpr (has_vector<StepKey::in_scale, L>) scales = load.template operator()<StepKey::in_scale>();
+    if constexpr (has_vector<StepKey::in_shift, L>) shifts = load.template operator()<StepKey::in_shift>();
+    if constexpr (has_vector<StepKey::in_act, L>) parameters = load.template operator()<StepKey::in_act>();
+  }
+
+  INLINE float apply(int i, float value) const {
+    constexpr bool scaled = L::template has<StepKey::in_scale>, shifted = L::template has<StepKey::in_shift>;
+    if constexpr (scaled) value = shifted ? fmaf(value, scales[i], shifts[i]) : value * scales[i];
+    if constexpr (shifted && !scaled) value += shifts[i];
+    return take_step<StepKey::in_act, typename L::In, L>(value, parameters[i]);
+  }
+};
 
 // N adjacent elements, rounded back to the input's type. Zeros unless `valid`: padding stays zero.
 template <int N, class L = layer>
@@ -73,15 +102,12 @@ INLINE auto load_input(const KernelArgs& args, typename L::InOffset offset, bool
     if constexpr (L::has_add)
       added = load_global<N>(static_cast<const In*>(args.add) + offset_in_operand<StepKey::add, L>(offset),
                              valid);
-    Vector<float, N> parameters{};
-    if constexpr (has_vector<StepKey::in_act, L>)
-      parameters = load_by_channel<N, L>(vector_of<StepKey::in_act>(args), args, offset_in(offset), valid);
+    const Prologue<N, L> prologue(
+        [&]<StepKey key>() { return load_by_channel<key, N, L>(args, offset_in(offset), valid); });
     float values[N];
     UNROLL
-    for (int i = 0; i < N; ++i) {
-      const float sum = L::has_add ? raw[i] + added[i] : raw[i];
-      values[i] = valid ? take_step<StepKey::in_act, In, L>(sum, parameters[i]) : 0.0f;
-    }
+    for (int i = 0; i < N; ++i)
+      values[i] = valid ? prologue.apply(i, L::has_add ? raw[i] + added[i] : raw[i]) : 0.0f;
     return Vector<In, N>::from(values);
   }
 }

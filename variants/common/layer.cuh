@@ -76,7 +76,10 @@ struct Layer {
 
   template <StepKey key>
   static constexpr convtune::StepSpec step = of.steps[static_cast<int>(key)];
-  static constexpr bool has_residual = step<StepKey::residual>.present, has_add = step<StepKey::add>.present;
+  template <StepKey key>
+  static constexpr bool has = step<key>.present;
+  static constexpr bool has_add = has<StepKey::add>;
+  static constexpr bool has_residuals = has<StepKey::residual> || has<StepKey::late_residual>;
   // The input needs no work on load, so it can be copied to shared memory as it is.
   static constexpr bool plain_input = of.plain_input;
 

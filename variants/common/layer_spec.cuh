@@ -17,7 +17,8 @@ struct ViewSpec {
 struct StepSpec {
   Flag present;
   Int act;           // an Act
-  Wide number_bits;  // of the activation's number, a float
+  Wide number_bits;  // of its number, a float
+  Flag by_item;
   ViewSpec operand;
   Int slot;  // of its operand among Offsets; 0 if it lies as the input or the output does
 };
@@ -29,7 +30,8 @@ struct LayerSpec {
   Triple<Wide> in, out;  // zero in a size-generic kernel, as is `n`, so that a family shares one compilation
   Triple<Int> filter, stride, dilation, pad;
   Int arithmetic, out_type, layout, out_layout;  // the values of their enums
-  Flag plain_input;
+  Flag plain_input, upsamples;
+  Wide epsilon_bits;
   StepSpec steps[step_key_count];
 
   Flag has_views;

@@ -53,7 +53,9 @@ INLINE float number_of() {
 template <StepKey key, class L = layer>
 constexpr bool has_vector = declaration_of(key).effect == Effect::activation
                                 ? traits_of(act_of<key, L>).vector != nullptr
-                                : declaration_of(key).operand == Like::output_channels;
+                                : L::template has<key> &&
+                                      (declaration_of(key).operand == Like::output_channels ||
+                                       declaration_of(key).operand == Like::input_channels);
 
 // The named fields share a line of the constant cache with the input's address. Any other line is first read
 // after the wait for earlier kernels, and its miss holds up the loads that follow.
@@ -69,7 +71,8 @@ INLINE const float* vector_of(const KernelArgs& args) {
 template <StepKey key, class Result, class L = layer>
 INLINE float take_step(float value, float operand) {
   constexpr Effect effect = declaration_of(key).effect;
-  if constexpr (effect == Effect::sum) return value + operand;
+  if constexpr (effect == Effect::sum)
+    return number_of<key, L>() == 1 ? value + operand : fmaf(operand, number_of<key, L>(), value);
   if constexpr (effect == Effect::product) return value * operand;
   if constexpr (key == StepKey::act && act_of<key, L> == Act::silu && sizeof(Result) == 2)
     return fast_silu(value);

@@ -1,12 +1,37 @@
 // Packing: from the caller's weights, in any type and order, to the order that a kernel wants.
 #pragma once
 
+#include "device/kernel/portable.cuh"
+#include "ops/geometry.h"
 #include "variants/common/layer.cuh"
 
 constexpr int packing_threads = 256;
 
 // Starts the definition of the kernel that PlanBuilder::pack_weights() names.
 #define PACKING_KERNEL(name) KERNEL(name, packing_threads, 1)
+
+// Of the caller's weights, which have the shape [a, b, taps].
+INLINE float given_weight(const KernelArgs& args, i64 a, i64 b, i64 tap) {
+  const i64 offset = a * args.weight_strides[0] + b * args.weight_strides[1] + tap * args.weight_strides[2];
+  const auto type = static_cast<DType>(args.weight_dtype);
+  return type == DType::f16    ? load_global<1>(static_cast<const Half*>(args.weights) + offset)[0]
+         : type == DType::bf16 ? load_global<1>(static_cast<const BFloat*>(args.weights) + offset)[0]
+                               : load_global<1>(static_cast<const float*>(args.weights) + offset)[0];
+}
+
+// Of a layer that upsamples. The sum is in double, since its terms may cancel.
+template <class L>
+INLINE float summed_weight(const KernelArgs& args, i64 a, i64 b, Triple<int> tap) {
+  const convtune::GivenTaps d(tap.d, L::filter.d, L::stride.d), h(tap.h, L::filter.h, L::stride.h),
+      w(tap.w, L::filter.w, L::stride.w);
+  double sum = 0;
+  for (i64 z = d.first; z < d.end; ++z) {
+    for (i64 y = h.first; y < h.end; ++y) {
+      for (i64 x = w.first; x < w.end; ++x) sum += given_weight(args, a, b, (z * h.count + y) * w.count + x);
+    }
+  }
+  return static_cast<float>(sum);
+}
 
 // The weight between an output channel (over all groups) and an input channel of its group, rounded to the
 // layer's type. Zero outside the filter and the channels, so padded layouts need no checks of their own.
@@ -15,18 +40,16 @@ INLINE float source_weight(const KernelArgs& args, i64 out_channel, i64 channel_
                            int tap_h, int tap_w) {
   if (!inside(out_channel, L::k) || !inside(channel_in_group, L::c_per_group)) return 0.0f;
   if (!inside(tap_d, L::filter.d) || !inside(tap_h, L::filter.h) || !inside(tap_w, L::filter.w)) return 0.0f;
-  const i64 first =
-      L::transposed ? out_channel / L::k_per_group * L::c_per_group + channel_in_group : out_channel;
-  const i64 second = L::transposed ? out_channel % L::k_per_group : channel_in_group;
   const i64 tap = (i64{tap_d} * L::filter.h + tap_h) * L::filter.w + tap_w;
-  const i64 offset =
-      first * args.weight_strides[0] + second * args.weight_strides[1] + tap * args.weight_strides[2];
-
-  const auto type = static_cast<DType>(args.weight_dtype);
-  const float value = type == DType::f16 ? load_global<1>(static_cast<const Half*>(args.weights) + offset)[0]
-                      : type == DType::bf16
-                          ? load_global<1>(static_cast<const BFloat*>(args.weights) + offset)[0]
-                          : load_global<1>(static_cast<const float*>(args.weights) + offset)[0];
+  float value = 0;
+  if constexpr (L::spec.upsamples) {
+    value = summed_weight<L>(args, out_channel, channel_in_group, {tap_d, tap_h, tap_w});
+  } else if constexpr (L::transposed) {
+    value = given_weight(args, out_channel / L::k_per_group * L::c_per_group + channel_in_group,
+                         out_channel % L::k_per_group, tap);
+  } else {
+    value = given_weight(args, out_channel, channel_in_group, tap);
+  }
   return to_float(from_float<typename L::In>(value));
 }
 

@@ -48,8 +48,7 @@ class Destination {
                              bank_.first_in_group * strides_.channel;
     output_ = kept(output_of(args) + offset_in(offset));
     ASSUME_GLOBAL(output_);
-    if constexpr (layer::has_residual)
-      residual_ = kept(static_cast<const Out*>(args.residual) + offset_in_operand<StepKey::residual>(offset));
+    residuals_ = residuals_from(args, offset, [](const Out* address) { return kept(address); });
     rows_left_ = tile.exists && z < e.out.d ? e.out.h - y : 0;
     columns_left_ = e.out.w - x;
   }
@@ -61,9 +60,7 @@ class Destination {
     const OutOffset offset = strides_.pixel(0, 0, y, x) + at.filter * strides_.channel;
     const bool valid = bank_.has(at.filter) && y < rows_left_ && x < columns_left_;
 
-    Vector<Out, run> residual{};
-    if constexpr (layer::has_residual)
-      residual = load_global<run>(residual_ + offset_in_operand<StepKey::residual>(offset), valid);
+    const auto residual = load_residual<run>(residuals_, offset, valid);
     float values[run];
     UNROLL
     for (int i = 0; i < run; ++i) values[i] = kept(epilogue.apply(i % channels, sums[i], residual[i]));
@@ -74,7 +71,7 @@ class Destination {
   Bank bank_;
   OutStrides strides_;
   Out* output_;
-  const Out* residual_ = nullptr;
+  KernelArgs residuals_;
   Index rows_left_, columns_left_;
 };
 

@@ -66,7 +66,7 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   if (first >= end) return;
   constexpr bool mends = requires { &Sums::mend; };
   decltype(Sums::template load<N>(args, 0, true)) inputs[count];
-  Vector<Out, N> residuals[count];
+  Residuals<N> residuals[count];
   UNROLL
   for (int v = 0; v < count; ++v) {
     inputs[v] = Sums::template load<N>(args, first + v * step, first + v * step < end);

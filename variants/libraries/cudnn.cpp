@@ -28,6 +28,7 @@ Problem epilogue_alone(const Problem& layer) {
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
   cudnn::Convolution graph{p, p.input().layout, p.output().layout};
+  graph.problem.upsamples = false;  // the packed weights are a deconv's
   if (!fused) graph.problem.after.clear();
   if (config.contains("copies") && take_value<int64_t>(config, "copies") != 0) {
     if (fused) throw BuildError("copies=1 needs fused=0");
@@ -62,7 +63,7 @@ std::string other_layout(Layout layout) { return layout == Layout::nchw ? "nhwc"
 // bound.
 bool may_round_bias(const Problem& p) {
   return p.op == Op::conv && size_of(p.output().type) == 2 && p.has(StepKey::bias) &&
-         !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
+         !p.has(StepKey::scale) && p.residuals() == 0 && is_exact(p.act().kind);
 }
 
 // The bare convolution is the baseline of every speed-up, so it gets most of the time. The quotas of compiled
@@ -167,7 +168,7 @@ class Cudnn final : public Variant {
     } else {
       builder.call_library(call);
       builder.plan().bare_steps = 1;
-      if (p.has_epilogue()) append_epilogue(target, graph.weight_layout, builder);
+      if (p.has_epilogue()) append_epilogue(target, graph, builder);
     }
     if (p.has_epilogue() && size_of(p.output().type) == 2)
       builder.plan().numerics.partial_roundoff = unit_roundoff(p.output().type);
@@ -191,14 +192,14 @@ class Cudnn final : public Variant {
   }
 
   // It shares its work out as bias_act would.
-  static void append_epilogue(const Target& layer, WeightLayout weights, PlanBuilder& builder) {
+  static void append_epilogue(const Target& layer, const cudnn::Convolution& graph, PlanBuilder& builder) {
     const Target alone{epilogue_alone(layer.problem), layer.device};
     const FlatPass pass = flat_pass(alone, usual_flat_threads, usual_flat_vectors(alone));
-    const auto [a_step, b_step, tap_step] = weight_strides(layer.problem, weights);
+    const auto [a_step, b_step, tap_step] = weight_strides(graph.problem, graph.weight_layout);
     // The usual epilogue needs few registers, and the slow path must not cost it occupancy.
     const Problem& p = layer.problem;
     const bool light =
-        pass.vectors <= 2 && !p.has(StepKey::scale) && !p.has(StepKey::residual) && is_exact(p.act().kind);
+        pass.vectors <= 2 && !p.has(StepKey::scale) && p.residuals() == 0 && is_exact(p.act().kind);
     const int blocks_per_sm = light ? layer.device.max_threads_per_sm / usual_flat_threads : 1;
     builder.use_kernel_file("variants/libraries/finish.cu", pass,
                             FinishGeometry{blocks_per_sm, a_step, b_step, tap_step});

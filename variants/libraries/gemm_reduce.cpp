@@ -92,7 +92,7 @@ class GemmReduce final : public Variant {
     const Problem& p = target.problem;
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
     if (p.groups != 1) return Support::no("needs groups=1: it makes one product of all channels");
-    if (!p.has_plain_input()) return Support::no("has no add or in_act");
+    if (!p.has_plain_input()) return Support::no("takes no step before the op");
     if (p.input().view.alignment < widest_vector_bytes || p.input().may_overlap() ||
         !p.input().is_contiguous(Dim::d, Dim::w))
       return Support::no("needs an input that is a matrix: aligned, and with evenly spaced pixels");

@@ -13,9 +13,11 @@ class Naive final : public KernelVariant<Params> {
  public:
   std::string name() const override { return "naive"; }
   std::string summary() const override {
-    return "one thread per output, in double precision; runs every layer";
+    return "one thread per output, in double precision; runs every layer but norm_stats";
   }
-  Support supports(const Target& /*target*/) const override { return Support::yes(); }
+  Support supports(const Target& target) const override {
+    return target.problem.op == Op::norm_stats ? Support::no("computes no norm_stats") : Support::yes();
+  }
 
  private:
   Space<Params> space(const Target& /*target*/) const override {

@@ -1,4 +1,4 @@
-// naive: every Problem, as its definition reads.
+// naive: every Problem with pixels for outputs, as its definition reads.
 // Thread: one output after another, summed in double precision, with 64-bit indices.
 // It wins only where nothing else applies.
 #include "plan/window.cuh"

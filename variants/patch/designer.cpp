@@ -159,7 +159,7 @@ void set_lane_stores(Design& design) {
       (fills_point ? design.row().phases : 1) * (planar ? 1 : design.columns.bundle_outputs);
   // An aligned stage needs less padding for stores of 8 bytes. Runs of four phases let products skip taps.
   const int64_t staged_width = design.row().phases % 4 == 0 ? 4 : 8 / design.out_size();
-  const int64_t widest = design.params.staged == aligned_stage && !p.has(StepKey::residual)
+  const int64_t widest = design.params.staged == aligned_stage && p.residuals() == 0
                              ? staged_width
                              : output_alignment(design, all_channels);
   Stores& stores = design.stores;

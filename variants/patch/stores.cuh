@@ -64,7 +64,7 @@ class Finisher {
   static INLINE int channels_on(int i) { return phase_count == 1 ? column_position(0, i) : 0; }
 
   INLINE Piece finish(const Sums& sums, int half, int first_point, int first_column,
-                      const Piece& residual) const {
+                      const Residuals<width>& residual) const {
     float values[width];
     UNROLL
     for (int i = 0; i < width; ++i) {

@@ -175,7 +175,10 @@ class Wgmma final : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Form form(target, params.merged_axes);
     const Design design = design_of(target, form, {params, column_rows_}).value();
-    const std::string kernel = form.is_copied() ? "copied" : form.is_gathered() ? "gathered" : "turned";
+    const std::string kernel = form.is_copied()      ? "copied"
+                               : form.is_gathered()  ? "gathered"
+                               : form.is_rewritten() ? "rewritten"
+                                                     : "turned";
     builder.use_kernel_file("variants/wgmma/" + kernel + ".cu", design.tiling, design.loads, design.pipeline);
     const Expr tiles = count_tiles(form, design, builder.extents());
     require_sizes(target.problem, form, builder);

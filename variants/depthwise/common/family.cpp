@@ -110,7 +110,7 @@ bool compiles_quickly(const Target& target, double unrolled, double limit) {
 
 double epilogue_instructions(const Problem& problem) {
   const Act act = problem.act().kind;
-  return 1 + (problem.has(StepKey::residual) ? 2 : 0) + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
+  return 1 + 2 * problem.residuals() + (act == Act::none ? 0 : is_exact(act) ? 2 : 6);
 }
 
 int resident_blocks(const DeviceInfo& device, const Cost& cost) {

@@ -24,7 +24,7 @@ struct Finisher {
 
   // N adjacent outputs, channels fastest.
   template <int N>
-  INLINE Vector<Out, N> finish(const float* sums, const Vector<Out, N>& residual) const {
+  INLINE Vector<Out, N> finish(const float* sums, const Residuals<N>& residual) const {
     float values[N];
     UNROLL
     for (int i = 0; i < N; ++i) values[i] = epilogue.apply(i % channels, sums[i], residual[i]);
@@ -33,7 +33,7 @@ struct Finisher {
 
   // N adjacent outputs of one of the channels, from sums that have channels fastest.
   template <int N>
-  INLINE Vector<Out, N> finish_channel(int channel, const float* sums, const Vector<Out, N>& residual) const {
+  INLINE Vector<Out, N> finish_channel(int channel, const float* sums, const Residuals<N>& residual) const {
     float values[N];
     UNROLL
     for (int i = 0; i < N; ++i)

@@ -1,6 +1,7 @@
 // Where a tile lies in the tensors, and which of its inputs and outputs exist there.
 #pragma once
 
+#include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/depthwise/common/axis_tile.cuh"
 #include "variants/depthwise/common/unrolled.cuh"
@@ -18,8 +19,7 @@ INLINE KernelArgs advanced(KernelArgs args, InOffset input, OutOffset output) {
   args.input = input_of(args) + offset_in(input);
   args.add = static_cast<const In*>(args.add) + offset_in_operand<StepKey::add>(input);
   args.output = static_cast<Out*>(args.output) + offset_in(output);
-  args.residual = static_cast<const Out*>(args.residual) + offset_in_operand<StepKey::residual>(output);
-  return args;
+  return residuals_from(args, output, [](const Out* address) { return address; });
 }
 
 struct Tensors {

@@ -107,7 +107,7 @@ class WarpTile {
         store_planar(sums, output_at(plane, row, pixel));
       } else {
         store_shared(shared().output(plane, row) + pixel * pitch + channel_,
-                     finisher_.finish(sums, residual(plane, row, pixel)));
+                     finisher_.finish<warp_channels>(sums, residual(plane, row, pixel)));
       }
     });
   }
@@ -146,8 +146,8 @@ class WarpTile {
     return {offset, exists};
   }
 
-  INLINE Vector<Out, warp_channels> residual(int plane, int row, u32 pixel) const {
-    if constexpr (!layer::has_residual) return {};
+  INLINE Residuals<warp_channels> residual(int plane, int row, u32 pixel) const {
+    if constexpr (!layer::has_residuals) return {};
     const Output output = output_at(plane, row, pixel);
     return load_residual<warp_channels>(args_, output.offset, output.exists);
   }
@@ -156,7 +156,7 @@ class WarpTile {
     unrolled<warp_channels>([&]<int c>() {
       const OutOffset offset = output.offset + c * block_.to.channel;
       store_global_if(output.exists, output_of(args_) + offset_in(offset),
-                      finisher_.finish_channel(c, sums, load_residual<1>(args_, offset, output.exists)));
+                      finisher_.finish_channel<1>(c, sums, load_residual<1>(args_, offset, output.exists)));
     });
   }
 

@@ -178,11 +178,12 @@ class RegisterTile {
         const auto residual =
             load_residual<thread_tile.store_columns>(args_, in_tensors + c * place_.to.channel, valid);
         memory_.store(offset_in(in_memory + c * memory_.place.to.channel),
-                      finisher_.finish_channel(c, sums, residual), valid);
+                      finisher_.template finish_channel<thread_tile.store_columns>(c, sums, residual), valid);
       });
     } else {
       const auto residual = load_residual<thread_tile.store_columns * channels>(args_, in_tensors, valid);
-      memory_.store(offset_in(in_memory), finisher_.finish(sums, residual), valid);
+      memory_.store(offset_in(in_memory),
+                    finisher_.template finish<thread_tile.store_columns * channels>(sums, residual), valid);
     }
   }
 

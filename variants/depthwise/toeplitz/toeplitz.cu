@@ -62,7 +62,7 @@ class WarpTile {
       const int strip = first_strip_ + lane_index() / 4 + i % 2 * 8;
       store_shared(
           shared().planes.outputs[plane] + strip * geometry.output_pitch + row * width.outputs + column,
-          finisher_.finish(sums_[depth.filter - 1] + 2 * i, residual(plane, strip, row, column)));
+          finisher_.finish<2>(sums_[depth.filter - 1] + 2 * i, residual(plane, strip, row, column)));
     }
   }
 
@@ -112,17 +112,17 @@ class WarpTile {
       mma_half_depth<In>(sums, data + 2 * (single - first_block), band + single - band_start);
   }
 
-  INLINE Vector<Out, 2> residual(int plane, u32 strip, int row, int column) const {
+  INLINE Residuals<2> residual(int plane, u32 strip, int row, int column) const {
     const int item = strip / strips, tile_row = strip % strips * rows + row;
     const bool has_row = block_.has_item(item) && block_.d.is_stored(plane) && block_.h.is_stored(tile_row);
     const OutOffset offset =
         block_.output + block_.output_offset(plane, tile_row, column) + item * block_.to.n;
     if constexpr (geometry.store_vector > 1)
       return load_residual<2>(args_, offset, has_row && block_.w.is_stored(column));
-    const float values[] = {
+    const decltype(Residuals<1>{}[0]) values[] = {
         load_residual<1>(args_, offset, has_row && block_.w.is_stored(column))[0],
         load_residual<1>(args_, offset + block_.to.w, has_row && block_.w.is_stored(column + 1))[0]};
-    return Vector<Out, 2>::from(values);
+    return Residuals<2>::from(values);
   }
 
   const KernelArgs& args_;

@@ -21,7 +21,7 @@ bool share_registers(const Form& form, Design& design) {
   int64_t loader = at_launch;
   if (needed > at_launch) {
     const int64_t total = at_launch * warpgroups;
-    const int64_t fewest = form.is_gathered() ? 88 : form.is_copied() ? 40 : 64;
+    const int64_t fewest = form.is_gathered() ? 88 : form.is_copied() ? 40 : form.is_rewritten() ? 72 : 64;
     loader = !form.is_gathered() ? fewest
                                  : (total - needed * block.warpgroups) / block.loading_warpgroups() / 8 * 8;
     design.pipeline.loader_registers = loader;
@@ -67,7 +67,8 @@ bool fill_shared_memory(const Target& target, const Form& form, Design& design) 
       design.raw_bytes == 0 ? 0 : std::clamp<int64_t>(raw_ring_bytes / design.raw_bytes, 2, 6);
   const int64_t fixed = block.warpgroups * per_warpgroup + pipeline.raw_slots * design.raw_bytes + 16;
   const auto bytes_with = [&](int64_t patches, int64_t stages) {
-    const int64_t slots = patches + stages + std::max<int64_t>(pipeline.raw_slots, 1);
+    const int64_t slots =
+        patches + stages + (form.is_rewritten() ? patches : std::max<int64_t>(pipeline.raw_slots, 1));
     return round_up(
         fixed + patches * design.patch_bytes + stages * design.stage_bytes + slots * 2 * barrier_bytes, 16);
   };
@@ -106,6 +107,7 @@ bool fill_shared_memory(const Target& target, const Form& form, Design& design) 
   pipeline.patch_slots = patches;
   pipeline.weight_slots = slots;
   pipeline.shared_bytes = bytes_with(patches, slots);
+  if (form.is_rewritten()) pipeline.raw_slots = patches;
   return true;
 }
 

@@ -28,8 +28,7 @@ double Design::epilogue_cycles(const Problem& problem) const {
   const double per_vector = vector_cycles + (pipeline.staged_passes > 0 ? staged_vector_cycles : 0);
   const double per_sum = sum_cycles + instruction_cycles * traits_of(problem.act().kind).instructions +
                          (pipeline.staged_passes > 0 ? staging_cycles : 0) +
-                         (problem.has(StepKey::residual) ? residual_cycles : 0) +
-                         per_vector / real(store_width);
+                         problem.residuals() * residual_cycles + per_vector / real(store_width);
   return tile_cycles + real(block.sums()) * per_sum;
 }
 
@@ -58,12 +57,13 @@ double estimate_cycles(const Target& target, const Form& form, const Design& des
   const double patches_ahead = std::max(real(pipeline.patch_slots) - lag * patches / stages, 0.5);
   const double stages_ahead = std::max(real(pipeline.weight_slots) - lag, 0.5);
   const double raw_wait =
-      pipeline.raw_slots == 0
+      pipeline.raw_bytes == 0
           ? 0
           : raw_latency_cycles * real(ceil_div(block.chunk, slice_bytes)) / real(pipeline.raw_slots);
-  const double patch_wait =
-      form.is_copied() ? patch_latency_cycles / patches_ahead
-                       : raw_wait + (form.is_gathered() ? gather_share : turner_share) * design.patch_cycles;
+  double patch_wait = raw_wait + (form.is_gathered() ? gather_share : turner_share) * design.patch_cycles;
+  if (form.is_copied()) patch_wait = patch_latency_cycles / patches_ahead;
+  if (form.is_rewritten())
+    patch_wait = std::max(patch_wait, (patch_latency_cycles + patch_wait) / patches_ahead);
   const double waits = std::max(
       patches * patch_wait, pipeline.resident_weights ? 0 : stages * weight_latency_cycles / stages_ahead);
 
@@ -74,9 +74,10 @@ double estimate_cycles(const Target& target, const Form& form, const Design& des
   const double raw_bytes = patches * real(design.raw_bytes * ceil_div(block.chunk, slice_bytes));
   const double staged_bytes =
       pipeline.staged_passes > 0 ? real(8 * block.tile_points() * block.tile_columns()) : 0;
-  const double sharing = (operand_share * operand_bytes + copy_share * (patch_bytes + weight_bytes) +
-                          turning_share * raw_bytes + staged_bytes) /
-                         shared_bytes_per_cycle;
+  const double sharing =
+      (operand_share * operand_bytes + copy_share * (patch_bytes + weight_bytes) + turning_share * raw_bytes +
+       staged_bytes + (form.is_rewritten() ? 2 * patch_bytes : 0)) /
+      shared_bytes_per_cycle;
 
   const double epilogue = design.epilogue_cycles(target.problem);
   const double last_epilogue = epilogue * (1 + lockstep_share * real(block.tile_warpgroups() - 1));

@@ -30,7 +30,7 @@ int64_t axes_to_join(const Target& target) {
   };
   if (!std::ranges::all_of(p.axes, is_pointwise) || !are_contiguous(Dim::d)) return 0;
   const bool interleaved = p.input().layout == Layout::nhwc && p.output().layout == Layout::nhwc;
-  return interleaved && are_contiguous(Dim::n) ? 4 : 3;
+  return interleaved && are_contiguous(Dim::n) && !p.varies_by_item() ? 4 : 3;
 }
 
 // The most elements along the depth that one aligned load can take.
@@ -62,9 +62,12 @@ void choose_loads(const Target& target, Form& form) {
       std::max({form.axes.d.step, form.axes.h.step, form.axes.w.step}) <= BoxedTensor::longest_step;
   form.load_width = depth_width(target, form);
   if (p.input().layout == Layout::nhwc || form.window_is_depth) {
-    if (may_copy && form.load_width == widest &&
-        (form.window_is_depth ? form.window_is_item : has_short_steps))
+    if (form.load_width != widest || !(form.window_is_depth ? form.window_is_item : has_short_steps)) return;
+    if (may_copy) {
       form.load_kind = copy_pixels;
+    } else if (has_whole_chunks && !form.window_is_depth && !p.has(StepKey::add)) {
+      form.load_kind = rewrite_pixels;
+    }
     return;
   }
   const int64_t along_row = target.vector_width(
@@ -72,10 +75,9 @@ void choose_loads(const Target& target, Form& form) {
   const FormAxis& row = form.axes.w;
   // Whole rows are loaded, so most of their pixels should be needed.
   const bool needs_rows = row.step == 1 || (row.spacing == 1 && row.step <= 2 * row.terms);
-  const bool keeps_zeros = !p.has(StepKey::add) && activate_exactly(p.in_act().kind, 1, 0.0) == 0;
   if (may_copy && along_row == 8 && form.joined_axes > 0) {
     form.load_kind = copy_slabs;
-  } else if (needs_rows && has_whole_chunks && has_short_steps && keeps_zeros && along_row == widest) {
+  } else if (needs_rows && has_whole_chunks && has_short_steps && form.keeps_zeros && along_row == widest) {
     form.load_kind = turn_rows;
     form.load_width = widest;
   } else if (needs_rows && form.element_bytes == 2 && along_row > 1) {
@@ -123,7 +125,10 @@ Form::Form(const Target& target, int merged_axes)
   depth = p.c_per_group() * (window_is_depth ? p.taps() : 1);
   columns = p.k_per_group() * product(&FormAxis::merged_phases);
   element_bytes = size_of(p.input().type);
+  keeps_zeros = std::ssize(p.before) == (p.has(StepKey::in_act) ? 1 : 0) &&
+                activate_exactly(p.in_act().kind, 1, 0.0) == 0;
   choose_loads(target, *this);
+  most_tile_items = is_rewritten() && p.varies_by_item() ? 1 : items;
   store_width = widest_store(target, *this);
 }
 

@@ -3,7 +3,7 @@
 
 #include "variants/common/costs.h"
 #include "variants/variant.h"
-#include "variants/wgmma/geometry.cuh"
+#include "variants/wgmma/design/geometry.cuh"
 
 namespace convtune::wgmma {
 
@@ -31,16 +31,18 @@ struct Form {
   bool window_is_item = false;  // each item is one patch of an embedding, at every size that is served
   bool planar_output = false;
 
-  int64_t items = 1;
+  int64_t items = 1, most_tile_items = 1;
   Triple<FormAxis> axes;
   int64_t depth = 0, columns = 0;  // of a group
   int64_t element_bytes = 0;
 
   int load_kind = gather_pixels;
+  bool keeps_zeros = false;
   int64_t load_width = 1;
   int64_t store_width = 1;  // the most that the output allows
 
   bool is_copied() const { return load_kind == copy_pixels || load_kind == copy_slabs; }
+  bool is_rewritten() const { return load_kind == rewrite_pixels; }
   bool is_gathered() const { return load_kind == gather_pixels || load_kind == gather_pairs; }
   int64_t product(int64_t FormAxis::*field) const { return axes.d.*field * axes.h.*field * axes.w.*field; }
   int64_t points() const { return items * product(&FormAxis::points); }

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/integers.h"
-#include "variants/wgmma/geometry.cuh"
+#include "variants/wgmma/design/geometry.cuh"
 
 namespace convtune::wgmma {
 

@@ -80,11 +80,11 @@ class Search {
           {.joined_axes = form_.joined_axes,
            .window_is_depth = form_.window_is_depth,
            .planar_output = form_.planar_output,
-           .items = even_size(form_.items, rows / height / depth),
+           .items = even_size(form_.most_tile_items, rows / height / depth),
            .axes = {tile_axis(form_.axes.d, depth, false), tile_axis(form_.axes.h, height, reloaded_ < 2), w},
            .run_pitch = run_pitch,
            .unit_pitch = unit_pitch});
-      most = form_.items * form_.axes.d.points == 1 ? 0 : height * 2 / 3;
+      most = form_.most_tile_items * form_.axes.d.points == 1 ? 0 : height * 2 / 3;
     }
   }
 
@@ -133,9 +133,10 @@ class Search {
     const int64_t row_pixels = by_rows ? shape.loads.row_vectors * form_.load_width : w.planes * w.patch;
     const auto bytes = static_cast<double>(rows * row_pixels * block_.chunk);
     if (form_.is_copied()) return bytes / copied_bytes_per_cycle;
-    const double activation =
-        traits_of(target_.problem.in_act().kind).instructions / static_cast<double>(form_.element_bytes);
-    if (form_.load_kind == turn_rows)
+    const int instructions =
+        traits_of(target_.problem.in_act().kind).instructions + (form_.keeps_zeros ? 0 : 2);
+    const double activation = instructions / static_cast<double>(form_.element_bytes);
+    if (!form_.is_gathered())
       return 200 +
              std::max(bytes / copied_bytes_per_cycle, bytes * (0.1 + activation / 12) / (block_.loaders - 1));
     // Each round trip brings what the loaders' registers hold.
@@ -160,10 +161,11 @@ class Search {
   void consider(Tiling t) {
     const auto& [d, h, w] = t.axes;
     const int64_t line_rows = t.items * d.patch, rows = h.patch * line_rows;
-    TileShape shape{.loads = {.kind = form_.load_kind, .width = form_.load_width}};
+    TileShape shape{
+        .loads = {.kind = form_.load_kind, .width = form_.load_width, .keeps_zeros = form_.keeps_zeros}};
     // The kernel tells the two kinds of tile apart by their run pitch.
     if (t.run_pitch == w.patch ? t.unit_pitch < 8 : t.run_pitch != 8) return;
-    if (form_.load_kind == copy_pixels && !fit_boxes(t, shape.loads, rows)) return;
+    if ((form_.load_kind == copy_pixels || form_.is_rewritten()) && !fit_boxes(t, shape.loads, rows)) return;
     if (form_.load_kind == turn_rows || form_.load_kind == gather_pairs)
       shape.loads.row_vectors = row_vectors(w);
     if (form_.load_kind == turn_rows && !fit_raw_boxes(t, shape, rows)) return;

@@ -13,7 +13,7 @@ INLINE int direct_column_of(int row) {
 
 INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
   constexpr int rows = 2 * products, vectors = rows * config::columns / 4 / store_width;
-  constexpr int batch = layer::has_residual ? 8 : 1;  // loads in flight together
+  constexpr int batch = layer::has_residuals ? 8 : 1;  // loads in flight together
   const auto column_of = [&](int in_lane) {
     return (in_lane / lane_run * 4 + lane_index() % 4) * lane_run + in_lane % lane_run;
   };

@@ -16,7 +16,7 @@ constexpr int store_width = pipeline.store_width;
 struct Output {
   OutOffset offset;
   bool exists;
-  Vector<Out, store_width> residual;
+  Residuals<store_width> residual;
 };
 
 // One warpgroup's part of a tile.
@@ -39,7 +39,7 @@ class Outputs {
     constants().template start_copy<warpgroup_size>(args_, tile_.panel.group, first_column_,
                                                     thread_in_warpgroup());
     commit_copies();
-    if constexpr (layer::has_residual) prefetch_residual();
+    if constexpr (layer::has_residuals) prefetch_residuals();
   }
 
   // Of a point in one of the warpgroup's units, and one of its columns.
@@ -67,8 +67,9 @@ class Outputs {
   }
 
   INLINE Output with_residual(Output output) const {
-    if constexpr (layer::has_residual)
-      output.residual = load_global_if<store_width>(output.exists, residual_at(output));
+    output.residual = load_residuals_by<store_width>(args_, output.offset, [&](const Out* address) {
+      return load_global_if<store_width>(output.exists, address);
+    });
     return output;
   }
 
@@ -84,11 +85,7 @@ class Outputs {
     return shared().constants[warpgroup_];
   }
 
-  INLINE const Out* residual_at(const Output& output) const {
-    return static_cast<const Out*>(args_.residual) + offset_in_operand<StepKey::residual>(output.offset);
-  }
-
-  INLINE void prefetch_residual() const {
+  INLINE void prefetch_residuals() const {
     constexpr int per_request = 64 / sizeof(Out);
     constexpr int point_step = tiling.planar_output ? per_request : 1, column_step = per_request / point_step;
     constexpr int points = ceil_div(unit_points, point_step),
@@ -97,7 +94,11 @@ class Outputs {
     for (u32 i = thread_in_warpgroup(); i < own_units * points * columns; i += warpgroup_size) {
       const Triple<int> at = unflatten<own_units, points, columns>(i);
       const Output output = locate(at.d, at.h * point_step, at.w * column_step);
-      if (output.exists) prefetch_to_l2(residual_at(output));
+      for_each_step_after([&]<StepKey key>() {
+        if constexpr (declaration_of(key).operand == Like::output) {
+          if (output.exists) prefetch_to_l2(residual_at<key>(args_, output.offset));
+        }
+      });
     }
   }
 

@@ -1,4 +1,4 @@
-// The persistent block that all three kernels are. One warp streams the weights, others bring the patches,
+// The persistent block that all four kernels are. One warp streams the weights, others bring the patches,
 // and one to three warpgroups multiply them and finish the outputs. A kernel supplies only how a patch
 // arrives.
 #pragma once

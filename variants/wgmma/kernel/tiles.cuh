@@ -5,7 +5,7 @@
 #include "device/kernel/warpgroup.cuh"
 #include "variants/common/columns.cuh"
 #include "variants/common/terms.cuh"
-#include "variants/wgmma/geometry.cuh"
+#include "variants/wgmma/design/geometry.cuh"
 
 using namespace convtune::wgmma;
 

@@ -9,6 +9,7 @@ extern "C" int printf(const char*, ...);  // NVRTC has it built in
 #endif
 
 #include "constants.h"
+#include "ops/geometry.h"
 #include "ops/steps.h"
 #include "plan/kernel_args.h"
 

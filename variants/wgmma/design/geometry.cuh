@@ -35,22 +35,24 @@ struct Tiling {
 };
 
 // The values of Loads::kind.
-constexpr int copy_pixels = 0, copy_slabs = 1, turn_rows = 2, gather_pixels = 3, gather_pairs = 4;
+constexpr int copy_pixels = 0, copy_slabs = 1, turn_rows = 2, gather_pixels = 3, gather_pairs = 4,
+              rewrite_pixels = 5;
 // Of the depth, in a slot of rows that are to be turned.
 constexpr int slice_bytes = 64;
 
 struct Loads {
   Int kind;
-  Int box_width;    // of a copy
-  Int width;        // elements in a vector
-  Int row_vectors;  // that cover a row of the patch, wherever it starts
-  Int registers;    // of a thread, for loads in flight
+  Int box_width;     // of a copy
+  Int width;         // elements in a vector
+  Int row_vectors;   // that cover a row of the patch, wherever it starts
+  Int registers;     // of a thread, for loads in flight
+  Flag keeps_zeros;  // the steps before the op leave the padding as it is
 };
 
 struct Pipeline {
   Flag column_rows;  // the 64 rows of a product are columns, else points
   Int patch_bytes, patch_slots, weight_slots;
-  Int raw_bytes, raw_slots;  // of rows that are to be turned
+  Int raw_bytes, raw_slots;  // of rows that are to be turned; a patch that is rewritten is its own
   Flag resident_weights;     // a block keeps to one panel, and loads it once
   Int lead;                  // stages by which a warpgroup starts before the next
   Int band;                  // panels that take a tile of points one after another
