@@ -10,9 +10,10 @@ from itertools import zip_longest
 
 import onnx
 import onnx.inliner
-from convolution import convolution_keys
+from convolution import convolution_keys, per_axis
 from inference import Inference, Loss, Scope, operator
-from matcher.matching import Match, all_matches, scale_and_bias
+from matcher.match import Match, keys_of_norm, keys_of_steps
+from matcher.matching import all_matches
 from sizes import InputError, Sizes, all_sizes, open_batches, shape_flag
 from values import Values
 
@@ -121,7 +122,8 @@ def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | No
     return None
 
 
-def layer_of(node: onnx.NodeProto, scope: Scope, match: Match) -> Layer:
+def layers_of(node: onnx.NodeProto, scope: Scope, match: Match) -> list[Layer]:
+    """Returns the layer, after the norm_stats that it needs, if any."""
     x, w = (scope[name] for name in node.input[:2])
     try:
         keys = convolution_keys(node, x.shape or [], w.shape or [], match.pad)
@@ -129,10 +131,24 @@ def layer_of(node: onnx.NodeProto, scope: Scope, match: Match) -> Layer:
         raise InputError(
             f"layer '{layer_name(node)}': {error}. Check the model, --shape and --dim."
         ) from error
-    keys |= scale_and_bias(step.op for step in match.steps)
-    keys |= {"dtype": DTYPES[w.type.tensor_type.elem_type], "residual": int(match.residual is not None)}
+    keys["dtype"] = DTYPES[w.type.tensor_type.elem_type]
+    if match.upsample:
+        keys |= {
+            "in": per_axis((scope[match.input.name].shape or [])[2:]),
+            "upsample": per_axis(match.upsample),
+        }
+    layers = []
+    if match.norm:
+        shared = {key: keys[key] for key in ("n", "c", "in", "dtype", "layout")}
+        layers.append(
+            Layer(f"{layer_name(node)}.norm", "norm_stats", shared | keys_of_norm(match.norm, True))
+        )
+    ops = [[step.op for step in steps] for steps in (match.steps, match.steps_before)]
+    keys |= keys_of_steps(*ops, has_norm=bool(match.norm))
+    keys |= {"residual": int(match.residual is not None), "residual_factor": match.residual_factor}
+    keys |= {"late_residual": int(match.late_residual is not None)}
     keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}
-    return Layer(layer_name(node), OPS[node.op_type], keys)
+    return [*layers, Layer(layer_name(node), OPS[node.op_type], keys)]
 
 
 def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer]:
@@ -150,7 +166,9 @@ def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer
         computes = not all(scope[name].constant for name in node.output if name)
         if computes and operator(node) not in OPS and position not in folded:
             found.skipped[operator(node)] += 1
-    return [layer_of(node, scope, match) for node, match in zip(convs, fullest, strict=True)]
+    return [
+        each for node, match in zip(convs, fullest, strict=True) for each in layers_of(node, scope, match)
+    ]
 
 
 def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:

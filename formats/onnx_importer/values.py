@@ -11,12 +11,18 @@ import numpy as np
 import onnx
 from elementwise import function_of, intended
 from inference import Scope, attributes, operator
-from matcher.graph import BATCH_NORM, COPY, PAD, Array, Call, Graph, Operation
-from matcher.matching import Match, Step
+from matcher.graph import BATCH_NORM, COPY, GROUP_NORM, PAD, UPSAMPLE, Array, Call, Graph, Operation
+from matcher.match import Match, Step
 from sizes import all_graphs, subgraphs
 
 ARITHMETIC = {"Add": "add", "Sum": "add", "Sub": "subtract", "Mul": "multiply", "Div": "divide"}
 RESHAPES = ("Identity", "Reshape", "Squeeze", "Unsqueeze")
+# The ways in which Resize finds a pixel that, at a whole factor, repeat each one.
+REPEATING = {(b"asymmetric", b"floor")} | {
+    (mode, rounding)
+    for mode in (b"half_pixel", b"pytorch_half_pixel")
+    for rounding in (b"round_prefer_floor", b"round_prefer_ceil")
+}
 ROUNDOFF = {"float16": 2.0**-11, "bfloat16": 2.0**-8}
 
 
@@ -48,7 +54,11 @@ class Values(Graph):
     def bare_match(self, conv: onnx.NodeProto) -> Match:
         x, weights, *bias = map(self.value, filter(None, conv.input))
         steps = tuple(Step("add", each) for each in bias[:1])
-        return Match(x, weights, conv.op_type == "ConvTranspose", (self.value(conv.output[0]),), steps)
+        spacings = [attributes(conv).get(name, []) for name in ("strides", "dilations")]
+        is_unstrided = all(isinstance(each, list) and set(each) <= {1} for each in spacings)
+        return Match(
+            x, weights, conv.op_type == "ConvTranspose", is_unstrided, (self.value(conv.output[0]),), steps
+        )
 
     def maker(self, value: Value) -> onnx.NodeProto:
         """An empty node stands for what cannot fold, since it is outside or has several results."""
@@ -75,6 +85,60 @@ class Values(Graph):
         if kind in ARITHMETIC and len(maker.input) == 2 and all(maker.input) and self.is_like(node, like):
             return Operation(ARITHMETIC[kind], tuple(map(self.operand, maker.input)))
         return self.zero_padding(maker, given) if kind == "Pad" else None
+
+    def making(self, node: Value, like: Value) -> Operation | None:
+        maker = self.maker(node)
+        if operator(maker) == "Resize":
+            return self.upsampling(maker)
+        # PyTorch exports a group norm as the instance norm of a reshaped tensor.
+        inner = self.copied(node, like) or node
+        return self.group_norm(self.maker(inner), node) or self.operation(node, like)
+
+    def copied(self, node: Value, like: Value) -> Value | None:
+        source = self.value("".join(self.maker(node).input[:1]))
+        return source if operator(self.maker(node)) in RESHAPES and source < node else None
+
+    def group_norm(self, norm: onnx.NodeProto, result: Value) -> Operation | None:
+        if operator(norm) not in ("InstanceNormalization", "GroupNormalization") or len(norm.input) != 3:
+            return None
+        (x, gain, shift), given = map(self.value, norm.input), attributes(norm)
+        own, full = self.scope[x.name].shape or [], self.scope[result.name].shape or []
+        if min(len(own), len(full)) < 3 or own[0] != full[0] or len(self.read_by[norm.output[0]]) > 1:
+            return None
+        groups = given.get("num_groups", own[1])
+        is_whole = isinstance(groups, int) and groups > 0 and full[1] % groups == 0
+        if not is_whole or not all(self.scope[each.name].constant for each in (gain, shift)):
+            return None
+        epsilon, picked = given.get("epsilon", 1e-5), self.value(norm.output[0])
+        return Operation(GROUP_NORM, (x, gain, shift, groups, epsilon), None if picked == result else picked)
+
+    def upsampling(self, resize: onnx.NodeProto) -> Operation | None:
+        given = attributes(resize)
+        small, large = (self.scope[name].shape or [] for name in (resize.input[0], resize.output[0]))
+        way = (
+            given.get("coordinate_transformation_mode", b"half_pixel"),
+            given.get("nearest_mode", b"round_prefer_floor"),
+        )
+        if (
+            given.get("mode", b"nearest") != b"nearest"
+            or way not in REPEATING
+            or len(small) != len(large)
+            or 0 in small
+        ):
+            return None
+        factors = [after // before for before, after in zip(small, large, strict=True)]
+        scales = self.scope[resize.input[2]].value if any(resize.input[2:3]) else np.array([])
+        is_whole = (
+            scales is not None
+            and not np.any(scales % 1)
+            and np.array_equal(np.multiply(small, factors), large)
+        )
+        is_spatial = factors[:2] == [1, 1] and len(factors) > 2 and min(factors) > 0
+        return (
+            Operation(UPSAMPLE, (self.value(resize.input[0]), factors[2:]))
+            if is_whole and is_spatial
+            else None
+        )
 
     def zero_padding(self, pad: onnx.NodeProto, given: dict[str, Any]) -> Operation | None:
         """Pads and fill were attributes before opset 11."""
@@ -116,9 +180,8 @@ class Values(Graph):
         return aligned[1] in (1, full[1]) and math.prod(aligned) == aligned[1]
 
     def origin(self, vector: Value, like: Value) -> Value:
-        source = self.value("".join(self.maker(vector).input[:1]))
-        is_reshaped = operator(self.maker(vector)) in RESHAPES and source < vector
-        return self.origin(source, like) if is_reshaped else vector
+        source = self.copied(vector, like)
+        return self.origin(source, like) if source else vector
 
     def stored(self, vector: Value) -> tuple[Array, float] | None:
         values = self.scope[vector.name].value

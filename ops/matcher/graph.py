@@ -10,20 +10,24 @@ from numpy.typing import NDArray
 Node = Any
 Array = NDArray[np.float64]
 
-COPY, PAD, BATCH_NORM = "copy", "pad", "batch_norm"
+COPY, PAD, UPSAMPLE, BATCH_NORM, GROUP_NORM = "copy", "pad", "upsample", "batch_norm", "group_norm"
 
 
 class Operation(NamedTuple):
-    """A node that is linear in its first operand. Operands are nodes and numbers.
+    """What a node does to its first operand. Operands are nodes and numbers.
 
     COPY keeps values and shape. PAD adds zeros: its second operand has (before, after) for every axis.
     BATCH_NORM has mean, variance, gain and shift, of which the last two may be None, and then epsilon.
+    GROUP_NORM has gain and shift likewise, groups and epsilon. Its first operand may have been reshaped.
+    UPSAMPLE repeats each pixel: its second operand says how often along each spatial axis.
     The others are "add", "subtract", "multiply" and "divide".
     """
 
     kind: str
     operands: tuple[Any, ...]
-    result: Node = None  # where another node picks it from among several
+    result: Node = (
+        None  # where one node picks it from among those of another: the one that was not asked about
+    )
 
 
 class Call(NamedTuple):
@@ -47,11 +51,34 @@ class Graph(ABC):
     def operation(self, node: Node, like: Node) -> Operation | None: ...
 
     @abstractmethod
+    def making(self, node: Node, like: Node) -> Operation | None:
+        """Returns the operation that ends in this node, though it may take several."""
+
+    @abstractmethod
+    def copied(self, node: Node, like: Node) -> Node:
+        """Returns the node whose values it has in the same order, whatever their shape, or else None."""
+
+    @abstractmethod
     def elementwise(self, node: Node, like: Node) -> Call | None: ...
 
     @abstractmethod
     def is_like(self, node: Node, like: Node) -> bool:
         """True if they have one shape and one type."""
+
+    def has_shape(self, node: Node, shaped: Node, like: Node) -> bool:
+        """True if it has the shape of `shaped`, and a type that a layer of the type of `like` computes in."""
+        return self.is_like(node, shaped)
+
+    def has_type(self, node: Node, like: Node) -> bool:
+        return True
+
+    def is_item_vector(self, node: Node, like: Node) -> bool:
+        """True if a layer can add it as one value for each item and channel."""
+        return False
+
+    def is_constant(self, vector: Node) -> bool:
+        """True unless it must wait for the model's input."""
+        return True
 
     @abstractmethod
     def is_vector(self, node: Node, like: Node) -> bool:

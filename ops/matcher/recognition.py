@@ -43,11 +43,14 @@ def activation_after(graph: Graph, source: Node, like: Node, taken: set[Node]) -
     return best
 
 
-def activation_before(graph: Graph, reader: Node, result: Node, taken: set[Node]) -> Found | None:
-    """Returns the activation that makes `result` for `reader` alone."""
+def activation_before(graph: Graph, readers: set[Node], result: Node, taken: set[Node]) -> Found | None:
+    """Returns the activation that makes `result` for these readers alone."""
     calls, waiting = dict[Node, Call](), {result}
     while waiting and len(calls) < _MOST_NODES and (node := max(waiting)) not in taken:
-        if not (call := graph.elementwise(node, result)) or not set(graph.readers(node)) <= {reader, *calls}:
+        if not (call := graph.elementwise(node, result)) or not set(graph.readers(node)) <= {
+            *readers,
+            *calls,
+        }:
             break
         calls = {node: call} | calls
         waiting.remove(node)

@@ -142,7 +142,9 @@ def spec_for(spec: str, **arrays: Array) -> str:
 
 @final
 class _Launch:
-    def __init__(self, handle: Handle, form: Any, allocate: Callable[[int], Any], /) -> None: ...
+    def __init__(
+        self, handle: Handle, norm: Handle | None, form: Any, allocate: Callable[[int], Any]
+    ) -> None: ...
     @property
     def variant(self) -> str: ...
 
@@ -166,7 +168,13 @@ class _Group:
 class _Layer:
     def __init__(self, form: Any, calls: dict[str, int], /) -> None: ...
     def __call__(
-        self, x: Any, residual: Any, constants: Sequence[Any], round: _Round | None = None, index: int = 0
+        self,
+        x: Any,
+        residuals: Sequence[Any],
+        constants: Sequence[Any],
+        buffer: Any = None,
+        round: _Round | None = None,
+        index: int = 0,
     ) -> Any: ...
 
 def canonical_spec(spec: str) -> str: ...

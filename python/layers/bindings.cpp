@@ -39,16 +39,21 @@ Constants constants_of(nb::handle form) {
                       field<bool>(form, "weights_channels_last")};
   for (const auto& [op, type, per_channel, number] : field<std::vector<Step>>(form, "steps")) {
     // Any other name is that of an activation's tensor, which the batch checks.
-    const std::optional<VectorOp> arithmetic = from_name<VectorOp>(op);
-    constants.steps.push_back(
-        {arithmetic.value_or(VectorOp{}), std::nullopt, per_channel, number, arithmetic ? "" : op});
+    const bool is_before = op.starts_with("in_");
+    const std::optional<VectorOp> arithmetic = from_name<VectorOp>(op.substr(is_before ? 3 : 0));
+    constants.steps.push_back({arithmetic.value_or(VectorOp{}), std::nullopt, per_channel, number,
+                               arithmetic ? "" : op, is_before});
     if (type) constants.steps.back().type = stored_as(named<Arithmetic>(*type));
   }
   return constants;
 }
 
-void make_launch(Launch* self, const BoundHandle& handle, nb::handle form, const nb::callable& allocate) {
-  new (self) Launch(handle, constants_of(form), field<bool>(form, "channels_last"), allocate);
+void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* norm, nb::handle form,
+                 const nb::callable& allocate) {
+  const auto pitches = field<std::vector<int64_t>>(form, "pitches");
+  const OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1]};
+  new (self) Launch(handle, norm != nullptr ? std::optional(*norm) : std::nullopt, constants_of(form), range,
+                    allocate);
 }
 
 void make_group(Group* self, const nb::iterable& forms) {
@@ -58,7 +63,7 @@ void make_group(Group* self, const nb::iterable& forms) {
 }
 
 void make_layer(Layer* self, nb::handle form, nb::object calls) {
-  new (self) Layer(constants_of(form), field<bool>(form, "channels_last"), std::move(calls));
+  new (self) Layer(constants_of(form), std::move(calls));
 }
 
 Round begin(Group& self, FrozenPacks& frozen, nb::handle first_input, nb::handle constants, Flags flags) {
@@ -69,15 +74,17 @@ nb::object passing_arena(const Round& self) {
   return self.packed && !self.is_frozen ? self.packed->arena() : nb::none();
 }
 
-nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle residual, nb::handle constants,
-                const Round* round, std::size_t index) {
-  return self.p->call(self.h, x, residual, constants, round, index);
+nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle residuals, nb::handle constants,
+                nb::handle buffer, const Round* round, std::size_t index) {
+  return self.p->call(self.h, {x, residuals, constants, buffer}, round, index);
 }
 
 }  // namespace
 
 void bind_layers(nb::module_& module) {
-  nb::class_<Launch>(module, "_Launch").def("__init__", make_launch).def_ro("variant", &Launch::variant);
+  nb::class_<Launch>(module, "_Launch")
+      .def("__init__", make_launch, "handle"_a, "norm"_a.none(), "form"_a, "allocate"_a)
+      .def_ro("variant", &Launch::variant);
   nb::class_<FrozenPacks>(module, "_FrozenPacks")
       .def(nb::init<AllocateLasting>())
       .def("refresh", &FrozenPacks::refresh);
@@ -85,8 +92,8 @@ void bind_layers(nb::module_& module) {
   nb::class_<Group>(module, "_Group").def("__init__", make_group).def("begin", begin);
   nb::class_<Layer>(module, "_Layer")
       .def("__init__", make_layer)
-      .def("__call__", call, "x"_a, "residual"_a.none(), "constants"_a, "round"_a.none() = nb::none(),
-           "index"_a = 0);
+      .def("__call__", call, "x"_a, "residuals"_a, "constants"_a, "buffer"_a.none() = nb::none(),
+           "round"_a.none() = nb::none(), "index"_a = 0);
 }
 
 }  // namespace python

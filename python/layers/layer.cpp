@@ -5,7 +5,6 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
-#include <numeric>
 
 namespace convtune::python {
 
@@ -40,24 +39,29 @@ std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Co
   return maps.try_emplace(key, map).first->second;
 }
 
-}  // namespace
-
-Launch::Launch(const BoundHandle& bound, const Constants& constants, bool channels_last,
-               const nb::callable& allocate)
-    : handle(bound),
-      map(packing_map(bound, constants, allocate)),
-      variant(nb::cast(bound.handle.choice().variant)) {
-  std::vector<int64_t> size = bound.handle.output_shape(), strides(size.size());
-  std::exclusive_scan(size.rbegin(), size.rend(), strides.rbegin(), int64_t{1}, std::multiplies());
-  if (channels_last) {
-    for (auto* axes : {&size, &strides}) std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
-  }
-  output_size = nb::tuple(nb::cast(size));
-  output_strides = nb::tuple(nb::cast(strides));
+int64_t workspace_room(const Handle& handle) {
+  return round_up(static_cast<int64_t>(handle.workspace_bytes()), workspace_alignment);
 }
 
-nb::object Layer::call(nb::handle self, nb::handle x, nb::handle residual, nb::handle constants,
-                       const Round* round, std::size_t index) {
+}  // namespace
+
+Launch::Launch(const BoundHandle& bound, std::optional<BoundHandle> of_norm, const Constants& constants,
+               OutputRange range, const nb::callable& allocate)
+    : handle(bound),
+      norm(std::move(of_norm)),
+      map(packing_map(bound, constants, allocate)),
+      variant(nb::cast(bound.handle.choice().variant)) {
+  const Problem& problem = state_of(handle.handle).problem();
+  input = Arrangement(problem.input());
+  result = Arrangement(problem.output(), range.channels);
+  output_offset_bytes = range.first_channel * size_of(problem.output().type);
+  for (const Tensor& tensor : problem.tensors) {
+    if (tensor.like == Like::output && tensor.step) residuals.emplace_back(tensor.name, tensor);
+  }
+}
+
+nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {
+  const auto& [x, residuals, constants, buffer] = given;
   static const nb::handle owner_name = interned("owner"), watch = interned("watch");
   const TorchTensor input(x);
   const CallKey key =
@@ -77,33 +81,57 @@ nb::object Layer::call(nb::handle self, nb::handle x, nb::handle residual, nb::h
 
   const Launch* launch = nb::isinstance<nb::str>(verdict) ? nullptr : nb::inst_ptr<Launch>(verdict);
   if (round != nullptr) round->expected->at(index) = launch != nullptr ? launch->map : nullptr;
-  if (launch == nullptr) return self.attr("without_kernel")(verdict, x, residual, constants);
+  if (launch == nullptr) return self.attr("without_kernel")(verdict, x, residuals, constants, buffer);
   if (round != nullptr && round->packed && round->packed->serves(index, *launch->map))
-    return run(*launch, *round->packed, index, input, residual);
+    return run(*launch, *round->packed, index, input, given);
   // Its group will pack for it from the next call on, so a frozen copy would lie idle.
   auto* frozen = round != nullptr ? nullptr : nb::cast<FrozenPacks*>(owner.attr("frozen_packs"));
-  return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, residual);
+  return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, given);
 }
 
 nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
-                      nb::handle residual) {
-  const Operand input = x.operand(channels_last_);
-  const Operand added = residual.is_none() ? Operand() : TorchTensor(residual).operand(channels_last_);
-  const Operand output = x.empty(launch.output_size, launch.output_strides);
+                      const Call& given) {
+  const Operand input = x.operand(launch.input);
+  const bool is_new = given.buffer.is_none();
+  const Operand output = is_new ? x.empty(launch.result) : TorchTensor(given.buffer).operand(launch.result);
+  Operands operands{.input = input.data,
+                    .output = static_cast<std::byte*>(output.data) + launch.output_offset_bytes};
+  std::array<Operand, 2> residuals;
+  for (std::size_t i = 0; i < launch.residuals.size(); ++i) {
+    const auto& [name, arrangement] = launch.residuals[i];
+    const nb::object residual = given.residuals[i];
+    residuals.at(i) = TorchTensor(residual).operand(arrangement);
+    operands.named.push_back({name, residuals[i].data});
+  }
+
+  // One allocation holds the workspace that both take in turn, and the norm's statistics.
   const Handle& handle = launch.handle.handle;
-  const auto needed = static_cast<int64_t>(handle.workspace_bytes());
+  const int64_t room =
+      std::max(workspace_room(handle), launch.norm ? workspace_room(launch.norm->handle) : 0);
+  const int64_t factors = launch.norm ? launch.input.sizes[0] * launch.input.sizes[1] : 0;
+  const int64_t needed = room + 2 * factors * size_of(DType::f32);
   // On the CPU, PyTorch aligns to only 64 bytes.
   const Operand scratch = needed > 0 ? x.bytes(needed + workspace_alignment) : Operand();
-  const Workspace workspace(at(round_up(reinterpret_cast<int64_t>(scratch.data), workspace_alignment)),
-                            needed);
+  const int64_t start = round_up(reinterpret_cast<int64_t>(scratch.data), workspace_alignment);
+  const Workspace workspace(at(start), room);
+  operands.workspace = &workspace;
   const Stream stream = x.current_stream();
   {
     const auto released = release_gil_to_run(launch.handle);
-    packed.run(index, handle,
-               {.input = input.data, .residual = added.data, .output = output.data, .workspace = &workspace},
-               stream);
+    if (launch.norm) {
+      const auto [gain, shift] = packed.vectors_before(index);
+      auto* const statistics = static_cast<float*>(at(start + room));
+      launch.norm->handle.run(
+          {.input = input.data, .scale = gain, .bias = shift, .output = statistics, .workspace = &workspace},
+          stream);
+      operands.named.insert(operands.named.end(),
+                            {{"in_scale", statistics}, {"in_shift", statistics + factors}});
+    }
+    packed.run(index, handle, operands, stream);
   }
   calls_[launch.variant] = calls_[launch.variant] + nb::int_(1);
+  // A compiler may have given the buffer other strides.
+  if (!is_new && !output.tensor.is(given.buffer)) return given.buffer.attr("copy_")(output.tensor);
   return output.tensor;
 }
 

@@ -6,15 +6,30 @@
 
 namespace convtune::python {
 
+// Where a layer's output lies in the tensor that it returns.
+struct OutputRange {
+  int64_t first_channel = 0, channels = 0;  // of that tensor; 0 if it holds nothing else
+};
+
 // All that the size of a call settles.
 struct Launch {
   // `allocate` is an AllocateLasting with its device given.
-  Launch(const BoundHandle& bound, const Constants& constants, bool channels_last,
-         const nanobind::callable& allocate);
+  Launch(const BoundHandle& bound, std::optional<BoundHandle> of_norm, const Constants& constants,
+         OutputRange range, const nanobind::callable& allocate);
 
   BoundHandle handle;
+  std::optional<BoundHandle> norm;  // its norm_stats
   std::shared_ptr<const PackingMap> map;
-  nanobind::object variant, output_size, output_strides;
+  nanobind::object variant;
+  Arrangement input, result;
+  std::vector<std::pair<std::string_view, Arrangement>> residuals;  // by name
+  int64_t output_offset_bytes;
+};
+
+// The tensors of one call.
+struct Call {
+  nanobind::handle x, residuals, constants;
+  nanobind::handle buffer;  // that takes the output and is returned, or None for a new one
 };
 
 // The base of Python's Layer, whose methods it calls for all that is rare: `load` for a new size, `tell`
@@ -22,19 +37,17 @@ struct Launch {
 class Layer {
  public:
   // `calls` is a Counter, by variant.
-  Layer(Constants constants, bool channels_last, nanobind::object calls)
-      : alone_({std::move(constants)}), channels_last_(channels_last), calls_(std::move(calls)) {}
+  Layer(Constants constants, nanobind::object calls)
+      : alone_({std::move(constants)}), calls_(std::move(calls)) {}
 
   // This is layer number `index` of the Group that made `round`. With none, it packs by itself.
-  nanobind::object call(nanobind::handle self, nanobind::handle x, nanobind::handle residual,
-                        nanobind::handle constants, const Round* round, std::size_t index);
+  nanobind::object call(nanobind::handle self, const Call& given, const Round* round, std::size_t index);
 
  private:
   nanobind::object run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
-                       nanobind::handle residual);
+                       const Call& given);
 
   Group alone_;
-  bool channels_last_;
   nanobind::object calls_;
   std::map<CallKey, nanobind::object> verdicts_;  // a Launch, or why PyTorch runs the layer
 };

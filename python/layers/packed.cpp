@@ -20,10 +20,11 @@ Packed::Layout::Layout(Maps layer_maps, const std::vector<Constants>& layers) : 
     }
     packed.push_back({maps[i], steps});
     const Problem& problem = state_of(maps[i]->handle()).problem();
-    sources.push_back({constant++, weight_type, problem.weight_elements(), weights_channels_last, 16});
+    sources.push_back(
+        {constant++, weight_type, problem.find("weights")->elements(), weights_channels_last, 16});
     for (const ChannelStep& step : steps) {
       const Tensor* named = problem.find(step.tensor);
-      const int64_t channels = named != nullptr ? named->elements() : problem.k;
+      const int64_t channels = named != nullptr ? named->elements() : step.is_before ? problem.c : problem.k;
       if (step.type) sources.push_back({constant++, *step.type, step.per_channel ? channels : 1});
     }
   }
@@ -67,6 +68,10 @@ void Packed::fill(const nb::object& arena) {
 void Packed::run(std::size_t layer, const Handle& handle, const Operands& operands, Stream stream) const {
   const auto [place, first_source] = layout_->members[layer];
   layout_->batch->run(place, handle, sources_[first_source].data, arena_.data, operands, stream);
+}
+
+PackedBatch::ScaleAndShift Packed::vectors_before(std::size_t layer) const {
+  return layout_->batch->vectors_before(layout_->members[layer].place_in_batch, arena_.data);
 }
 
 }  // namespace convtune::python

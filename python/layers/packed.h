@@ -57,6 +57,7 @@ class Packed {
 
   bool serves(std::size_t layer, const PackingMap& map) const { return layout_->maps[layer].get() == &map; }
   void run(std::size_t layer, const Handle& handle, const Operands& operands, Stream stream) const;
+  PackedBatch::ScaleAndShift vectors_before(std::size_t layer) const;
 
  private:
   std::shared_ptr<const Layout> layout_;

@@ -1,5 +1,7 @@
 #include "python/layers/tensors.h"
 
+#include <nanobind/stl/vector.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -44,6 +46,26 @@ const Torch& torch() {
 }
 
 }  // namespace
+
+Arrangement::Arrangement(const Tensor& tensor, int64_t channels)
+    : sizes(tensor.shape()), strides(tensor.strides()) {
+  if (tensor.layout == Layout::nhwc) {
+    for (auto* axes : {&sizes, &strides}) std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
+  }
+  if (channels > sizes[1]) {
+    sizes[1] = channels;
+    // A spec forgets the strides of axes of one element.
+    int64_t stride = channels;
+    for (std::size_t axis = sizes.size(); axis-- > 2; stride *= sizes[axis]) strides[axis] = stride;
+    strides[0] = stride;
+  }
+  // An axis that repeats one value needs room for one.
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (strides[axis] == 0) sizes[axis] = 1;
+  }
+  size_tuple = nb::tuple(nb::cast(sizes));
+  stride_tuple = nb::tuple(nb::cast(strides));
+}
 
 TorchTensor::TorchTensor(nb::handle object) : object_(object) {
   if (torch().table->view_of(object.ptr(), &view_) != 0) throw nb::python_error();
@@ -99,7 +121,24 @@ Operand TorchTensor::operand(bool channels_last, std::size_t alignment) const {
   return {copy, TorchTensor(copy).data()};
 }
 
-Operand TorchTensor::empty(nb::handle size, nb::handle strides) const {
+bool TorchTensor::is_arranged(const Arrangement& wanted) const {
+  if (!std::equal(view_.shape, view_.shape + view_.ndim, wanted.sizes.begin(), wanted.sizes.end()))
+    return false;
+  for (int axis = 0; axis < view_.ndim; ++axis) {
+    if (view_.shape[axis] != 1 && view_.strides[axis] != wanted.strides[axis]) return false;
+  }
+  return reinterpret_cast<std::uintptr_t>(data()) % widest_vector_bytes == 0;
+}
+
+Operand TorchTensor::operand(const Arrangement& wanted) const {
+  if (is_arranged(wanted)) return {nb::borrow(object_), data()};
+  Operand copy = empty(wanted);
+  copy.tensor.attr("copy_")(object_);
+  return copy;
+}
+
+Operand TorchTensor::empty(const Arrangement& arrangement) const {
+  const nb::handle size = arrangement.size_tuple, strides = arrangement.stride_tuple;
   static const nb::handle dtype = interned("dtype"), new_empty_strided = interned("new_empty_strided");
   // The usual way takes as long as the launch. The quick one knows only the current GPU.
   const bool is_current = is_on_gpu() && nb::cast<int>(torch().current_gpu()) == view_.device.device_id;

@@ -5,6 +5,7 @@
 #include <nanobind/ndarray.h>
 
 #include <array>
+#include <vector>
 
 #include "device/common/device.h"
 #include "ops/problem.h"
@@ -16,10 +17,20 @@ using Flags = std::pair<bool, bool>;
 // What decides a layer's kernel: the device, the Flags, and the input's shape.
 using CallKey = std::array<int64_t, 8>;
 
-// A tensor that a kernel can read: dense, and aligned.
+// A tensor that a kernel can read: aligned, and with the strides that it expects.
 struct Operand {
   nanobind::object tensor;
   void* data = nullptr;
+};
+
+// A tensor's sizes and strides, with PyTorch's axes.
+struct Arrangement {
+  Arrangement() = default;
+  // With `channels`, it is the larger tensor of which `tensor` is a range.
+  explicit Arrangement(const Tensor& tensor, int64_t channels = 0);
+
+  std::vector<int64_t> sizes, strides;
+  nanobind::object size_tuple, stride_tuple;
 };
 
 // Takes a number of bytes and a torch.device, and returns a tensor that outlasts any CUDA graph's pool.
@@ -39,9 +50,11 @@ class TorchTensor {
 
   // The tensor itself if it is fit, and otherwise a copy.
   Operand operand(bool channels_last, std::size_t alignment = 16) const;
+  Operand operand(const Arrangement& wanted) const;
+  bool is_arranged(const Arrangement& wanted) const;
 
   // New tensors on its device, from PyTorch's allocator. The first has its type too.
-  Operand empty(nanobind::handle size, nanobind::handle strides) const;
+  Operand empty(const Arrangement& arrangement) const;
   Operand bytes(int64_t count) const;
 
  private:

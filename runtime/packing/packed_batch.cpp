@@ -10,7 +10,7 @@
 namespace convtune {
 namespace {
 
-constexpr std::size_t most_layers = 4096;  // so that PackJob::first_step can count their steps
+constexpr std::size_t most_layers = 2048;  // so that PackJob::first_step can count their steps
 
 int64_t vector_bytes(int64_t channels) { return round_up(channels, 4) * size_of(DType::f32); }
 
@@ -29,19 +29,21 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
   for (const Layer& layer : layers) {
     const Handle::State& state = state_of(layer.map->handle());
     const Problem& p = state.problem();
-    std::vector<Vectors> vectors{{.channels = p.has(StepKey::scale) || p.has(StepKey::bias) ? p.k : 0}};
+    std::vector<Vectors> vectors{{.channels = p.has(StepKey::scale) || p.has(StepKey::bias) ? p.k : 0}, {}};
     for (std::size_t i = 0; i < layer.steps.size(); ++i) {
       const std::string& name = layer.steps[i].tensor;
       const Tensor* tensor = p.find(name);
       if (!name.empty() && (tensor == nullptr || tensor->axes.size() != 1))
         throw InputError(fmt::format("'{}' has no vector named {}.", state.name, name));
-      (name.empty() ? vectors[0] : vectors.emplace_back(Vectors{.channels = tensor->elements()}))
+      (name.empty() ? vectors[layer.steps[i].is_before ? 1 : 0]
+                    : vectors.emplace_back(Vectors{.channels = tensor->elements()}))
           .steps.push_back(i);
     }
-    if (vectors[0].steps.size() > most_vector_steps) {
+    if (!vectors[1].steps.empty()) vectors[1].channels = p.c;
+    if (const auto steps = std::max(vectors[0].steps.size(), vectors[1].steps.size());
+        steps > most_vector_steps)
       throw InputError(
-          fmt::format("a layer has at most {} steps, not {}.", most_vector_steps, vectors[0].steps.size()));
-    }
+          fmt::format("a layer has at most {} steps on either side, not {}.", most_vector_steps, steps));
     Placed& placed = placed_.emplace_back(Placed{layer, arena_bytes_, std::move(vectors)});
     arena_bytes_ += layer.map->packed_bytes();
     for (Vectors& pair : placed.vectors) {
@@ -72,6 +74,7 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
     values.clear();
     for (const ChannelStep& step : layer.steps) values.push_back(step.type ? *source++ : nullptr);
     for (const Vectors& pair : vectors) {
+      if (pair.channels == 0) continue;
       PackJob& job = &pair == vectors.data() ? jobs.back() : jobs.emplace_back();
       job.vectors = reinterpret_cast<float*>(start + pair.offset);
       job.channels = pair.channels;
@@ -105,9 +108,20 @@ void PackedBatch::run(std::size_t index, const Handle& handle, const void* weigh
   if (const Tensor* scale = p.operand_of(StepKey::scale)) bindings.bind(*scale, start + vectors[0].offset);
   if (const Tensor* bias = p.operand_of(StepKey::bias))
     bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.k));
-  for (const Vectors& named : std::span(vectors).subspan(1))
+  const auto [in_scale, in_shift] = vectors_before(index, arena);
+  for (const auto& [key, address] : {std::pair(StepKey::in_scale, in_scale), {StepKey::in_shift, in_shift}}) {
+    if (p.has(key) && !p.step(key)->by_item) bindings.bind(*p.operand_of(key), address);
+  }
+  for (const Vectors& named : std::span(vectors).subspan(2))
     bindings.bind(*p.find(layer.steps[named.steps[0]].tensor), start + named.offset);
   state.run(bindings, operands.workspace, stream);
+}
+
+PackedBatch::ScaleAndShift PackedBatch::vectors_before(std::size_t index, void* arena) const {
+  const Vectors& pair = placed_.at(index).vectors[1];
+  if (pair.channels == 0) return {};
+  const auto* const scale = reinterpret_cast<const float*>(static_cast<std::byte*>(arena) + pair.offset);
+  return {scale, scale + round_up(pair.channels, 4)};
 }
 
 }  // namespace convtune

@@ -10,13 +10,14 @@
 
 namespace convtune {
 
-// One step of the arithmetic that follows a layer's sum, channel by channel, or the vector of an activation.
+// One step of the arithmetic on a layer's sums or its input, channel by channel, or an activation's vector.
 struct ChannelStep {
   VectorOp op = VectorOp::add;
   std::optional<DType> type;  // of its vector; none if it has only `number`
   bool per_channel = false;   // otherwise the vector has one value
   float number = 0;
   std::string tensor{};  // if it has a name, it is that tensor of the layer, and `op` means nothing
+  bool is_before = false;
 };
 
 // Layers whose weights and vectors one launch packs into the caller's memory, the arena. It holds no values,
@@ -41,6 +42,13 @@ class PackedBatch {
   void run(std::size_t index, const Handle& handle, const void* weights, void* arena,
            const Operands& operands, Stream stream) const;
 
+  // What pack() made of a layer's steps before its op; null if it has none. run() binds them, unless the
+  // layer's are by item: then they are for its norm_stats.
+  struct ScaleAndShift {
+    const float *scale, *shift;
+  };
+  ScaleAndShift vectors_before(std::size_t index, void* arena) const;
+
  private:
   // Steps that make one scale and one bias. A named tensor is such a scale.
   struct Vectors {
@@ -50,7 +58,7 @@ class PackedBatch {
   struct Placed {
     Layer layer;
     int64_t weights_offset;
-    std::vector<Vectors> vectors;  // those of the sum first
+    std::vector<Vectors> vectors;  // those of the sum, those of the input, and then the named ones
   };
 
   std::vector<Placed> placed_;

@@ -1,6 +1,7 @@
 """A functional ATen graph as the matcher sees it."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import Tensor
 from torch.fx import Node
 
 from convtune._matcher.graph import BATCH_NORM, COPY, PAD, Call, Graph, Operation
+from convtune.pytorch import spellings
 from convtune.pytorch.form import DTYPES, pad_pairs
-from convtune.pytorch.nodes import aten, origin, passes_through, readers, same, value
+from convtune.pytorch.nodes import aten, copied, hints, origin, passes_through, readers, same, value
 from convtune.pytorch.owner import apart
 
 _ARITHMETIC = {aten.add: "add", aten.sub: "subtract", aten.mul: "multiply", aten.div: "divide"}
@@ -56,6 +58,17 @@ class AtenGraph(Graph):
         )
         return Operation(_ARITHMETIC[op], args) if is_binary else None
 
+    def making(self, node: Any, like: Node) -> Operation | None:
+        if operation := spellings.upsampling(node) or spellings.group_norm(node, value(like).dtype):
+            return operation
+        if node.target is not operator.getitem:
+            return self.operation(node, like)
+        operation = self.operation(node.args[0], like)
+        return operation._replace(result=node.args[0]) if operation and operation.result is node else None
+
+    def copied(self, node: Node, like: Node) -> Any:
+        return copied(node, value(like).dtype)
+
     def elementwise(self, node: Any, like: Node) -> Call | None:
         if passes_through(node, value(like).dtype):
             return Call(np.asarray, node.args[:1])
@@ -68,6 +81,33 @@ class AtenGraph(Graph):
 
     def is_like(self, node: Node, like: Node) -> bool:
         return is_beside(node, like) and same(value(node).shape, value(like).shape)
+
+    def has_shape(self, node: Node, shaped: Node, like: Node) -> bool:
+        given = value(node)
+        is_typed = isinstance(given, Tensor) and given.dtype in (value(like).dtype, torch.float32)
+        return is_typed and given.device == value(like).device and same(given.shape, value(shaped).shape)
+
+    def has_type(self, node: Node, like: Node) -> bool:
+        return is_beside(node, like)
+
+    def is_item_vector(self, node: Node, like: Node) -> bool:
+        full = value(like).shape
+        return is_beside(node, like) and same(value(node).shape, [*full[:2], *[1] * (len(full) - 2)])
+
+    def is_constant(self, vector: Node) -> bool:
+        """Nothing tells a parameter from an input here, but what comes of the data comes of more values."""
+        most = hints([value(vector).numel()])
+        sources = [
+            each
+            for each in vector.all_input_nodes
+            if not isinstance(value(each), torch.SymInt | torch.SymFloat)
+        ]
+        return all(
+            isinstance(value(each), Tensor)
+            and hints([value(each).numel()]) <= most
+            and self.is_constant(each)
+            for each in sources
+        )
 
     def is_vector(self, node: Node, like: Node) -> bool:
         given, full = value(node), value(like)

@@ -1,5 +1,6 @@
 """Times a tuned layer on the GPU, beside the PyTorch ops that it would replace."""
 
+import functools
 import itertools
 import statistics
 from collections.abc import Callable
@@ -9,7 +10,8 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.form import TORCH_DTYPES, Ints, is_before
+from convtune.pytorch import unfused
+from convtune.pytorch.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
 from convtune.pytorch.layer import Layer
 from convtune.pytorch.owner import Owner, Use, flags
 
@@ -19,39 +21,73 @@ cuda: Any = torch.cuda
 
 @torch.no_grad()
 def times_us(owner: Owner, use: Use) -> list[float] | None:
-    """Returns ours, PyTorch's, and that of its bare convolution. The host's times say nothing about a GPU."""
-    _, form, size, device = use
-    if device.type != "cuda":
+    """Returns ours, PyTorch's, that of its bare convolution, and that of its front before our rest, if tuned.
+
+    The host's times say nothing about a GPU.
+    """
+    if use.device.type != "cuda":
         return None
+    (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
+    with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast():
+        return replay_us([_captured(each) for each in rivals(owner, use)], stream)
+
+
+def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
+    """Returns what times_us() compares. Each makes several calls on random tensors."""
+    _, form, size, device = use
     generator = torch.Generator(device).manual_seed(0)
 
     def random(shape: Ints, dtype: str, format: torch.memory_format = torch.contiguous_format) -> Tensor:
         empty = torch.empty(shape, dtype=TORCH_DTYPES[dtype], device=device, memory_format=format)
         return empty.normal_(generator=generator)
 
-    x = random(size, form.dtype, form.format())
-    weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True))
-    bare, padded = form.bare()._replace(steps=(), has_bias=False), torch.nn.functional.pad(x, form.pad)
-    y = bare.run(padded, None, [weight.div_(32)])
+    def placed(shape: Ints, pitch: int) -> Tensor:
+        if pitch == BY_ITEM:
+            return random((*shape[:2], *[1] * (len(shape) - 2)), form.dtype)
+        return unfused.new_tensor(padded, shape, pitch).normal_(generator=generator)[:, : shape[1]]
+
+    weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True)).div_(32)
+    padded = torch.nn.functional.pad(random(form.upsampled(size), form.dtype, form.format()), form.pad)
+    bare, rest = form.bare()._replace(steps=(), has_bias=False), use.without_front()
+    shape, (c, k, *_), pitches = (
+        unfused.run(bare, padded, (), [weight]).shape,
+        form.channels(),
+        form.all_pitches(),
+    )
     vectors = [
-        random(((x if is_before(op) else y).shape[1] if wide else 1,), dtype)
+        random(((c if is_before(op) else k) if wide else 1,), dtype)
         for op, dtype, wide, _ in form.steps
         if dtype
     ]
     constants = [weight, *(each.exp_() for each in vectors)]  # positive, as variances are
+    operands = placed(size, pitches[0]), [placed(shape, each) for each in pitches[2:]], constants
     rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
-    operands, rival.dispatchers = (x, y if form.residual else None, constants), owner.dispatchers
-    layer, group = Layer(rival, "", form), _core._Group([form] * _CALLS)
+    rival.dispatchers = owner.dispatchers
 
-    def ours() -> object:
+    def with_kernel(own: Form) -> Callable[[], object]:
         """The calls share the launch that packs, as a model's layers do."""
-        round = group.begin(rival.frozen_packs, x, constants * _CALLS, flags(device))
-        return [layer(*operands, round, index).shape for index in range(_CALLS)]
+        layer, group, own_constants = (
+            Layer(rival, "", own),
+            _core._Group([own] * _CALLS),
+            constants[: own.constant_count()],
+        )
 
-    whole, alone = lambda: form.run(*operands), lambda: bare.run(padded, None, [weight])
-    (stream := cuda.Stream(device)).wait_stream(cuda.current_stream(device))
-    with cuda.device(device), cuda.stream(stream), torch._C._DisableAutocast():
-        return replay_us([_captured(ours, 1), _captured(whole, _CALLS), _captured(alone, _CALLS)], stream)
+        def run() -> None:
+            round = group.begin(rival.frozen_packs, operands[0], own_constants * _CALLS, flags(device))
+            for index in range(_CALLS):
+                inner = functools.partial(layer, round=round, index=index)
+                if own == form:
+                    inner(*operands)
+                else:
+                    unfused.run(form, *operands, inner=lambda _, *given: inner(*given))  # noqa: B023
+
+        return run
+
+    def by_pytorch(*arguments: Any) -> Callable[[], object]:
+        return lambda: [unfused.run(*arguments).shape for _ in range(_CALLS)]
+
+    parts = [with_kernel(rest.form)] if rest != use and owner.tuned_spec(rest) else []
+    return [with_kernel(form), by_pytorch(form, *operands), by_pytorch(bare, padded, (), [weight]), *parts]
 
 
 def replay_us(graphs: list[Any], stream: Any) -> list[float]:
@@ -62,16 +98,15 @@ def replay_us(graphs: list[Any], stream: Any) -> list[float]:
         events.append(stream.record_event(cuda.Event(enable_timing=True)))
     stream.synchronize()
     spans_ms = [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
-    return [1000 * statistics.median(spans_ms[side::3]) / _CALLS for side in range(3)]
+    return [1000 * statistics.median(spans_ms[side :: len(graphs)]) / _CALLS for side in range(len(graphs))]
 
 
-def _captured(function: Callable[[], object], calls: int) -> Any:
+def _captured(function: Callable[[], object]) -> Any:
     """torch.cuda.graph would empty the allocator's cache each time, which takes longer than the timing."""
     function(), function()  # a Group learns its kernels in the first call
     (graph := cuda.CUDAGraph()).capture_begin(capture_error_mode="thread_local")
     try:
-        for _ in range(calls):
-            function()
+        function()
     finally:
         graph.capture_end()
     return graph

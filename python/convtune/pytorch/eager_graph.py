@@ -1,6 +1,7 @@
 """Compiles a graph of Dynamo's to run without Inductor: our ops, and the rest as eager PyTorch runs it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from itertools import compress
 from typing import Any
@@ -52,9 +53,11 @@ def _dropout(dtype: Any, input: Any, p: float = 0.5, training: bool = True, inpl
 # Each takes its result's type first, because autocast knows nothing of our ops.
 _KEPT_WHOLE = {functional.linear: _linear, functional.interpolate: _interpolate, functional.dropout: _dropout}
 _STATIC = {"dynamic_dims_sizes": None, "dynamic_dims_strides": None}
+_NO_WORK = (aten.sym_size.int, aten.sym_numel.default, aten._unsafe_view.default)
 _MAY_RAISE = re.compile(r"linalg_(?!.*norm)|inverse$|cholesky")  # as for a singular matrix
 # Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
 _AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
+_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put}
 _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 # The Python bindings of these take the same arguments, in half the time.
@@ -62,6 +65,14 @@ _AT_RUN_TIME |= {op: getattr(torch, op._opname) for op in (aten.add.Tensor, aten
 _BOUND = "cat clone native_group_norm native_layer_norm permute relu sigmoid sin split_with_sizes unsqueeze"
 _AT_RUN_TIME |= {getattr(aten, name).default: getattr(torch, name) for name in _BOUND.split()}
 _AT_RUN_TIME |= {aten.gelu.default: functional.gelu, aten.silu.default: functional.silu}
+
+
+def _work_of(node: Any) -> str | None:
+    """Returns the name of an op that PyTorch runs a kernel for."""
+    op = node.target
+    is_ours = op in (ops.PACK, ops.LAYER, ops.LAYER_INTO, ops.CONVOLUTION)
+    is_work = isinstance(op, torch._ops.OpOverload) and not (is_ours or op.is_view or op in _NO_WORK)
+    return ("copy" if op is ops.PUT else op._opname.strip("_")) if is_work else None
 
 
 def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> Callable[..., Any]:
@@ -77,6 +88,7 @@ def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> 
 
     def compile_aten(graph_module: fx.GraphModule, _: object) -> Callable[..., Any]:
         rewrite(graph_module.graph, OWNERS[key], lambda _, options: [folds[0] for folds in options], name)
+        OWNERS[key].other_ops[name] = Counter(filter(None, map(_work_of, graph_module.graph.nodes)))
         for node in graph_module.graph.nodes:
             node.target = _AT_RUN_TIME.get(node.target, node.target)
         graph_module.recompile()

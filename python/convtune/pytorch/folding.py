@@ -7,7 +7,8 @@ import torch
 from torch.fx import Node
 
 from convtune._matcher.activations import ACTIVATIONS
-from convtune._matcher.matching import Match, Step, all_matches
+from convtune._matcher.match import Match, Step
+from convtune._matcher.matching import all_matches
 from convtune.pytorch.aten_graph import AtenGraph, is_beside
 from convtune.pytorch.form import BEFORE, DTYPES, Form
 from convtune.pytorch.nodes import CASTS, aten, origin, passes_through, same, value
@@ -18,7 +19,7 @@ class Fold(NamedTuple):
     input: Node
     constants: tuple[Node, ...]
     members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
-    residual: Node | None = None
+    residuals: tuple[Node, ...] = ()
 
 
 def bare_fold(conv: Any) -> Fold | None:
@@ -41,10 +42,11 @@ def bare_fold(conv: Any) -> Fold | None:
 
 def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
     """Returns each layer's possible folds, the fullest first."""
-    convs = [
-        Match(x, weight, form.geometry[3], members, tuple(Step("add", each) for each in bias))
-        for form, x, (weight, *bias), members, _ in bare
-    ]
+    convs = []
+    for form, x, (weight, *bias), members, _ in bare:
+        stride, _, dilation, transposed, *_ = form.geometry
+        steps = tuple(Step("add", each) for each in bias)
+        convs.append(Match(x, weight, transposed, {*stride, *dilation} == {1}, members, steps))
     matches = all_matches(AtenGraph(), convs, _can_end)
     # A vector that a layer makes must be taken after that layer's last copies, or the layer runs twice.
     results = {origin(last := each.members[-1], value(last).dtype): last for each, *_ in matches}
@@ -64,21 +66,28 @@ def _can_end(match: Match) -> bool:
 
 def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
     act, in_act, steps, constants = match.act, match.in_act, [*bare.form.steps], [*bare.constants]
-    parameters = [
-        Step(prefix + ACTIVATIONS[found.name].vector, found.vector)
-        for prefix, found in (("", act), (BEFORE, in_act))
-        if found and found.vector
-    ]
-    for op, operand, number in (*map(_with_root, match.steps[len(steps) :]), *parameters):
-        node: Any = operand and origin(operand, value(match.members[0]).dtype)
-        vector = value(node := results.get(node, node))
-        is_per_channel = bool(operand) and not same([vector.numel()], [1])
-        steps.append((op, operand and DTYPES[vector.dtype], is_per_channel, number))
-        constants += [node] if operand else []
+    sides = ("", match.steps[len(steps) :], act), (BEFORE, match.steps_before, in_act)
+    for prefix, linear, found in sides:
+        parameters = [Step(ACTIVATIONS[found.name].vector, found.vector)] if found and found.vector else []
+        for op, operand, number in (*map(_with_root, linear), *parameters):
+            node: Any = operand and origin(operand, value(match.members[0]).dtype)
+            vector = value(node := results.get(node, node))
+            is_per_channel = bool(operand) and not same([vector.numel()], [1])
+            steps.append((prefix + op, operand and DTYPES[vector.dtype], is_per_channel, number))
+            constants += [node] if operand else []
     pad = tuple(n for axis in match.pad[::-1] for n in axis)
-    form = bare.form._replace(steps=tuple(steps), residual=bool(match.residual), pad=pad if any(pad) else ())
-    form = form._replace(act=act.name if act else None, in_act=in_act.name if in_act else None)
-    return Fold(form, match.input, tuple(constants), match.members, match.residual)
+    form = bare.form._replace(
+        steps=tuple(steps),
+        residual=match.residual_factor * bool(match.residual) or 0.0,
+        late_residual=bool(match.late_residual),
+        act=act.name if act else None,
+        in_act=in_act.name if in_act else None,
+        pad=pad if any(pad) else (),
+        upsample=match.upsample,
+        norm=match.norm,
+    )
+    residuals = tuple(filter(None, (match.residual, match.late_residual)))
+    return Fold(form, match.input, tuple(constants), match.members, residuals)
 
 
 def _with_root(step: Step) -> Step:

@@ -1,28 +1,27 @@
-"""What a layer computes, apart from its input's size and its weights' values, and how PyTorch computes it."""
+"""What a layer computes, apart from its input's size and its weights' values."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from convtune import _core
-from convtune._matcher.activations import ACTIVATIONS
-from convtune._matcher.matching import NORM_STEPS, scale_and_bias
+from convtune._matcher.match import NORM_STEPS, keys_of_norm, keys_of_steps
 
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 
 Ints = tuple[int, ...]
 # A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
-# The vectors of `act` and then of `in_act` come last, each with its tensor's name for the op.
+# Those after the op come first. On each side an activation's vector is last, named as its tensor.
 Step = tuple[str, str | None, bool, float]
-BEFORE = "in_"  # starts the name of a tensor that belongs to the input's channels
+BEFORE = "in_"  # starts the op of a step on the input
+BY_ITEM = -1  # as the pitch of a residual that has one pixel for all
 
 
 class Form(NamedTuple):
-    """y = act(steps(convolution(pad(in_act(x)))) + residual). Its constants: weights, then steps' vectors."""
+    """A Match of the matcher, without its nodes. Its constants are the weights, then the steps' vectors."""
 
     weight_shape: Ints
     geometry: tuple[Any, ...]  # the arguments of torch.convolution from the stride on, for every axis
@@ -32,10 +31,17 @@ class Form(NamedTuple):
     weights_channels_last: bool
     steps: tuple[Step, ...]
     has_bias: bool  # the first step is the convolution's own
-    residual: bool = False
+    residual: float = 0.0  # its factor, if there is one
+    late_residual: bool = False
     act: str | None = None
     in_act: str | None = None
     pad: Ints = ()  # with zeros, as for torch.nn.functional.pad
+    upsample: Ints = ()
+    norm: tuple[int, float] | None = None
+    # Of the input, the output and the residuals, unless all are dense in PyTorch's format: the channels of
+    # the tensor in channels last of which each is a range, or 0 for nchw. A layer returns the whole.
+    pitches: Ints = ()
+    first_channel: int = 0
 
     @staticmethod
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
@@ -49,11 +55,39 @@ class Form(NamedTuple):
     def bare(self) -> "Form":
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
 
-    def without_in_act(self) -> "Form":
-        return self._replace(in_act=None, steps=tuple(each for each in self.steps if not is_before(each[0])))
+    def without_front(self) -> "Form":
+        """What is left if PyTorch makes the input, but for its padding."""
+        steps = tuple(each for each in self.steps if not is_before(each[0]))
+        rest = self._replace(norm=None, in_act=None, upsample=(), steps=steps)
+        is_new = rest != self and self.pitches
+        return (
+            rest.with_pitches((min(self.pitches[0], self.channels()[0]), *self.pitches[1:]))
+            if is_new
+            else rest
+        )
 
-    def linear_steps(self) -> list[Step]:
-        return [each for each in self.steps if each[0] in (*NORM_STEPS, "divide")]
+    def linear_steps(self, before: bool = False) -> list[Step]:
+        own = [(op.removeprefix(BEFORE), *rest) for op, *rest in self.steps if is_before(op) == before]
+        return [each for each in own if each[0] in (*NORM_STEPS, "divide")]  # type: ignore[misc]
+
+    def constant_count(self) -> int:
+        return 1 + sum(bool(dtype) for _, dtype, *_ in self.steps)
+
+    def channels(self) -> Ints:
+        """Returns those of the input, the output and the residuals."""
+        (a, b, *_), groups = self.weight_shape, self.geometry[5]
+        c, k = (a, b * groups) if self.geometry[3] else (b * groups, a)
+        return c, *[k] * (1 + bool(self.residual) + self.late_residual)
+
+    def all_pitches(self) -> Ints:
+        return self.pitches or tuple(each * self.channels_last for each in self.channels())
+
+    def with_pitches(self, pitches: Sequence[int]) -> "Form":
+        usual = self._replace(pitches=())
+        return usual if usual.all_pitches() == tuple(pitches) else self._replace(pitches=tuple(pitches))
+
+    def upsampled(self, size: Sequence[Any]) -> Ints:
+        return *size[:2], *(n * factor for n, factor in zip(size[2:], self.upsample or (1, 1, 1)))
 
     def format(self, of_weights: bool = False) -> torch.memory_format:
         if not (self.weights_channels_last if of_weights else self.channels_last):
@@ -67,64 +101,51 @@ class Form(NamedTuple):
     def specs(self, size: Sequence[int], tf32: bool) -> list[str]:
         """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
         stride, padding, dilation, transposed, out_pad, groups = self.geometry
-        a, b, *taps = self.weight_shape
-        c, k = (a, b * groups) if transposed else (b * groups, a)
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
-        axes = {"in": size[2:], "filter": taps, "stride": stride, "pad": pads}
-        axes |= {"dilation": dilation, "out_pad": out_pad}
-        linear = scale_and_bias(op for op, *_ in self.linear_steps())
-        spec = " ".join(f"{key}={'x'.join(map(str, each))}" for key, each in axes.items())
-        spec = (
-            f"{'deconv' if transposed else 'conv'} n={size[0]} c={c} k={k} groups={groups} {spec} "
-            f"layout={'nhwc' if self.channels_last else 'nchw'} residual={self.residual:d} "
-            f"scale={linear['scale']} bias={linear['bias']} "
-            f"in_act={self.in_act or 'none'} act={self.act or 'none'}"
-        )
+        keys = self._input_keys(size) | {"k": self.channels()[1], "groups": groups, "out_pad": out_pad}
+        keys |= {"filter": self.weight_shape[2:], "stride": stride, "pad": pads, "dilation": dilation}
+        after, before = ([op for op, *_ in self.linear_steps(side)] for side in (False, True))
+        keys |= keys_of_steps(after, before, bool(self.norm)) | {"upsample": self.upsample or 1}
+        keys |= {
+            "in_act": self.in_act or "none",
+            "act": self.act or "none",
+            "late_residual": self.late_residual,
+        }
+        keys |= {"residual": bool(self.residual), "residual_factor": self.residual or 1}
+        names = ["out", *["residual"] * bool(self.residual), *["late_residual"] * self.late_residual]
+        for name, pitch in zip(names, self.all_pitches()[1:], strict=True):
+            by_item = self.channels()[1], *[0] * len(stride), 1
+            keys |= {f"{name}_strides": by_item if pitch == BY_ITEM else (pitch, 1)} if pitch else {}
+        keys["out_layout"] = "nhwc" if self.all_pitches()[1] else "nchw"
         dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" else (self.dtype,)
-        try:
-            return [_core.canonical_spec(f"{spec} dtype={dtype}") for dtype in dtypes]
-        except _core.InputError:
-            return []
+        return [
+            each
+            for dtype in dtypes
+            for each in _spec("deconv" if transposed else "conv", keys | {"dtype": dtype})
+        ]
 
-    def run(self, x: Tensor, residual: Any, constants: Sequence[Tensor], inner: Any = None) -> Tensor:
-        """PyTorch's ops run the outermost part. They run the rest too, unless `inner` stands in for this."""
-        run_part: Callable[..., Tensor] = inner or Form.run
-        if self.in_act:
-            rest = self.without_in_act()
-            kept = len(constants) - (rest.steps != self.steps)
-            return run_part(rest, activate(self.in_act, x, *constants[kept:]), residual, constants[:kept])
-        if self.pad:
-            return run_part(self._replace(pad=()), functional.pad(x, self.pad), residual, constants)
-        bare = self.bare()
-        if self == bare:
-            weight, bias, *_ = *(each.to(x.dtype) for each in constants), None
-            return torch.convolution(x, weight, bias, *self.geometry).contiguous(memory_format=self.format())
-        y = run_part(bare, x, None, constants[: 1 + self.has_bias])
-        vectors = [each.flatten() for each in constants[1 + self.has_bias :]]
-        steps = self.linear_steps()[self.has_bias :]
-        while steps:
-            op, dtype, _, number = steps[0]
-            is_norm = [step[:3] for step in steps[:4]] == [(name, dtype, True) for name in NORM_STEPS]
-            if is_norm and dtype in ("f32", self.dtype):
-                y = functional.batch_norm(y, *vectors[:4], eps=steps[1][3])  # type: ignore[misc, arg-type]
-                del steps[:4], vectors[:4]
-                continue
-            value: Any = vectors.pop(0).view(-1, *[1] * (x.dim() - 2)) if dtype else number
-            y = y / (value.float() + number).sqrt() if op == "divide_by_root" else getattr(y, op)(value)
-            del steps[0]
-        y = (y if residual is None else y + residual).to(x.dtype)
-        y = activate(self.act, y, *vectors) if self.act else y
-        return y.contiguous(memory_format=self.format())
+    def norm_specs(self, size: Sequence[int]) -> list[str]:
+        keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
+        return _spec("norm_stats", self._input_keys(size) | keys) if keys else []
+
+    def _input_keys(self, size: Sequence[int]) -> dict[str, Any]:
+        keys, pitch = (
+            {"n": size[0], "c": self.channels()[0], "in": size[2:], "dtype": self.dtype},
+            self.all_pitches()[0],
+        )
+        return keys | ({"in_strides": (pitch, 1)} if pitch else {"layout": "nchw"})
+
+
+def _spec(op: str, keys: dict[str, Any]) -> list[str]:
+    values = {k: "x".join(map(str, v)) if isinstance(v, tuple | list) else v for k, v in keys.items()}
+    try:
+        return [_core.canonical_spec(" ".join([op, *(f"{key}={value}" for key, value in values.items())]))]
+    except _core.InputError:
+        return []
 
 
 def is_before(op: str) -> bool:
     return op.startswith(BEFORE)
-
-
-def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
-    kind, _, number = name.partition(":")
-    column = vector if vector is None else vector.to(y.dtype).reshape(-1, *[1] * (y.dim() - 2))
-    return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
 
 
 def pad_pairs(pad: Sequence[int], axes: int) -> list[tuple[int, int]]:

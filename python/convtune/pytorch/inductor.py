@@ -1,6 +1,7 @@
 """The pass under Inductor: for an optimized model that the user compiles, and as the backend "convtune"."""
 
 import hashlib
+import operator
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,14 +15,16 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.nodes import aten, hints, readers, value
-from convtune.pytorch.ops import LAYER, write_layer_call
+from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
 from convtune.pytorch.owner import SLOWER, Owner, Use, apart
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import tune_and_time
 
 _HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
-CUSTOM_EXTERN_KERNEL_CODEGEN[f"torch.ops.{LAYER}"] = CustomCodegen(write_layer_call)
+CUSTOM_EXTERN_KERNEL_CODEGEN.update(
+    {f"torch.ops.{op}": CustomCodegen(write_layer_call) for op in (LAYER, LAYER_INTO)}
+)
 
 
 def _use(fold: Fold) -> Use:
@@ -45,14 +48,34 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
             return handle
         form, x, y = fold.form, fold.input, fold.members[-1]
         has_no_neighbour = y in inputs or any(reader.op == "output" for reader in readers(y))
-        has_norm = any(op == "divide_by_root" for op, *_ in form.steps)
-        after = has_norm or ((form.steps or form.residual or form.act) and has_no_neighbour)
-        before = (form.in_act or form.pad) and (x in results or x.op == "placeholder")
-        times = owner.times_us.get(handle.choice.tuned_spec)
-        return SLOWER if times and times[1 if after or before else 2] < times[0] else fold
+        has_norm = form.norm or any(op.endswith("divide_by_root") for op, *_ in form.steps)
+        after = has_norm or ((form.linear_steps() or fold.residuals or form.act) and has_no_neighbour)
+        before = (form.without_front() != form or form.pad) and (x in results or x.op == "placeholder")
+        if not (times := owner.times_us.get(handle.choice.tuned_spec)):
+            return fold
+        return SLOWER if min([times[1 if after or before else 2], *times[3:]]) < times[0] else fold
 
-    verdicts = [list(map(judge, folds)) for folds in options]
-    return [min(each, key=lambda verdict: (isinstance(verdict, str), verdict != SLOWER)) for each in verdicts]
+    def first_to_win(folds: list[Fold]) -> Fold | str:
+        causes = []
+        for verdict in map(judge, folds):
+            if not isinstance(verdict, str):
+                return verdict
+            causes.append(verdict)
+        return SLOWER if SLOWER in causes else causes[0]
+
+    return list(map(first_to_win, options))
+
+
+def _functionalize(graph: fx.Graph) -> None:
+    """Inductor takes a write as a call that returns a new buffer, and then finds that none is needed."""
+    for node in [each for each in graph.nodes if each.target in (LAYER_INTO, PUT)]:
+        op: Any = node.target
+        keywords = dict(zip((each.name for each in op._schema.arguments), node.args)) | node.kwargs
+        keywords |= {"_buffer_base_index": 0, "_all_bases": [keywords.pop("buffer")]}
+        with graph.inserting_before(node):
+            call = graph.call_function(torch.ops.higher_order.auto_functionalized_v2, (op,), keywords)
+        call.meta["val"] = None, value(node)
+        node.target, node.args, node.kwargs = operator.getitem, (call, 1), {}
 
 
 class _Pass(CustomGraphPass):
@@ -67,6 +90,7 @@ class _Pass(CustomGraphPass):
         if self.backend and trains and graph.find_nodes(op="call_function", target=aten.convolution.default):
             self.backend.leave("compiled graph", "gradients are needed")
         rewrite(graph, None if trains else self.backend, _fastest)
+        _functionalize(graph)
 
     def uuid(self) -> Any:
         """None keeps the graph out of the disk cache, as any pass without an identity does."""
@@ -78,7 +102,9 @@ class _Pass(CustomGraphPass):
 
 def _site(owner: Owner) -> str:
     """The disk caches know a graph by this, so it changes with the verdicts that the graph has built in."""
-    wins = sorted((spec, ours < whole, ours < bare) for spec, (ours, whole, bare) in owner.times_us.items())
+    wins = sorted(
+        (spec, *(ours < each for each in others)) for spec, (ours, *others) in owner.times_us.items()
+    )
     version = (db := owner.options.get("db")) and db.exists() and db.stat().st_mtime_ns
     return repr((owner.key, "", hashlib.sha256(repr((owner.options, version, wins)).encode()).hexdigest()))
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from convtune import _core
+from convtune.pytorch import unfused
 from convtune.pytorch.form import Form
 from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use, flags, is_capturing, lasting, with_room
 
@@ -29,24 +30,32 @@ class Layer(_core._Layer):
         """Returns what runs this size, or why PyTorch does, and whether that is settled."""
         if is_capturing():  # loading a kernel cannot be captured
             return "it first met its input during a capture, without a call before it", False
-        if isinstance(handle := self.owner.handle(Use(self.name, self.form, tuple(size), device)), str):
+        if isinstance(
+            handle := self.owner.handle(use := Use(self.name, self.form, tuple(size), device)), str
+        ):
             return handle, True
-        if (times := self.owner.times_us.get(handle.choice.tuned_spec)) and times[1] < times[0]:
-            # cuDNN takes no activation before it, so the rest of the layer may still win.
-            rest = self.form.in_act and Layer.of(self.owner, self.name, self.form.without_in_act())
-            return NO_KERNEL if rest and not isinstance(rest.load(size, device)[0], str) else SLOWER, True
-        return with_room(_core._Launch, handle, self.form, functools.partial(lasting, device=device)), True
+        times = self.owner.times_us.get(handle.choice.tuned_spec)
+        if times and min(times[1:2] + times[3:]) < times[0]:
+            # cuDNN takes no step before it, so the rest of the layer may still win.
+            _, form, size, _ = rest = use.without_front()
+            has_rest = rest != use and not isinstance(
+                Layer.of(self.owner, self.name, form).load(size, device)[0], str
+            )
+            if has_rest or times[1] < times[0]:
+                return NO_KERNEL if has_rest else SLOWER, True
+        allocate = functools.partial(lasting, device=device)
+        return with_room(_core._Launch, handle, self.owner.norm_handle(use), self.form, allocate), True
 
     def tell(self, watch: Any, x: Tensor, launch: _core._Launch | str) -> None:
         watch(Use(self.name, self.form, tuple(x.shape), x.device), launch)
 
-    def without_kernel(self, cause: str, x: Tensor, residual: Tensor | None, constants: Any) -> Tensor:
-        def run_part(form: Form, *operands: Any) -> Any:
-            return Layer.of(self.owner, self.name, form)(*operands)
+    def without_kernel(self, cause: str, *operands: Any) -> Tensor:
+        def run_part(form: Form, *own: Any) -> Any:
+            return Layer.of(self.owner, self.name, form)(*own)
 
         is_untuned = cause == NO_KERNEL and bool(self.owner.options)
         with torch._C._DisableAutocast():
             if is_untuned and self.form != self.form.bare():  # a plainer form may have a kernel
-                return self.form.run(x, residual, constants, run_part)
+                return unfused.run(self.form, *operands, inner=run_part)
             self.owner.leave(self.name, cause, ". Give convtune.optimize an example like it" * is_untuned)
-            return self.form.run(x, residual, constants)
+            return unfused.run(self.form, *operands)

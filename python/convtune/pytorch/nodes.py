@@ -44,6 +44,15 @@ def passes_through(node: Any, dtype: torch.dtype) -> bool:
     return value(node).dtype in (dtype, torch.float32) and value(node.args[0]).dtype in DTYPES
 
 
+def copied(node: Any, dtype: torch.dtype) -> Any:
+    """Returns the node whose values it has in the same order, in any shape and memory format, or None."""
+    if node.target not in (*_RESHAPES, *CASTS, *_COPIES):
+        return None
+    result, source = value(node), value(node.args[0])
+    keeps = result.dtype in (dtype, torch.float32, source.dtype) and source.dtype in DTYPES
+    return node.args[0] if keeps and result.device == source.device else None
+
+
 def origin(node: Any, dtype: torch.dtype) -> Any:
     """Returns the node that has the same values in the same order, before any reshaping and casts."""
     return origin(node.args[0], dtype) if node.target in _RESHAPES or passes_through(node, dtype) else node

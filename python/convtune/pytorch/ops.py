@@ -13,6 +13,7 @@ from convtune import _core
 from convtune.pytorch.form import DTYPES, Form
 from convtune.pytorch.layer import Layer
 from convtune.pytorch.owner import OWNERS, Owner, flags
+from convtune.pytorch.unfused import new_tensor
 
 parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
 
@@ -31,12 +32,17 @@ def pack(first_input: Tensor, constants: Sequence[Tensor], site: str) -> Any:
     return token
 
 
-def layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Any:
+def layer(x: Tensor, residuals: Any, constants: Any, token: Tensor, site: str, buffer: Any = None) -> Any:
     """A copy of the token has no round, and then the layer packs by itself."""
     key, name, form, index = parse(site)
     owner = OWNERS[key]
     run = owner.sites.get(site) or owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
-    return run(x, residual, constants, getattr(token, "round", None), index)
+    return run(x, residuals, constants, buffer, getattr(token, "round", None), index)
+
+
+def put(buffer: Tensor, part: Tensor, first_channel: int) -> Tensor:
+    buffer.narrow(1, first_channel, part.shape[1]).copy_(part)
+    return buffer
 
 
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
@@ -48,7 +54,7 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
     run = owner.site(call, lambda: _bare_layer(owner, name, x, constants, geometry))
     owner.stats_of(name).uncaptured += 1
     if isinstance(run, Layer):
-        return run(x.to(dtype).resolve_neg(), None, [each.resolve_neg() for each in constants])
+        return run(x.to(dtype).resolve_neg(), (), [each.resolve_neg() for each in constants])
     output = torch.convolution(x, weight, bias, *geometry)
     owner.leave(name, run)
     return output
@@ -74,29 +80,51 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
     return Layer.of(owner, name, Form.of(dtype, is_last, constants, geometry))
 
 
-def _fake_layer(x: Tensor, residual: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
+def _fake_layer(x: Tensor, residuals: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     form = Form(*parse(site)[2])
-    y = torch.convolution(functional.pad(x, form.pad), constants[0].to(x.dtype), None, *form.geometry)
-    return torch.empty_like(y, memory_format=form.format())
+    padded = functional.pad(x.new_empty(form.upsampled(x.shape)), form.pad)
+    y = torch.convolution(padded, constants[0].to(x.dtype), None, *form.geometry)
+    return (
+        new_tensor(y, y.shape, form.pitches[1])
+        if form.pitches
+        else torch.empty_like(y, memory_format=form.format())
+    )
 
 
 _library: Any = torch.library.Library("convtune", "DEF")  # type: ignore[no-untyped-call]
 
 
-def define(schema: str, real: Callable[..., Tensor], fake: Callable[..., Tensor], exact: bool = True) -> Any:
+def define(
+    schema: str,
+    real: Callable[..., Any],
+    fake: Callable[..., Any],
+    exact: bool = True,
+    result: str = "Tensor",
+) -> Any:
     strides = torch.Tag.needs_exact_strides if exact else torch.Tag.needs_fixed_stride_order
-    name = _library.define(f"{schema} -> Tensor", tags=(strides, torch.Tag.pt2_compliant_tag))
+    name = _library.define(f"{schema} -> {result}", tags=(strides, torch.Tag.pt2_compliant_tag))
     _library.impl(name, real, "CompositeExplicitAutograd")
     torch.library.register_fake(f"convtune::{name}", fake, lib=_library)
     return getattr(torch.ops.convtune, name).default
 
 
+def _define_writer(schema: str, real: Callable[..., Tensor]) -> Any:
+    """No op may return the tensor that it has written to."""
+
+    def write(*arguments: Any) -> None:
+        real(*arguments)
+
+    return define(schema, write, lambda *_: None, exact=False, result="()")
+
+
 _PACK = "pack(Tensor first_input, Tensor[] constants, str site)"
-_LAYER = "layer(Tensor input, Tensor? residual, Tensor[] constants, Tensor token, str site)"
+_LAYER = "Tensor input, Tensor[] residuals, Tensor[] constants, Tensor token, str site"
 _CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding,
     SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, str site)"""
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
-LAYER = define(_LAYER, layer, _fake_layer, exact=False)
+LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
+LAYER_INTO = _define_writer(f"layer_into({_LAYER}, Tensor(a!) buffer)", layer)
+PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int first_channel)", put)
 CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
 
 
@@ -111,10 +139,12 @@ def _pack_directly(dispatch: Callable[..., Tensor], x: Tensor, constants: Any, s
 
 def write_layer_call(node: Any, write_line: Callable[[str], None]) -> None:
     """Has Inductor's code call a layer's C++ directly, where its pack has skipped the dispatcher."""
-    *operands, token, site = arguments = node.codegen_args()
+    arguments = node.codegen_args()
+    (*operands, token, site), buffer = arguments[:5], [*arguments[5:], "None"][0]
     write_line(f"convtune_layer = getattr({token}, 'sites', {{}}).get({site})")
-    direct = f"convtune_layer({', '.join(operands)}, {token}.round, {parse(parse(site))[3]})"
-    write_line(f"{node.name} = {direct} if convtune_layer else torch.ops.{LAYER}({', '.join(arguments)})")
+    direct = f"convtune_layer({', '.join(operands)}, {buffer}, {token}.round, {parse(parse(site))[3]})"
+    call = f"{direct} if convtune_layer else torch.ops.{node.op_overload}({', '.join(arguments)})"
+    write_line(f"{node.name} = {call}" if node.op_overload is LAYER else call)
 
 
 PACK._op = functools.partial(_pack_directly, PACK._op)

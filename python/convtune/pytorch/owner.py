@@ -62,6 +62,9 @@ class Use(NamedTuple):
     def specs(self) -> list[str]:
         return self.form.specs(self.size, flags(self.device)[0])
 
+    def without_front(self) -> "Use":
+        return self._replace(form=self.form.without_front(), size=self.form.upsampled(self.size))
+
 
 @dataclass
 class LayerStats:
@@ -78,7 +81,8 @@ class Owner:
     def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
         self.name, self.options, self.key = name, options, next(_keys)
-        self.times_us = dict[str, list[float]](times)  # by spec: ours, PyTorch's, and its bare convolution's
+        self.times_us = dict[str, list[float]](times)  # by spec, as contest.times_us() gives them
+        self.other_ops: dict[str, Counter[str]] = {}  # that the latest graph of each module leaves to PyTorch
         self.frozen_packs = _core._FrozenPacks(lasting)
         self.freeze(frozen)
         self.live: set[str] = set()  # the names of the tensors that the model itself writes
@@ -111,18 +115,28 @@ class Owner:
         return None if device.type != ("cpu" if is_host else "cuda") else "host" if is_host else str(device)
 
     def handle(self, use: Use) -> _core.Handle | str:
-        """Returns why not, if there is none. cuDNN's guess does not count: PyTorch can make that as well."""
+        """Returns why not, if there is none, or none for its norm."""
+        if isinstance(norm := self.norm_handle(use), str):
+            return norm
+        return self._resolve(use.specs(), use.device, self.options.get("variant"))
+
+    def norm_handle(self, use: Use) -> _core.Handle | str | None:
+        """`variant` restricts only the convolutions."""
+        return use.form.norm and self._resolve(use.form.norm_specs(use.size), use.device, None)
+
+    def _resolve(self, specs: list[str], place: torch.device, variant: str | None) -> _core.Handle | str:
+        """cuDNN's guess does not count: PyTorch can make that as well."""
         if not self.options:
             return NO_KERNEL
         if not self.options["db"].exists():
             return f"its database, {self.options['db']}, is missing"
-        if not (device := self.name_of(use.device)):
-            return f"it runs on {use.device}, and was optimized for {self.options['device']}"
-        if (key := (device, flags(use.device)[1])) not in self.dispatchers:
-            db, keywords = self.options["db"], {k: self.options[k] for k in ("cache", "variant", "overlap")}
-            keywords["host_user_kernels"] = self.options["kernel"]
+        if not (device := self.name_of(place)):
+            return f"it runs on {place}, and was optimized for {self.options['device']}"
+        if (key := (device, flags(place)[1], variant)) not in self.dispatchers:
+            db, keywords = self.options["db"], {k: self.options[k] for k in ("cache", "overlap")}
+            keywords |= {"host_user_kernels": self.options["kernel"], "variant": variant}
             self.dispatchers[key] = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
-        for spec in (specs := use.specs()):
+        for spec in specs:
             try:
                 if (handle := with_room(self.dispatchers[key].resolve, spec)).choice.match != "heuristic":
                     return handle

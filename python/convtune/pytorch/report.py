@@ -3,13 +3,39 @@
 from collections import Counter
 from typing import Any
 
-from convtune._matcher.matching import NORM_STEPS
+from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
 from convtune.pytorch.examples import Runner, difference
+from convtune.pytorch.form import Form
 from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
+
+
+def _folded(form: Form) -> str:
+    before, after = (
+        " ".join(op for op, *_ in form.linear_steps(side)[form.has_bias * (not side) :])
+        for side in (True, False)
+    )
+    before = before.removeprefix("multiply add").strip() if form.norm else before
+    pitches, channels = form.all_pitches(), form.channels()
+    front = (
+        pitches[0] > channels[0] and "slice",
+        form.norm and "group_norm",
+        before,
+        form.in_act,
+        form.upsample and "upsample",
+        form.pad and "pad",
+    )
+    back = (
+        after,
+        form.residual and "residual",
+        form.act,
+        form.late_residual and "residual",
+        pitches[1] > channels[1] and "cat",
+    )
+    return " ".join(str(each) for each in (*front, *back) if each).replace(" ".join(NORM_STEPS), "batch_norm")
 
 
 def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) -> tuple[str, float | None]:
@@ -19,13 +45,10 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
     def watch(use: Use, launch: Any) -> None:
         name, form, size, _ = use
         if launch != NO_KERNEL or form == form.bare():  # otherwise a plainer form is tried next
-            steps = " ".join(op for op, *_ in form.linear_steps()[form.has_bias :])
-            steps = steps.replace(" ".join(NORM_STEPS), "batch_norm")
-            folded: Any = form.in_act, form.pad and "pad", steps, form.residual and "residual", form.act
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
-            rows[use] = [name, "x".join(map(str, size)), " ".join(filter(None, folded)), kernel, *cells, why]
+            rows[use] = [name, "x".join(map(str, size)), _folded(form), kernel, *cells, why]
 
     owner.watch = watch
     runner.run()  # the groups learn their kernels
@@ -39,6 +62,10 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
     ours = sum(row[3] != "PyTorch" for row in rows.values())
     captures = [each for binding in entries.bindings(runner.model) for each in binding.captures.items()]
     notes = [f"No graph covers {c.name or 'model'}.{name}: {c.failure}" for name, c in captures if c.failure]
+    if others := sum(owner.other_ops.values(), Counter[str]()):
+        notes.append(
+            f"Around the layers, PyTorch runs: {', '.join(f'{n} {op}' for op, n in others.most_common())}."
+        )
     notes.append(f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.")
     notes.append(f"Newly tuned into {owner.options['db']}: {tuned_now}.")
     verdict = "cannot be compared with" if error is None else f"are within {error:.1e} of"

@@ -10,9 +10,11 @@ from torch import fx
 from torch.fx import Node
 
 from convtune.pytorch import ops
+from convtune.pytorch.buffers import Buffers
 from convtune.pytorch.folding import Fold, all_folds, bare_fold
 from convtune.pytorch.nodes import aten, value
-from convtune.pytorch.owner import OWNERS, Owner
+from convtune.pytorch.owner import OWNERS, SLOWER, Owner
+from convtune.pytorch.placement import Placement
 
 GROUP_BYTES = 128 << 20  # of weights for one launch, so that a large model needs no room for a second copy
 
@@ -39,25 +41,52 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
             # This stays where there is no fold, and then each call settles what runs.
             node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
     for owner, convs in by_owner.items():
-        options, layers, left = all_folds(list(filter(None, map(bare_fold, convs)))), {}, []
-        for (first, *_), fold in zip(options, choose(owner, options), strict=True):
-            if isinstance(fold, str):
+        options = all_folds(list(filter(None, map(bare_fold, convs))))
+        placement, verdicts = _placed_verdicts(graph, options, lambda each: choose(owner, each))  # noqa: B023
+        left = []
+        for (first, *_), verdict in zip(options, verdicts, strict=True):
+            if isinstance(verdict, str):
                 conv = first.members[0]
                 conv.target, conv.args = aten.convolution.default, conv.args[:9]
-                left.append((conv.meta["layer_name"], fold))
-                continue
-            with graph.inserting_before(fold.members[-1]):
-                layers[graph.call_function(ops.LAYER, (fold.input, fold.residual, [*fold.constants]))] = fold
-        for layer, (*_, members, _) in layers.items():  # only now, since one's result is another's input
-            layer.meta = {key: each for key, each in members[-1].meta.items() if key != "eager_input_vals"}
-            members[-1].replace_all_uses_with(layer)
-            for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:
-                for reshape in set(size.users).intersection(members):  # dead, and before the size's new place
-                    reshape.args = reshape.args[:1]
-                size.update_arg(0, layer)
-                layer.append(size)
-        _pack_in_groups(graph, owner, dict(sorted(layers.items())), left)
+                left.append((conv.meta["layer_name"], verdict))
+        folds = [each for each in verdicts if isinstance(each, Fold)]
+        _pack_in_groups(graph, owner, _insert_layers(graph, folds, placement), left)
         graph.eliminate_dead_code()
+
+
+def _placed_verdicts(
+    graph: fx.Graph, options: list[list[Fold]], choose: Callable[[list[list[Fold]]], Sequence[Fold | str]]
+) -> tuple[Placement, Sequence[Fold | str]]:
+    """A layer that the placement binds stays our op. If one has no kernel, no tensor is moved."""
+    placement, nowhere = Placement(graph, [folds[0] for folds in options]), Placement(graph, [])
+    bound = {i: placement.placed(folds[0]) for i, folds in enumerate(options) if placement.binds(folds[0])}
+    free = [list(map(nowhere.placed, folds)) for folds in options]
+    verdicts = choose([[bound[i]] if i in bound else folds for i, folds in enumerate(free)])
+    if all(verdicts[i] in (fold, SLOWER) for i, fold in bound.items()):
+        return placement, [bound.get(i, each) for i, each in enumerate(verdicts)]
+    return nowhere, choose(free)
+
+
+def _insert_layers(graph: fx.Graph, folds: list[Fold], placement: Placement) -> dict[Node, Fold]:
+    """Returns them in the graph's order."""
+    layers, buffers = {}, Buffers(graph, placement)
+    for fold in sorted(folds, key=lambda each: each.members[-1]):
+        with graph.inserting_before(result := fold.members[-1]):
+            # Copies into a buffer come first, so that no range is of one that is written afterwards.
+            for _ in range(2):
+                x, *residuals = map(buffers.read, (fold.input, *fold.residuals))
+            layers[layer := graph.call_function(ops.LAYER, (x, residuals, [*fold.constants]))] = fold
+        layer.meta = {key: each for key, each in result.meta.items() if key != "eager_input_vals"}
+        buffers.write(layer, result)
+    for layer, (*_, members, _) in layers.items():  # only now, since one's result is another's input
+        with graph.inserting_after(layer):
+            members[-1].replace_all_uses_with(buffers.own_range(layer, members[-1]))
+        for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:
+            for reshape in set(size.users).intersection(members):  # dead, and before the size's new place
+                reshape.args = reshape.args[:1]
+            size.update_arg(0, layer)
+            layer.append(size)
+    return layers
 
 
 def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left: list[Any]) -> None:
@@ -89,7 +118,7 @@ def _hoist(constants: Sequence[Node], pack: Node) -> bool:
     late, waiting = set(), list(constants)
     while waiting:
         if (node := waiting.pop()) > pack and node not in late:
-            if node.target in (ops.LAYER, ops.CONVOLUTION) or node.is_impure():
+            if node.target in (ops.LAYER, ops.LAYER_INTO, ops.CONVOLUTION) or node.is_impure():
                 return False
             late.add(node)
             waiting += node.all_input_nodes

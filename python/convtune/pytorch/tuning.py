@@ -2,7 +2,7 @@
 
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,30 +14,38 @@ from convtune.pytorch import contest
 from convtune.pytorch.owner import Owner, Use, flags
 
 _SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the examples
+_CLOSE = 1.1
 
 
 def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
-    return distinct((use.name, spec, count) for use, count in uses.items() for spec in use.specs()[:1])
+    def named_specs(use: Use) -> list[tuple[str, str]]:
+        norms = [(f"{use.name}.norm".lstrip("."), spec) for spec in use.form.norm_specs(use.size)]
+        return [*norms, *((use.name, spec) for spec in use.specs()[:1])]
+
+    return distinct((*each, count) for use, count in uses.items() for each in named_specs(use))
 
 
 def _spares(use: Use) -> list[Use]:
     """Returns two plainer forms, and a size that reads all of a one-sided pad, and so serves any other."""
     _, form, size, _ = use
     padded, grown = list(size[:2]), list(size[:2])
-    axes = zip(size[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
-    for n, (before, after), taps, stride, pad, gap in axes:
-        padded.append(n + before + after)
+    axes = zip(size[2:], form.upsampled(size)[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
+    for n, upsampled, (before, after), taps, stride, pad, gap in axes:
+        padded.append(upsampled + before + after)
         grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - padded[-1]) % stride * (after > before))
-    others = (form.bare(), padded), (form.without_in_act(), size), (form, grown)
-    return [use._replace(form=other, size=tuple(extents)) for other, extents in others]
+    return [
+        use._replace(form=form.bare(), size=tuple(padded)),
+        use.without_front(),
+        use._replace(size=tuple(grown)),
+    ]
 
 
 def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = True) -> int:
     """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
 
     def is_missing(use: Use) -> bool:
-        handle = owner.handle(use)
-        return isinstance(handle, str) or (for_examples and handle.choice.match != "winner")
+        handles = filter(None, (owner.handle(use), owner.norm_handle(use)))
+        return any(isinstance(h, str) or (for_examples and h.choice.match != "winner") for h in handles)
 
     spares = [spare for use in uses for spare in _spares(use) if spare not in uses] * for_examples
     missing = workload({use: 1 for use in uses if is_missing(use)})
@@ -46,11 +54,25 @@ def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = Tr
         limit = min(owner.options["max_candidates"] or _SPARE_CANDIDATES, _SPARE_CANDIDATES)
         lacking = dict.fromkeys(filter(is_missing, spares), 1)
         _tune(owner, lacking, "spares", max_candidates=limit, budget=None)
-    for use in (*uses, *spares):
+        _time(owner, uses)
+        # A rest that is close after its short search gets a full one, and another contest.
+        close = [use for use in uses if _is_close(owner.times_us.get(owner.tuned_spec(use), []))]
+        _tune(owner, {use.without_front(): 1 for use in close}, "unfused")
+        for use in close:
+            owner.times_us.pop(owner.tuned_spec(use), None)
+    _time(owner, (*uses, *spares))
+    return len(missing)
+
+
+def _is_close(times_us: list[float]) -> bool:
+    return any(parts < _CLOSE * times_us[0] for parts in times_us[3:])
+
+
+def _time(owner: Owner, uses: Iterable[Use]) -> None:
+    for use in uses:
         spec = owner.tuned_spec(use)
         if spec and spec not in owner.times_us and (times := contest.times_us(owner, use)):
             owner.times_us[spec] = times
-    return len(missing)
 
 
 def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> None:
@@ -60,10 +82,19 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
             torch.cuda.synchronize(device)
             torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
         keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
-        with tempfile.TemporaryDirectory() as folder:
-            layers = workload({use: count for use, count in uses.items() if use.device == device})
-            try:
-                _commands.tune(workload_file(layers, Path(folder), name), **keywords)
-            except _commands.NoWinner as failure:  # PyTorch keeps those layers
-                warnings.warn(f"convtune: not all layers were tuned: {failure}", RuntimeWarning, stacklevel=2)
+        layers = workload({use: count for use, count in uses.items() if use.device == device})
+        # `variant` restricts only the convolutions.
+        norms = [each for each in layers if each.spec.startswith("norm_stats") and keywords["variant"]]
+        _run_tuner([each for each in layers if each not in norms], name, keywords)
+        _run_tuner(norms, "norms", keywords | {"variant": None})
     owner.dispatchers.clear()  # each answers a question once
+
+
+def _run_tuner(layers: list[WorkloadLayer], name: str, keywords: dict[str, Any]) -> None:
+    if not layers:
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            _commands.tune(workload_file(layers, Path(folder), name), **keywords)
+        except _commands.NoWinner as failure:  # PyTorch keeps those layers
+            warnings.warn(f"convtune: not all layers were tuned: {failure}", RuntimeWarning, stacklevel=2)

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 
 import convtune
 
-FOLDED_KEYS = ("in_act", "scale", "bias", "residual", "act")
+FOLDED_KEYS = ("in_shift", "in_act", "scale", "bias", "residual", "act")
 
 
 def network(forward, **parts):
@@ -142,7 +142,7 @@ def pads_by_hand(m, x):
         (masks_a_copy_of_the_weights, [""]),
         (lambda m, x: m.a(x).half().float().relu(), [""]),
         (lambda m, x: m.a(x.relu_()), [""]),
-        (lambda m, x: m.a(x) + x.mean((2, 3), keepdim=True), [""]),
+        (lambda m, x: m.a(x) + x.mean(3, keepdim=True), [""]),
         (lambda m, x: m.a(x) + x.double(), [""]),
         (lambda m, x: torch.add(m.a(x), x, alpha=2), [""]),
         (lambda m, x: 1 - m.a(x), [""]),
@@ -150,7 +150,7 @@ def pads_by_hand(m, x):
         (lambda m, x: (y := m.a(x)) + (y * m.gain).sin() ** 2 / m.gain.clamp(max=10), [""]),
         (lambda m, x: m.a(x) * m.row, [""]),
         (lambda m, x: m.batch_stats(m.a(x)), [""]),
-        (lambda m, x: m.a(x.relu() + 1e-9), [""]),
+        (lambda m, x: m.a(x.relu() + 1e-9), ["in_shift=1"]),
     ],
 )
 def test_only_what_is_safe_is_folded(forward, expected):

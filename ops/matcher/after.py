@@ -1,0 +1,86 @@
+"""What a convolution takes in of the nodes that follow it."""
+
+import math
+from collections.abc import Iterator
+
+from .graph import BATCH_NORM, COPY, PAD, Graph, Node, Operation
+from .match import Match, Step, batch_norm_steps
+from .recognition import activation_after
+
+
+def endings(graph: Graph, match: Match, taken: set[Node]) -> Iterator[Match]:
+    """Yields ever fuller ones."""
+    yield match
+    while len(readers := graph.readers(match.members[-1])) == 1 and readers[0] not in taken:
+        if not (longer := _with_next(graph, match, readers[0], taken)):
+            break
+        # A second residual would keep out the activation, which saves as much and is the commoner.
+        is_second = longer.late_residual != match.late_residual and not match.act
+        if is_second and activation_after(graph, readers[0], match.members[0], taken):
+            break
+        yield (match := longer)
+    if match.act or match.late_residual is not None:
+        return
+    if found := activation_after(graph, match.members[-1], match.members[0], taken):
+        yield from endings(graph, match.followed_by(found.members)._replace(act=found), taken)
+
+
+def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Match | None:
+    conv, last = match.members[0], match.members[-1]
+    if not (operation := graph.operation(node, conv)):
+        return None
+    kind, operands, result = operation
+    if kind in ("add", "multiply") and operands[0] != last:
+        operands = operands[::-1]
+    if kind == PAD or operands[0] != last or last in operands[1:]:
+        return None
+    if kind == COPY or (kind in ("multiply", "divide") and operands[1] == 1):
+        return match.followed_by([node])
+    if match.late_residual is not None:
+        return None
+    other, is_open = operands[1], match.residual is None and not match.act
+    if kind == BATCH_NORM:
+        members = [node] if result is None else [node, result]
+        return match.followed_by(members, batch_norm_steps(operation)) if is_open else None
+    if not isinstance(other, graph.node_type):
+        return None if match.act else _with_number(match, node, Step(kind, None, float(other)))
+    if kind == "add" and graph.is_like(other, conv):
+        longer = match.followed_by([node])
+        return (
+            _with_residual(graph, longer, other, taken) if is_open else longer._replace(late_residual=other)
+        )
+    if is_open and graph.is_vector(other, conv):
+        return match.followed_by([node], [Step(kind, other)])
+    is_by_item = is_open and kind == "add" and graph.is_item_vector(other, conv)
+    return match.followed_by([node])._replace(residual=other) if is_by_item else None
+
+
+def _with_number(match: Match, node: Node, step: Step) -> Match | None:
+    """After the residual, it applies to that too."""
+    longer = match.followed_by([node], [step]) if math.isfinite(step.number) else None
+    if not longer or match.residual is None or step.op in ("add", "subtract"):
+        return longer
+    if not _is_factor(step.number):
+        return None
+    factor = match.residual_factor * (step.number if step.op == "multiply" else 1 / step.number)
+    return longer._replace(residual_factor=factor) if _is_factor(factor) else None
+
+
+def _with_residual(graph: Graph, match: Match, residual: Node, taken: set[Node]) -> Match:
+    conv = match.members[0]
+    scaling = graph.operation(residual, conv) or Operation("", ())
+    if (
+        scaling.kind == "multiply"
+        and residual not in taken
+        and graph.readers(residual) == [match.members[-1]]
+    ):
+        source, factor = sorted(scaling.operands, key=lambda each: not isinstance(each, graph.node_type))
+        # Another layer may yet take the product in, as a step of its own.
+        is_free = isinstance(source, graph.node_type) and len(graph.readers(source)) > 1
+        if is_free and isinstance(factor, int | float) and _is_factor(factor) and graph.is_like(source, conv):
+            return match._replace(residual=source, residual_factor=float(factor))
+    return match._replace(residual=residual)
+
+
+def _is_factor(number: float) -> bool:
+    return 1e-30 < abs(number) < 1e30  # a spec's number is an f32

@@ -1,0 +1,66 @@
+"""What folds into a layer: act(steps(convolution(front(x))) + factor * residual) + late_residual.
+
+The front is pad(upsample(in_act(steps_before(norm(x))))).
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from .graph import Node, Operation
+from .recognition import Found
+
+NORM_STEPS = ("subtract", "divide_by_root", "multiply", "add")
+MOST_STEPS = 8  # on either side, as in runtime/packing/pack_batch_args.h
+
+
+class Step(NamedTuple):
+    """y + v, y - v, y * v, y / v or y / sqrt(v + number), where v is the vector, or else the number."""
+
+    op: str
+    vector: Node = None
+    number: float = 0.0
+
+
+class Match(NamedTuple):
+    input: Node
+    weights: Node
+    transposed: bool
+    is_unstrided: bool  # its stride and dilation are 1
+    members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
+    steps: tuple[Step, ...] = ()  # the convolution's own bias is the first
+    residual: Node = None
+    residual_factor: float = 1.0
+    act: Found | None = None
+    late_residual: Node = None
+    members_before: tuple[Node, ...] = ()
+    pad: tuple[tuple[int, int], ...] = ()  # before and after each spatial axis
+    upsample: tuple[int, ...] = ()
+    in_act: Found | None = None
+    steps_before: tuple[Step, ...] = ()
+    norm: tuple[int, float] | None = None  # groups and epsilon
+
+    def followed_by(self, members: Iterable[Node], steps: Iterable[Step] = ()) -> "Match":
+        return self._replace(members=(*self.members, *members), steps=(*self.steps, *steps))
+
+    def preceded_by(self, source: Node, members: Iterable[Node], steps: Iterable[Step] = ()) -> "Match":
+        before = *members, *self.members_before
+        return self._replace(input=source, members_before=before, steps_before=(*steps, *self.steps_before))
+
+
+def batch_norm_steps(operation: Operation) -> list[Step]:
+    steps = map(Step, NORM_STEPS, operation.operands[1:5], (0.0, operation.operands[5], 0.0, 0.0))
+    return [each for each in steps if each.vector is not None]
+
+
+def keys_of_steps(after: Iterable[str], before: Iterable[str], has_norm: bool) -> dict[str, object]:
+    """Returns the spec's keys for steps with these ops."""
+    keys: dict[str, object] = {}
+    for scale, shift, ops in (("scale", "bias", after), ("in_scale", "in_shift", before)):
+        adds = {op in ("add", "subtract") for op in ops}
+        keys |= {scale: int(False in adds), shift: int(True in adds)}
+    return keys | ({"in_scale": "item", "in_shift": "item"} if has_norm else {})
+
+
+def keys_of_norm(norm: tuple[int, float], has_steps: bool) -> dict[str, object]:
+    """Returns those of its norm_stats, which takes the steps before the op as its scale and bias."""
+    return {"groups": norm[0], "epsilon": norm[1], "scale": int(has_steps), "bias": int(has_steps)}
