@@ -37,7 +37,8 @@ EXTRA_CONSTANTS = {
     "tests/tuner/planted_norm.cu": "namespace config { constexpr int fault = 0; }",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
-    "tuner/verify/kernels.cu": "namespace layer { constexpr int dtype = 0, plain_input = 0, upsamples = 1; }",
+    "tuner/verify/kernels.cu": "namespace layer {"
+    " constexpr int dtype = 0, plain_input = 0, upsamples = 1, is_norm = 0; }",
 }
 
 

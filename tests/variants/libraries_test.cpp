@@ -277,7 +277,7 @@ TEST(LibraryVariants, SayWhyTheyRefuse) {
   for (const char* variant : {"cudnn", "gemm_reduce"}) {
     refuses(variant, "conv c=4 in=8 k=4", "host device", host_device_info());
     refuses(variant, "conv c=4 in=8 k=4", "size-generic", typical_device_info(90), Sizing::generic);
-    refuses(variant, "conv c=4 in=8 k=4 add=1", "add");
+    refuses(variant, "conv c=4 in=8 k=4 add=1", "no step before the op");
     refuses(variant, "bias_act c=4 in=8", "only conv and deconv");
   }
   refuses("cudnn", "conv c=4 in=8 k=4 pad=-1:0", "negative pad");

@@ -1,4 +1,4 @@
-// The kernels that work out what each output should be.
+// The kernel that works out what each output should be.
 #pragma once
 
 #include "constants.h"
@@ -75,7 +75,7 @@ INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, cons
   for (int i = 0; i < count; ++i) sums[i] = terms[i];
 }
 
-DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
+INLINE void expect_sums(const ReferenceArgs& args) {
   const Geometry& g = args.geometry;
   const i64 k_per_group = g.k / g.groups, pixels = g.out[0] * g.out[1] * g.out[2];
   // Adjacent threads take adjacent channels, and each one's further ones lie `spacing` apart.
@@ -120,7 +120,7 @@ INLINE double sum_over_block(double value) {
 }
 
 // Block: one item and group after another, in two passes.
-DEFINE_KERNEL(verifier_norm_stats, ReferenceArgs, verifier_threads, 1) {
+INLINE void expect_statistics(const ReferenceArgs& args) {
   const Geometry& g = args.geometry;
   const i64 channels = g.c / g.groups, pixels = g.in[0] * g.in[1] * g.in[2];
   for (i64 job = blockIdx.x; job < g.n * g.groups; job += gridDim.x) {
@@ -148,4 +148,8 @@ DEFINE_KERNEL(verifier_norm_stats, ReferenceArgs, verifier_threads, 1) {
       if (inside(of_shift, args.count)) args.expected[of_shift] = expected.shift;
     }
   }
+}
+
+DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
+  layer::is_norm ? expect_statistics(args) : expect_sums(args);
 }

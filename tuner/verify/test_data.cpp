@@ -76,7 +76,8 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
   const KernelSource source{"tuner/verify/kernels.cu",
                             {{"layer.dtype", static_cast<int>(p.input().type)},
                              {"layer.plain_input", p.has_plain_input() ? 1 : 0},
-                             {"layer.upsamples", p.upsamples ? 1 : 0}}};
+                             {"layer.upsamples", p.upsamples ? 1 : 0},
+                             {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
 
@@ -220,7 +221,7 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
   }
   args.epsilon = size.epsilon;
   if (size.op == Op::norm_stats)
-    return launch("verifier_norm_stats", size.n * size.groups * verifier_threads, args);
+    return launch("verifier_reference", size.n * size.groups * verifier_threads, args);
   args.shares_inputs = size.has_weights() && size.k_per_group() >= outputs_together / 2 &&
                        size.input().is_dense() && count == size.output_elements();
   launch("verifier_reference", count, args);
