@@ -205,11 +205,10 @@ def test_a_writer_that_waits_for_one_reader_shuts_out_no_other(tuned):
 
 
 def test_a_merge_that_only_the_log_has_room_for_fails_and_leaves_one_whole_file(tuned):
-    def rows(count):
-        return [trial("direct", 9.0, {"rows": rows}, plan_hash=None) for rows in range(count)]
-
-    store(tuned, tuned.db, [("stem", 2, STEM, rows(3000))])
-    store(tuned, "more.db", [("stem", 2, STEM, rows(60))])
+    many = [trial("direct", 9.0, {"rows": rows}, plan_hash=None) for rows in range(3000)]
+    store(tuned, tuned.db, [("stem", 2, STEM, many)])
+    # Short rows might all fit in the pages that there are.
+    store(tuned, "more.db", [("stem", 2, STEM, [trial("direct", 9.0, plan_hash=None, detail="x" * 100_000)])])
     size, before = tuned.db.stat().st_size, tuned.json("query", "--all")
     result = tuned("db", "merge", "more.db", status=2, room=size + 4096)
     assert "no room" in result.stderr

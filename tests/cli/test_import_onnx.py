@@ -52,7 +52,7 @@ EPILOGUES = {
     ),
     "affine": ("$1 = Mul($, column) $y = Add($1, column)", "scale=1 bias=1"),
     "norm_last": ("$1 = Add($, $x) $y = BatchNormalization($1, v, v, v, v)", "residual=1"),
-    "add_last": ("$1 = Tanh($) $y = Add($1, $x)", "act=tanh"),
+    "add_last": ("$1 = Tanh($) $y = Add($1, $x)", "act=tanh late_residual=1"),
     "read_between": ("$1 = Relu($) $y = Sub($1, $)", ""),
     "shape_between": ("$1 = Shape($) $2 = Relu($) $y = Reshape($2, $1)", "act=relu"),
     "doubled": ("$y = Add($, $)", ""),
@@ -133,6 +133,38 @@ def test_an_activation_and_zeros_before_a_layer_fold_into_it(convtune):
         "read_twice": "in=5",
     }
     assert "3 x Pad, 1 x Tanh" in result.stderr
+
+
+def test_norms_and_upsampling_before_a_layer_fold_into_it(convtune):
+    model = save(
+        convtune,
+        """m (float[2,4,6] x, float[2,4,7] x2, float[2,4,8] x3, float[2,4,9] x4, float[2,4,5] x5)
+            => (a, b, c, d, e, f, g)
+        <float[4,4,1] w = {1,1,1,1,1,1,1,1,1,1,1,1,1,1,1,1}, float[4] v = {1,2,3,4},
+         float[4,1] column = {1,2,3,4}, float[2] pair = {1,1}, int64[3] by_group = {0,2,-1},
+         int64[3] back = {2,4,7}, float[3] twice = {1,1,2}, float[3] more = {1,1,2.1}> {
+            a1 = InstanceNormalization<epsilon=0.001>(x, v, v) a2 = Relu(a1) [instance] a = Conv(a2, w)
+            b1 = Reshape(x2, by_group) b2 = InstanceNormalization(b1, pair, pair) b3 = Reshape(b2, back)
+            b4 = Mul(b3, column) b5 = Add(b4, column) [group] b = Conv(b5, w)
+            c1 = BatchNormalization(x3, v, v, v, v) [batch] c2 = Conv(c1, w) c3 = Relu(c2) c = Add(c3, x3)
+            d1 = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x4, "", twice)
+            [nearest] d = Conv(d1, w)
+            e1 = Resize<mode="linear">(x5, "", twice) [linear] e = Conv(e1, w)
+            f1 = Resize<coordinate_transformation_mode="asymmetric">(x, "", twice) [shifted] f = Conv(f1, w)
+            g1 = Resize(x2, "", more) [uneven] g = Conv(g1, w)
+        }""",
+    )
+    assert layers(convtune("import", model), leave_out=("n", "c", "k")) == {
+        "instance.norm": "op=norm_stats in=6 groups=4 epsilon=0.001 scale=1 bias=1",
+        "instance": "op=conv in=6 in_scale=item in_shift=item in_act=relu",
+        "group.norm": "op=norm_stats in=7 groups=2 scale=1 bias=1",
+        "group": "op=conv in=7 in_scale=item in_shift=item",
+        "batch": "op=conv in=8 in_scale=1 in_shift=1 act=relu late_residual=1",
+        "nearest": "op=conv in=9 upsample=2",
+        "linear": "op=conv in=10",
+        "shifted": "op=conv in=12",
+        "uneven": "op=conv in=14",
+    }
 
 
 def test_constants_rounded_to_16_bits_still_spell_an_activation(convtune):

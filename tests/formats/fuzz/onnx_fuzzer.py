@@ -17,7 +17,9 @@ import onnx.reference
 from google.protobuf.message import DecodeError, Message
 
 ROOT = Path(__file__).resolve().parents[3]
-SPEC = re.compile(r"(de)?conv( [a-z_]+=(-?\d+([x:]-?\d+)*|b?f\d\d|nchw)| (in_)?act=[a-z6_]+(:[-+.e\d]+)?)+")
+NUMBER = r"[-+.e\d]+"
+KEY = rf"[a-z_]+=(-?\d+([x:]-?\d+)*|b?f\d\d|nchw|item)|(in_)?act=[a-z6_]+(:{NUMBER})?"
+SPEC = re.compile(rf"((de)?conv|norm_stats)( ({KEY}|(epsilon|residual_factor)={NUMBER}))+")
 # --shape, --dim, and whether --batch is given.
 FLAGS = [
     ([], [], True),

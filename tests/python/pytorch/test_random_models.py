@@ -23,6 +23,9 @@ STATEMENTS = [
     ],
     *["{A} + {B}", "{B} + {A}", "{A}.add_({B})", "operator.iadd({B}, {A})", "{A} * {B}.sigmoid_()"] * 2,
     *["{A}[:]", "{A}.contiguous()", "m.identity({A})", "m.opaque({A})", "{A} * {B}.dim()"],
+    *["m.joint(torch.cat([{A}, {B}], 1))", "m.joint(torch.cat([m.conv({B}), {A}], 1))"] * 2,
+    *["m.conv(m.doubling({A}).chunk(2, 1)[1])", "torch.cat([{A}, {B}], 1)[:, 4:12]", "m.groups({A})"],
+    *["m.conv(F.instance_norm({A}))", "m.conv(F.interpolate({A}, scale_factor=2))[..., ::2]"],
     "({A}, {B}[:, 1].neg_())[0]",
     "({A}, m.gain.neg_())[0]",
     "({A}, m.conv.weight[0].neg_())[0]",
@@ -43,17 +46,18 @@ def random_model(seed):
         names.append(name)
     source = "\n    ".join(["def forward(m, x, y):", *lines, f"return {names[-1]}, {pick.choice(names)}"])
     namespace = {}
-    exec(f"import operator\nfrom torch.nn import functional as F\n{source}", namespace)
+    exec(f"import operator, torch\nfrom torch.nn import functional as F\n{source}", namespace)
     model = type("Random", (nn.Module,), {"forward": namespace["forward"]})()
     torch.manual_seed(seed)
-    model.conv, model.other = nn.Conv1d(3, 3, 3, padding=1), nn.ConvTranspose1d(3, 3, 1, bias=False)
+    model.conv, model.other = nn.Conv1d(8, 8, 3, padding=1), nn.ConvTranspose1d(8, 8, 1, bias=False)
+    model.joint, model.doubling, model.groups = nn.Conv1d(16, 8, 1), nn.Conv1d(8, 16, 1), nn.GroupNorm(2, 8)
     model.norm, model.slopes, model.identity, model.opaque = (
-        nn.BatchNorm1d(3),
-        nn.PReLU(3),
+        nn.BatchNorm1d(8),
+        nn.PReLU(8),
         nn.Identity(),
         Opaque(),
     )
-    model.gain = nn.Parameter(torch.randn(3, 1))
+    model.gain = nn.Parameter(torch.randn(8, 1))
     model.norm.running_mean.normal_()
     return model.eval(), source
 
@@ -64,7 +68,7 @@ def test_folding_changes_no_result_and_no_side_effect():
     folded = 0
     for seed in range(int(os.environ.get("CONVTUNE_TEST_MODELS", 40))):
         (model, source), (ours, _) = random_model(seed), random_model(seed)
-        data = torch.randn(2, 2, 3, 5)
+        data = torch.randn(2, 2, 8, 5)
         uses = survey(Runner(ours, (data[0], data[1]), None), Owner("", {}))
         folded += sum(use.form != use.form.bare() for use in uses)
         ours.load_state_dict(model.state_dict())
