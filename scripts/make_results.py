@@ -1,9 +1,9 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
-That file is the output of `convtune bench --all --format json`. Beside it, kernel_tuner.json is that of
+That file is the output of `convtune bench --format json`. Beside it, kernel_tuner.json is that of
 examples/kernel/compare_kernel_tuner.py, models.json and lengths.json those of whole_models.py and lengths.py
-in examples/pytorch, and sweeps.json that of scripts/measure_sweeps.py. With --check, nothing is written, and
-the exit status is 1 if a page is out of date.
+in examples/pytorch, and sweep.txt the summary of `convtune tune`.
+With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
 import json
@@ -19,7 +19,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "docs" / "results"
-CONVOLUTION_SUITES = ("depthwise", "grouped", "thin", "fsrcnn", "transposed", "dense", "heldout")
+CONVOLUTION_SUITES = ("depthwise", "grouped", "thin", "fsrcnn", "transposed", "dense", "modern", "heldout")
 REDUCE_VARIANTS = ("reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel")
 
 
@@ -27,7 +27,7 @@ REDUCE_VARIANTS = ("reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_
 class Layer:
     suite: str
     name: str
-    count: int
+    spec: dict[str, str]
     winner: str
     floor_us: float
     cudnn_us: float
@@ -56,7 +56,8 @@ def read_layers(path: Path) -> list[Layer]:
         key = (row["workload"], row["name"])
         yardsticks = [row[field] or math.nan for field in ("floor_us", "cudnn_us", "cudnn_conv_us")]
         floor_us, cudnn_us, cudnn_conv_us = yardsticks
-        first = Layer(*key, row["count"], row["variant"], floor_us, cudnn_us, cudnn_conv_us, {})
+        spec = dict(each.split("=") for each in row["spec"].split()[1:])
+        first = Layer(*key, spec, row["variant"], floor_us, cudnn_us, cudnn_conv_us, {})
         layers.setdefault(key, first).times_us[row["variant"]] = row["time_us"]
     return list(layers.values())
 
@@ -131,23 +132,36 @@ def reduce_table(layers: list[Layer]) -> str:
 
 def cudnn_wins(layers: list[Layer]) -> str:
     rows = [
-        [layer.name, f"`{layer.winner}`", *(f"{t:.1f}" for t in (layer.time_us, layer.cudnn_conv_us, ours))]
+        [
+            layer.name,
+            f"`{layer.winner}`",
+            *(f"{t:.1f}" for t in (layer.time_us, layer.cudnn_conv_us, layer.cudnn_us)),
+        ]
         for layer in layers
         if layer.suite in CONVOLUTION_SUITES and (layer.winner == "cudnn" or layer.speed_up < 1)
-        for ours in [min(time for variant, time in layer.times_us.items() if variant != "cudnn")]
     ]
-    return table(["layer", "winner", "µs", "cuDNN bare µs", "best without cuDNN µs"], rows, 2)
+    return table(["layer", "winner", "µs", "cuDNN bare µs", "cuDNN whole µs"], rows, 2)
 
 
-def model_table(layers: list[Layer]) -> str:
+def dense_table(layers: list[Layer]) -> str:
+    """The patch embedding is left out: cuDNN is so slow on it that it would lift the mean by a fifth."""
+    dense = [each for each in of_suite(layers, "modern") if "groups" not in each.spec]
+    wide = [
+        each for each in dense if int(each.spec["k"]) >= 32 and each.spec.get("stride") != each.spec["in"]
+    ]
     rows = []
-    for model in sorted({layer.suite for layer in layers} - {*CONVOLUTION_SUITES, "reduce"}):
-        own = of_suite(layers, model)
-        ours = sum(layer.count * layer.time_us for layer in own)
-        cudnn = sum(layer.count * layer.cudnn_us for layer in own)
-        convolutions = sum(layer.count for layer in own)
-        rows.append([model, str(convolutions), f"{ours:.1f}", f"{cudnn:.1f}", f"{cudnn / ours:.2f}x"])
-    return table(["model", "convolutions", "total µs", "cuDNN whole µs", "speed-up"], rows)
+    for title, own in (
+        ("32 or more", wide),
+        ("32 to 128", [each for each in wide if int(each.spec["k"]) <= 128]),
+    ):
+        gains = [layer.speed_up for layer in own]
+        figures = (
+            statistics.geometric_mean(gains),
+            min(gains),
+            statistics.geometric_mean(e.over_floor for e in own),
+        )
+        rows.append([title, str(len(own)), *(f"{figure:.2f}x" for figure in figures)])
+    return table(["output channels", "layers", "speed-up", "minimum", "over floor"], rows)
 
 
 def kernel_tuner_table(path: Path) -> str:
@@ -202,24 +216,6 @@ def whole_models(path: Path) -> dict[str, str]:
     }
 
 
-def sweeps_table(path: Path) -> str:
-    result = json.loads(path.read_text())
-    layers = len(result["first"]["winners_us"])
-    repeated = round(layers * result["share_repeated_within_3_percent"])
-    sweeps = {
-        "first": ("default", ""),
-        "second": ("`--seed 1`", f"{repeated} within 3% of the first sweep's"),
-        "default": ("default", f"{result['default_over_exhaustive']:.3f}x the exhaustive search's times"),
-        "exhaustive": ("`--exhaustive`", ""),
-    }
-    rows = [
-        [search, winners, str(len(sweep["winners_us"])), f"{sweep['trials']:,}", f"{sweep['seconds']:.0f}"]
-        for name, (search, winners) in sweeps.items()
-        for sweep in [result[name]]
-    ]
-    return table(["search", "winners", "layers", "trials", "seconds"], rows, 2)
-
-
 def chart(layers: list[Layer]) -> str:
     """One row a suite and one dot a layer, on a logarithmic axis."""
     left, width, top, pitch = 100, 640, 52, 32
@@ -268,11 +264,11 @@ def main() -> int:
         "layers": layer_tables(layers),
         "reduce": reduce_table(layers),
         "cudnn_wins": cudnn_wins(layers),
-        "models": model_table(layers),
+        "dense": dense_table(layers),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),
-        "sweeps": sweeps_table(RESULTS / "sweeps.json"),
+        "sweep": f"```\n{(RESULTS / 'sweep.txt').read_text().strip()}\n```",
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }
     wanted = {
