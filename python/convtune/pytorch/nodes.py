@@ -19,6 +19,10 @@ def value(node: Any) -> Any:
     return node.meta.get("val") if isinstance(node, Node) else node
 
 
+def argument(node: Any, place: int, default: Any = None) -> Any:
+    return node.args[place] if place < len(node.args) else default
+
+
 def hints(numbers: Any) -> tuple[int, ...]:
     """Returns what symbolic sizes or strides are now, and -1 for any that depends on data."""
     return tuple(size_hint(each) if has_hint(each) else -1 for each in numbers)

@@ -16,7 +16,7 @@ from torch.fx import Node
 
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.form import BY_ITEM
-from convtune.pytorch.nodes import aten, hints, value
+from convtune.pytorch.nodes import argument, aten, hints, value
 
 _CELL_BYTES, _FEWEST_CELLS = 16, 2  # a thinner tensor gains nothing from having its channels last
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
@@ -46,32 +46,28 @@ def _per_cell(node: Node) -> int:
 
 def _range_of(node: Any) -> tuple[Node, int] | None:
     """Returns the node of which it is a range of channels, and where that starts."""
-    if node.target is aten.slice.Tensor and not node.kwargs:
-        source, axis, start, _, step = *node.args, *(0, None, None, 1)[len(node.args) - 1 :]
-        is_known = isinstance(start, int | None) and step == 1
-        start = (
-            slice(start, None).indices(max(channels_of(source), 0))[0]
-            if is_known and value(source).dim() > 2
-            else None
-        )
-    elif node.target is operator.getitem and node.args[0].target in _SPLITS and not node.args[0].kwargs:
-        split, index = node.args
-        source, _, axis, *_ = *split.args, 0
-        start = (
-            sum(hints(each.shape[1:2])[0] for each in value(split)[:index])
-            if value(source).dim() > 2
-            else None
-        )
+    is_split = node.target is operator.getitem and node.args[0].target in _SPLITS
+    cut = node.args[0] if is_split else node
+    if (
+        not (is_split or node.target is aten.slice.Tensor)
+        or cut.kwargs
+        or not _has_cells(source := cut.args[0])
+    ):
+        return None
+    if argument(cut, 2 if is_split else 1, 0) % value(source).dim() != 1:
+        return None
+    if is_split:
+        start = sum(each.shape[1] for each in value(cut)[: node.args[1]])
+    elif isinstance(start := argument(cut, 2), int | None) and argument(cut, 4, 1) == 1:
+        start = slice(start, None).indices(channels_of(source))[0]
     else:
         return None
-    is_of_channels = start is not None and axis % value(source).dim() == 1
-    is_fixed = all(isinstance(each, int) for each in (*value(source).shape[1:2], *value(node).shape[1:2]))
-    return (source, start) if is_of_channels and is_fixed and start % _per_cell(node) == 0 else None
+    return (source, start) if isinstance(start, int) and start % _per_cell(node) == 0 else None
 
 
 def _parts_of(node: Any) -> list[Node]:
     """Returns those of a concatenation of channels."""
-    if node.target is not aten.cat.default or len(node.args) < 2 or node.args[1] % value(node).dim() != 1:
+    if node.target is not aten.cat.default or argument(node, 1, 0) % value(node).dim() != 1:
         return []
     is_alike = all(_has_cells(each) and value(each).dtype == value(node).dtype for each in node.args[0])
     return list(node.args[0]) if is_alike else []
@@ -226,7 +222,7 @@ class Placement:
 
 def _takes_last(fold: Fold) -> bool:
     """Dense layers are faster with their channels last. For the others, PyTorch's format is as good."""
-    return fold.form.channels_last or fold.form.geometry[5] == 1  # type: ignore[no-any-return]
+    return fold.form.channels_last or fold.form.geometry[5] == 1
 
 
 def _own_cells(node: Node) -> list[Cell]:

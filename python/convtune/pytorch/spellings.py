@@ -10,7 +10,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from convtune._matcher.graph import GROUP_NORM, UPSAMPLE, Operation
 from convtune.pytorch.form import DTYPES
-from convtune.pytorch.nodes import CASTS, aten, copied, hints, same, value
+from convtune.pytorch.nodes import CASTS, argument, aten, copied, hints, same, value
 
 _TRAINING_NORMS = (aten.native_batch_norm.default, aten.cudnn_batch_norm.default)
 _SCALAR_ARITHMETIC = {aten.mul.Tensor: operator.mul, aten.true_divide.Tensor: operator.truediv}
@@ -40,7 +40,7 @@ def group_norm(node: Node, dtype: torch.dtype) -> Operation | None:
         return _spelt_out_norm(inner, x, dtype)
     if any(user.users for user in norm.users if user is not inner):
         return None
-    source, *vectors = (*norm.args, None, None)[:3]
+    source, vectors = norm.args[0], [argument(norm, 1), argument(norm, 2)]
     if norm.target is aten.native_group_norm.default and same(value(inner).shape, x.shape):
         return _norm(source, vectors, *norm.args[6:])
     has_no_statistics = norm.target in _TRAINING_NORMS and norm.args[3:6] == (None, None, True)
@@ -110,14 +110,16 @@ def upsampling(node: Any) -> Operation | None:
     # A guard on the sizes would keep the graph from serving others.
     is_multiple = all(statically_known_true(b == a * f) for a, b, f in zip(small, large, factors))
     if is_whole:
-        _, _, scales, mode, *_ = *node.args, *[None, "nearest"][len(node.args) - 2 :]
-        is_nearest = node.kwargs.get("mode", mode) in ("nearest", "nearest-exact")
-        repeats = is_nearest and (list(scales) == factors[2:] if scales else is_multiple)
+        scales, mode = argument(node, 2), argument(node, 3, node.kwargs.get("mode", "nearest"))
+        is_whole_factor = list(scales) == factors[2:] if scales else is_multiple
+        repeats = mode in ("nearest", "nearest-exact") and is_whole_factor
     else:
-        batch, channels, *indices = *node.args[1], None
-        repeats = is_multiple and batch is channels is None and len(indices) == len(large) - 1
-        repeats = repeats and all(
-            _repeats(*each, large) for each in zip(indices, range(2, len(large)), factors[2:])
+        indices = list(node.args[1])
+        is_spatial = len(indices) == len(large) and indices[:2] == [None, None]
+        repeats = (
+            is_multiple
+            and is_spatial
+            and all(_repeats(indices[a], a, factors[a], large) for a in range(2, len(large)))
         )
     return Operation(UPSAMPLE, (node.args[0], factors[2:])) if repeats else None
 
@@ -149,7 +151,7 @@ def _repeats(index: Any, axis: int, factor: int, shape: Any) -> bool:
 def _number(node: Any) -> float:
     """With symbolic sizes, tensors compute the factor's reciprocal from them. Returns NaN if unknown."""
     if isinstance(given := value(node), torch.SymInt | torch.SymFloat):
-        return given.node.hint or math.nan  # type: ignore[no-any-return]
+        return given.node.hint or math.nan
     if not isinstance(node, Node):
         return given  # type: ignore[no-any-return]
     if node.target in (*CASTS, aten.scalar_tensor.default):

@@ -60,7 +60,7 @@ def _front(form: Form, x: Tensor, constants: Tensors) -> Tensor:
         del steps[: 2 * is_affine], vectors[: 2 * is_affine]
     y = _take_steps(y, steps, vectors).to(x.dtype)
     y = activate(form.in_act, y, *vectors) if form.in_act else y
-    return functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y  # type: ignore[no-any-return]
+    return functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y
 
 
 def _take_steps(y: Tensor, steps: list[Step], vectors: list[Tensor]) -> Tensor:
