@@ -108,8 +108,7 @@ void run_handle(benchmark::State& state, Session& session, SampleDatabases& data
   const Kernel& kernel = module->kernel(step.entry);
   const LaunchShape shape =
       launch_shape(step, extent_values(parse_spec(plan.spec)), device.info().shared_bytes_per_block);
-  KernelArgs args{.input = operands.input, .output = operands.output};
-  args.operands[static_cast<int>(StepKey::bias)] = operands.bias;
+  const KernelArgs args{.input = operands.input, .bias = operands.bias, .output = operands.output};
 
   double bare_seconds = 0;
   double handle_seconds = 0;

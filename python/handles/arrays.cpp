@@ -91,8 +91,8 @@ Shape strides_in_layout(const Problem& problem, const Tensor& tensor, const Arra
   Shape shape(shape_of(array).begin(), shape_of(array).end());
   Shape strides(strides_of(array).begin(), strides_of(array).end());
   const bool fits = shape == wanted;
-  const bool channels_last =
-      tensor.has_pixels() && tensor.layout == Layout::nhwc && tensor.axes.back().dim == Dim::channel;
+  const bool channels_last = shape.size() > 2 && tensor.has_pixels() && tensor.layout == Layout::nhwc &&
+                             tensor.axes.back().dim == Dim::channel;
   if (channels_last && !(fits && (strides.back() == 1 || shape.back() == 1))) {
     std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
     if (shape == wanted && (strides[1] == 1 || shape.back() == 1)) {
