@@ -57,6 +57,7 @@ bool looks_like(const std::string& title, const std::string& key) {
                                                               {"data_type", "dtype"},
                                                               {"precision", "dtype"},
                                                               {"data_format", "layout"},
+                                                              {"eps", "epsilon"},
                                                               {"g", "groups"}};
   if (const auto word = other_words.find(title); word != other_words.end()) return word->second == key;
   if (key.size() < 3 || title.size() > key.size() + 2) return false;

@@ -67,18 +67,14 @@ def _with_number(match: Match, node: Node, step: Step) -> Match | None:
 
 
 def _with_residual(graph: Graph, match: Match, residual: Node, taken: set[Node]) -> Match:
-    conv = match.members[0]
+    conv, *_, last = match.members
     scaling = graph.operation(residual, conv) or Operation("", ())
-    if (
-        scaling.kind == "multiply"
-        and residual not in taken
-        and graph.readers(residual) == [match.members[-1]]
-    ):
+    if scaling.kind == "multiply" and residual not in taken and graph.readers(residual) == [last]:
         source, factor = sorted(scaling.operands, key=lambda each: not isinstance(each, graph.node_type))
-        # Another layer may yet take the product in, as a step of its own.
-        is_free = isinstance(source, graph.node_type) and len(graph.readers(source)) > 1
-        if is_free and isinstance(factor, int | float) and _is_factor(factor) and graph.is_like(source, conv):
-            return match._replace(residual=source, residual_factor=float(factor))
+        is_tensor = isinstance(source, graph.node_type) and graph.is_like(source, conv)
+        if is_tensor and isinstance(factor, int | float) and _is_factor(factor):
+            members = *match.members[:-1], residual, last
+            return match._replace(members=members, residual=source, residual_factor=float(factor))
     return match._replace(residual=residual)
 
 

@@ -18,7 +18,8 @@ def beginnings(graph: Graph, match: Match, taken: set[Node]) -> list[Match]:
         for widen in (front.with_padding, front.with_upsampling, front.with_activation, front.with_steps):
             if wider := widen(matches[0]):
                 matches.insert(0, wider)
-    return matches
+    # Under autocast an activation may read f32, which only the steps before it can make up for.
+    return [each for each in matches if graph.has_type(each.input, match.input)]
 
 
 class _Front:
@@ -71,14 +72,10 @@ class _Front:
 
     def with_activation(self, match: Match) -> Match | None:
         for each in self.behind_copies(match, match.input):
-            readers, is_typed = (
-                {match.members[0], *each.members_before},
-                self.graph.has_type(each.input, self.like),
-            )
-            if is_typed and (found := activation_before(self.graph, readers, each.input, self.taken)):
-                return self.from_original(
-                    each.preceded_by(found.source, found.members)._replace(in_act=found), found.source
-                )
+            readers = {match.members[0], *each.members_before}
+            if found := activation_before(self.graph, readers, each.input, self.taken):
+                wider = each.preceded_by(found.source, found.members)._replace(in_act=found)
+                return self.from_original(wider, found.source) or wider
         return None
 
     def with_steps(self, match: Match) -> Match | None:

@@ -96,18 +96,16 @@ class AtenGraph(Graph):
 
     def is_constant(self, vector: Node) -> bool:
         """Nothing tells a parameter from an input here, but what comes of the data comes of more values."""
-        most = hints([value(vector).numel()])
-        sources = [
-            each
-            for each in vector.all_input_nodes
-            if not isinstance(value(each), torch.SymInt | torch.SymFloat)
-        ]
-        return all(
-            isinstance(value(each), Tensor)
-            and hints([value(each).numel()]) <= most
-            and self.is_constant(each)
-            for each in sources
-        )
+        most, seen, waiting = hints([value(vector).numel()]), {vector}, [vector]
+        while waiting:
+            for source in set(waiting.pop().all_input_nodes) - seen:
+                if isinstance(given := value(source), torch.SymInt | torch.SymFloat):
+                    continue
+                if not isinstance(given, Tensor) or hints([given.numel()]) > most:
+                    return False
+                seen.add(source)
+                waiting.append(source)
+        return True
 
     def is_vector(self, node: Node, like: Node) -> bool:
         given, full = value(node), value(like)

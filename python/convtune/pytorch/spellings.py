@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
 
 from convtune._matcher.graph import GROUP_NORM, UPSAMPLE, Operation
 from convtune.pytorch.form import DTYPES
@@ -88,13 +88,13 @@ def _spelt_out_norm(node: Any, x: Any, dtype: torch.dtype) -> Operation | None:
     )
     return (
         _norm(source, vectors, reshaped.shape[1], epsilon)
-        if is_by_group and x.shape[1] % reshaped.shape[1] == 0
+        if is_by_group and statically_known_true(x.shape[1] % reshaped.shape[1] == 0)
         else None
     )
 
 
 def _norm(source: Node, vectors: list[Any], groups: Any, epsilon: Any) -> Operation | None:
-    is_known = isinstance(epsilon, float) and not isinstance(groups, Node)
+    is_known = isinstance(epsilon, float) and not isinstance(groups, Node) and not has_free_symbols(groups)
     is_typed = all(value(each).dtype in DTYPES for each in vectors if each)
     return Operation(GROUP_NORM, (source, *vectors, int(groups), epsilon)) if is_known and is_typed else None
 

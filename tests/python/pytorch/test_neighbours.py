@@ -95,6 +95,7 @@ NORMED, NORM = "in_scale=item in_shift=item", "norm_stats groups={} scale=1 bias
         (lambda m, x: x + m.a(x).relu(), ["act=relu late_residual=1"]),
         (lambda m, x: (m.a(x) + x) / 1.0, ["residual=1"]),
         (lambda m, x: m.a(x) + 0.5 * x, ["residual=1 residual_factor=0.5"]),
+        (lambda m, x: m.a(x) * 0.5 + m.b(x), ["", "residual=1 residual_factor=0.5"]),
         (lambda m, x: (m.a(x) + x) * 0.2 + x, ["scale=1 residual=1 residual_factor=0.2 late_residual=1"]),
         (lambda m, x: (m.a(x) + x + x.cos()).relu(), ["residual=1"]),
         (lambda m, x: m.a(x) + x.mean((2, 3), keepdim=True), ["residual=1 residual_strides=8x0x0x1"]),
@@ -113,6 +114,15 @@ NORMED, NORM = "in_scale=item in_shift=item", "norm_stats groups={} scale=1 bias
 )
 def test_what_folds(forward, expected):
     assert folded(forward) == expected
+
+
+def test_a_norm_in_f32_folds_between_layers_of_16_bits():
+    """As under autocast on a GPU."""
+    model = model_of(lambda m, x: m.b(F.silu(m.group(m.a(x.relu()).float()))))
+    with torch.autocast("cpu", torch.bfloat16):
+        first, _, second = convtune.layers(model, torch.randn(SIZE).to(memory_format=torch.channels_last))
+    assert first.spec.endswith("dtype=bf16")  # its input is f32
+    assert second.spec.endswith(f"dtype=bf16 {NORMED} in_act=silu")
 
 
 def test_a_dense_block_is_one_buffer():
@@ -187,6 +197,18 @@ def test_inductor_finds_the_same_layers_and_copies_no_buffer(rig, dynamic):
     same(compiled, model, x, tolerance=1e-3)
     assert uses[:8] == uses[8:]
     assert torch._dynamo.utils.ReinplaceCounters.get_total_missed() == 0
+
+
+@STRICT
+def test_inductor_folds_a_group_norm_with_a_gain(gpu):
+    """On the CPU it spells that in another way."""
+    x = gpu.randn(*SIZE).to(memory_format=torch.channels_last)
+    model, ours = gpu.pair(model_of(lambda m, x: dense_block(m, F.silu(m.group(x)))), x)
+    compiled, norms = torch.compile(ours, fullgraph=True, mode="reduce-overhead"), []
+    ours._convtune.owner.watch = lambda use, _: norms.append(use.form.norm)
+    for _ in range(4):
+        same(compiled, model, x, tolerance=1e-3)
+    assert norms[0] == (2, 1e-5)
 
 
 @STRICT
