@@ -109,10 +109,10 @@ inline Expectation expect_of_non_finite(const BoundRules& rules, const ExactEpil
 // Where `expected` or the addend is not finite, or may not be.
 inline Expectation plus_late_residual(const BoundRules& rules, Expectation expected, double addend) {
   if (addend == 0) return expected;
-  expected.value += addend;
-  if (expected.value != expected.value) return {expected.value, 0, Expectation::nan_is_right_too};
-  if (is_finite(expected.value))
-    expected.tolerance += static_cast<float>(2 * output_rounding_error(rules.out_type, expected.value));
+  const double sum = expected.value += addend;
+  if (sum != sum) return {sum, 0, Expectation::nan_is_right_too};
+  if (is_finite(sum))
+    expected.tolerance += static_cast<float>(2 * output_rounding_error(rules.out_type, sum));
   return expected;
 }
 

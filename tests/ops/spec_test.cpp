@@ -35,8 +35,7 @@ TEST(Spec, CanonicalTextIsFrozen) {
            "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
            "bias_act c=7 in=3x3 bias=1 act=gelu",
            "conv c=4 in=2x5x6 upsample=1x2x3 k=4 filter=3 pad=2:0x1x0:4 in_scale=item in_shift=1 in_act=silu",
-           "conv c=4 in=5 k=4 residual=1 residual_factor=-0.2 act=relu late_residual=1 "
-           "late_residual_strides=8x1",
+           "conv c=4 in=5 k=4 residual=1 residual_factor=-0.2 act=relu late_residual=1 late_residual_align=8",
            "norm_stats n=2 c=8 in=5x6 groups=4 epsilon=1e-06 dtype=bf16 layout=nchw scale=1 bias=1",
            ("conv c=4 in=5x5 k=4 add=1 residual=1 in_strides=8x1 in_align=4 add_strides=0x4x1 "
             "residual_align=8 "
