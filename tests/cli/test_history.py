@@ -19,6 +19,7 @@ block: c
 */
 #include <convtune/kernel.cuh>
 extern "C" int access(const char*, int), getpid(), kill(int, int), pause(), usleep(unsigned);
+extern "C" int mkdir(const char*, unsigned);
 
 KERNEL(paced, layer::c, 1) {
   const Index at = blockIdx.x * layer::c + threadIdx.x;
@@ -117,8 +118,12 @@ def test_a_new_restriction_gets_a_refinement_and_a_size_generic_plan_of_its_own(
 def test_a_plan_from_before_overlap_gives_way_to_its_rebuilt_form(convtune):
     quick = (*TUNE, "--variant=bias_act", "--max-candidates=1")
     convtune(*quick)
-    alter(convtune.db, "UPDATE trials SET hash = 'old' || hash, overlaps = 0; DELETE FROM searches")
+    # Slow for now, so that it cannot prune its rebuilt form.
+    alter(convtune.db, "UPDATE trials SET hash = 'old' || hash, overlaps = 0, time_us = 1e9")
+    alter(convtune.db, "DELETE FROM searches")
     convtune(*quick)
+    # Noise decides whether a fixed or a size-generic form is the finalist.
+    alter(convtune.db, "UPDATE trials SET size_generic = 0")
     # The host's times are noise, so the old Plan is made a little faster. Its stored form does overlap.
     old = "hash LIKE 'old%'"
     alter(convtune.db, f"UPDATE trials SET time_us = iif({old}, 2, 2.1), overlaps = overlaps AND NOT {old}")
@@ -158,7 +163,10 @@ def test_the_search_goes_on_when_a_finalist_fails_only_in_the_final_round(convtu
 
 
 def test_a_size_generic_form_outlives_the_fixed_one(convtune):
-    own = kernel(convtune, [1], crash_in_the_final_round("!layer::size_generic"), declared="")
+    # The size-generic form first runs between the search and the final round.
+    behaviour = """if (layer::size_generic) mkdir("searched", 0700), usleep(30000);
+  else if (exists("searched")) kill(getpid(), 11);"""
+    own = kernel(convtune, [1], behaviour, declared="")
     assert "rejected as crashed" in tune(convtune, *own)
     assert winner(convtune)["size_generic"]
     assert "1 already tuned" in tune(convtune, *own)
