@@ -120,8 +120,9 @@ void PackedBatch::run(std::size_t index, const Handle& handle, const void* weigh
 PackedBatch::ScaleAndShift PackedBatch::vectors_before(std::size_t index, void* arena) const {
   const Vectors& pair = placed_.at(index).vectors[1];
   if (pair.channels == 0) return {};
-  const auto* const scale = reinterpret_cast<const float*>(static_cast<std::byte*>(arena) + pair.offset);
-  return {scale, scale + round_up(pair.channels, 4)};
+  const std::byte* const start = static_cast<std::byte*>(arena) + pair.offset;
+  return {reinterpret_cast<const float*>(start),
+          reinterpret_cast<const float*>(start + vector_bytes(pair.channels))};
 }
 
 }  // namespace convtune
