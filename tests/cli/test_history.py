@@ -141,15 +141,10 @@ def test_a_pruned_config_can_be_asked_for(convtune):
     assert winner(convtune, "--config=a=2")["status"] == "ok"
 
 
-def crash_in_the_final_round(condition):
-    return f"if ({condition} && runs > 24) kill(getpid(), 11);"
-
-
 @pytest.mark.parametrize("history", ["none", "a faster earlier version", "a spent budget", "a new value"])
 def test_the_search_goes_on_when_a_finalist_fails_only_in_the_final_round(convtune, history):
-    behaviour = "usleep((config::a - 1) * 30000);" + crash_in_the_final_round(
-        'config::a == 1 && exists("crash")'
-    )
+    crash_in_the_final_round = 'if (config::a == 1 && exists("crash") && runs > 24) kill(getpid(), 11);'
+    behaviour = "usleep((config::a - 1) * 30000);" + crash_in_the_final_round
     flags = ["--budget=1e-9"] if history == "a spent budget" else []
     if history != "none":
         own = kernel(convtune, [1, 2], FIRST_IS_FASTEST if "version" in history else behaviour)
