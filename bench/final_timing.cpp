@@ -48,7 +48,7 @@ std::vector<std::size_t> in_order(std::span<const Entrant> entrants, const std::
 
 // Replaces the brief timings of the contenders, unless the leader's load proves harmless.
 void time_under_load(Timer& timer, const GpuState& gpu, std::span<const Entrant> entrants,
-                     const std::vector<std::size_t>& order, bool met_cap, std::vector<Timing>& timings) {
+                     const std::vector<std::size_t>& order, bool is_heavy, std::vector<Timing>& timings) {
   std::vector<std::vector<double>> times_us(entrants.size());
   std::map<Entrant::Class, double> best_us;
   std::vector<std::size_t> contenders;
@@ -60,7 +60,8 @@ void time_under_load(Timer& timer, const GpuState& gpu, std::span<const Entrant>
     if (best != best_us.end() && timings[i].median_us > noise * best->second) continue;
     take_turn(timer, entrants[i].work, timings[i], times_us[i]);
     const double loaded_us = summarize(times_us[i]).median_us;
-    if (contenders.empty() && !met_cap && !gpu.is_power_capped() && loaded_us <= noise * timings[i].median_us)
+    if (contenders.empty() && !is_heavy && !gpu.is_power_capped() &&
+        loaded_us <= noise * timings[i].median_us)
       return;
     best_us[entrants[i].kind] = best == best_us.end() ? loaded_us : std::min(best->second, loaded_us);
     contenders.push_back(i);
@@ -75,8 +76,10 @@ void time_under_load(Timer& timer, const GpuState& gpu, std::span<const Entrant>
 
 }  // namespace
 
-FinalTimes time_finalists(Timer& timer, const GpuState& gpu, std::span<const Entrant> entrants) {
+FinalTimes time_finalists(Timer& timer, const GpuState& gpu, std::span<const Entrant> entrants,
+                          Sustain sustain) {
   if (entrants.empty()) return {};
+  const bool is_asked = sustain == Sustain::every_layer;
   std::vector<Work> works(entrants.size());
   std::ranges::transform(entrants, works.begin(), &Entrant::work);
   for (int attempt = 1;; ++attempt) {
@@ -87,13 +90,13 @@ FinalTimes time_finalists(Timer& timer, const GpuState& gpu, std::span<const Ent
     const std::vector<std::size_t> order = in_order(entrants, result.timings);
     // CPU times, and those under a profiler, decide nothing about a GPU.
     const double leader_us = result.timings[order[0]].median_us;
-    const bool is_long = timer.name() == "cupti" && leader_us >= least_heavy_us;
+    const bool is_long = timer.name() == "cupti" && (is_asked || leader_us >= least_heavy_us);
     if (result.disturbance.empty()) result.disturbance = gpu.disturbance();
     const bool is_last = attempt == attempts_while_disturbed;
     // A short layer met the cap through a slow finalist's load, which it may escape next time.
     if (!is_last && (!result.disturbance.empty() || (met_cap && !is_long))) continue;
     if (is_long && leader_us < self_settling_us) {
-      time_under_load(timer, gpu, entrants, order, met_cap, result.timings);
+      time_under_load(timer, gpu, entrants, order, is_asked || met_cap, result.timings);
       if (result.disturbance.empty()) result.disturbance = gpu.disturbance();
     }
     gpu.rest();  // whatever is timed next must not inherit this clock

@@ -37,6 +37,9 @@ struct FinalTimes {
   std::string disturbance;
 };
 
-FinalTimes time_finalists(Timer& timer, const GpuState& gpu, std::span<const Entrant> entrants);
+enum class Sustain { heavy_layers, every_layer };
+
+FinalTimes time_finalists(Timer& timer, const GpuState& gpu, std::span<const Entrant> entrants,
+                          Sustain sustain = Sustain::heavy_layers);
 
 }  // namespace convtune

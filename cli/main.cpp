@@ -201,6 +201,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .idle_processes()
       .flag("--all", o.all, "Each variant's best too")
       .flag("--rebuild", o.rebuild, "Beside each stale result, its config as it would be built today")
+      .flag("--sustained", o.sustained, "Time every layer under its own load, not only the heavy ones")
       .flag("--line-info", o.line_info, "Compile the kernels again with source lines, for a profiler");
   commands.add("profile", "Run `bench --all` under Nsight Systems or Nsight Compute", profile_command)
       .sources(true).database().device().cache().kernels().narrowing().restrictions()

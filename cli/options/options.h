@@ -24,6 +24,7 @@ struct Options {
   bool ncu = false;
   bool line_info = false;
   bool rebuild = false;
+  bool sustained = false;
 
   SourceOptions reading;
   std::vector<std::string> kernels;  // the user's own files

@@ -29,7 +29,8 @@ std::unique_ptr<TuningDevice> open_tuning_device(const Options& options, const C
                           .cache = from_name<Cache>(options.cache).value(),
                           .timing = timing,
                           .extra_files = catalog.user_files(),
-                          .idle_processes = options.idle_processes};
+                          .idle_processes = options.idle_processes,
+                          .sustain = options.sustained ? Sustain::every_layer : Sustain::heavy_layers};
   auto device = std::make_unique<TuningDevice>(
       TuningDeviceOptions{own_executable(), setup, options.jobs, options.timeout_seconds});
   for (const std::string& warning : device->worker().greeting().warnings)

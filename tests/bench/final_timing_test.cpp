@@ -80,6 +80,16 @@ TEST(FinalTiming, ALightLayerInheritsNoClockAndTakesNoLoad) {
   EXPECT_EQ(card.loaded_runs, 0);
 }
 
+TEST(FinalTiming, ALightLayerTakesItsLoadWhenAsked) {
+  MadeUpCard card;
+  const std::vector entrants{card.kernel(50, 1.5), card.kernel(70, 0.9, Class::cudnn)};
+  const double brief_us = time_finalists(card, card, entrants).timings[0].median_us;
+  const FinalTimes result = time_finalists(card, card, entrants, Sustain::every_layer);
+  EXPECT_LT(brief_us, 55);
+  EXPECT_NEAR(result.timings[0].median_us, 75, 1);
+  EXPECT_NEAR(result.timings[1].median_us, 70, 1);
+}
+
 TEST(FinalTiming, ALongLayerBelowTheCapCostsOneTurn) {
   MadeUpCard card;
   const FinalTimes result =

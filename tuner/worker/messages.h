@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "base/file_set.h"
+#include "bench/final_timing.h"
 #include "bench/timer.h"
 #include "db/results/records.h"
 #include "variants/variant.h"
@@ -17,6 +18,7 @@ struct WorkerSetup {
   bool timing = true;      // without it, CUPTI is never loaded
   FileSet extra_files;     // kernel sources beyond the built-in ones
   int idle_processes = 0;  // see GpuMonitor
+  Sustain sustain = Sustain::heavy_layers;
 };
 
 struct WorkerGreeting {

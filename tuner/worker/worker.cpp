@@ -43,7 +43,7 @@ static void from_json(const Json& json, Trial& trial) {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(DeviceInfo, name, compute_capability, sm_count, max_threads_per_sm,
                                    shared_bytes_per_block, shared_bytes_per_sm, l2_bytes, memory_bytes,
                                    clock_mhz)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerSetup, device, cache, timing, extra_files, idle_processes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerSetup, device, cache, timing, extra_files, idle_processes, sustain)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WorkerGreeting, device, timer, warnings, disturbed)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BuiltCandidate, trial, plan, refusal)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PruneLimits, time_us, bare_us)

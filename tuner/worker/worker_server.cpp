@@ -87,7 +87,7 @@ struct WorkerServer::Runner {
 };
 
 WorkerServer::WorkerServer(const WorkerSetup& setup)
-    : files_(setup.extra_files), device_(open_device(setup.device)) {
+    : files_(setup.extra_files), device_(open_device(setup.device)), sustain_(setup.sustain) {
   files_.insert(builtin_kernel_files().begin(), builtin_kernel_files().end());
   device_->bind_thread();
   if (setup.timing) timer_ = make_timer(*device_, setup.cache);
@@ -289,8 +289,8 @@ std::vector<Measurement> WorkerServer::compare(const std::vector<BuiltCandidate>
   for (std::size_t i = 0; i < candidates.size(); ++i) {
     if (runners[i]) runners[i]->enter(results[i], entrants);
   }
-  const auto [timings, disturbed_by] =
-      monitor_ ? time_finalists(*timer_, *monitor_, entrants) : time_finalists(*timer_, GpuState(), entrants);
+  const auto [timings, disturbed_by] = monitor_ ? time_finalists(*timer_, *monitor_, entrants, sustain_)
+                                                : time_finalists(*timer_, GpuState(), entrants);
 
   std::span<const Timing> rest = timings;
   for (std::size_t i = 0; i < candidates.size(); ++i) {

@@ -65,6 +65,7 @@ class WorkerServer {
   std::unique_ptr<Device> device_;
   std::unique_ptr<Timer> timer_;
   std::optional<GpuMonitor> monitor_;
+  Sustain sustain_;
   std::map<int, std::unique_ptr<Layer>> layers_;  // by slot
   int slot_ = 0;
 };
