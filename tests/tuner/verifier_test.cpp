@@ -153,6 +153,16 @@ TEST_P(Verification, CoversTheWholeRangeOfFloats) {
   }
 }
 
+TEST_P(Verification, PassesARightKernelWhoseInputTakesTwoSums) {
+  const Problem problem =
+      parse_spec("conv n=5 c=14 in=16x35 k=14 filter=5x3 groups=14 add=1 in_scale=item in_shift=item");
+  const Variant& naive = find_variant("naive");
+  Plan plan =
+      naive.plan({problem, device->info()}, naive.configs({problem, device->info()}, nullptr).configs[0]);
+  compile_modules(plan, files);
+  EXPECT_EQ(Verifier(*device, problem).find_fault({plan, problem, *device, &files}).value_or(""), "");
+}
+
 TEST_P(Verification, FindsFlushedSubnormals) {
   EXPECT_THAT(fault_in(small, Fault::flushed_subnormal), HasSubstr("wrong on inputs near 1e-37"));
   EXPECT_THAT(fault_in(small + " dtype=f16", Fault::flushed_subnormal), HasSubstr("below f16's normal"));

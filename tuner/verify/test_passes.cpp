@@ -157,9 +157,11 @@ double lift_of(const Problem& p) {
 Pass tiny_inputs(const Problem& p) {
   Pass pass = without_zeros(p, Pass::Kind::extreme, "inputs near 1e-37", "it is wrong on inputs near 1e-37");
   pass.input = pass.channel_addend = pass.output_addend = nonzero(tiny);
-  pass.input_addend = nonzero(tiny / 8);
-  pass.rules.input_gate_error = 0;  // nothing cancels
-  if (p.arithmetic == Arithmetic::f32) boost(pass.input, Boost::elements, to_subnormal);
+  const bool has_subnormals = p.arithmetic == Arithmetic::f32;
+  if (has_subnormals) boost(pass.input, Boost::elements, to_subnormal);
+  // Far below the least input, so that no sum cancels what an earlier one has rounded.
+  pass.input_addend = nonzero(tiny * (has_subnormals ? to_subnormal : 1) / 8);
+  pass.rules.input_gate_error = 0;
   if (!p.has_weights()) return pass;
   for (Filling* filling : {&pass.weights, &pass.channel_addend, &pass.output_addend})
     boost(*filling, Boost::channels, lift_of(p));
