@@ -289,6 +289,13 @@ Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in) {
   return problem;
 }
 
+Problem with_prepared_input(Problem problem) {
+  problem.before.clear();
+  problem.input().layout = Layout::nhwc;
+  problem.input().view = {};
+  return canonical(std::move(problem));
+}
+
 std::vector<int64_t> input_shape(const Problem& p) { return shape_of(p, Like::input); }
 std::vector<int64_t> output_shape(const Problem& p) { return shape_of(p, Like::output); }
 std::vector<int64_t> weight_shape(const Problem& p) {

@@ -130,6 +130,9 @@ Stage as_written(Stage stage);
 // The same layer at another batch size and input extents (depth, height, width). Its views keep their gaps.
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in);
 
+// What is left of it once a pass has taken the steps before the op, and left the input dense and in nhwc.
+Problem with_prepared_input(Problem problem);
+
 // Array shapes in memory order. Weights are as the caller gives them, in PyTorch's order.
 std::vector<int64_t> input_shape(const Problem& problem);
 std::vector<int64_t> weight_shape(const Problem& problem);

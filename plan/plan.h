@@ -48,7 +48,8 @@ struct MapAxis {
   int box = 1, step = 1;
 };
 
-// As an argument, a tensor map of the layer's input. See BoxedTensor.
+// As an argument, a tensor map of the layer's input; in the workspace, of with_prepared_input()'s.
+// See BoxedTensor.
 struct InputMap {
   std::array<MapAxis, BoxedTensor::rank> axes;
   bool is_swizzled = true;

@@ -27,6 +27,7 @@ LAYERS = [
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 layout=nchw in_act=snake"),
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 in_scale=item late_residual=1"),
     ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
+    ("wgmma.prepared", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw in_act=silu"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
 EXAMPLE = "examples/kernel/strip.cu"

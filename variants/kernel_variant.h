@@ -27,9 +27,6 @@ using Space = std::vector<Parameter<Params>>;
 template <class Params>
 class KernelVariant : public Variant {
  public:
-  // The estimate only orders trials, so its tail is cut far from the top, where no winner hides.
-  static constexpr std::size_t most_configs = 2000;
-
   ConfigList configs(const Target& target, Device* /*device*/) const final {
     const Space<Params> parameters = space(target);
     std::vector<std::pair<double, Params>> legal;

@@ -37,7 +37,8 @@ namespace convtune {
   X(igemm_tiled)              \
   /* Hopper */                \
   X(wgmma_column_rows)        \
-  X(wgmma_pixel_rows)
+  X(wgmma_pixel_rows)         \
+  X(wgmma_prepared)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

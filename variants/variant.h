@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "base/error.h"
 #include "device/common/device.h"
 #include "ops/config.h"
 #include "ops/row_multiples.h"
@@ -54,6 +55,9 @@ class Support {
   std::string reason_;
 };
 
+// An estimate only orders trials, so a list's tail is cut far from the top, where no winner hides.
+constexpr std::size_t most_configs = 2000;
+
 struct ConfigList {
   std::vector<Config> configs;  // the most promising first
   // How many of the first ones a default search tries however slow the variant is: a baseline's engines.
@@ -64,6 +68,16 @@ struct ConfigList {
   // Leaves only the configs that have these values.
   void keep_matching(const Config& wanted);
 };
+
+// Removes a key from a config and returns its value.
+template <class T>
+T take_value(Config& config, const std::string& key) {
+  const auto found = config.find(key);
+  if (found == config.end() || !std::holds_alternative<T>(found->second)) {
+    throw BuildError("the config " + to_text(config) + " lacks a valid " + key);
+  }
+  return std::get<T>(config.extract(found).mapped());
+}
 
 // A family of kernels. It declares what it can do; the tuner does the driving.
 class Variant {

@@ -44,6 +44,15 @@ Compilation compile_naming_paths(const CompileJob& job, const Catalog& catalog) 
   }
 }
 
+std::vector<KernelStep> first_steps_of_modules(const Plan& plan) {
+  std::vector<KernelStep> firsts;
+  for (const Step& each : plan.steps) {
+    const auto& step = std::get<KernelStep>(each);
+    if (std::ranges::count(firsts, step.module, &KernelStep::module) == 0) firsts.push_back(step);
+  }
+  return firsts;
+}
+
 }  // namespace
 
 int compile_command(const Options& options) {
@@ -66,23 +75,24 @@ int compile_command(const Options& options) {
 
     for (const auto& [variant, config] : candidates) {
       const Plan plan = plan_of(*variant, target, config);
-      const auto& step = std::get<KernelStep>(plan.steps.front());
-      const CompileJob job =
-          make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.architecture);
-      const auto start = std::chrono::steady_clock::now();
-      const Compilation compilation = compile_naming_paths(job, selection.catalog);
-      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      for (const KernelStep& step : first_steps_of_modules(plan)) {
+        const CompileJob job =
+            make_job(plan.modules.at(step.module).source, selection.catalog.files(), plan.architecture);
+        const auto start = std::chrono::steady_clock::now();
+        const Compilation compilation = compile_naming_paths(job, selection.catalog);
+        const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
 
-      const std::string folder =
-          options.output.empty() ? "" : fmt::format("{}/{}-{}", options.output, number++, variant->name());
-      if (!folder.empty()) keep(folder, job, compilation);
-      const ExtentValues extents = extent_values(layer.problem);
-      listing.add_row({layer.name, plan.spec, variant->name(), config, job.path,
-                       largest_before(" registers", compilation.log),
-                       largest_before(" bytes stack frame", compilation.log),
-                       step.shared_bytes.evaluate(extents),
-                       (step.grid[0] * step.grid[1] * step.grid[2]).evaluate(extents),
-                       int64_t{step.block[0]} * step.block[1] * step.block[2], elapsed.count(), folder});
+        const std::string folder =
+            options.output.empty() ? "" : fmt::format("{}/{}-{}", options.output, number++, variant->name());
+        if (!folder.empty()) keep(folder, job, compilation);
+        const ExtentValues extents = extent_values(layer.problem);
+        listing.add_row({layer.name, plan.spec, variant->name(), config, job.path,
+                         largest_before(" registers", compilation.log),
+                         largest_before(" bytes stack frame", compilation.log),
+                         step.shared_bytes.evaluate(extents),
+                         (step.grid[0] * step.grid[1] * step.grid[2]).evaluate(extents),
+                         int64_t{step.block[0]} * step.block[1] * step.block[2], elapsed.count(), folder});
+      }
     }
   }
   listing.print(options.format);

@@ -93,13 +93,13 @@ ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
 
 // All but its start.
 BoxedTensor boxed_input(const Problem& problem, const InputMap& map) {
-  BoxedTensor tensor{.element_bytes = static_cast<int>(size_of(problem.input().type)),
-                     .is_swizzled = map.is_swizzled};
+  const Tensor input = (map.buffer.slot == Slot::workspace ? with_prepared_input(problem) : problem).input();
+  BoxedTensor tensor{.element_bytes = static_cast<int>(size_of(input.type)), .is_swizzled = map.is_swizzled};
   for (int a = 0; a < BoxedTensor::rank; ++a) {
     const auto& [dim, extent, box, step] = map.axes[a];
     tensor.extents[a] = extent.evaluate(extent_values(problem));
     // The stride of an axis of one element is arbitrary, and may be one that no map allows.
-    tensor.stride_bytes[a] = tensor.extents[a] == 1 ? 16 : problem.input().stride(dim) * tensor.element_bytes;
+    tensor.stride_bytes[a] = tensor.extents[a] == 1 ? 16 : input.stride(dim) * tensor.element_bytes;
     tensor.box[a] = static_cast<std::int16_t>(box);
     tensor.steps[a] = static_cast<std::int16_t>(step);
   }

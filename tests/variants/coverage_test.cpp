@@ -351,7 +351,7 @@ INSTANTIATE_TEST_SUITE_P(, VectorVariant,
                          testing::Values("depthwise.row", "depthwise.toeplitz", "direct.fma",
                                          "igemm.pointwise", "igemm.product_reduce", "igemm.tiled",
                                          "patch.folded", "patch.shifted", "wgmma.column_rows",
-                                         "wgmma.pixel_rows"),
+                                         "wgmma.pixel_rows", "wgmma.prepared"),
                          test_name);
 
 // No value is zero, and every type holds each exactly.

@@ -28,16 +28,6 @@ inline PlanBuilder start_library_plan(const Target& target, const std::string& p
   return builder;
 }
 
-// Removes a key from a config and returns its value.
-template <class T>
-T take_value(Config& config, const std::string& key) {
-  const auto found = config.find(key);
-  if (found == config.end() || !std::holds_alternative<T>(found->second)) {
-    throw BuildError("the config " + to_text(config) + " lacks a valid " + key);
-  }
-  return std::get<T>(config.extract(found).mapped());
-}
-
 template <class Enum>
 Enum take_named(Config& config, const std::string& key) {
   const auto value = from_name<Enum>(take_value<std::string>(config, key));

@@ -1,0 +1,118 @@
+// Two launches: prepare.cu copies the input to the workspace as copied.cu wants it, and that multiplies.
+// Turning or rewriting a patch is repeated for each panel of columns, and takes shared memory's bandwidth
+// from the products. So with many columns or few taps, one pass over the input costs less.
+#include <algorithm>
+#include <memory>
+
+#include "variants/flat_width.h"
+#include "variants/plan_builder.h"
+#include "variants/registry.h"
+#include "variants/wgmma/design/form.h"
+#include "variants/wgmma/design/preparation.cuh"
+
+namespace convtune::wgmma {
+namespace {
+
+constexpr auto orientation_key = "column_rows";
+constexpr double launch_cycles = 2300;
+
+const Variant& multiplier(bool column_rows) {
+  return find_variant(column_rows ? "wgmma.column_rows" : "wgmma.pixel_rows");
+}
+
+Target after_pass(Target target) {
+  target.problem = with_prepared_input(target.problem);
+  return target;
+}
+
+Preparation preparation_of(const Target& target) {
+  const Problem& p = target.problem;
+  const int64_t cell = per_vector(p.input().type);
+  if (p.input().layout != Layout::nchw) return {flat_width(target, Like::input, cell), 1, 1};
+  const int64_t plane = target.sizing == Sizing::fixed ? p.in_pixels() : target.in_row_factor();
+  const int64_t width = flat_width(target, Like::input, widest_dividing(plane, cell));
+  return {width, width, std::max<int64_t>(4, 2 * cell / width)};
+}
+
+Plan pass_of(const Target& target) {
+  const Problem& p = target.problem;
+  const Preparation pass = preparation_of(target);
+  PlanBuilder builder(target, {});
+  const Extents& e = builder.extents();
+  builder.use_kernel_file("variants/wgmma/prepare.cu", pass);
+  builder.reserve_workspace(e.n * e.in_pixels() * p.c * size_of(p.input().type));
+  const Expr jobs = e.n * ceil_div(e.in_pixels(), pass.pixel_lanes * pass.pixels) * pass.pixel_lanes *
+                    (p.c / per_vector(p.input().type));
+  builder.launch(
+      "wgmma_prepare",
+      {.blocks = ceil_div(jobs, preparing_threads), .threads = preparing_threads, .overlaps = true});
+  return std::move(builder).finish();
+}
+
+class Prepared final : public Variant {
+ public:
+  std::string name() const override { return "wgmma.prepared"; }
+  std::string summary() const override {
+    return "either wgmma variant, after a pass that turns nchw and takes the steps before the op";
+  }
+
+  Support supports(const Target& target) const override {
+    if (Support support = multiplier(false).supports(target); !support) return support;
+    if (Form(target, 0).is_copied()) return Support::no("needs an input that cannot be multiplied as it is");
+    if (const Form form(after_pass(target), 0); !form.is_copied() || form.window_is_depth)
+      return Support::no("needs input channels in multiples of 16 bytes, and of 32 in a group");
+    return multiplier(false).supports(after_pass(target));
+  }
+
+  ConfigList configs(const Target& target, Device* device) const override {
+    const Target rest = after_pass(target);
+    const auto moved_bytes =
+        static_cast<double>((target.problem.count(Like::input) + 1) * rest.problem.input().span_bytes());
+    const double pass_us = (launch_cycles + moved_bytes / (memory_bytes_per_cycle * target.device.sm_count)) /
+                           target.cycles_per_us();
+    std::vector<std::pair<double, Config>> both;
+    for (const bool column_rows : {false, true}) {
+      if (!multiplier(column_rows).supports(rest)) continue;
+      ConfigList own = multiplier(column_rows).configs(rest, device);
+      for (std::size_t i = 0; i < own.configs.size(); ++i) {
+        own.configs[i][orientation_key] = int64_t{column_rows};
+        own.configs[i].erase("loaders");
+        both.emplace_back(pass_us + own.estimates_us[i], std::move(own.configs[i]));
+      }
+    }
+    std::ranges::stable_sort(both, {}, &std::pair<double, Config>::first);
+    both.resize(std::min(both.size(), most_configs));
+    ConfigList list;
+    for (auto& [estimate_us, config] : both) {
+      list.estimates_us.push_back(estimate_us);
+      list.configs.push_back(std::move(config));
+    }
+    return list;
+  }
+
+  Plan plan(const Target& target, const Config& given) const override {
+    Config config = given;
+    const bool column_rows = take_value<int64_t>(config, orientation_key) != 0;
+    config["loaders"] = int64_t{1};
+    const Plan pass = pass_of(target);
+    Plan plan = multiplier(column_rows).plan(after_pass(target), config);
+    for (Step& step : plan.steps) reroute_input(step, {Slot::workspace});
+    KernelStep first = std::get<KernelStep>(pass.steps[0]);
+    first.module = static_cast<int>(plan.modules.size());
+    plan.modules.push_back(pass.modules[0]);
+    plan.steps.insert(plan.steps.begin(), first);
+    plan.guards.insert(plan.guards.end(), pass.guards.begin(), pass.guards.end());
+    plan.spec = pass.spec;
+    plan.workspace_bytes = pass.workspace_bytes;
+    return plan;
+  }
+};
+
+}  // namespace
+}  // namespace convtune::wgmma
+
+namespace convtune {
+
+std::unique_ptr<Variant> make_wgmma_prepared() { return std::make_unique<wgmma::Prepared>(); }
+
+}  // namespace convtune
