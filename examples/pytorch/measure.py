@@ -1,8 +1,11 @@
 """Timing and checking, shared by the benchmarks."""
 
+import math
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import torch
@@ -58,6 +61,24 @@ def median_times_us(calls: Mapping[str, Call], rounds: int = 7, round_us: float 
 
     samples = [{name: sample(call) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in calls}
+
+
+def kernel_times_us(call: Call, turn: AbstractContextManager[object], repeats: int = 3) -> dict[str, float]:
+    """Returns a call's time by kernel, the largest first. `turn` is held while the GPU works."""
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile, turn:
+        wall_us(call, repeats)
+    events = [each for each in profile.events() or () if each.device_type.name == "CUDA"]
+    spans = [(each.name, each.time_range.start, each.time_range.end) for each in events]
+    return {name: us / repeats for name, us in own_times(spans).items()}
+
+
+def own_times(spans: Iterable[tuple[str, float, float]]) -> dict[str, float]:
+    """A kernel that starts early waits for the one before it, so its time counts from the end of that."""
+    times, last_end = defaultdict[str, float](float), -math.inf
+    for name, start, end in sorted(spans, key=lambda span: span[2]):
+        times[name] += end - max(start, last_end)
+        last_end = end
+    return dict(sorted(times.items(), key=lambda item: -item[1]))
 
 
 def relative_error(output: Tensor, expected: Tensor) -> float:

@@ -7,7 +7,6 @@ live and frozen. They compile side by side, and take turns for everything that i
 import argparse
 import functools
 import gc
-import itertools
 import json
 import multiprocessing
 import os
@@ -23,7 +22,7 @@ from typing import Any
 
 import torch
 import torch._inductor.config
-from measure import Call, deeper, graphed, median_times_us, relative_error, true_f32
+from measure import Call, deeper, graphed, kernel_times_us, median_times_us, relative_error, true_f32
 from models import NETWORKS, converted, fold_batch_norms, make
 
 import convtune
@@ -38,6 +37,7 @@ ROUNDS = 9
 # An output's error may be twice that of plain PyTorch in the same type, and never a tenth of its variation.
 MOST_ERROR_RATIO = 2
 MOST_ERROR = 0.1
+OUR_KERNELS = re.compile(r"(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma)_\w+")
 
 Result = dict[str, Any]
 
@@ -60,7 +60,7 @@ def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
 
 
 def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
-    """Builds, searches, optimizes, compiles, and then times one round after another."""
+    """Builds, searches, optimizes, compiles, times one round after another, and profiles."""
     model, example = make(NETWORKS[name], "cuda")
     expected, facts = true_f32(model, example), {}
     if side in PYTORCH:
@@ -86,13 +86,17 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     errors = {mode: relative_error(call(), expected) for mode, call in calls.items()}
     gc.collect()
     gc.freeze()  # a full collection of what the compiler left behind takes longer than a round
-    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # cores differ, so all sides get the same one
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})  # cores differ, so all sides get the same one
     yield facts | {"error": errors}
-    for frames in itertools.count(0, 16):
-        yield deeper(frames, lambda: median_times_us(calls, rounds=1))
+    for round in range(ROUNDS):
+        yield deeper(16 * round, lambda: median_times_us(calls, rounds=1))
+    os.sched_setaffinity(0, cores)
+    yield kernel_times_us(calls["compiled_graph"], _gpu[0])
 
 
 _steps: list[Iterator[Result]] = []  # of this worker process
+_gpu: list[Any] = []  # its lock
 
 
 def start(gpu: Any, steps: Any, *arguments: object) -> None:
@@ -106,6 +110,7 @@ def start(gpu: Any, steps: Any, *arguments: object) -> None:
     contest.replay_us = in_turn
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
+    _gpu.append(gpu)
     _steps.append(steps(*arguments))
 
 
@@ -177,7 +182,8 @@ def tune(options: argparse.Namespace) -> None:
     convtune.tune(*workloads, db=options.db, cache="hot", max_candidates=options.max_candidates)
 
 
-def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[str, Result]]:
+    """Yields the results as they grow."""
     teams = {name: [Worker(timing_steps, name, side, options) for side in sides_of(name)] for name in names}
     workers = [worker for team in teams.values() for worker in team]
     phases = ("built", True), ("had cuDNN search for", False), ("optimized", True), ("compiled", True)
@@ -187,6 +193,7 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[tuple[s
         for worker in list(begun) if together else begun:
             worker.facts |= worker.wait()
         print(f"{phase} {len(names)} models in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+    results = {}
     for name, team in teams.items():
         rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
         finished = [worker for worker in team if not worker.failed]
@@ -194,7 +201,14 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[tuple[s
             worker.facts["time_us"] = {
                 m: statistics.median(each[worker][m] for each in rounds) for m in MODES
             }
-        yield name, summary(name, {worker.side: worker.facts for worker in finished})
+        results[name] = summary(name, {worker.side: worker.facts for worker in finished})
+        print_result(name, results[name])
+        yield results
+    for worker in [worker.begin() for worker in workers if worker.side == "ours"]:
+        kernels_us = worker.wait()
+        outside_us = sum(us for kernel, us in kernels_us.items() if not OUR_KERNELS.fullmatch(kernel))
+        results[worker.name] |= {"outside_us": outside_us, "kernels_us": kernels_us} if kernels_us else {}
+    yield results
     for worker in workers:
         worker.pool.shutdown(wait=False)
 
@@ -230,9 +244,8 @@ def main() -> int:
         parser.error(f"{options.json} holds results of another GPU or PyTorch. Name another file")
     results = earlier.get("models", {})
     for first in range(0, len(options.models), options.at_once):
-        for name, result in benchmark(options.models[first : first + options.at_once], options):
-            results[name] = result
-            print_result(name, result)
+        for measured in benchmark(options.models[first : first + options.at_once], options):
+            results |= measured
             options.json.write_text(json.dumps(about | {"models": results}, indent=1) + "\n")
     return 0 if all(results[name]["ok"] for name in options.models) else 1
 

@@ -51,6 +51,11 @@ def test_pytorchs_side_loses_its_batch_norms_and_keeps_its_output(benchmark_scri
     assert benchmark_script.relative_error(model(x), expected) < 1e-3
 
 
+def test_overlapping_kernels_are_not_counted_twice(benchmark_script):
+    spans = [("b", 1, 14), ("a", 0, 10), ("a", 20, 21)]
+    assert list(importlib.import_module("measure").own_times(spans).items()) == [("a", 11), ("b", 4)]
+
+
 def test_the_verdict(benchmark_script):
     def verdict(error, sides=benchmark_script.PYTORCH + benchmark_script.OURS):
         times = {
