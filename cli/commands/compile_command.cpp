@@ -62,7 +62,7 @@ int compile_command(const Options& options) {
 
   Listing listing({"name", "spec", "variant", "config", "source", "registers", "local_bytes", "shared_bytes",
                    "blocks", "threads", "seconds", "folder"},
-                  {"spec", "source"});
+                  {"spec"});
   int number = 0;
   for (const Layer& layer : layers) {
     const Target target{layer.problem, card, options.size_generic ? Sizing::generic : Sizing::fixed};

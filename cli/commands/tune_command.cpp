@@ -137,7 +137,12 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Tun
                                     restrictions_of(options));
         if (result) result->stale = is_stale_on(result->trial, catalog, device->info());
         if (result) results.emplace_back(*result).workload = is_bare_spec(workload) ? "" : workload.name;
-        if (!result) print_stderr("{} has no winner.\n", printable(layer.name));
+        if (!result) {
+          const bool is_restricted = !database.ranking(device->key_of(layer.problem)).empty();
+          print_stderr(
+              "{} has no winner{}.\n", printable(layer.name),
+              is_restricted ? " that meets --max-workspace, --deterministic, --variant and --config" : "");
+        }
         complete = complete && result;
       }
     }

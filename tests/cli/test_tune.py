@@ -360,6 +360,12 @@ def test_a_restriction_reopens_what_was_pruned_for_a_candidate_that_it_rules_out
     assert "1 already tuned" in convtune(*tune, "--deterministic").stderr
 
 
+def test_a_layer_left_without_a_winner_by_a_restriction_says_so(convtune):
+    layer = "conv c=16 in=8 k=8 filter=3 dtype=f16 layout=nchw"
+    flags = "--device", "host", "--variant", "wgmma.prepared", "--max-candidates", 1, "--max-workspace", 0
+    assert "has no winner that meets --max-workspace" in convtune("tune", layer, *flags, status=1).stderr
+
+
 def test_verify_fails_if_our_kernel_does_not_build(convtune, failing_compiler):
     (row,) = convtune.json("verify", REDUCE, *QUICK, env=failing_compiler, status=1)
     assert row["status"] == "build_failed"

@@ -280,6 +280,18 @@ TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
   }
 }
 
+TEST(WgmmaRefusals, NameTheirCause) {
+  for (const auto& [name, layer, cause] :
+       {std::tuple("wgmma.prepared", "c=64 k=64 filter=16 stride=16 layout=nchw", "stride of at most 8"),
+        {"wgmma.prepared", "c=20 k=64 filter=3 layout=nchw", "16 bytes of input channels"},
+        {"wgmma.prepared", "c=64 k=64 filter=3", "cannot be multiplied as it is"},
+        {"wgmma.pixel_rows", "c=16384 k=16384 filter=3", "1 GiB of weights"}}) {
+    const Target target{parse_spec(fmt::format("conv in=32x32 dtype=f16 {}", layer)),
+                        typical_device_info(90)};
+    EXPECT_NE(find_variant(name).supports(target).reason().find(cause), std::string::npos) << layer;
+  }
+}
+
 // Each way of loading, tiling and storing, which few random layers would meet.
 class WgmmaVariant : public EveryVariant {
  protected:

@@ -10,7 +10,7 @@ using convtune::wgmma::Preparation;
 constexpr Preparation pass = FROM_HOST(Preparation);
 constexpr int cell_depth = 16 / sizeof(In), loads_per_cell = cell_depth * pass.pixels / pass.load_width;
 
-KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 1) {
+KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
   const Extents e = extents_of(args);
   const Index pixels = e.in.volume();
   UIndex job = UIndex{blockIdx.x} * convtune::wgmma::preparing_threads + threadIdx.x;

@@ -59,8 +59,12 @@ class Prepared final : public Variant {
   Support supports(const Target& target) const override {
     if (Support support = multiplier(false).supports(target); !support) return support;
     if (Form(target, 0).is_copied()) return Support::no("needs an input that cannot be multiplied as it is");
+    const Problem& p = target.problem;
+    if (!p.is_transposed() && std::ranges::max(p.axes, {}, &Axis::stride).stride > BoxedTensor::longest_step)
+      return Support::no("needs a stride of at most 8");
     if (const Form form(after_pass(target), 0); !form.is_copied() || form.window_is_depth)
-      return Support::no("needs input channels in multiples of 16 bytes, and of 32 in a group");
+      return Support::no(
+          "needs a multiple of 16 bytes of input channels, and with groups of 32 bytes in each");
     return multiplier(false).supports(after_pass(target));
   }
 

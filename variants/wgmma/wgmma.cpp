@@ -137,12 +137,15 @@ class Wgmma final : public KernelVariant<Params> {
       return Support::no("needs nhwc or nchw");
     const Form form(target, merge_choices(p).back());
     if (form.depth * form.element_bytes < 32)
-      return Support::no("needs at least 32 bytes of input channels in a group");
+      return Support::no(
+          "needs at least 32 bytes of input channels in a group, or in the window of a patch embedding");
     if (column_rows_ && form.columns <= 32)
       return Support::no("needs more than 32 output channels in a group");
     if (p.n * std::max(p.in_pixels(), p.out_pixels()) / (form.window_is_item ? p.taps() : 1) >
         most_coordinates)
       return Support::no("needs at most 2^30 pixels");
+    if (p.weight_elements() * form.element_bytes > most_coordinates)
+      return Support::no("needs at most 1 GiB of weights");
     return Support::yes();
   }
 
