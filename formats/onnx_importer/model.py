@@ -143,8 +143,10 @@ def layers_of(node: onnx.NodeProto, scope: Scope, match: Match) -> list[Layer]:
         layers.append(
             Layer(f"{layer_name(node)}.norm", "norm_stats", shared | keys_of_norm(match.norm, True))
         )
-    after, before = ([step.op for step in steps] for steps in (match.steps, match.steps_before))
-    keys |= keys_of_steps(after, before, bool(match.norm))
+    after, before, modulation = (
+        [step.op for step in steps] for steps in (match.steps, match.steps_before, match.modulation)
+    )
+    keys |= keys_of_steps(after, before, modulation, bool(match.norm))
     keys |= {"residual": int(match.residual is not None), "residual_factor": match.residual_factor}
     keys |= {"late_residual": int(match.late_residual is not None)}
     keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}

@@ -34,6 +34,7 @@ class Value:
 
 class Values(Graph):
     node_type = Value
+    adds_by_item = False  # its strides would depend on the layout, which the user chooses later
 
     def __init__(self, graph: onnx.GraphProto, scope: Scope) -> None:
         self.nodes, self.scope = list(graph.node), scope
@@ -178,6 +179,10 @@ class Values(Graph):
             return False
         aligned = [1] * (len(full) - len(shape)) + shape
         return aligned[1] in (1, full[1]) and math.prod(aligned) == aligned[1]
+
+    def is_item_vector(self, node: Value, like: Value) -> bool:
+        full = self.scope[like.name].shape
+        return full is not None and self.scope[node.name].shape == [*full[:2], *[1] * (len(full) - 2)]
 
     def origin(self, vector: Value, like: Value) -> Value:
         source = self.copied(vector, like)

@@ -51,7 +51,7 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         )
     if is_open and graph.is_vector(other, conv):
         return match.followed_by([node], [Step(kind, other)])
-    is_by_item = is_open and kind == "add" and graph.is_item_vector(other, conv)
+    is_by_item = is_open and kind == "add" and graph.adds_by_item and graph.is_item_vector(other, conv)
     return match.followed_by([node])._replace(residual=other) if is_by_item else None
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from .graph import BATCH_NORM, COPY, GROUP_NORM, PAD, UPSAMPLE, Graph, Node, Operation
-from .match import MOST_STEPS, Match, Step, batch_norm_steps
+from .match import MOST_ITEM_STEPS, MOST_STEPS, Match, Step, batch_norm_steps
 from .recognition import activation_before
 
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
@@ -114,10 +114,13 @@ class _Front:
                 continue
             if isinstance(other, int | float) and math.isfinite(other):
                 return match.preceded_by(source, members, [Step(kind, None, float(other))])
-            if (
-                isinstance(other, graph.node_type)
-                and graph.is_vector(other, shaped)
-                and graph.is_constant(other)
-            ):
+            if not isinstance(other, graph.node_type):
+                continue
+            if graph.is_vector(other, shaped) and graph.is_constant(other):
                 return match.preceded_by(source, members, [Step(kind, other)])
+            may_modulate = not match.steps_before and len(match.modulation) < MOST_ITEM_STEPS
+            if may_modulate and graph.is_item_vector(other, shaped):
+                return match.preceded_by(source, members)._replace(
+                    modulation=(Step(kind, other), *match.modulation)
+                )
         return None

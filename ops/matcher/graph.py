@@ -42,6 +42,7 @@ class Graph(ABC):
     """`like` is the layer's input or result, which sets the type and the channels."""
 
     node_type: type
+    adds_by_item = True  # whether a residual may be an item vector
 
     @abstractmethod
     def readers(self, node: Node) -> list[Node]:
@@ -72,9 +73,9 @@ class Graph(ABC):
     def has_type(self, node: Node, like: Node) -> bool:
         return True
 
+    @abstractmethod
     def is_item_vector(self, node: Node, like: Node) -> bool:
-        """True if a layer can add it as one value for each item and channel."""
-        return False
+        """True if a layer can take it as one value for each item and channel."""
 
     def is_constant(self, vector: Node) -> bool:
         """True unless it must wait for the model's input."""

@@ -1,9 +1,9 @@
 """What folds into a layer: act(steps(convolution(front(x))) + factor * residual) + late_residual.
 
-The front is pad(upsample(in_act(steps_before(norm(x))))).
+The front is pad(upsample(in_act(modulation(steps_before(norm(x)))))).
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from .graph import Node, Operation
@@ -11,6 +11,7 @@ from .recognition import Found
 
 NORM_STEPS = ("subtract", "divide_by_root", "multiply", "add")
 MOST_STEPS = 8  # on either side, as in runtime/packing/pack_batch_args.h
+MOST_ITEM_STEPS = 2  # likewise
 
 
 class Step(NamedTuple):
@@ -36,6 +37,7 @@ class Match(NamedTuple):
     pad: tuple[tuple[int, int], ...] = ()  # before and after each spatial axis
     upsample: tuple[int, ...] = ()
     in_act: Found | None = None
+    modulation: tuple[Step, ...] = ()  # by tensors with a value for each item and channel
     steps_before: tuple[Step, ...] = ()
     norm: tuple[int, float] | None = None  # groups and epsilon
 
@@ -52,13 +54,20 @@ def batch_norm_steps(operation: Operation) -> list[Step]:
     return [each for each in steps if each.vector is not None]
 
 
-def keys_of_steps(after: Iterable[str], before: Iterable[str], has_norm: bool) -> dict[str, object]:
+def keys_of_steps(
+    after: Iterable[str], before: Iterable[str], modulation: Sequence[str], has_norm: bool
+) -> dict[str, object]:
     """Returns the spec's keys for steps with these ops."""
+    front = [*before, *modulation, *NORM_STEPS * has_norm]
     keys: dict[str, object] = {}
-    for scale, shift, ops in (("scale", "bias", after), ("in_scale", "in_shift", before)):
+    sides = (
+        ("scale", "bias", after, 1),
+        ("in_scale", "in_shift", front, "item" if modulation or has_norm else 1),
+    )
+    for scale, shift, ops, given in sides:
         adds = {op in ("add", "subtract") for op in ops}
-        keys |= {scale: int(False in adds), shift: int(True in adds)}
-    return keys | ({"in_scale": "item", "in_shift": "item"} if has_norm else {})
+        keys |= {scale: given if False in adds else 0, shift: given if True in adds else 0}
+    return keys
 
 
 def keys_of_norm(norm: tuple[int, float], has_steps: bool) -> dict[str, object]:

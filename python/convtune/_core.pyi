@@ -170,7 +170,7 @@ class _Layer:
     def __call__(
         self,
         x: Any,
-        residuals: Sequence[Any],
+        sides: Sequence[Any],
         constants: Sequence[Any],
         buffer: Any = None,
         round: _Round | None = None,

@@ -52,8 +52,12 @@ void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* nor
                  const nb::callable& allocate) {
   const auto pitches = field<std::vector<int64_t>>(form, "pitches");
   const OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1]};
-  new (self) Launch(handle, norm != nullptr ? std::optional(*norm) : std::nullopt, constants_of(form), range,
-                    allocate);
+  std::vector<ItemStep> steps;
+  for (const auto& [op, type] : field<std::vector<std::pair<std::string, std::string>>>(form, "modulation"))
+    steps.push_back({.op = named<VectorOp>(op), .type = stored_as(named<Arithmetic>(type))});
+  ItemVectors vectors(state_of(handle.handle).problem(),
+                      norm != nullptr ? std::optional(*norm) : std::nullopt, std::move(steps));
+  new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate);
 }
 
 void make_group(Group* self, const nb::iterable& forms) {
@@ -74,9 +78,9 @@ nb::object passing_arena(const Round& self) {
   return self.packed && !self.is_frozen ? self.packed->arena() : nb::none();
 }
 
-nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle residuals, nb::handle constants,
+nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle sides, nb::handle constants,
                 nb::handle buffer, const Round* round, std::size_t index) {
-  return self.p->call(self.h, {x, residuals, constants, buffer}, round, index);
+  return self.p->call(self.h, {x, sides, constants, buffer}, round, index);
 }
 
 }  // namespace
@@ -92,7 +96,7 @@ void bind_layers(nb::module_& module) {
   nb::class_<Group>(module, "_Group").def("__init__", make_group).def("begin", begin);
   nb::class_<Layer>(module, "_Layer")
       .def("__init__", make_layer)
-      .def("__call__", call, "x"_a, "residuals"_a, "constants"_a, "buffer"_a.none() = nb::none(),
+      .def("__call__", call, "x"_a, "sides"_a, "constants"_a, "buffer"_a.none() = nb::none(),
            "round"_a.none() = nb::none(), "index"_a = 0);
 }
 

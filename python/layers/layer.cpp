@@ -39,29 +39,28 @@ std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Co
   return maps.try_emplace(key, map).first->second;
 }
 
-int64_t workspace_room(const Handle& handle) {
-  return round_up(static_cast<int64_t>(handle.workspace_bytes()), workspace_alignment);
-}
-
 }  // namespace
 
-Launch::Launch(const BoundHandle& bound, std::optional<BoundHandle> of_norm, const Constants& constants,
-               OutputRange range, const nb::callable& allocate)
+Launch::Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& constants, OutputRange range,
+               const nb::callable& allocate)
     : handle(bound),
-      norm(std::move(of_norm)),
+      item_vectors(std::move(of_items)),
       map(packing_map(bound, constants, allocate)),
       variant(nb::cast(bound.handle.choice().variant)) {
   const Problem& problem = state_of(handle.handle).problem();
   input = Arrangement(problem.input());
   result = Arrangement(problem.output(), range.channels);
   output_offset_bytes = range.first_channel * size_of(problem.output().type);
+  workspace_bytes = round_up(
+      std::max(static_cast<int64_t>(handle.handle.workspace_bytes()), item_vectors.workspace_bytes()),
+      workspace_alignment);
   for (const Tensor& tensor : problem.tensors) {
     if (tensor.like == Like::output && tensor.step) residuals.emplace_back(tensor.name, tensor);
   }
 }
 
 nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {
-  const auto& [x, residuals, constants, buffer] = given;
+  const auto& [x, sides, constants, buffer] = given;
   static const nb::handle owner_name = interned("owner"), watch = interned("watch");
   const TorchTensor input(x);
   const CallKey key =
@@ -81,7 +80,7 @@ nb::object Layer::call(nb::handle self, const Call& given, const Round* round, s
 
   const Launch* launch = nb::isinstance<nb::str>(verdict) ? nullptr : nb::inst_ptr<Launch>(verdict);
   if (round != nullptr) round->expected->at(index) = launch != nullptr ? launch->map : nullptr;
-  if (launch == nullptr) return self.attr("without_kernel")(verdict, x, residuals, constants, buffer);
+  if (launch == nullptr) return self.attr("without_kernel")(verdict, x, sides, constants, buffer);
   if (round != nullptr && round->packed && round->packed->serves(index, *launch->map))
     return run(*launch, *round->packed, index, input, given);
   // Its group will pack for it from the next call on, so a frozen copy would lie idle.
@@ -99,35 +98,26 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
   std::array<Operand, 2> residuals;
   for (std::size_t i = 0; i < launch.residuals.size(); ++i) {
     const auto& [name, arrangement] = launch.residuals[i];
-    const nb::object residual = given.residuals[i];
+    const nb::object residual = given.sides[i];
     residuals.at(i) = TorchTensor(residual).operand(arrangement);
     operands.named.push_back({name, residuals[i].data});
   }
 
-  // One allocation holds the workspace that both take in turn, and the norm's statistics.
-  const Handle& handle = launch.handle.handle;
-  const int64_t room =
-      std::max(workspace_room(handle), launch.norm ? workspace_room(launch.norm->handle) : 0);
-  const int64_t factors = launch.norm ? launch.input.sizes[0] * launch.input.sizes[1] : 0;
-  const int64_t needed = room + 2 * factors * size_of(DType::f32);
+  const ModulationArgs modulation = launch.item_vectors.modulation(given.sides, launch.residuals.size(), x);
+  const int64_t needed = launch.workspace_bytes + launch.item_vectors.bytes();
   // On the CPU, PyTorch aligns to only 64 bytes.
   const Operand scratch = needed > 0 ? x.bytes(needed + workspace_alignment) : Operand();
   const int64_t start = round_up(reinterpret_cast<int64_t>(scratch.data), workspace_alignment);
-  const Workspace workspace(at(start), room);
+  const Workspace workspace(at(start), launch.workspace_bytes);
   operands.workspace = &workspace;
   const Stream stream = x.current_stream();
   {
     const auto released = release_gil_to_run(launch.handle);
-    if (launch.norm) {
-      const auto [gain, shift] = packed.vectors_before(index);
-      auto* const statistics = static_cast<float*>(at(start + room));
-      launch.norm->handle.run(
-          {.input = input.data, .scale = gain, .bias = shift, .output = statistics, .workspace = &workspace},
-          stream);
-      operands.named.insert(operands.named.end(),
-                            {{"in_scale", statistics}, {"in_shift", statistics + factors}});
+    if (launch.item_vectors.exist()) {
+      launch.item_vectors.make(*launch.map, packed.vectors_before(index), modulation,
+                               at(start + launch.workspace_bytes), operands, stream);
     }
-    packed.run(index, handle, operands, stream);
+    packed.run(index, launch.handle.handle, operands, stream);
   }
   calls_[launch.variant] = calls_[launch.variant] + nb::int_(1);
   // A compiler may have given the buffer other strides.

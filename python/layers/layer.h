@@ -3,6 +3,7 @@
 
 #include "python/handles/bound_handle.h"
 #include "python/layers/group.h"
+#include "python/layers/item_vectors.h"
 
 namespace convtune::python {
 
@@ -14,22 +15,23 @@ struct OutputRange {
 // All that the size of a call settles.
 struct Launch {
   // `allocate` is an AllocateLasting with its device given.
-  Launch(const BoundHandle& bound, std::optional<BoundHandle> of_norm, const Constants& constants,
-         OutputRange range, const nanobind::callable& allocate);
+  Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& constants, OutputRange range,
+         const nanobind::callable& allocate);
 
   BoundHandle handle;
-  std::optional<BoundHandle> norm;  // its norm_stats
+  ItemVectors item_vectors;
   std::shared_ptr<const PackingMap> map;
   nanobind::object variant;
   Arrangement input, result;
   std::vector<std::pair<std::string_view, Arrangement>> residuals;  // by name
   int64_t output_offset_bytes;
+  int64_t workspace_bytes;  // which the norm and the layer take in turn
 };
 
 // The tensors of one call.
 struct Call {
-  nanobind::handle x, residuals, constants;
-  nanobind::handle buffer;  // that takes the output and is returned, or None for a new one
+  nanobind::handle x, sides, constants;  // `sides` has the residuals, and then what modulates the input
+  nanobind::handle buffer;               // that takes the output and is returned, or None for a new one
 };
 
 // The base of Python's Layer, whose methods it calls for all that is rare: `load` for a new size, `tell`

@@ -41,6 +41,7 @@ class TorchTensor {
   explicit TorchTensor(nanobind::handle object);
 
   void* data() const { return static_cast<std::byte*>(view_.data) + view_.byte_offset; }
+  int64_t stride(int axis) const { return view_.strides[axis]; }
   bool holds(int64_t elements, DType type) const;
   bool is_beside(const TorchTensor& other) const;  // on its device
   CallKey key(Flags flags) const;

@@ -6,6 +6,16 @@
 
 using namespace convtune;
 
+INLINE void take_step(VectorOp op, float value, float& scale, float& bias) {
+  switch (op) {
+    case VectorOp::add: bias += value; break;
+    case VectorOp::subtract: bias -= value; break;
+    case VectorOp::multiply: scale *= value, bias *= value; break;
+    case VectorOp::divide:
+    case VectorOp::divide_by_root: scale /= value, bias /= value; break;
+  }
+}
+
 template <class Args>
 INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
   if (channel >= static_cast<int>(job.channels)) return;
@@ -25,13 +35,7 @@ INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
     if (i >= job.steps) break;
     const VectorStep& step = args.steps[job.first_step + i];
     const float value = step.op == VectorOp::divide_by_root ? sqrtf(values[i] + step.number) : values[i];
-    switch (step.op) {
-      case VectorOp::add: bias += value; break;
-      case VectorOp::subtract: bias -= value; break;
-      case VectorOp::multiply: scale *= value, bias *= value; break;
-      case VectorOp::divide:
-      case VectorOp::divide_by_root: scale /= value, bias /= value; break;
-    }
+    take_step(step.op, value, scale, bias);
   }
   const int pitch = round_up(static_cast<int>(job.channels), 4);
   store_global(job.vectors + channel, Vector<float, 1>::from(&scale));
@@ -145,3 +149,25 @@ INLINE void pack_batch(const Args& args) {
 
 DEFINE_KERNEL(pack_few_layers, FewLayersArgs, pack_threads, 5) { pack_batch(args); }
 DEFINE_KERNEL(pack_many_layers, ManyLayersArgs, pack_threads, 5) { pack_batch(args); }
+
+// Thread: one item and channel.
+DEFINE_KERNEL(pack_modulation, ModulationArgs, pack_threads, 1) {
+  const i64 number = i64{blockIdx.x} * pack_threads + threadIdx.x;
+  const i64 item = number / args.channels, channel = number % args.channels;
+  wait_for_earlier_kernels();
+  if (item >= args.items) return;
+  float values[most_item_steps];
+  UNROLL
+  for (int i = 0; i < most_item_steps && i < args.step_count; ++i) {
+    const ItemStep& step = args.steps[i];
+    values[i] = load_value(step.values, step.type, item * step.item_stride + channel * step.channel_stride);
+  }
+  const i64 place = item * args.item_stride + channel;
+  float scale = args.scale != nullptr ? load_global<1>(args.scale + place)[0] : 1;
+  float shift = args.shift != nullptr ? load_global<1>(args.shift + place)[0] : 0;
+  UNROLL
+  for (int i = 0; i < most_item_steps && i < args.step_count; ++i)
+    take_step(args.steps[i].op, values[i], scale, shift);
+  store_global(args.new_scale + number, Vector<float, 1>::from(&scale));
+  store_global(args.new_shift + number, Vector<float, 1>::from(&shift));
+}

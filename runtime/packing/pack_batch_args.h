@@ -56,6 +56,26 @@ struct PackBatchArgs {
   VectorStep steps[most_steps];
 };
 
+constexpr int most_item_steps = 2;
+
+// A step whose vector is a tensor of the running model, with a value for each item and channel.
+struct ItemStep {
+  const void* values = nullptr;
+  long long item_stride = 0, channel_stride = 0;
+  VectorOp op = VectorOp::add;
+  DType type = DType::f32;
+};
+
+// Takes a scale and a shift through such steps, as for squeeze-excite and FiLM.
+struct ModulationArgs {
+  const float *scale = nullptr, *shift = nullptr;  // null: 1 and 0
+  long long item_stride = 0;                       // of those two
+  long long items = 0, channels = 0;
+  int step_count = 0;
+  ItemStep steps[most_item_steps];
+  float *new_scale = nullptr, *new_shift = nullptr;  // each [items, channels]
+};
+
 // A launch copies the whole argument, so a few layers get a small one.
 using FewLayersArgs = PackBatchArgs<8>;
 using ManyLayersArgs = PackBatchArgs<64>;

@@ -43,7 +43,8 @@ void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<
 PackKernels::PackKernels(Device& device)
     : module_(device.load(runtime_kernel_binary(pack_batch_kernel_path, device.info()))),
       few_layers_(module_->kernel("pack_few_layers")),
-      many_layers_(module_->kernel("pack_many_layers")) {}
+      many_layers_(module_->kernel("pack_many_layers")),
+      modulation_(module_->kernel("pack_modulation")) {}
 
 void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
                          Stream stream) const {
@@ -53,6 +54,12 @@ void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorSt
     jobs = jobs.subspan(count);
   }
   launch_with<FewLayersArgs>(few_layers_, jobs, steps, overlaps, stream);
+}
+
+void PackKernels::modulate(const ModulationArgs& args, bool overlaps, Stream stream) const {
+  const auto blocks = static_cast<unsigned>(ceil_div(args.items * args.channels, pack_threads));
+  modulation_.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}, .overlaps = overlaps}, &args,
+                     stream);
 }
 
 }  // namespace convtune

@@ -16,11 +16,13 @@ class PackKernels {
   // One launch, unless the jobs overflow its argument. Each job's `first_step` counts in `steps`.
   void launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
               Stream stream) const;
+  void modulate(const ModulationArgs& args, bool overlaps, Stream stream) const;
 
  private:
   std::unique_ptr<Module> module_;
   const Kernel& few_layers_;
   const Kernel& many_layers_;
+  const Kernel& modulation_;
 };
 
 }  // namespace convtune

@@ -43,7 +43,7 @@ class PackedBatch {
            const Operands& operands, Stream stream) const;
 
   // What pack() made of a layer's steps before its op; null if it has none. run() binds them, unless the
-  // layer's are by item: then they are for its norm_stats.
+  // layer's are by item: then the caller makes those from them.
   struct ScaleAndShift {
     const float *scale, *shift;
   };

@@ -135,6 +135,16 @@ def test_an_activation_and_zeros_before_a_layer_fold_into_it(convtune):
     assert "3 x Pad, 1 x Tanh" in result.stderr
 
 
+def test_a_gate_for_each_item_folds_into_the_layer_that_it_feeds(convtune):
+    model = """g (float[2,4,6] x, float[4,4,1] w) => (float[] y) {
+        pooled = GlobalAveragePool(x)  gate = Sigmoid(pooled)  gated = Mul(gate, x)
+        excited = Conv(gated, w)  y = Add(excited, pooled)
+    }"""
+    result = convtune("import", save(convtune, model))
+    assert layers(result, ("op", "n", "c", "k")) == {"excited": "in=6 in_scale=item"}
+    assert "1 x Add" in result.stderr
+
+
 def test_norms_and_upsampling_before_a_layer_fold_into_it(convtune):
     model = save(
         convtune,

@@ -60,7 +60,9 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
         if dtype
     ]
     constants = [weight, *(each.exp_() for each in vectors)]  # positive, as variances are
-    operands = placed(size, pitches[0]), [placed(shape, each) for each in pitches[2:]], constants
+    sides = [placed(shape, each) for each in pitches[2:]]
+    sides += [placed(size, BY_ITEM).exp_().to(TORCH_DTYPES[dtype]) for _, dtype in form.modulation]
+    operands = placed(size, pitches[0]), sides, constants
     rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
     rival.dispatchers = owner.dispatchers
 

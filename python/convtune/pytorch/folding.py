@@ -20,6 +20,7 @@ class Fold(NamedTuple):
     constants: tuple[Node, ...]
     members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
     residuals: tuple[Node, ...] = ()
+    modulation: tuple[Node, ...] = ()
 
 
 def bare_fold(conv: Any) -> Fold | None:
@@ -43,7 +44,7 @@ def bare_fold(conv: Any) -> Fold | None:
 def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
     """Returns each layer's possible folds, the fullest first."""
     convs = []
-    for form, x, (weight, *bias), members, _ in bare:
+    for form, x, (weight, *bias), members, *_ in bare:
         stride, _, dilation, transposed, *_ = form.geometry
         steps = tuple(Step("add", each) for each in bias)
         convs.append(Match(x, weight, transposed, {*stride, *dilation} == {1}, members, steps))
@@ -85,9 +86,17 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
         pad=pad if any(pad) else (),
         upsample=match.upsample,
         norm=match.norm,
+        modulation=tuple((op, DTYPES[value(node).dtype]) for op, node, _ in match.modulation),
     )
     residuals = tuple(filter(None, (match.residual, match.late_residual)))
-    return Fold(form, match.input, tuple(constants), match.members, residuals)
+    return Fold(
+        form,
+        match.input,
+        tuple(constants),
+        match.members,
+        residuals,
+        tuple(each.vector for each in match.modulation),
+    )
 
 
 def _with_root(step: Step) -> Step:

@@ -21,7 +21,10 @@ BY_ITEM = -1  # as the pitch of a residual that has one pixel for all
 
 
 class Form(NamedTuple):
-    """A Match of the matcher, without its nodes. Its constants are the weights, then the steps' vectors."""
+    """A Match of the matcher, without its nodes. Its constants are the weights, then the steps' vectors.
+
+    Its sides are the residuals, then the tensors of the modulation.
+    """
 
     weight_shape: Ints
     geometry: tuple[Any, ...]  # the arguments of torch.convolution from the stride on, for every axis
@@ -38,6 +41,7 @@ class Form(NamedTuple):
     pad: Ints = ()  # with zeros, as for torch.nn.functional.pad
     upsample: Ints = ()
     norm: tuple[int, float] | None = None
+    modulation: tuple[tuple[str, str], ...] = ()  # the op and the type of each step by item
     # Of the input, the output and the residuals, unless all are dense in PyTorch's format: the channels of
     # the tensor in channels last of which each is a range, or 0 for nchw. A layer returns the whole.
     pitches: Ints = ()
@@ -58,7 +62,7 @@ class Form(NamedTuple):
     def without_front(self) -> "Form":
         """What is left if PyTorch makes the input, but for its padding."""
         steps = tuple(each for each in self.steps if not is_before(each[0]))
-        rest = self._replace(norm=None, in_act=None, upsample=(), steps=steps)
+        rest = self._replace(norm=None, modulation=(), in_act=None, upsample=(), steps=steps)
         is_new = rest != self and self.pitches
         return (
             rest.with_pitches((min(self.pitches[0], self.channels()[0]), *self.pitches[1:]))
@@ -105,7 +109,8 @@ class Form(NamedTuple):
         keys = self._input_keys(size) | {"k": self.channels()[1], "groups": groups, "out_pad": out_pad}
         keys |= {"filter": self.weight_shape[2:], "stride": stride, "pad": pads, "dilation": dilation}
         after, before = ([op for op, *_ in self.linear_steps(side)] for side in (False, True))
-        keys |= keys_of_steps(after, before, bool(self.norm)) | {"upsample": self.upsample or 1}
+        keys |= keys_of_steps(after, before, [op for op, _ in self.modulation], bool(self.norm))
+        keys["upsample"] = self.upsample or 1
         keys |= {
             "in_act": self.in_act or "none",
             "act": self.act or "none",

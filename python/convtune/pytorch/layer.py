@@ -49,13 +49,13 @@ class Layer(_core._Layer):
     def tell(self, watch: Any, x: Tensor, launch: _core._Launch | str) -> None:
         watch(Use(self.name, self.form, tuple(x.shape), x.device), launch)
 
-    def without_kernel(self, cause: str, x: Tensor, residuals: Any, constants: Any, buffer: Any) -> Tensor:
+    def without_kernel(self, cause: str, x: Tensor, sides: Any, constants: Any, buffer: Any) -> Tensor:
         def run_part(form: Form, *own: Any) -> Any:
             return Layer.of(self.owner, self.name, form)(*own)
 
         is_untuned = cause == NO_KERNEL and bool(self.owner.options)
         with torch._C._DisableAutocast():
             if is_untuned and self.form != self.form.bare():  # a plainer form may have a kernel
-                return unfused.run(self.form, x, residuals, constants, buffer, run_part)
+                return unfused.run(self.form, x, sides, constants, buffer, run_part)
             self.owner.leave(self.name, cause, ". Give convtune.optimize an example like it" * is_untuned)
-            return unfused.run(self.form, x, residuals, constants, buffer)
+            return unfused.run(self.form, x, sides, constants, buffer)

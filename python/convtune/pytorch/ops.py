@@ -32,12 +32,12 @@ def pack(first_input: Tensor, constants: Sequence[Tensor], site: str) -> Any:
     return token
 
 
-def layer(x: Tensor, residuals: Any, constants: Any, token: Tensor, site: str, buffer: Any = None) -> Any:
+def layer(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str, buffer: Any = None) -> Any:
     """A copy of the token has no round, and then the layer packs by itself."""
     key, name, form, index = parse(site)
     owner = OWNERS[key]
     run = owner.sites.get(site) or owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
-    return run(x, residuals, constants, buffer, getattr(token, "round", None), index)
+    return run(x, sides, constants, buffer, getattr(token, "round", None), index)
 
 
 def put(buffer: Tensor, part: Tensor, first_channel: int) -> Tensor:
@@ -80,7 +80,7 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
     return Layer.of(owner, name, Form.of(dtype, is_last, constants, geometry))
 
 
-def _fake_layer(x: Tensor, residuals: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
+def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     form = Form(*parse(site)[2])
     padded = functional.pad(x.new_empty(form.upsampled(x.shape)), form.pad)
     y = torch.convolution(padded, constants[0].to(x.dtype), None, *form.geometry)
@@ -118,7 +118,7 @@ def _define_writer(schema: str, real: Callable[..., Tensor]) -> Any:
 
 
 _PACK = "pack(Tensor first_input, Tensor[] constants, str site)"
-_LAYER = "Tensor input, Tensor[] residuals, Tensor[] constants, Tensor token, str site"
+_LAYER = "Tensor input, Tensor[] sides, Tensor[] constants, Tensor token, str site"
 _CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding,
     SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, str site)"""
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)

@@ -130,7 +130,7 @@ class Placement:
             if node.target is aten.sym_size.int:
                 measured |= set(node.all_input_nodes) - members
             elif fold := self.folds.get(node):
-                for each in (fold.input, *fold.residuals, *fold.constants):
+                for each in (fold.input, *fold.residuals, *fold.modulation, *fold.constants):
                     readers[each].append(node)
             else:
                 for each in node.all_input_nodes:
@@ -166,7 +166,7 @@ class Placement:
                 is_fit = reader in self.inner or fold.form.channels_last
             else:
                 is_fit = _takes_last(fold)
-            if not is_fit or (fold and node in fold.constants):
+            if not is_fit or (fold and node in (*fold.modulation, *fold.constants)):
                 return True
         return False
 

@@ -24,6 +24,7 @@ def _folded(form: Form) -> str:
         pitches[0] > channels[0] and "slice",
         form.norm and "group_norm",
         before,
+        *(f"{op}_by_item" for op, _ in form.modulation),
         form.in_act,
         form.upsample and "upsample",
         form.pad and "pad",

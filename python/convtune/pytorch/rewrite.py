@@ -75,10 +75,15 @@ def _insert_layers(graph: fx.Graph, folds: list[Fold], placement: Placement) -> 
             # Copies into a buffer come first, so that no range is of one that is written afterwards.
             for _ in range(2):
                 x, *residuals = map(buffers.read, (fold.input, *fold.residuals))
-            layers[layer := graph.call_function(ops.LAYER, (x, residuals, [*fold.constants]))] = fold
+            layers[
+                layer := graph.call_function(
+                    ops.LAYER, (x, [*residuals, *fold.modulation], [*fold.constants])
+                )
+            ] = fold
         layer.meta = {key: each for key, each in result.meta.items() if key != "eager_input_vals"}
         buffers.write(layer, result)
-    for layer, (*_, members, _) in layers.items():  # only now, since one's result is another's input
+    for layer, fold in layers.items():  # only now, since one's result is another's input
+        members = fold.members
         with graph.inserting_after(layer):
             members[-1].replace_all_uses_with(buffers.own_range(layer, members[-1]))
         for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:

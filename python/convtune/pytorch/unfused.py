@@ -15,29 +15,30 @@ Tensors = Sequence[Tensor]
 
 
 def run(
-    form: Form, x: Tensor, residuals: Tensors, constants: Tensors, buffer: Any = None, inner: Any = None
+    form: Form, x: Tensor, sides: Tensors, constants: Tensors, buffer: Any = None, inner: Any = None
 ) -> Tensor:
     """PyTorch's ops run the outermost part. They run the rest too, unless `inner` stands in for this."""
     run_part: Callable[..., Tensor] = inner or run
     if (rest := form.without_front()) != form:
-        kept = rest.constant_count()
-        return run_part(rest, _front(form, x, constants[kept:]), residuals, constants[:kept], buffer)
+        kept, residuals = rest.constant_count(), len(sides) - len(form.modulation)
+        y = _front(form, x, sides[residuals:], constants[kept:])
+        return run_part(rest, y, sides[:residuals], constants[:kept], buffer)
     if form.pitches:
-        y = run_part(form._replace(pitches=(), first_channel=0), x, residuals, constants)
+        y = run_part(form._replace(pitches=(), first_channel=0), x, sides, constants)
         buffer = new_tensor(y, y.shape, form.pitches[1]) if buffer is None else buffer
         buffer.narrow(1, form.first_channel, y.shape[1]).copy_(y)
         return buffer  # type: ignore[no-any-return]
     if form.pad:
-        return run_part(form._replace(pad=()), functional.pad(x, form.pad), residuals, constants)
+        return run_part(form._replace(pad=()), functional.pad(x, form.pad), sides, constants)
     if form == (bare := form.bare()):
         weight, bias, *_ = *(each.to(x.dtype) for each in constants), None
         return torch.convolution(x, weight, bias, *form.geometry).contiguous(memory_format=form.format())
     y = run_part(bare, x, (), constants[: 1 + form.has_bias])
     vectors = [each.flatten() for each in constants[1 + form.has_bias :]]
     y = _take_steps(y, form.linear_steps()[form.has_bias :], vectors)
-    y = (y.add(residuals[0], alpha=form.residual) if form.residual else y).to(x.dtype)
+    y = (y.add(sides[0], alpha=form.residual) if form.residual else y).to(x.dtype)
     y = activate(form.act, y, *vectors) if form.act else y
-    return (y + residuals[-1] if form.late_residual else y).contiguous(memory_format=form.format())
+    return (y + sides[-1] if form.late_residual else y).contiguous(memory_format=form.format())
 
 
 def new_tensor(like: Tensor, size: Sequence[Any], pitch: int) -> Tensor:
@@ -51,14 +52,17 @@ def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
     return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
 
 
-def _front(form: Form, x: Tensor, constants: Tensors) -> Tensor:
+def _front(form: Form, x: Tensor, modulation: Tensors, constants: Tensors) -> Tensor:
     y, steps, vectors = x, form.linear_steps(before=True), [each.flatten() for each in constants]
     if form.norm:
         is_affine = [step[:3] for step in steps[:2]] == [(op, form.dtype, True) for op in NORM_STEPS[2:]]
         gain, shift = vectors[:2] if is_affine else (None, None)
         y = torch.group_norm(x, form.norm[0], gain, shift, form.norm[1])
         del steps[: 2 * is_affine], vectors[: 2 * is_affine]
-    y = _take_steps(y, steps, vectors).to(x.dtype)
+    y = _take_steps(y, steps, vectors)
+    for (op, _), tensor in zip(form.modulation, modulation, strict=True):
+        y = getattr(y, op)(tensor)
+    y = y.to(x.dtype)
     y = activate(form.in_act, y, *vectors) if form.in_act else y
     return functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y
 

@@ -31,6 +31,7 @@ def model_of(forward, format=torch.channels_last):
     parts |= {
         "strided": conv(stride=2),
         "depthwise": conv(groups=8),
+        "gate": conv(size=1),
         "gain": nn.Parameter(torch.rand(8, 1, 1)),
     }
     parts |= {"group": uneven(nn.GroupNorm(2, 8)), "bare": nn.GroupNorm(4, 8, 1e-3, affine=False)}
@@ -75,6 +76,20 @@ def norm_and_skip(m, x):
     return (x + m.b(F.silu(m.bare(m.a(x) + x.mean((2, 3), keepdim=True)) * m.gain))) / 2**0.5
 
 
+def pooled(x):
+    return x.mean((2, 3), keepdim=True)
+
+
+def squeeze_excite(m, x):
+    y = F.silu(m.depthwise(x))
+    return m.a(y * m.gate(pooled(y)).sigmoid()) + x
+
+
+def film(m, x):
+    scale, shift = m.widening(pooled(x)).chunk(2, 1)
+    return m.a(F.silu(m.group(x) * (1 + scale) + shift))
+
+
 def upsampled(x, *size, **options):
     return F.interpolate(x, *size, **{"scale_factor": None if size else 2.0, **options})
 
@@ -99,12 +114,17 @@ NORMED, NORM = "in_scale=item in_shift=item", "norm_stats groups={} scale=1 bias
         (lambda m, x: (m.a(x) + x) * 0.2 + x, ["scale=1 residual=1 residual_factor=0.2 late_residual=1"]),
         (lambda m, x: (m.a(x) + x + x.cos()).relu(), ["residual=1"]),
         (lambda m, x: m.a(x) + x.mean((2, 3), keepdim=True), ["residual=1 residual_strides=8x0x0x1"]),
+        (lambda m, x: m.a(x * pooled(x)), ["in_scale=item"]),
+        (lambda m, x: m.a((x / 3 - pooled(x)).relu()), [f"{NORMED} in_act=relu"]),
+        (lambda m, x: m.a(m.bare(x) / pooled(x)), ["norm_stats groups=4 epsilon=0.001", NORMED]),
+        (lambda m, x: m.a(x * pooled(x) + m.gain), ["in_shift=1"]),
         # Read by something else, or not the same function:
         (lambda m, x: (m.a(y := m.group(x)), y), [""]),
         (lambda m, x: m.a(x * x.mean((0, 2, 3), keepdim=True)), [""]),
         (lambda m, x: m.a(F.batch_norm(x, None, None, training=True)), [""]),
         (lambda m, x: m.a(F.layer_norm(x, SIZE[1:])), [""]),
         (lambda m, x: m.a(m.gain / x), [""]),
+        (lambda m, x: m.a(pooled(x) - x), [""]),
         (lambda m, x: m.a(upsampled(x, mode="bilinear")), [""]),
         (lambda m, x: m.a(upsampled(x, scale_factor=2.1)), [""]),
         (lambda m, x: m.strided(upsampled(x)), ["stride=2"]),
@@ -220,6 +240,28 @@ def test_a_norm_follows_its_weights(rig):
     assert ran(ours, same, ours, model, x) == {"ours": 1}
 
 
+@STRICT
+@pytest.mark.parametrize(
+    ("forward", "format", "layers"), [(squeeze_excite, FORMATS[0], 3), (film, FORMATS[1], 2)]
+)
+def test_tensors_of_the_model_modulate_a_layers_input(rig, forward, format, layers, capsys):
+    model, ours = rig.pair(model_of(forward, format), rig.randn(*SIZE).to(memory_format=format))
+    assert "multiply_by_item" in capsys.readouterr().err
+    for size in (SIZE, (3, 8, 7, 4)):
+        x = rig.randn(*size).to(memory_format=format)
+        assert ran(ours, same, ours, model, x, tolerance=1e-4) == {"ours": layers}
+        assert not {"aten::mul", "aten::group_norm", "aten::silu"} & set(ops_of(ours, x))
+
+
+@pytest.mark.parametrize("forward", [squeeze_excite, film])
+@torch.no_grad()
+def test_pytorch_modulates_where_there_is_no_kernel(forward):
+    model, x = model_of(forward), torch.randn(SIZE).to(memory_format=torch.channels_last)
+    expected = model(x)
+    assert any(use.form.modulation for use in survey(Runner(model, x, None), Owner("", {})))
+    torch.testing.assert_close(model(x), expected)
+
+
 def test_a_front_that_pytorch_runs_faster_is_left_to_it(rig, monkeypatch):
     monkeypatch.setattr(contest, "times_us", lambda _, use: [2, 3, 3, 1] if use.form.norm else [1, 3, 3])
     x = rig.randn(*SIZE).to(memory_format=torch.channels_last)
@@ -235,5 +277,8 @@ def test_the_contest_can_run_every_side_of_every_form(rig, monkeypatch):
         sides.append(len([each() for each in contest.rivals(owner, use) * 2]) // 2)
 
     monkeypatch.setattr(contest, "times_us", run_each)
-    rig.optimize(model_of(everything), rig.randn(*SIZE).to(memory_format=torch.channels_last))
+    rig.optimize(
+        model_of(lambda m, x: film(m, everything(m, x))),
+        rig.randn(*SIZE).to(memory_format=torch.channels_last),
+    )
     assert set(sides) == {3, 4}

@@ -1,0 +1,60 @@
+#include "python/layers/item_vectors.h"
+
+#include "base/error.h"
+#include "device/cuda/driver.h"
+
+namespace convtune::python {
+
+ItemVectors::ItemVectors(const Problem& layer, std::optional<BoundHandle> norm, std::vector<ItemStep> steps)
+    : norm_(std::move(norm)),
+      steps_(std::move(steps)),
+      items_(layer.n),
+      channels_(layer.c),
+      pitch_(round_up(layer.n * layer.c, widest_vector_bytes / size_of(DType::f32))),
+      has_scale_(layer.has(StepKey::in_scale)),
+      has_shift_(layer.has(StepKey::in_shift)) {
+  if (steps_.size() > most_item_steps) throw InputError("a layer's input takes at most two steps by item.");
+}
+
+ModulationArgs ItemVectors::modulation(nanobind::handle tensors, std::size_t first,
+                                       const TorchTensor& input) const {
+  ModulationArgs args{.items = items_, .channels = channels_};
+  for (const ItemStep& step : steps_) {
+    const nanobind::object given = tensors[first + args.step_count];
+    const TorchTensor tensor(given);
+    if (!tensor.holds(items_ * channels_, step.type) || !tensor.is_beside(input))
+      throw Error(
+          "a tensor that modulates a layer's input has not the type, size or device that was compiled.");
+    args.steps[args.step_count++] = {tensor.data(), tensor.stride(0), tensor.stride(1), step.op, step.type};
+  }
+  return args;
+}
+
+void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
+                       ModulationArgs modulation, void* memory, Operands& operands, Stream stream) const {
+  auto* unused = static_cast<float*>(memory);
+  PackedBatch::ScaleAndShift vectors = constants;
+  if (norm_) {
+    norm_->handle.run({.input = operands.input,
+                       .scale = constants.scale,
+                       .bias = constants.shift,
+                       .output = unused,
+                       .workspace = operands.workspace},
+                      stream);
+    vectors = {unused, unused + items_ * channels_};
+    modulation.item_stride = channels_;
+    unused += 2 * pitch_;
+  }
+  if (!steps_.empty()) {
+    modulation.scale = vectors.scale, modulation.shift = vectors.shift;
+    modulation.new_scale = unused, modulation.new_shift = unused + pitch_;
+    const Handle::State& state = state_of(layer.handle());
+    const ContextScope scope(state.device->context());
+    layer.kernels().modulate(modulation, state.overlap, stream);
+    vectors = {modulation.new_scale, modulation.new_shift};
+  }
+  if (has_scale_) operands.named.push_back({"in_scale", vectors.scale});
+  if (has_shift_) operands.named.push_back({"in_shift", vectors.shift});
+}
+
+}  // namespace convtune::python
