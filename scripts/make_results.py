@@ -1,8 +1,8 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
-That file is the output of `convtune bench --format json`. Beside it, kernel_tuner.json is that of
-examples/kernel/compare_kernel_tuner.py, models.json and lengths.json those of whole_models.py and lengths.py
-in examples/pytorch, and sweep.txt the summary of `convtune tune`.
+That file is the output of `convtune bench --format json`. Beside it, sustained.json is that with
+--sustained, kernel_tuner.json that of examples/kernel/compare_kernel_tuner.py, models.json and lengths.json
+those of whole_models.py and lengths.py in examples/pytorch, and sweep.txt the summary of `convtune tune`.
 With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
@@ -19,7 +19,17 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "docs" / "results"
-CONVOLUTION_SUITES = ("depthwise", "grouped", "thin", "fsrcnn", "transposed", "dense", "modern", "heldout")
+CONVOLUTION_SUITES = (
+    "depthwise",
+    "grouped",
+    "thin",
+    "fsrcnn",
+    "transposed",
+    "dense",
+    "modern",
+    "heldout",
+    "heldout_dense",
+)
 REDUCE_VARIANTS = ("reduce.thread_per_output", "reduce.tiled", "reduce.warp_per_channel")
 
 
@@ -143,7 +153,7 @@ def cudnn_wins(layers: list[Layer]) -> str:
     return table(["layer", "winner", "µs", "cuDNN bare µs", "cuDNN whole µs"], rows, 2)
 
 
-def dense_table(layers: list[Layer]) -> str:
+def dense_table(layers: list[Layer], sustained: list[Layer]) -> str:
     """The patch embedding is left out: cuDNN is so slow on it that it would lift the mean by a fifth."""
     dense = [each for each in of_suite(layers, "modern") if "groups" not in each.spec]
     wide = [
@@ -153,6 +163,7 @@ def dense_table(layers: list[Layer]) -> str:
     for title, own in (
         ("32 or more", wide),
         ("32 to 128", [each for each in wide if int(each.spec["k"]) <= 128]),
+        ("32 or more, all under sustained load", sustained),
     ):
         gains = [layer.speed_up for layer in own]
         figures = (
@@ -207,9 +218,10 @@ def whole_models(path: Path) -> dict[str, str]:
         short.append([model["title"], size, *(f"{us:.0f}" for us in best), f"{speed_ups[-1]:.2f}x"])
         pairs = [f"{theirs[mode]:.0f} / {ours[mode]:.0f}" for mode in modes]
         frozen = [f"{times['ours_frozen'][mode]:.0f}" for mode in modes[2:]]
-        full.append([model["title"], *pairs, *frozen])
+        outside = f"{model['outside_us']:.0f}" if "outside_us" in model else ""
+        full.append([model["title"], *pairs, *frozen, outside])
     short.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(speed_ups):.2f}x"])
-    header = ["model", "eager", "compiled", "graph", "both", "graph, frozen", "both, frozen"]
+    header = ["model", "eager", "compiled", "graph", "both", "graph, frozen", "both, frozen", "both, outside"]
     return {
         "pytorch_best": table(["model", "input", "PyTorch's best µs", "ours µs", "speed-up"], short, 2),
         "pytorch_modes": table(header, full),
@@ -218,7 +230,7 @@ def whole_models(path: Path) -> dict[str, str]:
 
 def chart(layers: list[Layer]) -> str:
     """One row a suite and one dot a layer, on a logarithmic axis."""
-    left, width, top, pitch = 100, 640, 52, 32
+    left, width, top, pitch = 120, 620, 52, 32
     bottom = top + pitch * len(CONVOLUTION_SUITES)
 
     def x(speed_up: float) -> float:
@@ -264,7 +276,7 @@ def main() -> int:
         "layers": layer_tables(layers),
         "reduce": reduce_table(layers),
         "cudnn_wins": cudnn_wins(layers),
-        "dense": dense_table(layers),
+        "dense": dense_table(layers, read_layers(RESULTS / "sustained.json")),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),

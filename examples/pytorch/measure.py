@@ -65,7 +65,10 @@ def median_times_us(calls: Mapping[str, Call], rounds: int = 7, round_us: float 
 
 def kernel_times_us(call: Call, turn: AbstractContextManager[object], repeats: int = 3) -> dict[str, float]:
     """Returns a call's time by kernel, the largest first. `turn` is held while the GPU works."""
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile, turn:
+    with (
+        torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA], acc_events=True) as profile,
+        turn,
+    ):
         wall_us(call, repeats)
     events = [each for each in profile.events() or () if each.device_type.name == "CUDA"]
     spans = [(each.name, each.time_range.start, each.time_range.end) for each in events]
