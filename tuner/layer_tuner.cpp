@@ -47,7 +47,7 @@ class LayerTuner {
     const bool disturbed = warn_of_disturbance();
     if (disturbed && database_.floor_us(conclusion_.key)) conclusion_.floor_us.reset();
     warn_of_flawed_kernels();
-    warn_of_weak_baselines();
+    note_weak_baselines();
     // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
     if (device_.timer() != "events")
       conclusion_.searches =
@@ -215,15 +215,13 @@ class LayerTuner {
     }
   }
 
-  void warn_of_weak_baselines() {
+  void note_weak_baselines() {
     for (const SearchSpace& space : history_.unsearched()) {
       const std::string variant = space.variant->name();
       const auto tried = std::ranges::count_if(
           trials_, [&](const Trial& trial) { return trial.variant == variant && !trial.size_generic; });
       if (space.list.essential == 1 || tried >= space.list.essential) continue;
-      summary_.warnings.push_back(fmt::format(
-          "the limits allowed only {} of the {} essential configs of {}, so it may look slower than it is",
-          tried, space.list.essential, variant));
+      summary_.weak_baselines.push_back(variant);
     }
   }
 

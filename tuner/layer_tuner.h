@@ -15,6 +15,7 @@ struct LayerSummary {
   int trials = 0;
   std::vector<Trial> rejected;  // of the trials
   std::vector<std::string> warnings;
+  std::vector<std::string> weak_baselines;  // variants of which the limits left essential configs untried
 };
 
 // Searches the variants that the database has no current search of, stores each trial as it ends, and then

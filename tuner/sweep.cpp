@@ -154,6 +154,7 @@ class Sweep {
       ++(result.was_tuned ? summary_.already_tuned : summary_.measured);
       summary_.trials += result.trials;
       summary_.rejected += static_cast<int>(result.rejected.size());
+      for (const std::string& variant : result.weak_baselines) ++summary_.weak_baselines[variant];
     } catch (const OutOfMemory& error) {
       skip(layer, fmt::format("{}. Use a smaller batch or a larger device.", error.what()));
     } catch (const NoCandidate& error) {

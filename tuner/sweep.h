@@ -1,6 +1,8 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
+#include <string>
 #include <vector>
 
 #include "tuner/layer_tuner.h"
@@ -13,6 +15,7 @@ struct SweepSummary {
   int skipped = 0;  // reported on standard error, with the reason
   int trials = 0;
   int rejected = 0;
+  std::map<std::string, int> weak_baselines;  // layers, by variant. See LayerSummary
 };
 
 // Tunes each distinct layer once for each GPU model among the devices. Devices of one model share the work,

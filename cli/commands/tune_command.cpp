@@ -175,6 +175,12 @@ int tune_command(const Options& options) {
   const SweepSummary summary = sweep(layers, devices, options.db, tuning);
   finish_writing(database, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  for (const auto& [variant, count] : summary.weak_baselines) {
+    print_stderr(
+        "warning: the limits cut short the search of {} on {} of {} layers, so it may look slower than it "
+        "is\n",
+        variant, count, summary.measured);
+  }
   print_stderr("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
                summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,
                elapsed.count(), summary.already_tuned > 0 ? " --retune measures them again." : "");
