@@ -322,9 +322,24 @@ int64_t compulsory_bytes(const Problem& p) {
   return bytes;
 }
 
+double share_of_input_planes(const Problem& p) {
+  if (p.op != Op::conv) return 1;
+  const Axis& d = p.d();
+  double met = 0;
+  for (int64_t tap = 0; tap < d.filter; ++tap) {
+    const int64_t start = tap * d.dilation - d.pad;
+    const auto outputs_below = [&](int64_t plane) {
+      return std::min(ceil_div(std::max<int64_t>(plane - start, 0), d.stride), d.out);
+    };
+    met += static_cast<double>(outputs_below(d.in) - outputs_below(0));
+  }
+  return met / static_cast<double>(d.filter * d.out);
+}
+
 double flops(const Problem& p) {
   const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
-  return 2.0 * static_cast<double>(pixels) * static_cast<double>(p.weight_elements());
+  return 2.0 * static_cast<double>(pixels) * static_cast<double>(p.weight_elements()) *
+         share_of_input_planes(p);
 }
 
 std::array<int64_t, 3> weight_strides(const Problem& p, WeightLayout layout) {

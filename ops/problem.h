@@ -142,6 +142,9 @@ std::vector<int64_t> output_shape(const Problem& problem);
 int64_t terms_per_output(const Problem& problem);
 // Each tensor read or written once.
 int64_t compulsory_bytes(const Problem& problem);
+// Of a conv's products, the share that does not meet a whole plane of padding, as at a video's first frames.
+double share_of_input_planes(const Problem& problem);
+// Without those that do.
 double flops(const Problem& problem);
 
 // How weights with PyTorch's shape [a, b, filter...] lie in memory.

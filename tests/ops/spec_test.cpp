@@ -220,6 +220,14 @@ TEST(Problem, CountsItsWork) {
   EXPECT_EQ(weight_strides(p, WeightLayout::rsck), (std::array<int64_t, 3>{1, 6, 12}));
 }
 
+TEST(Spec, PlanesOfPaddingCountForNoFlops) {
+  const auto products = [](const std::string& keys) { return flops(parse_spec("conv c=1 k=1 " + keys)) / 2; };
+  EXPECT_DOUBLE_EQ(products("in=1x1x1 filter=3x1x1 pad=2:0x0x0"), 1);
+  EXPECT_DOUBLE_EQ(products("in=4x1x1 filter=3x1x1 pad=1x0x0"), 10);
+  EXPECT_DOUBLE_EQ(products("in=5x1x1 filter=3x1x1 stride=2 dilation=2 pad=4:0x0x0"), 6);
+  EXPECT_DOUBLE_EQ(products("in=1x1 filter=3 pad=1"), 9);
+}
+
 TEST(Problem, AFamilyDiffersOnlyInBatchAndExtents) {
   const Problem p = parse_spec("conv c=4 in=8x8 k=4 filter=3 stride=2 pad=0:1");
   EXPECT_EQ(family_key(resized(p, 7, {1, 9, 30})), family_key(p));

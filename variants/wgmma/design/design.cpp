@@ -138,8 +138,14 @@ void choose_grid(const Target& target, const Form& form, Design& design) {
   // Each half of the L2 cache keeps a copy of what all SMs read.
   band = std::clamp<int64_t>(target.device.l2_bytes / 4 / design.panel_bytes(), 1, design.panels);
   while (design.panels % band != 0) --band;
-  // Otherwise some blocks would get only the phases with most taps.
+  // Otherwise some blocks would get only the phases with most taps, or no plane that they can skip.
   while (has_uneven_phases(form) && std::gcd(blocks, band) > 1) --blocks;
+  const int64_t tiles = design.boxes * design.panels,
+                depths = ceil_div(form.axes.d.points, design.tiling.axes.d.tile);
+  int64_t even = blocks;
+  while (std::gcd(even, band * depths) > 1) --even;
+  if (design.pipeline.skips_planes && depths > 1 && ceil_div(tiles, even) == ceil_div(tiles, blocks))
+    blocks = even;
 }
 
 }  // namespace
@@ -162,6 +168,9 @@ std::optional<Design> design_of(const Target& target, const Form& form, const Bl
   design.pipeline.store_width = design.store_width;
   choose_stages(design);
   if (!fill_shared_memory(target, form, design)) return {};
+  // Resident weights must all arrive with a block's first tile.
+  design.pipeline.skips_planes =
+      !design.pipeline.resident_weights && share_of_input_planes(target.problem) < 1;
   design.pipeline.lead = lead_of(target, form, design);
   choose_grid(target, form, design);
   return design;

@@ -40,7 +40,11 @@ double estimate_cycles(const Target& target, const Form& form, const Design& des
   const int64_t at_once = block.splits > 2 ? std::max<int64_t>(sms * 15 / 16, 1) : design.most_blocks;
   const double waves = real(ceil_div(tiles, at_once)), busy = real(std::min(tiles, at_once)) / real(sms);
 
-  const double chunks = real(ceil_div(design.patches_per_tile(), block.splits) * design.chunks) /
+  // Skipping shortens the slowest block only if each has its turn at every depth.
+  const bool all_skip =
+      pipeline.skips_planes && design.tiling.axes.d.tile == 1 && waves >= real(form.axes.d.points);
+  const double chunks = (all_skip ? std::max(share_of_input_planes(target.problem), 0.1) : 1) *
+                        real(ceil_div(design.patches_per_tile(), block.splits) * design.chunks) /
                         real(design.patches_per_tile());
   const double patches = chunks * design.patches, stages = chunks * design.taps / real(design.stage_taps());
   const double stage_cycles = product_share * block.tap_cycles() * real(design.stage_taps()) +

@@ -19,6 +19,7 @@ class Multiplier {
       multiply(tile);
       finish(outputs);
     });
+    if constexpr (pipeline.skips_planes && pipeline.lead > 0) let_next_start_if(weight_turn_ < pipeline.lead);
   }
 
  private:

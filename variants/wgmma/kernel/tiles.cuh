@@ -74,6 +74,7 @@ struct Tile {
   Panel panel;
   Index item;
   Dims point;
+  Index input_planes;
 };
 
 // Blocks take every so many tiles. Those of a cluster take the same one, and each a share of its patches.
@@ -115,7 +116,8 @@ class Tiles {
     const Index item = pipeline.band == panels ? number : take(number, item_tiles_);
     return {Panel(pipeline.band == panels ? in_band : number * pipeline.band + in_band),
             item * tiling.items,
-            {z * along<0>.tile, y * along<1>.tile, x * along<2>.tile}};
+            {z * along<0>.tile, y * along<1>.tile, x * along<2>.tile},
+            sizes.in.d};
   }
 
   Dims across_;
@@ -179,6 +181,11 @@ struct Patch {
   }
 };
 
+INLINE bool is_skipped(const Tile& tile, const Patch& patch) {
+  constexpr int last_plane = (along<0>.patch - 1) * point_step<0>;
+  return pipeline.skips_planes && !inside(patch.d.first_input() + last_plane, tile.input_planes + last_plane);
+}
+
 // Loaders and multipliers all go through this, and so agree on what each slot holds.
 template <class Visit>
 INLINE void for_each_patch(const Tile& tile, Visit visit) {
@@ -186,7 +193,8 @@ INLINE void for_each_patch(const Tile& tile, Visit visit) {
   NO_UNROLL
   for (u32 number = own_split() * patches_per_tile / config::splits; number < end; ++number) {
     const Patch patch(tile.panel, tile.point, number);
-    if (patch.d.taps() > 0 && patch.h.taps() > 0 && patch.w.taps() > 0) visit(patch);
+    if (patch.d.taps() > 0 && patch.h.taps() > 0 && patch.w.taps() > 0 && !is_skipped(tile, patch))
+      visit(patch);
   }
 }
 
