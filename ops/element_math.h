@@ -11,6 +11,7 @@ namespace convtune {
 // Stored Plans hold the values of these enums: add to their ends only.
 enum class Op : long long { conv, deconv, conv_reduce, deconv_reduce, bias_act, norm_stats };
 enum class Layout { nhwc, nchw, gnhwc };
+enum class PadMode : long long { zeros, reflect, replicate };
 // The precision of the factors of a stage's products. It is the spec's `dtype`. Sums are always in f32.
 enum class Arithmetic { f32, tf32, f16, bf16 };
 // How a tensor's elements are stored.

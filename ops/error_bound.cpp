@@ -23,16 +23,17 @@ BoundRules bound_rules(const Problem& p, bool exact_data) {
   const bool may_cancel = !exact_data && (p.has(StepKey::in_scale) || linear_steps(p.before) > 1);
   const double weight_roundoff = p.upsamples && !exact_data ? unit_roundoff(p.input().type) : 0;
   const bool tf32 = p.arithmetic == Arithmetic::tf32;
-  return {.arithmetic = p.arithmetic,
-          .out_type = p.output().type,
-          .exact_data = exact_data,
-          .tf32_products = tf32 && p.has_weights(),
-          .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after) -
-                                       (p.has(StepKey::late_residual) ? 1 : 0)),
-          .input_roundoff =
-              weight_roundoff +
-              (exact_input ? 0 : own_roundoff + 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type)),
-          .input_gate_error = (has_relative_error(in_act) ? 0 : 0x1p-19) + (may_cancel ? 0x1p-20 : 0)};
+  return {
+      .arithmetic = p.arithmetic,
+      .out_type = p.output().type,
+      .exact_data = exact_data,
+      .tf32_products = tf32 && p.has_weights(),
+      .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after) -
+                                   (p.has(StepKey::gate) ? 1 : 0) - (p.has(StepKey::late_residual) ? 1 : 0)),
+      .input_roundoff =
+          weight_roundoff +
+          (exact_input ? 0 : own_roundoff + 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type)),
+      .input_gate_error = (has_relative_error(in_act) ? 0 : 0x1p-19) + (may_cancel ? 0x1p-20 : 0)};
 }
 
 }  // namespace convtune

@@ -29,7 +29,7 @@ double apply_exactly(const StageStep& step, Real value, double operand) {
 }
 
 // One output on its way through the steps after the op. They are linear up to an activation, and only
-// `late_residual` follows that.
+// `gate` and `late_residual` follow that.
 struct ExactEpilogue {
   double z;           // before the activation
   double magnitude;   // of all that was added up
@@ -37,13 +37,13 @@ struct ExactEpilogue {
   Act act = Act::none;
   double parameter = 0;
   double scaled_operands = 0;  // their magnitude: they are rounded even on exact data
-  double late_residual = 0;
+  double gate = 1, late_residual = 0;
 
   explicit ExactEpilogue(const TermSums& terms) : z(terms.sum), magnitude(terms.absolute) {}
 
   void apply(const StageStep& step, double operand) {
-    if (step.key == StepKey::late_residual) {
-      late_residual = operand;
+    if (step.key > StepKey::act) {
+      (step.key == StepKey::gate ? gate : late_residual) = operand;
       return;
     }
     if (step.factor != 1) operand *= step.factor, scaled_operands += fabs(operand);
@@ -106,25 +106,27 @@ inline Expectation expect_of_non_finite(const BoundRules& rules, const ExactEpil
   return {y, is_finite(y) ? static_cast<float>(activation_error(rules, with, 0, y)) : 0, 0};
 }
 
-// Where `expected` or the addend is not finite, or may not be.
-inline Expectation plus_late_residual(const BoundRules& rules, Expectation expected, double addend) {
-  if (addend == 0) return expected;
-  const double sum = expected.value += addend;
+// The steps after the activation, where `expected` or an operand is not finite, or may not be.
+inline Expectation with_last_steps(const BoundRules& rules, Expectation expected, const ExactEpilogue& with) {
+  if (with.gate == 1 && with.late_residual == 0) return expected;
+  const double gated = expected.value * with.gate, sum = expected.value = gated + with.late_residual;
   if (sum != sum) return {sum, 0, Expectation::nan_is_right_too};
-  if (is_finite(sum))
-    expected.tolerance += static_cast<float>(2 * output_rounding_error(rules.out_type, sum));
+  if (is_finite(sum)) {
+    expected.tolerance = static_cast<float>(expected.tolerance * fabs(with.gate) +
+                                            (with.gate != 1 ? 0x1p-24 * fabs(gated) : 0) +
+                                            2 * output_rounding_error(rules.out_type, sum));
+  }
   return expected;
 }
 
 inline Expectation expect_output(const BoundRules& rules, const TermSums& terms, const ExactEpilogue& with) {
   constexpr double largest_float = largest_value(DType::f32), largest_partial_roundoff = 0x1p-4;
   const double z = with.z, y = activate_exactly(with.act, with.parameter, z);
-  if (!is_finite(z))
-    return plus_late_residual(rules, expect_of_non_finite(rules, with, y), with.late_residual);
+  if (!is_finite(z)) return with_last_steps(rules, expect_of_non_finite(rules, with, y), with);
   // Whether such a sum overflows depends on its order, so the tolerance is infinite.
   if (fmax(terms.absolute, with.magnitude) > largest_float)
     return {z, static_cast<float>(ldexp(1.0, 1024)), Expectation::nan_is_right_too};
-  if (!is_finite(with.late_residual)) return plus_late_residual(rules, {y, 0, 0}, with.late_residual);
+  if (!is_finite(with.gate) || !is_finite(with.late_residual)) return with_last_steps(rules, {y, 0, 0}, with);
 
   // Independent roundings add like a random walk, and eight deviations are never reached.
   const double reach = with.factor * fmin(terms.absolute, 8 * sqrt(terms.squares));
@@ -142,9 +144,10 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
   const bool is_flat = z + margin < traits.flat_below || z - margin > traits.flat_above;
   const double gain =
       is_flat ? 0 : with_declaration(with.act, [&](auto act) { return act.steepest(with.parameter); });
-  const auto output_reach = static_cast<float>(fmin(gain * reach, largest_float));
-  const double result = y + with.late_residual;
-  double error = gain * error_in_z + activation_error(rules, with, z, y);
+  const auto output_reach = static_cast<float>(fmin(fabs(with.gate) * gain * reach, largest_float));
+  const double result = y * with.gate + with.late_residual;
+  double error = fabs(with.gate) * (gain * error_in_z + activation_error(rules, with, z, y));
+  if (fabs(with.gate) != 1) error += 0x1p-24 * fabs(y * with.gate) + 0x1p-149;
   if (with.late_residual != 0 && (error > 0 || !rules.exact_data)) error += 0x1p-24 * fabs(result);
   if (error == 0) return {round_to(rules.out_type, result), 0, output_reach};
   const double tolerance = error + output_rounding_error(rules.out_type, fabs(result) + error);

@@ -10,7 +10,17 @@ struct Geometry {
   Layout layout, out_layout;
   long long n, c, k, groups;
   long long in[3], out[3], filter[3], stride[3], dilation[3], pad[3];  // depth, height, width
+  PadMode pad_mode;
 };
+
+// The input that stands at a position of the padded axis; negative for a zero.
+template <class Integer>
+constexpr Integer padded_source(PadMode mode, Integer position, Integer extent) {
+  if (position >= 0 && position < extent) return position;
+  if (mode == PadMode::zeros) return -1;
+  if (mode == PadMode::replicate) return position < 0 ? 0 : extent - 1;
+  return position < 0 ? -position : 2 * (extent - 1) - position;
+}
 
 // Of a layer that upsamples, along one axis: the caller's taps whose sum is one tap of the deconv.
 struct GivenTaps {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "base/error.h"
 #include "ops/geometry.h"
@@ -68,7 +69,7 @@ void settle_forward(Axis& axis) {
         axis.filter, axis.dilation, axis.span(), axis.in, axis.pad, axis.pad_after, padded));
   }
   axis.out = (padded - axis.span()) / axis.stride + 1;
-  const int64_t least = (axis.out - 1) * axis.stride + axis.span() - axis.in - axis.pad;
+  const int64_t least = axis.reach() - axis.in - axis.pad;
   axis.pad_after = std::clamp(axis.pad, least, least + axis.stride - 1);
 }
 
@@ -85,6 +86,22 @@ void settle_transposed(Axis& axis) {
   axis.out_pad = std::max<int64_t>(axis.pad + growth, 0);
   axis.pad_after = axis.out_pad - growth;
   check_range("out_pad", axis.out_pad, 0, 2 * largest_geometry);
+}
+
+void settle_pad_mode(Problem& p) {
+  if (p.pad_mode == PadMode::zeros) return;
+  if (p.op != Op::conv) throw InputError("pad_mode is for a conv without upsampling. Pad the input apart.");
+  int64_t most = 0;
+  for (const Axis& axis : p.axes) {
+    const int64_t read = std::max(axis.pad, axis.reach() - axis.pad - axis.in);
+    if (p.pad_mode == PadMode::reflect && read >= axis.in) {
+      throw InputError(fmt::format(
+          "pad_mode=reflect needs a pad below the extent, but {} is not below in={}. Use a larger input.",
+          read, axis.in));
+    }
+    most = std::max({most, axis.pad, axis.pad_after});
+  }
+  if (most == 0) p.pad_mode = PadMode::zeros;
 }
 
 void settle_activation(Activation& act) {
@@ -216,6 +233,11 @@ void Stage::set(const StageStep& wanted, bool present) {
   steps.insert(std::ranges::upper_bound(steps, wanted.key, {}, &StageStep::key), wanted);
 }
 
+int Stage::residuals() const {
+  return static_cast<int>(std::ranges::count(
+      after, Like::output, [](const StageStep& step) { return declaration_of(step.key).operand; }));
+}
+
 bool Stage::varies_by_item() const { return std::ranges::any_of(before, &StageStep::by_item); }
 
 const Tensor* Problem::find(std::string_view name) const { return find_in(tensors, name, &Tensor::name); }
@@ -237,6 +259,7 @@ Problem canonical(Problem p) {
     if (axis.filter == 1) axis.dilation = 1;
     p.is_transposed() ? settle_transposed(axis) : settle_forward(axis);
   }
+  settle_pad_mode(p);
   p.upsamples = p.upsamples && p.op == Op::deconv;
   if (p.op == Op::norm_stats) settle_norm_stats(p);
   // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
@@ -293,6 +316,9 @@ Problem with_prepared_input(Problem problem) {
   problem.before.clear();
   problem.input().layout = Layout::nhwc;
   problem.input().view = {};
+  if (std::exchange(problem.pad_mode, PadMode::zeros) != PadMode::zeros) {
+    for (Axis& axis : problem.axes) axis.in = axis.reach(), axis.pad = axis.pad_after = 0;
+  }
   return canonical(std::move(problem));
 }
 
@@ -307,7 +333,7 @@ int64_t terms_per_output(const Problem& p) {
   for (const Axis& axis : p.axes) {
     // In a transposed layer, the taps that meet in one output are this far apart.
     const int64_t period = p.is_transposed() ? axis.stride / std::gcd(axis.stride, axis.dilation) : 1;
-    terms *= std::min(ceil_div(axis.filter, period), axis.in);
+    terms *= p.pad_mode != PadMode::zeros ? axis.filter : std::min(ceil_div(axis.filter, period), axis.in);
   }
   return terms;
 }
@@ -323,7 +349,7 @@ int64_t compulsory_bytes(const Problem& p) {
 }
 
 double share_of_input_planes(const Problem& p) {
-  if (p.op != Op::conv) return 1;
+  if (p.op != Op::conv || p.pad_mode != PadMode::zeros) return 1;
   const Axis& d = p.d();
   double met = 0;
   for (int64_t tap = 0; tap < d.filter; ++tap) {
@@ -353,6 +379,7 @@ std::array<int64_t, 3> weight_strides(const Problem& p, WeightLayout layout) {
 
 Geometry geometry_of(const Problem& p) {
   Geometry g{p.op, p.input().layout, p.output().layout, p.n, p.c, p.k, p.groups};
+  g.pad_mode = p.pad_mode;
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     g.in[a] = axis.in, g.out[a] = axis.out, g.filter[a] = axis.filter;

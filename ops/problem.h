@@ -20,6 +20,9 @@ constexpr auto enum_names(Arithmetic) {
   return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"});
 }
 constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
+constexpr auto enum_names(PadMode) {
+  return std::to_array<std::string_view>({"zeros", "reflect", "replicate"});
+}
 constexpr auto enum_names(StepKey) {
   std::array<std::string_view, step_key_count> names;
   for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
@@ -44,6 +47,8 @@ struct Axis {
   int64_t out = 1;  // set by canonical()
 
   int64_t span() const { return (filter - 1) * dilation + 1; }
+  // Of a forward op: from the first position that it reads to the last, padding included.
+  int64_t reach() const { return (out - 1) * stride + span(); }
   bool operator==(const Axis&) const = default;
 };
 
@@ -56,6 +61,7 @@ struct Stage {
   int64_t k = 1;  // equals c for bias_act and norm_stats
   int64_t groups = 1;
   std::array<Axis, 3> axes;  // depth, height, width: a layer of lower rank uses the last ones
+  PadMode pad_mode = PadMode::zeros;
   Arithmetic arithmetic = Arithmetic::f32;
   std::vector<StageStep> before, after;  // each in the order of its keys
   // A deconv that is written, and given its weights, as a conv after nearest upsampling.
@@ -74,7 +80,7 @@ struct Stage {
   bool has_epilogue() const { return !after.empty(); }
   bool has_plain_input() const { return before.empty(); }
   bool varies_by_item() const;  // whether a step does
-  int residuals() const { return (has(StepKey::residual) ? 1 : 0) + (has(StepKey::late_residual) ? 1 : 0); }
+  int residuals() const;        // and a gate: the tensors that its epilogue reads
 
   const StageStep* step(StepKey key) const;  // null if it has none
   bool has(StepKey key) const { return step(key) != nullptr; }
@@ -131,6 +137,7 @@ Stage as_written(Stage stage);
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in);
 
 // What is left of it once a pass has taken the steps before the op, and left the input dense and in nhwc.
+// Padding other than zeros is then part of the input.
 Problem with_prepared_input(Problem problem);
 
 // Array shapes in memory order. Weights are as the caller gives them, in PyTorch's order.

@@ -249,9 +249,9 @@ bool parse_views(Problem& p, const Values& values) {
 std::span<const std::string_view> spec_keys() {
   // Canonical specs follow this order, so no two keys may change places.
   static const std::vector<std::string> keys = [] {
-    std::vector<std::string> all{"n",      "c",         "in",       "upsample",  "k",       "filter",
-                                 "stride", "pad",       "dilation", "groups",    "out_pad", "epsilon",
-                                 "dtype",  "out_dtype", "layout",   "out_layout"};
+    std::vector<std::string> all{"n",       "c",     "in",        "upsample", "k",         "filter",
+                                 "stride",  "pad",   "pad_mode",  "dilation", "groups",    "out_pad",
+                                 "epsilon", "dtype", "out_dtype", "layout",   "out_layout"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
     all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
     for (const std::string& prefix : view_prefixes())
@@ -307,6 +307,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   parse_axes(p, "out_pad", values.find("out_pad"), &Axis::out_pad);
 
   parse_upsampling(p, values);
+  if (const auto* text = values.find("pad_mode")) p.pad_mode = parse_name<PadMode>("pad_mode", *text);
   if (p.op == Op::norm_stats) p.epsilon = values.decimal("epsilon", usual_epsilon);
   for (const char* key : {"epsilon", "out_dtype", "out_layout"}) {
     if (values.find(key) != nullptr && (p.op == Op::norm_stats) != (key == std::string_view("epsilon")))
@@ -363,6 +364,7 @@ SpecFields spec_fields(const Problem& p) {
   put("filter", per_axis(&Axis::filter), "1");
   put("stride", per_axis(&Axis::stride), "1");
   put("pad", axes_text(written, true, pad_text), "0");
+  put("pad_mode", name_of(p.pad_mode), "zeros");
   put("dilation", per_axis(&Axis::dilation), "1");
   put("groups", std::to_string(p.groups), "1");
   put("out_pad", per_axis(&Axis::out_pad), "0");

@@ -14,7 +14,7 @@ enum class Like { input, output, weights, input_channels, output_channels };
 enum class Effect { sum, product, activation };
 
 // In the order in which they are applied.
-enum class StepKey { add, in_scale, in_shift, in_act, scale, bias, residual, act, late_residual, end };
+enum class StepKey { add, in_scale, in_shift, in_act, scale, bias, residual, act, gate, late_residual, end };
 constexpr int step_key_count = static_cast<int>(StepKey::end);
 
 struct StepDeclaration {
@@ -38,6 +38,7 @@ constexpr StepDeclaration declaration_of(StepKey key) {
     case StepKey::scale: return {"scale", after, Effect::product, Like::output_channels};
     case StepKey::bias: return {"bias", after, Effect::sum, Like::output_channels};
     case StepKey::residual: return {"residual", after, Effect::sum, Like::output};
+    case StepKey::gate: return {"gate", after, Effect::product, Like::output};
     case StepKey::late_residual: return {"late_residual", after, Effect::sum, Like::output};
     default: return {"act", after, Effect::activation, Like::output_channels};
   }

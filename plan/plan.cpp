@@ -9,9 +9,7 @@ namespace convtune {
 namespace {
 
 // The far-side padding that the last output reads. Up to stride - 1 more gives the same layer.
-int64_t least_far_pad(const Axis& axis) {
-  return (axis.out - 1) * axis.stride + axis.span() - axis.in - axis.pad;
-}
+int64_t least_far_pad(const Axis& axis) { return axis.reach() - axis.in - axis.pad; }
 
 }  // namespace
 

@@ -36,7 +36,7 @@ INLINE i64 source_coordinate(const Geometry& g, int axis, i64 output, i64 tap) {
     input = output + g.pad[axis] - tap * g.dilation[axis];
     if (g.stride[axis] > 1) input = input % g.stride[axis] == 0 ? input / g.stride[axis] : -1;
   }
-  return input < g.in[axis] ? input : -1;
+  return convtune::padded_source(g.pad_mode, input, g.in[axis]);
 }
 
 // Calls term(input offset, channel in group, tap) for each term of the sum at `at`.

@@ -91,6 +91,7 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
                  .out_type = code(p.output().type),
                  .layout = code(p.input().layout),
                  .out_layout = code(p.output().layout),
+                 .pad_mode = code(p.pad_mode),
                  .plain_input = p.has_plain_input(),
                  .upsamples = p.upsamples,
                  .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};

@@ -22,6 +22,12 @@ bool Target::is_contiguous(Like side, Dim outer, Dim inner) const {
   });
 }
 
+Support Variant::supports(const Target& target) const {
+  if (target.problem.pad_mode != PadMode::zeros && !takes_pad_modes())
+    return Support::no("pads only with zeros");
+  return supports_layer(target);
+}
+
 void ConfigList::keep_matching(const Config& wanted) {
   ConfigList kept{.essential = essential};
   for (int i = 0; i < std::ssize(configs); ++i) {

@@ -85,7 +85,7 @@ class Variant {
   virtual ~Variant() = default;
   virtual std::string name() const = 0;
   virtual std::string summary() const = 0;  // one line
-  virtual Support supports(const Target& target) const = 0;
+  Support supports(const Target& target) const;
 
   // For a supported target. `device` is open and bound to this thread, for variants that must ask a library.
   // It is null when compiling for a card that is absent; those variants then list nothing.
@@ -93,6 +93,11 @@ class Variant {
 
   // For one of configs(). Touches no device and compiles nothing.
   virtual Plan plan(const Target& target, const Config& config) const = 0;
+
+ protected:
+  virtual Support supports_layer(const Target& target) const = 0;
+  // Otherwise it is never asked about padding other than zeros.
+  virtual bool takes_pad_modes() const { return false; }
 };
 
 }  // namespace convtune

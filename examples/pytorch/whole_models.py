@@ -26,7 +26,7 @@ from measure import Call, deeper, graphed, kernel_times_us, median_times_us, rel
 from models import NETWORKS, converted, fold_batch_norms, make
 
 import convtune
-from convtune.pytorch import contest
+from convtune.pytorch import contest, tuning
 
 PYTORCH = ("pytorch_default", "pytorch_channels_last")
 OURS = ("ours", "ours_frozen")
@@ -76,8 +76,7 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     yield {}
     if side not in PYTORCH:
         facts["plain_error"] = relative_error(model(x), expected)
-        keywords = {"db": options.db, "cache": "hot", "max_candidates": options.max_candidates}
-        convtune.optimize(model, x, freeze=side == "ours_frozen", verbose=side != "ours_frozen", **keywords)
+        convtune.optimize(model, x, db=options.db, cache="hot", freeze=side not in LIVE, verbose=side in LIVE)
     yield {}
     compiled = torch.compile(model, fullgraph=True)
     compiled(x)
@@ -99,6 +98,12 @@ _steps: list[Iterator[Result]] = []  # of this worker process
 _gpu: list[Any] = []  # its lock
 
 
+def refuse_to_tune(layers: list[Any], name: str, keywords: dict[str, Any]) -> None:
+    """The other workers would disturb its times."""
+    if layers:
+        raise RuntimeError(f"{keywords['db']} lacks layers of {name}. Finish `--only tune` first")
+
+
 def start(gpu: Any, steps: Any, *arguments: object) -> None:
     """`optimize` times each layer against PyTorch's, and holds the lock `gpu` meanwhile."""
     replay_us = contest.replay_us
@@ -107,7 +112,7 @@ def start(gpu: Any, steps: Any, *arguments: object) -> None:
         with gpu:
             return replay_us(graphs, stream)
 
-    contest.replay_us = in_turn
+    contest.replay_us, tuning.run_tuner = in_turn, refuse_to_tune
     torch.set_grad_enabled(False)
     torch.set_num_threads(1)
     _gpu.append(gpu)

@@ -148,7 +148,7 @@ def layers_of(node: onnx.NodeProto, scope: Scope, match: Match) -> list[Layer]:
     )
     keys |= keys_of_steps(after, before, modulation, bool(match.norm))
     keys |= {"residual": int(match.residual is not None), "residual_factor": match.residual_factor}
-    keys |= {"late_residual": int(match.late_residual is not None)}
+    keys |= {"gate": int(match.gate is not None), "late_residual": int(match.late_residual is not None)}
     keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}
     return [*layers, Layer(layer_name(node), OPS[node.op_type], keys)]
 

@@ -151,7 +151,9 @@ class Values(Graph):
         rank = len(self.scope[x].shape or ())
         if pads is None or len(pads) != 2 * rank or rank < 3 or axes or not is_zero:
             return None
-        return Operation(PAD, (self.value(x), [(int(pads[i]), int(pads[i + rank])) for i in range(rank)]))
+        return Operation(
+            PAD, (self.value(x), [(int(pads[i]), int(pads[i + rank])) for i in range(rank)], "zeros")
+        )
 
     def elementwise(self, node: Value, like: Value) -> Call | None:
         maker, operation = self.maker(node), self.operation(node, like)

@@ -14,12 +14,12 @@ def endings(graph: Graph, match: Match, taken: set[Node]) -> Iterator[Match]:
     while len(readers := graph.readers(match.members[-1])) == 1 and readers[0] not in taken:
         if not (longer := _with_next(graph, match, readers[0], taken)):
             break
-        # A second residual would keep out the activation, which saves as much and is the commoner.
-        is_second = longer.late_residual != match.late_residual and not match.act
-        if is_second and activation_after(graph, readers[0], match.members[0], taken):
+        # A gate or a second residual would keep out the activation, which saves as much and is the commoner.
+        is_late = not match.act and longer.is_past_activation()
+        if is_late and activation_after(graph, readers[0], match.members[0], taken):
             break
         yield (match := longer)
-    if match.act or match.late_residual is not None:
+    if match.is_past_activation():
         return
     if found := activation_after(graph, match.members[-1], match.members[0], taken):
         yield from endings(graph, match.followed_by(found.members)._replace(act=found), taken)
@@ -29,7 +29,7 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
     conv, last = match.members[0], match.members[-1]
     if not (operation := graph.operation(node, conv)):
         return None
-    kind, operands, result = operation
+    kind, operands, result, _ = operation
     if kind in ("add", "multiply") and operands[0] != last:
         operands = operands[::-1]
     if kind == PAD or operands[0] != last or last in operands[1:]:
@@ -38,12 +38,14 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         return match.followed_by([node])
     if match.late_residual is not None:
         return None
-    other, is_open = operands[1], match.residual is None and not match.act
+    other, is_open = operands[1], match.residual is None and not match.is_past_activation()
     if kind == BATCH_NORM:
         members = [node] if result is None else [node, result]
         return match.followed_by(members, batch_norm_steps(operation)) if is_open else None
     if not isinstance(other, graph.node_type):
-        return None if match.act else _with_number(match, node, Step(kind, None, float(other)))
+        return (
+            None if match.is_past_activation() else _with_number(match, node, Step(kind, None, float(other)))
+        )
     if kind == "add" and graph.is_like(other, conv):
         longer = match.followed_by([node])
         return (
@@ -51,6 +53,8 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         )
     if is_open and graph.is_vector(other, conv):
         return match.followed_by([node], [Step(kind, other)])
+    if kind == "multiply" and match.gate is None and graph.is_like(other, conv):
+        return match.followed_by([node])._replace(gate=other)
     is_by_item = is_open and kind == "add" and graph.adds_by_item and graph.is_item_vector(other, conv)
     return match.followed_by([node])._replace(residual=other) if is_by_item else None
 

@@ -53,15 +53,19 @@ class _Front:
         return found
 
     def with_padding(self, match: Match) -> Match | None:
-        padding = self.graph.operation(match.input, match.input)
-        if not padding or padding.kind != PAD or not self.is_private(match) or match.transposed:
-            return None
-        unpadded, (items, channels, *pad) = padding.operands
-        is_spatial = items == channels == (0, 0) and min(map(min, pad)) >= 0
-        return match.preceded_by(unpadded, [match.input])._replace(pad=tuple(pad)) if is_spatial else None
+        for each in self.behind_copies(match, match.input) if not match.transposed else ():
+            if (padding := self.graph.making(each.input, self.like)) and padding.kind == PAD:
+                unpadded, (items, channels, *pad), mode = padding.operands
+                is_spatial = items == channels == (0, 0) and min(map(min, pad)) >= 0
+                is_taken = is_spatial and (mode == "zeros" or self.graph.takes_pad_modes(match.members[0]))
+                wider = each.preceded_by(unpadded, [*padding.inner, each.input])._replace(
+                    pad=tuple(pad), pad_mode=mode
+                )
+                return wider if is_taken else None
+        return None
 
     def with_upsampling(self, match: Match) -> Match | None:
-        if match.transposed or not match.is_unstrided:
+        if match.transposed or not match.is_unstrided or match.pad_mode != "zeros":
             return None
         for each in self.behind_copies(match, match.input):
             if (operation := self.graph.making(each.input, self.like)) and operation.kind == UPSAMPLE:
@@ -94,7 +98,7 @@ class _Front:
         return None
 
     def with_operation(self, match: Match, operation: Operation, shaped: Node) -> Match | None:
-        graph, (kind, operands, inner) = self.graph, operation
+        graph, (kind, operands, inner, _) = self.graph, operation
         members = [match.input] if inner is None else [inner, match.input]
         if kind == GROUP_NORM:
             source, gain, shift, groups, epsilon = operands

@@ -16,7 +16,7 @@ COPY, PAD, UPSAMPLE, BATCH_NORM, GROUP_NORM = "copy", "pad", "upsample", "batch_
 class Operation(NamedTuple):
     """What a node does to its first operand. Operands are nodes and numbers.
 
-    COPY keeps values and shape. PAD adds zeros: its second operand has (before, after) for every axis.
+    COPY keeps values and shape. PAD has (before, after) for every axis, and then a spec's pad_mode.
     BATCH_NORM has mean, variance, gain and shift, of which the last two may be None, and then epsilon.
     GROUP_NORM has gain and shift likewise, groups and epsilon. Its first operand may have been reshaped.
     UPSAMPLE repeats each pixel: its second operand says how often along each spatial axis.
@@ -25,9 +25,9 @@ class Operation(NamedTuple):
 
     kind: str
     operands: tuple[Any, ...]
-    result: Node = (
-        None  # where one node picks it from among those of another: the one that was not asked about
-    )
+    # Where one node picks it from among those of another: the one that was not asked about.
+    result: Node = None
+    inner: tuple[Node, ...] = ()  # of a PAD that takes several nodes, the earlier ones
 
 
 class Call(NamedTuple):
@@ -76,6 +76,10 @@ class Graph(ABC):
     @abstractmethod
     def is_item_vector(self, node: Node, like: Node) -> bool:
         """True if a layer can take it as one value for each item and channel."""
+
+    def takes_pad_modes(self, conv: Node) -> bool:
+        """True if padding other than zeros should fold into it."""
+        return False
 
     def is_constant(self, vector: Node) -> bool:
         """True unless it must wait for the model's input."""

@@ -1,4 +1,4 @@
-"""What folds into a layer: act(steps(convolution(front(x))) + factor * residual) + late_residual.
+"""What folds into a layer: act(steps(convolution(front(x))) + factor * residual) * gate + late_residual.
 
 The front is pad(upsample(in_act(modulation(steps_before(norm(x)))))).
 """
@@ -32,14 +32,19 @@ class Match(NamedTuple):
     residual: Node = None
     residual_factor: float = 1.0
     act: Found | None = None
+    gate: Node = None
     late_residual: Node = None
     members_before: tuple[Node, ...] = ()
     pad: tuple[tuple[int, int], ...] = ()  # before and after each spatial axis
+    pad_mode: str = "zeros"
     upsample: tuple[int, ...] = ()
     in_act: Found | None = None
     modulation: tuple[Step, ...] = ()  # by tensors with a value for each item and channel
     steps_before: tuple[Step, ...] = ()
     norm: tuple[int, float] | None = None  # groups and epsilon
+
+    def is_past_activation(self) -> bool:
+        return any(each is not None for each in (self.act, self.gate, self.late_residual))
 
     def followed_by(self, members: Iterable[Node], steps: Iterable[Step] = ()) -> "Match":
         return self._replace(members=(*self.members, *members), steps=(*self.steps, *steps))

@@ -95,7 +95,7 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
   const Operand output = is_new ? x.empty(launch.result) : TorchTensor(given.buffer).operand(launch.result);
   Operands operands{.input = input.data,
                     .output = static_cast<std::byte*>(output.data) + launch.output_offset_bytes};
-  std::array<Operand, 2> residuals;
+  std::array<Operand, 3> residuals;
   for (std::size_t i = 0; i < launch.residuals.size(); ++i) {
     const auto& [name, arrangement] = launch.residuals[i];
     const nb::object residual = given.sides[i];

@@ -64,7 +64,7 @@ EPILOGUES = {
     "prelu": ("$y = PRelu($, column)", "act=prelu"),
     "silu": ("$1 = Sigmoid($) $y = Mul($1, $)", "act=silu"),
     "gate_read": ("$1 = Sigmoid($) $2 = Mul($1, $) $y = Sub($2, $1)", ""),
-    "gate": ("$1 = Sigmoid($) $y = Mul($1, $x)", "act=sigmoid"),
+    "gate": ("$1 = Sigmoid($) $y = Mul($1, $x)", "act=sigmoid gate=1"),
     "hardswish": ("$1 = HardSigmoid<alpha=0.16666667>($) $y = Mul($, $1)", "act=hardswish"),
     "erf": (
         "$1 = Div($, root2) $2 = Erf($1) $3 = Add($2, one) $4 = Mul($, $3) $y = Mul($4, half)",

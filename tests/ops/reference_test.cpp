@@ -71,6 +71,20 @@ TEST(Reference, AddsOneResidualBeforeTheActivationAndOneAfter) {
             (Values{-7, -20}));
 }
 
+TEST(Reference, AGateComesBetweenTheActivationAndTheLateResidual) {
+  const HostOperands operands{{"input", {2, -1}}, {"gate", {-3, 5}}, {"late_residual", {10, 20}}};
+  EXPECT_EQ(outputs("bias_act c=1 in=2 act=relu gate=1 late_residual=1", operands),
+            (std::vector<double>{4, 20}));
+}
+
+TEST(Reference, PaddingMayReflectOrReplicateTheInput) {
+  const HostOperands operands{{"input", {1, 2, 3}}, {"weights", {1, 10}}};
+  EXPECT_EQ(outputs("conv c=1 in=3 k=1 filter=2 pad=2:1 pad_mode=reflect", operands),
+            (std::vector<double>{23, 12, 21, 32, 23}));
+  EXPECT_EQ(outputs("conv c=1 in=3 k=1 filter=2 pad=2:1 pad_mode=replicate", operands),
+            (std::vector<double>{11, 11, 21, 32, 33}));
+}
+
 TEST(Reference, NormStatsGivesTheScalesAndThenTheShifts) {
   // The groups have the means 3 and 10, and with the epsilon the variances 4 and 1.
   const HostOperands operands{

@@ -1,5 +1,6 @@
 #include "tests/support/host_reference.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 
@@ -30,7 +31,10 @@ void for_each_pairing(const Problem& p, Visit visit) {
       int64_t to_pixel = 0;
       for (int a = 0; a < 3; ++a) {
         const Axis& axis = p.axes[a];
-        const int64_t position = from[a] * axis.stride - axis.pad + tap[a] * axis.dilation;
+        int64_t position = from[a] * axis.stride - axis.pad + tap[a] * axis.dilation;
+        if (p.pad_mode == PadMode::reflect)
+          position = axis.in - 1 - std::abs(axis.in - 1 - std::abs(position));
+        if (p.pad_mode == PadMode::replicate) position = std::clamp<int64_t>(position, 0, axis.in - 1);
         if (position < 0 || position >= axis.*reached) return;
         to_pixel = to_pixel * axis.*reached + position;
       }

@@ -114,6 +114,7 @@ class RandomProblems {
     p.set({StepKey::act, {static_cast<Act>(between(0, activation_count - 1)), 0.1F}});
     if (one_in(8)) p.set({StepKey::in_act, {static_cast<Act>(between(1, activation_count - 1)), 0.2F}});
     p.set({StepKey::late_residual}, one_in(6));
+    p.set({StepKey::gate}, one_in(7));
     if (p.has(StepKey::residual) && one_in(2)) p.set({.key = StepKey::residual, .factor = -0.3F});
     if (!one_in(6)) return;
     for (const StepKey key : {StepKey::in_scale, StepKey::in_shift})
@@ -147,6 +148,7 @@ class RandomProblems {
     for (Axis& axis : p.axes) axis = draw_axis(p, pointwise, regular);
     draw_types(p);
     if (p.op == Op::deconv && one_in(4)) draw_upsampling(p);
+    if (p.op == Op::conv && one_in(8)) p.pad_mode = one_of({PadMode::reflect, PadMode::replicate});
     if (p.op == Op::norm_stats) draw_norm(p);
     return p;
   }

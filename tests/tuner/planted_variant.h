@@ -34,7 +34,7 @@ class PlantedVariant final : public Variant {
 
   std::string name() const override { return name_; }
   std::string summary() const override { return "has a planted fault"; }
-  Support supports(const Target& /*target*/) const override { return Support::yes(); }
+  Support supports_layer(const Target& /*target*/) const override { return Support::yes(); }
 
   ConfigList configs(const Target& /*target*/, Device* /*device*/) const override {
     ConfigList list{.essential = static_cast<int>(faults_.size())};

@@ -285,6 +285,7 @@ TEST(WgmmaRefusals, NameTheirCause) {
        {std::tuple("wgmma.prepared", "c=64 k=64 filter=16 stride=16 layout=nchw", "stride of at most 8"),
         {"wgmma.prepared", "c=20 k=64 filter=3 layout=nchw", "16 bytes of input channels"},
         {"wgmma.prepared", "c=64 k=64 filter=3", "cannot be multiplied as it is"},
+        {"wgmma.pixel_rows", "c=64 k=64 filter=3 pad=1 pad_mode=reflect", "only with zeros"},
         {"wgmma.pixel_rows", "c=16384 k=16384 filter=3", "1 GiB of weights"}}) {
     const Target target{parse_spec(fmt::format("conv in=32x32 dtype=f16 {}", layer)),
                         typical_device_info(90)};
@@ -346,6 +347,25 @@ TEST_P(WgmmaVariant, IsRightOnEachPathOnAGpu) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, WgmmaVariant, testing::Values("wgmma.column_rows", "wgmma.pixel_rows"), test_name);
+
+class PaddingVariant : public OnEachDevice {};
+
+TEST_P(PaddingVariant, ReflectsAndReplicatesAtAnySize) {
+  const Variant& variant = find_variant("wgmma.prepared");
+  for (const char* spec :
+       {"conv n=2 c=16 in=9x12 k=24 filter=3 stride=2 pad=1 pad_mode=reflect dtype=f16 layout=nchw",
+        "conv c=16 in=2x5x6 k=24 filter=3 pad=2:0x1x-1 pad_mode=replicate dtype=bf16 in_scale=item gate=1"}) {
+    const Target target{parse_spec(spec), device->info(), Sizing::generic};
+    if (variant.supports(target).reason() == "needs sm_90") GTEST_SKIP() << "needs sm_90";
+    Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
+    compile_modules(plan, builtin_kernel_files());
+    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
+    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "") << spec;
+    EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "") << spec;
+  }
+}
+
+INSTANTIATE_ON_EACH_DEVICE(PaddingVariant);
 
 class VectorVariant : public EveryVariant {};
 

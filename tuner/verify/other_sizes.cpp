@@ -52,6 +52,7 @@ std::vector<Problem> other_sizes(const Plan& plan, const Problem& layer,
     const int64_t shortfall = p.is_transposed() ? 1 + axis.pad + axis.pad_after - axis.out_pad - axis.span()
                                                 : axis.span() - axis.pad - axis.pad_after;
     least[a] = std::max<int64_t>(1, p.is_transposed() ? 1 + ceil_div(shortfall, axis.stride) : shortfall);
+    if (p.pad_mode == PadMode::reflect) least[a] = std::max({least[a], axis.pad + 1, axis.pad_after + 1});
     odd[a] = (least[a] + std::min<int64_t>(axis.in / 2, 36) + 2 * a) | 1;
     larger[a] = axis.in + 1 + a + axis.in / 8;
   }

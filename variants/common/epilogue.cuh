@@ -1,4 +1,4 @@
-// The end of every layer: y = act(sum * scale + bias + residual) + late_residual.
+// The end of every layer: y = act(sum * scale + bias + residual) * gate + late_residual.
 #pragma once
 
 #include "variants/common/steps.cuh"
@@ -8,12 +8,13 @@ INLINE auto* output_of(const KernelArgs& args) {
   return static_cast<typename L::Out*>(args.output);
 }
 
-// What one output adds from other tensors.
+// What one output takes from other tensors.
 struct Addends {
-  float residual, late_residual;
+  float residual, late_residual, gate;
 
   // NOLINTNEXTLINE(google-explicit-constructor): users' kernels pass the residual alone, as a float
-  INLINE Addends(float early = 0.0f, float late = 0.0f) : residual(early), late_residual(late) {}
+  INLINE Addends(float early = 0.0f, float late = 0.0f, float factor = 1.0f)
+      : residual(early), late_residual(late), gate(factor) {}
 };
 
 // The constants of N adjacent output channels. Load it early, so that its latency hides behind the main loop.
@@ -45,9 +46,10 @@ struct Epilogue {
       if constexpr (has_vector<key, L>) {
         sum = take_step<key, typename L::Out, L>(sum, vectors[vector_number<key>][i]);
       } else {
-        static_assert(key == StepKey::residual || key == StepKey::late_residual || key == StepKey::act);
-        sum = take_step<key, typename L::Out, L>(
-            sum, key == StepKey::residual ? addends.residual : addends.late_residual);
+        static_assert(declaration_of(key).operand == Like::output || key == StepKey::act);
+        sum = take_step<key, typename L::Out, L>(sum, key == StepKey::residual ? addends.residual
+                                                      : key == StepKey::gate   ? addends.gate
+                                                                               : addends.late_residual);
       }
     });
     return sum;
@@ -65,23 +67,23 @@ struct Epilogue {
 };
 
 template <class Out, int N>
-struct BothResiduals {
-  Vector<Out, N> residual, late_residual;
+struct AllResiduals {
+  Vector<Out, N> residual, late_residual, gate;
 
-  INLINE Addends operator[](int i) const { return {residual[i], late_residual[i]}; }
+  INLINE Addends operator[](int i) const { return {residual[i], late_residual[i], gate[i]}; }
 
-  static INLINE BothResiduals from(const Addends* addends) {
-    float early[N], late[N];
+  static INLINE AllResiduals from(const Addends* addends) {
+    float early[N], late[N], gates[N];
     UNROLL
-    for (int i = 0; i < N; ++i) early[i] = addends[i].residual, late[i] = addends[i].late_residual;
-    return {Vector<Out, N>::from(early), Vector<Out, N>::from(late)};
+    for (int i = 0; i < N; ++i)
+      early[i] = addends[i].residual, late[i] = addends[i].late_residual, gates[i] = addends[i].gate;
+    return {Vector<Out, N>::from(early), Vector<Out, N>::from(late), Vector<Out, N>::from(gates)};
   }
 };
 
 // Of N adjacent outputs. Its [i] is what Epilogue::apply() takes.
 template <int N, class L = layer>
-using Residuals = Select<L::template has<StepKey::late_residual>, BothResiduals<typename L::Out, N>,
-                         Vector<typename L::Out, N>>;
+using Residuals = Select<L::has_last_steps, AllResiduals<typename L::Out, N>, Vector<typename L::Out, N>>;
 
 template <StepKey key, class L = layer>
 INLINE auto* residual_at(const KernelArgs& args, typename L::OutOffset offset) {
@@ -92,22 +94,27 @@ INLINE auto* residual_at(const KernelArgs& args, typename L::OutOffset offset) {
 // The arguments, with the residuals starting `offset` elements later. `keep` is applied to each address.
 template <class Keep>
 INLINE KernelArgs residuals_from(KernelArgs args, OutOffset offset, Keep keep) {
-  constexpr StepKey late = StepKey::late_residual;
-  if constexpr (layer::has<StepKey::residual>)
-    args.residual = keep(residual_at<StepKey::residual>(args, offset));
-  if constexpr (layer::has<late>)
-    args.operands[static_cast<int>(late)] = keep(residual_at<late>(args, offset));
+  for_each_step_after([&]<StepKey key>() {
+    if constexpr (key == StepKey::residual) {
+      args.residual = keep(residual_at<key>(args, offset));
+    } else if constexpr (declaration_of(key).operand == Like::output) {
+      args.operands[static_cast<int>(key)] = keep(residual_at<key>(args, offset));
+    }
+  });
   return args;
 }
 
 // load(address) gives N adjacent values. What the layer lacks is zero.
 template <int N, class L = layer, class Load>
 INLINE Residuals<N, L> load_residuals_by(const KernelArgs& args, typename L::OutOffset offset, Load load) {
-  Vector<typename L::Out, N> residual{};
+  Vector<typename L::Out, N> residual{}, late{}, gate{};
   if constexpr (L::template has<StepKey::residual>)
     residual = load(residual_at<StepKey::residual, L>(args, offset));
-  if constexpr (L::template has<StepKey::late_residual>) {
-    return {residual, load(residual_at<StepKey::late_residual, L>(args, offset))};
+  if constexpr (L::template has<StepKey::late_residual>)
+    late = load(residual_at<StepKey::late_residual, L>(args, offset));
+  if constexpr (L::template has<StepKey::gate>) gate = load(residual_at<StepKey::gate, L>(args, offset));
+  if constexpr (L::has_last_steps) {
+    return {residual, late, gate};
   } else {
     return residual;
   }

@@ -65,6 +65,7 @@ struct Layer {
   static constexpr Triple<int> filter = of.filter, stride = of.stride, dilation = of.dilation;
   // Before the first element, and possibly negative. The far side follows from the output's extents.
   static constexpr Triple<int> pad = of.pad;
+  static constexpr auto pad_mode = static_cast<convtune::PadMode>(of.pad_mode);
   static constexpr Index taps = Index{filter.d} * filter.h * filter.w;
 
   static constexpr Arithmetic arithmetic = static_cast<Arithmetic>(of.arithmetic);
@@ -79,7 +80,8 @@ struct Layer {
   template <StepKey key>
   static constexpr bool has = step<key>.present;
   static constexpr bool has_add = has<StepKey::add>;
-  static constexpr bool has_residuals = has<StepKey::residual> || has<StepKey::late_residual>;
+  static constexpr bool has_last_steps = has<StepKey::gate> || has<StepKey::late_residual>;  // after `act`
+  static constexpr bool has_residuals = has<StepKey::residual> || has_last_steps;
   // The input needs no work on load, so it can be copied to shared memory as it is.
   static constexpr bool plain_input = of.plain_input;
 

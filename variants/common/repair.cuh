@@ -60,7 +60,7 @@ class Repairer {
   // Every activation keeps a NaN, but some hide an overflow.
   static INLINE bool may_be_wrong(float output) {
     if constexpr (!three_products) return output != output;
-    if constexpr (layer::has<StepKey::late_residual>) return true;
+    if constexpr (layer::has_last_steps) return true;
     const auto results_from = [&](float sum) {
       return output == to_float(from_float<Out>(take_step<StepKey::act, Out>(sum, 1.0f)));
     };

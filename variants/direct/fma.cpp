@@ -26,7 +26,7 @@ class DirectFma final : public KernelVariant<FmaParams> {
   std::string name() const override { return "direct.fma"; }
   std::string summary() const override { return "direct convolution on register tiles, in true f32"; }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
     double padded_weights = static_cast<double>(p.k) * static_cast<double>(p.c_per_group());

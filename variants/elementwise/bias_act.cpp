@@ -21,7 +21,7 @@ class BiasAct final : public KernelVariant<BiasActParams> {
   std::string name() const override { return "bias_act"; }
   std::string summary() const override { return "the epilogue alone, in 16-byte vectors"; }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     return target.problem.op == Op::bias_act ? Support::yes() : Support::no("computes only bias_act");
   }
 

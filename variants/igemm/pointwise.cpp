@@ -72,7 +72,7 @@ class Pointwise final : public KernelVariant<Params> {
     return "streams 1x1 conv, and deconv whose filter is its stride, through tensor cores";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     for (const Axis& axis : p.axes) {

@@ -150,7 +150,7 @@ class ProductReduce final : public KernelVariant<Params> {
     return "matrix product and reduce fused through shared memory, for few output channels";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     if (p.taps() == 1) return Support::no("has no taps to reduce in a filter of 1");

@@ -60,7 +60,7 @@ class Tiled final : public KernelVariant<Params> {
     return "multi-stage implicit GEMM on tensor cores for conv, and deconv by phase, with many channels";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = supports_tensor_cores(p); !support) return support;
     if (p.c_per_group() < step_channels(p))

@@ -123,7 +123,7 @@ class Cudnn final : public Variant {
   std::string name() const override { return "cudnn"; }
   std::string summary() const override { return "every engine of cuDNN, fused or followed by our epilogue"; }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     if (const auto obstacle = cudnn::obstacle(target.problem)) return Support::no(*obstacle);
     return library_support(target, cudnn::library);
   }

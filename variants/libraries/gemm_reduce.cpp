@@ -88,7 +88,7 @@ class GemmReduce final : public Variant {
     return "a cuBLASLt product over the channels, then a reduce variant";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
     if (p.groups != 1) return Support::no("needs groups=1: it makes one product of all channels");

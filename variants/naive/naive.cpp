@@ -15,11 +15,13 @@ class Naive final : public KernelVariant<Params> {
   std::string summary() const override {
     return "one thread per output, in double precision; runs every layer but norm_stats";
   }
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     return target.problem.op == Op::norm_stats ? Support::no("computes no norm_stats") : Support::yes();
   }
 
  private:
+  bool takes_pad_modes() const override { return true; }
+
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};
   }

@@ -22,7 +22,8 @@ INLINE convtune::Geometry geometry_of(const Extents& e) {
           {layer::filter.d, layer::filter.h, layer::filter.w},
           {layer::stride.d, layer::stride.h, layer::stride.w},
           {layer::dilation.d, layer::dilation.h, layer::dilation.w},
-          {layer::pad.d, layer::pad.h, layer::pad.w}};
+          {layer::pad.d, layer::pad.h, layer::pad.w},
+          layer::pad_mode};
 }
 
 KERNEL(naive_layer, config::threads, 1) {

@@ -46,7 +46,7 @@ class NormStats final : public KernelVariant<NormParams> {
   std::string name() const override { return "norm_stats"; }
   std::string summary() const override { return "a norm's statistics in one pass, with totals in double"; }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     return target.problem.op == Op::norm_stats ? Support::yes() : Support::no("computes only norm_stats");
   }
 

@@ -28,7 +28,7 @@ Expr count_tiles(const Design& design, const Extents& extents) {
 
 }  // namespace
 
-Support PatchVariant::supports(const Target& target) const {
+Support PatchVariant::supports_layer(const Target& target) const {
   const Problem& p = target.problem;
   if (!p.has_weights()) return Support::no("computes conv and deconv only");
   if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)

@@ -12,7 +12,7 @@ class PatchVariant : public KernelVariant<Params> {
   explicit PatchVariant(std::string method) : method_(std::move(method)) {}
 
   std::string name() const final { return "patch." + method_; }
-  Support supports(const Target& target) const final;
+  Support supports_layer(const Target& target) const final;
 
  protected:
   virtual Support supports_channels(const Problem& problem) const = 0;

@@ -73,7 +73,7 @@ class ThreadPerOutput final : public KernelVariant<ThreadParams> {
  public:
   std::string name() const override { return "reduce.thread_per_output"; }
   std::string summary() const override { return "each thread sums its own outputs from global memory"; }
-  Support supports(const Target& target) const override { return supports_op(target.problem); }
+  Support supports_layer(const Target& target) const override { return supports_op(target.problem); }
 
  private:
   Space<ThreadParams> space(const Target& target) const override {

@@ -61,7 +61,7 @@ class Tiled final : public KernelVariant<TiledParams> {
   std::string name() const override { return "reduce.tiled"; }
   std::string summary() const override { return "input rows stream through shared memory"; }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support op = supports_op(p); !op) return op;
     if (live_rows(p) > most_sums)

@@ -33,7 +33,7 @@ class WarpPerChannel final : public KernelVariant<WarpParams> {
  public:
   std::string name() const override { return "reduce.warp_per_channel"; }
   std::string summary() const override { return "a warp shares the terms of one channel's outputs"; }
-  Support supports(const Target& target) const override { return supports_op(target.problem); }
+  Support supports_layer(const Target& target) const override { return supports_op(target.problem); }
 
  private:
   Space<WarpParams> space(const Target& /*target*/) const override {

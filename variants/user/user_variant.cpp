@@ -67,7 +67,7 @@ std::string UserVariant::summary() const {
   return declaration_.summary.empty() ? file_.path() : declaration_.summary;
 }
 
-Support UserVariant::supports(const Target& target) const {
+Support UserVariant::supports_layer(const Target& target) const {
   if (target.sizing == Sizing::generic && !declaration_.size_generic)
     return Support::no("it declares `size_generic: false`");
   Judge judge(declaration_, target);

@@ -19,7 +19,7 @@ class UserVariant final : public Variant {
 
   std::string name() const override { return file_.variant; }
   std::string summary() const override;
-  Support supports(const Target& target) const override;
+  Support supports_layer(const Target& target) const override;
   ConfigList configs(const Target& target, Device* device) const override;
   Plan plan(const Target& target, const Config& config) const override;
 

@@ -1,6 +1,8 @@
-// The first pass of wgmma.prepared: the input after its steps, dense and in nhwc, in the workspace.
+// The first pass of wgmma.prepared: the input after its steps, dense and in nhwc, in the workspace. It gets
+// its padding too, unless that is zeros.
 // Thread: one cell of 16 bytes of channels. In nchw it takes several adjacent pixels, and turns them in its
 //         registers. A warp is a few lanes wide either way, so its loads and its stores fill whole sectors.
+#include "ops/geometry.h"
 #include "variants/common/element_order.cuh"
 #include "variants/common/input.cuh"
 #include "variants/wgmma/design/preparation.cuh"
@@ -10,25 +12,44 @@ using convtune::wgmma::Preparation;
 constexpr Preparation pass = FROM_HOST(Preparation);
 constexpr int cell_depth = 16 / sizeof(In), loads_per_cell = cell_depth * pass.pixels / pass.load_width;
 
+constexpr bool pads = layer::pad_mode != convtune::PadMode::zeros;
+
+template <int axis>
+INLINE Index copy_extent(const Sizes& sizes) {
+  constexpr int span = (layer::filter[axis] - 1) * layer::dilation[axis] + 1;
+  return pads ? (sizes.out[axis] - 1) * layer::stride[axis] + span : sizes.in[axis];
+}
+
+// The input's pixel that stands at this one of the copy.
+INLINE Index source_of(const Sizes& sizes, UIndex pixel) {
+  if constexpr (!pads) return pixel;
+  const Index x = take(pixel, copy_extent<2>(sizes)), y = take(pixel, copy_extent<1>(sizes)), z = pixel;
+  const auto source = [](Index position, Index extent) {
+    return convtune::padded_source(layer::pad_mode, position, extent);
+  };
+  return (source(z - layer::pad.d, sizes.in.d) * sizes.in.h + source(y - layer::pad.h, sizes.in.h)) *
+             sizes.in.w +
+         source(x - layer::pad.w, sizes.in.w);
+}
+
 KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
   const Extents e = extents_of(args);
-  const Index pixels = e.in.volume();
+  const Index pixels = copy_extent<0>(e) * copy_extent<1>(e) * copy_extent<2>(e);
   UIndex job = UIndex{blockIdx.x} * convtune::wgmma::preparing_threads + threadIdx.x;
   const Index lane = take(job, pass.pixel_lanes), channel = take(job, layer::c / cell_depth) * cell_depth;
   const Index pixel =
       (take(job, ceil_div(pixels, pass.pixel_lanes * pass.pixels)) * pass.pixel_lanes + lane) * pass.pixels;
   const Index item = job;
-  const bool exists = item < e.n && pixel < pixels;
-  const Index in_copy = exists ? (item * pixels + pixel) * layer::c + channel : 0;
-
   wait_for_earlier_kernels();
-  if (!exists) return;
+  if (item >= e.n || pixel >= pixels) return;
+
+  const Index in_copy = (item * pixels + pixel) * layer::c + channel, source = source_of(e, pixel);
   float values[pass.pixels][cell_depth];
   UNROLL
   for (int i = 0; i < loads_per_cell; ++i) {
     constexpr bool planar = layer::layout == Layout::nchw;
-    const Index number =
-        planar ? (item * layer::c + channel + i) * pixels + pixel : in_copy + i * pass.load_width;
+    const Index number = planar ? (item * layer::c + channel + i) * e.in.volume() + source
+                                : (item * e.in.volume() + source) * layer::c + channel + i * pass.load_width;
     const auto loaded = load_input<pass.load_width>(args, offset_of_input(e, number));
     UNROLL
     for (int j = 0; j < pass.load_width; ++j)

@@ -25,11 +25,20 @@ Target after_pass(Target target) {
   return target;
 }
 
+bool pads(const Problem& p) { return p.pad_mode != PadMode::zeros; }
+
+// Of the copy.
+std::array<Expr, 3> extents_of(const Problem& p, const Extents& e) {
+  std::array<Expr, 3> extents = e.in;
+  for (int a = 0; a < 3 && pads(p); ++a) extents[a] = (e.out[a] - 1) * p.axes[a].stride + p.axes[a].span();
+  return extents;
+}
+
 Preparation preparation_of(const Target& target) {
   const Problem& p = target.problem;
   const int64_t cell = per_vector(p.input().type);
   if (p.input().layout != Layout::nchw) return {flat_width(target, Like::input, cell), 1, 1};
-  const int64_t plane = target.sizing == Sizing::fixed ? p.in_pixels() : target.in_row_factor();
+  const int64_t plane = pads(p) ? 1 : target.sizing == Sizing::fixed ? p.in_pixels() : target.in_row_factor();
   const int64_t width = flat_width(target, Like::input, widest_dividing(plane, cell));
   return {width, width, std::max<int64_t>(4, 2 * cell / width)};
 }
@@ -40,8 +49,10 @@ Plan pass_of(const Target& target) {
   PlanBuilder builder(target, {});
   const Extents& e = builder.extents();
   builder.use_kernel_file("variants/wgmma/prepare.cu", pass);
-  builder.reserve_workspace(e.n * e.in_pixels() * p.c * size_of(p.input().type));
-  const Expr jobs = e.n * ceil_div(e.in_pixels(), pass.pixel_lanes * pass.pixels) * pass.pixel_lanes *
+  const auto [depth, height, width] = extents_of(p, e);
+  const Expr pixels = depth * height * width;
+  builder.reserve_workspace(e.n * pixels * p.c * size_of(p.input().type));
+  const Expr jobs = e.n * ceil_div(pixels, pass.pixel_lanes * pass.pixels) * pass.pixel_lanes *
                     (p.c / per_vector(p.input().type));
   builder.launch(
       "wgmma_prepare",
@@ -53,12 +64,15 @@ class Prepared final : public Variant {
  public:
   std::string name() const override { return "wgmma.prepared"; }
   std::string summary() const override {
-    return "either wgmma variant, after a pass that turns nchw and takes the steps before the op";
+    return "either wgmma variant, after a pass that turns nchw, takes the steps before the op and pads";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     if (Support support = multiplier(false).supports(target); !support) return support;
-    if (Form(target, 0).is_copied()) return Support::no("needs an input that cannot be multiplied as it is");
+    if (pads(target.problem) && target.problem.taps() == 1)
+      return Support::no("pads only for a filter above 1");
+    if (!pads(target.problem) && Form(target, 0).is_copied())
+      return Support::no("needs an input that cannot be multiplied as it is");
     const Problem& p = target.problem;
     if (!p.is_transposed() && std::ranges::max(p.axes, {}, &Axis::stride).stride > BoxedTensor::longest_step)
       return Support::no("needs a stride of at most 8");
@@ -100,7 +114,14 @@ class Prepared final : public Variant {
     config["loaders"] = int64_t{1};
     const Plan pass = pass_of(target);
     Plan plan = multiplier(column_rows).plan(after_pass(target), config);
-    for (Step& step : plan.steps) reroute_input(step, {Slot::workspace});
+    reroute_input(plan.steps.at(0), {Slot::workspace});
+    if (pads(target.problem)) {
+      // A size-generic Plan's extents are those of the caller's input.
+      const auto extents = extents_of(target.problem, PlanBuilder(target, {}).extents());
+      for (MapAxis& axis : std::get<InputMap>(std::get<KernelStep>(plan.steps[0]).arguments.back()).axes) {
+        for (int a = 0; a < 3; ++a) axis.extent = axis.dim == spatial_dims[a] ? extents[a] : axis.extent;
+      }
+    }
     KernelStep first = std::get<KernelStep>(pass.steps[0]);
     first.module = static_cast<int>(plan.modules.size());
     plan.modules.push_back(pass.modules[0]);
@@ -110,6 +131,9 @@ class Prepared final : public Variant {
     plan.workspace_bytes = pass.workspace_bytes;
     return plan;
   }
+
+ private:
+  bool takes_pad_modes() const override { return true; }
 };
 
 }  // namespace

@@ -128,7 +128,7 @@ class Wgmma final : public KernelVariant<Params> {
                         : "Hopper's products of 64 pixels by up to 256 output channels, for dense layers";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (!target.device.is_host() && target.device.compute_capability != 90) return Support::no("needs sm_90");
     if (!p.has_weights()) return Support::no("computes only conv and deconv");

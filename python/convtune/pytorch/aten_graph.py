@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 from torch.fx import Node
 
-from convtune._matcher.graph import BATCH_NORM, COPY, PAD, Call, Graph, Operation
+from convtune._matcher.graph import BATCH_NORM, COPY, Call, Graph, Operation
 from convtune.pytorch import spellings
-from convtune.pytorch.form import DTYPES, pad_pairs
+from convtune.pytorch.form import DTYPES
 from convtune.pytorch.nodes import aten, copied, hints, origin, passes_through, readers, same, value
-from convtune.pytorch.owner import apart
+from convtune.pytorch.owner import apart, flags
 
 _ARITHMETIC = {aten.add: "add", aten.sub: "subtract", aten.mul: "multiply", aten.div: "divide"}
 # The sixth argument of the last two says whether they train.
@@ -51,15 +51,17 @@ class AtenGraph(Graph):
             return (
                 Operation(BATCH_NORM, (x, mean, variance, gain, shift, eps), *results) if is_plain else None
             )
-        if op is aten.constant_pad_nd and args[2:] in ((), (0,)) and all(isinstance(n, int) for n in args[1]):
-            return Operation(PAD, (args[0], pad_pairs(args[1], value(node).dim())))
         is_binary = (
             op in _ARITHMETIC and len(args) == 2 and all(isinstance(a, Node | int | float) for a in args)
         )
         return Operation(_ARITHMETIC[op], args) if is_binary else None
 
     def making(self, node: Any, like: Node) -> Operation | None:
-        if operation := spellings.upsampling(node) or spellings.group_norm(node, value(like).dtype):
+        if (
+            operation := spellings.padding(node)
+            or spellings.upsampling(node)
+            or spellings.group_norm(node, value(like).dtype)
+        ):
             return operation
         if node.target is not operator.getitem:
             return self.operation(node, like)
@@ -93,6 +95,14 @@ class AtenGraph(Graph):
     def is_item_vector(self, node: Node, like: Node) -> bool:
         full = value(like).shape
         return is_beside(node, like) and same(value(node).shape, [*full[:2], *[1] * (len(full) - 2)])
+
+    def takes_pad_modes(self, conv: Any) -> bool:
+        """Only where wgmma.prepared does. Any other layer would wait minutes for the plain kernel."""
+        x, weight, _, stride, padding, *_ = map(value, conv.args)
+        is_hopper = not x.is_cuda or torch.cuda.get_device_capability(x.device) == (9, 0)
+        has_tensor_cores = x.element_size() == 2 or flags(x.device)[0] or not x.is_cuda
+        fits = weight.shape[1] * x.element_size() % 32 == 0 and max(weight.shape[2:]) > 1 and max(stride) <= 8
+        return is_hopper and has_tensor_cores and fits and not any(padding)
 
     def is_constant(self, vector: Node) -> bool:
         """Nothing tells a parameter from an input here, but what comes of the data comes of more values."""

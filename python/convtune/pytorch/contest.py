@@ -47,7 +47,7 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
         return unfused.new_tensor(padded, shape, pitch).normal_(generator=generator)[:, : shape[1]]
 
     weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True)).div_(32)
-    padded = torch.nn.functional.pad(random(form.upsampled(size), form.dtype, form.format()), form.pad)
+    padded = random(form.padded(size), form.dtype, form.format())
     bare, rest = form.bare()._replace(steps=(), has_bias=False), use.without_front()
     shape, (c, k, *_), pitches = (
         unfused.run(bare, padded, (), [weight]).shape,

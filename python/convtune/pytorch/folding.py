@@ -80,15 +80,17 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
     form = bare.form._replace(
         steps=tuple(steps),
         residual=match.residual_factor * bool(match.residual) or 0.0,
+        gate=bool(match.gate),
         late_residual=bool(match.late_residual),
         act=act.name if act else None,
         in_act=in_act.name if in_act else None,
         pad=pad if any(pad) else (),
+        pad_mode=match.pad_mode if any(pad) else "zeros",
         upsample=match.upsample,
         norm=match.norm,
         modulation=tuple((op, DTYPES[value(node).dtype]) for op, node, _ in match.modulation),
     )
-    residuals = tuple(filter(None, (match.residual, match.late_residual)))
+    residuals = tuple(filter(None, (match.residual, match.gate, match.late_residual)))
     return Fold(
         form,
         match.input,

@@ -23,7 +23,7 @@ BY_ITEM = -1  # as the pitch of a residual that has one pixel for all
 class Form(NamedTuple):
     """A Match of the matcher, without its nodes. Its constants are the weights, then the steps' vectors.
 
-    Its sides are the residuals, then the tensors of the modulation.
+    Its sides are the residuals, among which the gate counts, then the tensors of the modulation.
     """
 
     weight_shape: Ints
@@ -35,10 +35,12 @@ class Form(NamedTuple):
     steps: tuple[Step, ...]
     has_bias: bool  # the first step is the convolution's own
     residual: float = 0.0  # its factor, if there is one
+    gate: bool = False
     late_residual: bool = False
     act: str | None = None
     in_act: str | None = None
-    pad: Ints = ()  # with zeros, as for torch.nn.functional.pad
+    pad: Ints = ()  # as for torch.nn.functional.pad
+    pad_mode: str = "zeros"
     upsample: Ints = ()
     norm: tuple[int, float] | None = None
     modulation: tuple[tuple[str, str], ...] = ()  # the op and the type of each step by item
@@ -60,9 +62,10 @@ class Form(NamedTuple):
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
 
     def without_front(self) -> "Form":
-        """What is left if PyTorch makes the input, but for its padding."""
+        """What is left if PyTorch makes the input, but for its zeros."""
         steps = tuple(each for each in self.steps if not is_before(each[0]))
         rest = self._replace(norm=None, modulation=(), in_act=None, upsample=(), steps=steps)
+        rest = rest if self.pad_mode == "zeros" else rest._replace(pad=(), pad_mode="zeros")
         is_new = rest != self and self.pitches
         return (
             rest.with_pitches((min(self.pitches[0], self.channels()[0]), *self.pitches[1:]))
@@ -77,11 +80,14 @@ class Form(NamedTuple):
     def constant_count(self) -> int:
         return 1 + sum(bool(dtype) for _, dtype, *_ in self.steps)
 
+    def residual_names(self) -> list[str]:
+        return [name for name in ("residual", "gate", "late_residual") if getattr(self, name)]
+
     def channels(self) -> Ints:
         """Returns those of the input, the output and the residuals."""
         (a, b, *_), groups = self.weight_shape, self.geometry[5]
         c, k = (a, b * groups) if self.geometry[3] else (b * groups, a)
-        return c, *[k] * (1 + bool(self.residual) + self.late_residual)
+        return c, *[k] * (1 + len(self.residual_names()))
 
     def all_pitches(self) -> Ints:
         return self.pitches or tuple(each * self.channels_last for each in self.channels())
@@ -92,6 +98,9 @@ class Form(NamedTuple):
 
     def upsampled(self, size: Sequence[Any]) -> Ints:
         return *size[:2], *(n * factor for n, factor in zip(size[2:], self.upsample or (1, 1, 1)))
+
+    def padded(self, size: Sequence[Any]) -> Ints:
+        return *size[:2], *(n + sum(pad) for n, pad in zip(self.upsampled(size)[2:], self.pads()))
 
     def format(self, of_weights: bool = False) -> torch.memory_format:
         if not (self.weights_channels_last if of_weights else self.channels_last):
@@ -111,14 +120,9 @@ class Form(NamedTuple):
         after, before = ([op for op, *_ in self.linear_steps(side)] for side in (False, True))
         keys |= keys_of_steps(after, before, [op for op, _ in self.modulation], bool(self.norm))
         keys["upsample"] = self.upsample or 1
-        keys |= {
-            "in_act": self.in_act or "none",
-            "act": self.act or "none",
-            "late_residual": self.late_residual,
-        }
-        keys |= {"residual": bool(self.residual), "residual_factor": self.residual or 1}
-        names = ["out", *["residual"] * bool(self.residual), *["late_residual"] * self.late_residual]
-        for name, pitch in zip(names, self.all_pitches()[1:], strict=True):
+        keys |= {"in_act": self.in_act or "none", "act": self.act or "none", "pad_mode": self.pad_mode}
+        keys |= dict.fromkeys(self.residual_names(), 1) | {"residual_factor": self.residual or 1}
+        for name, pitch in zip(["out", *self.residual_names()], self.all_pitches()[1:], strict=True):
             by_item = self.channels()[1], *[0] * len(stride), 1
             keys |= {f"{name}_strides": by_item if pitch == BY_ITEM else (pitch, 1)} if pitch else {}
         keys["out_layout"] = "nhwc" if self.all_pitches()[1] else "nchw"

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from convtune import _core
 from convtune.pytorch.form import DTYPES, Form
@@ -82,8 +81,7 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
 
 def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     form = Form(*parse(site)[2])
-    padded = functional.pad(x.new_empty(form.upsampled(x.shape)), form.pad)
-    y = torch.convolution(padded, constants[0].to(x.dtype), None, *form.geometry)
+    y = torch.convolution(x.new_empty(form.padded(x.shape)), constants[0].to(x.dtype), None, *form.geometry)
     return (
         new_tensor(y, y.shape, form.pitches[1])
         if form.pitches

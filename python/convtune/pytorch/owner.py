@@ -63,7 +63,8 @@ class Use(NamedTuple):
         return self.form.specs(self.size, flags(self.device)[0])
 
     def without_front(self) -> "Use":
-        return self._replace(form=self.form.without_front(), size=self.form.upsampled(self.size))
+        size = (self.form.upsampled if self.form.pad_mode == "zeros" else self.form.padded)(self.size)
+        return self._replace(form=self.form.without_front(), size=size)
 
 
 @dataclass

@@ -27,12 +27,13 @@ def _folded(form: Form) -> str:
         *(f"{op}_by_item" for op, _ in form.modulation),
         form.in_act,
         form.upsample and "upsample",
-        form.pad and "pad",
+        form.pad and ("pad" if form.pad_mode == "zeros" else form.pad_mode),
     )
     back = (
         after,
         form.residual and "residual",
         form.act,
+        form.gate and "gate",
         form.late_residual and "residual",
         pitches[1] > channels[1] and "cat",
     )

@@ -1,4 +1,4 @@
-"""Norms and upsampling in an ATen graph, whole or as AOTAutograd and Inductor spell them out."""
+"""Norms, padding and upsampling in an ATen graph, whole or as AOTAutograd and Inductor spell them out."""
 
 import math
 import operator
@@ -8,13 +8,19 @@ import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
 
-from convtune._matcher.graph import GROUP_NORM, UPSAMPLE, Operation
-from convtune.pytorch.form import DTYPES
-from convtune.pytorch.nodes import CASTS, argument, aten, copied, hints, same, value
+from convtune._matcher.graph import GROUP_NORM, PAD, UPSAMPLE, Operation
+from convtune.pytorch.form import DTYPES, pad_pairs
+from convtune.pytorch.nodes import CASTS, argument, aten, copied, hints, readers, same, value
 
 _TRAINING_NORMS = (aten.native_batch_norm.default, aten.cudnn_batch_norm.default)
 _SCALAR_ARITHMETIC = {aten.mul.Tensor: operator.mul, aten.true_divide.Tensor: operator.truediv}
 _RANGES = (torch.ops.prims.iota.default, aten.arange.default)
+# By name, since the op that a node was spelt out from is not the same object.
+_PAD_MODES = {"aten.constant_pad_nd.default": "zeros"} | {
+    f"aten.{name}_pad{axes}d.default": mode
+    for name, mode in (("reflection", "reflect"), ("replication", "replicate"))
+    for axes in (1, 2, 3)
+}
 
 
 def _arguments(node: Any, target: Any) -> Any:
@@ -97,6 +103,36 @@ def _norm(source: Node, vectors: list[Any], groups: Any, epsilon: Any) -> Operat
     is_known = isinstance(epsilon, float) and not isinstance(groups, Node) and not has_free_symbols(groups)
     is_typed = all(value(each).dtype in DTYPES for each in vectors if each)
     return Operation(GROUP_NORM, (source, *vectors, int(groups), epsilon)) if is_known and is_typed else None
+
+
+def padding(node: Any) -> Operation | None:
+    if not (mode := _PAD_MODES.get(str(node.target))):
+        return _spelt_out_padding(node)
+    is_known = (
+        node.args[2:] in ((), (0,)) and not node.kwargs and all(isinstance(n, int) for n in node.args[1])
+    )
+    return (
+        Operation(PAD, (node.args[0], pad_pairs(node.args[1], value(node).dim()), mode)) if is_known else None
+    )
+
+
+def _spelt_out_padding(node: Any) -> Operation | None:
+    """Inductor indexes each axis in turn, the slowest first. An index starts as a range from -before."""
+    original, chain, pad = str(node.meta.get("original_aten")), list[Node](), [(0, 0)] * value(node).dim()
+    if (mode := _PAD_MODES.get(original, "zeros")) == "zeros":
+        return None
+    for axis in range(-1, -1 - int(original.removesuffix("d.default")[-1]), -1):
+        source, indices = _arguments(node, aten._unsafe_index.Tensor)
+        is_own = source and str(node.meta.get("original_aten")) == original and len(indices) == len(pad)
+        if not is_own or (chain and readers(node) != chain[:1]) or not (index := indices[axis]):
+            return None
+        while index.target not in _RANGES:
+            index = next(each for each in index.all_input_nodes if isinstance(value(each), torch.Tensor))
+        start, both = index.kwargs.get("start"), value(node).shape[axis] - value(source).shape[axis]
+        if not isinstance(start, int) or has_free_symbols(both):
+            return None
+        pad[axis], chain, node = (-start, int(both) + start), [node, *chain], source
+    return Operation(PAD, (node, pad, mode), inner=tuple(chain[:-1]))
 
 
 def upsampling(node: Any) -> Operation | None:

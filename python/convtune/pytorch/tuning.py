@@ -28,13 +28,12 @@ def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
 def _spares(use: Use) -> list[Use]:
     """Returns two plainer forms, and a size that reads all of a one-sided pad, and so serves any other."""
     _, form, size, _ = use
-    padded, grown = list(size[:2]), list(size[:2])
-    axes = zip(size[2:], form.upsampled(size)[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
-    for n, upsampled, (before, after), taps, stride, pad, gap in axes:
-        padded.append(upsampled + before + after)
-        grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - padded[-1]) % stride * (after > before))
+    padded, grown = form.padded(size), list(size[:2])
+    axes = zip(size[2:], padded[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
+    for n, extent, (before, after), taps, stride, pad, gap in axes:
+        grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - extent) % stride * (after > before))
     return [
-        use._replace(form=form.bare(), size=tuple(padded)),
+        use._replace(form=form.bare(), size=padded),
         use.without_front(),
         use._replace(size=tuple(grown)),
     ]
@@ -85,12 +84,12 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
         layers = workload({use: count for use, count in uses.items() if use.device == device})
         # `variant` restricts only the convolutions.
         norms = [each for each in layers if each.spec.startswith("norm_stats") and keywords["variant"]]
-        _run_tuner([each for each in layers if each not in norms], name, keywords)
-        _run_tuner(norms, "norms", keywords | {"variant": None})
+        run_tuner([each for each in layers if each not in norms], name, keywords)
+        run_tuner(norms, "norms", keywords | {"variant": None})
     owner.dispatchers.clear()  # each answers a question once
 
 
-def _run_tuner(layers: list[WorkloadLayer], name: str, keywords: dict[str, Any]) -> None:
+def run_tuner(layers: list[WorkloadLayer], name: str, keywords: dict[str, Any]) -> None:
     if not layers:
         return
     with tempfile.TemporaryDirectory() as folder:

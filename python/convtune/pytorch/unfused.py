@@ -38,6 +38,7 @@ def run(
     y = _take_steps(y, form.linear_steps()[form.has_bias :], vectors)
     y = (y.add(sides[0], alpha=form.residual) if form.residual else y).to(x.dtype)
     y = activate(form.act, y, *vectors) if form.act else y
+    y = y * sides[bool(form.residual)] if form.gate else y
     return (y + sides[-1] if form.late_residual else y).contiguous(memory_format=form.format())
 
 
@@ -64,7 +65,8 @@ def _front(form: Form, x: Tensor, modulation: Tensors, constants: Tensors) -> Te
         y = getattr(y, op)(tensor)
     y = y.to(x.dtype)
     y = activate(form.in_act, y, *vectors) if form.in_act else y
-    return functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y
+    y = functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y
+    return y if form.pad_mode == "zeros" else functional.pad(y, form.pad, form.pad_mode)
 
 
 def _take_steps(y: Tensor, steps: list[Step], vectors: list[Tensor]) -> Tensor:

@@ -156,7 +156,7 @@ class Pairs : public KernelVariant<Params> {
     return "depthwise in nhwc on tensor cores, two channels to a register";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv || problem.input().layout != Layout::nhwc)

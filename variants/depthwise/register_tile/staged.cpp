@@ -118,7 +118,7 @@ class Staged : public KernelVariant<Params> {
     return "depthwise: register tiles over runs of rows that cp.async pipelines through shared memory";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support tile = supports_register_tile(problem); !tile) return tile;
     if (target.sizing == Sizing::generic)

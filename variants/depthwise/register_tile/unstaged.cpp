@@ -51,7 +51,7 @@ double store_passes(const Problem& problem, const Params& params, const Register
 
 }  // namespace
 
-Support Unstaged::supports(const Target& target) const {
+Support Unstaged::supports_layer(const Target& target) const {
   if (Support tile = supports_register_tile(target.problem); !tile) return tile;
   if (target.problem.input().layout != layout_)
     return Support::no(layout_ == Layout::nhwc ? "needs nhwc" : "needs nchw");

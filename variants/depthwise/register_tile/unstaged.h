@@ -20,7 +20,7 @@ class Unstaged : public KernelVariant<UnstagedParams> {
   Unstaged(std::string method, Layout layout) : method_(std::move(method)), layout_(layout) {}
 
   std::string name() const final { return "depthwise." + method_; }
-  Support supports(const Target& target) const final;
+  Support supports_layer(const Target& target) const final;
 
  private:
   Space<UnstagedParams> space(const Target& target) const final;

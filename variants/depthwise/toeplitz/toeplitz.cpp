@@ -177,7 +177,7 @@ class Toeplitz : public KernelVariant<Params> {
     return "depthwise on tensor cores, each filter row a banded matrix";
   }
 
-  Support supports(const Target& target) const override {
+  Support supports_layer(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv) return Support::no("needs conv");
