@@ -53,7 +53,7 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         )
     if is_open and graph.is_vector(other, conv):
         return match.followed_by([node], [Step(kind, other)])
-    if kind == "multiply" and match.gate is None and graph.is_like(other, conv):
+    if kind == "multiply" and match.gate is None and graph.is_like(graph.unexpanded(other), conv):
         return match.followed_by([node])._replace(gate=other)
     is_by_item = is_open and kind == "add" and graph.adds_by_item and graph.is_item_vector(other, conv)
     return match.followed_by([node])._replace(residual=other) if is_by_item else None

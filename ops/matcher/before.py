@@ -22,6 +22,15 @@ def beginnings(graph: Graph, match: Match, taken: set[Node]) -> list[Match]:
     return [each for each in matches if graph.has_type(each.input, match.input)]
 
 
+def _may_cancel(match: Match) -> bool:
+    """(x - m) * s becomes x * s - m * s. An s from the data may magnify that rounding without limit."""
+    ops = [step.op for step in (*match.steps_before, *match.modulation)]
+    last_product = max(
+        (i for i in range(len(match.steps_before), len(ops)) if ops[i] == "multiply"), default=0
+    )
+    return not {"add", "subtract"}.isdisjoint(ops[:last_product])
+
+
 class _Front:
     def __init__(self, graph: Graph, taken: set[Node], like: Node) -> None:
         self.graph, self.taken, self.like = graph, taken, like
@@ -61,6 +70,8 @@ class _Front:
                 wider = each.preceded_by(unpadded, [*padding.inner, each.input])._replace(
                     pad=tuple(pad), pad_mode=mode
                 )
+                if not self.graph.has_type(unpadded, self.like):  # Inductor pads in f32
+                    wider = self.from_original(wider, unpadded) or wider
                 return wider if is_taken else None
         return None
 
@@ -87,7 +98,8 @@ class _Front:
         while (wider := self.with_earlier_step(match, shaped)) and len(wider.steps_before) <= MOST_STEPS:
             if wider.norm:
                 return self.from_original(wider, shaped) or fullest
-            match, fullest = wider, self.from_original(wider, shaped) or fullest
+            match = wider
+            fullest = (not _may_cancel(wider) and self.from_original(wider, shaped)) or fullest
         return fullest
 
     def with_earlier_step(self, match: Match, shaped: Node) -> Match | None:
@@ -120,9 +132,12 @@ class _Front:
                 return match.preceded_by(source, members, [Step(kind, None, float(other))])
             if not isinstance(other, graph.node_type):
                 continue
+            other = graph.unexpanded(other)
             if graph.is_vector(other, shaped) and graph.is_constant(other):
                 return match.preceded_by(source, members, [Step(kind, other)])
-            may_modulate = not match.steps_before and len(match.modulation) < MOST_ITEM_STEPS
+            may_modulate = (
+                kind != "divide" and not match.steps_before and len(match.modulation) < MOST_ITEM_STEPS
+            )
             if may_modulate and graph.is_item_vector(other, shaped):
                 return match.preceded_by(source, members)._replace(
                     modulation=(Step(kind, other), *match.modulation)

@@ -77,6 +77,10 @@ class Graph(ABC):
     def is_item_vector(self, node: Node, like: Node) -> bool:
         """True if a layer can take it as one value for each item and channel."""
 
+    def unexpanded(self, node: Node) -> Node:
+        """Returns what it repeats, if it only spells out a broadcast, and else the node."""
+        return node
+
     def takes_pad_modes(self, conv: Node) -> bool:
         """True if padding other than zeros should fold into it."""
         return False

@@ -356,7 +356,9 @@ TEST_P(PaddingVariant, ReflectsAndReplicatesAtAnySize) {
        {"conv n=2 c=16 in=9x12 k=24 filter=3 stride=2 pad=1 pad_mode=reflect dtype=f16 layout=nchw",
         "conv c=16 in=2x5x6 k=24 filter=3 pad=2:0x1x-1 pad_mode=replicate dtype=bf16 in_scale=item gate=1"}) {
     const Target target{parse_spec(spec), device->info(), Sizing::generic};
-    if (variant.supports(target).reason() == "needs sm_90") GTEST_SKIP() << "needs sm_90";
+    const std::string refusal = variant.supports(target).reason();
+    if (refusal == "needs sm_90") GTEST_SKIP() << refusal;
+    ASSERT_EQ(refusal, "");
     Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
     compile_modules(plan, builtin_kernel_files());
     const Executable executable(plan, target.problem, *device, &builtin_kernel_files());

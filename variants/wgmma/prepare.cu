@@ -2,6 +2,7 @@
 // its padding too, unless that is zeros.
 // Thread: one cell of 16 bytes of channels. In nchw it takes several adjacent pixels, and turns them in its
 //         registers. A warp is a few lanes wide either way, so its loads and its stores fill whole sectors.
+#include "device/kernel/portable.cuh"
 #include "ops/geometry.h"
 #include "variants/common/element_order.cuh"
 #include "variants/common/input.cuh"

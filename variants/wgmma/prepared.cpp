@@ -68,7 +68,9 @@ class Prepared final : public Variant {
   }
 
   Support supports_layer(const Target& target) const override {
-    if (Support support = multiplier(false).supports(target); !support) return support;
+    Target with_zeros = target;
+    with_zeros.problem.pad_mode = PadMode::zeros;
+    if (Support support = multiplier(false).supports(with_zeros); !support) return support;
     if (pads(target.problem) && target.problem.taps() == 1)
       return Support::no("pads only for a filter above 1");
     if (!pads(target.problem) && Form(target, 0).is_copied())

@@ -96,11 +96,14 @@ class AtenGraph(Graph):
         full = value(like).shape
         return is_beside(node, like) and same(value(node).shape, [*full[:2], *[1] * (len(full) - 2)])
 
+    def unexpanded(self, node: Node) -> Any:
+        return node.args[0] if node.target is aten.expand.default else node
+
     def takes_pad_modes(self, conv: Any) -> bool:
         """Only where wgmma.prepared does. Any other layer would wait minutes for the plain kernel."""
         x, weight, _, stride, padding, *_ = map(value, conv.args)
         is_hopper = not x.is_cuda or torch.cuda.get_device_capability(x.device) == (9, 0)
-        has_tensor_cores = x.element_size() == 2 or flags(x.device)[0] or not x.is_cuda
+        has_tensor_cores = x.element_size() == 2 or flags(x.device)[0]
         fits = weight.shape[1] * x.element_size() % 32 == 0 and max(weight.shape[2:]) > 1 and max(stride) <= 8
         return is_hopper and has_tensor_cores and fits and not any(padding)
 

@@ -38,13 +38,25 @@ def _arithmetic(usual: Any, mode: Any, x: Any, other: Any, **keywords: Any) -> A
     return y.new_empty_strided(x.shape, x.stride()) if keeps else y
 
 
+def _padding(mode: Any, op: Any, x: Any, pad: Any) -> Any:
+    """On the CPU it keeps the memory format."""
+    size = list(x.shape)
+    for place, amount in enumerate(pad):
+        size[-1 - place // 2] += amount
+    is_kept = x.is_cpu and x.dim() == 2 + len(pad) // 2
+    return torch.empty_like(
+        x.new_empty(size), memory_format=suggest_memory_format(x) if is_kept else torch.contiguous_format
+    )
+
+
 @contextlib.contextmanager
 def like_eager() -> Iterator[None]:
-    """Mends the fake ops that matter wherever an image comes back from attention at batch size 1."""
+    """Mends the fake ops of padding, and those that an image meets after attention at batch size 1."""
     fast, binary = fake_impls.get_fast_op_impls(), (aten.add, aten.sub, aten.mul, aten.div)
     arithmetic = {op.Tensor: functools.partial(_arithmetic, fast[op.Tensor]) for op in binary}
-    views = mock.patch.dict(fake_impls.op_implementations_dict, {aten.view.default: _view})
-    with views, mock.patch.dict(fast, arithmetic):
+    pads = aten.reflection_pad2d, aten.reflection_pad3d, aten.replication_pad2d, aten.replication_pad3d
+    others = {aten.view.default: _view} | {op.default: _padding for op in pads}
+    with mock.patch.dict(fake_impls.op_implementations_dict, others), mock.patch.dict(fast, arithmetic):
         yield
 
 

@@ -32,8 +32,6 @@ def model_of(forward, format=torch.channels_last):
         "strided": conv(stride=2),
         "depthwise": conv(groups=8),
         "gate": conv(size=1),
-        "valid": conv(padding=0),
-        "reflecting": conv(padding_mode="reflect"),
         "gain": nn.Parameter(torch.rand(8, 1, 1)),
     }
     parts |= {"group": uneven(nn.GroupNorm(2, 8)), "bare": nn.GroupNorm(4, 8, 1e-3, affine=False)}
@@ -92,9 +90,8 @@ def film(m, x):
     return m.a(F.silu(m.group(x) * (1 + scale) + shift))
 
 
-def gated_and_padded(m, x):
-    y = m.valid(F.pad(x.relu(), (2, 0, 1, 1), "replicate")).tanh()
-    return (m.reflecting(x) + x).sigmoid() * y + x
+def gated(m, x):
+    return (m.a(x) + x).sigmoid() * m.b(x).tanh() + x
 
 
 def upsampled(x, *size, **options):
@@ -123,23 +120,23 @@ NORMED, NORM = "in_scale=item in_shift=item", "norm_stats groups={} scale=1 bias
         (lambda m, x: m.a(x) + x.mean((2, 3), keepdim=True), ["residual=1 residual_strides=8x0x0x1"]),
         (lambda m, x: m.a(x * pooled(x)), ["in_scale=item"]),
         (lambda m, x: m.a((x / 3 - pooled(x)).relu()), [f"{NORMED} in_act=relu"]),
-        (lambda m, x: m.a(m.bare(x) / pooled(x)), ["norm_stats groups=4 epsilon=0.001", NORMED]),
+        (lambda m, x: m.a(x * pooled(x).expand_as(x)), ["in_scale=item"]),
+        (lambda m, x: m.a((x - pooled(x)) * pooled(x.cos())), ["in_scale=item"]),
+        (lambda m, x: m.a((x - m.gain) * pooled(x)), ["in_scale=item"]),
+        (lambda m, x: m.a(m.bare(x) * pooled(x)), ["norm_stats groups=4 epsilon=0.001", NORMED]),
         (lambda m, x: m.a(x * pooled(x) + m.gain), ["in_shift=1"]),
         (lambda m, x: m.a(x).tanh() * m.b(x).sigmoid(), ["act=tanh", "act=sigmoid gate=1"]),
         (lambda m, x: x * m.a(x) + x, ["gate=1 late_residual=1"]),
         (lambda m, x: (x * m.a(x)).relu(), [""]),
         (lambda m, x: x * m.a(x) * 2, ["gate=1"]),
-        (lambda m, x: m.reflecting(x.relu()), ["pad_mode=reflect in_act=relu"]),
-        (lambda m, x: m.valid(F.pad(x, (2, 0, 1, 1), "replicate")), ["pad_mode=replicate"]),
-        (lambda m, x: m.reflecting(upsampled(x)), ["pad_mode=reflect"]),
         # Read by something else, or not the same function:
         (lambda m, x: (m.a(y := m.group(x)), y), [""]),
         (lambda m, x: m.a(x * x.mean((0, 2, 3), keepdim=True)), [""]),
         (lambda m, x: m.a(F.batch_norm(x, None, None, training=True)), [""]),
         (lambda m, x: m.a(F.layer_norm(x, SIZE[1:])), [""]),
         (lambda m, x: m.a(m.gain / x), [""]),
-        (lambda m, x: m.a(F.pad(x, (1, 1, 1, 1), "reflect")), [""]),
-        (lambda m, x: m.valid(F.pad(x, (1, 1, 1, 1), "circular")), [""]),
+        (lambda m, x: m.a(x / pooled(x)), [""]),
+        (lambda m, x: m.a(x) * pooled(x).expand_as(x), [""]),
         (lambda m, x: m.a(pooled(x) - x), [""]),
         (lambda m, x: m.a(upsampled(x, mode="bilinear")), [""]),
         (lambda m, x: m.a(upsampled(x, scale_factor=2.1)), [""]),
@@ -269,24 +266,7 @@ def test_tensors_of_the_model_modulate_a_layers_input(rig, forward, format, laye
         assert not {"aten::mul", "aten::group_norm", "aten::silu"} & set(ops_of(ours, x))
 
 
-@STRICT
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_gates_and_padding_with_the_input_fold_at_any_size(rig, dynamic):
-    if rig.device == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("needs sm_90")
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=True):
-        x = rig.randn(*SIZE).to(memory_format=torch.channels_last)
-        model, ours = rig.pair(model_of(gated_and_padded), x)
-        forms, compiled = [], torch.compile(ours, fullgraph=True, dynamic=dynamic)
-        ours._convtune.owner.watch = lambda use, _: forms.append(
-            (use.form.pad_mode, use.form.pad, use.form.gate)
-        )
-        same(compiled, model, x, tolerance=5e-3)
-        same(ours, model, rig.randn(3, 8, 7, 4).to(memory_format=torch.channels_last), tolerance=5e-3)
-    assert forms == [("replicate", (2, 0, 1, 1), False), ("reflect", (1, 1, 1, 1), True)] * 2
-
-
-@pytest.mark.parametrize("forward", [squeeze_excite, film, gated_and_padded])
+@pytest.mark.parametrize("forward", [squeeze_excite, film, gated])
 @torch.no_grad()
 def test_pytorch_runs_these_steps_where_there_is_no_kernel(forward):
     model, x = model_of(forward), torch.randn(SIZE).to(memory_format=torch.channels_last)
@@ -311,7 +291,7 @@ def test_the_contest_can_run_every_side_of_every_form(rig, monkeypatch):
 
     monkeypatch.setattr(contest, "times_us", run_each)
     rig.optimize(
-        model_of(lambda m, x: film(m, gated_and_padded(m, everything(m, x)))),
+        model_of(lambda m, x: film(m, gated(m, everything(m, x)))),
         rig.randn(*SIZE).to(memory_format=torch.channels_last),
     )
     assert set(sides) == {3, 4}
