@@ -69,7 +69,7 @@ void settle_forward(Axis& axis) {
         axis.filter, axis.dilation, axis.span(), axis.in, axis.pad, axis.pad_after, padded));
   }
   axis.out = (padded - axis.span()) / axis.stride + 1;
-  const int64_t least = axis.reach() - axis.in - axis.pad;
+  const int64_t least = axis.least_far_pad();
   axis.pad_after = std::clamp(axis.pad, least, least + axis.stride - 1);
 }
 
@@ -93,7 +93,7 @@ void settle_pad_mode(Problem& p) {
   if (p.op != Op::conv) throw InputError("pad_mode is for a conv without upsampling. Pad the input apart.");
   int64_t most = 0;
   for (const Axis& axis : p.axes) {
-    const int64_t read = std::max(axis.pad, axis.reach() - axis.pad - axis.in);
+    const int64_t read = std::max(axis.pad, axis.least_far_pad());
     if (p.pad_mode == PadMode::reflect && read >= axis.in) {
       throw InputError(fmt::format(
           "pad_mode=reflect needs a pad below the extent, but {} is not below in={}. Use a larger input.",

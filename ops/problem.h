@@ -49,6 +49,8 @@ struct Axis {
   int64_t span() const { return (filter - 1) * dilation + 1; }
   // Of a forward op: from the first position that it reads to the last, padding included.
   int64_t reach() const { return (out - 1) * stride + span(); }
+  // The far-side padding that its last output reads. Up to stride - 1 more gives the same layer.
+  int64_t least_far_pad() const { return reach() - in - pad; }
   bool operator==(const Axis&) const = default;
 };
 

@@ -6,12 +6,6 @@
 #include "ops/spec.h"
 
 namespace convtune {
-namespace {
-
-// The far-side padding that the last output reads. Up to stride - 1 more gives the same layer.
-int64_t least_far_pad(const Axis& axis) { return axis.reach() - axis.in - axis.pad; }
-
-}  // namespace
 
 std::vector<StepKey> all_step_keys() {
   std::vector<StepKey> keys(step_key_count);
@@ -68,8 +62,8 @@ bool is_other_size_of(const Problem& layer, const Problem& tuned) {
     if (tuned.is_transposed())
       return axis.pad_after == verified.pad_after && axis.out_pad == verified.out_pad;
     // One far-side pad must spell both, and `layer` may read no more padding than was verified.
-    return least_far_pad(axis) > least_far_pad(verified) - verified.stride &&
-           least_far_pad(axis) <= verified.pad_after;
+    return axis.least_far_pad() > verified.least_far_pad() - verified.stride &&
+           axis.least_far_pad() <= verified.pad_after;
   };
   return family_key(layer) == family_key(tuned) && std::ranges::equal(layer.axes, tuned.axes, ends_alike);
 }

@@ -6,6 +6,7 @@
 #include "ops/geometry.h"
 #include "variants/common/element_order.cuh"
 #include "variants/common/input.cuh"
+#include "variants/common/terms.cuh"
 #include "variants/wgmma/design/preparation.cuh"
 
 using convtune::wgmma::Preparation;
@@ -17,8 +18,7 @@ constexpr bool pads = layer::pad_mode != convtune::PadMode::zeros;
 
 template <int axis>
 INLINE Index copy_extent(const Sizes& sizes) {
-  constexpr int span = (layer::filter[axis] - 1) * layer::dilation[axis] + 1;
-  return pads ? (sizes.out[axis] - 1) * layer::stride[axis] + span : sizes.in[axis];
+  return pads ? (sizes.out[axis] - 1) * AxisOf<axis>::stride + AxisOf<axis>::span : sizes.in[axis];
 }
 
 // The input's pixel that stands at this one of the copy.

@@ -71,17 +71,17 @@ class Prepared final : public Variant {
     Target with_zeros = target;
     with_zeros.problem.pad_mode = PadMode::zeros;
     if (Support support = multiplier(false).supports(with_zeros); !support) return support;
-    if (pads(target.problem) && target.problem.taps() == 1)
-      return Support::no("pads only for a filter above 1");
-    if (!pads(target.problem) && Form(target, 0).is_copied())
-      return Support::no("needs an input that cannot be multiplied as it is");
     const Problem& p = target.problem;
+    if (pads(p) && p.taps() == 1) return Support::no("pads only for a filter above 1");
+    if (!pads(p) && Form(target, 0).is_copied())
+      return Support::no("needs an input that cannot be multiplied as it is");
     if (!p.is_transposed() && std::ranges::max(p.axes, {}, &Axis::stride).stride > BoxedTensor::longest_step)
       return Support::no("needs a stride of at most 8");
-    if (const Form form(after_pass(target), 0); !form.is_copied() || form.window_is_depth)
+    const Target rest = after_pass(target);
+    if (const Form form(rest, 0); !form.is_copied() || form.window_is_depth)
       return Support::no(
           "needs a multiple of 16 bytes of input channels, and with groups of 32 bytes in each");
-    return multiplier(false).supports(after_pass(target));
+    return multiplier(false).supports(rest);
   }
 
   ConfigList configs(const Target& target, Device* device) const override {

@@ -75,11 +75,8 @@ def _insert_layers(graph: fx.Graph, folds: list[Fold], placement: Placement) -> 
             # Copies into a buffer come first, so that no range is of one that is written afterwards.
             for _ in range(2):
                 x, *residuals = map(buffers.read, (fold.input, *fold.residuals))
-            layers[
-                layer := graph.call_function(
-                    ops.LAYER, (x, [*residuals, *fold.modulation], [*fold.constants])
-                )
-            ] = fold
+            layer = graph.call_function(ops.LAYER, (x, [*residuals, *fold.modulation], [*fold.constants]))
+        layers[layer] = fold
         layer.meta = {key: each for key, each in result.meta.items() if key != "eager_input_vals"}
         buffers.write(layer, result)
     for layer, fold in layers.items():  # only now, since one's result is another's input

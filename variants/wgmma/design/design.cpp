@@ -140,12 +140,12 @@ void choose_grid(const Target& target, const Form& form, Design& design) {
   while (design.panels % band != 0) --band;
   // Otherwise some blocks would get only the phases with most taps, or no plane that they can skip.
   while (has_uneven_phases(form) && std::gcd(blocks, band) > 1) --blocks;
-  const int64_t tiles = design.boxes * design.panels,
-                depths = ceil_div(form.axes.d.points, design.tiling.axes.d.tile);
+  const int64_t depths = ceil_div(form.axes.d.points, design.tiling.axes.d.tile);
+  if (!design.pipeline.skips_planes || depths == 1) return;
+  const int64_t tiles = design.boxes * design.panels;
   int64_t even = blocks;
   while (std::gcd(even, band * depths) > 1) --even;
-  if (design.pipeline.skips_planes && depths > 1 && ceil_div(tiles, even) == ceil_div(tiles, blocks))
-    blocks = even;
+  if (ceil_div(tiles, even) == ceil_div(tiles, blocks)) blocks = even;
 }
 
 }  // namespace
