@@ -56,7 +56,13 @@ struct InputMap {
   BufferRef buffer{Slot::input};
 };
 
-using Argument = std::variant<Routing, BufferRef, Integers, InputMap>;
+// As an argument, a tensor map of the packed weights, which is the same at all sizes.
+struct WeightMap {
+  std::array<int64_t, BoxedTensor::rank> extents, strides;  // in elements
+  std::array<int64_t, BoxedTensor::rank> box;
+};
+
+using Argument = std::variant<Routing, BufferRef, Integers, InputMap, WeightMap>;
 
 struct KernelModule {
   KernelSource source;

@@ -46,6 +46,7 @@ void from_json(const Json& json, Expr& expr) { expr = Expr::parse(json.get<std::
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(BufferRef, slot, offset_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MapAxis, dim, extent, box, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputMap, axes, is_swizzled, buffer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightMap, extents, strides, box)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Routing, input, weights, output, operands)
 
 void to_json(Json& json, const Argument& argument) {
@@ -56,6 +57,7 @@ void from_json(const Json& json, Argument& argument) {
   argument = json.is_array()         ? Argument(json.get<Integers>())
              : json.contains("slot") ? Argument(json.get<BufferRef>())
              : json.contains("axes") ? Argument(json.get<InputMap>())
+             : json.contains("box")  ? Argument(json.get<WeightMap>())
                                      : Argument(json.get<Routing>());
 }
 

@@ -107,6 +107,17 @@ BoxedTensor boxed_input(const Problem& problem, const InputMap& map) {
   return tensor;
 }
 
+BoxedTensor boxed_weights(const Problem& problem, const WeightMap& map) {
+  BoxedTensor tensor{
+      .element_bytes = size_of(problem.input().type), .extents = map.extents, .is_swizzled = true};
+  for (int a = 0; a < BoxedTensor::rank; ++a) {
+    tensor.stride_bytes[a] = map.strides[a] * tensor.element_bytes;
+    tensor.box[a] = static_cast<std::int16_t>(map.box[a]);
+    tensor.steps[a] = 1;
+  }
+  return tensor;
+}
+
 }  // namespace
 
 LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, int64_t shared_limit) {
@@ -189,6 +200,8 @@ void Executable::evaluate_steps() {
     if (const auto* ref = std::get_if<BufferRef>(&argument)) return address(*ref);
     if (const auto* map = std::get_if<InputMap>(&argument))
       return Mapped{boxed_input(problem_, *map), address(map->buffer)};
+    if (const auto* map = std::get_if<WeightMap>(&argument))
+      return Mapped{boxed_weights(problem_, *map), {Slot::packed_weights, 0}};
     if (const auto* routing = std::get_if<Routing>(&argument)) {
       return Routed{sizes_of(problem_, *routing), address(routing->input), address(routing->weights),
                     address(routing->output), routing->operands};

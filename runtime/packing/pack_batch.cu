@@ -1,5 +1,5 @@
 // Packs the weights of many layers in one launch, and works out their f32 vectors.
-// Block: pack_threads channels of one layer's vectors, or pack_tiles_per_block tiles of its weights.
+// Block: pack_threads channels of one layer's vectors, or some tiles of its weights.
 #include "device/kernel/overlap.cuh"
 #include "plan/any_type.cuh"
 #include "runtime/packing/pack_batch_args.h"
@@ -42,7 +42,7 @@ INLINE void fill_vectors(const Args& args, const PackJob& job, int channel) {
   store_global(job.vectors + pitch + channel, Vector<float, 1>::from(&bias));
 }
 
-// Where in the source a lane finds its N units of a tile.
+// Where in the source a lane finds the N units of its cell.
 template <int N>
 struct Sources {
   int base;
@@ -52,54 +52,47 @@ struct Sources {
   INLINE int at(int i) const { return base + static_cast<int>(offsets.words[i]); }
 };
 
-// `gather` turns a lane's Sources into its four words. The tiles of one round wait for memory together.
-// Adjacent lanes take adjacent words, so that a load touches few lines even where the source is strided.
-template <int N, int round, class Gather>
-INLINE void pack_tiles(const PackJob& job, u32 first_tile, Gather gather) {
-  constexpr int per_word = N / 4;
+using Cell = Vector<u32, pack_cell_bytes / 4>;
+
+// `gather` turns a lane's Sources into its Cell.
+template <PackUnit unit, int N, class Gather>
+INLINE void pack_tiles(const PackJob& job, u32 block, Gather gather) {
+  constexpr int count = pack_tiles_per_warp(unit);
+  const u32 first = block * pack_tiles_per_block(unit) + threadIdx.x / warp_size * count;
+  if (first >= job.tiles) return;
   const auto* table = reinterpret_cast<const u32*>(job.table);
-  const int lane = static_cast<int>(threadIdx.x % warp_size);
-  NO_UNROLL
-  for (u32 first = first_tile; first < smaller(first_tile + pack_tiles_per_warp, job.tiles); first += round) {
-    Sources<N> sources[round];
-    u32 numbers[round];
-    UNROLL
-    for (int i = 0; i < round; ++i) {
-      const auto entry =
-          load_global<pack_entry_words>(table + pack_entry_words * smaller(first + i, job.tiles - 1));
-      sources[i].base = static_cast<int>(entry.words[0]);
-      numbers[i] = entry.words[2];
-      UNROLL
-      for (int word = 0; word < 4; ++word) {
-        const auto units =
-            load_global<per_word>(table + entry.words[1] + per_word * (word * warp_size + lane));
-        UNROLL
-        for (int unit = 0; unit < per_word; ++unit)
-          sources[i].offsets.words[word * per_word + unit] = units.words[unit];
-      }
-    }
-    Vector<u32, 4> pieces[round];
-    UNROLL
-    for (int i = 0; i < round; ++i) pieces[i] = gather(sources[i]);
-    UNROLL
-    for (int i = 0; i < round; ++i) {
-      if (first + i >= job.tiles) break;
-      u32* tile = static_cast<u32*>(job.packed) + u64{numbers[i]} * (pack_tile_bytes / 4);
-      UNROLL
-      for (int word = 0; word < 4; ++word)
-        store_global(tile + word * warp_size + lane, Vector<u32, 1>{{pieces[i].words[word]}});
-    }
+  const u32 lane = threadIdx.x % warp_size;
+  Sources<N> sources[count];
+  u32 places[count];
+  UNROLL
+  for (int i = 0; i < count; ++i) {
+    const auto entry =
+        load_global<pack_entry_words>(table + pack_entry_words * smaller(first + i, job.tiles - 1));
+    sources[i] = {static_cast<int>(entry.words[0]), load_global<N>(table + entry.words[1] + N * lane)};
+    places[i] = entry.words[2] + load_global<1>(table + entry.words[3] + lane).words[0];
+  }
+  Cell cells[count];
+  UNROLL
+  for (int i = 0; i < count; ++i) cells[i] = gather(sources[i]);
+  UNROLL
+  for (int i = 0; i < count; ++i) {
+    if (first + i < job.tiles) store_global(static_cast<u32*>(job.packed) + u64{places[i]} * 4, cells[i]);
   }
 }
 
-INLINE void move_words(const PackJob& job, u32 first_tile) {
-  pack_tiles<4, pack_tiles_per_warp>(job, first_tile, [&](const Sources<4>& from) {
-    Vector<u32, 4> piece;
+template <PackUnit unit>
+INLINE void move(const PackJob& job, u32 block) {
+  constexpr int words = unit == PackUnit::cell ? 4 : 1;
+  pack_tiles<unit, 4 / words>(job, block, [&](const Sources<4 / words>& from) {
+    Cell cell;
     UNROLL
-    for (int i = 0; i < 4; ++i)
-      piece.words[i] =
-          load_global<1>(static_cast<const u32*>(job.source) + from.at(i), from.exists(i)).words[0];
-    return piece;
+    for (int i = 0; i < 4 / words; ++i) {
+      const auto loaded =
+          load_global<words>(static_cast<const u32*>(job.source) + from.at(i) * words, from.exists(i));
+      UNROLL
+      for (int word = 0; word < words; ++word) cell.words[i + word] = loaded.words[word];
+    }
+    return cell;
   });
 }
 
@@ -108,9 +101,9 @@ INLINE float rounded(float value, Arithmetic type) {
 }
 
 template <class Source, class Packed>
-INLINE void convert(const PackJob& job, u32 first_tile) {
-  constexpr int count = 16 / sizeof(Packed);
-  pack_tiles<count, 2>(job, first_tile, [&](const Sources<count>& from) {
+INLINE void convert(const PackJob& job, u32 block) {
+  constexpr int count = pack_cell_bytes / sizeof(Packed);
+  pack_tiles<PackUnit::element, count>(job, block, [&](const Sources<count>& from) {
     float values[count];
     UNROLL
     for (int i = 0; i < count; ++i)
@@ -120,7 +113,7 @@ INLINE void convert(const PackJob& job, u32 first_tile) {
       for (float& value : values) value = rounded(value, static_cast<Arithmetic>(job.rounding));
     }
     const auto packed = Vector<Packed, count>::from(values);
-    return Vector<u32, 4>{{packed.words[0], packed.words[1], packed.words[2], packed.words[3]}};
+    return Cell{{packed.words[0], packed.words[1], packed.words[2], packed.words[3]}};
   });
 }
 
@@ -138,12 +131,11 @@ INLINE void pack_batch(const Args& args) {
   if (block < vector_blocks)
     return fill_vectors(args, job, static_cast<int>(block * pack_threads + threadIdx.x));
 
-  const u32 first_tile =
-      (block - vector_blocks) * pack_tiles_per_block + threadIdx.x / warp_size * pack_tiles_per_warp;
-  if (job.moves_words) return move_words(job, first_tile);
+  if (job.unit == PackUnit::cell) return move<PackUnit::cell>(job, block - vector_blocks);
+  if (job.unit == PackUnit::word) return move<PackUnit::word>(job, block - vector_blocks);
   with_type(static_cast<DType>(job.source_type), [&]<class Source>(Source) {
     with_type(static_cast<DType>(job.packed_type),
-              [&]<class Packed>(Packed) { convert<Source, Packed>(job, first_tile); });
+              [&]<class Packed>(Packed) { convert<Source, Packed>(job, block - vector_blocks); });
   });
 }
 

@@ -6,9 +6,7 @@
 namespace convtune {
 
 constexpr int pack_threads = 256;
-constexpr int pack_tile_bytes = 32 * 16;  // a warp writes one tile, four words a lane
-constexpr int pack_tiles_per_warp = 4;
-constexpr int pack_tiles_per_block = pack_tiles_per_warp * pack_threads / 32;
+constexpr int pack_cell_bytes = 16, pack_tile_bytes = 32 * pack_cell_bytes;  // of a lane, and of a warp
 constexpr int pack_entry_words = 4;
 constexpr int most_vector_steps = 8;  // of one layer
 
@@ -29,9 +27,17 @@ struct VectorStep {
   unsigned char stride = 0;  // 0: one value for all channels
 };
 
-// The table has an entry for each tile (a base, a pattern and the tile's number), and then the patterns. Unit
-// i of a tile is the source's unit base + table[pattern + i], or zero where that is negative. Layouts are
-// periodic, so a few patterns serve all tiles and stay in the L1 cache.
+// What a lane loads at a time. The first two need no conversion.
+enum class PackUnit : unsigned char { cell, word, element };
+
+// That a warp takes together, so that they wait for memory together.
+constexpr int pack_tiles_per_warp(PackUnit unit) { return unit == PackUnit::element ? 2 : 4; }
+constexpr int pack_tiles_per_block(PackUnit unit) { return pack_tiles_per_warp(unit) * pack_threads / 32; }
+
+// A tile is 32 packed cells whose sources lie close together. The table has an entry for each, and then the
+// patterns. An entry is a base and a pattern for the source's units, and the same for the packed cells. A
+// number is the base plus the pattern's offset, and a negative offset stands for zero. Layouts are periodic,
+// so a few patterns serve all tiles and stay in the L1 cache.
 struct PackJob {
   const void* source = nullptr;
   void* packed = nullptr;
@@ -41,9 +47,8 @@ struct PackJob {
   unsigned channels = 0;  // 0: the layer has no vector
   unsigned short first_step = 0;
   unsigned char steps = 0;
-  // Two DTypes and an Arithmetic. The first two are equal, and the units are 32-bit words, if `moves_words`.
-  unsigned char source_type = 0, packed_type = 0, rounding = 0;
-  bool moves_words = false;
+  unsigned char source_type = 0, packed_type = 0, rounding = 0;  // two DTypes and an Arithmetic
+  PackUnit unit = PackUnit::element;
 };
 
 // Addresses change from call to call, so they travel as the argument, which a CUDA graph records.

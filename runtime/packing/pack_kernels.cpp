@@ -28,7 +28,7 @@ void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<
   for (std::size_t i = 0; i < jobs.size(); ++i) {
     PackJob& job = args.jobs[i] = jobs[i];
     args.first_block[i] = blocks;
-    blocks += ceil_div(job.channels, pack_threads) + ceil_div(job.tiles, pack_tiles_per_block);
+    blocks += ceil_div(job.channels, pack_threads) + ceil_div(job.tiles, pack_tiles_per_block(job.unit));
     std::ranges::copy(steps.subspan(job.first_step, job.steps), args.steps + used_steps);
     job.first_step = used_steps;
     used_steps += job.steps;

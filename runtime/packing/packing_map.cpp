@@ -4,9 +4,9 @@
 #include <cstring>
 #include <optional>
 #include <random>
-#include <unordered_map>
 
 #include "device/cuda/driver.h"
+#include "runtime/packing/gather_table.h"
 
 namespace convtune {
 namespace {
@@ -15,10 +15,6 @@ namespace {
 constexpr int digit_bits = 14;
 constexpr std::uint32_t digit_mask = (1U << digit_bits) - 1, first_digit = 0x2000;
 constexpr int64_t most_elements = int64_t{1} << (2 * digit_bits);
-
-// For each packed unit, the source's unit that it holds, or `none`.
-using Positions = std::vector<int>;
-constexpr int none = -1;
 
 template <class T>
 std::string_view bytes_of(const std::vector<T>& values) {
@@ -61,7 +57,7 @@ class Probe {
     Positions found(bytes_ / size_of(packed_type));
     for (std::size_t i = 0; i < found.size(); ++i) {
       if (bits_at(digits_[0], packed_type, digit_type(), i) == 0) {
-        found[i] = none;
+        found[i] = no_position;
         continue;
       }
       for (std::size_t place = 0; place < digits_.size(); ++place) {
@@ -112,43 +108,11 @@ class Probe {
   std::vector<std::string> digits_;  // what became of each digit of the weights' positions, the lowest first
 };
 
-// The same in 32-bit words, if every pair of 16-bit values is one in the source too.
-std::optional<Positions> in_pairs(const Positions& halves) {
-  Positions words(halves.size() / 2);
-  for (std::size_t i = 0; i < words.size(); ++i) {
-    const int first = halves[2 * i], second = halves[2 * i + 1];
-    if (first == none ? second != none : first % 2 != 0 || second != first + 1) return std::nullopt;
-    words[i] = first == none ? none : first / 2;
-  }
-  return words;
-}
-
 bool is_identity(const Positions& positions, int64_t count) {
   for (int i = 0; i < count; ++i) {
     if (positions[i] != i) return false;
   }
   return true;
-}
-
-// As PackJob::table. It uses up the positions.
-std::vector<int> table_of(Positions& positions, std::size_t tiles) {
-  const std::size_t units = positions.size() / tiles;
-  std::vector<std::array<int, pack_entry_words>> entries(tiles);
-  std::vector<int> table(pack_entry_words * tiles);
-  std::unordered_map<std::string_view, int> patterns;
-  for (std::size_t tile = 0; tile < tiles; ++tile) {
-    const std::span<int> pattern(positions.data() + tile * units, units);
-    const int base = std::ranges::min(pattern, {}, [](int at) { return static_cast<unsigned>(at); });
-    for (int& at : pattern) at = at == none ? none : at - base;
-    const std::string_view key(reinterpret_cast<const char*>(pattern.data()), pattern.size_bytes());
-    const auto [known, is_new] = patterns.try_emplace(key, table.size());
-    if (is_new) table.insert(table.end(), pattern.begin(), pattern.end());
-    entries[tile] = {base, known->second, static_cast<int>(tile)};
-  }
-  // Tiles that read the same lines, as the taps of one filter do, then meet in one block and its L1 cache.
-  std::ranges::sort(entries);
-  std::memcpy(table.data(), entries.data(), bytes_of(entries).size());
-  return table;
 }
 
 }  // namespace
@@ -174,10 +138,9 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
     const bool identity = copies &&
                           state.packed_weight_bytes() == problem.weight_elements() * size_of(type) &&
                           is_identity(*positions, problem.weight_elements());
-    std::optional<Positions> pairs = copies && size_of(type) == 2 ? in_pairs(*positions) : std::nullopt;
 
     const auto tiles = static_cast<unsigned>(expected.size() / pack_tile_bytes);
-    const std::vector<int> table = table_of(pairs ? *pairs : *positions, tiles);
+    const auto [table, unit] = gather_table(std::move(*positions), size_of(packed_type), copies);
     Buffer on_device = allocate(std::ssize(bytes_of(table)));
     state.device->upload(on_device.get(), bytes_of(table), stream);
     const PackJob job{.table = reinterpret_cast<const int*>(on_device.get()),
@@ -185,7 +148,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
                       .source_type = static_cast<unsigned char>(type),
                       .packed_type = static_cast<unsigned char>(packed_type),
                       .rounding = static_cast<unsigned char>(rounding),
-                      .moves_words = pairs || (copies && size_of(type) == 4)};
+                      .unit = unit};
     if (probe.pack_by(job, *kernels_) != expected) continue;
     kind_ = identity ? Kind::identity : Kind::gather;
     if (!identity) {

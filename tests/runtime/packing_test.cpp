@@ -8,6 +8,7 @@
 
 #include "ops/convert.h"
 #include "ops/spec.h"
+#include "runtime/packing/gather_table.h"
 #include "runtime/packing/packed_batch.h"
 #include "tests/support/on_each_device.h"
 #include "variants/registry.h"
@@ -96,6 +97,27 @@ TEST_P(Packing, WeightsThatArePackedAlreadyTakeNoRoom) {
   EXPECT_EQ(map->packed_bytes(), 0);
   expect_own_kernels_bytes(map, DType::f16, WeightLayout::rsck);
   EXPECT_EQ(map_of(handle, DType::bf16, WeightLayout::rsck)->kind(), Kind::gather);
+}
+
+TEST_P(Packing, WgmmaReadsAPointwiseLayersWeightsInPlace) {
+  const std::string spec = "conv c=72 in=8x8 k=128 dtype=bf16";
+  for (const char* variant : {"wgmma.pixel_rows", "wgmma.column_rows"}) {
+    if (!find_variant(variant).supports({parse_spec(spec), device->info()})) GTEST_SKIP() << "needs sm_90";
+    EXPECT_EQ(map_of(load(variant, spec), DType::bf16, WeightLayout::kcrs)->kind(), Kind::identity);
+  }
+}
+
+TEST(GatherTable, ReadsATransposedSourceInOrderAndInTheWidestUnits) {
+  constexpr int side = 256;
+  Positions transposed(side * side), swapped(side * side);
+  for (int i = 0; i < side * side; ++i) transposed[i] = i % side * side + i / side, swapped[i] = i ^ 8;
+  EXPECT_EQ(gather_table(swapped, 2, true).unit, PackUnit::cell);
+  EXPECT_EQ(gather_table(swapped, 2, false).unit, PackUnit::element);
+  const auto [words, unit] = gather_table(transposed, 2, true);
+  EXPECT_EQ(unit, PackUnit::element);
+  // The first load of a warp takes two runs of 16 adjacent elements.
+  for (int lane = 0; lane < 32; ++lane)
+    EXPECT_EQ(words.at(words[1] + 8 * lane), lane % 2 * 8 * side + lane / 2);
 }
 
 TEST_P(Packing, AKernelThatChangesValuesRunsItself) {

@@ -309,6 +309,7 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=32 in=2x24x24 k=64 filter=3x3x1 stride=2x1x1 pad=6:3x1x0 dtype=f16 in_act=sigmoid",
           "conv c=16 in=900 k=64 filter=5 stride=2 dilation=3 dtype=f16",
           "conv n=3 c=96 in=10x12 k=80 groups=2 dtype=f16 out_dtype=f32 bias=1",
+          "conv n=3 c=168 in=10x12 k=192 stride=2 dtype=f16 bias=1",
           "conv n=2 c=48 in=12x14 k=56 dtype=bf16 layout=nchw residual=1",
           "conv c=24 in=11x40 k=40 filter=3 pad=1 dtype=f16 layout=nchw bias=1 add=1 in_act=snake",
           "conv n=2 c=72 in=7x24 k=40 filter=3 stride=2 pad=1 dtype=bf16 layout=nchw in_act=snake",

@@ -15,20 +15,34 @@ INLINE void copy_slabs_of(const TensorMap& input, const Tile& tile, const Patch&
   }
 }
 
-KERNEL_OF(wgmma_copied, block_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, MAP_ARGUMENT input) {
-  if (threadIdx.x == block_threads - 1) prefetch_map(input);
-  run_block<1>(args, [&](const Tiles& tiles, int /*warp*/) {
-    if (!is_elected()) return;
-    u32 turn = 0;
-    tiles.for_each([&](const Tile& tile, u32 /*earlier_tiles*/) {
-      for_each_patch(tile, [&](const Patch& patch) {
-        PhaseBarrier& full = shared().patch_ring.wait_until_empty(turn);
-        if constexpr (loads.kind == copy_slabs) {
-          copy_slabs_of(input, tile, patch, shared().patches[turn++], full);
-        } else {
-          copy_planes(input, tile, patch, shared().patches[turn++], full);
-        }
-      });
+INLINE void copy_patches(const TensorMap& input, const Tiles& tiles) {
+  if (!is_elected()) return;
+  u32 turn = 0;
+  tiles.for_each([&](const Tile& tile, u32 /*earlier_tiles*/) {
+    for_each_patch(tile, [&](const Patch& patch) {
+      PhaseBarrier& full = shared().patch_ring.wait_until_empty(turn);
+      if constexpr (loads.kind == copy_slabs) {
+        copy_slabs_of(input, tile, patch, shared().patches[turn++], full);
+      } else {
+        copy_planes(input, tile, patch, shared().patches[turn++], full);
+      }
     });
   });
+}
+
+// A Plan launches one of the two, and the other is empty.
+KERNEL_OF(wgmma_copied, block_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, MAP_ARGUMENT input) {
+  if constexpr (!pipeline.weights_are_matrix) {
+    if (threadIdx.x == block_threads - 1) prefetch_map(input);
+    run_block<1>(args, [&](const Tiles& tiles, int /*warp*/) { copy_patches(input, tiles); });
+  }
+}
+
+KERNEL_OF(wgmma_matrix, block_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, MAP_ARGUMENT input,
+          MAP_ARGUMENT weights) {
+  if constexpr (pipeline.weights_are_matrix) {
+    if (threadIdx.x == block_threads - 1) prefetch_map(input), prefetch_map(weights);
+    run_block<1>(
+        args, [&](const Tiles& tiles, int /*warp*/) { copy_patches(input, tiles); }, &weights);
+  }
 }

@@ -120,7 +120,7 @@ class Prepared final : public Variant {
     if (pads(target.problem)) {
       // A size-generic Plan's extents are those of the caller's input.
       const auto extents = extents_of(target.problem, PlanBuilder(target, {}).extents());
-      for (MapAxis& axis : std::get<InputMap>(std::get<KernelStep>(plan.steps[0]).arguments.back()).axes) {
+      for (MapAxis& axis : std::get<InputMap>(std::get<KernelStep>(plan.steps[0]).arguments.at(1)).axes) {
         for (int a = 0; a < 3; ++a) axis.extent = axis.dim == spatial_dims[a] ? extents[a] : axis.extent;
       }
     }

@@ -95,6 +95,16 @@ InputMap input_map(const Target& target, const Form& form, const Design& design,
   return {{channels, spatial(2, design.loads.box_width), depth, items, height}};
 }
 
+// Its box is one chunk of a warpgroup's columns, in their ColumnOrder.
+WeightMap weight_map(const Problem& p, const Design& design) {
+  const ColumnOrder& order = design.pipeline.columns;
+  const auto [inner, middle, outer] = order;
+  return {.extents = {p.c, inner, middle, outer, p.k / order.period()},
+          .strides = {1, p.c, outer * inner * p.c, inner * p.c, order.period() * p.c},
+          .box = {design.block.chunk / size_of(p.input().type), inner, middle, outer,
+                  design.block.columns / order.period()}};
+}
+
 Expr count_tiles(const Form& form, const Design& design, const Extents& e) {
   const Triple<Expr> out = extents_after_joining(form, e, e.out);
   Expr tiles = ceil_div(form.joined_axes > 3 ? 1 : e.n, design.tiling.items) * design.panels;
@@ -186,7 +196,9 @@ class Wgmma final : public KernelVariant<Params> {
     const Expr tiles = count_tiles(form, design, builder.extents());
     require_sizes(target.problem, form, builder);
     builder.require(tiles * params.splits <= most_coordinates);
-    builder.pack_weights("wgmma_pack", design.panels * design.panel_bytes());
+    const bool is_matrix = design.pipeline.weights_are_matrix != 0;
+    builder.pack_weights("wgmma_pack", is_matrix ? target.problem.weight_elements() * form.element_bytes
+                                                 : design.panels * design.panel_bytes());
     Launch launch{.blocks = params.splits > 1 ? tiles * params.splits : min(tiles, design.most_blocks),
                   .threads = static_cast<int>(design.block.threads()),
                   .shared_bytes = design.pipeline.shared_bytes,
@@ -194,7 +206,8 @@ class Wgmma final : public KernelVariant<Params> {
                   .overlaps = true};
     if (!form.is_gathered())
       launch.arguments.emplace_back(input_map(target, form, design, builder.extents()));
-    builder.launch("wgmma_" + kernel, launch);
+    if (is_matrix) launch.arguments.emplace_back(weight_map(target.problem, design));
+    builder.launch(is_matrix ? "wgmma_matrix" : "wgmma_" + kernel, launch);
   }
 
  private:

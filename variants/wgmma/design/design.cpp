@@ -148,6 +148,19 @@ void choose_grid(const Target& target, const Form& form, Design& design) {
   if (ceil_div(tiles, even) == ceil_div(tiles, blocks)) blocks = even;
 }
 
+ColumnOrder column_order(const Pipeline& pipeline) {
+  // A lane of a quad then sums a whole vector.
+  if (pipeline.staged_passes == 0 && pipeline.store_width > 2) return {2, 4, pipeline.store_width / 2};
+  // Two reads of the staging then give a vector of eight, without a bank conflict.
+  return pipeline.store_width == 8 ? ColumnOrder{4, 8, 2} : ColumnOrder{1, 1, 1};
+}
+
+// Weights of tf32 must be rounded first. A map's zeros lie only beyond whole periods.
+bool can_read_matrix(const Problem& p, const Form& form, const ColumnOrder& order) {
+  return form.is_copied() && p.op == Op::conv && p.taps() == 1 && p.groups == 1 && form.element_bytes == 2 &&
+         p.c % 8 == 0 && p.k % order.period() == 0;
+}
+
 }  // namespace
 
 std::optional<Design> design_of(const Target& target, const Form& form, const Block& block) {
@@ -166,6 +179,8 @@ std::optional<Design> design_of(const Target& target, const Form& form, const Bl
                                       ? block.products() * ceil_div(block.product_width(), staging_side)
                                       : static_cast<int64_t>(block.column_rows || form.planar_output);
   design.pipeline.store_width = design.store_width;
+  design.pipeline.columns = column_order(design.pipeline);
+  design.pipeline.weights_are_matrix = can_read_matrix(target.problem, form, design.pipeline.columns);
   choose_stages(design);
   if (!fill_shared_memory(target, form, design)) return {};
   // Resident weights must all arrive with a block's first tile.

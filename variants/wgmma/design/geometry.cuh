@@ -49,6 +49,14 @@ struct Loads {
   Flag keeps_zeros;  // the steps before the op leave the padding as it is
 };
 
+// The order of a warpgroup's columns among the rows of its weights, which leaves each thread adjacent ones to
+// store. Row (o * middle + m) * inner + i has the column (m * outer + o) * inner + i, and so on in periods.
+struct ColumnOrder {
+  Int inner, middle, outer;
+
+  constexpr Int period() const { return inner * middle * outer; }
+};
+
 struct Pipeline {
   Flag column_rows;  // the 64 rows of a product are columns, else points
   Int patch_bytes, patch_slots, weight_slots;
@@ -59,6 +67,8 @@ struct Pipeline {
   Int band;                  // panels that take a tile of points one after another
   Int staged_passes;         // that shared memory holds at once; 0 if outputs are stored from registers
   Int store_width;
+  ColumnOrder columns;
+  Flag weights_are_matrix;  // of [k, c], as a pointwise layer's caller has them. A tensor map orders them
   Int loader_registers, multiplier_registers;  // 0 if all keep what they start with
   Int shared_bytes;
 };

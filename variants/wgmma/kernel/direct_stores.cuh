@@ -5,12 +5,6 @@
 
 constexpr int lane_run = larger(store_width, 2);
 
-// The column whose weights are packed in a row of the operand, so that a lane sums `lane_run` adjacent ones.
-INLINE int direct_column_of(int row) {
-  const int in_quad = row % (4 * lane_run);
-  return row - in_quad + row % 8 / 2 * lane_run + in_quad / 8 * 2 + row % 2;
-}
-
 INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
   constexpr int rows = 2 * products, vectors = rows * config::columns / 4 / store_width;
   constexpr int batch = layer::has_residuals ? 8 : 1;  // loads in flight together

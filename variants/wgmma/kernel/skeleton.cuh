@@ -126,7 +126,8 @@ class Multiplier {
 
 // The loading warps call load_patches(tiles, the warp's number among them). Each patch has so many arrivals.
 template <int arrivals, class LoadPatches>
-INLINE void run_block(const KernelArgs& args, LoadPatches load_patches) {
+INLINE void run_block(const KernelArgs& args, LoadPatches load_patches,
+                      const TensorMap* weight_matrix = nullptr) {
   const int warp = warp_index();
   if (is_elected()) {
     constexpr int readers = 4 * (config::sharing == take_turns ? 1 : config::warpgroups);
@@ -145,7 +146,7 @@ INLINE void run_block(const KernelArgs& args, LoadPatches load_patches) {
   } else {
     if constexpr (pipeline.loader_registers > 0) set_registers<pipeline.loader_registers, false>();
     if (warp == multiplier_warps) {
-      if (is_elected()) load_weights(args, tiles);
+      if (is_elected()) load_weights(args, weight_matrix, tiles);
     } else if (warp <= multiplier_warps + config::loaders) {
       load_patches(tiles, warp - multiplier_warps - 1);
     }

@@ -3,12 +3,6 @@
 
 #include "variants/wgmma/kernel/outputs.cuh"
 
-// The column whose weights are packed in a row of the operand, so that two reads of the staging, without a
-// bank conflict, give eight adjacent ones.
-INLINE int staged_column_of(int row) {
-  return store_width < 8 ? row : row / 64 * 64 + row % 32 / 4 * 8 + row % 64 / 32 * 4 + row % 4;
-}
-
 class StagedStores {
  public:
   INLINE StagedStores(const Outputs& outputs, int warpgroup) : outputs_(outputs), warpgroup_(warpgroup) {}

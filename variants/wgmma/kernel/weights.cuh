@@ -1,5 +1,6 @@
 // Weights are packed as the image of their stages in shared memory, so that each arrives by one plain copy:
-// [panel][patch][stage][tap][column][depth], swizzled.
+// [panel][patch][stage][tap][column][depth], swizzled. A plain matrix needs no packing: a tensor map makes
+// that image.
 #pragma once
 
 #include "variants/common/weights.cuh"
@@ -24,6 +25,12 @@ struct Term {
   }
 };
 
+INLINE int column_in_row(UIndex row) {
+  constexpr ColumnOrder order = pipeline.columns;
+  const int i = take(row, order.inner), m = take(row, order.middle), o = take(row, order.outer);
+  return row * order.period() + (m * order.outer + o) * order.inner + i;
+}
+
 INLINE float packed_weight(const KernelArgs& args, UIndex number) {
   constexpr u32 period = 1024 / sizeof(In);
   number += swizzled<row_bytes>(number % period * sizeof(In)) / sizeof(In) - number % period;
@@ -33,8 +40,7 @@ INLINE float packed_weight(const KernelArgs& args, UIndex number) {
   const UIndex patch_number = take(number, patches_per_tile);
   const Panel panel(number);
   const Patch patch(panel, {}, patch_number);
-  const int own_column = pipeline.staged_passes > 0 ? staged_column_of(row) : direct_column_of(row);
-  const Column column(panel.group, panel.first_column + warpgroup * config::columns + own_column);
+  const Column column(panel.group, panel.first_column + warpgroup * config::columns + column_in_row(row));
   if (patch.first_depth + in_chunk >= depth) return 0.0f;
   const Term term(patch.first_depth + in_chunk);
   const float weight =
@@ -45,12 +51,28 @@ INLINE float packed_weight(const KernelArgs& args, UIndex number) {
 }
 
 PACKING_KERNEL(wgmma_pack) {
-  pack_weights<In>(args, UIndex{panels} * patches_per_tile * patch_taps * tap_weights,
-                   [&](UIndex number) { return packed_weight(args, number); });
+  if constexpr (pipeline.weights_are_matrix) {
+    pack_weights<In>(args, layer::k * layer::c, [&](UIndex number) {
+      return source_weight(args, number / layer::c, number % layer::c, 0, 0, 0);
+    });
+  } else {
+    pack_weights<In>(args, UIndex{panels} * patches_per_tile * patch_taps * tap_weights,
+                     [&](UIndex number) { return packed_weight(args, number); });
+  }
 }
 
-// For one thread.
-INLINE void load_weights(const KernelArgs& args, const Tiles& tiles) {
+INLINE void copy_from_matrix(const TensorMap& matrix, const Tile& tile, const Patch& patch, char* slot,
+                             PhaseBarrier& full) {
+  UNROLL
+  for (int first = 0; first < tile_columns; first += config::columns) {
+    const int channel = patch.first_depth,
+              period = (tile.panel.first_column + first) / pipeline.columns.period();
+    copy_box(slot + first * row_bytes, matrix, {channel, 0, 0, 0, period}, full);
+  }
+}
+
+// For one thread. `matrix` is null if the weights are packed.
+INLINE void load_weights(const KernelArgs& args, const TensorMap* matrix, const Tiles& tiles) {
   u32 turn = 0;
   tiles.for_each([&](const Tile& tile, u32 earlier_tiles) {
     if (pipeline.resident_weights && earlier_tiles > 0) return;
@@ -59,6 +81,8 @@ INLINE void load_weights(const KernelArgs& args, const Tiles& tiles) {
       patch.for_each_stage([&](int row, int tap) {
         PhaseBarrier& full = shared().weight_ring.wait_until_empty(turn);
         full.arrive_expecting(stage_bytes);
+        if constexpr (pipeline.weights_are_matrix)
+          return copy_from_matrix(*matrix, tile, patch, shared().weights[turn++], full);
         copy_bulk(shared().weights[turn++],
                   packed_weights_of<In>(args) + (first_tap + row * along<2>.taps + tap) * tap_weights,
                   stage_bytes, full);
