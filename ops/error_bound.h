@@ -28,6 +28,23 @@ double apply_exactly(const StageStep& step, Real value, double operand) {
   return activate_exactly(step.act.kind, parameter_of(step.act, operand), value);
 }
 
+// What in_norm makes of the channels of one pixel: (x - centre) / divisor.
+struct ExactChannelNorm {
+  double centre = 0, divisor = 0;
+
+  template <class ValueOf>
+  ExactChannelNorm(ChannelNorm kind, double epsilon, long long channels, ValueOf value_of) {
+    const auto count = static_cast<double>(channels);
+    for (long long i = 0; i < channels && kind == ChannelNorm::layer; ++i) centre += value_of(i) / count;
+    double squares = 0;
+    for (long long i = 0; i < channels; ++i) squares += (value_of(i) - centre) * (value_of(i) - centre);
+    divisor = sqrt(kind == ChannelNorm::l2 ? squares : squares / count + epsilon);
+    if (kind == ChannelNorm::l2 && divisor < epsilon) divisor = epsilon;
+  }
+
+  double operator()(double x) const { return (x - centre) / divisor; }
+};
+
 // One output on its way through the steps after the op. They are linear up to an activation, and only
 // `gate` and `late_residual` follow that.
 struct ExactEpilogue {

@@ -33,6 +33,18 @@ struct GivenTaps {
         end(tap < stride ? count : filter - tap) {}
 };
 
+// Of a layer that shuffles: which of the caller's weights a tap of the deconv is.
+struct ShuffledTap {
+  long long phase = 0;  // among the caller's channels that make one of the output
+  long long tap = 0;    // in the caller's filter
+
+  // The slowest axis comes first.
+  constexpr void add_axis(long long own_tap, long long filter, long long stride) {
+    phase = phase * stride + own_tap % stride;
+    tap = (tap + 1) * (filter / stride) - 1 - own_tap / stride;
+  }
+};
+
 struct Problem;
 Geometry geometry_of(const Problem& problem);  // on the host
 

@@ -90,7 +90,8 @@ void settle_transposed(Axis& axis) {
 
 void settle_pad_mode(Problem& p) {
   if (p.pad_mode == PadMode::zeros) return;
-  if (p.op != Op::conv) throw InputError("pad_mode is for a conv without upsampling. Pad the input apart.");
+  if (p.op != Op::conv)
+    throw InputError("pad_mode is for a conv without upsampling or a shuffle. Pad the input apart.");
   int64_t most = 0;
   for (const Axis& axis : p.axes) {
     const int64_t read = std::max(axis.pad, axis.least_far_pad());
@@ -112,10 +113,18 @@ void settle_activation(Activation& act) {
   if (!traits.takes_number || act.number == 0) act.number = 0;  // also turns -0 into 0
 }
 
-void settle_norm_stats(Problem& p) {
-  if (p.input().layout == Layout::gnhwc) throw InputError("norm_stats takes no gnhwc. Use nhwc or nchw.");
+void check_norm(const Problem& p) {
+  const bool is_by_pixel = p.in_norm != ChannelNorm::none;
+  if (is_by_pixel && (p.op != Op::bias_act || p.has(StepKey::add)))
+    throw InputError("in_norm is for a bias_act without add. Make the norm a layer of its own.");
+  if (p.input().layout == Layout::gnhwc || (is_by_pixel && p.output().layout == Layout::gnhwc))
+    throw InputError(
+        fmt::format("{} takes no gnhwc. Use nhwc or nchw.", is_by_pixel ? "in_norm" : "norm_stats"));
   if (!(p.epsilon > 0 && std::isfinite(p.epsilon)))
     throw InputError(fmt::format("epsilon={} must be positive and finite. Write it as 1e-5.", p.epsilon));
+}
+
+void settle_norm_stats(Problem& p) {
   for (const std::vector<StageStep>* steps : {&p.before, &p.after}) {
     for (const StageStep& step : *steps) {
       if (step.key == StepKey::scale || step.key == StepKey::bias) continue;
@@ -140,9 +149,9 @@ std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   if (like == Like::output && p.op == Op::norm_stats)
     return {{Dim::tap, 2}, {Dim::n, p.n}, {Dim::channel, p.k}};
   if (like == Like::input_channels) return {{Dim::channel, p.c}};
-  if (like == Like::output_channels) return {{Dim::channel, p.k}};
+  if (like == Like::output_channels) return {{Dim::channel, p.written_k()}};
   if (like == Like::weights) {
-    axes = {{Dim::channel, p.k}, {Dim::channel, p.c_per_group()}};
+    axes = {{Dim::channel, p.written_k()}, {Dim::channel, p.c_per_group()}};
     if (p.has_transposed_weights()) axes = {{Dim::channel, p.c}, {Dim::channel, p.k_per_group()}};
     append(&Axis::filter);
     return axes;
@@ -261,6 +270,8 @@ Problem canonical(Problem p) {
   }
   settle_pad_mode(p);
   p.upsamples = p.upsamples && p.op == Op::deconv;
+  p.shuffles = p.shuffles && p.op == Op::deconv;
+  if (p.has_epsilon()) check_norm(p);
   if (p.op == Op::norm_stats) settle_norm_stats(p);
   // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
   if (p.is_reduce()) p.input().layout = p.output().layout;
@@ -287,18 +298,28 @@ Axis upsampled_as_deconv(const Axis& conv, int64_t factor) {
           .pad_after = conv.filter - 1 - conv.pad_after};
 }
 
+Axis shuffled_as_deconv(const Axis& conv, int64_t factor) {
+  return {.in = conv.in,
+          .filter = conv.filter * factor,
+          .stride = factor,
+          .pad = (conv.filter - 1 - conv.pad) * factor,
+          .pad_after = (conv.filter - 1 - conv.pad_after) * factor};
+}
+
 Stage as_written(Stage stage) {
-  if (!stage.upsamples) return stage;
+  if (!stage.is_written_as_conv()) return stage;
   stage.op = Op::conv;
-  stage.upsamples = false;
+  stage.k = stage.written_k();
   for (Axis& axis : stage.axes) {
-    const int64_t filter = axis.filter - axis.stride + 1;
+    const int64_t unit = stage.shuffles ? axis.stride : 1;
+    const int64_t filter = stage.shuffles ? axis.filter / unit : axis.filter - axis.stride + 1;
     axis = {.in = axis.in,
             .filter = filter,
-            .pad = filter - 1 - axis.pad,
-            .pad_after = filter - 1 - axis.pad_after + axis.out_pad,
-            .out = axis.out};
+            .pad = filter - 1 - axis.pad / unit,
+            .pad_after = filter - 1 + (axis.out_pad - axis.pad_after) / unit,
+            .out = axis.out / unit};
   }
+  stage.upsamples = stage.shuffles = false;
   return stage;
 }
 
@@ -369,9 +390,9 @@ double flops(const Problem& p) {
 }
 
 std::array<int64_t, 3> weight_strides(const Problem& p, WeightLayout layout) {
-  const int64_t a = p.has_transposed_weights() ? p.c : p.k;
+  const int64_t a = p.has_transposed_weights() ? p.c : p.written_k();
   const int64_t b = p.has_transposed_weights() ? p.k_per_group() : p.c_per_group();
-  const int64_t taps = p.upsamples ? as_written(p).taps() : p.taps();
+  const int64_t taps = p.is_written_as_conv() ? as_written(p).taps() : p.taps();
   if (layout == WeightLayout::krsc) return {taps * b, 1, b};
   if (layout == WeightLayout::rsck) return {1, a, a * b};
   return {b * taps, taps, 1};

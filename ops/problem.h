@@ -23,6 +23,9 @@ constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhw
 constexpr auto enum_names(PadMode) {
   return std::to_array<std::string_view>({"zeros", "reflect", "replicate"});
 }
+constexpr auto enum_names(ChannelNorm) {
+  return std::to_array<std::string_view>({"none", "rms", "layer", "l2"});
+}
 constexpr auto enum_names(StepKey) {
   std::array<std::string_view, step_key_count> names;
   for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
@@ -66,9 +69,11 @@ struct Stage {
   PadMode pad_mode = PadMode::zeros;
   Arithmetic arithmetic = Arithmetic::f32;
   std::vector<StageStep> before, after;  // each in the order of its keys
-  // A deconv that is written, and given its weights, as a conv after nearest upsampling.
-  bool upsamples = false;
-  float epsilon = 0;  // of norm_stats
+  // A deconv that is written, and given its weights, as a conv after nearest upsampling, or as one before a
+  // pixel shuffle.
+  bool upsamples = false, shuffles = false;
+  ChannelNorm in_norm = ChannelNorm::none;  // of bias_act, before its steps
+  float epsilon = 0;                        // of that, or of norm_stats
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -78,7 +83,9 @@ struct Stage {
   bool is_reduce() const { return op == Op::conv_reduce || op == Op::deconv_reduce; }
   bool is_transposed() const { return op == Op::deconv || op == Op::deconv_reduce; }
   bool has_filter() const { return has_weights() || is_reduce(); }
-  bool has_transposed_weights() const { return op == Op::deconv && !upsamples; }
+  bool is_written_as_conv() const { return upsamples || shuffles; }
+  bool has_transposed_weights() const { return op == Op::deconv && !is_written_as_conv(); }
+  bool has_epsilon() const { return op == Op::norm_stats || in_norm != ChannelNorm::none; }
   bool has_epilogue() const { return !after.empty(); }
   bool has_plain_input() const { return before.empty(); }
   bool varies_by_item() const;  // whether a step does
@@ -94,6 +101,10 @@ struct Stage {
 
   int64_t c_per_group() const { return c / groups; }
   int64_t k_per_group() const { return k / groups; }
+  // The caller's channels that make one of the output. Its weights, and the vectors after the op, count
+  // those.
+  int64_t shuffled_phases() const { return shuffles ? d().stride * h().stride * w().stride : 1; }
+  int64_t written_k() const { return k * shuffled_phases(); }
   int64_t taps() const { return d().filter * h().filter * w().filter; }
   int64_t in_pixels() const { return d().in * h().in * w().in; }  // of one batch item
   int64_t out_pixels() const { return d().out * h().out * w().out; }
@@ -132,7 +143,10 @@ Problem canonical(Problem problem);
 // deconv whose stride is the factor, and for 2x and 3x3 that has four ninths of the products.
 // `conv` has a stride and a dilation of 1, and its `in` is the extent before upsampling.
 Axis upsampled_as_deconv(const Axis& conv, int64_t factor);
-// The inverse: the stage as its spec says it, less the upsampling. That is no valid layer.
+// A conv before a pixel shuffle is such a deconv too, with the same products.
+Axis shuffled_as_deconv(const Axis& conv, int64_t factor);
+// The inverse of both: the stage as its spec says it, less the upsampling or the shuffle. That is no valid
+// layer.
 Stage as_written(Stage stage);
 
 // The same layer at another batch size and input extents (depth, height, width). Its views keep their gaps.

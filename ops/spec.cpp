@@ -27,7 +27,7 @@ std::vector<std::string> view_prefixes() {
 }
 
 constexpr float usual_epsilon = 1e-5F;
-constexpr int64_t largest_upsampling = 64;
+constexpr int64_t largest_factor = 64;
 
 constexpr std::string_view example = "conv n=1 c=3 in=224x224 k=64 filter=7 stride=2 pad=3";
 
@@ -201,24 +201,50 @@ void parse_steps(Problem& p, const Values& values) {
   p.set({.key = StepKey::residual, .factor = factor});
 }
 
-void parse_upsampling(Problem& p, const Values& values) {
+// Those of `upsample` or `shuffle`, as strides. Nothing if all are 1.
+std::optional<Stage> parse_factors(const Problem& p, const Values& values, std::string_view key) {
   Stage factors{.rank = p.rank};
-  parse_axes(factors, "upsample", values.find("upsample"), &Axis::stride);
-  if (factors.axes == Stage().axes) return;
-  Problem upsampled = p;
+  parse_axes(factors, key, values.find(key), &Axis::stride);
+  if (factors.axes == Stage().axes) return {};
+  if (p.is_written_as_conv()) throw InputError("a layer takes upsample or shuffle, not both. Do one apart.");
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     const int64_t factor = factors.axes[a].stride;
-    if (factor < 1 || factor > largest_upsampling)
-      throw InputError(fmt::format("upsample={} is no factor. Use 1 to {}.", factor, largest_upsampling));
+    if (factor < 1 || factor > largest_factor)
+      throw InputError(fmt::format("{}={} is no factor. Use 1 to {}.", key, factor, largest_factor));
     if (p.op != Op::conv || axis.stride != 1 || (axis.dilation != 1 && axis.filter != 1))
-      throw InputError("upsample needs a conv with a stride and a dilation of 1. Upsample the input apart.");
-    if (axis.in > 0) upsampled.axes[a].in = std::min(axis.in, INT64_MAX / factor) * factor;
+      throw InputError(fmt::format("{} needs a conv with a stride and a dilation of 1. Do it apart.", key));
+  }
+  return factors;
+}
+
+void parse_upsampling(Problem& p, const Values& values) {
+  const std::optional<Stage> factors = parse_factors(p, values, "upsample");
+  if (!factors) return;
+  Problem upsampled = p;
+  for (int a = 0; a < 3; ++a) {
+    const int64_t in = p.axes[a].in, factor = factors->axes[a].stride;
+    if (in > 0) upsampled.axes[a].in = std::min(in, INT64_MAX / factor) * factor;
   }
   canonical(upsampled);  // so that an error speaks of the conv
-  for (int a = 0; a < 3; ++a) p.axes[a] = upsampled_as_deconv(p.axes[a], factors.axes[a].stride);
+  for (int a = 0; a < 3; ++a) p.axes[a] = upsampled_as_deconv(p.axes[a], factors->axes[a].stride);
   p.op = Op::deconv;
   p.upsamples = true;
+}
+
+void parse_shuffle(Problem& p, const Values& values) {
+  const std::optional<Stage> factors = parse_factors(p, values, "shuffle");
+  if (!factors) return;
+  canonical(p);  // so that an error speaks of the conv
+  for (int a = 0; a < 3; ++a) p.axes[a] = shuffled_as_deconv(p.axes[a], factors->axes[a].stride);
+  p.op = Op::deconv;
+  p.shuffles = true;
+  if (p.k_per_group() % p.shuffled_phases() != 0) {
+    throw InputError(
+        fmt::format("shuffle makes one channel of {}, but a group has {}. Give k before the shuffle.",
+                    p.shuffled_phases(), p.k_per_group()));
+  }
+  p.k /= p.shuffled_phases();
 }
 
 // Returns whether there are any.
@@ -249,9 +275,10 @@ bool parse_views(Problem& p, const Values& values) {
 std::span<const std::string_view> spec_keys() {
   // Canonical specs follow this order, so no two keys may change places.
   static const std::vector<std::string> keys = [] {
-    std::vector<std::string> all{"n",       "c",     "in",        "upsample", "k",         "filter",
-                                 "stride",  "pad",   "pad_mode",  "dilation", "groups",    "out_pad",
-                                 "epsilon", "dtype", "out_dtype", "layout",   "out_layout"};
+    std::vector<std::string> all{"n",         "c",       "in",         "upsample", "k",
+                                 "filter",    "stride",  "pad",        "pad_mode", "dilation",
+                                 "groups",    "shuffle", "out_pad",    "epsilon",  "dtype",
+                                 "out_dtype", "layout",  "out_layout", "in_norm"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
     all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
     for (const std::string& prefix : view_prefixes())
@@ -307,10 +334,13 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   parse_axes(p, "out_pad", values.find("out_pad"), &Axis::out_pad);
 
   parse_upsampling(p, values);
+  parse_shuffle(p, values);
+  if (const auto* text = values.find("in_norm")) p.in_norm = parse_name<ChannelNorm>("in_norm", *text);
   if (const auto* text = values.find("pad_mode")) p.pad_mode = parse_name<PadMode>("pad_mode", *text);
-  if (p.op == Op::norm_stats) p.epsilon = values.decimal("epsilon", usual_epsilon);
+  if (p.has_epsilon()) p.epsilon = values.decimal("epsilon", usual_epsilon);
   for (const char* key : {"epsilon", "out_dtype", "out_layout"}) {
-    if (values.find(key) != nullptr && (p.op == Op::norm_stats) != (key == std::string_view("epsilon")))
+    if (values.find(key) != nullptr &&
+        (key == std::string_view("epsilon") ? !p.has_epsilon() : p.op == Op::norm_stats))
       throw InputError(fmt::format("{} has no '{}'. Leave it out.", trim(op), key));
   }
 
@@ -351,6 +381,9 @@ SpecFields spec_fields(const Problem& p) {
     return axes_text(written, field != &Axis::in,
                      [&](const Axis& axis) { return std::to_string(axis.*field); });
   };
+  const auto factors = [&] {
+    return axes_text(p, true, [](const Axis& axis) { return std::to_string(axis.stride); });
+  };
   const auto pad_text = [](const Axis& axis) {
     return axis.pad == axis.pad_after ? std::to_string(axis.pad)
                                       : fmt::format("{}:{}", axis.pad, axis.pad_after);
@@ -358,21 +391,22 @@ SpecFields spec_fields(const Problem& p) {
   put("n", std::to_string(p.n), "1");
   if (!p.is_reduce()) put("c", std::to_string(p.c), "");
   put("in", per_axis(&Axis::in), "");
-  if (p.upsamples)
-    put("upsample", axes_text(p, true, [](const Axis& axis) { return std::to_string(axis.stride); }), "");
-  if (p.has_filter()) put("k", std::to_string(p.k), "");
+  if (p.upsamples) put("upsample", factors(), "");
+  if (p.has_filter()) put("k", std::to_string(written.k), "");
   put("filter", per_axis(&Axis::filter), "1");
   put("stride", per_axis(&Axis::stride), "1");
   put("pad", axes_text(written, true, pad_text), "0");
   put("pad_mode", name_of(p.pad_mode), "zeros");
   put("dilation", per_axis(&Axis::dilation), "1");
   put("groups", std::to_string(p.groups), "1");
+  if (p.shuffles) put("shuffle", factors(), "");
   put("out_pad", per_axis(&Axis::out_pad), "0");
-  if (p.op == Op::norm_stats) put("epsilon", fmt::to_string(p.epsilon), fmt::to_string(usual_epsilon));
+  if (p.has_epsilon()) put("epsilon", fmt::to_string(p.epsilon), fmt::to_string(usual_epsilon));
   put("dtype", name_of(p.arithmetic), "f32");
   if (p.op != Op::norm_stats) put("out_dtype", name_of(p.output().type), name_of(stored_as(p.arithmetic)));
   put("layout", name_of(p.input().layout), "nhwc");
   put("out_layout", name_of(p.output().layout), name_of(p.input().layout));
+  put("in_norm", name_of(p.in_norm), "none");
   for (const std::vector<StageStep>* steps : {&p.before, &p.after}) {
     for (const StageStep& step : *steps) {
       put(name_of(step.key), value_of(step), "");

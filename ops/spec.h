@@ -22,7 +22,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields);
 // The canonical spec: a Problem's identity everywhere. Keys have a fixed order and defaults are omitted.
 std::string to_spec(const Problem& problem);
 SpecFields spec_fields(const Problem& problem);
-inline Op written_op(const Problem& problem) { return problem.upsamples ? Op::conv : problem.op; }
+inline Op written_op(const Problem& problem) { return problem.is_written_as_conv() ? Op::conv : problem.op; }
 
 // Equal for layers that differ only in batch size and extents, which one size-generic Plan can serve.
 std::string family_key(const Problem& problem);

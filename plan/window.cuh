@@ -29,6 +29,13 @@ INLINE Position output_position(const Geometry& g, i64 offset) {
   return {row / pixels % g.n, row / pixels / g.n * pitch + offset % pitch, row % pixels};
 }
 
+// Of a layer that shuffles: the caller's channel that an output comes from.
+INLINE i64 unshuffled_channel(const Geometry& g, const Position& at) {
+  const i64 z = at.pixel / g.out[2] / g.out[1], y = at.pixel / g.out[2] % g.out[1], x = at.pixel % g.out[2];
+  return ((at.channel * g.stride[0] + z % g.stride[0]) * g.stride[1] + y % g.stride[1]) * g.stride[2] +
+         x % g.stride[2];
+}
+
 // The input coordinate that a tap brings to an output coordinate; negative if there is none.
 INLINE i64 source_coordinate(const Geometry& g, int axis, i64 output, i64 tap) {
   i64 input = output * g.stride[axis] - g.pad[axis] + tap * g.dilation[axis];

@@ -42,7 +42,7 @@ void LastResort::check_applies(const Problem& problem, std::size_t alignment) co
     throw BuildError(fmt::format("the variants are restricted to '{}'", options_.variant));
   }
   if (options_.strict_nan) throw BuildError("strict_nan excludes it, since it is not verified");
-  if (problem.upsamples) throw BuildError("it takes no upsampling");
+  if (problem.is_written_as_conv()) throw BuildError("it takes no upsampling and no shuffle");
   if (problem.pad_mode != PadMode::zeros) throw BuildError("it pads only with zeros");
   if (const auto obstacle = cudnn::obstacle(bare_convolution(problem, Layout::nhwc))) {
     throw BuildError("cuDNN " + *obstacle);

@@ -92,8 +92,10 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
                  .layout = code(p.input().layout),
                  .out_layout = code(p.output().layout),
                  .pad_mode = code(p.pad_mode),
+                 .in_norm = code(p.in_norm),
                  .plain_input = p.has_plain_input(),
                  .upsamples = p.upsamples,
+                 .shuffles = p.shuffles,
                  .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};
   for (int key = 0; key < step_key_count; ++key) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))

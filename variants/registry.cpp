@@ -19,6 +19,7 @@ namespace convtune {
   X(reduce_tiled)             \
   X(reduce_warp_per_channel)  \
   /* Norms */                 \
+  X(channel_norm)             \
   X(norm_stats)               \
   /* Direct */                \
   X(direct_fma)               \

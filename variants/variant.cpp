@@ -23,8 +23,11 @@ bool Target::is_contiguous(Like side, Dim outer, Dim inner) const {
 }
 
 Support Variant::supports(const Target& target) const {
-  if (target.problem.pad_mode != PadMode::zeros && !takes_pad_modes())
-    return Support::no("pads only with zeros");
+  const Problem& p = target.problem;
+  if (p.pad_mode != PadMode::zeros && !extras().pad_modes) return Support::no("pads only with zeros");
+  if (p.shuffles && p.count(Like::output_channels) > 0 && !extras().shuffled_vectors)
+    return Support::no("takes no vector, such as a bias, before a shuffle");
+  if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
   return supports_layer(target);
 }
 

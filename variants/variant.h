@@ -96,8 +96,14 @@ class Variant {
 
  protected:
   virtual Support supports_layer(const Target& target) const = 0;
-  // Otherwise it is never asked about padding other than zeros.
-  virtual bool takes_pad_modes() const { return false; }
+
+  // What the shared load and store do not give a kernel. It is never asked about a layer that needs more.
+  struct Extras {
+    bool pad_modes = false;
+    bool shuffled_vectors = false;  // with a value for each phase of a channel
+    bool in_norm = false;
+  };
+  virtual Extras extras() const { return {}; }
 };
 
 }  // namespace convtune

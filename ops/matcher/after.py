@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from .graph import BATCH_NORM, COPY, PAD, Graph, Node, Operation
-from .match import Match, Step, batch_norm_steps
+from .graph import BATCH_NORM, COPY, PAD, SHUFFLE, Graph, Node, Operation
+from .match import MOST_FACTOR, Match, Step, batch_norm_steps
 from .recognition import activation_after
 
 
@@ -16,17 +16,33 @@ def endings(graph: Graph, match: Match, taken: set[Node]) -> Iterator[Match]:
             break
         # A gate or a second residual would keep out the activation, which saves as much and is the commoner.
         is_late = not match.act and longer.is_past_activation()
-        if is_late and activation_after(graph, readers[0], match.members[0], taken):
+        if is_late and activation_after(graph, readers[0], match.like(), taken):
             break
         yield (match := longer)
     if match.is_past_activation():
         return
-    if found := activation_after(graph, match.members[-1], match.members[0], taken):
+    found = activation_after(graph, match.members[-1], match.like(), taken)
+    if found and (found.vector is None or _may_take(graph, match, found.vector)):
         yield from endings(graph, match.followed_by(found.members)._replace(act=found), taken)
 
 
+def _may_take(graph: Graph, match: Match, vector: Node) -> bool:
+    """A layer's vectors count the channels before its shuffle."""
+    return not match.shuffle or graph.is_one_value(vector)
+
+
+def _with_shuffle(graph: Graph, match: Match, node: Node, operation: Operation) -> Match | None:
+    factors, is_plain = operation.operands[1], match.is_unstrided and not (match.transposed or match.shuffle)
+    has_tensor = any(each is not None for each in (match.residual, match.gate, match.late_residual))
+    if has_tensor or not is_plain or not 1 < max(factors) <= MOST_FACTOR:
+        return None
+    members = [node] if operation.result is None else [node, *operation.inner, operation.result]
+    is_taken = graph.takes_shuffle(match.members[0], math.prod(factors))
+    return match.followed_by(members)._replace(shuffle=factors, shuffled=members[-1]) if is_taken else None
+
+
 def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Match | None:
-    conv, last = match.members[0], match.members[-1]
+    conv, last = match.like(), match.members[-1]
     if not (operation := graph.operation(node, conv)):
         return None
     kind, operands, result, _ = operation
@@ -36,12 +52,16 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         return None
     if kind == COPY or (kind in ("multiply", "divide") and operands[1] == 1):
         return match.followed_by([node])
+    if kind == SHUFFLE:
+        return _with_shuffle(graph, match, node, operation)
     if match.late_residual is not None:
         return None
     other, is_open = operands[1], match.residual is None and not match.is_past_activation()
     if kind == BATCH_NORM:
         members = [node] if result is None else [node, result]
-        return match.followed_by(members, batch_norm_steps(operation)) if is_open else None
+        return (
+            match.followed_by(members, batch_norm_steps(operation)) if is_open and not match.shuffle else None
+        )
     if not isinstance(other, graph.node_type):
         return (
             None if match.is_past_activation() else _with_number(match, node, Step(kind, None, float(other)))
@@ -51,7 +71,7 @@ def _with_next(graph: Graph, match: Match, node: Node, taken: set[Node]) -> Matc
         return (
             _with_residual(graph, longer, other, taken) if is_open else longer._replace(late_residual=other)
         )
-    if is_open and graph.is_vector(other, conv):
+    if is_open and graph.is_vector(other, conv) and _may_take(graph, match, other):
         return match.followed_by([node], [Step(kind, other)])
     if kind == "multiply" and match.gate is None and graph.is_like(graph.unexpanded(other), conv):
         return match.followed_by([node])._replace(gate=other)
@@ -71,7 +91,7 @@ def _with_number(match: Match, node: Node, step: Step) -> Match | None:
 
 
 def _with_residual(graph: Graph, match: Match, residual: Node, taken: set[Node]) -> Match:
-    conv, *_, last = match.members
+    conv, last = match.like(), match.members[-1]
     scaling = graph.operation(residual, conv) or Operation("", ())
     if scaling.kind == "multiply" and residual not in taken and graph.readers(residual) == [last]:
         source, factor = sorted(scaling.operands, key=lambda each: not isinstance(each, graph.node_type))

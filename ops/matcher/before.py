@@ -3,19 +3,19 @@
 import math
 from collections.abc import Iterator
 
-from .graph import BATCH_NORM, COPY, GROUP_NORM, PAD, UPSAMPLE, Graph, Node, Operation
-from .match import MOST_ITEM_STEPS, MOST_STEPS, Match, Step, batch_norm_steps
+from .graph import BATCH_NORM, CHANNEL_NORM, COPY, GROUP_NORM, PAD, UPSAMPLE, Graph, Node, Operation
+from .match import MOST_FACTOR, MOST_ITEM_STEPS, MOST_STEPS, Match, Step, batch_norm_steps
 from .recognition import activation_before
 
 _ARITHMETIC = ("add", "subtract", "multiply", "divide")
-_MOST_UPSAMPLING = 8  # beyond it a deconv has too many phases to gain
 
 
 def beginnings(graph: Graph, match: Match, taken: set[Node]) -> list[Match]:
     """Returns the fullest first."""
     matches, front = [match], _Front(graph, taken, match.input)
     if match.input not in (match.weights, *(each.vector for each in match.steps)):
-        for widen in (front.with_padding, front.with_upsampling, front.with_activation, front.with_steps):
+        resamplings = () if match.weights is None else (front.with_padding, front.with_upsampling)
+        for widen in (*resamplings, front.with_activation, front.with_steps):
             if wider := widen(matches[0]):
                 matches.insert(0, wider)
     # Under autocast an activation may read f32, which only the steps before it can make up for.
@@ -66,23 +66,25 @@ class _Front:
             if (padding := self.graph.making(each.input, self.like)) and padding.kind == PAD:
                 unpadded, (items, channels, *pad), mode = padding.operands
                 is_spatial = items == channels == (0, 0) and min(map(min, pad)) >= 0
-                is_taken = is_spatial and (mode == "zeros" or self.graph.takes_pad_modes(match.members[0]))
+                takes_mode = mode == "zeros" or (
+                    not match.shuffle and self.graph.takes_pad_modes(match.members[0])
+                )
                 wider = each.preceded_by(unpadded, [*padding.inner, each.input])._replace(
                     pad=tuple(pad), pad_mode=mode
                 )
                 if not self.graph.has_type(unpadded, self.like):  # Inductor pads in f32
                     wider = self.from_original(wider, unpadded) or wider
-                return wider if is_taken else None
+                return wider if is_spatial and takes_mode else None
         return None
 
     def with_upsampling(self, match: Match) -> Match | None:
-        if match.transposed or not match.is_unstrided or match.pad_mode != "zeros":
+        if match.transposed or match.shuffle or not match.is_unstrided or match.pad_mode != "zeros":
             return None
         for each in self.behind_copies(match, match.input):
             if (operation := self.graph.making(each.input, self.like)) and operation.kind == UPSAMPLE:
                 source, factors = operation.operands
                 wider = each.preceded_by(source, [each.input])._replace(upsample=tuple(factors))
-                return self.from_original(wider, source) if 1 < max(factors) <= _MOST_UPSAMPLING else None
+                return self.from_original(wider, source) if 1 < max(factors) <= MOST_FACTOR else None
         return None
 
     def with_activation(self, match: Match) -> Match | None:
@@ -96,7 +98,7 @@ class _Front:
     def with_steps(self, match: Match) -> Match | None:
         shaped, fullest = match.input, None
         while (wider := self.with_earlier_step(match, shaped)) and len(wider.steps_before) <= MOST_STEPS:
-            if wider.norm:
+            if wider.norm or wider.channel_norm:
                 return self.from_original(wider, shaped) or fullest
             match = wider
             fullest = (not _may_cancel(wider) and self.from_original(wider, shaped)) or fullest
@@ -112,15 +114,14 @@ class _Front:
     def with_operation(self, match: Match, operation: Operation, shaped: Node) -> Match | None:
         graph, (kind, operands, inner, _) = self.graph, operation
         members = [match.input] if inner is None else [inner, match.input]
-        if kind == GROUP_NORM:
-            source, gain, shift, groups, epsilon = operands
+        if kind == GROUP_NORM or (kind == CHANNEL_NORM and match.weights is None):
+            source, gain, shift, extent, epsilon = operands
             steps = [each for each in (Step("multiply", gain), Step("add", shift)) if each.vector is not None]
-            is_usual = 1e-30 < epsilon < 1e30
-            return (
-                match.preceded_by(source, members, steps)._replace(norm=(groups, epsilon))
-                if is_usual
-                else None
-            )
+            wider = match.preceded_by(source, members, steps)
+            if not 1e-30 < epsilon < 1e30:
+                return None
+            norm = extent, epsilon
+            return wider._replace(norm=norm) if kind == GROUP_NORM else wider._replace(channel_norm=norm)
         if kind == BATCH_NORM:
             return match.preceded_by(operands[0], members, batch_norm_steps(operation))
         if kind not in _ARITHMETIC:

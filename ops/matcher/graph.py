@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 Node = Any
 Array = NDArray[np.float64]
 
-COPY, PAD, UPSAMPLE, BATCH_NORM, GROUP_NORM = "copy", "pad", "upsample", "batch_norm", "group_norm"
+COPY, PAD, UPSAMPLE, SHUFFLE = "copy", "pad", "upsample", "shuffle"
+BATCH_NORM, GROUP_NORM, CHANNEL_NORM = "batch_norm", "group_norm", "channel_norm"
 
 
 class Operation(NamedTuple):
@@ -19,7 +20,8 @@ class Operation(NamedTuple):
     COPY keeps values and shape. PAD has (before, after) for every axis, and then a spec's pad_mode.
     BATCH_NORM has mean, variance, gain and shift, of which the last two may be None, and then epsilon.
     GROUP_NORM has gain and shift likewise, groups and epsilon. Its first operand may have been reshaped.
-    UPSAMPLE repeats each pixel: its second operand says how often along each spatial axis.
+    CHANNEL_NORM has a spec's in_norm in place of the groups.
+    UPSAMPLE and SHUFFLE have a factor for each spatial axis.
     The others are "add", "subtract", "multiply" and "divide".
     """
 
@@ -27,7 +29,7 @@ class Operation(NamedTuple):
     operands: tuple[Any, ...]
     # Where one node picks it from among those of another: the one that was not asked about.
     result: Node = None
-    inner: tuple[Node, ...] = ()  # of a PAD that takes several nodes, the earlier ones
+    inner: tuple[Node, ...] = ()  # the other nodes that it takes
 
 
 class Call(NamedTuple):
@@ -83,6 +85,13 @@ class Graph(ABC):
 
     def takes_pad_modes(self, conv: Node) -> bool:
         """True if padding other than zeros should fold into it."""
+        return False
+
+    def takes_shuffle(self, conv: Node, phases: int) -> bool:
+        """True if a pixel shuffle of so many channels into one should fold into it."""
+        return False
+
+    def is_one_value(self, vector: Node) -> bool:
         return False
 
     def is_constant(self, vector: Node) -> bool:

@@ -1,6 +1,7 @@
 """What folds into a layer: act(steps(convolution(front(x))) + factor * residual) * gate + late_residual.
 
-The front is pad(upsample(in_act(modulation(steps_before(norm(x)))))).
+The front is pad(upsample(in_act(modulation(steps_before(norm(x)))))). A pixel shuffle may come anywhere after
+the last vector and before the first tensor. A Match without weights is a front alone, from a norm on.
 """
 
 from collections.abc import Iterable, Sequence
@@ -12,6 +13,7 @@ from .recognition import Found
 NORM_STEPS = ("subtract", "divide_by_root", "multiply", "add")
 MOST_STEPS = 8  # on either side, as in runtime/packing/pack_batch_args.h
 MOST_ITEM_STEPS = 2  # likewise
+MOST_FACTOR = 8  # of upsampling or a shuffle. Beyond it a deconv has too many phases to gain
 
 
 class Step(NamedTuple):
@@ -42,6 +44,13 @@ class Match(NamedTuple):
     modulation: tuple[Step, ...] = ()  # by tensors with a value for each item and channel
     steps_before: tuple[Step, ...] = ()
     norm: tuple[int, float] | None = None  # groups and epsilon
+    channel_norm: tuple[str, float] | None = None  # in_norm and epsilon, in place of `norm`
+    shuffle: tuple[int, ...] = ()
+    shuffled: Node = None  # the result of that
+
+    def like(self) -> Node:
+        """Returns a node of its result's shape and type."""
+        return self.shuffled if self.shuffle else self.members[0]
 
     def is_past_activation(self) -> bool:
         return any(each is not None for each in (self.act, self.gate, self.late_residual))

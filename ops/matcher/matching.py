@@ -14,7 +14,8 @@ def all_matches(
     """Returns each convolution's possible matches, the fullest first. No node is in those of two."""
     taken, all_ends = set[Node](), list[list[Match]]()
     for match in reversed(bare):  # so that of two convolutions that feed one sum, the later takes it
-        ends = [each for each in endings(graph, match, taken) if len(each.steps) <= MOST_STEPS]
+        found = [match] if match.weights is None else endings(graph, match, taken)
+        ends = [each for each in found if len(each.steps) <= MOST_STEPS]
         all_ends.insert(0, list(filter(can_end, ends))[::-1])
         taken.update(all_ends[0][0].members)
     return [[each for end in ends for each in beginnings(graph, end, taken)] for ends in all_ends]

@@ -35,8 +35,9 @@ T field(nb::handle form, const char* name) {
 
 Constants constants_of(nb::handle form) {
   using Step = std::tuple<std::string, std::optional<std::string>, bool, float>;
-  Constants constants{stored_as(named<Arithmetic>(field<std::string>(form, "weight_dtype"))),
-                      field<bool>(form, "weights_channels_last")};
+  Constants constants{.weights_channels_last = field<bool>(form, "weights_channels_last")};
+  if (const auto type = field<std::optional<std::string>>(form, "weight_dtype"))
+    constants.weight_type = stored_as(named<Arithmetic>(*type));
   for (const auto& [op, type, per_channel, number] : field<std::vector<Step>>(form, "steps")) {
     // Any other name is that of an activation's tensor, which the batch checks.
     const bool is_before = op.starts_with("in_");
@@ -51,7 +52,8 @@ Constants constants_of(nb::handle form) {
 void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* norm, nb::handle form,
                  const nb::callable& allocate) {
   const auto pitches = field<std::vector<int64_t>>(form, "pitches");
-  const OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1]};
+  const OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1],
+                          field<int64_t>(form, "earlier_frames")};
   std::vector<ItemStep> steps;
   for (const auto& [op, type] : field<std::vector<std::pair<std::string, std::string>>>(form, "modulation"))
     steps.push_back({.op = named<VectorOp>(op), .type = stored_as(named<Arithmetic>(type))});

@@ -23,7 +23,7 @@ namespace nb = nanobind;
 // Only `allocate` may let go of the GIL. Python frees the Place, so the memory's owner needs no other care.
 std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Constants& constants,
                                               const nb::callable& allocate) {
-  const DType type = constants.weight_type;
+  const DType type = constants.weight_type.value_or(DType::f32);
   const WeightLayout layout = constants.weights_channels_last ? WeightLayout::krsc : WeightLayout::kcrs;
   const Place& place = *bound.place;
   if (!place.packings) place.packings = std::make_shared<Packings>(*place.device);
@@ -49,8 +49,9 @@ Launch::Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& 
       variant(nb::cast(bound.handle.choice().variant)) {
   const Problem& problem = state_of(handle.handle).problem();
   input = Arrangement(problem.input());
-  result = Arrangement(problem.output(), range.channels);
-  output_offset_bytes = range.first_channel * size_of(problem.output().type);
+  result = Arrangement(problem.output(), range.channels, range.earlier_frames);
+  output_offset_bytes =
+      (range.first_channel + range.earlier_frames * result.strides[2]) * size_of(problem.output().type);
   workspace_bytes = round_up(
       std::max(static_cast<int64_t>(handle.handle.workspace_bytes()), item_vectors.workspace_bytes()),
       workspace_alignment);

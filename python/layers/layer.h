@@ -10,6 +10,7 @@ namespace convtune::python {
 // Where a layer's output lies in the tensor that it returns.
 struct OutputRange {
   int64_t first_channel = 0, channels = 0;  // of that tensor; 0 if it holds nothing else
+  int64_t earlier_frames = 0;               // that it has before the output, along the first spatial axis
 };
 
 // All that the size of a call settles.

@@ -15,16 +15,20 @@ Packed::Layout::Layout(Maps layer_maps, const std::vector<Constants>& layers) : 
     const auto& [weight_type, weights_channels_last, steps] = layers[i];
     members.push_back({packed.size(), sources.size()});
     if (!maps[i]) {
-      constant += 1 + std::ranges::count_if(steps, [](const auto& step) { return step.type.has_value(); });
+      constant += (weight_type ? 1 : 0) +
+                  std::ranges::count_if(steps, [](const auto& step) { return step.type.has_value(); });
       continue;
     }
     packed.push_back({maps[i], steps});
     const Problem& problem = state_of(maps[i]->handle()).problem();
-    sources.push_back(
-        {constant++, weight_type, problem.find("weights")->elements(), weights_channels_last, 16});
+    if (weight_type)
+      sources.push_back(
+          {constant++, *weight_type, problem.find("weights")->elements(), weights_channels_last, 16});
     for (const ChannelStep& step : steps) {
       const Tensor* named = problem.find(step.tensor);
-      const int64_t channels = named != nullptr ? named->elements() : step.is_before ? problem.c : problem.k;
+      const int64_t channels = named != nullptr ? named->elements()
+                               : step.is_before ? problem.c
+                                                : problem.written_k();
       if (step.type) sources.push_back({constant++, *step.type, step.per_channel ? channels : 1});
     }
   }
@@ -67,7 +71,9 @@ void Packed::fill(const nb::object& arena) {
 
 void Packed::run(std::size_t layer, const Handle& handle, const Operands& operands, Stream stream) const {
   const auto [place, first_source] = layout_->members[layer];
-  layout_->batch->run(place, handle, sources_[first_source].data, arena_.data, operands, stream);
+  const void* const weights =
+      state_of(handle).problem().has_weights() ? sources_[first_source].data : nullptr;
+  layout_->batch->run(place, handle, weights, arena_.data, operands, stream);
 }
 
 PackedBatch::ScaleAndShift Packed::vectors_before(std::size_t layer) const {

@@ -7,9 +7,9 @@
 
 namespace convtune::python {
 
-// A layer's constants: its weights, and then the vector of each step that has one.
+// A layer's constants: its weights if any, and then the vector of each step that has one.
 struct Constants {
-  DType weight_type = DType::f32;
+  std::optional<DType> weight_type;
   bool weights_channels_last = false;
   std::vector<ChannelStep> steps{};
 };

@@ -47,15 +47,16 @@ const Torch& torch() {
 
 }  // namespace
 
-Arrangement::Arrangement(const Tensor& tensor, int64_t channels)
+Arrangement::Arrangement(const Tensor& tensor, int64_t channels, int64_t more_frames)
     : sizes(tensor.shape()), strides(tensor.strides()) {
   if (tensor.layout == Layout::nhwc) {
     for (auto* axes : {&sizes, &strides}) std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
   }
-  if (channels > sizes[1]) {
-    sizes[1] = channels;
+  if (channels > sizes[1] || more_frames > 0) {
+    sizes[1] = std::max(sizes[1], channels);
+    sizes[2] += more_frames;
     // A spec forgets the strides of axes of one element.
-    int64_t stride = channels;
+    int64_t stride = sizes[1];
     for (std::size_t axis = sizes.size(); axis-- > 2; stride *= sizes[axis]) strides[axis] = stride;
     strides[0] = stride;
   }

@@ -26,8 +26,8 @@ struct Operand {
 // A tensor's sizes and strides, with PyTorch's axes.
 struct Arrangement {
   Arrangement() = default;
-  // With `channels`, it is the larger tensor of which `tensor` is a range.
-  explicit Arrangement(const Tensor& tensor, int64_t channels = 0);
+  // With `channels` or `more_frames`, it is the larger tensor in nhwc of which `tensor` is a range.
+  explicit Arrangement(const Tensor& tensor, int64_t channels = 0, int64_t more_frames = 0);
 
   std::vector<int64_t> sizes, strides;
   nanobind::object size_tuple, stride_tuple;

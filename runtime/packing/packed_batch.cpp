@@ -29,7 +29,8 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
   for (const Layer& layer : layers) {
     const Handle::State& state = state_of(layer.map->handle());
     const Problem& p = state.problem();
-    std::vector<Vectors> vectors{{.channels = p.has(StepKey::scale) || p.has(StepKey::bias) ? p.k : 0}, {}};
+    std::vector<Vectors> vectors{
+        {.channels = p.has(StepKey::scale) || p.has(StepKey::bias) ? p.written_k() : 0}, {}};
     for (std::size_t i = 0; i < layer.steps.size(); ++i) {
       const std::string& name = layer.steps[i].tensor;
       const Tensor* tensor = p.find(name);
@@ -50,7 +51,8 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
       pair.offset = arena_bytes_;
       arena_bytes_ += round_up(2 * vector_bytes(pair.channels), 256);
     }
-    source_count_ += 1 + std::ranges::count_if(layer.steps, [](auto& step) { return step.type.has_value(); });
+    source_count_ += p.count(Like::weights) +
+                     std::ranges::count_if(layer.steps, [](auto& step) { return step.type.has_value(); });
   }
 }
 
@@ -69,8 +71,9 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   auto source = sources.begin();
   std::vector<const void*> values;
   for (const auto& [layer, weights_offset, vectors] : placed_) {
-    check_aligned("the weights", *source);
-    jobs.push_back(layer.map->start(*source++, start + weights_offset, stream));
+    const void* const weights = state_of(layer.map->handle()).problem().has_weights() ? *source++ : nullptr;
+    check_aligned("the weights", weights);
+    jobs.push_back(layer.map->start(weights, start + weights_offset, stream));
     values.clear();
     for (const ChannelStep& step : layer.steps) values.push_back(step.type ? *source++ : nullptr);
     for (const Vectors& pair : vectors) {
@@ -107,7 +110,7 @@ void PackedBatch::run(std::size_t index, const Handle& handle, const void* weigh
       layer.map->kind() == PackingMap::Kind::identity ? weights : start + weights_offset;
   if (const Tensor* scale = p.operand_of(StepKey::scale)) bindings.bind(*scale, start + vectors[0].offset);
   if (const Tensor* bias = p.operand_of(StepKey::bias))
-    bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.k));
+    bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.written_k()));
   const auto [in_scale, in_shift] = vectors_before(index, arena);
   for (const auto& [key, address] : {std::pair(StepKey::in_scale, in_scale), {StepKey::in_shift, in_shift}}) {
     if (p.has(key) && !p.step(key)->by_item) bindings.bind(*p.operand_of(key), address);

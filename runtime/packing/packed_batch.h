@@ -33,8 +33,8 @@ class PackedBatch {
 
   int64_t arena_bytes() const { return arena_bytes_; }
 
-  // `sources` has, layer by layer, the weights and then the vector of each step that has one. Weights and the
-  // arena are aligned to 16 bytes.
+  // `sources` has, layer by layer, the weights if any, and then the vector of each step that has one. Weights
+  // and the arena are aligned to 16 bytes.
   void pack(std::span<const void* const> sources, void* arena, Stream stream) const;
 
   // Runs a layer on what pack() made of `weights`. The handle may be of another size than the map's, and the

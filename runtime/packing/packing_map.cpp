@@ -122,7 +122,8 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
     : handle_(handle), type_(type), layout_(layout), kernels_(std::move(kernels)) {
   const Handle::State& state = state_of(handle);
   const Problem& problem = state.problem();
-  if (problem.upsamples) return;  // its packed weights are sums
+  if (!problem.has_weights()) kind_ = Kind::identity;
+  if (!problem.has_weights() || problem.upsamples) return;  // the latter's packed weights are sums
   if (std::max(problem.weight_elements(), state.packed_weight_bytes() / 2) > most_elements) return;
   const ContextScope scope(state.device->context());
   const Probe probe(state, layout, allocate, stream);

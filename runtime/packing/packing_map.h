@@ -18,7 +18,7 @@ using Allocate = std::function<Buffer(int64_t bytes)>;
 class PackingMap {
  public:
   enum class Kind {
-    identity,    // the source is packed already
+    identity,    // the source is packed already, or the layer has none
     gather,      // each packed value is one weight, or zero
     own_kernel,  // anything else, such as a user's transform: the Plan's kernel must run
   };

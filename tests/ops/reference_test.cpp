@@ -58,6 +58,22 @@ TEST(Reference, UpsamplingRepeatsEachInputBeforeTheFilter) {
             4 * flops(parse_spec("conv c=8 in=8x8 k=8 filter=3 pad=1")));
 }
 
+TEST(Reference, AShuffleDealsOutTheChannelsOfTheConvWithTheirBias) {
+  const HostOperands operands{{"input", {1, 2}}, {"weights", {1, 10, 100, 1000}}, {"bias", {0, 0.5, 0, 0}}};
+  EXPECT_EQ(outputs("conv c=1 in=1x2 k=4 shuffle=2 bias=1", operands),
+            (Values{1, 10.5, 2, 20.5, 100, 1000, 200, 2000}));
+}
+
+TEST(Reference, NormsTheChannelsOfEachPixelBeforeTheSteps) {
+  const HostOperands operands{{"input", {3, 4, 0, 0}}, {"in_scale", {10, 10}}};
+  EXPECT_EQ(outputs("bias_act c=2 in=2 in_norm=l2 in_scale=1", operands), (Values{6, 8, 0, 0}));
+  EXPECT_EQ(outputs("bias_act c=2 in=2 in_norm=l2 epsilon=10 in_scale=1", operands), (Values{3, 4, 0, 0}));
+  EXPECT_EQ(outputs("bias_act c=2 in=2 in_norm=rms epsilon=3.5 in_scale=1", operands),
+            (Values{7.5, 10, 0, 0}));
+  EXPECT_EQ(outputs("bias_act c=2 in=2 in_norm=layer epsilon=0.75 in_scale=1", operands),
+            (Values{-5, 5, 0, 0}));
+}
+
 TEST(Reference, ScalesAndShiftsEachItemButNotItsPadding) {
   const HostOperands operands{
       {"input", {1, -1}}, {"in_scale", {2, 3}}, {"in_shift", {5}}, {"weights", {10, 1}}};

@@ -80,6 +80,13 @@ auto operand_reader(const Problem& p, const StageStep& step, const HostOperands&
 std::vector<double> loaded_input(const Problem& p, const HostOperands& operands, const Indexer& input_at) {
   std::vector<double> input = operands.at(p.input().name);
   const int64_t taps = p.is_reduce() ? p.taps() : 1;
+  for (int64_t i = 0; i < p.n * p.in_pixels() && p.in_norm != ChannelNorm::none; ++i) {
+    const auto value = [&](int64_t channel) -> double& {
+      return input.at(input_at(i / p.in_pixels(), channel, i % p.in_pixels()));
+    };
+    const ExactChannelNorm norm(p.in_norm, p.epsilon, p.c, value);
+    for (int64_t channel = 0; channel < p.c; ++channel) value(channel) = norm(value(channel));
+  }
   for (const StageStep& step : p.before) {
     const auto operand = operand_reader(p, step, operands);
     input_at.for_each([&](int64_t number, int64_t item, int64_t channel) {
@@ -160,10 +167,7 @@ std::vector<Expectation> norm_stats(const Problem& p, const HostOperands& operan
   return expected;
 }
 
-}  // namespace
-
-std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
-  if (p.op == Op::norm_stats) return norm_stats(p, operands, rules);
+std::vector<Expectation> of_sums(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
   const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
   const std::vector<TermSums> sums = sum_terms(p, operands, output_at);
 
@@ -178,6 +182,42 @@ std::vector<Expectation> reference(const Problem& p, const HostOperands& operand
   for (std::size_t at = 0; at < sums.size(); ++at)
     expected[at] = expect_output(rules, sums[at], epilogues[at]);
   return expected;
+}
+
+// The conv as it is written, on tensors like the output that are taken out of their shuffle.
+std::vector<Expectation> shuffled(const Problem& p, HostOperands operands, const BoundRules& rules) {
+  Problem conv = p;
+  static_cast<Stage&>(conv) = as_written(p);
+  for (Tensor& tensor : conv.tensors) tensor.view = {};
+  conv = canonical(conv);
+  const Indexer conv_at{p.output().layout, p.n, conv.k, p.groups, conv.out_pixels()};
+  const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
+  std::vector<int64_t> places(p.output_elements());  // in the output, for each element of the conv's
+  for_each_point(conv, &Axis::out, [&](const Point& at, int64_t from) {
+    for_each_point(p, &Axis::stride, [&](const Point& phase, int64_t phase_number) {
+      int64_t to = 0;
+      for (int a = 0; a < 3; ++a) to = to * p.axes[a].out + at[a] * p.axes[a].stride + phase[a];
+      for (int64_t i = 0; i < p.n * p.k; ++i)
+        places[conv_at(i / p.k, i % p.k * p.shuffled_phases() + phase_number, from)] =
+            output_at(i / p.k, i % p.k, to);
+    });
+  });
+  for (const Tensor& tensor : p.tensors) {
+    if (tensor.like != Like::output || !tensor.step) continue;
+    const std::vector<double> given = operands.at(tensor.name);
+    std::ranges::transform(places, operands[tensor.name].begin(), [&](int64_t at) { return given.at(at); });
+  }
+  const std::vector<Expectation> unshuffled = of_sums(conv, operands, rules);
+  std::vector<Expectation> expected(places.size());
+  for (std::size_t i = 0; i < places.size(); ++i) expected[places[i]] = unshuffled[i];
+  return expected;
+}
+
+}  // namespace
+
+std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
+  if (p.op == Op::norm_stats) return norm_stats(p, operands, rules);
+  return p.shuffles ? shuffled(p, operands, rules) : of_sums(p, operands, rules);
 }
 
 }  // namespace convtune

@@ -129,6 +129,21 @@ class RandomProblems {
     p.upsamples = true;
   }
 
+  void draw_shuffle(Problem& p) {
+    for (int a = 3 - p.rank; a < 3; ++a) {
+      Axis& axis = p.axes[a];
+      axis = shuffled_as_deconv(axis, a == 2 ? one_of({2, 3, 4}) : one_of({1, 2, 2}));
+    }
+    p.shuffles = true;
+  }
+
+  void draw_channel_norm(Problem& p) {
+    p.in_norm = one_of({ChannelNorm::rms, ChannelNorm::layer, ChannelNorm::l2});
+    p.epsilon = one_of({1e-5F, 1e-3F});
+    p.set({StepKey::add}, false);
+    p.set({.key = StepKey::in_scale, .by_item = one_in(4)}, !one_in(3));
+  }
+
   void draw_norm(Problem& p) {
     p.groups = one_in(3) ? p.c : std::gcd(p.c, one_of({1, 2, 3, 8, 32}));
     p.epsilon = one_of({1e-5F, 1e-3F});
@@ -148,6 +163,8 @@ class RandomProblems {
     for (Axis& axis : p.axes) axis = draw_axis(p, pointwise, regular);
     draw_types(p);
     if (p.op == Op::deconv && one_in(4)) draw_upsampling(p);
+    if (p.op == Op::deconv && !p.upsamples && one_in(5)) draw_shuffle(p);
+    if (p.op == Op::bias_act && one_in(3)) draw_channel_norm(p);
     if (p.op == Op::conv && one_in(8)) p.pad_mode = one_of({PadMode::reflect, PadMode::replicate});
     if (p.op == Op::norm_stats) draw_norm(p);
     return p;

@@ -47,6 +47,7 @@ struct Offered {
 Target on_views(Target target, RandomProblems& problems, bool every_operand) {
   for (const StageStep& step : steps_with_operands()) {
     const Like like = declaration_of(step.key).operand;
+    if (like == Like::input && target.problem.in_norm != ChannelNorm::none) continue;
     if (every_operand && target.problem.op != Op::norm_stats && (like == Like::input || like == Like::output))
       target.problem.set(step);
   }
@@ -317,6 +318,8 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=32 in=3x9x11 k=40 filter=3 stride=2 pad=1 dtype=tf32 in_shift=1 late_residual=1",
           "conv n=2 c=64 in=300 k=96 filter=7 pad=9 dilation=3 groups=2 dtype=f16 in_act=snake",
           "conv n=2 c=24 in=7x9 upsample=2 k=40 filter=3 pad=1 dtype=f16 in_scale=item in_act=sigmoid",
+          "conv n=2 c=32 in=7x8 k=48 filter=3 pad=1 shuffle=4 dtype=f16 out_layout=nchw bias=1 act=prelu",
+          "conv c=16 in=6x9 k=64 filter=3 pad=1 shuffle=2 dtype=bf16 scale=1 residual=1",
           "conv c=48 in=704 k=40 filter=7 pad=9 dilation=3 dtype=f16 layout=nchw",
           "conv n=2 c=16 in=400 k=64 filter=3 stride=2 pad=1 dtype=tf32 layout=nchw",
           "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
@@ -409,7 +412,7 @@ HostOperands plain_operands(const Problem& p, RandomProblems& random) {
 
 int64_t channel_of_weight(const Problem& p, int64_t index) {
   const int64_t pair = index / as_written(p).taps();
-  if (!p.has_transposed_weights()) return pair / p.c_per_group();
+  if (!p.has_transposed_weights()) return pair / p.c_per_group() / p.shuffled_phases();
   return pair / p.k_per_group() / p.c_per_group() * p.k_per_group() + pair % p.k_per_group();
 }
 

@@ -126,6 +126,7 @@ struct ReferenceArgs {
   BoundRules rules;
   int steps_before, step_count;
   ReferenceStep steps[step_key_count];
+  ChannelNorm in_norm;
   float epsilon;
   bool shares_inputs;  // needs all outputs of a layer with weights and a dense input
 };

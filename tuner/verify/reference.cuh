@@ -32,6 +32,41 @@ INLINE double summed_weight(const ReferenceArgs& args, i64 first, i64 tap_step, 
   return sum;
 }
 
+// `first` is where the first tap would lie without the shuffle.
+INLINE double shuffled_weight(const ReferenceArgs& args, i64 first, i64 tap_step, i64 tap) {
+  const Geometry& g = args.geometry;
+  ShuffledTap given;
+  given.add_axis(tap / g.filter[2] / g.filter[1], g.filter[0], g.stride[0]);
+  given.add_axis(tap / g.filter[2] % g.filter[1], g.filter[1], g.stride[1]);
+  given.add_axis(tap % g.filter[2], g.filter[2], g.stride[2]);
+  const i64 phases = g.stride[0] * g.stride[1] * g.stride[2];
+  return to_float(
+      static_cast<const In*>(args.weights)[(first + given.tap * tap_step) * phases + given.phase]);
+}
+
+INLINE double after_steps(const ReferenceArgs& args, double input, i64 number, i64 item, i64 channel) {
+  NO_UNROLL
+  for (int s = 0; s < args.steps_before && !layer::plain_input; ++s) {
+    const ReferenceStep& own = args.steps[s];
+    input = apply_exactly(own.step, input,
+                          operand_of(own, number, (own.step.by_item ? item * args.geometry.c : 0) + channel));
+  }
+  return input;
+}
+
+// Does nothing for an output that is not asked for.
+INLINE void expect_one(const ReferenceArgs& args, const naive::Position& at, const TermSums& sums) {
+  const Geometry& g = args.geometry;
+  const i64 number = naive::offset_of(at, g.out_layout, g.n, g.k, g.groups, g.out[0] * g.out[1] * g.out[2]);
+  if (!inside(number - args.first, args.count)) return;
+  const i64 channel = layer::shuffles ? naive::unshuffled_channel(g, at) : at.channel;
+  ExactEpilogue epilogue(sums);
+  NO_UNROLL
+  for (int s = args.steps_before; s < args.step_count; ++s)
+    epilogue.apply(args.steps[s].step, operand_of(args.steps[s], number, channel));
+  args.expected[number - args.first] = expect_output(args.rules, sums, epilogue);
+}
+
 // Of outputs of one pixel and group, which share each input. Only one alone may read a view.
 template <int count>
 INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, const i64* channels,
@@ -39,7 +74,7 @@ INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, cons
   const Geometry& g = args.geometry;
   const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups,
             first_input = at.channel / k_per_group * c_per_group;
-  const bool transposed = g.op == Op::deconv && !layer::upsamples,
+  const bool transposed = g.op == Op::deconv && !layer::upsamples && !layer::shuffles,
              has_weights = count > 1 || args.weights != nullptr;
   const i64 channel_step = transposed ? 1 : g.k, tap_step = g.k * c_per_group;
   i64 first_weights[count];
@@ -49,21 +84,16 @@ INLINE void sum_terms(const ReferenceArgs& args, const naive::Position& at, cons
 
   TermSums terms[count];
   naive::for_each_term(g, at, [&](i64 offset, i64 channel, i64 tap) {
-    double input =
-        to_float(static_cast<const In*>(args.input)[count > 1 ? offset : args.input_place(offset)]);
-    if constexpr (!layer::plain_input) {
-      NO_UNROLL
-      for (int s = 0; s < args.steps_before; ++s)
-        input = apply_exactly(args.steps[s].step, input,
-                              operand_of(args.steps[s], offset,
-                                         (args.steps[s].step.by_item ? at.item * g.c : 0) +
-                                             (has_weights ? first_input + channel : at.channel)));
-    }
+    const double input = after_steps(
+        args, to_float(static_cast<const In*>(args.input)[count > 1 ? offset : args.input_place(offset)]),
+        offset, at.item, has_weights ? first_input + channel : at.channel);
     UNROLL
     for (int i = 0; i < count; ++i) {
       const i64 first = first_weights[i] + channel * channel_step;
       if constexpr (layer::upsamples) {
         terms[i].add(input * summed_weight(args, first, tap_step, tap));
+      } else if constexpr (layer::shuffles) {
+        terms[i].add(input * shuffled_weight(args, first, tap_step, tap));
       } else {
         terms[i].add(has_weights
                          ? input * to_float(static_cast<const In*>(args.weights)[first + tap * tap_step])
@@ -97,13 +127,28 @@ INLINE void expect_sums(const ReferenceArgs& args) {
       sum_terms<1>(args, at, &at.channel, sums);
     }
     NO_UNROLL
-    for (int i = 0; i < count; ++i, at.channel += spacing) {
-      const i64 number = naive::offset_of(at, g.out_layout, g.n, g.k, g.groups, pixels);
-      ExactEpilogue epilogue(sums[i]);
-      NO_UNROLL
-      for (int s = args.steps_before; s < args.step_count; ++s)
-        epilogue.apply(args.steps[s].step, operand_of(args.steps[s], number, at.channel));
-      args.expected[number - args.first] = expect_output(args.rules, sums[i], epilogue);
+    for (int i = 0; i < count; ++i, at.channel += spacing) expect_one(args, at, sums[i]);
+  }
+}
+
+// Thread: one pixel after another.
+INLINE void expect_channel_norms(const ReferenceArgs& args) {
+  const Geometry& g = args.geometry;
+  const i64 pixels = g.in[0] * g.in[1] * g.in[2];
+  FOR_EACH_ELEMENT(job, g.n * pixels) {
+    const i64 item = job / pixels, pixel = job % pixels;
+    const auto number_of = [&](i64 channel) {
+      return naive::offset_of({item, channel, pixel}, g.layout, g.n, g.c, 1, pixels);
+    };
+    const auto input = [&](i64 channel) -> double {
+      return to_float(static_cast<const In*>(args.input)[args.input_place(number_of(channel))]);
+    };
+    const ExactChannelNorm norm(args.in_norm, args.epsilon, g.c, input);
+    NO_UNROLL
+    for (i64 channel = 0; channel < g.c; ++channel) {
+      TermSums sums;
+      sums.add(after_steps(args, norm(input(channel)), number_of(channel), item, channel));
+      expect_one(args, {item, channel, pixel}, sums);
     }
   }
 }
@@ -151,5 +196,7 @@ INLINE void expect_statistics(const ReferenceArgs& args) {
 }
 
 DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
-  layer::is_norm ? expect_statistics(args) : expect_sums(args);
+  layer::is_norm       ? expect_statistics(args)
+  : layer::has_in_norm ? expect_channel_norms(args)
+                       : expect_sums(args);
 }

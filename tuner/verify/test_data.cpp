@@ -42,7 +42,7 @@ ChannelOrder channel_order(Like like, const Problem& p) {
   if (like == Like::input) return channel_order(p.input().layout, p, p.c, p.in_pixels());
   if (like == Like::weights && p.has_transposed_weights())
     return {p.c, p.k_per_group(), p.c_per_group(), p.groups};
-  return {1, like == Like::input_channels ? p.c : p.k};
+  return like == Like::input_channels ? ChannelOrder{1, p.c} : ChannelOrder{p.shuffled_phases(), p.k};
 }
 
 // Axes without a gap between them count as one.
@@ -77,6 +77,8 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
                             {{"layer.dtype", static_cast<int>(p.input().type)},
                              {"layer.plain_input", p.has_plain_input() ? 1 : 0},
                              {"layer.upsamples", p.upsamples ? 1 : 0},
+                             {"layer.shuffles", p.shuffles ? 1 : 0},
+                             {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
                              {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
@@ -219,7 +221,9 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
                placement_of(*operand)};
     }
   }
+  args.in_norm = size.in_norm;
   args.epsilon = size.epsilon;
+  if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
   if (size.op == Op::norm_stats)
     return launch("verifier_reference", size.n * size.groups * verifier_threads, args);
   args.shares_inputs = size.has_weights() && size.k_per_group() >= outputs_together / 2 &&

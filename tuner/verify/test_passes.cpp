@@ -239,6 +239,38 @@ std::vector<Pass> passes_for_norm_stats(const Problem& p) {
           one_infinity,     far_mean(p), outliers(p, other_planter)};
 }
 
+// Only there does it show how the epsilon is taken.
+Pass near_epsilon(const Problem& p) {
+  Pass pass = random(p);
+  pass.kind = Pass::Kind::extreme;
+  pass.data = "inputs whose norm is near epsilon";
+  const double magnitude = p.in_norm == ChannelNorm::l2 ? p.epsilon / std::sqrt(p.c) : std::sqrt(p.epsilon);
+  pass.input.values.magnitude = static_cast<float>(std::min(2 * magnitude, 1.0));
+  return pass;
+}
+
+// Normed values are near 1, so it takes the steps' factors to pass an activation's bends.
+Pass large_gains(const Problem& p) {
+  constexpr double gain = 32;
+  Pass pass = random(p);
+  pass.kind = Pass::Kind::extreme;
+  pass.data = "data that reaches every branch of the activation";
+  (p.has(StepKey::in_scale) ? pass.input_factor : pass.factor) = levels(gain, 33);
+  pass.rules.input_gate_error *= p.has(StepKey::in_scale) ? gain : 1;
+  return pass;
+}
+
+// No data is exact after a root.
+std::vector<Pass> passes_for_channel_norm(const Problem& p, const Problem& pattern) {
+  Planter planter(pattern);
+  std::vector<Pass> passes{
+      exact(p), random(p), non_finite(p, planter), far_mean(p), outliers(p, planter), near_epsilon(p)};
+  for (Pass& pass : passes) pass.rules = bound_rules(p, false);
+  passes[exact_pass].data = "data of signs";
+  passes.push_back(large_gains(p));
+  return passes;
+}
+
 std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int most_rounds) {
   std::vector<Pass> passes{exact(p), random(p)};
   const auto add = [&](int64_t rounds, const auto& make) {
@@ -300,7 +332,9 @@ const Filling& Pass::filling_of(const Tensor& tensor) const {
 
 std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int most_rounds) {
   if (layer.op == Op::norm_stats) return passes_for_norm_stats(layer);
-  std::vector<Pass> passes = passes_for_sums(layer, pattern, most_rounds);
+  std::vector<Pass> passes = layer.in_norm != ChannelNorm::none
+                                 ? passes_for_channel_norm(layer, pattern)
+                                 : passes_for_sums(layer, pattern, most_rounds);
   for (Pass& pass : passes) {
     pass.input_shift = {pass.input_addend.values};
     // It is an f32, and any other would leave a tiny input with more bits than its type has.

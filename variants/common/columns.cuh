@@ -28,6 +28,14 @@ struct ColumnOf {
                          : phase_number * layer::k_per_group + channel_in_group;
   }
 
+  // In the epilogue's vectors. `others` has the phases of the axes that are not merged.
+  INLINE Index place_in_vector(Triple<int> others) const {
+    if constexpr (!layer::spec.shuffles) return channel;
+    constexpr Triple<int> stride = layer::stride;
+    return ((channel * stride.d + others.d + phase.d) * stride.h + others.h + phase.h) * stride.w + others.w +
+           phase.w;
+  }
+
   // From the first channel and phase of its pixel.
   template <class Offset>
   INLINE Offset offset(const StridesOf<Offset>& output) const {
@@ -42,12 +50,14 @@ struct ColumnConstants {
   float vectors[most_vectors][columns];
 
   template <int threads>
-  INLINE void start_copy(const KernelArgs& args, Index group, Index first_column, int thread = threadIdx.x) {
+  INLINE void start_copy(const KernelArgs& args, Index group, Index first_column, int thread = threadIdx.x,
+                         Triple<int> phase = {}) {
     NO_UNROLL
     for (int i = thread; i < columns; i += threads) {
       const Column column(group, first_column + i);
       Epilogue<1>::for_each_vector([&]<StepKey key>() {
-        copy_async<4>(vectors[vector_number<key>] + i, vector_of<key>(args) + column.channel, column.exists);
+        copy_async<4>(vectors[vector_number<key>] + i, vector_of<key>(args) + column.place_in_vector(phase),
+                      column.exists);
       });
     }
   }

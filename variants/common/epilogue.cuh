@@ -57,11 +57,12 @@ struct Epilogue {
 
  private:
   static INLINE Vector<float, N> load_vector(const float* values, Index first, bool aligned) {
-    if (aligned && L::k % N == 0) return load_global<N>(values + first, inside(first, L::k));
+    constexpr Index count = L::k * L::shuffled_phases;
+    if (aligned && count % N == 0) return load_global<N>(values + first, inside(first, count));
     Vector<float, N> vector;
     UNROLL
     for (int i = 0; i < N; ++i)
-      vector.words[i] = load_global<1>(values + first + i, inside(first + i, L::k)).words[0];
+      vector.words[i] = load_global<1>(values + first + i, inside(first + i, count)).words[0];
     return vector;
   }
 };

@@ -66,6 +66,7 @@ struct Layer {
   // Before the first element, and possibly negative. The far side follows from the output's extents.
   static constexpr Triple<int> pad = of.pad;
   static constexpr auto pad_mode = static_cast<convtune::PadMode>(of.pad_mode);
+  static constexpr int shuffled_phases = of.shuffles ? stride.d * stride.h * stride.w : 1;
   static constexpr Index taps = Index{filter.d} * filter.h * filter.w;
 
   static constexpr Arithmetic arithmetic = static_cast<Arithmetic>(of.arithmetic);

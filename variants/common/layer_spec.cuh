@@ -29,8 +29,8 @@ struct LayerSpec {
   Wide n, c, k, groups;
   Triple<Wide> in, out;  // zero in a size-generic kernel, as is `n`, so that a family shares one compilation
   Triple<Int> filter, stride, dilation, pad;
-  Int arithmetic, out_type, layout, out_layout, pad_mode;  // the values of their enums
-  Flag plain_input, upsamples;
+  Int arithmetic, out_type, layout, out_layout, pad_mode, in_norm;  // the values of their enums
+  Flag plain_input, upsamples, shuffles;
   Wide epsilon_bits;
   StepSpec steps[step_key_count];
 

@@ -44,6 +44,12 @@ INLINE float source_weight(const KernelArgs& args, i64 out_channel, i64 channel_
   float value = 0;
   if constexpr (L::spec.upsamples) {
     value = summed_weight<L>(args, out_channel, channel_in_group, {tap_d, tap_h, tap_w});
+  } else if constexpr (L::spec.shuffles) {
+    convtune::ShuffledTap given;
+    given.add_axis(tap_d, L::filter.d, L::stride.d);
+    given.add_axis(tap_h, L::filter.h, L::stride.h);
+    given.add_axis(tap_w, L::filter.w, L::stride.w);
+    value = given_weight(args, out_channel * L::shuffled_phases + given.phase, channel_in_group, given.tap);
   } else if constexpr (L::transposed) {
     value = given_weight(args, out_channel / L::k_per_group * L::c_per_group + channel_in_group,
                          out_channel % L::k_per_group, tap);

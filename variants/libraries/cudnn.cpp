@@ -28,7 +28,7 @@ Problem epilogue_alone(const Problem& layer) {
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
   cudnn::Convolution graph{p, p.input().layout, p.output().layout};
-  graph.problem.upsamples = false;  // the packed weights are a deconv's
+  graph.problem.upsamples = graph.problem.shuffles = false;  // the packed weights are a deconv's
   if (!fused) graph.problem.after.clear();
   if (config.contains("copies") && take_value<int64_t>(config, "copies") != 0) {
     if (fused) throw BuildError("copies=1 needs fused=0");

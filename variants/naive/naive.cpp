@@ -13,14 +13,14 @@ class Naive final : public KernelVariant<Params> {
  public:
   std::string name() const override { return "naive"; }
   std::string summary() const override {
-    return "one thread per output, in double precision; runs every layer but norm_stats";
+    return "one thread per output, in double precision; runs every layer but norms";
   }
   Support supports_layer(const Target& target) const override {
     return target.problem.op == Op::norm_stats ? Support::no("computes no norm_stats") : Support::yes();
   }
 
  private:
-  bool takes_pad_modes() const override { return true; }
+  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true}; }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};

@@ -1,4 +1,4 @@
-// naive: every Problem with pixels for outputs, as its definition reads.
+// naive: every Problem but a norm, as its definition reads.
 // Thread: one output after another, summed in double precision, with 64-bit indices.
 // It wins only where nothing else applies.
 #include "plan/window.cuh"
@@ -44,7 +44,8 @@ KERNEL(naive_layer, config::threads, 1) {
       sum += term;
     });
     const float rounded = static_cast<float>(sum);
-    store_outputs<1>(args, offset_of_output(e, number), &rounded, Epilogue<1>(args, at.channel));
+    const i64 channel = layer::spec.shuffles ? naive::unshuffled_channel(geometry, at) : at.channel;
+    store_outputs<1>(args, offset_of_output(e, number), &rounded, Epilogue<1>(args, channel));
   }
 }
 

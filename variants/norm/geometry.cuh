@@ -1,4 +1,4 @@
-// What the description of norm_stats works out for its kernels.
+// What the descriptions of the norms work out for their kernels.
 #pragma once
 
 #include "variants/common/from_host.cuh"
@@ -13,6 +13,11 @@ struct NormGeometry {
   Int across, along;  // a block's threads: of columns, and of positions. The second is a power of two
   Int wanted_blocks;
   Flag is_one_row;  // an item's pixels lie evenly spaced
+};
+
+struct ChannelNormGeometry {
+  Int width;    // channels in a vector
+  Int vectors;  // of a lane, for each pixel
 };
 
 constexpr int norm_joining_threads = 128;

@@ -135,7 +135,7 @@ class Prepared final : public Variant {
   }
 
  private:
-  bool takes_pad_modes() const override { return true; }
+  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true}; }
 };
 
 }  // namespace

@@ -160,6 +160,8 @@ class Wgmma final : public KernelVariant<Params> {
   }
 
  protected:
+  Extras extras() const override { return {.shuffled_vectors = true}; }
+
   Space<Params> space(const Target& target) const override {
     const std::vector<int> rows{64, 128, 192, 256};
     return {

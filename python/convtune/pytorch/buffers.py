@@ -3,15 +3,28 @@
 A node that writes into a buffer stands for that buffer afterwards, and every read is of the latest.
 """
 
-from typing import Any
+from typing import Any, cast
 
 from torch import fx
 from torch.fx import Node
 
 from convtune.pytorch import ops
-from convtune.pytorch.nodes import aten, value
+from convtune.pytorch.aten.nodes import aten, value
+from convtune.pytorch.folding import Fold
 from convtune.pytorch.placement import Buffer, Placement, channels_of
-from convtune.pytorch.unfused import new_tensor
+from convtune.pytorch.unfused import new_result, new_tensor
+
+
+def after_frames(graph: fx.Graph, layer: Node, fold: Fold) -> Node:
+    """Makes the concatenation by putting the earlier frames before the output, and returns that."""
+    joined, y, frames = cast(Any, fold.joined), value(layer), fold.form.earlier_frames
+    whole = graph.call_function(ops.PUT, (layer, joined.args[0][0], 2, 0))
+    own = graph.call_function(aten.slice.Tensor, (whole, 2, frames))
+    with y.fake_mode:
+        layer.meta["val"] = whole.meta["val"] = new_result(fold.form, y, y.shape)
+        own.meta["val"] = value(whole)[:, :, frames:]
+    joined.replace_all_uses_with(whole)
+    return own
 
 
 class Buffers:
@@ -28,7 +41,7 @@ class Buffers:
             buffer.copies.remove(copy)
             source, start, to, count = copy
             part = self._range(self.read(source), start, start + count)
-            self._note(buffer, self.graph.call_function(ops.PUT, (self.latest[buffer], part, to)))
+            self._note(buffer, self.graph.call_function(ops.PUT, (self.latest[buffer], part, 1, to)))
         return self._range(self.latest[buffer], first, end)
 
     def write(self, layer: Node, result: Node) -> None:

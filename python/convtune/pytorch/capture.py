@@ -17,8 +17,9 @@ from torch.fx.experimental import _config as shape_config
 from torch.utils._pytree import tree_flatten
 
 from convtune.pytorch import eager_graph, strides
+from convtune.pytorch.aten.state import is_capturing
 from convtune.pytorch.interception import is_transformed, tracing_for
-from convtune.pytorch.owner import Owner, is_capturing
+from convtune.pytorch.owner import Owner
 
 MISS = object()
 

@@ -11,9 +11,10 @@ from torch import Tensor
 
 from convtune import _core
 from convtune.pytorch import unfused
+from convtune.pytorch.aten.state import flags
 from convtune.pytorch.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
 from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import Owner, Use, flags
+from convtune.pytorch.owner import Owner, Use
 
 _CALLS, _REPLAYS = 5, 7
 cuda: Any = torch.cuda
@@ -46,20 +47,21 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
             return random((*shape[:2], *[1] * (len(shape) - 2)), form.dtype)
         return unfused.new_tensor(padded, shape, pitch).normal_(generator=generator)[:, : shape[1]]
 
-    weight = random(form.weight_shape, form.weight_dtype, form.format(of_weights=True)).div_(32)
     padded = random(form.padded(size), form.dtype, form.format())
     bare, rest = form.bare()._replace(steps=(), has_bias=False), use.without_front()
-    shape, (c, k, *_), pitches = (
-        unfused.run(bare, padded, (), [weight]).shape,
-        form.channels(),
-        form.all_pitches(),
-    )
+    weights = [
+        random(form.weight_shape, dtype, form.format(of_weights=True)).div_(32)
+        for dtype in [form.weight_dtype]
+        if dtype
+    ]
+    y, c, pitches = unfused.run(bare, padded, (), weights), form.channels()[0], form.all_pitches()
+    shape, k = (torch.pixel_shuffle(y, form.shuffle[0]) if form.shuffle else y).shape, y.shape[1]
     vectors = [
         random(((c if is_before(op) else k) if wide else 1,), dtype)
         for op, dtype, wide, _ in form.steps
         if dtype
     ]
-    constants = [weight, *(each.exp_() for each in vectors)]  # positive, as variances are
+    constants = [*weights, *(each.exp_() for each in vectors)]  # positive, as variances are
     sides = [placed(shape, each) for each in pitches[2:]]
     sides += [placed(size, BY_ITEM).exp_().to(TORCH_DTYPES[dtype]) for _, dtype in form.modulation]
     operands = placed(size, pitches[0]), sides, constants
@@ -88,8 +90,14 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
     def by_pytorch(*arguments: Any) -> Callable[[], object]:
         return lambda: [unfused.run(*arguments).shape for _ in range(_CALLS)]
 
-    parts = [with_kernel(rest.form)] if rest != use and owner.tuned_spec(rest) else []
-    return [with_kernel(form), by_pytorch(form, *operands), by_pytorch(bare, padded, (), [weight]), *parts]
+    parts = [with_kernel(rest.form)] if weights and rest != use and owner.tuned_spec(rest) else []
+    # Without weights, all that a compiler could spare is a copy.
+    least = (
+        by_pytorch(bare, padded, (), weights)
+        if weights
+        else lambda: [padded.clone().shape for _ in range(_CALLS)]
+    )
+    return [with_kernel(form), by_pytorch(form, *operands), least, *parts]
 
 
 def replay_us(graphs: list[Any], stream: Any) -> list[float]:

@@ -16,9 +16,9 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.nn import functional
 
 from convtune.pytorch import ops
+from convtune.pytorch.aten.nodes import aten
 from convtune.pytorch.form import per_axis
 from convtune.pytorch.interception import Interception
-from convtune.pytorch.nodes import aten
 from convtune.pytorch.owner import OWNERS
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.strides import FirstRun, UnfitGraph

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 from torch.fx import Node
 
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import Match, Step
 from convtune._matcher.matching import all_matches
-from convtune.pytorch.aten_graph import AtenGraph, is_beside
-from convtune.pytorch.form import BEFORE, DTYPES, Form
-from convtune.pytorch.nodes import CASTS, aten, origin, passes_through, same, value
+from convtune.pytorch.aten.graph import AtenGraph, is_beside
+from convtune.pytorch.aten.nodes import CASTS, DTYPES, aten, origin, passes_through, same, value
+from convtune.pytorch.form import BEFORE, Form
 
 
 class Fold(NamedTuple):
@@ -21,6 +22,7 @@ class Fold(NamedTuple):
     members: tuple[Node, ...]  # the convolution, and what follows it. The last makes the result
     residuals: tuple[Node, ...] = ()
     modulation: tuple[Node, ...] = ()
+    joined: Node | None = None  # the concatenation of earlier frames and the result
 
 
 def bare_fold(conv: Any) -> Fold | None:
@@ -34,21 +36,32 @@ def bare_fold(conv: Any) -> Fold | None:
     # Packing rounds, so autocast's copy is needless.
     weight = weight.args[0] if weight.target in CASTS and passes_through(weight, y.dtype) else weight
     constants = weight, *(origin(each, y.dtype) for each in bias)
-    # As PyTorch does, this goes by the strides even where both formats are one.
+    if (is_last := is_channels_last(y)) is None:
+        return None
+    return Fold(
+        Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9]), x, constants, (conv,)
+    )
+
+
+def is_channels_last(y: Tensor) -> bool | None:
+    """As PyTorch does, this goes by the strides even where both formats are one. None if it has neither."""
     item, channel, *_, pixel = y.stride()
     is_last = y.dim() > 3 and same([channel, pixel], [1, y.shape[1]]) and not same([item], [1])
-    form = Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9])
-    return Fold(form, x, constants, (conv,)) if is_last or same([pixel], [1]) else None
+    return is_last if is_last or same([pixel], [1]) else None
+
+
+def bare_match(fold: Fold) -> Match:
+    stride, _, dilation, transposed, *_ = fold.form.geometry
+    weight, *bias = fold.constants or (None,)
+    steps = tuple(Step("add", each) for each in bias)
+    return Match(fold.input, weight, transposed, {*stride, *dilation} == {1}, fold.members, steps)
 
 
 def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
     """Returns each layer's possible folds, the fullest first."""
-    convs = []
-    for form, x, (weight, *bias), members, *_ in bare:
-        stride, _, dilation, transposed, *_ = form.geometry
-        steps = tuple(Step("add", each) for each in bias)
-        convs.append(Match(x, weight, transposed, {*stride, *dilation} == {1}, members, steps))
-    matches = all_matches(AtenGraph(), convs, _can_end)
+    matches = all_matches(AtenGraph(), [*map(bare_match, bare)], _can_end)
+    # A layer without weights is worth its launch only with the norm.
+    matches = [options[:1] if options[0].weights is None else options for options in matches]
     # A vector that a layer makes must be taken after that layer's last copies, or the layer runs twice.
     results = {origin(last := each.members[-1], value(last).dtype): last for each, *_ in matches}
     return [[_fold(fold, match, results) for match in options] for fold, options in zip(bare, matches)]
@@ -56,12 +69,15 @@ def all_folds(bare: Sequence[Fold]) -> list[list[Fold]]:
 
 def _can_end(match: Match) -> bool:
     """The result must be what a kernel writes, and nothing may need a member's size before it is there."""
-    y, result = value(match.members[0]), value(match.members[-1])
+    y, result = value(match.like()), value(last := match.members[-1])
     sizes = [user for node in match.members[:-1] for user in node.users if user.target is aten.sym_size.int]
+    # The result's sizes are not those before a shuffle.
+    late = [reader for size in sizes for reader in size.users if reader not in match.members]
     return (
         result.dtype == y.dtype
+        and (not match.shuffle or (not late and is_channels_last(y) is not None))
         and all(same([a], [b]) or same([n], [1]) for a, b, n in zip(result.stride(), y.stride(), y.shape))
-        and all(reader in match.members or match.members[-1] < reader for s in sizes for reader in s.users)
+        and all(last < reader for reader in late)
     )
 
 
@@ -88,8 +104,16 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
         pad_mode=match.pad_mode if any(pad) else "zeros",
         upsample=match.upsample,
         norm=match.norm,
+        channel_norm=match.channel_norm,
+        shuffle=match.shuffle,
         modulation=tuple((op, DTYPES[value(node).dtype]) for op, node, _ in match.modulation),
     )
+    if match.shuffle or match.weights is None:  # only then may the formats of input and output differ
+        reads_last = form.channels_last if match.shuffle else is_channels_last(value(match.input))
+        c, *others = form.channels()
+        form = form.with_pitches(
+            [c * bool(reads_last), *(k * bool(is_channels_last(value(match.like()))) for k in others)]
+        )
     residuals = tuple(filter(None, (match.residual, match.gate, match.late_residual)))
     return Fold(
         form,

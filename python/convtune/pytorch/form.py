@@ -1,5 +1,6 @@
 """What a layer computes, apart from its input's size and its weights' values."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,8 +9,8 @@ from torch import Tensor
 
 from convtune import _core
 from convtune._matcher.match import NORM_STEPS, keys_of_norm, keys_of_steps
+from convtune.pytorch.aten.nodes import DTYPES, pad_pairs
 
-DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 
 Ints = tuple[int, ...]
@@ -23,14 +24,15 @@ BY_ITEM = -1  # as the pitch of a residual that has one pixel for all
 class Form(NamedTuple):
     """A Match of the matcher, without its nodes. Its constants are the weights, then the steps' vectors.
 
-    Its sides are the residuals, among which the gate counts, then the tensors of the modulation.
+    Its sides are the residuals, among which the gate counts, then the tensors of the modulation. A norm that
+    is a layer of its own has no weights, and the shapes of a pointwise convolution.
     """
 
     weight_shape: Ints
     geometry: tuple[Any, ...]  # the arguments of torch.convolution from the stride on, for every axis
     dtype: str
     channels_last: bool
-    weight_dtype: str
+    weight_dtype: str | None
     weights_channels_last: bool
     steps: tuple[Step, ...]
     has_bias: bool  # the first step is the convolution's own
@@ -43,11 +45,14 @@ class Form(NamedTuple):
     pad_mode: str = "zeros"
     upsample: Ints = ()
     norm: tuple[int, float] | None = None
+    channel_norm: tuple[str, float] | None = None
+    shuffle: Ints = ()
     modulation: tuple[tuple[str, str], ...] = ()  # the op and the type of each step by item
     # Of the input, the output and the residuals, unless all are dense in PyTorch's format: the channels of
     # the tensor in channels last of which each is a range, or 0 for nchw. A layer returns the whole.
     pitches: Ints = ()
     first_channel: int = 0
+    earlier_frames: int = 0  # that the whole has before the output, along the first spatial axis
 
     @staticmethod
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
@@ -58,13 +63,25 @@ class Form(NamedTuple):
         steps = tuple(("add", DTYPES[bias.dtype], True, 0.0) for bias in constants[1:])
         return Form(shape, geometry, DTYPES[dtype], channels_last, weight_dtype, is_krsc, steps, bool(steps))
 
+    @staticmethod
+    def of_copy(x: Tensor, channels_last: bool) -> "Form":
+        ones, zeros = (1,) * (x.dim() - 2), (0,) * (x.dim() - 2)
+        shape, geometry = (x.shape[1], x.shape[1], *ones), (ones, zeros, ones, False, zeros, 1)
+        return Form(shape, geometry, DTYPES[x.dtype], channels_last, None, False, (), False)
+
     def bare(self) -> "Form":
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
+
+    def has_plainer_form(self) -> bool:
+        """One that may have a kernel where this has none."""
+        return bool(self.weight_dtype) and self != self.bare()
 
     def without_front(self) -> "Form":
         """What is left if PyTorch makes the input, but for its zeros."""
         steps = tuple(each for each in self.steps if not is_before(each[0]))
-        rest = self._replace(norm=None, modulation=(), in_act=None, upsample=(), steps=steps)
+        rest = self._replace(
+            norm=None, channel_norm=None, modulation=(), in_act=None, upsample=(), steps=steps
+        )
         rest = rest if self.pad_mode == "zeros" else rest._replace(pad=(), pad_mode="zeros")
         is_new = rest != self and self.pitches
         return (
@@ -78,7 +95,7 @@ class Form(NamedTuple):
         return [each for each in own if each[0] in (*NORM_STEPS, "divide")]  # type: ignore[misc]
 
     def constant_count(self) -> int:
-        return 1 + sum(bool(dtype) for _, dtype, *_ in self.steps)
+        return bool(self.weight_dtype) + sum(bool(dtype) for _, dtype, *_ in self.steps)
 
     def residual_names(self) -> list[str]:
         return [name for name in ("residual", "gate", "late_residual") if getattr(self, name)]
@@ -87,10 +104,13 @@ class Form(NamedTuple):
         """Returns those of the input, the output and the residuals."""
         (a, b, *_), groups = self.weight_shape, self.geometry[5]
         c, k = (a, b * groups) if self.geometry[3] else (b * groups, a)
-        return c, *[k] * (1 + len(self.residual_names()))
+        return c, *[k // math.prod(self.shuffle)] * (1 + len(self.residual_names()))
 
     def all_pitches(self) -> Ints:
         return self.pitches or tuple(each * self.channels_last for each in self.channels())
+
+    def writes_last(self) -> bool:
+        return bool(self.all_pitches()[1])
 
     def with_pitches(self, pitches: Sequence[int]) -> "Form":
         usual = self._replace(pitches=())
@@ -115,7 +135,9 @@ class Form(NamedTuple):
         """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
         stride, padding, dilation, transposed, out_pad, groups = self.geometry
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
-        keys = self._input_keys(size) | {"k": self.channels()[1], "groups": groups, "out_pad": out_pad}
+        keys = self._input_keys(size) | {"groups": groups, "out_pad": out_pad, "shuffle": self.shuffle or 1}
+        keys |= {"k": self.channels()[1] * math.prod(self.shuffle)} if self.weight_dtype else {}
+        keys |= dict(zip(("in_norm", "epsilon"), self.channel_norm or ()))
         keys |= {"filter": self.weight_shape[2:], "stride": stride, "pad": pads, "dilation": dilation}
         after, before = ([op for op, *_ in self.linear_steps(side)] for side in (False, True))
         keys |= keys_of_steps(after, before, [op for op, _ in self.modulation], bool(self.norm))
@@ -125,13 +147,13 @@ class Form(NamedTuple):
         for name, pitch in zip(["out", *self.residual_names()], self.all_pitches()[1:], strict=True):
             by_item = self.channels()[1], *[0] * len(stride), 1
             keys |= {f"{name}_strides": by_item if pitch == BY_ITEM else (pitch, 1)} if pitch else {}
-        keys["out_layout"] = "nhwc" if self.all_pitches()[1] else "nchw"
-        dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" else (self.dtype,)
-        return [
-            each
-            for dtype in dtypes
-            for each in _spec("deconv" if transposed else "conv", keys | {"dtype": dtype})
-        ]
+        if self.earlier_frames:
+            whole = size[2] + self.earlier_frames, *size[3:], self.channels()[1]
+            keys["out_strides"] = [math.prod(whole[axis:]) for axis in range(len(whole) + 1)]
+        keys["out_layout"] = "nhwc" if self.writes_last() else "nchw"
+        op = "deconv" if transposed else "conv" if self.weight_dtype else "bias_act"
+        dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" and self.weight_dtype else (self.dtype,)
+        return [each for dtype in dtypes for each in _spec(op, keys | {"dtype": dtype})]
 
     def norm_specs(self, size: Sequence[int]) -> list[str]:
         keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
@@ -155,12 +177,6 @@ def _spec(op: str, keys: dict[str, Any]) -> list[str]:
 
 def is_before(op: str) -> bool:
     return op.startswith(BEFORE)
-
-
-def pad_pairs(pad: Sequence[int], axes: int) -> list[tuple[int, int]]:
-    """Returns (before, after) for each of the last axes. PyTorch lists them from the last one backwards."""
-    whole = [*pad, *[0] * (2 * axes - len(pad))]
-    return list(zip(whole[-2::-2], whole[::-2], strict=True))
 
 
 def per_axis(value: Any, axes: int) -> Ints:

@@ -13,10 +13,11 @@ from torch._inductor.codegen.custom_extern_kernel_codegen import CUSTOM_EXTERN_K
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from convtune._commands import MODEL_OPTIONS, model_options
+from convtune.pytorch.aten.nodes import aten, hints, readers, value
+from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
-from convtune.pytorch.nodes import aten, hints, readers, value
 from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
-from convtune.pytorch.owner import SLOWER, Owner, Use, apart
+from convtune.pytorch.owner import SLOWER, Owner, Use
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import tune_and_time
 
@@ -49,7 +50,8 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
         form, x, y = fold.form, fold.input, fold.members[-1]
         has_no_neighbour = y in inputs or any(reader.op == "output" for reader in readers(y))
         has_norm = form.norm or any(op.endswith("divide_by_root") for op, *_ in form.steps)
-        after = has_norm or ((form.linear_steps() or fold.residuals or form.act) and has_no_neighbour)
+        has_epilogue = form.linear_steps() or fold.residuals or form.act or form.shuffle
+        after = has_norm or (has_epilogue and has_no_neighbour)
         before = (form.without_front() != form or form.pad) and (x in results or x.op == "placeholder")
         if not (times := owner.times_us.get(handle.choice.tuned_spec)):
             return fold
@@ -95,7 +97,7 @@ class _Pass(CustomGraphPass):
     def uuid(self) -> Any:
         """None keeps the graph out of the disk cache, as any pass without an identity does."""
         other = getattr(self.users_pass, "uuid", lambda: None)() if self.users_pass else ""
-        sources = tuple(sorted(map(str, Path(__file__).parents[1].glob("*/*.py"))))
+        sources = tuple(sorted(map(str, Path(__file__).parents[1].glob("*/**/*.py"))))
         own = self.backend and _site(self.backend)
         return None if other is None else get_hash_for_files(sources, f"{other} {own}")
 

@@ -9,8 +9,9 @@ from torch import Tensor
 
 from convtune import _core
 from convtune.pytorch import unfused
+from convtune.pytorch.aten.state import flags, is_capturing
 from convtune.pytorch.form import Form
-from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use, flags, is_capturing, lasting, with_room
+from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
 
 
 class Layer(_core._Layer):
@@ -55,7 +56,7 @@ class Layer(_core._Layer):
 
         is_untuned = cause == NO_KERNEL and bool(self.owner.options)
         with torch._C._DisableAutocast():
-            if is_untuned and self.form != self.form.bare():  # a plainer form may have a kernel
+            if is_untuned and self.form.has_plainer_form():
                 return unfused.run(self.form, x, sides, constants, buffer, run_part)
             self.owner.leave(self.name, cause, ". Give convtune.optimize an example like it" * is_untuned)
             return unfused.run(self.form, x, sides, constants, buffer)

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.form import DTYPES, Form
+from convtune.pytorch.aten.nodes import DTYPES
+from convtune.pytorch.aten.state import flags
+from convtune.pytorch.form import Form
 from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import OWNERS, Owner, flags
-from convtune.pytorch.unfused import new_tensor
+from convtune.pytorch.owner import OWNERS, Owner
+from convtune.pytorch.unfused import new_result
 
 parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
 
@@ -39,8 +41,8 @@ def layer(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str, buffe
     return run(x, sides, constants, buffer, getattr(token, "round", None), index)
 
 
-def put(buffer: Tensor, part: Tensor, first_channel: int) -> Tensor:
-    buffer.narrow(1, first_channel, part.shape[1]).copy_(part)
+def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
+    buffer.narrow(axis, first, part.shape[axis]).copy_(part)
     return buffer
 
 
@@ -81,12 +83,11 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
 
 def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     form = Form(*parse(site)[2])
-    y = torch.convolution(x.new_empty(form.padded(x.shape)), constants[0].to(x.dtype), None, *form.geometry)
-    return (
-        new_tensor(y, y.shape, form.pitches[1])
-        if form.pitches
-        else torch.empty_like(y, memory_format=form.format())
-    )
+    y = x.new_empty(form.padded(x.shape))
+    y = torch.convolution(y, constants[0].to(x.dtype), None, *form.geometry) if form.weight_dtype else y
+    y = torch.pixel_shuffle(y, form.shuffle[0]) if form.shuffle else y
+    is_placed = form.pitches or form.earlier_frames
+    return new_result(form, y, y.shape) if is_placed else torch.empty_like(y, memory_format=form.format())
 
 
 _library: Any = torch.library.Library("convtune", "DEF")  # type: ignore[no-untyped-call]
@@ -122,7 +123,7 @@ _CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
 LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
 LAYER_INTO = _define_writer(f"layer_into({_LAYER}, Tensor(a!) buffer)", layer)
-PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int first_channel)", put)
+PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int axis, int first)", put)
 CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
 
 

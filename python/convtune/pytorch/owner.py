@@ -5,13 +5,13 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 from convtune import _core
+from convtune.pytorch.aten.state import apart, flags, is_capturing
 from convtune.pytorch.form import Form, Ints
 
 T = TypeVar("T")
@@ -20,22 +20,6 @@ SLOWER, NO_KERNEL = "PyTorch is faster", "no tuned kernel serves its input"
 OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()  # ops cannot take objects
 _keys = itertools.count()
 _retired: list[object] = []
-
-
-def flags(device: torch.device) -> tuple[bool, bool]:
-    """Returns whether PyTorch allows TF32, and whether it asks for determinism."""
-    tf32 = device.type == "cuda" and torch._C._get_fp32_precision_getter("cuda", "conv") == "tf32"
-    return tf32, torch._C._get_cudnn_deterministic() or torch._C._get_deterministic_algorithms()
-
-
-def is_capturing() -> bool:
-    return torch.cuda._initialized and torch.cuda.is_current_stream_capturing()
-
-
-def apart(function: Callable[[], T]) -> T:
-    """Runs it in a new thread, out of reach of fake tensors, autocast and a CUDA graph's memory pool."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(function).result()
 
 
 def lasting(size: int, device: torch.device) -> torch.Tensor:
@@ -119,7 +103,7 @@ class Owner:
         """Returns why not, if there is none, or none for its norm."""
         if isinstance(norm := self.norm_handle(use), str):
             return norm
-        return self._resolve(use.specs(), use.device, self.options.get("variant"))
+        return self._resolve(use.specs(), use.device, use.form.weight_dtype and self.options.get("variant"))
 
     def norm_handle(self, use: Use) -> _core.Handle | str | None:
         """`variant` restricts only the convolutions."""

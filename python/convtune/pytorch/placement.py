@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 from torch.fx import Node
 
+from convtune.pytorch.aten.nodes import argument, aten, hints, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.form import BY_ITEM
-from convtune.pytorch.nodes import argument, aten, hints, value
 
 _CELL_BYTES, _FEWEST_CELLS = 16, 2  # a thinner tensor gains nothing from having its channels last
 _SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
@@ -118,7 +118,7 @@ class Placement:
             return node in self.places
         is_whole = self.places[node].buffer.channels == channels_of(node)
         return not (
-            is_whole and self.folds[node].form.channels_last and set(self.readers[node]) <= {*self.folds}
+            is_whole and self.folds[node].form.writes_last() and set(self.readers[node]) <= {*self.folds}
         )
 
     def _readers_once_folded(self, graph: fx.Graph) -> dict[Node, list[Node]]:
@@ -146,7 +146,7 @@ class Placement:
             is_wide = (
                 channels_of(node) >= _FEWEST_CELLS * _per_cell(node) and max(hints(value(node).shape[2:])) > 1
             )
-            return fold.form.channels_last or (_takes_last(fold) and is_wide)
+            return fold.form.writes_last() or (_takes_last(fold) and is_wide)
         return bool(_range_of(node) or _parts_of(node))
 
     def _is_exposed(self, node: Node) -> bool:
@@ -155,7 +155,7 @@ class Placement:
         # A residual has the layout of the output, and would need a copy.
         if (
             (own := self.folds.get(node))
-            and not own.form.channels_last
+            and not own.form.writes_last()
             and not all(map(self._is_last, own.residuals))
         ):
             return True
@@ -163,7 +163,7 @@ class Placement:
             if not (fold := self.folds.get(reader)):
                 is_fit = reader in self.inner
             elif node in fold.residuals:
-                is_fit = reader in self.inner or fold.form.channels_last
+                is_fit = reader in self.inner or fold.form.writes_last()
             else:
                 is_fit = _takes_last(fold)
             if not is_fit or (fold and node in (*fold.modulation, *fold.constants)):

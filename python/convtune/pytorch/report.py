@@ -18,11 +18,12 @@ def _folded(form: Form) -> str:
         " ".join(op for op, *_ in form.linear_steps(side)[form.has_bias * (not side) :])
         for side in (True, False)
     )
-    before = before.removeprefix("multiply add").strip() if form.norm else before
+    before = before.removeprefix("multiply add").strip() if form.norm or form.channel_norm else before
     pitches, channels = form.all_pitches(), form.channels()
     front = (
         pitches[0] > channels[0] and "slice",
         form.norm and "group_norm",
+        form.channel_norm and f"{form.channel_norm[0]}_norm",
         before,
         *(f"{op}_by_item" for op, _ in form.modulation),
         form.in_act,
@@ -31,11 +32,12 @@ def _folded(form: Form) -> str:
     )
     back = (
         after,
+        form.shuffle and "shuffle",
         form.residual and "residual",
         form.act,
         form.gate and "gate",
         form.late_residual and "residual",
-        pitches[1] > channels[1] and "cat",
+        (pitches[1] > channels[1] or form.earlier_frames) and "cat",
     )
     return " ".join(str(each) for each in (*front, *back) if each).replace(" ".join(NORM_STEPS), "batch_norm")
 
@@ -46,7 +48,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
 
     def watch(use: Use, launch: Any) -> None:
         name, form, size, _ = use
-        if launch != NO_KERNEL or form == form.bare():  # otherwise a plainer form is tried next
+        if launch != NO_KERNEL or not form.has_plainer_form():  # otherwise that is tried next
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]

@@ -10,9 +10,10 @@ from torch import fx
 from torch.fx import Node
 
 from convtune.pytorch import ops
-from convtune.pytorch.buffers import Buffers
+from convtune.pytorch.aten.nodes import aten, value
+from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold
-from convtune.pytorch.nodes import aten, value
+from convtune.pytorch.lone_norms import lone_norms, with_earlier_frames
 from convtune.pytorch.owner import OWNERS, SLOWER, Owner
 from convtune.pytorch.placement import Placement
 
@@ -41,17 +42,29 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
             # This stays where there is no fold, and then each call settles what runs.
             node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
     for owner, convs in by_owner.items():
-        options = all_folds(list(filter(None, map(bare_fold, convs))))
+        options = _options(graph, convs, prefix)
         placement, verdicts = _placed_verdicts(graph, options, lambda each: choose(owner, each))  # noqa: B023
         left = []
         for (first, *_), verdict in zip(options, verdicts, strict=True):
             if isinstance(verdict, str):
                 conv = first.members[0]
-                conv.target, conv.args = aten.convolution.default, conv.args[:9]
+                if first.form.weight_dtype:
+                    conv.target, conv.args = aten.convolution.default, conv.args[:9]
                 left.append((conv.meta["layer_name"], verdict))
         folds = [each for each in verdicts if isinstance(each, Fold)]
         _pack_in_groups(graph, owner, _insert_layers(graph, folds, placement), left)
         graph.eliminate_dead_code()
+
+
+def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]]:
+    norms = lone_norms(graph, [*filter(None, map(bare_fold, convs))])
+    for norm in norms:
+        norm.members[0].meta["layer_name"] = _name_of(norm.members[0], prefix)
+    # Only now, since a convolution may read a norm's alias.
+    bare = sorted([*norms, *filter(None, map(bare_fold, convs))], key=lambda fold: fold.members[0])
+    options = all_folds(bare)
+    kept = [each for each in options if (form := each[0].form).weight_dtype or form.norm or form.channel_norm]
+    return [[*map(with_earlier_frames, each)] for each in kept]
 
 
 def _placed_verdicts(
@@ -81,13 +94,14 @@ def _insert_layers(graph: fx.Graph, folds: list[Fold], placement: Placement) -> 
         buffers.write(layer, result)
     for layer, fold in layers.items():  # only now, since one's result is another's input
         members = fold.members
-        with graph.inserting_after(layer):
-            members[-1].replace_all_uses_with(buffers.own_range(layer, members[-1]))
+        with graph.inserting_before(layer.next):
+            own = after_frames(graph, layer, fold) if fold.joined else buffers.own_range(layer, members[-1])
+        members[-1].replace_all_uses_with(own)
         for size in [user for each in members for user in each.users if user.target is aten.sym_size.int]:
             for reshape in set(size.users).intersection(members):  # dead, and before the size's new place
                 reshape.args = reshape.args[:1]
-            size.update_arg(0, layer)
-            layer.append(size)
+            size.update_arg(0, own)
+            own.append(size)
     return layers
 
 
@@ -98,7 +112,7 @@ def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left
         x, _, constants = layer.args
         # Computed weights are never frozen, so they keep apart from those that can be.
         kind = value(x).device, all(each.op == "placeholder" for each in constants)
-        size = math.prod(fold.form.weight_shape) * value(x).element_size()
+        size = math.prod(fold.form.weight_shape) * value(x).element_size() * bool(fold.form.weight_dtype)
         pack, packed = latest.get(kind, (None, 0))
         if pack is None or packed + size > GROUP_BYTES or not _hoist(constants, pack):
             with graph.inserting_before(layer), value(x).fake_mode:

@@ -15,7 +15,7 @@ from torch._prims_common import infer_size, suggest_memory_format
 from torch._subclasses import fake_impls
 from torch.fx.experimental.symbolic_shapes import has_hint
 
-from convtune.pytorch.nodes import aten, hints, value
+from convtune.pytorch.aten.nodes import aten, hints, value
 
 
 class UnfitGraph(Exception):

@@ -11,7 +11,8 @@ import torch
 from convtune import _commands
 from convtune._sources import WorkloadLayer, distinct, workload_file
 from convtune.pytorch import contest
-from convtune.pytorch.owner import Owner, Use, flags
+from convtune.pytorch.aten.state import flags
+from convtune.pytorch.owner import Owner, Use
 
 _SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the examples
 _CLOSE = 1.1
@@ -46,7 +47,9 @@ def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = Tr
         handles = filter(None, (owner.handle(use), owner.norm_handle(use)))
         return any(isinstance(h, str) or (for_examples and h.choice.match != "winner") for h in handles)
 
-    spares = [spare for use in uses for spare in _spares(use) if spare not in uses] * for_examples
+    spares = [
+        spare for use in uses if use.form.weight_dtype for spare in _spares(use) if spare not in uses
+    ] * for_examples
     missing = workload({use: 1 for use in uses if is_missing(use)})
     if missing or owner.options["kernel"]:  # the tuner itself passes over what it has searched
         _tune(owner, uses, owner.name)
@@ -83,7 +86,11 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
         keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
         layers = workload({use: count for use, count in uses.items() if use.device == device})
         # `variant` restricts only the convolutions.
-        norms = [each for each in layers if each.spec.startswith("norm_stats") and keywords["variant"]]
+        norms = [
+            each
+            for each in layers
+            if each.spec.startswith(("norm_stats", "bias_act")) and keywords["variant"]
+        ]
         run_tuner([each for each in layers if each not in norms], name, keywords)
         run_tuner(norms, "norms", keywords | {"variant": None})
     owner.dispatchers.clear()  # each answers a question once

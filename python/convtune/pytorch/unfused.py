@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import NORM_STEPS
-from convtune.pytorch.form import DTYPES, Form, Step
+from convtune.pytorch.aten.nodes import DTYPES
+from convtune.pytorch.form import TORCH_DTYPES, Form, Step
 
 Tensors = Sequence[Tensor]
 
@@ -23,11 +24,14 @@ def run(
         kept, residuals = rest.constant_count(), len(sides) - len(form.modulation)
         y = _front(form, x, sides[residuals:], constants[kept:])
         return run_part(rest, y, sides[:residuals], constants[:kept], buffer)
+    if not form.weight_dtype:
+        return _placed(form, x, buffer)
+    if form.shuffle:
+        return _placed(form, _with_shuffle(form, x, sides, constants, run_part), buffer)
     if form.pitches:
-        y = run_part(form._replace(pitches=(), first_channel=0), x, sides, constants)
-        buffer = new_tensor(y, y.shape, form.pitches[1]) if buffer is None else buffer
-        buffer.narrow(1, form.first_channel, y.shape[1]).copy_(y)
-        return buffer  # type: ignore[no-any-return]
+        return _placed(
+            form, run_part(form._replace(pitches=(), first_channel=0), x, sides, constants), buffer
+        )
     if form.pad:
         return run_part(form._replace(pad=()), functional.pad(x, form.pad), sides, constants)
     if form == (bare := form.bare()):
@@ -36,10 +40,7 @@ def run(
     y = run_part(bare, x, (), constants[: 1 + form.has_bias])
     vectors = [each.flatten() for each in constants[1 + form.has_bias :]]
     y = _take_steps(y, form.linear_steps()[form.has_bias :], vectors)
-    y = (y.add(sides[0], alpha=form.residual) if form.residual else y).to(x.dtype)
-    y = activate(form.act, y, *vectors) if form.act else y
-    y = y * sides[bool(form.residual)] if form.gate else y
-    return (y + sides[-1] if form.late_residual else y).contiguous(memory_format=form.format())
+    return _from_residual_on(form, y, sides, vectors).contiguous(memory_format=form.format())
 
 
 def new_tensor(like: Tensor, size: Sequence[Any], pitch: int) -> Tensor:
@@ -47,10 +48,48 @@ def new_tensor(like: Tensor, size: Sequence[Any], pitch: int) -> Tensor:
     return like.new_empty(size[0], *size[2:], pitch).movedim(-1, 1) if pitch else like.new_empty(size)
 
 
+def new_result(form: Form, like: Tensor, size: Sequence[Any]) -> Tensor:
+    """Returns the whole of which an output of this size is a range."""
+    return new_tensor(like, (*size[:2], size[2] + form.earlier_frames, *size[3:]), form.all_pitches()[1])
+
+
 def activate(name: str, y: Tensor, vector: Tensor | None = None) -> Any:
     kind, _, number = name.partition(":")
     column = vector if vector is None else vector.to(y.dtype).reshape(-1, *[1] * (y.dim() - 2))
     return ACTIVATIONS[kind].in_pytorch(functional, y, float(number) if number else column)
+
+
+def _placed(form: Form, y: Tensor, buffer: Tensor | None) -> Tensor:
+    if buffer is None and not form.earlier_frames and form.all_pitches()[1] in (0, y.shape[1]):
+        return y.movedim(1, -1).contiguous().movedim(-1, 1) if form.writes_last() else y.contiguous()
+    buffer = new_result(form, y, y.shape) if buffer is None else buffer
+    buffer[:, form.first_channel : form.first_channel + y.shape[1], form.earlier_frames :] = y
+    return buffer
+
+
+def _with_shuffle(form: Form, x: Tensor, sides: Tensors, constants: Tensors, run_part: Any) -> Tensor:
+    """An activation that follows a residual has no vector of channels, and any other can come first."""
+    early = form._replace(
+        shuffle=(), residual=0.0, gate=False, late_residual=False, pitches=(), first_channel=0
+    )
+    early = early._replace(act=None, steps=tuple(form.linear_steps())) if form.residual else early
+    y = functional.pixel_shuffle(run_part(early, x, (), constants[: early.constant_count()]), form.shuffle[0])
+    late = form if form.residual else form._replace(act=None)
+    return _from_residual_on(late, y, sides, constants[early.constant_count() :])
+
+
+def _from_residual_on(form: Form, y: Tensor, sides: Tensors, vectors: Tensors) -> Tensor:
+    y = (y.add(sides[0], alpha=form.residual) if form.residual else y).to(TORCH_DTYPES[form.dtype])
+    y = activate(form.act, y, *vectors) if form.act else y
+    y = y * sides[bool(form.residual)] if form.gate else y
+    return y + sides[-1] if form.late_residual else y
+
+
+def _channel_norm(x: Tensor, kind: str, epsilon: float) -> Tensor:
+    if kind == "l2":
+        return functional.normalize(x.float(), dim=1, eps=epsilon).to(x.dtype)
+    norm: Any = functional.layer_norm if kind == "layer" else functional.rms_norm
+    return norm(x.movedim(1, -1), x.shape[1:2], eps=epsilon).movedim(-1, 1)  # type: ignore[no-any-return]
 
 
 def _front(form: Form, x: Tensor, modulation: Tensors, constants: Tensors) -> Tensor:
@@ -60,7 +99,7 @@ def _front(form: Form, x: Tensor, modulation: Tensors, constants: Tensors) -> Te
         gain, shift = vectors[:2] if is_affine else (None, None)
         y = torch.group_norm(x, form.norm[0], gain, shift, form.norm[1])
         del steps[: 2 * is_affine], vectors[: 2 * is_affine]
-    y = _take_steps(y, steps, vectors)
+    y = _take_steps(_channel_norm(x, *form.channel_norm) if form.channel_norm else y, steps, vectors)
     for (op, _), tensor in zip(form.modulation, modulation, strict=True):
         y = getattr(y, op)(tensor)
     y = y.to(x.dtype)

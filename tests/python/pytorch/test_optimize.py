@@ -204,7 +204,7 @@ print(torch._dynamo.utils.counters["stats"]["unique_graphs"])"""
 
 
 def test_a_wrong_result_is_refused(rig, monkeypatch):
-    monkeypatch.setitem(convtune.pytorch.aten_graph._ARITHMETIC, torch.ops.aten.sub, "add")
+    monkeypatch.setitem(convtune.pytorch.aten.graph._ARITHMETIC, torch.ops.aten.sub, "add")
     model = Written(lambda m, x: m.a(x) - 2)
     with pytest.raises(convtune.Error, match="outputs differ from PyTorch's"):
         rig.optimize(model)

@@ -37,7 +37,7 @@ class Outputs {
   INLINE void fetch_operands() const {
     sync_warpgroup(warpgroup_);  // all have finished the last tile
     constants().template start_copy<warpgroup_size>(args_, tile_.panel.group, first_column_,
-                                                    thread_in_warpgroup());
+                                                    thread_in_warpgroup(), tile_.panel.phase);
     commit_copies();
     if constexpr (layer::has_residuals) prefetch_residuals();
   }
@@ -74,7 +74,9 @@ class Outputs {
   }
 
   INLINE void store(const Output& output, u32 own_column, const float* sums) const {
-    constexpr int channels = tiling.planar_output ? 1 : store_width;
+    // A planar vector has one channel, but those of its merged phases differ before a shuffle.
+    constexpr bool differ = !tiling.planar_output || (layer::spec.shuffles && along<2>.merged_phases > 1);
+    constexpr int channels = differ ? store_width : 1;
     const auto epilogue = constants().template epilogue<channels>(own_column);
     store_global_if(output.exists, output_of(args_) + offset_in(output.offset),
                     finished<store_width>(sums, output.residual, epilogue));

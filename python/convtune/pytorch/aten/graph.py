@@ -11,10 +11,19 @@ from torch import Tensor
 from torch.fx import Node
 
 from convtune._matcher.graph import BATCH_NORM, COPY, Call, Graph, Operation
-from convtune.pytorch import spellings
-from convtune.pytorch.form import DTYPES
-from convtune.pytorch.nodes import aten, copied, hints, origin, passes_through, readers, same, value
-from convtune.pytorch.owner import apart, flags
+from convtune.pytorch.aten import channel_norms, group_norms, resampling
+from convtune.pytorch.aten.nodes import (
+    DTYPES,
+    aten,
+    copied,
+    hints,
+    origin,
+    passes_through,
+    readers,
+    same,
+    value,
+)
+from convtune.pytorch.aten.state import apart, flags
 
 _ARITHMETIC = {aten.add: "add", aten.sub: "subtract", aten.mul: "multiply", aten.div: "divide"}
 # The sixth argument of the last two says whether they train.
@@ -44,6 +53,8 @@ class AtenGraph(Graph):
             return Operation(COPY, args[:1])
         if node.kwargs:
             return None
+        if shuffle := resampling.shuffle(node):
+            return shuffle
         if op in _NORMS and args[5] is not True and type(args[-1]) is float:
             x, gain, shift, mean, variance, *_, eps = args
             results = [user for user in node.users if user.users]
@@ -58,9 +69,10 @@ class AtenGraph(Graph):
 
     def making(self, node: Any, like: Node) -> Operation | None:
         if (
-            operation := spellings.padding(node)
-            or spellings.upsampling(node)
-            or spellings.group_norm(node, value(like).dtype)
+            operation := resampling.padding(node)
+            or resampling.upsampling(node)
+            or group_norms.group_norm(node, value(like).dtype)
+            or channel_norms.channel_norm(node, value(like).dtype)
         ):
             return operation
         if node.target is not operator.getitem:
@@ -100,12 +112,15 @@ class AtenGraph(Graph):
         return node.args[0] if node.target is aten.expand.default else node
 
     def takes_pad_modes(self, conv: Any) -> bool:
-        """Only where wgmma.prepared does. Any other layer would wait minutes for the plain kernel."""
-        x, weight, _, stride, padding, *_ = map(value, conv.args)
-        is_hopper = not x.is_cuda or torch.cuda.get_device_capability(x.device) == (9, 0)
-        has_tensor_cores = x.element_size() == 2 or flags(x.device)[0]
-        fits = weight.shape[1] * x.element_size() % 32 == 0 and max(weight.shape[2:]) > 1 and max(stride) <= 8
-        return is_hopper and has_tensor_cores and fits and not any(padding)
+        _, weight, _, stride, padding, *_ = map(value, conv.args)
+        fits = weight.shape[1] * value(conv).element_size() % 32 == 0 and max(weight.shape[2:]) > 1
+        return _suits_wgmma(conv) and fits and max(stride) <= 8 and not any(padding)
+
+    def takes_shuffle(self, conv: Any, phases: int) -> bool:
+        return _suits_wgmma(conv) and value(conv).shape[1] // conv.args[8] % phases == 0
+
+    def is_one_value(self, vector: Node) -> bool:
+        return same([value(vector).numel()], [1])
 
     def is_constant(self, vector: Node) -> bool:
         """Nothing tells a parameter from an input here, but what comes of the data comes of more values."""
@@ -129,6 +144,14 @@ class AtenGraph(Graph):
 
     def origin(self, vector: Node, like: Node) -> Any:
         return origin(vector, value(like).dtype)
+
+
+def _suits_wgmma(conv: Any) -> bool:
+    """Where no other family takes a step, the layer would wait minutes for the plain kernel."""
+    x, weight = map(value, conv.args[:2])
+    is_hopper = not x.is_cuda or torch.cuda.get_device_capability(x.device) == (9, 0)
+    has_tensor_cores = x.element_size() == 2 or flags(x.device)[0]
+    return is_hopper and has_tensor_cores and weight.shape[1] * x.element_size() >= 32
 
 
 def is_beside(node: Any, like: Node) -> bool:
