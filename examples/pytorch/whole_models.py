@@ -37,7 +37,7 @@ ROUNDS = 9
 # An output's error may be twice that of plain PyTorch in the same type, and never a tenth of its variation.
 MOST_ERROR_RATIO = 2
 MOST_ERROR = 0.1
-OUR_KERNELS = re.compile(r"(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma)_\w+")
+OUR_KERNELS = re.compile(r"bias_act\w*|(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma)_\w+")
 
 Result = dict[str, Any]
 
@@ -60,7 +60,7 @@ def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
 
 
 def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
-    """Builds, searches, optimizes, compiles, times one round after another, and profiles."""
+    """Builds, searches, optimizes and compiles, times one round after another, and profiles."""
     model, example = make(NETWORKS[name], "cuda")
     expected, facts = true_f32(model, example), {}
     if side in PYTORCH:
@@ -77,7 +77,6 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     if side not in PYTORCH:
         facts["plain_error"] = relative_error(model(x), expected)
         convtune.optimize(model, x, db=options.db, cache="hot", freeze=side not in LIVE, verbose=side in LIVE)
-    yield {}
     compiled = torch.compile(model, fullgraph=True)
     compiled(x)
     calls: dict[str, Call] = {"eager": lambda: model(x), "compiled": lambda: compiled(x)}
@@ -191,7 +190,7 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[st
     """Yields the results as they grow."""
     teams = {name: [Worker(timing_steps, name, side, options) for side in sides_of(name)] for name in names}
     workers = [worker for team in teams.values() for worker in team]
-    phases = ("built", True), ("had cuDNN search for", False), ("optimized", True), ("compiled", True)
+    phases = ("built", True), ("had cuDNN search for", False), ("optimized and compiled", True)
     for phase, together in phases:
         started = time.perf_counter()
         begun = map(Worker.begin, workers)

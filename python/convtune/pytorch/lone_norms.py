@@ -20,14 +20,10 @@ from convtune.pytorch.form import Form
 
 def lone_norms(graph: fx.Graph, convs: Sequence[Fold]) -> list[Fold]:
     """Gives each an alias of its result, which stands where a convolution would."""
-    folds: list[Fold] = []
-    for conv in convs:
-        for node, is_private in _sources(conv.input, conv.members[0], is_private=True):
-            if any(node in (fold.input, *fold.members) for fold in folds):
-                continue
-            if fold := _with_alias(graph, node, is_private):
-                folds.append(fold)
-    return folds
+    sources = {
+        node: is_private for conv in convs for node, is_private in _sources(conv.input, conv.members[0], True)
+    }
+    return list(filter(None, (_with_alias(graph, *each) for each in sources.items())))
 
 
 def _sources(node: Any, conv: Node, is_private: bool) -> Iterator[tuple[Node, bool]]:

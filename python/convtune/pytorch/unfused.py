@@ -1,5 +1,6 @@
 """A Form by PyTorch's ops."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -45,7 +46,10 @@ def run(
 
 def new_tensor(like: Tensor, size: Sequence[Any], pitch: int) -> Tensor:
     """Returns one in nchw if the pitch is 0, and else with so many channels, last in memory."""
-    return like.new_empty(size[0], *size[2:], pitch).movedim(-1, 1) if pitch else like.new_empty(size)
+    if not pitch:
+        return like.new_empty(size)
+    item, *spatial = (pitch * math.prod(size[axis:]) for axis in range(2, len(size) + 1))
+    return like.new_empty_strided((size[0], pitch, *size[2:]), (item, 1, *spatial))
 
 
 def new_result(form: Form, like: Tensor, size: Sequence[Any]) -> Tensor:
