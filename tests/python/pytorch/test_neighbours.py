@@ -129,8 +129,9 @@ NORMED, NORM = "in_scale=item in_shift=item", "norm_stats groups={} scale=1 bias
         (lambda m, x: x * m.a(x) + x, ["gate=1 late_residual=1"]),
         (lambda m, x: (x * m.a(x)).relu(), [""]),
         (lambda m, x: x * m.a(x) * 2, ["gate=1"]),
+        (lambda m, x: (m.a(y := m.group(x)), y), [NORM.format(2), f"bias_act {NORMED}", ""]),
         # Read by something else, or not the same function:
-        (lambda m, x: (m.a(y := m.group(x)), y), [""]),
+        (lambda m, x: (m.a(y := m.batch(x)), y), [""]),
         (lambda m, x: m.a(x * x.mean((0, 2, 3), keepdim=True)), [""]),
         (lambda m, x: m.a(F.batch_norm(x, None, None, training=True)), [""]),
         (lambda m, x: m.a(F.layer_norm(x, SIZE[1:])), [""]),
