@@ -190,6 +190,23 @@ inline NormExpectations expect_norm_stats(const BoundRules& rules, double mean, 
   return {expected(scale, relative * fabs(scale)), expected(shift, shift_error)};
 }
 
+// Of a layer's moments, for one item and group. They are those of the outputs that it has stored.
+struct MomentExpectations {
+  Expectation mean, variance;
+};
+
+inline MomentExpectations expect_moments(double mean, double variance, double count) {
+  constexpr float or_nan = Expectation::nan_is_right_too;
+  if (!is_finite(mean)) return {{mean, 0, or_nan}, {variance, 0, or_nan}};
+  // Sums in f32 may overflow.
+  if (count * (variance + mean * mean) > 0x1p120) {
+    const auto any = static_cast<float>(ldexp(1.0, 1024));
+    return {{mean, any, or_nan}, {variance, any, or_nan}};
+  }
+  return {{mean, static_cast<float>(0x1p-19 * sqrt(variance) + 0x1p-22 * fabs(mean) + 0x1p-126), 0},
+          {variance, static_cast<float>(0x1p-19 * variance + 0x1p-42 * mean * mean + 0x1p-120), 0}};
+}
+
 inline double tolerance_for(const Expectation& expected, const Numerics& numerics, DType out_type) {
   if (expected.reach == Expectation::nan_is_right_too || !is_finite(expected.value))
     return expected.tolerance;

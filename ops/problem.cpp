@@ -32,6 +32,12 @@ void check_channels(Problem& p) {
   if (p.is_reduce() && p.groups != 1) {
     throw InputError(fmt::format("{} has no groups, but groups={}. Leave it out.", name_of(p.op), p.groups));
   }
+  check_range("moments", p.moment_groups, 0, largest_geometry);
+  if (p.moment_groups > 0 && (!p.has_weights() || p.k % p.moment_groups != 0)) {
+    throw InputError(fmt::format(
+        "moments={} needs a conv or deconv whose output has a multiple of so many channels. Use norm_stats.",
+        p.moment_groups));
+  }
   if (p.c % p.groups != 0 || p.k % p.groups != 0) {
     throw InputError(fmt::format(
         "groups={} must divide both c={} and k={}. Count the channels over all groups.", p.groups, p.c, p.k));
@@ -132,7 +138,6 @@ void settle_norm_stats(Problem& p) {
           fmt::format("norm_stats takes only scale and bias, not {}. Leave it out.", name_of(step.key)));
     }
   }
-  if (p.output().is_view()) throw InputError("the output of norm_stats is no view. Leave its keys out.");
   p.arithmetic = arithmetic_of(stored_as(p.arithmetic));
   p.output().type = DType::f32;
   p.output().layout = p.input().layout;
@@ -148,6 +153,7 @@ std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   };
   if (like == Like::output && p.op == Op::norm_stats)
     return {{Dim::tap, 2}, {Dim::n, p.n}, {Dim::channel, p.k}};
+  if (like == Like::moments) return {{Dim::tap, 2}, {Dim::n, p.n}, {Dim::group, p.moment_groups}};
   if (like == Like::input_channels) return {{Dim::channel, p.c}};
   if (like == Like::output_channels) return {{Dim::channel, p.written_k()}};
   if (like == Like::weights) {
@@ -195,6 +201,7 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   add_operands(p.before);
   if (p.has_weights()) add("weights", Role::constant, Like::weights, nullptr);
   add_operands(p.after);
+  if (p.moment_groups > 0) add("moments", Role::output, Like::moments, nullptr);
   add("output", Role::output, Like::output, &p.output());
   return tensors;
 }

@@ -74,6 +74,9 @@ struct Stage {
   bool upsamples = false, shuffles = false;
   ChannelNorm in_norm = ChannelNorm::none;  // of bias_act, before its steps
   float epsilon = 0;                        // of that, or of norm_stats
+  // If it is not 0, the layer also gives the mean and the variance of so many groups of its output's
+  // channels.
+  int64_t moment_groups = 0;
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -119,8 +122,8 @@ struct Stage {
 // One layer: its stage, and the tensors that the stage reads and writes.
 // Make one with parse_spec(), or fill it in and pass it through canonical().
 struct Problem : Stage {
-  // The input, the operands in the order of their use, and the output. The layouts of the first and the last,
-  // the type of the last, and the views are given. canonical() derives the rest from the stage.
+  // The input, the operands in the order of their use, any moments, and the output. The layouts of the first
+  // and the last, the type of the last, and the views are given. canonical() derives the rest from the stage.
   std::vector<Tensor> tensors = std::vector<Tensor>(2);
 
   const Tensor& input() const { return tensors.front(); }

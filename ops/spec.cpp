@@ -255,7 +255,10 @@ bool parse_views(Problem& p, const Values& values) {
     const std::string strides_key = prefix + "_strides", align_key = prefix + "_align";
     const std::string* strides = values.find(strides_key);
     if (strides == nullptr && values.find(align_key) == nullptr) continue;
-    const auto tensor = std::ranges::find(p.tensors, prefix, &Tensor::key_prefix);
+    const auto tensor = std::ranges::find_if(
+        p.tensors, [&](const Tensor& each) { return each.has_pixels() && each.key_prefix() == prefix; });
+    if (p.op == Op::norm_stats && prefix == "out")
+      throw InputError("the output of norm_stats is no view. Leave its keys out.");
     if (tensor == p.tensors.end()) {
       throw InputError(fmt::format("{} describes a tensor that the layer lacks. Leave it out, or add {}=1.",
                                    strides != nullptr ? strides_key : align_key, prefix));
@@ -281,6 +284,7 @@ std::span<const std::string_view> spec_keys() {
                                  "out_dtype", "layout",  "out_layout", "in_norm"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
     all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
+    all.emplace_back("moments");
     for (const std::string& prefix : view_prefixes())
       all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
     return all;
@@ -350,6 +354,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   if (const auto* text = values.find("layout")) p.output().layout = p.input().layout = parse_layout(*text);
   if (const auto* text = values.find("out_layout")) p.output().layout = parse_layout(*text);
   parse_steps(p, values);
+  p.moment_groups = values.number("moments", 0);
   p = canonical(std::move(p));
   return parse_views(p, values) ? canonical(p) : p;
 }
@@ -413,6 +418,7 @@ SpecFields spec_fields(const Problem& p) {
       put("residual_factor", fmt::to_string(step.factor), "1");
     }
   }
+  put("moments", std::to_string(p.moment_groups), "0");
   for (const Tensor& tensor : p.tensors) {
     if (!tensor.is_view()) continue;
     put(tensor.key_prefix() + "_strides", fmt::to_string(fmt::join(tensor.view.strides, "x")), "");

@@ -8,7 +8,7 @@
 namespace convtune {
 
 // What gives a tensor its shape.
-enum class Like { input, output, weights, input_channels, output_channels };
+enum class Like { input, output, weights, input_channels, output_channels, moments };
 
 // The reference's formula and the error allowance follow from it: see ops/error_bound.h.
 enum class Effect { sum, product, activation };

@@ -17,7 +17,7 @@ constexpr int widest_vector_bytes = 16;
 enum class Role { input, constant, output };
 
 // What an axis counts. In `gnhwc`, `channel` counts within a group. The input of a reduce op ends in taps,
-// and the output of norm_stats starts with two.
+// and both the output of norm_stats and a layer's moments start with two.
 enum class Dim { group, n, d, h, w, channel, tap };
 inline constexpr std::array spatial_dims{Dim::d, Dim::h, Dim::w};
 

@@ -69,12 +69,12 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
 // Whether running in place works depends on the kernel, and the next sweep may choose another.
 void check_apart(const Handle::State& handle, const Bindings& bindings, const Workspace* workspace) {
   const auto refuse = [&](std::string_view written, int64_t bytes, const Tensor& other) {
-    refuse_to_run(
-        handle,
-        fmt::format("Operands::{0} ({1} bytes) overlaps {2} ({3} bytes). Give the {0} memory of its own.",
-                    written, bytes, label(other.name), other.span_bytes()));
+    refuse_to_run(handle, fmt::format("{} ({} bytes) overlaps {} ({} bytes). Give the {} memory of its own.",
+                                      written == "workspace" ? "Operands::workspace" : label(written), bytes,
+                                      label(other.name), other.span_bytes(), written));
   };
   const Tensor& output = handle.problem().output();
+  const Tensor* moments = bindings.moments != nullptr ? handle.problem().find("moments") : nullptr;
   const int64_t scratch_bytes = handle.layer.workspace_bytes();
   for (const Tensor& other : handle.problem().tensors) {
     if (other.like == Like::weights) continue;
@@ -83,6 +83,9 @@ void check_apart(const Handle::State& handle, const Bindings& bindings, const Wo
     };
     if (&other != &output && may_alias(output, other, distance_from(bindings.output)))
       refuse("output", output.span_bytes(), other);
+    if (moments != nullptr && other.role != Role::output &&
+        may_alias(*moments, other, distance_from(bindings.moments)))
+      refuse("moments", moments->span_bytes(), other);
     if (scratch_bytes > 0 && distance_from(workspace->data()) < scratch_bytes &&
         -distance_from(workspace->data()) < other.span_bytes())
       refuse("workspace", scratch_bytes, other);

@@ -81,6 +81,7 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
                  .c = p.c,
                  .k = p.k,
                  .groups = p.groups,
+                 .moment_groups = p.moment_groups,
                  .in = generic ? Triple<int64_t>{} : of_axes(&Axis::in),
                  .out = generic ? Triple<int64_t>{} : of_axes(&Axis::out),
                  .filter = of_axes(&Axis::filter),

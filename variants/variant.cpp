@@ -28,6 +28,7 @@ Support Variant::supports(const Target& target) const {
   if (p.shuffles && p.count(Like::output_channels) > 0 && !extras().shuffled_vectors)
     return Support::no("takes no vector, such as a bias, before a shuffle");
   if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
+  if (p.moment_groups > 0 && !extras().moments) return Support::no("gives no moments");
   return supports_layer(target);
 }
 

@@ -102,6 +102,7 @@ class Variant {
     bool pad_modes = false;
     bool shuffled_vectors = false;  // with a value for each phase of a channel
     bool in_norm = false;
+    bool moments = false;
   };
   virtual Extras extras() const { return {}; }
 };

@@ -226,6 +226,7 @@ std::string flag_of(std::string tensor) {
 int run_command(const Options& options) {
   if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
   const Problem problem = parse_spec(options.sources.at(0));
+  if (problem.moment_groups > 0) throw InputError("run writes one array. Leave moments out of the spec.");
   const auto weight_layout = from_name<WeightLayout>(options.weight_layout);
   if (!weight_layout) {
     throw InputError(fmt::format("'{}' is not a weight layout. Use one of {}.", options.weight_layout,

@@ -141,7 +141,7 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {
     operands[static_cast<int>(*tensor.step)] = address;
   } else if (tensor.role == Role::output) {
-    output = const_cast<void*>(address);
+    (tensor.like == Like::moments ? moments : output) = const_cast<void*>(address);
   } else {
     (tensor.like == Like::weights ? packed_weights : input) = address;
   }
@@ -149,7 +149,8 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
 
 const void* Bindings::address_of(const Tensor& tensor) const {
   if (tensor.step) return operands[static_cast<int>(*tensor.step)];
-  return tensor.role == Role::output ? output : tensor.like == Like::weights ? packed_weights : input;
+  if (tensor.role == Role::output) return tensor.like == Like::moments ? moments : output;
+  return tensor.like == Like::weights ? packed_weights : input;
 }
 
 struct Executable::Loaded {
@@ -257,8 +258,12 @@ KernelUsage Executable::usage() const {
 void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
                           Stream stream) const {
   std::array<const void*, static_cast<int>(slot_of(StepKey::end))> slots{
-      bindings.input, bindings.output, bindings.workspace, bindings.packed_weights,
-      weights != nullptr ? weights->data : nullptr};
+      bindings.input,
+      bindings.output,
+      bindings.workspace,
+      bindings.packed_weights,
+      weights != nullptr ? weights->data : nullptr,
+      bindings.moments};
   std::ranges::copy(bindings.operands, slots.begin() + static_cast<int>(Slot::operands));
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;

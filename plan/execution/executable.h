@@ -17,6 +17,7 @@ struct Bindings {
   const void* packed_weights = nullptr;
   void* output = nullptr;
   void* workspace = nullptr;
+  void* moments = nullptr;
   std::array<const void*, step_key_count> operands{};  // of the layer's steps, by StepKey
 
   // The tensor of weights stands for the packed ones.

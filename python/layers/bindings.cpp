@@ -69,7 +69,7 @@ void make_group(Group* self, const nb::iterable& forms) {
 }
 
 void make_layer(Layer* self, nb::handle form, nb::object calls) {
-  new (self) Layer(constants_of(form), std::move(calls));
+  new (self) Layer(constants_of(form), std::move(calls), field<std::optional<std::size_t>>(form, "maker"));
 }
 
 Round begin(Group& self, FrozenPacks& frozen, nb::handle first_input, nb::handle constants, Flags flags) {
@@ -90,7 +90,8 @@ nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle sid
 void bind_layers(nb::module_& module) {
   nb::class_<Launch>(module, "_Launch")
       .def("__init__", make_launch, "handle"_a, "norm"_a.none(), "form"_a, "allocate"_a)
-      .def_ro("variant", &Launch::variant);
+      .def_ro("variant", &Launch::variant)
+      .def_prop_ro("gives_moments", [](const Launch& self) { return self.moments_bytes > 0; });
   nb::class_<FrozenPacks>(module, "_FrozenPacks")
       .def(nb::init<AllocateLasting>())
       .def("refresh", &FrozenPacks::refresh);

@@ -12,6 +12,7 @@ struct Round {
   bool is_frozen = false;
   std::shared_ptr<Maps> expected{};  // for the layers to correct
   Flags flags{};
+  mutable std::map<std::size_t, Operand> moments{};  // of the outputs of those that have given them so far
 };
 
 // Layers that one launch packs, before any of them has seen its input.

@@ -16,9 +16,13 @@ ItemVectors::ItemVectors(const Problem& layer, std::optional<BoundHandle> norm, 
   if (steps_.size() > most_item_steps) throw InputError("a layer's input takes at most two steps by item.");
 }
 
-ModulationArgs ItemVectors::modulation(nanobind::handle tensors, std::size_t first,
-                                       const TorchTensor& input) const {
+ModulationArgs ItemVectors::modulation(nanobind::handle tensors, std::size_t first, const TorchTensor& input,
+                                       const void* moments) const {
   ModulationArgs args{.items = items_, .channels = channels_};
+  if (norm_ && moments != nullptr) {
+    const Problem& norm = state_of(norm_->handle).problem();
+    args.moments = static_cast<const float*>(moments), args.groups = norm.groups, args.epsilon = norm.epsilon;
+  }
   for (const ItemStep& step : steps_) {
     const nanobind::object given = tensors[first + args.step_count];
     const TorchTensor tensor(given);
@@ -34,7 +38,7 @@ void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift const
                        ModulationArgs modulation, void* memory, Operands& operands, Stream stream) const {
   auto* unused = static_cast<float*>(memory);
   PackedBatch::ScaleAndShift vectors = constants;
-  if (norm_) {
+  if (norm_ && modulation.moments == nullptr) {
     norm_->handle.run({.input = operands.input,
                        .scale = constants.scale,
                        .bias = constants.shift,
@@ -45,7 +49,7 @@ void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift const
     modulation.item_stride = channels_;
     unused += 2 * pitch_;
   }
-  if (!steps_.empty()) {
+  if (!steps_.empty() || modulation.moments != nullptr) {
     modulation.scale = vectors.scale, modulation.shift = vectors.shift;
     modulation.new_scale = unused, modulation.new_shift = unused + pitch_;
     const Handle::State& state = state_of(layer.handle());

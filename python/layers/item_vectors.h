@@ -21,8 +21,10 @@ class ItemVectors {
     return ((norm_ ? 2 : 0) + (steps_.empty() ? 0 : 2)) * pitch_ * size_of(DType::f32);
   }
 
-  // Needs the GIL. The steps' tensors are those of the list from `first` on.
-  ModulationArgs modulation(nanobind::handle tensors, std::size_t first, const TorchTensor& input) const;
+  // Needs the GIL. The steps' tensors are those of the list from `first` on. `moments` are the input's, if
+  // the layer that made it gave them, and then the norm need not read it.
+  ModulationArgs modulation(nanobind::handle tensors, std::size_t first, const TorchTensor& input,
+                            const void* moments) const;
 
   // Queues the launches that write them to `memory`, and binds them. `constants` come of the steps before.
   void make(const PackingMap& layer, PackedBatch::ScaleAndShift constants, ModulationArgs modulation,

@@ -57,6 +57,7 @@ Launch::Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& 
       workspace_alignment);
   for (const Tensor& tensor : problem.tensors) {
     if (tensor.like == Like::output && tensor.step) residuals.emplace_back(tensor.name, tensor);
+    if (tensor.like == Like::moments) moments_bytes = tensor.span_bytes();
   }
 }
 
@@ -82,15 +83,22 @@ nb::object Layer::call(nb::handle self, const Call& given, const Round* round, s
   const Launch* launch = nb::isinstance<nb::str>(verdict) ? nullptr : nb::inst_ptr<Launch>(verdict);
   if (round != nullptr) round->expected->at(index) = launch != nullptr ? launch->map : nullptr;
   if (launch == nullptr) return self.attr("without_kernel")(verdict, x, sides, constants, buffer);
+  const Operand moments = launch->moments_bytes > 0 ? input.bytes(launch->moments_bytes) : Operand();
+  const void* of_input = nullptr;
+  if (round != nullptr) {
+    if (moments.data != nullptr) round->moments[index] = moments;
+    if (maker_ && round->moments.contains(*maker_)) of_input = round->moments[*maker_].data;
+  }
   if (round != nullptr && round->packed && round->packed->serves(index, *launch->map))
-    return run(*launch, *round->packed, index, input, given);
+    return run(*launch, *round->packed, index, input, given, of_input, moments.data);
   // Its group will pack for it from the next call on, so a frozen copy would lie idle.
   auto* frozen = round != nullptr ? nullptr : nb::cast<FrozenPacks*>(owner.attr("frozen_packs"));
-  return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, given);
+  return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, given, of_input,
+             moments.data);
 }
 
 nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
-                      const Call& given) {
+                      const Call& given, const void* input_moments, void* output_moments) {
   const Operand input = x.operand(launch.input);
   const bool is_new = given.buffer.is_none();
   const Operand output = is_new ? x.empty(launch.result) : TorchTensor(given.buffer).operand(launch.result);
@@ -103,8 +111,10 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
     residuals.at(i) = TorchTensor(residual).operand(arrangement);
     operands.named.push_back({name, residuals[i].data});
   }
+  if (output_moments != nullptr) operands.named.push_back({"moments", output_moments});
 
-  const ModulationArgs modulation = launch.item_vectors.modulation(given.sides, launch.residuals.size(), x);
+  const ModulationArgs modulation =
+      launch.item_vectors.modulation(given.sides, launch.residuals.size(), x, input_moments);
   const int64_t needed = launch.workspace_bytes + launch.item_vectors.bytes();
   // On the CPU, PyTorch aligns to only 64 bytes.
   const Operand scratch = needed > 0 ? x.bytes(needed + workspace_alignment) : Operand();

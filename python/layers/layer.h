@@ -27,6 +27,7 @@ struct Launch {
   std::vector<std::pair<std::string_view, Arrangement>> residuals;  // by name
   int64_t output_offset_bytes;
   int64_t workspace_bytes;  // which the norm and the layer take in turn
+  int64_t moments_bytes = 0;
 };
 
 // The tensors of one call.
@@ -40,18 +41,20 @@ struct Call {
 class Layer {
  public:
   // `calls` is a Counter, by variant.
-  Layer(Constants constants, nanobind::object calls)
-      : alone_({std::move(constants)}), calls_(std::move(calls)) {}
+  // The layer number `maker` of its Group makes its input, and may give the moments of that.
+  Layer(Constants constants, nanobind::object calls, std::optional<std::size_t> maker)
+      : alone_({std::move(constants)}), calls_(std::move(calls)), maker_(maker) {}
 
   // This is layer number `index` of the Group that made `round`. With none, it packs by itself.
   nanobind::object call(nanobind::handle self, const Call& given, const Round* round, std::size_t index);
 
  private:
   nanobind::object run(const Launch& launch, const Packed& packed, std::size_t index, const TorchTensor& x,
-                       const Call& given);
+                       const Call& given, const void* input_moments, void* output_moments);
 
   Group alone_;
   nanobind::object calls_;
+  std::optional<std::size_t> maker_;
   std::map<CallKey, nanobind::object> verdicts_;  // a Launch, or why PyTorch runs the layer
 };
 

@@ -157,6 +157,11 @@ DEFINE_KERNEL(pack_modulation, ModulationArgs, pack_threads, 1) {
   const i64 place = item * args.item_stride + channel;
   float scale = args.scale != nullptr ? load_global<1>(args.scale + place)[0] : 1;
   float shift = args.shift != nullptr ? load_global<1>(args.shift + place)[0] : 0;
+  if (args.moments != nullptr) {
+    const float* const mean = args.moments + item * args.groups + channel / (args.channels / args.groups);
+    scale /= sqrtf(load_global<1>(mean + args.items * args.groups)[0] + args.epsilon);
+    shift = fmaf(-load_global<1>(mean)[0], scale, shift);
+  }
   UNROLL
   for (int i = 0; i < most_item_steps && i < args.step_count; ++i)
     take_step(args.steps[i].op, values[i], scale, shift);

@@ -71,8 +71,12 @@ struct ItemStep {
   DType type = DType::f32;
 };
 
-// Takes a scale and a shift through such steps, as for squeeze-excite and FiLM.
+// Takes a scale and a shift through such steps, as for squeeze-excite and FiLM. With moments, it first makes
+// them those of a norm that has them as its gain and shift.
 struct ModulationArgs {
+  const float* moments = nullptr;  // [2, items, groups]
+  long long groups = 1;
+  float epsilon = 0;
   const float *scale = nullptr, *shift = nullptr;  // null: 1 and 0
   long long item_stride = 0;                       // of those two
   long long items = 0, channels = 0;

@@ -159,7 +159,7 @@ std::vector<Problem> random_convolutions(int count, double most_work) {
   std::vector<Problem> problems;
   while (std::ssize(problems) < count) {
     const Problem p = random.next();
-    if (p.has_weights() && !p.is_written_as_conv() && p.pad_mode == PadMode::zeros &&
+    if (p.has_weights() && !p.is_written_as_conv() && p.moment_groups == 0 && p.pad_mode == PadMode::zeros &&
         !cudnn::obstacle(bare_convolution(p, Layout::nhwc)))
       problems.push_back(problems.size() % 3 == 2 ? random.with_views(p, problems.size() % 4 == 0) : p);
   }

@@ -166,6 +166,7 @@ class RandomProblems {
     if (p.op == Op::deconv && !p.upsamples && one_in(5)) draw_shuffle(p);
     if (p.op == Op::bias_act && one_in(3)) draw_channel_norm(p);
     if (p.op == Op::conv && one_in(8)) p.pad_mode = one_of({PadMode::reflect, PadMode::replicate});
+    if (p.has_weights() && one_in(5)) p.moment_groups = one_in(3) ? p.k : std::gcd(p.k, one_of({1, 4, 8}));
     if (p.op == Op::norm_stats) draw_norm(p);
     return p;
   }

@@ -79,6 +79,28 @@ TEST_P(Verification, FindsTheFaultsOfANormsStatistics) {
   EXPECT_THAT(fault_of("20", Fault::lost_nan), HasSubstr("wrong on data with Inf and NaN"));
 }
 
+TEST_P(Verification, FindsTheFaultsOfALayersMoments) {
+  const std::string path = "tests/tuner/planted_norm.cu";
+  FileSet sources = files;
+  sources[path] = read_file(path);
+  const Target target{parse_spec("conv c=4 in=500 k=3 dtype=f16 bias=1 moments=1"), device->info()};
+  Verifier verifier(*device, target.problem);
+  const auto fault_of = [&](Fault fault) {
+    PlanBuilder builder(target, PlantedVariant::config_of(fault));
+    builder.plan() = PlantedVariant({}).plan(target, PlantedVariant::config_of(Fault::none));
+    builder.use_kernel_file(path);
+    builder.launch("planted_moments",
+                   {.blocks = 1, .threads = 1, .arguments = {Routing{}, BufferRef{Slot::moments}}});
+    compile_modules(builder.plan(), sources);
+    return verifier.find_fault(Executable(builder.plan(), target.problem, *device, &sources))
+        .value_or("nothing");
+  };
+  EXPECT_EQ(fault_of(Fault::none), "nothing");
+  EXPECT_THAT(fault_of(Fault::dropped_term), HasSubstr("its moments are wrong on exact data"));
+  EXPECT_THAT(fault_of(Fault::lost_precision), HasSubstr("its moments are wrong"));
+  EXPECT_THAT(fault_of(Fault::lost_nan), HasSubstr("with Inf and NaN: the variance"));
+}
+
 TEST_P(Verification, FindsAnUnwrittenOutput) {
   EXPECT_TRUE(finds(small, Fault::unwritten_output, "never written"));
 }

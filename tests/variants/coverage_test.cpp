@@ -152,8 +152,10 @@ std::vector<double> run_on(Device& device, const Variant& variant, const Case& e
   if (p.has_weights())
     executable.pack_weights({.data = uploaded(DType::f32, with.at("weights"))}, packed, device.stream());
   void* const output = uploaded(p.output().type, std::vector<double>(p.output_elements(), -1));
-  Bindings bindings{
-      .packed_weights = packed, .output = output, .workspace = allocated(executable.workspace_bytes())};
+  Bindings bindings{.packed_weights = packed,
+                    .output = output,
+                    .workspace = allocated(executable.workspace_bytes()),
+                    .moments = allocated(8 * p.n * p.moment_groups)};
   for (const Tensor& tensor : p.tensors) {
     if (tensor.like != Like::weights && tensor.role != Role::output)
       bindings.bind(tensor, uploaded(tensor.type, with.at(tensor.name)));
@@ -320,6 +322,8 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=24 in=7x9 upsample=2 k=40 filter=3 pad=1 dtype=f16 in_scale=item in_act=sigmoid",
           "conv n=2 c=32 in=7x8 k=48 filter=3 pad=1 shuffle=4 dtype=f16 out_layout=nchw bias=1 act=prelu",
           "conv c=16 in=6x9 k=64 filter=3 pad=1 shuffle=2 dtype=bf16 scale=1 residual=1",
+          "conv n=3 c=32 in=11x13 k=96 filter=3 pad=1 dtype=bf16 in_scale=item bias=1 residual=1 moments=24",
+          "conv n=2 c=16 in=5x9 upsample=2 k=64 filter=3 pad=1 dtype=f16 bias=1 moments=64",
           "conv c=48 in=704 k=40 filter=7 pad=9 dilation=3 dtype=f16 layout=nchw",
           "conv n=2 c=16 in=400 k=64 filter=3 stride=2 pad=1 dtype=tf32 layout=nchw",
           "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
@@ -357,7 +361,8 @@ TEST_P(PaddingVariant, ReflectsAndReplicatesAtAnySize) {
   const Variant& variant = find_variant("wgmma.prepared");
   for (const char* spec :
        {"conv n=2 c=16 in=9x12 k=24 filter=3 stride=2 pad=1 pad_mode=reflect dtype=f16 layout=nchw",
-        "conv c=16 in=2x5x6 k=24 filter=3 pad=2:0x1x-1 pad_mode=replicate dtype=bf16 in_scale=item gate=1"}) {
+        "conv c=16 in=2x5x6 k=24 filter=3 pad=2:0x1x-1 pad_mode=replicate dtype=bf16 in_scale=item gate=1 "
+        "moments=3"}) {
     const Target target{parse_spec(spec), device->info(), Sizing::generic};
     const std::string refusal = variant.supports(target).reason();
     if (refusal == "needs sm_90") GTEST_SKIP() << refusal;

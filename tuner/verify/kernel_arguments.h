@@ -131,6 +131,15 @@ struct ReferenceArgs {
   bool shares_inputs;  // needs all outputs of a layer with weights and a dense input
 };
 
+struct MomentsArgs {
+  const void* output;
+  Placement place;
+  DType dtype;
+  Geometry geometry;
+  long long groups;
+  Expectation* expected;  // [2, n, groups]
+};
+
 // Adds a sum of the 16-bit words, each weighted by its place, to *total.
 struct ChecksumArgs {
   const unsigned short* words;
@@ -150,8 +159,9 @@ struct Verdict {
 };
 
 struct CompareArgs {
-  // Two for each step, and for the input, the output, the weights, their packed form and the workspace.
-  static constexpr int most_guards = 2 * (step_key_count + 5);
+  // Two for each step, and for the input, the output, its moments, the weights, their packed form and the
+  // workspace.
+  static constexpr int most_guards = 2 * (step_key_count + 6);
   const void* output;
   Placement place;
   const Expectation* expected;

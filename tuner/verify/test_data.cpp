@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "ops/convert.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -79,6 +80,7 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
                              {"layer.upsamples", p.upsamples ? 1 : 0},
                              {"layer.shuffles", p.shuffles ? 1 : 0},
                              {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
+                             {"layer.has_moments", p.count(Like::moments)},
                              {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
@@ -150,6 +152,10 @@ void TestData::poison_output(unsigned char byte) {
   device_.fill(output - guard_bytes, poison_byte, bytes + 2 * guard_bytes, device_.stream());
   if (byte != poison_byte) device_.fill(output, byte, bytes, device_.stream());
   output_poison_ = byte;
+  if (const Tensor* moments = layer_.find("moments")) {
+    device_.fill(address_of(moments->name) - guard_bytes, poison_byte,
+                 moments->span_bytes() + 2 * guard_bytes, device_.stream());
+  }
 }
 
 // The model's tensors take the start of the layer's.
@@ -312,6 +318,29 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
     found.damage = "it changes the input or another operand";
   }
   return found;
+}
+
+std::string TestData::compare_moments() {
+  const Tensor* moments = layer_.find("moments");
+  if (moments == nullptr) return {};
+  const int64_t count = moments->elements(), groups = layer_.moment_groups;
+  const Buffer on_device = device_.allocate(count * expectation_bytes);
+  launch("verifier_moments", count / 2 * verifier_threads,
+         MomentsArgs{address_of(layer_.output().name), placement_of(layer_.output()), layer_.output().type,
+                     geometry_of(layer_), groups, reinterpret_cast<Expectation*>(on_device.get())});
+  std::vector<Expectation> expected(count);
+  std::memcpy(expected.data(),
+              device_.download(on_device.get(), count * expectation_bytes, device_.stream()).data(),
+              count * expectation_bytes);
+  const std::vector<double> actual = decode(
+      moments->type, device_.download(address_of(moments->name), moments->span_bytes(), device_.stream()));
+  for (int64_t i = 0; i < count; ++i) {
+    if (is_acceptable(actual[i], expected[i], {}, moments->type)) continue;
+    return fmt::format("the {} of item {} and group {} is {:.9g} but should be {:.9g} within {:.2g}",
+                       i < count / 2 ? "mean" : "variance", i / groups % layer_.n, i % groups, actual[i],
+                       expected[i].value, expected[i].tolerance);
+  }
+  return {};
 }
 
 Expectation TestData::expectation(int pass, int64_t offset) {

@@ -39,7 +39,7 @@ class TestData {
 
   // Fills the operands and their guard bands.
   void load(int pass);
-  // Fills the output and its gaps with this byte, and its guard bands.
+  // Fills the output and its gaps with this byte. It poisons any moments, and the guard bands.
   void poison_output(unsigned char byte);
   // Frees the tensors until the next load().
   void release();
@@ -50,6 +50,8 @@ class TestData {
     std::string damage;  // what was written that should not have been
   };
   Comparison compare(int pass, const Numerics& numerics, std::vector<Guarded> buffers);
+  // Judges the moments by the output as it stands. Returns what is wrong, or nothing.
+  std::string compare_moments();
   Expectation expectation(int pass, int64_t offset);
 
   // Makes a pass anew if a kernel has written to its expectations, and returns whether one had.
@@ -68,7 +70,9 @@ class TestData {
   template <class Args>
   void launch(const char* kernel, int64_t elements, const Args& args);
   void allocate();
-  std::span<const Tensor> operands() const { return {layer_.tensors.begin(), layer_.tensors.end() - 1}; }
+  std::span<const Tensor> operands() const {
+    return {layer_.tensors.begin(), layer_.tensors.end() - 1 - layer_.count(Like::moments)};
+  }
   void fill(int pass, const Problem& size);
 
   void compute(int pass);

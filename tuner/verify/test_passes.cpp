@@ -239,6 +239,16 @@ std::vector<Pass> passes_for_norm_stats(const Problem& p) {
           one_infinity,     far_mean(p), outliers(p, other_planter)};
 }
 
+// For a layer's moments. It is the bias or the residual that takes the outputs there.
+Pass far_outputs(const Problem& p) {
+  Pass pass = random(p);
+  pass.kind = Pass::Kind::extreme;
+  pass.data = "outputs whose mean is far above their spread";
+  (p.has(StepKey::bias) ? pass.channel_addend : pass.output_addend).values.mean =
+      static_cast<float>(std::min(1 / (2 * unit_roundoff(p.output().type)), 0x1p12));
+  return pass;
+}
+
 // Only there does it show how the epsilon is taken.
 Pass near_epsilon(const Problem& p) {
   Pass pass = random(p);
@@ -296,6 +306,7 @@ std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int 
     if (p.in_act().kind != Act::none) samples = std::min(samples, p.input_elements());
     add(std::max<int64_t>(ceil_div(least_samples, samples), p.k == 1 ? 2 : 1), [&] { return wide(p); });
   }
+  if (p.moment_groups > 0) passes.push_back(far_outputs(p));
   if (p.input().type != DType::f16) {
     add(1, [&] { return largest_inputs(p, planter); });
     // Any other `in_act` is allowed an absolute error, or takes such inputs below the normal floats.

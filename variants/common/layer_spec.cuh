@@ -26,7 +26,7 @@ struct StepSpec {
 struct LayerSpec {
   Int op, rank;  // an Op
   Flag size_generic, wide_index;
-  Wide n, c, k, groups;
+  Wide n, c, k, groups, moment_groups;
   Triple<Wide> in, out;  // zero in a size-generic kernel, as is `n`, so that a family shares one compilation
   Triple<Int> filter, stride, dilation, pad;
   Int arithmetic, out_type, layout, out_layout, pad_mode, in_norm;  // the values of their enums

@@ -13,7 +13,7 @@ class Naive final : public KernelVariant<Params> {
  public:
   std::string name() const override { return "naive"; }
   std::string summary() const override {
-    return "one thread per output, in double precision; runs every layer but norms";
+    return "one thread per output, in double precision; runs every layer but norms and moments";
   }
   Support supports_layer(const Target& target) const override {
     return target.problem.op == Op::norm_stats ? Support::no("computes no norm_stats") : Support::yes();

@@ -58,6 +58,6 @@ KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
   }
   UNROLL
   for (int i = 0; i < pass.pixels; ++i)
-    store_global(static_cast<In*>(args.workspace) + in_copy + i * layer::c,
+    store_global(static_cast<In*>(args.output) + in_copy + i * layer::c,
                  Vector<In, cell_depth>::from(values[i]));
 }

@@ -43,7 +43,8 @@ Preparation preparation_of(const Target& target) {
   return {width, width, std::max<int64_t>(4, 2 * cell / width)};
 }
 
-Plan pass_of(const Target& target) {
+// Its copy lies behind the workspace that the multiplier has taken.
+Plan pass_of(const Target& target, const Expr& taken_bytes) {
   const Problem& p = target.problem;
   const Preparation pass = preparation_of(target);
   PlanBuilder builder(target, {});
@@ -51,12 +52,14 @@ Plan pass_of(const Target& target) {
   builder.use_kernel_file("variants/wgmma/prepare.cu", pass);
   const auto [depth, height, width] = extents_of(p, e);
   const Expr pixels = depth * height * width;
-  builder.reserve_workspace(e.n * pixels * p.c * size_of(p.input().type));
+  builder.reserve_workspace(taken_bytes);
+  const BufferRef copy = builder.reserve_workspace(e.n * pixels * p.c * size_of(p.input().type));
   const Expr jobs = e.n * ceil_div(pixels, pass.pixel_lanes * pass.pixels) * pass.pixel_lanes *
                     (p.c / per_vector(p.input().type));
-  builder.launch(
-      "wgmma_prepare",
-      {.blocks = ceil_div(jobs, preparing_threads), .threads = preparing_threads, .overlaps = true});
+  builder.launch("wgmma_prepare", {.blocks = ceil_div(jobs, preparing_threads),
+                                   .threads = preparing_threads,
+                                   .overlaps = true,
+                                   .arguments = {Routing{.output = copy}}});
   return std::move(builder).finish();
 }
 
@@ -114,9 +117,10 @@ class Prepared final : public Variant {
     Config config = given;
     const bool column_rows = take_value<int64_t>(config, orientation_key) != 0;
     config["loaders"] = int64_t{1};
-    const Plan pass = pass_of(target);
     Plan plan = multiplier(column_rows).plan(after_pass(target), config);
-    reroute_input(plan.steps.at(0), {Slot::workspace});
+    const Plan pass = pass_of(target, plan.workspace_bytes);
+    KernelStep first = std::get<KernelStep>(pass.steps[0]);
+    reroute_input(plan.steps.at(0), std::get<Routing>(first.arguments[0]).output);
     if (pads(target.problem)) {
       // A size-generic Plan's extents are those of the caller's input.
       const auto extents = extents_of(target.problem, PlanBuilder(target, {}).extents());
@@ -124,7 +128,6 @@ class Prepared final : public Variant {
         for (int a = 0; a < 3; ++a) axis.extent = axis.dim == spatial_dims[a] ? extents[a] : axis.extent;
       }
     }
-    KernelStep first = std::get<KernelStep>(pass.steps[0]);
     first.module = static_cast<int>(plan.modules.size());
     plan.modules.push_back(pass.modules[0]);
     plan.steps.insert(plan.steps.begin(), first);
@@ -135,7 +138,7 @@ class Prepared final : public Variant {
   }
 
  private:
-  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true}; }
+  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true, .moments = true}; }
 };
 
 }  // namespace

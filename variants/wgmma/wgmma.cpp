@@ -25,8 +25,8 @@ std::vector<int> column_widths(const Target& target) {
   std::vector<int> widths;
   for (const int merged_axes : merge_choices(target.problem)) {
     const int64_t columns = Form(target, merged_axes).columns;
-    for (const int width :
-         geometry::even_sizes(columns, {16, 32, 64, 96, 128, 160, 192, 224, 256}, columns > 64 ? 32 : 8))
+    for (const int width : geometry::even_sizes(columns, {16, 32, 64, 96, 128, 160, 192, 224, 256},
+                                                columns > 64 || target.problem.moment_groups > 0 ? 32 : 8))
       widths.push_back(width);
   }
   std::ranges::sort(widths);
@@ -128,6 +128,23 @@ void require_sizes(const Problem& p, const Form& form, PlanBuilder& builder) {
   }
 }
 
+// A warp must store whole vectors of one item, and no two of its lanes may add to one channel's totals.
+bool can_take_moments(const Problem& p, const Form& form, const Design& design) {
+  return design.block.splits == 1 && design.store_width == moments_width &&
+         (form.columns == p.k_per_group() || p.k_per_group() >= staging_side);
+}
+
+void join_moments(const Problem& p, const Expr& warps, PlanBuilder& builder) {
+  const Expr& items = builder.extents().n;
+  builder.reserve_workspace(items * (p.k / strand_channels(p.k / p.moment_groups)) * warps *
+                            strand_sums_bytes);
+  builder.launch("wgmma_join_moments", {.blocks = items * p.moment_groups,
+                                        .threads = joining_threads,
+                                        .shared_bytes = joining_threads / 32 * strand_sums_bytes,
+                                        .overlaps = true,
+                                        .arguments = {Routing{}, BufferRef{Slot::moments}, Integers{warps}}});
+}
+
 class Wgmma final : public KernelVariant<Params> {
  public:
   explicit Wgmma(bool column_rows) : column_rows_(column_rows) {}
@@ -149,6 +166,8 @@ class Wgmma final : public KernelVariant<Params> {
     if (form.depth * form.element_bytes < 32)
       return Support::no(
           "needs at least 32 bytes of input channels in a group, or in the window of a patch embedding");
+    if (p.moment_groups > 0 && (p.output().layout != Layout::nhwc || form.store_width != moments_width))
+      return Support::no("gives moments only of 16-bit nhwc, in aligned multiples of 8 channels");
     if (column_rows_ && form.columns <= 32)
       return Support::no("needs more than 32 output channels in a group");
     if (p.n * std::max(p.in_pixels(), p.out_pixels()) / (form.window_is_item ? p.taps() : 1) >
@@ -160,7 +179,7 @@ class Wgmma final : public KernelVariant<Params> {
   }
 
  protected:
-  Extras extras() const override { return {.shuffled_vectors = true}; }
+  Extras extras() const override { return {.shuffled_vectors = true, .moments = true}; }
 
   Space<Params> space(const Target& target) const override {
     const std::vector<int> rows{64, 128, 192, 256};
@@ -181,6 +200,7 @@ class Wgmma final : public KernelVariant<Params> {
     const Form form(target, params.merged_axes);
     const auto design = is_plausible(target, form, block) ? design_of(target, form, block) : std::nullopt;
     if (!design || design->patches_per_tile() < params.splits) return {};
+    if (target.problem.moment_groups > 0 && !can_take_moments(target.problem, form, *design)) return {};
     if (design->panels * design->panel_bytes() > most_coordinates ||
         design->panels * design->boxes > most_coordinates)
       return {};
@@ -210,6 +230,8 @@ class Wgmma final : public KernelVariant<Params> {
       launch.arguments.emplace_back(input_map(target, form, design, builder.extents()));
     if (is_matrix) launch.arguments.emplace_back(weight_map(target.problem, design));
     builder.launch(is_matrix ? "wgmma_matrix" : "wgmma_" + kernel, launch);
+    if (target.problem.moment_groups > 0)
+      join_moments(target.problem, launch.blocks * 4 * params.warpgroups, builder);
   }
 
  private:

@@ -53,6 +53,10 @@ class Form(NamedTuple):
     pitches: Ints = ()
     first_channel: int = 0
     earlier_frames: int = 0  # that the whole has before the output, along the first spatial axis
+    # A layer may give the moments of its output, if the next takes a norm of that. This is its groups,
+    # its epsilon and whether it has steps. The next has the number of this one in their group as `maker`.
+    next_norm: tuple[int, float, bool] | None = None
+    maker: int | None = None
 
     @staticmethod
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
@@ -80,7 +84,7 @@ class Form(NamedTuple):
         """What is left if PyTorch makes the input, but for its zeros."""
         steps = tuple(each for each in self.steps if not is_before(each[0]))
         rest = self._replace(
-            norm=None, channel_norm=None, modulation=(), in_act=None, upsample=(), steps=steps
+            norm=None, channel_norm=None, maker=None, modulation=(), in_act=None, upsample=(), steps=steps
         )
         rest = rest if self.pad_mode == "zeros" else rest._replace(pad=(), pad_mode="zeros")
         is_new = rest != self and self.pitches
@@ -131,7 +135,7 @@ class Form(NamedTuple):
         """Returns what `pad` adds before and after each spatial axis."""
         return pad_pairs(self.pad, len(self.weight_shape) - 2)
 
-    def specs(self, size: Sequence[int], tf32: bool) -> list[str]:
+    def specs(self, size: Sequence[int], tf32: bool, moments: int = 0) -> list[str]:
         """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
         stride, padding, dilation, transposed, out_pad, groups = self.geometry
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
@@ -141,7 +145,7 @@ class Form(NamedTuple):
         keys |= {"filter": self.weight_shape[2:], "stride": stride, "pad": pads, "dilation": dilation}
         after, before = ([op for op, *_ in self.linear_steps(side)] for side in (False, True))
         keys |= keys_of_steps(after, before, [op for op, _ in self.modulation], bool(self.norm))
-        keys["upsample"] = self.upsample or 1
+        keys |= {"upsample": self.upsample or 1, "moments": moments}
         keys |= {"in_act": self.in_act or "none", "act": self.act or "none", "pad_mode": self.pad_mode}
         keys |= dict.fromkeys(self.residual_names(), 1) | {"residual_factor": self.residual or 1}
         for name, pitch in zip(["out", *self.residual_names()], self.all_pitches()[1:], strict=True):
@@ -158,6 +162,16 @@ class Form(NamedTuple):
     def norm_specs(self, size: Sequence[int]) -> list[str]:
         keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
         return _spec("norm_stats", self._input_keys(size) | keys) if keys else []
+
+    def next_norm_specs(self, output_shape: Sequence[int]) -> list[str]:
+        """Returns that which its moments would spare. The shape is in nhwc."""
+        keys = {"n": output_shape[0], "c": output_shape[-1], "in": output_shape[1:-1], "dtype": self.dtype}
+        keys |= {"in_strides": (self.all_pitches()[1], 1)}
+        return (
+            _spec("norm_stats", keys | keys_of_norm(self.next_norm[:2], self.next_norm[2]))
+            if self.next_norm
+            else []
+        )
 
     def _input_keys(self, size: Sequence[int]) -> dict[str, Any]:
         keys, pitch = (

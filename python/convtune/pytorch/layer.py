@@ -44,6 +44,7 @@ class Layer(_core._Layer):
             )
             if has_rest or times[1] < times[0]:
                 return NO_KERNEL if has_rest else SLOWER, True
+        handle = self.owner.with_moments(use, handle) if self.form.next_norm else handle
         allocate = functools.partial(lasting, device=device)
         return with_room(_core._Launch, handle, self.owner.norm_handle(use), self.form, allocate), True
 

@@ -17,6 +17,7 @@ from convtune.pytorch.form import Form, Ints
 T = TypeVar("T")
 
 SLOWER, NO_KERNEL = "PyTorch is faster", "no tuned kernel serves its input"
+_SMALL_LAUNCH_US = 1.5  # of the one that makes a scale and a shift of moments
 OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()  # ops cannot take objects
 _keys = itertools.count()
 _retired: list[object] = []
@@ -45,6 +46,10 @@ class Use(NamedTuple):
 
     def specs(self) -> list[str]:
         return self.form.specs(self.size, flags(self.device)[0])
+
+    def moments_specs(self) -> list[str]:
+        norm = self.form.next_norm
+        return self.form.specs(self.size, False, norm[0]) if norm and self.form.writes_last() else []
 
     def without_front(self) -> "Use":
         size = (self.form.upsampled if self.form.pad_mode == "zeros" else self.form.padded)(self.size)
@@ -108,6 +113,15 @@ class Owner:
     def norm_handle(self, use: Use) -> _core.Handle | str | None:
         """`variant` restricts only the convolutions."""
         return use.form.norm and self._resolve(use.form.norm_specs(use.size), use.device, None)
+
+    def with_moments(self, use: Use, plain: _core.Handle) -> _core.Handle:
+        """Returns the kernel that also gives them, if that was faster than the two that it replaces."""
+        fused = self._resolve(use.moments_specs(), use.device, self.options.get("variant"))
+        norm = self._resolve(use.form.next_norm_specs(plain.output_shape), use.device, None)
+        if isinstance(fused, str) or isinstance(norm, str):
+            return plain
+        apart_us = plain.choice.tuned_time_us + norm.choice.tuned_time_us
+        return fused if fused.choice.tuned_time_us + _SMALL_LAUNCH_US < apart_us else plain
 
     def _resolve(self, specs: list[str], place: torch.device, variant: str | None) -> _core.Handle | str:
         """cuDNN's guess does not count: PyTorch can make that as well."""

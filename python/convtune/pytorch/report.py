@@ -13,7 +13,7 @@ from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
 
 
-def _folded(form: Form) -> str:
+def _folded(form: Form, gives_moments: bool) -> str:
     before, after = (
         " ".join(op for op, *_ in form.linear_steps(side)[form.has_bias * (not side) :])
         for side in (True, False)
@@ -38,6 +38,7 @@ def _folded(form: Form) -> str:
         form.gate and "gate",
         form.late_residual and "residual",
         (pitches[1] > channels[1] or form.earlier_frames) and "cat",
+        gives_moments and "moments",
     )
     return " ".join(str(each) for each in (*front, *back) if each).replace(" ".join(NORM_STEPS), "batch_norm")
 
@@ -52,7 +53,14 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
-            rows[use] = [name, "x".join(map(str, size)), _folded(form), kernel, *cells, why]
+            rows[use] = [
+                name,
+                "x".join(map(str, size)),
+                _folded(form, getattr(launch, "gives_moments", False)),
+                kernel,
+                *cells,
+                why,
+            ]
 
     owner.watch = watch
     runner.run()  # the groups learn their kernels

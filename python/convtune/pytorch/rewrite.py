@@ -14,6 +14,7 @@ from convtune.pytorch.aten.nodes import aten, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold
 from convtune.pytorch.lone_norms import lone_norms, with_earlier_frames
+from convtune.pytorch.moments import with_maker, with_next_norms
 from convtune.pytorch.owner import OWNERS, SLOWER, Owner
 from convtune.pytorch.placement import Placement
 
@@ -64,7 +65,8 @@ def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]
     bare = sorted([*norms, *filter(None, map(bare_fold, convs))], key=lambda fold: fold.members[0])
     options = all_folds(bare)
     kept = [each for each in options if (form := each[0].form).weight_dtype or form.norm or form.channel_norm]
-    return [[*map(with_earlier_frames, each)] for each in kept]
+    fullest = with_next_norms([with_earlier_frames(each[0]) for each in kept])
+    return [[first, *others] for first, (_, *others) in zip(fullest, kept, strict=True)]
 
 
 def _placed_verdicts(
@@ -119,6 +121,7 @@ def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left
                 pack, packed = graph.call_function(ops.PACK, (x,)), 0
                 pack.meta["val"] = value(x).new_empty(1, dtype=torch.uint8)
         latest[kind], members = (pack, packed + size), groups.setdefault(pack, [])
+        layers[layer] = fold = with_maker(fold, [layers[each] for each in members])
         layer.args += pack, repr((owner.key, fold.members[0].meta["layer_name"], (*fold.form,), len(members)))
         members.append(layer)
     for pack, members in groups.items():

@@ -21,22 +21,23 @@ _CLOSE = 1.1
 def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
     def named_specs(use: Use) -> list[tuple[str, str]]:
         norms = [(f"{use.name}.norm".lstrip("."), spec) for spec in use.form.norm_specs(use.size)]
-        return [*norms, *((use.name, spec) for spec in use.specs()[:1])]
+        moments = [(f"{use.name}.moments".lstrip("."), spec) for spec in use.moments_specs()]
+        return [*norms, *((use.name, spec) for spec in use.specs()[:1]), *moments]
 
     return distinct((*each, count) for use, count in uses.items() for each in named_specs(use))
 
 
 def _spares(use: Use) -> list[Use]:
     """Returns two plainer forms, and a size that reads all of a one-sided pad, and so serves any other."""
-    _, form, size, _ = use
+    _, form, size, _ = plain = use._replace(form=use.form._replace(next_norm=None))
     padded, grown = form.padded(size), list(size[:2])
     axes = zip(size[2:], padded[2:], form.pads(), form.weight_shape[2:], *form.geometry[:3])
     for n, extent, (before, after), taps, stride, pad, gap in axes:
         grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - extent) % stride * (after > before))
     return [
         use._replace(form=form.bare(), size=padded),
-        use.without_front(),
-        use._replace(size=tuple(grown)),
+        plain.without_front(),
+        plain._replace(size=tuple(grown)),
     ]
 
 
@@ -85,7 +86,8 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
             torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
         keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
         layers = workload({use: count for use, count in uses.items() if use.device == device})
-        # `variant` restricts only the convolutions.
+        # `variant` restricts only the convolutions, and may leave none that gives moments.
+        layers = [each for each in layers if not (keywords["variant"] and " moments=" in each.spec)]
         norms = [
             each
             for each in layers

@@ -11,11 +11,13 @@ constexpr int64_t barrier_bytes = 8, raw_ring_bytes = 36 << 10;
 // A warp's waits and releases hide under so many cycles of products.
 constexpr double shortest_stage_cycles = 600;
 
-bool share_registers(const Form& form, Design& design) {
+bool share_registers(const Problem& problem, const Form& form, Design& design) {
   const Block& block = design.block;
   const int64_t warpgroups = block.threads() / 128;
   const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248);
-  const int64_t needed = round_up(block.sums() + (block.column_rows || form.planar_output ? 72 : 48), 8);
+  const int64_t needed = round_up(
+      block.sums() + 8 * problem.count(Like::moments) + (block.column_rows || form.planar_output ? 72 : 48),
+      8);
   // The assembler holds each product against the registers at launch.
   if (block.product_width() / 2 + 32 > at_launch) return false;
   int64_t loader = at_launch;
@@ -165,7 +167,7 @@ bool can_read_matrix(const Problem& p, const Form& form, const ColumnOrder& orde
 
 std::optional<Design> design_of(const Target& target, const Form& form, const Block& block) {
   Design design{.block = block};
-  if (!share_registers(form, design)) return {};
+  if (!share_registers(target.problem, form, design)) return {};
   const std::optional<TileShape> shape = best_tile_shape(target, form, block);
   if (!shape) return {};
   const int64_t load_registers = design.loads.registers;

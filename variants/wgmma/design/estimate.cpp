@@ -15,7 +15,8 @@ constexpr double store_share = 0.84, gather_share = 1.7, turner_share = 0.55, fi
                  memory_share = 0.85;
 constexpr double operand_share = 0.9, copy_share = 0.39, turning_share = 4.1, raw_latency_cycles = 1500;
 // Of an epilogue: in all, and for each sum or vector of a thread.
-constexpr double tile_cycles = 100, sum_cycles = 2.9, staging_cycles = 11, residual_cycles = 13;
+constexpr double tile_cycles = 100, sum_cycles = 2.9, staging_cycles = 11, residual_cycles = 13,
+                 moments_cycles = 10;
 constexpr double instruction_cycles = 1.7, vector_cycles = 28, staged_vector_cycles = 15;
 // An epilogue beside another warpgroup's products runs slower, and slows them a little.
 constexpr double crowded_epilogue = 2.3, hidden_epilogue_share = 0.33, lockstep_share = 0.52;
@@ -28,7 +29,8 @@ double Design::epilogue_cycles(const Problem& problem) const {
   const double per_vector = vector_cycles + (pipeline.staged_passes > 0 ? staged_vector_cycles : 0);
   const double per_sum = sum_cycles + instruction_cycles * traits_of(problem.act().kind).instructions +
                          (pipeline.staged_passes > 0 ? staging_cycles : 0) +
-                         problem.residuals() * residual_cycles + per_vector / real(store_width);
+                         problem.residuals() * residual_cycles +
+                         problem.count(Like::moments) * moments_cycles + per_vector / real(store_width);
   return tile_cycles + real(block.sums()) * per_sum;
 }
 

@@ -30,7 +30,7 @@ int64_t axes_to_join(const Target& target) {
   };
   if (!std::ranges::all_of(p.axes, is_pointwise) || !are_contiguous(Dim::d)) return 0;
   const bool interleaved = p.input().layout == Layout::nhwc && p.output().layout == Layout::nhwc;
-  return interleaved && are_contiguous(Dim::n) && !p.varies_by_item() ? 4 : 3;
+  return interleaved && are_contiguous(Dim::n) && !p.varies_by_item() && p.moment_groups == 0 ? 4 : 3;
 }
 
 // The most elements along the depth that one aligned load can take.
@@ -128,7 +128,7 @@ Form::Form(const Target& target, int merged_axes)
   keeps_zeros = std::ssize(p.before) == (p.has(StepKey::in_act) ? 1 : 0) &&
                 activate_exactly(p.in_act().kind, 1, 0.0) == 0;
   choose_loads(target, *this);
-  most_tile_items = is_rewritten() && p.varies_by_item() ? 1 : items;
+  most_tile_items = (is_rewritten() && p.varies_by_item()) || p.moment_groups > 0 ? 1 : items;
   store_width = widest_store(target, *this);
 }
 

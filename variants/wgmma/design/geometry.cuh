@@ -73,6 +73,12 @@ struct Pipeline {
   Int shared_bytes;
 };
 
+// For a layer's moments. A strand is the adjacent channels of a vector that lie in one group.
+constexpr int moments_width = 8, strand_sums_bytes = 16, joining_threads = 256;
+constexpr Int strand_channels(Int group_channels) {
+  return group_channels % moments_width == 0 ? moments_width : group_channels & -group_channels;
+}
+
 // A warpgroup's sums pass through shared memory in squares of so many points and columns at most.
 constexpr int staging_side = 64;
 constexpr Int staging_floats(Int width) {

@@ -11,6 +11,7 @@ INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
   const auto column_of = [&](int in_lane) {
     return (in_lane / lane_run * 4 + lane_index() % 4) * lane_run + in_lane % lane_run;
   };
+  MomentSums<rows, 4> moments;
   UNROLL
   for (int first = 0; first < vectors; first += batch) {
     Output batched[batch];
@@ -26,7 +27,12 @@ INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
         const int in_lane = i / rows * store_width + j;
         values[j] = sums[i % rows / 2][in_lane / 2 * 4 + i % 2 * 2 + in_lane % 2];
       }
-      outputs.store(batched[i - first], column_of(i / rows * store_width), values);
+      const u32 column = column_of(i / rows * store_width);
+      const auto stored = outputs.store(batched[i - first], column, values);
+      if constexpr (has_moments) {
+        moments.take(i % rows, batched[i - first].exists, stored);
+        if (i % rows == rows - 1) outputs.add_moments(moments, column);
+      }
     }
   }
 }

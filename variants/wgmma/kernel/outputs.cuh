@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/kernel/predicated.cuh"
-#include "variants/wgmma/kernel/shared.cuh"
+#include "variants/wgmma/kernel/moments.cuh"
 
 INLINE u32 thread_in_warpgroup() { return threadIdx.x % warpgroup_size; }
 // Of the first of its two rows in a product.
@@ -73,13 +73,19 @@ class Outputs {
     return output;
   }
 
-  INLINE void store(const Output& output, u32 own_column, const float* sums) const {
+  INLINE Vector<Out, store_width> store(const Output& output, u32 own_column, const float* sums) const {
     // A planar vector has one channel, but those of its merged phases differ before a shuffle.
     constexpr bool differ = !tiling.planar_output || (layer::spec.shuffles && along<2>.merged_phases > 1);
     constexpr int channels = differ ? store_width : 1;
     const auto epilogue = constants().template epilogue<channels>(own_column);
-    store_global_if(output.exists, output_of(args_) + offset_in(output.offset),
-                    finished<store_width>(sums, output.residual, epilogue));
+    const auto values = finished<store_width>(sums, output.residual, epilogue);
+    store_global_if(output.exists, output_of(args_) + offset_in(output.offset), values);
+    return values;
+  }
+
+  template <class Moments>
+  INLINE void add_moments(const Moments& moments, u32 own_column) const {
+    moments.add_to_totals(args_, tile_.item, Column(tile_.panel.group, first_column_ + own_column).channel);
   }
 
  private:

@@ -142,6 +142,7 @@ INLINE void run_block(const KernelArgs& args, LoadPatches load_patches,
 
   if (warp < multiplier_warps) {
     if constexpr (pipeline.multiplier_registers > 0) set_registers<pipeline.multiplier_registers, true>();
+    if constexpr (has_moments) clear_totals(args, tiles.sizes.n);
     Multiplier(warp / 4).run(args, tiles);
   } else {
     if constexpr (pipeline.loader_registers > 0) set_registers<pipeline.loader_registers, false>();

@@ -127,13 +127,16 @@ class StagedStores {
         outputs[i] = outputs_.with_residual(
             outputs_.locate(pipeline.column_rows ? 0 : product, point, column, exists));
       }
+      MomentSums<batch, has_moments ? line_vectors : 1> moments;
       UNROLL
       for (int i = 0; i < batch; ++i) {
         const u32 column = first_column + staged[i].column;
-        outputs_.store(outputs[i],
-                       pipeline.column_rows && !tiling.planar_output ? column : column % config::columns,
-                       staged[i].sums);
+        const auto stored = outputs_.store(
+            outputs[i], pipeline.column_rows && !tiling.planar_output ? column : column % config::columns,
+            staged[i].sums);
+        if constexpr (has_moments) moments.take(i, outputs[i].exists, stored);
       }
+      if constexpr (has_moments) outputs_.add_moments(moments, first_column + staged[0].column);
     }
   }
 

@@ -114,10 +114,10 @@ class AtenGraph(Graph):
     def takes_pad_modes(self, conv: Any) -> bool:
         _, weight, _, stride, padding, *_ = map(value, conv.args)
         fits = weight.shape[1] * value(conv).element_size() % 32 == 0 and max(weight.shape[2:]) > 1
-        return _suits_wgmma(conv) and fits and max(stride) <= 8 and not any(padding)
+        return suits_wgmma(conv) and fits and max(stride) <= 8 and not any(padding)
 
     def takes_shuffle(self, conv: Any, phases: int) -> bool:
-        return _suits_wgmma(conv) and value(conv).shape[1] // conv.args[8] % phases == 0
+        return suits_wgmma(conv) and value(conv).shape[1] // conv.args[8] % phases == 0
 
     def is_one_value(self, vector: Node) -> bool:
         return same([value(vector).numel()], [1])
@@ -146,12 +146,12 @@ class AtenGraph(Graph):
         return origin(vector, value(like).dtype)
 
 
-def _suits_wgmma(conv: Any) -> bool:
+def suits_wgmma(conv: Any) -> bool:
     """Where no other family takes a step, the layer would wait minutes for the plain kernel."""
-    x, weight = map(value, conv.args[:2])
+    x = value(conv.args[0])
     is_hopper = not x.is_cuda or torch.cuda.get_device_capability(x.device) == (9, 0)
     has_tensor_cores = x.element_size() == 2 or flags(x.device)[0]
-    return is_hopper and has_tensor_cores and weight.shape[1] * x.element_size() >= 32
+    return is_hopper and has_tensor_cores and x.shape[1] // conv.args[8] * x.element_size() >= 32
 
 
 def is_beside(node: Any, like: Node) -> bool:
