@@ -1,8 +1,9 @@
 """Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
 
 That file is the output of `convtune bench --format json`. Beside it, sustained.json is that with
---sustained, kernel_tuner.json that of examples/kernel/compare_kernel_tuner.py, models.json and lengths.json
-those of whole_models.py and lengths.py in examples/pytorch, and sweep.txt the summary of `convtune tune`.
+--sustained, and h100.json that on an H100. kernel_tuner.json is the output of
+examples/kernel/compare_kernel_tuner.py, models.json and lengths.json those of whole_models.py and lengths.py
+in examples/pytorch, and sweep.txt the summary of `convtune tune`.
 With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
@@ -153,7 +154,7 @@ def cudnn_wins(layers: list[Layer]) -> str:
     return table(["layer", "winner", "µs", "cuDNN bare µs", "cuDNN whole µs"], rows, 2)
 
 
-def dense_table(layers: list[Layer], sustained: list[Layer]) -> str:
+def dense_table(layers: list[Layer], sustained: list[Layer], on_h100: list[Layer]) -> str:
     """The patch embedding is left out: cuDNN is so slow on it that it would lift the mean by a fifth."""
     dense = [each for each in of_suite(layers, "modern") if "groups" not in each.spec]
     wide = [
@@ -164,6 +165,7 @@ def dense_table(layers: list[Layer], sustained: list[Layer]) -> str:
         ("32 or more", wide),
         ("32 to 128", [each for each in wide if int(each.spec["k"]) <= 128]),
         ("32 or more, all under sustained load", sustained),
+        ("32 or more, on an H100", on_h100),
     ):
         gains = [layer.speed_up for layer in own]
         figures = (
@@ -276,7 +278,9 @@ def main() -> int:
         "layers": layer_tables(layers),
         "reduce": reduce_table(layers),
         "cudnn_wins": cudnn_wins(layers),
-        "dense": dense_table(layers, read_layers(RESULTS / "sustained.json")),
+        "dense": dense_table(
+            layers, *(read_layers(RESULTS / name) for name in ("sustained.json", "h100.json"))
+        ),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),

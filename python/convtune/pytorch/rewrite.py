@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,6 +44,7 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
             # This stays where there is no fold, and then each call settles what runs.
             node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
     for owner, convs in by_owner.items():
+        _drop_idle_slices(graph)
         options = _options(graph, convs, prefix)
         placement, verdicts = _placed_verdicts(graph, options, lambda each: choose(owner, each))  # noqa: B023
         left = []
@@ -55,6 +57,15 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
         folds = [each for each in verdicts if isinstance(each, Fold)]
         _pack_in_groups(graph, owner, _insert_layers(graph, folds, placement), left)
         graph.eliminate_dead_code()
+
+
+def _drop_idle_slices(graph: fx.Graph) -> None:
+    """On a GPU, a symbolic trace of x[:, :8] starts with a slice of all items, which would hide the next."""
+    for node in graph.find_nodes(op="call_function", target=aten.slice.Tensor):
+        if node.args[2:] == (0, sys.maxsize) and not node.kwargs:
+            node.replace_all_uses_with(node.args[0], lambda user: user.target is aten.slice.Tensor)
+            if not node.users:
+                graph.erase_node(node)
 
 
 def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]]:

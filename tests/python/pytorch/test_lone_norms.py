@@ -1,5 +1,7 @@
 """Norms that are layers of their own: over the channels, with a second reader, and behind cached frames."""
 
+import sys
+
 import pytest
 import torch
 from support import STRICT, Written, ops_of, ran, same
@@ -67,12 +69,17 @@ def skip_connection(m, x):
     return m.wide(torch.cat([m.b(skip), skip], 1))
 
 
+def all_items(x):
+    """As a trace on a GPU starts each x[:, ...]."""
+    return torch.ops.aten.slice(x, 0, 0, sys.maxsize)
+
+
 def causal(m, x):
     """The rows stand for frames."""
     first = F.silu(F.normalize(m.a(x)) * m.column)
     cache = first[:, :, -2:].clone()
     second = F.silu(layer_norm(m, m.b(first)))
-    return m.a(torch.cat([cache, second], 2)), second[:, :, -2:].clone()
+    return m.a(torch.cat([cache, second], 2)), all_items(second)[:, :, -2:].clone()
 
 
 def both(m, x):
