@@ -94,10 +94,15 @@ class CudaKernel final : public Kernel {
                          : tensor.row_bytes() == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
                          : tensor.row_bytes() == 64  ? CU_TENSOR_MAP_SWIZZLE_64B
                                                      : CU_TENSOR_MAP_SWIZZLE_32B;
+    // The rest of the line would be a neighbour's channels, and double the traffic.
+    const int64_t row_bytes = tensor.extents[0] * tensor.element_bytes;
+    const auto promotion = row_bytes <= 64 && tensor.stride_bytes[1] >= 128
+                               ? CU_TENSOR_MAP_L2_PROMOTION_L2_64B
+                               : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
     CUtensorMap map;
     CUDA_CALL(cuTensorMapEncodeTiled, &map, type, BoxedTensor::rank, const_cast<void*>(tensor.start),
               extents.data(), strides.data() + 1, spans.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-              swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+              swizzle, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return std::bit_cast<TensorMap>(map);
   }
 

@@ -13,12 +13,14 @@ import os
 import re
 import statistics
 import sys
+import tempfile
 import time
 import traceback
 from collections.abc import Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import torch
 import torch._inductor.config
@@ -56,7 +58,25 @@ def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
     model, x = converted(*make(NETWORKS[name], "cuda"), NETWORKS[name].dtype, side != OURS_DEFAULT)
     layers = [(layer.name, layer.spec, layer.count) for layer in convtune.layers(model, x)]
     plainer = [(name, re.sub(r" in_act=\S+", "", spec), 1) for name, spec, _ in layers if "in_act" in spec]
-    yield {"layers": layers + plainer}
+    yield {"layers": layers + plainer + (compiled_layers(model, x) if side == OURS_DEFAULT else [])}
+
+
+def compiled_layers(model: torch.nn.Module, x: torch.Tensor) -> list[tuple[str, str, int]]:
+    """In that format, norms and attention leave other layouts under Inductor than in eager PyTorch."""
+    found: list[tuple[str, str, int]] = []
+
+    def note(layers: list[Any], *_: object) -> None:
+        found.extend(map(tuple, layers))
+        raise InterruptedError
+
+    with mock.patch.object(tuning, "run_tuner", note), tempfile.TemporaryDirectory() as folder:
+        options: Any = {"db": Path(folder, "empty.db"), "device": "cuda" if x.is_cuda else "host"}
+        try:
+            torch.compile(model, backend="convtune", options=options, fullgraph=True)(x)
+        except torch._dynamo.exc.BackendCompilerFailed:
+            if not found:
+                raise
+    return found
 
 
 def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:

@@ -19,18 +19,38 @@ INLINE float given_weight(const KernelArgs& args, i64 a, i64 b, i64 tap) {
                                : load_global<1>(static_cast<const float*>(args.weights) + offset)[0];
 }
 
-// Of a layer that upsamples. The sum is in double, since its terms may cancel.
-template <class L>
-INLINE float summed_weight(const KernelArgs& args, i64 a, i64 b, Triple<int> tap) {
+// Of a layer that upsamples, for N adjacent values of b, of which the last may repeat. The sums are in
+// double, since their terms may cancel.
+template <int N, class L = layer>
+INLINE Vector<float, N> summed_weights(const KernelArgs& args, i64 a, i64 b, Triple<int> tap) {
   const convtune::GivenTaps d(tap.d, L::filter.d, L::stride.d), h(tap.h, L::filter.h, L::stride.h),
       w(tap.w, L::filter.w, L::stride.w);
-  double sum = 0;
-  for (i64 z = d.first; z < d.end; ++z) {
-    for (i64 y = h.first; y < h.end; ++y) {
-      for (i64 x = w.first; x < w.end; ++x) sum += given_weight(args, a, b, (z * h.count + y) * w.count + x);
+  double sums[N] = {};
+  NO_UNROLL
+  for (int z = d.first; z < d.end; ++z) {
+    NO_UNROLL
+    for (int y = h.first; y < h.end; ++y) {
+      NO_UNROLL
+      for (int x = w.first; x < w.end; ++x) {
+        UNROLL
+        for (int i = 0; i < N; ++i)
+          sums[i] +=
+              given_weight(args, a, smaller(b + i, L::c_per_group - 1), (z * h.count + y) * w.count + x);
+      }
     }
   }
-  return static_cast<float>(sum);
+  Vector<float, N> rounded;
+  UNROLL
+  for (int i = 0; i < N; ++i)
+    rounded.words[i] = __float_as_uint(to_float(from_float<typename L::In>(static_cast<float>(sums[i]))));
+  return rounded;
+}
+
+// Whether the layer has such a weight.
+template <class L = layer>
+INLINE bool is_weight(i64 out_channel, i64 channel_in_group, Triple<int> tap) {
+  return inside(out_channel, L::k) && inside(channel_in_group, L::c_per_group) &&
+         inside(tap.d, L::filter.d) && inside(tap.h, L::filter.h) && inside(tap.w, L::filter.w);
 }
 
 // The weight between an output channel (over all groups) and an input channel of its group, rounded to the
@@ -38,12 +58,11 @@ INLINE float summed_weight(const KernelArgs& args, i64 a, i64 b, Triple<int> tap
 template <class L = layer>
 INLINE float source_weight(const KernelArgs& args, i64 out_channel, i64 channel_in_group, int tap_d,
                            int tap_h, int tap_w) {
-  if (!inside(out_channel, L::k) || !inside(channel_in_group, L::c_per_group)) return 0.0f;
-  if (!inside(tap_d, L::filter.d) || !inside(tap_h, L::filter.h) || !inside(tap_w, L::filter.w)) return 0.0f;
+  if (!is_weight<L>(out_channel, channel_in_group, {tap_d, tap_h, tap_w})) return 0.0f;
   const i64 tap = (i64{tap_d} * L::filter.h + tap_h) * L::filter.w + tap_w;
   float value = 0;
   if constexpr (L::spec.upsamples) {
-    value = summed_weight<L>(args, out_channel, channel_in_group, {tap_d, tap_h, tap_w});
+    value = summed_weights<1, L>(args, out_channel, channel_in_group, {tap_d, tap_h, tap_w})[0];
   } else if constexpr (L::spec.shuffles) {
     convtune::ShuffledTap given;
     given.add_axis(tap_d, L::filter.d, L::stride.d);

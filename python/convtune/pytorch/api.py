@@ -68,6 +68,7 @@ def optimize(
         for name, _, _, place in () if uses else found:
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
             raise InputError(f"the layer {name!r} runs on {place}, not on {device}. {remedy}.")
+        owner.cores = {use.form.core() for use in uses}
         tuned_now = tune_and_time(owner, uses)
         for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
             for size in ((n + 1, *middle, row), (n, *middle, row + 1)):

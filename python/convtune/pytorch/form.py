@@ -76,6 +76,10 @@ class Form(NamedTuple):
     def bare(self) -> "Form":
         return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
 
+    def core(self) -> tuple[Any, ...]:
+        """What it keeps whatever folds into it, and wherever its tensors lie."""
+        return self.weight_shape, self.geometry, self.dtype
+
     def has_plainer_form(self) -> bool:
         """One that may have a kernel where this has none."""
         return bool(self.weight_dtype) and self != self.bare()

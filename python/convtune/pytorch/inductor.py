@@ -2,6 +2,7 @@
 
 import hashlib
 import operator
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from torch._inductor.codegen.custom_extern_kernel_codegen import CUSTOM_EXTERN_K
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
 
 from convtune._commands import MODEL_OPTIONS, model_options
+from convtune._core import Error
 from convtune.pytorch.aten.nodes import aten, hints, readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
-from convtune.pytorch.owner import SLOWER, Owner, Use
+from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import tune_and_time
 
@@ -33,15 +35,33 @@ def _use(fold: Fold) -> Use:
     return Use(fold.members[0].meta["layer_name"], fold.form, hints(x.shape), x.device)
 
 
+def _tune_missing(owner: Owner, options: list[list[Fold]]) -> None:
+    """Inductor may give an optimized model's tensors other layouts than eager PyTorch did in `optimize`."""
+
+    def lacks_a_kernel(folds: list[Fold]) -> bool:
+        is_known = folds[0].form.core() in owner.cores
+        return is_known and all(owner.handle(_use(each)) == NO_KERNEL for each in folds)
+
+    is_backend = owner in _backends.values()
+    wanted = [_use(folds[0]) for folds in options if is_backend or lacks_a_kernel(folds)]
+    uses = {use: 1 for use in wanted if owner.name_of(use.device)}
+    try:
+        apart(lambda: tune_and_time(owner, uses, for_examples=False) if uses else None)
+    except Error as error:
+        if is_backend:
+            raise
+        warnings.warn(
+            f"convtune: the compiled model's layers were not tuned: {error}", RuntimeWarning, stacklevel=2
+        )
+
+
 def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
     """Returns each layer's fullest fold that beats what Inductor would make of the same nodes.
 
     Inductor merges what comes before and after a convolution into its own neighbouring kernels, at almost no
     cost. Where there are such neighbours, a fold must beat the bare convolution. A batch norm it runs apart.
     """
-    if owner in _backends.values():
-        uses = [use for folds in options if owner.name_of((use := _use(folds[0])).device)]
-        apart(lambda: tune_and_time(owner, dict.fromkeys(uses, 1), for_examples=False))
+    _tune_missing(owner, options)
     inputs, results = {folds[0].input for folds in options}, {folds[0].members[-1] for folds in options}
 
     def judge(fold: Fold) -> Fold | str:

@@ -76,6 +76,7 @@ class Owner:
         self.frozen_packs = _core._FrozenPacks(lasting)
         self.freeze(frozen)
         self.live: set[str] = set()  # the names of the tensors that the model itself writes
+        self.cores: set[object] = set()  # of the Forms that its examples ran
         self.dispatchers: dict[object, _core.Dispatcher] = {}
         self.sites: dict[object, Any] = {}  # Layers and Groups
         self.stats: dict[str, LayerStats] = {}
@@ -84,7 +85,11 @@ class Owner:
         OWNERS[self.key] = self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Owner, (self.name, self.options, self.times_us, self.frozen), {"live": self.live}
+        return (
+            Owner,
+            (self.name, self.options, self.times_us, self.frozen),
+            {"live": self.live, "cores": self.cores},
+        )
 
     def __del__(self) -> None:
         """Unloading a kernel would spoil a capture, and the garbage collector may run during one."""

@@ -99,6 +99,17 @@ def test_weights_of_another_type_are_never_misread(rig):
         compiled(x)
 
 
+def test_layouts_that_only_the_compiled_model_has_are_tuned(rig):
+    def forward(m, x):
+        return m.a(x.contiguous(memory_format=torch.channels_last) if m.turns else x)
+
+    model, ours = rig.pair(Written(forward, turns=False), db="own.db")
+    ours.turns, x = True, rig.randn()
+    compiled = torch.compile(ours, fullgraph=True)
+    torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4)
+    assert ran(ours, compiled, x) == {"ours": 1}
+
+
 def test_a_graph_break_in_a_loop(rig):
     model, ours = rig.pair(nn.Sequential(Block(), Written(lambda m, x: x if x.sum() > -1e9 else -x), conv()))
     compiled, x = torch.compile(ours, backend="aot_eager"), rig.randn()

@@ -31,33 +31,65 @@ INLINE int column_in_row(UIndex row) {
   return row * order.period() + (m * order.outer + o) * order.inner + i;
 }
 
-INLINE float packed_weight(const KernelArgs& args, UIndex number) {
-  constexpr u32 period = 1024 / sizeof(In);
-  number += swizzled<row_bytes>(number % period * sizeof(In)) / sizeof(In) - number % period;
-  const Index in_chunk = take(number, chunk_depth);
-  const int row = take(number, config::columns), warpgroup = take(number, tile_columns / config::columns);
-  const int tap_w = take(number, along<2>.taps), tap_h = take(number, along<1>.taps);
-  const UIndex patch_number = take(number, patches_per_tile);
-  const Panel panel(number);
-  const Patch patch(panel, {}, patch_number);
-  const Column column(panel.group, panel.first_column + warpgroup * config::columns + column_in_row(row));
-  if (patch.first_depth + in_chunk >= depth) return 0.0f;
-  const Term term(patch.first_depth + in_chunk);
-  const float weight =
-      source_weight(args, column.channel, term.channel, term.tap.d + patch.d.filter_tap(0) + column.phase.d,
-                    term.tap.h + patch.h.filter_tap(tap_h) + column.phase.h,
-                    term.tap.w + patch.w.filter_tap(tap_w) + column.phase.w);
+// Which weight a packed element is. One beyond the layer's is zero.
+struct WeightPlace {
+  Index out_channel, channel;
+  Triple<int> tap;
+
+  INLINE explicit WeightPlace(UIndex number) {
+    constexpr u32 period = 1024 / sizeof(In);
+    number += swizzled<row_bytes>(number % period * sizeof(In)) / sizeof(In) - number % period;
+    const Index in_chunk = take(number, chunk_depth);
+    const int row = take(number, config::columns), warpgroup = take(number, tile_columns / config::columns);
+    const int tap_w = take(number, along<2>.taps), tap_h = take(number, along<1>.taps);
+    const UIndex patch_number = take(number, patches_per_tile);
+    const Panel panel(number);
+    const Patch patch(panel, {}, patch_number);
+    const Column column(panel.group, panel.first_column + warpgroup * config::columns + column_in_row(row));
+    const Term term(patch.first_depth + in_chunk);
+    out_channel = patch.first_depth + in_chunk < depth ? column.channel : layer::k;
+    channel = term.channel;
+    tap = {term.tap.d + patch.d.filter_tap(0) + column.phase.d,
+           term.tap.h + patch.h.filter_tap(tap_h) + column.phase.h,
+           term.tap.w + patch.w.filter_tap(tap_w) + column.phase.w};
+  }
+};
+
+INLINE float as_operand(float weight) {
   return layer::arithmetic == Arithmetic::tf32 ? __uint_as_float(to_tf32(weight)) : weight;
 }
 
+// No gather can stand in for this, so a model runs it in every call. A thread takes 16 bytes, which share a
+// tap.
+INLINE void pack_sums(const KernelArgs& args, UIndex count) {
+  constexpr int width = 16 / sizeof(In);
+  NO_UNROLL
+  for (UIndex first = (blockIdx.x * packing_threads + threadIdx.x) * width; first < count;
+       first += gridDim.x * packing_threads * width) {
+    const WeightPlace at(first);
+    float values[width] = {};
+    if (is_weight(at.out_channel, at.channel, at.tap)) {
+      const auto sums = summed_weights<width>(args, at.out_channel, at.channel, at.tap);
+      UNROLL
+      for (int i = 0; i < width; ++i) values[i] = at.channel + i < depth ? as_operand(sums[i]) : 0.0f;
+    }
+    store_global(static_cast<In*>(args.output) + first, Vector<In, width>::from(values));
+  }
+}
+
 PACKING_KERNEL(wgmma_pack) {
+  constexpr UIndex count = UIndex{panels} * patches_per_tile * patch_taps * tap_weights;
   if constexpr (pipeline.weights_are_matrix) {
     pack_weights<In>(args, layer::k * layer::c, [&](UIndex number) {
       return source_weight(args, number / layer::c, number % layer::c, 0, 0, 0);
     });
+  } else if constexpr (layer::spec.upsamples) {
+    pack_sums(args, count);
   } else {
-    pack_weights<In>(args, UIndex{panels} * patches_per_tile * patch_taps * tap_weights,
-                     [&](UIndex number) { return packed_weight(args, number); });
+    pack_weights<In>(args, count, [&](UIndex number) {
+      const auto [out_channel, channel, tap] = WeightPlace(number);
+      return as_operand(source_weight(args, out_channel, channel, tap.d, tap.h, tap.w));
+    });
   }
 }
 
