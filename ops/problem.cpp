@@ -128,6 +128,9 @@ void check_norm(const Problem& p) {
         fmt::format("{} takes no gnhwc. Use nhwc or nchw.", is_by_pixel ? "in_norm" : "norm_stats"));
   if (!(p.epsilon > 0 && std::isfinite(p.epsilon)))
     throw InputError(fmt::format("epsilon={} must be positive and finite. Write it as 1e-5.", p.epsilon));
+  if (is_by_pixel && p.epsilon < 1e-15F)
+    throw InputError(fmt::format(
+        "epsilon={} is too small for in_norm, whose squares are f32. Use at least 1e-15.", p.epsilon));
 }
 
 void settle_norm_stats(Problem& p) {

@@ -114,7 +114,8 @@ class Values {
     const std::string* value = find(key);
     const auto number = value != nullptr ? parse_decimal(*value) : fallback;
     if (number && std::isfinite(*number)) return *number;
-    throw InputError(fmt::format("{}={} is not a finite number. Write it as 0.2 or 1e-5.", key, *value));
+    throw InputError(
+        fmt::format("{}={} is not a finite number that f32 holds. Write it as 0.2 or 1e-5.", key, *value));
   }
 
   bool flag(std::string_view key, std::string_view choices = "1 or 0") const {
@@ -342,6 +343,8 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   if (const auto* text = values.find("in_norm")) p.in_norm = parse_name<ChannelNorm>("in_norm", *text);
   if (const auto* text = values.find("pad_mode")) p.pad_mode = parse_name<PadMode>("pad_mode", *text);
   if (p.has_epsilon()) p.epsilon = values.decimal("epsilon", usual_epsilon);
+  if (p.op == Op::bias_act && !p.has_epsilon() && values.find("epsilon") != nullptr)
+    throw InputError("epsilon needs a norm. Add in_norm, or leave it out.");
   for (const char* key : {"epsilon", "out_dtype", "out_layout"}) {
     if (values.find(key) != nullptr &&
         (key == std::string_view("epsilon") ? !p.has_epsilon() : p.op == Op::norm_stats))

@@ -283,6 +283,18 @@ TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
   }
 }
 
+TEST(WgmmaMoments, HaveAConfigForEveryMultipleOfEightChannels) {
+  for (int k = 8; k <= 136; k += 8) {
+    const Target target{parse_spec(fmt::format("conv c=16 in=64x64 k={} dtype=f16 moments=1", k)),
+                        typical_device_info(90)};
+    const auto has_config = [&](const char* name) {
+      return find_variant(name).supports(target) &&
+             !find_variant(name).configs(target, nullptr).configs.empty();
+    };
+    EXPECT_TRUE(has_config("wgmma.pixel_rows") || has_config("wgmma.column_rows")) << k;
+  }
+}
+
 TEST(WgmmaRefusals, NameTheirCause) {
   for (const auto& [name, layer, cause] :
        {std::tuple("wgmma.prepared", "c=64 k=64 filter=16 stride=16 layout=nchw", "stride of at most 8"),

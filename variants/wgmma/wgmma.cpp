@@ -50,7 +50,9 @@ bool is_plausible(const Target& target, const Form& form, const Block& block) {
   if (block.warpgroups == 1 && block.sharing != share_weights) return false;
   if (block.sums() > 208 || block.threads() > 512 || !suits_depth(target, form, block)) return false;
   const int64_t column_tiles = ceil_div(form.columns, block.tile_columns());
-  const int64_t least_columns = round_up(form.columns, block.column_rows ? 64 : 8);
+  const int64_t least_columns = round_up(form.columns, block.column_rows                  ? 64
+                                                       : target.problem.moment_groups > 0 ? 32
+                                                                                          : 8);
   if (3 * column_tiles * block.tile_columns() > 4 * least_columns) return false;
   if (block.tile_points() >= 2 * form.points() && block.tile_points() > (block.column_rows ? 16 : 64))
     return false;

@@ -104,7 +104,8 @@ def _tensors(model: nn.Module) -> list[tuple[str, torch.Tensor]]:
 
 def _owners(model: nn.Module) -> list[Owner]:
     if not isinstance(model, nn.Module) or not entries.bindings(model):
-        raise InputError(f"this {type(model).__name__} is not optimized. Call convtune.optimize first.")
+        remedy = "Call convtune.optimize first. For torch.compile's backend, call stats() without a model"
+        raise InputError(f"this {type(model).__name__} is not optimized. {remedy}.")
     return list(dict.fromkeys(binding.owner for binding in entries.bindings(model)))
 
 

@@ -50,6 +50,15 @@ def is_channels_last(y: Tensor) -> bool | None:
     return is_last if is_last or same([pixel], [1]) else None
 
 
+def has_channels_last(y: Tensor) -> bool:
+    """In 1D too, where PyTorch has no such format."""
+    return (
+        bool(is_channels_last(y))
+        if y.dim() > 3
+        else same(y.stride(), [y.shape[1] * y.shape[2], 1, y.shape[1]])
+    )
+
+
 def bare_match(fold: Fold) -> Match:
     stride, _, dilation, transposed, *_ = fold.form.geometry
     weight, *bias = fold.constants or (None,)
@@ -109,11 +118,9 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
         modulation=tuple((op, DTYPES[value(node).dtype]) for op, node, _ in match.modulation),
     )
     if match.shuffle or match.weights is None:  # only then may the formats of input and output differ
-        reads_last = form.channels_last if match.shuffle else is_channels_last(value(match.input))
-        c, *others = form.channels()
-        form = form.with_pitches(
-            [c * bool(reads_last), *(k * bool(is_channels_last(value(match.like()))) for k in others)]
-        )
+        reads_last = form.channels_last if match.shuffle else has_channels_last(value(match.input))
+        (c, *others), writes_last = form.channels(), has_channels_last(value(match.like()))
+        form = form.with_pitches([c * reads_last, *(k * writes_last for k in others)])
     residuals = tuple(filter(None, (match.residual, match.gate, match.late_residual)))
     return Fold(
         form,

@@ -11,10 +11,10 @@ from torch import fx
 from torch.fx import Node
 
 from convtune._matcher.before import beginnings
-from convtune._matcher.graph import PAD, UPSAMPLE
+from convtune._matcher.graph import CHANNEL_NORM, GROUP_NORM, PAD, UPSAMPLE
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import argument, aten, passes_through, readers, value
-from convtune.pytorch.folding import Fold, bare_match, is_channels_last
+from convtune.pytorch.aten.nodes import aten, passes_through, readers, value
+from convtune.pytorch.folding import Fold, bare_match, has_channels_last, is_channels_last
 from convtune.pytorch.form import Form
 
 
@@ -43,50 +43,21 @@ def _sources(node: Any, conv: Node, is_private: bool) -> Iterator[tuple[Node, bo
 
 
 def _with_alias(graph: fx.Graph, node: Node, is_private: bool) -> Fold | None:
-    if (is_last := is_channels_last(value(node))) is None:
+    if (is_last := is_channels_last(value(node))) is None and not has_channels_last(value(node)):
         return None
     with graph.inserting_after(node):
         alias = graph.call_function(aten.alias.default, (node,))
     alias.meta = {"val": value(node)}
     node.replace_all_uses_with(alias, lambda user: user is not alias)
-    fold = Fold(Form.of_copy(value(node), is_last), node, (), (alias,))
+    fold = Fold(Form.of_copy(value(node), bool(is_last)), node, (), (alias,))
     match = beginnings(AtenGraph(), bare_match(fold), set())[0]
     if match.channel_norm or (match.norm and not is_private):
-        stacks = (each.meta.get("nn_module_stack", {}) for each in match.members_before)
-        alias.meta["nn_module_stack"] = next(filter(None, stacks), {})  # it is named after the norm
+        made = ((each, AtenGraph().making(each, node)) for each in match.members_before)
+        norm = next(
+            each for each, operation in made if operation and operation.kind in (CHANNEL_NORM, GROUP_NORM)
+        )
+        alias.meta["nn_module_stack"] = norm.meta.get("nn_module_stack", {})
         return fold
     alias.replace_all_uses_with(node)
     graph.erase_node(alias)
     return None
-
-
-def with_earlier_frames(fold: Fold) -> Fold:
-    """Has it leave room before its output, if that is joined to a cache along the first spatial axis."""
-    result, form = fold.members[-1], fold.form
-    if form.weight_dtype or not form.writes_last():
-        return fold
-    joins = [each for each in readers(result) if each.target is aten.cat.default]
-    if len(joins) != 1 or argument(joined := joins[0], 1, 0) % value(result).dim() != 2:
-        return fold
-    cache, *rest = parts = list[Any](argument(joined, 0))
-    is_ready = rest == [result] and cache < result and all(is_beside(each, joined) for each in parts)
-    # Only a copy hides that the result's items now lie further apart.
-    cuts = [each for each in readers(result) if each is not joined]
-    is_hidden = all(each.target is aten.slice.Tensor and _is_only_copied(each) for each in cuts)
-    if not (
-        is_ready
-        and is_hidden
-        and is_channels_last(value(joined))
-        and value(cache).dim() == value(result).dim()
-    ):
-        return fold
-    frames = value(cache).shape[2]
-    return (
-        fold._replace(form=form._replace(earlier_frames=frames), joined=joined)
-        if isinstance(frames, int) and frames
-        else fold
-    )
-
-
-def _is_only_copied(node: Node) -> bool:
-    return all(each.target in (aten.clone.default, aten.cat.default) for each in readers(node))

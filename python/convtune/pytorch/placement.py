@@ -116,7 +116,8 @@ class Placement:
     def is_moved(self, node: Node) -> bool:
         if node not in self.places or node not in self.folds:
             return node in self.places
-        is_whole = self.places[node].buffer.channels == channels_of(node)
+        # In 1D, a reader takes channels last only if it is bound to.
+        is_whole = self.places[node].buffer.channels == channels_of(node) and value(node).dim() > 3
         return not (
             is_whole and self.folds[node].form.writes_last() and set(self.readers[node]) <= {*self.folds}
         )

@@ -14,7 +14,8 @@ from convtune.pytorch import ops
 from convtune.pytorch.aten.nodes import aten, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold
-from convtune.pytorch.lone_norms import lone_norms, with_earlier_frames
+from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames
+from convtune.pytorch.lone_norms import lone_norms
 from convtune.pytorch.moments import with_maker, with_next_norms
 from convtune.pytorch.owner import OWNERS, SLOWER, Owner
 from convtune.pytorch.placement import Placement
@@ -69,9 +70,11 @@ def _drop_idle_slices(graph: fx.Graph) -> None:
 
 
 def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]]:
+    for conv in convs:
+        settle_cached_frames(conv)
     norms = lone_norms(graph, [*filter(None, map(bare_fold, convs))])
     for norm in norms:
-        norm.members[0].meta["layer_name"] = _name_of(norm.members[0], prefix)
+        norm.members[0].meta["layer_name"] = _name_of(norm.members[0], prefix) or "norm"
     # Only now, since a convolution may read a norm's alias.
     bare = sorted([*norms, *filter(None, map(bare_fold, convs))], key=lambda fold: fold.members[0])
     options = all_folds(bare)

@@ -64,6 +64,41 @@ def test_which_spellings_are_a_norm_over_the_channels(norm, expected):
     assert [each.spec for each in found] == [f"bias_act n=2 c=8 in=5x6 {expected}"] * bool(expected)
 
 
+@pytest.mark.parametrize(
+    "norm",
+    [
+        lambda m, x: F.rms_norm(x.transpose(1, 2), (16,), m.gain).transpose(1, 2),
+        lambda m, x: (
+            F.layer_norm(x.permute(0, 2, 1).contiguous(), (16,), m.gain).permute(0, 2, 1).contiguous()
+        ),
+    ],
+)
+@torch.no_grad()
+def test_in_1d_and_16_bits_the_tensors_around_one_have_their_channels_last(norm):
+    parts = {"a": nn.Conv1d(16, 16, 3), "b": nn.Conv1d(16, 16, 3), "gain": nn.Parameter(torch.rand(16))}
+    model = Written(lambda m, x: m.b(F.gelu(norm(m, m.a(x)))), **parts).eval().half()
+    expected = model(x := torch.randn(2, 16, 9).half())
+    uses = survey(Runner(model, x, None), Owner("", {}))
+    assert [(use.name, use.form.pitches) for use in uses] == [
+        ("a", (0, 16)),
+        ("norm", (16, 16)),
+        ("b", (16, 0)),
+    ]
+    torch.testing.assert_close(model(x), expected, rtol=5e-3, atol=5e-3, check_stride=True)
+
+
+@torch.no_grad()
+def test_a_cache_that_is_an_argument_may_set_the_padding():
+    def forward(m, x, cache):
+        return m.a(F.pad(torch.cat([cache, F.normalize(x)], 2), (0, 0, 3 - cache.shape[2], 0)))
+
+    model, x, cache, longer = model_of(forward), image(), image(2, 8, 2, 6), image(2, 8, 3, 6)
+    expected = model(x, cache), model(x, longer)
+    norm, layer = survey(Runner(model, (x, cache), None), Owner("", {}))
+    assert (norm.form.earlier_frames, layer.form.pad) == (2, (0, 0, 1, 0))
+    torch.testing.assert_close((model(x, cache), model(x, longer)), expected, check_stride=True)
+
+
 def skip_connection(m, x):
     skip = F.leaky_relu(m.instance(m.a(x)))
     return m.wide(torch.cat([m.b(skip), skip], 1))

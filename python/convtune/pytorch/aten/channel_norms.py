@@ -7,9 +7,9 @@ import torch
 from torch.fx import Node
 
 from convtune._matcher.graph import CHANNEL_NORM, Operation
-from convtune.pytorch.aten.nodes import DTYPES, argument, arguments, aten, passes_through, same, value
+from convtune.pytorch.aten.nodes import DTYPES, argument, arguments, aten, copied, same, value
 
-_MOST_CHANNELS = 4096  # that the kernel takes
+_MOST_CHANNELS, _LEAST_EPSILON = 4096, 1e-15  # that the kernel takes
 _SUMS = aten.add.Tensor, aten.add.Scalar
 _WHOLE = {aten.native_layer_norm.default: "layer", aten._fused_rms_norm.default: "rms"}
 
@@ -17,22 +17,34 @@ Norm = tuple[Any, str, Any]  # the source, the spec's in_norm, and epsilon
 
 
 def channel_norm(node: Node, dtype: torch.dtype) -> Operation | None:
-    x, (inner, order) = value(node), arguments(node, aten.permute.default)
+    x = value(node)
     if not isinstance(x.shape[1], int) or x.shape[1] > _MOST_CHANNELS:
         return None
+    inner = _unpermuted(node, [0, x.dim() - 1, *range(1, x.dim() - 1)])
     speller, vectors = _Speller(dtype, x.dim(), x.dim() - 1 if inner else 1), [None, None]
-    if inner and [axis % x.dim() for axis in order] != [0, x.dim() - 1, *range(1, x.dim() - 1)]:
-        return None
     if not (found := speller.with_vectors(inner, x.shape[1], vectors) if inner else speller.norm(node)):
         return None
     source, kind, epsilon = found
-    if inner:
-        source, order = arguments(speller.plain(source), aten.permute.default)
-        if not source or [axis % x.dim() for axis in order] != [0, *range(2, x.dim()), 1]:
-            return None
+    if inner and not (source := _unpermuted(speller.plain(source), [0, *range(2, x.dim()), 1])):
+        return None
     is_typed = all(value(each).dtype in DTYPES for each in vectors if each)
-    is_known = is_typed and isinstance(epsilon, float) and same(value(source).shape, x.shape)
+    is_known = (
+        is_typed
+        and isinstance(epsilon, float)
+        and epsilon >= _LEAST_EPSILON
+        and same(value(source).shape, x.shape)
+    )
     return Operation(CHANNEL_NORM, (source, *vectors, kind, epsilon)) if is_known else None
+
+
+def _unpermuted(node: Any, order: list[int]) -> Any:
+    """Returns the node of which it has the axes in this order, if it is such a permutation."""
+    source, *given = arguments(node, aten.permute.default, aten.transpose.int)
+    if not source:
+        return None
+    if node.target is aten.permute.default:
+        return source if [axis % len(order) for axis in given[0]] == order else None
+    return source if order == [0, 2, 1] and {axis % 3 for axis in given} == {1, 2} else None
 
 
 class _Speller:
@@ -41,9 +53,12 @@ class _Speller:
 
     def plain(self, node: Any) -> Any:
         """Skips copies, casts and spelt-out broadcasts."""
-        while isinstance(node, Node) and (
-            node.target is aten.expand.default or passes_through(node, self.dtype)
-        ):
+        while isinstance(node, Node):
+            source = copied(node, self.dtype)
+            if node.target is not aten.expand.default and not (
+                source and same(value(source).shape, value(node).shape)
+            ):
+                break
             node = node.args[0]
         return node
 

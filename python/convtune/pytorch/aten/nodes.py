@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import has_hint, size_hint, statically_known_true
+from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint, size_hint, statically_known_true
 
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 aten: Any = torch.ops.aten
@@ -38,6 +38,12 @@ def pad_pairs(pad: Sequence[int], axes: int) -> list[tuple[int, int]]:
 def hints(numbers: Any) -> tuple[int, ...]:
     """Returns what symbolic sizes or strides are now, and -1 for any that depends on data."""
     return tuple(size_hint(each) if has_hint(each) else -1 for each in numbers)
+
+
+def known(number: Any) -> int | None:
+    """Returns a size or its node as an int, unless it may differ from call to call."""
+    given = value(number)
+    return int(given) if isinstance(given, int | torch.SymInt) and not has_free_symbols(given) else None
 
 
 def same(first: Any, second: Any) -> bool:

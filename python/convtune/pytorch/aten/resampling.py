@@ -15,6 +15,7 @@ from convtune.pytorch.aten.nodes import (
     arguments,
     aten,
     hints,
+    known,
     pad_pairs,
     readers,
     same,
@@ -34,12 +35,9 @@ _PAD_MODES = {"aten.constant_pad_nd.default": "zeros"} | {
 def padding(node: Any) -> Operation | None:
     if not (mode := _PAD_MODES.get(str(node.target))):
         return _spelt_out_padding(node)
-    is_known = (
-        node.args[2:] in ((), (0,)) and not node.kwargs and all(isinstance(n, int) for n in node.args[1])
-    )
-    return (
-        Operation(PAD, (node.args[0], pad_pairs(node.args[1], value(node).dim()), mode)) if is_known else None
-    )
+    amounts: Any = [*map(known, node.args[1])]
+    is_known = node.args[2:] in ((), (0,)) and not node.kwargs and None not in amounts
+    return Operation(PAD, (node.args[0], pad_pairs(amounts, value(node).dim()), mode)) if is_known else None
 
 
 def _spelt_out_padding(node: Any) -> Operation | None:
