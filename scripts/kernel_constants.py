@@ -16,6 +16,7 @@ LAYERS = [
     ("bias_act", "bias_act c=12 in=32x32 bias=1 act=relu"),
     ("bias_act", "bias_act c=12 in=32x32 bias=1 out_layout=nchw"),
     ("norm_stats", "norm_stats c=32 in=32x32 groups=8 dtype=f16 scale=1 bias=1"),
+    ("channel_norm", "bias_act c=96 in=32x32 dtype=f16 in_norm=layer in_scale=1"),
     ("reduce.*", "conv_reduce in=32x32 k=12 filter=3 pad=1 bias=1"),
     ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 bias=1"),
@@ -23,7 +24,7 @@ LAYERS = [
     ("patch.folded", "conv c=3 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("patch.shifted", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 act=relu"),
     ("igemm.*", "deconv c=32 in=32x32 k=8 filter=2 stride=2 dtype=f16 bias=1"),
-    ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 residual=1"),
+    ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias=1 residual=1 moments=8"),
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 layout=nchw in_act=snake"),
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 in_scale=item late_residual=1"),
     ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
@@ -39,7 +40,8 @@ EXTRA_CONSTANTS = {
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
     "tuner/verify/kernels.cu": "namespace layer {"
-    " constexpr int dtype = 0, plain_input = 0, upsamples = 1, is_norm = 0; }",
+    " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
+    " has_moments = 1; }",
 }
 
 

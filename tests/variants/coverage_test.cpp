@@ -202,7 +202,8 @@ class EveryVariant : public DeviceTest, public testing::WithParamInterface<std::
 
 TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   open("host");
-  RandomProblems problems(1, 2e6);
+  // A reduce op has few terms for each output, and a thread of the host device costs more than a term.
+  RandomProblems problems(1, variant.name().starts_with("reduce.") ? 2e5 : 2e6);
   const auto layers = supported_layers(variant, device->info(), problems, sample_size(12));
   ASSERT_EQ(layers.size(), sample_size(12));
   EXPECT_TRUE(

@@ -117,9 +117,9 @@ class _Speller:
         return self.plain(given[0]) if is_own else None
 
     def length_of(self, node: Any) -> Any:
-        x, order, *rest = *self.of(node, aten.linalg_vector_norm.default), None
-        if order == 2:
-            return self.reduced((x, *rest[:-1]))
+        given = self.of(node, aten.linalg_vector_norm.default)
+        if given[1:2] == (2,):
+            return self.reduced((given[0], *given[2:]))
         return self.squared(self.reduced(self.of(self.under_root(node), aten.sum.dim_IntList)))
 
     def moment_of(self, node: Any, index: int) -> Any:
