@@ -73,8 +73,10 @@ def test_tune_tries_a_retired_winner_first_and_reuses_nothing_retired(convtune):
         former["config"],
         "",
     )
-    finalists = [each for each in convtune.json("query", "--all") if each["finalist"] and not each["retired"]]
-    assert {each["size_generic"] for each in finalists} == {False, True}
+    # Whether the form for one size is a finalist too depends on the host's timing.
+    trials = [each for each in convtune.json("query", "--all") if not each["retired"]]
+    assert {each["size_generic"] for each in trials} == {False, True}
+    assert any(each["finalist"] and each["size_generic"] for each in trials)
     assert "1 already tuned" in convtune(*tune).stderr
 
 

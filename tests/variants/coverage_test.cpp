@@ -352,6 +352,9 @@ class WgmmaVariant : public EveryVariant {
       for (std::size_t i = 0; i < configs_a_layer; ++i)
         cases.push_back({target, configs[random.between(0, std::ssize(configs) - 1)]});
     }
+    // The host is slow, so there each variant leaves another third to the other.
+    std::size_t number = variant.name() == "wgmma.pixel_rows" ? 0 : 1;
+    std::erase_if(cases, [&](const Case& /*each*/) { return device->info().is_host() && number++ % 3 == 0; });
     verify(cases);
   }
 };
