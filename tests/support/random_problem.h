@@ -20,7 +20,7 @@ class RandomProblems {
   Problem next() {
     while (true) {
       try {
-        const Problem p = canonical(draw());
+        Problem p = canonical(draw());
         const auto elements =
             static_cast<double>(p.input_elements() + p.output_elements() + p.weight_elements());
         if (flops(p) / 2 + 8 * elements <= most_work_) return p;
