@@ -11,7 +11,7 @@ from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import Match, Step
 from convtune._matcher.matching import all_matches
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import CASTS, DTYPES, aten, origin, passes_through, same, value
+from convtune.pytorch.aten.nodes import CASTS, DTYPES, aten, is_one_value, origin, passes_through, same, value
 from convtune.pytorch.form import BEFORE, Form
 
 
@@ -98,7 +98,7 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
         for op, operand, number in (*map(_with_root, linear), *parameters):
             node: Any = operand and origin(operand, value(match.members[0]).dtype)
             vector = value(node := results.get(node, node))
-            is_per_channel = bool(operand) and not same([vector.numel()], [1])
+            is_per_channel = bool(operand) and not is_one_value(node)
             steps.append((prefix + op, operand and DTYPES[vector.dtype], is_per_channel, number))
             constants += [node] if operand else []
     pad = tuple(n for axis in match.pad[::-1] for n in axis)

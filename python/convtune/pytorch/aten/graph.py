@@ -17,6 +17,7 @@ from convtune.pytorch.aten.nodes import (
     aten,
     copied,
     hints,
+    is_one_value,
     origin,
     passes_through,
     readers,
@@ -120,7 +121,7 @@ class AtenGraph(Graph):
         return suits_wgmma(conv) and value(conv).shape[1] // conv.args[8] % phases == 0
 
     def is_one_value(self, vector: Node) -> bool:
-        return same([value(vector).numel()], [1])
+        return is_one_value(vector)
 
     def is_constant(self, vector: Node) -> bool:
         """Nothing tells a parameter from an input here, but what comes of the data comes of more values."""

@@ -53,6 +53,10 @@ def same(first: Any, second: Any) -> bool:
     return equal_now and all(a == b for a, b in pairs)
 
 
+def is_one_value(vector: Node) -> bool:
+    return same([value(vector).numel()], [1])
+
+
 def readers(node: Node) -> list[Node]:
     """Returns the nodes that read its values, and not only its size."""
     return [user for user in node.users if user.target is not aten.sym_size.int]

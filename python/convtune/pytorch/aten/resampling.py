@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from convtune._matcher.graph import PAD, SHUFFLE, UPSAMPLE, Operation
 from convtune.pytorch.aten.nodes import (
@@ -52,10 +52,10 @@ def _spelt_out_padding(node: Any) -> Operation | None:
             return None
         while index.target not in _RANGES:
             index = next(each for each in index.all_input_nodes if isinstance(value(each), torch.Tensor))
-        start, both = index.kwargs.get("start"), value(node).shape[axis] - value(source).shape[axis]
-        if not isinstance(start, int) or has_free_symbols(both):
+        start, both = index.kwargs.get("start"), known(value(node).shape[axis] - value(source).shape[axis])
+        if not isinstance(start, int) or both is None:
             return None
-        pad[axis], chain, node = (-start, int(both) + start), [node, *chain], source
+        pad[axis], chain, node = (-start, both + start), [node, *chain], source
     return Operation(PAD, (node, pad, mode), inner=tuple(chain[:-1]))
 
 
