@@ -113,6 +113,19 @@ TEST_P(Data, ExpectsWhatTheHostReferenceDoes) {
   }
 }
 
+TEST_P(Data, ExpectsTheSameOfWideLayers) {
+  for (const char* spec :
+       {"conv n=2 c=18 in=5x6 k=70 filter=3x2 pad=1 pad_mode=reflect add=1 in_act=silu",
+        "deconv n=3 c=6 in=3x4x5 k=80 filter=3 stride=1x2x3 dilation=2 groups=2 layout=nchw",
+        "conv n=2 c=17 in=6x5 upsample=2 k=33 filter=3 pad=1 dtype=f16 in_scale=item",
+        "conv c=5 in=9x7 k=132 filter=3 shuffle=2 dtype=bf16 bias=1 residual=1"}) {
+    const Problem problem = parse_spec(spec);
+    TestData data(*device, problem);
+    for (const int pass : {random_pass, ordinary_passes})
+      ASSERT_TRUE(agrees_with_the_host(problem, data, pass));
+  }
+}
+
 TEST_P(Data, ExpectsTheSameWhereItRepeats) {
   RandomProblems problems(5, 3e5);
   // Room for the tensors, but for few expectations.

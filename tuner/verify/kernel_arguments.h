@@ -113,8 +113,25 @@ struct ReferenceStep {
   Placement place;
 };
 
-// That a thread of the reference sums, where it can. Finding and loading an input costs more than a term.
-constexpr int outputs_together = 8;
+constexpr int reference_tile_pixels = 32, reference_tile_channels = 64;
+
+// How the reference cuts the outputs of a wide layer. A point is an output pixel of one phase.
+struct ReferenceTiling {
+  long long phases[3]{}, points[3]{};
+  long long point_tiles = 0, channel_tiles = 0, tiles = 0;
+
+  constexpr explicit ReferenceTiling(const Geometry& g) {
+    long long all_points = g.n, all_phases = 1;
+    for (int a = 0; a < 3; ++a) {
+      phases[a] = g.op != Op::deconv ? 1 : g.stride[a] < g.out[a] ? g.stride[a] : g.out[a];
+      points[a] = (g.out[a] - 1) / phases[a] + 1;
+      all_points *= points[a], all_phases *= phases[a];
+    }
+    point_tiles = (all_points - 1) / reference_tile_pixels + 1;
+    channel_tiles = (g.k / g.groups - 1) / reference_tile_channels + 1;
+    tiles = g.groups * all_phases * point_tiles * channel_tiles;
+  }
+};
 
 struct ReferenceArgs {
   const void* input;
@@ -128,7 +145,6 @@ struct ReferenceArgs {
   ReferenceStep steps[step_key_count];
   ChannelNorm in_norm;
   float epsilon;
-  bool shares_inputs;  // needs all outputs of a layer with weights and a dense input
 };
 
 struct MomentsArgs {

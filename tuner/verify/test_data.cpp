@@ -232,8 +232,10 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
   if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
   if (size.op == Op::norm_stats)
     return launch("verifier_reference", size.n * size.groups * verifier_threads, args);
-  args.shares_inputs = size.has_weights() && size.k_per_group() >= outputs_together / 2 &&
-                       size.input().is_dense() && count == size.output_elements();
+  const int64_t tiles = ReferenceTiling(args.geometry).tiles;
+  const bool fills_tiles = 8 * count >= tiles * reference_tile_pixels * reference_tile_channels;
+  if (size.has_weights() && count == size.output_elements() && fills_tiles)
+    return launch("verifier_reference_by_tiles", tiles * verifier_threads, args);
   launch("verifier_reference", count, args);
 }
 
