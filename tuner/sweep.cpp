@@ -162,7 +162,7 @@ class Sweep {
       if (layers_.size() == 1) throw;
       skip(layer, error.what());
       if (++without_candidates_ == layers_.size() * models_.size())
-        throw InputError("no layer has a candidate. Widen --variant or --config.");
+        throw InputError("no layer has a candidate, for the reasons above.");
     } catch (const DeviceError& error) {
       skip(layer, error.what());
     }

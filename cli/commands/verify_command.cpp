@@ -79,7 +79,7 @@ int verify_command(const Options& options) {
       failed = true;
     }
   }
-  if (skipped == layers.size()) throw InputError("no layer has a candidate. Widen --variant or --config.");
+  if (skipped == layers.size()) throw InputError("no layer has a candidate, for the reasons above.");
   listing.print(options.format);
   return failed ? 1 : 0;
 }

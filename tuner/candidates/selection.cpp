@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ops/spec.h"
+#include "variants/registry.h"
 
 namespace convtune {
 namespace {
@@ -75,8 +76,10 @@ void require_candidates(const std::vector<SearchSpace>& spaces, const Problem& p
   reasons.reserve(spaces.size());
   for (const SearchSpace& space : spaces)
     reasons.push_back(fmt::format("{}: {}", space.variant->name(), space.reason));
-  throw NoCandidate(fmt::format("no candidate for '{}' ({}). Widen --variant or --config.", to_spec(problem),
-                                join(reasons, "; ")));
+  const bool is_narrowed = spaces.size() < all_variants().size();
+  throw NoCandidate(
+      fmt::format("no candidate for '{}' ({}). {}.", to_spec(problem), join(reasons, "; "),
+                  is_narrowed ? "Widen --variant or --config" : "Change the layer, or any --config"));
 }
 
 std::vector<std::pair<const Variant*, Config>> in_turns(const std::vector<SearchSpace>& spaces,
