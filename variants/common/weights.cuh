@@ -25,6 +25,10 @@ template <int N, class L = layer>
 INLINE Vector<float, N> summed_weights(const KernelArgs& args, i64 a, i64 b, Triple<int> tap) {
   const convtune::GivenTaps d(tap.d, L::filter.d, L::stride.d), h(tap.h, L::filter.h, L::stride.h),
       w(tap.w, L::filter.w, L::stride.w);
+  const bool is_vector = N > 1 && L::c_per_group % N == 0 && args.weight_strides[1] == 1 &&
+                         (args.weight_strides[0] | args.weight_strides[2]) % N == 0 &&
+                         static_cast<DType>(args.weight_dtype) == L::in_type &&
+                         reinterpret_cast<u64>(args.weights) % 16 == 0;
   double sums[N] = {};
   NO_UNROLL
   for (int z = d.first; z < d.end; ++z) {
@@ -32,10 +36,17 @@ INLINE Vector<float, N> summed_weights(const KernelArgs& args, i64 a, i64 b, Tri
     for (int y = h.first; y < h.end; ++y) {
       NO_UNROLL
       for (int x = w.first; x < w.end; ++x) {
+        const int tap_number = (z * h.count + y) * w.count + x;
+        if (is_vector) {
+          const auto* first = static_cast<const typename L::In*>(args.weights) + a * args.weight_strides[0];
+          const auto given = load_global<N>(first + tap_number * args.weight_strides[2] + b);
+          UNROLL
+          for (int i = 0; i < N; ++i) sums[i] += given[i];
+          continue;
+        }
         UNROLL
         for (int i = 0; i < N; ++i)
-          sums[i] +=
-              given_weight(args, a, smaller(b + i, L::c_per_group - 1), (z * h.count + y) * w.count + x);
+          sums[i] += given_weight(args, a, smaller(b + i, L::c_per_group - 1), tap_number);
       }
     }
   }
