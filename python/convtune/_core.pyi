@@ -159,6 +159,7 @@ class _FrozenPacks:
 class _Round:
     @property
     def passing_arena(self) -> Any: ...
+    def moments_of(self, layer: int, /) -> Any: ...
 
 @final
 class _Group:

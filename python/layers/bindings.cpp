@@ -80,6 +80,10 @@ nb::object passing_arena(const Round& self) {
   return self.packed && !self.is_frozen ? self.packed->arena() : nb::none();
 }
 
+nb::object moments_of(const Round& self, std::size_t layer) {
+  return self.moments.contains(layer) ? self.moments.at(layer).tensor : nb::none();
+}
+
 nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle sides, nb::handle constants,
                 nb::handle buffer, const Round* round, std::size_t index) {
   return self.p->call(self.h, {x, sides, constants, buffer}, round, index);
@@ -95,7 +99,9 @@ void bind_layers(nb::module_& module) {
   nb::class_<FrozenPacks>(module, "_FrozenPacks")
       .def(nb::init<AllocateLasting>())
       .def("refresh", &FrozenPacks::refresh);
-  nb::class_<Round>(module, "_Round").def_prop_ro("passing_arena", passing_arena);
+  nb::class_<Round>(module, "_Round")
+      .def_prop_ro("passing_arena", passing_arena)
+      .def("moments_of", moments_of);
   nb::class_<Group>(module, "_Group").def("__init__", make_group).def("begin", begin);
   nb::class_<Layer>(module, "_Layer")
       .def("__init__", make_layer)

@@ -12,13 +12,13 @@ from torch import nn
 from convtune._commands import model_options
 from convtune._core import Error, InputError
 from convtune._sources import StrPath, WorkloadLayer
-from convtune.pytorch import entries
+from convtune.pytorch import entries, strategy
 from convtune.pytorch.examples import Runner, difference, nudged
 from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import OWNERS, LayerStats, Owner
+from convtune.pytorch.owner import OWNERS, LayerStats, Owner, Use
 from convtune.pytorch.report import run_and_report
 from convtune.pytorch.survey import survey
-from convtune.pytorch.tuning import tune_and_time, workload
+from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -60,16 +60,26 @@ def optimize(
     with _plain(model) as keep:
         torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
         runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
+        owner.rivals = set() if strategy.can_be_timed(device) else None
         expected, found = runner.run(), survey(runner, owner)
+        rivals, batches = strategy.survey_all(runner, owner)
+        owner.rivals = None
         owner.options, owner.sites, owner.stats = options, {}, {}
         owner.live = {name for name, each in _tensors(model) if id(each) in runner.written}
         owner.freeze(each for name, each in _tensors(model) if freeze and name not in owner.live)
-        uses = {use: count for use, count in found.items() if owner.name_of(use.device)}
+        uses = _served(owner, found)
         for name, _, _, place in () if uses else found:
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
             raise InputError(f"the layer {name!r} runs on {place}, not on {device}. {remedy}.")
-        owner.cores = {use.form.core() for use in uses}
         tuned_now = tune_and_time(owner, uses)
+        rivals = {each: _served(owner, own) for each, own in rivals.items()}
+        strategy.choose(runner, owner, rivals, may_tune=tuned_now > 0)
+        uses = rivals.get(owner.strategy, uses)
+        owner.cores = {use.form.core() for use in uses}
+        if tuned_now:
+            tune_briefly(
+                owner, lacking(owner, _served(owner, batches[owner.strategy]), any_size=True), "batches"
+            )
         for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
             for size in ((n + 1, *middle, row), (n, *middle, row + 1)):
                 Layer.of(owner, name, form).load(size, place)
@@ -96,6 +106,10 @@ def stats(model: nn.Module | None = None) -> list[LayerStats]:
     owners = list(OWNERS.values()) if model is None else _owners(model)
     every = [each for owner in owners for each in list(owner.stats.values())]
     return [copy.deepcopy(each) for each in every if each.kernels or each.pytorch]
+
+
+def _served(owner: Owner, uses: Mapping[Use, int]) -> dict[Use, int]:
+    return {use: count for use, count in uses.items() if owner.name_of(use.device)}
 
 
 def _tensors(model: nn.Module) -> list[tuple[str, torch.Tensor]]:

@@ -9,7 +9,7 @@ from torch import fx
 from torch.fx import Node
 
 from convtune.pytorch import ops
-from convtune.pytorch.aten.nodes import aten, value
+from convtune.pytorch.aten.nodes import add_call, aten, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.placement import Buffer, Placement, channels_of
 from convtune.pytorch.unfused import new_result, new_tensor
@@ -69,7 +69,4 @@ class Buffers:
     def _range(self, node: Node, first: int, end: int) -> Node:
         if end - first == channels_of(node):
             return node
-        part = self.graph.call_function(aten.slice.Tensor, (node, 1, first, end))
-        with value(node).fake_mode:
-            part.meta["val"] = value(node)[:, first:end]
-        return part
+        return cast(Node, add_call(self.graph, aten.slice.Tensor, node, 1, first, end))

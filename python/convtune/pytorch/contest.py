@@ -2,7 +2,9 @@
 
 import functools
 import itertools
+import math
 import statistics
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from convtune.pytorch.layer import Layer
 from convtune.pytorch.owner import Owner, Use
 
 _CALLS, _REPLAYS = 5, 7
+_LONGEST_WAIT_S, _CYCLES_TO_WAIT_A_SECOND = 0.1, 3e9  # half as many again as the fastest clock has
 cuda: Any = torch.cuda
 
 
@@ -54,8 +57,8 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
         for dtype in [form.weight_dtype]
         if dtype
     ]
-    y, c, pitches = unfused.run(bare, padded, (), weights), form.channels()[0], form.all_pitches()
-    shape, k = (torch.pixel_shuffle(y, form.shuffle[0]) if form.shuffle else y).shape, y.shape[1]
+    shape, c, pitches = form.output_size(size), form.channels()[0], form.all_pitches()
+    k = shape[1] * math.prod(form.shuffle)
     vectors = [
         random(((c if is_before(op) else k) if wide else 1,), dtype)
         for op, dtype, wide, _ in form.steps
@@ -109,6 +112,16 @@ def replay_us(graphs: list[Any], stream: Any) -> list[float]:
     stream.synchronize()
     spans_ms = [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
     return [1000 * statistics.median(spans_ms[side :: len(graphs)]) / _CALLS for side in range(len(graphs))]
+
+
+def whole_run_us(run: Callable[[], object], device: torch.device) -> float:
+    """Returns the GPU's time alone. A model may fit no CUDA graph, so the GPU waits for the host first."""
+    with cuda.device(device):
+        started, (start, end) = time.perf_counter(), (cuda.Event(enable_timing=True) for _ in range(2))
+        run()
+        cuda._sleep(int(min(time.perf_counter() - started, _LONGEST_WAIT_S) * _CYCLES_TO_WAIT_A_SECOND))
+        start.record(), run(), end.record(), end.synchronize()
+        return 1000 * float(start.elapsed_time(end))
 
 
 def _captured(function: Callable[[], object]) -> Any:

@@ -1,9 +1,11 @@
 """Compiles a graph of Dynamo's to run without Inductor: our ops, and the rest as eager PyTorch runs it."""
 
+import copy
 import re
 from collections import Counter
 from collections.abc import Callable
 from itertools import compress
+from operator import eq
 from typing import Any
 
 import torch
@@ -19,8 +21,8 @@ from convtune.pytorch import ops
 from convtune.pytorch.aten.nodes import aten
 from convtune.pytorch.form import per_axis
 from convtune.pytorch.interception import Interception
-from convtune.pytorch.owner import OWNERS
-from convtune.pytorch.rewrite import rewrite
+from convtune.pytorch.owner import OWNERS, Owner, Strategy
+from convtune.pytorch.rewrite import rewrite, strategies_for
 from convtune.pytorch.strides import FirstRun, UnfitGraph
 
 
@@ -57,7 +59,7 @@ _NO_WORK = (aten.sym_size.int, aten.sym_numel.default, aten._unsafe_view.default
 _MAY_RAISE = re.compile(r"linalg_(?!.*norm)|inverse$|cholesky")  # as for a singular matrix
 # Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
 _AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
-_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put}
+_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put, ops.MEANS: ops.means}
 _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 # The Python bindings of these take the same arguments, in half the time.
@@ -75,6 +77,20 @@ def _work_of(node: Any) -> str | None:
     return ("copy" if op is ops.PUT else op._opname.strip("_")) if is_work else None
 
 
+class _Way:
+    """The graph as one Strategy makes it."""
+
+    def __init__(self, traced: fx.GraphModule, owner: Owner, name: str, strategy: Strategy) -> None:
+        graph = copy.deepcopy(traced.graph)
+        self.module = fx.GraphModule(traced, graph)
+        rewrite(graph, owner, lambda _, options: [folds[0] for folds in options], name, strategy)
+        self.other_ops = Counter(filter(None, map(_work_of, graph.nodes)))
+        for node in graph.nodes:
+            node.target = _AT_RUN_TIME.get(node.target, node.target)
+        self.module.recompile()
+        self.first = [FirstRun(self.module).run]
+
+
 def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> Callable[..., Any]:
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
     for node in module.graph.nodes:
@@ -87,13 +103,21 @@ def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> 
     module.recompile()
 
     def compile_aten(graph_module: fx.GraphModule, _: object) -> Callable[..., Any]:
-        rewrite(graph_module.graph, OWNERS[key], lambda _, options: [folds[0] for folds in options], name)
-        OWNERS[key].other_ops[name] = Counter(filter(None, map(_work_of, graph_module.graph.nodes)))
-        for node in graph_module.graph.nodes:
-            node.target = _AT_RUN_TIME.get(node.target, node.target)
-        graph_module.recompile()
-        first = [FirstRun(graph_module).run]
-        return make_boxed_func(lambda *given: (first.pop() if first else graph_module.forward)(*given))
+        owner = OWNERS[key]
+        strategies = [owner.strategy] if owner.rivals is None else strategies_for(graph_module.graph)
+        # All are made now, since each may add guards.
+        ways = {each: _Way(graph_module, owner, name, each) for each in strategies}
+        if owner.rivals is not None:
+            codes = {way.module.code: strategy for strategy, way in reversed(ways.items())}
+            owner.rivals |= {*codes.values()}
+
+        def run(*given: Any) -> Any:
+            wanted = OWNERS[key].strategy
+            way = ways.get(wanted) or max(ways.items(), key=lambda each: sum(map(eq, each[0], wanted)))[1]
+            OWNERS[key].other_ops[name] = way.other_ops
+            return (way.first.pop() if way.first else way.module.forward)(*given)
+
+        return make_boxed_func(run)
 
     whole: Any = aot_autograd(fw_compiler=compile_aten, keep_inference_input_mutations=True)(module, inputs)
     metadata: Any = torch._guards.TracingContext.get().fw_metadata

@@ -121,3 +121,9 @@ def nudged(tensor: Tensor) -> Tensor:
     """Moves each value by about one rounding of 16 bits."""
     noise = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(tensor)
     return tensor + tensor * noise * 2**-8 if tensor.is_floating_point() else tensor
+
+
+def doubled(tensor: Tensor) -> Tensor:
+    """Makes a batch of one item a batch of two, in the same memory format."""
+    is_one = tensor.dim() > 0 and len(tensor) == 1
+    return torch.cat([tensor, tensor]) if is_one else tensor

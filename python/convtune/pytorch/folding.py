@@ -11,8 +11,19 @@ from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import Match, Step
 from convtune._matcher.matching import all_matches
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import CASTS, DTYPES, aten, is_one_value, origin, passes_through, same, value
+from convtune.pytorch.aten.nodes import (
+    CASTS,
+    DTYPES,
+    aten,
+    hints,
+    is_one_value,
+    origin,
+    passes_through,
+    same,
+    value,
+)
 from convtune.pytorch.form import BEFORE, Form
+from convtune.pytorch.owner import Use
 
 
 class Fold(NamedTuple):
@@ -23,6 +34,11 @@ class Fold(NamedTuple):
     residuals: tuple[Node, ...] = ()
     modulation: tuple[Node, ...] = ()
     joined: Node | None = None  # the concatenation of earlier frames and the result
+
+    def use(self) -> Use:
+        """At the size that was traced."""
+        x = value(self.input)
+        return Use(self.members[0].meta["layer_name"], self.form, hints(x.shape), x.device)
 
 
 def bare_fold(conv: Any) -> Fold | None:

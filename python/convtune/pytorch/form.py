@@ -53,7 +53,7 @@ class Form(NamedTuple):
     pitches: Ints = ()
     first_channel: int = 0
     earlier_frames: int = 0  # that the whole has before the output, along the first spatial axis
-    # A layer may give the moments of its output, if the next takes a norm of that. This is its groups,
+    # A layer may give the moments of its output, if a norm or a pooling follows. This is the norm's groups,
     # its epsilon and whether it has steps. The next has the number of this one in their group as `maker`.
     next_norm: tuple[int, float, bool] | None = None
     maker: int | None = None
@@ -130,6 +130,16 @@ class Form(NamedTuple):
     def padded(self, size: Sequence[Any]) -> Ints:
         return *size[:2], *(n + sum(pad) for n, pad in zip(self.upsampled(size)[2:], self.pads()))
 
+    def output_size(self, size: Sequence[Any]) -> Ints:
+        strides, pads, gaps, transposed, out_pads, _ = self.geometry
+        extents = []
+        for axis, n in enumerate(self.padded(size)[2:]):
+            beyond = gaps[axis] * (self.weight_shape[2 + axis] - 1) - 2 * pads[axis]
+            grown = (n - 1) * strides[axis] + beyond + out_pads[axis] + 1
+            extent = grown if transposed else (n - beyond - 1) // strides[axis] + 1
+            extents.append(extent * (self.shuffle[axis] if self.shuffle else 1))
+        return size[0], self.channels()[1], *extents
+
     def format(self, of_weights: bool = False) -> torch.memory_format:
         if not (self.weights_channels_last if of_weights else self.channels_last):
             return torch.contiguous_format
@@ -167,15 +177,13 @@ class Form(NamedTuple):
         keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
         return _spec("norm_stats", self._input_keys(size) | keys) if keys else []
 
-    def next_norm_specs(self, output_shape: Sequence[int]) -> list[str]:
-        """Returns that which its moments would spare. The shape is in nhwc."""
-        keys = {"n": output_shape[0], "c": output_shape[-1], "in": output_shape[1:-1], "dtype": self.dtype}
-        keys |= {"in_strides": (self.all_pitches()[1], 1)}
-        return (
-            _spec("norm_stats", keys | keys_of_norm(self.next_norm[:2], self.next_norm[2]))
-            if self.next_norm
-            else []
-        )
+    def next_norm_specs(self, size: Sequence[int]) -> list[str]:
+        """Returns that which its moments would spare."""
+        if not self.next_norm:
+            return []
+        n, k, *extents = self.output_size(size)
+        keys = {"n": n, "c": k, "in": extents, "dtype": self.dtype, "in_strides": (self.all_pitches()[1], 1)}
+        return _spec("norm_stats", keys | keys_of_norm(self.next_norm[:2], self.next_norm[2]))
 
     def _input_keys(self, size: Sequence[int]) -> dict[str, Any]:
         keys, pitch = (

@@ -15,11 +15,11 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune._core import Error
-from convtune.pytorch.aten.nodes import aten, hints, readers, value
+from convtune.pytorch.aten.nodes import aten, readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
-from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use
+from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.tuning import tune_and_time
 
@@ -30,20 +30,15 @@ CUSTOM_EXTERN_KERNEL_CODEGEN.update(
 )
 
 
-def _use(fold: Fold) -> Use:
-    x = value(fold.input)
-    return Use(fold.members[0].meta["layer_name"], fold.form, hints(x.shape), x.device)
-
-
 def _tune_missing(owner: Owner, options: list[list[Fold]]) -> None:
     """Inductor may give an optimized model's tensors other layouts than eager PyTorch did in `optimize`."""
 
     def lacks_a_kernel(folds: list[Fold]) -> bool:
         is_known = folds[0].form.core() in owner.cores
-        return is_known and all(owner.handle(_use(each)) == NO_KERNEL for each in folds)
+        return is_known and all(owner.handle(each.use()) == NO_KERNEL for each in folds)
 
     is_backend = owner in _backends.values()
-    wanted = [_use(folds[0]) for folds in options if is_backend or lacks_a_kernel(folds)]
+    wanted = [folds[0].use() for folds in options if is_backend or lacks_a_kernel(folds)]
     uses = {use: 1 for use in wanted if owner.name_of(use.device)}
     try:
         apart(lambda: tune_and_time(owner, uses, for_examples=False) if uses else None)
@@ -65,7 +60,7 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
     inputs, results = {folds[0].input for folds in options}, {folds[0].members[-1] for folds in options}
 
     def judge(fold: Fold) -> Fold | str:
-        if isinstance(handle := owner.handle(_use(fold)), str):
+        if isinstance(handle := owner.handle(fold.use()), str):
             return handle
         form, x, y = fold.form, fold.input, fold.members[-1]
         has_no_neighbour = y in inputs or any(reader.op == "output" for reader in readers(y))
@@ -128,7 +123,13 @@ def _site(owner: Owner) -> str:
         (spec, *(ours < each for each in others)) for spec, (ours, *others) in owner.times_us.items()
     )
     version = (db := owner.options.get("db")) and db.exists() and db.stat().st_mtime_ns
-    return repr((owner.key, "", hashlib.sha256(repr((owner.options, version, wins)).encode()).hexdigest()))
+    return repr(
+        (
+            owner.key,
+            "",
+            hashlib.sha256(repr((owner.options, owner.strategy, version, wins)).encode()).hexdigest(),
+        )
+    )
 
 
 def mark(owner: Owner) -> str:

@@ -1,9 +1,13 @@
-"""Has a layer give the moments of its output, where the next would read all of that only for its norm."""
+"""Has a layer give the moments of its output, where a norm or a pooling would read all of that again."""
 
 from collections.abc import Sequence
 
+from torch import fx
+from torch.fx import Node
+
+from convtune.pytorch import ops
 from convtune.pytorch.aten.graph import suits_wgmma
-from convtune.pytorch.aten.nodes import hints, value
+from convtune.pytorch.aten.nodes import add_call, argument, aten, hints, value
 from convtune.pytorch.folding import Fold
 
 # Reading a smaller tensor again takes no longer than the two small launches that moments need.
@@ -11,7 +15,10 @@ FEWEST_BYTES = 24 << 20
 
 
 def with_next_norms(folds: Sequence[Fold]) -> list[Fold]:
-    norms = {
+    results = [fold.members[-1] for fold in folds]
+    # An instance norm's statistics cost what a pooling does.
+    norms = {y: (value(y).shape[1], 1e-5, False) for y in results if _poolings(y)}
+    norms |= {
         fold.input: (*fold.form.norm, bool(fold.form.linear_steps(before=True)))
         for fold in folds
         if fold.form.norm
@@ -31,6 +38,23 @@ def with_maker(fold: Fold, earlier: Sequence[Fold]) -> Fold:
         if maker.members[-1] is fold.input and fold.form.norm and groups == fold.form.norm[0]:
             return fold._replace(form=fold.form._replace(maker=number))
     return fold
+
+
+def pool_from_moments(graph: fx.Graph, layer: Node, fold: Fold, number: int) -> None:
+    """`layer` has this number in its group."""
+    is_by_channel = fold.form.next_norm and fold.form.next_norm[0] == value(layer).shape[1]
+    for pooling in _poolings(layer) if is_by_channel else ():
+        with graph.inserting_before(pooling):
+            means = add_call(graph, ops.MEANS, layer, layer.args[3], number)
+            for axis in range(2, value(pooling).dim()):
+                means = add_call(graph, aten.unsqueeze.default, means, axis)
+        pooling.replace_all_uses_with(means)
+
+
+def _poolings(y: Node) -> list[Node]:
+    rank = value(y).dim()
+    means = [each for each in y.users if each.target is aten.mean.dim and not each.kwargs]
+    return [each for each in means if sorted(a % rank for a in argument(each, 1) or ()) == [*range(2, rank)]]
 
 
 def _may_give_moments(fold: Fold) -> bool:

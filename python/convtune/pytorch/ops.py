@@ -46,6 +46,14 @@ def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
     return buffer
 
 
+def means(y: Tensor, token: Tensor, maker: int) -> Tensor:
+    """Of each item and channel. The layer with this number in the token's group may have given them."""
+    moments = token.round.moments_of(maker) if hasattr(token, "round") else None
+    if moments is None:
+        return y.mean([*range(2, y.dim())]).contiguous()
+    return moments.view(torch.float32).view(2, *y.shape[:2])[0].to(y.dtype)  # type: ignore[no-any-return]
+
+
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
     key, name, *_ = parse(rest[-1])
@@ -83,9 +91,7 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
 
 def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
     form = Form(*parse(site)[2])
-    y = x.new_empty(form.padded(x.shape))
-    y = torch.convolution(y, constants[0].to(x.dtype), None, *form.geometry) if form.weight_dtype else y
-    y = torch.pixel_shuffle(y, form.shuffle[0]) if form.shuffle else y
+    y = x.new_empty(form.output_size(x.shape))
     is_placed = form.pitches or form.earlier_frames
     return new_result(form, y, y.shape) if is_placed else torch.empty_like(y, memory_format=form.format())
 
@@ -124,6 +130,9 @@ PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exac
 LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
 LAYER_INTO = _define_writer(f"layer_into({_LAYER}, Tensor(a!) buffer)", layer)
 PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int axis, int first)", put)
+MEANS = define(
+    "means(Tensor y, Tensor token, int maker)", means, lambda y, *_: y.new_empty(y.shape[:2]), False
+)
 CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
 
 

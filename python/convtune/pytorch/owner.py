@@ -56,6 +56,13 @@ class Use(NamedTuple):
         return self._replace(form=self.form.without_front(), size=size)
 
 
+class Strategy(NamedTuple):
+    """What changes several layers at once, so that only the time of a whole run can choose."""
+
+    moves: str = "dense"  # the layers between which tensors take channels last: "dense", "all" or "none"
+    splits_glu: bool = False
+
+
 @dataclass
 class LayerStats:
     """The calls of one layer. A replayed CUDA graph runs no Python, so it is not counted."""
@@ -77,6 +84,9 @@ class Owner:
         self.freeze(frozen)
         self.live: set[str] = set()  # the names of the tensors that the model itself writes
         self.cores: set[object] = set()  # of the Forms that its examples ran
+        self.strategy = Strategy()
+        self.strategy_us: dict[Strategy, float] = {}  # of those that have competed
+        self.rivals: set[Strategy] | None = None  # while it is open: those that would change some graph
         self.dispatchers: dict[object, _core.Dispatcher] = {}
         self.sites: dict[object, Any] = {}  # Layers and Groups
         self.stats: dict[str, LayerStats] = {}
@@ -88,7 +98,7 @@ class Owner:
         return (
             Owner,
             (self.name, self.options, self.times_us, self.frozen),
-            {"live": self.live, "cores": self.cores},
+            {"live": self.live, "cores": self.cores, "strategy": self.strategy},
         )
 
     def __del__(self) -> None:
@@ -122,11 +132,14 @@ class Owner:
     def with_moments(self, use: Use, plain: _core.Handle) -> _core.Handle:
         """Returns the kernel that also gives them, if that was faster than the two that it replaces."""
         fused = self._resolve(use.moments_specs(), use.device, self.options.get("variant"))
-        norm = self._resolve(use.form.next_norm_specs(plain.output_shape), use.device, None)
+        norm = self._resolve(use.form.next_norm_specs(use.size), use.device, None)
         if isinstance(fused, str) or isinstance(norm, str):
             return plain
         apart_us = plain.choice.tuned_time_us + norm.choice.tuned_time_us
         return fused if fused.choice.tuned_time_us + _SMALL_LAUNCH_US < apart_us else plain
+
+    def gives_moments(self, use: Use) -> bool:
+        return not isinstance(plain := self.handle(use), str) and self.with_moments(use, plain) is not plain
 
     def _resolve(self, specs: list[str], place: torch.device, variant: str | None) -> _core.Handle | str:
         """cuDNN's guess does not count: PyTorch can make that as well."""

@@ -5,7 +5,6 @@ a range of channels, so neither costs a copy. Channels count in cells of 16 byte
 """
 
 import itertools
-import operator
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,12 +13,11 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 from torch.fx import Node
 
-from convtune.pytorch.aten.nodes import argument, aten, hints, value
+from convtune.pytorch.aten.nodes import SPLITS, argument, aten, channel_range, hints, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.form import BY_ITEM
 
 _CELL_BYTES, _FEWEST_CELLS = 16, 2  # a thinner tensor gains nothing from having its channels last
-_SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 
 Cell = tuple[Node, int]  # where it is made, and its first channel there
 
@@ -44,25 +42,9 @@ def _per_cell(node: Node) -> int:
     return _CELL_BYTES // value(node).element_size()  # type: ignore[no-any-return]
 
 
-def _range_of(node: Any) -> tuple[Node, int] | None:
-    """Returns the node of which it is a range of channels, and where that starts."""
-    is_split = node.target is operator.getitem and node.args[0].target in _SPLITS
-    cut = node.args[0] if is_split else node
-    if (
-        not (is_split or node.target is aten.slice.Tensor)
-        or cut.kwargs
-        or not _has_cells(source := cut.args[0])
-    ):
-        return None
-    if argument(cut, 2 if is_split else 1, 0) % value(source).dim() != 1:
-        return None
-    if is_split:
-        start = sum(each.shape[1] for each in value(cut)[: node.args[1]])
-    elif isinstance(start := argument(cut, 2), int | None) and argument(cut, 4, 1) == 1:
-        start = slice(start, None).indices(channels_of(source))[0]
-    else:
-        return None
-    return (source, start) if isinstance(start, int) and start % _per_cell(node) == 0 else None
+def _range_of(node: Node) -> tuple[Node, int] | None:
+    whole = channel_range(node)
+    return whole if whole and _has_cells(whole[0]) and whole[1] % _per_cell(node) == 0 else None
 
 
 def _parts_of(node: Any) -> list[Node]:
@@ -80,7 +62,9 @@ def _has_cells(node: Node) -> bool:
 
 
 class Placement:
-    def __init__(self, graph: fx.Graph, folds: Sequence[Fold]) -> None:
+    def __init__(self, graph: fx.Graph, folds: Sequence[Fold], moves: str = "none") -> None:
+        """`moves` says around which layers tensors may leave PyTorch's format: see Strategy."""
+        self.moves = moves
         self.folds = {fold.members[-1]: fold for fold in folds}  # by result
         self.readers = self._readers_once_folded(graph)
         live = [node for node in graph.nodes if self.readers[node]]
@@ -136,7 +120,7 @@ class Placement:
             else:
                 for each in node.all_input_nodes:
                     readers[each] += (
-                        readers[node] if node.target in _SPLITS and node not in measured else [node]
+                        readers[node] if node.target in SPLITS and node not in measured else [node]
                     )
         return readers
 
@@ -147,7 +131,7 @@ class Placement:
             is_wide = (
                 channels_of(node) >= _FEWEST_CELLS * _per_cell(node) and max(hints(value(node).shape[2:])) > 1
             )
-            return fold.form.writes_last() or (_takes_last(fold) and is_wide)
+            return fold.form.writes_last() or (self._takes_last(fold) and is_wide)
         return bool(_range_of(node) or _parts_of(node))
 
     def _is_exposed(self, node: Node) -> bool:
@@ -166,10 +150,14 @@ class Placement:
             elif node in fold.residuals:
                 is_fit = reader in self.inner or fold.form.writes_last()
             else:
-                is_fit = _takes_last(fold)
+                is_fit = self._takes_last(fold)
             if not is_fit or (fold and node in (*fold.modulation, *fold.constants)):
                 return True
         return False
+
+    def _takes_last(self, fold: Fold) -> bool:
+        is_dense = fold.form.geometry[5] == 1
+        return fold.form.channels_last or self.moves == "all" or (self.moves == "dense" and is_dense)
 
     def _is_last(self, node: Node) -> bool:
         return node in self.inner or hints(value(node).stride())[1] == 1
@@ -219,11 +207,6 @@ class Placement:
                 buffer.copies.append((source, to - offset, to, count))
             to += count
         return buffer
-
-
-def _takes_last(fold: Fold) -> bool:
-    """Dense layers are faster with their channels last. For the others, PyTorch's format is as good."""
-    return fold.form.channels_last or fold.form.geometry[5] == 1
 
 
 def _own_cells(node: Node) -> list[Cell]:

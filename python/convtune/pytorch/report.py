@@ -11,6 +11,11 @@ from convtune.pytorch.form import Form
 from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
+_MOVES = {
+    "dense": "channels last between dense layers",
+    "all": "channels last between all layers",
+    "none": "PyTorch's formats",
+}
 
 
 def _folded(form: Form, gives_moments: bool) -> str:
@@ -77,6 +82,11 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
     if others := sum(owner.other_ops.values(), Counter[str]()):
         notes.append(
             f"Around the layers, PyTorch runs: {', '.join(f'{n} {op}' for op, n in others.most_common())}."
+        )
+    for (moves, splits_glu), time_us in owner.strategy_us.items():
+        verdict = "Chosen" if (moves, splits_glu) == owner.strategy else "Tried"
+        notes.append(
+            f"{verdict}, at {time_us:.0f} µs a run: {_MOVES[moves]}{', and GLUs split' * splits_glu}."
         )
     notes.append(f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.")
     notes.append(f"Newly tuned into {owner.options['db']}: {tuned_now}.")

@@ -1,5 +1,7 @@
 """The pass: puts our ops in place of an ATen graph's convolutions, and of what folds into them."""
 
+import functools
+import itertools
 import math
 import re
 import sys
@@ -10,14 +12,14 @@ import torch
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch import ops
+from convtune.pytorch import glu, ops
 from convtune.pytorch.aten.nodes import aten, value
 from convtune.pytorch.buffers import Buffers, after_frames
-from convtune.pytorch.folding import Fold, all_folds, bare_fold
+from convtune.pytorch.folding import Fold, all_folds, bare_fold, is_channels_last
 from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames
 from convtune.pytorch.lone_norms import lone_norms
-from convtune.pytorch.moments import with_maker, with_next_norms
-from convtune.pytorch.owner import OWNERS, SLOWER, Owner
+from convtune.pytorch.moments import pool_from_moments, with_maker, with_next_norms
+from convtune.pytorch.owner import OWNERS, SLOWER, Owner, Strategy
 from convtune.pytorch.placement import Placement
 
 GROUP_BYTES = 128 << 20  # of weights for one launch, so that a large model needs no room for a second copy
@@ -33,7 +35,18 @@ def _name_of(conv: Node, prefix: str) -> str:
     return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))
 
 
-def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix: str = "") -> None:
+def strategies_for(graph: fx.Graph) -> list[Strategy]:
+    """Returns those that may differ in what they make of it, the usual one first."""
+    convs = graph.find_nodes(op="call_function", target=aten.convolution.default)
+    planar_groups = {conv.args[8] for conv in convs if not is_channels_last(value(conv))}
+    moves = ["dense", *["none"] * bool(planar_groups), *["all"] * bool(planar_groups - {1})]
+    splits = [False, *[True] * any(map(glu.can_split, convs))]
+    return [Strategy(*each) for each in itertools.product(moves, splits)]
+
+
+def rewrite(
+    graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix: str = "", strategy: Any = None
+) -> None:
     """Takes the convolutions that are marked as a model's, and with `owner_of_all` the others too."""
     by_owner: dict[Owner, list[Node]] = {}
     for node in graph.nodes:
@@ -46,8 +59,12 @@ def rewrite(graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix:
             node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
     for owner, convs in by_owner.items():
         _drop_idle_slices(graph)
+        moves, splits_glu = strategy or owner.strategy
+        for conv in [each for each in convs if splits_glu and glu.can_split(each)]:
+            convs.remove(conv)
+            convs += glu.split(graph, conv)
         options = _options(graph, convs, prefix)
-        placement, verdicts = _placed_verdicts(graph, options, lambda each: choose(owner, each))  # noqa: B023
+        placement, verdicts = _placed_verdicts(graph, options, moves, functools.partial(choose, owner))
         left = []
         for (first, *_), verdict in zip(options, verdicts, strict=True):
             if isinstance(verdict, str):
@@ -84,10 +101,10 @@ def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]
 
 
 def _placed_verdicts(
-    graph: fx.Graph, options: list[list[Fold]], choose: Callable[[list[list[Fold]]], Sequence[Fold | str]]
+    graph: fx.Graph, options: list[list[Fold]], moves: str, choose: Callable[..., Sequence[Fold | str]]
 ) -> tuple[Placement, Sequence[Fold | str]]:
     """A layer that the placement binds stays our op. If one has no kernel, no tensor is moved."""
-    placement, nowhere = Placement(graph, [folds[0] for folds in options]), Placement(graph, [])
+    placement, nowhere = Placement(graph, [folds[0] for folds in options], moves), Placement(graph, [])
     bound = {i: placement.placed(folds[0]) for i, folds in enumerate(options) if placement.binds(folds[0])}
     free = [list(map(nowhere.placed, folds)) for folds in options]
     verdicts = choose([[bound[i]] if i in bound else folds for i, folds in enumerate(free)])
@@ -137,6 +154,8 @@ def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left
         latest[kind], members = (pack, packed + size), groups.setdefault(pack, [])
         layers[layer] = fold = with_maker(fold, [layers[each] for each in members])
         layer.args += pack, repr((owner.key, fold.members[0].meta["layer_name"], (*fold.form,), len(members)))
+        if fold.form.next_norm and (not owner.options or owner.gives_moments(fold.use())):
+            pool_from_moments(graph, layer, fold, len(members))
         members.append(layer)
     for pack, members in groups.items():
         forms = [(*layers[layer].form,) for layer in members]

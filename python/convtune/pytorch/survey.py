@@ -2,14 +2,16 @@
 
 import inspect
 from collections import Counter
+from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.jit import ScriptModule
 from torch.nn.modules.conv import _ConvNd
+from torch.utils._pytree import tree_leaves
 
 from convtune.pytorch import entries
 from convtune.pytorch.capture import Capture
-from convtune.pytorch.examples import Runner
+from convtune.pytorch.examples import Runner, doubled
 from convtune.pytorch.interception import CONVOLUTIONS
 from convtune.pytorch.owner import Owner, Use
 
@@ -32,7 +34,7 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     callers = runner.observer.callers | {(each, name) for each in names for name in methods[type(each)]}
     for module, method in callers:
         entries.install(module, owner, names[module], method, intercepts=True)
-    intercepted, uses = {module for module, _ in callers}, Counter[Use]()
+    intercepted = {module for module, _ in callers}
 
     def capture(module: nn.Module, method: str) -> None:
         binding = entries.install(module, owner, names[module], method, intercepts=False)
@@ -53,7 +55,32 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     for binding in entries.bindings(runner.model):
         binding.on_failure = None
         binding.captures = {name: each for name, each in binding.captures.items() if each.tried}
+    return uses_of(runner, owner)
+
+
+def uses_of(runner: Runner, owner: Owner, **keywords: Any) -> Counter[Use]:
+    uses = Counter[Use]()
     owner.watch = lambda use, _: uses.update([use])
-    runner.run(again=lambda: setattr(owner, "watch", lambda use, _: uses.setdefault(use, 0)))
-    owner.watch = None
+    try:
+        runner.run(again=lambda: setattr(owner, "watch", lambda use, _: uses.setdefault(use, 0)), **keywords)
+    finally:
+        owner.watch = None
     return uses
+
+
+def survey_batches(runner: Runner, owner: Owner) -> Counter[Use]:
+    """A graph of one item serves no more, so this captures one of two, if the model takes them."""
+    captures = [each for binding in entries.bindings(runner.model) for each in binding.captures.values()]
+    images = [each for each in tree_leaves([e[2:] for e in runner.examples]) if isinstance(each, Tensor)]
+    if not any(each.dim() > 2 and len(each) == 1 for each in images) or not all(
+        c.is_dynamic for c in captures
+    ):
+        return Counter()
+    failures = [each.failure for each in captures]
+    try:
+        return uses_of(runner, owner, change=doubled)
+    except Exception:  # whatever a model raises of an input that it was not made for
+        return Counter()
+    finally:
+        for capture, failure in zip(captures, failures, strict=True):
+            capture.failure = failure

@@ -14,15 +14,20 @@ from convtune.pytorch import contest
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.owner import Owner, Use
 
-_SPARE_CANDIDATES = 12  # spares serve only the calls that are unlike the examples
+_FEW_CANDIDATES = 12  # for the layers that the examples will probably not run
 _CLOSE = 1.1
 
 
-def workload(uses: Mapping[Use, int]) -> list[WorkloadLayer]:
+def workload(uses: Mapping[Use, int], convolutions: bool = True, norms: bool = True) -> list[WorkloadLayer]:
+    """Moments need both: `variant` restricts the convolutions, and may leave none that gives them."""
+
     def named_specs(use: Use) -> list[tuple[str, str]]:
-        norms = [(f"{use.name}.norm".lstrip("."), spec) for spec in use.form.norm_specs(use.size)]
-        moments = [(f"{use.name}.moments".lstrip("."), spec) for spec in use.moments_specs()]
-        return [*norms, *((use.name, spec) for spec in use.specs()[:1]), *moments]
+        moments = use.moments_specs() * (convolutions and norms)
+        statistics = use.form.norm_specs(use.size) * norms
+        own = use.specs()[:1] * (convolutions if use.form.weight_dtype else norms)
+        parts = (".norm", statistics), ("", own), (".moments", moments)
+        parts += ((".moments.norm", use.form.next_norm_specs(use.size) * bool(moments)),)
+        return [(f"{use.name}{suffix}".lstrip("."), spec) for suffix, specs in parts for spec in specs]
 
     return distinct((*each, count) for use, count in uses.items() for each in named_specs(use))
 
@@ -41,37 +46,45 @@ def _spares(use: Use) -> list[Use]:
     ]
 
 
-def tune_and_time(owner: Owner, uses: Mapping[Use, int], for_examples: bool = True) -> int:
-    """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
-
+def lacking(owner: Owner, uses: Iterable[Use], any_size: bool = False) -> dict[Use, int]:
     def is_missing(use: Use) -> bool:
         handles = filter(None, (owner.handle(use), owner.norm_handle(use)))
-        return any(isinstance(h, str) or (for_examples and h.choice.match != "winner") for h in handles)
+        return any(isinstance(h, str) or not (any_size or h.choice.match == "winner") for h in handles)
 
+    return dict.fromkeys(filter(is_missing, uses), 1)
+
+
+def tune_and_time(
+    owner: Owner, uses: Mapping[Use, int], for_examples: bool = True, again: bool = False
+) -> int:
+    """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
     spares = [
         spare for use in uses if use.form.weight_dtype for spare in _spares(use) if spare not in uses
     ] * for_examples
-    missing = workload({use: 1 for use in uses if is_missing(use)})
-    if missing or owner.options["kernel"]:  # the tuner itself passes over what it has searched
+    missing = workload(lacking(owner, uses, any_size=not for_examples))
+    if missing or again or owner.options["kernel"]:  # the tuner itself passes over what it has searched
         _tune(owner, uses, owner.name)
-        limit = min(owner.options["max_candidates"] or _SPARE_CANDIDATES, _SPARE_CANDIDATES)
-        lacking = dict.fromkeys(filter(is_missing, spares), 1)
-        _tune(owner, lacking, "spares", max_candidates=limit, budget=None)
-        _time(owner, uses)
+        tune_briefly(owner, lacking(owner, spares), "spares")
+        time_layers(owner, uses)
         # A rest that is close after its short search gets a full one, and another contest.
         close = [use for use in uses if _is_close(owner.times_us.get(owner.tuned_spec(use), []))]
         _tune(owner, {use.without_front(): 1 for use in close}, "unfused")
         for use in close:
             owner.times_us.pop(owner.tuned_spec(use), None)
-    _time(owner, (*uses, *spares))
+    time_layers(owner, (*uses, *spares))
     return len(missing)
+
+
+def tune_briefly(owner: Owner, uses: Mapping[Use, int], name: str) -> None:
+    limit = min(owner.options["max_candidates"] or _FEW_CANDIDATES, _FEW_CANDIDATES)
+    _tune(owner, uses, name, max_candidates=limit, budget=None)
 
 
 def _is_close(times_us: list[float]) -> bool:
     return any(parts < _CLOSE * times_us[0] for parts in times_us[3:])
 
 
-def _time(owner: Owner, uses: Iterable[Use]) -> None:
+def time_layers(owner: Owner, uses: Iterable[Use]) -> None:
     for use in uses:
         spec = owner.tuned_spec(use)
         if spec and spec not in owner.times_us and (times := contest.times_us(owner, use)):
@@ -85,16 +98,10 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
             torch.cuda.synchronize(device)
             torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
         keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
-        layers = workload({use: count for use, count in uses.items() if use.device == device})
-        # `variant` restricts only the convolutions, and may leave none that gives moments.
-        layers = [each for each in layers if not (keywords["variant"] and " moments=" in each.spec)]
-        norms = [
-            each
-            for each in layers
-            if each.spec.startswith(("norm_stats", "bias_act")) and keywords["variant"]
-        ]
-        run_tuner([each for each in layers if each not in norms], name, keywords)
-        run_tuner(norms, "norms", keywords | {"variant": None})
+        own = {use: count for use, count in uses.items() if use.device == device}
+        run_tuner(workload(own, norms=not keywords["variant"]), name, keywords)
+        if keywords["variant"]:
+            run_tuner(workload(own, convolutions=False), "norms", keywords | {"variant": None})
     owner.dispatchers.clear()  # each answers a question once
 
 

@@ -1,7 +1,7 @@
-"""A layer that gives the moments of its output to the next one's norm."""
+"""A layer that gives the moments of its output to the next norm or pooling."""
 
 import torch
-from support import STRICT, Written, ran, same
+from support import STRICT, Written, ops_of, ran, same
 from torch import nn
 from torch.nn import functional as F
 
@@ -45,3 +45,20 @@ def test_the_faster_way_runs_and_both_are_right(rig, monkeypatch, capsys):
         assert ("moments  " in capsys.readouterr().err.partition("folded in")[2]) == (handicap_us < 0)
         for each in (x, image((3, 16, 5, 7), rig.device)):
             assert ran(ours, same, ours, model, each, tolerance=2e-2) == {"ours": 3}
+
+
+@STRICT
+def test_a_pooling_takes_the_means(rig, monkeypatch):
+    monkeypatch.setattr(moments, "FEWEST_BYTES", 0)
+    x = image((2, 16, 9, 8), rig.device)
+    for handicap_us in (1e9, -1e9):
+        monkeypatch.setattr(owner, "_SMALL_LAUNCH_US", handicap_us)
+        model = model_of(
+            lambda m, x: ((y := m.a(x)) * y.mean((2, 3), keepdim=True), y.mean((-1, -2)), y.mean(2))
+        )
+        model, ours = rig.pair(model, x, variant=None, db="own.db")
+        for each in (x, image((3, 16, 5, 7), rig.device)):
+            assert ran(ours, same, ours, model, each, tolerance=4e-3) == {"ours": 1}
+        assert ops_of(ours, x)["aten::mean"] == (1 if handicap_us < 0 else 3)
+    same(compiled := torch.compile(ours, fullgraph=True), model, x, tolerance=4e-3)
+    assert ops_of(compiled, x)["convtune::means"] == 2

@@ -1,5 +1,6 @@
 """Questions about the nodes of a functional ATen graph."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint, si
 DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
 aten: Any = torch.ops.aten
 CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
+SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
 _RESHAPES = (aten.view.default, aten._unsafe_view.default, aten.unsqueeze.default, aten.squeeze.dim)
 
@@ -60,6 +62,32 @@ def is_one_value(vector: Node) -> bool:
 def readers(node: Node) -> list[Node]:
     """Returns the nodes that read its values, and not only its size."""
     return [user for user in node.users if user.target is not aten.sym_size.int]
+
+
+def channel_range(node: Any) -> tuple[Node, int] | None:
+    """Returns the node of which it is a range of channels, and where that starts."""
+    is_split = node.target is operator.getitem and node.args[0].target in SPLITS
+    cut = node.args[0] if is_split else node
+    if not (is_split or node.target is aten.slice.Tensor) or cut.kwargs:
+        return None
+    whole = value(cut.args[0])
+    if argument(cut, 2 if is_split else 1, 0) % whole.dim() != 1 or not isinstance(whole.shape[1], int):
+        return None
+    if is_split:
+        start = sum(each.shape[1] for each in value(cut)[: node.args[1]])
+    elif isinstance(start := argument(cut, 2), int | None) and argument(cut, 4, 1) == 1:
+        start = slice(start, None).indices(whole.shape[1])[0]
+    else:
+        return None
+    return (cut.args[0], start) if isinstance(start, int) else None
+
+
+def add_call(graph: Any, op: Any, *args: Any) -> Any:
+    """Inserts a node, and traces its value."""
+    node, given = graph.call_function(op, args), [*map(value, args)]
+    with given[0].fake_mode:
+        node.meta["val"] = op(*given)
+    return node
 
 
 def passes_through(node: Any, dtype: torch.dtype) -> bool:
