@@ -1,7 +1,7 @@
 """The networks of the benchmarks, with random weights that keep every activation near 1."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import architectures
@@ -39,6 +39,45 @@ def dac_decoder() -> nn.Module:
     return DacDecoder(DacConfig())
 
 
+class DiffusionUNet(nn.Module):
+    """One step of DDPM's network for 256x256 images."""
+
+    def __init__(self) -> None:
+        from diffusers.models.unets.unet_2d import UNet2DModel
+
+        super().__init__()
+        self.unet = UNet2DModel(
+            block_out_channels=(128, 128, 256, 256, 512, 512),
+            down_block_types=(*["DownBlock2D"] * 4, "AttnDownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "AttnUpBlock2D", *["UpBlock2D"] * 4),
+            downsample_padding=0,
+            attention_head_dim=None,
+            norm_eps=1e-6,
+        )
+        self.register_buffer("step", torch.tensor([500]))
+
+    def forward(self, x: Tensor) -> Tensor:
+        noise: Tensor = self.unet(x, self.step, return_dict=False)[0]
+        return noise
+
+
+def oobleck_decoder() -> nn.Module:
+    """Stable Audio's, with its normed weights multiplied out, as for deployment."""
+    from diffusers.models.autoencoders.autoencoder_oobleck import OobleckDecoder
+
+    decoder: nn.Module = OobleckDecoder(128, 64, 2, [8, 8, 4, 4, 2], [1, 2, 4, 8, 16])  # type: ignore[no-untyped-call]
+    for conv in [each for each in decoder.modules() if hasattr(each, "weight_g")]:
+        nn.utils.remove_weight_norm(conv)
+    return decoder
+
+
+def segresnet() -> nn.Module:
+    """As MONAI trains it for brain tumours."""
+    from monai.networks.nets.segresnet import SegResNet
+
+    return SegResNet(init_filters=16, in_channels=4, out_channels=3)
+
+
 @dataclass(frozen=True)
 class Network:
     title: str
@@ -74,6 +113,14 @@ NETWORKS = {
     "real_esrgan": Network("Real-ESRGAN", architectures.real_esrgan, (1, 3, 256, 256)),
     "unet3d": Network("3D U-Net", architectures.UNet3d, (1, 1, 128, 128, 128), norms_copy=True),
     "yolo": Network("YOLO style detector", architectures.Detector, (8, 3, 640, 640)),
+}
+BENCHMARK = list(NETWORKS)
+# No mean counts these. The last three were chosen after the fusions were written.
+NETWORKS |= {
+    "sd_vae_1024": replace(NETWORKS["sd_vae"], input_size=(1, 4, 128, 128), norms_copy=False),
+    "ddpm_unet": Network("DDPM U-Net", DiffusionUNet, (1, 3, 256, 256)),
+    "oobleck": Network("Stable Audio decoder", oobleck_decoder, (1, 64, 64)),
+    "segresnet": Network("SegResNet", segresnet, (1, 4, 96, 96, 96)),
 }
 
 

@@ -25,7 +25,7 @@ from unittest import mock
 import torch
 import torch._inductor.config
 from measure import Call, deeper, graphed, kernel_times_us, median_times_us, relative_error, true_f32
-from models import NETWORKS, converted, fold_batch_norms, make
+from models import BENCHMARK, NETWORKS, converted, fold_batch_norms, make
 
 import convtune
 from convtune.pytorch import contest, tuning
@@ -176,6 +176,7 @@ def summary(name: str, sides: dict[str, Result]) -> Result:
         "title": network.title,
         "input": network.input_size,
         "dtype": str(network.dtype),
+        "apart": name not in BENCHMARK,
         "ok": False,
     }
     result |= {key: {side: facts[key] for side, facts in sides.items()} for key in ("time_us", "error")}
@@ -239,7 +240,7 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[st
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=NETWORKS, default=list(NETWORKS))
+    parser.add_argument("--models", nargs="+", choices=NETWORKS, default=BENCHMARK)
     parser.add_argument("--db", type=Path, default="models.db")
     parser.add_argument(
         "--json", type=Path, default="models.json", help="each model measured replaces its entry"
