@@ -204,29 +204,36 @@ def lengths_table(path: Path) -> str:
 
 
 def whole_models(path: Path) -> dict[str, str]:
-    """Returns the README's table and the full one. PyTorch's time is that of its better memory format."""
+    """Returns the README's table, the full one, and that of the models which no mean counts."""
     modes = ("eager", "compiled", "graph", "compiled_graph")
-    short, full, speed_ups = [], [], []
+    short, apart, full, speed_ups = [], [], [], []
     for model in json.loads(path.read_text())["models"].values():
         if not model["ok"]:
             raise ValueError(f"{model['title']} gave a wrong output, or did not run to the end")
         times = model["time_us"]
+        # PyTorch's time is that of its better memory format.
         theirs = {mode: min(times[side][mode] for side in times if "pytorch" in side) for mode in modes}
         live = [times[side] for side in ("ours", "ours_default") if side in times]
         ours = {mode: min(each[mode] for each in live) for mode in modes}
         best = min(theirs.values()), min(ours.values())
-        speed_ups.append(best[0] / best[1])
         size = "x".join(map(str, model["input"]))
-        short.append([model["title"], size, *(f"{us:.0f}" for us in best), f"{speed_ups[-1]:.2f}x"])
+        row = [model["title"], size, *(f"{us:.0f}" for us in best), f"{best[0] / best[1]:.2f}x"]
+        outside = f"{model['outside_us']:.0f}" if "outside_us" in model else ""
+        if model.get("apart"):
+            apart.append([*row, outside])
+            continue
+        speed_ups.append(best[0] / best[1])
+        short.append(row)
         pairs = [f"{theirs[mode]:.0f} / {ours[mode]:.0f}" for mode in modes]
         frozen = [f"{times['ours_frozen'][mode]:.0f}" for mode in modes[2:]]
-        outside = f"{model['outside_us']:.0f}" if "outside_us" in model else ""
         full.append([model["title"], *pairs, *frozen, outside])
     short.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(speed_ups):.2f}x"])
+    best_header = ["model", "input", "PyTorch's best µs", "ours µs", "speed-up"]
     header = ["model", "eager", "compiled", "graph", "both", "graph, frozen", "both, frozen", "both, outside"]
     return {
-        "pytorch_best": table(["model", "input", "PyTorch's best µs", "ours µs", "speed-up"], short, 2),
+        "pytorch_best": table(best_header, short, 2),
         "pytorch_modes": table(header, full),
+        "pytorch_apart": table([*best_header, "outside µs"], apart, 2),
     }
 
 

@@ -16,7 +16,7 @@ def rig(device, db, monkeypatch):
     if device == "cuda" and not torch.cuda.is_available():
         pytest.skip("needs a GPU that PyTorch can use")
     monkeypatch.setattr("convtune.pytorch.contest.times_us", lambda *_: None)
-    monkeypatch.setattr("convtune.pytorch.strategy.can_be_timed", lambda _: False)
+    monkeypatch.setattr("convtune.pytorch.optimizing.strategy.can_be_timed", lambda _: False)
     torch.manual_seed(0)
     torch.compiler.reset()
     with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):

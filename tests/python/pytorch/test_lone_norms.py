@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch.examples import Runner
+from convtune.pytorch.optimizing.examples import Runner
+from convtune.pytorch.optimizing.survey import survey
 from convtune.pytorch.owner import Owner
-from convtune.pytorch.survey import survey
 
 SIZE = (2, 8, 5, 6)
 

@@ -60,5 +60,7 @@ def test_a_pooling_takes_the_means(rig, monkeypatch):
         for each in (x, image((3, 16, 5, 7), rig.device)):
             assert ran(ours, same, ours, model, each, tolerance=4e-3) == {"ours": 1}
         assert ops_of(ours, x)["aten::mean"] == (1 if handicap_us < 0 else 3)
+        (spoiled := x.clone())[1, 3, 4, 5] = torch.inf
+        torch.testing.assert_close(ours(spoiled)[1], model(spoiled)[1], rtol=4e-3, atol=4e-3)
     same(compiled := torch.compile(ours, fullgraph=True), model, x, tolerance=4e-3)
     assert ops_of(compiled, x)["convtune::means"] == 2

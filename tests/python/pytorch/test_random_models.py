@@ -6,9 +6,9 @@ import random
 import torch
 from torch import nn
 
-from convtune.pytorch.examples import Runner
+from convtune.pytorch.optimizing.examples import Runner
+from convtune.pytorch.optimizing.survey import survey
 from convtune.pytorch.owner import Owner
-from convtune.pytorch.survey import survey
 
 # A is the latest value more often than not, so that chains form. B is any.
 STATEMENTS = [

@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch.examples import Runner
+from convtune.pytorch.optimizing.examples import Runner
+from convtune.pytorch.optimizing.survey import survey
 from convtune.pytorch.owner import Owner
-from convtune.pytorch.survey import survey
 
 
 def model_of(forward, format=torch.channels_last):

@@ -9,10 +9,11 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch import contest, strategy
-from convtune.pytorch.examples import Runner
+from convtune.pytorch import contest
+from convtune.pytorch.optimizing import strategy
+from convtune.pytorch.optimizing.examples import Runner
+from convtune.pytorch.optimizing.survey import survey
 from convtune.pytorch.owner import Owner, Strategy
-from convtune.pytorch.survey import survey
 
 
 @pytest.fixture

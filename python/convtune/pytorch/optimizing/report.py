@@ -6,8 +6,8 @@ from typing import Any
 from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
-from convtune.pytorch.examples import Runner, difference
 from convtune.pytorch.form import Form
+from convtune.pytorch.optimizing.examples import Runner, difference
 from convtune.pytorch.owner import NO_KERNEL, Owner, Use
 
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")

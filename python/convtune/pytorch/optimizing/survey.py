@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from convtune.pytorch import entries
 from convtune.pytorch.capture import Capture
-from convtune.pytorch.examples import Runner, doubled
 from convtune.pytorch.interception import CONVOLUTIONS
+from convtune.pytorch.optimizing.examples import Runner, doubled
 from convtune.pytorch.owner import Owner, Use
 
 _NAMES = {function.__name__ for function in CONVOLUTIONS}

@@ -12,12 +12,13 @@ from torch import nn
 from convtune._commands import model_options
 from convtune._core import Error, InputError
 from convtune._sources import StrPath, WorkloadLayer
-from convtune.pytorch import entries, strategy
-from convtune.pytorch.examples import Runner, difference, nudged
+from convtune.pytorch import entries
 from convtune.pytorch.layer import Layer
+from convtune.pytorch.optimizing import strategy
+from convtune.pytorch.optimizing.examples import Runner, difference, nudged
+from convtune.pytorch.optimizing.report import run_and_report
+from convtune.pytorch.optimizing.survey import survey
 from convtune.pytorch.owner import OWNERS, LayerStats, Owner, Use
-from convtune.pytorch.report import run_and_report
-from convtune.pytorch.survey import survey
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)

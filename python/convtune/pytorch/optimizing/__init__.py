@@ -1,0 +1,1 @@
+"""What `optimize` does once for a model."""
