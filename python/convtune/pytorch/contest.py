@@ -19,6 +19,7 @@ from convtune.pytorch.layer import Layer
 from convtune.pytorch.owner import Owner, Use
 
 _CALLS, _REPLAYS = 5, 7
+_MOST_IDLE_BYTES = 256 << 20
 _LONGEST_WAIT_S, _CYCLES_TO_WAIT_A_SECOND = 0.1, 3e9  # half as many again as the fastest clock has
 cuda: Any = torch.cuda
 
@@ -33,7 +34,12 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
         return None
     (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
     with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast():
-        return replay_us([_captured(each) for each in rivals(owner, use)], stream)
+        pool = cuda.graph_pool_handle()  # no graph reads what another leaves
+        times = replay_us([_captured(each, pool) for each in rivals(owner, use)], stream)
+        # The allocator keeps a dead graph's memory, and cannot free it during the next capture.
+        if cuda.memory_reserved() - cuda.memory_allocated() > _MOST_IDLE_BYTES:
+            cuda.empty_cache()
+        return times
 
 
 def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
@@ -124,10 +130,10 @@ def whole_run_us(run: Callable[[], object], device: torch.device) -> float:
         return 1000 * float(start.elapsed_time(end))
 
 
-def _captured(function: Callable[[], object]) -> Any:
+def _captured(function: Callable[[], object], pool: Any) -> Any:
     """torch.cuda.graph would empty the allocator's cache each time, which takes longer than the timing."""
     function(), function()  # a Group learns its kernels in the first call
-    (graph := cuda.CUDAGraph()).capture_begin(capture_error_mode="thread_local")
+    (graph := cuda.CUDAGraph()).capture_begin(pool, capture_error_mode="thread_local")
     try:
         function()
     finally:

@@ -271,6 +271,16 @@ def test_both_sides_are_timed_on_the_gpu(gpu, monkeypatch, capsys):
     assert "PyTorch is faster" in table(capsys)  # than a kernel without tensor cores
 
 
+def test_timing_the_layers_does_not_pile_up_memory(gpu, monkeypatch):
+    monkeypatch.undo()
+    model = nn.Sequential(*(nn.Conv2d(2, 2, 1, padding=1) for _ in range(12))).cuda()
+    x = gpu.randn(2, 2, 4096, 4096)
+    torch.cuda.empty_cache(), torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_reserved()
+    gpu.optimize(model, x)
+    assert torch.cuda.max_memory_reserved() - before < 24 * x.nbytes
+
+
 @pytest.mark.fills_the_gpu
 def test_it_tunes_and_meets_new_sizes_while_pytorchs_cache_holds_the_gpu(gpu):
     def fill_the_cache():
