@@ -197,11 +197,11 @@ class WarpgroupSums {
         [&]<int i>() { asm volatile("mov.f32 sum%0, 0f00000000;" ::"n"(i)); });
   }
 
-  // Adds a[row, depth] * b[column, depth] over 32 bytes of depth.
-  template <int product, class A, class B>
+  // Adds a[row, depth] * b[column, depth] over 32 bytes of depth, to the first so many columns.
+  template <int product, int columns = width, class A, class B>
   INLINE void add(const A& a, const B& b) {
     using Instruction =
-        warpgroup_detail::Letters<warpgroup_detail::instruction<T, width, product * per_product>, 0>;
+        warpgroup_detail::Letters<warpgroup_detail::instruction<T, columns, product * per_product>, 0>;
     if constexpr (sizeof(T) == 2) {
       asm volatile("%0, %1, %2, 1, 1, 1, %3, %4;" ::"C"(Instruction::array), "l"(a.descriptor()),
                    "l"(b.descriptor()), "n"(int{A::transposed}), "n"(int{B::transposed}));
@@ -211,21 +211,33 @@ class WarpgroupSums {
     }
   }
 
-  // After wait_products<0>().
+  // Both are for the first so many columns, which stand at `first` among the values. No product is in flight.
+  template <int first = 0, int columns = width>
   INLINE void read(Values& values) const {
-    for_each_constant<0, count * per_product>([&]<int i>() {
-      asm volatile("mov.f32 %0, sum%1;" : "=f"(values[i / per_product][i % per_product]) : "n"(i));
+    for_each_constant<0, count * columns / 2>([&]<int n>() {
+      constexpr int product = n / (columns / 2), i = n % (columns / 2);
+      asm volatile("mov.f32 %0, sum%1;"
+                   : "=f"(values[product][first / 2 + i])
+                   : "n"(product * per_product + i));
+    });
+  }
+  template <int first, int columns>
+  INLINE void write(const Values& values) {
+    for_each_constant<0, count * columns / 2>([&]<int n>() {
+      constexpr int product = n / (columns / 2), i = n % (columns / 2);
+      asm volatile("mov.f32 sum%1, %0;" ::"f"(values[product][first / 2 + i]),
+                   "n"(product * per_product + i));
     });
   }
 #else
   void clear() { __builtin_memset(values_, 0, sizeof(values_)); }
 
-  template <int product, class A, class B>
+  template <int product, int columns = width, class A, class B>
   void add(const A& a, const B& b) {
     static_assert(sizeof(T) == 2 || (!A::transposed && !B::transposed));
     using enum convtune::host::ProductType;
     convtune_thread->hopper->multiply({values_[product],
-                                       width,
+                                       columns,
                                        is_same<T, Half>     ? f16
                                        : is_same<T, BFloat> ? bf16
                                                             : tf32,
@@ -233,7 +245,16 @@ class WarpgroupSums {
                                        {A::transposed, B::transposed}});
   }
 
-  void read(Values& values) const { __builtin_memcpy(values, values_, sizeof(values_)); }
+  template <int first = 0, int columns = width>
+  void read(Values& values) const {
+    for (int i = 0; i < count; ++i)
+      __builtin_memcpy(values[i] + first / 2, values_[i], columns / 2 * sizeof(float));
+  }
+  template <int first, int columns>
+  void write(const Values& values) {
+    for (int i = 0; i < count; ++i)
+      __builtin_memcpy(values_[i], values[i] + first / 2, columns / 2 * sizeof(float));
+  }
 
  private:
   Values values_;

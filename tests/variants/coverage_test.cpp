@@ -371,6 +371,42 @@ TEST_P(WgmmaVariant, IsRightOnEachPathOnAGpu) {
 
 INSTANTIATE_TEST_SUITE_P(, WgmmaVariant, testing::Values("wgmma.column_rows", "wgmma.pixel_rows"), test_name);
 
+class StackingVariant : public EveryVariant {
+ protected:
+  void verify_stacks(std::size_t configs_a_layer) {
+    if (!variant.supports({parse_spec("conv c=64 in=8 k=64 dtype=f16"), device->info()}))
+      GTEST_SKIP() << "needs sm_90";
+    RandomProblems random(9, 0);
+    std::vector<Case> cases;
+    for (const char* spec :
+         {"conv c=40 in=6x7x9 k=32 filter=3 pad=1 dtype=f16 bias=1 moments=8",
+          "conv n=2 c=16 in=9x4x9 k=16 filter=3 pad=2:0x1x1 dtype=bf16 in_scale=item in_act=silu residual=1",
+          "conv c=16 in=5x5x11 k=64 groups=2 filter=5x2x3 stride=1x1x2 dilation=1x2x1 pad=2x1x0 dtype=tf32",
+          "conv c=16 in=4x3x8 k=32 filter=2x1x3 dtype=f16 layout=nchw out_layout=nhwc act=relu"}) {
+      const Target target{parse_spec(spec), device->info(),
+                          cases.size() % 3 == 1 ? Sizing::generic : Sizing::fixed};
+      ConfigList list = variant.configs(target, nullptr);
+      list.keep_matching({{"merged_axes", int64_t{1}}});
+      ASSERT_FALSE(list.configs.empty()) << spec;
+      for (std::size_t i = 0; i < configs_a_layer; ++i)
+        cases.push_back({target, list.configs[random.between(0, std::ssize(list.configs) - 1)]});
+    }
+    verify(cases);
+  }
+};
+
+TEST_P(StackingVariant, IsRightOnTheHost) {
+  open("host");
+  verify_stacks(sample_size(1));
+}
+
+TEST_P(StackingVariant, IsRightOnAGpu) {
+  open("cuda");
+  if (!IsSkipped()) verify_stacks(sample_size(8));
+}
+
+INSTANTIATE_TEST_SUITE_P(, StackingVariant, testing::Values("wgmma.pixel_rows"), test_name);
+
 class PaddingVariant : public OnEachDevice {};
 
 TEST_P(PaddingVariant, ReflectsAndReplicatesAtAnySize) {

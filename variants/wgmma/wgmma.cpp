@@ -12,8 +12,9 @@ namespace {
 constexpr int64_t most_coordinates = int64_t{1} << 30;
 
 // The numbers of trailing axes whose phases can be merged, each with an effect of its own.
-std::vector<int> merge_choices(const Problem& p) {
+std::vector<int> merge_choices(const Problem& p, bool column_rows = false) {
   std::vector<int> choices{0};
+  if (can_stack_planes(p) && !column_rows) choices.push_back(1);
   for (int axes = 1; p.is_transposed() && axes <= 3 && can_merge(p.axes[3 - axes]); ++axes) {
     if (p.axes[3 - axes].stride > 1) choices.push_back(axes);
   }
@@ -49,6 +50,9 @@ bool suits_depth(const Target& target, const Form& form, const Block& block) {
 bool is_plausible(const Target& target, const Form& form, const Block& block) {
   if (block.warpgroups == 1 && block.sharing != share_weights) return false;
   if (block.sums() > 208 || block.threads() > 512 || !suits_depth(target, form, block)) return false;
+  if (form.stacks_planes &&
+      (block.columns != form.columns || block.sharing == share_patches || block.splits > 1))
+    return false;
   const int64_t column_tiles = ceil_div(form.columns, block.tile_columns());
   const int64_t least_columns = round_up(form.columns, block.column_rows                  ? 64
                                                        : target.problem.moment_groups > 0 ? 32
@@ -133,7 +137,7 @@ void require_sizes(const Problem& p, const Form& form, PlanBuilder& builder) {
 // A warp must store whole vectors of one item, and no two of its lanes may add to one channel's totals.
 bool can_take_moments(const Problem& p, const Form& form, const Design& design) {
   return design.block.splits == 1 && design.store_width == moments_width &&
-         (form.columns == p.k_per_group() || p.k_per_group() >= staging_side);
+         (form.columns == p.k_per_group() || form.stacks_planes || p.k_per_group() >= staging_side);
 }
 
 void join_moments(const Problem& p, const Expr& warps, PlanBuilder& builder) {
@@ -164,7 +168,7 @@ class Wgmma final : public KernelVariant<Params> {
     if (p.arithmetic == Arithmetic::f32) return Support::no("needs f16, bf16 or tf32");
     if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)
       return Support::no("needs nhwc or nchw");
-    const Form form(target, merge_choices(p).back());
+    const Form form(target, merge_choices(p, column_rows_).back());
     if (form.depth * form.element_bytes < 32)
       return Support::no(
           "needs at least 32 bytes of input channels in a group, or in the window of a patch embedding");
@@ -194,12 +198,12 @@ class Wgmma final : public KernelVariant<Params> {
         {"chunk", &Params::chunk, {128, 64, 32}},
         {"loaders", &Params::loaders, Form(target, 0).is_copied() ? std::vector{1} : std::vector{3, 7}},
         {"splits", &Params::splits, {1, 2, 4, 8}},
-        {"merged_axes", &Params::merged_axes, merge_choices(target.problem)}};
+        {"merged_axes", &Params::merged_axes, merge_choices(target.problem, column_rows_)}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
-    const Block block{params, column_rows_};
     const Form form(target, params.merged_axes);
+    const Block block = block_of(target.problem, form, params);
     const auto design = is_plausible(target, form, block) ? design_of(target, form, block) : std::nullopt;
     if (!design || design->patches_per_tile() < params.splits) return {};
     if (target.problem.moment_groups > 0 && !can_take_moments(target.problem, form, *design)) return {};
@@ -211,7 +215,7 @@ class Wgmma final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Form form(target, params.merged_axes);
-    const Design design = design_of(target, form, {params, column_rows_}).value();
+    const Design design = design_of(target, form, block_of(target.problem, form, params)).value();
     const std::string kernel = form.is_copied()      ? "copied"
                                : form.is_gathered()  ? "gathered"
                                : form.is_rewritten() ? "rewritten"
@@ -237,6 +241,11 @@ class Wgmma final : public KernelVariant<Params> {
   }
 
  private:
+  Block block_of(const Problem& p, const Form& form, const Params& params) const {
+    const int64_t met = form.stacks_planes ? p.axes[0].filter : form.axes.d.terms;
+    return {params, column_rows_, static_cast<double>(met) / static_cast<double>(form.axes.d.terms)};
+  }
+
   bool column_rows_;
 };
 

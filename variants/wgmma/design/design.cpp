@@ -38,16 +38,16 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
 // The fewest taps that keep the tensor cores busy. Patches that differ in their taps go by single ones.
 void choose_stages(Design& design) {
   auto& [d, h, w] = design.tiling.axes;
-  const int64_t tap_bytes = design.block.tile_columns() * design.block.chunk;
   const auto should_grow = [&](const TileAxis& axis) {
     return !axis.is_ragged &&
            design.block.tap_cycles() * static_cast<double>(design.stage_taps()) < shortest_stage_cycles &&
-           design.stage_taps() * axis.taps * tap_bytes <= 32 << 10 && design.stage_taps() * axis.taps <= 16;
+           design.stage_taps() * axis.taps * design.tap_bytes <= 32 << 10 &&
+           design.stage_taps() * axis.taps <= 16;
   };
   d.stage_taps = h.stage_taps = w.stage_taps = 1;
   if (should_grow(w)) w.stage_taps = w.taps;
   if (w.stage_taps == w.taps && should_grow(h)) h.stage_taps = h.taps;
-  design.stage_bytes = design.stage_taps() * tap_bytes;
+  design.stage_bytes = design.stage_taps() * design.tap_bytes;
 }
 
 double stages_per_patch(const Design& design) {
@@ -77,7 +77,8 @@ bool fill_shared_memory(const Target& target, const Form& form, Design& design) 
   const auto fits = [&](int64_t patches, int64_t stages) {
     return bytes_with(patches, stages) <= target.device.shared_bytes_per_block;
   };
-  const int64_t stages = design.chunks * form.product(&FormAxis::terms) / design.stage_taps();
+  const int64_t stages =
+      design.chunks * form.product(&FormAxis::terms) / design.stage_taps() / design.planes_per_weights;
   const int64_t tiles_per_block =
       block.splits > 1 ? 1 : ceil_div(design.boxes * design.panels, target.device.sm_count);
   // More slots than a block has loads would only keep the next kernel's blocks off the SM.
@@ -89,12 +90,12 @@ bool fill_shared_memory(const Target& target, const Form& form, Design& design) 
   const int64_t patch_limit = useful(design.patches_per_tile(), most_patch_slots);
   int64_t patches = 2, slots = 2;
   // A grid that keeps each block to a panel must not leave many SMs idle.
-  pipeline.resident_weights = tiles_per_block > 1 && !has_uneven_phases(form) &&
+  pipeline.resident_weights = (tiles_per_block > 1 || form.stacks_planes) && !has_uneven_phases(form) &&
                               stages <= most_resident_stages && design.panels <= target.device.sm_count &&
                               target.device.sm_count % design.panels <= target.device.sm_count / 16 &&
                               fits(stages_per_patch(design) > 1.5 || design.stage_taps() > 1 ? 2 : 4, stages);
   if (pipeline.resident_weights) slots = stages;
-  if (!fits(patches, slots)) return false;
+  if (!fits(patches, slots) || (form.stacks_planes && !pipeline.resident_weights)) return false;
   const int64_t slot_limit = pipeline.resident_weights ? slots : useful(stages, most_weight_slots);
   // The ring that reaches less far ahead grows first.
   while (true) {
@@ -121,8 +122,8 @@ int64_t lead_of(const Target& target, const Form& form, const Design& design) {
   const TileAxis &h = design.tiling.axes.h, &w = design.tiling.axes.w;
   const int64_t patch_stages = (h.taps - h.is_ragged) * w.taps / design.stage_taps();
   const int64_t in_patches = (2 * pipeline.patch_slots - 3) * patch_stages / 2;
-  const int64_t in_weights = pipeline.weight_slots - (pipeline.resident_weights ? 0 : 3);
   const int64_t stages = design.chunks * form.product(&FormAxis::terms) / design.stage_taps();
+  const int64_t in_weights = pipeline.resident_weights ? stages : pipeline.weight_slots - 3;
   const double own_stage = block.tap_cycles() * static_cast<double>(design.stage_taps()) / block.warpgroups;
   const auto wanted = static_cast<int64_t>(design.epilogue_cycles(target.problem) / own_stage + 1);
   return std::max<int64_t>(0, std::min({wanted, std::min(in_patches, in_weights) / (block.warpgroups - 1),
@@ -176,6 +177,10 @@ std::optional<Design> design_of(const Target& target, const Form& form, const Bl
   design.chunks = ceil_div(form.depth * form.element_bytes, block.chunk);
   design.panels = target.problem.groups * form.product(&FormAxis::tile_phases) *
                   ceil_div(form.columns, block.tile_columns());
+  const Problem& p = target.problem;
+  design.tap_bytes =
+      (form.stacks_planes ? p.axes[0].filter * p.k_per_group() : block.tile_columns()) * block.chunk;
+  design.planes_per_weights = form.stacks_planes ? form.axes.d.terms : 1;
   design.pipeline.column_rows = block.column_rows;
   design.pipeline.staged_passes = block.splits > 1
                                       ? block.products() * ceil_div(block.product_width(), staging_side)

@@ -75,8 +75,8 @@ double estimate_cycles(const Target& target, const Form& form, const Design& des
 
   // Products, copies, turning and staging all share the bandwidth of shared memory.
   const double operand_bytes =
-      stages * real(design.stage_taps() * block.products() * block.tile_warpgroups() * block.chunk *
-                    (64 + block.product_width()));
+      stages * real(design.stage_taps() * block.products() * block.tile_warpgroups() * block.chunk) *
+      (64 + block.mean_width());
   const double raw_bytes = patches * real(design.raw_bytes * ceil_div(block.chunk, slice_bytes));
   const double staged_bytes =
       pipeline.staged_passes > 0 ? real(8 * block.tile_points() * block.tile_columns()) : 0;

@@ -9,6 +9,17 @@
 namespace convtune::wgmma {
 namespace {
 
+constexpr int64_t stacked_columns = 128;
+
+FormAxis stacked(const Axis& axis, int64_t planes) {
+  const int64_t terms = axis.filter + planes - 1;
+  return {.points = ceil_div(axis.out, planes),
+          .terms = terms,
+          .all_terms = terms,
+          .step = planes,
+          .merged_phases = planes};
+}
+
 FormAxis form_of(const Problem& p, const Axis& axis, bool merged) {
   const int64_t terms = geometry::terms(p, axis);
   if (!p.is_transposed()) return {axis.out, terms, terms, axis.stride, axis.dilation};
@@ -103,6 +114,13 @@ bool can_merge(const Axis& axis) {
   return axis.stride == 1 || (axis.span() == axis.filter && axis.filter % axis.stride == 0);
 }
 
+bool can_stack_planes(const Problem& p) {
+  const Axis& depth = p.axes[0];
+  const bool slides = depth.stride == 1 && depth.dilation == 1 && depth.filter > 1 && depth.filter <= 7;
+  return !p.is_transposed() && slides && depth.out > 1 && p.axes[1].stride == 1 &&
+         p.output().layout == Layout::nhwc && (p.k_per_group() == 16 || p.k_per_group() == 32);
+}
+
 bool is_patch_embedding(const Problem& p) {
   const auto is_apart = [](const Axis& axis) {
     return axis.filter <= axis.stride && axis.span() == axis.filter && axis.pad == 0 && axis.pad_after == 0;
@@ -121,6 +139,8 @@ Form::Form(const Target& target, int merged_axes)
     axes[a] = form_of(p, p.axes[a], a + merged_axes >= 3);
     if (window_is_depth) axes[a].terms = axes[a].all_terms = 1;
   }
+  stacks_planes = !p.is_transposed() && merged_axes > 0;
+  if (stacks_planes) axes.d = stacked(p.axes[0], stacked_columns / p.k_per_group());
   if (joined_axes > 0) axes = {{}, {}, {.points = p.n / items * p.in_pixels()}};
   depth = p.c_per_group() * (window_is_depth ? p.taps() : 1);
   columns = p.k_per_group() * product(&FormAxis::merged_phases);

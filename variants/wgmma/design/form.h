@@ -9,6 +9,8 @@ namespace convtune::wgmma {
 
 // Whether a deconv's phases have equally many taps, and so can be columns without a zero weight.
 bool can_merge(const Axis& axis);
+// Whether adjacent planes of a conv's output can be columns, of which each input plane meets some.
+bool can_stack_planes(const Problem& problem);
 // Whether its windows lie apart and inside the input, and have too few adjacent channels for a product.
 bool is_patch_embedding(const Problem& problem);
 
@@ -30,6 +32,7 @@ struct Form {
   bool window_is_depth = false;
   bool window_is_item = false;  // each item is one patch of an embedding, at every size that is served
   bool planar_output = false;
+  bool stacks_planes = false;
 
   int64_t items = 1, most_tile_items = 1;
   Triple<FormAxis> axes;

@@ -17,7 +17,7 @@ struct TileAxis {
   Int taps;    // the most in one patch
   Int stage_taps;
   Flag is_ragged;     // some patches have fewer
-  Int merged_phases;  // of a deconv: 1, or all, as columns
+  Int merged_phases;  // as columns: 1, or all of a deconv's, or the stacked planes of a conv
   Int shift;          // of its outputs against the points, which gives merged phases one window
 };
 

@@ -19,7 +19,9 @@ struct Params {
 // A config, with the sizes that follow from it alone.
 struct Block : Params {
   bool column_rows;
+  double met_share = 1;  // of the columns, by a patch on average
 
+  double mean_width() const { return met_share * static_cast<double>(product_width()); }
   int64_t product_width() const { return column_rows ? pixels : columns; }
   int64_t products() const { return (column_rows ? columns : pixels) / 64; }
   int64_t sums() const { return pixels * columns / 128; }  // of a thread
@@ -33,8 +35,7 @@ struct Block : Params {
 
   // That the tensor cores take for one tap of a patch. A narrow product waits for shared memory instead.
   double tap_cycles() const {
-    const double width = static_cast<double>(product_width());
-    return std::max(width / 2 + 2, 18 + width / 4) *
+    return std::max(mean_width() / 2 + 2, 18 + mean_width() / 4) *
            static_cast<double>(products() * tile_warpgroups() * chunk) / 32;
   }
 };

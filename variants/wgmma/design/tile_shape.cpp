@@ -75,7 +75,7 @@ class Search {
   void try_rows(const TileAxis& w, int64_t rows, int64_t run_pitch, int64_t unit_pitch) {
     for (int64_t most = rows; most > 0;) {
       const int64_t height = even_size(form_.axes.h.points, most);
-      const int64_t depth = even_size(form_.axes.d.points, rows / height);
+      const int64_t depth = form_.stacks_planes ? 1 : even_size(form_.axes.d.points, rows / height);
       consider(
           {.joined_axes = form_.joined_axes,
            .window_is_depth = form_.window_is_depth,
@@ -149,6 +149,8 @@ class Search {
     const int64_t most = form_.store_width;
     if (!form_.planar_output) {
       if (block_.column_rows) return most;
+      // A quad's vectors must lie in one plane, since each has weights of its own.
+      if (form_.stacks_planes) return widest_dividing(target_.problem.k_per_group() / 4, most);
       return block_.splits > 1 ? std::min<int64_t>(most, 4) : widest_dividing(block_.columns / 4, most);
     }
     const TileAxis& w = t.axes.w;
@@ -227,6 +229,7 @@ class Search {
 std::optional<TileShape> best_tile_shape(const Target& target, const Form& form, const Block& block) {
   Search search(target, form, block);
   search.try_widths(0);
+  if (form.stacks_planes) return search.best();
   if (form.axes.w.terms > 1) search.try_widths(1);
   if (form.axes.h.terms > 1) search.try_widths(2);
   return search.best();

@@ -9,7 +9,7 @@ constexpr int multiplier_warps = 4 * config::warpgroups;
 constexpr int block_warps = round_up(multiplier_warps + 1 + config::loaders, 4),
               block_threads = block_warps * warp_size;
 
-constexpr int tap_bytes = tile_columns * row_bytes;
+constexpr int tap_bytes = weight_rows * row_bytes;
 constexpr int stage_bytes = along<1>.stage_taps * along<2>.stage_taps * tap_bytes;
 constexpr int plane_bytes = tiling.plane_pixels * row_bytes;
 constexpr int slab_points = 64, slab_bytes = chunk_depth * 128,

@@ -16,8 +16,14 @@ class Multiplier {
       const Outputs outputs(args, tiles, tile, warpgroup_);
       outputs.fetch_operands();
       wait_to_start(earlier_tiles);
-      multiply(tile);
-      finish(outputs);
+      Sums::Values values{};
+      if constexpr (stacks_planes) {
+        multiply_stacked(tile, values);
+      } else {
+        multiply(tile);
+        sums_.read(values);
+      }
+      finish(outputs, values);
     });
     if constexpr (pipeline.skips_planes && pipeline.lead > 0) let_next_start_if(weight_turn_ < pipeline.lead);
   }
@@ -52,7 +58,7 @@ class Multiplier {
       memory.patch_ring.wait_until_full(patch_turn_);
       patch.for_each_stage([&](int row, int tap) {
         memory.weight_ring.wait_until_full(weight_turn_);
-        issue_stage(row, tap);
+        issue_stage<MetColumns{}>(weight_turn_, row, tap);
         if constexpr (pipeline.lead > 0) let_next_start_if(weight_turn_ + 1 == pipeline.lead);
         wait_products<1>();
         release_last_stage_if(weight_turn_ != first_turn, row == 0 && tap == 0);
@@ -65,13 +71,38 @@ class Multiplier {
     release_last_stage_if(weight_turn_ != first_turn, true);
   }
 
+  // Each plane adds to other columns than the last, some of them the same, and so must wait for it.
+  INLINE void multiply_stacked(const Tile& tile, Sums::Values& values) {
+    Shared& memory = shared();
+    NO_UNROLL
+    for (u32 chunk = 0; chunk < chunks; ++chunk) {
+      for_each_constant<0, planes_per_weights>([&]<int plane>() {
+        constexpr MetColumns met = met_by(plane);
+        sums_.write<met.first, met.count>(values);
+        u32 stage = chunk * (pipeline.weight_slots / chunks);
+        memory.patch_ring.wait_until_full(patch_turn_);
+        Patch(tile.panel, tile.point, plane).for_each_stage([&](int row, int tap) {
+          if constexpr (plane == 0) memory.weight_ring.wait_until_full(stage);
+          issue_stage<met>(stage++, row, tap);
+          if constexpr (pipeline.lead > 0) let_next_start_if(++weight_turn_ == pipeline.lead);
+        });
+        if constexpr (config::sharing == take_turns && plane == planes_per_weights - 1)
+          let_next_start_if(chunk == chunks - 1);
+        wait_products<0>();
+        memory.patch_ring.release_if(true, patch_turn_++);
+        sums_.read<met.first, met.count>(values);
+      });
+    }
+  }
+
   INLINE void release_last_stage_if(bool exists, bool with_patch) const {
     shared().weight_ring.release_if(exists, weight_turn_ - 1);
     shared().patch_ring.release_if(exists & with_patch, patch_turn_ - 1);
   }
 
   // Straight code: at a branch between two products, the assembler makes the second wait for the first.
-  INLINE void issue_stage(int first_row, int first_tap) {
+  template <MetColumns met>
+  INLINE void issue_stage(u32 turn, int first_row, int first_tap) {
     constexpr bool slabs = loads.kind == copy_slabs;
     constexpr int unit_bytes = slabs ? unit_slabs * slab_bytes : tiling.unit_pitch * row_bytes;
     constexpr int step_bytes = slabs ? 16 * 128 : product_depth_bytes;
@@ -82,7 +113,7 @@ class Multiplier {
                        shared().patch_ring.slot(patch_turn_) * pipeline.patch_bytes +
                        (config::sharing == share_weights ? warpgroup_ * own_units * unit_bytes : 0);
     const auto stage = RowMatrix<row_bytes>(&shared().weights) +
-                       shared().weight_ring.slot(weight_turn_) * stage_bytes +
+                       shared().weight_ring.slot(turn) * stage_bytes + met.first_row * row_bytes +
                        (config::sharing == share_patches ? warpgroup_ * config::columns * row_bytes : 0);
     begin_products();
     UNROLL
@@ -97,7 +128,7 @@ class Multiplier {
           if constexpr (pipeline.column_rows) {
             sums_.add<product>(weights + product * product_rows * row_bytes, pixels + step * step_bytes);
           } else {
-            sums_.add<product>(pixels + step * step_bytes + product * unit_bytes, weights);
+            sums_.add<product, met.count>(pixels + step * step_bytes + product * unit_bytes, weights);
           }
         });
       }
@@ -105,9 +136,7 @@ class Multiplier {
     commit_products();
   }
 
-  INLINE void finish(const Outputs& outputs) const {
-    Sums::Values values;
-    sums_.read(values);
+  INLINE void finish(const Outputs& outputs, const Sums::Values& values) const {
     wait_copies<0>();
     if constexpr (config::splits > 1) {
       StagedStores(outputs, warpgroup_).store_with_cluster(values);

@@ -15,10 +15,16 @@ constexpr Pipeline pipeline = FROM_HOST(Pipeline);
 template <int axis>
 constexpr TileAxis along = tiling.axes[axis];
 
+constexpr int stacked_planes = layer::transposed ? 1 : along<0>.merged_phases;
+constexpr bool stacks_planes = stacked_planes > 1;
+
 // The layer as its products see it.
 struct Windows {
   static constexpr bool transposed = layer::transposed;
-  static constexpr Triple<int> filter = tiling.window_is_depth ? Triple<int>{1, 1, 1} : layer::filter;
+  static constexpr Triple<int> filter =
+      tiling.window_is_depth
+          ? Triple<int>{1, 1, 1}
+          : Triple<int>{layer::filter.d + stacked_planes - 1, layer::filter.h, layer::filter.w};
   static constexpr Triple<int> stride = layer::stride, dilation = layer::dilation, pad = layer::pad;
 };
 template <int axis>
@@ -26,7 +32,7 @@ using Axis = AxisOf<axis, Windows>;
 template <int axis>
 constexpr int point_step = layer::transposed ? 1 : Axis<axis>::stride;  // between the inputs of two points
 template <int axis>
-constexpr int phases = layer::transposed ? Axis<axis>::stride : 1;
+constexpr int phases = layer::transposed ? Axis<axis>::stride : along<axis>.merged_phases;
 template <int axis>
 constexpr int tile_phases = phases<axis> / along<axis>.merged_phases;  // that have tiles of their own
 
@@ -48,6 +54,20 @@ using Column =
     ColumnOf<tiling.planar_output, along<0>.merged_phases, along<1>.merged_phases, along<2>.merged_phases>;
 constexpr int column_tiles = ceil_div(Column::count, tile_columns);
 constexpr int panels = layer::groups * tile_phases<0> * tile_phases<1> * tile_phases<2> * column_tiles;
+
+// Stacked planes all read one set of weights, whose rows have the filter's planes from the last to the first.
+constexpr int planes_per_weights = stacks_planes ? along<0>.pieces : 1;
+constexpr int weight_rows = stacks_planes ? layer::filter.d * layer::k_per_group : tile_columns;
+
+// Those that the patches of one input plane meet, and the first row of their weights.
+struct MetColumns {
+  int first = 0, count = product_width, first_row = 0;
+};
+constexpr MetColumns met_by(int plane) {
+  const int first = larger(plane - layer::filter.d + 1, 0), end = smaller(plane + 1, stacked_planes);
+  constexpr int k = layer::k_per_group;
+  return {first * k, (end - first) * k, (layer::filter.d - 1 - plane + first) * k};
+}
 
 // The weights of some columns, in one phase.
 struct Panel {

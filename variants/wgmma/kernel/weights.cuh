@@ -8,7 +8,7 @@
 #include "variants/wgmma/kernel/staged_stores.cuh"
 
 constexpr int patch_taps = along<1>.taps * along<2>.taps;
-constexpr int tap_weights = tap_bytes / sizeof(In);
+constexpr int tap_weights = tap_bytes / sizeof(In), weight_patches = patches_per_tile / planes_per_weights;
 
 // A patch embedding's channel and tap at a depth, which runs as the input lies.
 struct Term {
@@ -40,16 +40,18 @@ struct WeightPlace {
     constexpr u32 period = 1024 / sizeof(In);
     number += swizzled<row_bytes>(number % period * sizeof(In)) / sizeof(In) - number % period;
     const Index in_chunk = take(number, chunk_depth);
-    const int row = take(number, config::columns), warpgroup = take(number, tile_columns / config::columns);
+    const int row = take(number, stacks_planes ? layer::k_per_group : config::columns);
+    const int planes_back = stacks_planes ? take(number, layer::filter.d) : layer::filter.d - 1;
+    const int warpgroup = take(number, tile_columns / config::columns);
     const int tap_w = take(number, along<2>.taps), tap_h = take(number, along<1>.taps);
-    const UIndex patch_number = take(number, patches_per_tile);
+    const UIndex patch_number = take(number, weight_patches) * planes_per_weights;
     const Panel panel(number);
     const Patch patch(panel, {}, patch_number);
     const Column column(panel.group, panel.first_column + warpgroup * config::columns + column_in_row(row));
     const Term term(patch.first_depth + in_chunk);
     out_channel = patch.first_depth + in_chunk < depth ? column.channel : layer::k;
     channel = term.channel;
-    tap = {term.tap.d + patch.d.filter_tap(0) + column.phase.d,
+    tap = {term.tap.d + patch.d.filter_tap(0) + column.phase.d + layer::filter.d - 1 - planes_back,
            term.tap.h + patch.h.filter_tap(tap_h) + column.phase.h,
            term.tap.w + patch.w.filter_tap(tap_w) + column.phase.w};
   }
@@ -78,7 +80,7 @@ INLINE void pack_sums(const KernelArgs& args, UIndex count) {
 }
 
 PACKING_KERNEL(wgmma_pack) {
-  constexpr UIndex count = UIndex{panels} * patches_per_tile * patch_taps * tap_weights;
+  constexpr UIndex count = UIndex{panels} * weight_patches * patch_taps * tap_weights;
   if constexpr (pipeline.weights_are_matrix) {
     pack_weights<In>(args, layer::k * layer::c, [&](UIndex number) {
       return source_weight(args, number / layer::c, number % layer::c, 0, 0, 0);
@@ -109,7 +111,9 @@ INLINE void load_weights(const KernelArgs& args, const TensorMap* matrix, const 
   tiles.for_each([&](const Tile& tile, u32 earlier_tiles) {
     if (pipeline.resident_weights && earlier_tiles > 0) return;
     for_each_patch(tile, [&](const Patch& patch) {
-      const UIndex first_tap = (UIndex{tile.panel.number} * patches_per_tile + patch.number) * patch_taps;
+      if (patch.number % planes_per_weights != 0) return;
+      const UIndex first_tap =
+          (UIndex{tile.panel.number} * weight_patches + patch.number / planes_per_weights) * patch_taps;
       patch.for_each_stage([&](int row, int tap) {
         PhaseBarrier& full = shared().weight_ring.wait_until_empty(turn);
         full.arrive_expecting(stage_bytes);
