@@ -29,6 +29,7 @@ _SETTINGS = {"skip_nnmodule_hook_guards": False, "suppress_errors": False, "reco
 _SETTINGS |= {"specialize_int": True, "specialize_float": True, "trace_numpy": False}
 _CONSTANT_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__code__", "__func__", "__mro__")
 _MOST_IN_VAIN = 2  # captures in a row that served one call each, as when the model counts its calls
+_KEEPS_CHANGING = "has changed before each of three calls, so it is not captured again until optimize"
 _LONGEST_GUARD = 500  # characters
 _serials = itertools.count()
 _lock = threading.RLock()  # the settings are the whole process's
@@ -65,11 +66,16 @@ def _backend(module: fx.GraphModule, inputs: list[Any]) -> Callable[..., Any]:
     return run
 
 
+def is_one_item(tensor: Tensor) -> bool:
+    return tensor.dim() > 1 and len(tensor) == 1
+
+
 class Capture:
     """The graphs of one method. Their sizes are symbols, as far as the model's code allows."""
 
-    def __init__(self, owner: Owner, name: str) -> None:
+    def __init__(self, owner: Owner, name: str, serves_batches: bool = False) -> None:
         self.owner, self.name, self._function = owner, name, own_copy(_invoke)
+        self.serves_batches = serves_batches  # beside single items, with a graph for each
         self.failure, self.is_dynamic = "", True  # the first says why the latest capture failed
         self._run_if_captured = torch._dynamo.run(self._function)
         self.tried: dict[object, dict[object, bool]] = {}  # by kind of call and sizes: whether it worked
@@ -77,7 +83,7 @@ class Capture:
         self._classes: list[Any] = []  # their methods then, and their members now
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Capture, (self.owner, self.name)
+        return Capture, (self.owner, self.name, self.serves_batches)
 
     def __call__(self, call: Callable[..., Any], module: nn.Module, args: Any, kwargs: Any) -> Any:
         """Returns MISS if the method must run as it is written."""
@@ -101,15 +107,22 @@ class Capture:
         kind += tuple((each.dtype, each.device, each.dim(), each.is_inference()) for each in tensors)
         sizes = *(each.shape for each in tensors), *(each for each in leaves if isinstance(each, int | float))
         # Only an example's size may wait for a capture. If this size had a graph, the model has changed.
-        tried = self.tried.get(kind := (repr(kind),), {})
-        if (tried and not tried.get(sizes, not self.owner.options)) or self._in_vain >= _MOST_IN_VAIN:
+        kind = repr(kind), any(map(is_one_item, tensors))
+        tried = self.tried.get(kind) or (
+            {} if self.serves_batches else self.tried.get((kind[0], not kind[1]), {})
+        )
+        if tried and not tried.get(sizes, not self.owner.options):
+            return MISS
+        if self._in_vain >= _MOST_IN_VAIN:
+            self.owner.warn_once("changes", f"{self.name or 'the model'} {_KEEPS_CHANGING}")
             return MISS
         # Gradients and subclasses are left to the model's own code, where they behave as ever.
         inputs = itertools.chain(tensors, module.parameters())
         trains = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         if trains or is_capturing() or any(type(each) not in (Tensor, nn.Parameter) for each in tensors):
             return MISS
-        self._in_vain += sizes in tried
+        if sizes in tried:  # the other graphs are out of date too
+            self._in_vain, self.tried = self._in_vain + 1, {kind: tried}
         with _lock, _settings():
             result = self._capture(call, module, args, kwargs)
         # Only now, since Dynamo itself patches nn.Module.

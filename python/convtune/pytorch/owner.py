@@ -170,7 +170,12 @@ class Owner:
     def leave(self, name: str, cause: str, advice: str = "") -> None:
         """Counts a call that PyTorch runs. One cause usually hits every layer, and is told for the first."""
         self.stats_of(name).pytorch[cause] += 1
-        if cause not in (SLOWER, *self._said) and self.options and not self.watch:
+        if cause != SLOWER:
+            self.warn_once(
+                cause, f"PyTorch runs {name!r} and any layer in the same case, because {cause}{advice}"
+            )
+
+    def warn_once(self, cause: str, text: str) -> None:
+        if cause not in self._said and self.options and not self.watch:
             self._said.add(cause)
-            text = f"convtune: PyTorch runs {name!r} and any layer in the same case, because {cause}{advice}."
-            warnings.warn(text, RuntimeWarning, stacklevel=2)
+            warnings.warn(f"convtune: {text}.", RuntimeWarning, stacklevel=2)

@@ -290,8 +290,8 @@ def test_a_model_that_counts_its_calls_stops_being_captured(rig):
     model, ours = rig.pair(Written(forward, count=0))
     assert ours.count == 0
     before = graphs()
-    for _ in range(8):
-        same(ours, model, rig.randn())
+    with pytest.warns(RuntimeWarning, match="the model has changed before each of three calls"):
+        [same(ours, model, rig.randn()) for _ in range(8)]
     assert (ours.count, graphs() - before <= 2) == (8, True)
 
 

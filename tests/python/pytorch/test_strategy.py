@@ -1,5 +1,6 @@
 """Layouts and split GLUs, which the time of a whole run chooses; and batches after an example of one."""
 
+import copy
 import pickle
 
 import pytest
@@ -128,11 +129,35 @@ def test_a_gpu_times_the_whole_run(gpu):
 
 @STRICT
 def test_an_example_of_one_item_serves_larger_batches(rig):
-    model, ours = rig.pair(example=rig.randn(1, 4, 5, 6))
+    def sequences(items, length):
+        return rig.randn(items, length, 4).transpose(1, 2)
+
+    model, ours = rig.pair(nn.Sequential(nn.Conv1d(4, 4, 3), nn.ReLU()), sequences(1, 6))
     captured = graphs()
-    for items in (1, 2, 5):
-        assert ran(ours, same, ours, model, rig.randn(items, 4, 7, 6)) == {"ours": 1}
+    for items in (5, 1, 2):
+        assert ran(ours, same, ours, model, sequences(items, 7)) == {"ours": 1}
     assert graphs() == captured
+    twin = copy.deepcopy(ours)
+    for items in (3, 1, 2):
+        assert ran(twin, same, twin, model, sequences(items, 7)) == {"ours": 1}
+
+
+def test_the_larger_batch_leaves_no_trace_and_its_own_layers_are_listed():
+    def forward(m, x):
+        if len(x) > 1:
+            m.state.resize_(len(x) * 4).fill_(7)
+        return m.a(x.view(-1, 4, 3, 3))
+
+    model = Written(forward).eval()
+    model.register_buffer("state", torch.ones(4))
+    convtune.layers(model, torch.randn(1, 36))
+    assert model.state.tolist() == [1] * 4
+    model = Written(lambda m, x: m.a(y := x.view(-1, 4, 3, 3)) + y.mean((2, 3), keepdim=True)).eval()
+    layers = convtune.layers(model, torch.randn(1, 36))
+    assert [("n=2" in each.spec, "residual" in each.spec) for each in layers] == [
+        (False, False),
+        (True, True),
+    ]
 
 
 @STRICT

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Literal, TypeVar
@@ -17,7 +18,7 @@ from convtune.pytorch.layer import Layer
 from convtune.pytorch.optimizing import strategy
 from convtune.pytorch.optimizing.examples import Runner, difference, nudged
 from convtune.pytorch.optimizing.report import run_and_report
-from convtune.pytorch.optimizing.survey import survey
+from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.owner import OWNERS, LayerStats, Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
@@ -31,7 +32,12 @@ _MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
 def layers(model: nn.Module, example_input: Any, *, methods: Any = None) -> list[WorkloadLayer]:
     """Returns the distinct layers that `optimize` would tune. Needs no GPU, and changes nothing."""
     with _plain(model):
-        return workload(survey(Runner(model, example_input, methods), Owner("", {})))
+        runner, owner = Runner(model, example_input, methods), Owner("", {})
+        own = workload(survey(runner, owner))
+        known = {_without_batch(layer.spec) for layer in own}
+        return own + [
+            each for each in workload(survey_batches(runner, owner)) if _without_batch(each.spec) not in known
+        ]
 
 
 def optimize(
@@ -107,6 +113,10 @@ def stats(model: nn.Module | None = None) -> list[LayerStats]:
     owners = list(OWNERS.values()) if model is None else _owners(model)
     every = [each for owner in owners for each in list(owner.stats.values())]
     return [copy.deepcopy(each) for each in every if each.kernels or each.pytorch]
+
+
+def _without_batch(spec: str) -> str:
+    return re.sub(r" n=\d+", "", spec)
 
 
 def _served(owner: Owner, uses: Mapping[Use, int]) -> dict[Use, int]:

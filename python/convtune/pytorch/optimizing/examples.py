@@ -95,7 +95,7 @@ class Runner:
         finally:
             self._snapshot.restore({id(vars(each)): entries.installed(each) for each in self.model.modules()})
             for memory, content in self.observer.originals.values():
-                memory.copy_(content)
+                memory.resize_(content.size()).copy_(content)
             for generator, state in self._generators.items():
                 generator.set_state(state)
             for tensor, data in self._tensors:
@@ -114,7 +114,9 @@ def difference(outputs: list[Tensor], expected: list[Tensor]) -> float | None:
     """Returns the largest relative error of a floating-point output, or None if none can be compared."""
     pairs = [(a, b) for a, b in zip(outputs, expected) if b.is_floating_point() and a.shape == b.shape]
     norms = [[each.where(b.isfinite(), 0).double().norm() for each in (a - b, b)] for a, b in pairs]
-    return max((float(gap.nan_to_num(torch.inf) / (size + 1e-30)) for gap, size in norms), default=None)
+    return max(
+        (float(gap.nan_to_num(torch.inf, torch.inf) / (size + 1e-30)) for gap, size in norms), default=None
+    )
 
 
 def nudged(tensor: Tensor) -> Tensor:
@@ -125,5 +127,7 @@ def nudged(tensor: Tensor) -> Tensor:
 
 def doubled(tensor: Tensor) -> Tensor:
     """Makes a batch of one item a batch of two, in the same memory format."""
-    is_one = tensor.dim() > 0 and len(tensor) == 1
-    return torch.cat([tensor, tensor]) if is_one else tensor
+    if tensor.dim() == 0 or len(tensor) != 1:
+        return tensor
+    item = torch.empty_like(tensor[0])
+    return item.new_empty_strided((2, *item.shape), (item.numel(), *item.stride())).copy_(tensor)

@@ -10,7 +10,7 @@ from torch.nn.modules.conv import _ConvNd
 from torch.utils._pytree import tree_leaves
 
 from convtune.pytorch import entries
-from convtune.pytorch.capture import Capture
+from convtune.pytorch.capture import Capture, is_one_item
 from convtune.pytorch.interception import CONVOLUTIONS
 from convtune.pytorch.optimizing.examples import Runner, doubled
 from convtune.pytorch.owner import Owner, Use
@@ -72,12 +72,13 @@ def survey_batches(runner: Runner, owner: Owner) -> Counter[Use]:
     """A graph of one item serves no more, so this captures one of two, if the model takes them."""
     captures = [each for binding in entries.bindings(runner.model) for each in binding.captures.values()]
     images = [each for each in tree_leaves([e[2:] for e in runner.examples]) if isinstance(each, Tensor)]
-    if not any(each.dim() > 2 and len(each) == 1 for each in images) or not all(
-        c.is_dynamic for c in captures
-    ):
+    if not any(map(is_one_item, images)) or not all(each.is_dynamic for each in captures):
         return Counter()
     failures = [each.failure for each in captures]
     try:
+        runner.run(again=lambda: None, change=doubled, mode=runner.observer)  # it may write other tensors now
+        for capture in captures:
+            capture.serves_batches = True
         return uses_of(runner, owner, change=doubled)
     except Exception:  # whatever a model raises of an input that it was not made for
         return Counter()
