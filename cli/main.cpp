@@ -103,6 +103,7 @@ class Commands {
         .list("--layout", o_.reading.layouts, "LAYOUT,...", "Use these layouts", ',')
         .list("--shape", o_.reading.shapes, "NAME=1x3x224x224", "The shape of a model's input")
         .list("--dim", o_.reading.dims, "NAME=N,...", "Values of a model's symbolic dimension")
+        .flag("--training", o_.reading.training, "Add the data and weight gradient of each conv and deconv")
         .option("--op", o_.reading.op, "OP",
                 "The op of benchdnn shapes; for stored layers, the only op to show");
   }
@@ -257,6 +258,7 @@ void declare_other_commands(Commands& commands, Options& o) {
       .option("--output", o.output, "Y.npy", "Where to write the result, as float32")
       .option("--weight", o.tensor_files["weights"], "W.npy", "For conv and deconv")
       .option("--weight-layout", o.weight_layout, "LAYOUT", "kcrs (PyTorch's), krsc or rsck [kcrs]")
+      .option("--gradient", o.tensor_files["gradient"], "DY.npy", "For wgrad")
       .step_operands()
       .database().device().cache().kernels().narrowing().restrictions()
       .flag("--size-generic", o.size_generic, "Run the first matching candidate's size-generic Plan");

@@ -6,6 +6,7 @@
 
 #include "formats/common/imported.h"
 #include "formats/common/messages.h"
+#include "ops/gradients.h"
 
 namespace convtune {
 namespace {
@@ -56,12 +57,25 @@ void multiply(std::vector<Layer>& layers, const std::vector<Value>& given) {
   layers = std::move(copies);
 }
 
+void add_gradients(std::vector<Layer>& layers) {
+  check_layer_count(3 * layers.size());
+  for (const Layer& layer : std::vector(layers)) {
+    if (!layer.problem.has_weights()) continue;
+    const auto named = [&](const char* kind) { return layer.name.empty() ? kind : layer.name + "." + kind; };
+    at_place("layer " + excerpt(layer.name), [&] {
+      layers.push_back({named("dgrad"), layer.count, data_gradient(layer.problem)});
+      layers.push_back({named("wgrad"), layer.count, weight_gradient(layer.problem)});
+    });
+  }
+}
+
 }  // namespace
 
 std::vector<Layer> apply_overrides(std::vector<Layer> layers, const Overrides& overrides) {
   multiply(layers, overrides.batches);
   multiply(layers, overrides.dtypes);
   multiply(layers, overrides.layouts);
+  if (overrides.training) add_gradients(layers);
   return layers;
 }
 

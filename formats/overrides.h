@@ -11,6 +11,7 @@ struct Overrides {
   std::vector<int64_t> batches;
   std::vector<Arithmetic> dtypes;
   std::vector<Layout> layouts;
+  bool training = false;  // adds the gradients of each conv and deconv, as stem.dgrad and stem.wgrad
 };
 
 // Copies are told apart by a suffix on their names, as in stem.n8.f16. Throws InputError.

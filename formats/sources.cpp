@@ -34,7 +34,7 @@ std::string flags_suffix(const SourceOptions& options, bool is_onnx) {
   append("n=", options.batches);
   append("dtype=", options.dtypes);
   append("layout=", options.layouts);
-  return suffix;
+  return options.training ? suffix + " training" : suffix;
 }
 
 // "traces/resnet.json.gz" is "resnet".
@@ -109,7 +109,7 @@ std::vector<std::string> suite_names() {
 std::vector<Workload> read_sources(const std::vector<std::string>& sources, const SourceOptions& options) {
   const ImportOptions importing{options.chosen_op(),
                                 {options.shapes, options.dims, !options.batches.empty()}};
-  Overrides overrides{.batches = options.batches};
+  Overrides overrides{.batches = options.batches, .training = options.training};
   for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
   for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
 

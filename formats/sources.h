@@ -17,6 +17,7 @@ struct SourceOptions {
   std::vector<std::string> dtypes;
   std::vector<std::string> layouts;
   std::string op;
+  bool training = false;
 
   std::optional<Op> chosen_op() const;  // throws InputError
 };

@@ -74,7 +74,7 @@ class Fixture {
       times_us.pop_back();
     }
     state.SetBytesProcessed(state.iterations() * compulsory_bytes(layer.problem));
-    if (layer.problem.has_weights()) {
+    if (layer.problem.multiplies()) {
       state.counters["flops"] = {flops(layer.problem), benchmark::Counter::kIsIterationInvariantRate};
     }
     state.SetLabel(fmt::format("{} ({} timer)", trim(mounted_->label), timer_->name()));

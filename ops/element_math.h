@@ -9,12 +9,14 @@
 namespace convtune {
 
 // Stored Plans hold the values of these enums: add to their ends only.
-enum class Op : long long { conv, deconv, conv_reduce, deconv_reduce, bias_act, norm_stats };
+enum class Op : long long { conv, deconv, conv_reduce, deconv_reduce, bias_act, norm_stats, wgrad };
 enum class Layout { nhwc, nchw, gnhwc };
 enum class PadMode : long long { zeros, reflect, replicate };
 // Over the channels of each pixel: x / sqrt(mean(x^2) + epsilon), the same of x - mean(x), and
 // x / max(sqrt(sum(x^2)), epsilon).
 enum class ChannelNorm : long long { none, rms, layer, l2 };
+// Which tensor of a wgrad is summed over its pixels too. A deconv's gradient is the `input` of its wgrad.
+enum class BiasFrom : long long { none, gradient, input };
 // The precision of the factors of a stage's products. It is the spec's `dtype`. Sums are always in f32.
 enum class Arithmetic { f32, tf32, f16, bf16 };
 // How a tensor's elements are stored.

@@ -30,7 +30,7 @@ BoundRules bound_rules(const Problem& p, bool exact_data) {
       .arithmetic = p.arithmetic,
       .out_type = p.output().type,
       .exact_data = exact_data,
-      .tf32_products = tf32 && p.has_weights(),
+      .tf32_products = tf32 && p.multiplies(),
       .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after) -
                                    (p.has(StepKey::gate) ? 1 : 0) - (p.has(StepKey::late_residual) ? 1 : 0)),
       .input_roundoff =

@@ -171,6 +171,16 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
   return {result, static_cast<float>(tolerance), output_reach};
 }
 
+// Of a wgrad, whose sums have up to millions of terms. The test data has a mean of 0, so no partial sum
+// strays further than a random walk does, and that is far below the sum of the magnitudes.
+inline Expectation expect_gradient(const BoundRules& rules, TermSums terms,
+                                   bool infinity_meets_padding = false) {
+  terms.absolute = fmin(terms.absolute, 8 * sqrt(terms.squares));
+  Expectation expected = expect_output(rules, terms, ExactEpilogue(terms));
+  if (infinity_meets_padding || !is_finite(terms.sum)) expected.reach = Expectation::nan_is_right_too;
+  return expected;
+}
+
 // Of norm_stats, for one item and channel. `deviation` has the epsilon in it.
 struct NormExpectations {
   Expectation scale, shift;

@@ -146,6 +146,23 @@ void settle_norm_stats(Problem& p) {
   p.output().layout = p.input().layout;
 }
 
+void settle_wgrad(Problem& p) {
+  if (!p.before.empty() || p.has_epilogue()) {
+    const StepKey key = (p.has_epilogue() ? p.after : p.before).front().key;
+    throw InputError(fmt::format(
+        "wgrad takes no step, such as {}. {}.", name_of(key),
+        key == StepKey::bias ? "For the bias gradient, write bias_from=gradient" : "Leave it out"));
+  }
+  if (p.has_views()) throw InputError("wgrad takes no views. Copy the tensor.");
+  if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)
+    throw InputError("wgrad takes no gnhwc. Use nhwc or nchw.");
+  if (p.c_per_group() == 1 || p.taps() == 1) p.output().layout = p.input().layout;  // both orders are one
+}
+
+Layout layout_of(const Problem& p, Like like) {
+  return (like == Like::input || like == Like::gradient ? p.input() : p.output()).layout;
+}
+
 // Without strides.
 std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   std::vector<TensorAxis> axes;
@@ -159,6 +176,14 @@ std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   if (like == Like::moments) return {{Dim::tap, 2}, {Dim::n, p.n}, {Dim::group, p.moment_groups}};
   if (like == Like::input_channels) return {{Dim::channel, p.c}};
   if (like == Like::output_channels) return {{Dim::channel, p.written_k()}};
+  if (like == Like::bias_gradient) return {{Dim::channel, p.bias_gradients()}};
+  if (like == Like::weight_gradient) {
+    axes = {{Dim::channel, p.k}};
+    append(&Axis::filter);
+    axes.insert(p.output().layout == Layout::nchw ? axes.begin() + 1 : axes.end(),
+                {Dim::channel, p.c_per_group()});
+    return axes;
+  }
   if (like == Like::weights) {
     axes = {{Dim::channel, p.written_k()}, {Dim::channel, p.c_per_group()}};
     if (p.has_transposed_weights()) axes = {{Dim::channel, p.c}, {Dim::channel, p.k_per_group()}};
@@ -166,7 +191,7 @@ std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
     return axes;
   }
   const bool is_input = like == Like::input, has_taps = is_input && p.is_reduce();
-  const Layout layout = has_taps ? Layout::nhwc : (is_input ? p.input() : p.output()).layout;
+  const Layout layout = has_taps ? Layout::nhwc : layout_of(p, like);
   const int64_t channels = is_input ? p.c : p.k;
   if (layout == Layout::gnhwc) axes.push_back({Dim::group, p.groups});
   axes.push_back({Dim::n, p.n});
@@ -182,9 +207,11 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   std::vector<Tensor> tensors;
   const auto add = [&](std::string name, Role role, Like like, const Tensor* given) -> Tensor& {
     Tensor tensor{.name = std::move(name), .role = role, .like = like, .axes = axes_of(p, like)};
-    if (like == Like::input || like == Like::weights) tensor.type = stored_as(p.arithmetic);
-    if (like == Like::output) tensor.type = p.output().type;
-    if (role != Role::constant) tensor.layout = (like == Like::input ? p.input() : p.output()).layout;
+    if (like == Like::input || like == Like::weights || like == Like::gradient)
+      tensor.type = stored_as(p.arithmetic);
+    if (like == Like::output || like == Like::weight_gradient || like == Like::bias_gradient)
+      tensor.type = p.output().type;
+    if (role != Role::constant) tensor.layout = layout_of(p, like);
     if (given != nullptr) tensor.view = given->view;
     tensor.settle();
     return tensors.emplace_back(std::move(tensor));
@@ -205,7 +232,9 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   if (p.has_weights()) add("weights", Role::constant, Like::weights, nullptr);
   add_operands(p.after);
   if (p.moment_groups > 0) add("moments", Role::output, Like::moments, nullptr);
-  add("output", Role::output, Like::output, &p.output());
+  if (p.op == Op::wgrad) add("gradient", Role::input, Like::gradient, nullptr);
+  if (p.bias_gradients() > 0) add("bias_gradient", Role::output, Like::bias_gradient, nullptr);
+  add("output", Role::output, p.op == Op::wgrad ? Like::weight_gradient : Like::output, &p.output());
   return tensors;
 }
 
@@ -261,6 +290,10 @@ bool Stage::varies_by_item() const { return std::ranges::any_of(before, &StageSt
 
 const Tensor* Problem::find(std::string_view name) const { return find_in(tensors, name, &Tensor::name); }
 const Tensor* Problem::operand_of(StepKey key) const { return find_in(tensors, key, &Tensor::step); }
+const Tensor* Problem::second_output() const {
+  const Tensor* first = find_in(tensors, Role::output, &Tensor::role);
+  return first == &output() ? nullptr : first;
+}
 int Problem::count(Like like) const {
   return static_cast<int>(std::ranges::count(tensors, like, &Tensor::like));
 }
@@ -283,6 +316,9 @@ Problem canonical(Problem p) {
   p.shuffles = p.shuffles && p.op == Op::deconv;
   if (p.has_epsilon()) check_norm(p);
   if (p.op == Op::norm_stats) settle_norm_stats(p);
+  if (p.op == Op::wgrad) settle_wgrad(p);
+  if (p.op != Op::wgrad && p.bias_from != BiasFrom::none)
+    throw InputError(fmt::format("bias_from is for wgrad. Leave it out of {}.", name_of(p.op)));
   // A reduce op's input has one order, and the groups of bias_act show only in gnhwc.
   if (p.is_reduce()) p.input().layout = p.output().layout;
   if (p.op == Op::bias_act && p.input().layout != Layout::gnhwc && p.output().layout != Layout::gnhwc)
@@ -298,6 +334,12 @@ Problem canonical(Problem p) {
                     fmt::join(p.input().strides(), "x")));
   }
   return p;
+}
+
+void fit_output(Axis& axis, bool transposed, int64_t out) {
+  const int64_t stepped = transposed ? axis.in : out, reached = transposed ? out : axis.in;
+  axis.pad_after = (stepped - 1) * axis.stride + axis.span() - reached - axis.pad;
+  axis.out_pad = 0;
 }
 
 Axis upsampled_as_deconv(const Axis& conv, int64_t factor) {
@@ -354,12 +396,15 @@ Problem with_prepared_input(Problem problem) {
 }
 
 std::vector<int64_t> input_shape(const Problem& p) { return shape_of(p, Like::input); }
-std::vector<int64_t> output_shape(const Problem& p) { return shape_of(p, Like::output); }
+std::vector<int64_t> output_shape(const Problem& p) {
+  return shape_of(p, p.op == Op::wgrad ? Like::weight_gradient : Like::output);
+}
 std::vector<int64_t> weight_shape(const Problem& p) {
   return p.has_weights() ? shape_of(p, Like::weights) : std::vector<int64_t>();
 }
 
 int64_t terms_per_output(const Problem& p) {
+  if (p.op == Op::wgrad) return p.n * p.out_pixels();
   int64_t terms = p.has_weights() ? p.c_per_group() : 1;
   for (const Axis& axis : p.axes) {
     // In a transposed layer, the taps that meet in one output are this far apart.
@@ -373,14 +418,14 @@ int64_t compulsory_bytes(const Problem& p) {
   int64_t bytes = 0;
   for (const Tensor& tensor : p.tensors) {
     // The vectors of steps are too small to count.
-    if (tensor.has_pixels() || tensor.like == Like::weights)
+    if (tensor.has_pixels() || tensor.like == Like::weights || tensor.like == Like::weight_gradient)
       bytes += tensor.distinct_elements() * size_of(tensor.type);
   }
   return bytes;
 }
 
 double share_of_input_planes(const Problem& p) {
-  if (p.op != Op::conv || p.pad_mode != PadMode::zeros) return 1;
+  if ((p.op != Op::conv && p.op != Op::wgrad) || p.pad_mode != PadMode::zeros) return 1;
   const Axis& d = p.d();
   double met = 0;
   for (int64_t tap = 0; tap < d.filter; ++tap) {

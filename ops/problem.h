@@ -14,7 +14,7 @@ namespace convtune {
 
 constexpr auto enum_names(Op) {
   return std::to_array<std::string_view>(
-      {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats"});
+      {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats", "wgrad"});
 }
 constexpr auto enum_names(Arithmetic) {
   return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"});
@@ -26,6 +26,7 @@ constexpr auto enum_names(PadMode) {
 constexpr auto enum_names(ChannelNorm) {
   return std::to_array<std::string_view>({"none", "rms", "layer", "l2"});
 }
+constexpr auto enum_names(BiasFrom) { return std::to_array<std::string_view>({"none", "gradient", "input"}); }
 constexpr auto enum_names(StepKey) {
   std::array<std::string_view, step_key_count> names;
   for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
@@ -77,6 +78,7 @@ struct Stage {
   // If it is not 0, the layer also gives the mean and the variance of so many groups of its output's
   // channels.
   int64_t moment_groups = 0;
+  BiasFrom bias_from = BiasFrom::none;  // of wgrad
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -85,7 +87,8 @@ struct Stage {
   bool has_weights() const { return op == Op::conv || op == Op::deconv; }
   bool is_reduce() const { return op == Op::conv_reduce || op == Op::deconv_reduce; }
   bool is_transposed() const { return op == Op::deconv || op == Op::deconv_reduce; }
-  bool has_filter() const { return has_weights() || is_reduce(); }
+  bool multiplies() const { return has_weights() || op == Op::wgrad; }
+  bool has_filter() const { return multiplies() || is_reduce(); }
   bool is_written_as_conv() const { return upsamples || shuffles; }
   bool has_transposed_weights() const { return op == Op::deconv && !is_written_as_conv(); }
   bool has_epsilon() const { return op == Op::norm_stats || in_norm != ChannelNorm::none; }
@@ -112,9 +115,14 @@ struct Stage {
   int64_t in_pixels() const { return d().in * h().in * w().in; }  // of one batch item
   int64_t out_pixels() const { return d().out * h().out * w().out; }
   int64_t input_elements() const { return n * in_pixels() * c * (is_reduce() ? taps() : 1); }
-  // That the op multiplies by. The caller gives fewer if it upsamples.
-  int64_t weight_elements() const { return has_weights() ? k * c_per_group() * taps() : 0; }
-  int64_t output_elements() const { return n * (op == Op::norm_stats ? 2 : out_pixels()) * k; }
+  // That the op multiplies by, or gives the gradient of. The caller gives fewer if it upsamples.
+  int64_t weight_elements() const { return multiplies() ? k * c_per_group() * taps() : 0; }
+  int64_t output_elements() const {
+    return op == Op::wgrad ? weight_elements() : n * (op == Op::norm_stats ? 2 : out_pixels()) * k;
+  }
+  int64_t bias_gradients() const {
+    return bias_from == BiasFrom::none ? 0 : bias_from == BiasFrom::input ? c : k;
+  }
 
   bool operator==(const Stage&) const = default;
 };
@@ -122,8 +130,9 @@ struct Stage {
 // One layer: its stage, and the tensors that the stage reads and writes.
 // Make one with parse_spec(), or fill it in and pass it through canonical().
 struct Problem : Stage {
-  // The input, the operands in the order of their use, any moments, and the output. The layouts of the first
-  // and the last, the type of the last, and the views are given. canonical() derives the rest from the stage.
+  // The input, the operands in the order of their use, any second output, and the output. The layouts of the
+  // first and the last, the type of the last, and the views are given. canonical() derives the rest from the
+  // stage.
   std::vector<Tensor> tensors = std::vector<Tensor>(2);
 
   const Tensor& input() const { return tensors.front(); }
@@ -132,6 +141,7 @@ struct Problem : Stage {
   Tensor& output() { return tensors.back(); }
   const Tensor* find(std::string_view name) const;  // null if it has none
   const Tensor* operand_of(StepKey key) const;      // likewise
+  const Tensor* second_output() const;              // the moments or the bias gradient; likewise
   int count(Like like) const;
   bool has_views() const;
 
@@ -141,6 +151,9 @@ struct Problem : Stage {
 // Checks the shape rules, computes the output extents and the tensors, and picks one spelling among equal
 // ones. Throws InputError. Afterwards no element or byte count of the layer overflows.
 Problem canonical(Problem problem);
+
+// Sets the far-side pad so that the axis has `out` outputs.
+void fit_output(Axis& axis, bool transposed, int64_t out);
 
 // A conv after nearest upsampling reads each input through several taps. With those weights summed it is a
 // deconv whose stride is the factor, and for 2x and 3x3 that has four ninths of the products.

@@ -258,6 +258,8 @@ bool parse_views(Problem& p, const Values& values) {
     if (strides == nullptr && values.find(align_key) == nullptr) continue;
     const auto tensor = std::ranges::find_if(
         p.tensors, [&](const Tensor& each) { return each.has_pixels() && each.key_prefix() == prefix; });
+    if (p.op == Op::wgrad)
+      throw InputError("wgrad takes no views. Leave their keys out, and copy the tensor.");
     if (p.op == Op::norm_stats && prefix == "out")
       throw InputError("the output of norm_stats is no view. Leave its keys out.");
     if (tensor == p.tensors.end()) {
@@ -285,7 +287,7 @@ std::span<const std::string_view> spec_keys() {
                                  "out_dtype", "layout",  "out_layout", "in_norm"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
     all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
-    all.emplace_back("moments");
+    all.insert(all.end(), {"moments", "bias_from"});
     for (const std::string& prefix : view_prefixes())
       all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
     return all;
@@ -358,6 +360,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   if (const auto* text = values.find("out_layout")) p.output().layout = parse_layout(*text);
   parse_steps(p, values);
   p.moment_groups = values.number("moments", 0);
+  if (const auto* text = values.find("bias_from")) p.bias_from = parse_name<BiasFrom>("bias_from", *text);
   p = canonical(std::move(p));
   return parse_views(p, values) ? canonical(p) : p;
 }
@@ -422,6 +425,7 @@ SpecFields spec_fields(const Problem& p) {
     }
   }
   put("moments", std::to_string(p.moment_groups), "0");
+  put("bias_from", name_of(p.bias_from), "none");
   for (const Tensor& tensor : p.tensors) {
     if (!tensor.is_view()) continue;
     put(tensor.key_prefix() + "_strides", fmt::to_string(fmt::join(tensor.view.strides, "x")), "");

@@ -8,7 +8,17 @@
 namespace convtune {
 
 // What gives a tensor its shape.
-enum class Like { input, output, weights, input_channels, output_channels, moments };
+enum class Like {
+  input,
+  output,
+  weights,
+  input_channels,
+  output_channels,
+  moments,
+  gradient,
+  weight_gradient,
+  bias_gradient
+};
 
 // The reference's formula and the error allowance follow from it: see ops/error_bound.h.
 enum class Effect { sum, product, activation };

@@ -17,7 +17,16 @@ namespace convtune {
 constexpr int64_t workspace_alignment = 256;
 
 // The buffers that a step can be given. The last are the operands of the layer's steps.
-enum class Slot { input, output, workspace, packed_weights, source_weights, moments, operands };
+enum class Slot {
+  input,
+  output,
+  workspace,
+  packed_weights,
+  source_weights,
+  second_output,
+  gradient,
+  operands
+};
 constexpr Slot slot_of(StepKey key) {
   return static_cast<Slot>(static_cast<int>(Slot::operands) + static_cast<int>(key));
 }

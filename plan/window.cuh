@@ -80,4 +80,37 @@ INLINE void for_each_term(const Geometry& g, const Position& at, Term term) {
   }
 }
 
+// One output of a wgrad. `channel` counts over all groups.
+struct Weight {
+  i64 out_channel, channel, tap;
+};
+
+INLINE Weight weight_at(const Geometry& g, i64 offset) {
+  const i64 channels = g.c / g.groups, taps = g.filter[0] * g.filter[1] * g.filter[2];
+  const i64 out_channel = offset / channels / taps, first = out_channel / (g.k / g.groups) * channels;
+  if (g.out_layout == Layout::nchw) return {out_channel, first + offset / taps % channels, offset % taps};
+  return {out_channel, first + offset % channels, offset / channels % taps};
+}
+
+// Calls term(input offset, gradient offset) for the pixels of every so many rows of the gradient. The input's
+// is negative in the padding.
+template <class Term>
+INLINE void for_each_gradient_term(const Geometry& g, const Weight& at, i64 first_row, i64 row_step,
+                                   Term term) {
+  const i64 in_pixels = g.in[0] * g.in[1] * g.in[2], rows = g.out[0] * g.out[1];
+  const i64 in_step = g.layout == Layout::nchw ? 1 : g.c, out_step = g.layout == Layout::nchw ? 1 : g.k;
+  const i64 first_x = at.tap % g.filter[2] * g.dilation[2] - g.pad[2];
+  NO_UNROLL
+  for (i64 row = first_row; row < g.n * rows; row += row_step) {
+    const i64 z = source_coordinate(g, 0, row % rows / g.out[1], at.tap / g.filter[2] / g.filter[1]);
+    const i64 y = source_coordinate(g, 1, row % g.out[1], at.tap / g.filter[2] % g.filter[1]);
+    const i64 input =
+        offset_of({row / rows, at.channel, (z * g.in[1] + y) * g.in[2]}, g.layout, g.n, g.c, 1, in_pixels);
+    const i64 gradient = offset_of({row / rows, at.out_channel, row % rows * g.out[2]}, g.layout, g.n, g.k, 1,
+                                   rows * g.out[2]);
+    for (i64 i = 0, x = first_x; i < g.out[2]; ++i, x += g.stride[2])
+      term(z < 0 || y < 0 || x < 0 || x >= g.in[2] ? -1 : input + x * in_step, gradient + i * out_step);
+  }
+}
+
 }  // namespace naive

@@ -57,7 +57,8 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
       of_view < widest_vector_bytes ? std::min(of_view, handle.alignment) : handle.alignment;
   if ((address & (promised - 1)) == 0) return;
   const std::uintptr_t actual = address & (~address + 1);
-  const bool can_be_view = tensor.has_pixels() && actual < widest_vector_bytes;
+  const bool can_be_view =
+      tensor.has_pixels() && handle.problem().op != Op::wgrad && actual < widest_vector_bytes;
   refuse_to_run(
       handle,
       fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. Align it, or resolve {}.",
@@ -74,7 +75,7 @@ void check_apart(const Handle::State& handle, const Bindings& bindings, const Wo
                                       label(other.name), other.span_bytes(), written));
   };
   const Tensor& output = handle.problem().output();
-  const Tensor* moments = bindings.moments != nullptr ? handle.problem().find("moments") : nullptr;
+  const Tensor* second = handle.problem().second_output();
   const int64_t scratch_bytes = handle.layer.workspace_bytes();
   for (const Tensor& other : handle.problem().tensors) {
     if (other.like == Like::weights) continue;
@@ -83,9 +84,9 @@ void check_apart(const Handle::State& handle, const Bindings& bindings, const Wo
     };
     if (&other != &output && may_alias(output, other, distance_from(bindings.output)))
       refuse("output", output.span_bytes(), other);
-    if (moments != nullptr && other.role != Role::output &&
-        may_alias(*moments, other, distance_from(bindings.moments)))
-      refuse("moments", moments->span_bytes(), other);
+    if (second != nullptr && other.role != Role::output &&
+        may_alias(*second, other, distance_from(bindings.second_output)))
+      refuse(second->name, second->span_bytes(), other);
     if (scratch_bytes > 0 && distance_from(workspace->data()) < scratch_bytes &&
         -distance_from(workspace->data()) < other.span_bytes())
       refuse("workspace", scratch_bytes, other);

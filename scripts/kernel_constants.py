@@ -29,6 +29,8 @@ LAYERS = [
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 in_scale=item late_residual=1"),
     ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
     ("wgmma.prepared", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw in_act=silu"),
+    ("naive", "wgrad c=4 in=8x8 k=4 filter=3 bias_from=input"),
+    ("wgrad.*", "wgrad c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
 EXAMPLE = "examples/kernel/strip.cu"
@@ -37,11 +39,13 @@ EXAMPLE = "examples/kernel/strip.cu"
 EXTRA_CONSTANTS = {
     "tests/tuner/planted.cu": "namespace config { constexpr int fault = 0; }",
     "tests/tuner/planted_norm.cu": "namespace config { constexpr int fault = 0; }",
+    "tests/tuner/planted_wgrad.cu": "namespace config { constexpr int fault = 0; }",
+    "variants/wgrad/bias.cu": "#define FIELDS_OF_SplitSums 1, 2, 1, 0, 4, 1, 8, 4, 1, 8, 8, 256",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
     "tuner/verify/kernels.cu": "namespace layer {"
     " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
-    " has_moments = 1; }",
+    " has_moments = 1, is_wgrad = 0; }",
 }
 
 

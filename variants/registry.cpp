@@ -39,7 +39,9 @@ namespace convtune {
   /* Hopper */                \
   X(wgmma_column_rows)        \
   X(wgmma_pixel_rows)         \
-  X(wgmma_prepared)
+  X(wgmma_prepared)           \
+  /* Weight gradients */      \
+  X(wgrad_patches)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

@@ -29,6 +29,7 @@ Support Variant::supports(const Target& target) const {
     return Support::no("takes no vector, such as a bias, before a shuffle");
   if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
   if (p.moment_groups > 0 && !extras().moments) return Support::no("gives no moments");
+  if (p.op == Op::wgrad && !extras().wgrad) return Support::no("computes no wgrad");
   return supports_layer(target);
 }
 

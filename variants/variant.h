@@ -103,6 +103,7 @@ class Variant {
     bool shuffled_vectors = false;  // with a value for each phase of a channel
     bool in_norm = false;
     bool moments = false;
+    bool wgrad = false;
   };
   virtual Extras extras() const { return {}; }
 };

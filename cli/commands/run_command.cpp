@@ -105,7 +105,9 @@ TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout 
     const auto step = std::ranges::find(steps, name, operand_name);
     throw InputError(fmt::format("the layer would ignore {} {}. Leave it out, or give a spec with {}.",
                                  flag_of(name), path,
-                                 step != steps.end() ? to_spec(*step) : "the op conv or deconv"));
+                                 step != steps.end()  ? to_spec(*step)
+                                 : name == "gradient" ? "the op wgrad"
+                                                      : "the op conv or deconv"));
   }
   TensorBytes bytes;
   for (const Tensor& tensor : p.tensors) {
@@ -226,7 +228,10 @@ std::string flag_of(std::string tensor) {
 int run_command(const Options& options) {
   if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
   const Problem problem = parse_spec(options.sources.at(0));
-  if (problem.moment_groups > 0) throw InputError("run writes one array. Leave moments out of the spec.");
+  if (problem.second_output() != nullptr) {
+    throw InputError(fmt::format("run writes one array. Leave {} out of the spec.",
+                                 problem.op == Op::wgrad ? "bias_from" : "moments"));
+  }
   const auto weight_layout = from_name<WeightLayout>(options.weight_layout);
   if (!weight_layout) {
     throw InputError(fmt::format("'{}' is not a weight layout. Use one of {}.", options.weight_layout,

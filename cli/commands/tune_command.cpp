@@ -52,7 +52,7 @@ std::vector<std::unique_ptr<TuningDevice>> open_tuning_devices(const Options& op
 void warn_of_missing_libraries(const std::vector<Layer>& layers, const Selection& selection,
                                const TuningDevice& device) {
   if (device.info().is_host() ||
-      std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.has_weights(); }))
+      std::ranges::none_of(layers, [](const Layer& layer) { return layer.problem.multiplies(); }))
     return;
   for (const auto& [library, variant] : {std::pair{"cudnn", "cudnn"}, {"cublaslt", "gemm_reduce"}}) {
     if (std::ranges::count(selection.variants, variant, &Variant::name) == 0) continue;

@@ -11,6 +11,7 @@
 #include "formats/common/geometry.h"
 #include "formats/common/limits.h"
 #include "formats/common/messages.h"
+#include "ops/gradients.h"
 #include "ops/spec.h"
 
 namespace convtune::benchdnn {
@@ -30,6 +31,7 @@ constexpr auto run_options = std::to_array<std::string_view>({
 struct Run {
   Problem p;
   std::optional<Layout> source, destination;
+  Problem (*gradient)(const Problem&) = nullptr;  // that is run in place of the layer
 };
 
 // Each of these applies one value, and returns the part of it that a spec cannot say.
@@ -39,8 +41,11 @@ std::string_view unless(bool is_taken, std::string_view value) { return is_taken
 
 std::string_view set_direction(std::string_view value, Run& run) {
   const std::string direction = lowercase(value);
-  run.p.set({StepKey::bias}, direction == "fwd_b");
-  return unless(run.p.has(StepKey::bias) || direction == "fwd_d" || direction == "fwd_i", value);
+  run.p.set({StepKey::bias}, direction == "fwd_b" || direction == "bwd_wb");
+  if (direction == "bwd_d") run.gradient = data_gradient;
+  if (direction == "bwd_w" || direction == "bwd_wb") run.gradient = weight_gradient;
+  return unless(
+      run.gradient != nullptr || direction == "fwd_b" || direction == "fwd_d" || direction == "fwd_i", value);
 }
 
 // One type, or those of the source, the weights and the destination. --cfg had no colons, and suffixes for
@@ -163,6 +168,12 @@ std::string apply_all(const Values& values, Run& run) {
     if (!is_layer_option(name)) return reason(name, value);
   }
   settle_layouts(run);
+  if (run.gradient == nullptr) return {};
+  const Problem layer = canonical(run.p);
+  if (std::ssize(layer.after) > (layer.has(StepKey::bias) ? 1 : 0) ||
+      layer.output().type != layer.input().type)
+    return "backward shape with post-ops, scales or two types";
+  run.p = run.gradient(layer);
   return {};
 }
 

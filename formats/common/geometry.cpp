@@ -19,10 +19,4 @@ bool is_dense(const std::vector<int64_t>& sizes, const std::vector<int64_t>& str
   return true;
 }
 
-void fit_output(Axis& axis, bool transposed, int64_t out) {
-  const int64_t stepped = transposed ? axis.in : out, reached = transposed ? out : axis.in;
-  axis.pad_after = (stepped - 1) * axis.stride + axis.span() - reached - axis.pad;
-  axis.out_pad = 0;
-}
-
 }  // namespace convtune

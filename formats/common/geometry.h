@@ -11,7 +11,4 @@ namespace convtune {
 // extents.
 bool is_dense(const std::vector<int64_t>& sizes, const std::vector<int64_t>& strides, Layout layout);
 
-// Sets the far-side pad so that the axis has `out` outputs.
-void fit_output(Axis& axis, bool transposed, int64_t out);
-
 }  // namespace convtune

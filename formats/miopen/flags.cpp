@@ -6,9 +6,9 @@
 #include <array>
 #include <map>
 
-#include "formats/common/geometry.h"
 #include "formats/common/messages.h"
 #include "formats/common/words.h"
+#include "ops/gradients.h"
 #include "ops/spec.h"
 
 namespace convtune::miopen {
@@ -105,19 +105,6 @@ Problem to_problem(const Flags& flags, DType dtype) {
   return canonical(p);
 }
 
-// The layer that takes the gradient of the output back to the input.
-Problem data_gradient(Problem p) {
-  p.op = p.is_transposed() ? Op::conv : Op::deconv;
-  std::swap(p.c, p.k);
-  std::swap(p.input().layout, p.output().layout);
-  p.after.clear();
-  for (Axis& axis : p.axes) {
-    std::swap(axis.in, axis.out);
-    fit_output(axis, p.is_transposed(), axis.out);
-  }
-  return canonical(p);
-}
-
 }  // namespace
 
 std::string_view flag_name(std::string_view word) {
@@ -152,7 +139,7 @@ std::vector<Problem> layers_of(const std::vector<Argument>& arguments, DType dty
   std::vector<Problem> problems;
   if (runs(forward)) problems.push_back(problem);
   if (runs(backward_data)) problems.push_back(data_gradient(problem));
-  if (runs(backward_weights)) imported.skip("weight gradient");
+  if (runs(backward_weights)) problems.push_back(weight_gradient(problem));
   return problems;
 }
 

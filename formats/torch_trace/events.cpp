@@ -109,7 +109,7 @@ class EventCollector final : public nlohmann::json::json_sax_t {
       events_depth_ = depth_;
       found_events_ = true;
     }
-    if (level() == in_inputs && (event_.name.empty() || event_.name == with_inputs_))
+    if (level() == in_inputs && (event_.name.empty() || event_.name.starts_with(with_inputs_)))
       inputs_ = inputs_under_key();
     if (level() == in_one_input && inputs_ != nullptr) start_input();
     return true;

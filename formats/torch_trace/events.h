@@ -21,8 +21,8 @@ struct TraceEvent {
   TraceInputs dims, strides, types, values;
 };
 
-// Streams a trace through `visit` in constant memory. Only events named `with_inputs` are sure to have their
-// inputs. Throws InputError for bad JSON and past the limits.
+// Streams a trace through `visit` in constant memory. Only events whose names start with `with_inputs` are
+// sure to have their inputs. Throws InputError for bad JSON and past the limits.
 void for_each_trace_event(const ChunkSource& source, std::string_view with_inputs,
                           const std::function<void(const TraceEvent&)>& visit);
 

@@ -11,6 +11,7 @@
 #include "formats/common/messages.h"
 #include "formats/common/words.h"
 #include "formats/torch_trace/layout.h"
+#include "ops/gradients.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -22,6 +23,8 @@ using Sizes = std::vector<int64_t>;
 constexpr std::string_view convolution = "aten::convolution";
 enum Argument { input, weight, bias, stride, padding, dilation, transposed, output_padding, groups };
 constexpr std::size_t argument_count = groups + 1;
+// It has the gradient before those arguments, and a mask of its results after them.
+constexpr std::string_view backward = "aten::convolution_backward";
 
 constexpr std::string_view how_to_record =
     "Record it with torch.profiler.profile(activities=[ProfilerActivity.CPU], record_shapes=True) in PyTorch "
@@ -99,9 +102,27 @@ Problem to_problem(const TraceEvent& event, DType dtype) {
   return canonical(p);
 }
 
+TraceEvent without_gradient(TraceEvent event) {
+  for (TraceInputs* inputs : {&event.dims, &event.strides, &event.types, &event.values}) {
+    if (inputs->size() == argument_count + 2) *inputs = {inputs->begin() + 1, inputs->end() - 1};
+  }
+  return event;
+}
+
+// `mask` is for the input, the weights and the bias, as in "[False, True, True]".
+std::vector<Problem> gradients_of(Problem layer, std::string_view mask) {
+  const auto wanted = split(mask, ',');
+  if (wanted.size() != 3) throw InputError(fmt::format("its mask is {}, not three booleans.", excerpt(mask)));
+  const auto wants = [&](int result) { return wanted[result].find("True") != std::string_view::npos; };
+  layer.set({StepKey::bias}, wants(2));
+  std::vector<Problem> gradients;
+  if (wants(0)) gradients.push_back(data_gradient(layer));
+  if (wants(1)) gradients.push_back(weight_gradient(layer));
+  return gradients;
+}
+
 // Empty for an event that nobody would expect to be tuned, or that repeats another.
 std::string_view untuned_kind(std::string_view name) {
-  if (name == "aten::convolution_backward") return "backward convolution";
   if (name.starts_with("quantized::conv")) return "quantised convolution";
   const bool is_pooling = name.ends_with("pool1d") || name.ends_with("pool2d") || name.ends_with("pool3d");
   return is_pooling && name.starts_with("aten::") && !name.starts_with("aten::_") ? "pooling" : "";
@@ -111,6 +132,10 @@ class TraceReader {
  public:
   void visit(const TraceEvent& event) {
     if (event.name == convolution) return visit_convolution(event);
+    if (event.name == backward) {
+      const bool has_mask = !event.values.empty() && !event.values.back().empty();
+      return visit_convolution(without_gradient(event), has_mask ? event.values.back()[0] : "");
+    }
     constexpr std::string_view step_prefix = "ProfilerStep#";
     // The CPU and the GPU each mark the same step.
     if (event.name.starts_with(step_prefix)) {
@@ -148,7 +173,7 @@ class TraceReader {
     int64_t count;
   };
 
-  void visit_convolution(const TraceEvent& event) {
+  void visit_convolution(const TraceEvent& event, std::string_view mask = {}) {
     ++convolutions_;
     if (event.dims.size() != argument_count || event.types.size() != argument_count ||
         event.values.size() != argument_count) {
@@ -163,10 +188,12 @@ class TraceReader {
       return imported_.skip("convolution of another type");
     }
     try {
-      const Problem problem = to_problem(event, *dtype);
-      Calls& calls = calls_.try_emplace(to_spec(problem), Calls{problem, event.time_us, 0}).first->second;
-      calls.first_us = std::min(calls.first_us, event.time_us);
-      ++calls.count;
+      const Problem layer = to_problem(event, *dtype);
+      for (const Problem& problem : event.name == backward ? gradients_of(layer, mask) : std::vector{layer}) {
+        Calls& calls = calls_.try_emplace(to_spec(problem), Calls{problem, event.time_us, 0}).first->second;
+        calls.first_us = std::min(calls.first_us, event.time_us);
+        ++calls.count;
+      }
     } catch (const InputError& error) {
       imported_.warn(fmt::format("the convolution at ts={}: {}", event.time_us, error.what()));
       imported_.skip("malformed convolution");

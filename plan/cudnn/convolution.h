@@ -14,12 +14,12 @@
 
 namespace convtune::cudnn {
 
-// One graph for cuDNN: a conv or deconv, with whatever epilogue the Problem has fused in.
+// One graph for cuDNN: a wgrad, or a conv or deconv with whatever epilogue the Problem has fused in.
 struct Convolution {
   Problem problem;
   // What cuDNN is told. With one channel both layouts are the same memory, yet its engines tell them apart.
   Layout input_layout = Layout::nhwc;
-  Layout output_layout = Layout::nhwc;
+  Layout output_layout = Layout::nhwc;              // of a wgrad, that of its gradient
   WeightLayout weight_layout = WeightLayout::krsc;  // of the packed weights: kcrs or krsc
   // The precompiled fused engines want the bias in the output's type. With this set, the call reads such a
   // copy from the start of its workspace, where an earlier step must have put it.

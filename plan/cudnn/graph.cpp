@@ -96,11 +96,29 @@ Descriptor geometry(const Problem& p) {
       .finalize("describe the strides and pads");
 }
 
+// The gradient takes the place of the weights among the arguments.
+Descriptor weight_gradient(const Convolution& convolution, const Descriptor& input) {
+  const Problem& p = convolution.problem;
+  const Descriptor result =
+      tensor(output_id, p.output().type, per_axis(p, &Axis::filter, {p.k, p.c_per_group()}),
+             convolution.weight_layout == WeightLayout::krsc);
+  return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC, geometry(p))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, input)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY,
+           like_output(convolution, weights_id, p.input().type))
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW, result)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA, CUDNN_TYPE_FLOAT, 1.0f)
+      .set(CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_TYPE_FLOAT, 0.0f)
+      .finalize("describe the weight gradient");
+}
+
 // cuDNN infers the groups from the channels of the input and the weights.
 Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
   const Problem& p = convolution.problem;
   const Descriptor input = tensor(input_id, p.input().type, per_axis(p, &Axis::in, {p.n, p.c}),
                                   convolution.input_layout != Layout::nchw, &p.input());
+  if (p.op == Op::wgrad) return weight_gradient(convolution, input);
   const Dims shape = weight_shape(p);
   const Descriptor weights =
       tensor(weights_id, p.input().type, per_axis(p, &Axis::filter, {shape[0], shape[1]}),
@@ -191,7 +209,7 @@ Descriptor apply(const Convolution& convolution, const StageStep& step, const De
 }  // namespace
 
 std::optional<std::string> obstacle(const Problem& p) {
-  if (!p.has_weights()) return "computes only conv and deconv";
+  if (!p.multiplies()) return "computes only conv, deconv and wgrad";
   if (!p.has_plain_input()) return "takes no step before the op";
   if (p.groups > 1 && (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc))
     return "needs nhwc or nchw";

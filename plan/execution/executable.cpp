@@ -75,6 +75,10 @@ void require_serves(const Plan& plan, const Problem& problem) {
     throw BuildError(fmt::format("the Plan for '{}' does not serve '{}'", plan.spec, to_spec(problem)));
 }
 
+bool is_second(const Tensor& output) {
+  return output.like == Like::moments || output.like == Like::bias_gradient;
+}
+
 // All but the addresses.
 ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
   if (routing.operands.size() > step_key_count)
@@ -141,16 +145,18 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {
     operands[static_cast<int>(*tensor.step)] = address;
   } else if (tensor.role == Role::output) {
-    (tensor.like == Like::moments ? moments : output) = const_cast<void*>(address);
+    (is_second(tensor) ? second_output : output) = const_cast<void*>(address);
   } else {
-    (tensor.like == Like::weights ? packed_weights : input) = address;
+    (tensor.like == Like::weights    ? packed_weights
+     : tensor.like == Like::gradient ? gradient
+                                     : input) = address;
   }
 }
 
 const void* Bindings::address_of(const Tensor& tensor) const {
   if (tensor.step) return operands[static_cast<int>(*tensor.step)];
-  if (tensor.role == Role::output) return tensor.like == Like::moments ? moments : output;
-  return tensor.like == Like::weights ? packed_weights : input;
+  if (tensor.role == Role::output) return is_second(tensor) ? second_output : output;
+  return tensor.like == Like::weights ? packed_weights : tensor.like == Like::gradient ? gradient : input;
 }
 
 struct Executable::Loaded {
@@ -263,7 +269,8 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
       bindings.workspace,
       bindings.packed_weights,
       weights != nullptr ? weights->data : nullptr,
-      bindings.moments};
+      bindings.second_output,
+      bindings.gradient};
   std::ranges::copy(bindings.operands, slots.begin() + static_cast<int>(Slot::operands));
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;

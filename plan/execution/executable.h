@@ -17,7 +17,8 @@ struct Bindings {
   const void* packed_weights = nullptr;
   void* output = nullptr;
   void* workspace = nullptr;
-  void* moments = nullptr;
+  void* second_output = nullptr;
+  const void* gradient = nullptr;
   std::array<const void*, step_key_count> operands{};  // of the layer's steps, by StepKey
 
   // The tensor of weights stands for the packed ones.

@@ -91,8 +91,9 @@ Shape strides_in_layout(const Problem& problem, const Tensor& tensor, const Arra
   Shape shape(shape_of(array).begin(), shape_of(array).end());
   Shape strides(strides_of(array).begin(), strides_of(array).end());
   const bool fits = shape == wanted;
-  const bool channels_last = shape.size() > 2 && tensor.has_pixels() && tensor.layout == Layout::nhwc &&
-                             tensor.axes.back().dim == Dim::channel;
+  const bool channels_last = shape.size() > 2 &&
+                             (tensor.has_pixels() || tensor.like == Like::weight_gradient) &&
+                             tensor.layout == Layout::nhwc && tensor.axes.back().dim == Dim::channel;
   if (channels_last && !(fits && (strides.back() == 1 || shape.back() == 1))) {
     std::rotate(shape.begin() + 1, shape.begin() + 2, shape.end());
     if (shape == wanted && (strides[1] == 1 || shape.back() == 1)) {
@@ -194,7 +195,7 @@ void Arrays::check_strides(const Tensor& tensor, const Array& array) const {
   if (std::ranges::equal(tensor.axes, strides, fits)) return;
   std::string remedy = "Make it contiguous.";
   try {
-    if (tensor.has_pixels()) {
+    if (tensor.has_pixels() && problem_.op != Op::wgrad) {
       Problem fitting = problem_;
       set_view(fitting, tensor.name, array);
       remedy = fmt::format("Resolve '{}', as convtune.spec_for() gives it, or copy the array.",
@@ -212,7 +213,7 @@ Problem with_views_of(Problem problem, const nb::kwargs& arrays) {
   for (const auto [key, object] : arrays) {
     const auto name = nb::cast<std::string_view>(key);
     const Tensor* tensor = problem.find(name);
-    if (tensor == nullptr || !tensor->has_pixels())
+    if (tensor == nullptr || !tensor->has_pixels() || tensor->like == Like::gradient)
       refuse(problem, name, "the layer has no tensor of that name that can be a view. Leave it out.");
     Array array;
     if (!nb::try_cast(export_without_waiting(object), array, false))

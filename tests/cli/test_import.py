@@ -96,15 +96,9 @@ def test_a_trace_larger_than_its_memory_is_streamed(convtune):
         ("benchdnn/shapes_3d_unet", [], 8, 8, ""),
         ("benchdnn/shapes_mobilenet_dw", [], 9, 9, ""),
         ("benchdnn/deconv_shapes_2d", ["--op", "deconv"], 60, 60, ""),
-        ("miopen/resnet50.txt", [], 39, 39, "20 x weight gradient, 1 x 'pool' command"),
-        ("miopen/conv_configs_NHWC.txt", [], 4, 4, "1 x weight gradient"),
-        (
-            "pytorch-trace/tracelens/resnet_act_checkpoint.json.gz",
-            [],
-            39,
-            11,
-            "60 x backward convolution, 6 x pooling",
-        ),
+        ("miopen/resnet50.txt", [], 59, 59, "1 x 'pool' command"),
+        ("miopen/conv_configs_NHWC.txt", [], 5, 5, ""),
+        ("pytorch-trace/tracelens/resnet_act_checkpoint.json.gz", [], 78, 32, "6 x pooling"),
     ],
 )
 def test_real_files(convtune, shared, path, flags, calls, shapes, note):

@@ -71,12 +71,12 @@ TEST(Miopen, ReadsEachDirectionFromALog) {
       (Rows{"conv1 1 conv n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
             ("deconv2 1 deconv n=32 c=128 in=28x28 k=64 filter=3x5 stride=2x1 pad=1x2 groups=2 "
              "out_pad=1x0 dtype=f16"),
-            ("deconv3 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
+            "wgrad3 1 wgrad n=32 c=64 in=56x28 k=128 filter=3x5 stride=2x1 pad=1x2 groups=2 dtype=f16",
+            ("deconv4 1 deconv n=100 c=3 in=8x32x32 k=32 filter=3 stride=1x2x1 out_pad=0x1x0 dtype=bf16 "
              "layout=nchw bias=1"),
-            "conv4 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
-            "conv5 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
-  EXPECT_EQ(log.content.notes(),
-            Rows{"not tuned: 1 x 'poolfp16' command, 1 x line without a command, 1 x weight gradient"});
+            "conv5 1 conv n=100 c=32 in=10x66x34 k=3 filter=3 stride=1x2x1 dtype=bf16 layout=nchw",
+            "conv6 1 conv n=100 c=3 in=32x32 k=32 filter=3 pad=1 layout=nchw"}));
+  EXPECT_EQ(log.content.notes(), Rows{"not tuned: 1 x 'poolfp16' command, 1 x line without a command"});
 }
 
 TEST(Miopen, TheLastOfRepeatedFlagsWinsAndDepthNeedsThreeDimensions) {
@@ -167,15 +167,16 @@ TEST(Benchdnn, PadsFollowFromTheOutputSize) {
 
 TEST(Benchdnn, FollowsTypesAndDirections) {
   const Imported file = read_benchdnn(
-      "--dt=u8:s8:u8 ic1oc1iw8kw1\n--dt=f16 --dir=BWD_D,BWD_W ic2oc1iw8kw1\n"
+      "--dt=u8:s8:u8 ic1oc1iw8kw1\n--dt=f16 --dir=BWD_D,BWD_WB,BWD_DW ic2oc1iw8kw1\n"
       "--dir=FWD_B --dt=bf16:bf16:bf16,f16 ic3oc1iw8kw1\n--reset ic4oc1iw8kw1",
       Op::conv);
   EXPECT_EQ(rows_of(file),
-            (Rows{"conv1 1 conv n=2 c=3 in=8 k=1 dtype=bf16 bias=1",
-                  "conv2 1 conv n=2 c=3 in=8 k=1 dtype=f16 bias=1", "conv3 1 conv n=2 c=4 in=8 k=1"}));
+            (Rows{"deconv1 1 deconv n=2 c=1 in=8 k=2 dtype=f16",
+                  "wgrad2 1 wgrad n=2 c=2 in=8 k=1 dtype=f16 bias_from=gradient",
+                  "conv3 1 conv n=2 c=3 in=8 k=1 dtype=bf16 bias=1",
+                  "conv4 1 conv n=2 c=3 in=8 k=1 dtype=f16 bias=1", "conv5 1 conv n=2 c=4 in=8 k=1"}));
   EXPECT_EQ(file.skipped(), (std::map<std::string, int64_t>{{"shape of type 'u8:s8:u8'", 1},
-                                                            {"shape with --dir 'BWD_D'", 1},
-                                                            {"shape with --dir 'BWD_W'", 1}}));
+                                                            {"shape with --dir 'BWD_DW'", 1}}));
 }
 
 TEST(Benchdnn, ReportsWhatItCannotUse) {

@@ -35,6 +35,21 @@ TEST(TorchTrace, ReadsCallsInTheOrderOfTime) {
   EXPECT_EQ(trace.content.notes(), Rows{"not tuned: 1 x other event, 1 x pooling"});
 }
 
+TEST(TorchTrace, ReadsTheGradientsThatWereAskedFor) {
+  const auto backward = [](const std::string& mask) {
+    return read_trace(R"([{"name": "aten::convolution_backward", "args": {
+        "Concrete Inputs": ["", "", "", "[4]", "[1]", "[0]", "[1]", "False", "[0]", "1", ")" +
+                      mask + R"("],
+        "Input type": ["float", "float", "float", "", "", "", "", "", "", "", ""],
+        "Input Dims": [[1, 4, 6], [1, 2, 8], [4, 2, 3], [], [], [], [], [], [], [], []]}}])");
+  };
+  EXPECT_EQ(rows_of(backward("[True, False, False]")),
+            Rows{"deconv1 1 deconv c=4 in=6 k=2 filter=3 layout=nchw"});
+  EXPECT_EQ(rows_of(backward("[False, True, True]")),
+            Rows{"wgrad1 1 wgrad c=2 in=8 k=4 filter=3 layout=nchw bias_from=gradient"});
+  EXPECT_EQ(backward("[True]").skipped().at("malformed convolution"), 1);
+}
+
 TEST(TorchTrace, CountsPerStep) {
   const std::string plain = call("[18,9,3,1]", "[8,4,2,1]"), mixed = call("[18,9,3,1]", "[8,1,4,2]");
   const std::string step_1 = R"({"name": "ProfilerStep#1"},)", step_2 = R"({"name": "ProfilerStep#2"},)";

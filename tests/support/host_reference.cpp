@@ -167,6 +167,27 @@ std::vector<Expectation> norm_stats(const Problem& p, const HostOperands& operan
   return expected;
 }
 
+std::vector<Expectation> weight_gradients(const Problem& p, const HostOperands& operands,
+                                          const BoundRules& rules) {
+  const Indexer input_at{p.input().layout, p.n, p.c, 1, p.in_pixels()},
+      gradient_at{p.input().layout, p.n, p.k, 1, p.out_pixels()};
+  const Indexer output_at{p.output().layout, p.k, p.c_per_group(), 1, p.taps()};
+  const std::vector<double>&input = operands.at("input"), &gradient = operands.at("gradient");
+  std::vector<TermSums> sums(p.output_elements());
+  for_each_pairing(p, [&](int64_t in_pixel, int64_t tap, int64_t out_pixel) {
+    for (int64_t i = 0; i < p.n * p.k * p.c_per_group(); ++i) {
+      const int64_t item = i % p.n, k = i / p.n % p.k, j = i / p.n / p.k,
+                    c = k / p.k_per_group() * p.c_per_group() + j;
+      sums[output_at(k, j, tap)].add(input.at(input_at(item, c, in_pixel)) *
+                                     gradient.at(gradient_at(item, k, out_pixel)));
+    }
+  });
+  std::vector<Expectation> expected(sums.size());
+  std::ranges::transform(sums, expected.begin(),
+                         [&](const TermSums& terms) { return expect_gradient(rules, terms); });
+  return expected;
+}
+
 std::vector<Expectation> of_sums(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
   const Indexer output_at{p.output().layout, p.n, p.k, p.groups, p.out_pixels()};
   const std::vector<TermSums> sums = sum_terms(p, operands, output_at);
@@ -217,6 +238,7 @@ std::vector<Expectation> shuffled(const Problem& p, HostOperands operands, const
 
 std::vector<Expectation> reference(const Problem& p, const HostOperands& operands, const BoundRules& rules) {
   if (p.op == Op::norm_stats) return norm_stats(p, operands, rules);
+  if (p.op == Op::wgrad) return weight_gradients(p, operands, rules);
   return p.shuffles ? shuffled(p, operands, rules) : of_sums(p, operands, rules);
 }
 

@@ -7,7 +7,7 @@
 #include <random>
 
 #include "base/error.h"
-#include "ops/problem.h"
+#include "ops/gradients.h"
 
 namespace convtune::test {
 
@@ -28,6 +28,16 @@ class RandomProblems {
         // The output was empty.
       }
     }
+  }
+
+  Problem next_wgrad() {
+    Problem layer = next();
+    while (!layer.has_weights() || layer.is_written_as_conv() || layer.input().layout == Layout::gnhwc)
+      layer = next();
+    Problem p = weight_gradient(layer);
+    if (one_in(3)) p.output().type = DType::f32;
+    if (one_in(4)) p.output().layout = one_of({Layout::nhwc, Layout::nchw});
+    return canonical(p);
   }
 
   // Makes most of its tensors views, of which half are as aligned as a dense tensor. With `overlapping`, some

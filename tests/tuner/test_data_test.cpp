@@ -126,6 +126,15 @@ TEST_P(Data, ExpectsTheSameOfWideLayers) {
   }
 }
 
+TEST_P(Data, ExpectsTheSameOfWeightGradients) {
+  RandomProblems problems(8, 2e4);
+  for (int i = 0; i < 16; ++i) {
+    const Problem problem = problems.next_wgrad();
+    TestData data(*device, problem);
+    ASSERT_TRUE(agrees_with_the_host(problem, data, i % static_cast<int>(data.passes().size())));
+  }
+}
+
 TEST_P(Data, ExpectsTheSameWhereItRepeats) {
   RandomProblems problems(5, 3e5);
   // Room for the tensors, but for few expectations.

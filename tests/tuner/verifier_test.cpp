@@ -90,7 +90,7 @@ TEST_P(Verification, FindsTheFaultsOfALayersMoments) {
     builder.plan() = PlantedVariant({}).plan(target, PlantedVariant::config_of(Fault::none));
     builder.use_kernel_file(path);
     builder.launch("planted_moments",
-                   {.blocks = 1, .threads = 1, .arguments = {Routing{}, BufferRef{Slot::moments}}});
+                   {.blocks = 1, .threads = 1, .arguments = {Routing{}, BufferRef{Slot::second_output}}});
     compile_modules(builder.plan(), sources);
     return verifier.find_fault(Executable(builder.plan(), target.problem, *device, &sources))
         .value_or("nothing");
@@ -99,6 +99,32 @@ TEST_P(Verification, FindsTheFaultsOfALayersMoments) {
   EXPECT_THAT(fault_of(Fault::dropped_term), HasSubstr("its moments are wrong on exact data"));
   EXPECT_THAT(fault_of(Fault::lost_precision), HasSubstr("its moments are wrong"));
   EXPECT_THAT(fault_of(Fault::lost_nan), HasSubstr("with Inf and NaN: the variance"));
+}
+
+TEST_P(Verification, FindsTheFaultsOfAWeightGradient) {
+  const std::string path = "tests/tuner/planted_wgrad.cu";
+  FileSet sources = files;
+  sources[path] = read_file(path);
+  const auto fault_of = [&](const std::string& rest, Fault fault) {
+    const Problem problem = parse_spec("wgrad c=1 k=1 filter=8 bias_from=gradient " + rest);
+    PlanBuilder builder({problem, device->info()}, PlantedVariant::config_of(fault));
+    builder.use_kernel_file(path);
+    builder.launch("planted_wgrad",
+                   {.blocks = 1,
+                    .threads = 8,
+                    .arguments = {Routing{.weights = {Slot::gradient}}, BufferRef{Slot::second_output}}});
+    compile_modules(builder.plan(), sources);
+    return Verifier(*device, problem)
+        .find_fault(Executable(builder.plan(), problem, *device, &sources))
+        .value_or("nothing");
+  };
+  const std::string few = "in=900 dtype=f16 out_dtype=f32";
+  EXPECT_EQ(fault_of(few, Fault::none), "nothing");
+  EXPECT_THAT(fault_of("in=2000000 dtype=bf16", Fault::dropped_term), HasSubstr("wrong on exact data"));
+  EXPECT_THAT(fault_of(few, Fault::lost_addend), HasSubstr("bias gradient is wrong on exact data"));
+  EXPECT_THAT(fault_of(few, Fault::lost_precision), HasSubstr("wrong on random data"));
+  EXPECT_THAT(fault_of(few, Fault::padding_zero), HasSubstr("wrong on data with Inf and NaN"));
+  EXPECT_THAT(fault_of(few, Fault::flushed_weight), HasSubstr("wrong on tiny gradients"));
 }
 
 TEST_P(Verification, FindsAnUnwrittenOutput) {

@@ -70,8 +70,11 @@ std::vector<Offered> supported_layers(const Variant& variant, const DeviceInfo& 
     return true;
   };
   for (int attempt = 0; attempt < 20000 && layers.size() < count; ++attempt) {
-    const Target target{problems.next(), device, attempt % 3 == 2 ? Sizing::generic : Sizing::fixed};
-    const bool wants_views = tensors == Tensors::half_views && layers.size() % 2 == 1;
+    const bool is_wgrad =
+        variant.name().starts_with("wgrad.") || (variant.name() == "naive" && layers.size() % 4 == 2);
+    const Target target{is_wgrad ? problems.next_wgrad() : problems.next(), device,
+                        attempt % 3 == 2 ? Sizing::generic : Sizing::fixed};
+    const bool wants_views = !is_wgrad && tensors == Tensors::half_views && layers.size() % 2 == 1;
     if (!wants_views || !add(on_views(target, problems, layers.size() % 6 == 3))) add(target);
   }
   return layers;
@@ -155,7 +158,7 @@ std::vector<double> run_on(Device& device, const Variant& variant, const Case& e
   Bindings bindings{.packed_weights = packed,
                     .output = output,
                     .workspace = allocated(executable.workspace_bytes()),
-                    .moments = allocated(8 * p.n * p.moment_groups)};
+                    .second_output = allocated(8 * p.n * p.moment_groups)};
   for (const Tensor& tensor : p.tensors) {
     if (tensor.like != Like::weights && tensor.role != Role::output)
       bindings.bind(tensor, uploaded(tensor.type, with.at(tensor.name)));
@@ -206,8 +209,9 @@ TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   RandomProblems problems(1, variant.name().starts_with("reduce.") ? 2e5 : 2e6);
   const auto layers = supported_layers(variant, device->info(), problems, sample_size(12));
   ASSERT_EQ(layers.size(), sample_size(12));
-  EXPECT_TRUE(
-      std::ranges::any_of(layers, [](const Offered& layer) { return layer.target.problem.has_views(); }));
+  EXPECT_NE(
+      std::ranges::any_of(layers, [](const Offered& layer) { return layer.target.problem.has_views(); }),
+      variant.name().starts_with("wgrad."));
   verify(covering_cases(layers));
 }
 

@@ -136,7 +136,7 @@ struct ReferenceTiling {
 struct ReferenceArgs {
   const void* input;
   Placement input_place;
-  const void* weights;  // [taps, b, a], the order WeightLayout::rsck
+  const void* weights;  // [taps, b, a], the order WeightLayout::rsck; or a wgrad's gradient
   Expectation* expected;
   long long first, count;  // of the outputs
   Geometry geometry;
@@ -145,6 +145,16 @@ struct ReferenceArgs {
   ReferenceStep steps[step_key_count];
   ChannelNorm in_norm;
   float epsilon;
+};
+
+constexpr int gradient_slices = 16;  // the threads that share an output of a wgrad
+
+struct BiasGradientArgs {
+  const void* summed;
+  Layout layout;
+  long long n, channels, pixels;
+  BoundRules rules;
+  Expectation* expected;
 };
 
 struct MomentsArgs {
@@ -175,8 +185,8 @@ struct Verdict {
 };
 
 struct CompareArgs {
-  // Two for each step, and for the input, the output, its moments, the weights, their packed form and the
-  // workspace.
+  // Two for each step, and for the input, both outputs, the weights or the gradient, their packed form and
+  // the workspace.
   static constexpr int most_guards = 2 * (step_key_count + 6);
   const void* output;
   Placement place;

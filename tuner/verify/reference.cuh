@@ -1,7 +1,7 @@
 // The kernels that work out what each output should be.
 #pragma once
 
-#include "tuner/verify/reference_sums.cuh"
+#include "tuner/verify/reference_gradients.cuh"
 
 // Thread: one pixel after another.
 INLINE void expect_channel_norms(const ReferenceArgs& args) {
@@ -80,13 +80,14 @@ INLINE void expect_statistics(const ReferenceArgs& args) {
 }
 
 DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
-  layer::is_norm       ? expect_statistics(args)
+  layer::is_wgrad      ? expect_weight_gradients(args)
+  : layer::is_norm     ? expect_statistics(args)
   : layer::has_in_norm ? expect_channel_norms(args)
                        : expect_sums(args);
 }
 
 DEFINE_KERNEL(verifier_reference_by_tiles, ReferenceArgs, verifier_threads, 1) {
-  if constexpr (!layer::is_norm && !layer::has_in_norm) expect_sums_by_tiles(args);
+  if constexpr (!layer::is_norm && !layer::has_in_norm && !layer::is_wgrad) expect_sums_by_tiles(args);
 }
 
 // Block: one item and group after another.

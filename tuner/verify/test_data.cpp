@@ -81,6 +81,7 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
                              {"layer.shuffles", p.shuffles ? 1 : 0},
                              {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
                              {"layer.has_moments", p.count(Like::moments)},
+                             {"layer.is_wgrad", p.op == Op::wgrad ? 1 : 0},
                              {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
@@ -152,9 +153,9 @@ void TestData::poison_output(unsigned char byte) {
   device_.fill(output - guard_bytes, poison_byte, bytes + 2 * guard_bytes, device_.stream());
   if (byte != poison_byte) device_.fill(output, byte, bytes, device_.stream());
   output_poison_ = byte;
-  if (const Tensor* moments = layer_.find("moments")) {
-    device_.fill(address_of(moments->name) - guard_bytes, poison_byte,
-                 moments->span_bytes() + 2 * guard_bytes, device_.stream());
+  if (const Tensor* second = layer_.second_output()) {
+    device_.fill(address_of(second->name) - guard_bytes, poison_byte, second->span_bytes() + 2 * guard_bytes,
+                 device_.stream());
   }
 }
 
@@ -212,7 +213,7 @@ void TestData::compute(int pass) {
 void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
   ReferenceArgs args{address_of(size.input().name),
                      placement_of(size.input()),
-                     address_of("weights"),
+                     address_of(size.op == Op::wgrad ? "gradient" : "weights"),
                      reinterpret_cast<Expectation*>(expected),
                      first,
                      count,
@@ -230,6 +231,7 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
   args.in_norm = size.in_norm;
   args.epsilon = size.epsilon;
   if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
+  if (size.op == Op::wgrad) return launch("verifier_reference", count * gradient_slices, args);
   if (size.op == Op::norm_stats)
     return launch("verifier_reference", size.n * size.groups * verifier_threads, args);
   const int64_t tiles = ReferenceTiling(args.geometry).tiles;
@@ -322,24 +324,45 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
   return found;
 }
 
-std::string TestData::compare_moments() {
-  const Tensor* moments = layer_.find("moments");
-  if (moments == nullptr) return {};
-  const int64_t count = moments->elements(), groups = layer_.moment_groups;
-  const Buffer on_device = device_.allocate(count * expectation_bytes);
-  launch("verifier_moments", count / 2 * verifier_threads,
-         MomentsArgs{address_of(layer_.output().name), placement_of(layer_.output()), layer_.output().type,
-                     geometry_of(layer_), groups, reinterpret_cast<Expectation*>(on_device.get())});
+std::vector<Expectation> TestData::expect_second_output(int pass) {
+  if (!stored_[pass].bias_gradient.empty()) return stored_[pass].bias_gradient;
+  const int64_t count = layer_.second_output()->elements();
+  const Buffer buffer = device_.allocate(count * expectation_bytes);
+  auto* const on_device = reinterpret_cast<Expectation*>(buffer.get());
+  if (layer_.op == Op::wgrad) {
+    const bool of_input = layer_.bias_from == BiasFrom::input;
+    launch("verifier_bias_gradient", count * verifier_threads,
+           BiasGradientArgs{address_of(of_input ? "input" : "gradient"), layer_.input().layout, layer_.n,
+                            count, of_input ? layer_.in_pixels() : layer_.out_pixels(), passes_[pass].rules,
+                            on_device});
+  } else {
+    launch("verifier_moments", count / 2 * verifier_threads,
+           MomentsArgs{address_of(layer_.output().name), placement_of(layer_.output()), layer_.output().type,
+                       geometry_of(layer_), layer_.moment_groups, on_device});
+  }
   std::vector<Expectation> expected(count);
   std::memcpy(expected.data(),
-              device_.download(on_device.get(), count * expectation_bytes, device_.stream()).data(),
+              device_.download(on_device, count * expectation_bytes, device_.stream()).data(),
               count * expectation_bytes);
+  if (layer_.op == Op::wgrad) stored_[pass].bias_gradient = expected;
+  return expected;
+}
+
+std::string TestData::compare_second_output(int pass) {
+  const Tensor* second = layer_.second_output();
+  if (second == nullptr) return {};
+  const int64_t count = second->elements(), groups = layer_.moment_groups;
+  const std::vector<Expectation> expected = expect_second_output(pass);
   const std::vector<double> actual = decode(
-      moments->type, device_.download(address_of(moments->name), moments->span_bytes(), device_.stream()));
+      second->type, device_.download(address_of(second->name), second->span_bytes(), device_.stream()));
   for (int64_t i = 0; i < count; ++i) {
-    if (is_acceptable(actual[i], expected[i], {}, moments->type)) continue;
-    return fmt::format("the {} of item {} and group {} is {:.9g} but should be {:.9g} within {:.2g}",
-                       i < count / 2 ? "mean" : "variance", i / groups % layer_.n, i % groups, actual[i],
+    if (is_acceptable(actual[i], expected[i], {}, second->type)) continue;
+    const std::string which =
+        groups == 0
+            ? fmt::format("bias gradient is wrong on {}: channel {}", passes_[pass].data, i)
+            : fmt::format("moments are wrong on {}: the {} of item {} and group {}", passes_[pass].data,
+                          i < count / 2 ? "mean" : "variance", i / groups % layer_.n, i % groups);
+    return fmt::format("its {} is {:.9g} but should be {:.9g} within {:.2g}", which, actual[i],
                        expected[i].value, expected[i].tolerance);
   }
   return {};

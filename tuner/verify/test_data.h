@@ -39,7 +39,7 @@ class TestData {
 
   // Fills the operands and their guard bands.
   void load(int pass);
-  // Fills the output and its gaps with this byte. It poisons any moments, and the guard bands.
+  // Fills the output and its gaps with this byte. It poisons any second output, and the guard bands.
   void poison_output(unsigned char byte);
   // Frees the tensors until the next load().
   void release();
@@ -50,8 +50,8 @@ class TestData {
     std::string damage;  // what was written that should not have been
   };
   Comparison compare(int pass, const Numerics& numerics, std::vector<Guarded> buffers);
-  // Judges the moments by the output as it stands. Returns what is wrong, or nothing.
-  std::string compare_moments();
+  // Moments are judged by the output as it stands. Returns what is wrong, or nothing.
+  std::string compare_second_output(int pass);
   Expectation expectation(int pass, int64_t offset);
 
   // Makes a pass anew if a kernel has written to its expectations, and returns whether one had.
@@ -64,6 +64,7 @@ class TestData {
     std::vector<std::span<const Plant>> plants;  // of each tensor that is read
     unsigned long long seal = 0;                 // of that memory
     std::optional<unsigned long long> checksum;  // of the operands
+    std::vector<Expectation> bias_gradient;
   };
   using Bytes = std::span<const std::byte>;
 
@@ -71,13 +72,14 @@ class TestData {
   void launch(const char* kernel, int64_t elements, const Args& args);
   void allocate();
   std::span<const Tensor> operands() const {
-    return {layer_.tensors.begin(), layer_.tensors.end() - 1 - layer_.count(Like::moments)};
+    return {layer_.tensors.begin(), layer_.tensors.end() - (layer_.second_output() != nullptr ? 2 : 1)};
   }
   void fill(int pass, const Problem& size);
 
   void compute(int pass);
   // Of the tensors as they are now, which have this size.
   void expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected);
+  std::vector<Expectation> expect_second_output(int pass);
   std::vector<Bytes> operand_bytes() const;
   void start_verdict(const std::vector<Bytes>& checked);
 

@@ -29,7 +29,7 @@ double term_of(const Problem& p) {
   return std::exp2(-std::min(std::round(std::log2(terms_per_output(p)) / 2), 14.0));
 }
 
-double input_of(const Problem& p) { return p.has_weights() ? 1 : term_of(p); }
+double input_of(const Problem& p) { return p.multiplies() ? 1 : term_of(p); }
 
 // A power of two by which large inputs shrink, so that a steep `in_act` leaves them in range.
 double in_gain_of(const Problem& p) {
@@ -239,6 +239,26 @@ std::vector<Pass> passes_for_norm_stats(const Problem& p) {
           one_infinity,     far_mean(p), outliers(p, other_planter)};
 }
 
+// Its gradient is filled as weights are. One plant spoils a whole channel's sums, so each pass has few.
+std::vector<Pass> passes_for_wgrad(const Problem& p) {
+  Planter planter(p);
+  std::vector<Pass> passes{exact(p), random(p),
+                           with_non_finite(p, planter.in_input({INFINITY, NAN, -INFINITY}))};
+  for (const bool at_ends : {false, true}) passes.push_back(with_non_finite(p, planter.on_seams(at_ends)));
+  const int64_t gradients = p.find("gradient")->elements();
+  passes.push_back(with_non_finite(p, {}));
+  passes.back().weights.plants = {{gradients / 2, NAN}, {gradients - 1, INFINITY}};
+
+  // Gradients are often that small. The inputs lift their products to where no underflow excuses an error.
+  const bool is_half = p.input().type == DType::f16;
+  Pass& small = passes.emplace_back(
+      without_zeros(p, Pass::Kind::extreme, "tiny gradients", "it is wrong on tiny gradients"));
+  small.weights = nonzero(is_half ? 0x1p-18 : tiny);
+  small.input = nonzero(is_half ? 0x1p15 : 1 / tiny);
+  small.input.values.magnitude *= static_cast<float>(std::max(term_of(p), 0x1p-10));
+  return passes;
+}
+
 // For a layer's moments. It is the bias or the residual that takes the outputs there.
 Pass far_outputs(const Problem& p) {
   Pass pass = random(p);
@@ -333,7 +353,7 @@ std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int 
 }  // namespace
 
 const Filling& Pass::filling_of(const Tensor& tensor) const {
-  if (!tensor.step) return tensor.like == Like::weights ? weights : input;
+  if (!tensor.step) return tensor.like == Like::input ? input : weights;
   const StepDeclaration step = declaration_of(*tensor.step);
   if (step.effect == Effect::activation) return step.is_before ? input_parameter : parameter;
   if (step.effect == Effect::product) return step.is_before ? input_factor : factor;
@@ -343,6 +363,7 @@ const Filling& Pass::filling_of(const Tensor& tensor) const {
 
 std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int most_rounds) {
   if (layer.op == Op::norm_stats) return passes_for_norm_stats(layer);
+  if (layer.op == Op::wgrad) return passes_for_wgrad(layer);
   std::vector<Pass> passes = layer.in_norm != ChannelNorm::none
                                  ? passes_for_channel_norm(layer, pattern)
                                  : passes_for_sums(layer, pattern, most_rounds);

@@ -124,12 +124,7 @@ Verifier::Run Verifier::run(const Executable& executable, int pass, Prepared& ow
   const TestData::Comparison found = compare(ordinary);
   if (!found.damage.empty()) return {found.damage};
   holds_random_data_ = pass == random_pass;
-  if (found.wrong_outputs == 0) {
-    const std::string wrong = data_->compare_moments();
-    return {wrong.empty()
-                ? ""
-                : fmt::format("its moments are wrong on {}: {}", data_->passes()[pass].data, wrong)};
-  }
+  if (found.wrong_outputs == 0) return {data_->compare_second_output(pass)};
 
   Run result{describe(pass, found.wrong_outputs, found.first_wrong, ordinary)};
   result.spreads_nan = kind == Pass::Kind::non_finite && found.wrong_nans > 0;

@@ -8,6 +8,7 @@
 #include "variants/elementwise/flat_pass.h"
 #include "variants/libraries/finish_geometry.cuh"
 #include "variants/libraries/library_variant.h"
+#include "variants/wgrad/sums.h"
 
 namespace convtune {
 namespace {
@@ -23,11 +24,15 @@ Problem epilogue_alone(const Problem& layer) {
   return canonical(p);
 }
 
+// Of the tensor with the output's pixels.
+Layout far_layout(const Problem& p) { return (p.op == Op::wgrad ? p.input() : p.output()).layout; }
+
 // Takes the keys that choose a graph out of the config. Layouts appear only where they are not the layer's
 // own.
 cudnn::Convolution take_graph(const Problem& p, Config& config) {
   const bool fused = take_value<int64_t>(config, "fused") != 0;
-  cudnn::Convolution graph{p, p.input().layout, p.output().layout};
+  cudnn::Convolution graph{p, p.input().layout, far_layout(p)};
+  graph.problem.bias_from = BiasFrom::none;
   graph.problem.upsamples = graph.problem.shuffles = false;  // the packed weights are a deconv's
   if (!fused) graph.problem.after.clear();
   if (config.contains("copies") && take_value<int64_t>(config, "copies") != 0) {
@@ -37,7 +42,10 @@ cudnn::Convolution take_graph(const Problem& p, Config& config) {
   graph.problem = canonical(graph.problem);
   if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
-  graph.weight_layout = graph.input_layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
+  const bool is_ordered = p.op == Op::wgrad && p.c_per_group() > 1 && p.taps() > 1;
+  graph.weight_layout = (is_ordered ? p.output().layout : graph.input_layout) == Layout::nchw
+                            ? WeightLayout::kcrs
+                            : WeightLayout::krsc;
   if (config.contains("weights")) graph.weight_layout = take_named<WeightLayout>(config, "weights");
   if (config.contains("round_bias")) graph.rounded_bias = take_value<int64_t>(config, "round_bias") != 0;
   return graph;
@@ -86,12 +94,12 @@ std::vector<Question> questions(const Problem& p) {
 
   Config relabelled = dense;
   if (p.c == 1 || p.in_pixels() == 1) relabelled["input"] = other_layout(p.input().layout);
-  if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(p.output().layout);
+  if (p.k == 1 || p.out_pixels() == 1) relabelled["output"] = other_layout(far_layout(p));
   if (relabelled != dense) list.push_back({relabelled, side});
 
   // Tensor-core engines would otherwise transpose the weights of an nchw layer on every call.
-  if (p.input().layout == Layout::nchw && p.arithmetic != Arithmetic::f32 && p.taps() > 1 &&
-      weight_shape(p)[1] > 1) {
+  if (p.has_weights() && p.input().layout == Layout::nchw && p.arithmetic != Arithmetic::f32 &&
+      p.taps() > 1 && weight_shape(p)[1] > 1) {
     list.emplace_back(Question{dense, side}).graph["weights"] = "krsc";
   }
   return list;
@@ -154,6 +162,7 @@ class Cudnn final : public Variant {
       const std::string knob = rest.begin()->first;
       engine.knobs[knob] = take_value<int64_t>(rest, knob);
     }
+    if (target.problem.op == Op::wgrad) return weight_gradient_plan(target, cudnn::make_step(graph, engine));
 
     PlanBuilder builder = start_library_plan(target, "pack_" + std::string(name_of(graph.weight_layout)));
     if (graph.rounded_bias) round_bias(target.problem, builder);
@@ -176,6 +185,21 @@ class Cudnn final : public Variant {
   }
 
  private:
+  Extras extras() const override { return {.wgrad = true}; }
+
+  static Plan weight_gradient_plan(const Target& target, LibraryStep call) {
+    PlanBuilder builder(target, {});
+    call.routing = wgrad::with_gradient();
+    builder.call_library(std::move(call));
+    builder.plan().bare_steps = 1;
+    if (target.problem.bias_gradients() > 0) {
+      const wgrad::SplitSums sums = wgrad::split_sums(target, 1, false);
+      builder.use_kernel_file("variants/wgrad/bias.cu", sums);
+      wgrad::finish_sums(sums, builder);
+    }
+    return std::move(builder).finish();
+  }
+
   // The Plan reserves no workspace, so its start is also the start of cuDNN's part.
   static void round_bias(const Problem& p, PlanBuilder& builder) {
     if (!may_round_bias(p))

@@ -1,6 +1,8 @@
+#include <algorithm>
 #include <memory>
 
 #include "variants/kernel_variant.h"
+#include "variants/wgrad/sums.h"
 
 namespace convtune {
 namespace {
@@ -20,7 +22,7 @@ class Naive final : public KernelVariant<Params> {
   }
 
  private:
-  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true}; }
+  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true, .wgrad = true}; }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};
@@ -33,6 +35,7 @@ class Naive final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
+    if (p.op == Op::wgrad) return describe_wgrad(target, params, builder);
     const Extents& e = builder.extents();
     builder.use_kernel_file("variants/naive/naive.cu");
     builder.launch("naive_layer", {.blocks = min(ceil_div(e.n * e.out_pixels() * p.k, params.threads),
@@ -41,6 +44,20 @@ class Naive final : public KernelVariant<Params> {
                                    .overlaps = true});
     if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.input().type));
     builder.plan().alignment = 4;
+  }
+
+  static void describe_wgrad(const Target& target, const Params& params, PlanBuilder& builder) {
+    const Problem& p = target.problem;
+    const int64_t splits =
+        std::clamp<int64_t>(target.device.sm_count * target.device.max_threads_per_sm / p.weight_elements(),
+                            1, p.n * p.d().out * p.h().out);
+    const wgrad::SplitSums sums = wgrad::split_sums(target, splits, false);
+    builder.use_kernel_file("variants/naive/naive_wgrad.cu", sums);
+    builder.launch("naive_wgrad", {.blocks = ceil_div(splits * p.weight_elements(), params.threads),
+                                   .threads = params.threads,
+                                   .overlaps = true,
+                                   .arguments = {wgrad::with_gradient()}});
+    wgrad::finish_sums(sums, builder);
   }
 };
 

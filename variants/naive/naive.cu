@@ -1,30 +1,13 @@
-// naive: every Problem but a norm, as its definition reads.
+// naive: every Problem but a norm and a wgrad, as its definition reads.
 // Thread: one output after another, summed in double precision, with 64-bit indices.
 // It wins only where nothing else applies.
-#include "plan/window.cuh"
 #include "variants/common/element_order.cuh"
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/common/weights.cuh"
+#include "variants/naive/geometry.cuh"
 
 constexpr bool has_weights = layer::op == Op::conv || layer::op == Op::deconv;
-
-INLINE convtune::Geometry geometry_of(const Extents& e) {
-  return {layer::op,
-          layer::layout,
-          layer::out_layout,
-          e.n,
-          layer::c,
-          layer::k,
-          layer::groups,
-          {e.in.d, e.in.h, e.in.w},
-          {e.out.d, e.out.h, e.out.w},
-          {layer::filter.d, layer::filter.h, layer::filter.w},
-          {layer::stride.d, layer::stride.h, layer::stride.w},
-          {layer::dilation.d, layer::dilation.h, layer::dilation.w},
-          {layer::pad.d, layer::pad.h, layer::pad.w},
-          layer::pad_mode};
-}
 
 KERNEL(naive_layer, config::threads, 1) {
   const Extents e = extents_of(args);

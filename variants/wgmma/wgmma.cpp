@@ -144,11 +144,12 @@ void join_moments(const Problem& p, const Expr& warps, PlanBuilder& builder) {
   const Expr& items = builder.extents().n;
   builder.reserve_workspace(items * (p.k / strand_channels(p.k / p.moment_groups)) * warps *
                             strand_sums_bytes);
-  builder.launch("wgmma_join_moments", {.blocks = items * p.moment_groups,
-                                        .threads = joining_threads,
-                                        .shared_bytes = joining_threads / 32 * strand_sums_bytes,
-                                        .overlaps = true,
-                                        .arguments = {Routing{}, BufferRef{Slot::moments}, Integers{warps}}});
+  builder.launch("wgmma_join_moments",
+                 {.blocks = items * p.moment_groups,
+                  .threads = joining_threads,
+                  .shared_bytes = joining_threads / 32 * strand_sums_bytes,
+                  .overlaps = true,
+                  .arguments = {Routing{}, BufferRef{Slot::second_output}, Integers{warps}}});
 }
 
 class Wgmma final : public KernelVariant<Params> {

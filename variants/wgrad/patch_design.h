@@ -1,0 +1,38 @@
+// All that follows from a config of wgrad.patches: the tile of points, the stages and the grid.
+#pragma once
+
+#include <optional>
+
+#include "variants/variant.h"
+#include "variants/wgrad/patch_tiling.cuh"
+
+namespace convtune::wgrad {
+
+struct PatchParams {
+  int cells, taps;  // of the input, in a panel
+  int columns;      // cells of the gradient, in a warp
+  int bundles, row_warps, column_warps, warps;
+  int points;
+  int blocks;  // on an SM; 0 leaves the sums whole
+};
+
+// A layer's channels as the kernel sees them.
+struct Bundles {
+  explicit Bundles(const Problem& problem);
+
+  bool folds;
+  int64_t groups, count;
+  int64_t channels, out_channels;  // of one
+  Triple<int64_t> filter;
+};
+
+struct PatchDesign {
+  PatchTiling tiling;
+  int64_t panels, splits;
+  double cycles;
+};
+
+// Nothing if it does not fit an SM, or would leave much of one idle.
+std::optional<PatchDesign> design_patches(const Target& target, const PatchParams& params);
+
+}  // namespace convtune::wgrad

@@ -1,0 +1,18 @@
+// The host's side of sums.cuh.
+#pragma once
+
+#include "variants/plan_builder.h"
+#include "variants/wgrad/split_sums.cuh"
+
+namespace convtune::wgrad {
+
+// Kernels get the gradient in place of weights.
+inline Routing with_gradient() { return {.weights = {Slot::gradient}}; }
+
+// `gives_bias` if the kernel that multiplies also stores the parts of the bias gradient.
+SplitSums split_sums(const Target& target, int64_t splits, bool gives_bias);
+
+// After that kernel: the workspace, and the launches that are left. Its file must include sums.cuh.
+void finish_sums(const SplitSums& sums, PlanBuilder& builder);
+
+}  // namespace convtune::wgrad
