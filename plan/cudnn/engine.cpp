@@ -73,7 +73,8 @@ double Engine::transform_growth(const Problem& problem) const {
   // Filters of 5x5 take the largest tile, even where the notes do not say so.
   const bool winograd = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6);
   if (has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13) || (winograd && problem.w().filter > 3)) return 65536;
-  return winograd ? 256 : 0;
+  // Many engines for weight gradients add split sums in 16 bits, or transform, and have no note of it.
+  return winograd ? 256 : problem.op == Op::wgrad ? 64 : 0;
 }
 
 Numerics Engine::numerics(const Problem& problem) const {

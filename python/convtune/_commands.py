@@ -33,7 +33,7 @@ MODEL_OPTIONS: dict[str, object] = {
 }
 
 _MOST_GPUS = 64
-_SWITCHES = ("all", "deterministic", "exhaustive", "retune", "strict_nan")
+_SWITCHES = ("all", "deterministic", "exhaustive", "retune", "strict_nan", "training")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +92,7 @@ def tune(
     shape: Mapping[str, Sizes] | None = None,
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
+    training: bool = False,
     kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,
@@ -147,6 +148,7 @@ def query(
     shape: Mapping[str, Sizes] | None = None,
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
+    training: bool = False,
     kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,

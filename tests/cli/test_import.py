@@ -30,6 +30,17 @@ def test_a_pasted_spec_is_the_same_layer(convtune):
     assert convtune("import", pasted).stdout == convtune("import", SPEC).stdout
 
 
+def test_training_adds_the_gradients_of_each_convolution(convtune):
+    (convtune.folder / "net.csv").write_text(
+        "name,count,op,c,in,k,bias\nup,2,deconv,3,8,4,1\nact,1,bias_act,4,8,,1\n"
+    )
+    found = [
+        (r["name"], r["count"], r["op"], r["c"], r["bias_from"])
+        for r in rows(convtune("import", "net.csv", "--training"))
+    ]
+    assert found[2:] == [("up.dgrad", "2", "conv", "4", ""), ("up.wgrad", "2", "wgrad", "4", "input")]
+
+
 def test_flags_override_and_multiply(convtune):
     layers = rows(convtune("import", SPEC, "--batch", "1,8", "--dtype", "fp16,bf16", "--layout", "nchw"))
     assert [(row["name"], row["n"], row["dtype"], row["layout"]) for row in layers] == [
