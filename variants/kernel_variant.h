@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "ops/spec.h"
 #include "variants/plan_builder.h"
 #include "variants/variant.h"
 
@@ -27,7 +28,8 @@ using Space = std::vector<Parameter<Params>>;
 template <class Params>
 class KernelVariant : public Variant {
  public:
-  ConfigList configs(const Target& target, Device* /*device*/) const final {
+  ConfigList configs(const Target& given, Device* /*device*/) const final {
+    const Target target = as_seen(given);
     const Space<Params> parameters = space(target);
     std::vector<std::pair<double, Params>> legal;
     Params point{};
@@ -45,7 +47,8 @@ class KernelVariant : public Variant {
     return list;
   }
 
-  Plan plan(const Target& target, const Config& config) const final {
+  Plan plan(const Target& given, const Config& config) const final {
+    const Target target = as_seen(given);
     Params params{};
     for (const auto& parameter : space(target)) {
       const auto found = config.find(parameter.name);
@@ -59,6 +62,7 @@ class KernelVariant : public Variant {
       throw BuildError(name() + " does not allow " + to_text(config) + " here");
     PlanBuilder builder(target, config);
     describe(target, params, builder);
+    builder.plan().spec = to_spec(given.problem);
     return std::move(builder).finish();
   }
 

@@ -67,8 +67,9 @@ void describe_views(const Problem& p, bool generic, LayerSpec& spec) {
   }
 }
 
-LayerSpec layer_spec(const Problem& p, Sizing sizing) {
-  const bool generic = sizing == Sizing::generic;
+LayerSpec layer_spec(const Target& target) {
+  const Problem& p = target.problem;
+  const bool generic = target.sizing == Sizing::generic;
   const auto code = [](auto value) { return static_cast<int64_t>(value); };
   const auto of_axes = [&](int64_t Axis::*field) {
     return Triple<int64_t>{p.d().*field, p.h().*field, p.w().*field};
@@ -97,6 +98,7 @@ LayerSpec layer_spec(const Problem& p, Sizing sizing) {
                  .plain_input = p.has_plain_input(),
                  .upsamples = p.upsamples,
                  .shuffles = p.shuffles,
+                 .is_mirrored = target.is_mirrored,
                  .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};
   for (int key = 0; key < step_key_count; ++key) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))
@@ -137,7 +139,7 @@ void PlanBuilder::use_kernel_file(const std::string& path, const std::map<std::s
     if (const auto* number = std::get_if<int64_t>(&value)) source.constants["config." + name] = *number;
   }
   plan_.modules.push_back({.source = std::move(source)});
-  const LayerSpec spec = layer_spec(target_.problem, target_.sizing);
+  const LayerSpec spec = layer_spec(target_);
   add_struct(typeid(spec), &spec, sizeof(spec));
 }
 

@@ -30,7 +30,21 @@ Support Variant::supports(const Target& target) const {
   if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
   if (p.moment_groups > 0 && !extras().moments) return Support::no("gives no moments");
   if (p.op == Op::wgrad && !extras().wgrad) return Support::no("computes no wgrad");
-  return supports_layer(target);
+  return supports_layer(as_seen(target));
+}
+
+Target Variant::as_seen(Target target) const {
+  Problem& p = target.problem;
+  const bool has_unit_strides = std::ranges::count(p.axes, 1, &Axis::stride) == 3;
+  if (!sees_deconv_as_conv() || !p.has_transposed_weights() || !has_unit_strides) return target;
+  p.op = Op::conv;
+  for (Axis& axis : p.axes) {
+    axis.pad = axis.span() - 1 - axis.pad;
+    fit_output(axis, false, axis.out);
+  }
+  p = canonical(std::move(p));
+  target.is_mirrored = true;
+  return target;
 }
 
 void ConfigList::keep_matching(const Config& wanted) {

@@ -21,7 +21,8 @@ struct Target {
   Problem problem;
   DeviceInfo device;
   Sizing sizing = Sizing::fixed;
-  RowMultiples rows = {};  // for a size-generic Plan, which is guarded to such rows
+  RowMultiples rows = {};    // for a size-generic Plan, which is guarded to such rows
+  bool is_mirrored = false;  // the problem stands for a deconv: see Variant::as_seen()
 
   // The clock of the cost models. They were fitted on an H200, whose 1980 MHz did 1750 cycles of their work.
   double cycles_per_us() const { return device.clock_mhz * 1750.0 / 1980; }
@@ -106,6 +107,11 @@ class Variant {
     bool wgrad = false;
   };
   virtual Extras extras() const { return {}; }
+
+  // A deconv of stride 1, as most data gradients are, is a conv with mirrored weights. A variant that has
+  // only kernels for conv can ask to be shown that.
+  virtual bool sees_deconv_as_conv() const { return false; }
+  Target as_seen(Target target) const;
 };
 
 }  // namespace convtune

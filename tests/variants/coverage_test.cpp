@@ -411,6 +411,23 @@ TEST_P(StackingVariant, IsRightOnAGpu) {
 
 INSTANTIATE_TEST_SUITE_P(, StackingVariant, testing::Values("wgmma.pixel_rows"), test_name);
 
+class MirroringVariant : public EveryVariant {};
+
+TEST_P(MirroringVariant, IsRightOnADataGradient) {
+  open("host");
+  const std::string layout = variant.name() == "depthwise.pairs" ? "nhwc" : "nchw";
+  const Target target{
+      parse_spec(
+          "deconv n=2 c=8 in=9x12 k=8 groups=8 filter=5x4 pad=1:3x2 out_pad=0x1 dtype=f16 bias=1 layout=" +
+          layout),
+      device->info(), Sizing::generic};
+  ASSERT_EQ(variant.supports(target).reason(), "");
+  verify({{target, variant.configs(target, nullptr).configs.at(0)}});
+}
+
+INSTANTIATE_TEST_SUITE_P(, MirroringVariant, testing::Values("depthwise.pairs", "depthwise.toeplitz"),
+                         test_name);
+
 class PaddingVariant : public OnEachDevice {};
 
 TEST_P(PaddingVariant, ReflectsAndReplicatesAtAnySize) {

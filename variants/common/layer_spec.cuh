@@ -30,7 +30,7 @@ struct LayerSpec {
   Triple<Wide> in, out;  // zero in a size-generic kernel, as is `n`, so that a family shares one compilation
   Triple<Int> filter, stride, dilation, pad;
   Int arithmetic, out_type, layout, out_layout, pad_mode, in_norm;  // the values of their enums
-  Flag plain_input, upsamples, shuffles;
+  Flag plain_input, upsamples, shuffles, is_mirrored;
   Wide epsilon_bits;
   StepSpec steps[step_key_count];
 

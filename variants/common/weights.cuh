@@ -80,9 +80,9 @@ INLINE float source_weight(const KernelArgs& args, i64 out_channel, i64 channel_
     given.add_axis(tap_h, L::filter.h, L::stride.h);
     given.add_axis(tap_w, L::filter.w, L::stride.w);
     value = given_weight(args, out_channel * L::shuffled_phases + given.phase, channel_in_group, given.tap);
-  } else if constexpr (L::transposed) {
+  } else if constexpr (L::transposed || L::spec.is_mirrored) {
     value = given_weight(args, out_channel / L::k_per_group * L::c_per_group + channel_in_group,
-                         out_channel % L::k_per_group, tap);
+                         out_channel % L::k_per_group, L::spec.is_mirrored ? L::taps - 1 - tap : tap);
   } else {
     value = given_weight(args, out_channel, channel_in_group, tap);
   }

@@ -11,7 +11,7 @@ namespace {
 
 using geometry::even_size;
 
-constexpr int64_t cell_bytes = 16, longest_strip = 8, most_stages = 4, spare_registers = 36;
+constexpr int64_t fragment_bytes = 16, longest_strip = 8, most_stages = 4, spare_registers = 36;
 constexpr double product_cycles = 1.5, launch_cycles = 3000, join_cycles = 3000, tile_cycles = 100;
 constexpr double copy_instructions = 30, gather_instructions = 70, step_instructions = 30;
 
@@ -49,7 +49,9 @@ class Search {
     return {.bundle_channels = bundle_channels,
             .cells = cells,
             .pitch = params_.bundles * cells | 1,
-            .width = copies ? widest_dividing(std::gcd(bundle_channels, channels), cell_channels) : 1};
+            .width = copies
+                         ? widest_dividing(std::gcd(bundle_channels, channels), per_vector(p_.input().type))
+                         : 1};
   }
 
   bool share_panel() {
@@ -96,11 +98,11 @@ class Search {
     design.splits = std::clamp<int64_t>(target_.device.sm_count * params_.blocks / design.panels, 1, tiles);
     const int64_t turns = ceil_div(tiles, design.splits);
     const int64_t stage_bytes =
-        cell_bytes * (t.input.pixels * t.input.pitch + t.gradient.pixels * t.gradient.pitch);
+        cell_bytes_ * (t.input.pixels * t.input.pitch + t.gradient.pixels * t.gradient.pitch);
     const int64_t room = std::min(target_.device.shared_bytes_per_block,
                                   target_.device.shared_bytes_per_sm / blocks_per_sm() - 1024);
     t.stages = std::min({room / stage_bytes, most_stages, turns + 1});
-    t.shared_bytes = std::max(t.stages * stage_bytes, threads() * params_.columns * cell_bytes);
+    t.shared_bytes = std::max(t.stages * stage_bytes, threads() * params_.columns * fragment_bytes);
     if (t.stages < 2 || t.shared_bytes > room || spare(t.strip) < 0 || t.point_warps > t.steps) return;
     design.cycles = estimate(design, turns);
     if (!best_ || design.cycles < best_->cycles) best_ = design;
@@ -111,15 +113,16 @@ class Search {
     const int64_t sms = target_.device.sm_count, blocks = design.panels * design.splits;
     const double on_sm = real(ceil_div(blocks, sms)), together = std::min(on_sm, real(blocks_per_sm()));
     const double steps = real(round_up(t.steps, t.point_warps) * params_.warps / t.point_warps);
-    const double products = steps * real(t.strip * warp_products());
+    const double products = steps * real(t.strip * warp_products() * (by_fma_ ? 4 * step_points : 1));
     const int64_t patch_rows = std::min(t.axes.h.patch(), t.strip * box_.h);
-    const double matrices = steps * real(4 * patch_rows * t.row_tiles + 2 * t.strip * params_.columns);
+    const double matrices = steps * real((2 * patch_rows * t.row_tiles + t.strip * params_.columns) *
+                                         (by_fma_ ? step_points : 2));
     double bytes = 0, requested = 0, loading = 0, waits = 0;
     for (const Side& side : {t.input, t.gradient}) {
       const double cells = real(side.pixels * params_.bundles * side.cells);
-      const double run = real(params_.bundles * side.cells * cell_bytes);
-      bytes += cells * cell_bytes;
-      requested += cells * cell_bytes * (side.width > 1 ? std::max(1.0, 48 / run) : 1);
+      const double run = real(params_.bundles * side.cells * cell_bytes_);
+      bytes += cells * cell_bytes_;
+      requested += cells * cell_bytes_ * (side.width > 1 ? std::max(1.0, 48 / run) : 1);
       if (side.width > 1) {
         loading += cells * copy_instructions * cell_channels / real(side.width) / 32;
       } else {
@@ -129,11 +132,11 @@ class Search {
       }
     }
     // A scheduler with a single warp issues in about every other cycle.
-    const double issuing = (products + matrices / 2 + steps * step_instructions + loading) / 4 *
-                           (1 + 4 / (together * params_.warps));
+    const double issuing = (products + matrices * (by_fma_ ? 1 : 0.5) + steps * step_instructions + loading) /
+                           4 * (1 + 4 / (together * params_.warps));
     const double tile =
-        overlapped({products * product_cycles + loading / 8, matrices + bytes / shared_bytes_per_cycle,
-                    issuing, requested / l2_bytes_per_cycle,
+        overlapped({by_fma_ ? 0 : products * product_cycles + loading / 8,
+                    matrices + bytes / shared_bytes_per_cycle, issuing, requested / l2_bytes_per_cycle,
                     memory_latency_cycles / real(t.stages - 1) / together}) +
         (waits + tile_cycles) / together;
     const double stores = real(warp_products() * params_.warps) * 4 * (t.point_warps > 1 ? 4 : 3);
@@ -150,6 +153,8 @@ class Search {
   const Problem& p_;
   const PatchParams& params_;
   const Bundles bundles_;
+  const int64_t cell_bytes_ = cell_channels * size_of(p_.input().type);
+  const bool by_fma_ = size_of(p_.input().type) == 4;
   Triple<int64_t> box_{};
   PatchTiling shape_{};  // all that the tile does not change
   std::optional<PatchDesign> best_;

@@ -104,7 +104,8 @@ INLINE void load_side(In* cells, const In* tensor, const Strides& strides, Index
           const Index offset =
               from.row_offset + x * strides.w + (folds ? channel % channels : channel) * strides.channel;
           const bool exists = from.row_exists & inside(x, columns) & (channel >= 0);
-          cell.words[i / 2] |= load_global_if<1>(exists, tensor + offset).words[0] << i % 2 * 16;
+          cell.words[i * sizeof(In) / 4] |= load_global_if<1>(exists, tensor + offset).words[0]
+                                            << i * sizeof(In) % 4 * 8;
         }
         store_shared(cells + pixel * pitch + element, cell);
       }

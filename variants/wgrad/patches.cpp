@@ -33,12 +33,11 @@ class Patches final : public KernelVariant<Params> {
  public:
   std::string name() const override { return "wgrad.patches"; }
   std::string summary() const override {
-    return "weight gradients on tensor cores, from depthwise to dense; all taps read one patch";
+    return "weight gradients, from depthwise to dense; all taps read one patch";
   }
 
   Support supports_layer(const Target& target) const override {
-    if (target.problem.op != Op::wgrad) return Support::no("computes only wgrad");
-    return size_of(target.problem.input().type) == 2 ? Support::yes() : Support::no("needs f16 or bf16");
+    return target.problem.op == Op::wgrad ? Support::yes() : Support::no("computes only wgrad");
   }
 
  private:

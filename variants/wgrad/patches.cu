@@ -1,9 +1,8 @@
-// wgrad.patches: on tensor cores, with the pixels as the depth of the products.
+// wgrad.patches: matrix products with the pixels as their depth.
 // Block: a panel of weights, over every so many tiles of points. All its taps read one patch of the input.
 // Warp: of one bundle, some rows (taps and input channels) by some columns (output channels).
 #include "device/kernel/shared.cuh"
-#include "device/kernel/tensor_core.cuh"
-#include "device/kernel/warp.cuh"
+#include "variants/wgrad/fragments.cuh"
 #include "variants/wgrad/patch_loads.cuh"
 
 constexpr int input_pitch = tiling.input.pitch * cell_channels,
@@ -42,8 +41,9 @@ class Multiplier {
     bundle_ = take(warp, config::bundles);
     point_warp_ = tiling.point_warps == 1 ? 0 : warp;
     UNROLL
-    for (int i = 0; i < row_tiles; ++i) {
-      const Triple<int> cell = cell_at(smaller(first_cell_ + 2 * i + lane_index() / 8 % 2, row_cells - 1));
+    for (int i = 0; i < row_tiles * Fragments::addresses; ++i) {
+      const int number = first_cell_ + i / Fragments::addresses * 2 + Fragments::own_cell(i % 2);
+      const Triple<int> cell = cell_at(smaller(number, row_cells - 1));
       row_offsets_[i] = patch_pixel(0, tap_offset<0>(cell.d), 0, tap_offset<2>(cell.h)) * input_pitch +
                         (bundle_ * tiling.input.cells + cell.w) * cell_channels;
     }
@@ -51,15 +51,25 @@ class Multiplier {
 
   INLINE void multiply(const Stage& stage, const Sizes& sizes, const Tile& tile) {
     const int rows = has_whole_strips ? tiling.strip : smaller(sizes.out.h - tile.point.h, tiling.strip);
+    const In* const columns =
+        stage.gradients.data() + bundle_ * tiling.gradient.cells * cell_channels + first_column_;
     NO_UNROLL
     for (int step = point_warp_; step < tiling.steps; step += tiling.point_warps) {
-      u32 gradients[tiling.strip][column_tiles * 2];
-      load_columns(gradients, stage.gradients.data() + step * step_points * gradient_pitch);
-      const In* const corner = stage.patch.data() + pixel_of(sizes, tile, step) * input_pitch;
-      UNROLL
-      for (int patch_row = 0; patch_row < along<1>.patch(); ++patch_row)
-        multiply_row(corner, patch_row, rows, gradients);
-      if (gives_bias && owns_bias()) add_to_biases(gradients);
+      const int own_corner = pixel_of(sizes, tile, step) * input_pitch;
+      UNROLL_BY(tiling.strip > 1 ? 1 : 4)
+      for (int point = 0; point < step_points; point += Fragments::points) {
+        Gradients gradients;
+        UNROLL
+        for (int y = 0; y < tiling.strip; ++y)
+          Fragments::load_columns<column_tiles>(
+              gradients[y], columns + ((y * tiling.steps + step) * step_points + point) * gradient_pitch,
+              gradient_pitch);
+        const In* const corner = stage.patch.data() + Fragments::corner_of(own_corner, point);
+        UNROLL
+        for (int patch_row = 0; patch_row < along<1>.patch(); ++patch_row)
+          multiply_row(corner, patch_row, rows, gradients);
+        if (gives_bias && owns_bias()) add_to_biases(gradients);
+      }
     }
   }
 
@@ -98,8 +108,7 @@ class Multiplier {
   // A point that does not exist reads the input of one that does. Its own might hold an Inf that no term of
   // the sum meets, and its gradient of 0 would make NaN of that.
   static INLINE int pixel_of(const Sizes& sizes, const Tile& tile, int step) {
-    const Point point(
-        smaller(step * step_points + lane_index() % 8 + lane_index() / 16 * 8, strip_points - 1));
+    const Point point(smaller(step * step_points + Fragments::own_point(), strip_points - 1));
     const auto within = [](int own, int tile_extent, Index left) {
       return tile_extent == 1 ? 0 : static_cast<int>(smaller(Index{own}, left - 1));
     };
@@ -107,20 +116,6 @@ class Multiplier {
                        within(point.at.d, along<0>.tile, sizes.out.d - tile.point.d),
                        within(point.at.h, strips, sizes.out.h - tile.point.h),
                        within(point.at.w, along<2>.tile, sizes.out.w - tile.point.w));
-  }
-
-  INLINE void load_columns(Gradients& gradients, const In* step) const {
-    const In* const own = step + lane_index() % step_points * gradient_pitch +
-                          bundle_ * tiling.gradient.cells * cell_channels + first_column_;
-    UNROLL
-    for (int y = 0; y < tiling.strip; ++y) {
-      const In* const row = own + y * tiling.steps * step_points * gradient_pitch;
-      UNROLL
-      for (int j = 0; j + 1 < column_tiles; j += 2)
-        load_matrices<4, true>(gradients[y] + 2 * j, row + (j + lane_index() / 16) * cell_channels);
-      if constexpr (column_tiles % 2 == 1)
-        load_matrices<2, true>(gradients[y] + 2 * column_tiles - 2, row + (column_tiles - 1) * cell_channels);
-    }
   }
 
   // A row of the patch is loaded once for all the rows of the filter that meet it.
@@ -132,16 +127,16 @@ class Multiplier {
     u32 inputs[row_tiles][4];
     UNROLL
     for (int i = 0; i < row_tiles; ++i)
-      load_matrices<4, true>(inputs[i],
-                             corner + patch_pixel(0, 0, patch_row, 0) * input_pitch + row_offsets_[i]);
+      Fragments::load_rows(inputs[i], corner + patch_pixel(0, 0, patch_row, 0) * input_pitch,
+                           row_offsets_ + i * Fragments::addresses);
     UNROLL
     for (int r = 0; r < filter_rows; ++r) {
       const int y = patch_row - tap_offset<1>(r);
       if (!inside(y, tiling.strip) || y >= rows) continue;
       UNROLL
       for (int i = 0; i < row_tiles * column_tiles; ++i)
-        mma<In>(sums_[r][i / column_tiles][i % column_tiles], inputs[i / column_tiles],
-                gradients[y] + i % column_tiles * 2);
+        Fragments::add_product(sums_[r][i / column_tiles][i % column_tiles], inputs[i / column_tiles],
+                               gradients[y] + i % column_tiles * 2);
     }
   }
 
@@ -151,10 +146,11 @@ class Multiplier {
   }
 
   INLINE void add_to_biases(const Gradients& gradients) {
-    const u32 pair = pack<In>(1.0f, 1.0f), ones[4] = {pair, pair, pair, pair};
+    const u32 word = Fragments::ones(), ones[4] = {word, word, word, word};
     UNROLL
     for (int i = 0; i < tiling.strip * column_tiles; ++i)
-      mma<In>(biases_[i % column_tiles], ones, gradients[i / column_tiles] + i % column_tiles * 2);
+      Fragments::add_product(biases_[i % column_tiles], ones,
+                             gradients[i / column_tiles] + i % column_tiles * 2);
   }
 
   // Into the first of them.
@@ -215,7 +211,7 @@ class Multiplier {
 
   const Panel& panel_;
   int first_column_, first_cell_, bundle_, point_warp_;
-  int row_offsets_[row_tiles];
+  int row_offsets_[row_tiles * Fragments::addresses];
   Sums sums_[filter_rows][row_tiles] = {};
   Sums biases_ = {};
 };

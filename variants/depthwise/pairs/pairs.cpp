@@ -156,11 +156,12 @@ class Pairs : public KernelVariant<Params> {
     return "depthwise in nhwc on tensor cores, two channels to a register";
   }
 
+  bool sees_deconv_as_conv() const override { return true; }
   Support supports_layer(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
     if (problem.op != Op::conv || problem.input().layout != Layout::nhwc)
-      return Support::no("needs conv in nhwc");
+      return Support::no("needs nhwc, and a conv or a deconv of stride 1");
     if (size_of(problem.input().type) != 2 || problem.k != problem.c || problem.c % 2 != 0)
       return Support::no("needs a 16-bit input, an even channel count and a channel multiplier of 1");
     if (!suits_views(target, 2)) return Support::no("needs views that keep each pair of channels aligned");

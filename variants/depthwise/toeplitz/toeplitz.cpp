@@ -177,10 +177,11 @@ class Toeplitz : public KernelVariant<Params> {
     return "depthwise on tensor cores, each filter row a banded matrix";
   }
 
+  bool sees_deconv_as_conv() const override { return true; }
   Support supports_layer(const Target& target) const override {
     const Problem& problem = target.problem;
     if (Support family = supports_family(problem); !family) return family;
-    if (problem.op != Op::conv) return Support::no("needs conv");
+    if (problem.op != Op::conv) return Support::no("needs a conv, or a deconv of stride 1");
     if ((problem.input().layout == Layout::nhwc || problem.output().layout == Layout::nhwc) &&
         problem.taps() <= 121)
       return Support::no("needs nchw in and out, or more than 11x11 taps to pay for moving one channel");
