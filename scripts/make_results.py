@@ -17,6 +17,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).resolve().parents[1]
 RESULTS = ROOT / "docs" / "results"
@@ -203,6 +204,19 @@ def lengths_table(path: Path) -> str:
     return table(header, times)
 
 
+def gradient_table(path: Path) -> str:
+    suites: dict[tuple[str, str], list[dict[str, Any]]] = {}
+    for layer in json.loads(path.read_text()):
+        suites.setdefault((layer["name"].rpartition(".")[2], layer["workload"]), []).append(layer)
+    rows = []
+    for (kind, suite), layers in suites.items():
+        speed_ups = [each["cudnn_conv_us"] / each["time_us"] for each in layers]
+        over_floor = statistics.geometric_mean(each["time_us"] / each["floor_us"] for each in layers)
+        ratios = statistics.geometric_mean(speed_ups), min(speed_ups), over_floor
+        rows.append([f"`{kind}`", f"`{suite}`", str(len(layers)), *(f"{each:.2f}x" for each in ratios)])
+    return table(["gradient", "suite", "layers", "speed-up", "minimum", "over floor"], rows, 2)
+
+
 def whole_models(path: Path) -> dict[str, str]:
     """Returns the README's table, the full one, and that of the models which no mean counts."""
     modes = ("eager", "compiled", "graph", "compiled_graph")
@@ -288,6 +302,7 @@ def main() -> int:
         "dense": dense_table(
             layers, *(read_layers(RESULTS / name) for name in ("sustained.json", "h100.json"))
         ),
+        "gradients": gradient_table(RESULTS / "gradients.json"),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),

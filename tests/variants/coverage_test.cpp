@@ -300,6 +300,14 @@ TEST(WgmmaMoments, HaveAConfigForEveryMultipleOfEightChannels) {
   }
 }
 
+TEST(WgmmaKernels, CompileForOneOutputChannel) {
+  const Variant& variant = find_variant("wgmma.pixel_rows");
+  const Target target{parse_spec("deconv c=64 in=32x32 k=1 filter=3 dtype=f16"), typical_device_info(90)};
+  Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
+  compile_modules(plan, builtin_kernel_files());
+  EXPECT_EQ(plan.modules.at(0).binary.substr(1, 3), "ELF");
+}
+
 TEST(WgmmaRefusals, NameTheirCause) {
   for (const auto& [name, layer, cause] :
        {std::tuple("wgmma.prepared", "c=64 k=64 filter=16 stride=16 layout=nchw", "stride of at most 8"),

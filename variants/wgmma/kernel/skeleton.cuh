@@ -18,7 +18,7 @@ class Multiplier {
       wait_to_start(earlier_tiles);
       Sums::Values values{};
       if constexpr (stacks_planes) {
-        multiply_stacked(tile, values);
+        multiply_stacked<planes_per_weights>(tile, values);
       } else {
         multiply(tile);
         sums_.read(values);
@@ -72,11 +72,12 @@ class Multiplier {
   }
 
   // Each plane adds to other columns than the last, some of them the same, and so must wait for it.
+  template <int planes>
   INLINE void multiply_stacked(const Tile& tile, Sums::Values& values) {
     Shared& memory = shared();
     NO_UNROLL
     for (u32 chunk = 0; chunk < chunks; ++chunk) {
-      for_each_constant<0, planes_per_weights>([&]<int plane>() {
+      for_each_constant<0, planes>([&]<int plane>() {
         constexpr MetColumns met = met_by(plane);
         sums_.write<met.first, met.count>(values);
         u32 stage = chunk * (pipeline.weight_slots / chunks);
@@ -86,7 +87,7 @@ class Multiplier {
           issue_stage<met>(stage++, row, tap);
           if constexpr (pipeline.lead > 0) let_next_start_if(++weight_turn_ == pipeline.lead);
         });
-        if constexpr (config::sharing == take_turns && plane == planes_per_weights - 1)
+        if constexpr (config::sharing == take_turns && plane == planes - 1)
           let_next_start_if(chunk == chunks - 1);
         wait_products<0>();
         memory.patch_ring.release_if(true, patch_turn_++);
