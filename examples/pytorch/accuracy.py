@@ -29,7 +29,7 @@ def pretrained_vae(source: str) -> tuple[nn.Module, Tensor]:
     from diffusers.models.autoencoders.autoencoder_kl import AutoencoderKL
 
     torch.manual_seed(0)
-    decoder = AutoencoderKL.from_pretrained(source).decoder.to("cuda").eval()  # type: ignore[no-untyped-call]
+    decoder = AutoencoderKL.from_pretrained(source).decoder.to("cuda").eval()
     return decoder, LATENT_SPREAD * torch.randn(NETWORKS["sd_vae"].input_size, device="cuda")
 
 

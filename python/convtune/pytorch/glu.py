@@ -30,8 +30,10 @@ def split(graph: fx.Graph, conv: Any) -> list[Node]:
     x, weight, bias, *geometry, groups, site = conv.args
 
     def half(whole: Node | None, axis: int, number: int) -> Any:
-        count = whole and value(whole).shape[axis] // 2
-        return whole and add_call(graph, aten.slice.Tensor, whole, axis, number * count, (number + 1) * count)
+        if whole is None:
+            return None
+        count = value(whole).shape[axis] // 2
+        return add_call(graph, aten.slice.Tensor, whole, axis, number * count, (number + 1) * count)
 
     with graph.inserting_before(conv):
         operands = [

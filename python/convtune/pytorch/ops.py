@@ -38,7 +38,7 @@ def layer(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str, buffe
     key, name, form, index = parse(site)
     owner = OWNERS[key]
     run = owner.sites.get(site) or owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
-    return run(x, sides, constants, buffer, getattr(token, "round", None), index)
+    return run(x, sides, constants, buffer, vars(token).get("round"), index)
 
 
 def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
@@ -48,7 +48,8 @@ def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
 
 def means(y: Tensor, token: Tensor, maker: int) -> Tensor:
     """Of each item and channel. The layer with this number in the token's group may have given them."""
-    moments = token.round.moments_of(maker) if hasattr(token, "round") else None
+    round = vars(token).get("round")  # a copy has only the method of that name
+    moments = None if round is None else round.moments_of(maker)
     if moments is None:
         return y.mean([*range(2, y.dim())]).contiguous()
     return moments.view(torch.float32).view(2, *y.shape[:2])[0].to(y.dtype)  # type: ignore[no-any-return]

@@ -25,8 +25,8 @@ def workload(uses: Mapping[Use, int], convolutions: bool = True, norms: bool = T
         moments = use.moments_specs() * (convolutions and norms)
         statistics = use.form.norm_specs(use.size) * norms
         own = use.specs()[:1] * (convolutions if use.form.weight_dtype else norms)
-        parts = (".norm", statistics), ("", own), (".moments", moments)
-        parts += ((".moments.norm", use.form.next_norm_specs(use.size) * bool(moments)),)
+        parts = [(".norm", statistics), ("", own), (".moments", moments)]
+        parts.append((".moments.norm", use.form.next_norm_specs(use.size) * bool(moments)))
         return [(f"{use.name}{suffix}".lstrip("."), spec) for suffix, specs in parts for spec in specs]
 
     return distinct((*each, count) for use, count in uses.items() for each in named_specs(use))

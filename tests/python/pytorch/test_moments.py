@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch import moments, owner
+from convtune.pytorch import moments, ops, owner
 
 
 def model_of(forward):
@@ -45,6 +45,11 @@ def test_the_faster_way_runs_and_both_are_right(rig, monkeypatch, capsys):
         assert ("moments  " in capsys.readouterr().err.partition("folded in")[2]) == (handicap_us < 0)
         for each in (x, image((3, 16, 5, 7), rig.device)):
             assert ran(ours, same, ours, model, each, tolerance=2e-2) == {"ours": 3}
+
+
+def test_a_pooling_with_a_copied_token_reads_the_tensor():
+    y = torch.randn(2, 3, 4, 5)
+    assert torch.equal(ops.MEANS(y, torch.empty(1), 0), y.mean((2, 3)))
 
 
 @STRICT
