@@ -236,7 +236,7 @@ TEST_F(Dispatch, TheErrorSaysWhyTheLastResortDoesNotApply) {
   EXPECT_THAT(why({}), AllOf(HasSubstr("does not run on the host device"), HasSubstr("Run: convtune tune")));
   EXPECT_THAT(why({.variant = "igemm.*"}), HasSubstr("restricted to 'igemm.*'"));
   EXPECT_THAT(why({.strict_nan = true}), HasSubstr("strict_nan excludes it"));
-  EXPECT_THAT(why({}, "bias_act c=4 in=5"), HasSubstr("only conv and deconv"));
+  EXPECT_THAT(why({}, "bias_act c=4 in=5"), HasSubstr("only conv, deconv and wgrad"));
   EXPECT_THAT(why({}, "conv c=4 k=4 in=5 pad=-1"), HasSubstr("negative pad"));
   EXPECT_THAT(refusal([&] { open().resolve(conv(8), {.alignment = 2}); }), HasSubstr("of 4 bytes, not 2"));
 }

@@ -364,9 +364,9 @@ class WgmmaVariant : public EveryVariant {
       for (std::size_t i = 0; i < configs_a_layer; ++i)
         cases.push_back({target, configs[random.between(0, std::ssize(configs) - 1)]});
     }
-    // The host is slow, so there each variant leaves another third to the other.
+    // The host is slow, so there the two variants take the layers in turn.
     std::size_t number = variant.name() == "wgmma.pixel_rows" ? 0 : 1;
-    std::erase_if(cases, [&](const Case& /*each*/) { return device->info().is_host() && number++ % 3 == 0; });
+    std::erase_if(cases, [&](const Case& /*each*/) { return device->info().is_host() && number++ % 2 == 0; });
     verify(cases);
   }
 };

@@ -278,7 +278,7 @@ TEST(LibraryVariants, SayWhyTheyRefuse) {
     refuses(variant, "conv c=4 in=8 k=4", "host device", host_device_info());
     refuses(variant, "conv c=4 in=8 k=4", "size-generic", typical_device_info(90), Sizing::generic);
     refuses(variant, "conv c=4 in=8 k=4 add=1", "no step before the op");
-    refuses(variant, "bias_act c=4 in=8", "only conv and deconv");
+    refuses(variant, "bias_act c=4 in=8", "computes only conv");
   }
   refuses("cudnn", "conv c=4 in=8 k=4 pad=-1:0", "negative pad");
   refuses("cudnn", "conv c=4 in=8 k=4 pad=0:-1", "negative pad");
