@@ -48,7 +48,17 @@ class Verification : public OnEachDevice {
     return check(spec, fault, declared).fault.value_or("nothing");
   }
 
-  const FileSet files = planted_files();
+  std::string fault_with(Verifier& verifier, const Problem& problem, PlanBuilder& builder) {
+    compile_modules(builder.plan(), files);
+    return verifier.find_fault(Executable(builder.plan(), problem, *device, &files)).value_or("nothing");
+  }
+
+  void use_planted(PlanBuilder& builder, const std::string& path) {
+    files[path] = read_file(path);
+    builder.use_kernel_file(path);
+  }
+
+  FileSet files = planted_files();
   const std::string small = "conv c=40 in=5 k=3 bias=1";
 };
 
@@ -61,17 +71,13 @@ TEST_P(Verification, FindsOneDroppedTermAmongThousands) {
 }
 
 TEST_P(Verification, FindsTheFaultsOfANormsStatistics) {
-  const std::string path = "tests/tuner/planted_norm.cu";
-  FileSet sources = files;
-  sources[path] = read_file(path);
   const auto fault_of = [&](const std::string& size, Fault fault) {
     const Problem problem = parse_spec("norm_stats c=2 dtype=f16 in=" + size);
     PlanBuilder builder({problem, device->info()}, PlantedVariant::config_of(fault));
-    builder.use_kernel_file(path);
+    use_planted(builder, "tests/tuner/planted_norm.cu");
     builder.launch("planted_norm", {.blocks = 1, .threads = 1});
-    compile_modules(builder.plan(), sources);
-    const Executable executable(builder.plan(), problem, *device, &sources);
-    return Verifier(*device, problem).find_fault(executable).value_or("nothing");
+    Verifier verifier(*device, problem);
+    return fault_with(verifier, problem, builder);
   };
   EXPECT_EQ(fault_of("1000000", Fault::none), "nothing");
   EXPECT_THAT(fault_of("1000000", Fault::dropped_term), HasSubstr("wrong on exact data"));
@@ -80,20 +86,15 @@ TEST_P(Verification, FindsTheFaultsOfANormsStatistics) {
 }
 
 TEST_P(Verification, FindsTheFaultsOfALayersMoments) {
-  const std::string path = "tests/tuner/planted_norm.cu";
-  FileSet sources = files;
-  sources[path] = read_file(path);
   const Target target{parse_spec("conv c=4 in=500 k=3 dtype=f16 bias=1 moments=1"), device->info()};
   Verifier verifier(*device, target.problem);
   const auto fault_of = [&](Fault fault) {
     PlanBuilder builder(target, PlantedVariant::config_of(fault));
     builder.plan() = PlantedVariant({}).plan(target, PlantedVariant::config_of(Fault::none));
-    builder.use_kernel_file(path);
+    use_planted(builder, "tests/tuner/planted_norm.cu");
     builder.launch("planted_moments",
                    {.blocks = 1, .threads = 1, .arguments = {Routing{}, BufferRef{Slot::second_output}}});
-    compile_modules(builder.plan(), sources);
-    return verifier.find_fault(Executable(builder.plan(), target.problem, *device, &sources))
-        .value_or("nothing");
+    return fault_with(verifier, target.problem, builder);
   };
   EXPECT_EQ(fault_of(Fault::none), "nothing");
   EXPECT_THAT(fault_of(Fault::dropped_term), HasSubstr("its moments are wrong on exact data"));
@@ -102,21 +103,16 @@ TEST_P(Verification, FindsTheFaultsOfALayersMoments) {
 }
 
 TEST_P(Verification, FindsTheFaultsOfAWeightGradient) {
-  const std::string path = "tests/tuner/planted_wgrad.cu";
-  FileSet sources = files;
-  sources[path] = read_file(path);
   const auto fault_of = [&](const std::string& rest, Fault fault) {
     const Problem problem = parse_spec("wgrad c=1 k=1 filter=8 bias_from=gradient " + rest);
     PlanBuilder builder({problem, device->info()}, PlantedVariant::config_of(fault));
-    builder.use_kernel_file(path);
+    use_planted(builder, "tests/tuner/planted_wgrad.cu");
     builder.launch("planted_wgrad",
                    {.blocks = 1,
                     .threads = 8,
                     .arguments = {Routing{.weights = {Slot::gradient}}, BufferRef{Slot::second_output}}});
-    compile_modules(builder.plan(), sources);
-    return Verifier(*device, problem)
-        .find_fault(Executable(builder.plan(), problem, *device, &sources))
-        .value_or("nothing");
+    Verifier verifier(*device, problem);
+    return fault_with(verifier, problem, builder);
   };
   const std::string few = "in=900 dtype=f16 out_dtype=f32";
   EXPECT_EQ(fault_of(few, Fault::none), "nothing");
