@@ -97,8 +97,9 @@ ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
 
 // All but its start.
 BoxedTensor boxed_input(const Problem& problem, const InputMap& map) {
-  const Tensor input =
-      map.buffer.slot == Slot::workspace ? with_prepared_input(problem).input() : problem.input();
+  const Tensor input = map.buffer.slot == Slot::workspace  ? with_prepared_input(problem).input()
+                       : map.buffer.slot == Slot::gradient ? *problem.find("gradient")
+                                                           : problem.input();
   BoxedTensor tensor{.element_bytes = static_cast<int>(size_of(input.type)), .is_swizzled = map.is_swizzled};
   for (int a = 0; a < BoxedTensor::rank; ++a) {
     const auto& [dim, extent, box, step] = map.axes[a];
