@@ -41,6 +41,7 @@ namespace convtune {
   X(wgmma_pixel_rows)         \
   X(wgmma_prepared)           \
   /* Weight gradients */      \
+  X(wgrad_fma)                \
   X(wgrad_patches)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
