@@ -42,6 +42,7 @@ namespace convtune {
   X(wgmma_prepared)           \
   /* Weight gradients */      \
   X(wgrad_fma)                \
+  X(wgrad_depthwise)          \
   X(wgrad_patches)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
