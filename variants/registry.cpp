@@ -43,6 +43,7 @@ namespace convtune {
   /* Weight gradients */      \
   X(wgrad_fma)                \
   X(wgrad_depthwise)          \
+  X(wgrad_toeplitz)           \
   X(wgrad_patches)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
