@@ -58,6 +58,7 @@ class Search {
     for (int a = 1; a < 3; ++a) {
       const Axis& axis = p_.axes[a];
       if ((t.points[a] - 1) * axis.stride + (t.taps[a] - 1) * axis.dilation >= longest_window) return false;
+      t.spans_axis[a] = is_fixed() && t.points[a] == axis.out && t.taps[a] == axis.filter;
       can_grow |= t.points[a] == 1 && axis.out >= 4 && axis.stride <= 8;
     }
     const int64_t sums = int64_t{params_.taps} * params_.channels * params_.filters;

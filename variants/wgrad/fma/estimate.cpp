@@ -19,6 +19,22 @@ double loads_of(const Box& box, int64_t channels, int64_t rows, int64_t length, 
   return real(channels / box.channel_run() * rows * std::min(in_row, most));
 }
 
+// Of a step's products, those that are made.
+double share_beside_padding(const Problem& p, const FmaTiling& t) {
+  double share = 1;
+  for (int a = 1; a < 3; ++a) {
+    if (t.spans_axis[a] == 0) continue;
+    const Axis& axis = p.axes[a];
+    int64_t inside = 0;
+    for (int64_t i = 0; i < axis.out * axis.filter; ++i) {
+      const int64_t position = i / axis.filter * axis.stride + i % axis.filter * axis.dilation - axis.pad;
+      inside += position >= 0 && position < axis.in ? 1 : 0;
+    }
+    share *= real(inside) / real(axis.out * axis.filter);
+  }
+  return share;
+}
+
 }  // namespace
 
 double estimate_cycles(const Target& target, const Params& params, const Design& design) {
@@ -33,19 +49,20 @@ double estimate_cycles(const Target& target, const Params& params, const Design&
     return (t.points[a] - 1) * (t.input.axes[depth_axis + a].spacing == 1 ? p.axes[a].stride : 1) +
            (t.taps[a] - 1) * p.axes[a].dilation + 1;
   };
-  const double inputs = loads_of(t.input, params.channels, std::min(window(1), t.points.h * t.taps.h),
-                                 window(2), t.points.w * t.taps.w);
+  const double share = share_beside_padding(p, t);
+  const double inputs = share * loads_of(t.input, params.channels, std::min(window(1), t.points.h * t.taps.h),
+                                         window(2), t.points.w * t.taps.w);
   const double gradients = loads_of(t.gradient, params.filters, t.points.h, t.points.w, t.points.w);
   const double biases = p.bias_from == BiasFrom::gradient ? params.filters : 0;
   // Where a warp has a step that is not whole, it goes through that point by point as well.
   double single_points = 0;
   for (int a = 1; a < 3; ++a) {
-    const double share =
+    const double of_warps =
         real(std::max<int64_t>(32 / t.panel_threads(), 1) * t.points[a]) / real(p.axes[a].out);
-    single_points += std::min(share, 1.0) * real(p.axes[a].out % t.points[a] * t.points[3 - a]);
+    single_points += std::min(of_warps, 1.0) * real(p.axes[a].out % t.points[a] * t.points[3 - a]);
   }
   const double single_loads = real(params.taps * params.channels / t.input.channel_run() + params.filters);
-  const double step = (1.08 * sums + biases) * real(t.points.volume()) + inputs + gradients +
+  const double step = (1.08 * share * sums + biases) * real(t.points.volume()) + inputs + gradients +
                       step_instructions + single_points * (sums + single_loads + step_instructions);
   const double step_loads = inputs * design.input_load_cycles + gradients * design.gradient_load_cycles +
                             single_points * single_loads * 2;

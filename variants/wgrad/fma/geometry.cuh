@@ -54,12 +54,13 @@ constexpr Int take_digit(unsigned& number, Int count) {
 }
 
 struct FmaTiling {
-  Triple<Int> taps;    // of a thread
-  Triple<Int> points;  // of a step
-  Role threads;        // how many differ in each respect
-  Int items;           // of a tile
-  Triple<Int> steps;   // likewise
-  Flag goes_down;      // whether adjacent slices take steps below one another
+  Triple<Int> taps;         // of a thread
+  Triple<Int> points;       // of a step
+  Triple<Flag> spans_axis;  // whether those are all of the layer's
+  Role threads;             // how many differ in each respect
+  Int items;                // of a tile
+  Triple<Int> steps;        // likewise
+  Flag goes_down;           // whether adjacent slices take steps below one another
   Box input, gradient, panel;
   Int slice_pitch;  // between the slices' panels; 0 if the sums leave straight from registers
   Int bias_parts;   // of each channel, in a block; 0 if it gives none

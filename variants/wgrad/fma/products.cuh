@@ -10,10 +10,19 @@ constexpr Triple<int> patch_stride{layer::stride.d / tiling.input.axes[depth_axi
                                    layer::stride.h / tiling.input.axes[height_axis].spacing,
                                    layer::stride.w / tiling.input.axes[width_axis].spacing};
 
+// Where one step and one thread's taps span a whole axis, the products with its padding are left out.
+template <int axis, bool is_whole_step>
+INLINE constexpr bool is_padding(int in_window) {
+  constexpr int pad = layer::pad[axis], spacing = tiling.input.axes[depth_axis + axis].spacing;
+  constexpr i64 size = layer::spec.in[axis];
+  constexpr bool spans = tiling.spans_axis[axis];
+  return is_whole_step && spans && !inside(in_window * spacing - pad, size);
+}
+
 // `length` adjacent pixels of one run of channels. The compiler drops the loads that no tap needs.
-template <Box box, int length, bool is_aligned>
+template <Box box, int length, bool is_whole_step>
 struct RowWindow {
-  static constexpr int run = box.channel_run(), width = box.is_planar() && !is_aligned ? 1 : box.use_width;
+  static constexpr int run = box.channel_run(), width = box.is_planar() && !is_whole_step ? 1 : box.use_width;
   static constexpr int pixels = width / run, lead = box.lead % pixels;
 
   Vector<float, width> vectors[ceil_div(lead + length, pixels)];
@@ -79,15 +88,16 @@ struct ThreadSums {
   }
 
   // Each input is loaded once for all the points and taps that meet it.
-  template <int rows, int columns, bool is_aligned>
+  template <int rows, int columns, bool is_whole_step>
   INLINE void add_step(const float* patch, const float* gradient, bool with_biases) {
     float gradients[rows][columns][config::filters];
-    load_gradients<is_aligned>(gradients, gradient);
+    load_gradients<is_whole_step>(gradients, gradient);
     constexpr int height = (rows - 1) * patch_stride.h + (tiling.taps.h - 1) * layer::dilation.h + 1;
     constexpr int length = (columns - 1) * patch_stride.w + (tiling.taps.w - 1) * layer::dilation.w + 1;
-    using Window = RowWindow<tiling.input, length, is_aligned>;
+    using Window = RowWindow<tiling.input, length, is_whole_step>;
     UNROLL
     for (int row = 0; row < height; ++row) {
+      if (is_padding<1, is_whole_step>(row)) continue;
       UNROLL
       for (int channel = 0; channel < config::channels; channel += Window::run) {
         const Window window(patch + offset_in_box<tiling.input>(0, 0, own_channel(channel), {0, row, 0}));
@@ -95,7 +105,7 @@ struct ThreadSums {
         for (int r = 0; r < tiling.taps.h; ++r) {
           const int from_tap = row - r * layer::dilation.h;
           if (from_tap % patch_stride.h == 0 && inside(from_tap / patch_stride.h, rows))
-            add_row(window, gradients[from_tap / patch_stride.h], r, channel);
+            add_row<is_whole_step>(window, gradients[from_tap / patch_stride.h], r, channel);
         }
       }
     }
@@ -108,9 +118,9 @@ struct ThreadSums {
     }
   }
 
-  template <bool is_aligned, int rows, int columns>
+  template <bool is_whole_step, int rows, int columns>
   static INLINE void load_gradients(float (&gradients)[rows][columns][config::filters], const float* first) {
-    using Window = RowWindow<tiling.gradient, columns, is_aligned>;
+    using Window = RowWindow<tiling.gradient, columns, is_whole_step>;
     UNROLL
     for (int y = 0; y < rows; ++y) {
       UNROLL
@@ -123,16 +133,18 @@ struct ThreadSums {
     }
   }
 
-  template <class Window, int columns>
+  template <bool is_whole_step, class Window, int columns>
   INLINE void add_row(const Window& window, const float (&gradients)[columns][config::filters], int r,
                       int channel) {
     UNROLL
     for (int x = 0; x < columns; ++x) {
       UNROLL
       for (int s = 0; s < tiling.taps.w; ++s) {
+        const int column = x * patch_stride.w + s * layer::dilation.w;
+        if (is_padding<2, is_whole_step>(column)) continue;
         UNROLL
         for (int i = 0; i < Window::run; ++i) {
-          const float input = window.at(x * patch_stride.w + s * layer::dilation.w, i);
+          const float input = window.at(column, i);
           UNROLL
           for (int f = 0; f < config::filters; ++f) {
             float& sum = weights[f][r][s][channel + i];
