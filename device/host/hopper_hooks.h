@@ -12,6 +12,7 @@ struct WarpgroupProduct {
   ProductType type;
   unsigned long long descriptors[2];  // of A and B
   bool transposed[2];
+  const unsigned* fragment = nullptr;  // the thread's four words of A, in place of its descriptor
 };
 
 struct HopperHooks {

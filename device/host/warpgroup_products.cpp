@@ -41,14 +41,23 @@ Row read_row(const Descriptor& matrix, bool transposed, unsigned row) {
   return bytes;
 }
 
-// The warp's rows of A, then all of B's.
+// The warp's rows of A, unless they are in registers, then all of B's.
 std::vector<Row> read_operands(const WarpgroupProduct& product) {
-  const Descriptor a(product.descriptors[0]), b(product.descriptors[1]);
   const unsigned first = machine().running->number / warp_size % 4 * warp_rows;
-  std::vector<Row> rows;
+  std::vector<Row> rows(warp_rows);
   rows.reserve(warp_rows + product.width);
-  for (int i = 0; i < warp_rows; ++i) rows.push_back(read_row(a, product.transposed[0], first + i));
+  for (int i = 0; i < warp_rows && product.fragment == nullptr; ++i)
+    rows[i] = read_row(Descriptor(product.descriptors[0]), product.transposed[0], first + i);
+  const Descriptor b(product.descriptors[1]);
   for (int i = 0; i < product.width; ++i) rows.push_back(read_row(b, product.transposed[1], i));
+  return rows;
+}
+
+std::vector<Row> with_fragments(std::vector<Row> rows, const std::array<WarpgroupProduct, warp_size>& lanes) {
+  for (unsigned lane = 0; lane < warp_size && lanes[lane].fragment != nullptr; ++lane) {
+    for (unsigned i = 0; i < 4; ++i)
+      std::memcpy(&rows[lane / 4 + i % 2 * 8][i / 2 * 16 + lane % 4 * 4], lanes[lane].fragment + i, 4);
+  }
   return rows;
 }
 
@@ -168,7 +177,7 @@ void begin_products() {
 void multiply(const WarpgroupProduct& product) {
   as_warp(product, [&](Warp& warp, const auto& lanes) {
     warp.issued.push_back({product, read_operands(product), warp.open_group});
-    add_product(hold_sums(warp, lanes), warp.issued.back().operands, product.type);
+    add_product(hold_sums(warp, lanes), with_fragments(warp.issued.back().operands, lanes), product.type);
   });
 }
 

@@ -106,6 +106,19 @@ INLINE void sync_cluster() {
 #endif
 }
 
+// Likewise, but it publishes only what they wrote to their own shared memory, and so waits for no other
+// write.
+INLINE void share_with_cluster() {
+#ifdef __CUDACC__
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster; barrier.cluster.arrive.relaxed; "
+      "barrier.cluster.wait;" ::
+          : "memory");
+#else
+  convtune_thread->hopper->sync_cluster();
+#endif
+}
+
 // Keeps the block from ending while others read its shared memory. It orders no write, so it waits for none.
 INLINE void leave_cluster() {
 #ifdef __CUDACC__

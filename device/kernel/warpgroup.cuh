@@ -1,4 +1,4 @@
-// wgmma: asynchronous products of a warpgroup, with both operands in swizzled shared memory. Needs sm_90a.
+// wgmma: asynchronous products of a warpgroup, with operands in swizzled shared memory. Needs sm_90a.
 #pragma once
 
 #include "device/kernel/barrier.cuh"
@@ -50,9 +50,18 @@ class SharedMatrix {
 // Each row holds the depth of one index, and each run of eight rows starts `run_bytes` after the last.
 template <int row_bytes, int run_bytes = 8 * row_bytes>
 using RowMatrix = SharedMatrix<row_bytes, run_bytes, 16, false>;
-// Of 16-bit values. Each row holds 64 indices at one depth, and the next 64 lie `slab_bytes` further.
-template <int slab_bytes>
-using SlabMatrix = SharedMatrix<128, 1024, slab_bytes, true>;
+// Of 16-bit values. Each row holds some indices at one depth, and the next ones lie `slab_bytes` further.
+template <int slab_bytes, int row_bytes = 128>
+using SlabMatrix = SharedMatrix<row_bytes, 8 * row_bytes, slab_bytes, true>;
+
+// The first operand may also be in registers. Each warp holds its 16 rows as for mma().
+using Fragment = Vector<u32, 4>;
+
+// Before begin_products(). The compiler would otherwise put off the last steps of making it.
+INLINE void settle(Fragment& fragment) {
+  UNROLL
+  for (u32& word : fragment.words) word = kept(word);
+}
 
 // For operands that threads write. Each publishes its own before it tells anyone that they are there.
 template <class T, int N>
@@ -211,6 +220,20 @@ class WarpgroupSums {
     }
   }
 
+  template <int product, class B>
+  INLINE void add_fragment(const Fragment& a, const B& b) {
+    using Instruction =
+        warpgroup_detail::Letters<warpgroup_detail::instruction<T, width, product * per_product>, 0>;
+    const u32* const w = a.words;
+    if constexpr (sizeof(T) == 2) {
+      asm volatile("%0, {%1, %2, %3, %4}, %5, 1, 1, 1, %6;" ::"C"(Instruction::array), "r"(w[0]), "r"(w[1]),
+                   "r"(w[2]), "r"(w[3]), "l"(b.descriptor()), "n"(int{B::transposed}));
+    } else {
+      asm volatile("%0, {%1, %2, %3, %4}, %5, 1, 1, 1;" ::"C"(Instruction::array), "r"(w[0]), "r"(w[1]),
+                   "r"(w[2]), "r"(w[3]), "l"(b.descriptor()));
+    }
+  }
+
   // Both are for the first so many columns, which stand at `first` among the values. No product is in flight.
   template <int first = 0, int columns = width>
   INLINE void read(Values& values) const {
@@ -235,14 +258,15 @@ class WarpgroupSums {
   template <int product, int columns = width, class A, class B>
   void add(const A& a, const B& b) {
     static_assert(sizeof(T) == 2 || (!A::transposed && !B::transposed));
-    using enum convtune::host::ProductType;
-    convtune_thread->hopper->multiply({values_[product],
-                                       columns,
-                                       is_same<T, Half>     ? f16
-                                       : is_same<T, BFloat> ? bf16
-                                                            : tf32,
-                                       {a.descriptor(), b.descriptor()},
-                                       {A::transposed, B::transposed}});
+    convtune_thread->hopper->multiply(
+        {values_[product], columns, type, {a.descriptor(), b.descriptor()}, {A::transposed, B::transposed}});
+  }
+
+  template <int product, class B>
+  void add_fragment(const Fragment& a, const B& b) {
+    static_assert(sizeof(T) == 2 || !B::transposed);
+    convtune_thread->hopper->multiply(
+        {values_[product], width, type, {0, b.descriptor()}, {false, B::transposed}, a.words});
   }
 
   template <int first = 0, int columns = width>
@@ -257,6 +281,10 @@ class WarpgroupSums {
   }
 
  private:
+  using ProductType = convtune::host::ProductType;
+  static constexpr ProductType type = is_same<T, Half>     ? ProductType::f16
+                                      : is_same<T, BFloat> ? ProductType::bf16
+                                                           : ProductType::tf32;
   Values values_;
 #endif
 };

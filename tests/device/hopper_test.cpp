@@ -105,15 +105,26 @@ struct Operand {
   bool is_slabs = false;
 
   std::string text() const {
-    return is_slabs ? fmt::format("SlabMatrix<{}>(bytes) + {}", pitch, start)
+    return is_slabs ? fmt::format("SlabMatrix<{}, {}>(bytes) + {}", pitch, row_bytes, start)
                     : fmt::format("RowMatrix<{}, {}>(bytes) + {}", row_bytes, pitch, start);
   }
   double at(int index, int depth, int size) const {
-    const int offset = is_slabs ? index / 64 * pitch + depth * 128 + index % 64 * size
-                                : index / 8 * pitch + index % 8 * row_bytes + depth * size;
+    const int offset = is_slabs
+                           ? index * size / row_bytes * pitch + depth * row_bytes + index * size % row_bytes
+                           : index / 8 * pitch + index % 8 * row_bytes + depth * size;
     return value_at(swizzled(start + offset, row_bytes) / size);
   }
 };
+
+const char* name_in_kernels(DType type) {
+  return type == DType::f16 ? "Half" : type == DType::bf16 ? "BFloat" : "float";
+}
+
+// The row and the column, if each thread's first sums come before all their second ones.
+std::pair<int, int> place_of_sum(int at) {
+  const int thread = at % 128, j = at / 128;
+  return {thread / 32 * 16 + thread % 32 / 4 + j / 2 % 2 * 8, j / 4 * 8 + thread % 4 * 2 + j % 2};
+}
 
 TEST_P(Hopper, AnOperandMayStartAtAnyRowAndHaveAnyPitch) {
   struct Case {
@@ -141,18 +152,48 @@ TEST_P(Hopper, AnOperandMayStartAtAnyRowAndHaveAnyPitch) {
         decltype(sums)::Values values;
         sums.read(values);
         for (int j = 0; j < sums.per_product; ++j) out[j * 128 + i] = values[0][j];)",
-                                                         type == DType::f16    ? "Half"
-                                                         : type == DType::bf16 ? "BFloat"
-                                                                               : "float",
-                                                         width, a.text(), b.text()),
+                                                         name_in_kernels(type), width, a.text(), b.text()),
                                              type));
     for (int at = 0; at < 64 * width; ++at) {
-      const int thread = at % 128, j = at / 128;
-      const int row = thread / 32 * 16 + thread % 32 / 4 + j / 2 % 2 * 8,
-                column = j / 4 * 8 + thread % 4 * 2 + j % 2;
+      const auto [row, column] = place_of_sum(at);
       double expected = 0;
       for (int depth = 0; depth < 32 / size; ++depth)
         expected += 2 * a.at(row, depth, size) * b.at(column, depth, size);
+      ASSERT_EQ(sums[at], expected) << "row " << row << ", column " << column << " of " << width;
+    }
+  }
+}
+
+TEST_P(Hopper, TheFirstOperandMayBeInRegistersAndSlabsMayBeNarrow) {
+  for (const auto& [type, width, b] : {std::tuple(DType::f16, 40, Operand{32, 512, 2048, true}),
+                                       {DType::bf16, 96, Operand{64, 1024, 4096, true}},
+                                       {DType::f32, 24, Operand{128, 32, 1024}}}) {
+    const int size = static_cast<int>(size_of(type));
+    const auto sums = decode(DType::f32, run(fmt::format(R"(
+        if (i == 0) barrier.arrive_expecting(65536), copy_bulk(bytes, in, 65536, barrier);
+        barrier.wait(0);
+        Fragment a;
+        for (int j = 0; j < 4; ++j) {{
+          const int row = i / 32 * 16 + i % 32 / 4 + j % 2 * 8;
+          a.words[j] = reinterpret_cast<const u32*>(bytes)[row * 8 + j / 2 * 4 + i % 4];
+        }}
+        WarpgroupSums<{}, {}, 1> sums;
+        sums.clear();
+        settle(a);
+        begin_products();
+        sums.add_fragment<0>(a, {});
+        commit_products();
+        wait_products<0>();
+        decltype(sums)::Values values;
+        sums.read(values);
+        for (int j = 0; j < sums.per_product; ++j) out[j * 128 + i] = values[0][j];)",
+                                                         name_in_kernels(type), width, b.text()),
+                                             type));
+    for (int at = 0; at < 64 * width; ++at) {
+      const auto [row, column] = place_of_sum(at);
+      double expected = 0;
+      for (int depth = 0; depth < 32 / size; ++depth)
+        expected += value_at(row * 32 / size + depth) * b.at(column, depth, size);
       ASSERT_EQ(sums[at], expected) << "row " << row << ", column " << column << " of " << width;
     }
   }
