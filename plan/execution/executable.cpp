@@ -95,11 +95,33 @@ ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
   return args;
 }
 
+// It has the layout of the layer's input, and the extents of the map.
+Tensor padded_copy(const Problem& problem, const InputMap& map) {
+  const std::array order = problem.input().layout == Layout::nchw
+                               ? std::array{Dim::w, Dim::h, Dim::d, Dim::channel, Dim::n}
+                               : std::array{Dim::channel, Dim::w, Dim::h, Dim::d, Dim::n};
+  Tensor copy{.type = problem.input().type};
+  int64_t stride = 1;
+  for (const Dim dim : order) {
+    const auto* axis = std::ranges::find(map.axes, dim, &MapAxis::dim);
+    const int64_t extent = axis == map.axes.end() ? 1 : axis->extent.evaluate(extent_values(problem));
+    copy.axes.insert(copy.axes.begin(), {dim, extent, stride});
+    stride = round_up(stride * extent, widest_vector_bytes / size_of(copy.type));
+  }
+  return copy;
+}
+
+Tensor mapped_tensor(const Problem& problem, const InputMap& map) {
+  if (map.buffer.slot == Slot::workspace)
+    return problem.op == Op::wgrad ? padded_copy(problem, map) : with_prepared_input(problem).input();
+  const Tensor* tensor = map.buffer.slot == Slot::gradient ? problem.find("gradient") : &problem.input();
+  if (tensor == nullptr) throw BuildError("the Plan maps a gradient that the layer lacks");
+  return *tensor;
+}
+
 // All but its start.
 BoxedTensor boxed_input(const Problem& problem, const InputMap& map) {
-  const Tensor input = map.buffer.slot == Slot::workspace  ? with_prepared_input(problem).input()
-                       : map.buffer.slot == Slot::gradient ? *problem.find("gradient")
-                                                           : problem.input();
+  const Tensor input = mapped_tensor(problem, map);
   BoxedTensor tensor{.element_bytes = static_cast<int>(size_of(input.type)), .is_swizzled = map.is_swizzled};
   for (int a = 0; a < BoxedTensor::rank; ++a) {
     const auto& [dim, extent, box, step] = map.axes[a];
