@@ -33,6 +33,7 @@ LAYERS = [
     ("wgrad.fma", "wgrad c=8 in=30x30 k=8 filter=3 pad=1 bias_from=input"),
     ("wgrad.depthwise", "wgrad c=32 in=30x30 k=32 groups=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
     ("wgrad.toeplitz", "wgrad c=32 in=30x30 k=32 groups=32 filter=5 pad=2 dtype=f16 bias_from=gradient"),
+    ("wgrad.wgmma", "wgrad c=32 in=30x30 k=32 filter=3 pad=1 dtype=f16 layout=nchw bias_from=input"),
     ("wgrad.*", "wgrad c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]

@@ -230,7 +230,7 @@ TEST_P(EveryVariant, CompilesForEachArchitecture) {
   RandomProblems problems(3, 2e6);
   std::vector<std::shared_future<std::string>> binaries;
   for (const int architecture : {80, 89, 90, 120}) {
-    if (variant.name().starts_with("wgmma.") && architecture != 90) {
+    if (variant.name().find("wgmma") != std::string::npos && architecture != 90) {
       const Problem dense = parse_spec("conv c=64 in=8x8 k=64 dtype=f16");
       EXPECT_EQ(variant.supports({dense, typical_device_info(architecture)}).reason(), "needs sm_90");
       continue;

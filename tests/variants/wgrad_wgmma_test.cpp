@@ -1,0 +1,82 @@
+// wgrad.wgmma on each way of loading, summing and storing, which few random layers would meet.
+#include <gmock/gmock.h>
+
+#include "ops/spec.h"
+#include "tests/support/on_each_device.h"
+#include "tests/support/other_sizes.h"
+#include "tuner/verify/verifier.h"
+#include "variants/registry.h"
+
+namespace convtune::test {
+namespace {
+
+Target target_of(const std::string& layer, const DeviceInfo& device, Sizing sizing = Sizing::fixed) {
+  return {parse_spec("wgrad " + layer), device, sizing};
+}
+
+Plan first_plan(const Target& target, const std::string& wanted) {
+  const Variant& variant = find_variant("wgrad.wgmma");
+  ConfigList list = variant.configs(target, nullptr);
+  list.keep_matching(parse_config(wanted));
+  return variant.plan(target, list.configs.at(0));
+}
+
+class WgradWgmma : public OnEachDevice {
+ protected:
+  void verify(const std::string& layer, const std::string& wanted, Sizing sizing = Sizing::fixed) {
+    SCOPED_TRACE(layer + " with " + wanted);
+    const Target target = target_of(layer, device->info(), sizing);
+    if (!device->info().is_host() && device->info().compute_capability != 90) GTEST_SKIP() << "needs sm_90";
+    Plan plan = first_plan(target, wanted);
+    compile_modules(plan, builtin_kernel_files());
+    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
+    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "");
+    if (sizing == Sizing::generic) {
+      EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
+    }
+  }
+};
+
+TEST_P(WgradWgmma, IsRightInNhwc) {
+  verify("n=3 c=16 in=13x14 k=96 filter=3 pad=1 dtype=f16 bias_from=gradient",
+         "taps=9,columns=96,cluster=2,joins=0");
+  verify("n=2 c=24 in=16x18 k=16 filter=4 stride=2 pad=1 dtype=bf16 out_dtype=f32 bias_from=input",
+         "taps=4,products=2,joins=1");
+  verify("c=12 in=4x6x9 k=5 filter=3 stride=1x2x1 pad=1 dilation=1x1x2 dtype=f16 out_layout=nchw",
+         "taps=27,joins=0");
+}
+
+TEST_P(WgradWgmma, IsRightInNchw) {
+  verify("c=8 in=1600 k=16 filter=16 stride=8 pad=4 dtype=f16 layout=nchw bias_from=input",
+         "taps=16,cluster=2,joins=0");
+  verify("n=2 c=16 in=9x20 k=32 filter=3 stride=2 pad=1 groups=2 dtype=tf32 layout=nchw bias_from=gradient",
+         "joins=1");
+}
+
+TEST_P(WgradWgmma, IsRightAtOtherSizes) {
+  verify("n=2 c=8 in=10x12 k=16 filter=2 stride=2 dtype=bf16 bias_from=input", "joins=0", Sizing::generic);
+}
+
+INSTANTIATE_ON_EACH_DEVICE(WgradWgmma);
+
+TEST(WgradWgmmaPlans, GiveEitherBiasGradientInTheSameLaunch) {
+  for (const std::string bias_from : {"gradient", "input"}) {
+    const Target target =
+        target_of("n=64 c=256 in=8x8 k=512 filter=4 stride=2 pad=1 dtype=f16 bias_from=" + bias_from,
+                  typical_device_info(90));
+    EXPECT_EQ(first_plan(target, "taps=16,joins=0").steps.size(), 1U) << bias_from;
+  }
+}
+
+TEST(WgradWgmmaRefusals, NameTheirCause) {
+  for (const auto& [layer, cause] : {std::pair("c=64 k=64 dtype=f32", "f16, bf16"),
+                                     {"c=64 k=64 dtype=tf32", "tf32 in nchw"},
+                                     {"c=64 k=64 groups=16 dtype=f16", "multiples of 8 channels"},
+                                     {"c=8 k=64 filter=16 stride=16 dtype=f16", "stride of at most 8"}}) {
+    const Target target = target_of(std::string("in=32x32 ") + layer, typical_device_info(90));
+    EXPECT_THAT(find_variant("wgrad.wgmma").supports(target).reason(), testing::HasSubstr(cause));
+  }
+}
+
+}  // namespace
+}  // namespace convtune::test

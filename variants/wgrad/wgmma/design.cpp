@@ -1,0 +1,295 @@
+#include "variants/wgrad/wgmma/design.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "variants/common/costs.h"
+#include "variants/common/terms.h"
+
+namespace convtune::wgrad::hopper {
+namespace {
+
+using geometry::even_size;
+
+constexpr int64_t longest_box = BoxedTensor::longest_box, swizzle_period = 1024;
+constexpr int64_t most_stages = 8, most_unrolled_products = 112, spare_registers = 24;
+
+// The widest swizzle that does not bring much more than `bytes`.
+int64_t row_bytes_for(int64_t bytes) {
+  if (bytes <= 64) return bytes <= 32 ? 32 : 64;
+  return bytes <= 128 && bytes != 96 ? 128 : 7 * round_up(bytes, 128) <= 8 * bytes ? 128 : 64;
+}
+
+Slabs slabs_of(int64_t row_bytes, int64_t count, int64_t landing_bytes, int64_t spare_bytes = 0) {
+  return {row_bytes, count, round_up(landing_bytes + spare_bytes, swizzle_period), landing_bytes};
+}
+
+// Such that `stride` taps from it on read each input once.
+std::optional<int64_t> first_bias_tap(const Axis& axis) {
+  const int64_t tap =
+      ceil_div(std::max<int64_t>(axis.in + axis.pad - axis.out * axis.stride, 0), axis.dilation);
+  if (tap * axis.dilation > axis.pad || tap + axis.stride > axis.filter) return {};
+  return axis.stride == 1 || axis.dilation == 1 ? std::optional(tap) : std::nullopt;
+}
+
+// The most words in one bank when a warp loads the first elements of some rows of an nchw patch.
+int64_t planar_conflicts(const Tiling& t, int64_t first_row, int64_t word_points) {
+  std::array<int64_t, 32> words{};
+  for (int lane = 0; lane < 32; ++lane) {
+    int64_t row = std::min(first_row + lane / 4, t.channels * t.taps() - 1);
+    int64_t offset = lane % 4 * word_points * t.axes.w.point_bytes;
+    for (int a = 2; a >= 0; row /= t.axes[a--].taps) offset += row % t.axes[a].taps * t.axes[a].tap_bytes;
+    words[lane] = (offset + row * t.channel_bytes) / 4;
+  }
+  std::ranges::sort(words);
+  std::array<int64_t, 32> in_bank{};
+  for (int i = 0; i < 32; ++i) in_bank[words[i] % 32] += i == 0 || words[i] != words[i - 1] ? 1 : 0;
+  return std::ranges::max(in_bank);
+}
+
+class Search {
+ public:
+  Search(const Target& target, const Params& params) : target_(target), p_(target.problem), params_(params) {}
+
+  std::optional<Design> run() {
+    if (!cut_panel() || !share_registers()) return {};
+    fuse_bias();
+    for (const int64_t width : widths()) {
+      for (const int height : geometry::even_sizes(out_.h, {1, 2, 3, 4, 6, 8, 12, 16, 32})) {
+        if (width * height > params_.points) continue;
+        const int64_t rest = params_.points / (width * height), depth = even_size(out_.d, rest);
+        consider(even_size(items_, rest / depth), {depth, height, width});
+      }
+    }
+    if (best_ && is_planar_) spread_over_banks();
+    // A smaller value of `points` gives the same, and so does a config without the second launch.
+    if (best_ && params_.points > 64 && 2 * best_->tiling.points() <= params_.points) return {};
+    return best_;
+  }
+
+ private:
+  bool cut_panel() {
+    const auto box = tap_box(p_, params_.taps);
+    const int64_t most = params_.rows() / params_.taps, unit = is_planar_ && most < 8 ? 1 : 8;
+    if (!box || most < unit) return false;
+    Tiling& t = shape_.tiling;
+    t.channels = round_up(even_size(p_.c_per_group(), std::min(most, longest_box) / unit * unit), unit);
+    if (is_planar_) t.channels = std::min(t.channels, p_.c_per_group());
+    if (ceil_div(t.channels * params_.taps, 64) + (params_.products > 2 ? 1 : 0) < params_.rows() / 64)
+      return false;
+    for (int a = 0; a < 3; ++a) t.axes[a].taps = (*box)[a];
+    t.is_flat = is_pointwise(p_);
+    if (t.is_flat) {
+      out_ = {1, 1, p_.out_pixels() * (is_planar_ ? 1 : p_.n)};
+      items_ = is_planar_ ? p_.n : 1;
+    }
+    shape_.tap_boxes = p_.taps() / params_.taps;
+    shape_.panels = p_.groups * shape_.tap_boxes * ceil_div(p_.c_per_group(), t.channels) *
+                    ceil_div(p_.k_per_group(), params_.columns);
+    const int64_t clusters = resident_blocks(target_.device, params_.cluster) / params_.cluster;
+    shape_.parts = params_.joins != 0 ? clusters / shape_.panels : 1;
+    return shape_.parts > params_.joins && (params_.cluster == 1 || shape_.panels <= 2 * clusters);
+  }
+
+  bool share_registers() {
+    Tiling& t = shape_.tiling;
+    const int64_t sums = int64_t{params_.products} * params_.columns / 2;
+    t.batch = std::clamp<int64_t>(128 / sums, 1, ceil_div(4, params_.products));
+    const int64_t needed =
+        sums + spare_registers +
+        params_.products * (8 * t.batch + (is_planar_ ? 6 : 1) + (p_.bias_from == BiasFrom::input ? 2 : 0));
+    const int64_t warpgroups = params_.warpgroups + 1;
+    const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248), all = at_launch * warpgroups;
+    // The assembler holds each product against the registers at launch.
+    if (params_.columns / 2 + 32 > at_launch) return false;
+    if (needed + 16 <= at_launch || params_.warpgroups == 1) return needed <= at_launch;
+    t.multiplier_registers = (all - 32) / params_.warpgroups / 8 * 8;
+    t.loader_registers = all - t.multiplier_registers * params_.warpgroups;
+    return needed <= t.multiplier_registers;
+  }
+
+  void fuse_bias() {
+    Tiling& t = shape_.tiling;
+    if (p_.bias_from == BiasFrom::gradient) {
+      t.bias_terms = is_planar_ ? 1 : bias_threads / (params_.columns / 8);
+    } else if (p_.bias_from == BiasFrom::input) {
+      for (int a = 0; a < 3; ++a) {
+        const auto tap = first_bias_tap(p_.axes[a]);
+        if (!tap) return;
+        t.axes[a].first_bias_tap = *tap;
+      }
+      t.bias_terms = params_.taps;
+    }
+    t.bias_from = static_cast<int64_t>(p_.bias_from);
+  }
+
+  std::vector<int> widths() const {
+    if (is_planar_) return geometry::even_sizes(out_.w, {16, 32, 64, 128, 256}, step_points_);
+    std::vector<int> widths = geometry::even_sizes(out_.w, {8, 16, 32, 64, 128, 256}, 8);
+    for (const int width : geometry::even_sizes(out_.w, {8, 16, 32, 64})) {
+      if (width % 8 != 0) widths.push_back(width);
+    }
+    return widths;
+  }
+
+  // Depth, height and items follow a row of the patch. Returns the bytes of it all, or 0 if no copy can.
+  int64_t stack_rows(Tiling& t, int64_t bytes) const {
+    for (int a = 1; a >= 0; --a) {
+      const Axis& axis = p_.axes[a];
+      TileAxis& own = t.axes[a];
+      const int64_t points = (own.tile - 1) * axis.stride, taps = (own.taps - 1) * axis.dilation;
+      own.step = std::gcd(points > 0 ? axis.stride : 0, taps > 0 ? axis.dilation : 0);
+      if (own.step == 0 || own.step > BoxedTensor::longest_step) own.step = 1;
+      own.box = (points + taps) / own.step + 1;
+      if (own.box * own.step > longest_box) return 0;
+      own.point_bytes = points > 0 ? axis.stride / own.step * bytes : 0;
+      own.tap_bytes = taps > 0 ? axis.dilation / own.step * bytes : 0;
+      bytes *= own.box;
+    }
+    t.channel_bytes = is_planar_ ? bytes : element_bytes_;
+    t.item_bytes = bytes * (is_planar_ ? t.channels : 1);
+    return t.items * t.item_bytes;
+  }
+
+  bool lay_out_pixels(Design& design) const {
+    Tiling& t = design.tiling;
+    const Axis& axis = p_.w();
+    TileAxis& w = t.axes.w;
+    const int64_t row_bytes = row_bytes_for(t.channels * element_bytes_);
+    t.planes = std::min(w.taps, axis.stride / std::gcd(axis.stride, axis.dilation));
+    const int64_t tap_pixels = t.planes * axis.dilation / axis.stride;
+    w.step = axis.stride;
+    w.box = w.tile + (w.taps - 1) / t.planes * tap_pixels;
+    if (w.box * w.step > longest_box) return false;
+    w.point_bytes = row_bytes;
+    w.tap_bytes = w.taps > t.planes ? tap_pixels * row_bytes : 0;
+    t.patch = slabs_of(row_bytes, t.planes * ceil_div(t.channels * element_bytes_, row_bytes),
+                       stack_rows(t, w.box * row_bytes));
+    const int64_t column_bytes = params_.columns * element_bytes_, gradient_row = row_bytes_for(column_bytes);
+    t.gradient = slabs_of(gradient_row, ceil_div(column_bytes, gradient_row), t.points() * gradient_row,
+                          (t.steps * step_points_ - t.points()) * gradient_row);
+    // Eight points are in different banks unless they go on into a row that does not continue the swizzle.
+    const bool continues = w.tile % 8 == 0 || (t.axes.h.point_bytes / row_bytes - w.tile) % 8 == 0;
+    design.conflicts = continues ? 1 : 1 + std::min(1.0, 7.0 / static_cast<double>(w.tile));
+    return t.patch.landing_bytes > 0;
+  }
+
+  bool lay_out_planar(Tiling& t, int64_t spare_cells) const {
+    const Axis& axis = p_.w();
+    TileAxis& w = t.axes.w;
+    const int64_t cell = 16 / element_bytes_,
+                  shift = w.taps == axis.filter ? -axis.pad & (cell - 1) : cell - 1;
+    const int64_t steps = w.tile / step_points_;
+    for (t.planes = 1;; ++t.planes) {
+      if (t.planes > steps) return false;
+      const int64_t reach = (w.tile / t.planes - 1) * axis.stride + (w.taps - 1) * axis.dilation + 1;
+      w.box = round_up(shift + reach, cell) + spare_cells * cell;
+      if (steps % t.planes == 0 && w.box <= longest_box) break;
+    }
+    w.step = 1;
+    w.point_bytes = axis.stride * element_bytes_;
+    w.tap_bytes = w.taps > 1 ? axis.dilation * element_bytes_ : 0;
+    t.patch = slabs_of(w.box * element_bytes_, t.planes, stack_rows(t, w.box * element_bytes_));
+    const int64_t row_bytes = widest_dividing(w.tile * element_bytes_, 128);
+    t.gradient = slabs_of(row_bytes, w.tile * element_bytes_ / row_bytes,
+                          t.points() / w.tile * params_.columns * row_bytes);
+    return t.patch.landing_bytes > 0;
+  }
+
+  void consider(int64_t items, const Triple<int64_t>& tile) {
+    Design design = shape_;
+    Tiling& t = design.tiling;
+    t.items = items;
+    design.tiles = ceil_div(items_, items);
+    for (int a = 0; a < 3; ++a) {
+      t.axes[a].tile = tile[a];
+      design.tiles *= ceil_div(out_[a], tile[a]);
+    }
+    t.steps = ceil_div(t.points(), step_points_);
+    if (t.steps * params_.products > most_unrolled_products || items > longest_box) return;
+    design.conflicts = 1;
+    if (!(is_planar_ ? lay_out_planar(t, 0) : lay_out_pixels(design)) || !finish(design)) return;
+    if (!best_ || design.cycles < best_->cycles) best_ = design;
+  }
+
+  // Longer rows move the channels to other banks.
+  void spread_over_banks() {
+    const Design plain = *std::exchange(best_, std::nullopt);
+    for (int spare_cells = 0; spare_cells < 4; ++spare_cells) {
+      Design design = plain;
+      if (!lay_out_planar(design.tiling, spare_cells)) continue;
+      design.conflicts = 0;
+      for (const int64_t row : {0, 8, 16, 24})
+        design.conflicts += static_cast<double>(planar_conflicts(design.tiling, row, 4 / element_bytes_)) / 4;
+      if (finish(design) && (!best_ || design.cycles < best_->cycles)) best_ = design;
+    }
+  }
+
+  bool finish(Design& design) const {
+    Tiling& t = design.tiling;
+    // As few parts as take no more turns.
+    const int64_t turns = ceil_div(design.tiles, design.parts * params_.cluster);
+    design.parts = ceil_div(design.tiles, turns * params_.cluster);
+    if (design.parts <= params_.joins || design.tiles < params_.cluster) return false;
+    const int64_t bias_channels =
+        t.bias_from == static_cast<int64_t>(BiasFrom::input) ? t.channels : params_.columns;
+    const int64_t fixed_bytes =
+        32 + 16 * most_stages + 4 * std::max<int64_t>(t.bias_terms, 1) * bias_channels;
+    const int64_t room = target_.device.shared_bytes_per_block - fixed_bytes;
+    t.stage_bytes = t.patch.all_bytes() + t.gradient.all_bytes();
+    t.stages = std::min({room / t.stage_bytes, most_stages, target_.sizing == Sizing::fixed ? turns : 8});
+    t.shared_bytes =
+        fixed_bytes + std::max(t.stages * t.stage_bytes, 4 * (params_.rows() + 4) * params_.columns);
+    if (t.stages < std::min<int64_t>(turns, 2) || t.shared_bytes > room + fixed_bytes) return false;
+    design.cycles = estimate_cycles(target_, params_, design);
+    return true;
+  }
+
+  const Target& target_;
+  const Problem& p_;
+  const Params& params_;
+  const bool is_planar_ = p_.input().layout == Layout::nchw;
+  const int64_t element_bytes_ = size_of(p_.input().type), step_points_ = 32 / element_bytes_;
+  Triple<int64_t> out_{p_.d().out, p_.h().out, p_.w().out};
+  int64_t items_ = p_.n;
+  Design shape_{};  // all that the tile does not change
+  std::optional<Design> best_;
+};
+
+}  // namespace
+
+std::optional<Design> design_of(const Target& target, const Params& params) {
+  return Search(target, params).run();
+}
+
+int64_t resident_blocks(const DeviceInfo& device, int cluster) {
+  // A cluster lies within one group of SMs, and larger ones leave some of each over.
+  const int64_t sms = std::max(device.sm_count, 16);
+  return cluster > 2 ? sms * 15 / 16 : sms;
+}
+
+std::optional<Triple<int64_t>> tap_box(const Problem& p, int64_t taps) {
+  Triple<int64_t> box{1, 1, 1};
+  for (int a = 2; a >= 0; --a) {
+    box[a] = std::min(taps, p.axes[a].filter);
+    if (taps % box[a] != 0 || p.axes[a].filter % box[a] != 0) return {};
+    taps /= box[a];
+  }
+  return taps == 1 ? std::optional(box) : std::nullopt;
+}
+
+bool is_pointwise(const Problem& p) {
+  return std::ranges::all_of(p.axes, [](const Axis& axis) {
+    return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.out == axis.in;
+  });
+}
+
+int64_t row_factor(const Target& target, Like tensor) {
+  const Problem& p = target.problem;
+  if (p.input().layout == Layout::nhwc) return tensor == Like::input ? p.c : p.k;
+  if (is_pointwise(p) && target.sizing == Sizing::fixed) return p.in_pixels();
+  return tensor == Like::input ? target.in_row_factor() : target.out_row_factor();
+}
+
+}  // namespace convtune::wgrad::hopper

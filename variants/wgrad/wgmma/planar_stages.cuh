@@ -1,0 +1,130 @@
+// The stages of an nchw layer. The gradient has a swizzled row of points for each column, as a product wants
+// it. The patch lies as it does in the input, and threads pick their elements, at any stride and shift.
+#pragma once
+
+#include "variants/wgrad/wgmma/tiles.cuh"
+
+// A template, so that a layer of the other layout does not compile it.
+template <int gradient_row_bytes = tiling.gradient.row_bytes>
+class PlanarStages {
+ public:
+  static INLINE void copy(const TensorMap& input, const TensorMap& gradient, const Panel& panel,
+                          const Tile& tile, char* stage, PhaseBarrier& full) {
+    const auto [z, y, x] = tile.point;
+    const int column = panel.group * layer::k_per_group + panel.column;
+    UNROLL
+    for (int slab = 0; slab < tiling.gradient.count; ++slab) {
+      copy_box(stage + slab * tiling.gradient.bytes, gradient,
+               {x + slab * slab_points, column, y, z, tile.item}, full);
+    }
+    const int channel = panel.group * layer::c_per_group + panel.channel;
+    UNROLL
+    for (int plane = 0; plane < tiling.planes; ++plane) {
+      copy_box(stage + patch_start + plane * tiling.patch.bytes, input,
+               {panel.input_at<2>(x + plane * plane_points) - shift_of(panel), panel.input_at<1>(y),
+                panel.input_at<0>(z), channel, tile.item},
+               full);
+    }
+  }
+
+  static INLINE void prepare() {}
+
+  // Steps go along a slab's row, then through the tile's lines, and then to the next slab.
+  static INLINE auto gradient_at(const Turn& turn, int step) {
+    return RowMatrix<gradient_row_bytes>(shared().stages) + turn.offset() +
+           (step / row_steps / lines * tiling.gradient.bytes + step / row_steps % lines * line_bytes +
+            step % row_steps * product_depth_bytes);
+  }
+
+  INLINE PlanarStages(const Panel& panel, int first_row) {
+    UNROLL
+    for (int i = 0; i < 2 * config::products; ++i) {
+      const int number = first_row + i / 2 * product_rows + i % 2 * 8 + lane_index() / 4;
+      const Row row = Row::at<true>(smaller(number, panel_rows - 1));
+      const auto [d, h, w] = row.taps();
+      rows_[i] = patch_start + row.channel * tiling.channel_bytes + d * along<0>.tap_bytes +
+                 h * along<1>.tap_bytes + w * along<2>.tap_bytes + shift_of(panel) * element_bytes +
+                 lane_point() * along<2>.point_bytes;
+    }
+  }
+
+  template <int step>
+  INLINE void load(const Tile& tile, const Turn& turn, Fragment (&fragments)[config::products]) const {
+    constexpr int x = step / row_steps / lines * slab_points + step % row_steps * step_points;
+    constexpr Triple<int> line = unflatten<lines, along<0>.tile, along<1>.tile>(step / row_steps % lines);
+    constexpr int offset = x / plane_points * tiling.patch.bytes + x % plane_points * along<2>.point_bytes +
+                           line.d * tiling.item_bytes + line.h * along<0>.point_bytes +
+                           line.w * along<1>.point_bytes;
+    UNROLL
+    for (int half = 0; half < 2; ++half) {
+      const int point = x + half * step_points / 2 + lane_point();
+      const u32 mask = (tile.has({line.h, line.w, point}) ? 0xffff : 0) |
+                       (tile.has({line.h, line.w, point + word_points - 1}) ? 0xffff0000 : 0);
+      const char* const first =
+          shared().stages + turn.offset() + offset + half * step_points / 2 * along<2>.point_bytes;
+      UNROLL
+      for (int i = 0; i < 2 * config::products; ++i)
+        fragments[i / 2].words[2 * half + i % 2] =
+            word_at(reinterpret_cast<const In*>(first + rows_[i])) & mask;
+    }
+  }
+
+  // For one of the bias_threads: a few columns, at all points.
+  class GradientSums {
+   public:
+    INLINE explicit GradientSums(u32 thread) : thread_(thread) {}
+
+    INLINE void add(const Turn& turn) {
+      constexpr u32 row_cells = gradient_row_bytes / 16;
+      UNROLL_BY(own_columns == 1 ? 2 : 1)
+      for (u32 cell = 0; cell < tile_points / cell_elements; ++cell) {
+        const u32 first = turn.offset() + cell / row_cells / lines * tiling.gradient.bytes +
+                          cell / row_cells % lines * line_bytes + cell % row_cells * 16;
+        for_each_column([&](u32 column, int own) {
+          const char* const at =
+              shared().stages + swizzled<gradient_row_bytes>(first + column * gradient_row_bytes);
+          const auto values = load_shared<cell_elements>(reinterpret_cast<const In*>(at));
+          UNROLL
+          for (int i = 0; i < cell_elements; i += 2) sums_[own] += values[i] + values[i + 1];
+        });
+      }
+    }
+
+    INLINE void store() const {
+      for_each_column([&](u32 column, int own) { shared().bias[0][column] = sums_[own]; });
+    }
+
+   private:
+    template <class Visit>
+    INLINE void for_each_column(Visit visit) const {
+      UNROLL
+      for (int own = 0; own < own_columns; ++own) {
+        if (const u32 column = thread_ + own * bias_threads; column < config::columns) visit(column, own);
+      }
+    }
+
+    static constexpr int own_columns = ceil_div(config::columns, bias_threads);
+    const u32 thread_;
+    float sums_[own_columns] = {};
+  };
+
+ private:
+  static constexpr int slab_points = gradient_row_bytes / element_bytes,
+                       row_steps = slab_points / step_points;
+  static constexpr int plane_points = along<2>.tile / tiling.planes, word_points = 4 / element_bytes;
+  static constexpr int lines = tile_points / along<2>.tile, line_bytes = config::columns * gradient_row_bytes;
+
+  // A copy starts at a multiple of 16 bytes, so many elements early.
+  static INLINE int shift_of(const Panel& panel) { return panel.input_at<2>(0) & (cell_elements - 1); }
+  static INLINE int lane_point() { return lane_index() % 4 * word_points; }
+
+  static INLINE u32 word_at(const In* first) {
+    constexpr bool is_aligned_pair =
+        layer::stride.w == 1 && layer::pad.w % 2 == 0 && (layer::filter.w == 1 || layer::dilation.w % 2 == 0);
+    if constexpr (word_points == 1 || is_aligned_pair) return load_shared<word_points>(first).words[0];
+    return __byte_perm(load_shared<1>(first).words[0], load_shared<1>(first + layer::stride.w).words[0],
+                       0x5410);
+  }
+
+  u32 rows_[2 * config::products];
+};
