@@ -44,6 +44,7 @@ namespace convtune {
   X(wgrad_fma)                \
   X(wgrad_depthwise)          \
   X(wgrad_toeplitz)           \
+  X(wgrad_wgmma)              \
   X(wgrad_patches)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
