@@ -23,6 +23,9 @@ struct SplitSums {
   Int bias_from;               // a BiasFrom
   ColumnSums weights, biases;  // of the parts. A single split is the output itself, and has no columns here
   ColumnSums channels;         // of the summed tensor, unless the products give those parts too
+
+  constexpr Wide first_bias_part() const { return (splits * weights.columns + 3) / 4 * 4; }
+  constexpr Wide workspace_bytes() const { return 4 * (first_bias_part() + bias_splits * biases.columns); }
 };
 
 }  // namespace convtune::wgrad

@@ -8,17 +8,17 @@
 namespace convtune::wgrad {
 namespace {
 
-constexpr int64_t busy_threads_per_sm = 1024;
+constexpr int64_t busy_threads_per_sm = 1024, joining_threads_per_sm = 512;
 
 int64_t power_of_two_from(int64_t count) {
   return static_cast<int64_t>(std::bit_ceil(static_cast<std::uint64_t>(std::max<int64_t>(count, 1))));
 }
 
-// With enough lanes to fill the GPU, but no more than leave each a few loads and each row a sector.
+// With enough lanes to fill the GPU once, but no more than leave each a few loads and each row two sectors.
 ColumnSums of_parts(const Target& target, int64_t columns, int64_t rows) {
   const int64_t width = widest_dividing(columns, 4);
   const int64_t filling =
-      target.device.sm_count * busy_threads_per_sm / std::max<int64_t>(columns / width, 1);
+      target.device.sm_count * joining_threads_per_sm / std::max<int64_t>(columns / width, 1);
   return {columns, width, power_of_two_from(std::min({filling, rows / 4, int64_t{64}}))};
 }
 
@@ -49,9 +49,15 @@ SplitSums split_sums(const Target& target, int64_t splits, bool gives_bias) {
   return sums;
 }
 
+SplitSums split_sums_and_biases(const Target& target, int64_t splits, int64_t bias_splits) {
+  SplitSums sums = split_sums(target, splits, true);
+  sums.bias_splits = bias_splits;
+  sums.biases = of_parts(target, bias_splits > 1 ? target.problem.bias_gradients() : 0, bias_splits);
+  return sums;
+}
+
 void finish_sums(const SplitSums& sums, PlanBuilder& builder) {
-  builder.reserve_workspace(
-      4 * (round_up(sums.splits * sums.weights.columns, 4) + sums.bias_splits * sums.biases.columns));
+  builder.reserve_workspace(sums.workspace_bytes());
   if (sums.channels.columns > 0) {
     builder.launch("wgrad_sum_channels", {.blocks = sums.bias_splits * sums.channels.blocks(),
                                           .threads = summing_threads,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/kernel/predicated.cuh"
+#include "device/kernel/warp.cuh"
 #include "variants/common/layer.cuh"
 #include "variants/wgrad/split_sums.cuh"
 
@@ -17,8 +18,7 @@ INLINE float* weight_parts(const KernelArgs& args, int split) {
   return static_cast<float*>(args.workspace) + split * split_sums.weights.columns;
 }
 INLINE float* bias_parts(const KernelArgs& args, int split) {
-  return weight_parts(args, 0) + round_up(split_sums.splits * split_sums.weights.columns, 4) +
-         split * split_sums.biases.columns;
+  return weight_parts(args, 0) + split_sums.first_bias_part() + split * split_sums.biases.columns;
 }
 
 // `number` counts in krsc.
@@ -35,53 +35,106 @@ INLINE void store_part(bool exists, const KernelArgs& args, int split, UIndex nu
   store_global_if(exists, weight_parts(args, split) + number, Vector<float, 1>::from(&sum));
 }
 
-// For one of the blocks that cover the columns. load(row, column) gives a Vector; store(column, sum) takes
-// one.
-template <ColumnSums of, class Load, class Store>
+// For a launch that was described with split_sums_and_biases(). `bias_gradient` is the second output.
+INLINE void store_bias_part(bool exists, const KernelArgs& args, Out* bias_gradient, int split, Index channel,
+                            float sum) {
+  if constexpr (split_sums.biases.columns == 0)
+    return store_global_if(exists, bias_gradient + channel, Vector<Out, 1>::from(&sum));
+  store_global_if(exists, bias_parts(args, split) + channel, Vector<float, 1>::from(&sum));
+}
+
+// For one of the blocks that cover the columns. load(exists, row, column) gives a Vector, of zeros unless it
+// exists; store(column, sum) takes one sum. A thread has `batch` loads in flight.
+template <ColumnSums of, int batch, class Load, class Store>
 INLINE void sum_columns(UIndex block, Index first_row, Index rows, Load load, Store store) {
-  constexpr int across = summing_threads / of.lanes;
+  constexpr int across = summing_threads / of.lanes, sharers = larger(across, warp_size);
   const Index column = block * of.block_columns() + threadIdx.x % across * of.width;
   float sums[of.width] = {};
-  if (column < of.columns) {
-    UNROLL_BY(8)
-    for (Index row = first_row + threadIdx.x / across; row < rows; row += of.lanes) {
-      const auto values = load(row, column);
-      UNROLL
-      for (int i = 0; i < of.width; ++i) sums[i] += values[i];
-    }
-  }
-  float* const of_threads = shared_memory<float>();
-  UNROLL
-  for (int i = 0; i < of.width; ++i) of_threads[threadIdx.x * of.width + i] = sums[i];
-  __syncthreads();
   NO_UNROLL
-  for (int own = threadIdx.x; own < of.block_columns(); own += summing_threads) {
+  for (; first_row < rows; first_row += batch * of.lanes) {
+    decltype(load(true, 0, 0)) values[batch];
+    UNROLL
+    for (int i = 0; i < batch; ++i) {
+      const Index row = first_row + i * of.lanes + threadIdx.x / across;
+      values[i] = load((row < rows) & (column < of.columns), row, column);
+    }
+    UNROLL
+    for (int i = 0; i < batch * of.width; ++i) sums[i % of.width] += values[i / of.width][i % of.width];
+  }
+  UNROLL
+  for (int distance = across; distance < warp_size; distance *= 2) {
+    UNROLL
+    for (float& sum : sums) sum += shuffle_xor(sum, distance);
+  }
+  float* const exchange = shared_memory<float>();
+  store_shared_if(threadIdx.x % sharers < across,
+                  exchange + threadIdx.x / sharers * of.block_columns() + threadIdx.x % across * of.width,
+                  Vector<float, of.width>::from(sums));
+  __syncthreads();
+  UNROLL
+  for (int first = 0; first < of.block_columns(); first += summing_threads) {
+    const int own = first + threadIdx.x;
+    if (own >= of.block_columns() || block * of.block_columns() + own >= of.columns) return;
     float sum = 0;
-    UNROLL_BY(8)
-    for (int lane = 0; lane < of.lanes; ++lane) sum += of_threads[lane * of.block_columns() + own];
-    if (block * of.block_columns() + own < of.columns) store(block * of.block_columns() + own, sum);
+    UNROLL
+    for (int row = 0; row < summing_threads / sharers; ++row) sum += exchange[row * of.block_columns() + own];
+    store(block * of.block_columns() + own, sum);
   }
 }
+
+// Adjacent pixels of a plane, which count as one row of a single column.
+template <int pixels>
+struct PixelRun {
+  Vector<In, pixels> values;
+
+  INLINE float operator[](int /*column*/) const {
+    float sum = 0;
+    UNROLL
+    for (int i = 0; i < pixels; ++i) sum += values[i];
+    return sum;
+  }
+};
 
 // Block: some channels, over one split of the pixels.
 KERNEL(wgrad_sum_channels, summing_threads, 1) {
   if constexpr (constexpr ColumnSums of = split_sums.channels; of.columns > 0) {
+    constexpr bool is_planar = layer::layout == Layout::nchw;
+    constexpr i64 sizes_or_vector = (sums_input ? layer_spec.in : layer_spec.out).volume() | 16 / sizeof(In);
+    constexpr int run = is_planar && !layer::size_generic ? sizes_or_vector & -sizes_or_vector : 1;
     const Sizes sizes = sizes_of(args);
-    const Index plane = (sums_input ? sizes.in : sizes.out).volume(), pixels = sizes.n * plane;
-    const Index share = ceil_div(pixels, split_sums.bias_splits), split = blockIdx.x / of.blocks();
+    const Index plane = (sums_input ? sizes.in : sizes.out).volume() / run, rows = sizes.n * plane;
+    const Index share = ceil_div(rows, split_sums.bias_splits), split = blockIdx.x / of.blocks();
     const In* const tensor = sums_input ? input_of(args) : gradient_of(args);
-    const auto load = [&](UIndex pixel, Index channel) {
+    const auto load = [&](bool exists, UIndex row, Index channel) {
       constexpr auto channels = static_cast<Index>(split_sums.channels.columns);
-      const Index in_plane = layer::layout == Layout::nchw ? take(pixel, plane) : 0;
-      const Index at = pixel * channels + channel;
-      return load_global<split_sums.channels.width>(
-          tensor + (layer::layout == Layout::nchw ? at * plane + in_plane : at));
+      if constexpr (is_planar) {
+        const Index in_plane = take(row, plane);
+        return PixelRun<run>{
+            load_global_if<run>(exists, tensor + ((row * channels + channel) * plane + in_plane) * run)};
+      } else {
+        return load_global_if<split_sums.channels.width>(exists, tensor + (row * channels + channel));
+      }
     };
     wait_for_earlier_kernels();
-    sum_columns<of>(blockIdx.x % of.blocks(), split * share, smaller((split + 1) * share, pixels), load,
-                    [&](Index channel, float sum) {
-                      store_global(bias_parts(args, split) + channel, Vector<float, 1>::from(&sum));
-                    });
+    sum_columns<of, 8>(blockIdx.x % of.blocks(), split * share, smaller((split + 1) * share, rows), load,
+                       [&](Index channel, float sum) {
+                         store_global(bias_parts(args, split) + channel, Vector<float, 1>::from(&sum));
+                       });
+  }
+}
+
+// The launch is all latency, so a thread asks for all its parts at once, unless they are very many.
+template <ColumnSums of, int splits, class Store>
+INLINE void join_parts(UIndex block, const float* parts, Store store) {
+  if constexpr (of.columns > 0) {
+    constexpr int width = of.width;
+    constexpr i64 columns = of.columns;
+    sum_columns<of, smaller(ceil_div(splits, of.lanes), 12)>(
+        block, 0, splits,
+        [&](bool exists, Index split, Index column) {
+          return load_global_if<width>(exists, parts + split * columns + column);
+        },
+        store);
   }
 }
 
@@ -89,18 +142,12 @@ KERNEL(wgrad_sum_channels, summing_threads, 1) {
 KERNEL_OF(wgrad_join, summing_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, Out* bias_gradient) {
   wait_for_earlier_kernels();
   if (blockIdx.x < split_sums.weights.blocks()) {
-    sum_columns<split_sums.weights>(
-        blockIdx.x, 0, split_sums.splits,
-        [&](Index split, Index number) {
-          return load_global<split_sums.weights.width>(weight_parts(args, split) + number);
-        },
+    join_parts<split_sums.weights, split_sums.splits>(
+        blockIdx.x, weight_parts(args, 0),
         [&](Index number, float sum) { store_weight_gradient(true, args, number, sum); });
   } else {
-    sum_columns<split_sums.biases>(
-        blockIdx.x - split_sums.weights.blocks(), 0, split_sums.bias_splits,
-        [&](Index split, Index channel) {
-          return load_global<split_sums.biases.width>(bias_parts(args, split) + channel);
-        },
+    join_parts<split_sums.biases, split_sums.bias_splits>(
+        blockIdx.x - split_sums.weights.blocks(), bias_parts(args, 0),
         [&](Index channel, float sum) { store_global(bias_gradient + channel, Vector<Out, 1>::from(&sum)); });
   }
 }

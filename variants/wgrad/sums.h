@@ -12,6 +12,10 @@ inline Routing with_gradient() { return {.weights = {Slot::gradient}}; }
 // `gives_bias` if the kernel that multiplies also stores the parts of the bias gradient.
 SplitSums split_sums(const Target& target, int64_t splits, bool gives_bias);
 
+// For a kernel that stores `bias_splits` parts of the bias gradient by store_bias_part(). A single one goes
+// straight to the second output, so that whole sums need no second launch.
+SplitSums split_sums_and_biases(const Target& target, int64_t splits, int64_t bias_splits);
+
 // After that kernel: the workspace, and the launches that are left. Its file must include sums.cuh.
 void finish_sums(const SplitSums& sums, PlanBuilder& builder);
 
