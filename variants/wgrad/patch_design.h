@@ -13,7 +13,8 @@ struct PatchParams {
   int columns;      // cells of the gradient, in a warp
   int bundles, row_warps, column_warps, warps;
   int points;
-  int blocks;  // on an SM; 0 leaves the sums whole
+  int blocks;    // on an SM
+  int clusters;  // 1 keeps the splits of a panel within one
 };
 
 // A layer's channels as the kernel sees them.
@@ -28,9 +29,13 @@ struct Bundles {
 
 struct PatchDesign {
   PatchTiling tiling;
-  int64_t panels, splits;
+  int64_t panels, splits;  // those of a cluster too
   double cycles;
 };
+
+// Cycles, for a block that takes `turns` tiles and whose lanes keep four sums of each of `fragments`.
+double estimate_patches(const Target& target, const PatchParams& params, const PatchDesign& design,
+                        int64_t turns, int64_t fragments);
 
 // Nothing if it does not fit an SM, or would leave much of one idle.
 std::optional<PatchDesign> design_patches(const Target& target, const PatchParams& params);

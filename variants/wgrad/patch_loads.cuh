@@ -1,154 +1,237 @@
-// The work of wgrad.patches: a block's panel of weights, its tiles of points, and how they reach shared
-// memory.
+// How a tile's Region of a tensor reaches shared memory. Its lines are copied as they lie, several tiles
+// ahead. Unless the products can read them like that, they are then unpacked into pixels of whole cells.
 #pragma once
 
-#include "variants/wgrad/patch_tiling.cuh"
-#include "variants/wgrad/sums.cuh"
+#include "device/kernel/shared.cuh"
+#include "variants/wgrad/patch_tiles.cuh"
 
-constexpr PatchTiling tiling = FROM_HOST(PatchTiling);
-template <int axis>
-constexpr PatchAxis along = tiling.axes[axis];
+// A Position in a tile as bit fields, each with a carry bit, so that two additions compare all its
+// coordinates.
+template <int items, int depth, int height, int width>
+class Bounds {
+ public:
+  static constexpr u32 nowhere = items;
 
-constexpr int block_warps = config::bundles * config::row_warps * config::column_warps * tiling.point_warps;
-constexpr int block_threads = block_warps * 32;
-constexpr Triple<int> filter{layer::filter.d, layer::filter.h, tiling.folds ? 1 : layer::filter.w};
-constexpr int strips = along<1>.tile / tiling.strip;
-constexpr int strip_points = tiling.items * along<0>.tile * strips * along<2>.tile;  // of one row
+  // One beyond the spans is never held.
+  static INLINE u32 pack(const Position& p) { return clamped(p.item, p.at.d, p.at.h, p.at.w); }
 
-struct Panel {
-  Index first_column, first_channel;  // in a bundle
-  Triple<int> first_tap;
-  Index first_bundle;
-  int split;
+  INLINE Bounds(const Position& corner, Index n, const Dims& size)
+      : from_(carries - clamped(-corner.item, -corner.at.d, -corner.at.h, -corner.at.w)),
+        beyond_(carries -
+                clamped(n - corner.item, size.d - corner.at.d, size.h - corner.at.h, size.w - corner.at.w)) {}
 
-  INLINE explicit Panel(UIndex block) {
-    first_column = take(block, tiling.gradient.chunks()) * tiling.gradient.cells * cell_channels;
-    first_channel = take(block, tiling.input.chunks()) * tiling.input.cells * cell_channels;
-    first_tap.w = take(block, ceil_div(filter.w, along<2>.box)) * along<2>.box;
-    first_tap.h = take(block, ceil_div(filter.h, along<1>.box)) * along<1>.box;
-    first_tap.d = take(block, ceil_div(filter.d, along<0>.box)) * along<0>.box;
-    first_bundle =
-        take(block, ceil_div(layer::groups, tiling.bundle_groups * config::bundles)) * config::bundles;
-    split = static_cast<int>(block);
+  INLINE bool hold(u32 packed) const { return ((~(packed + from_) | (packed + beyond_)) & carries) == 0; }
+
+ private:
+  static constexpr int field_bits(int span) { return span == 0 ? 1 : 1 + field_bits(span / 2); }
+  static constexpr int d_shift = field_bits(items), h_shift = d_shift + field_bits(depth),
+                       w_shift = h_shift + field_bits(height);
+  static constexpr u32 carries = 1u << (d_shift - 1) | 1u << (h_shift - 1) | 1u << (w_shift - 1) |
+                                 (width == 0 ? 0 : 1u << (w_shift + field_bits(width) - 1));
+
+  static INLINE u32 clamped(Index item, Index z, Index y, Index x) {
+    const auto clamp = [](Index value, Index most) -> u32 { return smaller(larger(value, Index{0}), most); };
+    return clamp(item, items) + (clamp(z, depth) << d_shift) + (clamp(y, height) << h_shift) +
+           (clamp(x, width) << w_shift);
   }
+
+  u32 from_, beyond_;
 };
 
-struct Tile {
-  Index item;
-  Dims point;
+template <class Region>
+class Loader {
+  static constexpr Side side = Region::side;
+  static constexpr Lines lines = side.lines;
+  static constexpr bool is_planar = layer::layout == Layout::nchw;
+  static constexpr int width = lines.width, run = side.cells * cell_channels;
+  static constexpr Index pixel_pitch = is_planar ? 1 : Region::channels;
+  using TileBounds = Bounds<tiling.items, side.span.d, side.span.h, lines.are_rows ? 0 : side.span.w>;
 
-  static INLINE UIndex count(const Sizes& sizes) {
-    return ceil_div(sizes.n, tiling.items) * ceil_div(sizes.out.d, along<0>.tile) *
-           ceil_div(sizes.out.h, along<1>.tile) * ceil_div(sizes.out.w, along<2>.tile);
-  }
-  INLINE Tile(const Sizes& sizes, UIndex number) {
-    point.w = take(number, ceil_div(sizes.out.w, along<2>.tile)) * along<2>.tile;
-    point.h = take(number, ceil_div(sizes.out.h, along<1>.tile)) * along<1>.tile;
-    point.d = take(number, ceil_div(sizes.out.d, along<0>.tile)) * along<0>.tile;
-    item = number * tiling.items;
-  }
-};
-
-// Where a point of a strip's first row lies in its tile.
-struct Point {
-  int item;
-  Triple<int> at;
-
-  INLINE explicit Point(u32 number) {
-    const Triple<int> outer = unflatten<tiling.items, along<0>.tile, strips>(number / along<2>.tile);
-    item = outer.d;
-    at = {outer.h, outer.w, static_cast<int>(number % along<2>.tile)};
-  }
-};
-
-// A pixel of a tensor. Its column is apart from the rest, since folded taps move it.
-struct Source {
-  Index row_offset, x;
-  bool row_exists;
-};
-
-// `first` is the panel's first channel in a bundle, and locate(pixel of the tile) gives a Source.
-template <Side side, Index channels, bool folds, class Locate>
-INLINE void load_side(In* cells, const In* tensor, const Strides& strides, Index columns, const Panel& panel,
-                      Index first, Locate locate) {
-  constexpr int pitch = side.pitch * cell_channels, run = side.cells * cell_channels;
-  // Of an element of the block's channels; negative if the layer lacks it.
-  const auto channel_of = [&](u32 element) -> Index {
-    const Index in_bundle = first + element % run;
-    const Index channel = (panel.first_bundle + element / run) * side.bundle_channels + in_bundle;
-    return in_bundle < side.bundle_channels && (folds || channel < channels) ? channel : -1;
+  // What all tiles have in common: where a line lies from the corner on.
+  struct alignas(line_entry_indices * sizeof(Index)) Entry {
+    Index offset;
+    u32 position;
   };
-  if constexpr (side.width > 1) {
-    constexpr int vectors = config::bundles * run / side.width, at_once = block_threads / vectors;
-    if (threadIdx.x >= at_once * vectors) return;
-    const u32 element = threadIdx.x % vectors * side.width;
-    const Index channel = channel_of(element);
-    UNROLL_BY(2)
-    for (u32 pixel = threadIdx.x / vectors; pixel < side.pixels; pixel += at_once) {
-      const Source from = locate(pixel);
-      copy_async<side.width * sizeof(In)>(cells + pixel * pitch + element,
-                                          tensor + (from.row_offset + from.x * strides.w + channel),
-                                          from.row_exists & inside(from.x, columns) & (channel >= 0));
-    }
-  } else {
+
+ public:
+  // Lines that are unpacked come a turn sooner.
+  static constexpr int lead = side.is_unpacked() ? 1 : 0;
+
+  struct Shared {
+    [[no_unique_address]] SharedArray<In, 2 * side.unpacked_elements()> unpacked;
+    SharedRing<In, lines.count * lines.pitch, tiling.buffers> copied;
+    SharedArray<Entry, lines.count> entries;
+  };
+
+  // Then the block must synchronise.
+  INLINE Loader(Shared& shared, const Sizes& sizes, const Panel& panel)
+      : shared_(shared),
+        sizes_(sizes),
+        panel_(panel),
+        strides_(dense_strides<layer::layout, Region::channels, 1>(sizes.n, Region::size(sizes))) {
     NO_UNROLL
-    for (u32 pixel = threadIdx.x; pixel < side.pixels; pixel += block_threads) {
-      const Source from = locate(pixel);
-      UNROLL_BY(4)
-      for (int element = 0; element < config::bundles * run; element += cell_channels) {
-        Vector<In, cell_channels> cell{};
-        UNROLL
-        for (int i = 0; i < cell_channels; ++i) {
-          const Index channel = channel_of(element + i);
-          const Index x = from.x + (folds ? channel / channels * layer::dilation.w : 0);
-          const Index offset =
-              from.row_offset + x * strides.w + (folds ? channel % channels : channel) * strides.channel;
-          const bool exists = from.row_exists & inside(x, columns) & (channel >= 0);
-          cell.words[i * sizeof(In) / 4] |= load_global_if<1>(exists, tensor + offset).words[0]
-                                            << i * sizeof(In) % 4 * 8;
-        }
-        store_shared(cells + pixel * pitch + element, cell);
+    for (u32 line = threadIdx.x; line < lines.count; line += block_threads)
+      shared.entries.data()[line] = entry_of(line);
+  }
+
+  INLINE void start_copies(const KernelArgs& args, const Position& tile, u32 turn) const {
+    constexpr int across = smaller(lines.copies, block_threads), at_once = block_threads / across;
+    if (threadIdx.x >= at_once * across) return;
+    const Position corner = Region::corner(panel_, tile);
+    const TileBounds bounds(corner, sizes_.n, Region::size(sizes_));
+    const u32 first_line = threadIdx.x / across;
+    UNROLL
+    for (int first = 0; first < lines.copies; first += across) {
+      const int element = (first + threadIdx.x % across) * width;
+      if (lines.copies % across != 0 && element >= lines.copies * width) return;
+      const Index in_line = source_of(corner, element), offset = corner.offset(strides_) + in_line;
+      const bool exists = is_in_line(corner, in_line);
+      In* const to = shared_.copied[turn] + first_line * lines.pitch + element;
+      for_entries<at_once>(first_line, [&](int lines_on, const Entry& entry) {
+        copy(to + lines_on * lines.pitch, Region::tensor(args), offset + entry.offset,
+             exists & bounds.hold(entry.position));
+      });
+    }
+  }
+
+  INLINE void unpack(const Position& tile, u32 turn) const {
+    if constexpr (side.is_unpacked()) {
+      constexpr int pieces = side.cells / side.cells_at_once;
+      const Position corner = Region::corner(panel_, tile);
+      UNROLL_BY(side.cells_at_once == 1 ? 2 : 1)
+      for (u32 work = threadIdx.x; work < config::bundles * pieces * side.pixels; work += block_threads) {
+        const Triple<int> own = unflatten<config::bundles, pieces, side.pixels>(work);
+        Vector<In, side.cells_at_once * cell_channels> cells{};
+        const int first = own.h * side.cells_at_once * cell_channels;
+        if (const Pixel pixel = Region::pixel_at(own.w); pixel.exists)
+          gather(cells.words, shared_.copied[turn], corner, pixel, own.w, own.d, first);
+        store_shared(unpacked(turn) + own.w * side.pitch * cell_channels + own.d * run + first, cells);
       }
     }
   }
-}
 
-template <int axis>
-INLINE Index input_coordinate(const Panel& panel, const Tile& tile, u32 in_patch) {
-  constexpr int length = along<axis>.length, stride = layer::stride[axis];
-  constexpr int dilation = layer::dilation[axis], pad = layer::pad[axis];
-  const u32 residue = along<axis>.residues == 1 ? 0 : in_patch / length;
-  return (tile.point[axis] + static_cast<int>(in_patch - residue * length)) * stride +
-         static_cast<int>(residue) + panel.first_tap[axis] * dilation - pad;
-}
+  INLINE const In* operands(u32 turn) const {
+    return side.is_unpacked() ? unpacked(turn) : shared_.copied[turn];
+  }
 
-INLINE void load_patch(In* cells, const KernelArgs& args, const Sizes& sizes, const Panel& panel,
-                       const Tile& tile) {
-  const Strides strides = dense_strides<layer::layout, layer::c, 1>(sizes.n, sizes.in);
-  load_side<tiling.input, layer::c, tiling.folds>(
-      cells, input_of(args), strides, sizes.in.w, panel, panel.first_channel, [&](u32 pixel) {
-        const Triple<int> row =
-            unflatten<tiling.items, along<0>.patch(), along<1>.patch()>(pixel / along<2>.patch());
-        const Index item = tile.item + row.d, z = input_coordinate<0>(panel, tile, row.h),
-                    y = input_coordinate<1>(panel, tile, row.w);
-        return Source{strides.pixel(item, z, y, 0),
-                      input_coordinate<2>(panel, tile, pixel % along<2>.patch()),
-                      bool((item < sizes.n) & inside(z, sizes.in.d) & inside(y, sizes.in.h))};
-      });
-}
+ private:
+  INLINE In* unpacked(u32 turn) const {
+    return shared_.unpacked.data() + turn % 2 * side.unpacked_elements();
+  }
 
-// As [row of the strip][point]. Points beyond the tile or the tensor are zero.
-INLINE void load_gradients(In* cells, const KernelArgs& args, const Sizes& sizes, const Panel& panel,
-                           const Tile& tile) {
-  const Strides strides = dense_strides<layer::layout, layer::k, 1>(sizes.n, sizes.out);
-  load_side<tiling.gradient, layer::k, false>(
-      cells, gradient_of(args), strides, sizes.out.w, panel, panel.first_column, [&](u32 pixel) {
-        const Triple<int> place = unflatten<1, tiling.strip, tiling.steps * step_points>(pixel);
-        const Point point(place.w);
-        const Index item = tile.item + point.item, z = tile.point.d + point.at.d,
-                    y = tile.point.h + point.at.h + place.h;
-        return Source{
-            strides.pixel(item, z, y, 0), tile.point.w + point.at.w,
-            bool((place.w < strip_points) & (item < sizes.n) & (z < sizes.out.d) & (y < sizes.out.h))};
-      });
-}
+  // In the tensor, of an element of one of the block's bundles.
+  INLINE Index channel_of(int bundle, int element) const {
+    return (panel_.first_bundle + bundle) * side.bundle_channels + Region::first_channel(panel_) + element;
+  }
+  INLINE bool has_channel(int bundle, int element) const {
+    return Region::first_channel(panel_) + element < side.bundle_channels &&
+           (Region::channels % (config::bundles * side.bundle_channels) == 0 || Region::folds ||
+            channel_of(bundle, element) < Region::channels);
+  }
+
+  INLINE Entry entry_of(u32 line) const {
+    if constexpr (lines.are_rows) {
+      const Position row = Region::row_at(line / lines.of_row);
+      const int own = line % lines.of_row;
+      const bool is_plain = !is_planar || Region::folds;
+      const Index channel = is_plain ? own : channel_of(own / run, own % run);
+      return {row.offset(strides_) + channel * strides_.channel,
+              is_plain || has_channel(own / run, own % run) ? TileBounds::pack(row) : TileBounds::nowhere};
+    } else {
+      const Pixel pixel = Region::pixel_at(line);
+      Position position = Region::row_at(pixel.row);
+      position.at.w = pixel.x;
+      return {position.offset(strides_), pixel.exists ? TileBounds::pack(position) : TileBounds::nowhere};
+    }
+  }
+
+  // Where a line's copy begins, from the line's start on. Without alignment, copy() rounds that down.
+  INLINE Index source_of(const Position& corner, int element) const {
+    if constexpr (lines.are_rows)
+      return element - (lines.are_aligned ? corner.at.w * pixel_pitch & (width - 1) : 0);
+    return side.is_unpacked() ? channel_of(0, element) : channel_of(element / run, element % run);
+  }
+  INLINE bool is_in_line(const Position& corner, Index in_line) const {
+    if constexpr (!lines.are_aligned) return true;
+    if constexpr (lines.are_rows)
+      return inside(corner.at.w * pixel_pitch + in_line, Region::size(sizes_).w * pixel_pitch);
+    // Channels of the next bundle do no harm: their sums are dropped.
+    return in_line < Region::channels;
+  }
+
+  // The entries of a batch are read first, since no load of shared memory may pass a copy.
+  template <int at_once, class Body>
+  INLINE void for_entries(u32 first_line, Body body) const {
+    constexpr int passes = ceil_div(lines.count, at_once), batch = ceil_div(passes, ceil_div(passes, 6));
+    const auto is_left = [&](int pass) {
+      return (passes <= 4 * batch && (pass + 1) * at_once <= lines.count) ||
+             first_line + pass * at_once < lines.count;
+    };
+    UNROLL_BY(passes <= 4 * batch ? 4 : 1)
+    for (int first = 0; first < passes; first += batch) {
+      Entry entries[batch] = {};
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (is_left(first + i)) entries[i] = shared_.entries.data()[first_line + (first + i) * at_once];
+      }
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        if (is_left(first + i)) body((first + i) * at_once, entries[i]);
+      }
+    }
+  }
+
+  INLINE void copy(In* to, const In* tensor, Index offset, bool exists) const {
+    if constexpr (!lines.are_aligned) {
+      const Index end = sizes_.n * strides_.n;
+      offset &= -width;
+      if (end % width != 0 && exists && offset == (end & -width)) {
+        NO_UNROLL
+        for (int i = 0; i < end % width; ++i) store_shared(to + i, load_global<1>(tensor + offset + i));
+        return;
+      }
+      exists &= inside(offset, end);
+    }
+    copy_async<width * sizeof(In)>(to, tensor + offset, exists);
+  }
+
+  // Some cells of a pixel, from the element `first` of a bundle on. Lines that are not aligned begin anywhere
+  // in their first copy, and have their neighbours' elements in place of the padding.
+  INLINE void gather(u32* words, const In* copied, const Position& corner, const Pixel& pixel, int number,
+                     int bundle, int first) const {
+    const Index start = corner.offset(strides_) + Region::row_at(pixel.row).offset(strides_);
+    const auto shift = [&](Index line_on) -> int {
+      return (lines.are_aligned ? corner.at.w * pixel_pitch : start + line_on) & (width - 1);
+    };
+    const In* const row = copied + pixel.row * lines.of_row * lines.pitch + pixel.x * pixel_pitch;
+    UNROLL
+    for (int i = 0; i < side.cells_at_once * cell_channels; ++i) {
+      const UIndex folded = Region::first_channel(panel_) + first + i;
+      const int tap = Region::folds ? folded / Region::channels : 0, reach = tap * layer::dilation.w;
+      const int channel = folded - tap * Region::channels;
+      const In* from = nullptr;
+      if constexpr (Region::folds) {
+        from = is_planar ? row + channel * lines.pitch + reach + shift(channel * strides_.channel)
+                         : row + channel + reach * pixel_pitch + shift(0);
+      } else if constexpr (is_planar) {
+        // Eight planes on, a line has the same shift.
+        from = row + (bundle * run + first + i) * lines.pitch +
+               shift(channel_of(bundle, i % cell_channels) * strides_.channel);
+      } else if constexpr (lines.are_rows) {
+        from = row + channel_of(bundle, first + i) + shift(0);
+      } else {
+        from = copied + number * lines.pitch + bundle * side.bundle_channels + first + i +
+               shift(pixel.x * pixel_pitch + channel_of(0, 0));
+      }
+      const bool is_inside =
+          lines.are_aligned || inside(corner.at.w + pixel.x + reach, Region::size(sizes_).w);
+      if (is_inside && ((is_planar && !Region::folds) || has_channel(bundle, first + i)))
+        words[i * sizeof(In) / 4] |= load_shared<1>(from).words[0] << i * sizeof(In) % 4 * 8;
+    }
+  }
+
+  Shared& shared_;
+  const Sizes& sizes_;
+  const Panel& panel_;
+  Strides strides_;
+};

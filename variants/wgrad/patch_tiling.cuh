@@ -5,15 +5,25 @@
 
 namespace convtune::wgrad {
 
-constexpr int cell_channels = 8, step_points = 16;
+constexpr int cell_channels = 8, step_bytes = 32, line_entry_indices = 2;
 
 // A patch keeps the residues of the stride apart, so that adjacent points read adjacent pixels at every tap.
 struct PatchAxis {
   Int tile;  // points
   Int box;   // taps
   Int residues, length;
+  Int first_bias_tap;  // with bias_from=input, a stride's worth of taps from here on meet each pixel once
 
   constexpr Int patch() const { return residues * length; }
+};
+
+// The runs of a tensor that a tile copies to shared memory.
+struct Lines {
+  Flag are_rows;     // of one channel in nchw, or of all in nhwc. Otherwise each is one pixel
+  Flag are_aligned;  // no copy crosses the end of a row or pixel
+  Int count, of_row;
+  Int copies, width;  // of a line, and the elements of one
+  Int pitch;          // elements
 };
 
 // The input or the gradient, in shared memory.
@@ -21,12 +31,16 @@ struct Side {
   Int bundle_channels;
   Int cells;  // of each of a block's bundles
   Int pitch;  // cells from one pixel to the next: odd, so that eight pixels lie in different banks
-  Int width;  // elements of one copy; 1 if they are gathered through registers
   Int pixels;
+  Int cells_at_once;  // that a thread unpacks from the lines; 0 if the products read the lines themselves
+  Triple<Int> span;   // of a tile in the tensor
+  Lines lines;
 
   constexpr Int chunks() const {
     return (bundle_channels + cells * cell_channels - 1) / (cells * cell_channels);
   }
+  constexpr Flag is_unpacked() const { return cells_at_once > 0; }
+  constexpr Int unpacked_elements() const { return is_unpacked() ? pixels * pitch * cell_channels : 0; }
 };
 
 struct PatchTiling {
@@ -37,7 +51,12 @@ struct PatchTiling {
   Int strip;  // rows of points that share their products' operands in registers
   Int steps;  // that cover one row of the strips
   Side input, gradient;
-  Int row_tiles, point_warps, stages;
+  Flag pairs_gradient;  // its cells make the 16 rows of a product; otherwise the input's do
+  Int warp_cells;       // of the input, for each row of the filter
+  Int point_warps;
+  Int stages, buffers;  // a block with few tiles needs no buffer for its last stage
+  Int cluster;          // blocks, if they are all the splits of their panel; otherwise 1
+  Int bias_parts;       // of one split; 0 if the kernel gives no bias
   Int shared_bytes;
 };
 

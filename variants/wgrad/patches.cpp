@@ -11,10 +11,11 @@ namespace {
 
 using Params = PatchParams;
 
-// Whole rows of the filter, and whole planes, as far as they can fit a block.
-std::vector<int> tap_counts(const Triple<int64_t>& filter) {
+// Whole rows of the filter, and whole planes, as far as they can fit a block. Taps far apart may go singly.
+std::vector<int> tap_counts(const Triple<int64_t>& filter, int64_t dilation) {
   constexpr int most_taps = 512;
   std::vector<int> counts = geometry::even_sizes(filter.w, {8, 16, 32, 64});
+  if (dilation > 32) counts.push_back(1);
   if (filter.w <= 64) {
     for (const int rows : geometry::even_sizes(filter.h, {4, 8, 16}))
       counts.push_back(rows * static_cast<int>(filter.w));
@@ -37,7 +38,9 @@ class Patches final : public KernelVariant<Params> {
   }
 
   Support supports_layer(const Target& target) const override {
-    return target.problem.op == Op::wgrad ? Support::yes() : Support::no("computes only wgrad");
+    if (target.problem.op != Op::wgrad) return Support::no("computes only wgrad");
+    return target.problem.arithmetic == Arithmetic::f32 ? Support::no("needs 16 bits or tf32")
+                                                        : Support::yes();
   }
 
  private:
@@ -52,14 +55,15 @@ class Patches final : public KernelVariant<Params> {
     };
     return {{"cells", &Params::cells,
              geometry::even_sizes(ceil_div(bundles.channels, cell_channels), {2, 4, 8, 16, 32})},
-            {"taps", &Params::taps, tap_counts(bundles.filter)},
+            {"taps", &Params::taps, tap_counts(bundles.filter, target.problem.w().dilation)},
             {"columns", &Params::columns, geometry::even_sizes(columns, {1, 2, 4, 8})},
             {"bundles", &Params::bundles, up_to({1, 2, 3, 4, 6, 8}, bundles.count)},
             {"row_warps", &Params::row_warps, {1, 2, 3, 4, 8}},
             {"column_warps", &Params::column_warps, up_to({1, 2, 4}, columns)},
             {"warps", &Params::warps, {4, 6, 8, 12, 16}},
-            {"points", &Params::points, {64, 128, 256, 512}},
-            {"blocks", &Params::blocks, {0, 1, 2, 3, 4}}};
+            {"points", &Params::points, {64, 128, 256, 512, 1024}},
+            {"blocks", &Params::blocks, {1, 2, 3, 4}},
+            {"clusters", &Params::clusters, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -70,13 +74,17 @@ class Patches final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const PatchDesign design = design_patches(target, params).value();
-    const SplitSums sums = split_sums(target, design.splits, target.problem.bias_from == BiasFrom::gradient);
+    const int64_t parts = design.splits / design.tiling.cluster,
+                  bias_parts = parts * design.tiling.bias_parts;
+    const SplitSums sums =
+        bias_parts > 0 ? split_sums_and_biases(target, parts, bias_parts) : split_sums(target, parts, false);
     builder.use_kernel_file("variants/wgrad/patches.cu", design.tiling, sums);
     builder.launch("wgrad_patches", {.blocks = design.panels * design.splits,
                                      .threads = 32 * params.warps,
                                      .shared_bytes = design.tiling.shared_bytes,
+                                     .cluster = static_cast<int>(design.tiling.cluster),
                                      .overlaps = true,
-                                     .arguments = {with_gradient()}});
+                                     .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
     finish_sums(sums, builder);
   }
 };
