@@ -103,7 +103,8 @@ class Commands {
         .list("--layout", o_.reading.layouts, "LAYOUT,...", "Use these layouts", ',')
         .list("--shape", o_.reading.shapes, "NAME=1x3x224x224", "The shape of a model's input")
         .list("--dim", o_.reading.dims, "NAME=N,...", "Values of a model's symbolic dimension")
-        .flag("--training", o_.reading.training, "Add the data and weight gradient of each conv and deconv")
+        .flag("--training", o_.reading.training,
+              "Add the gradients of each conv and deconv, and rank with the packing of weights")
         .option("--op", o_.reading.op, "OP",
                 "The op of benchdnn shapes; for stored layers, the only op to show");
   }

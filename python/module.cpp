@@ -219,7 +219,8 @@ void bind_handle(nb::module_& module) {
 void open_dispatcher(BoundDispatcher* self, const std::filesystem::path& db, const std::string& device,
                      const std::string& cache, bool strict, const std::optional<std::string>& variant,
                      std::optional<std::size_t> max_workspace_bytes, bool deterministic, bool strict_nan,
-                     bool nvtx, const std::vector<std::filesystem::path>& host_user_kernels, bool overlap) {
+                     bool nvtx, const std::vector<std::filesystem::path>& host_user_kernels, bool overlap,
+                     bool training) {
   new (self) BoundDispatcher{Dispatcher(db, {.device = device,
                                              .cache = cache,
                                              .strict = strict,
@@ -230,7 +231,8 @@ void open_dispatcher(BoundDispatcher* self, const std::filesystem::path& db, con
                                              .nvtx = nvtx,
                                              .host_kernel_files = &builtin_kernel_files(),
                                              .host_user_kernels = host_user_kernels,
-                                             .overlap = overlap}),
+                                             .overlap = overlap,
+                                             .training = training}),
                              open_place(device)};
 }
 
@@ -240,7 +242,7 @@ void bind_dispatcher(nb::module_& module) {
       .def("__init__", open_dispatcher, "db"_a, nb::kw_only(), "device"_a = "cuda", "cache"_a = "cold",
            "strict"_a = false, "variant"_a = nb::none(), "max_workspace_bytes"_a = nb::none(),
            "deterministic"_a = false, "strict_nan"_a = false, "nvtx"_a = false,
-           "host_user_kernels"_a = nb::tuple(), "overlap"_a = true, WithoutGil())
+           "host_user_kernels"_a = nb::tuple(), "overlap"_a = true, "training"_a = false, WithoutGil())
       .def_prop_ro("device", [](Self self) { return self.place->name(); })
       .def(
           "resolve",

@@ -224,7 +224,8 @@ Record fields_of(const LayerResult& result) {
           {"detail", trial.detail},
           {"flaw", trial.flaw},
           {"retired", std::string(retirement(trial))},
-          {"passed_over", why_passed_over(result)}};
+          {"passed_over", why_passed_over(result)},
+          {"packing_us", trial.packing_us}};
 }
 
 }  // namespace

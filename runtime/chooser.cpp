@@ -128,7 +128,8 @@ std::optional<Handle::State> Chooser::first_usable(const TuningKey& key, Request
   // The workspace that a trial recorded says nothing about another size.
   const Restrictions restrictions{.max_workspace_bytes = own_size ? workspace_limit(options_) : std::nullopt,
                                   .deterministic = options_.deterministic,
-                                  .variant_glob = options_.variant};
+                                  .variant_glob = options_.variant,
+                                  .training = options_.training};
   for (const Trial& trial : database_.passed_over(key, restrictions)) {
     if (!is_retired(trial) || (!own_size && !trial.size_generic)) continue;
     request.met_retired = true;

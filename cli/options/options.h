@@ -69,7 +69,8 @@ inline Restrictions restrictions_of(const Options& options) {
   return {.max_workspace_bytes = options.max_workspace,
           .deterministic = options.deterministic,
           .variant_glob = options.variant,
-          .config = parse_config(options.config)};
+          .config = parse_config(options.config),
+          .training = options.reading.training};
 }
 
 }  // namespace convtune::cli

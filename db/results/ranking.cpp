@@ -76,6 +76,26 @@ std::vector<Trial> winner_first(std::vector<Trial> ranked, std::span<const Trial
   return ranked;
 }
 
+// Ranks by the time with packing. A finalist from before that was measured is charged the longest.
+std::vector<Trial> winner_first(std::vector<Trial> ranked, std::span<const Trial> trials,
+                                const std::optional<Pin>& pin, const Restrictions& restrictions) {
+  if (!restrictions.training) return winner_first(std::move(ranked), trials, pin);
+  double longest_us = 0;
+  for (const Trial& trial : trials) longest_us = std::max(longest_us, trial.packing_us.value_or(0));
+  const auto with_packing = [&](std::span<const Trial> some) {
+    std::vector<Trial> charged(some.begin(), some.end());
+    for (Trial& trial : charged) {
+      if (trial.time_us) *trial.time_us += trial.packing_us.value_or(longest_us);
+    }
+    return charged;
+  };
+  std::vector<Trial> order = with_packing(ranked);
+  std::ranges::sort(order, faster);
+  order = winner_first(std::move(order), with_packing(trials), pin);
+  for (Trial& trial : order) trial.time_us = std::ranges::find(ranked, trial.hash, &Trial::hash)->time_us;
+  return order;
+}
+
 }  // namespace
 
 bool allows(const Restrictions& restrictions, const Trial& trial) {
@@ -133,14 +153,14 @@ std::vector<Trial> rank(std::span<const Trial> trials, const std::optional<Pin>&
                         const Restrictions& restrictions) {
   std::vector<Trial> ranked = standing_finalists(trials);
   std::erase_if(ranked, [&](const Trial& trial) { return !may_win(restrictions, trial); });
-  return winner_first(std::move(ranked), trials, pin);
+  return winner_first(std::move(ranked), trials, pin, restrictions);
 }
 
 std::vector<Trial> barred_leaders(std::span<const Trial> trials, const std::optional<Pin>& pin,
                                   const Restrictions& restrictions) {
   std::vector<Trial> ranked = standing_finalists(trials);
   std::erase_if(ranked, [&](const Trial& trial) { return !allows(restrictions, trial); });
-  ranked = winner_first(std::move(ranked), trials, pin);
+  ranked = winner_first(std::move(ranked), trials, pin, restrictions);
   ranked.erase(std::ranges::find_if(ranked, is_sound), ranked.end());
   return ranked;
 }

@@ -35,6 +35,7 @@ std::vector<Trial> one_for_each_candidate(std::span<const Trial> oldest_first);
 // The standing finalists that may win, with the winner first: the pinned candidate, or else the first in a
 // fixed order among those that tie with the fastest and are no slower than cuDNN. At any place, a
 // built-in kernel from before overlapped launches yields to one that overlaps and is about as fast.
+// In training, each of these times includes the packing of the weights.
 std::vector<Trial> rank(std::span<const Trial> trials, const std::optional<Pin>& pin,
                         const Restrictions& restrictions);
 

@@ -51,8 +51,9 @@ struct Trial {
   std::optional<double> time_us;  // the median; of a pruned trial's few samples, so rough
   std::optional<double> spread;   // interquartile range over median
   int samples = 0;
-  std::optional<double> bare_us;  // a library's convolution alone, without the epilogue
-  bool disturbed = false;         // the GPU was throttled or shared
+  std::optional<double> bare_us;     // a library's convolution alone, without the epilogue
+  std::optional<double> packing_us;  // of a finalist's weights, apart from its time
+  bool disturbed = false;            // the GPU was throttled or shared
 
   int64_t workspace_bytes = 0;
   bool deterministic = true;
@@ -102,7 +103,7 @@ constexpr std::tuple trial_fields{
     NamedField{"registers", &Trial::registers}, NamedField{"shared_bytes", &Trial::shared_bytes},
     NamedField{"occupancy", &Trial::occupancy}, NamedField{"plan_hash", &Trial::plan_hash},
     NamedField{"created_us", &Trial::created_us}, NamedField{"verification", &Trial::verification},
-    NamedField{"overlaps", &Trial::overlaps}};
+    NamedField{"overlaps", &Trial::overlaps}, NamedField{"packing_us", &Trial::packing_us}};
 // clang-format on
 
 // How far a search got: less far than the default effort, as far, or through all of its configs.
@@ -159,6 +160,7 @@ struct Restrictions {
   bool deterministic = false;
   std::string variant_glob;  // empty for all
   Config config;
+  bool training = false;  // the weights change before each run, so their packing counts
 };
 
 }  // namespace convtune

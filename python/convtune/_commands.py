@@ -71,6 +71,7 @@ class Result:
     flaw: str = ""
     retired: str = ""
     passed_over: str = ""
+    packing_us: float | None = None
 
 
 class NoWinner(Error):

@@ -68,6 +68,18 @@ TEST(Ranking, TiesBreakByAFixedOrder) {
   EXPECT_EQ(ranked({with(finalist("a", 100), &Trial::workspace_bytes, 8), finalist("b", 100.9)}), "b a");
 }
 
+TEST(Ranking, InTrainingThePackingCounts) {
+  const auto packing = [](const char* variant, double time_us, double packing_us) {
+    return with(finalist(variant, time_us), &Trial::packing_us, packing_us);
+  };
+  const std::vector trials{packing("a", 10, 5), packing("b", 12, 2), finalist("unmeasured", 11)};
+  EXPECT_EQ(ranked(trials), "a unmeasured b");
+  EXPECT_EQ(ranked(trials, {.training = true}), "b a unmeasured");
+  EXPECT_EQ(ranked(trials, {.training = true}, Pin{"a"}), "a b unmeasured");
+  EXPECT_EQ(rank(trials, {}, {.training = true}).front().time_us, 12);
+  EXPECT_EQ(ranked({packing("cudnn", 100, 1), packing("a", 99, 2.5)}, {.training = true}), "cudnn a");
+}
+
 TEST(Ranking, ATieNeverMakesTheWinnerSlowerThanCudnn) {
   EXPECT_EQ(ranked({finalist("cudnn", 100), finalist("a", 100.5)}), "cudnn a");
   const Trial excluded = with(finalist("cudnn", 100.2), &Trial::deterministic, false);
@@ -139,8 +151,8 @@ TEST_F(Stored, ATrialComesBackWhole) {
   const auto fields = [](const Trial& t) {
     return std::tie(t.id, t.key.spec, t.variant, t.config, t.size_generic, t.hash, t.status, t.detail,
                     t.timer, t.time_us, t.spread, t.samples, t.bare_us, t.disturbed, t.workspace_bytes,
-                    t.deterministic, t.spreads_nan, t.overlaps, t.registers, t.shared_bytes, t.occupancy,
-                    t.plan_hash, t.created_us, t.flaw, t.verification);
+                    t.deterministic, t.spreads_nan, t.overlaps, t.packing_us, t.registers, t.shared_bytes,
+                    t.occupancy, t.plan_hash, t.created_us, t.flaw, t.verification);
   };
   const Trial stored{"id",
                      key(),
@@ -155,6 +167,7 @@ TEST_F(Stored, ATrialComesBackWhole) {
                      0.25,
                      7,
                      1.25,
+                     2.75,
                      true,
                      int64_t{1} << 40,
                      false,

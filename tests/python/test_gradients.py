@@ -1,5 +1,7 @@
 """The gradients that `training` tunes, run by the dispatcher and held against PyTorch's in f64."""
 
+import sqlite3
+
 import pytest
 
 import convtune
@@ -34,3 +36,18 @@ def test_they_are_pytorchs(device, op):
     weights.run(ours(first), dw, gradient=ours(second), bias_gradient=db, workspace=aligned)
     for got, expected in ((dx, x.grad), (dw, layer.weight.grad), (db, layer.bias.grad)):
         assert torch.equal(got.cpu().double(), expected)
+
+
+def test_in_training_a_slow_packing_loses(device):
+    spec = "conv c=4 in=5x5 k=4 filter=3"
+    for variant in ("naive", "direct.fma"):
+        (result,) = convtune.tune(spec, device=device, variant=variant, max_candidates=1)
+        assert result.packing_us > 0
+    with sqlite3.connect("convtune.db") as db:
+        db.execute("UPDATE trials SET time_us = iif(variant = 'naive', 2, 1)")
+        db.execute("UPDATE trials SET packing_us = iif(variant = 'naive', 1, 3)")
+    db.close()
+    for training, winner in ((False, "direct.fma"), (True, "naive")):
+        dispatcher = convtune.Dispatcher("convtune.db", device=device, training=training)
+        assert dispatcher.resolve(spec).choice.variant == winner
+        assert convtune.query(training=training)[0].variant == winner

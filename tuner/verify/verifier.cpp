@@ -70,11 +70,16 @@ Verifier::Prepared Verifier::reserve(const Executable& executable) {
           device_.allocate(executable.workspace_bytes(), guard_bytes)};
 }
 
+void Verifier::pack(const Executable& executable, const Prepared& own, WeightLayout layout,
+                    Stream stream) const {
+  executable.pack_weights({data_->address_of("weights"), problem_.input().type, layout},
+                          own.packed_weights.get(), stream);
+}
+
 void Verifier::bind(const Executable& executable, Prepared& own) {
   poison(device_, own.packed_weights.get(), executable.plan().packed_weight_bytes);
   poison(device_, own.workspace.get(), executable.workspace_bytes());
-  executable.pack_weights({data_->address_of("weights"), problem_.input().type, WeightLayout::rsck},
-                          own.packed_weights.get(), device_.stream());
+  pack(executable, own, WeightLayout::rsck, device_.stream());
   own.bindings = {.workspace = own.workspace.get()};
   for (const Tensor& tensor : problem_.tensors)
     own.bindings.bind(

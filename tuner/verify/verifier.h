@@ -53,6 +53,8 @@ class Verifier {
     Bindings bindings;
   };
   Prepared prepare(const Executable& executable);
+  // Queues the packing of those weights again, as if they were in this order.
+  void pack(const Executable& executable, const Prepared& own, WeightLayout layout, Stream stream) const;
 
   // Frees a large layer's tensors until they are needed again.
   void make_room();

@@ -19,6 +19,7 @@ namespace {
 constexpr double least_hopeless_us = 2000;
 // Now and then one sample is a microsecond or two too long, which must not prune a short kernel.
 constexpr double largest_outlier_us = 3;
+constexpr int packing_samples = 5;
 
 void note_timing(const Timing& timing, Trial& trial) {
   trial.samples = timing.samples;
@@ -297,11 +298,24 @@ std::vector<Measurement> WorkerServer::compare(const std::vector<BuiltCandidate>
     if (!runners[i]) continue;
     runners[i]->report(rest.first(runners[i]->works.size()), results[i]);
     rest = rest.subspan(runners[i]->works.size());
+    results[i].trial.packing_us = packing_us(*runners[i]);
     results[i].plan = serialize(runners[i]->executable->plan());
     results[i].trial.disturbed = !disturbed_by.empty();
     results[i].trial.detail = disturbed_by;
   }
   return results;
+}
+
+// From the order that a framework keeps weights in, for the layer's layout.
+std::optional<double> WorkerServer::packing_us(const Runner& runner) {
+  if (!layer().problem.has_weights()) return std::nullopt;
+  if (runner.executable->plan().pack_steps.empty()) return 0;
+  const WeightLayout layout =
+      layer().problem.input().layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;
+  const Work pack = [&](Stream stream) {
+    layer().verifier.pack(*runner.executable, runner.buffers, layout, stream);
+  };
+  return summarize(timer_->sample({&pack, 1}, packing_samples).front()).median_us;
 }
 
 std::optional<double> WorkerServer::floor_us() {

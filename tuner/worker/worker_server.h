@@ -59,6 +59,7 @@ class WorkerServer {
                                std::optional<double> hopeless_us = {});
   bool passes_the_rest(const BuiltCandidate& built, Measurement& result);
   std::unique_ptr<Runner> make_runner(const BuiltCandidate& built, Measurement& result);
+  std::optional<double> packing_us(const Runner& runner);
   void time_unless_behind(const BuiltCandidate& built, const PruneLimits& limits, Measurement& result);
 
   FileSet files_;

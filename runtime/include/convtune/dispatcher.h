@@ -40,6 +40,8 @@ struct DispatcherOptions {
 
   // From sm_90 on, a kernel's launch and set-up overlap the end of the one before it. Results are the same.
   bool overlap = true;
+  // The weights change before each run, so kernels rank by their time with the packing.
+  bool training = false;
 };
 
 struct ResolveOptions {
