@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "python/layers/layer.h"
+#include "python/layers/weight_gradient.h"
 
 namespace convtune {
 
@@ -107,6 +108,10 @@ void bind_layers(nb::module_& module) {
       .def("__init__", make_layer)
       .def("__call__", call, "x"_a, "sides"_a, "constants"_a, "buffer"_a.none() = nb::none(),
            "round"_a.none() = nb::none(), "index"_a = 0);
+  nb::class_<WeightGradient>(module, "_WeightGradient")
+      .def(nb::init<const BoundHandle&>())
+      .def_prop_ro("variant", &WeightGradient::variant)
+      .def("__call__", &WeightGradient::run, "x"_a, "gradient"_a, "of_weights"_a, "of_bias"_a.none());
 }
 
 }  // namespace python

@@ -92,7 +92,7 @@ nb::object Layer::call(nb::handle self, const Call& given, const Round* round, s
   if (round != nullptr && round->packed && round->packed->serves(index, *launch->map))
     return run(*launch, *round->packed, index, input, given, of_input, moments.data);
   // Its group will pack for it from the next call on, so a frozen copy would lie idle.
-  auto* frozen = round != nullptr ? nullptr : nb::cast<FrozenPacks*>(owner.attr("frozen_packs"));
+  auto* frozen = round != nullptr ? nullptr : nb::cast<FrozenPacks*>(self.attr("frozen_packs"));
   return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, given, of_input,
              moments.data);
 }
@@ -115,18 +115,16 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
 
   const ModulationArgs modulation =
       launch.item_vectors.modulation(given.sides, launch.residuals.size(), x, input_moments);
-  const int64_t needed = launch.workspace_bytes + launch.item_vectors.bytes();
-  // On the CPU, PyTorch aligns to only 64 bytes.
-  const Operand scratch = needed > 0 ? x.bytes(needed + workspace_alignment) : Operand();
-  const int64_t start = round_up(reinterpret_cast<int64_t>(scratch.data), workspace_alignment);
-  const Workspace workspace(at(start), launch.workspace_bytes);
+  const Operand scratch = x.scratch(launch.workspace_bytes + launch.item_vectors.bytes());
+  const Workspace workspace(scratch.data, launch.workspace_bytes);
   operands.workspace = &workspace;
   const Stream stream = x.current_stream();
   {
     const auto released = release_gil_to_run(launch.handle);
     if (launch.item_vectors.exist()) {
       launch.item_vectors.make(*launch.map, packed.vectors_before(index), modulation,
-                               at(start + launch.workspace_bytes), operands, stream);
+                               static_cast<std::byte*>(scratch.data) + launch.workspace_bytes, operands,
+                               stream);
     }
     packed.run(index, launch.handle.handle, operands, stream);
   }

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "plan/plan.h"
 
 namespace convtune::python {
 namespace {
@@ -152,6 +153,15 @@ Operand TorchTensor::bytes(int64_t count) const {
   const nb::object made = torch().module.attr("empty")(count, "dtype"_a = torch().module.attr("uint8"),
                                                        "device"_a = object_.attr("device"));
   return {made, TorchTensor(made).data()};
+}
+
+Operand TorchTensor::scratch(int64_t count) const {
+  if (count == 0) return {};
+  // On the CPU, PyTorch aligns to only 64 bytes.
+  Operand made = bytes(count + workspace_alignment);
+  const auto address = reinterpret_cast<int64_t>(made.data);
+  made.data = static_cast<std::byte*>(made.data) + (round_up(address, workspace_alignment) - address);
+  return made;
 }
 
 }  // namespace convtune::python

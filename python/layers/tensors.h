@@ -57,6 +57,7 @@ class TorchTensor {
   // New tensors on its device, from PyTorch's allocator. The first has its type too.
   Operand empty(const Arrangement& arrangement) const;
   Operand bytes(int64_t count) const;
+  Operand scratch(int64_t count) const;  // aligned as a workspace; empty for 0 bytes
 
  private:
   bool is_dense(bool channels_last) const;

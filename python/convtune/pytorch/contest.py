@@ -6,7 +6,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -16,7 +16,8 @@ from convtune.pytorch import unfused
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
 from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import Owner, Use
+from convtune.pytorch.owner import Owner, Use, WeightGradientUse
+from convtune.pytorch.training.gradients import Gradients
 
 _CALLS, _REPLAYS = 5, 7
 _MOST_IDLE_BYTES = 256 << 20
@@ -63,6 +64,11 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
         for dtype in [form.weight_dtype]
         if dtype
     ]
+    if isinstance(use, WeightGradientUse):
+        gradients = Gradients(owner, use.name, form)
+        given = random(form.output_size(size), form.dtype, form.format()), padded, *weights
+        ours = functools.partial(gradients.weights_by, _core._WeightGradient(cast(Any, owner.handle(use))))
+        return [_repeated(each, *given) for each in (ours, gradients.weights_by_pytorch)]
     shape, c, pitches = form.output_size(size), form.channels()[0], form.all_pitches()
     k = shape[1] * math.prod(form.shuffle)
     vectors = [
@@ -96,17 +102,18 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
 
         return run
 
-    def by_pytorch(*arguments: Any) -> Callable[[], object]:
-        return lambda: [unfused.run(*arguments).shape for _ in range(_CALLS)]
-
     parts = [with_kernel(rest.form)] if weights and rest != use and owner.tuned_spec(rest) else []
     # Without weights, all that a compiler could spare is a copy.
-    least = (
-        by_pytorch(bare, padded, (), weights)
-        if weights
-        else lambda: [padded.clone().shape for _ in range(_CALLS)]
-    )
-    return [with_kernel(form), by_pytorch(form, *operands), least, *parts]
+    least = _repeated(unfused.run, bare, padded, (), weights) if weights else _repeated(padded.clone)
+    return [with_kernel(form), _repeated(unfused.run, form, *operands), least, *parts]
+
+
+def _repeated(function: Callable[..., object], *arguments: Any) -> Callable[[], None]:
+    def run() -> None:
+        for _ in range(_CALLS):
+            function(*arguments)
+
+    return run
 
 
 def replay_us(graphs: list[Any], stream: Any) -> list[float]:

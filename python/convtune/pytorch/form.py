@@ -12,6 +12,7 @@ from convtune._matcher.match import NORM_STEPS, keys_of_norm, keys_of_steps
 from convtune.pytorch.aten.nodes import DTYPES, pad_pairs
 
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
+_LAYOUTS = "nchw", "nhwc"  # by whether the channels are last
 
 Ints = tuple[int, ...]
 # A VectorOp of runtime/packing/, the type of its vector if any, whether that is per channel, and a number.
@@ -57,6 +58,7 @@ class Form(NamedTuple):
     # its epsilon and whether it has steps. The next has the number of this one in their group as `maker`.
     next_norm: tuple[int, float, bool] | None = None
     maker: int | None = None
+    trains: bool = False  # so its weights change between calls, whatever `freeze` promised
 
     @staticmethod
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
@@ -74,11 +76,19 @@ class Form(NamedTuple):
         return Form(shape, geometry, DTYPES[x.dtype], channels_last, None, False, (), False)
 
     def bare(self) -> "Form":
-        return Form(*self[:6], self.steps[: self.has_bias], self.has_bias)
+        return Form(*self[:6], self.steps[: self.has_bias], self.has_bias, trains=self.trains)
 
     def core(self) -> tuple[Any, ...]:
         """What it keeps whatever folds into it, and wherever its tensors lie."""
-        return self.weight_shape, self.geometry, self.dtype
+        return self.weight_shape, self.geometry, self.dtype, self.trains
+
+    def opposite(self, size: Sequence[int]) -> "Form":
+        """Of a bare convolution: the one with the same weights that makes the gradient of such an input."""
+        strides, pads, gaps, transposed, _, groups = self.geometry
+        axes = zip(size[2:], self.weight_shape[2:], strides, pads, gaps)
+        unread = tuple(0 if transposed else (n + 2 * p - d * (f - 1) - 1) % s for n, f, s, p, d in axes)
+        geometry = strides, pads, gaps, not transposed, unread, groups
+        return self._replace(geometry=geometry, steps=(), has_bias=False)
 
     def has_plainer_form(self) -> bool:
         """One that may have a kernel where this has none."""
@@ -168,8 +178,21 @@ class Form(NamedTuple):
         if self.earlier_frames:
             whole = size[2] + self.earlier_frames, *size[3:], self.channels()[1]
             keys["out_strides"] = [math.prod(whole[axis:]) for axis in range(len(whole) + 1)]
-        keys["out_layout"] = "nhwc" if self.writes_last() else "nchw"
+        keys["out_layout"] = _LAYOUTS[self.writes_last()]
         op = "deconv" if transposed else "conv" if self.weight_dtype else "bias_act"
+        return self._in_each_type(op, keys, tf32)
+
+    def wgrad_specs(self, size: Sequence[int], tf32: bool) -> list[str]:
+        """Of a bare convolution. A transposed one has those of its opposite."""
+        stride, padding, dilation, transposed, _, groups = self.geometry
+        n, c, *extents = self.output_size(size) if transposed else size
+        keys = {"n": n, "c": c, "in": extents, "k": self.weight_shape[0], "filter": self.weight_shape[2:]}
+        keys |= {"stride": stride, "pad": padding, "dilation": dilation, "groups": groups}
+        keys |= {"layout": _LAYOUTS[self.channels_last], "out_layout": _LAYOUTS[self.weights_channels_last]}
+        keys |= {"bias_from": "input" if transposed else "gradient"} if self.has_bias else {}
+        return self._in_each_type("wgrad", keys | {"out_dtype": self.weight_dtype}, tf32)
+
+    def _in_each_type(self, op: str, keys: dict[str, Any], tf32: bool) -> list[str]:
         dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" and self.weight_dtype else (self.dtype,)
         return [each for dtype in dtypes for each in _spec(op, keys | {"dtype": dtype})]
 

@@ -19,8 +19,9 @@ from convtune.pytorch.aten.nodes import aten, readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
-from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner
+from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.rewrite import rewrite
+from convtune.pytorch.training import graphs
 from convtune.pytorch.tuning import tune_and_time
 
 _HOOK = "joint_custom_pre_pass"
@@ -30,15 +31,14 @@ CUSTOM_EXTERN_KERNEL_CODEGEN.update(
 )
 
 
-def _tune_missing(owner: Owner, options: list[list[Fold]]) -> None:
+def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
     """Inductor may give an optimized model's tensors other layouts than eager PyTorch did in `optimize`."""
 
-    def lacks_a_kernel(folds: list[Fold]) -> bool:
-        is_known = folds[0].form.core() in owner.cores
-        return is_known and all(owner.handle(each.use()) == NO_KERNEL for each in folds)
+    def lacks_a_kernel(uses: list[Use]) -> bool:
+        return uses[0].form.core() in owner.cores and all(owner.handle(each) == NO_KERNEL for each in uses)
 
     is_backend = owner in _backends.values()
-    wanted = [folds[0].use() for folds in options if is_backend or lacks_a_kernel(folds)]
+    wanted = [uses[0] for uses in options if is_backend or lacks_a_kernel(uses)]
     uses = {use: 1 for use in wanted if owner.name_of(use.device)}
     try:
         apart(lambda: tune_and_time(owner, uses, for_examples=False) if uses else None)
@@ -56,7 +56,7 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
     Inductor merges what comes before and after a convolution into its own neighbouring kernels, at almost no
     cost. Where there are such neighbours, a fold must beat the bare convolution. A batch norm it runs apart.
     """
-    _tune_missing(owner, options)
+    _tune_missing(owner, [[fold.use() for fold in folds] for folds in options])
     inputs, results = {folds[0].input for folds in options}, {folds[0].members[-1] for folds in options}
 
     def judge(fold: Fold) -> Fold | str:
@@ -103,10 +103,11 @@ class _Pass(CustomGraphPass):
     def __call__(self, graph: fx.Graph) -> None:
         if self.users_pass:
             self.users_pass(graph)
-        trains = any(node.name.startswith("tangents") for node in graph.find_nodes(op="placeholder"))
-        if self.backend and trains and graph.find_nodes(op="call_function", target=aten.convolution.default):
-            self.backend.leave("compiled graph", "gradients are needed")
-        rewrite(graph, None if trains else self.backend, _fastest)
+        for owner, uses in graphs.named_uses(graph).items():
+            _tune_missing(owner, [[use] for use in uses])
+        if self.backend and graph.find_nodes(op="call_function", target=aten.convolution_backward.default):
+            self.backend.leave("compiled graph", "its gradients are not those of a plain conv2d or its like")
+        rewrite(graph, self.backend, _fastest)
         _functionalize(graph)
 
     def uuid(self) -> Any:
@@ -146,4 +147,5 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
     ours = model_options({name: patches.pop(name) for name in MODEL_OPTIONS if name in patches})
     owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
     patches[_HOOK] = _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)
+    graphs.take_convolutions(module, repr((owner.key, "")))
     return compile_fx(module, inputs, config_patches=patches)

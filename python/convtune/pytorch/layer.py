@@ -11,7 +11,12 @@ from convtune import _core
 from convtune.pytorch import unfused
 from convtune.pytorch.aten.state import flags, is_capturing
 from convtune.pytorch.form import Form
-from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
+from convtune.pytorch.owner import IN_CAPTURE, NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
+
+
+def advice(form: Form, cause: str) -> str:
+    remedy = ". Give convtune.optimize an example like it" + ", with training=True" * form.trains
+    return remedy * (cause == NO_KERNEL)
 
 
 class Layer(_core._Layer):
@@ -22,6 +27,7 @@ class Layer(_core._Layer):
     def __init__(self, owner: Owner, name: str, form: Form) -> None:
         super().__init__(form, owner.stats_of(name).kernels)
         self.owner, self.name, self.form = owner, name, form
+        self.frozen_packs = None if form.trains else owner.frozen_packs
 
     @staticmethod
     def of(owner: Owner, name: str, form: Form) -> "Layer":
@@ -30,7 +36,7 @@ class Layer(_core._Layer):
     def load(self, size: Sequence[int], device: torch.device) -> tuple[_core._Launch | str, bool]:
         """Returns what runs this size, or why PyTorch does, and whether that is settled."""
         if is_capturing():  # loading a kernel cannot be captured
-            return "it first met its input during a capture, without a call before it", False
+            return IN_CAPTURE, False
         if isinstance(
             handle := self.owner.handle(use := Use(self.name, self.form, tuple(size), device)), str
         ):
@@ -59,5 +65,5 @@ class Layer(_core._Layer):
         with torch._C._DisableAutocast():
             if is_untuned and self.form.has_plainer_form():
                 return unfused.run(self.form, x, sides, constants, buffer, run_part)
-            self.owner.leave(self.name, cause, ". Give convtune.optimize an example like it" * is_untuned)
+            self.owner.leave(self.name, cause, advice(self.form, cause))
             return unfused.run(self.form, x, sides, constants, buffer)

@@ -13,7 +13,7 @@ from convtune.pytorch.aten.nodes import DTYPES
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.form import Form
 from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import OWNERS, Owner
+from convtune.pytorch.owner import OWNERS
 from convtune.pytorch.unfused import new_result
 
 parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
@@ -58,14 +58,20 @@ def means(y: Tensor, token: Tensor, maker: int) -> Tensor:
 def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
     """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
     key, name, *_ = parse(rest[-1])
-    owner, dtype, constants = OWNERS[key], compute_type(x), (weight,) if bias is None else (weight, bias)
-    geometry: Any = tuple(tuple(each) if isinstance(each, list) else each for each in rest[:-1])
-    call = name, geometry, dtype, *[(t.shape, t.stride(), t.dtype, t.device) for t in (x, *constants)]
-    run = owner.site(call, lambda: _bare_layer(owner, name, x, constants, geometry))
+    owner, constants = OWNERS[key], (weight,) if bias is None else (weight, bias)
+
+    def make() -> Layer | str:
+        return (
+            form
+            if isinstance(form := bare_form(x, constants, rest[:-1]), str)
+            else Layer.of(owner, name, form)
+        )
+
+    run = owner.site((name, kind_of_call(x, constants, rest[:-1])), make)
     owner.stats_of(name).uncaptured += 1
     if isinstance(run, Layer):
-        return run(x.to(dtype).resolve_neg(), (), [each.resolve_neg() for each in constants])
-    output = torch.convolution(x, weight, bias, *geometry)
+        return run(x.to(compute_type(x)).resolve_neg(), (), [each.resolve_neg() for each in constants])
+    output = torch.convolution(x, weight, bias, *rest[:-1])
     owner.leave(name, run)
     return output
 
@@ -76,7 +82,17 @@ def compute_type(tensor: Tensor) -> torch.dtype:
     return torch.get_autocast_dtype(kind) if casts else tensor.dtype
 
 
-def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: Any) -> Layer | str:
+def in_compute_type(*operands: Tensor | None) -> list[Any]:
+    return [each if each is None else each.to(compute_type(each)) for each in operands]
+
+
+def kind_of_call(x: Tensor, constants: Any, geometry: Any) -> tuple[Any, ...]:
+    """All that `bare_form` goes by."""
+    tensors = [(each.shape, each.stride(), each.dtype, each.device) for each in (x, *constants)]
+    return *(tuple(each) if isinstance(each, list) else each for each in geometry), compute_type(x), *tensors
+
+
+def bare_form(x: Tensor, constants: Any, geometry: Any) -> Form | str:
     """Returns why PyTorch must run the call, if so. That includes whatever PyTorch refuses."""
     dtype = compute_type(x)
     if dtype not in DTYPES or any((compute_type(t), t.device) != (dtype, x.device) for t in constants):
@@ -87,7 +103,7 @@ def _bare_layer(owner: Owner, name: str, x: Tensor, constants: Any, geometry: An
     backend = torch._C._select_conv_backend(*operands[:3], *geometry)  # this also checks the shapes
     format = x.dim() > 3 and torch._C._conv_determine_backend_memory_format(x, operands[1], backend)
     is_last = format not in (False, torch.contiguous_format)
-    return Layer.of(owner, name, Form.of(dtype, is_last, constants, geometry))
+    return Form.of(dtype, is_last, constants, geometry)
 
 
 def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
@@ -114,6 +130,13 @@ def define(
     return getattr(torch.ops.convtune, name).default
 
 
+def define_composite(schema: str, function: Callable[..., Tensor]) -> Any:
+    """Dynamo keeps it whole, and AOTAutograd traces through it."""
+    name = _library.define(f"{schema} -> Tensor", tags=(torch.Tag.pt2_compliant_tag,))
+    _library.impl(name, function, "CompositeImplicitAutograd")
+    return getattr(torch.ops.convtune, name).default
+
+
 def _define_writer(schema: str, real: Callable[..., Tensor]) -> Any:
     """No op may return the tensor that it has written to."""
 
@@ -125,7 +148,7 @@ def _define_writer(schema: str, real: Callable[..., Tensor]) -> Any:
 
 _PACK = "pack(Tensor first_input, Tensor[] constants, str site)"
 _LAYER = "Tensor input, Tensor[] sides, Tensor[] constants, Tensor token, str site"
-_CONVOLUTION = """convolution(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding,
+CONVOLUTION_ARGUMENTS = """(Tensor input, Tensor weight, Tensor? bias, SymInt[] stride, SymInt[] padding,
     SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, str site)"""
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
 LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
@@ -134,7 +157,9 @@ PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int axis, int first)",
 MEANS = define(
     "means(Tensor y, Tensor token, int maker)", means, lambda y, *_: y.new_empty(y.shape[:2]), False
 )
-CONVOLUTION = define(_CONVOLUTION, convolution, lambda *arguments: torch.convolution(*arguments[:-1]))
+CONVOLUTION = define(
+    f"convolution{CONVOLUTION_ARGUMENTS}", convolution, lambda *arguments: torch.convolution(*arguments[:-1])
+)
 
 
 def _pack_directly(dispatch: Callable[..., Tensor], x: Tensor, constants: Any, site: str) -> Any:

@@ -17,6 +17,7 @@ from convtune.pytorch.form import Form, Ints
 T = TypeVar("T")
 
 SLOWER, NO_KERNEL = "PyTorch is faster", "no tuned kernel serves its input"
+IN_CAPTURE = "it first met its input during a capture, without a call before it"
 _SMALL_LAUNCH_US = 1.5  # of the one that makes a scale and a shift of moments
 OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()  # ops cannot take objects
 _keys = itertools.count()
@@ -54,6 +55,13 @@ class Use(NamedTuple):
     def without_front(self) -> "Use":
         size = (self.form.upsampled if self.form.pad_mode == "zeros" else self.form.padded)(self.size)
         return self._replace(form=self.form.without_front(), size=size)
+
+
+class WeightGradientUse(Use):
+    """The gradient of that layer's weights and bias."""
+
+    def specs(self) -> list[str]:
+        return self.form.wgrad_specs(self.size, flags(self.device)[0])
 
 
 class Strategy(NamedTuple):
@@ -123,7 +131,8 @@ class Owner:
         """Returns why not, if there is none, or none for its norm."""
         if isinstance(norm := self.norm_handle(use), str):
             return norm
-        return self._resolve(use.specs(), use.device, use.form.weight_dtype and self.options.get("variant"))
+        variant = use.form.weight_dtype and self.options.get("variant")
+        return self._resolve(use.specs(), use.device, variant, use.form.trains)
 
     def norm_handle(self, use: Use) -> _core.Handle | str | None:
         """`variant` restricts only the convolutions."""
@@ -141,7 +150,9 @@ class Owner:
     def gives_moments(self, use: Use) -> bool:
         return not isinstance(plain := self.handle(use), str) and self.with_moments(use, plain) is not plain
 
-    def _resolve(self, specs: list[str], place: torch.device, variant: str | None) -> _core.Handle | str:
+    def _resolve(
+        self, specs: list[str], place: torch.device, variant: str | None, trains: bool = False
+    ) -> _core.Handle | str:
         """cuDNN's guess does not count: PyTorch can make that as well."""
         if not self.options:
             return NO_KERNEL
@@ -149,9 +160,9 @@ class Owner:
             return f"its database, {self.options['db']}, is missing"
         if not (device := self.name_of(place)):
             return f"it runs on {place}, and was optimized for {self.options['device']}"
-        if (key := (device, flags(place)[1], variant)) not in self.dispatchers:
+        if (key := (device, flags(place)[1], variant, trains)) not in self.dispatchers:
             db, keywords = self.options["db"], {k: self.options[k] for k in ("cache", "overlap")}
-            keywords |= {"host_user_kernels": self.options["kernel"], "variant": variant}
+            keywords |= {"host_user_kernels": self.options["kernel"], "variant": variant, "training": trains}
             self.dispatchers[key] = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
         for spec in specs:
             try:
@@ -167,10 +178,10 @@ class Owner:
     def stats_of(self, name: str) -> LayerStats:
         return self.stats.get(name) or self.stats.setdefault(name, LayerStats(self.name, name))
 
-    def leave(self, name: str, cause: str, advice: str = "") -> None:
+    def leave(self, name: str, cause: str, advice: str = "", warns: bool = True) -> None:
         """Counts a call that PyTorch runs. One cause usually hits every layer, and is told for the first."""
         self.stats_of(name).pytorch[cause] += 1
-        if cause != SLOWER:
+        if warns and cause != SLOWER:
             self.warn_once(
                 cause, f"PyTorch runs {name!r} and any layer in the same case, because {cause}{advice}"
             )

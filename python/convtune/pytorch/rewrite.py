@@ -27,9 +27,10 @@ GROUP_BYTES = 128 << 20  # of weights for one launch, so that a large model need
 Choose = Callable[[Owner, list[list[Fold]]], Sequence[Fold | str]]  # a fold for each layer, or why none
 
 
-def _name_of(conv: Node, prefix: str) -> str:
+def name_of(conv: Node, prefix: str) -> str:
     """Returns the path of its module, from a text such as L['self']._modules['body']._modules['0']."""
-    path = ["", *(path for path, _ in conv.meta.get("nn_module_stack", {}).values())][-1]
+    stack = conv.meta.get("nn_module_stack") or conv.meta.get("fwd_nn_module_stack") or {}
+    path = ["", *(path for path, _ in stack.values())][-1]
     path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
     words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", path).split(".")
     return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))
@@ -53,7 +54,7 @@ def rewrite(
         owner = OWNERS[ops.parse(node.args[-1])[0]] if node.target is ops.CONVOLUTION else owner_of_all
         if owner and node.target in (ops.CONVOLUTION, aten.convolution.default):
             by_owner.setdefault(owner, []).append(node)
-            node.meta["layer_name"] = name = _name_of(node, prefix)
+            node.meta["layer_name"] = name = name_of(node, prefix)
             node.meta.pop("eager_input_vals", None)
             # This stays where there is no fold, and then each call settles what runs.
             node.target, node.args = ops.CONVOLUTION, (*node.args[:9], repr((owner.key, name)))
@@ -91,7 +92,7 @@ def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]
         settle_cached_frames(conv)
     norms = lone_norms(graph, [*filter(None, map(bare_fold, convs))])
     for norm in norms:
-        norm.members[0].meta["layer_name"] = _name_of(norm.members[0], prefix) or "norm"
+        norm.members[0].meta["layer_name"] = name_of(norm.members[0], prefix) or "norm"
     # Only now, since a convolution may read a norm's alias.
     bare = sorted([*norms, *filter(None, map(bare_fold, convs))], key=lambda fold: fold.members[0])
     options = all_folds(bare)

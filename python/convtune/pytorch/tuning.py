@@ -58,9 +58,8 @@ def tune_and_time(
     owner: Owner, uses: Mapping[Use, int], for_examples: bool = True, again: bool = False
 ) -> int:
     """Returns how many layers were missing. Unless `for_examples`, any size will do, and needs no spares."""
-    spares = [
-        spare for use in uses if use.form.weight_dtype for spare in _spares(use) if spare not in uses
-    ] * for_examples
+    folded = [use for use in uses if use.form.weight_dtype and not use.form.trains] * for_examples
+    spares = [spare for use in folded for spare in _spares(use) if spare not in uses]
     missing = workload(lacking(owner, uses, any_size=not for_examples))
     if missing or again or owner.options["kernel"]:  # the tuner itself passes over what it has searched
         _tune(owner, uses, owner.name)

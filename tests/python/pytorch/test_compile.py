@@ -172,11 +172,15 @@ print([(each.name, each.kernels.total() + each.pytorch.total()) for each in conv
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[('0', 1)]\n"
 
 
-def test_the_backend_leaves_training_to_pytorch(rig):
-    model, x = nn.Conv1d(4, 4, 3, bias=False).to(rig.device), rig.randn(2, 4, 6)
+def test_the_backend_leaves_the_gradients_of_a_lower_call_to_pytorch(rig):
+    weight, x = rig.randn(4, 4, 3).requires_grad_(), rig.randn(2, 4, 6)
+
+    def model(x):
+        return torch.convolution(x, weight, None, [1], [0], [1], False, [0], 1)
+
     compiled = torch.compile(model, backend="convtune", options=rig.options)
-    with torch.enable_grad(), left_to_pytorch("gradients are needed"):
-        same(*(lambda m=m: torch.autograd.grad(m(x), model.weight, x[..., :4]) for m in (compiled, model)))
+    with torch.enable_grad(), left_to_pytorch("not those of a plain conv2d"):
+        same(*(lambda m=m: torch.autograd.grad(m(x), weight, x[..., :4]) for m in (compiled, model)))
 
 
 @pytest.mark.parametrize("freeze", [False, True])

@@ -19,6 +19,11 @@ def is_capturing() -> bool:
     return torch.cuda._initialized and torch.cuda.is_current_stream_capturing()
 
 
+def is_differentiated_otherwise() -> bool:
+    """By torch.func, or in forward mode."""
+    return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
 def apart(function: Callable[[], T]) -> T:
     """Runs it in a new thread, out of reach of fake tensors, autocast and a CUDA graph's memory pool."""
     with ThreadPoolExecutor(1) as thread:

@@ -29,10 +29,12 @@ Model = TypeVar("Model", bound=nn.Module)
 _MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
 
 
-def layers(model: nn.Module, example_input: Any, *, methods: Any = None) -> list[WorkloadLayer]:
+def layers(
+    model: nn.Module, example_input: Any, *, methods: Any = None, training: bool = False
+) -> list[WorkloadLayer]:
     """Returns the distinct layers that `optimize` would tune. Needs no GPU, and changes nothing."""
     with _plain(model):
-        runner, owner = Runner(model, example_input, methods), Owner("", {})
+        runner, owner = Runner(model, example_input, methods, training), Owner("", {})
         own = workload(survey(runner, owner))
         known = {_without_batch(layer.spec) for layer in own}
         return own + [
@@ -45,6 +47,7 @@ def optimize(
     example_input: Any,
     *,
     methods: Mapping[str, Any] | None = None,
+    training: bool = False,
     freeze: bool = False,
     overlap: bool = True,
     db: StrPath | None = None,
@@ -59,14 +62,17 @@ def optimize(
     """Makes the model's convolutions run tuned kernels, after tuning those that `db` lacks, and returns it.
 
     `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
-    `methods` has such examples for other methods or submodules, by name. With `freeze`, weights are packed
-    once, until `refresh`. `overlap` is the Dispatcher's. `device="host"` runs on the CPU, for tests. The
-    other keywords are those of `tune`.
+    `methods` has such examples for other methods or submodules, by name. `training` tunes a training step's
+    layers and gradients, in place of inference's. With `freeze`, weights are packed once, until `refresh`.
+    `overlap` is the Dispatcher's. `device="host"` runs on the CPU, for tests. The other keywords are those of
+    `tune`.
     """
     options = model_options(locals())
+    if training and freeze:
+        raise InputError("training changes the weights, so they cannot be packed once. Leave `freeze` out.")
     with _plain(model) as keep:
         torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
-        runner, owner = Runner(model, example_input, methods), Owner(type(model).__name__, {})
+        runner, owner = Runner(model, example_input, methods, training), Owner(type(model).__name__, {})
         owner.rivals = set() if strategy.can_be_timed(device) else None
         expected, found = runner.run(), survey(runner, owner)
         rivals, batches = strategy.survey_all(runner, owner)
@@ -78,6 +84,9 @@ def optimize(
         for name, _, _, place in () if uses else found:
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
             raise InputError(f"the layer {name!r} runs on {place}, not on {device}. {remedy}.")
+        if training and not any(use.form.trains for use in uses):
+            remedy = "Leave torch.inference_mode(), and let some parameter or the example require them"
+            raise InputError(f"training=True, but no convolution needs gradients. {remedy}.")
         tuned_now = tune_and_time(owner, uses)
         rivals = {each: _served(owner, own) for each, own in rivals.items()}
         strategy.choose(runner, owner, rivals, may_tune=tuned_now > 0)
@@ -88,7 +97,7 @@ def optimize(
                 owner, lacking(owner, _served(owner, batches[owner.strategy]), any_size=True), "batches"
             )
         for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
-            for size in ((n + 1, *middle, row), (n, *middle, row + 1)):
+            for size in () if form.trains else ((n + 1, *middle, row), (n, *middle, row + 1)):
                 Layer.of(owner, name, form).load(size, place)
 
         table, error = run_and_report(runner, owner, expected, tuned_now)

@@ -3,13 +3,15 @@
 import contextlib
 import inspect
 import traceback
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils.checkpoint import CheckpointFunction
 
 from convtune._core import InputError
 from convtune._snapshot import Snapshot
@@ -22,6 +24,14 @@ def _has_memory(value: Any) -> bool:
 
 def _has_method(module: object, name: str) -> bool:
     return inspect.isfunction(inspect.getattr_static(type(module), name, None))
+
+
+@contextlib.contextmanager
+def _gradients(are_needed: bool) -> Iterator[None]:
+    """No backward pass runs, since its hooks may step an optimizer. So no checkpoint may hide its layers."""
+    inline = mock.patch.object(CheckpointFunction, "apply", lambda function, _, *args: function(*args))
+    with torch.set_grad_enabled(are_needed), inline if are_needed else contextlib.nullcontext():
+        yield
 
 
 class _Observer(TorchDispatchMode):
@@ -57,8 +67,10 @@ class _Observer(TorchDispatchMode):
 class Runner:
     """Each run starts from the attributes, tensors, inputs and random numbers that the first one had."""
 
-    def __init__(self, model: nn.Module, example_input: Any, methods: Mapping[str, Any] | None) -> None:
-        self.model, modules = model, dict(model.named_modules(remove_duplicate=False))
+    def __init__(
+        self, model: nn.Module, example_input: Any, methods: Mapping[str, Any] | None, trains: bool
+    ) -> None:
+        self.model, self.trains, modules = model, trains, dict(model.named_modules(remove_duplicate=False))
         self.examples: list[tuple[nn.Module, str, Any, Any]] = []  # a module, its method and the arguments
         named = {} if methods and example_input is None else {"forward": example_input}
         for path, given in (named | dict(methods or {})).items():
@@ -84,9 +96,9 @@ class Runner:
     def run(self, again: Any = None, change: Any = lambda each: each, mode: Any = None) -> list[Tensor]:
         """Returns the tensors of all results. With `again`, it then calls that, and runs each once more."""
         try:
-            with torch.no_grad(), torch.random.fork_rng(self._gpus), mode or contextlib.nullcontext():
-                self.model.eval()
-                outputs = [each.clone() for example in self.examples for each in _call(*example, change)]
+            with _gradients(self.trains), torch.random.fork_rng(self._gpus), mode or contextlib.nullcontext():
+                self.model.train() if self.trains else self.model.eval()
+                outputs = [y.detach().clone() for example in self.examples for y in _call(*example, change)]
                 if again:
                     again()
                     for example in self.examples:

@@ -10,8 +10,8 @@ from torch.nn.modules.conv import _ConvNd
 from torch.utils._pytree import tree_leaves
 
 from convtune.pytorch import entries
+from convtune.pytorch.calls import CONVOLUTIONS
 from convtune.pytorch.capture import Capture, is_one_item
-from convtune.pytorch.interception import CONVOLUTIONS
 from convtune.pytorch.optimizing.examples import Runner, doubled
 from convtune.pytorch.owner import Owner, Use
 
@@ -34,6 +34,8 @@ def survey(runner: Runner, owner: Owner) -> Counter[Use]:
     callers = runner.observer.callers | {(each, name) for each in names for name in methods[type(each)]}
     for module, method in callers:
         entries.install(module, owner, names[module], method, intercepts=True)
+    if runner.trains:  # nothing folds then, so a graph would gain nothing
+        return uses_of(runner, owner)
     intercepted = {module for module, _ in callers}
 
     def capture(module: nn.Module, method: str) -> None:
