@@ -1,6 +1,7 @@
 """Networks of the benchmark that no library here provides, written after their papers."""
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -145,6 +146,53 @@ class UNet3d(nn.Module):
             skips.append(x := stage(x))
         for up, stage, skip in zip(self.ups, self.decoder, skips[-2::-1], strict=True):
             x = stage(torch.cat([up(x), skip], 1))
+        logits: Tensor = self.head(x)
+        return logits
+
+
+class MedNextBlock(nn.Module):
+    """A large depthwise filter, a norm of each channel and an inverted bottleneck. It may halve or double."""
+
+    def __init__(self, c: int, k: int, taps: int = 5, expansion: int = 2) -> None:
+        super().__init__()
+        stride, more = 1 if c == k else 2, {"output_padding": 1} if k < c else {}
+        kind: Any = nn.ConvTranspose3d if k < c else nn.Conv3d
+        self.body = nn.Sequential(
+            kind(c, c, taps, stride, taps // 2, groups=c, **more),
+            nn.GroupNorm(c, c),
+            nn.Conv3d(c, expansion * c, 1),
+            nn.GELU(),
+            nn.Conv3d(expansion * c, k, 1),
+        )
+        self.shortcut = nn.Identity() if c == k else kind(c, k, 1, stride, **more)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.body(x) + self.shortcut(x)
+        return y
+
+
+class MedNext(nn.Module):
+    """The small MedNeXt with 5x5x5 filters: a U-Net of two such blocks a stage, whose skips are sums."""
+
+    def __init__(self, widths: tuple[int, ...] = (32, 64, 128, 256, 512), classes: int = 3) -> None:
+        super().__init__()
+
+        def stage(c: int) -> nn.Module:
+            return nn.Sequential(MedNextBlock(c, c), MedNextBlock(c, c))
+
+        pairs = list(itertools.pairwise(widths))
+        self.encoder = nn.ModuleList([nn.Sequential(nn.Conv3d(1, widths[0], 1), stage(widths[0]))])
+        self.encoder.extend(nn.Sequential(MedNextBlock(c, k), stage(k)) for c, k in pairs)
+        self.ups = nn.ModuleList(MedNextBlock(c, k) for k, c in reversed(pairs))
+        self.decoder = nn.ModuleList(stage(k) for k, _ in reversed(pairs))
+        self.head = nn.Conv3d(widths[0], classes, 1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        skips = []
+        for stage in self.encoder:
+            skips.append(x := stage(x))
+        for up, stage, skip in zip(self.ups, self.decoder, skips[-2::-1], strict=True):
+            x = stage(up(x) + skip)
         logits: Tensor = self.head(x)
         return logits
 

@@ -1,6 +1,7 @@
 """Timing and checking, shared by the benchmarks."""
 
 import math
+import re
 import statistics
 import time
 from collections import defaultdict
@@ -13,6 +14,7 @@ from torch import Tensor
 
 Call = Callable[[], Tensor]
 T = TypeVar("T")
+OUR_KERNELS = re.compile(r"bias_act\w*|(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma|wgrad)_\w+")
 
 
 def graphed(call: Call) -> Call:

@@ -5,30 +5,36 @@ live and frozen. They compile side by side, and take turns for everything that i
 """
 
 import argparse
-import functools
 import gc
 import json
-import multiprocessing
 import os
 import re
 import statistics
 import sys
 import tempfile
 import time
-import traceback
 from collections.abc import Iterator
-from concurrent.futures import Future, ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import torch
 import torch._inductor.config
-from measure import Call, deeper, graphed, kernel_times_us, median_times_us, relative_error, true_f32
+from measure import (
+    OUR_KERNELS,
+    Call,
+    deeper,
+    graphed,
+    kernel_times_us,
+    median_times_us,
+    relative_error,
+    true_f32,
+)
 from models import BENCHMARK, NETWORKS, converted, fold_batch_norms, make
+from workers import Result, Worker, gpu, prepare_for_workers
 
 import convtune
-from convtune.pytorch import contest, tuning
+from convtune.pytorch import tuning
 
 PYTORCH = ("pytorch_default", "pytorch_channels_last")
 OURS = ("ours", "ours_frozen")
@@ -39,9 +45,6 @@ ROUNDS = 9
 # An output's error may be twice that of plain PyTorch in the same type, and never a tenth of its variation.
 MOST_ERROR_RATIO = 2
 MOST_ERROR = 0.1
-OUR_KERNELS = re.compile(r"bias_act\w*|(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma)_\w+")
-
-Result = dict[str, Any]
 
 
 def sides_of(name: str) -> tuple[str, ...]:
@@ -110,63 +113,7 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     for round in range(ROUNDS):
         yield deeper(16 * round, lambda: median_times_us(calls, rounds=1))
     os.sched_setaffinity(0, cores)
-    yield kernel_times_us(calls["compiled_graph"], _gpu[0])
-
-
-_steps: list[Iterator[Result]] = []  # of this worker process
-_gpu: list[Any] = []  # its lock
-
-
-def refuse_to_tune(layers: list[Any], name: str, keywords: dict[str, Any]) -> None:
-    """The other workers would disturb its times."""
-    if layers:
-        raise RuntimeError(f"{keywords['db']} lacks layers of {name}. Finish `--only tune` first")
-
-
-def start(gpu: Any, steps: Any, *arguments: object) -> None:
-    """`optimize` times each layer against PyTorch's, and holds the lock `gpu` meanwhile."""
-    replay_us = contest.replay_us
-
-    def in_turn(graphs: list[Any], stream: Any) -> list[float]:
-        with gpu:
-            return replay_us(graphs, stream)
-
-    contest.replay_us, tuning.run_tuner = in_turn, refuse_to_tune
-    torch.set_grad_enabled(False)
-    torch.set_num_threads(1)
-    _gpu.append(gpu)
-    _steps.append(steps(*arguments))
-
-
-def advance() -> Result:
-    return next(_steps[0])
-
-
-_context = multiprocessing.get_context("forkserver")
-gpu_lock = functools.cache(_context.Lock)
-
-
-class Worker:
-    """A process that does one step when asked. After a failure it does nothing, and the others go on."""
-
-    def __init__(self, steps: Any, name: str, side: str, options: argparse.Namespace) -> None:
-        self.name, self.side = name, side
-        self.pool = ProcessPoolExecutor(1, _context, start, (gpu_lock(), steps, name, side, options))
-        self.failed = False
-        self.step: Future[Result] | None = None
-        self.facts: Result = {}
-
-    def begin(self) -> "Worker":
-        self.step = None if self.failed else self.pool.submit(advance)
-        return self
-
-    def wait(self) -> Result:
-        try:
-            return self.step.result() if self.step else {}
-        except Exception:
-            print(f"{self.name}, {self.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
-            self.failed = True
-            return {}
+    yield kernel_times_us(calls["compiled_graph"], gpu())
 
 
 def summary(name: str, sides: dict[str, Result]) -> Result:
@@ -251,11 +198,7 @@ def main() -> int:
         "--at-once", type=int, default=7, help="models to build together; each takes about 8 GB"
     )
     options = parser.parse_args()
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = (
-        "1"  # the workers are forked, so imports must not start CUDA
-    )
-    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there are enough processes already
-    multiprocessing.set_forkserver_preload(["models", "torch._dynamo"])
+    prepare_for_workers()
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU, and this measures one")
     if options.only != "time":

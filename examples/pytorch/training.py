@@ -1,0 +1,216 @@
+"""Times a forward and a backward pass of whole models in bf16 autocast, with PyTorch alone and with convtune.
+
+Each side runs eagerly and compiled, with cudnn.benchmark on. PyTorch's has both memory formats, and ours
+channels last. Our gradients are checked against f32.
+"""
+
+import argparse
+import gc
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import architectures
+import timm
+import torch
+from measure import OUR_KERNELS, Call, kernel_times_us, median_times_us
+from models import NETWORKS, Network, converted
+from torch import Tensor, nn
+from torch._inductor.output_code import CompiledFxGraph
+from torch.nn import functional
+from workers import Result, Worker, gpu, in_turn, prepare_for_workers
+
+import convtune
+
+IMAGES = (128, 3, 224, 224)
+TRAINED = {
+    "convnext_tiny": Network(
+        "ConvNeXt-T", lambda: timm.create_model("convnext_tiny", ls_init_value=0.3), IMAGES
+    ),
+    "efficientnet_b0": Network("EfficientNet-B0", NETWORKS["efficientnet_b0"].build, IMAGES),
+    "unet3d": NETWORKS["unet3d"],
+    "mednext": Network("MedNeXt style network", architectures.MedNext, (1, 1, 96, 96, 96)),
+}
+PYTORCH, OURS = ("pytorch_default", "pytorch_channels_last"), "ours"
+ROUNDS, CLASSES = 5, 3
+MOST_ERROR_RATIO = 1.5  # to the error of plain PyTorch's gradients under the same autocast
+
+
+def prepared(network: Network, side: str, device: str) -> tuple[nn.Module, Tensor]:
+    torch.manual_seed(0)
+    with torch.device(device):
+        return converted(network.build(), torch.randn(network.input_size), torch.float32, side != PYTORCH[0])
+
+
+def step_of(model: nn.Module, call: Callable[[Tensor], Tensor], x: Tensor, casts: bool = True) -> Call:
+    labels = (x[:, 0] if x.dim() == 5 else x[:, 0, 0, 0]).mul(10).long() % CLASSES  # of each voxel or image
+
+    def step() -> Tensor:
+        model.zero_grad()
+        with torch.autocast(x.device.type, torch.bfloat16, casts):
+            loss = functional.cross_entropy(call(x), labels)
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss.detach()
+
+    return step
+
+
+def gradients(model: nn.Module, step: Call) -> list[Tensor]:
+    """Those of the convolutions' weights, on the CPU, where they do not count as memory of the step."""
+    step()
+    convs = [each for each in model.modules() if isinstance(each, nn.modules.conv._ConvNd)]
+    return [each.weight.grad.cpu() for each in convs if each.weight.grad is not None]
+
+
+def error(got: list[Tensor], expected: list[Tensor]) -> float:
+    """The mean of the layers' relative errors, so that one with large gradients hides no other."""
+    return statistics.mean(float((a - b).norm() / b.norm()) for a, b in zip(got, expected, strict=True))
+
+
+def peak_mib(step: Call) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    step()
+    return torch.cuda.max_memory_allocated() / 2**20
+
+
+def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
+    model, x = prepared(TRAINED[name], side, "cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        layers = convtune.layers(model, x, training=True)
+    yield {"layers": list(map(tuple, layers))}
+
+
+def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
+    """Gets ready, times one round after another, and profiles. It frees its memory after each turn."""
+    torch.set_grad_enabled(True)
+    model, x = prepared(TRAINED[name], side, "cuda")
+    steps = {
+        "compiled": step_of(model, torch.compile(model, fullgraph=True), x),
+        "eager": step_of(model, model, x),
+    }
+    facts: Result = {}
+    torch.backends.cudnn.benchmark = True
+    if side == OURS:
+        with gpu():
+            with torch.backends.cudnn.flags(enabled=True, benchmark=False, allow_tf32=False):
+                expected = gradients(model, step_of(model, model, x, casts=False))
+            facts["plain_error"] = error(gradients(model, steps["eager"]), expected)
+            with torch.autocast("cuda", torch.bfloat16):
+                convtune.optimize(model, x, training=True, db=options.db)
+            torch.cuda.empty_cache()
+    with mock.patch.object(CompiledFxGraph, "__call__", in_turn(CompiledFxGraph.__call__)):
+        steps["compiled"]()  # Inductor and cuDNN time their kernels in its first run
+    with gpu():
+        steps["eager"]()
+        facts["peak_mib"] = {mode: peak_mib(step) for mode, step in steps.items()}
+        if side == OURS:
+            facts["error"] = {mode: error(gradients(model, step), expected) for mode, step in steps.items()}
+        torch.cuda.empty_cache()
+    gc.collect()
+    gc.freeze()  # a full collection of what the compiler left behind takes longer than a step
+    yield facts
+    for _ in range(ROUNDS):
+        times_us = median_times_us(steps, rounds=1)
+        torch.cuda.empty_cache()
+        yield times_us
+    yield kernel_times_us(steps["compiled"], gpu(), repeats=1)
+
+
+def summary(network: Network, sides: dict[str, Result]) -> Result:
+    """`sides` has the facts of those that ran to the end. Memory is compared between the fastest two."""
+    result: Result = {"title": network.title, "input": network.input_size, "ok": False}
+    result |= {key: {side: facts[key] for side, facts in sides.items()} for key in ("time_us", "peak_mib")}
+    if set(sides) == {*PYTORCH, OURS}:
+
+        def best(names: tuple[str, ...]) -> Any:
+            return min(
+                (us, sides[side]["peak_mib"][mode])
+                for side in names
+                for mode, us in sides[side]["time_us"].items()
+            )
+
+        ours, theirs, facts = best((OURS,)), best(PYTORCH), sides[OURS]
+        result |= {"speed_up": theirs[0] / ours[0], "memory_ratio": ours[1] / theirs[1]}
+        result |= {key: facts[key] for key in ("error", "plain_error")}
+        result["ok"] = all(
+            each <= MOST_ERROR_RATIO * facts["plain_error"] for each in facts["error"].values()
+        )
+    return result
+
+
+def tune(options: argparse.Namespace) -> None:
+    """The workers end first, because the tuner wants the GPU to itself."""
+    workers = [Worker(layer_steps, name, OURS, options).begin() for name in options.models]
+    workloads = [worker.wait()["layers"] for worker in workers]
+    for worker in workers:
+        worker.pool.shutdown()
+    convtune.tune(*workloads, db=options.db, variant=options.variant, max_candidates=options.max_candidates)
+
+
+def benchmark(options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
+    started = time.perf_counter()
+    teams = {
+        name: [Worker(timing_steps, name, side, options).begin() for side in (OURS, *PYTORCH)]
+        for name in options.models
+    }
+    for worker in (worker for team in teams.values() for worker in team):
+        worker.facts = worker.wait()
+        print(
+            f"{worker.name}, {worker.side}: ready at {time.perf_counter() - started:.0f} s", file=sys.stderr
+        )
+    results = {}
+    for name, team in teams.items():
+        rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
+        finished = [worker for worker in team if not worker.failed]
+        for worker in finished:
+            worker.facts["time_us"] = {
+                mode: statistics.median(each[worker][mode] for each in rounds) for mode in rounds[0][worker]
+            }
+        results[name] = summary(TRAINED[name], {worker.side: worker.facts for worker in finished})
+        print(name, json.dumps(results[name]), flush=True)
+        yield name, results[name]
+    for worker in [team[0].begin() for team in teams.values()]:
+        kernels_us = worker.wait()
+        own = {kernel: us for kernel, us in kernels_us.items() if OUR_KERNELS.fullmatch(kernel)}
+        libraries = {
+            kernel: us
+            for kernel, us in kernels_us.items()
+            if kernel not in own and not kernel.startswith("triton")
+        }
+        profile = {
+            "all_kernels_us": sum(kernels_us.values()),
+            "our_kernels_us": own,
+            "library_kernels_us": libraries,
+        }
+        yield worker.name, results[worker.name] | profile
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=TRAINED, default=list(TRAINED))
+    parser.add_argument("--db", type=Path, default="training.db")
+    parser.add_argument("--json", type=Path, default="training.json")
+    parser.add_argument("--variant", help="as for `convtune tune`")
+    parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
+    parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
+    options = parser.parse_args()
+    prepare_for_workers()
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU, and this measures one")
+    if options.only != "time":
+        tune(options)
+    results: Result = {}
+    for name, result in () if options.only == "tune" else benchmark(options):
+        results[name] = result
+        about = {"gpu": torch.cuda.get_device_name(), "pytorch": torch.__version__}
+        options.json.write_text(json.dumps(about | {"models": results}, indent=1) + "\n")
+    return 0 if all(result["ok"] for result in results.values()) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
