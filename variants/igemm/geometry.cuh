@@ -51,7 +51,15 @@ struct ProductLayout {
   Int lead;                 // rows start so many inputs early, where that aligns their loads
   Int pitch;                // products lie as [column][position]
   Int strip;                // rows of points that one thread sums
+  // Along one axis, a box may leave the sums of so many points unfinished, for the next. It has no halo
+  // there.
+  Triple<Int> carried;
   Int shared_bytes;
+
+  // The boxes before a block's first that it needs those sums of.
+  constexpr Int warming_boxes() const {
+    return (carried.d + tile.d - 1) / tile.d + (carried.h + tile.h - 1) / tile.h;
+  }
 };
 
 // A box's inputs along one axis lie in segments, so that adjacent points read adjacent places whatever the

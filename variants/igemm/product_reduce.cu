@@ -3,6 +3,7 @@
 // Warp:  keeps its columns' weights in registers, and streams runs of `pixels` inputs from global memory.
 //        Its products go to shared memory while the next run, even of the next box, is on its way.
 // Block: walks over boxes of the output. After a box's products, its threads sum outputs in memory order.
+//        If it rolls, its boxes follow one another, and threads carry unfinished sums in place of a halo.
 // Should win when taps * k is below about 100 and there are many input channels.
 // Should lose with few input channels, where the products outweigh the inputs.
 #include "variants/igemm/columns.cuh"
@@ -15,7 +16,7 @@ constexpr int product_columns = layer::taps * layer::k_per_group;  // channel fa
 constexpr int column_tiles = ceil_div(product_columns, 16 * config::column_warps);
 constexpr int warp_fragments = steps * column_tiles;
 
-constexpr Triple<int> tile = layout.tile, patch = layout.patch;
+constexpr Triple<int> tile = layout.tile, patch = layout.patch, carried = layout.carried;
 constexpr int lead = layout.lead, pitch = layout.pitch, positions = patch.volume();
 constexpr int runs = ceil_div(positions, config::pixels);
 
@@ -28,17 +29,20 @@ struct Shared {
 };
 
 INLINE Dims count_boxes(const Extents& e) {
-  return {grid.d.tiles(e.out.d, tile.d), grid.h.tiles(e.out.h, tile.h), grid.w.tiles(e.out.w, tile.w)};
+  return {grid.d.tiles(e.out.d + carried.d * grid.d.phases, tile.d),
+          grid.h.tiles(e.out.h + carried.h * grid.h.phases, tile.h), grid.w.tiles(e.out.w, tile.w)};
 }
 
 struct Box {
   Index item;
-  Dims first;  // grid point
+  Dims first;  // grid point. Its outputs start earlier by those carried
 
   INLINE Box(const Extents& e, UIndex number) {
+    if constexpr (carried.d > 0) first.d = take(number, count_boxes(e).d) * tile.d;
+    if constexpr (carried.h > 0) first.h = take(number, count_boxes(e).h) * tile.h;
     first.w = take(number, count_boxes(e).w) * tile.w;
-    first.h = take(number, count_boxes(e).h) * tile.h;
-    first.d = take(number, count_boxes(e).d) * tile.d;
+    if constexpr (carried.h == 0) first.h = take(number, count_boxes(e).h) * tile.h;
+    if constexpr (carried.d == 0) first.d = take(number, count_boxes(e).d) * tile.d;
     item = number;
   }
 
@@ -51,6 +55,25 @@ struct Box {
     const InStrides strides = input_strides(e);
     const bool exists = in_patch && item < e.n && inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w);
     return exists ? strides.pixel(item, z, y, x) + group * strides.group : -1;
+  }
+};
+
+// The boxes of a block. It stores nothing before `first_own`.
+struct Share {
+  Index first, first_own, end, step;
+
+  INLINE Share(const Extents& e, UIndex block) {
+    const UIndex boxes = e.n * count_boxes(e).volume(), blocks = gridDim.x / layer::groups;
+    block /= layer::groups;
+    first = first_own = block, end = boxes, step = blocks;
+    if constexpr (config::rolls) {
+      const auto start_of = [&](UIndex number) {
+        return boxes / blocks * number + smaller(number, boxes % blocks);
+      };
+      first_own = start_of(block), end = start_of(block + 1), step = 1;
+      const Index in_line = first_own % (carried.d > 0 ? count_boxes(e).d : count_boxes(e).h);
+      first = first_own - smaller(in_line, layout.warming_boxes());
+    }
   }
 };
 
@@ -101,35 +124,42 @@ INLINE void store_products(float* products, int first_column, int run, const Sum
   }
 }
 
-// `products` is at the output's channel and at the start of its point's window.
-INLINE float sum_taps(const float* products, int phase_d, int phase_h, int phase_w) {
+// `products` is at the output's channel, and its point's window starts `z` planes and `y` rows from there.
+INLINE float add_taps(float sum, const float* products, int z, int y, int phase_d, int phase_h, int phase_w) {
   constexpr Triple<int> filter = layer::filter;
-  float sum = 0;
   UNROLL
   for (int i = 0; i < grid.d.taps * grid.h.taps * grid.w.taps; ++i) {
     const int w = i % grid.w.taps, h = i / grid.w.taps % grid.h.taps, d = i / grid.w.taps / grid.h.taps;
     const int tap_d = grid.d.tap_at(phase_d, d), tap_h = grid.h.tap_at(phase_h, h);
     const int tap_w = grid.w.tap_at(phase_w, w);
     const int column = ((tap_d * filter.h + tap_h) * filter.w + tap_w) * layer::k_per_group;
-    const int position = (d * grid.d.spacing * patch.h + h * grid.h.spacing) * patch.w + w * grid.w.spacing;
-    if (inside(tap_d, filter.d) && inside(tap_h, filter.h) && inside(tap_w, filter.w))
+    const int plane = z + d * grid.d.spacing, row = y + h * grid.h.spacing;
+    const int position = (plane * patch.h + row) * patch.w + w * grid.w.spacing;
+    if (inside(plane, patch.d) && inside(row, patch.h) && inside(tap_d, filter.d) &&
+        inside(tap_h, filter.h) && inside(tap_w, filter.w))
       sum += products[column * pitch + position];
   }
   return sum;
 }
 
-// A thread takes one element of an output row, in each of the rows that a strip of points gives.
-INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box, Index group,
-                       const Constants& constants, const float* products, Witness& witness) {
-  constexpr int strip = layout.strip, strips = tile.h / strip;
-  constexpr int items = layer::k_per_group * grid.w.phases * tile.w * strips * tile.d;
+// An item is one element of an output row, in each of the rows that a strip or a stack of points gives.
+constexpr int strip = layout.strip, strips = tile.h / strip, stack = carried.d > 0 ? tile.d : 1;
+constexpr int items = layer::k_per_group * grid.w.phases * tile.w * strips * (tile.d / stack);
+constexpr int item_rounds = ceil_div(items, threads), item_phases = grid.d.phases * grid.h.phases;
+
+using Unfinished = float[config::rolls ? item_rounds : 1][larger(carried.d + carried.h, 1)][item_phases];
+
+INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box, bool is_own, Index group,
+                       const Constants& constants, const float* products, Unfinished& unfinished,
+                       Witness& witness) {
   const OutStrides strides = output_strides(e);
-  NO_UNROLL
-  for (UIndex item = threadIdx.x; item < items; item += threads) {
-    UIndex rest = item;
+  UNROLL_BY(config::rolls ? item_rounds : 1)
+  for (int round = 0; round < item_rounds; ++round) {
+    UIndex rest = threadIdx.x + round * threads;
+    if (rest >= items) break;
     int channel = planar_output ? 0 : take(rest, layer::k_per_group);
     const int phase_w = take(rest, grid.w.phases), x = take(rest, tile.w);
-    const int y = take(rest, strips) * strip, z = take(rest, tile.d);
+    const int y = take(rest, strips) * strip, z = take(rest, tile.d / stack);
     if constexpr (planar_output) channel = rest;
 
     const float* const window = products + channel * pitch +
@@ -138,16 +168,22 @@ INLINE void reduce_box(const KernelArgs& args, const Extents& e, const Box& box,
     const auto epilogue = constants.epilogue<1>(planar_output ? channel * merged_phases.volume() : channel);
     const Index out_x = grid.w.output_at(box.first.w + x, phase_w);
     UNROLL
-    for (int i = 0; i < grid.d.phases * strip * grid.h.phases; ++i) {
-      const int phase_h = i % grid.h.phases, row = i / grid.h.phases % strip,
-                phase_d = i / grid.h.phases / strip;
-      const float sum = sum_taps(window + row * grid.h.step * patch.w, phase_d, phase_h, phase_w);
+    for (int i = 0; i < (strip * stack + carried.d + carried.h) * item_phases; ++i) {
+      const int point = i / item_phases, phase = i % item_phases;
+      const int phase_h = phase % grid.h.phases, phase_d = phase / grid.h.phases;
+      const int plane = carried.d > 0 ? point - carried.d : 0, row = carried.d > 0 ? 0 : point - carried.h;
+      const float sum = add_taps(point < carried.d + carried.h ? unfinished[round][point][phase] : 0.0f,
+                                 window, plane * grid.d.step, row * grid.h.step, phase_d, phase_h, phase_w);
+      if (point >= strip * stack) {
+        unfinished[round][point - strip * stack][phase] = sum;
+        continue;
+      }
       const Index out_y = grid.h.output_at(box.first.h + y + row, phase_h);
-      const Index out_z = grid.d.output_at(box.first.d + z, phase_d);
+      const Index out_z = grid.d.output_at(box.first.d + z + plane, phase_d);
       const OutOffset offset =
           strides.pixel(box.item, out_z, out_y, out_x) + group * strides.group + channel * strides.channel;
       const bool exists = inside(out_z, e.out.d) && inside(out_y, e.out.h) && inside(out_x, e.out.w);
-      store_outputs_if<1>(exists, args, offset, &sum, epilogue);
+      store_outputs_if<1>(is_own && exists, args, offset, &sum, epilogue);
       if constexpr (three_products) witness.watch(sum, 1.0f);
     }
   }
@@ -160,8 +196,8 @@ INLINE void repair_box(const KernelArgs& args, const Extents& e, const Box& box,
   for (UIndex i = thread; i < size.volume() * layer::k_per_group; i += threads) {
     UIndex rest = i;
     const Index in_group = take(rest, layer::k_per_group), x = take(rest, size.w), y = take(rest, size.h);
-    const Dims at{grid.d.output_at(box.first.d, rest), grid.h.output_at(box.first.h, y),
-                  grid.w.output_at(box.first.w, x)};
+    const Dims at{grid.d.output_at(box.first.d - carried.d, rest),
+                  grid.h.output_at(box.first.h - carried.h, y), grid.w.output_at(box.first.w, x)};
     repairer.repair({box.item, at, group * layer::k_per_group + in_group}, [&](int channel, Triple<int> tap) {
       const u32 column =
           ((tap.d * layer::filter.h + tap.h) * layer::filter.w + tap.w) * layer::k_per_group + in_group;
@@ -175,21 +211,20 @@ INLINE void repair_box(const KernelArgs& args, const Extents& e, const Box& box,
 
 KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   const Extents e = extents_of(args);
-  const Index group = blockIdx.x % layer::groups, box_step = gridDim.x / layer::groups;
-  const Index boxes = e.n * count_boxes(e).volume();
+  const Index group = blockIdx.x % layer::groups;
+  const Share share(e, blockIdx.x);
   UIndex warp = warp_index();
   const int column_warp = take(warp, config::column_warps), first_run = take(warp, pixel_warps);
 
   PixelLoader<pixel_tiles> loads;
-  Index number = blockIdx.x / layer::groups;
-  Runs upcoming(e, number, first_run);
-  InOffset source = upcoming.advance(e, group, box_step);
+  Runs upcoming(e, share.first, first_run);
+  InOffset source = upcoming.advance(e, group, share.step);
   const auto start_loads = [&] {
     loads.start(args, input_strides(e).channel, [&](int i) {
       const InOffset offset = map_offsets(source, [&](Index own) { return shuffle(own, i); });
       return PixelSource{offset, offset_in(offset) >= 0};
     });
-    source = upcoming.advance(e, group, box_step);
+    source = upcoming.advance(e, group, share.step);
     if constexpr (config::prefetch) prefetch_pixel(args, offset_in(source));
   };
   wait_for_earlier_kernels();
@@ -208,8 +243,9 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
 
   Witness witness;
   bool alarmed = false;
+  Unfinished unfinished = {};
   NO_UNROLL
-  for (; number < boxes; number += box_step) {
+  for (Index number = share.first; number < share.end; number += share.step) {
     NO_UNROLL
     for (int run = first_run; run < runs; run += pixel_warps) {
       const auto inputs = loads.fragments();
@@ -222,7 +258,8 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
     }
     wait_copies<0>();
     __syncthreads();
-    reduce_box(args, e, Box(e, number), group, constants, products, witness);
+    reduce_box(args, e, Box(e, number), !config::rolls || number >= share.first_own, group, constants,
+               products, unfinished, witness);
     if constexpr (three_products) {
       alarmed = __syncthreads_or(witness.is_alarmed());
     } else {
@@ -233,8 +270,9 @@ KERNEL(igemm_product_reduce, threads, config::blocks_per_sm) {
   if constexpr (three_products) {
     if (!alarmed) return;
     const ColdThread self;
+    const Share own(e, self.block);
     NO_UNROLL
-    for (number = self.block / layer::groups; number < boxes; number += box_step)
+    for (Index number = own.first_own; number < own.end; number += own.step)
       repair_box(args, e, Box(e, number), self.block % layer::groups, self.thread);
   }
 }
