@@ -77,8 +77,9 @@ class Fma final : public KernelVariant<Params> {
     Design found = design(target, params).value();
     share_moves(target, found);
     const FmaTiling& tiling = found.tiling;
-    wgrad::SplitSums sums = wgrad::split_sums(target, found.splits, tiling.bias_parts > 0);
-    if (found.splits == 1 && tiling.bias_parts > 0) sums.biases.columns = 0;  // the kernel gives them whole
+    const wgrad::SplitSums sums = tiling.bias_parts > 0
+                                      ? wgrad::split_sums_and_biases(target, found.splits, found.splits)
+                                      : wgrad::split_sums(target, found.splits, false);
     builder.use_kernel_file("variants/wgrad/fma/fma.cu", tiling, sums);
     builder.launch("wgrad_fma", {.blocks = found.panels * found.splits,
                                  .threads = static_cast<int>(tiling.block_threads()),

@@ -110,10 +110,8 @@ INLINE void join_biases(const KernelArgs& args, const Panel& panel, const float*
     for (int part = 0; part < tiling.bias_parts; ++part) sum += parts[part * block_biases + own];
     const Index group = panel.group + own / group_biases,
                 channel = (sums_input ? panel.channel : panel.filter) + own % group_biases;
-    Result* const biases = static_cast<Result*>(split_sums.splits == 1 ? static_cast<void*>(bias_gradient)
-                                                                       : bias_parts(args, panel.split));
-    store_global_if((group < layer::groups) & (channel < per_group), biases + group * per_group + channel,
-                    Vector<Result, 1>::from(&sum));
+    store_bias_part((group < layer::groups) & (channel < per_group), args, bias_gradient, panel.split,
+                    group * per_group + channel, sum);
   }
 }
 
