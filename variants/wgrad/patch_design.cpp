@@ -46,7 +46,7 @@ class Search {
     for (const int width : geometry::even_sizes(p_.w().out, limits, cell_channels)) {
       if (std::ranges::count(widths, width) == 0) widths.push_back(width);
     }
-    if (p_.w().stride > 16) widths.push_back(1);  // a row is copied with its gaps
+    if (p_.w().stride > 4) widths.push_back(1);  // a row is copied with its gaps
     for (const int height : geometry::even_sizes(p_.h().out, {1, 2, 4, 6, 8, 16, 32})) {
       for (const int width : widths) {
         if (width * height > params_.points) continue;
