@@ -13,8 +13,10 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import convtune
+from convtune.pytorch import contest
 
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
+TIMES_US = contest.times_us  # before the rig replaces it
 STEP = {"ours": 5, "uncaptured": 2}  # of two layers, the first of which needs no gradient of its input
 
 
@@ -243,3 +245,16 @@ def test_cuda_graphs(gpu):
             each[3].weight.data.mul_(-1.25)
     assert counts == [{}, {}]  # both are replayed
     assert not any(each.pytorch for each in convtune.stats())
+
+
+def test_a_gradient_that_pytorch_runs_faster_is_its_own(rig, monkeypatch):
+    def times_us(owner, use):
+        for each in contest.rivals(owner, use):
+            each()
+        assert rig.device == "cpu" or all(time > 0 for time in TIMES_US(owner, use))
+        return [2, 1] if "grad" in use.name else [1, 2, 2]
+
+    monkeypatch.setattr(contest, "times_us", times_us)
+    model, ours = pair(rig)
+    for call in (ours, torch.compile(ours, backend="aot_eager")):
+        assert same_step(ours, model, rig.randn(), call) == {"ours": 2, "uncaptured": 2, "pytorch": 3}
