@@ -13,9 +13,7 @@ Support supports_tensor_cores(const Problem& problem) {
   if (needs_wide_index(problem)) return Support::no("needs tensors that 32-bit offsets can address");
   if (problem.groups > 1 && problem.c_per_group() < 4)
     return Support::no("needs at least 4 input channels in a group to fill a tensor core");
-  // Three tf32 products err by up to about 11 * 2^-24 of a term, and the bound allows 2 * sqrt(terms) *
-  // 2^-24.
-  if (problem.arithmetic == Arithmetic::f32 && terms_per_output(problem) < 32)
+  if (problem.arithmetic == Arithmetic::f32 && terms_per_output(problem) < fewest_f32_terms)
     return Support::no("meets the f32 error bound only in sums of at least 32 terms");
   return Support::yes();
 }

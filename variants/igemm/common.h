@@ -7,6 +7,10 @@
 
 namespace convtune::igemm {
 
+// Three tf32 products err by up to about 11 * 2^-24 of a term, and the bound allows 2 * sqrt(terms) *
+// 2^-24.
+constexpr int64_t fewest_f32_terms = 32;
+
 // The conditions that hold for the whole family.
 Support supports_tensor_cores(const Problem& problem);
 

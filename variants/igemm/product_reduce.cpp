@@ -3,6 +3,7 @@
 #include <limits>
 #include <memory>
 
+#include "variants/common/split.h"
 #include "variants/common/terms.h"
 #include "variants/igemm/grid.h"
 #include "variants/kernel_variant.h"
@@ -260,6 +261,7 @@ class ProductReduce final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
+    require_f32_terms(p, fewest_f32_terms, builder);
     Shape shape(target, params);
     shape.pitch = choose_pitch(p, params, shape);
     shape.strip = choose_strip(shape);

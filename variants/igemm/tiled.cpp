@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "variants/common/split.h"
 #include "variants/igemm/tiled_shape.h"
 #include "variants/kernel_variant.h"
 
@@ -90,6 +91,7 @@ class Tiled final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
+    require_f32_terms(p, fewest_f32_terms, builder);
     const Extents& e = builder.extents();
     const TiledShape shape(target, params);
     builder.use_kernel_file("variants/igemm/tiled.cu", shape.tiling.grid.axes,

@@ -1,4 +1,5 @@
 #include "variants/patch/patch_variant.h"
+#include "variants/common/split.h"
 #include "variants/patch/designer.h"
 
 namespace convtune::patch {
@@ -79,6 +80,7 @@ std::optional<double> PatchVariant::estimate_us(const Target& target, const Para
 }
 
 void PatchVariant::describe(const Target& target, const Params& params, PlanBuilder& builder) const {
+  require_f32_terms(target.problem, fewest_f32_terms, builder);
   const Design design = design_for(target, params).value();
   CostedPath path = path_for(design).value();
   path.has_zero_weights = has_zero_weights(design, path);
