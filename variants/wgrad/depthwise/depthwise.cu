@@ -11,7 +11,7 @@
 constexpr ThreadTiling tiling = FROM_HOST(ThreadTiling);
 constexpr TileAxis height = tiling.height, width = tiling.width;
 constexpr bool is_nhwc = layer::layout == Layout::nhwc;
-constexpr bool gives_bias = split_sums.biases.columns > 0 && split_sums.channels.columns == 0;
+constexpr bool gives_bias = split_sums.bias_from == static_cast<int>(convtune::BiasFrom::gradient);
 constexpr int taps = layer::taps, channel_sums = taps + (gives_bias ? 1 : 0);
 constexpr int block_channels = config::channel_lanes * tiling.channels;
 
@@ -149,7 +149,8 @@ INLINE int thread_of(int channel_lane, int point_lane) {
 }
 
 // A team of lanes adds up what the point lanes have of one sum.
-INLINE void store_sums(const KernelArgs& args, const Exchange& exchange, Index first_channel, int split) {
+INLINE void store_sums(const KernelArgs& args, Out* bias_gradient, const Exchange& exchange,
+                       Index first_channel, int split) {
   constexpr int count = block_channels * channel_sums;
   constexpr int team = [] {
     int lanes = warp_size;
@@ -172,11 +173,12 @@ INLINE void store_sums(const KernelArgs& args, const Exchange& exchange, Index f
     const bool stores = number < count && channel < layer::k && threadIdx.x % team == 0;
     store_part(stores && tap < taps, args, split, channel * taps + tap, sum);
     if constexpr (gives_bias)
-      store_global_if(stores && tap == taps, bias_parts(args, split) + channel, Vector<float, 1>::from(&sum));
+      store_bias_part(stores && tap == taps, args, bias_gradient, split, channel, sum);
   }
 }
 
-KERNEL(wgrad_depthwise, config::threads, tiling.blocks) {
+KERNEL_OF(wgrad_depthwise, config::threads, tiling.blocks, KERNEL_ARGUMENT(KernelArgs) args,
+          Out* bias_gradient) {
   Exchange& exchange = shared_as<Exchange, tiling.shared_bytes>();
   const Sizes sizes = sizes_of(args);
   UIndex split = blockIdx.x;
@@ -197,5 +199,5 @@ KERNEL(wgrad_depthwise, config::threads, tiling.blocks) {
   for (int i = 0; i < tiling.channels * channel_sums; ++i)
     exchange[i][threadIdx.x] = sums[i / channel_sums][i % channel_sums];
   __syncthreads();
-  store_sums(args, exchange, first_channel, static_cast<int>(split));
+  store_sums(args, bias_gradient, exchange, first_channel, static_cast<int>(split));
 }

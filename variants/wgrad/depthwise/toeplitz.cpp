@@ -16,7 +16,7 @@ constexpr int64_t spare_registers = 32, most_stages = 8, bytes_in_flight = 64 <<
 constexpr double product_cycles = 1.5, launch_cycles = 3500, join_cycles = 3000, turn_cycles = 250;
 
 struct Params {
-  int channels, warp_channels;
+  int channels, warp_channels, movers;
   int tap_planes, tap_rows;
   int across, runs, rows;
   int blocks;
@@ -56,13 +56,16 @@ class Design {
   const ToeplitzTiling& tiling() const { return t_; }
   int64_t splits() const { return splits_; }
   int64_t blocks() const { return panels_ * splits_; }
-  int threads() const { return 32 * warps(); }
+  int threads() const { return 32 * (warps() + params_.movers); }
 
   bool fits() const {
     const int64_t registers = std::min(65536 / (threads() * params_.blocks) / 8 * 8, 255);
     const int64_t held = params_.warp_channels * (4 * products() + 4 + 2 * params_.runs * params_.tap_rows);
-    return threads() <= 1024 && held + 3 * passes() + spare_registers <= registers &&
-           t_.input.planes <= 256 && t_.stages >= 2 && t_.shared_bytes <= room() && blocks() <= INT32_MAX &&
+    const int64_t needed =
+        params_.movers > 0 ? std::max(held + 24, 3 * passes() + 40) : held + 3 * passes() + spare_registers;
+    return threads() <= 1024 && needed <= registers && movers() * octet >= params_.channels &&
+           movers() <= warps() && passes() * params_.rows <= 64 && t_.input.planes <= 256 && t_.stages >= 2 &&
+           t_.shared_bytes <= room() && blocks() <= INT32_MAX &&
            params_.warp_channels * products() * params_.runs * params_.rows <= 256 &&
            (params_.blocks == 1 || blocks() > target_.device.sm_count * (params_.blocks - 1));
   }
@@ -85,26 +88,29 @@ class Design {
     const double staged = real(stage_bytes()) / shared_bytes_per_cycle;
     const double shared = 4 * matrices * real(conflicts(t_.input, p_.d().stride, p_.w().stride)) + 2 * steps +
                           std::max(staged, 4 * copies) + (transposes_ ? 2 * staged : 0);
-    const double issuing =
-        (multiplied + matrices + 4 * steps + 4 * copies + staged + real((60 + 12 * passes()) * warps())) / 4 *
-        (1 + 4 / (together * warps()));
+    const double issuing = (multiplied + matrices + 4 * steps + 4 * copies + staged +
+                            real((40 + 12 * passes()) * movers() + 25 * warps())) /
+                           4 * (1 + 4 / (together * warps()));
+    const double moving = ((25 * copies + (transposes_ ? 8 * staged : 0)) / movers() + 150) / together;
     const double turn =
-        overlapped({multiplied * product_cycles * (1 + 2 / (together * warps())), shared, issuing,
+        overlapped({multiplied * product_cycles * (1 + 2 / (together * warps())), shared, issuing, moving,
                     requested / l2_bytes_per_cycle, memory_latency_cycles / real(t_.stages - 1) / together}) +
         (waits + turn_cycles) / together;
     const double memory = real(compulsory_bytes(p_)) / (memory_bytes_per_cycle * real(sms));
     const double parts = real(splits_ * p_.weight_elements()) * 8 / (l2_bytes_per_cycle * real(sms));
-    return launch_cycles + overlapped({on_sm * real(turns_ + 1) * turn, memory}) +
+    return launch_cycles +
+           overlapped({on_sm * real(turns_ + 1) * turn * (params_.movers == 0 ? 1.06 : 1), memory}) +
            (splits_ > 1 ? parts + join_cycles : 0);
   }
 
  private:
   int warps() const { return params_.channels / params_.warp_channels; }
+  int movers() const { return params_.movers > 0 ? params_.movers : warps(); }
   int64_t products() const { return t_.products * params_.tap_planes * params_.tap_rows; }
   // A thread's pieces of a staged row.
   int64_t passes() const {
     const auto of = [&](const StagedRow& row) {
-      return ceil_div(params_.channels * t_.items * row.planes * row.columns, row.vector * threads());
+      return ceil_div(params_.channels * t_.items * row.planes * row.columns, row.vector * 32 * movers());
     };
     return of(t_.input) + of(t_.gradient);
   }
@@ -223,7 +229,8 @@ class Toeplitz final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     const bool is_nhwc = p.input().layout == Layout::nhwc;
     return {{"channels", &Params::channels, is_nhwc ? std::vector{8, 16, 32} : std::vector{2, 4, 8}},
-            {"warp_channels", &Params::warp_channels, is_nhwc ? std::vector{1, 2, 4} : std::vector{1}},
+            {"warp_channels", &Params::warp_channels, is_nhwc ? std::vector{1, 2} : std::vector{1}},
+            {"movers", &Params::movers, is_nhwc ? std::vector{0, 2, 4, 8} : std::vector{0, 1, 2, 4}},
             {"tap_planes", &Params::tap_planes, geometry::even_sizes(p.d().filter, {1, 3, 7})},
             {"tap_rows", &Params::tap_rows,
              geometry::even_sizes(ceil_div(p.h().filter, row_step(p)), {3, 8, 11})},
@@ -241,14 +248,15 @@ class Toeplitz final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Design design(target, params);
-    const SplitSums sums =
-        split_sums(target, design.splits(), target.problem.bias_from == BiasFrom::gradient);
+    const SplitSums sums = target.problem.bias_from == BiasFrom::gradient
+                               ? split_sums_and_biases(target, design.splits(), design.splits())
+                               : split_sums(target, design.splits(), false);
     builder.use_kernel_file("variants/wgrad/depthwise/toeplitz.cu", design.tiling(), sums);
     builder.launch("wgrad_toeplitz", {.blocks = design.blocks(),
                                       .threads = design.threads(),
                                       .shared_bytes = design.tiling().shared_bytes,
                                       .overlaps = true,
-                                      .arguments = {with_gradient()}});
+                                      .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
     finish_sums(sums, builder);
   }
 };

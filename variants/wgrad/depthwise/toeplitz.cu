@@ -6,7 +6,7 @@
 
 constexpr int tap_planes = config::tap_planes, tap_rows = config::tap_rows;
 constexpr int panel_taps = tap_planes * tap_rows * layer::filter.w;
-constexpr bool gives_bias = split_sums.biases.columns > 0 && split_sums.channels.columns == 0;
+constexpr bool gives_bias = split_sums.bias_from == static_cast<int>(convtune::BiasFrom::gradient);
 
 constexpr int stage_elements = config::channels * tiling.channel_pitch * octet;
 struct Stages {
@@ -15,7 +15,7 @@ struct Stages {
 };
 union Shared {
   Stages stages;
-  float diagonals[block_warps][octet][panel_taps];
+  float diagonals[multiplying_warps][octet][panel_taps];
 };
 
 // The cold path. A gradient that does not exist is a zero, which makes NaN of an Inf that no term meets.
@@ -84,7 +84,9 @@ class ChannelSums {
     }
   }
 
-  INLINE void add_to_bias(const u32* ones) {
+  INLINE void add_to_bias() {
+    constexpr u32 pair = is_same<In, Half> ? 0x3c003c00 : 0x3f803f80;
+    const u32 ones[4] = {pair, pair, pair, pair};
     UNROLL
     for (int run = 0; run < config::runs; ++run) mma<In>(bias_, ones, window_[run][0]);
   }
@@ -126,88 +128,139 @@ INLINE void store_taps(const KernelArgs& args, const Walk& walk, const Panel& pa
   }
 }
 
-KERNEL(wgrad_toeplitz, block_threads, config::blocks) {
+// A turn loads one stage, transposes an earlier one, and multiplies the one before that.
+constexpr int ahead = tiling.stages - 1, behind = ahead + (transposes ? 1 : 0);
+
+class Mover {
+ public:
+  INLINE Mover(const KernelArgs& args, const Walk& walk, const Panel& panel, int warp)
+      : walk_(walk),
+        panel_(panel),
+        input_(input_of(args), walk.sizes.n, walk.sizes.in, panel.first_channel),
+        gradient_(gradient_of(args), walk.sizes.n, walk.sizes.out, panel.first_channel),
+        transposer_(warp) {}
+
+  INLINE void load(Stages& stages, Index number) {
+    if (number < panel_.end) {
+      const Corner corner(walk_, number);
+      Dims first = panel_.input_at(corner.point);
+      first.w -= tiling.skew;
+      input_.start(stages.landed.buffer(slot_), corner.item, first, number >= panel_.first);
+      gradient_.start(stages.landed.buffer(slot_), corner.item, corner.point, true);
+    }
+    commit_copies();
+    slot_ = slot_ == ahead ? 0 : slot_ + 1;
+  }
+
+  // The oldest stage, which lies where the next one will land.
+  INLINE void transpose(Stages& stages, Index number) const {
+    if (transposes && number < panel_.end)
+      transposer_.move(stages.transposed[number], stages.landed.buffer(slot_));
+  }
+
+ private:
+  const Walk& walk_;
+  const Panel& panel_;
+  Copier<tiling.input, layer::stride.h> input_;
+  Copier<tiling.gradient, 1> gradient_;
+  Transposer transposer_;
+  int slot_ = 0;
+};
+
+class Multiplier {
+ public:
+  INLINE Multiplier(const Walk& walk, const Panel& panel, int warp)
+      : walk_(walk), panel_(panel), warp_(warp) {
+    const int lane = lane_index(), own = warp * config::warp_channels * tiling.channel_pitch;
+    const Triple<int> left = tiling.strip(lane % 8 + lane / 16 * 8), right = tiling.strip(lane % 16);
+    inputs_ = kept(
+        own + tiling.input.place(left.d, left.h * layer::stride.d, left.w * layer::stride.w + lane / 8 % 2));
+    gradients_ = kept(own + tiling.gradient.place(right.d, right.h, right.w));
+  }
+
+  INLINE void multiply(Stages& stages, Index number) {
+    const In* const stage = transposes ? stages.transposed[number] : stages.landed[number - panel_.start];
+    const bool is_own = number >= panel_.first;
+    const Index first_row = panel_.input_at(Corner(walk_, number).point).h;
+    const auto has_input = [&](int row) {
+      return is_own && inside(first_row + row * layer::stride.h, walk_.sizes.in.h);
+    };
+    // Without branches, the loads of one row overlap the products of another.
+    if (tap_rows == 1 || (has_input(0) && has_input(config::rows - 1))) {
+      UNROLL
+      for (int row = 0; row < config::rows; ++row) take_row(stage, row, true, true);
+    } else {
+      NO_UNROLL
+      for (int row = 0; row < config::rows; ++row) take_row(stage, row, is_own, has_input(row));
+    }
+  }
+
+  INLINE void finish(const KernelArgs& args, Out* bias_gradient, Shared& shared) const {
+    UNROLL
+    for (int c = 0; c < config::warp_channels; ++c) {
+      const Index channel = panel_.first_channel + warp_ * config::warp_channels + c;
+      sums_[c].store_diagonals(shared.diagonals[warp_]);
+      if constexpr (gives_bias)
+        store_bias_part(owns_bias() && lane_index() == 0 && channel < layer::c, args, bias_gradient,
+                        panel_.split, channel, sums_[c].bias());
+      __syncwarp();
+      store_taps(args, walk_, panel_, channel, shared.diagonals[warp_]);
+      __syncwarp();
+    }
+  }
+
+ private:
+  INLINE bool owns_bias() const { return gives_bias && panel_.first_plane == 0 && panel_.first_row == 0; }
+
+  INLINE void take_row(const In* stage, int row, bool is_own, bool has_input) {
+    UNROLL
+    for (int c = 0; c < config::warp_channels; ++c) {
+      const int offset = (c * tiling.channel_pitch + row * tiling.row_pitch) * octet;
+      sums_[c].load_gradients(stage + gradients_ * octet + offset);
+      if (has_input) sums_[c].multiply(stage + inputs_ * octet + offset);
+      if (is_own && owns_bias()) sums_[c].add_to_bias();
+    }
+  }
+
+  const Walk& walk_;
+  const Panel& panel_;
+  int warp_, inputs_, gradients_;
+  ChannelSums sums_[config::warp_channels];
+};
+
+template <bool moves, bool multiplies>
+INLINE void work(const KernelArgs& args, Out* bias_gradient, int warp) {
   Shared& shared = shared_as<Shared, tiling.shared_bytes>();
   const Walk walk(args);
   const Panel panel(walk, blockIdx.x);
-  const int warp = warp_index(), lane = lane_index();
-  const int own_channels = warp * config::warp_channels * tiling.channel_pitch;
-  const Triple<int> left = tiling.strip(lane % 8 + lane / 16 * 8), right = tiling.strip(lane % 16);
-  const int inputs = kept(own_channels + tiling.input.place(left.d, left.h * layer::stride.d,
-                                                            left.w * layer::stride.w + lane / 8 % 2));
-  const int gradients = kept(own_channels + tiling.gradient.place(right.d, right.h, right.w));
-  const bool owns_bias = gives_bias && panel.first_plane == 0 && panel.first_row == 0;
-  const Copier<tiling.input, layer::stride.h> of_input(input_of(args), walk.sizes.n, walk.sizes.in,
-                                                       panel.first_channel);
-  const Copier<tiling.gradient, 1> of_gradient(gradient_of(args), walk.sizes.n, walk.sizes.out,
-                                               panel.first_channel);
-  const Transposer transposer(warp);
-  const u32 one = pack<In>(1.0f, 1.0f), ones[4] = {kept(one), kept(one), kept(one), kept(one)};
-  ChannelSums sums[config::warp_channels];
-
-  const auto load = [&](In* stage, Index number) {
-    const Corner corner(walk, number);
-    Dims first = panel.input_at(corner.point);
-    first.w -= tiling.skew;
-    of_input.start(stage, corner.item, first, number >= panel.first);
-    of_gradient.start(stage, corner.item, corner.point, true);
-  };
-  const auto multiply = [&](const In* stage, Index number) {
-    const bool is_own = number >= panel.first;
-    const Index first_row = panel.input_at(Corner(walk, number).point).h;
-    UNROLL
-    for (int row = 0; row < config::rows; ++row) {
-      const auto at = [&](int c, int place) {
-        return stage + place * octet + (c * tiling.channel_pitch + row * tiling.row_pitch) * octet;
-      };
-      UNROLL
-      for (int c = 0; c < config::warp_channels; ++c) sums[c].load_gradients(at(c, gradients));
-      if (tap_rows == 1 || (is_own && inside(first_row + row * layer::stride.h, walk.sizes.in.h))) {
-        UNROLL
-        for (int c = 0; c < config::warp_channels; ++c) sums[c].multiply(at(c, inputs));
-      }
-      if (owns_bias && is_own) {
-        UNROLL
-        for (ChannelSums& of_channel : sums) of_channel.add_to_bias(ones);
-      }
-    }
-  };
-
-  // A turn loads one stage, transposes an earlier one, and multiplies the one before that.
-  constexpr int ahead = tiling.stages - 1, behind = ahead + (transposes ? 1 : 0);
+  Mover mover(args, walk, panel, warp);
+  Multiplier multiplier(walk, panel, warp);
   wait_for_earlier_kernels();
-  int slot = 0;
   NO_UNROLL
-  for (Index next = panel.start; next < panel.end + behind; ++next) {
-    if (next >= panel.start + ahead) {
-      wait_copies<ahead - 1>();
+  for (Index next = panel.start + (moves ? 0 : ahead); next < panel.end + behind; ++next) {
+    const bool has_landed = next >= panel.start + ahead;
+    if (has_landed) {
+      if constexpr (moves) wait_copies<ahead - 1>();
       __syncthreads();
     }
-    if (next < panel.end) load(shared.stages.landed.buffer(slot), next);
-    commit_copies();
-    slot = slot == ahead ? 0 : slot + 1;
-    const In* const landed = shared.stages.landed.buffer(slot);
-    if constexpr (transposes) {
-      if (next >= panel.start + ahead && next < panel.end + ahead)
-        transposer.move(shared.stages.transposed[next], landed);
+    if constexpr (moves) {
+      mover.load(shared.stages, next);
+      if (has_landed) mover.transpose(shared.stages, next - ahead);
     }
-    if (next >= panel.start + behind)
-      multiply(transposes ? shared.stages.transposed[next + 1] : landed, next - behind);
+    if (multiplies && next >= panel.start + behind) multiplier.multiply(shared.stages, next - behind);
   }
-  wait_copies<0>();
   __syncthreads();
+  if constexpr (multiplies) multiplier.finish(args, bias_gradient, shared);
+}
 
-  UNROLL
-  for (int c = 0; c < config::warp_channels; ++c) {
-    const Index channel = panel.first_channel + warp * config::warp_channels + c;
-    sums[c].store_diagonals(shared.diagonals[warp]);
-    if constexpr (gives_bias) {
-      const float bias = sums[c].bias();
-      store_global_if(owns_bias && lane == 0 && channel < layer::c, bias_parts(args, panel.split) + channel,
-                      Vector<float, 1>::from(&bias));
-    }
-    __syncwarp();
-    store_taps(args, walk, panel, channel, shared.diagonals[warp]);
-    __syncwarp();
+KERNEL_OF(wgrad_toeplitz, (config::movers + multiplying_warps) * warp_size, config::blocks,
+          KERNEL_ARGUMENT(KernelArgs) args, Out* bias_gradient) {
+  const int warp = warp_index();
+  if constexpr (config::movers == 0) {
+    work<true, true>(args, bias_gradient, warp);
+  } else if (warp < config::movers) {
+    work<true, false>(args, bias_gradient, warp);
+  } else {
+    work<false, true>(args, bias_gradient, warp - config::movers);
   }
 }

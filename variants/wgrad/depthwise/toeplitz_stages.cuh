@@ -8,7 +8,9 @@
 #include "variants/wgrad/sums.cuh"
 
 constexpr ToeplitzTiling tiling = FROM_HOST(ToeplitzTiling);
-constexpr int block_warps = config::channels / config::warp_channels, block_threads = block_warps * warp_size;
+constexpr int multiplying_warps = config::channels / config::warp_channels;
+constexpr int moving_warps = config::movers > 0 ? config::movers : multiplying_warps;
+constexpr int moving_threads = moving_warps * warp_size;
 constexpr int tile_columns = config::runs * tiling.across * octet;
 constexpr bool transposes = layer::layout == Layout::nhwc;
 constexpr int cells = ceil_div(config::channels, octet);  // of 16 bytes, in a pixel
@@ -85,7 +87,7 @@ class Copier {
     tensor_ = tensor + first_channel * strides_.channel;
     UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      const u32 id = threadIdx.x + pass * block_threads, team = teams == 1 ? 0 : id / length;
+      const u32 id = threadIdx.x + pass * moving_threads, team = teams == 1 ? 0 : id / length;
       const Triple<int> piece = transposes ? unflatten<lines, column_pieces, channel_pieces>(id % length)
                                            : unflatten<channel_pieces, lines, column_pieces>(id % length);
       const u32 line = transposes ? piece.d : piece.h, channel = transposes ? piece.w * vector : piece.d;
@@ -108,7 +110,8 @@ class Copier {
     const Index corner = offset_of(first_item, first);
     UNROLL
     for (int pass = 0; pass < passes; ++pass) {
-      if ((pass + 1) * block_threads > teams * length && threadIdx.x + pass * block_threads >= teams * length)
+      if ((pass + 1) * moving_threads > teams * length &&
+          threadIdx.x + pass * moving_threads >= teams * length)
         break;
       const auto [stage_bytes, offset, position] = pieces_[pass];
       const int item = tiling.items == 1 ? 0 : position % 16, team = teams == 1 ? 0 : position / 16 % 16;
@@ -133,8 +136,8 @@ class Copier {
   static constexpr int channel_pieces = config::channels / (transposes ? vector : 1);
   static constexpr int column_pieces = ceil_div(staged.columns, transposes ? 1 : vector);
   static constexpr int length = lines * column_pieces * channel_pieces,
-                       passes = ceil_div(length, block_threads);
-  static constexpr int teams = smaller(larger(block_threads / length, 1), config::rows);
+                       passes = ceil_div(length, moving_threads);
+  static constexpr int teams = smaller(larger(moving_threads / length, 1), config::rows);
   static_assert(staged.planes <= 256 && staged.columns <= no_column);
 
   struct Piece {
@@ -172,7 +175,7 @@ class Transposer {
   }
 
   INLINE void move(In* channels, const In* pixels) const {
-    constexpr int places = config::rows * tiling.row_pitch, step = larger(block_warps / cells, 1) * 4;
+    constexpr int places = config::rows * tiling.row_pitch, step = larger(moving_warps / cells, 1) * 4;
     constexpr int whole = places / step, batch = 4;
     pixels += from_ * octet, channels += to_ * octet;
     const auto load = [&](int i) {
