@@ -13,17 +13,11 @@ namespace {
 using geometry::even_size;
 
 constexpr int64_t most_step_products = 1728, least_step_products = 192, longest_window = 64;
-constexpr int64_t spare_registers = 30;
+constexpr int64_t spare_registers = 30, least_sm_threads = 256, most_sm_threads = 768;
 
 // So few channels make no vector, but their rows do.
 bool is_planar(const Problem& p, int64_t channels) {
   return p.input().layout == Layout::nchw || channels == 1 || channels == 3;
-}
-
-int64_t volume_of(const Box& box) {
-  int64_t volume = 1;
-  for (const BoxAxis& axis : box.axes) volume *= axis.extent;
-  return volume;
 }
 
 class Search {
@@ -40,13 +34,21 @@ class Search {
     if (shape_.tiling.threads.tap.volume() > 1 &&
         (is_dilated || (!best_ && most_tap_threads == params_.threads)))
       search(1);
-    if (!best_ || !lay_out(*best_)) return {};
+    if (!best_ || is_repetition(*best_) || !lay_out(*best_)) return {};
     best_->cycles = estimate_cycles(target_, params_, *best_);
     return best_;
   }
 
  private:
   bool is_fixed() const { return target_.sizing == Sizing::fixed; }
+
+  // Whether fewer stages or blocks give the same kernel.
+  bool is_repetition(const Design& design) const {
+    const int64_t on_sm = ceil_div(design.panels * design.splits, target_.device.sm_count);
+    const int fewer_blocks = params_.blocks - (params_.blocks > 4 ? 2 : 1);
+    return (params_.stages > 2 && design.turns < params_.stages) ||
+           (on_sm <= fewer_blocks && params_.threads * fewer_blocks >= least_sm_threads);
+  }
 
   bool shape_thread() {
     FmaTiling& t = shape_.tiling;
@@ -61,7 +63,7 @@ class Search {
       t.spans_axis[a] = is_fixed() && t.points[a] == axis.out && t.taps[a] == axis.filter;
       can_grow |= t.points[a] == 1 && axis.out >= 4 && axis.stride <= 8;
     }
-    const int64_t sums = int64_t{params_.taps} * params_.channels * params_.filters;
+    const int64_t sums = params_.sums();
     const int64_t products = sums * t.points.volume();
     const int64_t registers = std::min(65536 / (params_.threads * params_.blocks) / 8 * 8, 255);
     const int64_t needed = sums + params_.filters * (t.points.volume() + 1) + 12 + spare_registers;
@@ -69,7 +71,8 @@ class Search {
         std::min<int64_t>(p_.c_per_group(), 6) * std::min<int64_t>(p_.k_per_group(), 6);
     const bool is_small_step = products < least_step_products && can_grow && least_sums > 4;
     return sums >= least_sums && products <= most_step_products && !is_small_step && needed <= registers &&
-           params_.threads * params_.blocks >= 256;
+           params_.threads * params_.blocks >= least_sm_threads &&
+           params_.threads * params_.blocks <= most_sm_threads;
   }
 
   bool shape_panel(int64_t tap_threads) {
@@ -197,7 +200,7 @@ class Search {
       bytes += elements * 4 * static_cast<double>(t.buffers);
     }
     if (bytes * 1.06 > static_cast<double>(room_)) return false;
-    if (2 * t.block_threads() <= params_.threads && params_.threads > 128) return true;
+    if (2 * t.block_threads() <= params_.threads && params_.threads > 64) return true;
 
     if (p_.bias_from == BiasFrom::gradient) t.bias_parts = t.threads.slice;
     if (p_.bias_from == BiasFrom::input && covers_input(t))
@@ -206,7 +209,7 @@ class Search {
     t.panel.vector_axis = is_kcrs ? width_axis : channel_axis;
     t.panel.use_width = t.panel.move_width = is_kcrs ? 1 : std::gcd(t.input.channel_run(), p_.c_per_group());
     const bool stores_sectors = !is_kcrs && t.threads.channel * t.panel.use_width >= 8;
-    t.slice_pitch = t.threads.slice == 1 && stores_sectors ? 0 : volume_of(t.panel);
+    t.slice_pitch = t.threads.slice == 1 && stores_sectors ? 0 : t.panel.volume();
     design.input_load_cycles = static_cast<double>(t.input.use_width) * 0.75;
     design.gradient_load_cycles = static_cast<double>(t.gradient.use_width) * 0.75;
     design.cycles = estimate_cycles(target_, params_, design);

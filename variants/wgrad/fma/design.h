@@ -10,6 +10,8 @@ namespace convtune::wgrad_fma {
 
 struct Params {
   int taps, channels, filters, rows, columns, channel_threads, filter_threads, threads, blocks, stages;
+
+  int64_t sums() const { return int64_t{taps} * channels * filters; }
 };
 
 struct Design {

@@ -31,6 +31,15 @@ std::vector<int> own_sizes(int64_t extent, int most) {
   return sorted_once(sizes);
 }
 
+// A step that is not whole is slow, so the largest divisor that is worth trying is among them.
+std::vector<int> column_counts(int64_t row) {
+  std::vector<int> counts = own_sizes(row, 8);
+  int divisor = row % 4 == 0 || row % 7 == 0 ? 1 : 13;
+  while (row % divisor != 0) --divisor;
+  counts.push_back(divisor);
+  return sorted_once(counts);
+}
+
 std::vector<int> thread_limits(int64_t extent) {
   std::vector<int> limits;
   for (int limit = 1; limit <= 32 && limit < 2 * extent; limit *= 2) limits.push_back(limit);
@@ -59,11 +68,11 @@ class Fma final : public KernelVariant<Params> {
             {"channels", &Params::channels, own_sizes(p.c_per_group(), 8)},
             {"filters", &Params::filters, own_sizes(p.k_per_group(), 8)},
             {"rows", &Params::rows, own_sizes(p.h().out, 4)},
-            {"columns", &Params::columns, own_sizes(p.w().out, 8)},
+            {"columns", &Params::columns, column_counts(p.w().out)},
             {"channel_threads", &Params::channel_threads, thread_limits(p.c_per_group())},
             {"filter_threads", &Params::filter_threads, thread_limits(p.k)},
-            {"threads", &Params::threads, {128, 256, 512}},
-            {"blocks", &Params::blocks, {1, 2, 3, 4}},
+            {"threads", &Params::threads, {64, 128, 256}},
+            {"blocks", &Params::blocks, {1, 2, 3, 4, 6, 8}},
             {"stages", &Params::stages, {2, 3}}};
   }
 

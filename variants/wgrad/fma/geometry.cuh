@@ -23,6 +23,9 @@ struct Box {
   Int lead;        // elements by which a row starts early, to be aligned
   Int elements;
 
+  constexpr Int volume(int from = 0) const {
+    return from == box_axes ? 1 : axes[from].extent * volume(from + 1);
+  }
   constexpr bool is_planar() const { return vector_axis == width_axis; }
   constexpr Int unit(int axis) const { return axis == vector_axis ? move_width : 1; }
   constexpr Int stride(int axis) const { return axes[axis].lanes * unit(axis); }
