@@ -53,6 +53,11 @@ TEST_P(WgradWgmma, IsRightInNchw) {
          "joins=1");
 }
 
+TEST_P(WgradWgmma, IsRightInStrips) {
+  verify("n=2 c=16 in=3x8x13 k=24 filter=3 pad=1 dtype=f16 bias_from=gradient", "strips=1,cluster=1,joins=1");
+  verify("c=8 in=12x24 k=16 filter=5x3 pad=2x1 dtype=bf16 layout=nchw", "strips=1,joins=0");
+}
+
 TEST_P(WgradWgmma, IsRightAtOtherSizes) {
   verify("n=2 c=8 in=10x12 k=16 filter=2 stride=2 dtype=bf16 bias_from=input", "joins=0", Sizing::generic);
 }

@@ -13,7 +13,8 @@ namespace {
 using geometry::even_size;
 
 constexpr int64_t longest_box = BoxedTensor::longest_box, swizzle_period = 1024;
-constexpr int64_t most_stages = 8, most_unrolled_products = 112, spare_registers = 24;
+constexpr int64_t most_stages = 8, most_unrolled_products = 96, spare_registers = 24, fewest_registers = 40,
+                  hiding_cycles = 384;
 
 // The widest swizzle that does not bring much more than `bytes`.
 int64_t row_bytes_for(int64_t bytes) {
@@ -37,9 +38,13 @@ std::optional<int64_t> first_bias_tap(const Axis& axis) {
 int64_t planar_conflicts(const Tiling& t, int64_t first_row, int64_t word_points) {
   std::array<int64_t, 32> words{};
   for (int lane = 0; lane < 32; ++lane) {
-    int64_t row = std::min(first_row + lane / 4, t.channels * t.taps() - 1);
+    int64_t row = std::min(first_row + lane / 4, t.channels * t.taps() / t.strip - 1);
     int64_t offset = lane % 4 * word_points * t.axes.w.point_bytes;
-    for (int a = 2; a >= 0; row /= t.axes[a--].taps) offset += row % t.axes[a].taps * t.axes[a].tap_bytes;
+    for (int a = 2; a >= 0; --a) {
+      const int64_t taps = t.axes[a].taps / (a == 1 ? t.strip : 1);
+      offset += row % taps * t.axes[a].tap_bytes;
+      row /= taps;
+    }
     words[lane] = (offset + row * t.channel_bytes) / 4;
   }
   std::ranges::sort(words);
@@ -56,10 +61,14 @@ class Search {
     if (!cut_panel() || !share_registers()) return {};
     fuse_bias();
     for (const int64_t width : widths()) {
-      for (const int height : geometry::even_sizes(out_.h, {1, 2, 3, 4, 6, 8, 12, 16, 32})) {
+      for (const int height : heights()) {
         if (width * height > params_.points) continue;
         const int64_t rest = params_.points / (width * height), depth = even_size(out_.d, rest);
-        consider(even_size(items_, rest / depth), {depth, height, width});
+        const int64_t items = even_size(items_, rest / depth);
+        consider(items, {depth, height, width});
+        // Lines of whole steps, which a strip needs.
+        if (items > 1 && items % 2 != 0) consider(items - 1, {depth, height, width});
+        if (depth > 1 && depth % 2 != 0) consider(items, {depth - 1, height, width});
       }
     }
     if (best_ && is_planar_) spread_over_banks();
@@ -69,14 +78,23 @@ class Search {
   }
 
  private:
+  // With more columns, the loads from the patch hide under the products anyway.
+  bool suits_strips(int64_t filter_rows) const {
+    return filter_rows > 1 && p_.h().stride == 1 && p_.h().dilation == 1 && p_.bias_from != BiasFrom::input &&
+           params_.columns <= 128;
+  }
+
   bool cut_panel() {
     const auto box = tap_box(p_, params_.taps);
-    const int64_t most = params_.rows() / params_.taps, unit = is_planar_ && most < 8 ? 1 : 8;
-    if (!box || most < unit) return false;
+    if (!box || (params_.strips != 0 && !suits_strips(box->h))) return false;
     Tiling& t = shape_.tiling;
+    t.strip = params_.strips != 0 ? box->h : 1;
+    const int64_t held_taps = params_.taps / t.strip;
+    const int64_t most = params_.held_rows() / held_taps, unit = is_planar_ && most < 8 ? 1 : 8;
+    if (most < unit) return false;
     t.channels = round_up(even_size(p_.c_per_group(), std::min(most, longest_box) / unit * unit), unit);
     if (is_planar_) t.channels = std::min(t.channels, p_.c_per_group());
-    if (ceil_div(t.channels * params_.taps, 64) + (params_.products > 2 ? 1 : 0) < params_.rows() / 64)
+    if (ceil_div(t.channels * held_taps, 64) + (params_.products > 2 ? 1 : 0) < params_.held_rows() / 64)
       return false;
     for (int a = 0; a < 3; ++a) t.axes[a].taps = (*box)[a];
     t.is_flat = is_pointwise(p_);
@@ -94,34 +112,53 @@ class Search {
 
   bool share_registers() {
     Tiling& t = shape_.tiling;
-    const int64_t sums = int64_t{params_.products} * params_.columns / 2;
-    t.batch = std::clamp<int64_t>(128 / sums, 1, ceil_div(4, params_.products));
-    const int64_t needed =
-        sums + spare_registers +
-        params_.products * (8 * t.batch + (is_planar_ ? 6 : 1) + (p_.bias_from == BiasFrom::input ? 2 : 0));
-    const int64_t warpgroups = params_.warpgroups + 1;
+    const int64_t sums = params_.products * t.strip * params_.columns / 2,
+                  warpgroups = params_.warpgroups + 1;
     const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248), all = at_launch * warpgroups;
+    const int64_t most = std::min<int64_t>((all - fewest_registers) / params_.warpgroups / 8 * 8, 248);
+    const int64_t beside_fragments =
+        sums + spare_registers +
+        int64_t{params_.products} * ((is_planar_ ? 6 : 1) + (p_.bias_from == BiasFrom::input ? 2 : 0));
+    const int64_t for_a_load = int64_t{8} * params_.products;
+    // A product of a warpgroup takes as many cycles as a thread has sums in it.
+    t.batch = std::min({ceil_div(hiding_cycles, sums * params_.warpgroups),
+                        ceil_div(int64_t{4}, params_.products), (most - beside_fragments) / for_a_load});
+    if (beside_fragments + t.batch * for_a_load + 16 > at_launch && most > at_launch) {
+      t.multiplier_registers = most;
+      t.loader_registers = all - most * params_.warpgroups;
+    }
     // The assembler holds each product against the registers at launch.
-    if (params_.columns / 2 + 32 > at_launch) return false;
-    if (needed + 16 <= at_launch || params_.warpgroups == 1) return needed <= at_launch;
-    t.multiplier_registers = (all - 32) / params_.warpgroups / 8 * 8;
-    t.loader_registers = all - t.multiplier_registers * params_.warpgroups;
-    return needed <= t.multiplier_registers;
+    return t.batch > 0 && params_.columns / 2 + 32 <= at_launch;
   }
 
   void fuse_bias() {
     Tiling& t = shape_.tiling;
+    t.bias_channels = t.bias_terms = 1;
     if (p_.bias_from == BiasFrom::gradient) {
-      t.bias_terms = is_planar_ ? 1 : bias_threads / (params_.columns / 8);
+      const int64_t sharers = shape_.tap_boxes * ceil_div(p_.c_per_group(), t.channels);
+      t.bias_channels = round_up(ceil_div(params_.columns, sharers), 8);
+      t.bias_terms = std::clamp<int64_t>(bias_threads / (t.bias_channels / (is_planar_ ? 1 : 8)), 1, 32);
+      if (!is_planar_ && t.bias_terms > 8) t.bias_terms -= t.bias_terms % 8;
     } else if (p_.bias_from == BiasFrom::input) {
       for (int a = 0; a < 3; ++a) {
         const auto tap = first_bias_tap(p_.axes[a]);
         if (!tap) return;
         t.axes[a].first_bias_tap = *tap;
       }
+      t.bias_channels = t.channels;
       t.bias_terms = params_.taps;
     }
     t.bias_from = static_cast<int64_t>(p_.bias_from);
+  }
+
+  // A strip cannot tell the lines beyond the output apart, so it has none.
+  std::vector<int> heights() const {
+    if (params_.strips == 0) return geometry::even_sizes(out_.h, {1, 2, 3, 4, 6, 8, 12, 16, 32});
+    std::vector<int> heights;
+    for (int height = 2; height <= 16; ++height) {
+      if (out_.h % height == 0) heights.push_back(height);
+    }
+    return heights;
   }
 
   std::vector<int> widths() const {
@@ -133,9 +170,10 @@ class Search {
     return widths;
   }
 
-  // Depth, height and items follow a row of the patch. Returns the bytes of it all, or 0 if no copy can.
+  // Depth and height follow a row of the patch. Returns the bytes of them all, or 0 if no copy can bring
+  // them.
   int64_t stack_rows(Tiling& t, int64_t bytes) const {
-    for (int a = 1; a >= 0; --a) {
+    for (const int a : {is_planar_ ? 1 : 0, is_planar_ ? 0 : 1}) {
       const Axis& axis = p_.axes[a];
       TileAxis& own = t.axes[a];
       const int64_t points = (own.tile - 1) * axis.stride, taps = (own.taps - 1) * axis.dilation;
@@ -147,9 +185,7 @@ class Search {
       own.tap_bytes = taps > 0 ? axis.dilation / own.step * bytes : 0;
       bytes *= own.box;
     }
-    t.channel_bytes = is_planar_ ? bytes : element_bytes_;
-    t.item_bytes = bytes * (is_planar_ ? t.channels : 1);
-    return t.items * t.item_bytes;
+    return bytes;
   }
 
   bool lay_out_pixels(Design& design) const {
@@ -162,16 +198,19 @@ class Search {
     w.step = axis.stride;
     w.box = w.tile + (w.taps - 1) / t.planes * tap_pixels;
     if (w.box * w.step > longest_box) return false;
-    w.point_bytes = row_bytes;
-    w.tap_bytes = w.taps > t.planes ? tap_pixels * row_bytes : 0;
+    t.item_bytes = row_bytes;
+    w.point_bytes = t.items * row_bytes;
+    w.tap_bytes = w.taps > t.planes ? tap_pixels * w.point_bytes : 0;
     t.patch = slabs_of(row_bytes, t.planes * ceil_div(t.channels * element_bytes_, row_bytes),
-                       stack_rows(t, w.box * row_bytes));
+                       stack_rows(t, w.box * w.point_bytes));
     const int64_t column_bytes = params_.columns * element_bytes_, gradient_row = row_bytes_for(column_bytes);
     t.gradient = slabs_of(gradient_row, ceil_div(column_bytes, gradient_row), t.points() * gradient_row,
                           (t.steps * step_points_ - t.points()) * gradient_row);
     // Eight points are in different banks unless they go on into a row that does not continue the swizzle.
-    const bool continues = w.tile % 8 == 0 || (t.axes.h.point_bytes / row_bytes - w.tile) % 8 == 0;
-    design.conflicts = continues ? 1 : 1 + std::min(1.0, 7.0 / static_cast<double>(w.tile));
+    const int64_t run = t.items * w.tile,
+                  pitch = (t.axes.d.tile > 1 ? t.axes.d : t.axes.h).point_bytes / row_bytes;
+    const bool continues = run % 8 == 0 || run == t.points() || (pitch - run) % 8 == 0;
+    design.conflicts = continues ? 1 : 1 + std::min(1.0, 7.0 / static_cast<double>(run));
     return t.patch.landing_bytes > 0;
   }
 
@@ -190,7 +229,9 @@ class Search {
     w.step = 1;
     w.point_bytes = axis.stride * element_bytes_;
     w.tap_bytes = w.taps > 1 ? axis.dilation * element_bytes_ : 0;
-    t.patch = slabs_of(w.box * element_bytes_, t.planes, stack_rows(t, w.box * element_bytes_));
+    t.channel_bytes = stack_rows(t, w.box * element_bytes_);
+    t.item_bytes = t.channels * t.channel_bytes;
+    t.patch = slabs_of(w.box * element_bytes_, t.planes, t.items * t.item_bytes);
     const int64_t row_bytes = widest_dividing(w.tile * element_bytes_, 128);
     t.gradient = slabs_of(row_bytes, w.tile * element_bytes_ / row_bytes,
                           t.points() / w.tile * params_.columns * row_bytes);
@@ -207,7 +248,8 @@ class Search {
       design.tiles *= ceil_div(out_[a], tile[a]);
     }
     t.steps = ceil_div(t.points(), step_points_);
-    if (t.steps * params_.products > most_unrolled_products || items > longest_box) return;
+    if (t.steps * params_.products * t.strip > most_unrolled_products) return;
+    if (t.strip > 1 && t.points() / tile.h % step_points_ != 0) return;
     design.conflicts = 1;
     if (!(is_planar_ ? lay_out_planar(t, 0) : lay_out_pixels(design)) || !finish(design)) return;
     if (!best_ || design.cycles < best_->cycles) best_ = design;
@@ -232,16 +274,16 @@ class Search {
     const int64_t turns = ceil_div(design.tiles, design.parts * params_.cluster);
     design.parts = ceil_div(design.tiles, turns * params_.cluster);
     if (design.parts <= params_.joins || design.tiles < params_.cluster) return false;
-    const int64_t bias_channels =
-        t.bias_from == static_cast<int64_t>(BiasFrom::input) ? t.channels : params_.columns;
-    const int64_t fixed_bytes =
-        32 + 16 * most_stages + 4 * std::max<int64_t>(t.bias_terms, 1) * bias_channels;
+    const int64_t fixed_bytes = 32 + 16 * most_stages + 4 * t.bias_terms * t.bias_channels;
     const int64_t room = target_.device.shared_bytes_per_block - fixed_bytes;
     t.stage_bytes = t.patch.all_bytes() + t.gradient.all_bytes();
-    t.stages = std::min({room / t.stage_bytes, most_stages, target_.sizing == Sizing::fixed ? turns : 8});
-    t.shared_bytes =
-        fixed_bytes + std::max(t.stages * t.stage_bytes, 4 * (params_.rows() + 4) * params_.columns);
-    if (t.stages < std::min<int64_t>(turns, 2) || t.shared_bytes > room + fixed_bytes) return false;
+    t.stages =
+        std::min({room / t.stage_bytes, most_stages, target_.sizing == Sizing::fixed ? turns : most_stages});
+    t.shared_bytes = fixed_bytes + std::max(t.stages * t.stage_bytes,
+                                            4 * (round_up(t.channels * t.taps(), 16) + 4) * params_.columns);
+    if (t.stages < (target_.sizing == Sizing::fixed ? std::min<int64_t>(turns, 2) : 2) ||
+        t.shared_bytes > room + fixed_bytes)
+      return false;
     design.cycles = estimate_cycles(target_, params_, design);
     return true;
   }
@@ -264,9 +306,9 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
 }
 
 int64_t resident_blocks(const DeviceInfo& device, int cluster) {
-  // A cluster lies within one group of SMs, and larger ones leave some of each over.
+  // A cluster lies within one group of SMs, and larger ones leave some of each over, as on an H200.
   const int64_t sms = std::max(device.sm_count, 16);
-  return cluster > 2 ? sms * 15 / 16 : sms;
+  return cluster <= 2 ? sms : sms * (cluster == 3 ? 117 : cluster == 6 ? 102 : 120) / 132;
 }
 
 std::optional<Triple<int64_t>> tap_box(const Problem& p, int64_t taps) {

@@ -9,9 +9,9 @@
 namespace convtune::wgrad::hopper {
 
 struct Params {
-  int taps, products, warpgroups, columns, points, cluster, joins;
+  int taps, products, warpgroups, columns, points, cluster, joins, strips;
 
-  int64_t rows() const { return int64_t{64} * products * warpgroups; }
+  int64_t held_rows() const { return int64_t{64} * products * warpgroups; }
 };
 
 struct Design {

@@ -1,5 +1,6 @@
 // The constants are fitted to timings on an H200.
 #include <algorithm>
+#include <cmath>
 
 #include "variants/common/costs.h"
 #include "variants/wgrad/wgmma/design.h"
@@ -7,10 +8,11 @@
 namespace convtune::wgrad::hopper {
 namespace {
 
-constexpr double launch_cycles = 3300, cluster_cycles = 1200, join_cycles = 2500, padding_cycles = 3000;
-constexpr double drain_cycles = 250, batch_cycles = 110, least_product_cycles = 14;
-constexpr double copy_bytes_per_cycle = 40, row_cycles = 1, copy_latency_cycles = 1400;
-constexpr double remote_bytes_per_cycle = 24, store_bytes_per_cycle = 22;
+constexpr double launch_cycles = 3600, cluster_cycles = 900, join_cycles = 2800, padding_cycles = 3000;
+constexpr double tile_cycles = 60, batch_cycles = 130, least_product_cycles = 14;
+constexpr double copy_bytes_per_cycle = 60, row_cycles = 0.8, copy_latency_cycles = 1000;
+constexpr double remote_bytes_per_cycle = 22, store_bytes_per_cycle = 28, operand_bytes_per_cycle = 118,
+                 summed_cycles = 250;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -29,16 +31,20 @@ double estimate_cycles(const Target& target, const Params& params, const Design&
     rows += real(slabs.count * slabs.landing_bytes / slabs.row_bytes);
   }
   const double copying = std::max(bytes / copy_bytes_per_cycle, rows * row_cycles);
-  const double own_products = real(t.steps * params.products), products = own_products * params.warpgroups;
+  const double products = real(t.steps * t.strip * params.products * params.warpgroups);
+  const double own_loads = real(t.loads() * params.products);
   const double product = std::max(params.columns / 2.0, least_product_cycles);
   const double gathering =
       (p.input().layout == Layout::nchw && element_bytes == 2 ? 32 : 16) * design.conflicts;
-  const double sharing = products * (params.columns / 4.0 + gathering) + bytes / shared_bytes_per_cycle;
-  const double alone = std::max(own_products * product,
-                                real(ceil_div(t.steps, t.batch)) * batch_cycles + own_products * gathering) +
-                       drain_cycles;
+  const double summed_bytes =
+      p.bias_from == BiasFrom::gradient ? real(t.points() * t.bias_channels * element_bytes) : 0;
+  const double sharing = (products * params.columns * 32 + own_loads * params.warpgroups * gathering * 128 +
+                          bytes + summed_bytes) /
+                         operand_bytes_per_cycle;
+  const double alone = real(ceil_div(t.loads(), t.batch)) * batch_cycles + own_loads * gathering;
+  const double summing = std::ceil(summed_bytes / (4 * 16 * bias_threads)) * summed_cycles;
   const double waiting = (copy_latency_cycles + copying) / real(std::max<int64_t>(t.stages - 1, 1));
-  const double multiplying = std::max({products * product, sharing, alone});
+  const double multiplying = std::max({products * product, sharing, alone, summing}) + tile_cycles;
   const double tile = overlapped({multiplying, copying, turns > real(t.stages) ? waiting : 0});
 
   const double sum_bytes = 4 * real(t.channels * t.taps() * params.columns);
@@ -50,7 +56,7 @@ double estimate_cycles(const Target& target, const Params& params, const Design&
                                             : 0);
   const bool joins_bias = p.bias_from == BiasFrom::input && design.tap_boxes > 1;
   const double joining = design.parts > 1 ? join_cycles + 4 * real(design.parts * p.weight_elements()) /
-                                                              (l2_bytes_per_cycle * sms)
+                                                              (memory_bytes_per_cycle * sms)
                                           : (joins_bias ? join_cycles : 0);
 
   const double input_bytes = real(p.input_elements() * element_bytes),

@@ -1,4 +1,5 @@
-// The stages of an nhwc layer. A slab has a swizzled row of some channels for each pixel.
+// The stages of an nhwc layer. A slab has a swizzled row of some channels for each pixel. Items count
+// first, and then width, depth and height, so that runs of adjacent rows are long even in a small image.
 #pragma once
 
 #include "device/kernel/tensor_core.cuh"
@@ -14,17 +15,17 @@ class PixelStages {
     const int column = panel.group * layer::k_per_group + panel.column;
     UNROLL
     for (int slab = 0; slab < tiling.gradient.count; ++slab) {
-      copy_box(stage + slab * tiling.gradient.bytes, gradient,
-               {column + slab * slab_columns, x, y, z, tile.item}, full);
+      copy_slab(stage + slab * tiling.gradient.bytes, gradient, column + slab * slab_columns, tile.item,
+                tile.point, full);
     }
     const int channel = panel.group * layer::c_per_group + panel.channel;
     UNROLL
     for (int slab = 0; slab < tiling.patch.count; ++slab) {
-      copy_box(stage + patch_start + slab * tiling.patch.bytes, input,
-               {channel + slab / tiling.planes * slab_channels,
-                panel.input_at<2>(x) + slab % tiling.planes * layer::dilation.w, panel.input_at<1>(y),
-                panel.input_at<0>(z), tile.item},
-               full);
+      copy_slab(stage + patch_start + slab * tiling.patch.bytes, input,
+                channel + slab / tiling.planes * slab_channels, tile.item,
+                {panel.input_at<0>(z), panel.input_at<1>(y),
+                 panel.input_at<2>(x) + slab % tiling.planes * layer::dilation.w},
+                full);
     }
   }
 
@@ -53,7 +54,7 @@ class PixelStages {
     UNROLL
     for (int product = 0; product < config::products; ++product) {
       const Row row =
-          Row::at<false>(smaller(first_row + product * product_rows + (lane_index() & 8), panel_rows - 8));
+          Row::held(smaller(first_row + product * product_rows + (lane_index() & 8), held_rows - 8));
       const auto [d, h, w] = row.taps();
       rows_[product] =
           patch_start +
@@ -65,12 +66,13 @@ class PixelStages {
 
   template <int step>
   INLINE void load(const Tile& tile, const Turn& turn, Fragment (&fragments)[config::products]) const {
-    constexpr u32 item_points = tile_points / tiling.items;
-    const u32 number = step * step_points + (threadIdx.x & 7 | threadIdx.x >> 1 & 8);
-    const u32 item = tiling.items == 1 ? 0 : number / item_points;
-    const Triple<int> point =
-        unflatten<along<0>.tile, along<1>.tile, along<2>.tile>(number - item * item_points);
-    const bool exists = ((step + 1) * step_points <= tile_points || number < tile_points) & tile.has(point);
+    const u32 number = step * step_points + ((threadIdx.x & 7) | (threadIdx.x >> 1 & 8));
+    UIndex rest = tiling.strip > 1 ? number - step / larger(line_steps, 1) * line_points : number;
+    const int item = take(rest, tiling.items), x = take(rest, along<2>.tile), z = take(rest, along<0>.tile);
+    const Triple<int> point{z, tiling.strip > 1 ? step / larger(line_steps, 1) : static_cast<int>(rest), x};
+    const bool exists =
+        (tiling.strip > 1 || (step + 1) * step_points <= tile_points || number < tile_points) &
+        tile.has(point);
     const u32 offset = turn.offset() + item * tiling.item_bytes + point.d * along<0>.point_bytes +
                        point.h * along<1>.point_bytes + point.w * along<2>.point_bytes;
     UNROLL
@@ -80,37 +82,22 @@ class PixelStages {
     }
   }
 
-  // For one of the bias_threads: eight columns, at every so many points.
-  class GradientSums {
-   public:
-    INLINE explicit GradientSums(u32 thread) : cell_(thread % cells), term_(thread / cells) {}
-
-    INLINE void add(const Turn& turn) {
-      constexpr u32 row_cells = gradient_row_bytes / 16;
-      const u32 first = turn.offset() + cell_ / row_cells * tiling.gradient.bytes + cell_ % row_cells * 16;
-      UNROLL_BY(2)
-      for (u32 point = term_; point < tile_points; point += bias_threads / cells) {
-        const char* const cell =
-            shared().stages + swizzled<gradient_row_bytes>(first + point * gradient_row_bytes);
-        const auto values = load_shared<cell_elements>(reinterpret_cast<const In*>(cell));
-        UNROLL
-        for (int i = 0; i < cell_elements; ++i) sums_[i] += values[i];
-      }
-    }
-
-    INLINE void store() const {
-      if (term_ < tiling.bias_terms)
-        store_shared(&shared().bias[term_][cell_ * cell_elements], Vector<float, cell_elements>::from(sums_));
-    }
-
-   private:
-    static constexpr u32 cells = config::columns / cell_elements;
-    const u32 cell_, term_;
-    float sums_[cell_elements] = {};
-  };
+  // For GradientSums: the cells that hold a strand of columns.
+  static constexpr int strand_columns = cell_elements, strand_cells = tile_points;
+  static INLINE u32 gradient_cell(u32 stage, u32 column, u32 cell) {
+    return swizzled<gradient_row_bytes>(stage + column / slab_columns * tiling.gradient.bytes +
+                                        column % slab_columns * element_bytes + cell * gradient_row_bytes);
+  }
 
  private:
   static constexpr int slab_channels = patch_row_bytes / element_bytes,
                        slab_columns = gradient_row_bytes / element_bytes;
+
+  static INLINE void copy_slab(char* slab, const TensorMap& map, int channel, int item, const Triple<int>& at,
+                               PhaseBarrier& full) {
+    if constexpr (tiling.items > 1) return copy_box(slab, map, {channel, item, at.w, at.d, at.h}, full);
+    copy_box(slab, map, {channel, at.w, at.d, at.h, item}, full);
+  }
+
   u32 rows_[config::products];
 };

@@ -29,18 +29,19 @@ class PlanarStages {
 
   static INLINE void prepare() {}
 
-  // Steps go along a slab's row, then through the tile's lines, and then to the next slab.
   static INLINE auto gradient_at(const Turn& turn, int step) {
+    const auto [item, point] = start_of(step);
+    const int row = (item * along<0>.tile + point.d) * along<1>.tile + point.h;
     return RowMatrix<gradient_row_bytes>(shared().stages) + turn.offset() +
-           (step / row_steps / lines * tiling.gradient.bytes + step / row_steps % lines * line_bytes +
-            step % row_steps * product_depth_bytes);
+           (point.w / slab_points * tiling.gradient.bytes + row * row_bytes +
+            point.w % slab_points * element_bytes);
   }
 
   INLINE PlanarStages(const Panel& panel, int first_row) {
     UNROLL
     for (int i = 0; i < 2 * config::products; ++i) {
       const int number = first_row + i / 2 * product_rows + i % 2 * 8 + lane_index() / 4;
-      const Row row = Row::at<true>(smaller(number, panel_rows - 1));
+      const Row row = Row::held(smaller(number, held_rows - 1));
       const auto [d, h, w] = row.taps();
       rows_[i] = patch_start + row.channel * tiling.channel_bytes + d * along<0>.tap_bytes +
                  h * along<1>.tap_bytes + w * along<2>.tap_bytes + shift_of(panel) * element_bytes +
@@ -50,16 +51,16 @@ class PlanarStages {
 
   template <int step>
   INLINE void load(const Tile& tile, const Turn& turn, Fragment (&fragments)[config::products]) const {
-    constexpr int x = step / row_steps / lines * slab_points + step % row_steps * step_points;
-    constexpr Triple<int> line = unflatten<lines, along<0>.tile, along<1>.tile>(step / row_steps % lines);
-    constexpr int offset = x / plane_points * tiling.patch.bytes + x % plane_points * along<2>.point_bytes +
-                           line.d * tiling.item_bytes + line.h * along<0>.point_bytes +
-                           line.w * along<1>.point_bytes;
+    constexpr Triple<int> start = start_of(step).point;
+    constexpr int offset = start.w / plane_points * tiling.patch.bytes +
+                           start.w % plane_points * along<2>.point_bytes +
+                           start_of(step).item * tiling.item_bytes + start.d * along<0>.point_bytes +
+                           start.h * along<1>.point_bytes;
     UNROLL
     for (int half = 0; half < 2; ++half) {
-      const int point = x + half * step_points / 2 + lane_point();
-      const u32 mask = (tile.has({line.h, line.w, point}) ? 0xffff : 0) |
-                       (tile.has({line.h, line.w, point + word_points - 1}) ? 0xffff0000 : 0);
+      const int point = start.w + half * step_points / 2 + lane_point();
+      const u32 mask = (tile.has({start.d, start.h, point}) ? 0xffff : 0) |
+                       (tile.has({start.d, start.h, point + word_points - 1}) ? 0xffff0000 : 0);
       const char* const first =
           shared().stages + turn.offset() + offset + half * step_points / 2 * along<2>.point_bytes;
       UNROLL
@@ -69,50 +70,29 @@ class PlanarStages {
     }
   }
 
-  // For one of the bias_threads: a few columns, at all points.
-  class GradientSums {
-   public:
-    INLINE explicit GradientSums(u32 thread) : thread_(thread) {}
-
-    INLINE void add(const Turn& turn) {
-      constexpr u32 row_cells = gradient_row_bytes / 16;
-      UNROLL_BY(own_columns == 1 ? 2 : 1)
-      for (u32 cell = 0; cell < tile_points / cell_elements; ++cell) {
-        const u32 first = turn.offset() + cell / row_cells / lines * tiling.gradient.bytes +
-                          cell / row_cells % lines * line_bytes + cell % row_cells * 16;
-        for_each_column([&](u32 column, int own) {
-          const char* const at =
-              shared().stages + swizzled<gradient_row_bytes>(first + column * gradient_row_bytes);
-          const auto values = load_shared<cell_elements>(reinterpret_cast<const In*>(at));
-          UNROLL
-          for (int i = 0; i < cell_elements; i += 2) sums_[own] += values[i] + values[i + 1];
-        });
-      }
-    }
-
-    INLINE void store() const {
-      for_each_column([&](u32 column, int own) { shared().bias[0][column] = sums_[own]; });
-    }
-
-   private:
-    template <class Visit>
-    INLINE void for_each_column(Visit visit) const {
-      UNROLL
-      for (int own = 0; own < own_columns; ++own) {
-        if (const u32 column = thread_ + own * bias_threads; column < config::columns) visit(column, own);
-      }
-    }
-
-    static constexpr int own_columns = ceil_div(config::columns, bias_threads);
-    const u32 thread_;
-    float sums_[own_columns] = {};
-  };
+  // For GradientSums: the cells that hold a strand of columns.
+  static constexpr int strand_columns = 1, strand_cells = tile_points / cell_elements;
+  static INLINE u32 gradient_cell(u32 stage, u32 column, u32 cell) {
+    constexpr u32 row_cells = gradient_row_bytes / 16;
+    return swizzled<gradient_row_bytes>(stage + cell / row_cells / tile_rows * tiling.gradient.bytes +
+                                        cell / row_cells % tile_rows * row_bytes +
+                                        column * gradient_row_bytes + cell % row_cells * 16);
+  }
 
  private:
-  static constexpr int slab_points = gradient_row_bytes / element_bytes,
-                       row_steps = slab_points / step_points;
+  static constexpr int slab_points = gradient_row_bytes / element_bytes;
   static constexpr int plane_points = along<2>.tile / tiling.planes, word_points = 4 / element_bytes;
-  static constexpr int lines = tile_points / along<2>.tile, line_bytes = config::columns * gradient_row_bytes;
+  static constexpr int tile_rows = tile_points / along<2>.tile,
+                       row_bytes = config::columns * gradient_row_bytes;
+
+  struct Start {
+    int item;
+    Triple<int> point;
+  };
+  static INLINE constexpr Start start_of(int step) {
+    const int first = step * step_points, row = first % line_points / along<2>.tile;
+    return {row / along<0>.tile, {row % along<0>.tile, first / line_points, first % along<2>.tile}};
+  }
 
   // A copy starts at a multiple of 16 bytes, so many elements early.
   static INLINE int shift_of(const Panel& panel) { return panel.input_at<2>(0) & (cell_elements - 1); }

@@ -3,59 +3,45 @@
 // all taps read one patch, whatever the stride, the layout and the shape of the tile.
 // Block:     a panel of the weights, over every so many tiles. The blocks of a cluster have the same panel.
 // Warpgroup: some of the panel's rows. In the last one, a thread copies, and three warps sum the gradient.
+#include "variants/wgrad/wgmma/bias_terms.cuh"
 #include "variants/wgrad/wgmma/pixel_stages.cuh"
 #include "variants/wgrad/wgmma/planar_stages.cuh"
 #include "variants/wgrad/wgmma/results.cuh"
 
 using Stages = Select<is_planar, PlanarStages<>, PixelStages<>>;
 
-// The sums of the rows that a thread multiplies, for bias_from=input.
-class InputSums {
- public:
-  INLINE void add(const Fragment (&fragments)[config::products]) {
-    UNROLL
-    for (int i = 0; i < 4 * config::products; ++i) {
-      const Vector<In, 4 / element_bytes> word{{fragments[i / 4].words[i % 4]}};
-      sums_[i / 4 * 2 + i % 2] += element_bytes == 2 ? word[0] + word[1] : word[0];
-    }
-  }
+// Issues the products of what one load brought. In a strip, that meets an earlier line at each further tap.
+template <int load>
+INLINE void issue(const Fragment (&fragments)[config::products], const Turn& turn, Sums& sums) {
+  for_each_constant<0, config::products * tiling.strip>([&]<int product>() {
+    constexpr int step = load - product % tiling.strip * line_steps;
+    if constexpr (inside(step, tiling.steps))
+      sums.add_fragment<product>(fragments[product / tiling.strip], Stages::gradient_at(turn, step));
+  });
+}
 
-  INLINE void store(int first_row) const {
-    UNROLL
-    for (int own = 0; own < 2 * config::products; ++own) {
-      const int number = first_row + own / 2 * product_rows + own % 2 * 8;
-      const float sum = sum_across_lanes<4>(sums_[own]);
-      const Row row = Row::at<is_planar>(number);
-      if (number < panel_rows && lane_index() % 4 == 0) shared().bias[row.tap][row.channel] = sum;
-    }
-  }
-
- private:
-  float sums_[2 * config::products] = {};
-};
-
-// A batch is loaded under the products of the last one. Straight code: at a branch between two products, the
-// assembler makes the second wait for the first.
-INLINE void multiply_tile(const Stages& stages, const Tile& tile, const Turn& turn, Sums& sums,
+// A batch is loaded under the products of the last one, so a stage is released a batch late. Straight code:
+// at a branch between two products, the assembler makes the second wait for the first.
+INLINE void multiply_tile(const Stages& stages, const Tile& tile, const Turn& turn, bool is_first, Sums& sums,
                           InputSums& input_sums) {
-  for_each_constant<0, ceil_div(tiling.steps, tiling.batch)>([&]<int batch>() {
-    constexpr int first = batch * tiling.batch, count = smaller(tiling.batch, tiling.steps - first);
+  // With an even number of batches, two sets of registers take turns.
+  constexpr int loads = tiling.loads(), batches = smaller(2 * ceil_div(loads, 2 * tiling.batch), loads);
+  for_each_constant<0, batches>([&]<int batch>() {
+    constexpr int first = batch * loads / batches, count = (batch + 1) * loads / batches - first;
     Fragment fragments[count][config::products];
     for_each_constant<0, count>([&]<int i>() { stages.template load<first + i>(tile, turn, fragments[i]); });
     UNROLL
     for (int i = 0; i < count * config::products; ++i)
       settle(fragments[i / config::products][i % config::products]);
     begin_products();
-    for_each_constant<0, count * config::products>([&]<int n>() {
-      constexpr int i = n / config::products, product = n % config::products;
-      sums.add_fragment<product>(fragments[i][product], Stages::gradient_at(turn, first + i));
-    });
+    for_each_constant<0, count>([&]<int i>() { issue<first + i>(fragments[i], turn, sums); });
     commit_products();
     if constexpr (fused_bias == BiasFrom::input) {
       UNROLL
       for (int i = 0; i < count; ++i) input_sums.add(fragments[i]);
     }
-    wait_products < first + count<tiling.steps ? 1 : 0>();
+    wait_products<(batches % 2 == 0 || batch + 1 < batches ? 1 : 0)>();
+    if constexpr (batch == 0) release_if(!is_first, (turn.slot == 0 ? tiling.stages : turn.slot) - 1);
   });
 }
 
@@ -65,16 +51,20 @@ INLINE void multiply(const KernelArgs& args, const Panel& panel, int warp) {
   Sums sums;
   InputSums input_sums;
   sums.clear();
+  bool is_first = true;
   for_each_tile(args, panel, [&](const Tile& tile, const Turn& turn) {
     shared().full[turn.slot].wait(turn.parity);
-    multiply_tile(stages, tile, turn, sums, input_sums);
-    release(turn);
+    multiply_tile(stages, tile, turn, is_first, sums, input_sums);
+    is_first = false;
   });
+  wait_products<0>();
   Sums::Values values;
   sums.read(values);
-  if constexpr (fused_bias == BiasFrom::input) input_sums.store(warp_row + lane_index() / 4);
+  const int first_row = warp_row + lane_index() / 4;
+  if constexpr (fused_bias == BiasFrom::input) input_sums.store(first_row);
   __syncthreads();
-  lay_out(values, warp_row + lane_index() / 4);
+  if constexpr (stores_directly) return store_directly(args, panel, values, first_row);
+  lay_out(values, first_row);
   sync_blocks();
   add_and_store_weights(args, panel);
 }
@@ -91,12 +81,12 @@ INLINE void copy_tiles(const KernelArgs& args, const TensorMap& input, const Ten
 }
 
 INLINE void sum_gradient(const KernelArgs& args, const Panel& panel, int thread) {
-  Stages::GradientSums sums(thread);
+  GradientSums<Stages> sums(panel, thread);
   for_each_tile(args, panel, [&](const Tile& /*tile*/, const Turn& turn) {
     shared().full[turn.slot].wait(turn.parity);
     sums.add(turn);
     __syncwarp();
-    release(turn);
+    release_if(true, turn.slot);
   });
   sums.store();
 }
@@ -130,7 +120,7 @@ KERNEL_OF(wgrad_wgmma, block_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, MAP_A
     }
     __syncthreads();
     if (panel.gives_bias()) add_bias_terms(panel, thread);
-    sync_blocks();
+    if constexpr (!stores_directly) sync_blocks();
     if (panel.gives_bias()) add_and_store_bias(args, bias_gradient, panel, thread);
   }
   if constexpr (config::cluster > 1) leave_cluster();

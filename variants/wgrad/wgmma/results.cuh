@@ -3,7 +3,7 @@
 
 #include "variants/wgrad/wgmma/tiles.cuh"
 
-using Sums = WarpgroupSums<In, config::columns, config::products>;
+using Sums = WarpgroupSums<In, config::columns, config::products * tiling.strip>;
 
 // Parts are in krsc, whatever the output.
 constexpr bool stores_kcrs = split_sums.splits == 1 && layer::out_layout == Layout::nchw;
@@ -20,37 +20,62 @@ INLINE Vector<float, N> load_of_rank(int rank, const float* address) {
   return config::cluster > 1 ? load_shared_of_block<N>(rank, address) : load_shared<N>(address);
 }
 
-// `first_row` is the thread's, and they go to their places in the order of the stores.
-INLINE void lay_out(const Sums::Values& values, int first_row) {
+// Each store of a warp then fills four sectors, so the sums need not pass through shared memory.
+constexpr bool stores_directly =
+    config::cluster == 1 && !is_planar && !stores_kcrs && (split_sums.splits > 1 || sizeof(Out) == 4);
+
+// Calls visit(the row, a column less the thread's first, the sum).
+template <class Visit>
+INLINE void for_each_sum(const Sums::Values& values, int first_row, Visit visit) {
   UNROLL
-  for (int own = 0; own < 2 * config::products; ++own) {
-    const int row = first_row + own / 2 * product_rows + own % 2 * 8;
-    const int place =
-        stores_kcrs != is_planar && row < panel_rows ? Row::at<is_planar>(row).number<stores_kcrs>() : row;
-    float* const first = shared().sums + lane_index() % 4 * 2 * sums_pitch + place;
+  for (int own = 0; own < 2 * config::products * tiling.strip; ++own) {
+    const int product = own / 2, number = first_row + product / tiling.strip * product_rows + own % 2 * 8;
+    if (block_rows > panel_rows && number >= held_rows) continue;
+    const Row row = Row::held(number, product % tiling.strip);
     UNROLL
     for (int i = 0; i < config::columns / 4; ++i)
-      first[(i / 2 * 8 + i % 2) * sums_pitch] = values[own / 2][i / 2 * 4 + own % 2 * 2 + i % 2];
+      visit(row, i / 2 * 8 + i % 2, values[product][i / 2 * 4 + own % 2 * 2 + i % 2]);
   }
 }
 
-INLINE void store_weights(bool exists, const KernelArgs& args, const Panel& panel, int column, int place,
-                          const float* sums) {
-  const Row row = Row::at<stores_kcrs>(place);
+INLINE int first_column() { return lane_index() % 4 * 2; }
+
+// In the order of the stores.
+INLINE void lay_out(const Sums::Values& values, int first_row) {
+  float* const first = shared().sums + first_column() * sums_pitch;
+  for_each_sum(values, first_row, [&](const Row& row, int column, float sum) {
+    first[column * sums_pitch + row.number<stores_kcrs>()] = sum;
+  });
+}
+
+// The column is given in two parts, of which the compiler may know the second.
+template <int width>
+INLINE void store_weights(bool exists, const KernelArgs& args, const Panel& panel, const Row& row, int column,
+                          int further, const float* sums) {
+  constexpr Index column_weights = layer::taps * layer::c_per_group;
   const auto [d, h, w] = row.taps();
   const Index tap =
       ((panel.tap.d + d) * layer::filter.h + panel.tap.h + h) * layer::filter.w + panel.tap.w + w;
   const Index channel = panel.channel + row.channel;
-  const Index at =
-      (panel.group * layer::k_per_group + panel.column + column) * layer::taps * layer::c_per_group +
-      (stores_kcrs ? channel * layer::taps + tap : tap * layer::c_per_group + channel);
-  exists &= (layer::c_per_group % tiling.channels == 0 || channel < layer::c_per_group) &
-            (layer::k_per_group % config::columns == 0 || panel.column + column < layer::k_per_group);
+  const Index at = (panel.group * layer::k_per_group + panel.column + column) * column_weights +
+                   (stores_kcrs ? channel * layer::taps + tap : tap * layer::c_per_group + channel);
+  exists &=
+      (layer::c_per_group % tiling.channels == 0 || channel < layer::c_per_group) &
+      (layer::k_per_group % config::columns == 0 || panel.column + column < layer::k_per_group - further);
   if constexpr (split_sums.splits == 1) {
-    store_global_if(exists, static_cast<Out*>(args.output) + at, Vector<Out, store_width>::from(sums));
+    store_global_if(exists, static_cast<Out*>(args.output) + at + further * column_weights,
+                    Vector<Out, width>::from(sums));
   } else {
-    store_global_if(exists, weight_parts(args, panel.part) + at, Vector<float, store_width>::from(sums));
+    store_global_if(exists, weight_parts(args, panel.part) + at + further * column_weights,
+                    Vector<float, width>::from(sums));
   }
+}
+
+INLINE void store_directly(const KernelArgs& args, const Panel& panel, const Sums::Values& values,
+                           int first_row) {
+  for_each_sum(values, first_row, [&](const Row& row, int column, float sum) {
+    store_weights<1>(true, args, panel, row, first_column(), column, &sum);
+  });
 }
 
 // For the multiplying threads. Each asks for several vectors at once, since other blocks answer slowly.
@@ -77,8 +102,9 @@ INLINE void add_and_store_weights(const KernelArgs& args, const Panel& panel) {
     UNROLL
     for (int i = 0; i < at_once; ++i) {
       const u32 vector = smaller(first + i * threads, vectors - 1);
-      store_weights(first + i * threads < vectors, args, panel, vector / column_vectors,
-                    vector % column_vectors * store_width, sums[i]);
+      store_weights<store_width>(first + i * threads < vectors, args, panel,
+                                 Row::at<stores_kcrs>(vector % column_vectors * store_width),
+                                 vector / column_vectors, 0, sums[i]);
     }
   }
 }
@@ -95,7 +121,7 @@ INLINE bool counts_for_bias(const Panel& panel, int term) {
 // Both are for a thread of the last warpgroup. The sum of a channel's terms replaces the first.
 INLINE void add_bias_terms(const Panel& panel, int thread) {
   NO_UNROLL
-  for (int channel = thread; channel < bias_channels; channel += warpgroup_size) {
+  for (int channel = thread; channel < tiling.bias_channels; channel += warpgroup_size) {
     float sum = 0;
     UNROLL_BY(8)
     for (int term = 0; term < tiling.bias_terms; ++term)
@@ -107,20 +133,16 @@ INLINE void add_bias_terms(const Panel& panel, int thread) {
 INLINE void add_and_store_bias(const KernelArgs& args, Out* bias_gradient, const Panel& panel, int thread) {
   constexpr bool of_input = fused_bias == BiasFrom::input;
   constexpr Index per_group = of_input ? layer::c_per_group : layer::k_per_group;
-  const int first = of_input ? panel.channel : panel.column;
+  const int first = panel.first_bias_channel();
+  const Index end = of_input ? per_group : smaller(per_group, panel.column + config::columns);
   const int part = of_input ? panel.part * tap_boxes.volume() + panel.tap_box : panel.part;
   NO_UNROLL
-  for (int own = panel.rank * warpgroup_size + thread; own < bias_channels && first + own < per_group;
+  for (int own = panel.rank * warpgroup_size + thread; own < tiling.bias_channels && first + own < end;
        own += config::cluster * warpgroup_size) {
     float sum = 0;
     UNROLL
     for (int rank = 0; rank < config::cluster; ++rank)
       sum += load_of_rank<1>(rank, &shared().bias[0][own])[0];
-    const Index channel = panel.group * per_group + first + own;
-    if constexpr (split_sums.bias_splits == 1) {
-      store_global(bias_gradient + channel, Vector<Out, 1>::from(&sum));
-    } else {
-      store_global(bias_parts(args, part) + channel, Vector<float, 1>::from(&sum));
-    }
+    store_bias_part(true, args, bias_gradient, part, panel.group * per_group + first + own, sum);
   }
 }

@@ -20,7 +20,11 @@ constexpr int element_bytes = sizeof(In), cell_elements = 16 / element_bytes;
 constexpr int step_points = product_depth_bytes / element_bytes;
 constexpr int tile_points = tiling.points(), panel_taps = tiling.taps();
 constexpr int panel_rows = panel_taps * tiling.channels;
-constexpr int block_rows = config::warpgroups * config::products * product_rows;
+// The rows that threads hold. Each stands for `strip` of the panel, one for each row of the filter.
+constexpr int held_rows = panel_rows / tiling.strip;
+constexpr int block_rows = config::warpgroups * config::products * tiling.strip * product_rows;
+// A tile's points count line by line. A line is all those of one height.
+constexpr int line_points = tile_points / along<1>.tile, line_steps = tiling.steps / along<1>.tile;
 constexpr int multiplier_warps = 4 * config::warpgroups, multiplier_threads = multiplier_warps * warp_size;
 constexpr int block_threads = multiplier_threads + warpgroup_size;
 constexpr int splits = split_sums.splits * config::cluster;
@@ -37,6 +41,13 @@ struct Row {
     constexpr u32 inner = channels_first ? panel_taps : tiling.channels;
     const int fast = number % inner, slow = number / inner;
     return channels_first ? Row{slow, fast} : Row{fast, slow};
+  }
+  static INLINE Row held(u32 number, int in_strip = 0) {
+    constexpr u32 taps = panel_taps / tiling.strip, width = along<2>.taps;
+    const u32 channel = is_planar ? number / taps : number % tiling.channels;
+    u32 tap = is_planar ? number % taps : number / tiling.channels;
+    if constexpr (tiling.strip > 1) tap = (tap / width * tiling.strip + in_strip) * width + tap % width;
+    return {static_cast<int>(channel), static_cast<int>(tap)};
   }
   template <bool channels_first>
   INLINE int number() const {
@@ -71,8 +82,13 @@ struct Panel {
     return point * stride + tap[axis] * dilation - pad;
   }
 
+  // Within the group. The panels that read the same gradient share its sums out.
+  INLINE int first_bias_channel() const {
+    if constexpr (fused_bias == BiasFrom::input) return channel;
+    return column + (channel / tiling.channels * tap_boxes.volume() + tap_box) * tiling.bias_channels;
+  }
   INLINE bool gives_bias() const {
-    if constexpr (fused_bias == BiasFrom::gradient) return tap_box == 0 && channel == 0;
+    if constexpr (fused_bias == BiasFrom::gradient) return first_bias_channel() < column + config::columns;
     return fused_bias == BiasFrom::input && column == 0;
   }
 };
@@ -80,7 +96,7 @@ struct Panel {
 // Whether a point past the output's end can read an input, which might be infinite.
 template <int axis>
 constexpr bool overhangs = [] {
-  if (tiling.is_flat || along<axis>.tile == 1) return false;
+  if (tiling.is_flat || along<axis>.tile == 1 || (axis == 1 && tiling.strip > 1)) return false;
   const i64 out = layer_spec.out[axis];
   return layer::size_generic ||
          (out % along<axis>.tile != 0 && out * layer::stride[axis] - layer::pad[axis] < layer_spec.in[axis]);
@@ -134,8 +150,7 @@ INLINE void for_each_tile(const KernelArgs& args, const Panel& panel, Visit visi
 
 // A stage is a tile of the gradient and the patch of the input under it. In the end, the sums take their
 // place: a column after another, at a pitch that spreads a warp's stores over all banks.
-constexpr int patch_start = tiling.gradient.all_bytes(), sums_pitch = block_rows + 4;
-constexpr int bias_channels = fused_bias == BiasFrom::input ? tiling.channels : config::columns;
+constexpr int patch_start = tiling.gradient.all_bytes(), sums_pitch = round_up(panel_rows, 16) + 4;
 
 struct Shared {
   union {
@@ -143,10 +158,12 @@ struct Shared {
     float sums[config::columns * sums_pitch];
   };
   alignas(16) u32 zeros[4];
-  float bias[larger(tiling.bias_terms, 1)][bias_channels];
+  float bias[tiling.bias_terms][tiling.bias_channels];
   PhaseBarrier full[tiling.stages], empty[tiling.stages];
 };
 
 INLINE Shared& shared() { return swizzled_shared_as<Shared, tiling.shared_bytes>(); }
 
-INLINE void release(const Turn& turn) { shared().empty[turn.slot].arrive_if(lane_index() == 0); }
+INLINE void release_if(bool condition, u32 slot) {
+  shared().empty[slot].arrive_if(condition & (lane_index() == 0));
+}

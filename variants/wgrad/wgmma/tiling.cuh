@@ -30,6 +30,7 @@ struct Tiling {
   Int items;
   Triple<TileAxis> axes;
   Int channels;  // of the input, in a panel
+  Int strip;     // the filter's rows that share a load from the patch
 
   // Along a row, a patch is cut into planes: in nhwc by the residues of the stride, in nchw into segments.
   Int planes;
@@ -37,14 +38,16 @@ struct Tiling {
   Slabs patch, gradient;
 
   Int steps;  // products along a tile's points
-  Int batch;  // steps that are issued together
+  Int batch;  // loads whose products are issued together, at most
   Int stages, stage_bytes, shared_bytes;
   Int multiplier_registers, loader_registers;  // 0 if all keep those of the launch
 
-  Int bias_from;  // a BiasFrom: the sums that this kernel gives
-  Int bias_terms;
+  Int bias_from;                  // a BiasFrom: the sums that this kernel gives
+  Int bias_channels, bias_terms;  // of a block
 
   constexpr Int points() const { return items * axes.d.tile * axes.h.tile * axes.w.tile; }
+  // Along a tile: one for each step, and with a strip also for the lines of the halo.
+  constexpr Int loads() const { return steps + (strip - 1) * (steps / axes.h.tile); }
   constexpr Int taps() const { return axes.d.taps * axes.h.taps * axes.w.taps; }
 };
 

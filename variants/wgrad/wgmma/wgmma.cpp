@@ -66,9 +66,9 @@ InputMap map_of(const Problem& p, const Params& params, const Tiling& t, const O
   const int64_t row = (is_input ? t.patch : t.gradient).row_bytes / size_of(p.input().type);
   const MapAxis items = axis(Dim::n, operand.items, t.items);
   if (p.input().layout == Layout::nhwc) {
-    return {{axis(Dim::channel, operand.channels, row), spatial(2), spatial(1), spatial(0), items},
-            true,
-            operand.buffer};
+    const MapAxis channels = axis(Dim::channel, operand.channels, row);
+    if (t.items > 1) return {{channels, items, spatial(2), spatial(0), spatial(1)}, true, operand.buffer};
+    return {{channels, spatial(2), spatial(0), spatial(1), items}, true, operand.buffer};
   }
   const MapAxis width = axis(Dim::w, operand.extents[2], row),
                 channels = axis(Dim::channel, operand.channels, is_input ? t.channels : params.columns);
@@ -78,15 +78,15 @@ InputMap map_of(const Problem& p, const Params& params, const Tiling& t, const O
 
 SplitSums sums_of(const Target& target, const Design& design) {
   const auto bias_from = static_cast<BiasFrom>(design.tiling.bias_from);
-  SplitSums sums = split_sums(target, design.parts, bias_from != BiasFrom::none);
-  if (bias_from == BiasFrom::input) sums.bias_splits *= design.tap_boxes;
-  if (bias_from != BiasFrom::none && sums.bias_splits == 1) sums.biases.columns = 0;
-  return sums;
+  if (bias_from == BiasFrom::none) return split_sums(target, design.parts, false);
+  return split_sums_and_biases(target, design.parts,
+                               design.parts * (bias_from == BiasFrom::input ? design.tap_boxes : 1));
 }
 
 void require_sizes(const Problem& p, const Tiling& t, PlanBuilder& builder) {
   const Extents& e = builder.extents();
   builder.require(e.n * max(e.in_pixels(), e.out_pixels()) <= most_coordinates);
+  if (t.strip > 1) builder.require(equals(e.out[1] % t.axes.h.tile, 0));
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     if (t.is_flat != 0) builder.require(equals(e.in[a], e.out[a]));
@@ -134,7 +134,8 @@ class Wgmma final : public KernelVariant<Params> {
              geometry::even_sizes(target.problem.k_per_group(), {32, 64, 96, 128, 192, 256}, 8)},
             {"points", &Params::points, {64, 128, 256}},
             {"cluster", &Params::cluster, {1, 2, 3, 4, 6, 8}},
-            {"joins", &Params::joins, {0, 1}}};
+            {"joins", &Params::joins, {0, 1}},
+            {"strips", &Params::strips, {0, 1}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -151,8 +152,7 @@ class Wgmma final : public KernelVariant<Params> {
 
     Operand input = operand_of(p, builder.extents(), Like::input),
             gradient = operand_of(p, builder.extents(), Like::gradient);
-    Expr workspace_end =
-        4 * (round_up(sums.splits * sums.weights.columns, 4) + sums.bias_splits * sums.biases.columns);
+    Expr workspace_end = sums.workspace_bytes();
     pad_rows(target, input, workspace_end, builder);
     pad_rows(target, gradient, workspace_end, builder);
 
