@@ -3,8 +3,8 @@
 #include <limits>
 #include <memory>
 
-#include "variants/common/split.h"
 #include "variants/common/terms.h"
+#include "variants/f32_terms.h"
 #include "variants/igemm/grid.h"
 #include "variants/kernel_variant.h"
 

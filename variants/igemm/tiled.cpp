@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "variants/common/split.h"
+#include "variants/f32_terms.h"
 #include "variants/igemm/tiled_shape.h"
 #include "variants/kernel_variant.h"
 

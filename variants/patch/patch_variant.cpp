@@ -1,5 +1,5 @@
 #include "variants/patch/patch_variant.h"
-#include "variants/common/split.h"
+#include "variants/f32_terms.h"
 #include "variants/patch/designer.h"
 
 namespace convtune::patch {

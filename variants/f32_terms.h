@@ -1,4 +1,4 @@
-// The host's side of split.cuh.
+// The guard of the Plans that use common/split.cuh.
 #pragma once
 
 #include "variants/common/terms.h"
