@@ -8,8 +8,8 @@ namespace convtune::wgrad_fma {
 namespace {
 
 // These and the factors below were fitted to trials on an H200.
-constexpr double launch_cycles = 3000, join_cycles = 2400, barrier_cycles = 140;
-constexpr double step_instructions = 35, tile_instructions = 40, copy_instructions = 4;
+constexpr double launch_cycles = 3000, join_cycles = 3400, barrier_cycles = 100;
+constexpr double step_instructions = 35, tile_instructions = 40, copy_instructions = 8;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
@@ -107,7 +107,7 @@ double estimate_cycles(const Target& target, const Params& params, const Design&
               tile_instructions + traffic.copies * copy_instructions / real(warps));
   const double loading = 0.7 * (real(warps) * rounds * step.load_cycles + 2 * traffic.copies +
                                 traffic.bytes / shared_bytes_per_cycle);
-  const double fetching = (traffic.bytes + 28 * traffic.runs) / 65;
+  const double fetching = (traffic.bytes + 100 * traffic.runs) / 80;
   const double waiting =
       design.turns > 1 ? 0.4 * (memory_latency_cycles / together + fetching) / (params.stages - 1) : 0;
   const double tile = overlapped({issuing, loading, fetching, waiting}) + barrier_cycles / together;
@@ -116,12 +116,12 @@ double estimate_cycles(const Target& target, const Params& params, const Design&
   const double ending =
       stored / 80 + (t.slice_pitch > 0 ? 2.2 * stored * real(t.threads.slice) / shared_bytes_per_cycle : 0);
   const double start = memory_latency_cycles / together +
-                       0.45 * real(std::min<int64_t>(params.stages - 1, design.turns)) * fetching;
+                       0.55 * real(std::min<int64_t>(params.stages - 1, design.turns)) * fetching;
   const double per_byte = 1 / (memory_bytes_per_cycle * real(sms));
   const double read_bytes = 4 * real(p.input_elements() + p.n * p.out_pixels() * p.k);
   // The last tiles are multiplied when all else has come.
   const double memory =
-      0.72 * read_bytes * per_byte * (1 + 60 * traffic.runs / traffic.bytes) + 0.9 * together * tile;
+      0.65 * read_bytes * per_byte * (1 + 60 * traffic.runs / traffic.bytes) + 0.6 * together * tile;
   // Later waves overlap the ends of earlier ones.
   double cycles = launch_cycles + (real(on_sm) + together) / 2 * (start + ending) +
                   overlapped({real(on_sm * design.turns) * tile, design.turns > 1 ? memory : 0});
