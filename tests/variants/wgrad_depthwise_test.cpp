@@ -46,7 +46,7 @@ TEST_P(DepthwiseWgrad, IsRightOnTensorCores) {
            {{"across", 4}, {"tap_rows", 7}, {"channels", 2}}},
           {"wgrad c=2 in=9x4x16 k=2 groups=2 filter=5 pad=2 dtype=f16 layout=nchw out_dtype=f32",
            {{"across", 2}, {"tap_planes", 3}, {"channels", 2}}},
-          {"wgrad n=2 c=18 in=5x7x9 k=18 groups=18 filter=3 stride=2 pad=1 dtype=bf16 bias_from=input",
+          {"wgrad n=2 c=18 in=5x7x9 k=18 groups=18 filter=5 stride=2 pad=2 dtype=bf16 bias_from=input",
            {{"across", 1}, {"tap_planes", 3}, {"channels", 8}}},
           {"wgrad n=5 c=3 in=200 k=3 groups=3 filter=31 pad=15 dtype=f16 layout=nchw bias_from=gradient",
            {{"runs", 3}}}});
@@ -69,6 +69,9 @@ TEST(DepthwiseWgradRefusals, NameTheirCause) {
         {"wgrad.toeplitz", "k=8 groups=8", "f16 or bf16"},
         {"wgrad.toeplitz", "k=8 groups=8 stride=5 dtype=f16", "strides of at most 4"},
         {"wgrad.toeplitz", "k=8 groups=8 filter=1x3 dilation=1x130 dtype=f16", "256 inputs"},
+        {"wgrad.toeplitz", "k=8 groups=8 filter=5 dilation=2 dtype=f16", "dilation in height"},
+        {"wgrad.toeplitz", "k=8 groups=8 filter=3 stride=2 dtype=f16", "more than 4 taps"},
+        {"wgrad.depthwise", "k=8 groups=8 filter=7 dtype=f16", "over 32 taps"},
         {"wgrad.depthwise", "k=8 groups=4", "one input channel"},
         {"wgrad.depthwise", "k=8 groups=8 filter=9", "64 taps"}}) {
     const Target target{parse_spec(fmt::format("wgrad c=8 in=16x300 {}", layer)), typical_device_info(90)};

@@ -12,7 +12,11 @@ namespace convtune::wgrad {
 namespace {
 
 constexpr int64_t most_taps = 64, most_unrolled = 1200, spare_registers = 26;
-constexpr double launch_cycles = 3000, join_cycles = 3000, tile_instructions = 70;
+
+// Cycles, fitted on an H200.
+constexpr double launch_cycles = 2600, join_cycles = 3000, sum_cycles = 0.9, load_latency_cycles = 750;
+constexpr double tile_instructions = 15, load_instructions = 4.5, issue_cycles = 0.25, line_cycles = 0.5;
+constexpr double code_cycles = 0.7, halo_share = 0.15, idle_warps = 1.1, run_overhead_bytes = 3;
 
 struct Params {
   int vector;
@@ -69,28 +73,28 @@ class Design {
     const int64_t sms = target_.device.sm_count;
     const double on_sm = real(ceil_div(blocks(), sms)), together = std::min(on_sm, real(t_.blocks));
     const double warps = params_.threads / 32.0, planes = real(p_.d().filter);
-    const double inputs = planes * real(t_.height.inputs * t_.width.inputs * t_.channels);
-    const double elements = inputs + real(points() * t_.channels);
+    const double elements =
+        (planes * real(t_.height.inputs * t_.width.inputs) + real(points())) * real(t_.channels);
     const double loads =
         planes * real(t_.height.inputs * (ceil_div(t_.width.inputs - 1, t_.input_vector) + 1)) +
         real(points()) / real(t_.gradient_vector);
     const double instructions =
-        real(points() * sums()) + elements * (size_ == 2 ? 1.5 : 1) + 2 * loads + tile_instructions;
-    // The L1 cache serves one line a cycle.
+        real(points() * sums()) + (size_ == 2 ? elements : 0) + load_instructions * loads + tile_instructions;
+    // The L1 cache looks up each line that a warp's load touches.
     const double run = real(size_ * (is_nhwc_ ? params_.channel_lanes * t_.channels : p_.w().in));
     const double lane_bytes = real(size_ * (is_nhwc_ ? t_.channels : params_.columns * t_.width.advance));
     const double lines = loads * std::min(32 * lane_bytes * (1 / run + 1.0 / 128), 32.0);
-    const double bytes = real(compulsory_bytes(p_)) * (1 + 16 / run);
-    const double requested =
-        0.5 * (bytes / real(sms) + on_sm * real(turns_ * params_.threads * size_) * elements);
-    const double rounds = on_sm * real(turns_);
-    const double alone = (instructions + memory_latency_cycles * (1 + planes) / 2) * real(turns_) *
-                         std::ceil(on_sm / together);
-    const double work = overlapped({rounds * warps * instructions / 4, rounds * warps * lines, alone,
-                                    requested / l2_bytes_per_cycle,
-                                    bytes / (memory_bytes_per_cycle * real(std::min(sms, blocks())))});
+    const double warp_tiles = on_sm * warps * real(tiles_) / real(splits_ * t_.point_lanes);
+    const double of_one_warp =
+        (instructions + load_latency_cycles * (1 + planes) / 2) * real(turns_) * std::ceil(on_sm / together);
+    const double bytes = real(compulsory_bytes(p_)) * (1 + run_overhead_bytes / run);
+    const double work =
+        overlapped({warp_tiles * instructions * issue_cycles, warp_tiles * lines * line_cycles, of_one_warp,
+                    halo_share * warp_tiles * 32 * real(size_) * elements / l2_bytes_per_cycle,
+                    bytes / (memory_bytes_per_cycle * real(std::min(sms, blocks())))});
     const double parts = real(splits_ * p_.weight_elements()) * 8 / (l2_bytes_per_cycle * real(sms));
-    return launch_cycles + work + on_sm * warps * real(sums()) * 3 + (splits_ > 1 ? parts + join_cycles : 0);
+    return launch_cycles + instructions * code_cycles + work * (1 + idle_warps / (together * warps)) +
+           on_sm * warps * real(sums()) * sum_cycles + (splits_ > 1 ? parts + join_cycles : 0);
   }
 
  private:
@@ -128,6 +132,11 @@ class Depthwise final : public KernelVariant<Params> {
     if (p.op != Op::wgrad) return Support::no("computes only wgrad");
     if (p.c != p.groups) return Support::no("needs one input channel a group");
     if (p.taps() > most_taps) return Support::no("needs a filter of at most 64 taps");
+    const bool is_plain =
+        std::ranges::all_of(p.axes, [](const Axis& a) { return a.stride * a.dilation == 1; });
+    const bool has_pairs = size_of(p.input().type) == 2 && p.input().layout == Layout::nhwc && p.c % 2 == 0;
+    if (is_plain && has_pairs && p.k == p.c && p.taps() > most_taps / 2)
+      return Support::no("leaves over 32 taps in 16 bits to the tensor cores");
     return Support::yes();
   }
 

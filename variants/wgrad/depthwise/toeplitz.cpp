@@ -12,8 +12,15 @@ namespace convtune::wgrad {
 namespace {
 
 constexpr int64_t octet_bytes = 16, bank_octets = 8, most_products = 16, most_stride = 4;
-constexpr int64_t spare_registers = 32, most_stages = 8, bytes_in_flight = 64 << 10;
-constexpr double product_cycles = 1.5, launch_cycles = 3500, join_cycles = 3000, turn_cycles = 250;
+constexpr int64_t most_stages = 8, bytes_in_flight = 64 << 10, most_planes = 256, most_copies = 64;
+constexpr int64_t multiplier_registers = 24, mover_registers = 40, registers_per_pass = 3;
+
+// Cycles, fitted on an H200.
+constexpr double launch_cycles = 4400, join_cycles = 2800, turn_cycles = 120, tap_cycles = 1.6;
+constexpr double product_cycles = 1.9, line_cycles = 0.7, narrow_copy_cycles = 2.2, landing_cycles = 1700;
+constexpr double copy_issue_cycles = 12, transpose_issue_cycles = 23, filling_turns = 0.7,
+                 cache_cycles = 1000;
+constexpr double sector_share = 0.45, slow_row_cycles = 57;
 
 struct Params {
   int channels, warp_channels, movers;
@@ -26,10 +33,9 @@ double real(int64_t count) { return static_cast<double>(count); }
 
 int64_t strip_inputs(const Axis& row) { return (octet - 1) * row.stride + row.span(); }
 int64_t products_for(int64_t columns) { return ceil_div(columns, 2 * octet); }
+
 // Rows of the filter this far apart meet the same inputs.
-int64_t row_step(const Problem& p) {
-  return p.h().dilation == 1 ? std::min(p.h().stride, p.h().filter) : p.h().filter;
-}
+int64_t row_step(const Problem& p) { return std::min(p.h().stride, p.h().filter); }
 
 // All that follows from a config.
 class Design {
@@ -61,56 +67,36 @@ class Design {
   bool fits() const {
     const int64_t registers = std::min(65536 / (threads() * params_.blocks) / 8 * 8, 255);
     const int64_t held = params_.warp_channels * (4 * products() + 4 + 2 * params_.runs * params_.tap_rows);
-    const int64_t needed =
-        params_.movers > 0 ? std::max(held + 24, 3 * passes() + 40) : held + 3 * passes() + spare_registers;
-    return threads() <= 1024 && needed <= registers && movers() * octet >= params_.channels &&
-           movers() <= warps() && passes() * params_.rows <= 64 && t_.input.planes <= 256 && t_.stages >= 2 &&
-           t_.shared_bytes <= room() && blocks() <= INT32_MAX &&
-           params_.warp_channels * products() * params_.runs * params_.rows <= 256 &&
-           (params_.blocks == 1 || blocks() > target_.device.sm_count * (params_.blocks - 1));
+    const bool has_registers =
+        std::max(held + multiplier_registers, registers_per_pass * passes() + mover_registers) <= registers;
+    const bool has_movers = params_.movers * octet >= params_.channels && params_.movers <= warps();
+    const bool compiles_fast = passes() * params_.rows <= most_copies &&
+                               params_.warp_channels * products() * params_.runs * params_.rows <= 256;
+    const bool fills_sms = params_.blocks == 1 || blocks() > target_.device.sm_count * (params_.blocks - 1);
+    return has_registers && has_movers && compiles_fast && fills_sms && threads() <= 1024 &&
+           t_.input.planes <= most_planes && t_.stages >= 2 && t_.shared_bytes <= room() &&
+           blocks() <= INT32_MAX;
   }
 
   double cycles() const {
     const int64_t sms = target_.device.sm_count;
     const double on_sm = real(ceil_div(blocks(), sms)), together = std::min(on_sm, real(params_.blocks));
-    const double rows = real(params_.channels * params_.rows), steps = rows * params_.runs;
-    const double real_rows = std::min(1.0, real(p_.h().out) / real(tile_stages_ * params_.rows));
-    const double multiplied = steps * (real(products()) * real_rows + 1);
-    const double matrices = steps * real(params_.tap_planes * t_.products) * real_rows;
-    double requested = 0, copies = 0, waits = 0;
-    for (const auto& [row, extent] : {std::pair(t_.input, p_.w().in), {t_.gradient, p_.w().out}}) {
-      const double lines = rows * real(t_.items * row.planes);
-      const double run = 2 * real(transposes_ ? params_.channels : std::min(row.columns, extent));
-      requested += lines * 2 * real(std::min(row.columns, extent)) * real_rows * (1 + 16 / run);
-      copies += lines * real(row.columns) / real(32 * row.vector);
-      waits += row.vector == 1 ? memory_latency_cycles : 0;
-    }
-    const double staged = real(stage_bytes()) / shared_bytes_per_cycle;
-    const double shared = 4 * matrices * real(conflicts(t_.input, p_.d().stride, p_.w().stride)) + 2 * steps +
-                          std::max(staged, 4 * copies) + (transposes_ ? 2 * staged : 0);
-    const double issuing = (multiplied + matrices + 4 * steps + 4 * copies + staged +
-                            real((40 + 12 * passes()) * movers() + 25 * warps())) /
-                           4 * (1 + 4 / (together * warps()));
-    const double moving = ((25 * copies + (transposes_ ? 8 * staged : 0)) / movers() + 150) / together;
-    const double turn =
-        overlapped({multiplied * product_cycles * (1 + 2 / (together * warps())), shared, issuing, moving,
-                    requested / l2_bytes_per_cycle, memory_latency_cycles / real(t_.stages - 1) / together}) +
-        (waits + turn_cycles) / together;
+    const double turn = turn_on_sm(together), waves = std::ceil(on_sm / together);
     const double memory = real(compulsory_bytes(p_)) / (memory_bytes_per_cycle * real(sms));
+    const double taps = real(params_.channels * params_.tap_planes * params_.tap_rows * t_.products);
     const double parts = real(splits_ * p_.weight_elements()) * 8 / (l2_bytes_per_cycle * real(sms));
-    return launch_cycles +
-           overlapped({on_sm * real(turns_ + 1) * turn * (params_.movers == 0 ? 1.06 : 1), memory}) +
-           (splits_ > 1 ? parts + join_cycles : 0);
+    return waves * launch_cycles + std::max(on_sm * real(turns_) * turn, memory) +
+           on_sm * (filling_turns * turn + taps * tap_cycles) + (splits_ > 1 ? parts + join_cycles : 0);
   }
 
  private:
   int warps() const { return params_.channels / params_.warp_channels; }
-  int movers() const { return params_.movers > 0 ? params_.movers : warps(); }
   int64_t products() const { return t_.products * params_.tap_planes * params_.tap_rows; }
   // A thread's pieces of a staged row.
   int64_t passes() const {
     const auto of = [&](const StagedRow& row) {
-      return ceil_div(params_.channels * t_.items * row.planes * row.columns, row.vector * 32 * movers());
+      return ceil_div(params_.channels * t_.items * row.planes * row.columns,
+                      row.vector * 32 * params_.movers);
     };
     return of(t_.input) + of(t_.gradient);
   }
@@ -121,6 +107,40 @@ class Design {
   }
   int64_t input_planes(int64_t planes) const {
     return (planes - 1) * p_.d().stride + (params_.tap_planes - 1) * p_.d().dilation + 1;
+  }
+
+  // The cycles that one stage of one block costs an SM that holds `together` blocks.
+  double turn_on_sm(double together) const {
+    const double rows = real(params_.channels * params_.rows), steps = rows * params_.runs;
+    const double real_rows = std::min(1.0, real(p_.h().out) / real(tile_stages_ * params_.rows));
+    double sectors = 0, cached = 0, lines = 0, copies = 0, waits = 0;
+    for (const auto& [row, extent] : {std::pair(t_.input, p_.w().in), {t_.gradient, p_.w().out}}) {
+      const double staged_rows = rows * real(t_.items * row.planes);
+      const double bytes = 2 * staged_rows * real(std::min(row.columns, extent)) * real_rows;
+      const double run = 2 * real(transposes_ ? params_.channels : std::min(row.columns, extent));
+      const double own_copies = staged_rows * real(row.columns) / real(32 * row.vector);
+      sectors += bytes * std::max(1.0, 32 / run);
+      lines += bytes / std::min(run, 128.0) * line_cycles +
+               (row.vector < octet ? own_copies * narrow_copy_cycles : 0);
+      // Copies of under 16 bytes wait in lines of the L1 cache, which is what shared memory leaves.
+      if (row.vector < octet) cached += bytes * (1 + 128 / run);
+      if (row.vector == 1) waits += memory_latency_cycles;
+      copies += own_copies;
+    }
+    const double cache_bytes =
+        real(target_.device.shared_bytes_per_sm + (28 << 10)) - together * real(t_.shared_bytes);
+    const double transposed = transposes_ ? real(stage_bytes()) / (32 * octet_bytes) : 0;
+    const double matrices = steps * real(params_.tap_planes * t_.products) * real_rows;
+    const double load_unit = 4 * matrices * real(conflicts(t_.input, p_.d().stride, p_.w().stride)) +
+                             2 * steps + 8 * transposed + lines;
+    const double schedulers = std::min(4.0, together * warps());
+    const double multiplying = steps * (real(products()) * real_rows + 1) * product_cycles * 4 / schedulers +
+                               params_.rows * (1 - real_rows) * slow_row_cycles;
+    const double moving = (copies * copy_issue_cycles + transposed * transpose_issue_cycles) / params_.movers;
+    return overlapped({multiplying, load_unit, moving / together, sector_share * sectors / l2_bytes_per_cycle,
+                       cached / cache_bytes * cache_cycles,
+                       landing_cycles / real(t_.stages - 1) / together}) +
+           (waits + turn_cycles) / together;
   }
 
   // The items and planes that stage the least.
@@ -219,6 +239,9 @@ class Toeplitz final : public KernelVariant<Params> {
       return Support::no("needs strides of at most 4");
     if (products_for(strip_inputs(p.w())) > most_products)
       return Support::no("needs 8 outputs of a row to span at most 256 inputs");
+    if (p.h().filter > 1 && p.h().dilation > 1) return Support::no("takes no dilation in height");
+    if (p.taps() <= 4 * p.d().stride * p.h().stride * p.w().stride)
+      return Support::no("gains only where an input meets more than 4 taps");
     return Support::yes();
   }
 
@@ -230,7 +253,7 @@ class Toeplitz final : public KernelVariant<Params> {
     const bool is_nhwc = p.input().layout == Layout::nhwc;
     return {{"channels", &Params::channels, is_nhwc ? std::vector{8, 16, 32} : std::vector{2, 4, 8}},
             {"warp_channels", &Params::warp_channels, is_nhwc ? std::vector{1, 2} : std::vector{1}},
-            {"movers", &Params::movers, is_nhwc ? std::vector{0, 2, 4, 8} : std::vector{0, 1, 2, 4}},
+            {"movers", &Params::movers, is_nhwc ? std::vector{2, 4} : std::vector{1, 2, 4}},
             {"tap_planes", &Params::tap_planes, geometry::even_sizes(p.d().filter, {1, 3, 7})},
             {"tap_rows", &Params::tap_rows,
              geometry::even_sizes(ceil_div(p.h().filter, row_step(p)), {3, 8, 11})},

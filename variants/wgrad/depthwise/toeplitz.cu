@@ -8,11 +8,6 @@ constexpr int tap_planes = config::tap_planes, tap_rows = config::tap_rows;
 constexpr int panel_taps = tap_planes * tap_rows * layer::filter.w;
 constexpr bool gives_bias = split_sums.bias_from == static_cast<int>(convtune::BiasFrom::gradient);
 
-constexpr int stage_elements = config::channels * tiling.channel_pitch * octet;
-struct Stages {
-  SharedRing<In, round_up(stage_elements, 64), tiling.stages, 128> landed;
-  SharedRing<In, transposes ? stage_elements : octet, 2> transposed;
-};
 union Shared {
   Stages stages;
   float diagonals[multiplying_warps][octet][panel_taps];
@@ -128,45 +123,6 @@ INLINE void store_taps(const KernelArgs& args, const Walk& walk, const Panel& pa
   }
 }
 
-// A turn loads one stage, transposes an earlier one, and multiplies the one before that.
-constexpr int ahead = tiling.stages - 1, behind = ahead + (transposes ? 1 : 0);
-
-class Mover {
- public:
-  INLINE Mover(const KernelArgs& args, const Walk& walk, const Panel& panel, int warp)
-      : walk_(walk),
-        panel_(panel),
-        input_(input_of(args), walk.sizes.n, walk.sizes.in, panel.first_channel),
-        gradient_(gradient_of(args), walk.sizes.n, walk.sizes.out, panel.first_channel),
-        transposer_(warp) {}
-
-  INLINE void load(Stages& stages, Index number) {
-    if (number < panel_.end) {
-      const Corner corner(walk_, number);
-      Dims first = panel_.input_at(corner.point);
-      first.w -= tiling.skew;
-      input_.start(stages.landed.buffer(slot_), corner.item, first, number >= panel_.first);
-      gradient_.start(stages.landed.buffer(slot_), corner.item, corner.point, true);
-    }
-    commit_copies();
-    slot_ = slot_ == ahead ? 0 : slot_ + 1;
-  }
-
-  // The oldest stage, which lies where the next one will land.
-  INLINE void transpose(Stages& stages, Index number) const {
-    if (transposes && number < panel_.end)
-      transposer_.move(stages.transposed[number], stages.landed.buffer(slot_));
-  }
-
- private:
-  const Walk& walk_;
-  const Panel& panel_;
-  Copier<tiling.input, layer::stride.h> input_;
-  Copier<tiling.gradient, 1> gradient_;
-  Transposer transposer_;
-  int slot_ = 0;
-};
-
 class Multiplier {
  public:
   INLINE Multiplier(const Walk& walk, const Panel& panel, int warp)
@@ -228,39 +184,36 @@ class Multiplier {
   ChannelSums sums_[config::warp_channels];
 };
 
-template <bool moves, bool multiplies>
-INLINE void work(const KernelArgs& args, Out* bias_gradient, int warp) {
+// Both kinds of warp meet once a turn, each in a loop of its own, so that neither holds the other's
+// registers.
+KERNEL_OF(wgrad_toeplitz, moving_threads + multiplying_warps * warp_size, config::blocks,
+          KERNEL_ARGUMENT(KernelArgs) args, Out* bias_gradient) {
   Shared& shared = shared_as<Shared, tiling.shared_bytes>();
   const Walk walk(args);
   const Panel panel(walk, blockIdx.x);
-  Mover mover(args, walk, panel, warp);
-  Multiplier multiplier(walk, panel, warp);
-  wait_for_earlier_kernels();
-  NO_UNROLL
-  for (Index next = panel.start + (moves ? 0 : ahead); next < panel.end + behind; ++next) {
-    const bool has_landed = next >= panel.start + ahead;
-    if (has_landed) {
-      if constexpr (moves) wait_copies<ahead - 1>();
-      __syncthreads();
-    }
-    if constexpr (moves) {
+  if (const int warp = warp_index(); warp < config::movers) {
+    Mover mover(args, walk, panel, warp);
+    wait_for_earlier_kernels();
+    NO_UNROLL
+    for (Index next = panel.start; next < panel.end + behind; ++next) {
+      const bool has_landed = next >= panel.start + ahead;
+      if (has_landed) {
+        wait_copies<ahead - 1>();
+        __syncthreads();
+      }
       mover.load(shared.stages, next);
       if (has_landed) mover.transpose(shared.stages, next - ahead);
     }
-    if (multiplies && next >= panel.start + behind) multiplier.multiply(shared.stages, next - behind);
-  }
-  __syncthreads();
-  if constexpr (multiplies) multiplier.finish(args, bias_gradient, shared);
-}
-
-KERNEL_OF(wgrad_toeplitz, (config::movers + multiplying_warps) * warp_size, config::blocks,
-          KERNEL_ARGUMENT(KernelArgs) args, Out* bias_gradient) {
-  const int warp = warp_index();
-  if constexpr (config::movers == 0) {
-    work<true, true>(args, bias_gradient, warp);
-  } else if (warp < config::movers) {
-    work<true, false>(args, bias_gradient, warp);
+    __syncthreads();
   } else {
-    work<false, true>(args, bias_gradient, warp - config::movers);
+    Multiplier multiplier(walk, panel, warp - config::movers);
+    wait_for_earlier_kernels();
+    NO_UNROLL
+    for (Index next = panel.start + ahead; next < panel.end + behind; ++next) {
+      __syncthreads();
+      if (next >= panel.start + behind) multiplier.multiply(shared.stages, next - behind);
+    }
+    __syncthreads();
+    multiplier.finish(args, bias_gradient, shared);
   }
 }

@@ -9,8 +9,7 @@
 
 constexpr ToeplitzTiling tiling = FROM_HOST(ToeplitzTiling);
 constexpr int multiplying_warps = config::channels / config::warp_channels;
-constexpr int moving_warps = config::movers > 0 ? config::movers : multiplying_warps;
-constexpr int moving_threads = moving_warps * warp_size;
+constexpr int moving_threads = config::movers * warp_size;
 constexpr int tile_columns = config::runs * tiling.across * octet;
 constexpr bool transposes = layer::layout == Layout::nhwc;
 constexpr int cells = ceil_div(config::channels, octet);  // of 16 bytes, in a pixel
@@ -65,8 +64,7 @@ struct Panel {
   // What its first tap reads for a point.
   INLINE Dims input_at(const Dims& point) const {
     return {point.d * layer::stride.d + first_plane * layer::dilation.d - layer::pad.d,
-            point.h * layer::stride.h + first_row * layer::dilation.h - layer::pad.h,
-            point.w * layer::stride.w - layer::pad.w};
+            point.h * layer::stride.h + first_row - layer::pad.h, point.w * layer::stride.w - layer::pad.w};
   }
 };
 
@@ -175,7 +173,7 @@ class Transposer {
   }
 
   INLINE void move(In* channels, const In* pixels) const {
-    constexpr int places = config::rows * tiling.row_pitch, step = larger(moving_warps / cells, 1) * 4;
+    constexpr int places = config::rows * tiling.row_pitch, step = larger(config::movers / cells, 1) * 4;
     constexpr int whole = places / step, batch = 4;
     pixels += from_ * octet, channels += to_ * octet;
     const auto load = [&](int i) {
@@ -197,4 +195,49 @@ class Transposer {
 
  private:
   int first_, from_, to_;
+};
+
+constexpr int stage_elements = config::channels * tiling.channel_pitch * octet;
+struct Stages {
+  SharedRing<In, round_up(stage_elements, 64), tiling.stages, 128> landed;
+  SharedRing<In, transposes ? stage_elements : octet, 2> transposed;
+};
+
+// A turn loads one stage, transposes an earlier one, and multiplies the one before that.
+constexpr int ahead = tiling.stages - 1, behind = ahead + (transposes ? 1 : 0);
+
+class Mover {
+ public:
+  INLINE Mover(const KernelArgs& args, const Walk& walk, const Panel& panel, int warp)
+      : walk_(walk),
+        panel_(panel),
+        input_(input_of(args), walk.sizes.n, walk.sizes.in, panel.first_channel),
+        gradient_(gradient_of(args), walk.sizes.n, walk.sizes.out, panel.first_channel),
+        transposer_(warp) {}
+
+  INLINE void load(Stages& stages, Index number) {
+    if (number < panel_.end) {
+      const Corner corner(walk_, number);
+      Dims first = panel_.input_at(corner.point);
+      first.w -= tiling.skew;
+      input_.start(stages.landed.buffer(slot_), corner.item, first, number >= panel_.first);
+      gradient_.start(stages.landed.buffer(slot_), corner.item, corner.point, true);
+    }
+    commit_copies();
+    slot_ = slot_ == ahead ? 0 : slot_ + 1;
+  }
+
+  // The oldest stage, which lies where the next one will land.
+  INLINE void transpose(Stages& stages, Index number) const {
+    if (transposes && number < panel_.end)
+      transposer_.move(stages.transposed[number], stages.landed.buffer(slot_));
+  }
+
+ private:
+  const Walk& walk_;
+  const Panel& panel_;
+  Copier<tiling.input, layer::stride.h> input_;
+  Copier<tiling.gradient, 1> gradient_;
+  Transposer transposer_;
+  int slot_ = 0;
 };
