@@ -13,9 +13,9 @@ const Variant& wgrad_patches() { return find_variant("wgrad.patches"); }
 
 class WgradPatches : public OnEachDevice {
  protected:
-  Plan verified(const std::string& layer, const Config& wanted = {}) {
+  Plan verified(const std::string& layer, const Config& wanted = {}, const DeviceInfo* card = nullptr) {
     SCOPED_TRACE(layer);
-    const Target target{parse_spec("wgrad out_dtype=f32 " + layer), device->info()};
+    const Target target{parse_spec("wgrad out_dtype=f32 " + layer), card != nullptr ? *card : device->info()};
     ConfigList list = wgrad_patches().configs(target, nullptr);
     list.keep_matching(wanted);
     Plan plan = wgrad_patches().plan(target, list.configs.at(0));
@@ -54,22 +54,41 @@ TEST_P(WgradPatches, SumsTheInputApartWhereTapsLeaveGaps) {
       verified("n=2 c=8 in=12x14 k=8 filter=2 stride=3 dtype=f16 layout=nchw bias_from=input")));
 }
 
-TEST_P(WgradPatches, NeedsOneLaunchInClusters) {
-  if (!device->info().is_host() && device->info().compute_capability < 90) GTEST_SKIP() << "needs sm_90";
-  const Plan plan = verified("n=4 c=16 in=14x14 k=16 filter=3 pad=1 dtype=f16 bias_from=gradient",
-                             {{"clusters", int64_t{1}}, {"points", int64_t{128}}});
-  ASSERT_EQ(plan.steps.size(), 1);
-  EXPECT_GT(std::get<KernelStep>(plan.steps[0]).cluster, 1);
+TEST_P(WgradPatches, StoresWholeSumsInEitherOrderInOneLaunch) {
+  for (const std::string order : {"nhwc", "nchw"}) {
+    const Plan plan =
+        verified("c=40 in=4x4 k=20 filter=3 pad=1 dtype=f16 bias_from=gradient out_layout=" + order,
+                 {{"cells", int64_t{2}}});
+    EXPECT_EQ(plan.steps.size(), 1);
+  }
+}
+
+TEST_P(WgradPatches, TakesMoreTilesThanItPlansAtOnce) {
+  DeviceInfo small = device->info();
+  small.sm_count = 1;
+  verified("c=1 in=6401 k=2 filter=3 dtype=f16", {{"points", int64_t{64}}, {"blocks", int64_t{1}}}, &small);
 }
 
 INSTANTIATE_ON_EACH_DEVICE(WgradPatches);
+
+TEST(WgradPatchesConfigs, LeaveLayersOnlyToVariantsThatTakeThem) {
+  const auto refusal = [](const std::string& layer, int architecture) {
+    return wgrad_patches()
+        .supports({parse_spec("wgrad in=14x14 dtype=f16 " + layer), typical_device_info(architecture)})
+        .reason();
+  };
+  EXPECT_EQ(refusal("c=256 k=256", 90), "leaves this layer to wgrad.wgmma");
+  EXPECT_EQ(refusal("c=256 k=256", 80), "");
+  EXPECT_EQ(refusal("c=64 k=64 groups=64 filter=7", 80), "leaves this layer to wgrad.toeplitz");
+  EXPECT_EQ(refusal("c=64 k=64 groups=64 filter=3", 80), "");
+}
 
 TEST(WgradPatchesConfigs, ExistForExtremeLayersOnTheSmallestCard) {
   for (const std::string layer :
        {"c=1 in=1 k=1", "c=64 in=9000 k=64 filter=4000", "c=3 in=448x448 k=96 filter=64 stride=64",
         "c=32 in=90000 k=32 filter=3 dilation=20000", "c=3 in=90000 k=32 filter=3 dilation=20000",
         "c=16 in=900x900 k=16 filter=3 dilation=300", "c=16 in=64x64x64 k=16 filter=8 stride=8",
-        "c=7 in=4000x4000 k=5 filter=2 stride=500", "c=512 in=33x33 k=512 groups=512 filter=31 pad=15"}) {
+        "c=7 in=4000x4000 k=5 filter=2 stride=500"}) {
     for (const char* form : {" dtype=f16", " dtype=tf32 layout=nchw"}) {
       const Target target{parse_spec("wgrad " + layer + form), typical_device_info(89)};
       EXPECT_FALSE(wgrad_patches().configs(target, nullptr).configs.empty()) << layer << form;

@@ -12,6 +12,7 @@ using convtune::wgrad::cell_channels;
 template <int cells, bool is_paired>
 struct Fragments {
   static constexpr int units = is_paired ? cells / 2 : cells, unit_words = is_paired ? 4 : 2;
+  static constexpr int unit_channels = (is_paired ? 2 : 1) * cell_channels;
   // ldmatrix transposes only 16-bit values. It takes two cells at once, and a lane names one point of one.
   // Floats come one by one, and a lane reads two points of each cell.
   static constexpr bool by_matrices = sizeof(In) == 2;

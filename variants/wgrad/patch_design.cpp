@@ -13,8 +13,8 @@ namespace {
 
 using geometry::even_size;
 
-constexpr int64_t fragment_bytes = 16, longest_strip = 8, most_stages = 6, spare_registers = 36;
-constexpr int64_t longest_fold = 1024, largest_cluster = 8, enough_bytes_in_flight = 80 << 10;
+constexpr int64_t longest_strip = 8, most_stages = 6, spare_registers = 36;
+constexpr int64_t longest_fold = 1024, enough_bytes_in_flight = 80 << 10;
 
 // The taps along an axis that meet each pixel once begin with this one, if there are such.
 std::optional<int64_t> first_covering_tap(const Axis& axis) {
@@ -40,7 +40,7 @@ class Search {
 
   std::optional<PatchDesign> run() {
     if (!share_panel()) return {};
-    entry_bytes_ = line_entry_indices * (needs_wide_index(p_) ? 8 : 4);
+    index_bytes_ = needs_wide_index(p_) ? 8 : 4;
     const std::vector<int> limits{8, 16, 32, 64, 128, 256, 512, 1024};
     std::vector<int> widths = geometry::even_sizes(p_.w().out, limits);
     for (const int width : geometry::even_sizes(p_.w().out, limits, cell_channels)) {
@@ -54,6 +54,10 @@ class Search {
         consider(even_size(p_.n, rest / depth), {depth, height, width});
       }
     }
+    // With half the points, another config has this tile.
+    if (best_ && params_.points > fewest_points &&
+        2 * best_->tiling.items * best_->tiling.gradient.span.volume() <= params_.points)
+      return {};
     return best_;
   }
 
@@ -74,6 +78,7 @@ class Search {
     box_.d = even_size(filter.d, params_.taps / box_.w / box_.h);
     const int64_t panel_warps = params_.bundles * params_.row_warps * params_.column_warps;
     if (box_.volume() != params_.taps || params_.warps % panel_warps != 0) return false;
+    if (bundles_.groups > 1 && params_.cells * cell_channels < bundles_.channels) return false;
     const int64_t row_cells = box_.d * box_.w * params_.cells;
     const bool pairs_gradient = params_.columns % 2 == 0;
     shape_ = {.folds = bundles_.folds,
@@ -149,7 +154,8 @@ class Search {
                   of_row,
                   copies,
                   vector_,
-                  (copies | (side.is_unpacked() ? 0 : 1)) * vector_};
+                  (copies | (side.is_unpacked() ? 0 : 1)) * vector_,
+                  start_alike ? shift : -1};
   }
 
   bool lay_out(PatchTiling& t, const Triple<int64_t>& tile) const {
@@ -184,15 +190,6 @@ class Search {
     return position_bits < 32;
   }
 
-  // The largest of which all panels have one at once. A cluster lies within a group of about 16 SMs.
-  int64_t cluster_for(int64_t panels, int64_t most) const {
-    if (!target_.device.is_host() && target_.device.compute_capability < 90) return 1;
-    int64_t cluster = std::min(most, largest_cluster);
-    while (cluster > 2 && panels > 16 * params_.blocks / cluster * target_.device.sm_count * 10 / 176)
-      --cluster;
-    return cluster;
-  }
-
   void consider(int64_t items, const Triple<int64_t>& tile) {
     PatchDesign design{shape_};
     PatchTiling& t = design.tiling;
@@ -207,24 +204,50 @@ class Search {
       tiles *= ceil_div(p_.axes[a].out, tile[a]);
     }
     design.splits = std::clamp<int64_t>(target_.device.sm_count * params_.blocks / design.panels, 1, tiles);
-    if (params_.clusters == 1) {
-      if (design.splits == 1) return;
-      design.splits = cluster_for(design.panels, design.splits);
-    }
     const int64_t turns = ceil_div(tiles, design.splits);
     design.splits = ceil_div(tiles, turns);
-    t.cluster = params_.clusters == 1 ? design.splits : 1;
+    t.image = image_of(design.splits == 1);
     if (!fit_stages(t, turns)) return;
     design.cycles = estimate_patches(target_, params_, design, turns, fragments_);
     if (!best_ || design.cycles < best_->cycles) best_ = design;
   }
 
+  // Whole sums go straight to the output, in its order.
+  Image image_of(bool are_whole) const {
+    const Triple<int64_t>& filter = bundles_.filter;
+    const int64_t all_channels = bundles_.channels / bundles_.groups, all_taps = filter.volume(),
+                  taps = params_.taps;
+    const int64_t channels = std::min<int64_t>(params_.cells * cell_channels, all_channels),
+                  size = taps * channels;
+    const bool has_adjacent_taps = are_whole && p_.output().layout == Layout::nchw && !bundles_.folds;
+    // Every panel's taps, and channels, begin and end at multiples of these.
+    const int64_t tap_unit = std::gcd(taps, box_.w < filter.w   ? filter.w
+                                            : box_.h < filter.h ? filter.h * filter.w
+                                                                : all_taps);
+    const int64_t channel_unit = std::gcd(channels, all_channels);
+    int64_t run = has_adjacent_taps ? tap_unit : channel_unit;
+    if (has_adjacent_taps ? taps == all_taps : channels == all_channels) run = tap_unit * channel_unit;
+    if (size == all_taps * all_channels && size % 2 == 1) run *= std::gcd(bundles_.out_channels, p_.k);
+    // The lanes of a product have eight columns, or four even ones. Padding keeps those in different banks.
+    const int64_t pitch = size % 4 != 0 ? size : shape_.pairs_gradient ? (size + 7) / 8 * 8 | 8 : size | 4;
+    const int64_t columns = params_.bundles * shape_.gradient.cells * cell_channels;
+    const int64_t biases = p_.bias_from == BiasFrom::input
+                               ? params_.bundles * params_.row_warps * shape_.warp_cells * cell_channels
+                               : columns;
+    return {has_adjacent_taps,
+            columns,
+            channels,
+            pitch,
+            widest_dividing(run, 4),
+            shape_.bias_parts > 0 ? biases : 0};
+  }
+
   bool fit_stages(PatchTiling& t, int64_t turns) const {
-    int64_t stage_bytes = 0, other_bytes = 0;
+    int64_t stage_bytes = 0, other_bytes = planned_tiles * tile_indices * index_bytes_;
     for (const Side& side : {t.input, t.gradient}) {
       stage_bytes += side.lines.count * side.lines.pitch * element_bytes_;
-      other_bytes +=
-          2 * side.unpacked_elements() * element_bytes_ + round_up(side.lines.count * entry_bytes_, 16);
+      other_bytes += 2 * side.unpacked_elements() * element_bytes_ +
+                     round_up(side.lines.count * line_indices * index_bytes_, 16);
     }
     const int64_t room = std::min(target_.device.shared_bytes_per_block,
                                   target_.device.shared_bytes_per_sm / params_.blocks - 1024);
@@ -232,9 +255,7 @@ class Search {
                           2 + enough_bytes_in_flight / params_.blocks / stage_bytes});
     t.stages = t.buffers;
     if (turns <= t.buffers && target_.sizing == Sizing::fixed) t.buffers = turns, t.stages = turns + 1;
-    const int64_t exchange_bytes =
-        t.point_warps * t.cluster > 1 ? threads() * fragments_ * fragment_bytes : 0;
-    t.shared_bytes = std::max(t.buffers * stage_bytes + other_bytes, exchange_bytes);
+    t.shared_bytes = std::max(t.buffers * stage_bytes + other_bytes, 4 * t.point_warps * t.image.size());
     return t.stages >= 2 && t.shared_bytes <= room;
   }
 
@@ -243,7 +264,7 @@ class Search {
   const PatchParams& params_;
   const Bundles bundles_;
   const int64_t element_bytes_ = size_of(p_.input().type), vector_ = per_vector(p_.input().type);
-  int64_t entry_bytes_ = 0;
+  int64_t index_bytes_ = 0;
   Triple<int64_t> box_{};
   PatchTiling shape_{};    // all that the tile does not change
   int64_t fragments_ = 0;  // of a warp's sums
@@ -256,7 +277,7 @@ Bundles::Bundles(const Problem& p)
     : folds(p.groups == 1 && p.c < cell_channels && p.w().filter > 1 && p.w().span() <= longest_fold) {
   const int64_t filling = cell_channels / std::gcd(std::gcd(p.c_per_group(), p.k_per_group()), cell_channels);
   // Wider groups lose less to a partly filled cell than to the products between them.
-  groups = std::min(p.c_per_group(), p.k_per_group()) < cell_channels ? std::min(filling, p.groups) : 1;
+  groups = p.c_per_group() < cell_channels ? std::min(filling, p.groups) : 1;
   count = ceil_div(p.groups, groups);
   channels = groups * p.c_per_group() * (folds ? p.w().filter : 1);
   out_channels = groups * p.k_per_group();

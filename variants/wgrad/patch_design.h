@@ -8,13 +8,14 @@
 
 namespace convtune::wgrad {
 
+constexpr int fewest_points = 64;
+
 struct PatchParams {
   int cells, taps;  // of the input, in a panel
   int columns;      // cells of the gradient, in a warp
   int bundles, row_warps, column_warps, warps;
   int points;
-  int blocks;    // on an SM
-  int clusters;  // 1 keeps the splits of a panel within one
+  int blocks;  // on an SM
 };
 
 // A layer's channels as the kernel sees them.
@@ -29,7 +30,7 @@ struct Bundles {
 
 struct PatchDesign {
   PatchTiling tiling;
-  int64_t panels, splits;  // those of a cluster too
+  int64_t panels, splits;
   double cycles;
 };
 

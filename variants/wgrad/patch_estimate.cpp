@@ -1,4 +1,6 @@
+// The time of a design of wgrad.patches, which chooses its tile and orders the configs.
 #include <algorithm>
+#include <numeric>
 
 #include "variants/common/costs.h"
 #include "variants/wgrad/patch_design.h"
@@ -6,33 +8,50 @@
 namespace convtune::wgrad {
 namespace {
 
-constexpr double launch_cycles = 3000, join_cycles = 2800, cluster_cycles = 1800, tile_cycles = 150;
-constexpr double product_cycles = 1.55, part_bytes_per_cycle = 20;
-constexpr double copy_instructions = 9, tile_instructions = 110, step_instructions = 16,
-                 pixel_instructions = 30;
+// Fitted to trials on an H200.
+constexpr double launch_cycles = 1650, join_cycles = 4400, tile_cycles = 215, warp_cycles = 25,
+                 step_cycles = 60;
+constexpr double product_cycles = 7, lone_product_cycles = 5.5, lone_instruction_cycles = 3.35;
+constexpr double copy_instructions = 4, side_instructions = 14, pixel_instructions = 14,
+                 element_instructions = 4.2;
+constexpr double copy_wavefronts = 4.2, latency_cycles = 1000;
+constexpr double requested_bytes_per_cycle = 37, read_bytes_per_cycle = 21.5, part_bytes_per_cycle = 40;
+constexpr double piece_bytes = 9.5, misalignment_share = 1.3;
 
 double real(int64_t count) { return static_cast<double>(count); }
 
 // Of one tile, in a whole block.
-struct Work {
-  double products = 0, instructions = 0, wavefronts = 0, requested_bytes = 0;
-};
+struct Loading {
+  double instructions = 0, wavefronts = 0, requested_bytes = 0;
 
-void add_loads(Work& work, const Side& side, int64_t bundles, int64_t element_bytes) {
-  const Lines& lines = side.lines;
-  const double copies = real(lines.count * lines.copies) / 32,
-               line_bytes = real(lines.copies * lines.width * element_bytes);
-  work.instructions += copies * copy_instructions;
-  work.wavefronts += copies * 5;
-  work.requested_bytes += real(lines.count) * (lines.are_rows ? line_bytes + 24 : std::max(line_bytes, 48.0));
-  if (!side.is_unpacked()) return;
-  const double cells = real(side.pixels * bundles * side.cells) / 32;
-  const double elements =
-      real(side.pixels * bundles * std::min(side.cells * cell_channels, side.bundle_channels)) / 32;
-  work.instructions += elements * (lines.are_aligned ? 1.5 : 2.5) +
-                       cells * (2 + pixel_instructions / real(side.cells_at_once));
-  work.wavefronts += elements * (lines.are_rows ? 1 : 4) + cells * 2 * real(element_bytes);
-}
+  void add(const Side& side, const PatchParams& params, int64_t channels, int64_t rows,
+           int64_t element_bytes) {
+    const Lines& lines = side.lines;
+    const double copies = real(lines.count * lines.copies) / 32;
+    instructions += copies * copy_instructions + params.warps * side_instructions;
+    wavefronts += copies * copy_wavefronts;
+    // Each piece that lies apart from the others wastes a little, and much unless it is aligned to two
+    // sectors.
+    const int64_t line = lines.copies * lines.width;
+    const bool splits_pixels = !lines.are_rows && line < channels;
+    const int64_t advance =
+        params.bundles * (side.chunks() > 1 ? std::gcd(side.bundle_channels, side.cells * cell_channels)
+                                            : side.bundle_channels);
+    const int64_t misalignment =
+        splits_pixels ? 64 - widest_dividing(std::gcd(channels, advance) * element_bytes, 64) : 0;
+    const int64_t pieces = lines.are_rows || splits_pixels ? lines.count : rows;
+    requested_bytes +=
+        real(lines.count * (lines.are_rows ? line : std::min(line, channels)) * element_bytes) +
+        real(pieces + rows) * piece_bytes + real(pieces * misalignment) * misalignment_share;
+    if (!side.is_unpacked()) return;
+    const double cells = real(side.pixels * params.bundles * side.cells) / 32;
+    const double elements =
+        cells * std::min<double>(cell_channels, real(side.bundle_channels) / real(side.cells));
+    instructions += elements * (element_instructions + (lines.are_aligned ? 0 : 1)) +
+                    cells * (2 + pixel_instructions / real(side.cells_at_once));
+    wavefronts += elements * (lines.are_rows ? 1 : 4) + cells * 2 * real(element_bytes);
+  }
+};
 
 }  // namespace
 
@@ -41,41 +60,40 @@ double estimate_patches(const Target& target, const PatchParams& params, const P
   const Problem& p = target.problem;
   const PatchTiling& t = design.tiling;
   const int64_t sms = target.device.sm_count, element_bytes = size_of(p.input().type);
-  const int64_t on_sm = ceil_div(design.panels * design.splits, sms),
-                together = std::min<int64_t>(on_sm, params.blocks);
-  const double warps = real(together * params.warps);
-  const double steps = real(ceil_div(t.steps, t.point_warps) * params.warps);
+  const int64_t on_sm = ceil_div(design.panels * design.splits, sms);
+  const int64_t together = std::min<int64_t>(on_sm, params.blocks);
+  Loading loading;
+  loading.add(t.input, params, p.c, t.input.pixels / t.axes.w.patch(), element_bytes);
+  loading.add(t.gradient, params, p.k, t.items * t.axes.d.tile * t.axes.h.tile, element_bytes);
+
+  // Of one warp and tile.
+  const PatchAxis& down = t.axes.h;
   const int64_t patch_rows =
-      std::min(t.axes.h.residues * (t.axes.h.length - t.axes.h.tile + t.strip), t.strip * t.axes.h.box);
+      std::min(down.residues * (down.length - down.tile + t.strip), t.strip * down.box);
+  const double steps = real(ceil_div(t.steps, t.point_warps)), products = steps * real(t.strip * fragments);
   const double cells = steps * real(patch_rows * t.warp_cells + t.strip * params.columns);
-  Work work{.products = steps * real(t.strip * fragments), .wavefronts = 2 * cells};
-  work.instructions = work.products + cells * (element_bytes == 2 ? 0.5 : 2) + steps * step_instructions +
-                      params.warps * tile_instructions;
-  add_loads(work, t.input, params.bundles, element_bytes);
-  add_loads(work, t.gradient, params.bundles, element_bytes);
+  const double loads = tile_cycles + loading.instructions / params.warps * lone_instruction_cycles;
+  const double alone =
+      loads + steps * step_cycles + products * lone_product_cycles + cells * (element_bytes == 2 ? 1.7 : 6.9);
 
-  // The fullest scheduler sets the pace, and one with a single warp issues in about every other cycle.
-  const double imbalance = real(round_up(together * params.warps, 4)) / warps;
-  const double issuing = work.instructions / 4 * (1 + 6 / warps) * imbalance;
-  const double computing = overlapped({work.products * product_cycles * imbalance, work.wavefronts, issuing});
-  const double copying = work.requested_bytes / l2_bytes_per_cycle;
+  // The fullest scheduler sets the pace. A block's warps all load at once, unless they are staggered.
+  const double sharers = real(ceil_div(together * params.warps, 4)) / real(together);
+  const double tensor = products * product_cycles * sharers + (together == 1 && t.stages == 2 ? loads : 0);
+  const double computing =
+      overlapped({tensor, 2 * cells * params.warps + loading.wavefronts, alone / real(together),
+                  (products + cells) * sharers + loading.instructions / 4}) +
+      warp_cycles * params.warps;
+  const double copying = loading.requested_bytes / requested_bytes_per_cycle;
   const double tile =
-      overlapped({computing, copying, (memory_latency_cycles + copying) / real((t.stages - 1) * together)}) +
-      tile_cycles / real(together);
-  const double memory = real(compulsory_bytes(p)) / (memory_bytes_per_cycle * real(sms));
+      overlapped({computing, copying, (latency_cycles + copying) / real((t.stages - 1) * together)});
+  const double memory = real(compulsory_bytes(p)) / (read_bytes_per_cycle * real(sms));
 
-  const int64_t parts = design.splits / t.cluster;
-  const double sums = real(fragments * params.warps);
-  const double exchange = t.point_warps * t.cluster > 1 ? sums * (t.cluster > 1 ? 20 : 8) : 0;
-  const double stores = sums * 12 / real(t.point_warps * t.cluster);
-  const double joining =
-      (t.cluster > 1 ? cluster_cycles : 0) +
-      (parts * std::max<int64_t>(t.bias_parts, 1) > 1 ? join_cycles : 0) +
-      (parts > 1 ? real(parts * p.weight_elements()) * 8 / (part_bytes_per_cycle * real(sms)) : 0);
+  const double first_and_last = std::min(copying, computing) / 2;
+  const double stores = real(t.image.size()) * (real(t.point_warps) / 12 + 0.25 / real(t.image.width));
+  const double parts = real(design.splits * p.weight_elements()) * 8 / (part_bytes_per_cycle * real(sms));
+  const bool joins = design.splits * std::max<int64_t>(t.bias_parts, 1) > 1;
   return launch_cycles + overlapped({real(on_sm * turns) * tile, memory}) +
-         real(on_sm) *
-             (exchange + stores + memory_latency_cycles / real(together) + std::min(copying, computing)) +
-         joining;
+         real(on_sm) * (first_and_last + stores) + (joins ? join_cycles + parts : 0);
 }
 
 }  // namespace convtune::wgrad

@@ -15,6 +15,7 @@ class Bounds {
   // One beyond the spans is never held.
   static INLINE u32 pack(const Position& p) { return clamped(p.item, p.at.d, p.at.h, p.at.w); }
 
+  Bounds() = default;
   INLINE Bounds(const Position& corner, Index n, const Dims& size)
       : from_(carries - clamped(-corner.item, -corner.at.d, -corner.at.h, -corner.at.w)),
         beyond_(carries -
@@ -45,12 +46,19 @@ class Loader {
   static constexpr bool is_planar = layer::layout == Layout::nchw;
   static constexpr int width = lines.width, run = side.cells * cell_channels;
   static constexpr Index pixel_pitch = is_planar ? 1 : Region::channels;
+  static constexpr bool has_all_channels =
+      side.bundle_channels % run == 0 && Region::channels % (config::bundles * side.bundle_channels) == 0;
   using TileBounds = Bounds<tiling.items, side.span.d, side.span.h, lines.are_rows ? 0 : side.span.w>;
 
   // What all tiles have in common: where a line lies from the corner on.
-  struct alignas(line_entry_indices * sizeof(Index)) Entry {
+  struct alignas(line_indices * sizeof(Index)) Entry {
     Index offset;
     u32 position;
+  };
+  // Of one tile.
+  struct alignas(16) Corner {
+    Index offset, x;
+    TileBounds bounds;
   };
 
  public:
@@ -60,6 +68,7 @@ class Loader {
   struct Shared {
     [[no_unique_address]] SharedArray<In, 2 * side.unpacked_elements()> unpacked;
     SharedRing<In, lines.count * lines.pitch, tiling.buffers> copied;
+    SharedArray<Corner, planned_tiles> corners;
     SharedArray<Entry, lines.count> entries;
   };
 
@@ -74,38 +83,61 @@ class Loader {
       shared.entries.data()[line] = entry_of(line);
   }
 
-  INLINE void start_copies(const KernelArgs& args, const Position& tile, u32 turn) const {
-    constexpr int across = smaller(lines.copies, block_threads), at_once = block_threads / across;
-    if (threadIdx.x >= at_once * across) return;
+  INLINE void plan(const Position& tile, u32 turn) const {
     const Position corner = Region::corner(panel_, tile);
-    const TileBounds bounds(corner, sizes_.n, Region::size(sizes_));
+    shared_.corners.data()[turn % planned_tiles] = {corner.offset(strides_), corner.at.w,
+                                                    TileBounds(corner, sizes_.n, Region::size(sizes_))};
+  }
+
+  INLINE void start_copies(const KernelArgs& args, u32 turn) const {
+    constexpr int across = smaller(lines.copies, block_threads), at_once = block_threads / across;
+    constexpr bool are_all_inside = Region::is_always_inside && (!is_planar || has_all_channels);
+    if (threadIdx.x >= at_once * across) return;
+    const Corner corner = shared_.corners.data()[turn % planned_tiles];
     const u32 first_line = threadIdx.x / across;
     UNROLL
     for (int first = 0; first < lines.copies; first += across) {
       const int element = (first + threadIdx.x % across) * width;
-      if (lines.copies % across != 0 && element >= lines.copies * width) return;
-      const Index in_line = source_of(corner, element), offset = corner.offset(strides_) + in_line;
-      const bool exists = is_in_line(corner, in_line);
+      if (lines.copies > across && element >= lines.copies * width) return;
+      const Index in_line = source_of(corner, element), offset = corner.offset + in_line;
+      const bool is_wanted = is_in_line(corner, in_line);
+      const In* const from = kept(Region::tensor(args) + offset);
       In* const to = shared_.copied[turn] + first_line * lines.pitch + element;
       for_entries<at_once>(first_line, [&](int lines_on, const Entry& entry) {
-        copy(to + lines_on * lines.pitch, Region::tensor(args), offset + entry.offset,
-             exists & bounds.hold(entry.position));
+        const bool exists = is_wanted & (are_all_inside || corner.bounds.hold(entry.position));
+        if constexpr (lines.are_aligned) {
+          copy_async<width * sizeof(In)>(to + lines_on * lines.pitch, from + entry.offset, exists);
+        } else {
+          copy_around(to + lines_on * lines.pitch, Region::tensor(args), offset + entry.offset, exists);
+        }
       });
     }
   }
 
-  INLINE void unpack(const Position& tile, u32 turn) const {
+  INLINE void unpack(u32 turn) const {
     if constexpr (side.is_unpacked()) {
-      constexpr int pieces = side.cells / side.cells_at_once;
-      const Position corner = Region::corner(panel_, tile);
-      UNROLL_BY(side.cells_at_once == 1 ? 2 : 1)
-      for (u32 work = threadIdx.x; work < config::bundles * pieces * side.pixels; work += block_threads) {
-        const Triple<int> own = unflatten<config::bundles, pieces, side.pixels>(work);
-        Vector<In, side.cells_at_once * cell_channels> cells{};
-        const int first = own.h * side.cells_at_once * cell_channels;
-        if (const Pixel pixel = Region::pixel_at(own.w); pixel.exists)
-          gather(cells.words, shared_.copied[turn], corner, pixel, own.w, own.d, first);
-        store_shared(unpacked(turn) + own.w * side.pitch * cell_channels + own.d * run + first, cells);
+      constexpr int pieces = side.cells / side.cells_at_once, piece = side.cells_at_once * cell_channels;
+      constexpr int works = config::bundles * pieces * side.pixels, passes = ceil_div(works, block_threads);
+      // No load may pass a store, so those of a batch come first.
+      constexpr int batch = ceil_div(passes, ceil_div(passes, larger(128 / int{piece * sizeof(In)}, 1)));
+      const Corner corner = shared_.corners.data()[turn % planned_tiles];
+      NO_UNROLL
+      for (int first = 0; first < passes; first += batch) {
+        const auto work_of = [&](int i) -> u32 { return (first + i) * block_threads + threadIdx.x; };
+        Vector<In, piece> cells[batch] = {};
+        UNROLL
+        for (int i = 0; i < batch; ++i) {
+          const Triple<int> own = unflatten<config::bundles, pieces, side.pixels>(work_of(i));
+          if (const Pixel pixel = Region::pixel_at(own.w); work_of(i) < works && pixel.exists)
+            gather(cells[i].words, shared_.copied[turn], corner, pixel, own.w, own.d, own.h * piece);
+        }
+        UNROLL
+        for (int i = 0; i < batch; ++i) {
+          const Triple<int> own = unflatten<config::bundles, pieces, side.pixels>(work_of(i));
+          if (work_of(i) < works)
+            store_shared(unpacked(turn) + own.w * side.pitch * cell_channels + own.d * run + own.h * piece,
+                         cells[i]);
+        }
       }
     }
   }
@@ -145,16 +177,20 @@ class Loader {
     }
   }
 
-  // Where a line's copy begins, from the line's start on. Without alignment, copy() rounds that down.
-  INLINE Index source_of(const Position& corner, int element) const {
-    if constexpr (lines.are_rows)
-      return element - (lines.are_aligned ? corner.at.w * pixel_pitch & (width - 1) : 0);
+  // A constant lets the assembler load adjacent elements together.
+  static INLINE int aligned_shift(const Corner& corner) {
+    return lines.shift >= 0 ? lines.shift : corner.x * pixel_pitch & (width - 1);
+  }
+
+  // Where a line's copy begins, from the line's start on. Without alignment, copy_around() rounds that down.
+  INLINE Index source_of(const Corner& corner, int element) const {
+    if constexpr (lines.are_rows) return element - (lines.are_aligned ? aligned_shift(corner) : 0);
     return side.is_unpacked() ? channel_of(0, element) : channel_of(element / run, element % run);
   }
-  INLINE bool is_in_line(const Position& corner, Index in_line) const {
+  INLINE bool is_in_line(const Corner& corner, Index in_line) const {
     if constexpr (!lines.are_aligned) return true;
     if constexpr (lines.are_rows)
-      return inside(corner.at.w * pixel_pitch + in_line, Region::size(sizes_).w * pixel_pitch);
+      return inside(corner.x * pixel_pitch + in_line, Region::size(sizes_).w * pixel_pitch);
     // Channels of the next bundle do no harm: their sums are dropped.
     return in_line < Region::channels;
   }
@@ -181,27 +217,25 @@ class Loader {
     }
   }
 
-  INLINE void copy(In* to, const In* tensor, Index offset, bool exists) const {
-    if constexpr (!lines.are_aligned) {
-      const Index end = sizes_.n * strides_.n;
-      offset &= -width;
-      if (end % width != 0 && exists && offset == (end & -width)) {
-        NO_UNROLL
-        for (int i = 0; i < end % width; ++i) store_shared(to + i, load_global<1>(tensor + offset + i));
-        return;
-      }
-      exists &= inside(offset, end);
+  // The vector that holds an element. The tensor may end within it.
+  INLINE void copy_around(In* to, const In* tensor, Index offset, bool exists) const {
+    const Index end = sizes_.n * strides_.n;
+    offset &= -width;
+    if (end % width != 0 && exists && offset == (end & -width)) {
+      NO_UNROLL
+      for (int i = 0; i < end % width; ++i) store_shared(to + i, load_global<1>(tensor + offset + i));
+    } else {
+      copy_async<width * sizeof(In)>(to, tensor + offset, exists & inside(offset, end));
     }
-    copy_async<width * sizeof(In)>(to, tensor + offset, exists);
   }
 
   // Some cells of a pixel, from the element `first` of a bundle on. Lines that are not aligned begin anywhere
   // in their first copy, and have their neighbours' elements in place of the padding.
-  INLINE void gather(u32* words, const In* copied, const Position& corner, const Pixel& pixel, int number,
+  INLINE void gather(u32* words, const In* copied, const Corner& corner, const Pixel& pixel, int number,
                      int bundle, int first) const {
-    const Index start = corner.offset(strides_) + Region::row_at(pixel.row).offset(strides_);
+    const Index start = corner.offset + Region::row_at(pixel.row).offset(strides_);
     const auto shift = [&](Index line_on) -> int {
-      return (lines.are_aligned ? corner.at.w * pixel_pitch : start + line_on) & (width - 1);
+      return lines.are_aligned ? aligned_shift(corner) : (start + line_on) & (width - 1);
     };
     const In* const row = copied + pixel.row * lines.of_row * lines.pitch + pixel.x * pixel_pitch;
     UNROLL
@@ -223,8 +257,7 @@ class Loader {
         from = copied + number * lines.pitch + bundle * side.bundle_channels + first + i +
                shift(pixel.x * pixel_pitch + channel_of(0, 0));
       }
-      const bool is_inside =
-          lines.are_aligned || inside(corner.at.w + pixel.x + reach, Region::size(sizes_).w);
+      const bool is_inside = lines.are_aligned || inside(corner.x + pixel.x + reach, Region::size(sizes_).w);
       if (is_inside && ((is_planar && !Region::folds) || has_channel(bundle, first + i)))
         words[i * sizeof(In) / 4] |= load_shared<1>(from).words[0] << i * sizeof(In) % 4 * 8;
     }

@@ -29,16 +29,13 @@ struct Share {
     return unflatten<along<0>.box, along<2>.box, tiling.input.cells>(number);
   }
 
-  INLINE bool owns_bias(const Panel& panel) const {
-    if constexpr (sums_input) return first_column == 0 && panel.first_column == 0;
-    return first_cell == 0 && panel.first_channel == 0 &&
-           (panel.first_tap.d | panel.first_tap.h | panel.first_tap.w) == 0;
-  }
+  INLINE bool has_biases() const { return (sums_input ? first_column : first_cell) == 0; }
 };
 
 class Multiplier {
  public:
-  float sums[fragments][4] = {};
+  using Sums = float[fragments][4];
+  Sums sums = {};
 
   INLINE Multiplier(const Panel& panel, const Share& share) : panel_(panel), share_(share) {
     UNROLL
@@ -49,9 +46,9 @@ class Multiplier {
     }
   }
 
-  INLINE void multiply(const In* patch, const In* gradients, const Sizes& sizes, const Position& tile) {
+  INLINE void multiply(const In* patch, const In* gradients, const Sizes& sizes, const Position tile) {
     const int rows =
-        is_whole<1>(tiling.strip) ? tiling.strip : smaller(sizes.out.h - tile.at.h, tiling.strip);
+        divides_output<1>(tiling.strip) ? tiling.strip : smaller(sizes.out.h - tile.at.h, tiling.strip);
     UNROLL_BY(unrolled_steps)
     for (int first = 0; first < tiling.steps; first += tiling.point_warps) {
       const int step = first + share_.point_warp;
@@ -73,12 +70,6 @@ class Multiplier {
   static constexpr int input_pitch = tiling.input.pitch * cell_channels;
   static constexpr int unrolled_steps = larger(smaller(96 / (tiling.strip * fragments), 4), 1);
 
-  template <int axis>
-  static INLINE constexpr bool is_whole(int size = along<axis>.tile) {
-    constexpr i64 extent = layer_spec.out[axis];
-    return size == 1 || (!layer::size_generic && extent % size == 0);
-  }
-
   // How many pixels of the patch a tap lies beyond the first.
   template <int axis>
   static INLINE constexpr int tap_offset(int tap) {
@@ -97,10 +88,7 @@ class Multiplier {
     u32 mask[2] = {Inputs::full_mask(), Inputs::full_mask()};
 
     INLINE Corners(const In* patch, const Sizes& sizes, const Position& tile, int step) {
-      constexpr bool has_whole_items =
-          tiling.items == 1 || (!layer::size_generic && layer_spec.n % tiling.items == 0);
-      constexpr bool has_whole_steps = strip_points % step_points == 0,
-                     has_whole_rows = strips == 1 || is_whole<1>();
+      constexpr bool has_whole_rows = strips == 1 || divides_output<1>();
       bool exists[Inputs::own_points];
       UNROLL
       for (int i = 0; i < Inputs::own_points; ++i) {
@@ -114,13 +102,11 @@ class Multiplier {
         of[i] = patch +
                 input_pitch *
                     patch_pixel(within(has_whole_items, point.item, sizes.n - tile.item - 1),
-                                within(is_whole<0>(), point.at.d, sizes.out.d - tile.at.d - 1),
+                                within(divides_output<0>(), point.at.d, sizes.out.d - tile.at.d - 1),
                                 within(has_whole_rows, point.at.h, sizes.out.h - tile.at.h - tiling.strip),
-                                within(is_whole<2>(), point.at.w, sizes.out.w - tile.at.w - 1));
+                                within(divides_output<2>(), point.at.w, sizes.out.w - tile.at.w - 1));
       }
-      if (sums_input && tiling.bias_parts > 0 &&
-          !(has_whole_steps && has_whole_items && is_whole<0>() && has_whole_rows && is_whole<2>()))
-        Inputs::make_mask(mask, exists);
+      if (sums_input && tiling.bias_parts > 0 && !has_whole_tiles) Inputs::make_mask(mask, exists);
     }
   };
 
@@ -174,7 +160,7 @@ class Multiplier {
   }
 
   // A branch in each row of a strip would keep the next row's loads from starting.
-  INLINE bool adds_biases() const { return tiling.strip > 1 || share_.owns_bias(panel_); }
+  INLINE bool adds_biases() const { return tiling.strip > 1 || (panel_.has_biases() && share_.has_biases()); }
 
   template <class Operand>
   INLINE void add_to_biases(const Operand& operand, const u32* mask) {

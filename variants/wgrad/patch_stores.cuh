@@ -1,172 +1,194 @@
-// How a block of wgrad.patches ends: the warps that shared the points add their sums, and store them.
+// How a block of wgrad.patches ends. Its warps lay their sums out in shared memory as the weights lie, since
+// scattered stores to global memory take longer than the products of many layers. Then all threads add up the
+// images of the warps that shared the points, and store whole vectors.
 #pragma once
 
-#include "device/kernel/barrier.cuh"
+#include "device/kernel/shared.cuh"
 #include "variants/wgrad/patch_products.cuh"
 
-// The warps, of one block or of a cluster, that have the same Share.
-constexpr int sharers = tiling.point_warps * tiling.cluster;
-using Exchange = SharedArray<float, sharers == 1 ? 1 : fragments * block_threads * 4>;
+constexpr Image image = tiling.image;
+using Images = SharedArray<float, tiling.point_warps * image.size()>;
 
 class Storer {
  public:
-  INLINE Storer(const KernelArgs& args, Out* bias_gradient, const Panel& panel, const Share& share)
-      : args_(args), bias_gradient_(bias_gradient), panel_(panel), share_(share) {}
+  INLINE Storer(const KernelArgs& args, Out* bias_gradient, const Panel& panel, Images& images)
+      : args_(args), bias_gradient_(bias_gradient), panel_(panel), images_(images.data()) {}
 
-  INLINE void finish(float (&sums)[fragments][4], Exchange& exchange) const {
-    UNROLL
-    for (int i = weight_fragments; i < fragments; ++i) Summed::settle_points(sums[i]);
-    if constexpr (sharers == 1) {
-      UNROLL
-      for (int i = 0; i < fragments; ++i) store(i, sums[i]);
-    } else {
-      __syncthreads();
-      UNROLL
-      for (int i = 0; i < fragments; ++i)
-        store_shared(exchange.data() + (i * block_threads + threadIdx.x) * 4,
-                     Vector<float, 4>::from(sums[i]));
-      if constexpr (tiling.cluster > 1) {
-        sync_cluster();
-        join(exchange.data());
-        leave_cluster();
-      } else {
-        __syncthreads();
-        join(exchange.data());
-      }
-    }
+  INLINE void finish(Multiplier::Sums& sums, const Share& share) const {
+    __syncthreads();
+    lay_weights(sums, share);
+    lay_biases(sums, share);
+    __syncthreads();
+    store_weights();
+    if constexpr (tiling.bias_parts > 0) store_biases();
   }
 
  private:
-  static constexpr Index group_channels = tiling.input.bundle_channels / tiling.bundle_groups;
+  static constexpr int group_channels = tiling.input.bundle_channels / tiling.bundle_groups;
+  static constexpr int all_taps = filter.volume(), bundle_columns = tiling.gradient.cells * cell_channels;
+  static constexpr int column_size = config::taps * image.channels;
 
-  // The sharers take the fragments in turn.
-  INLINE void join(const float* exchange) const {
-    constexpr int panel_threads = panel_warps * warp_size, turns = ceil_div(fragments, sharers);
-    const int first = panel_.rank * tiling.point_warps + share_.point_warp;
-    float sums[turns][4] = {};
-    UNROLL
-    for (int turn = 0; turn < turns; ++turn) {
-      const int fragment = smaller(first + turn * sharers, fragments - 1);
-      UNROLL
-      for (int i = 0; i < sharers; ++i) {
-        const float* const at =
-            exchange + 4 * (fragment * block_threads + i % tiling.point_warps * panel_threads +
-                            threadIdx.x % panel_threads);
-        Vector<float, 4> part;
-        if constexpr (tiling.cluster > 1) {
-          part = load_shared_of_block<4>(i / tiling.point_warps, at);
-        } else {
-          part = load_shared<4>(at);
-        }
-        UNROLL
-        for (int j = 0; j < 4; ++j) sums[turn][j] += part[j];
-      }
-    }
-    UNROLL
-    for (int turn = 0; turn < turns; ++turn) {
-      if (first + turn * sharers < fragments) store(first + turn * sharers, sums[turn]);
-    }
+  static INLINE int cell_of(const Share& share, int unit, int sum) {
+    return share.first_cell + (tiling.pairs_gradient ? unit : 2 * unit + sum / 2);
   }
-
-  INLINE void store(u32 fragment, const float* sums) const {
-    if (fragments == weight_fragments || fragment < weight_fragments) return store_weights(fragment, sums);
-    UNROLL
-    for (int i = 0; i < 4; ++i) {
-      const bool holds = Summed::holds_points(i) && share_.owns_bias(panel_);
-      if constexpr (sums_input) {
-        store_input_bias(holds, row_of(0, fragment - weight_fragments, i), sums[i]);
-      } else {
-        const Column column = column_of(fragment - weight_fragments, i);
-        store_bias_part(holds & column.exists, args_, bias_gradient_, panel_.part, column.out_channel,
-                        sums[i]);
-      }
-    }
-  }
-
-  struct Row {
-    Triple<int> tap;
-    UIndex channel;  // in the bundle
-    bool exists;
-  };
-  struct Column {
-    UIndex in_bundle;
-    Index out_channel;
-    bool exists;
-  };
-
-  // Tests that no panel can fail are left out.
-  INLINE Row row_of(int filter_row, int unit, int sum) const {
-    constexpr bool is_paired = !tiling.pairs_gradient;
-    const int number = share_.first_cell + (is_paired ? 2 * unit + sum / 2 : unit);
-    const Triple<int> cell = Share::cell_at(number);
-    const Triple<int> tap{panel_.first_tap.d + cell.d, panel_.first_tap.h + filter_row,
-                          panel_.first_tap.w + cell.h};
-    const UIndex channel =
-        panel_.first_channel + cell.w * cell_channels + Inputs::channel_of_sum(sum) % cell_channels;
-    return {tap, channel,
-            bool(is_below(number, row_cells, config::row_warps * tiling.warp_cells) &
-                 is_below(tap.d, filter.d, along<0>.box) & is_below(tap.h, filter.h, along<1>.box) &
-                 is_below(tap.w, filter.w, along<2>.box) &
-                 is_below(channel, tiling.input.bundle_channels, tiling.input.cells * cell_channels))};
-  }
-  INLINE Column column_of(int unit, int sum) const {
-    constexpr Index channels = tiling.gradient.bundle_channels;
-    const UIndex column = panel_.first_column + share_.first_column + unit * Gradients::unit_words * 4 +
-                          Gradients::channel_of_sum(sum);
-    const Index out_channel = (panel_.first_bundle + share_.bundle) * channels + column;
-    return {column, out_channel,
-            bool(is_below(column, channels, tiling.gradient.cells * cell_channels) &
-                 is_below(out_channel, layer::k, config::bundles * channels))};
-  }
-  static INLINE bool is_below(Index value, Index count, Index covered_by) {
-    return count % covered_by == 0 || value < count;
-  }
-
-  // In krsc.
-  static INLINE Index number_of(const Row& row, const Column& column) {
-    return column.out_channel * layer::taps * layer::c_per_group +
-           ((row.tap.d * filter.h + row.tap.h) * filter.w + row.tap.w) * group_channels +
-           static_cast<Index>(tiling.bundle_groups == 1 ? row.channel : row.channel % group_channels);
+  static INLINE int column_of(const Share& share, int unit, int sum) {
+    return share.first_column + unit * Gradients::unit_channels + Gradients::channel_of_sum(sum);
   }
 
   // The sums of channels from two groups of a bundle are dropped.
-  INLINE void store_weights(u32 fragment, const float* sums) const {
-    constexpr int width = tiling.pairs_gradient && group_channels % 2 == 0 && split_sums.splits > 1 ? 2 : 1;
-    const Triple<int> place = unflatten<along<1>.box, Inputs::units, Gradients::units>(fragment);
-    const Index first = number_of(row_of(place.d, place.h, 0), column_of(place.w, 0));
+  INLINE void lay_weights(const Multiplier::Sums& sums, const Share& share) const {
+    constexpr int width =
+        tiling.pairs_gradient && !image.has_adjacent_taps && group_channels % 2 == 0 ? 2 : 1;
+    float* const own =
+        images_ + share.point_warp * image.size() + share.bundle * bundle_columns * image.pitch;
     UNROLL
-    for (int i = 0; i < 4; i += width) {
-      const Row row = row_of(place.d, place.h, i);
-      const Column column = column_of(place.w, i);
-      const bool exists = row.exists & column.exists &
-                          (tiling.bundle_groups == 1 ||
-                           row.channel / group_channels == column.in_bundle / layer::k_per_group);
-      if constexpr (split_sums.splits == 1) {
-        store_weight_gradient(exists, args_, number_of(row, column), sums[i]);
+    for (int i = 0; i < 4 * weight_fragments; i += width) {
+      const Triple<int> fragment = unflatten<along<1>.box, Inputs::units, Gradients::units>(i / 4);
+      const int number = cell_of(share, fragment.h, i % 4), column = column_of(share, fragment.w, i % 4);
+      const Triple<int> cell = Share::cell_at(number);
+      const int tap = (cell.d * along<1>.box + fragment.d) * along<2>.box + cell.h;
+      int channel = cell.w * cell_channels + Inputs::channel_of_sum(i % 4) % cell_channels;
+      if constexpr (tiling.bundle_groups > 1)
+        channel -= static_cast<UIndex>(panel_.first_column + column) / layer::k_per_group * group_channels;
+      const bool exists =
+          (config::row_warps * tiling.warp_cells == row_cells || number < row_cells) &
+          (image.channels == tiling.input.cells * cell_channels || inside(channel, image.channels));
+      const int at = image.has_adjacent_taps ? channel * config::taps + tap : tap * image.channels + channel;
+      if (exists)
+        store_shared(own + column * image.pitch + at, Vector<float, width>::from(sums[i / 4] + i % 4));
+    }
+  }
+
+  INLINE void lay_biases(Multiplier::Sums& sums, const Share& share) const {
+    float* const own = images_ + share.point_warp * image.size() + image.weights() +
+                       share.bundle * (image.biases / config::bundles);
+    UNROLL
+    for (int unit = 0; unit < fragments - weight_fragments; ++unit) {
+      float* const fragment = sums[weight_fragments + unit];
+      Summed::settle_points(fragment);
+      const int first =
+          (sums_input ? share.first_cell * cell_channels : share.first_column) + unit * Summed::unit_channels;
+      UNROLL
+      for (int i = 0; i < 4; ++i) {
+        if (share.has_biases() && Summed::holds_points(i))
+          own[first + Summed::channel_of_sum(i)] = fragment[i];
+      }
+    }
+  }
+
+  // Over all images, in a fixed order.
+  template <int width>
+  INLINE void add_up(float* sums, int at) const {
+    UNROLL
+    for (int i = 0; i < tiling.point_warps; ++i) {
+      const Vector<float, width> part = load_shared<width>(images_ + i * image.size() + at);
+      UNROLL
+      for (int j = 0; j < width; ++j) sums[j] = i == 0 ? part[j] : sums[j] + part[j];
+    }
+  }
+
+  // Negative if the layer lacks that column of the panel.
+  INLINE Index out_channel_of(u32 column) const {
+    constexpr Index channels = tiling.gradient.bundle_channels;
+    const Triple<int> place = unflatten<1, config::bundles, bundle_columns>(column);
+    const Index in_bundle = panel_.first_column + place.w;
+    const Index out_channel = (panel_.first_bundle + place.h) * channels + in_bundle;
+    const bool exists = (channels % bundle_columns == 0 || in_bundle < channels) &
+                        (layer::k % (config::bundles * channels) == 0 || out_channel < layer::k);
+    return exists ? out_channel : -1;
+  }
+
+  // Where an element of a column lies in its filter; negative if beyond. A panel's taps follow each other.
+  INLINE Index place_in_filter(u32 element) const {
+    const Triple<int> first = panel_.first_tap;
+    const int first_tap = (first.d * filter.h + first.h) * filter.w + first.w;
+    const int taps = smaller(filter.d - first.d, along<0>.box) * smaller(filter.h - first.h, along<1>.box) *
+                     smaller(filter.w - first.w, along<2>.box);
+    const Index channels = group_channels - panel_.first_channel;
+    if constexpr (image.has_adjacent_taps) {
+      const int channel = element / config::taps, tap = element % config::taps;
+      return tap < taps && channel < channels ? (panel_.first_channel + channel) * all_taps + first_tap + tap
+                                              : -1;
+    } else {
+      const int tap = element / image.channels, channel = element % image.channels;
+      return tap < taps && channel < channels
+                 ? (first_tap + tap) * group_channels + panel_.first_channel + channel
+                 : -1;
+    }
+  }
+
+  INLINE void store_weights() const {
+    constexpr int vectors = image.columns * column_size / image.width,
+                  passes = ceil_div(vectors, block_threads);
+    constexpr int batch = smaller(passes, ceil_div(8, tiling.point_warps));
+    constexpr bool has_whole_filters = column_size == all_taps * group_channels;
+    NO_UNROLL
+    for (u32 first = threadIdx.x; first < vectors; first += batch * block_threads) {
+      float sums[batch][image.width];
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const u32 element = smaller(first + i * block_threads, vectors - 1u) * image.width;
+        add_up<image.width>(sums[i], element + element / column_size * (image.pitch - column_size));
+      }
+      UNROLL
+      for (int i = 0; i < batch; ++i) {
+        const u32 element = (first + i * block_threads) * image.width;
+        const Index out_channel = out_channel_of(element / column_size);
+        const Index place =
+            has_whole_filters ? element % column_size : place_in_filter(element % column_size);
+        store_vector((element < vectors * image.width) & (out_channel >= 0) & (place >= 0),
+                     out_channel * all_taps * group_channels + place, sums[i]);
+      }
+    }
+  }
+
+  INLINE void store_vector(bool exists, Index number, const float* sums) const {
+    if constexpr (split_sums.splits > 1) {
+      store_global_if(exists, weight_parts(args_, panel_.split) + number,
+                      Vector<float, image.width>::from(sums));
+    } else if constexpr (layer::out_layout == Layout::nchw && !image.has_adjacent_taps) {
+      UNROLL
+      for (int i = 0; i < image.width; ++i) store_weight_gradient(exists, args_, number + i, sums[i]);
+    } else {
+      store_global_if(exists, static_cast<Out*>(args_.output) + number, Vector<Out, image.width>::from(sums));
+    }
+  }
+
+  INLINE void store_biases() const {
+    if (!panel_.has_biases()) return;
+    NO_UNROLL
+    for (u32 own = threadIdx.x; own < image.biases; own += block_threads) {
+      float sum = 0;
+      add_up<1>(&sum, image.weights() + own);
+      if constexpr (sums_input) {
+        store_input_bias(own, sum);
       } else {
-        // The distance from the first is mostly a constant, and then costs no instruction.
-        float* const part = weight_parts(args_, panel_.part) + first;
-        store_global_if(exists, part + (number_of(row, column) - first),
-                        Vector<float, width>::from(sums + i));
+        const Index out_channel = out_channel_of(own);
+        store_bias_part(out_channel >= 0, args_, bias_gradient_, panel_.split, out_channel, sum);
       }
     }
   }
 
   // A split has a part for each of the bias's taps in depth and along a row, and for each panel down the
   // filter.
-  INLINE void store_input_bias(bool holds, const Row& row, float sum) const {
-    const int folded_tap = tiling.folds ? row.channel / layer::c : 0;
-    const int z = row.tap.d - along<0>.first_bias_tap, x = row.tap.w + folded_tap - along<2>.first_bias_tap;
+  INLINE void store_input_bias(u32 own, float sum) const {
+    const Triple<int> place =
+        unflatten<config::bundles, config::row_warps * tiling.warp_cells, cell_channels>(own);
+    const Triple<int> cell = Share::cell_at(place.h);
+    const Index in_bundle = panel_.first_channel + cell.w * cell_channels + place.w;
+    const int folded_tap = tiling.folds ? in_bundle / layer::c : 0;
+    const int z = panel_.first_tap.d + cell.d - along<0>.first_bias_tap;
+    const int x = panel_.first_tap.w + cell.h + folded_tap - along<2>.first_bias_tap;
     const int part = (panel_.first_tap.h / along<1>.box * layer::stride.d + z) * layer::stride.w + x;
-    const Index channel = (panel_.first_bundle + share_.bundle) * tiling.input.bundle_channels + row.channel -
-                          folded_tap * layer::c;
-    store_bias_part(
-        holds & row.exists & inside(z, layer::stride.d) & inside(x, layer::stride.w) & (channel < layer::c),
-        args_, bias_gradient_, panel_.part * tiling.bias_parts + part, channel, sum);
+    const Index channel =
+        (panel_.first_bundle + place.d) * tiling.input.bundle_channels + in_bundle - folded_tap * layer::c;
+    const bool exists = (place.h < row_cells) & (in_bundle < tiling.input.bundle_channels) &
+                        (channel < layer::c) & inside(z, layer::stride.d) & inside(x, layer::stride.w);
+    store_bias_part(exists, args_, bias_gradient_, panel_.split * tiling.bias_parts + part, channel, sum);
   }
 
   const KernelArgs& args_;
   Out* bias_gradient_;
   const Panel& panel_;
-  const Share& share_;
+  float* images_;
 };

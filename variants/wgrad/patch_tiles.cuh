@@ -11,20 +11,31 @@ constexpr PatchAxis along = tiling.axes[axis];
 
 constexpr int panel_warps = config::bundles * config::row_warps * config::column_warps;
 constexpr int block_threads = panel_warps * tiling.point_warps * warp_size;
-constexpr int splits = split_sums.splits * tiling.cluster, step_points = step_bytes / sizeof(In);
+constexpr int splits = split_sums.splits, step_points = step_bytes / sizeof(In);
 constexpr Triple<int> filter{layer::filter.d, layer::filter.h, tiling.folds ? 1 : layer::filter.w};
 constexpr int strips = along<1>.tile / tiling.strip;
 constexpr int strip_rows = tiling.items * along<0>.tile * strips;  // that are the first of a strip
 constexpr int strip_points = strip_rows * along<2>.tile;
 
+template <int axis>
+constexpr bool divides_output(int size = along<axis>.tile) {
+  constexpr i64 extent = layer_spec.out[axis];
+  return size == 1 || (!layer::size_generic && extent % size == 0);
+}
+constexpr bool has_whole_items =
+    tiling.items == 1 || (!layer::size_generic && layer_spec.n % tiling.items == 0);
+constexpr bool has_whole_steps = strip_points % step_points == 0;
+// All the points of all steps exist.
+constexpr bool has_whole_tiles =
+    has_whole_steps && has_whole_items && divides_output<0>() && divides_output<1>() && divides_output<2>();
+
 struct Panel {
   Index first_column, first_channel;  // in a bundle
   Triple<int> first_tap;
   Index first_bundle;
-  int rank, part;  // in the cluster, and in the workspace. One of them is 0, and the other is the split
+  int split;
 
   INLINE explicit Panel(UIndex block) {
-    rank = take(block, tiling.cluster);
     first_column = take(block, tiling.gradient.chunks()) * tiling.gradient.cells * cell_channels;
     first_channel = take(block, tiling.input.chunks()) * tiling.input.cells * cell_channels;
     first_tap.w = take(block, ceil_div(filter.w, along<2>.box)) * along<2>.box;
@@ -32,12 +43,16 @@ struct Panel {
     first_tap.d = take(block, ceil_div(filter.d, along<0>.box)) * along<0>.box;
     first_bundle =
         take(block, ceil_div(layer::groups, tiling.bundle_groups * config::bundles)) * config::bundles;
-    part = split_sums.splits == 1 ? 0 : static_cast<int>(block);
+    split = splits == 1 ? 0 : static_cast<int>(block);
+  }
+
+  INLINE bool has_biases() const {
+    return sums_input ? first_column == 0 : (first_channel | first_tap.d | first_tap.h | first_tap.w) == 0;
   }
 };
 
 // Of a pixel, in a tensor or from the corner of a tile.
-struct Position {
+struct alignas(16) Position {
   Index item;
   Dims at;
 
@@ -73,7 +88,7 @@ struct Pixel {
 struct InputRegion {
   static constexpr Side side = tiling.input;
   static constexpr Index channels = layer::c;
-  static constexpr bool folds = tiling.folds;
+  static constexpr bool folds = tiling.folds, is_always_inside = false;
 
   static INLINE const In* tensor(const KernelArgs& args) { return input_of(args); }
   static INLINE Dims size(const Sizes& sizes) { return sizes.in; }
@@ -108,7 +123,7 @@ struct InputRegion {
 struct GradientRegion {
   static constexpr Side side = tiling.gradient;
   static constexpr Index channels = layer::k;
-  static constexpr bool folds = false;
+  static constexpr bool folds = false, is_always_inside = has_whole_tiles;
 
   static INLINE const In* tensor(const KernelArgs& args) { return gradient_of(args); }
   static INLINE Dims size(const Sizes& sizes) { return sizes.out; }
@@ -124,7 +139,6 @@ struct GradientRegion {
   static INLINE Pixel pixel_at(u32 number) {
     const Triple<int> place = unflatten<1, tiling.strip, tiling.steps * step_points>(number);
     const Triple<int> point = unflatten<1, strip_rows, along<2>.tile>(place.w);
-    return {place.h * strip_rows + point.h, point.w,
-            strip_points % step_points == 0 || place.w < strip_points};
+    return {place.h * strip_rows + point.h, point.w, has_whole_steps || place.w < strip_points};
   }
 };

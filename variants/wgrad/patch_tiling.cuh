@@ -5,7 +5,9 @@
 
 namespace convtune::wgrad {
 
-constexpr int cell_channels = 8, step_bytes = 32, line_entry_indices = 2;
+constexpr int cell_channels = 8, step_bytes = 32;
+// A block's tables, in units of an Index: the entry of a line, and all that it keeps of a planned tile.
+constexpr int line_indices = 2, tile_indices = 12, planned_tiles = 64;
 
 // A patch keeps the residues of the stride apart, so that adjacent points read adjacent pixels at every tap.
 struct PatchAxis {
@@ -24,6 +26,7 @@ struct Lines {
   Int count, of_row;
   Int copies, width;  // of a line, and the elements of one
   Int pitch;          // elements
+  Int shift;          // of every row within its first copy; negative unless all tiles have the same
 };
 
 // The input or the gradient, in shared memory.
@@ -43,6 +46,18 @@ struct Side {
   constexpr Int unpacked_elements() const { return is_unpacked() ? pixels * pitch * cell_channels : 0; }
 };
 
+// A panel's sums in shared memory: [column][tap][channel of its group], then the biases.
+struct Image {
+  Flag has_adjacent_taps;  // [column][channel][tap] instead
+  Int columns, channels;
+  Int pitch;  // of the columns
+  Int width;  // of the vectors that are stored
+  Int biases;
+
+  constexpr Int weights() const { return columns * pitch; }
+  constexpr Int size() const { return weights() + biases; }
+};
+
 struct PatchTiling {
   Flag folds;  // the taps of a row count as channels
   Int bundle_groups;
@@ -55,8 +70,8 @@ struct PatchTiling {
   Int warp_cells;       // of the input, for each row of the filter
   Int point_warps;
   Int stages, buffers;  // a block with few tiles needs no buffer for its last stage
-  Int cluster;          // blocks, if they are all the splits of their panel; otherwise 1
   Int bias_parts;       // of one split; 0 if the kernel gives no bias
+  Image image;
   Int shared_bytes;
 };
 

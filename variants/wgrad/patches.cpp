@@ -3,6 +3,7 @@
 
 #include "variants/common/terms.h"
 #include "variants/kernel_variant.h"
+#include "variants/registry.h"
 #include "variants/wgrad/patch_design.h"
 #include "variants/wgrad/sums.h"
 
@@ -30,6 +31,15 @@ std::vector<int> tap_counts(const Triple<int64_t>& filter, int64_t dilation) {
   return counts;
 }
 
+// Where one of them takes the layer, trials of this variant would only use up a short search.
+std::vector<std::string> faster_variants(const Problem& p) {
+  if (std::min(p.c_per_group(), p.k_per_group()) >= 128) return {"wgrad.wgmma"};
+  const bool is_depthwise = p.groups > 1 && p.c == p.groups && p.k == p.groups;
+  if (is_depthwise && (p.taps() > 9 || p.input().layout == Layout::nchw))
+    return {"wgrad.toeplitz", "wgrad.depthwise"};
+  return {};
+}
+
 class Patches final : public KernelVariant<Params> {
  public:
   std::string name() const override { return "wgrad.patches"; }
@@ -39,8 +49,11 @@ class Patches final : public KernelVariant<Params> {
 
   Support supports_layer(const Target& target) const override {
     if (target.problem.op != Op::wgrad) return Support::no("computes only wgrad");
-    return target.problem.arithmetic == Arithmetic::f32 ? Support::no("needs 16 bits or tf32")
-                                                        : Support::yes();
+    if (target.problem.arithmetic == Arithmetic::f32) return Support::no("needs 16 bits or tf32");
+    for (const std::string& other : faster_variants(target.problem)) {
+      if (find_variant(other).supports(target)) return Support::no("leaves this layer to " + other);
+    }
+    return Support::yes();
   }
 
  private:
@@ -59,11 +72,10 @@ class Patches final : public KernelVariant<Params> {
             {"columns", &Params::columns, geometry::even_sizes(columns, {1, 2, 4, 8})},
             {"bundles", &Params::bundles, up_to({1, 2, 3, 4, 6, 8}, bundles.count)},
             {"row_warps", &Params::row_warps, {1, 2, 3, 4, 8}},
-            {"column_warps", &Params::column_warps, up_to({1, 2, 4}, columns)},
+            {"column_warps", &Params::column_warps, up_to({1, 2, 3, 4}, columns)},
             {"warps", &Params::warps, {4, 6, 8, 12, 16}},
-            {"points", &Params::points, {64, 128, 256, 512, 1024}},
-            {"blocks", &Params::blocks, {1, 2, 3, 4}},
-            {"clusters", &Params::clusters, {0, 1}}};
+            {"points", &Params::points, {fewest_points, 128, 256, 512, 1024}},
+            {"blocks", &Params::blocks, {1, 2, 3, 4}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -74,15 +86,13 @@ class Patches final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const PatchDesign design = design_patches(target, params).value();
-    const int64_t parts = design.splits / design.tiling.cluster,
-                  bias_parts = parts * design.tiling.bias_parts;
-    const SplitSums sums =
-        bias_parts > 0 ? split_sums_and_biases(target, parts, bias_parts) : split_sums(target, parts, false);
+    const int64_t bias_parts = design.splits * design.tiling.bias_parts;
+    const SplitSums sums = bias_parts > 0 ? split_sums_and_biases(target, design.splits, bias_parts)
+                                          : split_sums(target, design.splits, false);
     builder.use_kernel_file("variants/wgrad/patches.cu", design.tiling, sums);
     builder.launch("wgrad_patches", {.blocks = design.panels * design.splits,
                                      .threads = 32 * params.warps,
                                      .shared_bytes = design.tiling.shared_bytes,
-                                     .cluster = static_cast<int>(design.tiling.cluster),
                                      .overlaps = true,
                                      .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
     finish_sums(sums, builder);
