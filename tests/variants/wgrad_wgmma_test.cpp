@@ -42,14 +42,14 @@ TEST_P(WgradWgmma, IsRightInNhwc) {
          "taps=9,columns=96,cluster=2,joins=0");
   verify("n=2 c=24 in=16x18 k=16 filter=4 stride=2 pad=1 dtype=bf16 out_dtype=f32 bias_from=input",
          "taps=4,products=2,joins=1");
-  verify("c=12 in=4x6x9 k=5 filter=3 stride=1x2x1 pad=1 dilation=1x1x2 dtype=f16 out_layout=nchw",
+  verify("c=12 in=4x6x9 k=9 filter=3 stride=1x2x1 pad=1 dilation=1x1x2 dtype=f16 out_layout=nchw",
          "taps=27,joins=0");
 }
 
 TEST_P(WgradWgmma, IsRightInNchw) {
   verify("c=8 in=1600 k=16 filter=16 stride=8 pad=4 dtype=f16 layout=nchw bias_from=input",
          "taps=16,cluster=2,joins=0");
-  verify("n=2 c=16 in=9x20 k=32 filter=3 stride=2 pad=1 groups=2 dtype=tf32 layout=nchw bias_from=gradient",
+  verify("n=2 c=32 in=9x20 k=32 filter=3 stride=2 pad=1 groups=2 dtype=tf32 layout=nchw bias_from=gradient",
          "joins=1");
 }
 
@@ -73,10 +73,25 @@ TEST(WgradWgmmaPlans, GiveEitherBiasGradientInTheSameLaunch) {
   }
 }
 
+// On an H200, one block alone gets some of these sums wrong.
+TEST(WgradWgmmaPlans, NeverLeaveALongSumToOneBlock) {
+  const std::string layer = " c=40 in=28x28 k=240 dtype=bf16 out_dtype=f32", alone = "cluster=1,joins=0";
+  ConfigList list =
+      find_variant("wgrad.wgmma").configs(target_of("n=128" + layer, typical_device_info(90)), nullptr);
+  EXPECT_FALSE(list.configs.empty());
+  list.keep_matching(parse_config(alone));
+  EXPECT_TRUE(list.configs.empty());
+
+  const Plan generic = first_plan(target_of("n=2" + layer, typical_device_info(90), Sizing::generic), alone);
+  EXPECT_TRUE(serves(generic, parse_spec("wgrad n=4" + layer)));
+  EXPECT_FALSE(serves(generic, parse_spec("wgrad n=128" + layer)));
+}
+
 TEST(WgradWgmmaRefusals, NameTheirCause) {
   for (const auto& [layer, cause] : {std::pair("c=64 k=64 dtype=f32", "f16, bf16"),
                                      {"c=64 k=64 dtype=tf32", "tf32 in nchw"},
                                      {"c=64 k=64 groups=16 dtype=f16", "multiples of 8 channels"},
+                                     {"c=3 k=64 filter=3 dtype=f16", "at least 8 channels"},
                                      {"c=8 k=64 filter=16 stride=16 dtype=f16", "stride of at most 8"}}) {
     const Target target = target_of(std::string("in=32x32 ") + layer, typical_device_info(90));
     EXPECT_THAT(find_variant("wgrad.wgmma").supports(target).reason(), testing::HasSubstr(cause));

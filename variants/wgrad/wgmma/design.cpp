@@ -13,13 +13,17 @@ namespace {
 using geometry::even_size;
 
 constexpr int64_t longest_box = BoxedTensor::longest_box, swizzle_period = 1024;
+// Of the steps that a block takes to the root of all points. At 20, an H200 has a sum in a hundred wrong.
+constexpr int64_t steps_per_root = 6;
 constexpr int64_t most_stages = 8, most_unrolled_products = 96, spare_registers = 24, fewest_registers = 40,
                   hiding_cycles = 384;
 
-// The widest swizzle that does not bring much more than `bytes`.
-int64_t row_bytes_for(int64_t bytes) {
+// The widest swizzle that brings little more than `bytes` of a pixel. Beyond its end a copy reads nothing, so
+// there fewer rows beat narrow ones that straddle the lines of the cache.
+int64_t row_bytes_for(int64_t bytes, bool is_whole_pixel) {
   if (bytes <= 64) return bytes <= 32 ? 32 : 64;
-  return bytes <= 128 && bytes != 96 ? 128 : 7 * round_up(bytes, 128) <= 8 * bytes ? 128 : 64;
+  const bool wastes_little = (bytes <= 128 && bytes != 96) || 7 * round_up(bytes, 128) <= 8 * bytes;
+  return wastes_little || (is_whole_pixel && bytes % 64 != 0) ? 128 : 64;
 }
 
 Slabs slabs_of(int64_t row_bytes, int64_t count, int64_t landing_bytes, int64_t spare_bytes = 0) {
@@ -72,7 +76,7 @@ class Search {
       }
     }
     if (best_ && is_planar_) spread_over_banks();
-    // A smaller value of `points` gives the same, and so does a config without the second launch.
+    // A smaller value of `points` gives the same.
     if (best_ && params_.points > 64 && 2 * best_->tiling.points() <= params_.points) return {};
     return best_;
   }
@@ -105,9 +109,20 @@ class Search {
     shape_.tap_boxes = p_.taps() / params_.taps;
     shape_.panels = p_.groups * shape_.tap_boxes * ceil_div(p_.c_per_group(), t.channels) *
                     ceil_div(p_.k_per_group(), params_.columns);
+    return count_parts();
+  }
+
+  // With `joins`, the fewest that fill some waves well and keep the sums accurate.
+  bool count_parts() {
     const int64_t clusters = resident_blocks(target_.device, params_.cluster) / params_.cluster;
-    shape_.parts = params_.joins != 0 ? clusters / shape_.panels : 1;
-    return shape_.parts > params_.joins && (params_.cluster == 1 || shape_.panels <= 2 * clusters);
+    while (most_points(p_, fewest_parts_ * params_.cluster) < p_.n * p_.out_pixels()) ++fewest_parts_;
+    if (params_.cluster > 2 && shape_.panels > 2 * clusters) return false;
+    if (params_.joins == 0) return (shape_.parts = fewest_parts_) == 1;
+    fewest_parts_ = std::max<int64_t>(fewest_parts_, 2);
+    for (int64_t waves = ceil_div(fewest_parts_ * shape_.panels, clusters);; ++waves) {
+      shape_.parts = waves * clusters / shape_.panels;
+      if (4 * shape_.parts * shape_.panels >= 3 * waves * clusters) return true;
+    }
   }
 
   bool share_registers() {
@@ -192,7 +207,7 @@ class Search {
     Tiling& t = design.tiling;
     const Axis& axis = p_.w();
     TileAxis& w = t.axes.w;
-    const int64_t row_bytes = row_bytes_for(t.channels * element_bytes_);
+    const int64_t row_bytes = row_bytes_for(t.channels * element_bytes_, t.channels >= p_.c);
     t.planes = std::min(w.taps, axis.stride / std::gcd(axis.stride, axis.dilation));
     const int64_t tap_pixels = t.planes * axis.dilation / axis.stride;
     w.step = axis.stride;
@@ -203,7 +218,8 @@ class Search {
     w.tap_bytes = w.taps > t.planes ? tap_pixels * w.point_bytes : 0;
     t.patch = slabs_of(row_bytes, t.planes * ceil_div(t.channels * element_bytes_, row_bytes),
                        stack_rows(t, w.box * w.point_bytes));
-    const int64_t column_bytes = params_.columns * element_bytes_, gradient_row = row_bytes_for(column_bytes);
+    const int64_t column_bytes = params_.columns * element_bytes_,
+                  gradient_row = row_bytes_for(column_bytes, params_.columns >= p_.k);
     t.gradient = slabs_of(gradient_row, ceil_div(column_bytes, gradient_row), t.points() * gradient_row,
                           (t.steps * step_points_ - t.points()) * gradient_row);
     // Eight points are in different banks unless they go on into a row that does not continue the swizzle.
@@ -273,7 +289,7 @@ class Search {
     // As few parts as take no more turns.
     const int64_t turns = ceil_div(design.tiles, design.parts * params_.cluster);
     design.parts = ceil_div(design.tiles, turns * params_.cluster);
-    if (design.parts <= params_.joins || design.tiles < params_.cluster) return false;
+    if (design.parts < fewest_parts_ || design.tiles < params_.cluster) return false;
     const int64_t fixed_bytes = 32 + 16 * most_stages + 4 * t.bias_terms * t.bias_channels;
     const int64_t room = target_.device.shared_bytes_per_block - fixed_bytes;
     t.stage_bytes = t.patch.all_bytes() + t.gradient.all_bytes();
@@ -294,7 +310,7 @@ class Search {
   const bool is_planar_ = p_.input().layout == Layout::nchw;
   const int64_t element_bytes_ = size_of(p_.input().type), step_points_ = 32 / element_bytes_;
   Triple<int64_t> out_{p_.d().out, p_.h().out, p_.w().out};
-  int64_t items_ = p_.n;
+  int64_t items_ = p_.n, fewest_parts_ = 1;
   Design shape_{};  // all that the tile does not change
   std::optional<Design> best_;
 };
@@ -303,6 +319,11 @@ class Search {
 
 std::optional<Design> design_of(const Target& target, const Params& params) {
   return Search(target, params).run();
+}
+
+int64_t most_points(const Problem& p, int64_t splits) {
+  const int64_t root = steps_per_root * std::min(splits, int64_t{1} << 16) * 32 / size_of(p.input().type);
+  return root * root;
 }
 
 int64_t resident_blocks(const DeviceInfo& device, int cluster) {

@@ -71,11 +71,11 @@ INLINE void multiply(const KernelArgs& args, const Panel& panel, int warp) {
 
 INLINE void copy_tiles(const KernelArgs& args, const TensorMap& input, const TensorMap& gradient,
                        const Panel& panel) {
+  constexpr u32 landing_bytes = tiling.landing_bytes();
   for_each_tile(args, panel, [&](const Tile& tile, const Turn& turn) {
     shared().empty[turn.slot].wait(turn.parity ^ 1);
     PhaseBarrier& full = shared().full[turn.slot];
-    full.arrive_expecting(tiling.patch.count * tiling.patch.landing_bytes +
-                          tiling.gradient.count * tiling.gradient.landing_bytes);
+    full.arrive_expecting(landing_bytes);
     Stages::copy(input, gradient, panel, tile, shared().stages + turn.offset(), full);
   });
 }

@@ -1,12 +1,13 @@
 // How wgrad.wgmma cuts a layer, and where things lie in shared memory. Host and kernels share this file.
 #pragma once
 
+#include "ops/element_math.h"
 #include "variants/common/from_host.cuh"
 
 namespace convtune::wgrad::hopper {
 
 // The warps beside the one that copies. They sum the gradient for the bias.
-constexpr int bias_warps = 3, bias_threads = 32 * bias_warps;
+constexpr int bias_warps = 3, bias_threads = 32 * bias_warps, bias_cells_at_once = 4;
 constexpr int padding_threads = 256;
 
 struct TileAxis {
@@ -45,6 +46,10 @@ struct Tiling {
   Int bias_from;                  // a BiasFrom: the sums that this kernel gives
   Int bias_channels, bias_terms;  // of a block
 
+  constexpr bool sums(BiasFrom tensor) const { return bias_from == static_cast<Int>(tensor); }
+  constexpr Int landing_bytes() const {
+    return patch.count * patch.landing_bytes + gradient.count * gradient.landing_bytes;
+  }
   constexpr Int points() const { return items * axes.d.tile * axes.h.tile * axes.w.tile; }
   // Along a tile: one for each step, and with a strip also for the lines of the halo.
   constexpr Int loads() const { return steps + (strip - 1) * (steps / axes.h.tile); }

@@ -83,14 +83,15 @@ SplitSums sums_of(const Target& target, const Design& design) {
                                design.parts * (bias_from == BiasFrom::input ? design.tap_boxes : 1));
 }
 
-void require_sizes(const Problem& p, const Tiling& t, PlanBuilder& builder) {
+void require_sizes(const Problem& p, const Tiling& t, int64_t splits, PlanBuilder& builder) {
   const Extents& e = builder.extents();
   builder.require(e.n * max(e.in_pixels(), e.out_pixels()) <= most_coordinates);
+  builder.require(e.n * e.out_pixels() <= most_points(p, splits));
   if (t.strip > 1) builder.require(equals(e.out[1] % t.axes.h.tile, 0));
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
     if (t.is_flat != 0) builder.require(equals(e.in[a], e.out[a]));
-    if (t.bias_from == static_cast<int64_t>(BiasFrom::input))
+    if (t.sums(BiasFrom::input))
       builder.require(e.in[a] + axis.pad <=
                       e.out[a] * axis.stride + t.axes[a].first_bias_tap * axis.dilation);
   }
@@ -108,8 +109,11 @@ class Wgmma final : public KernelVariant<Params> {
     const bool is_planar = p.input().layout == Layout::nchw;
     if (p.arithmetic == Arithmetic::f32 || (p.arithmetic == Arithmetic::tf32 && !is_planar))
       return Support::no("needs f16, bf16, or tf32 in nchw");
-    if (p.groups > 1 && (p.c_per_group() % 8 != 0 || p.k_per_group() % 8 != 0))
-      return Support::no("needs multiples of 8 channels in each of several groups");
+    const auto is_wide = [](int64_t channels) { return channels >= 16 && channels % 8 == 0; };
+    if (p.groups > 1 && !(is_wide(p.c_per_group()) && is_wide(p.k_per_group())))
+      return Support::no("needs multiples of 8 channels in each of several groups, and at least 16");
+    if (p.k < 8 || p.c * (is_planar ? p.taps() : 1) < 8)
+      return Support::no("needs at least 8 channels on either side; in nchw, the input's taps count too");
     if (p.w().stride > BoxedTensor::longest_step)
       return Support::no("needs a stride of at most 8 along a row");
     const auto is_near = [](const Axis& axis) { return axis.reach() <= most_coordinates; };
@@ -140,7 +144,7 @@ class Wgmma final : public KernelVariant<Params> {
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
     const std::optional<Design> design = design_of(target, params);
-    if (!design || design->panels > most_coordinates) return {};
+    if (!design || design->panels * design->parts * params.cluster > most_coordinates) return {};
     return design->cycles / target.cycles_per_us();
   }
 
@@ -148,7 +152,7 @@ class Wgmma final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     const Design design = design_of(target, params).value();
     const SplitSums sums = sums_of(target, design);
-    require_sizes(p, design.tiling, builder);
+    require_sizes(p, design.tiling, design.parts * params.cluster, builder);
 
     Operand input = operand_of(p, builder.extents(), Like::input),
             gradient = operand_of(p, builder.extents(), Like::gradient);
