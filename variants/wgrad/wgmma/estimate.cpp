@@ -17,7 +17,7 @@ constexpr double column_cycles = 0.4, least_product_cycles = 11.5, operand_bytes
 // For each fragment: in shared memory, and to issue.
 constexpr double matrix_cycles = 16, gather_cycles = 33;
 constexpr double matrix_issue_cycles = 27, gather_issue_cycles = 35, bias_issue_cycles = 18;
-constexpr double batch_cycles = 90, tile_cycles = 40, summing_cycles = 300;
+constexpr double batch_cycles = 90, tile_cycles = 40, drain_cycles = 100, summing_cycles = 300;
 constexpr double staged_bytes_per_cycle = 92, reordering_share = 3, remote_bytes_per_cycle = 30;
 constexpr double store_bytes_per_cycle = 32, join_bytes_per_cycle = 62, read_bytes_per_cycle = 22.4;
 constexpr double rereading_share = 0.05, cluster_reading_share = 1.13;
@@ -69,7 +69,8 @@ class Estimate {
         (is_planar_ && element_bytes_ == 2 ? gather_cycles : matrix_cycles) * design_.conflicts;
     const double issuing = own_fragments * ((is_planar_ ? gather_issue_cycles : matrix_issue_cycles) +
                                             (t_.sums(BiasFrom::input) ? bias_issue_cycles : 0));
-    return tile_cycles / params_.warpgroups +
+    // A tile of a single load has no other to hide it.
+    return tile_cycles / params_.warpgroups + (t_.loads() == 1 ? drain_cycles : 0) +
            interleaved({products * std::max(params_.columns * column_cycles, least_product_cycles),
                         (products * params_.columns * 32 + summed_bytes) / operand_bytes_per_cycle +
                             own_fragments * params_.warpgroups * fragment,
