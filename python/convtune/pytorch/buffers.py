@@ -8,11 +8,11 @@ from typing import Any, cast
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch import ops
 from convtune.pytorch.aten.nodes import add_call, aten, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.placement import Buffer, Placement, channels_of
-from convtune.pytorch.unfused import new_result, new_tensor
+from convtune.pytorch.running import ops
+from convtune.pytorch.running.unfused import new_result, new_tensor
 
 
 def after_frames(graph: fx.Graph, layer: Node, fold: Fold) -> Node:

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_flatten
 from convtune.pytorch import eager_graph, strides
 from convtune.pytorch.aten.state import is_capturing
 from convtune.pytorch.interception import is_transformed, tracing_for
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 MISS = object()
 

@@ -12,11 +12,11 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch import unfused
 from convtune.pytorch.aten.state import flags
-from convtune.pytorch.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
-from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import Owner, Use, WeightGradientUse
+from convtune.pytorch.running import unfused
+from convtune.pytorch.running.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
+from convtune.pytorch.running.layer import Layer
+from convtune.pytorch.running.owner import Owner, Use, WeightGradientUse
 from convtune.pytorch.training.gradients import Gradients
 
 _CALLS, _REPLAYS = 5, 7

@@ -17,12 +17,12 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.nn import functional
 
-from convtune.pytorch import ops
 from convtune.pytorch.aten.nodes import aten
-from convtune.pytorch.form import per_axis
 from convtune.pytorch.interception import Interception
-from convtune.pytorch.owner import OWNERS, Owner, Strategy
 from convtune.pytorch.rewrite import rewrite, strategies_for
+from convtune.pytorch.running import ops
+from convtune.pytorch.running.form import per_axis
+from convtune.pytorch.running.owner import OWNERS, Owner, Strategy
 from convtune.pytorch.strides import FirstRun, UnfitGraph
 
 

@@ -13,7 +13,7 @@ from torch.compiler import is_dynamo_compiling
 
 from convtune.pytorch.capture import MISS, Capture, own_copy
 from convtune.pytorch.interception import Interception, needs_marks, never_compile
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 
 @dataclasses.dataclass

@@ -22,8 +22,8 @@ from convtune.pytorch.aten.nodes import (
     same,
     value,
 )
-from convtune.pytorch.form import BEFORE, Form
-from convtune.pytorch.owner import Use
+from convtune.pytorch.running.form import BEFORE, Form
+from convtune.pytorch.running.owner import Use
 
 
 class Fold(NamedTuple):

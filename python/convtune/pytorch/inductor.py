@@ -18,9 +18,9 @@ from convtune._core import Error
 from convtune.pytorch.aten.nodes import aten, readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
-from convtune.pytorch.ops import LAYER, LAYER_INTO, PUT, write_layer_call
-from convtune.pytorch.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.rewrite import rewrite
+from convtune.pytorch.running.ops import LAYER, LAYER_INTO, PUT, write_layer_call
+from convtune.pytorch.running.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.training import graphs
 from convtune.pytorch.tuning import tune_and_time
 

@@ -2,16 +2,20 @@
 
 from contextvars import ContextVar
 from typing import Any
+from unittest import mock
 
 import torch
 from torch import Tensor, nn
 from torch._C._dynamo import eval_frame
+from torch._dynamo.symbolic_convert import InstructionTranslator
+from torch._dynamo.variables.torch_function import TorchFunctionModeStackVariable
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
-from convtune.pytorch import inductor, ops
+from convtune.pytorch import inductor
 from convtune.pytorch.aten.state import is_differentiated_otherwise
-from convtune.pytorch.calls import (
+from convtune.pytorch.running import ops
+from convtune.pytorch.running.calls import (
     CONVOLUTIONS,
     TRANSFORMED,
     as_convolution,
@@ -19,7 +23,7 @@ from convtune.pytorch.calls import (
     needs_gradients,
     obstacle,
 )
-from convtune.pytorch.owner import OWNERS
+from convtune.pytorch.running.owner import OWNERS
 from convtune.pytorch.training import autograd
 
 _PLAIN = Tensor, nn.Parameter
@@ -38,7 +42,13 @@ def needs_marks() -> bool:
     """Our own capture takes every convolution anyway, and exports get PyTorch's own ops."""
     if capture := tracing_for.get():
         capture.check_symbols()
-    return not (capture or torch.compiler._is_exporting_flag)
+    if capture or torch.compiler._is_exporting_flag:
+        return False
+    # Inside a checkpoint, Dynamo takes a graph's first mode for a side effect, though it is left again.
+    translator = InstructionTranslator.current_tx()
+    with mock.patch.object(translator.output.side_effects, "check_allowed_side_effect"):
+        TorchFunctionModeStackVariable.register_mutation(translator)
+    return True
 
 
 _mark = while_tracing(lambda key: inductor.mark(OWNERS[key]))

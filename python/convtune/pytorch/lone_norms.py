@@ -15,7 +15,7 @@ from convtune._matcher.graph import CHANNEL_NORM, GROUP_NORM, PAD, UPSAMPLE
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
 from convtune.pytorch.aten.nodes import aten, passes_through, readers, value
 from convtune.pytorch.folding import Fold, bare_match, has_channels_last, is_channels_last
-from convtune.pytorch.form import Form
+from convtune.pytorch.running.form import Form
 
 
 def lone_norms(graph: fx.Graph, convs: Sequence[Fold]) -> list[Fold]:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch import ops
 from convtune.pytorch.aten.graph import suits_wgmma
 from convtune.pytorch.aten.nodes import add_call, argument, aten, hints, value
 from convtune.pytorch.folding import Fold
+from convtune.pytorch.running import ops
 
 # Reading a smaller tensor again takes no longer than the two small launches that moments need.
 FEWEST_BYTES = 24 << 20

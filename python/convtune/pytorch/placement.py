@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from convtune.pytorch.aten.nodes import SPLITS, argument, aten, channel_range, hints, value
 from convtune.pytorch.folding import Fold
-from convtune.pytorch.form import BY_ITEM
+from convtune.pytorch.running.form import BY_ITEM
 
 _CELL_BYTES, _FEWEST_CELLS = 16, 2  # a thinner tensor gains nothing from having its channels last
 

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import re
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,28 +11,20 @@ import torch
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch import glu, ops
-from convtune.pytorch.aten.nodes import aten, value
+from convtune.pytorch import glu
+from convtune.pytorch.aten.nodes import aten, name_of, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold, is_channels_last
 from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames
 from convtune.pytorch.lone_norms import lone_norms
 from convtune.pytorch.moments import pool_from_moments, with_maker, with_next_norms
-from convtune.pytorch.owner import OWNERS, SLOWER, Owner, Strategy
 from convtune.pytorch.placement import Placement
+from convtune.pytorch.running import ops
+from convtune.pytorch.running.owner import OWNERS, SLOWER, Owner, Strategy
 
 GROUP_BYTES = 128 << 20  # of weights for one launch, so that a large model needs no room for a second copy
 
 Choose = Callable[[Owner, list[list[Fold]]], Sequence[Fold | str]]  # a fold for each layer, or why none
-
-
-def name_of(conv: Node, prefix: str) -> str:
-    """Returns the path of its module, from a text such as L['self']._modules['body']._modules['0']."""
-    stack = conv.meta.get("nn_module_stack") or conv.meta.get("fwd_nn_module_stack") or {}
-    path = ["", *(path for path, _ in stack.values())][-1]
-    path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
-    words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", path).split(".")
-    return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))
 
 
 def strategies_for(graph: fx.Graph) -> list[Strategy]:

@@ -12,7 +12,7 @@ from convtune import _commands
 from convtune._sources import WorkloadLayer, distinct, workload_file
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import flags
-from convtune.pytorch.owner import Owner, Use
+from convtune.pytorch.running.owner import Owner, Use
 
 _FEW_CANDIDATES = 12  # for the layers that the examples will probably not run
 _CLOSE = 1.1

@@ -7,7 +7,7 @@ from test_folding import imported
 from torch import nn
 
 import convtune
-from convtune.pytorch.unfused import activate
+from convtune.pytorch.running.unfused import activate
 
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 

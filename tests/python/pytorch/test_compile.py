@@ -10,7 +10,7 @@ from support import STRICT, Block, Written, blocks, calls, conv, graphs, left_to
 from torch import nn
 
 import convtune
-from convtune.pytorch.ops import layer, pack
+from convtune.pytorch.running.ops import layer, pack
 
 pytestmark = [STRICT, pytest.mark.filterwarnings("ignore::DeprecationWarning")]
 

@@ -11,7 +11,7 @@ from torch.nn import functional as F
 import convtune
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 SIZE = (2, 8, 5, 6)
 

@@ -6,7 +6,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch import moments, ops, owner
+from convtune.pytorch import moments
+from convtune.pytorch.running import ops, owner
 
 
 def model_of(forward):

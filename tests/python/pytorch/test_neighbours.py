@@ -10,7 +10,7 @@ import convtune
 from convtune.pytorch import contest
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 SIZE = (2, 8, 5, 6)
 GEOMETRY = ("conv", "n=", "c=", "in=", "k=", "filter=", "pad=")

@@ -8,7 +8,7 @@ from torch import nn
 
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 # A is the latest value more often than not, so that chains form. B is any.
 STATEMENTS = [

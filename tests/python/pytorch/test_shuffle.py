@@ -9,7 +9,7 @@ from torch.nn import functional as F
 import convtune
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey
-from convtune.pytorch.owner import Owner
+from convtune.pytorch.running.owner import Owner
 
 
 def model_of(forward, format=torch.channels_last):

@@ -14,7 +14,7 @@ from convtune.pytorch import contest
 from convtune.pytorch.optimizing import strategy
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey
-from convtune.pytorch.owner import Owner, Strategy
+from convtune.pytorch.running.owner import Owner, Strategy
 
 
 @pytest.fixture

@@ -78,7 +78,9 @@ def test_optimize_tunes_a_step_and_leaves_the_model_as_it_was(rig, capsys):
 def test_what_cannot_train_is_refused(rig):
     with pytest.raises(convtune.InputError, match="Leave `freeze` out"):
         rig.optimize(network(), training=True, freeze=True)
-    with pytest.raises(convtune.InputError, match="no convolution needs gradients"):
+    with pytest.raises(convtune.InputError, match="optimize outside"), torch.inference_mode():
+        rig.optimize(network(), training=True)
+    with pytest.raises(convtune.InputError, match="that we can run needs gradients"):
         rig.optimize(network().requires_grad_(False), training=True)
 
 
@@ -110,6 +112,41 @@ def test_other_sizes_and_an_input_that_needs_gradients(rig):
     for call in (ours, compiled):
         for size in ((3, 4, 5, 6), (2, 4, 9, 7)):
             assert same_step(ours, model, rig.randn(*size).requires_grad_(), call)["ours"] == 6
+
+
+def test_a_strided_layer_serves_every_remainder(rig):
+    model, ours = pair(rig, nn.Conv1d(4, 4, 4, 3, 1), rig.randn(2, 4, 9).requires_grad_())
+    for length in (10, 11, 12):
+        assert same_step(ours, model, rig.randn(2, 4, length).requires_grad_())["ours"] == 3
+
+
+def test_only_the_gradients_that_are_asked_for_are_made(rig):
+    (model, ours), x = pair(rig), rig.randn().requires_grad_()
+
+    def check(pick):
+        got, expected = (torch.autograd.grad(m(x).sin().sum(), pick(m)) for m in (ours, model))
+        torch.testing.assert_close(got, expected, rtol=1e-3, atol=1e-3)
+
+    assert ran(ours, check, lambda _: x)["ours"] == 2 + 2
+    assert ran(ours, check, lambda m: m[3].weight)["ours"] == 2 + 1
+    assert ran(ours, check, lambda m: m[3].bias)["ours"] == 2
+
+
+def test_compiled_autograd_after_an_eager_forward_pass(rig):
+    (model, ours), x = pair(rig), rig.randn()
+    model(x).sin().sum().backward()
+    loss = ours(x).sin().sum()
+    with torch._dynamo.compiled_autograd._enable(torch.compile(backend="aot_eager", fullgraph=True)):
+        assert ran(ours, loss.backward) == {"ours": 3}
+    torch.testing.assert_close(
+        *([p.grad for p in m.parameters()] for m in (ours, model)), rtol=1e-3, atol=1e-3
+    )
+
+
+def test_a_compiled_model_may_start_with_a_checkpoint(rig):
+    model, ours = pair(rig, Written(lambda m, x: checkpoint(m.a, x, use_reentrant=False).tanh()))
+    compiled = torch.compile(ours, backend="aot_eager", fullgraph=True)
+    assert same_step(ours, model, rig.randn(), compiled) == {"ours": 2, "uncaptured": 1}
 
 
 def test_gradients_accumulate_and_a_graph_can_be_kept(rig):

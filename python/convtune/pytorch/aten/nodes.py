@@ -1,6 +1,7 @@
 """Questions about the nodes of a functional ATen graph."""
 
 import operator
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -110,3 +111,12 @@ def copied(node: Any, dtype: torch.dtype) -> Any:
 def origin(node: Any, dtype: torch.dtype) -> Any:
     """Returns the node that has the same values in the same order, before any reshaping and casts."""
     return origin(node.args[0], dtype) if node.target in _RESHAPES or passes_through(node, dtype) else node
+
+
+def name_of(node: Node, prefix: str) -> str:
+    """Returns the path of its module, from a text such as L['self']._modules['body']._modules['0']."""
+    stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
+    path = ["", *(path for path, _ in stack.values())][-1]
+    path = re.sub(r"\._modules\['([^']*)'\]", r".\1", path)
+    words = re.sub(r"^\w\['[^']*'\](\[\d+\])?", "", path).split(".")
+    return ".".join(word for word in (prefix, *words) if word not in ("", "_orig_mod", "__self__"))

@@ -14,12 +14,12 @@ from convtune._commands import model_options
 from convtune._core import Error, InputError
 from convtune._sources import StrPath, WorkloadLayer
 from convtune.pytorch import entries
-from convtune.pytorch.layer import Layer
 from convtune.pytorch.optimizing import strategy
 from convtune.pytorch.optimizing.examples import Runner, difference, nudged
 from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
-from convtune.pytorch.owner import OWNERS, LayerStats, Owner, Use
+from convtune.pytorch.running.layer import Layer
+from convtune.pytorch.running.owner import OWNERS, LayerStats, Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -68,6 +68,8 @@ def optimize(
     `tune`.
     """
     options = model_options(locals())
+    if training and torch.is_inference_mode_enabled():
+        raise InputError("training needs gradients. Call optimize outside torch.inference_mode().")
     if training and freeze:
         raise InputError("training changes the weights, so they cannot be packed once. Leave `freeze` out.")
     with _plain(model) as keep:
@@ -85,8 +87,8 @@ def optimize(
             remedy = "Move the model and the example to a GPU, or pass device='host' to test on the CPU"
             raise InputError(f"the layer {name!r} runs on {place}, not on {device}. {remedy}.")
         if training and not any(use.form.trains for use in uses):
-            remedy = "Leave torch.inference_mode(), and let some parameter or the example require them"
-            raise InputError(f"training=True, but no convolution needs gradients. {remedy}.")
+            remedy = "Let a parameter or the example require them, outside any selective checkpoint"
+            raise InputError(f"training=True, but no convolution that we can run needs gradients. {remedy}.")
         tuned_now = tune_and_time(owner, uses)
         rivals = {each: _served(owner, own) for each, own in rivals.items()}
         strategy.choose(runner, owner, rivals, may_tune=tuned_now > 0)

@@ -6,9 +6,9 @@ from typing import Any
 from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
-from convtune.pytorch.form import Form
 from convtune.pytorch.optimizing.examples import Runner, difference
-from convtune.pytorch.owner import NO_KERNEL, Owner, Use
+from convtune.pytorch.running.form import Form
+from convtune.pytorch.running.owner import NO_KERNEL, Owner, Use
 
 _HEADINGS = ("layer", "input", "folded in", "runs", "µs", "PyTorch µs", "")
 _MOVES = {

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from convtune.pytorch import contest
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.survey import survey_batches, uses_of
-from convtune.pytorch.owner import Owner, Strategy, Use
+from convtune.pytorch.running.owner import Owner, Strategy, Use
 from convtune.pytorch.tuning import lacking, time_layers, tune_and_time, tune_briefly
 
 Layers = Mapping[Strategy, Mapping[Use, int]]

@@ -10,10 +10,10 @@ from torch.nn.modules.conv import _ConvNd
 from torch.utils._pytree import tree_leaves
 
 from convtune.pytorch import entries
-from convtune.pytorch.calls import CONVOLUTIONS
 from convtune.pytorch.capture import Capture, is_one_item
 from convtune.pytorch.optimizing.examples import Runner, doubled
-from convtune.pytorch.owner import Owner, Use
+from convtune.pytorch.running.calls import CONVOLUTIONS
+from convtune.pytorch.running.owner import Owner, Use
 
 _NAMES = {function.__name__ for function in CONVOLUTIONS}
 

@@ -5,18 +5,19 @@ gradient is never rounded to 16 bits.
 """
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from convtune.pytorch import ops
 from convtune.pytorch.aten.state import is_differentiated_otherwise
-from convtune.pytorch.calls import TRANSFORMED
-from convtune.pytorch.form import TORCH_DTYPES, Form
-from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import OWNERS
+from convtune.pytorch.running import ops
+from convtune.pytorch.running.calls import TRANSFORMED
+from convtune.pytorch.running.form import TORCH_DTYPES, Form
+from convtune.pytorch.running.layer import Layer
+from convtune.pytorch.running.owner import OWNERS
 from convtune.pytorch.training.gradients import Gradients, by_pytorch, new_input, new_weight_gradients
 
 _AGAIN = "its gradients are differentiated again"
@@ -69,44 +70,53 @@ def _is_watched() -> bool:
     return torch._C._len_torch_dispatch_stack() > 0
 
 
-def _obstacle(dy: Any, is_traced: bool) -> str | None:
+def _obstacle(dy: Any) -> str | None:
     if torch.is_grad_enabled():
         return _AGAIN
     is_special = dy._python_dispatch or dy._is_zerotensor() or torch._C._functorch.is_legacy_batchedtensor(dy)
-    is_plain = not (is_special or _is_watched() or is_differentiated_otherwise())
-    return None if is_traced or is_plain else TRANSFORMED
+    return TRANSFORMED if is_special or _is_watched() or is_differentiated_otherwise() else None
+
+
+def _is_wanted(node: Any) -> bool:
+    """`needs_input_grad` does not know which inputs a call of torch.autograd.grad has named."""
+    try:
+        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+    except RuntimeError:  # its answer for a leaf that was named
+        return True
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, site: str, kept_weight: Tensor, x: Tensor, *constants: Tensor) -> Any:
-        ctx.save_for_backward(x, kept_weight)
+    def forward(ctx: Any, site: str, weight_to_save: Tensor | None, x: Tensor, *constants: Tensor) -> Any:
+        ctx.save_for_backward(x, constants[0] if weight_to_save is None else weight_to_save)
         ctx.set_materialize_grads(False)
-        ctx.site, ctx.is_traced = site, _is_watched()
+        ctx.site, ctx.form, ctx.is_traced = site, form_of(site), _is_watched()
         ctx.owner = OWNERS[ops.parse(site)[0]]  # the model may be gone before the backward pass
         return (FORWARD if ctx.is_traced else _forward)(x, constants, site)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None) -> Any:
-        site, wanted = ctx.site, (*ctx.needs_input_grad[2:], False)[:3]
+        site, form, wanted = ctx.site, ctx.form, ctx.needs_input_grad[2:]
         if dy is None:
-            return (None,) * 5
+            return (None,) * (2 + len(wanted))
+        if not (is_traced := ctx.is_traced or torch.compiler.is_dynamo_compiling()):
+            wanted = [_is_wanted(node) for node, _ in ctx.next_functions[-len(wanted) :]]
         with torch._C.DisableTorchFunction():
-            form, (x, weight) = form_of(site), ctx.saved_tensors
-            if cause := _obstacle(dy, ctx.is_traced):
-                for name in (name for name, each in zip(parts_of(site)[1].names, wanted) if each):
+            (x, weight), wanted = ctx.saved_tensors, (*wanted, False)[:3]
+            if cause := None if is_traced else _obstacle(dy):
+                for name in itertools.compress(parts_of(site)[1].names, wanted):
                     ctx.owner.leave(name, cause, warns=cause == _AGAIN)
                 return None, None, *by_pytorch(form, dy, x, weight, wanted)
             dy, dx, dw, db = dy.resolve_neg().contiguous(memory_format=form.format()), None, None, []
-            weight = weight.to(TORCH_DTYPES[str(form.weight_dtype)])
+            weight = weight.to(TORCH_DTYPES[form.weight_dtype])
             if wanted[1]:
-                run = WEIGHT_GRADIENTS if ctx.is_traced else _weight_gradients
+                run = WEIGHT_GRADIENTS if is_traced else _weight_gradients
                 dw, *db = run(dy, x.contiguous(memory_format=form.format()), weight, site)
             elif wanted[2]:
                 db = [dy.sum([0, *range(2, dy.dim())], dtype=torch.float32)]
             if wanted[0]:
-                dx = (DATA_GRADIENT if ctx.is_traced else _data_gradient)(dy, weight, x.shape, site)
-            return None, None, dx, dw, *(db or [None])
+                dx = (DATA_GRADIENT if is_traced else _data_gradient)(dy, weight, x.shape, site)
+            return None, None, dx, dw, *([db[0] if wanted[2] else None] if form.has_bias else [])
 
 
 def _site(x: Tensor, constants: Sequence[Tensor], geometry: Any, key: int, name: str) -> tuple[str, str]:
@@ -141,8 +151,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
     x, constants = x.to(ops.compute_type(x)).resolve_neg(), [each.resolve_neg() for each in constants]
     # A checkpoint may run the layer again out of our reach, and then wants the tensors that PyTorch saves.
     is_hooked = not _is_watched() and torch._C._autograd._top_saved_tensors_default_hooks(False)
-    kept_weight = constants[0].to(x.dtype) if is_hooked else constants[0]
-    y = _Convolution.apply(site, kept_weight, x, *constants)  # type: ignore[no-untyped-call]
+    weight_to_save = constants[0].to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
+    y = _Convolution.apply(site, weight_to_save, x, *constants)  # type: ignore[no-untyped-call]
     if owner.watch:
         parts_of(site)[1].tell(owner.watch, x, (x.requires_grad, weight.requires_grad))
     return y

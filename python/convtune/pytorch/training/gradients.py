@@ -9,9 +9,9 @@ from torch import Tensor
 from convtune import _core
 from convtune.pytorch.aten.nodes import aten
 from convtune.pytorch.aten.state import flags, is_capturing
-from convtune.pytorch.form import Form
-from convtune.pytorch.layer import Layer, advice
-from convtune.pytorch.owner import IN_CAPTURE, SLOWER, Owner, Use, WeightGradientUse
+from convtune.pytorch.running.form import Form
+from convtune.pytorch.running.layer import Layer, advice
+from convtune.pytorch.running.owner import IN_CAPTURE, SLOWER, Owner, Use, WeightGradientUse
 
 
 def by_pytorch(form: Form, dy: Tensor, x: Tensor, weight: Tensor, wanted: Sequence[bool]) -> Any:
@@ -36,13 +36,13 @@ def new_weight_gradients(form: Form, weight: Tensor) -> list[Tensor]:
 class _Opposite(Layer):
     """PyTorch has better kernels for a gradient than for the transposed layer that it equals."""
 
-    def __init__(self, owner: Owner, name: str, forward: Form, size: Sequence[int]) -> None:
-        super().__init__(owner, name, forward.opposite(size))
-        self.forward, self.size = forward, size
+    def __init__(self, owner: Owner, name: str, form: Form, forward: Form) -> None:
+        super().__init__(owner, name, form)
+        self.forward = forward
 
     def without_kernel(self, cause: str, x: Tensor, sides: Any, constants: Any, buffer: Any) -> Tensor:
         self.owner.leave(self.name, cause, advice(self.form, cause))
-        like = new_input(self.forward, x, self.size)
+        like = new_input(self.forward, x, self.form.output_size(x.shape))
         dx: Tensor = by_pytorch(self.forward, x, like, constants[0], (True, False, False))[0]
         return dx.contiguous(memory_format=self.form.format())
 
@@ -51,7 +51,7 @@ class Gradients:
     def __init__(self, owner: Owner, name: str, form: Form) -> None:
         self.owner, self.form = owner, form
         self.names = tuple(f"{name}.{each}".lstrip(".") for each in ("dgrad", "wgrad"))
-        self._opposites: dict[object, Layer] = {}  # by the input's size
+        self._opposites: dict[Form, Layer] = {}
         self._verdicts: dict[object, _core._WeightGradient | str] = {}
 
     @staticmethod
@@ -97,9 +97,9 @@ class Gradients:
         return [a if (a.dtype, a.stride()) == (b.dtype, b.stride()) else b.copy_(a) for a, b in pairs]
 
     def _opposite(self, size: Sequence[int]) -> Layer:
-        if (key := tuple(size)) not in self._opposites:
-            self._opposites[key] = _Opposite(self.owner, self.names[0], self.form, key)
-        return self._opposites[key]
+        if (form := self.form.opposite(size)) not in self._opposites:
+            self._opposites[form] = _Opposite(self.owner, self.names[0], form, self.form)
+        return self._opposites[form]
 
     def _verdict(self, x: Tensor) -> _core._WeightGradient | str:
         if (key := (x.shape, x.device, flags(x.device))) in self._verdicts:

@@ -6,10 +6,9 @@ import torch
 from torch import Tensor, fx
 from torch._subclasses import FakeTensor
 
-from convtune.pytorch import calls, ops
-from convtune.pytorch.aten.nodes import hints, value
-from convtune.pytorch.owner import OWNERS, Owner, Use
-from convtune.pytorch.rewrite import name_of
+from convtune.pytorch.aten.nodes import hints, name_of, value
+from convtune.pytorch.running import calls, ops
+from convtune.pytorch.running.owner import OWNERS, Owner, Use
 from convtune.pytorch.training import autograd
 from convtune.pytorch.training.autograd import DATA_GRADIENT, FORWARD, WEIGHT_GRADIENTS
 

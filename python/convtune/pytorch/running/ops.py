@@ -11,10 +11,10 @@ from torch import Tensor
 from convtune import _core
 from convtune.pytorch.aten.nodes import DTYPES
 from convtune.pytorch.aten.state import flags
-from convtune.pytorch.form import Form
-from convtune.pytorch.layer import Layer
-from convtune.pytorch.owner import OWNERS
-from convtune.pytorch.unfused import new_result
+from convtune.pytorch.running.form import Form
+from convtune.pytorch.running.layer import Layer
+from convtune.pytorch.running.owner import OWNERS
+from convtune.pytorch.running.unfused import new_result
 
 parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
 

@@ -12,7 +12,7 @@ import torch
 
 from convtune import _core
 from convtune.pytorch.aten.state import apart, flags, is_capturing
-from convtune.pytorch.form import Form, Ints
+from convtune.pytorch.running.form import Form, Ints
 
 T = TypeVar("T")
 
@@ -183,7 +183,8 @@ class Owner:
         self.stats_of(name).pytorch[cause] += 1
         if warns and cause != SLOWER:
             self.warn_once(
-                cause, f"PyTorch runs {name!r} and any layer in the same case, because {cause}{advice}"
+                cause,
+                f"PyTorch runs {name or self.name!r} and any layer in the same case, because {cause}{advice}",
             )
 
     def warn_once(self, cause: str, text: str) -> None:

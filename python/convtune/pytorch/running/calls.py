@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from convtune.pytorch.form import per_axis
+from convtune.pytorch.running.form import per_axis
 
 _LAST = {"": ("dilation", "groups"), "_transpose": ("output_padding", "groups", "dilation")}
 CONVOLUTIONS = {  # with their spatial axes and their parameters

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch import unfused
 from convtune.pytorch.aten.state import flags, is_capturing
-from convtune.pytorch.form import Form
-from convtune.pytorch.owner import IN_CAPTURE, NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
+from convtune.pytorch.running import unfused
+from convtune.pytorch.running.form import Form
+from convtune.pytorch.running.owner import IN_CAPTURE, NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
 
 
 def advice(form: Form, cause: str) -> str:

@@ -11,7 +11,7 @@ from torch.nn import functional
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import NORM_STEPS
 from convtune.pytorch.aten.nodes import DTYPES
-from convtune.pytorch.form import TORCH_DTYPES, Form, Step
+from convtune.pytorch.running.form import TORCH_DTYPES, Form, Step
 
 Tensors = Sequence[Tensor]
 
