@@ -42,5 +42,19 @@ TEST_P(OneChannelInF32, IsRightAtEverySizeThatItsPlanServes) {
 
 INSTANTIATE_ON_EACH_DEVICE(OneChannelInF32);
 
+TEST(LongSums, AreBeyondAWeightGradientThatWasTunedSmall) {
+  for (const auto& [name, keys] :
+       {std::pair("wgrad.patches", "c=16 k=16"), {"wgrad.toeplitz", "c=8 k=8 groups=8"}}) {
+    const auto layer = [&](int n) {
+      return parse_spec("wgrad n=" + std::to_string(n) + " in=2x16 filter=3 pad=1 dtype=f16 " + keys);
+    };
+    const Target target{layer(1), typical_device_info(90), Sizing::generic};
+    const Variant& variant = find_variant(name);
+    const Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
+    EXPECT_TRUE(serves(plan, layer(32))) << name;
+    EXPECT_FALSE(serves(plan, layer(200'000))) << name;
+  }
+}
+
 }  // namespace
 }  // namespace convtune::test

@@ -21,6 +21,8 @@ constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count |
 
 inline int64_t per_vector(DType type) { return 16 / size_of(type); }
 
+inline double real(int64_t count) { return static_cast<double>(count); }
+
 // Rates of one SM of an H200. Other cards differ, but mostly by a common factor, which reorders nothing.
 constexpr double memory_bytes_per_cycle = 18;
 constexpr double l2_bytes_per_cycle = 26;

@@ -50,7 +50,6 @@ class ChannelNormPass final : public KernelVariant<ChannelNormParams> {
     const auto [width, vectors] = geometry_for(target, params);
     const int64_t values = width * vectors * params.pixels;
     if (values > most_values || params.lanes >= 2 * p.c / width) return {};
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
     const int64_t run = p.input().layout == Layout::nhwc ? params.lanes * width : most_lanes / params.lanes;
     const double sectors = std::max(1.0, 32 / real(run * size_of(p.input().type)));
     const double idle = real(params.lanes * vectors * width) / real(p.c);

@@ -18,8 +18,6 @@ constexpr double copy_wavefronts = 4.2, latency_cycles = 1000;
 constexpr double requested_bytes_per_cycle = 37, read_bytes_per_cycle = 21.5, part_bytes_per_cycle = 40;
 constexpr double piece_bytes = 9.5, misalignment_share = 1.3;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // Of one tile, in a whole block.
 struct Loading {
   double instructions = 0, wavefronts = 0, requested_bytes = 0;

@@ -89,6 +89,7 @@ class Patches final : public KernelVariant<Params> {
     const int64_t bias_parts = design.splits * design.tiling.bias_parts;
     const SplitSums sums = bias_parts > 0 ? split_sums_and_biases(target, design.splits, bias_parts)
                                           : split_sums(target, design.splits, false);
+    require_short_sums(target.problem, design.splits * design.tiling.point_warps, builder);
     builder.use_kernel_file("variants/wgrad/patches.cu", design.tiling, sums);
     builder.launch("wgrad_patches", {.blocks = design.panels * design.splits,
                                      .threads = 32 * params.warps,

@@ -56,6 +56,17 @@ SplitSums split_sums_and_biases(const Target& target, int64_t splits, int64_t bi
   return sums;
 }
 
+int64_t most_points(const Problem& p, int64_t splits) {
+  constexpr int64_t steps_per_root = 6;
+  const int64_t root = steps_per_root * std::min(splits, int64_t{1} << 16) * 32 / size_of(p.input().type);
+  return root * root;
+}
+
+void require_short_sums(const Problem& p, int64_t splits, PlanBuilder& builder) {
+  const Extents& e = builder.extents();
+  builder.require(e.n * e.out_pixels() <= std::max(most_points(p, splits), p.n * p.out_pixels()));
+}
+
 void finish_sums(const SplitSums& sums, PlanBuilder& builder) {
   builder.reserve_workspace(sums.workspace_bytes());
   if (sums.channels.columns > 0) {

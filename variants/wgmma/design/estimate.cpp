@@ -21,8 +21,6 @@ constexpr double instruction_cycles = 1.7, vector_cycles = 28, staged_vector_cyc
 // An epilogue beside another warpgroup's products runs slower, and slows them a little.
 constexpr double crowded_epilogue = 2.3, hidden_epilogue_share = 0.33, lockstep_share = 0.52;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 }  // namespace
 
 double Design::epilogue_cycles(const Problem& problem) const {

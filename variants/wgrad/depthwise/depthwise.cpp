@@ -24,8 +24,6 @@ struct Params {
   int channel_lanes, threads;
 };
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 TileAxis tile_axis(const Axis& axis, int64_t points) {
   const int64_t common = std::gcd(axis.stride, axis.dilation), advance = axis.stride / common;
   return {points, points > 1 ? axis.dilation / common : 1, advance, (points - 1) * advance + axis.filter};

@@ -29,8 +29,6 @@ struct Params {
   int blocks;
 };
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 int64_t strip_inputs(const Axis& row) { return (octet - 1) * row.stride + row.span(); }
 int64_t products_for(int64_t columns) { return ceil_div(columns, 2 * octet); }
 
@@ -274,6 +272,7 @@ class Toeplitz final : public KernelVariant<Params> {
     const SplitSums sums = target.problem.bias_from == BiasFrom::gradient
                                ? split_sums_and_biases(target, design.splits(), design.splits())
                                : split_sums(target, design.splits(), false);
+    require_short_sums(target.problem, design.splits() * octet, builder);  // a diagonal has that many sums
     builder.use_kernel_file("variants/wgrad/depthwise/toeplitz.cu", design.tiling(), sums);
     builder.launch("wgrad_toeplitz", {.blocks = design.blocks(),
                                       .threads = design.threads(),

@@ -11,8 +11,6 @@ namespace {
 constexpr double launch_cycles = 3000, join_cycles = 3400, barrier_cycles = 100;
 constexpr double step_instructions = 35, tile_instructions = 40, copy_instructions = 8;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // A thread's loads from a box, for one step.
 double loads_of(const Box& box, int64_t channels, int64_t rows, int64_t length, int64_t most) {
   const int64_t in_row =

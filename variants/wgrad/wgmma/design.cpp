@@ -6,6 +6,7 @@
 
 #include "variants/common/costs.h"
 #include "variants/common/terms.h"
+#include "variants/wgrad/sums.h"
 
 namespace convtune::wgrad::hopper {
 namespace {
@@ -14,7 +15,6 @@ using geometry::even_size;
 
 constexpr int64_t longest_box = BoxedTensor::longest_box, swizzle_period = 1024;
 // Of the steps that a block takes to the root of all points. At 20, an H200 has a sum in a hundred wrong.
-constexpr int64_t steps_per_root = 6;
 constexpr int64_t most_stages = 8, most_unrolled_products = 96, spare_registers = 24, fewest_registers = 40,
                   hiding_cycles = 384;
 
@@ -319,11 +319,6 @@ class Search {
 
 std::optional<Design> design_of(const Target& target, const Params& params) {
   return Search(target, params).run();
-}
-
-int64_t most_points(const Problem& p, int64_t splits) {
-  const int64_t root = steps_per_root * std::min(splits, int64_t{1} << 16) * 32 / size_of(p.input().type);
-  return root * root;
 }
 
 int64_t resident_blocks(const DeviceInfo& device, int cluster) {

@@ -24,10 +24,6 @@ struct Design {
 
 std::optional<Design> design_of(const Target& target, const Params& params);
 
-// The tensor cores round towards zero, so a sum's error grows with the steps that one block takes, and the
-// bound only with the root of all points. This many points may be cut into so many splits.
-int64_t most_points(const Problem& p, int64_t splits);
-
 // The blocks that run at once in clusters of this size.
 int64_t resident_blocks(const DeviceInfo& device, int cluster);
 

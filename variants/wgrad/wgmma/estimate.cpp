@@ -22,8 +22,6 @@ constexpr double staged_bytes_per_cycle = 92, reordering_share = 3, remote_bytes
 constexpr double store_bytes_per_cycle = 32, join_bytes_per_cycle = 62, read_bytes_per_cycle = 22.4;
 constexpr double rereading_share = 0.05, cluster_reading_share = 1.13;
 
-double real(int64_t count) { return static_cast<double>(count); }
-
 // Within a tile, activities overlap better than overlapped() says.
 double interleaved(std::initializer_list<double> cycles) {
   double sum = 0;

@@ -86,7 +86,7 @@ SplitSums sums_of(const Target& target, const Design& design) {
 void require_sizes(const Problem& p, const Tiling& t, int64_t splits, PlanBuilder& builder) {
   const Extents& e = builder.extents();
   builder.require(e.n * max(e.in_pixels(), e.out_pixels()) <= most_coordinates);
-  builder.require(e.n * e.out_pixels() <= most_points(p, splits));
+  require_short_sums(p, splits, builder);
   if (t.strip > 1) builder.require(equals(e.out[1] % t.axes.h.tile, 0));
   for (int a = 0; a < 3; ++a) {
     const Axis& axis = p.axes[a];
