@@ -73,3 +73,35 @@ def test_the_verdict(benchmark_script):
     assert verdict(0.01)["speed_up"] == 3
     assert [verdict(error)["ok"] for error in (0.019, 0.021, math.nan)] == [True, False, False]
     assert not verdict(0.01, benchmark_script.OURS)["ok"]
+
+
+def test_one_wrong_gradient_shows_in_a_training_step(benchmark_script):
+    training = importlib.import_module("training")
+    network = dataclasses.replace(
+        training.TRAINED["mednext"],
+        build=lambda: training.architectures.MedNext((4, 8)),
+        input_size=(1, 1, 8, 8, 8),
+    )
+    model, x = training.prepared(network, training.OURS, "cpu")
+    expected, plain = (
+        training.gradients(model, training.step_of(model, model, x, casts)) for casts in (False, True)
+    )
+    wrong = [*plain[:-1], plain[-1].flip(0)]
+
+    def verdict(got, sides=(*training.PYTORCH, training.OURS)):
+        facts = {
+            "error": {"eager": training.error(got, expected)},
+            "plain_error": training.error(plain, expected),
+        }
+        times = dict(zip(sides, (9, 6, 3), strict=False))
+        return training.summary(
+            network,
+            {
+                s: facts | {"time_us": {"eager": us}, "peak_mib": {"eager": 12 + us}}
+                for s, us in times.items()
+            },
+        )
+
+    assert [verdict(plain)[key] for key in ("ok", "speed_up", "memory_ratio")] == [True, 2, 15 / 18]
+    assert not verdict(wrong)["ok"]
+    assert not verdict(plain, training.PYTORCH)["ok"]
