@@ -55,6 +55,8 @@ struct Axis {
   int64_t reach() const { return (out - 1) * stride + span(); }
   // The far-side padding that its last output reads. Up to stride - 1 more gives the same layer.
   int64_t least_far_pad() const { return reach() - in - pad; }
+  // Of a transposed op that is a data gradient: what the forward op's padded input has after its last window.
+  int64_t rest() const { return out_pad + pad - pad_after; }
   bool operator==(const Axis&) const = default;
 };
 

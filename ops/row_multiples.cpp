@@ -9,6 +9,7 @@ namespace {
 // No kernel's parameter has a dot in its name.
 constexpr const char* in_key = "in.multiple";
 constexpr const char* out_key = "out.multiple";
+constexpr const char* rest_key = "out.any_rest";
 
 }  // namespace
 
@@ -23,7 +24,7 @@ RowMultiples row_multiples_in(const Config& config) {
     const auto* number = found == config.end() ? nullptr : std::get_if<int64_t>(&found->second);
     return number == nullptr ? 1 : std::max<int64_t>(*number, 1);
   };
-  return {value_of(in_key), value_of(out_key)};
+  return {value_of(in_key), value_of(out_key), config.contains(rest_key)};
 }
 
 Config with_row_multiples(Config config, const RowMultiples& rows) {
@@ -31,6 +32,8 @@ Config with_row_multiples(Config config, const RowMultiples& rows) {
     config.erase(key);
     if (multiple > 1) config.emplace(key, multiple);
   }
+  config.erase(rest_key);
+  if (rows.any_rest) config.emplace(rest_key, int64_t{1});
   return config;
 }
 

@@ -57,7 +57,16 @@ OuterStrides outer_strides(const Tensor& tensor) {
           tensor.stride(Dim::d), tensor.stride(Dim::h), tensor.stride(Dim::channel)};
 }
 
-bool is_other_size_of(const Problem& layer, const Problem& tuned) {
+bool is_strided_data_gradient(const Problem& p) {
+  return p.op == Op::deconv && !p.upsamples && !p.shuffles && !p.has_views() &&
+         std::ranges::any_of(p.axes, [](const Axis& axis) { return axis.stride > 1; }) &&
+         std::ranges::all_of(p.axes,
+                             [](const Axis& axis) { return 0 <= axis.rest() && axis.rest() < axis.stride; });
+}
+
+bool is_other_size_of(const Problem& layer, const Problem& tuned, bool any_rest) {
+  if (any_rest && is_strided_data_gradient(layer) && is_strided_data_gradient(tuned))
+    return family_key(layer) == family_key(tuned);
   const auto ends_alike = [&](const Axis& axis, const Axis& verified) {
     if (tuned.is_transposed())
       return axis.pad_after == verified.pad_after && axis.out_pad == verified.out_pad;
@@ -69,8 +78,9 @@ bool is_other_size_of(const Problem& layer, const Problem& tuned) {
 }
 
 bool serves(const Plan& plan, const Problem& problem) {
-  const bool fits = plan.spec == to_spec(problem) ||
-                    (plan.size_generic && is_other_size_of(problem, parse_spec(plan.spec)));
+  const bool fits =
+      plan.spec == to_spec(problem) ||
+      (plan.size_generic && is_other_size_of(problem, parse_spec(plan.spec), plan.serves_any_rest));
   const auto holds = [&](const Expr& guard) { return guard.evaluate(extent_values(problem)) != 0; };
   try {
     return fits && std::all_of(plan.guards.begin(), plan.guards.end(), holds);

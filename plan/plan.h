@@ -57,8 +57,8 @@ struct MapAxis {
   int box = 1, step = 1;
 };
 
-// As an argument, a tensor map of the layer's input; in the workspace, of with_prepared_input()'s.
-// See BoxedTensor.
+// As an argument, a tensor map of the layer's input or gradient: see BoxedTensor. In the workspace it is of
+// with_prepared_input()'s input, or for a wgrad of a copy whose rows are padded to multiples of 16 bytes.
 struct InputMap {
   std::array<MapAxis, BoxedTensor::rank> axes;
   bool is_swizzled = true;
@@ -109,7 +109,8 @@ struct Plan {
   std::string spec;          // the layer that it was made for
   std::string architecture;  // as DeviceInfo::architecture()
   bool size_generic = false;
-  std::vector<Expr> guards;  // all must be non-zero at the sizes where it runs
+  bool serves_any_rest = false;  // see is_other_size_of()
+  std::vector<Expr> guards;      // all must be non-zero at the sizes where it runs
 
   std::vector<KernelModule> modules;
   std::vector<Step> steps;
@@ -139,7 +140,9 @@ OuterStrides outer_strides(const Tensor& tensor);
 
 // Whether `layer` is `tuned` at another batch size or other extents, so that a size-generic Plan that was
 // verified for `tuned` can be trusted with it. A family is wider: it leaves out the far-side pad and out_pad.
-bool is_other_size_of(const Problem& layer, const Problem& tuned);
+// With `any_rest`, so are two data gradients of one strided conv, though their out_pad differs.
+bool is_other_size_of(const Problem& layer, const Problem& tuned, bool any_rest);
+bool is_strided_data_gradient(const Problem& problem);
 
 // Whether it was made for this layer, or is size-generic for its family and its guards hold.
 bool serves(const Plan& plan, const Problem& problem);

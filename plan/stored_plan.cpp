@@ -75,6 +75,7 @@ std::string serialize(const Plan& plan) {
   Json json = plan;
   json["format"] = format_version;
   json["target"] = plan.architecture;
+  if (plan.serves_any_rest) json["serves_any_rest"] = true;
   Json& steps = json["steps"] = Json::array();
   for (const Step& step : plan.steps) std::visit([&](const auto& kind) { steps.push_back(kind); }, step);
   if (plan.architecture != "host") {
@@ -104,6 +105,7 @@ Plan deserialize(std::string_view bytes) {
     }
     auto plan = json.get<Plan>();
     plan.architecture = json.at("target");
+    plan.serves_any_rest = json.contains("serves_any_rest");
     for (const Json& step : json.at("steps")) {
       plan.steps.push_back(step.contains("library") ? Step(step.get<LibraryStep>())
                                                     : Step(step.get<KernelStep>()));

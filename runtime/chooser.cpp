@@ -213,7 +213,7 @@ std::optional<Handle::State> Chooser::stand_in(Request& request) {
     std::erase(specs, request.spec);
     if (gpu != gpu_) specs.insert(specs.begin(), request.spec);
     for (const std::string& spec : specs) {
-      if (spec != request.spec && !is_other_size_of(request.problem, parse_spec(spec))) continue;
+      if (spec != request.spec && !is_other_size_of(request.problem, parse_spec(spec), true)) continue;
       if (auto handle = first_usable({spec, gpu, options_.cache}, request)) {
         handle->choice.match = gpu == gpu_ ? Choice::Match::other_size : Choice::Match::other_gpu;
         return handle;

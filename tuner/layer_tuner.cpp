@@ -142,6 +142,7 @@ class LayerTuner {
     const bool is_limited = device_.info().is_host() || options_.selection.max_candidates;
     if (!is_limited) try_forms(generic_forms_.of_contenders(trials_));
     try_forms(is_limited ? generic_forms_.for_aligned_rows(trials_) : generic_forms_.to_close_gap(trials_));
+    try_forms(generic_forms_.for_any_rest(trials_));
   }
 
   void try_forms(const std::vector<Candidate>& forms) {

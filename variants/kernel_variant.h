@@ -63,6 +63,7 @@ class KernelVariant : public Variant {
     PlanBuilder builder(target, config);
     describe(target, params, builder);
     builder.plan().spec = to_spec(given.problem);
+    builder.plan().serves_any_rest = target.rows.any_rest;
     return std::move(builder).finish();
   }
 

@@ -33,7 +33,7 @@ struct Target {
     const Axis& row = problem.w();
     if (sizing == Sizing::fixed) return row.out;
     // Each further input of a deconv adds `stride` outputs.
-    return std::lcm(rows.out, problem.is_transposed() ? std::gcd(row.out, row.stride) : 1);
+    return std::lcm(rows.out, problem.is_transposed() && !rows.any_rest ? std::gcd(row.out, row.stride) : 1);
   }
 
   // Each is for the input or the output (`side`), together with the steps' operands that are like it.

@@ -188,7 +188,15 @@ TEST_F(Dispatch, AnotherFarSideIsNotAnotherSize) {
 
   const std::string transposed = "deconv c=2 k=3 bias=1 filter=3 stride=2 pad=1 ";
   EXPECT_TRUE(stands_in(transposed, "in=4 out_pad=1", "in=5 out_pad=1"));
-  EXPECT_FALSE(stands_in(transposed, "in=4 out_pad=1", "in=5"));
+  EXPECT_FALSE(stands_in(transposed, "in=4 out_pad=1", "in=5 out_pad=2"));
+}
+
+TEST_F(Dispatch, ADataGradientServesEveryRestOfItsStrideIfItsPlanSaysSo) {
+  const std::string layer = "deconv c=2 k=3 bias=1 filter=3 stride=3 pad=1 in=4 ";
+  store(layer + "out_pad=1", {{"usual"}});
+  EXPECT_THAT(refusal([&] { open().resolve(layer); }), HasSubstr("no kernel"));
+  store(layer + "out_pad=1", {{.variant = "wider", .time_us = 2, .rows = {.any_rest = true}}});
+  for (const char* rest : {"out_pad=0", "out_pad=2"}) expect_right(open().resolve(layer + rest));
 }
 
 TEST_F(Dispatch, AnUntunedModelBorrowsOnlyFromItsOwnArchitecture) {

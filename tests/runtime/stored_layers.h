@@ -27,6 +27,7 @@ struct Finalist {
   std::string flaw;
   int verification = current_verification();
   std::string kernel = "naive";
+  RowMultiples rows{};
 };
 
 class StoredLayers {
@@ -53,7 +54,7 @@ class StoredLayers {
     key.spec = to_spec(problem);
     Database::Conclusion conclusion{key};
     for (const Finalist& finalist : finalists) {
-      const Target target{problem, device_->info(), finalist.sizing};
+      const Target target{problem, device_->info(), finalist.sizing, finalist.rows};
       const Variant& kernel = find_variant(finalist.kernel);
       Plan plan = kernel.plan(target, kernel.configs(target, device_.get()).configs.at(0));
       compile_modules(plan, builtin_kernel_files());

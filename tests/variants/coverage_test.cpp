@@ -419,6 +419,47 @@ TEST_P(StackingVariant, IsRightOnAGpu) {
 
 INSTANTIATE_TEST_SUITE_P(, StackingVariant, testing::Values("wgmma.pixel_rows"), test_name);
 
+class StridedVariant : public EveryVariant {
+ protected:
+  // The first config's form for every out_pad, on random layers.
+  void verify_any_rest(std::size_t count) {
+    RandomProblems problems(5, 2e6);
+    const Selection selection{{&variant}};
+    std::vector<Case> cases;
+    for (int attempt = 0; attempt < 20000 && cases.size() < count; ++attempt) {
+      const Target target{problems.next(), device->info(), Sizing::generic};
+      if (!is_strided_data_gradient(target.problem) || !variant.supports(target)) continue;
+      const auto configs = variant.configs({target.problem, target.device}, nullptr).configs;
+      if (configs.empty()) continue;
+      const Trial leader{.variant = variant.name(), .config = configs[0], .time_us = 1};
+      for (const Candidate& form :
+           SizeGenericForms(selection, target, builtin_kernel_files()).for_any_rest({leader}))
+        cases.push_back({target, form.config});
+    }
+    verify(cases);
+  }
+};
+
+TEST_P(StridedVariant, ServesEveryRestOnTheHost) {
+  open("host");
+  verify_any_rest(sample_size(1));
+}
+
+TEST_P(StridedVariant, ServesEveryRestOnAGpu) {
+  open("cuda");
+  if (IsSkipped()) return;
+  if (variant.name().starts_with("wgmma.") && device->info().compute_capability != 90)
+    GTEST_SKIP() << "needs sm_90";
+  verify_any_rest(sample_size(8));
+}
+
+INSTANTIATE_TEST_SUITE_P(, StridedVariant,
+                         testing::Values("direct.fma", "depthwise.slide", "depthwise.row", "patch.shifted",
+                                         "patch.folded", "igemm.pointwise", "igemm.product_reduce",
+                                         "igemm.tiled", "wgmma.column_rows", "wgmma.pixel_rows",
+                                         "wgmma.prepared"),
+                         test_name);
+
 class MirroringVariant : public EveryVariant {};
 
 TEST_P(MirroringVariant, IsRightOnADataGradient) {

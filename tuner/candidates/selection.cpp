@@ -36,7 +36,8 @@ std::vector<SearchSpace> search_spaces(const Selection& selection, Target target
   // Forms for aligned rows are offered only to those who name them.
   const RowMultiples named = row_multiples_in(selection.config);
   const bool is_aligned = target.sizing == Sizing::generic && named != RowMultiples() &&
-                          named.divide(own_row_multiples(target.problem));
+                          named.divide(own_row_multiples(target.problem)) &&
+                          (!named.any_rest || is_strided_data_gradient(target.problem));
   if (is_aligned) target.rows = named;
 
   std::vector<SearchSpace> spaces;

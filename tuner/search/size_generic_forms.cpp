@@ -26,7 +26,7 @@ const Variant& SizeGenericForms::variant_of(const Trial& trial) const {
 }
 
 const std::vector<Config>& SizeGenericForms::configs_of(const Variant& variant, const RowMultiples& rows) {
-  const auto [entry, is_new] = configs_.try_emplace({variant.name(), rows.in, rows.out});
+  const auto [entry, is_new] = configs_.try_emplace({variant.name(), rows.in, rows.out, rows.any_rest});
   if (is_new) {
     const Target target{target_.problem, target_.device, Sizing::generic, rows};
     entry->second = search_spaces({{&variant}, selection_.config}, target)[0].list.configs;
@@ -86,6 +86,16 @@ std::vector<Candidate> SizeGenericForms::for_aligned_rows(const std::vector<Tria
   if (const RowMultiples own = own_row_multiples(target_.problem); own != any_rows)
     add_forms(leaders(trials, 1, 1, any_time_us), 0, own, forms);
   return forms;
+}
+
+std::vector<Candidate> SizeGenericForms::for_any_rest(const std::vector<Trial>& trials) {
+  if (!is_strided_data_gradient(target_.problem)) return {};
+  constexpr RowMultiples rows{.any_rest = true};
+  for (const Trial* leader : leaders(trials, selection_.variants.size(), 1, any_time_us)) {
+    if (configs_of(variant_of(*leader), rows).empty()) continue;
+    if (Candidate form = nearest_form(*leader, rows); form.plan.serves_any_rest) return {std::move(form)};
+  }
+  return {};
 }
 
 std::vector<Candidate> SizeGenericForms::to_close_gap(const std::vector<Trial>& trials) {

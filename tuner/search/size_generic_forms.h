@@ -35,6 +35,9 @@ class SizeGenericForms {
   // The first leader's form for rows as aligned as the layer's own, if that is another kernel.
   std::vector<Candidate> for_aligned_rows(const std::vector<Trial>& trials);
 
+  // Of a strided data gradient, the form of the first leader that has one for every out_pad.
+  std::vector<Candidate> for_any_rest(const std::vector<Trial>& trials);
+
   // Nothing if a size-generic trial is nearly as fast as the fixed ones. Otherwise a few forms for any rows
   // and for aligned ones, since what suits one size best may suit an unknown size badly.
   std::vector<Candidate> to_close_gap(const std::vector<Trial>& trials);
@@ -56,7 +59,7 @@ class SizeGenericForms {
   Target target_;
   const FileSet& files_;
   Restrictions restrictions_;
-  std::map<std::tuple<std::string, int64_t, int64_t>, std::vector<Config>> configs_;
+  std::map<std::tuple<std::string, int64_t, int64_t, bool>, std::vector<Config>> configs_;
 };
 
 }  // namespace convtune

@@ -41,11 +41,21 @@ Problem barely_larger(const Problem& p) {
   return resized(p, extents[0], {extents[1], extents[2], extents[3]});
 }
 
+// The layer with the least rest on each axis, or with the most, if the Plan claims to serve those.
+Problem with_rest(const Plan& plan, Problem layer, bool most) {
+  if (!plan.serves_any_rest) return layer;
+  for (Axis& axis : layer.axes) {
+    axis.pad_after = axis.pad;
+    axis.out_pad = most ? axis.stride - 1 : 0;
+  }
+  return layer;
+}
+
 }  // namespace
 
 std::vector<Problem> other_sizes(const Plan& plan, const Problem& layer,
                                  const std::function<bool(const Problem&)>& fits) {
-  const Problem& p = layer;
+  const Problem p = with_rest(plan, layer, false), longer = with_rest(plan, layer, true);
   std::array<int64_t, 3> least{1, 1, 1}, odd{1, 1, 1}, larger{1, 1, 1};
   for (int a = 3 - p.rank; a < 3; ++a) {
     const Axis& axis = p.axes[a];
@@ -56,16 +66,19 @@ std::vector<Problem> other_sizes(const Plan& plan, const Problem& layer,
     odd[a] = (least[a] + std::min<int64_t>(axis.in / 2, 36) + 2 * a) | 1;
     larger[a] = axis.in + 1 + a + axis.in / 8;
   }
-  const Problem medium = resized(p, 3, odd), large = resized(p, p.n == 1 ? 1 : p.n + 1, larger);
+  const Problem medium = resized(longer, 3, odd), large = resized(layer, p.n == 1 ? 1 : p.n + 1, larger);
 
   std::vector<Problem> sizes;
-  const auto add = [&](const Problem& size, bool other_strides) {
+  const auto add = [&](Problem like, const Problem& size, bool other_strides) {
+    auto served = with_served_rows(plan, like, size, other_strides);
+    like.axes[2] = layer.w();  // another rest may leave no row aligned
+    if (!served) served = with_served_rows(plan, like, size, other_strides);
     // It serves none that is beyond the range of its indices.
-    if (const auto served = with_served_rows(plan, p, size, other_strides)) sizes.push_back(*served);
+    if (served) sizes.push_back(*served);
   };
-  add(resized(p, 1, least), true);
-  add(fits(medium) ? medium : resized(p, 1, odd), true);
-  add(fits(large) ? large : barely_larger(p), false);
+  add(p, resized(p, 1, least), true);
+  add(longer, fits(medium) ? medium : resized(longer, 1, odd), true);
+  add(layer, fits(large) ? large : barely_larger(layer), false);
   return sizes;
 }
 
