@@ -147,8 +147,9 @@ class Loader {
   }
 
  private:
+  // Where it can prove that there is only one turn, ptxas 13.0 gets the parity of that wrong.
   INLINE In* unpacked(u32 turn) const {
-    return shared_.unpacked.data() + turn % 2 * side.unpacked_elements();
+    return shared_.unpacked.data() + (tiling.buffers > 1 ? turn % 2 : 0) * side.unpacked_elements();
   }
 
   // In the tensor, of an element of one of the block's bundles.

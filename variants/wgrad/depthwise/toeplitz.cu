@@ -184,10 +184,21 @@ class Multiplier {
   ChannelSums sums_[config::warp_channels];
 };
 
+constexpr int block_threads = moving_threads + multiplying_warps * warp_size;
+
+// As __syncthreads(), which warps may not reach at different places in the code.
+INLINE void sync_roles() {
+#ifdef __CUDACC__
+  asm volatile("bar.sync 1, %0;" ::"n"(block_threads) : "memory");
+#else
+  __syncthreads();
+#endif
+}
+
 // Both kinds of warp meet once a turn, each in a loop of its own, so that neither holds the other's
 // registers.
-KERNEL_OF(wgrad_toeplitz, moving_threads + multiplying_warps * warp_size, config::blocks,
-          KERNEL_ARGUMENT(KernelArgs) args, Out* bias_gradient) {
+KERNEL_OF(wgrad_toeplitz, block_threads, config::blocks, KERNEL_ARGUMENT(KernelArgs) args,
+          Out* bias_gradient) {
   Shared& shared = shared_as<Shared, tiling.shared_bytes>();
   const Walk walk(args);
   const Panel panel(walk, blockIdx.x);
@@ -199,21 +210,21 @@ KERNEL_OF(wgrad_toeplitz, moving_threads + multiplying_warps * warp_size, config
       const bool has_landed = next >= panel.start + ahead;
       if (has_landed) {
         wait_copies<ahead - 1>();
-        __syncthreads();
+        sync_roles();
       }
       mover.load(shared.stages, next);
       if (has_landed) mover.transpose(shared.stages, next - ahead);
     }
-    __syncthreads();
+    sync_roles();
   } else {
     Multiplier multiplier(walk, panel, warp - config::movers);
     wait_for_earlier_kernels();
     NO_UNROLL
     for (Index next = panel.start + ahead; next < panel.end + behind; ++next) {
-      __syncthreads();
+      sync_roles();
       if (next >= panel.start + behind) multiplier.multiply(shared.stages, next - behind);
     }
-    __syncthreads();
+    sync_roles();
     multiplier.finish(args, bias_gradient, shared);
   }
 }
