@@ -149,6 +149,8 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
         owner.leave(name, cause)
         return output
     x, constants = x.to(ops.compute_type(x)).resolve_neg(), [each.resolve_neg() for each in constants]
+    if _is_watched():  # a compiler can merge this copy into what makes the input
+        x = x.contiguous(memory_format=form_of(site).format())
     # A checkpoint may run the layer again out of our reach, and then wants the tensors that PyTorch saves.
     is_hooked = not _is_watched() and torch._C._autograd._top_saved_tensors_default_hooks(False)
     weight_to_save = constants[0].to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
