@@ -1,7 +1,7 @@
 """Times a forward and a backward pass of whole models in bf16 autocast, with PyTorch alone and with convtune.
 
-Each side runs eagerly and compiled, with cudnn.benchmark on. PyTorch's has both memory formats, and ours
-channels last. Our gradients are checked against f32.
+Each side runs eagerly, compiled, and compiled in a CUDA graph, with cudnn.benchmark on. PyTorch's has both
+memory formats, and ours channels last. Our gradients are checked against f32.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from unittest import mock
 import architectures
 import timm
 import torch
-from measure import OUR_KERNELS, Call, kernel_times_us, median_times_us
+from measure import OUR_KERNELS, Call, deeper, graphed, kernel_times_us, median_times_us
 from models import NETWORKS, Network, converted
 from torch import Tensor, nn
 from torch._inductor.output_code import CompiledFxGraph
@@ -37,7 +37,7 @@ TRAINED = {
     "mednext": Network("MedNeXt style network", architectures.MedNext, (1, 1, 96, 96, 96)),
 }
 PYTORCH, OURS = ("pytorch_default", "pytorch_channels_last"), "ours"
-ROUNDS, CLASSES = 5, 3
+ROUNDS, ROUND_US, CLASSES = 5, 150_000, 3
 MOST_ERROR_RATIO = 1.5  # to the error of plain PyTorch's gradients under the same autocast
 
 
@@ -86,7 +86,7 @@ def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
 
 
 def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
-    """Gets ready, times one round after another, and profiles. It frees its memory after each turn."""
+    """Gets ready, times one round after another, and profiles. It keeps its memory only for the rounds."""
     torch.set_grad_enabled(True)
     model, x = prepared(TRAINED[name], side, "cuda")
     steps = {
@@ -114,11 +114,14 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     gc.collect()
     gc.freeze()  # a full collection of what the compiler left behind takes longer than a step
     yield facts
-    for _ in range(ROUNDS):
-        times_us = median_times_us(steps, rounds=1)
-        torch.cuda.empty_cache()
-        yield times_us
-    yield kernel_times_us(steps["compiled"], gpu(), repeats=1)
+    steps["compiled_graph"] = graphed(steps["compiled"])
+    for round in range(ROUNDS):
+        yield deeper(16 * round, lambda: median_times_us(steps, 1, ROUND_US))
+    del steps["compiled_graph"]
+    kernels_us = kernel_times_us(steps["compiled"], gpu(), repeats=1) if side == OURS else {}
+    model.zero_grad()
+    torch.cuda.empty_cache()
+    yield kernels_us
 
 
 def summary(network: Network, sides: dict[str, Result]) -> Result:
@@ -129,7 +132,7 @@ def summary(network: Network, sides: dict[str, Result]) -> Result:
 
         def best(names: tuple[str, ...]) -> Any:
             return min(
-                (us, sides[side]["peak_mib"][mode])
+                (us, sides[side]["peak_mib"][mode.removesuffix("_graph")])
                 for side in names
                 for mode, us in sides[side]["time_us"].items()
             )
@@ -163,31 +166,18 @@ def benchmark(options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
         print(
             f"{worker.name}, {worker.side}: ready at {time.perf_counter() - started:.0f} s", file=sys.stderr
         )
-    results = {}
     for name, team in teams.items():
         rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
+        kernels_us, *_ = [worker.begin().wait() for worker in team]
         finished = [worker for worker in team if not worker.failed]
         for worker in finished:
             worker.facts["time_us"] = {
                 mode: statistics.median(each[worker][mode] for each in rounds) for mode in rounds[0][worker]
             }
-        results[name] = summary(TRAINED[name], {worker.side: worker.facts for worker in finished})
-        print(name, json.dumps(results[name]), flush=True)
-        yield name, results[name]
-    for worker in [team[0].begin() for team in teams.values()]:
-        kernels_us = worker.wait()
+        result = summary(TRAINED[name], {worker.side: worker.facts for worker in finished})
+        print(name, json.dumps(result), flush=True)
         own = {kernel: us for kernel, us in kernels_us.items() if OUR_KERNELS.fullmatch(kernel)}
-        libraries = {
-            kernel: us
-            for kernel, us in kernels_us.items()
-            if kernel not in own and not kernel.startswith("triton")
-        }
-        profile = {
-            "all_kernels_us": sum(kernels_us.values()),
-            "our_kernels_us": own,
-            "library_kernels_us": libraries,
-        }
-        yield worker.name, results[worker.name] | profile
+        yield name, result | {"all_kernels_us": sum(kernels_us.values()), "our_kernels_us": own}
 
 
 def main() -> int:
