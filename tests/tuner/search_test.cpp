@@ -296,6 +296,17 @@ TEST(SizeGenericForms, AreSearchedOnlyIfFarBehindAndForRowsThatMatter) {
   EXPECT_EQ(channels_last.count({1, 1}), channels_last.size());
 }
 
+TEST(SizeGenericForms, IncludeOneForEveryRestThoughAnotherHasOvertakenTheFixedConfig) {
+  const Selection selection{{&find_variant("naive")}};
+  const Target target{parse_spec("deconv c=4 in=3 k=4 filter=4 stride=3 pad=1 out_pad=1"),
+                      typical_device_info(90)};
+  const std::vector<Trial> trials{{.variant = "naive", .time_us = 10},
+                                  {.variant = "naive", .size_generic = true, .time_us = 5}};
+  const auto forms = SizeGenericForms(selection, target, builtin_kernel_files()).for_any_rest(trials);
+  ASSERT_EQ(forms.size(), 1);
+  EXPECT_TRUE(serves(forms[0].plan, parse_spec("deconv c=4 in=7 k=4 filter=4 stride=3 pad=1 out_pad=2")));
+}
+
 TEST(SizeGenericForms, AreTriedForEachVariantThatIsLevelWithTheBest) {
   const Selection selection{
       {&find_variant("igemm.tiled"), &find_variant("patch.shifted"), &find_variant("naive")}};

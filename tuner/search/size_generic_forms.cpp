@@ -57,8 +57,12 @@ std::vector<const Trial*> SizeGenericForms::leaders(const std::vector<Trial>& tr
                                                     std::size_t of_each, double than_us) {
   std::vector<const Trial*> found;
   std::map<std::string, std::size_t> counts;
-  for (const Trial* trial : choose_finalists(trials, restrictions_)) {
-    if (trial->size_generic || *trial->time_us >= than_us || !may_win(restrictions_, *trial)) continue;
+  // A form that has overtaken its fixed config must not take away the lead.
+  std::vector<Trial> fixed = trials;
+  for (Trial& trial : fixed) trial.time_us = trial.size_generic ? std::nullopt : trial.time_us;
+  for (const Trial* finalist : choose_finalists(fixed, restrictions_)) {
+    const Trial* trial = &trials[finalist - fixed.data()];
+    if (*trial->time_us >= than_us || !may_win(restrictions_, *trial)) continue;
     if (!counts.contains(trial->variant) && counts.size() == variants) continue;
     if (!configs_of(variant_of(*trial), any_rows).empty() && ++counts[trial->variant] <= of_each)
       found.push_back(trial);

@@ -189,7 +189,7 @@ constexpr int block_threads = moving_threads + multiplying_warps * warp_size;
 // As __syncthreads(), which warps may not reach at different places in the code.
 INLINE void sync_roles() {
 #ifdef __CUDACC__
-  asm volatile("bar.sync 1, %0;" ::"n"(block_threads) : "memory");
+  asm volatile("barrier.sync 0;" ::: "memory");
 #else
   __syncthreads();
 #endif
