@@ -162,11 +162,18 @@ CONVOLUTION = define(
 )
 
 
-def _pack_directly(dispatch: Callable[..., Tensor], x: Tensor, constants: Any, site: str) -> Any:
+def skip_dispatcher(op: Any, direct: Callable[..., Any]) -> None:
     """PyTorch's dispatcher takes as long as a layer's own host work, so unwatched calls skip it."""
-    is_watched = torch._C._len_torch_dispatch_stack() or torch.autograd.profiler._is_profiler_enabled
-    if is_watched or type(x) is not Tensor:
-        return dispatch(x, constants, site)
+    dispatch = op._op
+
+    def call(x: Tensor, *rest: Any) -> Any:
+        is_watched = torch._C._len_torch_dispatch_stack() or torch.autograd.profiler._is_profiler_enabled
+        return (dispatch if is_watched or type(x) is not Tensor else direct)(x, *rest)
+
+    op._op = call
+
+
+def _pack_directly(x: Tensor, constants: Any, site: str) -> Any:
     (token := pack(x, constants, site)).sites = OWNERS[parse(site)[0]].sites
     return token
 
@@ -181,4 +188,4 @@ def write_layer_call(node: Any, write_line: Callable[[str], None]) -> None:
     write_line(f"{node.name} = {call}" if node.op_overload is LAYER else call)
 
 
-PACK._op = functools.partial(_pack_directly, PACK._op)
+skip_dispatcher(PACK, _pack_directly)

@@ -64,6 +64,9 @@ WEIGHT_GRADIENTS = ops.define(
     lambda dy, x, weight, site: new_weight_gradients(form_of(site), weight),
     result="Tensor[]",
 )
+ops.skip_dispatcher(FORWARD, _forward)
+ops.skip_dispatcher(DATA_GRADIENT, _data_gradient)
+ops.skip_dispatcher(WEIGHT_GRADIENTS, _weight_gradients)
 
 
 def _is_watched() -> bool:
@@ -80,7 +83,7 @@ def _obstacle(dy: Any) -> str | None:
 def _is_wanted(node: Any) -> bool:
     """`needs_input_grad` does not know which inputs a call of torch.autograd.grad has named."""
     try:
-        return node is not None and torch._C._will_engine_execute_node(node)  # type: ignore[attr-defined]
+        return node is not None and torch._C._will_engine_execute_node(node)
     except RuntimeError:  # its answer for a leaf that was named
         return True
 
