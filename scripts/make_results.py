@@ -2,8 +2,8 @@
 
 That file is the output of `convtune bench --format json`. Beside it, sustained.json is that with
 --sustained, and h100.json that on an H100. kernel_tuner.json is the output of
-examples/kernel/compare_kernel_tuner.py, models.json and lengths.json those of whole_models.py and lengths.py
-in examples/pytorch, and sweep.txt the summary of `convtune tune`.
+examples/kernel/compare_kernel_tuner.py, models.json, training.json and lengths.json those of whole_models.py,
+training.py and lengths.py in examples/pytorch, and sweep.txt the summary of `convtune tune`.
 With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
@@ -217,6 +217,25 @@ def gradient_table(path: Path) -> str:
     return table(["gradient", "suite", "layers", "speed-up", "minimum", "over floor"], rows, 2)
 
 
+def training_table(path: Path) -> str:
+    rows = []
+    for model in json.loads(path.read_text())["models"].values():
+        if not model["ok"]:
+            raise ValueError(f"{model['title']} gave wrong gradients, or did not run to the end")
+        times, memory = model["time_us"], model["peak_mib"]
+        for mode, words in {
+            "eager": "eager",
+            "compiled": "compiled",
+            "compiled_graph": "compiled, in a graph",
+        }.items():
+            rival = min((side for side in times if side != "ours"), key=lambda side: times[side][mode])
+            theirs, ours = times[rival][mode], times["ours"][mode]
+            share = f"{memory['ours'][mode] / memory[rival][mode]:.0%}" if mode in memory["ours"] else ""
+            cells = f"{theirs / 1000:.1f}", f"{ours / 1000:.1f}", f"{theirs / ours:.2f}x", share
+            rows.append([model["title"], "x".join(map(str, model["input"])), words, *cells])
+    return table(["model", "input", "mode", "PyTorch ms", "ours ms", "speed-up", "peak memory"], rows, 3)
+
+
 def whole_models(path: Path) -> dict[str, str]:
     """Returns the README's table, the full one, and that of the models which no mean counts."""
     modes = ("eager", "compiled", "graph", "compiled_graph")
@@ -303,6 +322,7 @@ def main() -> int:
             layers, *(read_layers(RESULTS / name) for name in ("sustained.json", "h100.json"))
         ),
         "gradients": gradient_table(RESULTS / "gradients.json"),
+        "training": training_table(RESULTS / "training.json"),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),
