@@ -68,7 +68,7 @@ class Runner:
     """Each run starts from the attributes, tensors, inputs and random numbers that the first one had."""
 
     def __init__(
-        self, model: nn.Module, example_input: Any, methods: Mapping[str, Any] | None, trains: bool
+        self, model: nn.Module, example_input: Any, methods: Mapping[str, Any] | None, trains: bool = False
     ) -> None:
         self.model, self.trains, modules = model, trains, dict(model.named_modules(remove_duplicate=False))
         self.examples: list[tuple[nn.Module, str, Any, Any]] = []  # a module, its method and the arguments
