@@ -1,9 +1,11 @@
 // What the descriptions of the matrix-product families share: sizes, and the terms of their estimates.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <initializer_list>
 
+#include "device/common/device_info.h"
 #include "ops/problem.h"
 
 namespace convtune {
@@ -22,6 +24,14 @@ constexpr int64_t widest_dividing(int64_t count, int64_t most) { return (count |
 inline int64_t per_vector(DType type) { return 16 / size_of(type); }
 
 inline double real(int64_t count) { return static_cast<double>(count); }
+
+// What each thread, and each block, may take if so many blocks share an SM.
+inline int64_t registers_per_thread(int64_t threads, int64_t blocks) {
+  return std::min<int64_t>(65536 / (threads * blocks) / 8 * 8, 255);
+}
+inline int64_t shared_room(const DeviceInfo& device, int64_t blocks) {
+  return std::min(device.shared_bytes_per_block, device.shared_bytes_per_sm / blocks - 1024);
+}
 
 // Rates of one SM of an H200. Other cards differ, but mostly by a common factor, which reorders nothing.
 constexpr double memory_bytes_per_cycle = 18;

@@ -31,4 +31,10 @@ inline std::vector<int> even_sizes(int64_t extent, const std::vector<int>& limit
   return sizes;
 }
 
+inline std::vector<int> sorted_once(std::vector<int> values) {
+  std::ranges::sort(values);
+  values.erase(std::unique(values.begin(), values.end()), values.end());
+  return values;
+}
+
 }  // namespace convtune::geometry

@@ -193,7 +193,7 @@ class Cudnn final : public Variant {
     builder.call_library(std::move(call));
     builder.plan().bare_steps = 1;
     if (target.problem.bias_gradients() > 0) {
-      const wgrad::SplitSums sums = wgrad::split_sums(target, 1, false);
+      const wgrad::SplitSums sums = wgrad::split_sums(target, 1);
       builder.use_kernel_file("variants/wgrad/bias.cu", sums);
       wgrad::finish_sums(sums, builder);
     }

@@ -51,7 +51,7 @@ class Naive final : public KernelVariant<Params> {
     const int64_t splits =
         std::clamp<int64_t>(target.device.sm_count * target.device.max_threads_per_sm / p.weight_elements(),
                             1, p.n * p.d().out * p.h().out);
-    const wgrad::SplitSums sums = wgrad::split_sums(target, splits, false);
+    const wgrad::SplitSums sums = wgrad::split_sums(target, splits);
     builder.use_kernel_file("variants/naive/naive_wgrad.cu", sums);
     builder.launch("naive_wgrad", {.blocks = ceil_div(splits * p.weight_elements(), params.threads),
                                    .threads = params.threads,

@@ -30,9 +30,7 @@ std::vector<int> column_widths(const Target& target) {
                                                 columns > 64 || target.problem.moment_groups > 0 ? 32 : 8))
       widths.push_back(width);
   }
-  std::ranges::sort(widths);
-  widths.erase(std::unique(widths.begin(), widths.end()), widths.end());
-  return widths;
+  return geometry::sorted_once(widths);
 }
 
 bool suits_depth(const Target& target, const Form& form, const Block& block) {

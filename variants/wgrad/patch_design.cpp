@@ -65,7 +65,7 @@ class Search {
   int64_t threads() const { return 32 * params_.warps; }
 
   int64_t spare(int64_t strip) const {
-    const int64_t registers = std::min<int64_t>(65536 / (threads() * params_.blocks) / 8 * 8, 255);
+    const int64_t registers = registers_per_thread(threads(), params_.blocks);
     const int64_t live_rows = std::min(strip, (box_.h - 1) * p_.h().dilation / p_.h().stride + 1);
     return registers - spare_registers - 4 * fragments_ - 3 * shape_.warp_cells -
            (2 * live_rows + 1) * params_.columns;
@@ -249,8 +249,7 @@ class Search {
       other_bytes += 2 * side.unpacked_elements() * element_bytes_ +
                      round_up(side.lines.count * line_indices * index_bytes_, 16);
     }
-    const int64_t room = std::min(target_.device.shared_bytes_per_block,
-                                  target_.device.shared_bytes_per_sm / params_.blocks - 1024);
+    const int64_t room = shared_room(target_.device, params_.blocks);
     t.buffers = std::min({(room - other_bytes) / stage_bytes, most_stages,
                           2 + enough_bytes_in_flight / params_.blocks / stage_bytes});
     t.stages = t.buffers;

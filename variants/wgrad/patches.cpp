@@ -26,9 +26,7 @@ std::vector<int> tap_counts(const Triple<int64_t>& filter, int64_t dilation) {
     }
   }
   std::erase_if(counts, [](int count) { return count > most_taps; });
-  std::ranges::sort(counts);
-  counts.erase(std::unique(counts.begin(), counts.end()), counts.end());
-  return counts;
+  return geometry::sorted_once(counts);
 }
 
 // Where one of them takes the layer, trials of this variant would only use up a short search.
@@ -86,17 +84,14 @@ class Patches final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const PatchDesign design = design_patches(target, params).value();
-    const int64_t bias_parts = design.splits * design.tiling.bias_parts;
-    const SplitSums sums = bias_parts > 0 ? split_sums_and_biases(target, design.splits, bias_parts)
-                                          : split_sums(target, design.splits, false);
+    const SplitSums sums = split_sums(target, design.splits, design.splits * design.tiling.bias_parts);
     require_short_sums(target.problem, design.splits * design.tiling.point_warps, builder);
     builder.use_kernel_file("variants/wgrad/patches.cu", design.tiling, sums);
-    builder.launch("wgrad_patches", {.blocks = design.panels * design.splits,
-                                     .threads = 32 * params.warps,
-                                     .shared_bytes = design.tiling.shared_bytes,
-                                     .overlaps = true,
-                                     .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
-    finish_sums(sums, builder);
+    launch_and_finish_sums("wgrad_patches",
+                           {.blocks = design.panels * design.splits,
+                            .threads = 32 * params.warps,
+                            .shared_bytes = design.tiling.shared_bytes},
+                           sums, builder);
   }
 };
 

@@ -31,28 +31,21 @@ ColumnSums of_tensor(const Problem& p) {
 
 }  // namespace
 
-SplitSums split_sums(const Target& target, int64_t splits, bool gives_bias) {
+SplitSums split_sums(const Target& target, int64_t splits, int64_t bias_parts) {
   const Problem& p = target.problem;
   SplitSums sums{.splits = splits,
-                 .bias_splits = splits,
+                 .bias_splits = bias_parts > 0 ? bias_parts : splits,
                  .bias_from = static_cast<int64_t>(p.bias_from),
                  .weights = of_parts(target, splits > 1 ? p.weight_elements() : 0, splits),
                  .channels = {0, 1, 1}};
-  if (p.bias_gradients() > 0 && !gives_bias) {
+  if (p.bias_gradients() > 0 && bias_parts == 0) {
     sums.channels = of_tensor(p);
     const int64_t pixels = p.n * (p.bias_from == BiasFrom::input ? p.in_pixels() : p.out_pixels());
     const int64_t filling = target.device.sm_count * busy_threads_per_sm / summing_threads;
     sums.bias_splits =
         std::min(ceil_div(filling, sums.channels.blocks()), ceil_div(pixels, 8 * sums.channels.lanes));
   }
-  sums.biases = of_parts(target, p.bias_gradients(), sums.bias_splits);
-  return sums;
-}
-
-SplitSums split_sums_and_biases(const Target& target, int64_t splits, int64_t bias_splits) {
-  SplitSums sums = split_sums(target, splits, true);
-  sums.bias_splits = bias_splits;
-  sums.biases = of_parts(target, bias_splits > 1 ? target.problem.bias_gradients() : 0, bias_splits);
+  sums.biases = of_parts(target, bias_parts == 1 ? 0 : p.bias_gradients(), sums.bias_splits);
   return sums;
 }
 
@@ -84,6 +77,14 @@ void finish_sums(const SplitSums& sums, PlanBuilder& builder) {
                     .overlaps = true,
                     .arguments = {Routing{}, BufferRef{Slot::second_output}}});
   }
+}
+
+void launch_and_finish_sums(const std::string& entry, Launch launch, const SplitSums& sums,
+                            PlanBuilder& builder) {
+  launch.overlaps = true;
+  launch.arguments = {with_gradient(), BufferRef{Slot::second_output}};
+  builder.launch(entry, launch);
+  finish_sums(sums, builder);
 }
 
 }  // namespace convtune::wgrad

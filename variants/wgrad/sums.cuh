@@ -35,7 +35,7 @@ INLINE void store_part(bool exists, const KernelArgs& args, int split, UIndex nu
   store_global_if(exists, weight_parts(args, split) + number, Vector<float, 1>::from(&sum));
 }
 
-// For a launch that was described with split_sums_and_biases(). `bias_gradient` is the second output.
+// For a launch whose split_sums() were given bias parts. `bias_gradient` is the second output.
 INLINE void store_bias_part(bool exists, const KernelArgs& args, Out* bias_gradient, int split, Index channel,
                             float sum) {
   if constexpr (split_sums.biases.columns == 0)

@@ -9,12 +9,10 @@ namespace convtune::wgrad {
 // Kernels get the gradient in place of weights.
 inline Routing with_gradient() { return {.weights = {Slot::gradient}}; }
 
-// `gives_bias` if the kernel that multiplies also stores the parts of the bias gradient.
-SplitSums split_sums(const Target& target, int64_t splits, bool gives_bias);
-
-// For a kernel that stores `bias_splits` parts of the bias gradient by store_bias_part(). A single one goes
-// straight to the second output, so that whole sums need no second launch.
-SplitSums split_sums_and_biases(const Target& target, int64_t splits, int64_t bias_splits);
+// The kernel that multiplies stores `bias_parts` parts of the bias gradient by store_bias_part(). A single
+// one goes straight to the second output, so that whole sums need no second launch. With none, a launch of
+// its own sums the channels.
+SplitSums split_sums(const Target& target, int64_t splits, int64_t bias_parts = 0);
 
 // The tensor cores round towards zero, so a sum's error grows with the steps that one block takes, and the
 // bound only with the root of all points. This many points may be cut into so many splits.
@@ -25,5 +23,9 @@ void require_short_sums(const Problem& p, int64_t splits, PlanBuilder& builder);
 
 // After that kernel: the workspace, and the launches that are left. Its file must include sums.cuh.
 void finish_sums(const SplitSums& sums, PlanBuilder& builder);
+
+// Launches a kernel that takes its KernelArgs and the bias gradient, and finishes its sums.
+void launch_and_finish_sums(const std::string& entry, Launch launch, const SplitSums& sums,
+                            PlanBuilder& builder);
 
 }  // namespace convtune::wgrad

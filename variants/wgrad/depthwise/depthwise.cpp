@@ -170,16 +170,13 @@ class Depthwise final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Design design(target, params);
-    const SplitSums sums = target.problem.bias_from == BiasFrom::gradient
-                               ? split_sums_and_biases(target, design.splits(), design.splits())
-                               : split_sums(target, design.splits(), false);
+    const int64_t bias_parts = target.problem.bias_from == BiasFrom::gradient ? design.splits() : 0;
+    const SplitSums sums = split_sums(target, design.splits(), bias_parts);
     builder.use_kernel_file("variants/wgrad/depthwise/depthwise.cu", design.tiling(), sums);
-    builder.launch("wgrad_depthwise", {.blocks = design.blocks(),
-                                       .threads = params.threads,
-                                       .shared_bytes = design.tiling().shared_bytes,
-                                       .overlaps = true,
-                                       .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
-    finish_sums(sums, builder);
+    launch_and_finish_sums(
+        "wgrad_depthwise",
+        {.blocks = design.blocks(), .threads = params.threads, .shared_bytes = design.tiling().shared_bytes},
+        sums, builder);
   }
 };
 

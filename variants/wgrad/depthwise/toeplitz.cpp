@@ -63,7 +63,7 @@ class Design {
   int threads() const { return 32 * (warps() + params_.movers); }
 
   bool fits() const {
-    const int64_t registers = std::min(65536 / (threads() * params_.blocks) / 8 * 8, 255);
+    const int64_t registers = registers_per_thread(threads(), params_.blocks);
     const int64_t held = params_.warp_channels * (4 * products() + 4 + 2 * params_.runs * params_.tap_rows);
     const bool has_registers =
         std::max(held + multiplier_registers, registers_per_pass * passes() + mover_registers) <= registers;
@@ -99,10 +99,7 @@ class Design {
     return of(t_.input) + of(t_.gradient);
   }
   int64_t stage_bytes() const { return params_.channels * t_.channel_pitch * octet_bytes; }
-  int64_t room() const {
-    return std::min(target_.device.shared_bytes_per_block,
-                    target_.device.shared_bytes_per_sm / params_.blocks - 1024);
-  }
+  int64_t room() const { return shared_room(target_.device, params_.blocks); }
   int64_t input_planes(int64_t planes) const {
     return (planes - 1) * p_.d().stride + (params_.tap_planes - 1) * p_.d().dilation + 1;
   }
@@ -269,17 +266,15 @@ class Toeplitz final : public KernelVariant<Params> {
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Design design(target, params);
-    const SplitSums sums = target.problem.bias_from == BiasFrom::gradient
-                               ? split_sums_and_biases(target, design.splits(), design.splits())
-                               : split_sums(target, design.splits(), false);
+    const int64_t bias_parts = target.problem.bias_from == BiasFrom::gradient ? design.splits() : 0;
+    const SplitSums sums = split_sums(target, design.splits(), bias_parts);
     require_short_sums(target.problem, design.splits() * octet, builder);  // a diagonal has that many sums
     builder.use_kernel_file("variants/wgrad/depthwise/toeplitz.cu", design.tiling(), sums);
-    builder.launch("wgrad_toeplitz", {.blocks = design.blocks(),
-                                      .threads = design.threads(),
-                                      .shared_bytes = design.tiling().shared_bytes,
-                                      .overlaps = true,
-                                      .arguments = {with_gradient(), BufferRef{Slot::second_output}}});
-    finish_sums(sums, builder);
+    launch_and_finish_sums("wgrad_toeplitz",
+                           {.blocks = design.blocks(),
+                            .threads = design.threads(),
+                            .shared_bytes = design.tiling().shared_bytes},
+                           sums, builder);
   }
 };
 

@@ -65,7 +65,7 @@ class Search {
     }
     const int64_t sums = params_.sums();
     const int64_t products = sums * t.points.volume();
-    const int64_t registers = std::min(65536 / (params_.threads * params_.blocks) / 8 * 8, 255);
+    const int64_t registers = registers_per_thread(params_.threads, params_.blocks);
     const int64_t needed = sums + params_.filters * (t.points.volume() + 1) + 12 + spare_registers;
     const int64_t least_sums =
         std::min<int64_t>(p_.c_per_group(), 6) * std::min<int64_t>(p_.k_per_group(), 6);
@@ -291,8 +291,7 @@ class Search {
   const Target& target_;
   const Problem& p_;
   const Params& params_;
-  const int64_t room_ = std::min(target_.device.shared_bytes_per_block,
-                                 target_.device.shared_bytes_per_sm / params_.blocks - 1024);
+  const int64_t room_ = shared_room(target_.device, params_.blocks);
   Design shape_{};  // all that the tile does not change
   std::optional<Design> best_;
 };

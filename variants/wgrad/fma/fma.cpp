@@ -9,11 +9,7 @@
 namespace convtune::wgrad_fma {
 namespace {
 
-std::vector<int> sorted_once(std::vector<int> values) {
-  std::ranges::sort(values);
-  values.erase(std::unique(values.begin(), values.end()), values.end());
-  return values;
-}
+using geometry::sorted_once;
 
 // Parts of a row of the filter, and whole rows.
 std::vector<int> tap_counts(const Problem& p) {
@@ -86,16 +82,14 @@ class Fma final : public KernelVariant<Params> {
     Design found = design(target, params).value();
     share_moves(target, found);
     const FmaTiling& tiling = found.tiling;
-    const wgrad::SplitSums sums = tiling.bias_parts > 0
-                                      ? wgrad::split_sums_and_biases(target, found.splits, found.splits)
-                                      : wgrad::split_sums(target, found.splits, false);
+    const wgrad::SplitSums sums =
+        wgrad::split_sums(target, found.splits, tiling.bias_parts > 0 ? found.splits : 0);
     builder.use_kernel_file("variants/wgrad/fma/fma.cu", tiling, sums);
-    builder.launch("wgrad_fma", {.blocks = found.panels * found.splits,
-                                 .threads = static_cast<int>(tiling.block_threads()),
-                                 .shared_bytes = tiling.shared_bytes,
-                                 .overlaps = true,
-                                 .arguments = {wgrad::with_gradient(), BufferRef{Slot::second_output}}});
-    wgrad::finish_sums(sums, builder);
+    wgrad::launch_and_finish_sums("wgrad_fma",
+                                  {.blocks = found.panels * found.splits,
+                                   .threads = static_cast<int>(tiling.block_threads()),
+                                   .shared_bytes = tiling.shared_bytes},
+                                  sums, builder);
   }
 };
 

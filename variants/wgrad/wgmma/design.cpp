@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "variants/common/costs.h"
+#include "variants/common/sized_window.h"
 #include "variants/common/terms.h"
 #include "variants/wgrad/sums.h"
 
@@ -337,11 +338,7 @@ std::optional<Triple<int64_t>> tap_box(const Problem& p, int64_t taps) {
   return taps == 1 ? std::optional(box) : std::nullopt;
 }
 
-bool is_pointwise(const Problem& p) {
-  return std::ranges::all_of(p.axes, [](const Axis& axis) {
-    return axis.filter == 1 && axis.stride == 1 && axis.pad == 0 && axis.out == axis.in;
-  });
-}
+bool is_pointwise(const Problem& p) { return std::ranges::all_of(p.axes, convtune::is_pointwise); }
 
 int64_t row_factor(const Target& target, Like tensor) {
   const Problem& p = target.problem;

@@ -78,9 +78,9 @@ InputMap map_of(const Problem& p, const Params& params, const Tiling& t, const O
 
 SplitSums sums_of(const Target& target, const Design& design) {
   const auto bias_from = static_cast<BiasFrom>(design.tiling.bias_from);
-  if (bias_from == BiasFrom::none) return split_sums(target, design.parts, false);
-  return split_sums_and_biases(target, design.parts,
-                               design.parts * (bias_from == BiasFrom::input ? design.tap_boxes : 1));
+  if (bias_from == BiasFrom::none) return split_sums(target, design.parts);
+  return split_sums(target, design.parts,
+                    design.parts * (bias_from == BiasFrom::input ? design.tap_boxes : 1));
 }
 
 void require_sizes(const Problem& p, const Tiling& t, int64_t splits, PlanBuilder& builder) {
