@@ -188,6 +188,7 @@ TEST_F(Dispatch, AnotherFarSideIsNotAnotherSize) {
 
   const std::string transposed = "deconv c=2 k=3 bias=1 filter=3 stride=2 pad=1 ";
   EXPECT_TRUE(stands_in(transposed, "in=4 out_pad=1", "in=5 out_pad=1"));
+  EXPECT_FALSE(stands_in(transposed, "in=4 out_pad=1", "in=5"));
   EXPECT_FALSE(stands_in(transposed, "in=4 out_pad=1", "in=5 out_pad=2"));
 }
 

@@ -5,7 +5,7 @@
 
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
-#include "tuner/verify/verifier.h"
+#include "tests/support/plans.h"
 #include "variants/flat_width.h"
 #include "variants/registry.h"
 
@@ -92,10 +92,8 @@ TEST_P(FlatKernels, StayOutOfTheGaps) {
     const auto config =
         std::ranges::find_if(configs, [&](const Config& one) { return matches(one, each.wanted); });
     ASSERT_NE(config, configs.end()) << each.variant;
-    Plan plan = variant.plan(target, *config);
-    compile_modules(plan, builtin_kernel_files());
-    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
-    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "") << each.variant;
+    SCOPED_TRACE(each.variant);
+    expect_verified(*device, target, variant.plan(target, *config));
   }
 }
 

@@ -3,8 +3,8 @@
 
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
+#include "tests/support/plans.h"
 #include "tests/support/random_problem.h"
-#include "tuner/verify/verifier.h"
 #include "tuner/worker/pipeline.h"
 #include "variants/registry.h"
 
@@ -28,11 +28,9 @@ class DepthwiseWgrad : public OnEachDevice {
       list.keep_matching(path.wanted);
       ASSERT_FALSE(list.configs.empty()) << path.spec;
       const Config& config = list.configs[random.between(0, std::ssize(list.configs) - 1)];
-      Plan plan = variant.plan(target, config);
-      compile_modules(plan, builtin_kernel_files());
-      const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
-      EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "")
-          << fmt::format("convtune verify '{}' --variant {} --config {}", path.spec, name, to_text(config));
+      SCOPED_TRACE(
+          fmt::format("convtune verify '{}' --variant {} --config {}", path.spec, name, to_text(config)));
+      expect_verified(*device, target, variant.plan(target, config));
     }
   }
 };

@@ -1,20 +1,11 @@
 // The paths of wgrad.fma that random layers seldom take.
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
-#include "tests/support/other_sizes.h"
-#include "tuner/verify/verifier.h"
+#include "tests/support/plans.h"
 #include "variants/registry.h"
 
 namespace convtune::test {
 namespace {
-
-const Variant& wgrad_fma() { return find_variant("wgrad.fma"); }
-
-Plan first_plan(const Target& target, const Config& wanted = {}) {
-  ConfigList list = wgrad_fma().configs(target, nullptr);
-  list.keep_matching(wanted);
-  return wgrad_fma().plan(target, list.configs.at(0));
-}
 
 class WgradFma : public OnEachDevice {
  protected:
@@ -22,13 +13,8 @@ class WgradFma : public OnEachDevice {
   std::size_t verify(const std::string& spec, const Config& wanted = {}, Sizing sizing = Sizing::fixed) {
     SCOPED_TRACE(spec);
     const Target target{parse_spec(spec), device->info(), sizing};
-    Plan plan = first_plan(target, wanted);
-    compile_modules(plan, builtin_kernel_files());
-    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
-    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "");
-    if (sizing == Sizing::generic) {
-      EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
-    }
+    const Plan plan = first_plan("wgrad.fma", target, wanted);
+    expect_verified(*device, target, plan);
     return plan.steps.size();
   }
 };
@@ -71,7 +57,7 @@ TEST(WgradFmaConfigs, ExistForExtremeLayersOnTheSmallestCard) {
                            "wgrad c=7 in=4000x4000 k=5 filter=2 stride=500",
                            "wgrad c=512 in=33x33 k=512 groups=512 filter=31 pad=15"}) {
     const Target target{parse_spec(spec), typical_device_info(89)};
-    EXPECT_NO_THROW(first_plan(target)) << spec;
+    EXPECT_NO_THROW(first_plan("wgrad.fma", target)) << spec;
   }
 }
 

@@ -3,7 +3,7 @@
 
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
-#include "tuner/verify/verifier.h"
+#include "tests/support/plans.h"
 #include "variants/registry.h"
 
 namespace convtune::test {
@@ -16,12 +16,8 @@ class WgradPatches : public OnEachDevice {
   Plan verified(const std::string& layer, const Config& wanted = {}, const DeviceInfo* card = nullptr) {
     SCOPED_TRACE(layer);
     const Target target{parse_spec("wgrad out_dtype=f32 " + layer), card != nullptr ? *card : device->info()};
-    ConfigList list = wgrad_patches().configs(target, nullptr);
-    list.keep_matching(wanted);
-    Plan plan = wgrad_patches().plan(target, list.configs.at(0));
-    compile_modules(plan, builtin_kernel_files());
-    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
-    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "");
+    Plan plan = first_plan("wgrad.patches", target, wanted);
+    expect_verified(*device, target, plan);
     return plan;
   }
 };

@@ -3,8 +3,7 @@
 
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
-#include "tests/support/other_sizes.h"
-#include "tuner/verify/verifier.h"
+#include "tests/support/plans.h"
 #include "variants/registry.h"
 
 namespace convtune::test {
@@ -14,11 +13,8 @@ Target target_of(const std::string& layer, const DeviceInfo& device, Sizing sizi
   return {parse_spec("wgrad " + layer), device, sizing};
 }
 
-Plan first_plan(const Target& target, const std::string& wanted) {
-  const Variant& variant = find_variant("wgrad.wgmma");
-  ConfigList list = variant.configs(target, nullptr);
-  list.keep_matching(parse_config(wanted));
-  return variant.plan(target, list.configs.at(0));
+Plan plan_with(const Target& target, const std::string& wanted) {
+  return first_plan("wgrad.wgmma", target, parse_config(wanted));
 }
 
 class WgradWgmma : public OnEachDevice {
@@ -27,13 +23,7 @@ class WgradWgmma : public OnEachDevice {
     SCOPED_TRACE(layer + " with " + wanted);
     const Target target = target_of(layer, device->info(), sizing);
     if (!device->info().is_host() && device->info().compute_capability != 90) GTEST_SKIP() << "needs sm_90";
-    Plan plan = first_plan(target, wanted);
-    compile_modules(plan, builtin_kernel_files());
-    const Executable executable(plan, target.problem, *device, &builtin_kernel_files());
-    EXPECT_EQ(Verifier(*device, target.problem).find_fault(executable).value_or(""), "");
-    if (sizing == Sizing::generic) {
-      EXPECT_EQ(find_fault_at_other_sizes(*device, executable).value_or(""), "");
-    }
+    expect_verified(*device, target, plan_with(target, wanted));
   }
 };
 
@@ -69,7 +59,7 @@ TEST(WgradWgmmaPlans, GiveEitherBiasGradientInTheSameLaunch) {
     const Target target =
         target_of("n=64 c=256 in=8x8 k=512 filter=4 stride=2 pad=1 dtype=f16 bias_from=" + bias_from,
                   typical_device_info(90));
-    EXPECT_EQ(first_plan(target, "taps=16,joins=0").steps.size(), 1U) << bias_from;
+    EXPECT_EQ(plan_with(target, "taps=16,joins=0").steps.size(), 1U) << bias_from;
   }
 }
 
@@ -82,7 +72,7 @@ TEST(WgradWgmmaPlans, NeverLeaveALongSumToOneBlock) {
   list.keep_matching(parse_config(alone));
   EXPECT_TRUE(list.configs.empty());
 
-  const Plan generic = first_plan(target_of("n=2" + layer, typical_device_info(90), Sizing::generic), alone);
+  const Plan generic = plan_with(target_of("n=2" + layer, typical_device_info(90), Sizing::generic), alone);
   EXPECT_TRUE(serves(generic, parse_spec("wgrad n=4" + layer)));
   EXPECT_FALSE(serves(generic, parse_spec("wgrad n=128" + layer)));
 }
