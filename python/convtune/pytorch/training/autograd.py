@@ -31,7 +31,7 @@ def form_of(site: str) -> Form:
 def parts_of(site: str) -> tuple[Layer, Gradients]:
     key, name, _ = ops.parse(site)
     given = OWNERS[key], name, form_of(site)
-    return given[0].site(site, lambda: (Layer.of(*given), Gradients.of(*given)))
+    return given[0].site(site, lambda: (Layer.of(*given), Gradients(*given)))
 
 
 def _forward(x: Tensor, constants: Sequence[Tensor], site: str) -> Any:
@@ -139,23 +139,22 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
     """Takes the arguments of ops.convolution."""
     (key, name, *_), constants = ops.parse(rest[-1]), [weight] if bias is None else [weight, bias]
     owner, make = OWNERS[key], functools.partial(_site, x, constants, rest[:-1], key, name)
+    is_watched = _is_watched()
     if is_differentiated_otherwise():
         site, cause = "", TRANSFORMED
+    elif is_watched:
+        site, cause = make()
     else:
-        site, cause = (
-            make()
-            if _is_watched()
-            else owner.site((name, ops.kind_of_call(x, constants, rest[:-1]), _site), make)
-        )
+        site, cause = owner.site((name, ops.kind_of_call(x, constants, rest[:-1]), _site), make)
     if cause:
         output = torch.convolution(*ops.in_compute_type(x, weight, bias), *rest[:-1])
         owner.leave(name, cause)
         return output
     x, constants = x.to(ops.compute_type(x)).resolve_neg(), [each.resolve_neg() for each in constants]
-    if _is_watched():  # a compiler can merge this copy into what makes the input
+    if is_watched:  # a compiler can merge this copy into what makes the input
         x = x.contiguous(memory_format=form_of(site).format())
     # A checkpoint may run the layer again out of our reach, and then wants the tensors that PyTorch saves.
-    is_hooked = not _is_watched() and torch._C._autograd._top_saved_tensors_default_hooks(False)
+    is_hooked = not is_watched and torch._C._autograd._top_saved_tensors_default_hooks(False)
     weight_to_save = constants[0].to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
     y = _Convolution.apply(site, weight_to_save, x, *constants)  # type: ignore[no-untyped-call]
     if owner.watch:

@@ -54,10 +54,6 @@ class Gradients:
         self._opposites: dict[Form, Layer] = {}
         self._verdicts: dict[object, _core._WeightGradient | str] = {}
 
-    @staticmethod
-    def of(owner: Owner, name: str, form: Form) -> "Gradients":
-        return owner.site((name, form, Gradients), lambda: Gradients(owner, name, form))
-
     def uses(self, size: Sequence[int], device: torch.device) -> tuple[Use, Use]:
         """Returns the input's and the weights'."""
         data = Use(self.names[0], self.form.opposite(size), self.form.output_size(size), device)
@@ -83,10 +79,8 @@ class Gradients:
         return self.weights_by(verdict, dy, x, weight)
 
     def weights_by(self, kernel: _core._WeightGradient, dy: Tensor, x: Tensor, weight: Any) -> list[Tensor]:
-        results, (first, second) = (
-            new_weight_gradients(self.form, weight),
-            (dy, x) if self.form.geometry[3] else (x, dy),
-        )
+        results = new_weight_gradients(self.form, weight)
+        first, second = (dy, x) if self.form.geometry[3] else (x, dy)
         kernel(first, second, results[0], results[1] if self.form.has_bias else None)
         return results
 
