@@ -23,7 +23,7 @@ from models import NETWORKS, Network, converted
 from torch import Tensor, nn
 from torch._inductor.output_code import CompiledFxGraph
 from torch.nn import functional
-from workers import Result, Worker, gpu, in_turn, prepare_for_workers
+from workers import Result, Worker, begin_benchmark, gpu, in_turn, time_in_turns, workloads_of
 
 import convtune
 
@@ -147,11 +147,7 @@ def summary(network: Network, sides: dict[str, Result]) -> Result:
 
 
 def tune(options: argparse.Namespace) -> None:
-    """The workers end first, because the tuner wants the GPU to itself."""
-    workers = [Worker(layer_steps, name, OURS, options).begin() for name in options.models]
-    workloads = [worker.wait()["layers"] for worker in workers]
-    for worker in workers:
-        worker.pool.shutdown()
+    workloads = workloads_of(layer_steps, [(name, OURS) for name in options.models], options)
     convtune.tune(*workloads, db=options.db, variant=options.variant, max_candidates=options.max_candidates)
 
 
@@ -167,13 +163,9 @@ def benchmark(options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
             f"{worker.name}, {worker.side}: ready at {time.perf_counter() - started:.0f} s", file=sys.stderr
         )
     for name, team in teams.items():
-        rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
+        time_in_turns(team, ROUNDS)
         kernels_us, *_ = [worker.begin().wait() for worker in team]
         finished = [worker for worker in team if not worker.failed]
-        for worker in finished:
-            worker.facts["time_us"] = {
-                mode: statistics.median(each[worker][mode] for each in rounds) for mode in rounds[0][worker]
-            }
         result = summary(TRAINED[name], {worker.side: worker.facts for worker in finished})
         print(name, json.dumps(result), flush=True)
         own = {kernel: us for kernel, us in kernels_us.items() if OUR_KERNELS.fullmatch(kernel)}
@@ -186,12 +178,7 @@ def main() -> int:
     parser.add_argument("--db", type=Path, default="training.db")
     parser.add_argument("--json", type=Path, default="training.json")
     parser.add_argument("--variant", help="as for `convtune tune`")
-    parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
-    parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
-    options = parser.parse_args()
-    prepare_for_workers()
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU, and this measures one")
+    options = begin_benchmark(parser)
     if options.only != "time":
         tune(options)
     results: Result = {}

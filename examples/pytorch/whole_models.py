@@ -9,7 +9,6 @@ import gc
 import json
 import os
 import re
-import statistics
 import sys
 import tempfile
 import time
@@ -31,7 +30,7 @@ from measure import (
     true_f32,
 )
 from models import BENCHMARK, NETWORKS, converted, fold_batch_norms, make
-from workers import Result, Worker, gpu, prepare_for_workers
+from workers import Result, Worker, begin_benchmark, gpu, time_in_turns, workloads_of
 
 import convtune
 from convtune.pytorch import tuning
@@ -145,12 +144,8 @@ def print_result(name: str, result: Result) -> None:
 
 
 def tune(options: argparse.Namespace) -> None:
-    """The workers end first, because the tuner wants the GPU to itself."""
     sides = [(name, side) for name in options.models for side in sides_of(name) if side in LIVE]
-    workers = [Worker(layer_steps, name, side, options).begin() for name, side in sides]
-    workloads = [worker.wait()["layers"] for worker in workers]
-    for worker in workers:
-        worker.pool.shutdown()
+    workloads = workloads_of(layer_steps, sides, options)
     convtune.tune(*workloads, db=options.db, cache="hot", max_candidates=options.max_candidates)
 
 
@@ -167,12 +162,8 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[st
         print(f"{phase} {len(names)} models in {time.perf_counter() - started:.0f} s", file=sys.stderr)
     results = {}
     for name, team in teams.items():
-        rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(ROUNDS)]
+        time_in_turns(team, ROUNDS)
         finished = [worker for worker in team if not worker.failed]
-        for worker in finished:
-            worker.facts["time_us"] = {
-                m: statistics.median(each[worker][m] for each in rounds) for m in MODES
-            }
         results[name] = summary(name, {worker.side: worker.facts for worker in finished})
         print_result(name, results[name])
         yield results
@@ -192,15 +183,10 @@ def main() -> int:
     parser.add_argument(
         "--json", type=Path, default="models.json", help="each model measured replaces its entry"
     )
-    parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
-    parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
     parser.add_argument(
         "--at-once", type=int, default=7, help="models to build together; each takes about 8 GB"
     )
-    options = parser.parse_args()
-    prepare_for_workers()
-    if not torch.cuda.is_available():
-        parser.error("PyTorch finds no GPU, and this measures one")
+    options = begin_benchmark(parser)
     if options.only != "time":
         tune(options)
     if options.only == "tune":

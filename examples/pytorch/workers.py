@@ -4,6 +4,7 @@ import argparse
 import functools
 import multiprocessing
 import os
+import statistics
 import sys
 import traceback
 from collections.abc import Iterator
@@ -21,10 +22,17 @@ _steps: list[Iterator[Result]] = []  # of this worker process
 _gpu: list[Any] = []
 
 
-def prepare_for_workers() -> None:
+def begin_benchmark(parser: argparse.ArgumentParser) -> argparse.Namespace:
+    """Parses the options, with those that all benchmarks have, and prepares for workers."""
+    parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
+    parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
+    options = parser.parse_args()
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # they are forked, so imports must not start CUDA
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")  # there are enough processes already
     multiprocessing.set_forkserver_preload(["models", "torch._dynamo"])
+    if not torch.cuda.is_available():
+        parser.error("PyTorch finds no GPU, and this measures one")
+    return options
 
 
 def gpu() -> Any:
@@ -83,3 +91,22 @@ class Worker:
             print(f"{self.name}, {self.side} failed:\n{traceback.format_exc()}", file=sys.stderr)
             self.failed = True
             return {}
+
+
+def workloads_of(steps: Any, sides: list[tuple[str, str]], options: argparse.Namespace) -> list[Any]:
+    """The workers end before it returns, because the tuner wants the GPU to itself."""
+    workers = [Worker(steps, name, side, options).begin() for name, side in sides]
+    workloads = [worker.wait()["layers"] for worker in workers]
+    for worker in workers:
+        worker.pool.shutdown()
+    return workloads
+
+
+def time_in_turns(team: list[Worker], count: int) -> None:
+    """Puts each mode's median over that many rounds into the facts of those that did not fail."""
+    rounds = [{worker: worker.begin().wait() for worker in team} for _ in range(count)]
+    for worker in team:
+        if not worker.failed:
+            worker.facts["time_us"] = {
+                mode: statistics.median(each[worker][mode] for each in rounds) for mode in rounds[0][worker]
+            }
