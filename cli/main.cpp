@@ -63,6 +63,11 @@ class Commands {
   }
   int run_chosen() const { return chosen_(o_); }
 
+  Commands& hidden() {
+    command_->group("");
+    return *this;
+  }
+
   template <class T>
   Commands& option(const std::string& name, T& value, const std::string& type, const std::string& description,
                    const CLI::Validator& check = {}) {
@@ -191,13 +196,15 @@ class Commands {
 // clang-format off
 void declare_kernel_commands(Commands& commands, Options& o) {
   commands.add("tune", "Tune the layers that the database lacks, and print the winners", tune_command)
-      .sources(true).database().device().cache().format().kernels().narrowing().limit().restrictions().processes()
+      .sources(false).database().device().cache().format().kernels().narrowing().limit().restrictions().processes()
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", positive("seconds"))
       .idle_processes()
       .flag("--exhaustive", o.exhaustive, "Try all the configs that a variant lists: of ours, 2,000 at most")
       .flag("--retune", o.retune, "Measure again what is already tuned")
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
+  commands.add("tune-on-demand", "Tune the specs that come on standard input", tune_on_demand_command).hidden()
+      .database().device().cache().kernels().narrowing().limit().restrictions().processes().idle_processes();
   commands.add("bench", "Time the stored winners afresh, beside cuDNN and the floor", bench_command)
       .sources(true).database().device().cache().format().kernels().narrowing().restrictions().processes()
       .idle_processes()

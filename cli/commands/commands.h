@@ -6,6 +6,7 @@
 namespace convtune::cli {
 
 int tune_command(const Options& options);
+int tune_on_demand_command(const Options& options);
 int bench_command(const Options& options);
 int run_command(const Options& options);
 // The option of `run` that takes a tensor's file.

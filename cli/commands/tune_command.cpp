@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/output_file.h"
+#include "cli/options/stored_layers.h"
 #include "cli/options/tuner_options.h"
 #include "device/cuda/driver.h"
 #include "device/kernel_file.h"
@@ -88,6 +89,18 @@ std::string origin_of(const std::string& source, const Options& options) {
          (options.reading.op.empty() ? "" : " --op " + lowercase(options.reading.op));
 }
 
+std::vector<Workload> workloads_to_tune(const Options& options) {
+  if (!options.sources.empty()) return read_sources(options.sources, options.reading);
+  std::vector<Workload> stored;
+  if (fs::exists(options.db)) stored = chosen_workloads(Database::open_for_reading(options.db), options);
+  if (layers_of(stored).empty()) {
+    throw InputError(fmt::format(
+        "no SOURCE was given, and {} holds no layer to go on with. Name a workload file, a suite or a spec.",
+        printable(options.db)));
+  }
+  return stored;
+}
+
 // Gives each the name that it has in the database.
 void store_workloads(std::vector<Workload>& workloads, Database& database, const Options& options) {
   for (std::size_t i = 0; i < workloads.size(); ++i) {
@@ -156,7 +169,7 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Tun
 
 int tune_command(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
-  std::vector<Workload> workloads = read_sources(options.sources, options.reading);
+  std::vector<Workload> workloads = workloads_to_tune(options);
   const std::vector<Layer> layers =
       layers_in(options.shard.empty() ? Shard{} : parse_shard(options.shard), layers_of(workloads));
   const TuneOptions tuning{selection_of(options), restrictions_of(options), options.budget_seconds,
@@ -169,7 +182,7 @@ int tune_command(const Options& options) {
   warn_of_missing_libraries(layers, tuning.selection, *devices[0]);
   warn_of_unused_kernels(tuning.selection, layers, devices[0]->info());
   Database database = Database::open_for_writing(options.db);
-  store_workloads(workloads, database, options);
+  if (!options.sources.empty()) store_workloads(workloads, database, options);
 
   explain_interruptions(options.retune);
   const SweepSummary summary = sweep(layers, devices, options.db, tuning);

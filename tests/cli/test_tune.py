@@ -280,6 +280,15 @@ def test_a_quick_look_does_not_stand_in_for_a_whole_search(convtune):
     assert {row["variant"] for row in convtune.json("query", "--all")} == {"naive", "reduce.tiled"}
 
 
+def test_without_a_source_it_goes_on_with_the_stored_layers(convtune):
+    assert "no SOURCE was given" in convtune("tune", "--device", "host", status=2).stderr
+    assert not convtune.db.exists()
+    (first,) = convtune.json("tune", REDUCE, "--device", "host", "--max-candidates", 1, "--variant", "naive")
+    (later,) = convtune.json("tune", "--device", "host", "--variant", "reduce.tiled")
+    assert (later["spec"], later["workload"]) == (REDUCE, first["workload"])
+    assert {row["variant"] for row in convtune.json("query", "--all")} == {"naive", "reduce.tiled"}
+
+
 def test_a_passing_fault_of_the_machine_costs_no_winner(convtune, failing_compiler):
     winner = convtune.json("tune", SMALL_LAYERS[0], *QUICK)
     result = convtune("tune", *SMALL_LAYERS[:2], *QUICK, "--retune", env=failing_compiler, status=1)
