@@ -14,12 +14,14 @@
 #include "device/common/shared_library.h"
 #include "device/cuda/cuda_device.h"
 #include "device/cuda/driver.h"
+#include "device/kernel_cache.h"
 #include "device/open_device.h"
 #include "ops/config.h"
 #include "ops/spec.h"
 #include "python/handles/arrays.h"
 #include "python/handles/bound_handle.h"
 #include "python/layers/bindings.h"
+#include "python/layers/call_key.h"
 
 namespace convtune::python {
 namespace {
@@ -278,6 +280,8 @@ NB_MODULE(_core, module) {       // NOLINT(performance-unnecessary-value-param):
         return to_spec(with_views_of(parse_spec(spec), arrays));
       },
       "spec"_a, "arrays"_a);
+  module.def("cache_folder", kernel_cache_folder);
+  module.def("call_key", call_key, "arguments"_a);
   module.def("cuda_ordinal", cuda_ordinal, "device"_a);
   module.def("is_exclusive", is_exclusive, "ordinal"_a);
   module.def("holds_gpu", holds_gpu, "ordinal"_a);

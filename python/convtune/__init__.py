@@ -44,20 +44,29 @@ for _folder in _installation.nvidia_folders():
     _core.prefer_library_folder(_folder)
 
 
+# `enable` has a module of its own, since the others import Dynamo, which takes seconds.
+_IN_PYTORCH = {
+    **dict.fromkeys(("disable", "enable"), "everywhere.api"),
+    **dict.fromkeys(("layers", "optimize", "refresh", "stats"), "optimizing.api"),
+}
+
+
 def _from_pytorch(name: str) -> Any:
-    if name not in ("layers", "optimize", "refresh", "stats"):
+    if name not in _IN_PYTORCH:
         raise AttributeError(f"module 'convtune' has no attribute {name!r}")
     if importlib.util.find_spec("torch") is None:
         raise ModuleNotFoundError(
             f"convtune.{name} needs PyTorch, which is not installed. Run `pip install torch`.", name="torch"
         )
-    return getattr(importlib.import_module("convtune.pytorch"), name)
+    return getattr(importlib.import_module(f"convtune.pytorch.{_IN_PYTORCH[name]}"), name)
 
 
 if TYPE_CHECKING:
-    from convtune.pytorch import layers as layers
-    from convtune.pytorch import optimize as optimize
-    from convtune.pytorch import refresh as refresh
-    from convtune.pytorch import stats as stats
+    from convtune.pytorch.everywhere.api import disable as disable
+    from convtune.pytorch.everywhere.api import enable as enable
+    from convtune.pytorch.optimizing.api import layers as layers
+    from convtune.pytorch.optimizing.api import optimize as optimize
+    from convtune.pytorch.optimizing.api import refresh as refresh
+    from convtune.pytorch.optimizing.api import stats as stats
 else:
     __getattr__ = _from_pytorch

@@ -205,15 +205,19 @@ def _flags(name: str, value: object) -> list[str]:
     return [flag, _joined(value, "/" if name == "shard" else ",")]
 
 
+def flags_of(options: Mapping[str, object]) -> list[str]:
+    return [word for name, value in options.items() for word in _flags(name, value)]
+
+
 def _run(
     command: str, sources: Iterable[Source], options: Mapping[str, object], verbose: bool
 ) -> list[Result]:
-    flags = [word for name, value in options.items() for word in _flags(name, value)]
+    flags = flags_of(options)
     with tempfile.TemporaryDirectory() as folder:
         arguments = [command, "--format", "json", *flags, "--", *source_arguments(sources, Path(folder))]
         status, output, log = _run_program(arguments, verbose)
     if status not in (0, 1) or not output:
-        raise _failure(status, log)
+        raise failure(status, log)
     results = [
         Result(**{field.name: row[field.name] for field in fields(Result)}) for row in json.loads(output)
     ]
@@ -252,7 +256,7 @@ def _run_program(arguments: list[str], verbose: bool) -> tuple[int, bytes, list[
         return child.returncode, output.read(), log
 
 
-def _failure(status: int, log: list[str]) -> Error:
+def failure(status: int, log: list[str]) -> Error:
     if status < 0:
         cause = signal.strsignal(-status)
         return Error(f"convtune was ended by a signal ({cause}). Run it again: finished trials are stored.")

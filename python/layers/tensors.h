@@ -40,6 +40,7 @@ class TorchTensor {
  public:
   explicit TorchTensor(nanobind::handle object);
 
+  const nanobind::dlpack::dltensor& view() const { return view_; }
   void* data() const { return static_cast<std::byte*>(view_.data) + view_.byte_offset; }
   int64_t stride(int axis) const { return view_.strides[axis]; }
   bool holds(int64_t elements, DType type) const;

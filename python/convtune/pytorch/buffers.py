@@ -8,7 +8,8 @@ from typing import Any, cast
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch.aten.nodes import add_call, aten, value
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import add_call, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.placement import Buffer, Placement, channels_of
 from convtune.pytorch.running import ops

@@ -12,12 +12,12 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.aten.state import flags
+from convtune.pytorch.aten.state import PASSING_ON, flags
 from convtune.pytorch.running import unfused
 from convtune.pytorch.running.form import BY_ITEM, TORCH_DTYPES, Form, Ints, is_before
 from convtune.pytorch.running.layer import Layer
-from convtune.pytorch.running.owner import Owner, Use, WeightGradientUse
-from convtune.pytorch.training.gradients import Gradients
+from convtune.pytorch.running.owner import DataGradientUse, Owner, Use, WeightGradientUse
+from convtune.pytorch.training.gradients import Gradients, data_by_pytorch
 
 _CALLS, _REPLAYS = 5, 7
 _MOST_IDLE_BYTES = 256 << 20
@@ -34,7 +34,7 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
     if use.device.type != "cuda":
         return None
     (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
-    with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast():
+    with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast(), PASSING_ON:
         pool = cuda.graph_pool_handle()  # no graph reads what another leaves
         times = replay_us([_captured(each, pool) for each in rivals(owner, use)], stream)
         # The allocator keeps a dead graph's memory, and cannot free it during the next capture.
@@ -82,6 +82,11 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
     operands = placed(size, pitches[0]), sides, constants
     rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
     rival.dispatchers = owner.dispatchers
+    if form.trains:  # it packs by itself, and nothing folds into it
+        theirs = _repeated(unfused.run, form, *operands)
+        if isinstance(use, DataGradientUse):
+            theirs = _repeated(data_by_pytorch, form.opposite(size), operands[0], *weights, shape)
+        return [_repeated(Layer(rival, "", form), *operands), theirs]
 
     def with_kernel(own: Form) -> Callable[[], object]:
         """The calls share the launch that packs, as a model's layers do."""

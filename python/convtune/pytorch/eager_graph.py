@@ -17,7 +17,7 @@ from torch._prims_common import suggest_memory_format
 from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.nn import functional
 
-from convtune.pytorch.aten.nodes import aten
+from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.interception import Interception
 from convtune.pytorch.rewrite import rewrite, strategies_for
 from convtune.pytorch.running import ops

@@ -11,8 +11,9 @@ from typing import Any
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
+from convtune.pytorch.aten.state import never_compile
 from convtune.pytorch.capture import MISS, Capture, own_copy
-from convtune.pytorch.interception import Interception, needs_marks, never_compile
+from convtune.pytorch.interception import Interception, needs_marks
 from convtune.pytorch.running.owner import Owner
 
 

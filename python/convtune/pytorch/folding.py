@@ -10,18 +10,9 @@ from torch.fx import Node
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import Match, Step
 from convtune._matcher.matching import all_matches
+from convtune.pytorch.aten.basics import DTYPES, aten
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import (
-    CASTS,
-    DTYPES,
-    aten,
-    hints,
-    is_one_value,
-    origin,
-    passes_through,
-    same,
-    value,
-)
+from convtune.pytorch.aten.nodes import CASTS, hints, is_one_value, origin, passes_through, same, value
 from convtune.pytorch.running.form import BEFORE, Form
 from convtune.pytorch.running.owner import Use
 

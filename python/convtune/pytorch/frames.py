@@ -5,8 +5,9 @@ from typing import Any
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import free_symbols
 
+from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.graph import is_beside
-from convtune.pytorch.aten.nodes import argument, aten, hints, known, readers, value
+from convtune.pytorch.aten.nodes import argument, hints, known, readers, value
 from convtune.pytorch.folding import Fold, is_channels_last
 
 _MOST_CACHED = 8  # a longer one is more likely to grow from call to call

@@ -6,17 +6,8 @@ import torch
 from torch import fx
 from torch.fx import Node
 
-from convtune.pytorch.aten.nodes import (
-    CASTS,
-    SPLITS,
-    add_call,
-    argument,
-    aten,
-    channel_range,
-    readers,
-    same,
-    value,
-)
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import CASTS, SPLITS, add_call, argument, channel_range, readers, same, value
 
 
 def can_split(conv: Any) -> bool:

@@ -15,7 +15,8 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune._core import Error
-from convtune.pytorch.aten.nodes import aten, readers, value
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.rewrite import rewrite
@@ -34,16 +35,17 @@ CUSTOM_EXTERN_KERNEL_CODEGEN.update(
 def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
     """Inductor may give an optimized model's tensors other layouts than eager PyTorch did in `optimize`."""
 
-    def lacks_a_kernel(uses: list[Use]) -> bool:
+    def is_wanted(uses: list[Use]) -> bool:
+        if owner.cores is None:
+            return True
         return uses[0].form.core() in owner.cores and all(owner.handle(each) == NO_KERNEL for each in uses)
 
-    is_backend = owner in _backends.values()
-    wanted = [uses[0] for uses in options if is_backend or lacks_a_kernel(uses)]
+    wanted = [uses[0] for uses in options if is_wanted(uses)]
     uses = {use: 1 for use in wanted if owner.name_of(use.device)}
     try:
         apart(lambda: tune_and_time(owner, uses, for_examples=False) if uses else None)
     except Error as error:
-        if is_backend:
+        if owner in _backends.values():
             raise
         warnings.warn(
             f"convtune: the compiled model's layers were not tuned: {error}", RuntimeWarning, stacklevel=2
@@ -139,6 +141,11 @@ def mark(owner: Owner) -> str:
     return _site(owner)
 
 
+def with_pass(patches: dict[str, Any], owner: Owner) -> dict[str, Any]:
+    """Returns Inductor's options, such that the owner takes every convolution that is no other's."""
+    return patches | {_HOOK: _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)}
+
+
 def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", options: Any = None) -> Any:
     """torch.compile(model, backend="convtune"). The options that are not the tuner's go to Inductor."""
     from torch._inductor.compile_fx import compile_fx  # takes seconds, and eager programs never need it
@@ -146,6 +153,5 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
     patches = torch._inductor.list_mode_options(mode) | (options or {})
     ours = model_options({name: patches.pop(name) for name in MODEL_OPTIONS if name in patches})
     owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
-    patches[_HOOK] = _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)
     graphs.take_convolutions(module, repr((owner.key, "")))
-    return compile_fx(module, inputs, config_patches=patches)
+    return compile_fx(module, inputs, config_patches=with_pass(patches, owner))

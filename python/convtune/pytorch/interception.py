@@ -6,14 +6,13 @@ from unittest import mock
 
 import torch
 from torch import Tensor, nn
-from torch._C._dynamo import eval_frame
 from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._dynamo.variables.torch_function import TorchFunctionModeStackVariable
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext
 
 from convtune.pytorch import inductor
-from convtune.pytorch.aten.state import is_differentiated_otherwise
+from convtune.pytorch.aten.state import is_differentiated_otherwise, never_compile
 from convtune.pytorch.running import ops
 from convtune.pytorch.running.calls import (
     CONVOLUTIONS,
@@ -29,12 +28,6 @@ from convtune.pytorch.training import autograd
 _PLAIN = Tensor, nn.Parameter
 tracing_for = ContextVar[Any]("tracing_for", default=None)  # a Capture of ours, while Dynamo traces for it
 while_tracing: Any = torch.compiler.assume_constant_result
-
-
-def never_compile(function: Any) -> None:
-    """Dynamo may trace through it, but starts no graph in it or below it. Unlike `disable`, this is free."""
-    skip = eval_frame._FrameAction.SKIP
-    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 @while_tracing  # type: ignore[untyped-decorator]

@@ -12,8 +12,9 @@ from torch.fx import Node
 
 from convtune._matcher.before import beginnings
 from convtune._matcher.graph import CHANNEL_NORM, GROUP_NORM, PAD, UPSAMPLE
+from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import aten, passes_through, readers, value
+from convtune.pytorch.aten.nodes import passes_through, readers, value
 from convtune.pytorch.folding import Fold, bare_match, has_channels_last, is_channels_last
 from convtune.pytorch.running.form import Form
 

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from torch import fx
 from torch.fx import Node
 
+from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.graph import suits_wgmma
-from convtune.pytorch.aten.nodes import add_call, argument, aten, hints, value
+from convtune.pytorch.aten.nodes import add_call, argument, hints, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.running import ops
 

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from torch import Tensor, fx
 from torch.fx import Node
 
-from convtune.pytorch.aten.nodes import SPLITS, argument, aten, channel_range, hints, value
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import SPLITS, argument, channel_range, hints, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.running.form import BY_ITEM
 

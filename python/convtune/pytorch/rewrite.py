@@ -12,7 +12,8 @@ from torch import fx
 from torch.fx import Node
 
 from convtune.pytorch import glu
-from convtune.pytorch.aten.nodes import aten, name_of, value
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import name_of, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold, is_channels_last
 from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames

@@ -15,7 +15,8 @@ from torch._prims_common import infer_size, suggest_memory_format
 from torch._subclasses import fake_impls
 from torch.fx.experimental.symbolic_shapes import has_hint
 
-from convtune.pytorch.aten.nodes import aten, hints, value
+from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.aten.nodes import hints, value
 
 
 class UnfitGraph(Exception):

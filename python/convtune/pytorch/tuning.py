@@ -1,5 +1,6 @@
 """Tunes the layers of a model that the database lacks."""
 
+import contextlib
 import tempfile
 import warnings
 from collections.abc import Iterable, Mapping
@@ -10,6 +11,7 @@ import torch
 
 from convtune import _commands
 from convtune._sources import WorkloadLayer, distinct, workload_file
+from convtune._tuner import turn_to_tune
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.running.owner import Owner, Use
@@ -98,9 +100,10 @@ def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> 
             torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
         keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
         own = {use: count for use, count in uses.items() if use.device == device}
-        run_tuner(workload(own, norms=not keywords["variant"]), name, keywords)
-        if keywords["variant"]:
-            run_tuner(workload(own, convolutions=False), "norms", keywords | {"variant": None})
+        with turn_to_tune(keywords["db"]) if owner.takes_turns else contextlib.nullcontext():
+            run_tuner(workload(own, norms=not keywords["variant"]), name, keywords)
+            if keywords["variant"]:
+                run_tuner(workload(own, convolutions=False), "norms", keywords | {"variant": None})
     owner.dispatchers.clear()  # each answers a question once
 
 

@@ -28,3 +28,12 @@ def gpu(rig):
     if rig.device != "cuda":
         pytest.skip("needs a GPU")
     return rig
+
+
+@pytest.fixture
+def enabled(rig):
+    import convtune
+
+    convtune.enable(**rig.options)
+    yield rig
+    convtune.disable()

@@ -7,7 +7,8 @@ import torch
 from torch.fx import Node
 
 from convtune._matcher.graph import CHANNEL_NORM, Operation
-from convtune.pytorch.aten.nodes import DTYPES, argument, arguments, aten, copied, same, value
+from convtune.pytorch.aten.basics import DTYPES, aten
+from convtune.pytorch.aten.nodes import argument, arguments, copied, same, value
 
 _MOST_CHANNELS, _LEAST_EPSILON = 4096, 1e-15  # that the kernel takes
 _SUMS = aten.add.Tensor, aten.add.Scalar

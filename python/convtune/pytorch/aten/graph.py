@@ -12,9 +12,8 @@ from torch.fx import Node
 
 from convtune._matcher.graph import BATCH_NORM, COPY, Call, Graph, Operation
 from convtune.pytorch.aten import channel_norms, group_norms, resampling
+from convtune.pytorch.aten.basics import DTYPES, aten
 from convtune.pytorch.aten.nodes import (
-    DTYPES,
-    aten,
     copied,
     hints,
     is_one_value,

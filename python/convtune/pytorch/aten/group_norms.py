@@ -8,7 +8,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, statically_known_true
 
 from convtune._matcher.graph import GROUP_NORM, Operation
-from convtune.pytorch.aten.nodes import DTYPES, argument, arguments, aten, copied, same, value
+from convtune.pytorch.aten.basics import DTYPES, aten
+from convtune.pytorch.aten.nodes import argument, arguments, copied, same, value
 
 _TRAINING_NORMS = (aten.native_batch_norm.default, aten.cudnn_batch_norm.default)
 

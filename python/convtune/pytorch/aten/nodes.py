@@ -2,15 +2,14 @@
 
 import operator
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint, size_hint, statically_known_true
 
-DTYPES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
-aten: Any = torch.ops.aten
+from convtune.pytorch.aten.basics import DTYPES, aten
+
 CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
 SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
@@ -30,12 +29,6 @@ def arguments(node: Any, *targets: Any) -> Any:
     """Returns those of a call of one of these ops without keywords, and else Nones."""
     is_call = isinstance(node, Node) and node.target in targets and not node.kwargs
     return node.args if is_call else (None, None)
-
-
-def pad_pairs(pad: Sequence[int], axes: int) -> list[tuple[int, int]]:
-    """Returns (before, after) for each of the last axes. PyTorch lists them from the last one backwards."""
-    whole = [*pad, *[0] * (2 * axes - len(pad))]
-    return list(zip(whole[-2::-2], whole[::-2], strict=True))
 
 
 def hints(numbers: Any) -> tuple[int, ...]:

@@ -9,18 +9,8 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from convtune._matcher.graph import PAD, SHUFFLE, UPSAMPLE, Operation
-from convtune.pytorch.aten.nodes import (
-    CASTS,
-    argument,
-    arguments,
-    aten,
-    hints,
-    known,
-    pad_pairs,
-    readers,
-    same,
-    value,
-)
+from convtune.pytorch.aten.basics import aten, pad_pairs
+from convtune.pytorch.aten.nodes import CASTS, argument, arguments, hints, known, readers, same, value
 
 _SCALAR_ARITHMETIC = {aten.mul.Tensor: operator.mul, aten.true_divide.Tensor: operator.truediv}
 _RANGES = (torch.ops.prims.iota.default, aten.arange.default)

@@ -1,12 +1,29 @@
 """What PyTorch is set to at the moment, and a way around it."""
 
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
+from torch._C._dynamo import eval_frame
 
 T = TypeVar("T")
+
+
+class _PassingOn(threading.local):
+    """Within it, a thread's convolutions are PyTorch's in spite of `enable`."""
+
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.depth -= 1
+
+
+PASSING_ON = _PassingOn()
 
 
 def flags(device: torch.device) -> tuple[bool, bool]:
@@ -22,6 +39,12 @@ def is_capturing() -> bool:
 def is_differentiated_otherwise() -> bool:
     """By torch.func, or in forward mode."""
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def never_compile(function: Any) -> None:
+    """Dynamo may trace through it, but starts no graph in it or below it. Unlike `disable`, this is free."""
+    skip = eval_frame._FrameAction.SKIP
+    eval_frame.set_code_exec_strategy(function.__code__, eval_frame._FrameExecStrategy(skip, skip))
 
 
 def apart(function: Callable[[], T]) -> T:

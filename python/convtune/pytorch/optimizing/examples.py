@@ -16,6 +16,7 @@ from torch.utils.checkpoint import CheckpointFunction
 from convtune._core import InputError
 from convtune._snapshot import Snapshot
 from convtune.pytorch import entries
+from convtune.pytorch.aten.state import PASSING_ON
 
 
 def _has_memory(value: Any) -> bool:
@@ -96,7 +97,12 @@ class Runner:
     def run(self, again: Any = None, change: Any = lambda each: each, mode: Any = None) -> list[Tensor]:
         """Returns the tensors of all results. With `again`, it then calls that, and runs each once more."""
         try:
-            with _gradients(self.trains), torch.random.fork_rng(self._gpus), mode or contextlib.nullcontext():
+            with (
+                PASSING_ON,
+                _gradients(self.trains),
+                torch.random.fork_rng(self._gpus),
+                mode or contextlib.nullcontext(),
+            ):
                 self.model.train() if self.trains else self.model.eval()
                 outputs = [y.detach().clone() for example in self.examples for y in _call(*example, change)]
                 if again:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convtune import _core
 from convtune._matcher.match import NORM_STEPS, keys_of_norm, keys_of_steps
-from convtune.pytorch.aten.nodes import DTYPES, pad_pairs
+from convtune.pytorch.aten.basics import DTYPES, pad_pairs
 
 TORCH_DTYPES = {name: dtype for dtype, name in DTYPES.items()}
 _LAYOUTS = "nchw", "nhwc"  # by whether the channels are last

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.aten.nodes import DTYPES
+from convtune.pytorch.aten.basics import DTYPES
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.layer import Layer

@@ -57,6 +57,10 @@ class Use(NamedTuple):
         return self._replace(form=self.form.without_front(), size=size)
 
 
+class DataGradientUse(Use):
+    """It is the opposite layer, but has another rival in PyTorch."""
+
+
 class WeightGradientUse(Use):
     """The gradient of that layer's weights and bias."""
 
@@ -83,6 +87,8 @@ class LayerStats:
 
 
 class Owner:
+    takes_turns = False  # at tuning, with the other processes of its database
+
     def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
         self.name, self.options, self.key = name, options, next(_keys)
@@ -91,7 +97,7 @@ class Owner:
         self.frozen_packs = _core._FrozenPacks(lasting)
         self.freeze(frozen)
         self.live: set[str] = set()  # the names of the tensors that the model itself writes
-        self.cores: set[object] = set()  # of the Forms that its examples ran
+        self.cores: set[object] | None = None  # of the Forms that its examples ran, if it has any
         self.strategy = Strategy()
         self.strategy_us: dict[Strategy, float] = {}  # of those that have competed
         self.rivals: set[Strategy] | None = None  # while it is open: those that would change some graph
@@ -153,21 +159,21 @@ class Owner:
     def _resolve(
         self, specs: list[str], place: torch.device, variant: str | None, trains: bool = False
     ) -> _core.Handle | str:
-        """cuDNN's guess does not count: PyTorch can make that as well."""
         if not self.options:
             return NO_KERNEL
         if not self.options["db"].exists():
             return f"its database, {self.options['db']}, is missing"
         if not (device := self.name_of(place)):
             return f"it runs on {place}, and was optimized for {self.options['device']}"
-        if (key := (device, flags(place)[1], variant, trains)) not in self.dispatchers:
+        if not (dispatcher := self.dispatchers.get(key := (device, flags(place)[1], variant, trains))):
             db, keywords = self.options["db"], {k: self.options[k] for k in ("cache", "overlap")}
             keywords |= {"host_user_kernels": self.options["kernel"], "variant": variant, "training": trains}
-            self.dispatchers[key] = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
+            keywords["strict_nan"] = True  # without cuDNN's guess, which PyTorch can make as well
+            dispatcher = _core.Dispatcher(db, device=device, deterministic=key[1], **keywords)
+            self.dispatchers[key] = dispatcher
         for spec in specs:
             try:
-                if (handle := with_room(self.dispatchers[key].resolve, spec)).choice.match != "heuristic":
-                    return handle
+                return with_room(dispatcher.resolve, spec)
             except _core.InputError:
                 continue
         return NO_KERNEL if specs else "its input or output is empty"
@@ -182,10 +188,11 @@ class Owner:
         """Counts a call that PyTorch runs. One cause usually hits every layer, and is told for the first."""
         self.stats_of(name).pytorch[cause] += 1
         if warns and cause != SLOWER:
-            self.warn_once(
-                cause,
-                f"PyTorch runs {name or self.name!r} and any layer in the same case, because {cause}{advice}",
-            )
+            self.warn_of_leaving(name, cause, advice)
+
+    def warn_of_leaving(self, name: str, cause: str, advice: str) -> None:
+        layers = f"{name or self.name!r} and any layer in the same case"
+        self.warn_once(cause, f"PyTorch runs {layers}, because {cause}{advice}")
 
     def warn_once(self, cause: str, text: str) -> None:
         if cause not in self._said and self.options and not self.watch:

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from convtune._matcher.activations import ACTIVATIONS
 from convtune._matcher.match import NORM_STEPS
-from convtune.pytorch.aten.nodes import DTYPES
+from convtune.pytorch.aten.basics import DTYPES
 from convtune.pytorch.running.form import TORCH_DTYPES, Form, Step
 
 Tensors = Sequence[Tensor]

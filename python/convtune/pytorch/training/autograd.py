@@ -18,7 +18,13 @@ from convtune.pytorch.running.calls import TRANSFORMED
 from convtune.pytorch.running.form import TORCH_DTYPES, Form
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import OWNERS
-from convtune.pytorch.training.gradients import Gradients, by_pytorch, new_input, new_weight_gradients
+from convtune.pytorch.training.gradients import (
+    Gradients,
+    by_pytorch,
+    new_input,
+    new_weight_gradients,
+    opposite_obstacle,
+)
 
 _AGAIN = "its gradients are differentiated again"
 
@@ -127,9 +133,7 @@ def _site(x: Tensor, constants: Sequence[Tensor], geometry: Any, key: int, name:
     # Symbolic sizes of the weights become guards.
     geometry = [[*map(int, each)] if isinstance(each, Sequence) else int(each) for each in geometry]
     geometry[3] = bool(geometry[3])
-    if geometry[3] and any(more >= stride for stride, more in zip(geometry[0], geometry[4])):
-        return "", "its output padding is too large"
-    if isinstance(form := ops.bare_form(x, constants, geometry), str):
+    if isinstance(form := opposite_obstacle(geometry) or ops.bare_form(x, constants, geometry), str):
         return "", form
     form = form._replace(weight_shape=tuple(map(int, form.weight_shape)), trains=True)
     return repr((key, name, tuple(form))), ""

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from convtune import _core
-from convtune.pytorch.aten.nodes import aten
+from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.state import flags, is_capturing
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.layer import Layer, advice
-from convtune.pytorch.running.owner import IN_CAPTURE, SLOWER, Owner, Use, WeightGradientUse
+from convtune.pytorch.running.owner import IN_CAPTURE, SLOWER, DataGradientUse, Owner, Use, WeightGradientUse
 
 
 def by_pytorch(form: Form, dy: Tensor, x: Tensor, weight: Tensor, wanted: Sequence[bool]) -> Any:
@@ -19,6 +19,17 @@ def by_pytorch(form: Form, dy: Tensor, x: Tensor, weight: Tensor, wanted: Sequen
     bias_size = [dy.shape[1]] if form.has_bias else None
     with torch._C._DisableAutocast():
         return aten.convolution_backward(dy, x, weight.to(dy.dtype), bias_size, *form.geometry, wanted)
+
+
+def data_by_pytorch(form: Form, dy: Tensor, weight: Tensor, size: Sequence[int]) -> Tensor:
+    dx: Tensor = by_pytorch(form, dy, new_input(form, dy, size), weight, (True, False, False))[0]
+    return dx.contiguous(memory_format=form.format())
+
+
+def opposite_obstacle(geometry: Any) -> str | None:
+    """Returns why the opposite layer would not give the input's gradient, if so."""
+    is_too_large = geometry[3] and any(more >= stride for stride, more in zip(geometry[0], geometry[4]))
+    return "its output padding is too large" if is_too_large else None
 
 
 def new_input(form: Form, dy: Tensor, size: Sequence[int]) -> Tensor:
@@ -42,33 +53,35 @@ class _Opposite(Layer):
 
     def without_kernel(self, cause: str, x: Tensor, sides: Any, constants: Any, buffer: Any) -> Tensor:
         self.owner.leave(self.name, cause, advice(self.form, cause))
-        like = new_input(self.forward, x, self.form.output_size(x.shape))
-        dx: Tensor = by_pytorch(self.forward, x, like, constants[0], (True, False, False))[0]
-        return dx.contiguous(memory_format=self.form.format())
+        return data_by_pytorch(self.forward, x, constants[0], self.form.output_size(x.shape))
 
 
 class Gradients:
     def __init__(self, owner: Owner, name: str, form: Form) -> None:
         self.owner, self.form = owner, form
-        self.names = tuple(f"{name}.{each}".lstrip(".") for each in ("dgrad", "wgrad"))
+        self.names = self.names_of(name)
         self._opposites: dict[Form, Layer] = {}
         self._verdicts: dict[object, _core._WeightGradient | str] = {}
 
+    @staticmethod
+    def names_of(name: str) -> list[str]:
+        return [f"{name}.{each}".lstrip(".") for each in ("dgrad", "wgrad")]
+
     def uses(self, size: Sequence[int], device: torch.device) -> tuple[Use, Use]:
         """Returns the input's and the weights'."""
-        data = Use(self.names[0], self.form.opposite(size), self.form.output_size(size), device)
+        data = DataGradientUse(self.names[0], self.form.opposite(size), self.form.output_size(size), device)
         return data, WeightGradientUse(self.names[1], self.form, tuple(size), device)
 
     def tell(self, watch: Any, x: Tensor, wanted: Sequence[bool]) -> None:
         """Says what a backward pass would run."""
         data, weights = self.uses(x.shape, x.device)
         if wanted[0]:
-            watch(data, self._opposite(x.shape).load(data.size, x.device)[0])
+            watch(data, self.opposite(x.shape).load(data.size, x.device)[0])
         if wanted[1]:
             watch(weights, self._verdict(x))
 
     def data(self, dy: Tensor, weight: Tensor, size: Sequence[int]) -> Any:
-        return self._opposite(size)(dy, (), [weight])
+        return self.opposite(size)(dy, (), [weight])
 
     def weights(self, dy: Tensor, x: Tensor, weight: Tensor) -> list[Tensor]:
         """Returns the bias's too, if the layer has one. Both have the weights' type."""
@@ -90,7 +103,7 @@ class Gradients:
         pairs = zip(made, new_weight_gradients(self.form, weight))
         return [a if (a.dtype, a.stride()) == (b.dtype, b.stride()) else b.copy_(a) for a, b in pairs]
 
-    def _opposite(self, size: Sequence[int]) -> Layer:
+    def opposite(self, size: Sequence[int]) -> Layer:
         if (form := self.form.opposite(size)) not in self._opposites:
             self._opposites[form] = _Opposite(self.owner, self.names[0], form, self.form)
         return self._opposites[form]

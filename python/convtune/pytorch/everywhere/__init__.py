@@ -1,0 +1,1 @@
+"""`enable`: every convolution of the process, whoever calls it."""
