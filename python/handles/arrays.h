@@ -11,15 +11,17 @@
 #include "device/common/device.h"
 #include "ops/problem.h"
 
-namespace convtune::python {
+namespace convtune::layers {
+class PackingMaps;
+}
 
-struct Packings;
+namespace convtune::python {
 
 // Where a Dispatcher's kernels run, and so where their arrays must be.
 struct Place {
   std::unique_ptr<Device> device;
-  int gpu = -1;                                  // its number; -1 for the host device
-  mutable std::shared_ptr<Packings> packings{};  // made when first needed, under the GIL
+  int gpu = -1;                                                 // its number; -1 for the host device
+  mutable std::shared_ptr<layers::PackingMaps> packing_maps{};  // made when first needed, under the GIL
 
   bool is_host() const { return gpu < 0; }
   std::string name() const;  // "cuda:0" or "host"

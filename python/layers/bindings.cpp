@@ -1,6 +1,5 @@
 #include "python/layers/bindings.h"
 
-#include <fmt/core.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -10,24 +9,11 @@
 #include "python/layers/layer.h"
 #include "python/layers/weight_gradient.h"
 
-namespace convtune {
-
-constexpr auto enum_names(VectorOp) {
-  return std::to_array<std::string_view>({"add", "subtract", "multiply", "divide", "divide_by_root"});
-}
-
-namespace python {
+namespace convtune::python {
 namespace {
 
 namespace nb = nanobind;
 using namespace nb::literals;
-
-template <class Enum>
-Enum named(const std::string& name) {
-  const auto found = from_name<Enum>(name);
-  if (!found) throw InputError(fmt::format("'{}' is unknown. Use {}.", name, all_names<Enum>()));
-  return *found;
-}
 
 template <class T>
 T field(nb::handle form, const char* name) {
@@ -35,38 +21,25 @@ T field(nb::handle form, const char* name) {
 }
 
 Constants constants_of(nb::handle form) {
-  using Step = std::tuple<std::string, std::optional<std::string>, bool, float>;
-  Constants constants{.weights_channels_last = field<bool>(form, "weights_channels_last")};
-  if (const auto type = field<std::optional<std::string>>(form, "weight_dtype"))
-    constants.weight_type = stored_as(named<Arithmetic>(*type));
-  for (const auto& [op, type, per_channel, number] : field<std::vector<Step>>(form, "steps")) {
-    // Any other name is that of an activation's tensor, which the batch checks.
-    const bool is_before = op.starts_with("in_");
-    const std::optional<VectorOp> arithmetic = from_name<VectorOp>(op.substr(is_before ? 3 : 0));
-    constants.steps.push_back({arithmetic.value_or(VectorOp{}), std::nullopt, per_channel, number,
-                               arithmetic ? "" : op, is_before});
-    if (type) constants.steps.back().type = stored_as(named<Arithmetic>(*type));
-  }
-  return constants;
+  return {field<std::optional<std::string>>(form, "weight_dtype"), field<bool>(form, "weights_channels_last"),
+          field<std::vector<Constants::NamedStep>>(form, "steps")};
 }
 
 void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* norm, nb::handle form,
                  const nb::callable& allocate) {
   const auto pitches = field<std::vector<int64_t>>(form, "pitches");
-  const OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1],
-                          field<int64_t>(form, "earlier_frames")};
-  std::vector<ItemStep> steps;
-  for (const auto& [op, type] : field<std::vector<std::pair<std::string, std::string>>>(form, "modulation"))
-    steps.push_back({.op = named<VectorOp>(op), .type = stored_as(named<Arithmetic>(type))});
-  ItemVectors vectors(state_of(handle.handle).problem(),
-                      norm != nullptr ? std::optional(*norm) : std::nullopt, std::move(steps));
+  const layers::OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1],
+                                  field<int64_t>(form, "earlier_frames")};
+  layers::ItemVectors vectors(
+      state_of(handle.handle).problem(), norm != nullptr ? std::optional(norm->handle) : std::nullopt,
+      layers::item_steps(field<std::vector<std::pair<std::string, std::string>>>(form, "modulation")));
   new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate);
 }
 
 void make_group(Group* self, const nb::iterable& forms) {
-  std::vector<Constants> layers;
-  for (const nb::handle form : forms) layers.push_back(constants_of(form));
-  new (self) Group(std::move(layers));
+  std::vector<Constants> members;
+  for (const nb::handle form : forms) members.push_back(constants_of(form));
+  new (self) Group(std::move(members));
 }
 
 void make_layer(Layer* self, nb::handle form, nb::object calls) {
@@ -114,5 +87,4 @@ void bind_layers(nb::module_& module) {
       .def("__call__", &WeightGradient::run, "x"_a, "gradient"_a, "of_weights"_a, "of_bias"_a.none());
 }
 
-}  // namespace python
-}  // namespace convtune
+}  // namespace convtune::python

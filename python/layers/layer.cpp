@@ -4,18 +4,9 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include "runtime/layers/packing_maps.h"
 
 namespace convtune::python {
-
-// What the layers of one Dispatcher share.
-struct Packings {
-  explicit Packings(Device& device) : kernels(std::make_shared<PackKernels>(device)) {}
-
-  std::shared_ptr<const PackKernels> kernels;
-  std::map<std::tuple<const void*, DType, WeightLayout>, std::shared_ptr<const PackingMap>> maps;
-};
-
 namespace {
 
 namespace nb = nanobind;
@@ -23,43 +14,23 @@ namespace nb = nanobind;
 // Only `allocate` may let go of the GIL. Python frees the Place, so the memory's owner needs no other care.
 std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Constants& constants,
                                               const nb::callable& allocate) {
-  const DType type = constants.weight_type.value_or(DType::f32);
-  const WeightLayout layout = constants.weights_channels_last ? WeightLayout::krsc : WeightLayout::kcrs;
   const Place& place = *bound.place;
-  if (!place.packings) place.packings = std::make_shared<Packings>(*place.device);
-  auto& maps = place.packings->maps;
-  const std::tuple key{state_of(bound.handle).packing.get(), type, layout};
-  if (const auto known = maps.find(key); known != maps.end()) return known->second;
+  if (!place.packing_maps) place.packing_maps = std::make_shared<layers::PackingMaps>(*place.device);
   const Allocate from_python = [&](int64_t bytes) {
     const nb::object memory = allocate(bytes);
     return Buffer(static_cast<std::byte*>(TorchTensor(memory).data()), [memory](std::byte*) {});
   };
-  const auto map =
-      std::make_shared<PackingMap>(bound.handle, type, layout, place.packings->kernels, from_python, nullptr);
-  return maps.try_emplace(key, map).first->second;
+  return place.packing_maps->of(bound.handle, constants, from_python, nullptr);
 }
 
 }  // namespace
 
-Launch::Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& constants, OutputRange range,
-               const nb::callable& allocate)
-    : handle(bound),
-      item_vectors(std::move(of_items)),
-      map(packing_map(bound, constants, allocate)),
-      variant(nb::cast(bound.handle.choice().variant)) {
-  const Problem& problem = state_of(handle.handle).problem();
-  input = Arrangement(problem.input());
-  result = Arrangement(problem.output(), range.channels, range.earlier_frames);
-  output_offset_bytes =
-      (range.first_channel + range.earlier_frames * result.strides[2]) * size_of(problem.output().type);
-  workspace_bytes = round_up(
-      std::max(static_cast<int64_t>(handle.handle.workspace_bytes()), item_vectors.workspace_bytes()),
-      workspace_alignment);
-  for (const Tensor& tensor : problem.tensors) {
-    if (tensor.like == Like::output && tensor.step) residuals.emplace_back(tensor.name, tensor);
-    if (tensor.like == Like::moments) moments_bytes = tensor.span_bytes();
-  }
-}
+Launch::Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
+               layers::OutputRange range, const nb::callable& allocate)
+    : layers::Launch(layer.handle, std::move(of_items), packing_map(layer, constants, allocate), range),
+      bound(layer),
+      variant(nb::cast(layer.handle.choice().variant)),
+      result_tuples(result) {}
 
 nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {
   const auto& [x, sides, constants, buffer] = given;
@@ -101,32 +72,28 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
                       const Call& given, const void* input_moments, void* output_moments) {
   const Operand input = x.operand(launch.input);
   const bool is_new = given.buffer.is_none();
-  const Operand output = is_new ? x.empty(launch.result) : TorchTensor(given.buffer).operand(launch.result);
-  Operands operands{.input = input.data,
-                    .output = static_cast<std::byte*>(output.data) + launch.output_offset_bytes};
-  std::array<Operand, 3> residuals;
+  const Operand output =
+      is_new ? x.empty(launch.result_tuples) : TorchTensor(given.buffer).operand(launch.result);
+  const Operand scratch = x.scratch(launch.scratch_bytes());
+  Launch::Tensors tensors{.input = input.data,
+                          .result = output.data,
+                          .input_moments = input_moments,
+                          .output_moments = output_moments,
+                          .scratch = scratch.data};
+  std::array<Operand, layers::most_residuals> residuals;
   for (std::size_t i = 0; i < launch.residuals.size(); ++i) {
-    const auto& [name, arrangement] = launch.residuals[i];
     const nb::object residual = given.sides[i];
-    residuals.at(i) = TorchTensor(residual).operand(arrangement);
-    operands.named.push_back({name, residuals[i].data});
+    residuals.at(i) = TorchTensor(residual).operand(launch.residuals[i].second);
+    tensors.residuals[i] = residuals[i].data;
   }
-  if (output_moments != nullptr) operands.named.push_back({"moments", output_moments});
-
-  const ModulationArgs modulation =
-      launch.item_vectors.modulation(given.sides, launch.residuals.size(), x, input_moments);
-  const Operand scratch = x.scratch(launch.workspace_bytes + launch.item_vectors.bytes());
-  const Workspace workspace(scratch.data, launch.workspace_bytes);
-  operands.workspace = &workspace;
+  for (std::size_t i = 0; i < launch.item_vectors.step_count(); ++i) {
+    const nb::object side = given.sides[launch.residuals.size() + i];
+    tensors.modulation[i] = launch.item_vectors.checked(i, TorchTensor(side).memory(), x.memory());
+  }
   const Stream stream = x.current_stream();
   {
-    const auto released = release_gil_to_run(launch.handle);
-    if (launch.item_vectors.exist()) {
-      launch.item_vectors.make(*launch.map, packed.vectors_before(index), modulation,
-                               static_cast<std::byte*>(scratch.data) + launch.workspace_bytes, operands,
-                               stream);
-    }
-    packed.run(index, launch.handle.handle, operands, stream);
+    const auto released = release_gil_to_run(launch.bound);
+    launch.run(packed, index, tensors, stream);
   }
   calls_[launch.variant] = calls_[launch.variant] + nb::int_(1);
   // A compiler may have given the buffer other strides.

@@ -3,31 +3,19 @@
 
 #include "python/handles/bound_handle.h"
 #include "python/layers/group.h"
-#include "python/layers/item_vectors.h"
+#include "runtime/layers/launch.h"
 
 namespace convtune::python {
 
-// Where a layer's output lies in the tensor that it returns.
-struct OutputRange {
-  int64_t first_channel = 0, channels = 0;  // of that tensor; 0 if it holds nothing else
-  int64_t earlier_frames = 0;               // that it has before the output, along the first spatial axis
-};
-
-// All that the size of a call settles.
-struct Launch {
+// With what Python needs of it in each call.
+struct Launch : layers::Launch {
   // `allocate` is an AllocateLasting with its device given.
-  Launch(const BoundHandle& bound, ItemVectors of_items, const Constants& constants, OutputRange range,
-         const nanobind::callable& allocate);
+  Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
+         layers::OutputRange range, const nanobind::callable& allocate);
 
-  BoundHandle handle;
-  ItemVectors item_vectors;
-  std::shared_ptr<const PackingMap> map;
+  BoundHandle bound;
   nanobind::object variant;
-  Arrangement input, result;
-  std::vector<std::pair<std::string_view, Arrangement>> residuals;  // by name
-  int64_t output_offset_bytes;
-  int64_t workspace_bytes;  // which the norm and the layer take in turn
-  int64_t moments_bytes = 0;
+  ArrangementTuples result_tuples;
 };
 
 // The tensors of one call.
@@ -43,7 +31,7 @@ class Layer {
   // `calls` is a Counter, by variant.
   // The layer number `maker` of its Group makes its input, and may give the moments of that.
   Layer(Constants constants, nanobind::object calls, std::optional<std::size_t> maker)
-      : alone_({std::move(constants)}), calls_(std::move(calls)), maker_(maker) {}
+      : alone_(std::vector{std::move(constants)}), calls_(std::move(calls)), maker_(maker) {}
 
   // This is layer number `index` of the Group that made `round`. With none, it packs by itself.
   nanobind::object call(nanobind::handle self, const Call& given, const Round* round, std::size_t index);

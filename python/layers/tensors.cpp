@@ -2,8 +2,7 @@
 
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
-#include <numeric>
+#include <array>
 
 #include "base/error.h"
 #include "plan/plan.h"
@@ -46,76 +45,47 @@ const Torch& torch() {
   return *(found = fresh.release());
 }
 
+std::optional<DType> type_of(nb::dlpack::dtype type) {
+  using Code = nb::dlpack::dtype_code;
+  const auto code = static_cast<Code>(type.code);
+  if (code == Code::Float && type.bits == 32) return DType::f32;
+  if (code == Code::Float && type.bits == 16) return DType::f16;
+  if (code == Code::Bfloat && type.bits == 16) return DType::bf16;
+  return std::nullopt;
+}
+
 }  // namespace
 
-Arrangement::Arrangement(const Tensor& tensor, int64_t channels, int64_t more_frames)
-    : sizes(tensor.shape()), strides(tensor.strides()) {
-  if (tensor.layout == Layout::nhwc) {
-    for (auto* axes : {&sizes, &strides}) std::rotate(axes->begin() + 1, axes->end() - 1, axes->end());
-  }
-  if (channels > sizes[1] || more_frames > 0) {
-    sizes[1] = std::max(sizes[1], channels);
-    sizes[2] += more_frames;
-    // A spec forgets the strides of axes of one element.
-    int64_t stride = sizes[1];
-    for (std::size_t axis = sizes.size(); axis-- > 2; stride *= sizes[axis]) strides[axis] = stride;
-    strides[0] = stride;
-  }
-  // An axis that repeats one value needs room for one.
-  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (strides[axis] == 0) sizes[axis] = 1;
-  }
-  size_tuple = nb::tuple(nb::cast(sizes));
-  stride_tuple = nb::tuple(nb::cast(strides));
-}
+ArrangementTuples::ArrangementTuples(const Arrangement& arrangement)
+    : sizes(nb::tuple(nb::cast(arrangement.sizes))), strides(nb::tuple(nb::cast(arrangement.strides))) {}
 
 TorchTensor::TorchTensor(nb::handle object) : object_(object) {
   if (torch().table->view_of(object.ptr(), &view_) != 0) throw nb::python_error();
-}
-
-bool TorchTensor::holds(int64_t elements, DType type) const {
-  using Code = nb::dlpack::dtype_code;
-  const Code code = type == DType::bf16 ? Code::Bfloat : Code::Float;
-  return view_.dtype.code == static_cast<std::uint8_t>(code) && view_.dtype.bits == 8 * size_of(type) &&
-         std::reduce(view_.shape, view_.shape + view_.ndim, int64_t{1}, std::multiplies()) == elements;
-}
-
-bool TorchTensor::is_beside(const TorchTensor& other) const {
-  return is_on_gpu() == other.is_on_gpu() && view_.device.device_id == other.view_.device.device_id;
-}
-
-CallKey TorchTensor::key(Flags flags) const {
-  CallKey key{view_.device.device_type, view_.device.device_id,
-              (flags.first ? 2 : 0) + (flags.second ? 1 : 0)};
-  std::copy_n(view_.shape, std::min(view_.ndim, 5), key.begin() + 3);
-  return key;
+  const auto rank = static_cast<std::size_t>(view_.ndim);
+  memory_ = {.data = static_cast<std::byte*>(view_.data) + view_.byte_offset,
+             .sizes = {view_.shape, rank},
+             .strides = {view_.strides, rank},
+             .type = type_of(view_.dtype),
+             .device_type = static_cast<layers::TensorView::DeviceType>(view_.device.device_type),
+             .device_index = view_.device.device_id};
 }
 
 Stream TorchTensor::current_stream() const {
-  return is_on_gpu() ? PyLong_AsVoidPtr(torch().current_stream(view_.device.device_id).ptr()) : nullptr;
+  return memory_.is_on_gpu() ? PyLong_AsVoidPtr(torch().current_stream(view_.device.device_id).ptr())
+                             : nullptr;
 }
 
 bool TorchTensor::is_capturing() const {
-  return is_on_gpu() && nb::cast<bool>(torch().module.attr("cuda").attr("is_current_stream_capturing")());
+  return memory_.is_on_gpu() &&
+         nb::cast<bool>(torch().module.attr("cuda").attr("is_current_stream_capturing")());
 }
 
 void TorchTensor::synchronize_device() const {
-  if (is_on_gpu()) torch().module.attr("cuda").attr("synchronize")(view_.device.device_id);
-}
-
-bool TorchTensor::is_dense(bool channels_last) const {
-  int64_t elements = 1;
-  for (int place = view_.ndim - 1; place >= 0; --place) {
-    const int axis = !channels_last || place == 0 ? place : place == view_.ndim - 1 ? 1 : place + 1;
-    if (view_.shape[axis] != 1 && view_.strides[axis] != elements) return false;
-    elements *= view_.shape[axis];
-  }
-  return true;
+  if (memory_.is_on_gpu()) torch().module.attr("cuda").attr("synchronize")(view_.device.device_id);
 }
 
 Operand TorchTensor::operand(bool channels_last, std::size_t alignment) const {
-  if (is_dense(channels_last) && reinterpret_cast<std::uintptr_t>(data()) % alignment == 0)
-    return {nb::borrow(object_), data()};
+  if (memory_.is_dense(channels_last, alignment)) return {nb::borrow(object_), data()};
   const char* format = !channels_last    ? "contiguous_format"
                        : view_.ndim == 4 ? "channels_last"
                                          : "channels_last_3d";
@@ -123,27 +93,19 @@ Operand TorchTensor::operand(bool channels_last, std::size_t alignment) const {
   return {copy, TorchTensor(copy).data()};
 }
 
-bool TorchTensor::is_arranged(const Arrangement& wanted) const {
-  if (!std::equal(view_.shape, view_.shape + view_.ndim, wanted.sizes.begin(), wanted.sizes.end()))
-    return false;
-  for (int axis = 0; axis < view_.ndim; ++axis) {
-    if (view_.shape[axis] != 1 && view_.strides[axis] != wanted.strides[axis]) return false;
-  }
-  return reinterpret_cast<std::uintptr_t>(data()) % widest_vector_bytes == 0;
-}
-
 Operand TorchTensor::operand(const Arrangement& wanted) const {
-  if (is_arranged(wanted)) return {nb::borrow(object_), data()};
-  Operand copy = empty(wanted);
+  if (memory_.is_arranged(wanted)) return {nb::borrow(object_), data()};
+  Operand copy = empty(ArrangementTuples(wanted));
   copy.tensor.attr("copy_")(object_);
   return copy;
 }
 
-Operand TorchTensor::empty(const Arrangement& arrangement) const {
-  const nb::handle size = arrangement.size_tuple, strides = arrangement.stride_tuple;
+Operand TorchTensor::empty(const ArrangementTuples& arrangement) const {
+  const nb::handle size = arrangement.sizes, strides = arrangement.strides;
   static const nb::handle dtype = interned("dtype"), new_empty_strided = interned("new_empty_strided");
   // The usual way takes as long as the launch. The quick one knows only the current GPU.
-  const bool is_current = is_on_gpu() && nb::cast<int>(torch().current_gpu()) == view_.device.device_id;
+  const bool is_current =
+      memory_.is_on_gpu() && nb::cast<int>(torch().current_gpu()) == view_.device.device_id;
   const nb::object made = is_current ? torch().empty_on_current_gpu(size, strides, object_.attr(dtype))
                                      : object_.attr(new_empty_strided)(size, strides);
   return {made, TorchTensor(made).data()};

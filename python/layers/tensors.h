@@ -4,18 +4,16 @@
 
 #include <nanobind/ndarray.h>
 
-#include <array>
-#include <vector>
-
 #include "device/common/device.h"
-#include "ops/problem.h"
+#include "runtime/layers/tensor_view.h"
 
 namespace convtune::python {
 
+using layers::Arrangement;
+using layers::CallKey;
+
 // Whether PyTorch allows TF32, and whether it asks for determinism.
 using Flags = std::pair<bool, bool>;
-// What decides a layer's kernel: the device, the Flags, and the input's shape.
-using CallKey = std::array<int64_t, 8>;
 
 // A tensor that a kernel can read: aligned, and with the strides that it expects.
 struct Operand {
@@ -23,14 +21,11 @@ struct Operand {
   void* data = nullptr;
 };
 
-// A tensor's sizes and strides, with PyTorch's axes.
-struct Arrangement {
-  Arrangement() = default;
-  // With `channels` or `more_frames`, it is the larger tensor in nhwc of which `tensor` is a range.
-  explicit Arrangement(const Tensor& tensor, int64_t channels = 0, int64_t more_frames = 0);
+// An Arrangement as Python takes it.
+struct ArrangementTuples {
+  explicit ArrangementTuples(const Arrangement& arrangement);
 
-  std::vector<int64_t> sizes, strides;
-  nanobind::object size_tuple, stride_tuple;
+  nanobind::object sizes, strides;
 };
 
 // Takes a number of bytes and a torch.device, and returns a tensor that outlasts any CUDA graph's pool.
@@ -41,11 +36,9 @@ class TorchTensor {
   explicit TorchTensor(nanobind::handle object);
 
   const nanobind::dlpack::dltensor& view() const { return view_; }
-  void* data() const { return static_cast<std::byte*>(view_.data) + view_.byte_offset; }
-  int64_t stride(int axis) const { return view_.strides[axis]; }
-  bool holds(int64_t elements, DType type) const;
-  bool is_beside(const TorchTensor& other) const;  // on its device
-  CallKey key(Flags flags) const;
+  const layers::TensorView& memory() const { return memory_; }
+  void* data() const { return memory_.data; }
+  CallKey key(Flags flags) const { return memory_.key((flags.first ? 2 : 0) + (flags.second ? 1 : 0)); }
   Stream current_stream() const;
   bool is_capturing() const;
   void synchronize_device() const;
@@ -53,19 +46,16 @@ class TorchTensor {
   // The tensor itself if it is fit, and otherwise a copy.
   Operand operand(bool channels_last, std::size_t alignment = 16) const;
   Operand operand(const Arrangement& wanted) const;
-  bool is_arranged(const Arrangement& wanted) const;
 
   // New tensors on its device, from PyTorch's allocator. The first has its type too.
-  Operand empty(const Arrangement& arrangement) const;
+  Operand empty(const ArrangementTuples& arrangement) const;
   Operand bytes(int64_t count) const;
   Operand scratch(int64_t count) const;  // aligned as a workspace; empty for 0 bytes
 
  private:
-  bool is_dense(bool channels_last) const;
-  bool is_on_gpu() const { return view_.device.device_type == nanobind::device::cuda::value; }
-
   nanobind::handle object_;
   nanobind::dlpack::dltensor view_;
+  layers::TensorView memory_;
 };
 
 // For attributes that each call reads. It is never freed, since the interpreter ends before the statics do.

@@ -1,11 +1,11 @@
-#include "python/layers/item_vectors.h"
+#include "runtime/layers/item_vectors.h"
 
 #include "base/error.h"
 #include "device/cuda/driver.h"
 
-namespace convtune::python {
+namespace convtune::layers {
 
-ItemVectors::ItemVectors(const Problem& layer, std::optional<BoundHandle> norm, std::vector<ItemStep> steps)
+ItemVectors::ItemVectors(const Problem& layer, std::optional<Handle> norm, std::vector<ItemStep> steps)
     : norm_(std::move(norm)),
       steps_(std::move(steps)),
       items_(layer.n),
@@ -16,35 +16,40 @@ ItemVectors::ItemVectors(const Problem& layer, std::optional<BoundHandle> norm, 
   if (steps_.size() > most_item_steps) throw InputError("a layer's input takes at most two steps by item.");
 }
 
-ModulationArgs ItemVectors::modulation(nanobind::handle tensors, std::size_t first, const TorchTensor& input,
-                                       const void* moments) const {
+const TensorView& ItemVectors::checked(std::size_t step, const TensorView& tensor,
+                                       const TensorView& input) const {
+  if (!tensor.holds(items_ * channels_, steps_.at(step).type) || !tensor.is_beside(input))
+    throw Error(
+        "a tensor that modulates a layer's input has not the type, size or device that was compiled.");
+  return tensor;
+}
+
+ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, const void* moments) const {
   ModulationArgs args{.items = items_, .channels = channels_};
   if (norm_ && moments != nullptr) {
-    const Problem& norm = state_of(norm_->handle).problem();
+    const Problem& norm = state_of(*norm_).problem();
     args.moments = static_cast<const float*>(moments), args.groups = norm.groups, args.epsilon = norm.epsilon;
   }
   for (const ItemStep& step : steps_) {
-    const nanobind::object given = tensors[first + args.step_count];
-    const TorchTensor tensor(given);
-    if (!tensor.holds(items_ * channels_, step.type) || !tensor.is_beside(input))
-      throw Error(
-          "a tensor that modulates a layer's input has not the type, size or device that was compiled.");
-    args.steps[args.step_count++] = {tensor.data(), tensor.stride(0), tensor.stride(1), step.op, step.type};
+    const TensorView& tensor = tensors[args.step_count];
+    args.steps[args.step_count++] = {tensor.data, tensor.strides[0], tensor.strides[1], step.op, step.type};
   }
   return args;
 }
 
 void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
-                       ModulationArgs modulation, void* memory, Operands& operands, Stream stream) const {
+                       std::span<const TensorView> tensors, const void* moments, void* memory,
+                       Operands& operands, Stream stream) const {
+  ModulationArgs modulation = modulation_of(tensors, moments);
   auto* unused = static_cast<float*>(memory);
   PackedBatch::ScaleAndShift vectors = constants;
   if (norm_ && modulation.moments == nullptr) {
-    norm_->handle.run({.input = operands.input,
-                       .scale = constants.scale,
-                       .bias = constants.shift,
-                       .output = unused,
-                       .workspace = operands.workspace},
-                      stream);
+    norm_->run({.input = operands.input,
+                .scale = constants.scale,
+                .bias = constants.shift,
+                .output = unused,
+                .workspace = operands.workspace},
+               stream);
     vectors = {unused, unused + items_ * channels_};
     modulation.item_stride = channels_;
     unused += 2 * pitch_;
@@ -61,4 +66,4 @@ void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift const
   if (has_shift_) operands.named.push_back({"in_shift", vectors.shift});
 }
 
-}  // namespace convtune::python
+}  // namespace convtune::layers
