@@ -27,6 +27,7 @@ endforeach()
 include(cmake/install.cmake)
 
 if(CONVTUNE_BUILD_PYTHON)
+  add_subdirectory(aoti)
   add_subdirectory(python)
 endif()
 if(CONVTUNE_BUILD_EXAMPLES)

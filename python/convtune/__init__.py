@@ -46,6 +46,7 @@ for _folder in _installation.nvidia_folders():
 
 # `enable` has a module of its own, since the others import Dynamo, which takes seconds.
 _IN_PYTORCH = {
+    "compile_and_package": "deploying.api",
     **dict.fromkeys(("disable", "enable"), "everywhere.api"),
     **dict.fromkeys(("layers", "optimize", "refresh", "stats"), "optimizing.api"),
 }
@@ -62,6 +63,7 @@ def _from_pytorch(name: str) -> Any:
 
 
 if TYPE_CHECKING:
+    from convtune.pytorch.deploying.api import compile_and_package as compile_and_package
     from convtune.pytorch.everywhere.api import disable as disable
     from convtune.pytorch.everywhere.api import enable as enable
     from convtune.pytorch.optimizing.api import layers as layers

@@ -1,4 +1,4 @@
-"""`tune` and `query`, which run the package's program."""
+"""`tune`, `query` and `db export`, which run the package's program."""
 
 import json
 import os
@@ -33,7 +33,7 @@ MODEL_OPTIONS: dict[str, object] = {
 }
 
 _MOST_GPUS = 64
-_SWITCHES = ("all", "deterministic", "exhaustive", "retune", "strict_nan", "training")
+_SWITCHES = ("all", "deterministic", "exhaustive", "no_baseline", "retune", "strict_nan", "training")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +103,7 @@ def tune(
     strict_nan: bool = False,
     budget: float | None = None,
     exhaustive: bool = False,
+    no_baseline: bool = False,
     retune: bool = False,
     shard: tuple[int, int] | None = None,
     seed: int | None = None,
@@ -165,6 +166,17 @@ def query(
     options = dict(locals())
     del options["sources"], options["verbose"]
     return _run("query", sources, options, verbose)
+
+
+def add_export(target: Path, specs: list[str], options: Mapping[str, object]) -> None:
+    """Adds to the database `target` what `convtune db export` writes for these layers."""
+    with tempfile.TemporaryDirectory() as folder:
+        part, sources = str(Path(folder, "part.db")), source_arguments([specs], Path(folder))
+        export = ["export", *flags_of(options), "--", part, *sources]
+        for arguments in (export, ["merge", "--db", str(target), "--", part]):
+            status, _, log = _run_program(["db", *arguments], verbose=False)
+            if status != 0:
+                raise failure(status, log)
 
 
 def model_options(given: Mapping[str, Any]) -> dict[str, Any]:

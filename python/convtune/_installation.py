@@ -1,4 +1,4 @@
-"""Where the package's program and NVIDIA's libraries are."""
+"""Where the package's program, its library for AOTInductor and NVIDIA's libraries are."""
 
 import os
 import sys
@@ -7,6 +7,7 @@ from pathlib import Path
 from convtune import _core
 
 PROGRAM = Path(_core.__file__).parent / "bin" / "convtune"
+AOTI_LIBRARY = Path(_core.__file__).parent / "lib" / "libconvtune_aoti.so"
 
 
 def nvidia_folders() -> list[Path]:

@@ -9,8 +9,8 @@ copy=$built/$object
 
 # The objects of sources outside the project are named after where those lie.
 if [[ $object == */nanobind*.dir/* ]]; then
-  copy=$(find "$built/${object%%.dir/*}.dir" -name "${object##*/}" -print -quit)
+  copy=$(find "$built/${object%%.dir/*}.dir" -name "${object##*/}" -print -quit 2>/dev/null) || true
 fi
-# shared_library.cpp is the one file that is compiled differently for a wheel.
-if [[ $object == */shared_library.cpp.o || ! -e $copy ]]; then exec "$@"; fi
+# These are compiled differently for a wheel.
+if [[ $object == */shared_library.cpp.o || $* == *-DPy_LIMITED_API=* || ! -e $copy ]]; then exec "$@"; fi
 cp -- "$copy" "$object"

@@ -8,6 +8,7 @@ from torch.fx.experimental.symbolic_shapes import free_symbols
 from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.graph import is_beside
 from convtune.pytorch.aten.nodes import argument, hints, known, readers, value
+from convtune.pytorch.aten.state import MAY_GUARD
 from convtune.pytorch.folding import Fold, is_channels_last
 
 _MOST_CACHED = 8  # a longer one is more likely to grow from call to call
@@ -17,7 +18,7 @@ def settle_cached_frames(conv: Node) -> None:
     """Makes a guard of their number. A symbol would keep out the padding that a model computes from it."""
     joined: Any = conv.args[0]
     joined = joined.args[0] if joined.target is aten.constant_pad_nd.default else joined
-    if not _joins_frames(joined):
+    if not (_joins_frames(joined) and MAY_GUARD.get()):
         return
     cached, new = (value(each).shape for each in joined.args[0])
     if 0 < hints([cached[2]])[0] <= _MOST_CACHED and not set(free_symbols(cached[2])) & set(

@@ -3,7 +3,7 @@
 import hashlib
 import operator
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,14 @@ import torch
 from torch import fx
 from torch._inductor import config
 from torch._inductor.codegen.custom_extern_kernel_codegen import CUSTOM_EXTERN_KERNEL_CODEGEN, CustomCodegen
+from torch._inductor.codegen.wrapper import ExternKernelAllocLine
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch._inductor.virtualized import V
 
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune._core import Error
 from convtune.pytorch.aten.basics import aten
-from convtune.pytorch.aten.nodes import readers, value
+from convtune.pytorch.aten.nodes import INPUTS, readers, value
 from convtune.pytorch.aten.state import apart
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.rewrite import rewrite
@@ -25,10 +27,19 @@ from convtune.pytorch.running.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.training import graphs
 from convtune.pytorch.tuning import tune_and_time
 
-_HOOK = "joint_custom_pre_pass"
+HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
+
+
+def _write_call(node: Any, write_line: Callable[[Any], None]) -> None:
+    if V.graph.cpp_wrapper:  # as for any op that has a function in C
+        write_line(ExternKernelAllocLine(V.graph.wrapper_code, node))
+    else:
+        write_layer_call(node, write_line)
+
+
 CUSTOM_EXTERN_KERNEL_CODEGEN.update(
-    {f"torch.ops.{op}": CustomCodegen(write_layer_call) for op in (LAYER, LAYER_INTO)}
+    {f"torch.ops.{op}": CustomCodegen(_write_call) for op in (LAYER, LAYER_INTO)}
 )
 
 
@@ -52,7 +63,9 @@ def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
         )
 
 
-def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
+def fastest(
+    owner: Owner, options: list[list[Fold]], obstacle: Callable[[Fold], str | None] = lambda _: None
+) -> Sequence[Fold | str]:
     """Returns each layer's fullest fold that beats what Inductor would make of the same nodes.
 
     Inductor merges what comes before and after a convolution into its own neighbouring kernels, at almost no
@@ -64,12 +77,14 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
     def judge(fold: Fold) -> Fold | str:
         if isinstance(handle := owner.handle(fold.use()), str):
             return handle
+        if cause := obstacle(fold):
+            return cause
         form, x, y = fold.form, fold.input, fold.members[-1]
         has_no_neighbour = y in inputs or any(reader.op == "output" for reader in readers(y))
         has_norm = form.norm or any(op.endswith("divide_by_root") for op, *_ in form.steps)
         has_epilogue = form.linear_steps() or fold.residuals or form.act or form.shuffle
         after = has_norm or (has_epilogue and has_no_neighbour)
-        before = (form.without_front() != form or form.pad) and (x in results or x.op == "placeholder")
+        before = (form.without_front() != form or form.pad) and (x in results or x.op in INPUTS)
         if not (times := owner.times_us.get(handle.choice.tuned_spec)):
             return fold
         return SLOWER if min([times[1 if after or before else 2], *times[3:]]) < times[0] else fold
@@ -85,7 +100,7 @@ def _fastest(owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
     return list(map(first_to_win, options))
 
 
-def _functionalize(graph: fx.Graph) -> None:
+def functionalize(graph: fx.Graph) -> None:
     """Inductor takes a write as a call that returns a new buffer, and then finds that none is needed."""
     for node in [each for each in graph.nodes if each.target in (LAYER_INTO, PUT)]:
         op: Any = node.target
@@ -109,8 +124,8 @@ class _Pass(CustomGraphPass):
             _tune_missing(owner, [[use] for use in uses])
         if self.backend and graph.find_nodes(op="call_function", target=aten.convolution_backward.default):
             self.backend.leave("compiled graph", "its gradients are not those of a plain conv2d or its like")
-        rewrite(graph, self.backend, _fastest)
-        _functionalize(graph)
+        rewrite(graph, self.backend, fastest)
+        functionalize(graph)
 
     def uuid(self) -> Any:
         """None keeps the graph out of the disk cache, as any pass without an identity does."""
@@ -143,7 +158,7 @@ def mark(owner: Owner) -> str:
 
 def with_pass(patches: dict[str, Any], owner: Owner) -> dict[str, Any]:
     """Returns Inductor's options, such that the owner takes every convolution that is no other's."""
-    return patches | {_HOOK: _Pass(patches.get(_HOOK, config.joint_custom_pre_pass), owner)}
+    return patches | {HOOK: _Pass(patches.get(HOOK, config.joint_custom_pre_pass), owner)}
 
 
 def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", options: Any = None) -> Any:

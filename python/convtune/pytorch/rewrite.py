@@ -13,7 +13,7 @@ from torch.fx import Node
 
 from convtune.pytorch import glu
 from convtune.pytorch.aten.basics import aten
-from convtune.pytorch.aten.nodes import name_of, value
+from convtune.pytorch.aten.nodes import INPUTS, name_of, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold, is_channels_last
 from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames
@@ -137,7 +137,7 @@ def _pack_in_groups(graph: fx.Graph, owner: Owner, layers: dict[Any, Fold], left
     for layer, fold in layers.items():
         x, _, constants = layer.args
         # Computed weights are never frozen, so they keep apart from those that can be.
-        kind = value(x).device, all(each.op == "placeholder" for each in constants)
+        kind = value(x).device, all(each.op in INPUTS for each in constants)
         size = math.prod(fold.form.weight_shape) * value(x).element_size() * bool(fold.form.weight_dtype)
         pack, packed = latest.get(kind, (None, 0))
         if pack is None or packed + size > GROUP_BYTES or not _hoist(constants, pack):

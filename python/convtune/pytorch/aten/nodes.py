@@ -9,7 +9,9 @@ from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_symbols, has_hint, size_hint, statically_known_true
 
 from convtune.pytorch.aten.basics import DTYPES, aten
+from convtune.pytorch.aten.state import MAY_GUARD
 
+INPUTS = ("placeholder", "get_attr")  # an exported graph's parameters are its attributes
 CASTS = (torch.ops.prims.convert_element_type.default, aten._to_copy.default)
 SPLITS = (aten.split.Tensor, aten.split_with_sizes.default)
 _COPIES = (aten.alias.default, aten.detach.default, aten.clone.default)
@@ -43,10 +45,10 @@ def known(number: Any) -> int | None:
 
 
 def same(first: Any, second: Any) -> bool:
-    """Sizes or strides that are equal now, but need not be, become a guard of the graph."""
+    """Sizes or strides that are equal now, but need not be, become a guard, if the graph can have one."""
     pairs = [(a, b) for a, b in zip(first, second) if not statically_known_true(a == b)]
     equal_now = len(first) == len(second) and all(a == b != -1 for a, b in map(hints, pairs))
-    return equal_now and all(a == b for a, b in pairs)
+    return equal_now and (MAY_GUARD.get() or not pairs) and all(a == b for a, b in pairs)
 
 
 def is_one_value(vector: Node) -> bool:

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch
@@ -24,6 +25,8 @@ class _PassingOn(threading.local):
 
 
 PASSING_ON = _PassingOn()
+# Whether the pass may rely on sizes as they are now. Nothing would check a package's guards.
+MAY_GUARD = ContextVar("may_guard", default=True)
 
 
 def flags(device: torch.device) -> tuple[bool, bool]:

@@ -15,7 +15,7 @@ from convtune._core import Error, InputError
 from convtune._sources import StrPath, WorkloadLayer
 from convtune.pytorch import entries
 from convtune.pytorch.optimizing import strategy
-from convtune.pytorch.optimizing.examples import Runner, difference, nudged
+from convtune.pytorch.optimizing.examples import MOST_DIFFERENCE, Runner
 from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.running.layer import Layer
@@ -23,10 +23,6 @@ from convtune.pytorch.running.owner import OWNERS, LayerStats, Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
-
-# The tuner has held each kernel to a tight bound. This one is for a wrong capture or fold. A model that
-# magnifies one rounding of its input may err so many times as much as that does.
-_MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
 
 
 def layers(
@@ -103,10 +99,9 @@ def optimize(
                 Layer.of(owner, name, form).load(size, place)
 
         table, error = run_and_report(runner, owner, expected, tuned_now)
-        if error and error > _MOST_DIFFERENCE:
-            with _plain(model):
-                if error > _MOST_NUDGES * (difference(runner.run(change=nudged), expected) or 0):
-                    raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
+        with _plain(model) if error and error > MOST_DIFFERENCE else contextlib.nullcontext():
+            if runner.is_too_far(error, expected):
+                raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
         keep()
     if verbose:
         print(table, file=sys.stderr)

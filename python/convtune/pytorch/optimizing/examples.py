@@ -18,6 +18,10 @@ from convtune._snapshot import Snapshot
 from convtune.pytorch import entries
 from convtune.pytorch.aten.state import PASSING_ON
 
+# The tuner has held each kernel to a tight bound. This one is for a wrong capture or fold. A model that
+# magnifies one rounding of its input may err so many times as much as that does.
+MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
+
 
 def _has_memory(value: Any) -> bool:
     return type(value) in (Tensor, nn.Parameter) and value.layout == torch.strided and not value.is_meta
@@ -120,6 +124,12 @@ class Runner:
                 if not tensor.is_set_to(data) or data.untyped_storage().data_ptr() in self.observer.originals:
                     tensor.data = data
                     self.written.add(id(tensor))
+
+    def is_too_far(self, error: float | None, expected: list[Tensor]) -> bool:
+        """`error` is that of our outputs. The model must be plain."""
+        if not error or error <= MOST_DIFFERENCE:
+            return False
+        return error > _MOST_NUDGES * (difference(self.run(change=nudged), expected) or 0)
 
 
 def _call(module: nn.Module, method: str, args: Any, kwargs: Any, change: Any) -> list[Tensor]:

@@ -161,6 +161,10 @@ class Form(NamedTuple):
 
     def specs(self, size: Sequence[int], tf32: bool, moments: int = 0) -> list[str]:
         """Returns those that may serve, the best first: TF32 is only a permission. None if it is empty."""
+        return self._in_each_type(*self.spec_keys(size, moments), tf32)
+
+    def spec_keys(self, size: Sequence[int], moments: int) -> tuple[str, dict[str, Any]]:
+        """Returns the op too."""
         stride, padding, dilation, transposed, out_pad, groups = self.geometry
         pads = [f"{own + before}:{own + after}" for own, (before, after) in zip(padding, self.pads())]
         keys = self._input_keys(size) | {"groups": groups, "out_pad": out_pad, "shuffle": self.shuffle or 1}
@@ -179,8 +183,7 @@ class Form(NamedTuple):
             whole = size[2] + self.earlier_frames, *size[3:], self.channels()[1]
             keys["out_strides"] = [math.prod(whole[axis:]) for axis in range(len(whole) + 1)]
         keys["out_layout"] = _LAYOUTS[self.writes_last()]
-        op = "deconv" if transposed else "conv" if self.weight_dtype else "bias_act"
-        return self._in_each_type(op, keys, tf32)
+        return "deconv" if transposed else "conv" if self.weight_dtype else "bias_act", keys
 
     def wgrad_specs(self, size: Sequence[int], tf32: bool) -> list[str]:
         """Of a bare convolution. A transposed one has those of its opposite."""
@@ -196,9 +199,12 @@ class Form(NamedTuple):
         dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" and self.weight_dtype else (self.dtype,)
         return [each for dtype in dtypes for each in _spec(op, keys | {"dtype": dtype})]
 
-    def norm_specs(self, size: Sequence[int]) -> list[str]:
+    def norm_keys(self, size: Sequence[int]) -> dict[str, Any]:
         keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
-        return _spec("norm_stats", self._input_keys(size) | keys) if keys else []
+        return self._input_keys(size) | keys if keys else {}
+
+    def norm_specs(self, size: Sequence[int]) -> list[str]:
+        return _spec("norm_stats", self.norm_keys(size)) if self.norm else []
 
     def next_norm_specs(self, size: Sequence[int]) -> list[str]:
         """Returns that which its moments would spare."""
@@ -216,10 +222,14 @@ class Form(NamedTuple):
         return keys | ({"in_strides": (pitch, 1)} if pitch else {"layout": "nchw"})
 
 
-def _spec(op: str, keys: dict[str, Any]) -> list[str]:
+def spec_text(op: str, keys: dict[str, Any]) -> str:
     values = {k: "x".join(map(str, v)) if isinstance(v, tuple | list) else v for k, v in keys.items()}
+    return " ".join([op, *(f"{key}={value}" for key, value in values.items())])
+
+
+def _spec(op: str, keys: dict[str, Any]) -> list[str]:
     try:
-        return [_core.canonical_spec(" ".join([op, *(f"{key}={value}" for key, value in values.items())]))]
+        return [_core.canonical_spec(spec_text(op, keys))]
     except _core.InputError:
         return []
 
