@@ -105,3 +105,14 @@ def test_one_wrong_gradient_shows_in_a_training_step(benchmark_script):
     assert [verdict(plain)[key] for key in ("ok", "speed_up", "memory_ratio")] == [True, 2, 15 / 18]
     assert not verdict(wrong)["ok"]
     assert not verdict(plain, training.PYTORCH)["ok"]
+
+
+def test_a_wrong_output_of_either_process_fails_the_benchmark_of_enable(benchmark_script):
+    def is_right(*errors):
+        firsts = {
+            side: {"error": each} for side, each in zip(("pytorch", "empty", "stored"), errors, strict=True)
+        }
+        return importlib.import_module("one_line").is_right(firsts)
+
+    assert is_right(0.01, 0.019, 0.019)
+    assert not any(is_right(0.01, *errors) for errors in ((0.021, 0.01), (0.01, math.nan)))
