@@ -150,7 +150,7 @@ class Commands {
 
   Commands& limit() {
     return option("--max-candidates", o_.max_candidates, "N",
-                  "At most so many for each layer, shared among the variants in turn", whole_number_from(1));
+                  "At most so many for each layer; `tune` takes the most promising", whole_number_from(1));
   }
 
   Commands& restrictions() {
@@ -200,6 +200,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", positive("seconds"))
       .idle_processes()
       .flag("--exhaustive", o.exhaustive, "Try all the configs that a variant lists: of ours, 2,000 at most")
+      .flag("--no-baseline", o.no_baseline, "Leave out cuDNN and cuBLASLt where they are predicted to lose")
       .flag("--retune", o.retune, "Measure again what is already tuned")
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));
@@ -219,8 +220,10 @@ void declare_kernel_commands(Commands& commands, Options& o) {
   commands.add("verify", "Check candidates against the reference, without timing them", verify_command)
       .sources(true).database().device().format().kernels().narrowing().limit().processes()
       .flag("--size-generic", o.size_generic, "Check the size-generic Plans, at several sizes");
-  commands.add("variants", "List the variants; for a spec, how many configs each has", variants_command)
-      .positional("SPEC", "A quoted spec", 0, 1).database().device().format().kernels().narrowing();
+  commands.add("variants", "List the variants; for a spec, their configs and predicted times", variants_command)
+      .positional("SPEC", "A quoted spec", 0, 1).database().device().format().kernels().narrowing()
+      .option("--gpu", o.gpu, "NAME", "Predict for this card, such as H100, which need not be present")
+      .flag("--all", o.all, "Print every config, in the predicted order");
   commands.add("compile", "Compile some candidates for a card that need not be present", compile_command)
       .sources(true).format().kernels().narrowing().limit()
       .option("--arch", o.arch, "N", "The compute capability, such as 80 or 120 [90]")

@@ -1,9 +1,10 @@
-"""Writes the tables of docs/results.md and README.md, and the chart, from docs/results/h200.json.
+"""Writes the tables of the docs and README.md, and the chart, from docs/results/h200.json.
 
 That file is the output of `convtune bench --format json`. Beside it, sustained.json is that with
 --sustained, and h100.json that on an H100. kernel_tuner.json is the output of
 examples/kernel/compare_kernel_tuner.py, models.json, training.json and lengths.json those of whole_models.py,
-training.py and lengths.py in examples/pytorch, and sweep.txt the summary of `convtune tune`.
+training.py and lengths.py in examples/pytorch, cost_model.json that of scripts/cost_model/fit.py, and
+sweep.txt the summary of `convtune tune`.
 With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
@@ -236,6 +237,33 @@ def training_table(path: Path) -> str:
     return table(["model", "input", "mode", "PyTorch ms", "ours ms", "speed-up", "peak memory"], rows, 3)
 
 
+def cost_model_table(path: Path) -> str:
+    fit = json.loads(path.read_text())
+
+    def error(what: str, part: str) -> list[str]:
+        level = fit["levels"][part]
+        return [what, str(level["searches"]), f"{level['fitted']:.2f}x", ""]
+
+    def loss(what: str, figures: dict[str, float]) -> list[str]:
+        return [what, str(figures["layers"]), f"{figures['mean']:.3f}x", f"{figures['worst']:.2f}x"]
+
+    rows = [
+        error("error of a variant's predicted time", "kernels"),
+        error("error of cuDNN's predicted time", "cudnn"),
+        loss("the predicted variant, over the best", fit["chosen_variant"]["fitted"]),
+        loss("the same by the variants' own estimates", fit["chosen_variant"]["estimate"]),
+        loss("the best within the margin, over the best", fit["within_margins"]),
+        loss("the loss where cuDNN is left out", fit["without_cudnn"]),
+    ]
+    untold = fit["within_margins"]["layers_without_a_time_within"]
+    return (
+        f"{table(['figure', 'cases', 'mean', 'worst'], rows)}\n\n"
+        f"The fit has {fit['times']} times of {fit['layers']} layers from {fit['models']} families. "
+        "An error's mean is the root mean square in logarithms, and the others are geometric.\n"
+        f"On {untold} more layers, no config within the margin has a recorded time."
+    )
+
+
 def whole_models(path: Path) -> dict[str, str]:
     """Returns the README's table, the full one, and that of the models which no mean counts."""
     modes = ("eager", "compiled", "graph", "compiled_graph")
@@ -324,14 +352,14 @@ def main() -> int:
         "gradients": gradient_table(RESULTS / "gradients.json"),
         "training": training_table(RESULTS / "training.json"),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
+        "cost_model": cost_model_table(RESULTS / "cost_model.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
         **whole_models(RESULTS / "models.json"),
         "sweep": f"```\n{(RESULTS / 'sweep.txt').read_text().strip()}\n```",
         "example": f"```\n{(RESULTS / 'fsrcnn_example.txt').read_text().strip()}\n```",
     }
-    wanted = {
-        page: filled(page.read_text(), blocks) for page in (ROOT / "README.md", ROOT / "docs/results.md")
-    }
+    pages = (ROOT / name for name in ("README.md", "docs/results.md", "docs/prediction.md"))
+    wanted = {page: filled(page.read_text(), blocks) for page in pages}
     wanted[RESULTS / "speed-up.svg"] = chart(layers)
     outdated = [path for path, text in wanted.items() if not path.exists() or path.read_text() != text]
     if "--check" in sys.argv:

@@ -10,6 +10,7 @@
 #include "base/text.h"
 #include "device/nvtx.h"
 #include "tuner/history/layer_history.h"
+#include "tuner/history/unlikely_libraries.h"
 #include "tuner/search/finalists.h"
 #include "tuner/search/pruning.h"
 #include "tuner/search/size_generic_forms.h"
@@ -36,6 +37,7 @@ class LayerTuner {
         conclusion_{device.key_of(layer.problem)} {}
 
   void run() {
+    if (options_.selection.max_candidates) start_first_round();
     device_.worker().begin_layer(layer_.name, layer_.problem);
     conclusion_.floor_us = device_.worker().floor_us();
     start_ = std::chrono::steady_clock::now();
@@ -68,13 +70,39 @@ class LayerTuner {
     return options_.budget_seconds && elapsed.count() > *options_.budget_seconds;
   }
 
-  void search() {
+  ConfigSearch new_search() const {
     const std::vector<SearchSpace>& spaces = history_.unsearched();
     std::vector<const ConfigList*> lists;
     lists.reserve(spaces.size());
     for (const SearchSpace& space : spaces) lists.push_back(&space.list);
-    const Effort effort = options_.effort_on(device_.info());
-    ConfigSearch search(lists, effort, options_.seed);
+    return {lists, effort_, options_.seed, predictions_of(spaces)};
+  }
+
+  Candidate candidate_of(const ConfigSearch::Pick& pick) const {
+    const SearchSpace& space = history_.unsearched()[pick.list];
+    return make_candidate(*space.variant, target_, space.list.configs[pick.config], device_.files());
+  }
+
+  // A short search should wait for the compilers once. So they start before the worker prepares the layer,
+  // and those left over take the size-generic forms that one or another winner would need.
+  void start_first_round() {
+    ConfigSearch search = new_search();
+    history_.resume(search);
+    std::vector<Trial> round;
+    while (std::ssize(round) < std::min<int64_t>(first_round, device_.pool().size())) {
+      const auto pick = search.next(false);
+      if (!pick) break;
+      const Candidate candidate = candidate_of(*pick);
+      start_compiling(candidate, device_.files(), device_.pool(), CompilePool::Urgency::now);
+      round.push_back(candidate.blank_trial());
+    }
+    if (*options_.selection.max_candidates > first_round) return;
+    for (const Candidate& form : generic_forms_.of_any_winner(round, device_.pool().size() - round.size()))
+      start_compiling(form, device_.files(), device_.pool(), CompilePool::Urgency::ahead);
+  }
+
+  void search() {
+    ConfigSearch search = new_search();
     if (!device_.was_found_disturbed()) search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
     trials_ = history_.resume(search);
 
@@ -86,9 +114,7 @@ class LayerTuner {
       while (pipeline.has_room()) {
         const auto pick = search.next(out_of_time());
         if (!pick) break;
-        const SearchSpace& space = spaces[pick->list];
-        pipeline.add(picks.size(), make_candidate(*space.variant, target_, space.list.configs[pick->config],
-                                                  device_.files()));
+        pipeline.add(picks.size(), candidate_of(*pick));
         picks.push_back(*pick);
       }
       if (const std::size_t late = out_of_time() ? pipeline.drop(is_dispensable) : 0) {
@@ -102,7 +128,7 @@ class LayerTuner {
       const Trial& trial = measure(ready);
       search.report(picks[ready.tag], options_.time_for_search(trial), standing_of(trial));
     }
-    reached_default_ = search.refined() >= effort.refinement + static_cast<int>(dropped);
+    reached_default_ = search.refined() >= effort_.refinement + static_cast<int>(dropped);
   }
 
   const Trial& measure(const Pipeline::Ready& ready) {
@@ -132,6 +158,11 @@ class LayerTuner {
 
   // The dispatcher serves untuned sizes with them.
   void find_size_generic() {
+    if (options_.selection.max_candidates) {
+      // Each step below would otherwise wait for its own kernel.
+      for (const Candidate& form : generic_forms_.of_winner(trials_))
+        start_compiling(form, device_.files(), device_.pool(), CompilePool::Urgency::now);
+    }
     for (std::size_t attempt = 1; attempt <= most_generic_attempts; ++attempt) {
       const std::vector<Candidate> forms = generic_forms_.of_leaders(trials_, attempt);
       if (forms.size() < attempt) break;
@@ -221,7 +252,7 @@ class LayerTuner {
       const std::string variant = space.variant->name();
       const auto tried = std::ranges::count_if(
           trials_, [&](const Trial& trial) { return trial.variant == variant && !trial.size_generic; });
-      if (space.list.essential == 1 || tried >= space.list.essential) continue;
+      if (space.list.essential == 1 || tried == 0 || tried >= space.list.essential) continue;
       summary_.weak_baselines.push_back(variant);
     }
   }
@@ -235,6 +266,7 @@ class LayerTuner {
   LayerSummary& summary_;
   Target target_;
   Database::Conclusion conclusion_;
+  Effort effort_ = options_.effort_on(device_.info(), conclusion_.key.cache);
   std::vector<Trial> trials_;  // the current ones of the spaces that are searched
   std::chrono::steady_clock::time_point start_;
   bool reached_default_ = false;  // the search went as far as one without limits would
@@ -247,9 +279,12 @@ LayerSummary tune_layer(const Layer& layer, std::vector<SearchSpace> spaces, con
                         TuningDevice& device, Database& database,
                         const std::function<void(const Trial&)>& on_trial) {
   const NvtxRange range("layer " + layer.name);
+  LayerSummary summary;
+  const std::vector<std::string> left_out = leave_out_unlikely_libraries(
+      spaces, {layer.problem, device.info()}, device.key_of(layer.problem), options, database);
+  summary.lacks_baseline = std::ranges::count(left_out, cudnn_variant) > 0;
   spaces = device.completed(std::move(spaces), options.selection, layer.problem);
   require_candidates(spaces, layer.problem);
-  LayerSummary summary;
   for (const SearchSpace& space : spaces) {
     if (space.failed)
       summary.warnings.push_back(fmt::format("{} is left out: {}", space.variant->name(), space.reason));

@@ -16,6 +16,7 @@ struct LayerSummary {
   std::vector<Trial> rejected;  // of the trials
   std::vector<std::string> warnings;
   std::vector<std::string> weak_baselines;  // variants of which the limits left essential configs untried
+  bool lacks_baseline = false;              // cuDNN was left out, since it is not predicted to win
 };
 
 // Searches the variants that the database has no current search of, stores each trial as it ends, and then

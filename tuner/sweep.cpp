@@ -49,12 +49,13 @@ std::vector<SearchSpace> look_ahead(const Layer& layer, const TuneOptions& optio
                                     bool compile) {
   const Target target{layer.problem, device.info()};
   std::vector<SearchSpace> spaces = search_spaces(options.selection, target);
-  Effort effort = options.effort_on(device.info());
+  Effort effort = options.effort_on(device.info(), device.key_of(layer.problem).cache);
   // All will be tried, so a small space can compile whole while the worker prepares the layer.
   if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * device.pool().size());
-  for (const SearchSpace& space : spaces) {
-    for (const std::size_t i : opening_of(space.list, effort)) {
-      if (!compile) return spaces;
+  const std::vector<double> slowdowns = predicted_slowdowns(predictions_of(spaces));
+  for (std::size_t at = 0; compile && at < spaces.size(); ++at) {
+    const SearchSpace& space = spaces[at];
+    for (const std::size_t i : opening_of(space.list, slowdowns[at], effort)) {
       start_compiling(make_candidate(*space.variant, target, space.list.configs[i], device.files()),
                       device.files(), device.pool(), CompilePool::Urgency::ahead);
     }
@@ -154,6 +155,7 @@ class Sweep {
       ++(result.was_tuned ? summary_.already_tuned : summary_.measured);
       summary_.trials += result.trials;
       summary_.rejected += static_cast<int>(result.rejected.size());
+      summary_.without_baseline += !result.was_tuned && result.lacks_baseline ? 1 : 0;
       for (const std::string& variant : result.weak_baselines) ++summary_.weak_baselines[variant];
     } catch (const OutOfMemory& error) {
       skip(layer, fmt::format("{}. Use a smaller batch or a larger device.", error.what()));

@@ -16,6 +16,7 @@ struct SweepSummary {
   int trials = 0;
   int rejected = 0;
   std::map<std::string, int> weak_baselines;  // layers, by variant. See LayerSummary
+  int without_baseline = 0;                   // of the measured layers. Likewise
 };
 
 // Tunes each distinct layer once for each GPU model among the devices. Devices of one model share the work,

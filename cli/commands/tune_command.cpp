@@ -173,7 +173,8 @@ int tune_command(const Options& options) {
   const std::vector<Layer> layers =
       layers_in(options.shard.empty() ? Shard{} : parse_shard(options.shard), layers_of(workloads));
   const TuneOptions tuning{selection_of(options), restrictions_of(options), options.budget_seconds,
-                           options.exhaustive,    options.retune,           options.seed};
+                           options.exhaustive,    options.retune,           options.seed,
+                           !options.no_baseline};
 
   // The device comes before the database, so that a machine without a GPU is left with no empty file.
   const auto owned_devices = open_tuning_devices(options, tuning.selection.catalog);
@@ -193,6 +194,11 @@ int tune_command(const Options& options) {
         "warning: the limits cut short the search of {} on {} of {} layers, so it may look slower than it "
         "is\n",
         variant, count, summary.measured);
+  }
+  if (summary.without_baseline > 0) {
+    print_stderr(
+        "cuDNN is predicted to lose on {} of {} layers, and was left out. A plain `tune` measures it.\n",
+        summary.without_baseline, summary.measured);
   }
   print_stderr("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",
                summary.measured, summary.trials, summary.rejected, summary.already_tuned, summary.skipped,

@@ -167,10 +167,90 @@ TEST(ConfigSearch, UnboundedTriesEachConfigOnceEvenIfMostFail) {
   EXPECT_EQ(tried.size(), 300);
 }
 
-TEST(ConfigSearch, SharesALimitAmongTheVariantsInTurn) {
+TEST(ConfigSearch, SharesALimitInTurnAmongVariantsThatNothingIsKnownOf) {
   const ConfigList list = grid();
   EXPECT_EQ(run({{&list, &list, &list}, {.max_candidates = 4}, 0}, in_bowl),
             (std::vector<Pick>{{0, 0}, {1, 0}, {2, 0}, {0, 1}}));
+}
+
+Effort limited_to(int64_t candidates) {
+  return {.unbounded = true, .max_candidates = candidates, .trusts_model = true};
+}
+
+std::vector<int64_t> shares(const std::vector<Pick>& picks, std::size_t lists) {
+  std::vector<int64_t> counts(lists);
+  for (const Pick& pick : picks) ++counts[pick.list];
+  return counts;
+}
+
+TEST(ConfigSearch, SpendsALimitOnThePredictedLeaders) {
+  const ConfigList list = grid();
+  const std::vector<Prediction> predictions{{.best_us = 100}, {.best_us = 11}, {.best_us = 10}};
+  EXPECT_EQ(run({{&list, &list, &list}, limited_to(1), 0, predictions}, in_bowl),
+            (std::vector<Pick>{{2, 0}}));
+  EXPECT_EQ(shares(run({{&list, &list, &list}, limited_to(8), 0, predictions}, in_bowl), 3),
+            (std::vector<int64_t>{0, 3, 5}));
+}
+
+TEST(ConfigSearch, AVariantThatTheModelDoesNotKnowCountsAsALeader) {
+  const ConfigList list = grid();
+  EXPECT_EQ(run({{&list, &list}, limited_to(4), 0, {{.best_us = 10}, {}}}, in_bowl),
+            (std::vector<Pick>{{1, 0}, {0, 0}, {1, 1}, {0, 1}}));
+}
+
+TEST(ConfigSearch, TimesOverruleThePredictionAfterTheFirstRound) {
+  const ConfigList list = grid();
+  const auto picks =
+      run({{&list, &list}, limited_to(first_round + 10), 0, {{.best_us = 10}, {.best_us = 13}}},
+          [](const Pick& pick) { return in_bowl(pick) * (pick.list == 0 ? 3 : 1); });
+  EXPECT_EQ(shares({picks.begin() + first_round, picks.end()}, 2), (std::vector<int64_t>{0, 10}));
+}
+
+TEST(ConfigSearch, ExceedsALimitOnlyUntilSomethingMayWin) {
+  const ConfigList list = grid();
+  const std::vector<Prediction> predictions{{.best_us = 100}, {.best_us = 30}, {.best_us = 10}};
+  const auto fails_if_last = [](const Pick& pick) {
+    return pick.list == 2 ? std::nullopt : std::optional(1.0);
+  };
+  EXPECT_EQ(run({{&list, &list, &list}, limited_to(1), 0, predictions}, fails_if_last),
+            (std::vector<Pick>{{2, 0}, {1, 0}}));
+}
+
+TEST(ConfigSearch, UnderALimitTheWinnerOfASimilarLayerComesSecond) {
+  const ConfigList list = grid();
+  ConfigSearch search({&list, &list}, limited_to(2), 0, {{.best_us = 10}, {.best_us = 100}});
+  search.suggest({1, 444});
+  EXPECT_EQ(run(search, in_bowl), (std::vector<Pick>{{0, 0}, {1, 444}}));
+}
+
+TEST(ConfigSearch, AnOutsiderGetsOneConfigUnlessThatProvesThePredictionWrong) {
+  ConfigList list = grid();
+  list.estimates_us.assign(list.configs.size(), 1);
+  const auto outsiders_share = [&](bool trusts_model, double slowdown) {
+    const ConfigSearch search({&list, &list}, {.trusts_model = trusts_model}, 0,
+                              {{.best_us = 10}, {.best_us = 20}});
+    return shares(
+        run(search, [&](const Pick& pick) { return in_bowl(pick) * (pick.list == 1 ? slowdown : 1); }), 2)[1];
+  };
+  EXPECT_EQ(outsiders_share(true, 5), 1);
+  EXPECT_EQ(outsiders_share(false, 5), Effort().opening);
+  EXPECT_GT(outsiders_share(true, 0.5), Effort().refinement / 2);
+}
+
+TEST(ConfigSearch, EndsWhenNoConfigThatIsLeftIsLikelyToWin) {
+  const ConfigList list = grid();
+  Prediction prediction{.best_us = 10, .margin = 1.205};
+  for (std::size_t i = 0; i < list.configs.size(); ++i)
+    prediction.ratios.push_back(1 + 0.01 * static_cast<double>(i));
+  const auto tried = [&](bool trusts_model, std::size_t fastest) {
+    const auto time_of = [&](const Pick& pick) {
+      return pick.config == fastest ? 9 : 10 * prediction.ratios[pick.config];
+    };
+    return std::ssize(run({{&list}, {.trusts_model = trusts_model}, 0, {prediction}}, time_of));
+  };
+  EXPECT_EQ(tried(true, 0), 21 + 1);  // those within the margin, and the last of the opening
+  EXPECT_EQ(tried(true, 31), 58);     // the margin now counts from that one
+  EXPECT_EQ(tried(false, 0), Effort().opening + Effort().refinement);
 }
 
 TEST(ConfigSearch, OutOfTimeEachVariantStillGetsItsFirstConfig) {

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ops/spec.h"
+#include "tuner/prediction/cost_model.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -53,8 +54,16 @@ std::vector<SearchSpace> search_spaces(const Selection& selection, Target target
     }
     space.needs_device = list.configs.empty();
     accept_list(space, std::move(list), selection.config);
+    if (target.sizing == Sizing::fixed && (space.needs_device || !space.list.configs.empty()))
+      space.prediction = CostModel::shipped().predict(variant->name(), target, space.list);
   }
   return spaces;
+}
+
+std::vector<Prediction> predictions_of(const std::vector<SearchSpace>& spaces) {
+  std::vector<Prediction> predictions(spaces.size());
+  std::ranges::transform(spaces, predictions.begin(), &SearchSpace::prediction);
+  return predictions;
 }
 
 void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "tuner/prediction/prediction.h"
 #include "variants/user/catalog.h"
 
 namespace convtune {
@@ -28,9 +29,13 @@ struct SearchSpace {
   std::string reason;         // why the list is empty
   bool failed = false;        // its library gave an error when asked for configs
   bool needs_device = false;  // it is supported, but only an open device can list its configs
+  Prediction prediction;      // none for a size-generic target
 };
 
+// Each list is in the cost model's order.
 std::vector<SearchSpace> search_spaces(const Selection& selection, Target target);
+
+std::vector<Prediction> predictions_of(const std::vector<SearchSpace>& spaces);
 
 // Fills the lists that need a device, through `list_configs`.
 void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,

@@ -7,8 +7,8 @@
 #include "base/terminal_text.h"
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
-#include "ops/spec.h"
 #include "tuner/history/finished_searches.h"
+#include "tuner/history/similar_layers.h"
 
 namespace convtune {
 
@@ -176,26 +176,17 @@ std::vector<Trial> LayerHistory::resume(ConfigSearch& search) const {
                  : search.remember(*pick, options_.time_for_search(trial), standing_of(trial));
   }
   // If a variant's trials still hold and only its space has grown, the old part needs no second search.
-  for (std::size_t i = 0; i < spaces_.size() && !options_.effort_on(device_.info()).unbounded; ++i) {
+  for (std::size_t i = 0; i < spaces_.size() && !options_.effort_on(device_.info(), key_.cache).unbounded;
+       ++i) {
     const auto added = added_configs(planned_[i].variant, spaces_[i].list, finished_, trials);
     if (!added.empty()) search.confine(i, added);
   }
   // Variants that are not searched again still set the time to beat.
   if (winner_ && !pick_of(*winner_) && winner_->timer == device_.timer()) search.set_rival(*winner_->time_us);
-  suggest_winners_of_similar_layers(search);
-  return trials;
-}
-
-// Of the nearest few that differ only in size. The first is the layer's own, if it has one.
-void LayerHistory::suggest_winners_of_similar_layers(ConfigSearch& search) const {
-  int left = 4;
-  auto family = database_.specs_in_family(family_key(target_.problem), key_.gpu, key_.cache);
-  for (const std::string& spec : nearest_first(std::move(family), target_.problem)) {
-    const std::vector<Trial> ranking = database_.ranking({spec, key_.gpu, key_.cache});
-    if (ranking.empty()) continue;
-    if (const auto pick = pick_of(ranking.front())) search.suggest(*pick);
-    if (--left == 0) break;
+  for (const Trial& winner : winners_of_similar_layers(target_.problem, key_, database_)) {
+    if (const auto pick = pick_of(winner)) search.suggest(*pick);
   }
+  return trials;
 }
 
 // The winner, and those that a change has outdated. One that no longer loads, as after a library's upgrade,
@@ -215,7 +206,7 @@ std::vector<Trial> LayerHistory::stored_rivals() const {
 std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& trials,
                                                     const std::vector<Trial>& rejected, bool reached_default,
                                                     bool disturbed) const {
-  const bool is_cut_short = !reached_default && options_.effort_on(device_.info()).unbounded;
+  const Effort effort = options_.effort_on(device_.info(), key_.cache);
   std::vector<Search> searches;
   for (std::size_t i = 0; i < spaces_.size(); ++i) {
     Search search = planned_[i];
@@ -233,6 +224,9 @@ std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& tr
     if (tried > 0 && built == 0) continue;
     if (std::ranges::any_of(rejected, is_unbuilt) && !failed_to_build_before_.contains(search.variant))
       continue;
+    // A limit may pass a variant over, however far the others got.
+    const bool is_cut_short =
+        effort.unbounded && (!reached_default || tried < std::ssize(opening_of(spaces_[i].list, 1, effort)));
     search.reach = tried >= std::ssize(spaces_[i].list.configs) ? Reach::whole
                    : is_cut_short                               ? Reach::cut_short
                                                                 : Reach::usual;

@@ -51,7 +51,6 @@ class LayerHistory {
   void keep_if_unsearched(SearchSpace space);
   void find_replacements(const std::vector<Trial>& stored);
   void add_replacements(const SearchSpace& space, const Trial& retired, std::vector<Trial> stored);
-  void suggest_winners_of_similar_layers(ConfigSearch& search) const;
   std::optional<Candidate> untried_winner_in(const SearchSpace& space) const;
   const SearchSpace* space_of(const Trial& trial) const;
   Candidate candidate_of(const Variant& variant, const Trial& trial) const;

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <random>
+#include <tuple>
 #include <utility>
 
 #include "base/least.h"
@@ -14,6 +15,11 @@ constexpr double hopeless_slowdown = 1.5;
 // A variant 9% behind gets half the leader's share of the refinement.
 constexpr double share_exponent = 8;
 constexpr double tie_breaking_noise = 0.004;
+// A prediction says less than a time. Of six picks, a variant gets one if it is predicted to be 35% behind,
+// or 80% where the cost model's errors are unknown.
+constexpr double trusted_exponent = 6, doubted_exponent = 3;
+// On layers that the cost model had not seen, no winner's variant was predicted nearly so far behind.
+constexpr double outsider_slowdown = 1.75;
 
 std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, std::size_t wanted) {
   const std::size_t leading = 2 * size <= 3 * wanted ? size : std::min(size, essential);
@@ -26,21 +32,43 @@ std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, st
   return opening;
 }
 
+// The usual opening, and then the gaps in it, so that one variant can fill the first round.
+std::vector<std::size_t> opening_under_limit(const ConfigList& list) {
+  constexpr std::size_t depth = 64;
+  std::vector<std::size_t> opening = spread_over(list.configs.size(), list.essential, Effort().opening);
+  const std::size_t end = std::min(list.configs.size(), depth);
+  for (std::size_t start = 0; start < end; start += 2) {
+    for (std::size_t i = start; i < end && std::ssize(opening) < first_round; i = 2 * i + 1) {
+      if (std::ranges::count(opening, i) == 0) opening.push_back(i);
+    }
+  }
+  return opening;
+}
+
 }  // namespace
 
-std::vector<std::size_t> opening_of(const ConfigList& list, const Effort& effort) {
-  return spread_over(list.configs.size(), list.essential, effort.opening);
+std::vector<std::size_t> opening_of(const ConfigList& list, double predicted_slowdown, const Effort& effort) {
+  // If an outsider's one config proves the prediction wrong, the refinement takes it up.
+  const bool is_outsider = effort.trusts_model && !effort.unbounded &&
+                           predicted_slowdown > outsider_slowdown && !list.estimates_us.empty();
+  return spread_over(list.configs.size(), list.essential, is_outsider ? 1 : effort.opening);
 }
 
 ConfigSearch::ConfigSearch(const std::vector<const ConfigList*>& lists, const Effort& effort,
-                           std::uint64_t seed)
+                           std::uint64_t seed, std::vector<Prediction> predictions)
     : effort_(effort) {
+  predictions.resize(lists.size());
+  const std::vector<double> slowdowns = predicted_slowdowns(predictions);
   for (const ConfigList* list : lists) {
-    const auto opening = opening_of(*list, effort);
+    const std::size_t at = variants_.size();
+    const auto opening =
+        effort.max_candidates ? opening_under_limit(*list) : opening_of(*list, slowdowns[at], effort);
     variants_.push_back({TimeModel(list->configs),
                          {opening.begin(), opening.end()},
                          std::vector<bool>(list->configs.size()),
-                         list->essential > 1});
+                         list->essential > 1 && !effort.max_candidates,
+                         std::move(predictions[at]),
+                         slowdowns[at]});
     std::mt19937_64 random(seed);
     for (std::size_t i = 0; i < list->configs.size(); ++i)
       variants_.back().tie_breakers.push_back(tie_breaking_noise * static_cast<double>(random() >> 11) *
@@ -74,6 +102,7 @@ void ConfigSearch::rule_out(const Pick& pick) {
 }
 
 void ConfigSearch::suggest(const Pick& pick) {
+  if (effort_.max_candidates) return suggestions_.push_back(pick);
   VariantSearch& variant = variants_[pick.list];
   if (variant.tried[pick.config] || std::ranges::count(variant.opening, pick.config) > 0) return;
   variant.opening.insert(variant.opening.begin() + (variant.opening.empty() ? 0 : 1), pick.config);
@@ -114,12 +143,57 @@ std::optional<ConfigSearch::Pick> ConfigSearch::next_opening(bool out_of_time) {
   return take(*turn, variants_[*turn].opening.front());
 }
 
+// Nothing until one of its picks has a time, or all have failed.
+std::optional<double> ConfigSearch::measured_slowdown(const VariantSearch& variant) const {
+  if (variant.best_us) return *variant.best_us / *best_us_;
+  const bool all_failed = best_us_ && variant.picked > 0 && std::ssize(variant.results) == variant.picked;
+  return all_failed ? std::optional(2 * hopeless_slowdown) : std::nullopt;
+}
+
+// The variants share the picks by how close to the best they are predicted, and later measured, to be.
+std::optional<ConfigSearch::Pick> ConfigSearch::next_within_limit() {
+  std::erase_if(suggestions_, [&](const Pick& pick) { return variants_[pick.list].tried[pick.config]; });
+  // The winners of similar layers get every third pick, from the second on.
+  if (picked_ % 3 == 1 && !suggestions_.empty()) return take(suggestions_[0].list, suggestions_[0].config);
+
+  const auto claim = [&](const VariantSearch& variant) {
+    const auto measured = picked_ < first_round ? std::nullopt : measured_slowdown(variant);
+    const double cost = measured ? std::pow(*measured, share_exponent)
+                                 : std::pow(variant.predicted_slowdown,
+                                            effort_.trusts_model ? trusted_exponent : doubted_exponent);
+    // Of equals, the one that nothing is known of goes first.
+    return std::tuple(variant.is_exhausted(), (variant.picked + 1) * cost,
+                      variant.prediction.best_us.has_value());
+  };
+  const auto turn = std::ranges::min_element(variants_, {}, claim);
+  if (turn == variants_.end() || turn->is_exhausted()) return std::nullopt;
+  const std::size_t list = turn - variants_.begin();
+  if (!turn->opening.empty()) return take(list, turn->opening.front());
+  const auto config = is_ready(*turn) ? most_promising(*turn) : std::nullopt;
+  return config ? std::optional(take(list, *config)) : std::nullopt;
+}
+
+// The most promising candidates may all fail, or be ruled out. Then the other variants get a pick each, in
+// turn.
+std::optional<ConfigSearch::Pick> ConfigSearch::next_for_want_of_a_winner() {
+  const auto awaits_result = [](const VariantSearch& variant) {
+    return std::ssize(variant.results) < variant.picked;
+  };
+  if (best_us_ || std::ranges::any_of(variants_, awaits_result)) return std::nullopt;
+  const auto turn = std::ranges::min_element(variants_, {}, [](const VariantSearch& variant) {
+    return std::pair(variant.picked > 0 || variant.opening.empty(), variant.predicted_slowdown);
+  });
+  if (turn == variants_.end() || turn->picked > 0 || turn->opening.empty()) return std::nullopt;
+  return take(turn - variants_.begin(), turn->opening.front());
+}
+
 // It does not end for want of gains: where it did would be chance, and two sweeps would differ more often.
 bool ConfigSearch::may_refine() const {
   return refined_ < effort_.refinement && (!best_us_ || *best_us_ > goal_us_);
 }
 
 bool ConfigSearch::is_winding_down() const {
+  if (effort_.max_candidates && picked_ >= *effort_.max_candidates) return true;
   return !may_refine() || std::ranges::all_of(variants_, [](const VariantSearch& variant) {
     return variant.is_baseline || variant.is_exhausted();
   });
@@ -149,10 +223,7 @@ std::optional<std::size_t> ConfigSearch::variant_to_refine() const {
     const bool walking = is_walking(variant);
     const bool knows_engines = std::ssize(variant.results) + variant.refined >= variant.picked;
     if (walking && knows_engines) return i;
-    const bool all_failed = best_us_ && !variant.best_us && std::ssize(variant.results) == variant.picked;
-    const double slowdown = variant.best_us ? *variant.best_us / *best_us_
-                            : all_failed    ? 2 * hopeless_slowdown
-                                            : 1;
+    const double slowdown = measured_slowdown(variant).value_or(1);
     if (walking || (!effort_.unbounded && (!may_refine() || slowdown > hopeless_slowdown))) continue;
     const double claim = (variant.refined + 1) * std::pow(slowdown, share_exponent);
     if (claim < least_claim) {
@@ -163,13 +234,15 @@ std::optional<std::size_t> ConfigSearch::variant_to_refine() const {
   return chosen && is_ready(variants_[*chosen]) ? chosen : std::nullopt;
 }
 
-std::size_t ConfigSearch::most_promising(VariantSearch& variant) {
+void ConfigSearch::show_results(VariantSearch& variant) const {
   std::size_t to_show = effort_.unbounded ? variant.unseen.size() : results_to_show(variant);
   for (auto config = variant.unseen.begin(); to_show > 0; --to_show) {
     const auto result = variant.results.find(*config);
     if (result != variant.results.end()) {
       variant.model.set_time(*config, result->second);
       if (variant.flawed.contains(*config)) variant.shown_for_walk.push_back(*config);
+      const bool leads = !variant.best_shown || result->second < variant.results.at(*variant.best_shown);
+      if (result->second && leads) variant.best_shown = *config;
     }
     config = result != variant.results.end() ? variant.unseen.erase(config) : config + 1;
   }
@@ -177,19 +250,44 @@ std::size_t ConfigSearch::most_promising(VariantSearch& variant) {
     for (const std::size_t config : std::exchange(variant.shown_for_walk, {}))
       variant.model.set_time(config, std::nullopt);
   }
-  ++variant.guided;
+}
+
+// The margin counts from the fastest config so far, so it widens where the prediction proves poor.
+double ConfigSearch::largest_likely_ratio(const VariantSearch& variant) const {
+  const Prediction& prediction = variant.prediction;
+  if (!effort_.trusts_model || effort_.unbounded || !prediction.margin || !variant.best_shown)
+    return INFINITY;
+  return *prediction.margin * prediction.ratios[*variant.best_shown];
+}
+
+// Nothing if no config that is left is likely to be the variant's best.
+std::optional<std::size_t> ConfigSearch::most_promising(VariantSearch& variant) {
+  show_results(variant);
+  const double largest = largest_likely_ratio(variant);
   std::vector<double> bounds = variant.model.lower_bounds();
-  for (std::size_t i = 0; i < bounds.size(); ++i)
-    bounds[i] = variant.tried[i] ? INFINITY : bounds[i] + variant.tie_breakers[i];
-  return std::ranges::min_element(bounds) - bounds.begin();
+  for (std::size_t i = 0; i < bounds.size(); ++i) {
+    const bool is_unlikely = std::isfinite(largest) && variant.prediction.ratios[i] > largest;
+    bounds[i] = variant.tried[i] || is_unlikely ? INFINITY : bounds[i] + variant.tie_breakers[i];
+  }
+  const auto least = std::ranges::min_element(bounds);
+  // Its next turn then rests on all of its results, which may widen the margin.
+  variant.guided = std::isinf(*least) ? 0 : variant.guided + 1;
+  return std::isinf(*least) ? std::nullopt : std::optional<std::size_t>(least - bounds.begin());
 }
 
 std::optional<ConfigSearch::Pick> ConfigSearch::next(bool out_of_time) {
-  if (effort_.max_candidates && picked_ >= *effort_.max_candidates) return std::nullopt;
+  if (effort_.max_candidates) {
+    const bool is_spent = picked_ >= *effort_.max_candidates || (out_of_time && picked_ > 0);
+    return is_spent ? next_for_want_of_a_winner() : next_within_limit();
+  }
   if (const auto pick = next_opening(out_of_time)) return pick;
-  const auto list = out_of_time ? std::nullopt : variant_to_refine();
-  if (!list) return std::nullopt;
-  return take(*list, most_promising(variants_[*list]));
+  while (const auto list = out_of_time ? std::nullopt : variant_to_refine()) {
+    if (const auto config = most_promising(variants_[*list])) return take(*list, *config);
+    // The turn lapses. Handing it on would only make the others' searches longer.
+    ++variants_[*list].refined;
+    ++refined_;
+  }
+  return std::nullopt;
 }
 
 }  // namespace convtune

@@ -8,6 +8,7 @@
 #include <set>
 #include <vector>
 
+#include "tuner/prediction/prediction.h"
 #include "tuner/search/time_model.h"
 #include "variants/variant.h"
 
@@ -21,10 +22,15 @@ struct Effort {
   int lag = 16;            // a variant's pick rests on the times of those at least so many before it
   bool unbounded = false;  // goes on until every config is tried, or time runs out
   std::optional<int64_t> max_candidates;
+  bool trusts_model = false;  // a bounded search leaves out what the cost model gives no chance
 };
 
-// The configs of a list that a search tries first: the essential ones, then ever sparser ones down the order.
-std::vector<std::size_t> opening_of(const ConfigList& list, const Effort& effort);
+// Under a limit, so many picks rest on the predictions alone, and so can all compile at once.
+constexpr int64_t first_round = 16;
+
+// The configs of a list that a search without a limit tries first: the essential ones, then ever sparser ones
+// down the order.
+std::vector<std::size_t> opening_of(const ConfigList& list, double predicted_slowdown, const Effort& effort);
 
 // Decides which candidate of a layer to try next. It sees only configs and times, and no clock or device.
 // Several picks may be out at once. Unless the search is unbounded, the order in which their results come in
@@ -36,7 +42,9 @@ class ConfigSearch {
     bool operator==(const Pick&) const = default;
   };
 
-  ConfigSearch(const std::vector<const ConfigList*>& lists, const Effort& effort, std::uint64_t seed);
+  // Without predictions, the lists count as equally promising.
+  ConfigSearch(const std::vector<const ConfigList*>& lists, const Effort& effort, std::uint64_t seed,
+               std::vector<Prediction> predictions = {});
 
   // A flawed candidate's time guides a baseline's walk, and nothing else.
   enum class Standing { sound, flawed };
@@ -53,7 +61,7 @@ class ConfigSearch {
   void set_goal(double time_us) { goal_us_ = time_us; }
 
   // Nothing if there is none to try until more results are in. Out of time, only a variant's first config is
-  // picked.
+  // picked. A limit is exceeded only while nothing that was tried may win.
   std::optional<Pick> next(bool out_of_time);
   // No time if the candidate failed.
   void report(const Pick& pick, std::optional<double> time_us, Standing standing = Standing::sound);
@@ -70,6 +78,8 @@ class ConfigSearch {
     std::deque<std::size_t> opening;
     std::vector<bool> tried;  // or left out
     bool is_baseline = false;
+    Prediction prediction;
+    double predicted_slowdown = 1;
     std::vector<double> tie_breakers;
     std::deque<std::size_t> unseen;  // picks whose results the model does not have, in order
     std::map<std::size_t, std::optional<double>> results;
@@ -77,12 +87,16 @@ class ConfigSearch {
     std::vector<std::size_t> shown_for_walk;  // the flawed whose times the model has
     int picked = 0, refined = 0, guided = 0;
     std::optional<double> best_us;
+    std::optional<std::size_t> best_shown;  // the fastest config whose time the model has
 
     bool is_exhausted() const { return std::ranges::count(tried, false) == 0; }
   };
 
   Pick take(std::size_t list, std::size_t config);
   std::optional<Pick> next_opening(bool out_of_time);
+  std::optional<Pick> next_within_limit();
+  std::optional<Pick> next_for_want_of_a_winner();
+  std::optional<double> measured_slowdown(const VariantSearch& variant) const;
   bool may_refine() const;
   std::optional<std::size_t> variant_to_refine() const;
   std::size_t results_to_show(const VariantSearch& variant) const;
@@ -90,10 +104,13 @@ class ConfigSearch {
     return variant.is_baseline && variant.refined < effort_.baseline_walk;
   }
   bool is_ready(const VariantSearch& variant) const;
-  std::size_t most_promising(VariantSearch& variant);
+  void show_results(VariantSearch& variant) const;
+  double largest_likely_ratio(const VariantSearch& variant) const;
+  std::optional<std::size_t> most_promising(VariantSearch& variant);
 
   Effort effort_;
   std::vector<VariantSearch> variants_;
+  std::deque<Pick> suggestions_;  // under a limit
   int64_t picked_ = 0;
   int refined_ = 0;
   std::optional<double> best_us_;

@@ -1,6 +1,8 @@
 #include "tuner/search/size_generic_forms.h"
 
 #include <algorithm>
+#include <iterator>
+#include <set>
 
 #include "db/results/ranking.h"
 #include "tuner/search/finalists.h"
@@ -100,6 +102,32 @@ std::vector<Candidate> SizeGenericForms::for_any_rest(const std::vector<Trial>& 
     if (Candidate form = nearest_form(*leader, rows); form.plan.serves_any_rest) return {std::move(form)};
   }
   return {};
+}
+
+std::vector<Candidate> SizeGenericForms::of_winner(const std::vector<Trial>& trials) {
+  std::vector<Candidate> forms = of_leaders(trials, 1);
+  std::ranges::move(for_aligned_rows(trials), std::back_inserter(forms));
+  std::ranges::move(for_any_rest(trials), std::back_inserter(forms));
+  return forms;
+}
+
+std::vector<Candidate> SizeGenericForms::of_any_winner(const std::vector<Trial>& untimed, std::size_t most) {
+  std::multimap<std::size_t, Candidate> by_turn;
+  std::set<std::string> hashes;
+  for (std::size_t i = 0; i < untimed.size() && by_turn.count(0) < most; ++i) {
+    Trial winner = untimed[i];
+    winner.time_us = 1;
+    std::size_t turn = 0;
+    for (Candidate& form : of_winner({winner})) {
+      if (hashes.insert(form.hash).second) by_turn.emplace(turn, std::move(form));
+      ++turn;
+    }
+  }
+  std::vector<Candidate> forms;
+  for (auto& [turn, form] : by_turn) {
+    if (forms.size() < most) forms.push_back(std::move(form));
+  }
+  return forms;
 }
 
 std::vector<Candidate> SizeGenericForms::to_close_gap(const std::vector<Trial>& trials) {

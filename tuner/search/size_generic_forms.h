@@ -38,6 +38,12 @@ class SizeGenericForms {
   // Of a strided data gradient, the form of the first leader that has one for every out_pad.
   std::vector<Candidate> for_any_rest(const std::vector<Trial>& trials);
 
+  // The first form of each kind: all that a search under a limit tries, unless one fails.
+  std::vector<Candidate> of_winner(const std::vector<Trial>& trials);
+  // At most so many of those that it would try if one of these untimed candidates won: each one's first form,
+  // then each one's second.
+  std::vector<Candidate> of_any_winner(const std::vector<Trial>& untimed, std::size_t most);
+
   // Nothing if a size-generic trial is nearly as fast as the fixed ones. Otherwise a few forms for any rows
   // and for aligned ones, since what suits one size best may suit an unknown size badly.
   std::vector<Candidate> to_close_gap(const std::vector<Trial>& trials);

@@ -6,6 +6,7 @@
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
 #include "tuner/candidates/selection.h"
+#include "tuner/prediction/cost_model.h"
 #include "tuner/search/config_search.h"
 
 namespace convtune {
@@ -17,12 +18,19 @@ struct TuneOptions {
   bool exhaustive = false;
   bool retune = false;
   std::uint64_t seed = 0;
+  // Whether the libraries are searched even where they are not predicted to win. Under a limit they never
+  // are.
+  bool baseline = true;
 
-  Effort effort_on(const DeviceInfo& device) const {
+  // `cache` is that of a TuningKey.
+  Effort effort_on(const DeviceInfo& device, std::string_view cache) const {
     // CPU times say nothing of a GPU, so the host device only needs enough to show the pipeline at work.
     Effort effort = device.is_host() ? Effort{.opening = 2, .refinement = 4} : Effort{};
     effort.max_candidates = selection.max_candidates;
     effort.unbounded = exhaustive || budget_seconds || effort.max_candidates;
+    // The model was fitted to cold caches, and its leaders may need workspace.
+    effort.trusts_model =
+        CostModel::shipped().knows(device) && cache == "cold" && !restrictions.max_workspace_bytes;
     return effort;
   }
 
