@@ -7,7 +7,6 @@ from support import STRICT
 import convtune
 from convtune.pytorch.aten.state import PASSING_ON
 
-pytestmark = STRICT
 OPS = [f"nn.functional.conv{kind}{axes}d" for kind in ("", "_transpose") for axes in (1, 2, 3)]
 
 
@@ -25,7 +24,16 @@ def with_gradients(op, sample):
         return y, *torch.autograd.grad(y, tensors, dy)
 
 
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def pads_beyond_its_stride(sample):
+    """The gradients of such a layer are PyTorch's."""
+    pads, strides = (
+        torch.tensor(sample.kwargs.get(*each)) for each in (("output_padding", 0), ("stride", 1))
+    )
+    return bool((pads >= strides).any())
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:convtune.*output padding is too large")
+@STRICT
 @pytest.mark.parametrize("name", OPS)
 def test_samples_and_their_gradients(enabled, name):
     op = op_info(name)
@@ -37,11 +45,13 @@ def test_samples_and_their_gradients(enabled, name):
         for ours, theirs in zip(got, expected, strict=True):
             bound = 1e-5 * max(theirs.abs().max().item(), 1)
             torch.testing.assert_close(ours, theirs, rtol=0, atol=bound, check_stride=True)
-    assert sum(each.kernels.total() for each in convtune.stats() if each.model == "enable") == 3 * len(
-        samples
-    )
+    layers = [each for each in convtune.stats() if each.model == "enable"]
+    left = 2 * sum(map(pads_beyond_its_stride, samples))
+    assert sum(each.pytorch.total() for each in layers) == left
+    assert sum(each.kernels.total() for each in layers) == 3 * len(samples) - left
 
 
+@STRICT
 @pytest.mark.parametrize("name", OPS[:3])
 def test_errors(enabled, name):
     op = op_info(name)
