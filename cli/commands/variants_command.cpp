@@ -47,6 +47,11 @@ const SearchSpace* predicted_choice(const std::vector<SearchSpace>& spaces) {
   return std::isfinite(time_us(least)) ? &least : nullptr;
 }
 
+// Further digits would promise too much.
+Field in_hundredths(std::optional<double> time_us) {
+  return time_us ? Field(std::round(*time_us * 100) / 100) : Field();
+}
+
 Field estimate_of(const SearchSpace& space, std::size_t config) {
   return space.list.estimates_us.empty() ? Field() : Field(space.list.estimates_us[config]);
 }
@@ -58,7 +63,7 @@ void print_variants(const ListedLayer& layer, const std::string& format) {
   const SearchSpace* choice = predicted_choice(layer.spaces);
   for (const SearchSpace& space : layer.spaces) {
     const auto& configs = space.list.configs;
-    listing.add_row({space.variant->name(), std::ssize(configs), space.prediction.best_us,
+    listing.add_row({space.variant->name(), std::ssize(configs), in_hundredths(space.prediction.best_us),
                      configs.empty() ? Field(space.reason) : Field(),
                      configs.empty() ? Field() : Field(configs[0]), estimate_of(space, 0), &space == choice,
                      features_of(layer.target), space.variant->summary()});
@@ -77,7 +82,7 @@ void print_configs(const ListedLayer& layer, const std::string& format) {
     const auto& [best_us, ratios, margin] = space.prediction;
     for (std::size_t i = 0; i < space.list.configs.size(); ++i) {
       listing.add_row({space.variant->name(), space.list.configs[i], estimate_of(space, i),
-                       best_us && !ratios.empty() ? Field(*best_us * ratios[i]) : Field()});
+                       best_us && !ratios.empty() ? in_hundredths(*best_us * ratios[i]) : Field()});
     }
   }
   listing.print(format);

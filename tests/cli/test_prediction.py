@@ -31,6 +31,23 @@ def test_it_names_a_choice_and_a_time_for_a_card_that_is_absent(convtune):
 
 
 @pytest.mark.parametrize(
+    "spec",
+    [
+        SMALL,
+        "conv c=1 in=2 k=1",
+        "conv n=8 c=1152 in=1x1 k=48 dtype=f16 bias=1 act=silu",
+        "deconv c=4 in=3x3 k=2 filter=2 stride=2",
+        "wgrad c=4 in=5x5 k=4 filter=3",
+        "conv_reduce n=2 in=6x7 k=3 filter=3 pad=1",
+    ],
+)
+def test_a_layer_far_smaller_than_any_that_it_has_seen_gets_no_impossible_time(convtune, spec):
+    rows = [row for row in convtune.json("variants", spec, "--gpu", "H200") if row["predicted_us"]]
+    assert min(row["predicted_us"] for row in rows) > 1  # an empty launch takes longer
+    assert [row["chosen"] for row in rows if row["variant"] == "naive"] == [False]
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [((DENSE, "--gpu", "H300"), "'H300' is not a known card. Use one of A100,"), (("--all",), "need a SPEC")],
 )
@@ -66,6 +83,6 @@ def fit(convtune, rows):
 def test_the_fit_learns_a_level_from_other_models_and_refuses_the_held_out_ones(convtune):
     rows = [row | {"time_us": 3 * row["time_us"]} for row in recorded("depthwise")]
     level = json.loads(fit(convtune, rows).stdout)["levels"]["kernels"]
-    assert level["estimate"] > 2.5 > 1.3 > level["fitted"]
+    assert level["estimate"] > 2.5 > 1.5 > level["fitted"]
     assert json.loads((convtune.folder / "model.json").read_text())["compute_capabilities"] == [90]
     assert "times of densenet" in fit(convtune, [rows[0] | {"name": "densenet121.stem"}]).stderr

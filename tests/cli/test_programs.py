@@ -69,5 +69,6 @@ def test_the_example_says_that_there_is_no_gpu(beside):
 def test_the_example_is_right_in_every_way(convtune, beside, has_gpu):
     if not has_gpu:
         pytest.skip("needs a GPU")
-    convtune("tune", "fsrcnn", "--max-candidates", 16)
+    for variant in ("*", "cudnn", "gemm_reduce"):
+        convtune("tune", "fsrcnn", "--max-candidates", 4, "--variant", variant)
     assert beside("fsrcnn_example").stdout.count("  ok\n") == 6

@@ -33,12 +33,12 @@ def test_tune_stores_a_winner_and_a_second_run_measures_nothing(convtune, device
     assert winner["timer"] == {"host": "host", "cuda": "cupti"}[device]
     assert (winner["floor_us"] is None) == (device == "host")
     assert winner["cudnn_us"] is None
-    assert {row["variant"] for row in convtune.json("query", "--all")} == REDUCE_VARIANTS | {"naive"}
+    assert {row["variant"] for row in convtune.json("query", "--all")} == REDUCE_VARIANTS
 
     stored = trial_ids(convtune.db)
     assert convtune.json(*arguments) == [winner] == convtune.json("query", REDUCE)
     fresh = convtune.json("bench", REDUCE, "--device", device, "--all")
-    assert {row["variant"] for row in fresh} == REDUCE_VARIANTS | {"naive"}
+    assert {row["variant"] for row in fresh} == REDUCE_VARIANTS
     assert trial_ids(convtune.db) == stored
 
 
@@ -276,8 +276,9 @@ def test_a_quick_look_does_not_stand_in_for_a_whole_search(convtune):
     quick = ("tune", REDUCE, "--device", "host", "--max-candidates", 1)
     convtune(*quick)
     assert "1 already tuned" in convtune(*quick).stderr
-    convtune("tune", REDUCE, "--device", "host", "--variant", "reduce.tiled")
-    assert {row["variant"] for row in convtune.json("query", "--all")} == {"naive", "reduce.tiled"}
+    (first,) = {row["variant"] for row in convtune.json("query", "--all")}
+    convtune("tune", REDUCE, "--device", "host", "--variant", "naive")
+    assert {row["variant"] for row in convtune.json("query", "--all")} == {first, "naive"} != {first}
 
 
 def test_without_a_source_it_goes_on_with_the_stored_layers(convtune):

@@ -225,11 +225,13 @@ std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& tr
     if (std::ranges::any_of(rejected, is_unbuilt) && !failed_to_build_before_.contains(search.variant))
       continue;
     // A limit may pass a variant over, however far the others got.
-    const bool is_cut_short =
-        effort.unbounded && (!reached_default || tried < std::ssize(opening_of(spaces_[i].list, 1, effort)));
-    search.reach = tried >= std::ssize(spaces_[i].list.configs) ? Reach::whole
-                   : is_cut_short                               ? Reach::cut_short
-                                                                : Reach::usual;
+    const ConfigList& list = spaces_[i].list;
+    const auto usual =
+        std::ssize(opening_of(list, 1, effort)) + (list.essential > 1 ? effort.baseline_walk : 0);
+    const bool is_cut_short = effort.unbounded && (!reached_default || tried < usual);
+    search.reach = tried >= std::ssize(list.configs) ? Reach::whole
+                   : is_cut_short                    ? Reach::cut_short
+                                                     : Reach::usual;
     // A layer that throttles the GPU by itself would otherwise never count as tuned.
     search.disturbed = disturbed && !is_second_try_;
     note_restrictions(options_.restrictions, trials, search);

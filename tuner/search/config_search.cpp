@@ -78,7 +78,9 @@ ConfigSearch::ConfigSearch(const std::vector<const ConfigList*>& lists, const Ef
 
 ConfigSearch::Pick ConfigSearch::take(std::size_t list, std::size_t config) {
   VariantSearch& variant = variants_[list];
-  if (std::erase(variant.opening, config) == 0) {
+  // Under a limit the opening is longer, and the rest of it takes the refinement's place.
+  if (std::erase(variant.opening, config) == 0 ||
+      (effort_.max_candidates && variant.picked >= effort_.opening)) {
     ++variant.refined;
     if (!variant.is_baseline || variant.refined > effort_.baseline_walk) ++refined_;
   }

@@ -28,9 +28,14 @@ class Naive final : public KernelVariant<Params> {
     return {{"threads", &Params::threads, {128}}};
   }
   std::optional<double> estimate_us(const Target& target, const Params& /*params*/) const override {
-    // About a cycle of an SM for each term.
-    const double terms = 1.0 * target.problem.output_elements() * terms_per_output(target.problem);
-    return terms / target.device.sm_count / target.cycles_per_us();
+    // About a cycle of an SM for each term. But a thread waits for each of its own, and only wgrad splits
+    // them.
+    constexpr double start_us = 2.5, cycles_of_a_wait = 80;
+    const Problem& p = target.problem;
+    const auto terms = static_cast<double>(terms_per_output(p));
+    const double busy = terms * static_cast<double>(p.output_elements()) / target.device.sm_count;
+    return start_us +
+           std::max(busy, p.op == Op::wgrad ? 0 : cycles_of_a_wait * terms) / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
