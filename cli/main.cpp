@@ -2,6 +2,7 @@
 
 #include <CLI/CLI.hpp>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -306,6 +307,7 @@ int run_command_line(int argc, char** argv) {
 }
 
 int run(int argc, char** argv) {
+  std::signal(SIGCHLD, SIG_DFL);  // if the parent ignores it, no child's exit status could be read
   if (argc == 2 && std::string_view(argv[1]) == worker_argument) return serve_worker();
   if (argc == 2 && std::string_view(argv[1]) == compiler_argument) return serve_compilations();
   // For the compilers that this process spawns, which huge pages make about 5% faster.

@@ -252,6 +252,7 @@ class LayerTuner {
       const std::string variant = space.variant->name();
       const auto tried = std::ranges::count_if(
           trials_, [&](const Trial& trial) { return trial.variant == variant && !trial.size_generic; });
+      if (variant == cudnn_variant && tried == 0) summary_.lacks_baseline = true;
       if (space.list.essential == 1 || tried == 0 || tried >= space.list.essential) continue;
       summary_.weak_baselines.push_back(variant);
     }

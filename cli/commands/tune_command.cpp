@@ -98,6 +98,11 @@ std::vector<Workload> workloads_to_tune(const Options& options) {
         "no SOURCE was given, and {} holds no layer to go on with. Name a workload file, a suite or a spec.",
         printable(options.db)));
   }
+  for (Workload& workload : stored) {
+    for (Layer& layer : workload.layers) {
+      if (layer.name.empty()) layer.name = to_spec(layer.problem);  // as for those that enable() has met
+    }
+  }
   return stored;
 }
 

@@ -30,12 +30,18 @@ std::array<KnownCard, 7> known_cards() {
   }};
 }
 
+std::string as_typed(std::string_view name) {
+  std::string letters = lowercase(name);
+  std::erase(letters, ' ');
+  return letters;
+}
+
 }  // namespace
 
 DeviceInfo known_card(std::string_view name) {
   std::vector<std::string> names;
   for (const auto& [driver_name, info] : known_cards()) {
-    if (name == driver_name || lowercase(name) == lowercase(info.name)) return info;
+    if (name == driver_name || as_typed(name) == as_typed(info.name)) return info;
     names.push_back(info.name);
   }
   throw InputError(fmt::format("'{}' is not a known card. Use one of {}.", name, join(names, ", ")));

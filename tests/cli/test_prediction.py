@@ -20,14 +20,14 @@ def recorded(*suites):
 
 
 def test_it_names_a_choice_and_a_time_for_a_card_that_is_absent(convtune):
-    for card, family in (("h100", "wgmma."), ("NVIDIA H200", "wgmma."), ("A100", ("igemm.", "patch."))):
+    for card, family in (("h100", "wgmma."), ("NVIDIA H200", "wgmma."), ("rtx4090", ("igemm.", "patch."))):
         rows = convtune.json("variants", DENSE, "--gpu", card)
         (chosen,) = (row for row in rows if row["chosen"])
         assert chosen["variant"].startswith(family)
         assert chosen["predicted_us"] == min(row["predicted_us"] for row in rows if row["configs"])
         table = convtune("variants", DENSE, "--gpu", card).stdout
         assert f"{chosen['variant']} " in table.splitlines()[-1]
-        assert ("has seen no card of its kind" in table) == (card == "A100")
+        assert ("has seen no card of its kind" in table) == (card == "rtx4090")
 
 
 @pytest.mark.parametrize(

@@ -418,3 +418,16 @@ def test_no_output_overwrites_a_database_or_an_input(convtune):
     ]:
         assert "will not overwrite" in convtune(*arguments, status=2).stderr
     assert {name: (convtune.folder / name).read_bytes() for name in before} == before
+
+
+def test_a_parent_that_ignores_its_children_changes_nothing(convtune):
+    result = subprocess.run(
+        convtune.command("tune", SMALL_LAYERS[0], *QUICK),
+        cwd=convtune.folder,
+        env=convtune.env,
+        preexec_fn=lambda: signal.signal(signal.SIGCHLD, signal.SIG_IGN),
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert "1 measured (2 trials, 0 rejected)" in result.stderr
