@@ -123,7 +123,7 @@ def main() -> int:
                 {"model": name, "ok": is_right(firsts)} | firsts | in_new_process(folder, later_calls, name)
             )
         print(json.dumps(result), flush=True)
-        all_right = all_right and result["ok"]
+        all_right &= is_right(firsts)
     return 0 if all_right else 1
 
 

@@ -100,7 +100,9 @@ def test_the_wheel_gives_the_module_the_commands_and_onnx(wheel, environment):
     (entry_points,) = environment.packages.glob("convtune-*.dist-info/entry_points.txt")
     assert "[torch_dynamo_backends]\nconvtune = convtune.pytorch.inductor:backend" in entry_points.read_text()
     assert "Usage" in environment("convtune-slurm", "--help")
-    assert all((environment.packages / "convtune" / name).exists() for name in ("py.typed", "_core.pyi"))
+    for name in ("py.typed", "_core.pyi", "lib/libconvtune_aoti.so"):
+        assert (environment.packages / "convtune" / name).exists()
+    assert ("-cp312-abi3-" in wheel.name) == (sys.version_info >= (3, 12))
     assert "pip install torch" in environment("python", "-c", "from convtune import optimize", status=1)
 
 

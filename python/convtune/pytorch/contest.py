@@ -19,7 +19,7 @@ from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import DataGradientUse, Owner, Use, WeightGradientUse
 from convtune.pytorch.training.gradients import Gradients, data_by_pytorch
 
-_CALLS, _REPLAYS = 5, 7
+_CALLS, _REPLAYS, _ROUNDS = 5, 7, 3
 _MOST_IDLE_BYTES = 256 << 20
 _LONGEST_WAIT_S, _CYCLES_TO_WAIT_A_SECOND = 0.1, 3e9  # half as many again as the fastest clock has
 cuda: Any = torch.cuda
@@ -35,6 +35,8 @@ def times_us(owner: Owner, use: Use) -> list[float] | None:
         return None
     (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
     with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast(), PASSING_ON:
+        if not owner.may_capture:
+            return _uncaptured_us(rivals(owner, use), use.device)
         pool = cuda.graph_pool_handle()  # no graph reads what another leaves
         times = replay_us([_captured(each, pool) for each in rivals(owner, use)], stream)
         # The allocator keeps a dead graph's memory, and cannot free it during the next capture.
@@ -140,6 +142,13 @@ def whole_run_us(run: Callable[[], object], device: torch.device) -> float:
         cuda._sleep(int(min(time.perf_counter() - started, _LONGEST_WAIT_S) * _CYCLES_TO_WAIT_A_SECOND))
         start.record(), run(), end.record(), end.synchronize()
         return 1000 * float(start.elapsed_time(end))
+
+
+def _uncaptured_us(runs: list[Callable[[], object]], device: torch.device) -> list[float]:
+    for run in runs:
+        run()  # kernels load, and cuDNN chooses its own
+    rounds = [[whole_run_us(run, device) for run in runs] for _ in range(_ROUNDS)]
+    return [statistics.median(spans) / _CALLS for spans in zip(*rounds)]
 
 
 def _captured(function: Callable[[], object], pool: Any) -> Any:

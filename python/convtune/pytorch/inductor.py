@@ -11,9 +11,7 @@ import torch
 from torch import fx
 from torch._inductor import config
 from torch._inductor.codegen.custom_extern_kernel_codegen import CUSTOM_EXTERN_KERNEL_CODEGEN, CustomCodegen
-from torch._inductor.codegen.wrapper import ExternKernelAllocLine
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
-from torch._inductor.virtualized import V
 
 from convtune._commands import MODEL_OPTIONS, model_options
 from convtune._core import Error
@@ -32,6 +30,9 @@ _backends: dict[str, Owner] = {}  # by their options
 
 
 def _write_call(node: Any, write_line: Callable[[Any], None]) -> None:
+    from torch._inductor.codegen.wrapper import ExternKernelAllocLine  # slow, for eager programs
+    from torch._inductor.virtualized import V
+
     if V.graph.cpp_wrapper:  # as for any op that has a function in C
         write_line(ExternKernelAllocLine(V.graph.wrapper_code, node))
     else:
@@ -54,8 +55,8 @@ def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
     wanted = [uses[0] for uses in options if is_wanted(uses)]
     uses = {use: 1 for use in wanted if owner.name_of(use.device)}
     try:
-        apart(lambda: tune_and_time(owner, uses, for_examples=False) if uses else None)
-    except Error as error:
+        apart(lambda: tune_and_time(owner, uses, for_examples=owner.tunes_each_size) if uses else None)
+    except (Error, torch.OutOfMemoryError) as error:
         if owner in _backends.values():
             raise
         warnings.warn(

@@ -124,11 +124,35 @@ def test_what_cannot_serve_every_size_stays_pytorchs(rig, monkeypatch):
     monkeypatch.setattr("convtune.pytorch.deploying.graph_pass.PackageOwner.handle", has_one_size)
     parts = {"a": nn.Conv2d(4, 4, 3, stride=2), "wide": nn.Conv2d(4, 4, 1).double()}
     model = Written(lambda m, x: m.wide(m.a(F.pad(m.b(x), (0, 1, 0, 1))).double()), **parts)
-    with left_to_pytorch("no kernels for its types"), left_to_pytorch("only some of the sizes"):
+    with left_to_pytorch("no kernel takes its types"), left_to_pytorch("only some of the sizes"):
         loaded = package(rig, model, rig.randn(2, 4, 9, 7), {2: Dim.DYNAMIC, 3: Dim.DYNAMIC})
     assert [layer["name"] for layer in packaged_layers()] == ["model.a"]
     for size in ((2, 4, 9, 7), (2, 4, 8, 8), (2, 4, 7, 10)):
         same(loaded, model, rig.randn(*size))
+
+
+@STRICT
+def test_a_loaded_program_with_state_random_numbers_and_a_constant_input_keeps_its_weights_outside(rig):
+    def forward(m, x):
+        m.count.add_(1)
+        return (y := m.a(x) + m.b(m.seed)), y + torch.randn_like(y)
+
+    model = Written(forward, seed=nn.Parameter(torch.randn(1, 4, 5, 6)))
+    model.register_buffer("count", torch.zeros(16))
+    model, x = OfOneInput(model).to(rig.device).eval(), rig.randn()
+    torch.export.save(torch.export.export(model, (x,)), "program.pt2")
+    program = torch.export.load("program.pt2")
+    configs = {
+        "aot_inductor.package_constants_in_so": False,
+        "aot_inductor.use_runtime_constant_folding": True,
+    }
+    convtune.compile_and_package(program, "model.pt2", inductor_configs=configs, **rig.options)
+    assert not program.state_dict["model.count"].any()
+    loaded = torch._inductor.aoti_load_package("model.pt2")
+    loaded.load_constants(
+        {name: program.state_dict[name] for name in loaded.get_constant_fqns()}, check_full_update=True
+    )
+    same(lambda x: loaded(x)[0], lambda x: model(x)[0], x)
 
 
 def test_a_wrong_package_replaces_nothing(rig):

@@ -210,6 +210,7 @@ def test_the_faster_runs_and_a_later_process_knows_which(enabled, monkeypatch, t
 
     timed, model = [], conv().to(enabled.device)
     monkeypatch.setattr(contest, "times_us", times_us)
+    monkeypatch.delattr(contest, "_captured")  # a capture would disturb the user's other threads
     monkeypatch.setattr("convtune._core.cache_folder", lambda: tmp_path)
     for _ in range(2):
         convtune.enable(**enabled.options)
@@ -244,7 +245,15 @@ def test_if_tuning_cannot_run_pytorch_does_with_one_warning(
 
 def test_bad_options_are_refused_at_once_and_change_nothing(enabled, tmp_path):
     (notes := tmp_path / "notes.db").write_text("my notes\n")
-    for name, value in {"db": notes, "device": "cpu", "cache": "warm", "max_candidates": 0}.items():
+    bad = {
+        "db": notes,
+        "device": "cpu",
+        "cache": "warm",
+        "max_candidates": 0,
+        "variant": 3,
+        "kernel": "no.cu",
+    }
+    for name, value in (*bad.items(), ("max_candidates", True)):
         with pytest.raises(convtune.InputError, match=str(value)):
             convtune.enable(**enabled.options | {name: value})
     agrees(conv().to(enabled.device), enabled.randn())
@@ -292,6 +301,31 @@ def test_ranks_tune_a_layer_once_and_a_later_process_tunes_nothing(rig, tmp_path
     assert start("job.db", 2).count("convtune: tuning each new layer once, into") == 1
     stored = trials(tmp_path / "job.db")
     assert (start("job.db", 1), trials(tmp_path / "job.db")) == ("", stored)
+
+
+def test_a_thread_may_outlive_the_main_one(rig):
+    program = f"""
+        import threading, torch, convtune
+        from convtune import stats
+        def serve():
+            threading.main_thread().join()
+            layer(torch.ones(2, 4, 5, 6).to("{rig.device}"))
+            print(len(stats()))
+        layer = torch.nn.Conv2d(4, 4, 3, padding=1).to("{rig.device}")
+        convtune.enable(**{rig.options | {"db": "own.db"}})
+        threading.Thread(target=serve).start()
+    """
+    if (3, 12) <= sys.version_info < (3, 12, 3):
+        pytest.skip("this Python starts no thread once the main one has ended")
+    assert subprocess.check_output([sys.executable, "-c", textwrap.dedent(program)], text=True) == "1\n"
+
+
+def test_a_compiled_graph_tunes_each_size_if_asked(enabled):
+    convtune.enable(**enabled.options | {"db": "own.db"}, each_size=True)
+    compiled = torch.compile(conv().to(enabled.device), dynamic=False)
+    for rows in (5, 7):
+        compiled(enabled.randn(2, 4, rows, 6))
+    assert {each.spec.split()[3] for each in convtune.query(db="own.db")} >= {"in=5x6", "in=7x6"}
 
 
 def test_optimize_compares_with_pytorch_itself(enabled):

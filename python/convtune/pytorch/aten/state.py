@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -52,5 +52,17 @@ def never_compile(function: Any) -> None:
 
 def apart(function: Callable[[], T]) -> T:
     """Runs it in a new thread, out of reach of fake tensors, autocast and a CUDA graph's memory pool."""
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(function).result()
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # A pool would take no work once the main thread has ended.
+    (thread := threading.Thread(target=run)).start()
+    try:
+        return outcome.result()
+    finally:
+        thread.join()

@@ -1,10 +1,6 @@
 """The public function."""
 
 import os
-import re
-import secrets
-import shlex
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -12,31 +8,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch._inductor import config
 from torch._inductor.package.package import package_aoti
 from torch.export import ExportedProgram
 
 from convtune import _commands
 from convtune._core import Error, InputError
-from convtune._installation import AOTI_LIBRARY
 from convtune._sources import StrPath
 from convtune.pytorch import inductor
-from convtune.pytorch.aten.state import flags
 from convtune.pytorch.deploying.graph_pass import PackageOwner, PackagePass
-from convtune.pytorch.optimizing.examples import Runner, difference
-from convtune.pytorch.running import ops
-from convtune.pytorch.running.owner import Use
+from convtune.pytorch.deploying.package_files import package_files
+from convtune.pytorch.optimizing.examples import Runner, after_a_draw, difference
 
-_T, _LIST, _SITE = "AtenTensorHandle", "const AtenTensorHandle*, int64_t", "const char*"
-_LAYER = f"{_T}, {_LIST}, {_LIST}, {_T}, {_SITE}"
-_PARAMETERS = {  # of the functions in aoti/shims.cpp
-    ops.PACK: f"{_T}, {_LIST}, {_SITE}, {_T}*",
-    ops.LAYER: f"{_LAYER}, {_T}*",
-    ops.LAYER_INTO: f"{_LAYER}, {_T}, void*",
-    ops.PUT: f"{_T}, {_T}, int64_t, int64_t, void*",
-    ops.MEANS: f"{_T}, {_T}, int64_t, {_T}*",
-}
+_MOST_DRIFT = 1e-2  # of an output between two runs, unless it is random
 
 
 class _AsExported(nn.Module):
@@ -78,12 +63,15 @@ def compile_and_package(
     _refuse_bad_input(program, target, configs, owner)
     graph_pass = PackagePass(configs.get(inductor.HOOK, config.joint_custom_pre_pass), owner)
     plain = Runner(_AsExported(program.module()), tuple(program.example_inputs), None)
-    expected = plain.run()
+    expected = _without_random(plain.run(), plain.run(change=after_a_draw))
     # Beside the target, so that one rename replaces it.
     with tempfile.TemporaryDirectory(dir=target.parent) as name:
         draft = Path(name, "model.pt2")
-        package_aoti(str(draft), _compile(program, configs, graph_pass, Path(name)))
-        packaged = _AsExported(torch._inductor.aoti_load_package(str(draft)))
+        try:
+            package_aoti(str(draft), package_files(program, configs, graph_pass, Path(name)))
+        finally:
+            plain.restore()  # Inductor's constant folding writes the program's buffers
+        packaged = _AsExported(_loaded(draft, program, configs))
         error = difference(Runner(packaged, tuple(program.example_inputs), None).run(), expected)
         if plain.is_too_far(error, expected):
             raise Error(f"the package's outputs differ from PyTorch's by {error:.2g}, so it was not written.")
@@ -94,6 +82,21 @@ def compile_and_package(
         summary = f"the package runs {ours} of {ours + left} layers, and leaves {left} to PyTorch"
         print(f"convtune: {summary}. Outputs {verdict} PyTorch's.", file=sys.stderr)
     return os.fspath(package_path)
+
+
+def _without_random(first: list[Tensor], second: list[Tensor]) -> list[Tensor]:
+    """Inductor draws other numbers, so a random output is replaced by one that nothing is compared with."""
+    return [a if (difference([b], [a]) or 0) <= _MOST_DRIFT else a.bool() for a, b in zip(first, second)]
+
+
+def _loaded(path: Path, program: ExportedProgram, configs: dict[str, Any]) -> Any:
+    package = torch._inductor.aoti_load_package(str(path))
+    if not configs.get("aot_inductor.package_constants_in_so", config.aot_inductor.package_constants_in_so):
+        known, names = program.state_dict | program.constants, package.get_constant_fqns()
+        for name in (each for each in names if each not in known):
+            raise InputError(f"the package lacks {name!r}, as does the program. Keep the constants in it.")
+        package.load_constants({name: known[name] for name in names}, check_full_update=True)
+    return package
 
 
 def _refuse_bad_input(program: Any, target: Path, configs: dict[str, Any], owner: PackageOwner) -> None:
@@ -110,55 +113,3 @@ def _refuse_bad_input(program: Any, target: Path, configs: dict[str, Any], owner
     if places and not any(map(owner.name_of, places)):
         remedy = "Export it on a GPU, or pass device='host' to test on the CPU"
         raise InputError(f"the program runs on {places.pop()}, not on {owner.options['device']}. {remedy}.")
-
-
-def _compile(program: ExportedProgram, configs: dict[str, Any], graph_pass: PackagePass, folder: Path) -> Any:
-    """Returns the package's files."""
-    # A name of its own gives each package its own state in a process. PyTorch's loader takes one .so only.
-    library = Path(shutil.copy(AOTI_LIBRARY, folder / f"convtune-{secrets.token_hex(8)}.library"))
-    # Inductor has no option for the linker's flags, and splits a library's name as a shell would.
-    link = shlex.join([f":{library.name}", f"-L{folder}", "-Wl,-rpath,$ORIGIN"])
-    shims = {
-        op: [f"AOTITorchError aoti_torch_{kind}_{op._opname}({parameters})" for kind in ("cpu", "cuda")]
-        for op, parameters in _PARAMETERS.items()
-    }
-    libraries, c_shims = "aot_inductor.custom_op_libs", "aot_inductor.custom_ops_to_c_shims"
-    configs[libraries] = [*(configs.get(libraries) or config.aot_inductor.custom_op_libs or ()), link]
-    configs[c_shims] = configs.get(c_shims, config.aot_inductor.custom_ops_to_c_shims) | shims
-    configs |= {"aot_inductor.package": True, inductor.HOOK: graph_pass}
-    files: Any = torch._inductor.aot_compile(
-        program.module(check_guards=False), *program.example_inputs, options=configs
-    )
-
-    manifest, owner = graph_pass.manifest, graph_pass.owner
-    if not manifest.uses:
-        return [*files, str(library)]
-    deterministic = flags(manifest.uses[0].device)[1]
-    manifest.write(folder / "convtune.manifest", deterministic)
-    _export_kernels(owner, [*manifest.uses, *graph_pass.other_sizes], folder, deterministic)
-    return [*files, str(library), str(folder / "convtune.manifest"), str(folder / "convtune.db")]
-
-
-def _export_kernels(owner: PackageOwner, uses: list[Use], folder: Path, deterministic: bool) -> None:
-    """Writes convtune.db. With dynamic sizes it has every tuned size of a layer, since the nearest runs."""
-    convolutions, norms = set[str](), set[str]()
-    for use in uses:
-        handle, norm = owner.handle(use), owner.norm_handle(use)
-        assert not isinstance(handle, str)
-        assert not isinstance(norm, str)
-        handle = owner.with_moments(use, handle) if use.form.next_norm else handle
-        (convolutions if use.form.weight_dtype else norms).add(handle.choice.tuned_spec)
-        norms |= {norm.choice.tuned_spec} if norm else set()
-    filters = {"db": owner.options["db"], "cache": owner.options["cache"], "deterministic": deterministic}
-    # `variant` restricts no norm.
-    for specs, variant in ((convolutions, owner.options["variant"]), (norms, None)):
-        if specs and owner.has_dynamic_sizes:
-            families = set(map(_family, specs))
-            tuned = _commands.query(**filters, variant=variant, verbose=False)
-            specs |= {each.spec for each in tuned if _family(each.spec) in families}
-        if specs:
-            _commands.add_export(folder / "convtune.db", sorted(specs), filters | {"variant": variant})
-
-
-def _family(spec: str) -> str:
-    return re.sub(r" (n|in)=\S+", "", spec)

@@ -24,7 +24,9 @@ class Manifest:
     def add(self, graph: fx.Graph) -> None:
         for conv in graph.find_nodes(op="call_function", target=ops.CONVOLUTION):
             conv.target, conv.args = aten.convolution.default, conv.args[:9]
-            self.owner.leave(conv.meta["layer_name"], "there are no kernels for its types or strides")
+            self.owner.leave(
+                conv.meta["layer_name"], "no kernel takes its types, its strides, or weights of varying size"
+            )
         for pack in graph.find_nodes(op="call_function", target=ops.PACK):
             self._add_group(pack)
 

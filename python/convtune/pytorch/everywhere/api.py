@@ -43,8 +43,12 @@ def enable(
     options = model_options(locals())
     if cache not in ("cold", "hot"):
         raise InputError(f"cache={cache!r} is neither 'cold' nor 'hot'.")
-    if max_candidates is not None and (not isinstance(max_candidates, int) or max_candidates < 1):
+    if max_candidates is not None and (type(max_candidates) is not int or max_candidates < 1):
         raise InputError(f"max_candidates={max_candidates!r} is no whole number from 1 on, nor None.")
+    if not isinstance(variant, str | None):
+        raise InputError(f"variant={variant!r} is no text. Give a glob, such as 'depthwise.*'.")
+    for missing in (each for each in options["kernel"] if not each.is_file()):
+        raise InputError(f"the kernel {str(missing)!r} is no file.")
     if options["db"].exists():
         _core.Dispatcher(options["db"], device="host")  # refuses any other file
     if device == "cuda" and not torch.cuda.device_count():
@@ -53,7 +57,7 @@ def enable(
     for overrides, fusing in _all:
         overrides.learner.owner.stats.clear()
         fusing.owner.stats.clear()
-    _all.append((Overrides(Learner(options, each_size)), Fusing(options)))
+    _all.append((Overrides(Learner(options, each_size)), Fusing(options, each_size)))
 
 
 def disable() -> None:

@@ -8,20 +8,28 @@ from unittest import mock
 import torch
 from torch import fx
 
+from convtune import _core
 from convtune.pytorch.running.calls import CONVOLUTIONS
-from convtune.pytorch.running.owner import Owner
+from convtune.pytorch.running.owner import Owner, Use
 
 
 class _Folding(Owner):
-    takes_turns = True
+    takes_turns, may_capture = True, False
+
+    def handle(self, use: Use) -> _core.Handle | str:
+        try:
+            return super().handle(use)
+        except _core.Error as error:  # the overrides will meet it too, and warn
+            return str(error)
 
     def leave(self, *_: Any, **__: Any) -> None:
         """What a graph leaves to PyTorch reaches the overrides, which count it."""
 
 
 class Fusing:
-    def __init__(self, options: dict[str, Any]) -> None:
+    def __init__(self, options: dict[str, Any], each_size: bool) -> None:
         self.owner, self._has_fused = _Folding("enable", options | {"verbose": False}), False
+        self.owner.tunes_each_size = each_size
         wrapper: Any = torch._TorchCompileInductorWrapper
         as_ever = wrapper.__call__
 

@@ -32,6 +32,7 @@ def _kind(use: Use) -> tuple[Any, ...]:
 class Learner:
     def __init__(self, options: dict[str, Any], each_size: bool) -> None:
         self.owner, self.tuner, self._each_size = Owner("enable", options), Tuner(), each_size
+        self.owner.may_capture = False
         self._is_quiet = not options["verbose"]
         self._without_tuner: set[torch.device] = set()
         self._untunable: set[object] = set()

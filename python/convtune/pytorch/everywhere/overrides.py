@@ -19,6 +19,7 @@ class Overrides:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
         self._library: Any = torch.library.Library("aten", "IMPL")  # type: ignore[no-untyped-call]
+        self._held: list[object] = []  # another thread may be about to call one when it is removed
         self._override("_convolution", routes.forward)
         self._override("convolution_backward", routes.backward)
 
@@ -47,3 +48,4 @@ class Overrides:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "(?s).*Overriding a previously registered kernel")
             self._library.impl(op, kernel, key, with_keyset=True, allow_override=True)
+        self._held.append(torch.library.get_kernel(f"aten::{op}", key))

@@ -115,15 +115,20 @@ class Runner:
                         _call(*example, change)
             return outputs
         finally:
-            self._snapshot.restore({id(vars(each)): entries.installed(each) for each in self.model.modules()})
-            for memory, content in self.observer.originals.values():
-                memory.resize_(content.size()).copy_(content)
-            for generator, state in self._generators.items():
-                generator.set_state(state)
-            for tensor, data in self._tensors:
-                if not tensor.is_set_to(data) or data.untyped_storage().data_ptr() in self.observer.originals:
-                    tensor.data = data
-                    self.written.add(id(tensor))
+            self.restore()
+
+    def restore(self) -> None:
+        self._snapshot.restore({id(vars(each)): entries.installed(each) for each in self.model.modules()})
+        for memory, content in self.observer.originals.values():
+            if memory.size() != content.size():  # that of a loaded program refuses even its own size
+                memory.resize_(content.size())
+            memory.copy_(content)
+        for generator, state in self._generators.items():
+            generator.set_state(state)
+        for tensor, data in self._tensors:
+            if not tensor.is_set_to(data) or data.untyped_storage().data_ptr() in self.observer.originals:
+                tensor.data = data
+                self.written.add(id(tensor))
 
     def is_too_far(self, error: float | None, expected: list[Tensor]) -> bool:
         """`error` is that of our outputs. The model must be plain."""
@@ -151,6 +156,12 @@ def nudged(tensor: Tensor) -> Tensor:
     """Moves each value by about one rounding of 16 bits."""
     noise = torch.randn(tensor.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(tensor)
     return tensor + tensor * noise * 2**-8 if tensor.is_floating_point() else tensor
+
+
+def after_a_draw(tensor: Tensor) -> Tensor:
+    """Leaves it as it is, but what runs next gets other random numbers."""
+    torch.rand(1, device=tensor.device)
+    return tensor
 
 
 def doubled(tensor: Tensor) -> Tensor:

@@ -88,6 +88,8 @@ class LayerStats:
 
 class Owner:
     takes_turns = False  # at tuning, with the other processes of its database
+    may_capture = True  # its contests, in CUDA graphs. Another thread's wait for the GPU would then fail
+    tunes_each_size = False  # that Inductor compiles, though a size-generic kernel could serve it
 
     def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
@@ -135,6 +137,8 @@ class Owner:
 
     def handle(self, use: Use) -> _core.Handle | str:
         """Returns why not, if there is none, or none for its norm."""
+        if min(use.size) < 0:
+            return "the size of its input depends on data"
         if isinstance(norm := self.norm_handle(use), str):
             return norm
         variant = use.form.weight_dtype and self.options.get("variant")
