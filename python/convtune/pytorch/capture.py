@@ -152,7 +152,8 @@ class Capture:
                 reset_code(self._function.__code__)
             elif not tracing_for.get() and not isinstance(error, torch._dynamo.exc.TorchDynamoException):
                 raise  # the graph has run, and failed as the model's own code would have
-            self.failure = str(error).strip().partition("\n")[0] or type(error).__name__
+            cause = getattr(error, "inner_exception", error)  # Dynamo wraps what our backend raises
+            self.failure = str(cause).strip().partition("\n")[0] or type(cause).__name__
             return MISS
         finally:
             tracing_for.set(None)

@@ -77,6 +77,12 @@ def _work_of(node: Any) -> str | None:
     return ("copy" if op is ops.PUT else op._opname.strip("_")) if is_work else None
 
 
+def _has_nested_convolution(module: fx.GraphModule) -> bool:
+    """As under torch.cond, where the pass would not see it."""
+    nested = [each for each in module.modules() if isinstance(each, fx.GraphModule) and each is not module]
+    return any(node.target is aten.convolution.default for each in nested for node in each.graph.nodes)
+
+
 class _Way:
     """The graph as one Strategy makes it."""
 
@@ -103,6 +109,8 @@ def compiled(module: fx.GraphModule, inputs: list[Any], key: int, name: str) -> 
     module.recompile()
 
     def compile_aten(graph_module: fx.GraphModule, _: object) -> Callable[..., Any]:
+        if _has_nested_convolution(graph_module):
+            raise NotImplementedError("a convolution lies in a branch or a loop of its graph")
         owner = OWNERS[key]
         strategies = [owner.strategy] if owner.rivals is None else strategies_for(graph_module.graph)
         # All are made now, since each may add guards.

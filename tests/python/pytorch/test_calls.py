@@ -402,3 +402,13 @@ def test_tf32_is_used_only_where_it_is_allowed(gpu):
         same(ours, model, x, tolerance=0.01)
     with left_to_pytorch("no tuned kernel"):
         same(ours, model, x)
+
+
+@STRICT
+def test_a_convolution_in_a_branch_runs_our_kernel_and_the_table_says_why_uncaptured(rig, capsys):
+    model, ours = rig.pair(
+        Written(lambda m, x: m.b(torch.cond(x.sum() > 0, lambda y: m.a(y), lambda y: -y, (x,)))),
+        x := rig.randn().abs(),
+    )
+    assert "No graph covers model.forward: a convolution lies in a branch" in capsys.readouterr().err
+    assert ran(ours, same, ours, model, x)["ours"] == 2
