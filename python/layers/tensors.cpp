@@ -66,7 +66,7 @@ TorchTensor::TorchTensor(nb::handle object) : object_(object) {
              .sizes = {view_.shape, rank},
              .strides = {view_.strides, rank},
              .type = type_of(view_.dtype),
-             .device_type = static_cast<layers::TensorView::DeviceType>(view_.device.device_type),
+             .device_type = view_.device.device_type,
              .device_index = view_.device.device_id};
 }
 

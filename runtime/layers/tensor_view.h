@@ -24,12 +24,12 @@ struct Arrangement {
 
 // Valid while the tensor lives.
 struct TensorView {
-  enum DeviceType : int { cpu = 1, cuda = 2 };  // as DLPack numbers them
+  static constexpr int cpu = 1, cuda = 2;  // two of the types of device, as DLPack numbers them
 
   void* data = nullptr;
   std::span<const int64_t> sizes, strides;
   std::optional<DType> type;  // none if no kernel takes it
-  DeviceType device_type = cpu;
+  int device_type = cpu;
   int device_index = 0;
 
   bool is_on_gpu() const { return device_type == cuda; }
