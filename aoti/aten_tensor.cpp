@@ -27,19 +27,6 @@ std::optional<DType> our_type(int32_t type) {
 
 }  // namespace
 
-layers::Arrangement dense(std::span<const int64_t> sizes, bool channels_last) {
-  layers::Arrangement arrangement;
-  arrangement.sizes.assign(sizes.begin(), sizes.end());
-  arrangement.strides.resize(sizes.size());
-  int64_t elements = channels_last ? sizes[1] : 1;
-  for (std::size_t axis = sizes.size(); axis-- > 0;) {
-    const bool is_innermost = channels_last && axis == 1;
-    arrangement.strides[axis] = is_innermost ? 1 : elements;
-    if (!is_innermost) elements *= sizes[axis];
-  }
-  return arrangement;
-}
-
 AtenTensor::AtenTensor(AtenHandle handle)
     : handle_(handle),
       type_(get(aoti_torch_get_dtype, handle)),
@@ -117,7 +104,7 @@ AtenTensor AtenTensor::operand(const layers::Arrangement& wanted) const {
 
 AtenTensor AtenTensor::operand(bool channels_last, std::size_t alignment) const {
   return memory_.is_dense(channels_last, alignment) ? AtenTensor(handle_)
-                                                    : copied(dense(memory_.sizes, channels_last));
+                                                    : copied(layers::dense(memory_.sizes, channels_last));
 }
 
 }  // namespace convtune::aoti

@@ -48,7 +48,4 @@ class AtenTensor {
   int32_t type_ = 0, device_type_ = 0;
 };
 
-// Strides without gaps for these sizes.
-layers::Arrangement dense(std::span<const int64_t> sizes, bool channels_last);
-
 }  // namespace convtune::aoti

@@ -4,7 +4,6 @@
 
 #include <nlohmann/json.hpp>
 
-#include "aoti/aten_tensor.h"
 #include "base/files.h"
 
 namespace convtune::aoti {
@@ -41,7 +40,7 @@ std::string LayerRecord::spec_at(std::span<const int64_t> size) const {
   // Only a norm writes behind frames, so its output is as large as its input.
   std::vector<int64_t> whole(size.begin(), size.end());
   whole[2] += range.earlier_frames;
-  std::vector<int64_t> strides = dense(whole, true).strides;
+  std::vector<int64_t> strides = layers::dense(whole, true).strides;
   strides.erase(strides.begin() + 1);
   return fmt::format("{} out_strides={}x1", sized(spec, size), fmt::join(strides, "x"));
 }

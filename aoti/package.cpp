@@ -27,15 +27,6 @@ class Package::Packed : public layers::Packed {
   std::vector<AtenTensor> sources_;
 };
 
-namespace {
-
-void* aligned_as_workspace(void* memory) {
-  const auto address = reinterpret_cast<int64_t>(memory);
-  return static_cast<std::byte*>(memory) + (round_up(address, workspace_alignment) - address);
-}
-
-}  // namespace
-
 Package::Package(const std::filesystem::path& folder) : manifest_(folder / "convtune.manifest") {
   groups_.reserve(manifest_.groups.size());
   for (const std::vector<LayerRecord>& records : manifest_.groups) {
@@ -85,11 +76,11 @@ AtenTensor Package::layer(const Site& site, const Call& call, const AtenTensor* 
 
   const AtenTensor input = x.operand(launch.input);
   AtenTensor output = buffer != nullptr ? buffer->operand(launch.result) : x.empty(launch.result);
-  // On the CPU, PyTorch aligns to only 64 bytes.
   const AtenTensor scratch =
       launch.scratch_bytes() > 0 ? x.bytes(launch.scratch_bytes() + workspace_alignment) : AtenTensor();
-  layers::Launch::Tensors tensors{
-      .input = input.data(), .result = output.data(), .scratch = aligned_as_workspace(scratch.data())};
+  layers::Launch::Tensors tensors{.input = input.data(),
+                                  .result = output.data(),
+                                  .scratch = layers::aligned_as_workspace(scratch.data())};
   std::array<AtenTensor, layers::most_residuals> residuals;
   for (std::size_t i = 0; i < launch.residuals.size(); ++i) {
     residuals.at(i) = AtenTensor(sides[i]).operand(launch.residuals[i].second);
@@ -119,7 +110,7 @@ AtenTensor Package::layer(const Site& site, const Call& call, const AtenTensor* 
 AtenTensor Package::means(const AtenTensor& output, std::size_t layer) {
   const Layer& maker = layers_.at(layer);
   const std::span<const int64_t> size = output.memory().sizes.first(2);
-  AtenTensor result = output.empty(dense(size, false));
+  AtenTensor result = output.empty(layers::dense(size, false));
   result.copy_from(round_of(maker).moments.at(maker.index).as_floats(size[0], size[1]));
   return result;
 }

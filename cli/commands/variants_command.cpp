@@ -60,13 +60,14 @@ void print_variants(const ListedLayer& layer, const std::string& format) {
   Listing listing({"variant", "configs", "predicted_us", "reason", "first_config", "estimate_us", "chosen",
                    "features", "summary"},
                   {"first_config", "estimate_us", "chosen", "features", "summary"});
+  const Config features = features_of(layer.target);
   const SearchSpace* choice = predicted_choice(layer.spaces);
   for (const SearchSpace& space : layer.spaces) {
     const auto& configs = space.list.configs;
     listing.add_row({space.variant->name(), std::ssize(configs), in_hundredths(space.prediction.best_us),
                      configs.empty() ? Field(space.reason) : Field(),
                      configs.empty() ? Field() : Field(configs[0]), estimate_of(space, 0), &space == choice,
-                     features_of(layer.target), space.variant->summary()});
+                     features, space.variant->summary()});
   }
   listing.print(format);
   const DeviceInfo& device = layer.target.device;

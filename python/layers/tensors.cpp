@@ -119,10 +119,8 @@ Operand TorchTensor::bytes(int64_t count) const {
 
 Operand TorchTensor::scratch(int64_t count) const {
   if (count == 0) return {};
-  // On the CPU, PyTorch aligns to only 64 bytes.
   Operand made = bytes(count + workspace_alignment);
-  const auto address = reinterpret_cast<int64_t>(made.data);
-  made.data = static_cast<std::byte*>(made.data) + (round_up(address, workspace_alignment) - address);
+  made.data = layers::aligned_as_workspace(made.data);
   return made;
 }
 

@@ -7,6 +7,24 @@
 
 namespace convtune::layers {
 
+Arrangement dense(std::span<const int64_t> sizes, bool channels_last) {
+  Arrangement arrangement;
+  arrangement.sizes.assign(sizes.begin(), sizes.end());
+  arrangement.strides.resize(sizes.size());
+  int64_t elements = channels_last ? sizes[1] : 1;
+  for (std::size_t axis = sizes.size(); axis-- > 0;) {
+    const bool is_innermost = channels_last && axis == 1;
+    arrangement.strides[axis] = is_innermost ? 1 : elements;
+    if (!is_innermost) elements *= sizes[axis];
+  }
+  return arrangement;
+}
+
+void* aligned_as_workspace(void* memory) {
+  const auto address = reinterpret_cast<int64_t>(memory);
+  return static_cast<std::byte*>(memory) + (round_up(address, workspace_alignment) - address);
+}
+
 Arrangement::Arrangement(const Tensor& tensor, int64_t channels, int64_t more_frames)
     : sizes(tensor.shape()), strides(tensor.strides()) {
   if (tensor.layout == Layout::nhwc) {
@@ -16,9 +34,7 @@ Arrangement::Arrangement(const Tensor& tensor, int64_t channels, int64_t more_fr
     sizes[1] = std::max(sizes[1], channels);
     sizes[2] += more_frames;
     // A spec forgets the strides of axes of one element.
-    int64_t stride = sizes[1];
-    for (std::size_t axis = sizes.size(); axis-- > 2; stride *= sizes[axis]) strides[axis] = stride;
-    strides[0] = stride;
+    strides = dense(sizes, true).strides;
   }
   // An axis that repeats one value needs room for one.
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) {

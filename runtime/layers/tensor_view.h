@@ -22,6 +22,12 @@ struct Arrangement {
   std::vector<int64_t> sizes, strides;
 };
 
+// Strides without gaps for these sizes.
+Arrangement dense(std::span<const int64_t> sizes, bool channels_last);
+
+// The first address in it that may start a workspace. On the CPU, PyTorch aligns to only 64 bytes.
+void* aligned_as_workspace(void* memory);
+
 // Valid while the tensor lives.
 struct TensorView {
   static constexpr int cpu = 1, cuda = 2;  // two of the types of device, as DLPack numbers them

@@ -57,7 +57,7 @@ def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
     try:
         apart(lambda: tune_and_time(owner, uses, for_examples=owner.tunes_each_size) if uses else None)
     except (Error, torch.OutOfMemoryError) as error:
-        if owner in _backends.values():
+        if owner.needs_tuner:
             raise
         warnings.warn(
             f"convtune: the compiled model's layers were not tuned: {error}", RuntimeWarning, stacklevel=2
@@ -169,5 +169,6 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
     patches = torch._inductor.list_mode_options(mode) | (options or {})
     ours = model_options({name: patches.pop(name) for name in MODEL_OPTIONS if name in patches})
     owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
+    owner.needs_tuner = True
     graphs.take_convolutions(module, repr((owner.key, "")))
     return compile_fx(module, inputs, config_patches=with_pass(patches, owner))

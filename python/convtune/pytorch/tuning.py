@@ -92,13 +92,18 @@ def time_layers(owner: Owner, uses: Iterable[Use]) -> None:
             owner.times_us[spec] = times
 
 
+def lend_to_tuner(owner: Owner, device: torch.device) -> dict[str, Any]:
+    """Makes room on the device, and returns the keywords that have the tuner work there."""
+    if device.type == "cuda":
+        torch.cuda.synchronize(device)
+        torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
+    return {"device": owner.name_of(device), "deterministic": flags(device)[1]}
+
+
 def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> None:
     keywords = {name: each for name, each in owner.options.items() if name != "overlap"} | keywords
     for device in {use.device for use in uses if use.specs()}:
-        if device.type == "cuda":
-            torch.cuda.synchronize(device)
-            torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
-        keywords |= {"device": owner.name_of(device), "deterministic": flags(device)[1]}
+        keywords |= lend_to_tuner(owner, device)
         own = {use: count for use, count in uses.items() if use.device == device}
         with turn_to_tune(keywords["db"]) if owner.takes_turns else contextlib.nullcontext():
             run_tuner(workload(own, norms=not keywords["variant"]), name, keywords)

@@ -19,7 +19,7 @@ from convtune._sources import StrPath
 from convtune.pytorch import inductor
 from convtune.pytorch.deploying.graph_pass import PackageOwner, PackagePass
 from convtune.pytorch.deploying.package_files import package_files
-from convtune.pytorch.optimizing.examples import Runner, after_a_draw, difference
+from convtune.pytorch.optimizing.examples import Runner, after_a_draw, closeness, difference
 
 _MOST_DRIFT = 1e-2  # of an output between two runs, unless it is random
 
@@ -78,9 +78,8 @@ def compile_and_package(
         draft.replace(target)
     if verbose:
         ours, left = len(graph_pass.manifest.uses), sum(each.pytorch.total() for each in owner.stats.values())
-        verdict = "cannot be compared with" if error is None else f"are within {error:.1e} of"
         summary = f"the package runs {ours} of {ours + left} layers, and leaves {left} to PyTorch"
-        print(f"convtune: {summary}. Outputs {verdict} PyTorch's.", file=sys.stderr)
+        print(f"convtune: {summary}. {closeness(error)}", file=sys.stderr)
     return os.fspath(package_path)
 
 

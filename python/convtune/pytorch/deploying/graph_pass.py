@@ -1,6 +1,6 @@
 """The pass for a graph that will run without Python: nothing can recompile it, or take over from a kernel."""
 
-from collections.abc import Sequence
+import functools
 
 from torch import fx
 from torch._inductor.custom_graph_pass import CustomGraphPass
@@ -8,18 +8,18 @@ from torch._inductor.custom_graph_pass import CustomGraphPass
 from convtune import _core
 from convtune.pytorch import inductor
 from convtune.pytorch.aten.nodes import known, value
-from convtune.pytorch.aten.state import MAY_GUARD, apart
+from convtune.pytorch.aten.state import MAY_GUARD
 from convtune.pytorch.deploying.manifest import Manifest
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.rewrite import rewrite
 from convtune.pytorch.running.owner import Owner, Use
-from convtune.pytorch.tuning import tune_and_time
 
 _ONE_SIZE = "its kernel serves only some of the sizes that the program allows"
 _PROBES = 4  # a one-sided pad makes another layer for each rest of the extent by the stride
 
 
 class PackageOwner(Owner):
+    tunes_each_size = needs_tuner = True
     has_dynamic_sizes = False
 
     def with_moments(self, use: Use, plain: _core.Handle) -> _core.Handle:
@@ -46,7 +46,7 @@ class PackagePass(CustomGraphPass):
             self.users_pass(graph)
         earlier = MAY_GUARD.set(False)
         try:
-            rewrite(graph, self.owner, self._choose)
+            rewrite(graph, self.owner, functools.partial(inductor.fastest, obstacle=self._obstacle))
         finally:
             MAY_GUARD.reset(earlier)
         self.manifest.add(graph)
@@ -58,14 +58,6 @@ class PackagePass(CustomGraphPass):
 
     def uuid(self) -> None:
         """It keeps the graph out of the disk cache, since only a run of the pass makes the manifest."""
-
-    def _choose(self, owner: Owner, options: list[list[Fold]]) -> Sequence[Fold | str]:
-        apart(
-            lambda: tune_and_time(
-                owner, {folds[0].use(): 1 for folds in options if owner.name_of(folds[0].use().device)}
-            )
-        )
-        return inductor.fastest(owner, options, self._obstacle)
 
     def _obstacle(self, fold: Fold) -> str | None:
         others = _other_sizes(fold)

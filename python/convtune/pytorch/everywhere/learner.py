@@ -14,6 +14,7 @@ from convtune._tuner import CannotStart, Tuner, turn_to_tune
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import apart, flags
 from convtune.pytorch.running.owner import SLOWER, Owner, Use
+from convtune.pytorch.tuning import lend_to_tuner
 
 NOT_TUNED, NO_TUNER = "it could not be tuned", "the tuner cannot start"
 NO_ROOM = "there was no memory to load its kernel and time it"
@@ -66,12 +67,10 @@ class Learner:
 
     def _tune(self, uses: list[Use]) -> None:
         device, options = uses[0].device, dict(self.owner.options)
-        if is_gpu := device.type == "cuda":
-            # Before its turn, since the work in flight may wait for a rank that has the turn.
-            torch.cuda.synchronize(device)
-            torch.cuda.empty_cache()  # the tuner is another process, and cannot use what PyTorch keeps idle
         del options["overlap"], options["verbose"]
-        options |= {"device": self.owner.name_of(device), "deterministic": flags(device)[1]}
+        is_gpu = device.type == "cuda"
+        # Before its turn, since the work in flight may wait for a rank that has the turn.
+        options |= lend_to_tuner(self.owner, device)
         with turn_to_tune(options["db"]):
             if not (uses := self._to_tune(uses)):
                 return

@@ -15,7 +15,7 @@ from convtune._core import Error, InputError
 from convtune._sources import StrPath, WorkloadLayer
 from convtune.pytorch import entries
 from convtune.pytorch.optimizing import strategy
-from convtune.pytorch.optimizing.examples import MOST_DIFFERENCE, Runner
+from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.running.layer import Layer
@@ -99,9 +99,8 @@ def optimize(
                 Layer.of(owner, name, form).load(size, place)
 
         table, error = run_and_report(runner, owner, expected, tuned_now)
-        with _plain(model) if error and error > MOST_DIFFERENCE else contextlib.nullcontext():
-            if runner.is_too_far(error, expected):
-                raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
+        if runner.is_too_far(error, expected, _plain(model)):
+            raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
         keep()
     if verbose:
         print(table, file=sys.stderr)

@@ -20,7 +20,7 @@ from convtune.pytorch.aten.state import PASSING_ON
 
 # The tuner has held each kernel to a tight bound. This one is for a wrong capture or fold. A model that
 # magnifies one rounding of its input may err so many times as much as that does.
-MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
+_MOST_DIFFERENCE, _MOST_NUDGES = 0.05, 10
 
 
 def _has_memory(value: Any) -> bool:
@@ -130,11 +130,12 @@ class Runner:
                 tensor.data = data
                 self.written.add(id(tensor))
 
-    def is_too_far(self, error: float | None, expected: list[Tensor]) -> bool:
-        """`error` is that of our outputs. The model must be plain."""
-        if not error or error <= MOST_DIFFERENCE:
+    def is_too_far(self, error: float | None, expected: list[Tensor], plainly: Any = None) -> bool:
+        """`error` is that of our outputs. The model must be plain, or be so within `plainly`."""
+        if not error or error <= _MOST_DIFFERENCE:
             return False
-        return error > _MOST_NUDGES * (difference(self.run(change=nudged), expected) or 0)
+        with plainly or contextlib.nullcontext():
+            return error > _MOST_NUDGES * (difference(self.run(change=nudged), expected) or 0)
 
 
 def _call(module: nn.Module, method: str, args: Any, kwargs: Any, change: Any) -> list[Tensor]:
@@ -150,6 +151,12 @@ def difference(outputs: list[Tensor], expected: list[Tensor]) -> float | None:
     return max(
         (float(gap.nan_to_num(torch.inf, torch.inf) / (size + 1e-30)) for gap, size in norms), default=None
     )
+
+
+def closeness(error: float | None) -> str:
+    """Says what `difference` has returned."""
+    verdict = "cannot be compared with" if error is None else f"are within {error:.1e} of"
+    return f"Outputs {verdict} PyTorch's."
 
 
 def nudged(tensor: Tensor) -> Tensor:

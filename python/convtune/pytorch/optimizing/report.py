@@ -6,7 +6,7 @@ from typing import Any
 from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
-from convtune.pytorch.optimizing.examples import Runner, difference
+from convtune.pytorch.optimizing.examples import Runner, closeness, difference
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import NO_KERNEL, Owner, Use
 
@@ -90,6 +90,5 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
         )
     notes.append(f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.")
     notes.append(f"Newly tuned into {owner.options['db']}: {tuned_now}.")
-    verdict = "cannot be compared with" if error is None else f"are within {error:.1e} of"
-    notes.append(f"Outputs {verdict} PyTorch's.")
+    notes.append(closeness(error))
     return aligned([_HEADINGS, *rows.values()], notes), error

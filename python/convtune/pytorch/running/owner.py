@@ -90,6 +90,7 @@ class Owner:
     takes_turns = False  # at tuning, with the other processes of its database
     may_capture = True  # its contests, in CUDA graphs. Another thread's wait for the GPU would then fail
     tunes_each_size = False  # that Inductor compiles, though a size-generic kernel could serve it
+    needs_tuner = False  # so its failure fails the compile. Otherwise it warns
 
     def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
