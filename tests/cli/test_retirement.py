@@ -1,9 +1,11 @@
 """What the commands do with flawed candidates, and with Plans that this release has retired."""
 
+import json
 import sqlite3
 from contextlib import closing
 
 import numpy as np
+import pytest
 from made_up import store, trial
 from test_kernel import LAYER as SCALE_LAYER
 from test_kernel import with_lines, write
@@ -58,25 +60,36 @@ def test_a_flawed_baseline_is_shown_and_cannot_be_pinned(convtune):
     convtune("db", "pin", LAYER, "--variant", "cudnn", status=2)
 
 
-def test_tune_tries_a_retired_winner_first_and_reuses_nothing_retired(convtune):
+@pytest.mark.parametrize("size_generic", [False, True])
+def test_tune_tries_a_retired_winner_first_and_reuses_nothing_retired(convtune, size_generic):
     tune = ["tune", LAYER, "--device", "host", "--max-candidates", 1]
     config = convtune.json("variants", LAYER, "--device", "host")
     first = next(each["first_config"] for each in config if each["variant"] == "direct.fma")
     (former,) = convtune.json(*tune, "--variant", "direct.fma", "--config", "rows=2")
     assert former["config"] != first
+    with closing(sqlite3.connect(convtune.db)) as connection, connection:
+        # The host's times decide which of its two forms are finalists, and which wins.
+        connection.execute(
+            "UPDATE trials SET plan_hash = (SELECT max(hash) FROM plans) WHERE plan_hash IS NULL"
+        )
+        connection.execute("UPDATE trials SET time_us = 2 - (size_generic = ?)", [size_generic])
     backdate(convtune)
     convtune("query", LAYER, status=1)
 
     (winner,) = convtune.json(*tune)
-    assert (winner["variant"], winner["config"], winner["passed_over"]) == (
-        "direct.fma",
-        former["config"],
-        "",
-    )
+    assert winner["passed_over"] == ""
+    with closing(sqlite3.connect(convtune.db)) as connection:
+        variant, config, *outcome = connection.execute(
+            "SELECT variant, config, size_generic, status FROM trials WHERE verification > 1 "
+            "ORDER BY created_us"
+        ).fetchone()
+    assert (variant, json.loads(config), *outcome) == ("direct.fma", former["config"], size_generic, "ok")
     # Whether the form for one size is a finalist too depends on the host's timing.
     trials = [each for each in convtune.json("query", "--all") if not each["retired"]]
     assert {each["size_generic"] for each in trials} == {False, True}
     assert any(each["finalist"] and each["size_generic"] for each in trials)
+    # A size-generic form does not count against the limit, so a rival was tried too, and may be faster.
+    assert size_generic or winner["config"] == former["config"]
     assert "1 already tuned" in convtune(*tune).stderr
 
 
