@@ -40,9 +40,11 @@ double peak_flops(const DeviceInfo& gpu, Arithmetic arithmetic) {
   const double half = generation == 80 ? 2048 : generation == 90 ? 4096 : generation / 10 == 10 ? 8192 : 1024;
   // An H200 sustains about 60 TFLOP/s in f32 and 800 in 16 bits, which are these shares of its nominal rates.
   constexpr double sustained_fma = 0.897, sustained_tensor = 0.747;
-  const double per_clock = arithmetic == Arithmetic::f32
-                               ? single * sustained_fma
-                               : half * sustained_tensor / (arithmetic == Arithmetic::tf32 ? 2 : 1);
+  // 8-bit products run at twice the rate of 16-bit ones. Ampere has none for e4m3.
+  const bool is_doubled =
+      is_8_bit(stored_as(arithmetic)) && (arithmetic != Arithmetic::e4m3 || generation >= 89);
+  const double tensor = arithmetic == Arithmetic::tf32 ? half / 2 : is_doubled ? 2 * half : half;
+  const double per_clock = arithmetic == Arithmetic::f32 ? single * sustained_fma : tensor * sustained_tensor;
   return per_clock * gpu.sm_count * gpu.clock_mhz * 1e6;
 }
 

@@ -13,6 +13,7 @@
 #include "base/version.h"
 #include "cli/commands/commands.h"
 #include "cli/options/output_file.h"
+#include "cli/options/tensor_files.h"
 #include "device/cuda/cuda_device.h"
 #include "ops/spec.h"
 #include "tuner/worker/tuning_device.h"
@@ -119,6 +120,10 @@ class Commands {
     for (const StageStep& step : steps_with_operands()) {
       const std::string name = operand_name(step);
       option(flag_of(name), o_.tensor_files[name], "FILE.npy", "For " + to_spec(step));
+    }
+    for (const std::string_view key : enum_names(QuantKey{})) {
+      const std::string name(key);
+      option(flag_of(name), o_.tensor_files[name], "FILE.npy", "For the key " + name);
     }
     return *this;
   }
@@ -267,7 +272,7 @@ void declare_other_commands(Commands& commands, Options& o) {
   commands.add("run", "Run one layer on .npy files: its winner, or with --variant any candidate", run_command)
       .positional("SPEC", "A quoted spec", 1, 1)
       .option("--input", o.tensor_files["input"], "X.npy", "In the memory order of the layer's layout")
-      .option("--output", o.output, "Y.npy", "Where to write the result, as float32")
+      .option("--output", o.output, "Y.npy", "Where to write the result, as float32 or in its integer type")
       .option("--weight", o.tensor_files["weights"], "W.npy", "For conv and deconv")
       .option("--weight-layout", o.weight_layout, "LAYOUT", "kcrs (PyTorch's), krsc or rsck [kcrs]")
       .option("--gradient", o.tensor_files["gradient"], "DY.npy", "For wgrad")

@@ -7,6 +7,7 @@
 #include "formats/common/imported.h"
 #include "formats/common/messages.h"
 #include "ops/gradients.h"
+#include "ops/quantized_layer.h"
 
 namespace convtune {
 namespace {
@@ -18,8 +19,7 @@ std::string set(Problem& p, int64_t batch) {
 }
 
 std::string set(Problem& p, Arithmetic dtype) {
-  if (p.output().type == p.input().type) p.output().type = stored_as(dtype);
-  p.arithmetic = dtype;
+  p = with_arithmetic(p, dtype);
   return std::string(name_of(dtype));
 }
 

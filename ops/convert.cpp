@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
+#include "ops/quantization.h"
+
 namespace convtune {
 namespace {
 
@@ -31,19 +33,46 @@ std::uint16_t to_bfloat_bits(double value) {
   return std::bit_cast<std::uint32_t>(static_cast<float>(round_to(DType::bf16, value))) >> 16;
 }
 
+std::uint8_t to_e4m3_bits(double value) {
+  if (std::isnan(value)) return 0x7f;
+  const auto scaled = static_cast<float>(std::fabs(value) * 0x1p-120);
+  return (std::signbit(value) ? 0x80 : 0) | std::bit_cast<std::uint32_t>(scaled) >> 20;
+}
+
+double from_e4m3_bits(std::uint32_t bits) {
+  const double value = (bits & 0x7f) == 0x7f ? NAN : std::bit_cast<float>((bits & 0x7f) << 20) * 0x1p120;
+  return (bits & 0x80) != 0 ? -value : value;
+}
+
+std::uint32_t to_bits(DType type, double value) {
+  switch (type) {
+    case DType::f32: return std::bit_cast<std::uint32_t>(static_cast<float>(value));
+    case DType::f16: return to_half_bits(value);
+    case DType::bf16: return to_bfloat_bits(value);
+    case DType::e4m3: return to_e4m3_bits(quantize_exactly(type, value, 0));
+    default: return static_cast<std::int32_t>(quantize_exactly(type, value, 0));
+  }
+}
+
+double from_bits(DType type, std::uint32_t bits) {
+  switch (type) {
+    case DType::f32: return std::bit_cast<float>(bits);
+    case DType::f16: return from_half_bits(bits);
+    case DType::bf16: return std::bit_cast<float>(bits << 16);
+    case DType::e4m3: return from_e4m3_bits(bits);
+    case DType::i8: return static_cast<std::int8_t>(bits);
+    default: return static_cast<std::int32_t>(bits);
+  }
+}
+
 }  // namespace
 
 std::string encode(DType type, std::span<const double> values) {
   std::string bytes(values.size() * size_of(type), '\0');
   char* next = bytes.data();
   for (const double value : values) {
-    if (size_of(type) == 4) {
-      const auto single = static_cast<float>(value);
-      std::memcpy(next, &single, 4);
-    } else {
-      const std::uint16_t bits = type == DType::f16 ? to_half_bits(value) : to_bfloat_bits(value);
-      std::memcpy(next, &bits, 2);
-    }
+    const std::uint32_t bits = to_bits(type, value);
+    std::memcpy(next, &bits, size_of(type));
     next += size_of(type);
   }
   return bytes;
@@ -54,8 +83,7 @@ std::vector<double> decode(DType type, std::string_view bytes) {
   for (std::size_t i = 0; i < values.size(); ++i) {
     std::uint32_t bits = 0;
     std::memcpy(&bits, bytes.data() + i * size_of(type), size_of(type));
-    values[i] = type == DType::f16 ? from_half_bits(bits)
-                                   : std::bit_cast<float>(type == DType::bf16 ? bits << 16 : bits);
+    values[i] = from_bits(type, bits);
   }
   return values;
 }

@@ -17,10 +17,11 @@ enum class PadMode : long long { zeros, reflect, replicate };
 enum class ChannelNorm : long long { none, rms, layer, l2 };
 // Which tensor of a wgrad is summed over its pixels too. A deconv's gradient is the `input` of its wgrad.
 enum class BiasFrom : long long { none, gradient, input };
-// The precision of the factors of a stage's products. It is the spec's `dtype`. Sums are always in f32.
-enum class Arithmetic { f32, tf32, f16, bf16 };
-// How a tensor's elements are stored.
-enum class DType { f32, f16 = 2, bf16 };
+// The precision of the factors of a stage's products. It is the spec's `dtype`. Sums of integers are in i32,
+// and all others in f32.
+enum class Arithmetic { f32, tf32, f16, bf16, i8, u8, e4m3 };
+// How a tensor's elements are stored. e4m3 has NaN but no infinities, as PyTorch's float8_e4m3fn.
+enum class DType { f32, f16 = 2, bf16, i8, u8, e4m3, i32 };
 
 constexpr DType stored_as(Arithmetic arithmetic) {
   return arithmetic == Arithmetic::tf32 ? DType::f32 : static_cast<DType>(arithmetic);
@@ -28,19 +29,47 @@ constexpr DType stored_as(Arithmetic arithmetic) {
 // The one that takes the type's values as they are.
 constexpr Arithmetic arithmetic_of(DType type) { return static_cast<Arithmetic>(type); }
 
-constexpr int size_of(DType type) { return type == DType::f32 ? 4 : 2; }
+// One whose values need no scale.
+constexpr bool is_float(DType type) { return type <= DType::bf16; }
+constexpr bool is_8_bit(DType type) { return !is_float(type) && type != DType::i32; }
+constexpr bool is_integer(DType type) { return !is_float(type) && type != DType::e4m3; }
 
-// Half the spacing of the stored values at 1.
+constexpr int size_of(DType type) {
+  return is_8_bit(type) ? 1 : type == DType::f32 || type == DType::i32 ? 4 : 2;
+}
+
+// Both are finite.
+constexpr double largest_value(DType type) {
+  switch (type) {
+    case DType::f16: return 65504;
+    case DType::bf16: return 0x1.fep127;
+    case DType::i8: return 127;
+    case DType::u8: return 255;
+    case DType::e4m3: return 448;
+    case DType::i32: return 0x7fffffff;
+    default: return 0x1.fffffep127;
+  }
+}
+constexpr double lowest_value(DType type) {
+  return type == DType::u8 ? 0 : -largest_value(type) - (is_integer(type) ? 1 : 0);
+}
+// A tf32 layer's tensors hold any float, but the operand of a tensor core does not.
+constexpr double largest_value(Arithmetic arithmetic) {
+  return arithmetic == Arithmetic::tf32 ? 0x1.ffcp127 : largest_value(stored_as(arithmetic));
+}
+
+// Half the spacing of the stored values at 1. It is not for integers.
 constexpr double unit_roundoff(DType type) {
-  return type == DType::f16 ? 0x1p-11 : type == DType::bf16 ? 0x1p-8 : 0x1p-24;
+  return type == DType::f16 ? 0x1p-11 : type == DType::bf16 ? 0x1p-8 : type == DType::e4m3 ? 0x1p-4 : 0x1p-24;
 }
 
 // The nearest value of the type, ties to even, for values within its range.
 inline double round_to(DType type, double value) {
   if (type == DType::f32) return static_cast<float>(value);
+  if (is_integer(type)) return rint(value);
   int exponent = 0;
   frexp(value, &exponent);
-  const int smallest_exponent = type == DType::f16 ? -13 : -125;
+  const int smallest_exponent = type == DType::f16 ? -13 : type == DType::e4m3 ? -5 : -125;
   const double spacing =
       ldexp(unit_roundoff(type), exponent < smallest_exponent ? smallest_exponent : exponent);
   return rint(value / spacing) * spacing;

@@ -26,18 +26,21 @@ BoundRules bound_rules(const Problem& p, bool exact_data) {
   // Of a sum of squares, its root and a quotient. As a share of the deviation, it also covers the mean.
   const double norm_roundoff = is_normed ? 0x1p-20 : 0;
   const bool tf32 = p.arithmetic == Arithmetic::tf32;
-  return {
-      .arithmetic = p.arithmetic,
-      .out_type = p.output().type,
-      .exact_data = exact_data,
-      .tf32_products = tf32 && p.multiplies(),
-      .terms = static_cast<double>(terms_per_output(p) + linear_steps(p.after) -
-                                   (p.has(StepKey::gate) ? 1 : 0) - (p.has(StepKey::late_residual) ? 1 : 0)),
-      .input_roundoff =
-          weight_roundoff + norm_roundoff +
-          (exact_input ? 0 : own_roundoff + 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type)),
-      .input_gate_error =
-          (has_relative_error(in_act) ? 0 : 0x1p-19) + (may_cancel ? 0x1p-20 : 0) + 2 * norm_roundoff};
+  // A sum of integers is exact, so only its conversion and its scales round.
+  const int64_t scale_roundings = 8;
+  const int64_t roundings =
+      (is_integer(p.factor_type()) ? 0 : terms_per_output(p)) + (p.is_quantized() ? scale_roundings : 0);
+  return {.arithmetic = p.arithmetic,
+          .out_type = is_float(p.output().type) ? p.output().type : DType::f32,
+          .exact_data = exact_data,
+          .tf32_products = tf32 && p.multiplies(),
+          .terms = static_cast<double>(roundings + linear_steps(p.after) - (p.has(StepKey::gate) ? 1 : 0) -
+                                       (p.has(StepKey::late_residual) ? 1 : 0)),
+          .input_roundoff =
+              weight_roundoff + norm_roundoff +
+              (exact_input ? 0 : own_roundoff + 2 * unit_roundoff(tf32 ? DType::f16 : p.input().type)),
+          .input_gate_error =
+              (has_relative_error(in_act) ? 0 : 0x1p-19) + (may_cancel ? 0x1p-20 : 0) + 2 * norm_roundoff};
 }
 
 }  // namespace convtune

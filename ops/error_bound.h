@@ -2,6 +2,7 @@
 // Host code and the verifier's kernels share this file, so it uses no library beyond <math.h>.
 #pragma once
 
+#include "ops/quantization.h"
 #include "ops/steps.h"
 
 namespace convtune {
@@ -75,7 +76,7 @@ struct ExactEpilogue {
 // What the error bound needs to know of a layer and its test data.
 struct BoundRules {
   Arithmetic arithmetic;
-  DType out_type;
+  DType out_type;           // f32 for an output that is quantised afterwards
   bool exact_data;          // every product and partial sum is exactly representable
   bool tf32_products;       // operands may be cut to 10 bits
   double terms;             // the most products in one sum
@@ -92,15 +93,6 @@ struct Expectation {
   float reach;      // how far a relative error of 1 in the partial sums moves the output; or this:
   static constexpr float nan_is_right_too = -1;
 };
-
-// A tf32 layer's tensors hold any float, but the operand of a tensor core does not.
-constexpr double largest_value(Arithmetic arithmetic) {
-  return arithmetic == Arithmetic::f16    ? 65504
-         : arithmetic == Arithmetic::bf16 ? 0x1.fep127
-         : arithmetic == Arithmetic::tf32 ? 0x1.ffcp127
-                                          : 0x1.fffffep127;
-}
-constexpr double largest_value(DType type) { return largest_value(arithmetic_of(type)); }
 
 inline bool is_finite(double value) { return fabs(value) <= 0x1.fffffffffffffp1023; }
 
@@ -169,6 +161,21 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
   if (error == 0) return {round_to(rules.out_type, result), 0, output_reach};
   const double tolerance = error + output_rounding_error(rules.out_type, fabs(result) + error);
   return {result, static_cast<float>(tolerance), output_reach};
+}
+
+// Of an 8-bit output, from that of its real value: any stored value that one within the tolerance gives.
+inline Expectation expect_quantized(const BoundRules& rules, const Expectation& real, DType type,
+                                    double scale, double zero) {
+  const bool may_be_nan = real.reach == Expectation::nan_is_right_too;
+  const double quotient = real.value / scale;
+  double error = real.tolerance / scale;
+  // Of the reciprocal and the product. The scales of exact data are powers of two.
+  if (!rules.exact_data && is_finite(quotient)) error += 0x1p-22 * (fabs(quotient) + error);
+  double low = quantize_exactly(type, is_finite(error) ? quotient - error : -error, zero);
+  double high = quantize_exactly(type, is_finite(error) ? quotient + error : error, zero);
+  if (may_be_nan && is_integer(type)) low = fmin(low, zero), high = fmax(high, zero);
+  return {(low + high) / 2, low == low ? static_cast<float>(high - low) / 2 : 0,
+          may_be_nan ? Expectation::nan_is_right_too : 0};
 }
 
 // Of a wgrad, whose sums have up to millions of terms. The test data has a mean of 0, so no partial sum

@@ -2,10 +2,14 @@
 
 #include <utility>
 
+#include "base/error.h"
+
 namespace convtune {
 namespace {
 
 Problem op_alone(const Problem& layer) {
+  if (layer.is_quantized())
+    throw InputError("a quantised layer has no gradients. Leave out --training, or add --dtype bf16.");
   Problem p{as_written(layer)};
   p.before = p.after = {};
   p.moment_groups = 0;

@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "ops/geometry.h"
+#include "ops/quantized_layer.h"
 
 namespace convtune {
 namespace {
@@ -177,6 +178,7 @@ std::vector<TensorAxis> axes_of(const Problem& p, Like like) {
   if (like == Like::input_channels) return {{Dim::channel, p.c}};
   if (like == Like::output_channels) return {{Dim::channel, p.written_k()}};
   if (like == Like::bias_gradient) return {{Dim::channel, p.bias_gradients()}};
+  if (like == Like::quantization) return {{Dim::channel, 1}};
   if (like == Like::weight_gradient) {
     axes = {{Dim::channel, p.k}};
     append(&Axis::filter);
@@ -207,8 +209,9 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   std::vector<Tensor> tensors;
   const auto add = [&](std::string name, Role role, Like like, const Tensor* given) -> Tensor& {
     Tensor tensor{.name = std::move(name), .role = role, .like = like, .axes = axes_of(p, like)};
-    if (like == Like::input || like == Like::weights || like == Like::gradient)
-      tensor.type = stored_as(p.arithmetic);
+    if (like == Like::input || like == Like::gradient)
+      tensor.type = p.own_input_type.value_or(p.factor_type());
+    if (like == Like::weights) tensor.type = p.weight_type();
     if (like == Like::output || like == Like::weight_gradient || like == Like::bias_gradient)
       tensor.type = p.output().type;
     if (role != Role::constant) tensor.layout = layout_of(p, like);
@@ -230,6 +233,12 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   add("input", Role::input, Like::input, &p.input());
   add_operands(p.before);
   if (p.has_weights()) add("weights", Role::constant, Like::weights, nullptr);
+  for (const QuantKey key : all_quant_keys) {
+    if (!p.has(key)) continue;
+    Tensor& tensor = add(std::string(name_of(key)), Role::constant, Like::quantization, nullptr);
+    tensor.quantizer = key;
+    if (p.grain(key) == Grain::channel) tensor.axes[0].extent = p.k;
+  }
   add_operands(p.after);
   if (p.moment_groups > 0) add("moments", Role::output, Like::moments, nullptr);
   if (p.op == Op::wgrad) add("gradient", Role::input, Like::gradient, nullptr);
@@ -298,6 +307,10 @@ int Problem::count(Like like) const {
   return static_cast<int>(std::ranges::count(tensors, like, &Tensor::like));
 }
 bool Problem::has_views() const { return std::ranges::any_of(tensors, &Tensor::is_view); }
+bool Problem::is_quantized() const {
+  return is_8_bit(factor_type()) || own_input_type || own_weight_type || !is_float(output().type) ||
+         grains != Stage().grains;
+}
 
 Problem canonical(Problem p) {
   if (p.rank < 1 || p.rank > 3) {
@@ -314,6 +327,10 @@ Problem canonical(Problem p) {
   settle_pad_mode(p);
   p.upsamples = p.upsamples && p.op == Op::deconv;
   p.shuffles = p.shuffles && p.op == Op::deconv;
+  for (std::optional<DType>* own : {&p.own_input_type, &p.own_weight_type}) {
+    if (*own == p.factor_type()) own->reset();
+  }
+  check_quantization(p);
   if (p.has_epsilon()) check_norm(p);
   if (p.op == Op::norm_stats) settle_norm_stats(p);
   if (p.op == Op::wgrad) settle_wgrad(p);

@@ -17,7 +17,7 @@ constexpr auto enum_names(Op) {
       {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats", "wgrad"});
 }
 constexpr auto enum_names(Arithmetic) {
-  return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16"});
+  return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16", "i8", "u8", "e4m3"});
 }
 constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
 constexpr auto enum_names(PadMode) {
@@ -32,7 +32,15 @@ constexpr auto enum_names(StepKey) {
   for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
   return names;
 }
-constexpr std::string_view name_of(DType type) { return name_of(arithmetic_of(type)); }
+constexpr auto enum_names(QuantKey) {
+  return std::to_array<std::string_view>({"x_scale", "x_zero", "w_scale", "w_zero", "y_scale", "y_zero"});
+}
+constexpr std::string_view name_of(DType type) {
+  return type == DType::i32 ? "i32" : name_of(arithmetic_of(type));
+}
+
+inline constexpr std::array all_quant_keys{QuantKey::x_scale, QuantKey::x_zero,  QuantKey::w_scale,
+                                           QuantKey::w_zero,  QuantKey::y_scale, QuantKey::y_zero};
 
 // Of the step's tensor; empty if it has none.
 std::string operand_name(const StageStep& step);
@@ -81,6 +89,9 @@ struct Stage {
   // channels.
   int64_t moment_groups = 0;
   BiasFrom bias_from = BiasFrom::none;  // of wgrad
+  // Where they are not that of the arithmetic: an input that is quantised on load, and 8-bit weights.
+  std::optional<DType> own_input_type, own_weight_type;
+  std::array<Grain, quant_key_count> grains{};  // by QuantKey
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -106,6 +117,12 @@ struct Stage {
   Activation act() const { return has(StepKey::act) ? step(StepKey::act)->act : Activation{}; }
   // Puts the step in its place, or takes out the one with its key.
   void set(const StageStep& wanted, bool present = true);
+
+  DType factor_type() const { return stored_as(arithmetic); }
+  DType weight_type() const { return own_weight_type.value_or(factor_type()); }
+  Grain& grain(QuantKey key) { return grains.at(static_cast<int>(key)); }
+  Grain grain(QuantKey key) const { return grains.at(static_cast<int>(key)); }
+  bool has(QuantKey key) const { return grain(key) != Grain::none; }
 
   int64_t c_per_group() const { return c / groups; }
   int64_t k_per_group() const { return k / groups; }
@@ -146,6 +163,7 @@ struct Problem : Stage {
   const Tensor* second_output() const;              // the moments or the bias gradient; likewise
   int count(Like like) const;
   bool has_views() const;
+  bool is_quantized() const;  // whether any of its tensors is
 
   bool operator==(const Problem&) const = default;
 };

@@ -202,6 +202,27 @@ void parse_steps(Problem& p, const Values& values) {
   p.set({.key = StepKey::residual, .factor = factor});
 }
 
+// Of a tensor. tf32 is stored as f32.
+std::optional<DType> parse_storage(const Values& values, std::string_view key) {
+  const std::string* text = values.find(key);
+  if (text == nullptr) return {};
+  return *text == "i32" || *text == "int32" ? DType::i32 : stored_as(parse_dtype(*text));
+}
+
+void parse_types(Problem& p, const Values& values) {
+  if (const auto* text = values.find("dtype")) p.arithmetic = parse_dtype(*text);
+  p.own_input_type = parse_storage(values, "in_dtype");
+  p.own_weight_type = parse_storage(values, "weight_dtype");
+  p.output().type = parse_storage(values, "out_dtype").value_or(p.factor_type());
+  for (const QuantKey key : all_quant_keys) {
+    const std::string* text = values.find(name_of(key));
+    p.grain(key) = text != nullptr && *text == "channel" ? Grain::channel
+                   : values.flag(name_of(key), "channel, 1 or 0, and give its values when the layer runs")
+                       ? Grain::tensor
+                       : Grain::none;
+  }
+}
+
 // Those of `upsample` or `shuffle`, as strides. Nothing if all are 1.
 std::optional<Stage> parse_factors(const Problem& p, const Values& values, std::string_view key) {
   Stage factors{.rank = p.rank};
@@ -287,6 +308,9 @@ std::span<const std::string_view> spec_keys() {
                                  "out_dtype", "layout",  "out_layout", "in_norm"};
     for (const std::string_view key : enum_names(StepKey{})) all.emplace_back(key);
     all.insert(std::ranges::find(all, "residual") + 1, "residual_factor");
+    all.insert(std::ranges::find(all, "out_dtype"), {"in_dtype", "weight_dtype"});
+    for (const std::string_view key : enum_names(QuantKey{}))
+      all.emplace(std::ranges::find(all, "layout"), key);
     all.insert(all.end(), {"moments", "bias_from"});
     for (const std::string& prefix : view_prefixes())
       all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
@@ -304,9 +328,10 @@ Arithmetic out_dtype_of(const Problem& p) {
 
 Arithmetic parse_dtype(std::string_view text) {
   using enum Arithmetic;
-  static const std::map<std::string, Arithmetic> aliases{{"fp32", f32},     {"float32", f32}, {"float", f32},
-                                                         {"fp16", f16},     {"float16", f16}, {"half", f16},
-                                                         {"bfloat16", bf16}};
+  static const std::map<std::string, Arithmetic> aliases{
+      {"fp32", f32},    {"float32", f32}, {"float", f32},     {"fp16", f16},
+      {"float16", f16}, {"half", f16},    {"bfloat16", bf16}, {"int8", i8},
+      {"s8", i8},       {"uint8", u8},    {"fp8", e4m3},      {"float8_e4m3fn", e4m3}};
   const auto alias = aliases.find(normalized(text));
   return alias != aliases.end() ? alias->second : parse_name<Arithmetic>("dtype", text);
 }
@@ -353,9 +378,7 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
       throw InputError(fmt::format("{} has no '{}'. Leave it out.", trim(op), key));
   }
 
-  if (const auto* text = values.find("dtype")) p.arithmetic = parse_dtype(*text);
-  const std::string* out_dtype = values.find("out_dtype");
-  p.output().type = stored_as(out_dtype != nullptr ? parse_dtype(*out_dtype) : p.arithmetic);
+  parse_types(p, values);
   if (const auto* text = values.find("layout")) p.output().layout = p.input().layout = parse_layout(*text);
   if (const auto* text = values.find("out_layout")) p.output().layout = parse_layout(*text);
   parse_steps(p, values);
@@ -414,7 +437,12 @@ SpecFields spec_fields(const Problem& p) {
   put("out_pad", per_axis(&Axis::out_pad), "0");
   if (p.has_epsilon()) put("epsilon", fmt::to_string(p.epsilon), fmt::to_string(usual_epsilon));
   put("dtype", name_of(p.arithmetic), "f32");
-  if (p.op != Op::norm_stats) put("out_dtype", name_of(p.output().type), name_of(stored_as(p.arithmetic)));
+  if (p.own_input_type) put("in_dtype", name_of(*p.own_input_type), "");
+  if (p.own_weight_type) put("weight_dtype", name_of(*p.own_weight_type), "");
+  if (p.op != Op::norm_stats) put("out_dtype", name_of(p.output().type), name_of(p.factor_type()));
+  for (const QuantKey key : all_quant_keys) {
+    if (p.has(key)) put(name_of(key), p.grain(key) == Grain::channel ? "channel" : "1", "");
+  }
   put("layout", name_of(p.input().layout), "nhwc");
   put("out_layout", name_of(p.output().layout), name_of(p.input().layout));
   put("in_norm", name_of(p.in_norm), "none");

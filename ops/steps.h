@@ -17,7 +17,8 @@ enum class Like {
   moments,
   gradient,
   weight_gradient,
-  bias_gradient
+  bias_gradient,
+  quantization
 };
 
 // The reference's formula and the error allowance follow from it: see ops/error_bound.h.

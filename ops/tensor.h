@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/integers.h"
+#include "ops/quantization.h"
 #include "ops/steps.h"
 
 namespace convtune {
@@ -42,7 +43,8 @@ struct Tensor {
   std::string name;  // by which callers bind it
   Role role = Role::input;
   Like like = Like::input;
-  std::optional<StepKey> step;  // whose operand it is
+  std::optional<StepKey> step;        // whose operand it is
+  std::optional<QuantKey> quantizer;  // which scale or zero point it is
   DType type = DType::f32;
   Layout layout = Layout::nhwc;  // unless it is a constant
   View view;                     // likewise

@@ -13,15 +13,18 @@ std::vector<StepKey> all_step_keys() {
   return keys;
 }
 
-void reroute_input(Step& step, const BufferRef& buffer) {
-  const auto reroute = [&](BufferRef& ref) {
-    if (ref.slot == Slot::input) ref = {buffer.slot, buffer.offset_bytes + ref.offset_bytes};
+void reroute(Step& step, Slot replaced, const BufferRef& buffer) {
+  const auto move = [&](BufferRef& ref) {
+    if (ref.slot == replaced) ref = {buffer.slot, buffer.offset_bytes + ref.offset_bytes};
   };
-  if (auto* call = std::get_if<LibraryStep>(&step)) return reroute(call->routing.input);
+  const auto move_in = [&](Routing& routing) {
+    move(replaced == Slot::input ? routing.input : routing.output);
+  };
+  if (auto* call = std::get_if<LibraryStep>(&step)) return move_in(call->routing);
   for (Argument& argument : std::get<KernelStep>(step).arguments) {
-    if (auto* routing = std::get_if<Routing>(&argument)) reroute(routing->input);
-    if (auto* ref = std::get_if<BufferRef>(&argument)) reroute(*ref);
-    if (auto* map = std::get_if<InputMap>(&argument)) reroute(map->buffer);
+    if (auto* routing = std::get_if<Routing>(&argument)) move_in(*routing);
+    if (auto* ref = std::get_if<BufferRef>(&argument)) move(*ref);
+    if (auto* map = std::get_if<InputMap>(&argument)) move(map->buffer);
   }
 }
 

@@ -16,7 +16,8 @@ namespace convtune {
 
 constexpr int64_t workspace_alignment = 256;
 
-// The buffers that a step can be given. The last are the operands of the layer's steps.
+// The buffers that a step can be given. The last are the layer's scales and zero points, and the operands of
+// its steps.
 enum class Slot {
   input,
   output,
@@ -25,8 +26,12 @@ enum class Slot {
   source_weights,
   second_output,
   gradient,
-  operands
+  quantization,
+  operands = quantization + quant_key_count
 };
+constexpr Slot slot_of(QuantKey key) {
+  return static_cast<Slot>(static_cast<int>(Slot::quantization) + static_cast<int>(key));
+}
 constexpr Slot slot_of(StepKey key) {
   return static_cast<Slot>(static_cast<int>(Slot::operands) + static_cast<int>(key));
 }
@@ -101,8 +106,8 @@ struct LibraryStep {
 
 using Step = std::variant<KernelStep, LibraryStep>;
 
-// Has the step read `buffer` in place of the layer's input.
-void reroute_input(Step& step, const BufferRef& buffer);
+// Has the step take `buffer` in place of the layer's input or output.
+void reroute(Step& step, Slot replaced, const BufferRef& buffer);
 
 // Everything needed to run a candidate, as data. It runs without the variant that made it.
 struct Plan {

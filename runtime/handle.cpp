@@ -14,9 +14,8 @@ namespace convtune {
 namespace {
 
 SourceWeights source_weights(const Weights& weights) {
-  constexpr std::array types{DType::f32, DType::f16, DType::bf16};
   constexpr std::array layouts{WeightLayout::kcrs, WeightLayout::krsc, WeightLayout::rsck};
-  return {weights.data, types.at(static_cast<std::size_t>(weights.type)),
+  return {weights.data, weight_types.at(static_cast<std::size_t>(weights.type)),
           layouts.at(static_cast<std::size_t>(weights.layout))};
 }
 
@@ -40,6 +39,13 @@ void PackedWeights::refill(const Weights& weights, void* stream) {
         fmt::format("cannot pack the weights of '{}': {} is not the address of {} values. "
                     "Point Weights::data at the weights on the device.",
                     state_->packer->name, source.data, name_of(source.dtype)));
+  }
+  const DType wanted = state_->packer->problem().weight_type();
+  if (source.dtype != wanted && !(is_float(source.dtype) && is_float(wanted))) {
+    throw InputError(fmt::format(
+        "cannot pack the weights of '{}': they are {}, but the layer takes {}. {}.", state_->packer->name,
+        name_of(source.dtype), is_float(wanted) ? "f32, f16 or bf16" : name_of(wanted),
+        is_float(source.dtype) ? "Quantise them first" : "Resolve a spec with their weight_dtype"));
   }
   state_->packer->pack_weights(source, state_->memory.get(), stream);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <string>
 
@@ -7,6 +8,10 @@
 #include "plan/execution/executable.h"
 
 namespace convtune {
+
+// In the order of Weights::Type.
+inline constexpr std::array weight_types{DType::f32, DType::f16, DType::bf16,
+                                         DType::i8,  DType::u8,  DType::e4m3};
 
 struct Handle::State {
   std::shared_ptr<Device> device;  // first, so that it outlives the kernels

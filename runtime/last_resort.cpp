@@ -43,6 +43,7 @@ void LastResort::check_applies(const Problem& problem, std::size_t alignment) co
   }
   if (options_.strict_nan) throw BuildError("strict_nan excludes it, since it is not verified");
   if (problem.is_written_as_conv()) throw BuildError("it takes no upsampling and no shuffle");
+  if (problem.is_quantized()) throw BuildError("it takes no 8-bit tensor");
   if (problem.op == Op::wgrad) throw BuildError("it computes no wgrad");
   if (problem.moment_groups > 0) throw BuildError("it gives no moments");
   if (problem.pad_mode != PadMode::zeros) throw BuildError("it pads only with zeros");

@@ -35,7 +35,8 @@ std::string label(std::string_view name) {
     if (tensor.like != Like::weights) taken.push_back(tensor.name);
   }
   const auto key = from_name<StepKey>(name);
-  const bool is_switch = key && declaration_of(*key).effect != Effect::activation;
+  const bool is_switch =
+      key ? declaration_of(*key).effect != Effect::activation : from_name<QuantKey>(name).has_value();
   refuse_to_run(
       handle,
       fmt::format(
@@ -53,6 +54,7 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
   // No later row of a vector for each item is better aligned, so the halves of norm_stats's output will do.
   if (tensor.axes[0].dim == Dim::n && !tensor.has_pixels())
     of_view = std::gcd(of_view, static_cast<std::size_t>(tensor.stride(Dim::n) * size_of(tensor.type)));
+  if (tensor.quantizer && tensor.elements() == 1) of_view = sizeof(float);  // often one of many in an array
   const std::size_t promised =
       of_view < widest_vector_bytes ? std::min(of_view, handle.alignment) : handle.alignment;
   if ((address & (promised - 1)) == 0) return;

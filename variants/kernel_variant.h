@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
+#include "variants/float_form.h"
 #include "variants/plan_builder.h"
 #include "variants/variant.h"
 
@@ -64,10 +65,13 @@ class KernelVariant : public Variant {
     describe(target, params, builder);
     builder.plan().spec = to_spec(given.problem);
     builder.plan().serves_any_rest = target.rows.any_rest;
+    if (sees_float_form()) complete_float_form(given, builder.plan());
     return std::move(builder).finish();
   }
 
  protected:
+  bool sees_float_form() const final { return !extras().quantized; }
+
   virtual Space<Params> space(const Target& target) const = 0;
   // A rough time for a legal config; nothing for an illegal or pointless one. Called for every point.
   virtual std::optional<double> estimate_us(const Target& target, const Params& params) const = 0;

@@ -90,6 +90,8 @@ LayerSpec layer_spec(const Target& target) {
                  .dilation = of_axes(&Axis::dilation),
                  .pad = of_axes(&Axis::pad),
                  .arithmetic = code(p.arithmetic),
+                 .in_type = code(p.input().type),
+                 .weight_type = code(p.weight_type()),
                  .out_type = code(p.output().type),
                  .layout = code(p.input().layout),
                  .out_layout = code(p.output().layout),
@@ -99,12 +101,14 @@ LayerSpec layer_spec(const Target& target) {
                  .upsamples = p.upsamples,
                  .shuffles = p.shuffles,
                  .is_mirrored = target.is_mirrored,
+                 .has_one_scale = target.has_one_scale,
                  .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};
   for (int key = 0; key < step_key_count; ++key) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))
       spec.steps[key] = {true, code(step->act.kind), std::bit_cast<std::uint32_t>(step->number()),
                          step->by_item};
   }
+  std::ranges::transform(p.grains, spec.grains, code);
   describe_views(p, generic, spec);
   return spec;
 }
@@ -118,6 +122,12 @@ bool needs_wide_index(const Problem& problem) {
   } catch (const BuildError&) {
     return true;  // the reach overflows even 64 bits
   }
+}
+
+std::vector<Argument> with_quantization(Routing routing) {
+  std::vector<Argument> arguments{std::move(routing)};
+  for (const QuantKey key : all_quant_keys) arguments.emplace_back(BufferRef{slot_of(key)});
+  return arguments;
 }
 
 PlanBuilder::PlanBuilder(const Target& target, Config config)
@@ -185,7 +195,7 @@ void PlanBuilder::append(const Plan& plan, const BufferRef& input) {
   plan_.modules.insert(plan_.modules.end(), plan.modules.begin(), plan.modules.end());
   for (Step step : plan.steps) {
     if (auto* kernel = std::get_if<KernelStep>(&step)) kernel->module += first_module;
-    reroute_input(step, input);
+    reroute(step, Slot::input, input);
     plan_.steps.push_back(std::move(step));
   }
   plan_.guards.insert(plan_.guards.end(), plan.guards.begin(), plan.guards.end());

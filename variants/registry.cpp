@@ -40,6 +40,9 @@ namespace convtune {
   X(wgmma_column_rows)        \
   X(wgmma_pixel_rows)         \
   X(wgmma_prepared)           \
+  /* 8-bit products */        \
+  X(quantized_mma)            \
+  X(quantized_depthwise)      \
   /* Weight gradients */      \
   X(wgrad_fma)                \
   X(wgrad_depthwise)          \

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "variants/float_form.h"
+
 namespace convtune {
 
 int64_t Target::vector_width(Like side, int64_t width) const {
@@ -30,10 +32,15 @@ Support Variant::supports(const Target& target) const {
   if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
   if (p.moment_groups > 0 && !extras().moments) return Support::no("gives no moments");
   if (p.op == Op::wgrad && !extras().wgrad) return Support::no("computes no wgrad");
+  if (p.is_quantized() && !extras().quantized) {
+    if (!sees_float_form()) return Support::no("takes no 8-bit tensor");
+    if (Support support = has_float_form(p); !support) return support;
+  }
   return supports_layer(as_seen(target));
 }
 
 Target Variant::as_seen(Target target) const {
+  if (target.problem.is_quantized() && sees_float_form()) target = float_form(std::move(target));
   Problem& p = target.problem;
   const bool has_unit_strides = std::ranges::count(p.axes, 1, &Axis::stride) == 3;
   if (!sees_deconv_as_conv() || !p.has_transposed_weights() || !has_unit_strides) return target;

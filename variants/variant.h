@@ -21,8 +21,9 @@ struct Target {
   Problem problem;
   DeviceInfo device;
   Sizing sizing = Sizing::fixed;
-  RowMultiples rows = {};    // for a size-generic Plan, which is guarded to such rows
-  bool is_mirrored = false;  // the problem stands for a deconv: see Variant::as_seen()
+  RowMultiples rows = {};      // for a size-generic Plan, which is guarded to such rows
+  bool is_mirrored = false;    // the problem stands for a deconv: see Variant::as_seen()
+  bool has_one_scale = false;  // its `scale` is one value for all channels: see float_form.h
 
   // The clock of the cost models. They were fitted on an H200, whose 1980 MHz did 1750 cycles of their work.
   double cycles_per_us() const { return device.clock_mhz * 1750.0 / 1980; }
@@ -105,12 +106,15 @@ class Variant {
     bool in_norm = false;
     bool moments = false;
     bool wgrad = false;
+    bool quantized = false;
   };
   virtual Extras extras() const { return {}; }
 
   // A deconv of stride 1, as most data gradients are, is a conv with mirrored weights. A variant that has
   // only kernels for conv can ask to be shown that.
   virtual bool sees_deconv_as_conv() const { return false; }
+  // Whether its plan() completes the float form of a quantised layer, which it is then shown.
+  virtual bool sees_float_form() const { return false; }
   Target as_seen(Target target) const;
 };
 

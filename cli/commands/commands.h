@@ -9,8 +9,6 @@ int tune_command(const Options& options);
 int tune_on_demand_command(const Options& options);
 int bench_command(const Options& options);
 int run_command(const Options& options);
-// The option of `run` that takes a tensor's file.
-std::string flag_of(std::string tensor);
 int profile_command(const Options& options);
 int verify_command(const Options& options);
 int variants_command(const Options& options);

@@ -1,13 +1,12 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
-#include <map>
 
 #include "base/print_stderr.h"
 #include "base/text.h"
 #include "cli/commands/commands.h"
 #include "cli/options/output_file.h"
+#include "cli/options/tensor_files.h"
 #include "cli/options/tuner_options.h"
 #include "convtune/dispatcher.h"
 #include "db/results/ranking.h"
@@ -22,108 +21,9 @@
 namespace convtune::cli {
 namespace {
 
-// The bytes of each tensor that a layer reads, without the gaps of a view, by name.
-using TensorBytes = std::map<std::string, std::string>;
-
-// What a tensor's file must hold.
-struct Array {
-  std::vector<int64_t> shape;
-  std::string axes;
-};
-
-Array weight_array(const Problem& p, WeightLayout layout) {
-  std::vector<int64_t> shape = weight_shape(p);
-  std::vector<std::string> axes{"k", "c/groups", "filter..."};
-  if (p.has_transposed_weights()) axes = {"c", "k/groups", "filter..."};
-  const auto reorder = [layout](auto& list) {
-    if (layout == WeightLayout::krsc) std::rotate(list.begin() + 1, list.begin() + 2, list.end());
-    if (layout == WeightLayout::rsck) {
-      std::swap(list[0], list[1]);
-      std::rotate(list.begin(), list.begin() + 2, list.end());
-    }
-  };
-  reorder(shape);
-  reorder(axes);
-  return {shape, fmt::format("[{}] with --weight-layout {}", join(axes, ", "), name_of(layout))};
-}
-
-std::string axes_of(const Tensor& tensor, const Problem& p) {
-  const bool is_input = tensor.like == Like::input || tensor.like == Like::input_channels;
-  if (tensor.role == Role::constant)
-    return fmt::format("one value for each {}{} channel", tensor.axes.size() > 1 ? "item and " : "",
-                       is_input ? "input" : "output");
-  if (is_input && p.is_reduce()) return "[n, in..., k, filter...]";
-  const std::string_view extents = is_input ? "in" : "out", channels = is_input ? "c" : "k";
-  if (tensor.layout == Layout::nchw) return fmt::format("[n, {}, {}...]", channels, extents);
-  if (tensor.layout == Layout::gnhwc) return fmt::format("[groups, n, {}..., {}/groups]", extents, channels);
-  return fmt::format("[n, {}..., {}]", extents, channels);
-}
-
-// Spreads a file's elements over the view, with NaN in its gaps.
-std::string placed(const Tensor& tensor, std::string dense, const std::string& path) {
-  if (tensor.is_dense()) return dense;
-  const int size = size_of(tensor.type);
-  std::string bytes(tensor.span_bytes(), '\xff');
-  for (int64_t i = 0; i < tensor.elements(); ++i)
-    bytes.replace(tensor.offset_of(i) * size, size, dense, i * size, size);
-  if (gathered(tensor, bytes) != dense) {
-    throw InputError(
-        fmt::format("{} has different values for elements that share an address under {}_strides. "
-                    "Make them equal, or change the strides.",
-                    path, tensor.key_prefix()));
-  }
-  return bytes;
-}
-
-std::string read_tensor(const Tensor& tensor, const std::string& path, const Array& wanted) {
-  const std::string flag = flag_of(tensor.name);
-  const std::string described =
-      fmt::format("shape [{}], which is {}", fmt::join(wanted.shape, ", "), wanted.axes);
-  if (path.empty())
-    throw InputError(fmt::format("the layer needs {}. Give it a .npy file of {}.", flag, described));
-  const NpyArray array = read_npy(path);
-  if (array.shape != wanted.shape) {
-    throw InputError(
-        fmt::format("{} {} has shape [{}], but the layer needs {}. Change the array or the spec.", flag, path,
-                    fmt::join(array.shape, ", "), described));
-  }
-  std::string bytes = encode(tensor.type, array.values);
-  const auto is_infinite = [](double value) { return std::isinf(value); };
-  const auto overflowed = std::ranges::count_if(decode(tensor.type, bytes), is_infinite) -
-                          std::ranges::count_if(array.values, is_infinite);
-  if (overflowed > 0) {
-    print_stderr("warning: {} values of {} are too large for {}, and became infinite.\n", overflowed, path,
-                 name_of(tensor.type));
-  }
-  return bytes;
-}
-
-TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout weight_layout) {
-  for (const auto& [name, path] : options.tensor_files) {
-    if (path.empty() || p.find(name) != nullptr) continue;
-    const std::vector<StageStep> steps = steps_with_operands();
-    const auto step = std::ranges::find(steps, name, operand_name);
-    throw InputError(fmt::format("the layer would ignore {} {}. Leave it out, or give a spec with {}.",
-                                 flag_of(name), path,
-                                 step != steps.end()  ? to_spec(*step)
-                                 : name == "gradient" ? "the op wgrad"
-                                                      : "the op conv or deconv"));
-  }
-  TensorBytes bytes;
-  for (const Tensor& tensor : p.tensors) {
-    if (tensor.role == Role::output) continue;
-    const Array wanted = tensor.like == Like::weights ? weight_array(p, weight_layout)
-                                                      : Array{tensor.shape(), axes_of(tensor, p)};
-    bytes[tensor.name] = read_tensor(tensor, options.tensor_files.at(tensor.name), wanted);
-  }
-  return bytes;
-}
-
 Weights describe_weights(const void* data, DType dtype, WeightLayout layout) {
   constexpr std::array layouts{Weights::Layout::kcrs, Weights::Layout::krsc, Weights::Layout::rsck};
-  const auto type = dtype == DType::f16    ? Weights::Type::f16
-                    : dtype == DType::bf16 ? Weights::Type::bf16
-                                           : Weights::Type::f32;
+  const auto type = static_cast<Weights::Type>(std::ranges::find(weight_types, dtype) - weight_types.begin());
   return {data, type, layouts.at(static_cast<std::size_t>(layout))};
 }
 
@@ -155,7 +55,8 @@ NpyArray run_layer(const Options& options, const Handle& handle, const Problem& 
   handle.run(operands, stream);
   return {output.shape(),
           decode(output.type,
-                 gathered(output, device.download(buffers.back().get(), output.span_bytes(), stream)))};
+                 gathered(output, device.download(buffers.back().get(), output.span_bytes(), stream))),
+          npy_type_of(output.type)};
 }
 
 // A flaw seldom depends on the config, and a kernel may have thousands.
@@ -219,11 +120,6 @@ Handle from_database(const Options& options, const Problem& problem) {
 }
 
 }  // namespace
-
-std::string flag_of(std::string tensor) {
-  std::ranges::replace(tensor, '_', '-');
-  return tensor == "weights" ? "--weight" : "--" + tensor;
-}
 
 int run_command(const Options& options) {
   if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");

@@ -1,9 +1,9 @@
 // Typed vector loads and stores, and asynchronous copies to shared memory.
 #pragma once
 
-#include "device/kernel/number_types.cuh"
+#include "device/kernel/byte_types.cuh"
 
-// N adjacent values of T (float, Half, BFloat or u32), kept as the 32-bit words that registers hold.
+// N adjacent values of T (a number of 8, 16 or 32 bits), kept as the 32-bit words that registers hold.
 // It moves in the widest accesses, up to 16 bytes, that divide its size, and must be aligned to those.
 template <class T, int N>
 struct Vector {
@@ -16,18 +16,23 @@ struct Vector {
   INLINE float operator[](int i) const {
     if constexpr (sizeof(T) == 4) {
       return __uint_as_float(words[i]);
+    } else if constexpr (sizeof(T) == 1) {
+      return unpack_byte<T>(words[i / 4], i % 4);
     } else {
       return unpack<T>(words[i / 2], i % 2);
     }
   }
 
-  // Rounds N floats.
-  static INLINE Vector from(const float* values) {
+  // Rounds N floats. 8-bit integers then get the zero point.
+  static INLINE Vector from(const float* values, [[maybe_unused]] int zero = 0) {
     Vector vector;
     UNROLL
     for (int i = 0; i < word_count; ++i) {
       if constexpr (sizeof(T) == 4) {
         vector.words[i] = __float_as_uint(values[i]);
+      } else if constexpr (sizeof(T) == 1) {
+        const auto at = [&](int j) { return 4 * i + j < N ? values[4 * i + j] : 0.0f; };
+        vector.words[i] = pack_bytes<T>({at(0), at(1), at(2), at(3)}, zero);
       } else {
         vector.words[i] = pack<T>(values[2 * i], 2 * i + 1 < N ? values[2 * i + 1] : 0.0f);
       }
@@ -51,7 +56,9 @@ struct alignas(16) Words4 {
 #endif
 
 template <int bytes>
-using Access = Select<bytes == 16, Words4, Select<bytes == 8, Words2, Select<bytes == 4, u32, u16>>>;
+using Access =
+    Select<bytes == 16, Words4,
+           Select<bytes == 8, Words2, Select<bytes == 4, u32, Select<bytes == 2, u16, unsigned char>>>>;
 
 template <bool read_only, class Piece>
 INLINE Piece read(const Piece* address) {
@@ -71,7 +78,9 @@ INLINE Vector<T, N> load(const T* address) {
   for (int i = 0; i < Vector<T, N>::bytes / width; ++i) {
     const auto piece = read<read_only>(reinterpret_cast<const Access<width>*>(address) + i);
     u32* words = vector.words + i * width / 4;
-    if constexpr (width == 2) {
+    if constexpr (width == 1) {
+      words[0] = i % 4 == 0 ? piece : words[0] | u32{piece} << 8 * (i % 4);
+    } else if constexpr (width == 2) {
       words[0] = i % 2 == 0 ? piece : words[0] | u32{piece} << 16;
     } else if constexpr (width == 4) {
       words[0] = piece;
@@ -90,7 +99,9 @@ INLINE void store(T* address, const Vector<T, N>& vector) {
   for (int i = 0; i < Vector<T, N>::bytes / width; ++i) {
     const u32* words = vector.words + i * width / 4;
     auto* piece = reinterpret_cast<Access<width>*>(address) + i;
-    if constexpr (width == 2) {
+    if constexpr (width == 1) {
+      *piece = static_cast<unsigned char>(words[0] >> 8 * (i % 4));
+    } else if constexpr (width == 2) {
       *piece = static_cast<u16>(words[0] >> 16 * (i % 2));
     } else if constexpr (width == 4) {
       *piece = words[0];

@@ -1,12 +1,12 @@
 // mma.sync and ldmatrix, with host versions that follow the same fragment layouts.
 //
-// With g = lane / 4 and t = lane % 4, and E values in a word (2 of 16 bits, or 1 of tf32):
+// With g = lane / 4 and t = lane % 4, and E values in a word (4 of 8 bits, 2 of 16 bits, or 1 of tf32):
 //   a[i] holds row g + 8 * (i % 2), columns E * t + 4 * E * (i / 2) onwards   (16 x K)
 //   b[i] holds column g, rows E * t + 4 * E * i onwards                       (K x 8)
 //   c[i] holds row g + 8 * (i / 2), column 2 * t + i % 2                      (16 x 8)
 #pragma once
 
-#include "device/kernel/number_types.cuh"
+#include "device/kernel/byte_types.cuh"
 
 #ifndef __CUDACC__
 namespace convtune::host {
@@ -38,6 +38,22 @@ void multiply_accumulate(float* c, const u32* a, const u32* b) {
       for (int i = 0; i < per_row; ++i) sum += static_cast<double>(row[i]) * column[i];
     }
     c[out] = static_cast<float>(sum);
+  }
+}
+
+template <class A, class B>
+void multiply_accumulate_integers(int* c, const u32* a, const u32* b) {
+  struct Fragments {
+    u32 a[4], b[2];
+  };
+  const WarpValues<Fragments> lanes({{a[0], a[1], a[2], a[3]}, {b[0], b[1]}});
+  const unsigned g = convtune_thread->lane / 4, t = convtune_thread->lane % 4;
+  for (int out = 0; out < 4; ++out) {
+    for (int i = 0; i < 8; ++i) {
+      const int source = i / 2, word = i % 2;
+      c[out] = dot_bytes<A, B>(lanes[4 * g + source].a[2 * word + out / 2],
+                               lanes[4 * (2 * t + out % 2) + source].b[word], c[out]);
+    }
   }
 }
 
@@ -75,6 +91,38 @@ INLINE void mma_half_depth(float* c, const u32* a, const u32* b) {
 #else
   convtune::host::multiply_accumulate<T, 1>(c, a, b);
 #endif
+}
+
+// c[4] += a[4] x b[2], over 32 values of K. Each of A and B is I8 or U8.
+template <class A, class B>
+INLINE void mma_of_bytes(int* c, const u32* a, const u32* b) {
+#ifdef __CUDACC__
+#define CONVTUNE_MMA_INTEGERS(types)                               \
+  asm("mma.sync.aligned.m16n8k32.row.col.s32." types               \
+      ".s32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : "+r"(c[0]), "+r"(c[1]), "+r"(c[2]), "+r"(c[3])             \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (is_same<A, I8> && is_same<B, I8>) CONVTUNE_MMA_INTEGERS("s8.s8");
+  if constexpr (is_same<A, I8> && is_same<B, U8>) CONVTUNE_MMA_INTEGERS("s8.u8");
+  if constexpr (is_same<A, U8> && is_same<B, I8>) CONVTUNE_MMA_INTEGERS("u8.s8");
+  if constexpr (is_same<A, U8> && is_same<B, U8>) CONVTUNE_MMA_INTEGERS("u8.u8");
+#else
+  convtune::host::multiply_accumulate_integers<A, B>(c, a, b);
+#endif
+}
+
+// The same for E4M3, as two products of Half. The cores' own products of E4M3 keep fewer bits than an f32.
+template <class A, class B>
+INLINE void mma_of_bytes(float* c, const u32* a, const u32* b) {
+  static_assert(is_same<A, E4M3> && is_same<B, E4M3>);
+  UNROLL
+  for (int i = 0; i < 2; ++i) {
+    const u32 upper = a[2 * i], lower = a[2 * i + 1];
+    const u32 wide_a[]{widen_e4m3(upper, 0), widen_e4m3(lower, 0), widen_e4m3(upper, 1),
+                       widen_e4m3(lower, 1)};
+    const u32 wide_b[]{widen_e4m3(b[i], 0), widen_e4m3(b[i], 1)};
+    mma<Half>(c, wide_a, wide_b);
+  }
 }
 
 #define CONVTUNE_LDMATRIX(suffix)                                                          \

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
@@ -50,6 +51,7 @@ std::string_view value_of(std::string_view header, std::string_view key) {
 }
 
 struct ElementType {
+  char kind;
   std::size_t size;
   bool big_endian;
 };
@@ -58,12 +60,15 @@ ElementType parse_type(std::string_view value) {
   const bool is_text = value.starts_with('\'') || value.starts_with('"');
   const std::string_view type = is_text ? value.substr(1, value.find(value[0], 1) - 1) : "a record";
   const std::string_view kind = type.substr(std::min<std::size_t>(1, type.size()));
-  if ((kind != "f2" && kind != "f4" && kind != "f8") || type.find_first_of("<>=") != 0) {
+  // NumPy has no 8-bit float of its own, and saves those of other packages as V1.
+  constexpr auto known = std::to_array<std::string_view>(
+      {"f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "V1"});
+  if (std::ranges::count(known, kind) == 0 || type.find_first_of("<>=|") != 0) {
     throw InputError(fmt::format(
-        "the array's type is {}, not float16, float32 or float64. Convert it with astype('float32').",
+        "the array's type is {}, not float16, float32, float64 or an integer. Convert it with astype().",
         excerpt(type)));
   }
-  return {static_cast<std::size_t>(kind[1] - '0'), type[0] == '>'};
+  return {kind[0] == 'V' ? 'u' : kind[0], static_cast<std::size_t>(kind[1] - '0'), type[0] == '>'};
 }
 
 std::vector<int64_t> parse_shape(std::string_view value) {
@@ -88,10 +93,23 @@ double element_count(const std::vector<int64_t>& shape) {
   return count;
 }
 
+std::vector<double> decode_integers(ElementType type, std::string_view bytes) {
+  std::vector<double> values;
+  const std::size_t spare_bits = 64 - 8 * type.size;
+  for (; !bytes.empty(); bytes.remove_prefix(type.size)) {
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, bytes.data(), type.size);
+    const int64_t with_sign = static_cast<int64_t>(bits << spare_bits) >> spare_bits;
+    values.push_back(type.kind == 'i' ? static_cast<double>(with_sign) : static_cast<double>(bits));
+  }
+  return values;
+}
+
 std::vector<double> decode_elements(ElementType type, std::string bytes) {
   if (type.big_endian) {
     for (auto at = bytes.begin(); at != bytes.end(); at += type.size) std::reverse(at, at + type.size);
   }
+  if (type.kind != 'f') return decode_integers(type, bytes);
   if (type.size < sizeof(double)) return decode(type.size == 2 ? DType::f16 : DType::f32, bytes);
   std::vector<double> values(bytes.size() / sizeof(double));
   std::copy(bytes.begin(), bytes.end(), reinterpret_cast<char*>(values.data()));
@@ -118,7 +136,8 @@ NpyArray parse_npy(std::string_view bytes) {
   const ElementType type = parse_type(value_of(header, "descr"));
   const std::string_view order = value_of(header, "fortran_order");
   if (!order.starts_with("True") && !order.starts_with("False")) reject("fortran_order is not True or False");
-  NpyArray array{.shape = parse_shape(value_of(header, "shape"))};
+  NpyArray array{.shape = parse_shape(value_of(header, "shape")),
+                 .type = fmt::format("{}{}", type.kind, type.size)};
 
   const double needed = element_count(array.shape) * static_cast<double>(type.size);
   if (needed != static_cast<double>(bytes.size())) {
@@ -134,12 +153,20 @@ NpyArray read_npy(const std::filesystem::path& path) {
   return at_place(path.string(), [&] { return parse_npy(bytes); });
 }
 
+std::string npy_type_of(DType type) {
+  return is_integer(type) ? fmt::format("{}{}", type == DType::u8 ? 'u' : 'i', size_of(type)) : "f4";
+}
+
 std::string to_npy(const NpyArray& array) {
   if (element_count(array.shape) != static_cast<double>(array.values.size())) {
     throw Error(fmt::format("an array's shape has {} elements, but it holds {} values",
                             element_count(array.shape), array.values.size()));
   }
-  std::string header = "{'descr': '<f4', 'fortran_order': False, 'shape': (";
+  const DType type = array.type == "i1"   ? DType::i8
+                     : array.type == "u1" ? DType::u8
+                     : array.type == "i4" ? DType::i32
+                                          : DType::f32;
+  std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': (", npy_type_of(type));
   for (const int64_t extent : array.shape) header += fmt::format("{}, ", extent);
   header += ")}";
   constexpr int64_t prefix_bytes = 10, data_alignment = 64;
@@ -147,7 +174,7 @@ std::string to_npy(const NpyArray& array) {
   header.back() = '\n';
   const std::string version_and_length{1, 0, static_cast<char>(header.size()),
                                        static_cast<char>(header.size() >> 8)};
-  return std::string(magic) + version_and_length + header + encode(DType::f32, array.values);
+  return std::string(magic) + version_and_length + header + encode(type, array.values);
 }
 
 }  // namespace convtune

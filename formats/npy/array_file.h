@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/integers.h"
+#include "ops/element_math.h"
 
 namespace convtune {
 
@@ -13,13 +14,17 @@ namespace convtune {
 struct NpyArray {
   std::vector<int64_t> shape;
   std::vector<double> values;
+  std::string type = "f4";  // NumPy's kind and size
 };
 
-// Reads float16, float32 and float64 in either byte order and either memory order. Throws InputError.
+// Reads floats, integers and single raw bytes, which count as u1, in either byte order and either memory
+// order. Throws InputError.
 NpyArray read_npy(const std::filesystem::path& path);
 NpyArray parse_npy(std::string_view bytes);
 
-// As float32.
+// In which values of the type are written: their own for integers, and else float32.
+std::string npy_type_of(DType type);
+// In float32, unless the array's type is one of those.
 std::string to_npy(const NpyArray& array);
 
 }  // namespace convtune

@@ -167,6 +167,8 @@ LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, in
 void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {
     operands[static_cast<int>(*tensor.step)] = address;
+  } else if (tensor.quantizer) {
+    quantization[static_cast<int>(*tensor.quantizer)] = address;
   } else if (tensor.role == Role::output) {
     (is_second(tensor) ? second_output : output) = const_cast<void*>(address);
   } else {
@@ -178,6 +180,7 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
 
 const void* Bindings::address_of(const Tensor& tensor) const {
   if (tensor.step) return operands[static_cast<int>(*tensor.step)];
+  if (tensor.quantizer) return quantization[static_cast<int>(*tensor.quantizer)];
   if (tensor.role == Role::output) return is_second(tensor) ? second_output : output;
   return tensor.like == Like::weights ? packed_weights : tensor.like == Like::gradient ? gradient : input;
 }
@@ -294,6 +297,7 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
       weights != nullptr ? weights->data : nullptr,
       bindings.second_output,
       bindings.gradient};
+  std::ranges::copy(bindings.quantization, slots.begin() + static_cast<int>(Slot::quantization));
   std::ranges::copy(bindings.operands, slots.begin() + static_cast<int>(Slot::operands));
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;
@@ -311,6 +315,9 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     args.add = operand(StepKey::add);
     args.bias = static_cast<const float*>(operand(StepKey::bias));
     args.scale = static_cast<const float*>(operand(StepKey::scale));
+    // To a kernel of floats, the scale of 8-bit weights is that step: see variants/float_form.h.
+    if (args.scale == nullptr)
+      args.scale = static_cast<const float*>(bindings.quantization[static_cast<int>(QuantKey::w_scale)]);
     args.slopes = static_cast<const float*>(operand(StepKey::act));
     args.residual = operand(StepKey::residual);
     if (weights == nullptr) return;

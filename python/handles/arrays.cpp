@@ -8,6 +8,7 @@
 #include <span>
 
 #include "ops/spec.h"
+#include "runtime/handle_state.h"
 
 namespace convtune::python {
 namespace {
@@ -29,8 +30,9 @@ std::string type_name(const Array& array) {
   switch (static_cast<Code>(type.code)) {
     case Code::Float: return fmt::format("f{}{}", type.bits, lanes);
     case Code::Bfloat: return fmt::format("bf{}{}", type.bits, lanes);
-    case Code::Int: return fmt::format("int{}{}", type.bits, lanes);
-    case Code::UInt: return fmt::format("uint{}{}", type.bits, lanes);
+    case Code::Float8_E4M3FN: return "e4m3" + lanes;
+    case Code::Int: return fmt::format("i{}{}", type.bits, lanes);
+    case Code::UInt: return fmt::format("u{}{}", type.bits, lanes);
     case Code::Complex: return fmt::format("complex{}{}", type.bits, lanes);
     case Code::Bool: return "bool";
     default: return fmt::format("DLPack type {}", type.code);
@@ -142,11 +144,13 @@ void* Arrays::tensor(std::string_view name, nb::handle object) {
 Weights Arrays::weights(nb::handle object) {
   if (!problem_.has_weights()) refuse(problem_, "weights", "the layer has none. Run it without any.");
   const Array array = take("weights", object, Access::read);
-  constexpr std::array<std::string_view, 3> types{"f32", "f16", "bf16"};  // in the order of Weights::Type
-  const auto* type = std::ranges::find(types, type_name(array));
-  if (type == types.end()) {
+  const auto* type =
+      std::ranges::find(weight_types, type_name(array), [](DType each) { return name_of(each); });
+  if (type == weight_types.end()) {
+    const DType wanted = problem_.weight_type();
     refuse(problem_, "weights",
-           fmt::format("its type is {}. Convert it to f32, f16 or bf16.", type_name(array)));
+           fmt::format("its type is {}. Convert it to {}.", type_name(array),
+                       is_float(wanted) ? "f32, f16 or bf16" : name_of(wanted)));
   }
   const Shape shape = weight_shape(problem_);
   if (!std::ranges::equal(shape_of(array), shape)) {
@@ -157,7 +161,7 @@ Weights Arrays::weights(nb::handle object) {
   for (const auto layout : {Weights::Layout::kcrs, Weights::Layout::krsc, Weights::Layout::rsck}) {
     const auto [a, b, tap] = weight_strides(problem_, static_cast<WeightLayout>(layout));
     if (has_stride(array, 0, a) && has_stride(array, 1, b) && is_evenly_spaced(array, 2, tap))
-      return {array.data(), static_cast<Weights::Type>(type - types.begin()), layout};
+      return {array.data(), static_cast<Weights::Type>(type - weight_types.begin()), layout};
   }
   refuse(problem_, "weights",
          fmt::format("its strides {} are not those of kcrs, krsc or rsck. Make it contiguous.",

@@ -139,7 +139,8 @@ TEST_F(MachineCode, OfEveryVariantWaitsFirst) {
   for (const auto& variant : all_variants()) {
     int left = wanted != nullptr ? std::stoi(wanted) : 1;
     for (int attempt = 0; attempt < 5000 && left > 0; ++attempt) {
-      const Target target{problems.next(), hopper, attempt % 2 == 0 ? Sizing::fixed : Sizing::generic};
+      const Target target{problems.next_for(variant->name()), hopper,
+                          attempt % 2 == 0 ? Sizing::fixed : Sizing::generic};
       if (!variant->supports(target)) continue;
       const std::vector<Config> configs = variant->configs(target, nullptr).configs;
       if (configs.empty()) continue;

@@ -207,6 +207,15 @@ TEST(Npy, WritesAlignedFloat32) {
   EXPECT_EQ(parse_npy(to_npy({{3, 0}, {}})).shape, (std::vector<int64_t>{3, 0}));
 }
 
+TEST(Npy, KeepsIntegers) {
+  for (const NpyArray& array : {NpyArray{{2}, {-128, 127}, "i1"}, NpyArray{{2}, {0, 255}, "u1"},
+                                NpyArray{{2}, {-2147483648.0, 16777217}, "i4"}}) {
+    const NpyArray read = parse_npy(to_npy(array));
+    EXPECT_EQ(read.values, array.values);
+    EXPECT_EQ(read.type, array.type);
+  }
+}
+
 TEST(Npy, RefusesTheRest) {
   const std::string good = to_npy({{2}, {1, 2}});
   const auto with = [&](std::string_view from, std::string_view to) {
@@ -218,7 +227,7 @@ TEST(Npy, RefusesTheRest) {
       {good.substr(0, 40), "ends inside its header"},
       {good.substr(0, good.size() - 1), "needs 8 bytes of data, but the file holds 7"},
       {with("\1", "\4"), "version 4"},
-      {with("<f4", "<i4"), "type is '<i4'"},
+      {with("<f4", "<c8"), "type is '<c8'"},
       {with("'<f4'", "[('a'"), "type is 'a record'"},
       {with("(2,", "(-2"), "shape holds '-2'"},
       {with("(2,", "(4611686018427387906,)}"), "bytes of data"},

@@ -34,6 +34,9 @@ TEST(Spec, CanonicalTextIsFrozen) {
            "conv_reduce in=4x4 k=1 filter=3 pad=1 bias=1",
            "deconv_reduce n=16 in=32x32 k=1 filter=9 stride=4 pad=3 layout=nchw",
            "bias_act c=7 in=3x3 bias=1 act=gelu",
+           ("conv c=4 in=5 k=4 dtype=u8 in_dtype=f16 weight_dtype=i8 out_dtype=i8 x_scale=1 x_zero=1 "
+            "w_scale=channel w_zero=1 y_scale=1 y_zero=1 layout=nchw bias=1"),
+           "deconv c=4 in=5 k=4 dtype=i8 out_dtype=i32",
            "conv c=4 in=5x6 k=24 filter=3 pad=2:0x-1:4 groups=2 shuffle=2x3 bias=1 moments=2",
            "bias_act c=4 in=5 epsilon=1e-12 in_norm=l2 in_scale=1",
            "conv c=4 in=2x5x6 upsample=1x2x3 k=4 filter=3 pad=2:0x1x0:4 in_scale=item in_shift=1 in_act=silu",
@@ -134,7 +137,7 @@ TEST(Spec, BadInputNamesItsCause) {
       {"conv n=4294967296 c=1 in=4294967296 k=1", "the input would have 1.84e+19 elements"},
       {"deconv c=1 in=65536x65536 k=1 stride=65536", "the output would have"},
       {"conv c=16777216 in=2 k=16777216 filter=2", "the weights would have"},
-      {"conv c=1 in=8 k=1 dtype=int8", "unknown dtype 'int8'. Use one of: f32, tf32, f16, bf16"},
+      {"conv c=1 in=8 k=1 dtype=int4", "unknown dtype 'int4'. Use one of: f32, tf32, f16, bf16"},
       {"conv c=1 in=8 k=1 layout=chwn", "unknown layout 'chwn'"},
       {"conv c=1 in=8 k=1 act=celu", "unknown act 'celu'"},
       {"conv c=1 in=8 k=1 act=prelu:x", "'x' is not a number"},

@@ -178,7 +178,7 @@ def test_the_librarys_errors_are_input_errors(db, device):
 
 UNFIT = {
     r"`input`.*type is f64, not f32": lambda xp, x, y: {"input": x.astype(np.float64)},
-    r"`output`.*type is int32, not f32": lambda xp, x, y: {"output": y.astype(np.int32)},
+    r"`output`.*type is i32, not f32": lambda xp, x, y: {"output": y.astype(np.int32)},
     r"`input`.*shape is \(1, 5, 6, 3\), not \(2, 5, 6, 3\)": lambda xp, x, y: {"input": x[:1]},
     r"`output`.*shape is \(\), not": lambda xp, x, y: {"output": xp.zeros((), np.float32)},
     r"`input`.*\(180, 36, 6, 1\).*\(90, 18, 3, 1\).*in_strides=6x1'": lambda xp, x, y: {

@@ -5,9 +5,11 @@
 #include <initializer_list>
 #include <numeric>
 #include <random>
+#include <string_view>
 
 #include "base/error.h"
 #include "ops/gradients.h"
+#include "ops/quantized_layer.h"
 
 namespace convtune::test {
 
@@ -38,6 +40,23 @@ class RandomProblems {
     if (one_in(3)) p.output().type = DType::f32;
     if (one_in(4)) p.output().layout = one_of({Layout::nhwc, Layout::nchw});
     return canonical(p);
+  }
+
+  // With `multiplies_8_bits` false, only its weights or its output have 8 bits.
+  Problem next_quantized(bool multiplies_8_bits) {
+    while (true) {
+      Problem p = next();
+      if (!p.has_weights() || p.is_written_as_conv()) continue;
+      draw_quantization(p, multiplies_8_bits);
+      if (p.is_quantized()) return canonical(p);
+    }
+  }
+
+  // Of a kind that the variant may take.
+  Problem next_for(std::string_view variant) {
+    return variant.starts_with("wgrad.")       ? next_wgrad()
+           : variant.starts_with("quantized.") ? next_quantized(true)
+                                               : next();
   }
 
   // Makes most of its tensors views, of which half are as aligned as a dense tensor. With `overlapping`, some
@@ -129,6 +148,35 @@ class RandomProblems {
     if (!one_in(6)) return;
     for (const StepKey key : {StepKey::in_scale, StepKey::in_shift})
       p.set({.key = key, .by_item = !one_in(3)}, !one_in(4));
+  }
+
+  void draw_quantization(Problem& p, bool multiplies_8_bits) {
+    const auto any_byte = [&] { return one_of({DType::i8, DType::u8, DType::e4m3}); };
+    if (multiplies_8_bits) {
+      if (one_in(4)) p.own_input_type = p.factor_type();
+      p.arithmetic = arithmetic_of(any_byte());
+      if (is_integer(p.factor_type())) p.own_weight_type = one_of({DType::i8, DType::u8});
+    } else if (!one_in(4)) {
+      p.own_weight_type = any_byte();
+    }
+    if (one_in(2)) p.output().type = any_byte();
+    for (const QuantKey key : all_quant_keys) {
+      const DType type = quantized_type(p, key);
+      const bool is_of_weights = key == QuantKey::w_scale || key == QuantKey::w_zero;
+      if (is_zero_point(key) ? is_integer(type) && one_in(2) : is_8_bit(type) && !one_in(6))
+        p.grain(key) = is_of_weights && !one_in(3) ? Grain::channel : Grain::tensor;
+    }
+    if (is_integer(p.factor_type()) && one_in(6)) {
+      p.output().type = DType::i32;
+      p.after.clear();
+      for (const QuantKey key : {QuantKey::x_scale, QuantKey::w_scale, QuantKey::y_scale, QuantKey::y_zero})
+        p.grain(key) = Grain::none;
+    }
+    for (const StepKey key : {StepKey::residual, StepKey::gate, StepKey::late_residual}) {
+      if (!is_float(p.output().type)) p.set({key}, false);
+    }
+    p.before.clear();
+    p.moment_groups = 0;
   }
 
   void draw_upsampling(Problem& p) {

@@ -48,6 +48,8 @@ Target on_views(Target target, RandomProblems& problems, bool every_operand) {
   for (const StageStep& step : steps_with_operands()) {
     const Like like = declaration_of(step.key).operand;
     if (like == Like::input && target.problem.in_norm != ChannelNorm::none) continue;
+    if (target.problem.is_quantized() && (like == Like::input || !is_float(target.problem.output().type)))
+      continue;
     if (every_operand && target.problem.op != Op::norm_stats && (like == Like::input || like == Like::output))
       target.problem.set(step);
   }
@@ -72,7 +74,7 @@ std::vector<Offered> supported_layers(const Variant& variant, const DeviceInfo& 
   for (int attempt = 0; attempt < 20000 && layers.size() < count; ++attempt) {
     const bool is_wgrad =
         variant.name().starts_with("wgrad.") || (variant.name() == "naive" && layers.size() % 4 == 2);
-    const Target target{is_wgrad ? problems.next_wgrad() : problems.next(), device,
+    const Target target{is_wgrad ? problems.next_wgrad() : problems.next_for(variant.name()), device,
                         attempt % 3 == 2 ? Sizing::generic : Sizing::fixed};
     const bool wants_views = !is_wgrad && tensors == Tensors::half_views && layers.size() % 2 == 1;
     if (!wants_views || !add(on_views(target, problems, layers.size() % 6 == 3))) add(target);
@@ -269,6 +271,44 @@ std::string test_name(const testing::TestParamInfo<std::string>& test) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EveryVariant, testing::ValuesIn(own_variants()), test_name);
+
+// The variants that serve a quantised layer though they are not written for it.
+class QuantizedLayers : public EveryVariant {
+ protected:
+  void verify_some(std::size_t count) {
+    RandomProblems problems(9 + GetParam().size(), 5e5);
+    std::vector<Case> cases;
+    for (int attempt = 0; attempt < 20000 && cases.size() < count; ++attempt) {
+      Target target{problems.next_quantized(GetParam() == "naive" && attempt % 3 != 0), device->info(),
+                    attempt % 4 == 3 ? Sizing::generic : Sizing::fixed};
+      if (attempt % 3 == 2) target = on_views(target, problems, false);
+      if (!variant.supports(target)) continue;
+      const auto configs = variant.configs(target, nullptr).configs;
+      if (!configs.empty()) cases.push_back({target, configs[problems.between(0, std::ssize(configs) - 1)]});
+    }
+    if (cases.empty() && GetParam().starts_with("wgmma.") && !device->info().is_host())
+      GTEST_SKIP() << "needs sm_90";
+    verify(cases);
+  }
+};
+
+TEST_P(QuantizedLayers, AreRightOnTheHost) {
+  open("host");
+  verify_some(sample_size(GetParam() == "naive" ? 6 : 1));
+}
+
+TEST_P(QuantizedLayers, AreRightOnAGpu) {
+  open("cuda");
+  if (!IsSkipped()) verify_some(sample_size(12));
+}
+
+INSTANTIATE_TEST_SUITE_P(, QuantizedLayers,
+                         testing::Values("naive", "direct.fma", "depthwise.slide", "depthwise.row",
+                                         "depthwise.staged", "depthwise.pairs", "depthwise.toeplitz",
+                                         "patch.shifted", "patch.folded", "igemm.pointwise",
+                                         "igemm.product_reduce", "igemm.tiled", "wgmma.column_rows",
+                                         "wgmma.pixel_rows"),
+                         test_name);
 
 TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
   const std::string shape = " n=8 in=28x28 dtype=f16 residual=1",

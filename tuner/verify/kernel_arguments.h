@@ -113,6 +113,11 @@ struct ReferenceStep {
   Placement place;
 };
 
+struct ReferenceQuantizer {
+  const float* values;  // null if the layer lacks it
+  bool by_channel;
+};
+
 constexpr int reference_tile_pixels = 32, reference_tile_channels = 64;
 
 // How the reference cuts the outputs of a wide layer. A point is an output pixel of one phase.
@@ -145,6 +150,8 @@ struct ReferenceArgs {
   ReferenceStep steps[step_key_count];
   ChannelNorm in_norm;
   float epsilon;
+  ReferenceQuantizer quantizers[quant_key_count];
+  DType in_type, weight_type, out_type;  // so that one compilation serves all quantised layers
 };
 
 constexpr int gradient_slices = 16;  // the threads that share an output of a wgrad
@@ -185,9 +192,9 @@ struct Verdict {
 };
 
 struct CompareArgs {
-  // Two for each step, and for the input, both outputs, the weights or the gradient, their packed form and
-  // the workspace.
-  static constexpr int most_guards = 2 * (step_key_count + 6);
+  // Two for each step, scale and zero point, and for the input, both outputs, the weights or the gradient,
+  // their packed form and the workspace.
+  static constexpr int most_guards = 2 * (step_key_count + quant_key_count + 6);
   const void* output;
   Placement place;
   const Expectation* expected;

@@ -55,7 +55,12 @@ DEFINE_KERNEL(verifier_fill, FillArgs, verifier_threads, 1) {
     const i64 at = args.place(i);
     if (args.dtype == DType::f16) static_cast<Half*>(args.data)[at] = from_float<Half>(value);
     if (args.dtype == DType::bf16) static_cast<BFloat*>(args.data)[at] = from_float<BFloat>(value);
-    if (size_of(args.dtype) == 4) static_cast<float*>(args.data)[at] = value;
+    if (args.dtype == DType::f32) static_cast<float*>(args.data)[at] = value;
+    if (layer::is_quantized && is_8_bit(args.dtype)) {
+      static_cast<unsigned char*>(args.data)[at] = args.dtype == DType::e4m3 ? pack_bytes<E4M3>({value})
+                                                   : args.dtype == DType::i8 ? pack_bytes<I8>({value})
+                                                                             : pack_bytes<U8>({value});
+    }
   }
   auto* const bytes = static_cast<unsigned char*>(args.data);
   FOR_EACH_ELEMENT(i, guard_bytes) bytes[-1 - i] = bytes[args.span * size_of(args.dtype) + i] = poison_byte;
@@ -71,7 +76,7 @@ DEFINE_KERNEL(verifier_checksum, ChecksumArgs, verifier_threads, 1) {
 DEFINE_KERNEL(verifier_compare, CompareArgs, verifier_threads, 1) {
   u64 wrong = 0, nans = 0, first = verdict_none;
   FOR_EACH_ELEMENT(i, args.count) {
-    const float actual = element(args.output, args.dtype, args.place(args.first + i));
+    const Element actual = element(args.output, args.dtype, args.place(args.first + i));
     if (is_acceptable(actual, args.expected[args.fold(i)], args.numerics, args.dtype)) continue;
     if (wrong++ == 0) first = args.first + i;
     if (actual != actual) ++nans;

@@ -14,6 +14,11 @@ INLINE double operand_of(const ReferenceStep& step, i64 number, i64 channel) {
              : element(step.operand, step.type, step.by_channel ? channel : step.place(number));
 }
 
+INLINE double quantizer_of(const ReferenceArgs& args, QuantKey key, i64 channel = 0) {
+  const auto& [values, by_channel] = args.quantizers[static_cast<int>(key)];
+  return values == nullptr ? neutral_value(key) : values[by_channel ? channel : 0];
+}
+
 // `first` is where the caller's first tap lies.
 INLINE double summed_weight(const ReferenceArgs& args, i64 first, i64 tap_step, i64 tap) {
   const Geometry& g = args.geometry;
@@ -55,16 +60,28 @@ INLINE double after_steps(const ReferenceArgs& args, double input, i64 number, i
 }
 
 // Does nothing for an output that is not asked for.
-INLINE void expect_one(const ReferenceArgs& args, const naive::Position& at, const TermSums& sums) {
+INLINE void expect_one(const ReferenceArgs& args, const naive::Position& at, TermSums sums) {
   const Geometry& g = args.geometry;
   const i64 number = naive::offset_of(at, g.out_layout, g.n, g.k, g.groups, g.out[0] * g.out[1] * g.out[2]);
   if (!inside(number - args.first, args.count)) return;
   const i64 channel = layer::shuffles ? naive::unshuffled_channel(g, at) : at.channel;
+  // However far the terms of integers cancel, that costs no precision.
+  if (layer::is_quantized && is_integer(stored_as(args.rules.arithmetic))) sums.absolute = fabs(sums.sum);
   ExactEpilogue epilogue(sums);
+  if constexpr (layer::is_quantized) {
+    epilogue.apply({StepKey::scale},
+                   quantizer_of(args, QuantKey::x_scale) * quantizer_of(args, QuantKey::w_scale, channel));
+  }
   NO_UNROLL
   for (int s = args.steps_before; s < args.step_count; ++s)
     epilogue.apply(args.steps[s].step, operand_of(args.steps[s], number, channel));
-  args.expected[number - args.first] = expect_output(args.rules, sums, epilogue);
+  Expectation expected = expect_output(args.rules, sums, epilogue);
+  if (layer::is_quantized && args.out_type == DType::i32) expected = {sums.sum, 0, 0};
+  if (layer::is_quantized && is_8_bit(args.out_type)) {
+    expected = expect_quantized(args.rules, expected, args.out_type, quantizer_of(args, QuantKey::y_scale),
+                                quantizer_of(args, QuantKey::y_zero));
+  }
+  args.expected[number - args.first] = expected;
 }
 
 INLINE double weight_of(const ReferenceArgs& args, i64 out_channel, i64 channel_in_group, i64 tap) {
@@ -75,12 +92,21 @@ INLINE double weight_of(const ReferenceArgs& args, i64 out_channel, i64 channel_
   if constexpr (layer::shuffles) return shuffled_weight(args, first, tap_step, tap);
   if (g.op == Op::deconv)
     first = out_channel % k_per_group * g.c + out_channel / k_per_group * c_per_group + channel_in_group;
-  return to_float(static_cast<const In*>(args.weights)[first + tap * tap_step]);
+  const i64 at = first + tap * tap_step;
+  if constexpr (!layer::is_quantized) return to_float(static_cast<const In*>(args.weights)[at]);
+  return element(args.weights, args.weight_type, at) - quantizer_of(args, QuantKey::w_zero, out_channel);
 }
 
 INLINE double input_of(const ReferenceArgs& args, i64 number, i64 item, i64 channel) {
-  return after_steps(args, to_float(static_cast<const In*>(args.input)[args.input_place(number)]), number,
-                     item, channel);
+  const i64 at = args.input_place(number);
+  if constexpr (!layer::is_quantized)
+    return after_steps(args, to_float(static_cast<const In*>(args.input)[at]), number, item, channel);
+  const double stored = element(args.input, args.in_type, at);
+  const DType factor = stored_as(args.rules.arithmetic);
+  const double zero = quantizer_of(args, QuantKey::x_zero);
+  if (factor == args.in_type) return stored - zero;
+  const auto quotient = static_cast<float>(stored / quantizer_of(args, QuantKey::x_scale));
+  return quantize_exactly(factor, quotient, zero) - zero;
 }
 
 // Thread: one output after another.

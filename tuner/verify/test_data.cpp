@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "ops/convert.h"
+#include "tuner/verify/quantized_passes.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -21,6 +22,11 @@ constexpr int64_t expectation_bytes = sizeof(Expectation);
 Repetition repetition_for(const Problem& layer, int64_t memory_bytes) {
   constexpr int64_t usual_passes = 8;
   return {layer, memory_bytes / 32 / usual_passes / expectation_bytes};
+}
+
+std::vector<Pass> all_passes(const Problem& layer, const Repetition& repetition, int most_rounds) {
+  return layer.is_quantized() ? passes_for_quantized(layer, repetition.pattern())
+                              : passes_for(layer, repetition.pattern(), most_rounds);
 }
 
 int64_t stored_bytes(const Repetition& repetition, std::size_t passes) {
@@ -74,15 +80,17 @@ int64_t allocated_bytes(const Tensor& tensor) {
 std::string verifier_binary(const Problem& p, const std::string& architecture) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
-  const KernelSource source{"tuner/verify/kernels.cu",
-                            {{"layer.dtype", static_cast<int>(p.input().type)},
-                             {"layer.plain_input", p.has_plain_input() ? 1 : 0},
-                             {"layer.upsamples", p.upsamples ? 1 : 0},
-                             {"layer.shuffles", p.shuffles ? 1 : 0},
-                             {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
-                             {"layer.has_moments", p.count(Like::moments)},
-                             {"layer.is_wgrad", p.op == Op::wgrad ? 1 : 0},
-                             {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
+  const KernelSource source{
+      "tuner/verify/kernels.cu",
+      {{"layer.dtype", static_cast<int>(p.is_quantized() ? DType::f32 : p.input().type)},
+       {"layer.is_quantized", p.is_quantized() ? 1 : 0},
+       {"layer.plain_input", p.has_plain_input() ? 1 : 0},
+       {"layer.upsamples", p.upsamples ? 1 : 0},
+       {"layer.shuffles", p.shuffles ? 1 : 0},
+       {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
+       {"layer.has_moments", p.count(Like::moments)},
+       {"layer.is_wgrad", p.op == Op::wgrad ? 1 : 0},
+       {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
 
@@ -99,7 +107,7 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
     : device_(device),
       layer_(layer),
       repetition_(repetition_for(layer, device.info().memory_bytes)),
-      passes_(passes_for(layer, repetition_.pattern(), most_rounds)),
+      passes_(all_passes(layer, repetition_, most_rounds)),
       module_(device.load(verifier_binary(layer, device.info().architecture()))),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
@@ -111,7 +119,7 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
 
 double TestData::estimated_bytes(const Problem& layer, int64_t memory_bytes) {
   const Repetition repetition = repetition_for(layer, memory_bytes);
-  const int64_t stored = stored_bytes(repetition, passes_for(layer, repetition.pattern(), INT_MAX).size());
+  const int64_t stored = stored_bytes(repetition, all_passes(layer, repetition, INT_MAX).size());
   return static_cast<double>(tensor_bytes(layer) + std::min(stored, most_stored_bytes(memory_bytes)));
 }
 
@@ -228,6 +236,12 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
                placement_of(*operand)};
     }
   }
+  for (const Tensor& tensor : size.tensors) {
+    if (!tensor.quantizer) continue;
+    args.quantizers[static_cast<int>(*tensor.quantizer)] = {
+        reinterpret_cast<const float*>(address_of(tensor.name)), tensor.elements() > 1};
+  }
+  args.in_type = size.input().type, args.weight_type = size.weight_type(), args.out_type = size.output().type;
   args.in_norm = size.in_norm;
   args.epsilon = size.epsilon;
   if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
@@ -265,7 +279,10 @@ void TestData::start_verdict(const std::vector<Bytes>& checked) {
   device_.fill(verdict_.get(), 0, offsetof(Verdict, first_wrong), device_.stream());
   for (const Bytes range : checked) {
     if (range.empty()) continue;
-    const ChecksumArgs args{reinterpret_cast<const unsigned short*>(range.data()), std::ssize(range) / 2,
+    // A tensor of bytes may start or end within a word, which then takes in a byte of a guard band.
+    const auto lead = static_cast<int64_t>(reinterpret_cast<std::uintptr_t>(range.data()) % 2);
+    const ChecksumArgs args{reinterpret_cast<const unsigned short*>(range.data() - lead),
+                            ceil_div(lead + std::ssize(range), 2),
                             &reinterpret_cast<Verdict*>(verdict_.get())->checksum};
     launch("verifier_checksum", ceil_div(args.count, 8), args);
   }

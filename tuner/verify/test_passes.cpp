@@ -353,6 +353,7 @@ std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int 
 }  // namespace
 
 const Filling& Pass::filling_of(const Tensor& tensor) const {
+  if (tensor.quantizer) return quantizers.at(static_cast<int>(*tensor.quantizer));
   if (!tensor.step) return tensor.like == Like::input ? input : weights;
   const StepDeclaration step = declaration_of(*tensor.step);
   if (step.effect == Effect::activation) return step.is_before ? input_parameter : parameter;

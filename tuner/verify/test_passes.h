@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <string_view>
 #include <vector>
 
@@ -26,6 +27,7 @@ struct Pass {
   Filling input, input_addend, input_parameter, weights, factor, channel_addend, output_addend, parameter;
   // Signs leave the input what its pass needs it to be.
   Filling input_factor{}, input_shift{};
+  std::array<Filling, quant_key_count> quantizers{};  // by QuantKey
   int round = 0;  // a small layer takes several passes of a kind to show everything
 
   const Filling& filling_of(const Tensor& tensor) const;

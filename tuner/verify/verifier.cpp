@@ -72,7 +72,7 @@ Verifier::Prepared Verifier::reserve(const Executable& executable) {
 
 void Verifier::pack(const Executable& executable, const Prepared& own, WeightLayout layout,
                     Stream stream) const {
-  executable.pack_weights({data_->address_of("weights"), problem_.input().type, layout},
+  executable.pack_weights({data_->address_of("weights"), problem_.weight_type(), layout},
                           own.packed_weights.get(), stream);
 }
 

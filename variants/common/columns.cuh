@@ -56,7 +56,8 @@ struct ColumnConstants {
     for (int i = thread; i < columns; i += threads) {
       const Column column(group, first_column + i);
       Epilogue<1>::for_each_vector([&]<StepKey key>() {
-        copy_async<4>(vectors[vector_number<key>] + i, vector_of<key>(args) + column.place_in_vector(phase),
+        copy_async<4>(vectors[vector_number<key>] + i,
+                      vector_of<key>(args) + (is_one_value<key> ? 0 : column.place_in_vector(phase)),
                       column.exists);
       });
     }

@@ -36,33 +36,37 @@ struct Epilogue {
   // With `aligned`, first_channel is a multiple of N. Channels outside the layer get zeros.
   INLINE Epilogue(const KernelArgs& args, Index first_channel, bool aligned = true) {
     for_each_vector([&]<StepKey key>() {
-      vectors[vector_number<key>] = load_vector(vector_of<key>(args), first_channel, aligned);
+      vectors[vector_number<key>] =
+          load_vector<is_one_value<key, L>>(vector_of<key>(args), first_channel, aligned);
     });
   }
 
   // Finishes a sum of the i-th channel.
   INLINE float apply(int i, float sum, Addends addends = {}) const {
+    using Result = Select<is_8_bit(L::out_type), float, typename L::Out>;  // a scale may enlarge any error
     for_each_step_after<L>([&]<StepKey key>() {
       if constexpr (has_vector<key, L>) {
-        sum = take_step<key, typename L::Out, L>(sum, vectors[vector_number<key>][i]);
+        sum = take_step<key, Result, L>(sum, vectors[vector_number<key>][i]);
       } else {
         static_assert(declaration_of(key).operand == Like::output || key == StepKey::act);
-        sum = take_step<key, typename L::Out, L>(sum, key == StepKey::residual ? addends.residual
-                                                      : key == StepKey::gate   ? addends.gate
-                                                                               : addends.late_residual);
+        sum = take_step<key, Result, L>(sum, key == StepKey::residual ? addends.residual
+                                             : key == StepKey::gate   ? addends.gate
+                                                                      : addends.late_residual);
       }
     });
     return sum;
   }
 
  private:
+  template <bool is_one>
   static INLINE Vector<float, N> load_vector(const float* values, Index first, bool aligned) {
     constexpr Index count = L::k * L::shuffled_phases;
-    if (aligned && count % N == 0) return load_global<N>(values + first, inside(first, count));
+    if (!is_one && aligned && count % N == 0) return load_global<N>(values + first, inside(first, count));
     Vector<float, N> vector;
     UNROLL
     for (int i = 0; i < N; ++i)
-      vector.words[i] = load_global<1>(values + first + i, inside(first + i, count)).words[0];
+      vector.words[i] =
+          load_global<1>(is_one ? values : values + first + i, inside(first + i, count)).words[0];
     return vector;
   }
 };

@@ -20,7 +20,11 @@ using KernelArgs =
 #define KERNEL(name, threads, blocks_per_sm) DEFINE_KERNEL(name, KernelArgs, threads, blocks_per_sm)
 
 template <DType type>
-using Storage = Select<type == DType::f16, Half, Select<type == DType::bf16, BFloat, float>>;
+using ByteStorage = Select<type == DType::i8, I8, Select<type == DType::u8, U8, E4M3>>;
+template <DType type>
+using Storage = Select<is_8_bit(type), ByteStorage<type>,
+                       Select<type == DType::f16, Half,
+                              Select<type == DType::bf16, BFloat, Select<type == DType::i32, int, float>>>>;
 
 using Dims = Triple<Index>;
 
@@ -70,7 +74,9 @@ struct Layer {
   static constexpr Index taps = Index{filter.d} * filter.h * filter.w;
 
   static constexpr Arithmetic arithmetic = static_cast<Arithmetic>(of.arithmetic);
-  static constexpr DType in_type = stored_as(arithmetic), out_type = static_cast<DType>(of.out_type);
+  static constexpr DType in_type = static_cast<DType>(of.in_type),
+                         weight_type = static_cast<DType>(of.weight_type),
+                         out_type = static_cast<DType>(of.out_type);
   static constexpr Layout layout = static_cast<Layout>(of.layout),
                           out_layout = static_cast<Layout>(of.out_layout);
   using In = Storage<in_type>;

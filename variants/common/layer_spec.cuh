@@ -1,6 +1,7 @@
 // A layer as its kernels are told of it. Host and kernels share this file; kernels read it through layer.cuh.
 #pragma once
 
+#include "ops/quantization.h"
 #include "ops/steps.h"
 #include "plan/kernel_args.h"
 #include "variants/common/from_host.cuh"
@@ -29,10 +30,12 @@ struct LayerSpec {
   Wide n, c, k, groups, moment_groups;
   Triple<Wide> in, out;  // zero in a size-generic kernel, as is `n`, so that a family shares one compilation
   Triple<Int> filter, stride, dilation, pad;
-  Int arithmetic, out_type, layout, out_layout, pad_mode, in_norm;  // the values of their enums
-  Flag plain_input, upsamples, shuffles, is_mirrored;
+  Int arithmetic, in_type, weight_type, out_type, layout, out_layout, pad_mode,
+      in_norm;  // the values of their enums
+  Flag plain_input, upsamples, shuffles, is_mirrored, has_one_scale;
   Wide epsilon_bits;
   StepSpec steps[step_key_count];
+  Int grains[quant_key_count];
 
   Flag has_views;
   ViewSpec input, output;

@@ -57,6 +57,10 @@ constexpr bool has_vector = declaration_of(key).effect == Effect::activation
                                       (declaration_of(key).operand == Like::output_channels ||
                                        declaration_of(key).operand == Like::input_channels);
 
+// Whether that vector has one value for all channels: see variants/float_form.h.
+template <StepKey key, class L = layer>
+constexpr bool is_one_value = key == StepKey::scale&& L::spec.has_one_scale;
+
 // The named fields share a line of the constant cache with the input's address. Any other line is first read
 // after the wait for earlier kernels, and its miss holds up the loads that follow.
 template <StepKey key>

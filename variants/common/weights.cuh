@@ -13,6 +13,8 @@ constexpr int packing_threads = 256;
 // Of the caller's weights, which have the shape [a, b, taps].
 INLINE float given_weight(const KernelArgs& args, i64 a, i64 b, i64 tap) {
   const i64 offset = a * args.weight_strides[0] + b * args.weight_strides[1] + tap * args.weight_strides[2];
+  if constexpr (is_8_bit(layer::weight_type))
+    return load_global<1>(static_cast<const Storage<layer::weight_type>*>(args.weights) + offset)[0];
   const auto type = static_cast<DType>(args.weight_dtype);
   return type == DType::f16    ? load_global<1>(static_cast<const Half*>(args.weights) + offset)[0]
          : type == DType::bf16 ? load_global<1>(static_cast<const BFloat*>(args.weights) + offset)[0]
@@ -86,7 +88,11 @@ INLINE float source_weight(const KernelArgs& args, i64 out_channel, i64 channel_
   } else {
     value = given_weight(args, out_channel, channel_in_group, tap);
   }
-  return to_float(from_float<typename L::In>(value));
+  if constexpr (is_8_bit(L::weight_type)) {
+    return value;
+  } else {
+    return to_float(from_float<typename L::In>(value));
+  }
 }
 
 // The body of a packing kernel: element i of `count` packed values of T becomes weight_at(i).

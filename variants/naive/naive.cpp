@@ -22,7 +22,9 @@ class Naive final : public KernelVariant<Params> {
   }
 
  private:
-  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true, .wgrad = true}; }
+  Extras extras() const override {
+    return {.pad_modes = true, .shuffled_vectors = true, .wgrad = true, .quantized = true};
+  }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};
@@ -42,12 +44,14 @@ class Naive final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (p.op == Op::wgrad) return describe_wgrad(target, params, builder);
     const Extents& e = builder.extents();
-    builder.use_kernel_file("variants/naive/naive.cu");
+    builder.use_kernel_file(p.is_quantized() ? "variants/naive/naive_quantized.cu"
+                                             : "variants/naive/naive.cu");
     builder.launch("naive_layer", {.blocks = min(ceil_div(e.n * e.out_pixels() * p.k, params.threads),
                                                  64 * target.device.sm_count),
                                    .threads = params.threads,
-                                   .overlaps = true});
-    if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.input().type));
+                                   .overlaps = true,
+                                   .arguments = p.is_quantized() ? with_quantization() : Launch().arguments});
+    if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.weight_type()));
     builder.plan().alignment = 4;
   }
 

@@ -120,7 +120,7 @@ class Prepared final : public Variant {
     Plan plan = multiplier(column_rows).plan(after_pass(target), config);
     const Plan pass = pass_of(target, plan.workspace_bytes);
     KernelStep first = std::get<KernelStep>(pass.steps[0]);
-    reroute_input(plan.steps.at(0), std::get<Routing>(first.arguments[0]).output);
+    reroute(plan.steps.at(0), Slot::input, std::get<Routing>(first.arguments[0]).output);
     if (pads(target.problem)) {
       // A size-generic Plan's extents are those of the caller's input.
       const auto extents = extents_of(target.problem, PlanBuilder(target, {}).extents());

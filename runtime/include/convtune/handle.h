@@ -37,7 +37,8 @@ struct Choice {
 
 // A layer's weights as the caller holds them, on the device.
 struct Weights {
-  enum class Type { f32, f16, bf16 };
+  // Any of the first three serves weights of floats. 8-bit weights are given in the layer's own type.
+  enum class Type { f32, f16, bf16, i8, u8, e4m3 };
   // How weights with PyTorch's shape [a, b, filter...] lie in memory.
   enum class Layout {
     kcrs,  // [a, b, filter...]

@@ -18,7 +18,8 @@ from google.protobuf.message import DecodeError, Message
 
 ROOT = Path(__file__).resolve().parents[3]
 NUMBER = r"[-+.e\d]+"
-KEY = rf"[a-z_]+=(-?\d+([x:]-?\d+)*|b?f\d\d|nchw|item)|(in_)?act=[a-z6_]+(:{NUMBER})?"
+WORD = r"b?f\d\d|[iu]8|e4m3|i32|nchw|nhwc|item|channel"
+KEY = rf"[a-z_]+=(-?\d+([x:]-?\d+)*|{WORD})|(in_)?act=[a-z6_]+(:{NUMBER})?"
 SPEC = re.compile(rf"((de)?conv|norm_stats)( ({KEY}|(epsilon|residual_factor)={NUMBER}))+")
 # --shape, --dim, and whether --batch is given.
 FLAGS = [

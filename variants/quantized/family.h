@@ -1,0 +1,23 @@
+// What the descriptions of the kernels of 8-bit products share.
+#pragma once
+
+#include "variants/plan_builder.h"
+#include "variants/quantized/geometry.cuh"
+
+namespace convtune::quantized {
+
+Support multiplies_8_bits(const Problem& problem);
+
+// For a kernel that reads runs of so many channels, in pieces of at most so many bytes.
+Source source_for(const Target& target, int64_t run_channels, int64_t widest_piece);
+
+// For one whose threads hold at most `most` adjacent channels of a run of so many.
+Stores stores_for(const Target& target, int64_t run_channels, int64_t most);
+
+// The launch, and the pass that makes any copy.
+double start_cycles(const Target& target, const Source& source);
+
+// Adds that pass. Returns the arguments of the kernel that follows it.
+std::vector<Argument> prepare_input(const Target& target, const Source& source, PlanBuilder& builder);
+
+}  // namespace convtune::quantized
