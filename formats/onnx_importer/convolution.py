@@ -1,16 +1,44 @@
-"""A Conv or ConvTranspose node as the keys of a spec."""
+"""A convolution's node: its operands, and its geometry as the keys of a spec."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
 from inference import attributes
 from sizes import InputError
+from stand_ins import is_channels_last
 
+OPS = {
+    "Conv": "conv",
+    "ConvInteger": "conv",
+    "ConvTranspose": "deconv",
+    "QLinearConv": "conv",
+    "com.microsoft.QLinearConv": "conv",
+}
 PER_AXIS = ("dilations", "kernel_shape", "output_padding", "output_shape", "pads", "strides")
 ATTRIBUTE_TYPES = {"auto_pad": "STRING", "group": "INT"} | dict.fromkeys(PER_AXIS, "INTS")
+
+
+def layer_name(node: onnx.NodeProto) -> str:
+    return node.name or node.output[0]
+
+
+@contextmanager
+def naming_layer(node: onnx.NodeProto, remedy: str = "Check the model") -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"layer '{layer_name(node)}': {error}. {remedy}.") from error
+
+
+def operands(node: onnx.NodeProto) -> tuple[str, str, str]:
+    """Returns the names of the input, the weights and the bias, which may be empty."""
+    if node.op_type == "QLinearConv":
+        return node.input[0], node.input[3], "".join(node.input[8:9])
+    return node.input[0], node.input[1], "" if node.op_type == "ConvInteger" else "".join(node.input[2:3])
 
 
 def per_axis(values: Iterable[object]) -> str:
@@ -82,6 +110,8 @@ def convolution_keys(
             f"its input is {per_axis(x)} and its weights are {per_axis(w)}, which differ in rank"
         )
     check_attribute_types(node)
+    if is_channels_last(node):
+        x = [x[0], x[-1], *x[1:-1]]
     geometry = Geometry(node, x[2:], w[2:])
     groups = geometry.given.get("group", 1)
     c, k = (w[0], w[1] * groups) if geometry.transposed else (w[1] * groups, w[0])
@@ -100,5 +130,5 @@ def convolution_keys(
         "dilation": per_axis(geometry.dilations),
         "groups": groups,
         "out_pad": per_axis(geometry.out_pads),
-        "layout": "nchw",
+        "layout": "nhwc" if is_channels_last(node) else "nchw",
     }

@@ -17,11 +17,12 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 from sizes import InputError, Sizes, runtime_inputs, shape_flag, shell_word, subgraphs
+from stand_ins import StandIn, is_channels_last, retyped, stand_in_for, standard_node
 
 MOST_FOLDED_ELEMENTS = 64
 MOST_CHANNELS = 8192  # of a vector whose values may tell which activation it is part of
-# The package has no inference for these.
-SHAPE_PRESERVING = {"GroupNormalization", "MeanVarianceNormalization"}
+# The package has no inference for the norms, nor for a FusedConv's Clip, whose bounds are attributes.
+SHAPE_PRESERVING = {"Clip", "GroupNormalization", "MeanVarianceNormalization"}
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,14 @@ class Tensor:
     type: onnx.TypeProto = field(default_factory=onnx.TypeProto)
     value: NDArray[Any] | None = None
     constant: bool = False
-    producer: str = ""  # an operator
+    maker: onnx.NodeProto | None = None
     # Why the shape may be unknown: flags that the model's inputs lack, or the place where inference stopped.
     missing_flags: frozenset[str] = frozenset()
     loss: Loss | None = None
+
+    @property
+    def element(self) -> int:
+        return int(self.type.tensor_type.elem_type)
 
     @property
     def dims(self) -> list[int | str] | None:
@@ -91,7 +96,7 @@ def with_extent(name: str, tensor: Tensor, extent: int) -> Tensor:
         count = f"{unknown} unknown extents" if dims else "no known extents"
         raise InputError(f"--dim fixes one extent, but '{name}' has {count}. Use --shape to give them all.")
     shape = [d if isinstance(d, int) else extent for d in dims]
-    return Tensor(helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, shape))
+    return Tensor(helper.make_tensor_type_proto(tensor.element, shape))
 
 
 def correct_extents(node: onnx.NodeProto, inputs: list[Tensor], output: onnx.TypeProto) -> None:
@@ -146,7 +151,7 @@ class Inference:
             self.trust_declared &= all(
                 isinstance(d, str) or d == size for d, size in zip(dims or [], given, strict=False)
             )
-            return Tensor(helper.make_tensor_type_proto(tensor.type.tensor_type.elem_type, given))
+            return Tensor(helper.make_tensor_type_proto(tensor.element, given))
         if dims is None or "?" in dims:
             tensor.missing_flags = frozenset({shape_flag(value.name, dims or "????")})
         else:
@@ -178,9 +183,9 @@ class Inference:
                 outputs, failure = {}, f": {str(error)[:200].rstrip('.')}"
             for name in filter(None, node.output):
                 tensor = self.complete(name, outputs.get(name, Tensor()), declared.get(name), inputs)
-                tensor.producer = operator(node)
+                tensor.maker = node
                 if tensor.value is None:
-                    self.explain(name, tensor, inputs, failure)
+                    self.explain(name, tensor, operator(node), inputs, failure)
                 scope[name] = tensor
 
     def complete(
@@ -189,9 +194,7 @@ class Inference:
         """Fills in from the user's flags and the file what inference could not tell."""
         if name in self.sizes.shapes:
             typed = [tensor, *([self.declared_tensor(declared)] if declared else []), *inputs]
-            element = next(
-                filter(None, (t.type.tensor_type.elem_type for t in typed)), onnx.TensorProto.FLOAT
-            )
+            element = next(filter(None, (t.element for t in typed)), onnx.TensorProto.FLOAT)
             return Tensor(helper.make_tensor_type_proto(element, self.sizes.shapes[name]))
         if tensor.shape is None and declared and self.trust_declared:
             from_file = self.declared_tensor(declared)
@@ -200,13 +203,13 @@ class Inference:
         return with_extent(name, tensor, self.sizes.extents[name]) if name in self.sizes.extents else tensor
 
     @staticmethod
-    def explain(name: str, tensor: Tensor, inputs: list[Tensor], failure: str) -> None:
+    def explain(name: str, tensor: Tensor, kind: str, inputs: list[Tensor], failure: str) -> None:
         # The values of a known shape may themselves be a shape that is unknown.
         if tensor.shape is None or tensor.is_small:
             tensor.missing_flags = frozenset().union(*(each.missing_flags for each in inputs))
             tensor.loss = next(filter(None, (each.loss for each in inputs)), None)
         if tensor.shape is None and tensor.loss is None:
-            cause = f"inference stops at the {tensor.producer} that makes '{name}'{failure}"
+            cause = f"inference stops at the {kind} that makes '{name}'{failure}"
             tensor.loss = Loss(cause, flag_for(name, tensor.dims) if tensor.dims else "")
 
     def infer_node(
@@ -215,6 +218,8 @@ class Inference:
         kind = operator(node)
         if subgraphs(node):
             return self.infer_branches(node, inputs, scope, runs_once)
+        if stand_in := stand_in_for(node):
+            return {node.output[0]: self.infer_by_stand_in(node, stand_in, scope)}
         if kind == "Constant" and node.attribute[0].name == "value":
             return {node.output[0]: self.stored_tensor(node.attribute[0].t)}
         if kind in ("Shape", "Size") and (shape := inputs[0].shape) is not None:
@@ -227,8 +232,7 @@ class Inference:
 
         named = {name: scope.get(name, Tensor()) for name in node.input if name}
         if kind == "STFT" and len(signal := inputs[0].dims or []) == 2:  # as PyTorch exports a real signal
-            element = inputs[0].type.tensor_type.elem_type
-            named[node.input[0]] = Tensor(helper.make_tensor_type_proto(element, [*signal, 1]))
+            named[node.input[0]] = Tensor(helper.make_tensor_type_proto(inputs[0].element, [*signal, 1]))
         values = {name: tensor.value for name, tensor in named.items() if tensor.value is not None}
         types = (
             {node.output[0]: inputs[0].type}
@@ -242,6 +246,20 @@ class Inference:
         if constant and len(values) == len(named) and all(tensor.is_small for tensor in outputs.values()):
             outputs.update(self.evaluate(node, values))
         return outputs
+
+    def infer_by_stand_in(self, node: onnx.NodeProto, stand_in: StandIn, scope: Scope) -> Tensor:
+        """The standard operator is given floats, with the channels first."""
+        standard, is_last = standard_node(node, stand_in, self.opsets[""]), is_channels_last(node)
+        named = {}
+        for name in standard.input:
+            move = (-1, 1) if is_last and name == node.input[0] else None
+            named[name] = Tensor(retyped(scope[name].type, onnx.TensorProto.FLOAT, move))
+        result = self.infer_types(standard, named, {})[node.output[0]]
+        correct_extents(standard, list(named.values()), result)
+        typed = "".join(node.input[stand_in.typed_like :][:1])
+        element = scope[typed].element if typed else stand_in.untyped
+        constant = all(scope[name].constant for name in node.input if name)
+        return Tensor(retyped(result, element, (1, -1) if is_last else None), constant=constant)
 
     def infer_types(
         self, node: onnx.NodeProto, named: dict[str, Tensor], values: dict[str, NDArray[Any]]

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import zip_longest
 
 import onnx
 import onnx.inliner
-from convolution import convolution_keys, per_axis
+from conversions import Conversions, Matched, has_no_front
+from convolution import OPS, convolution_keys, layer_name, naming_layer, operands, per_axis
+from fused import spell_out_fused
 from inference import Inference, Loss, Scope, operator
-from matcher.match import Match, keys_of_norm, keys_of_steps
+from matcher.match import keys_of_norm, keys_of_steps
 from matcher.matching import all_matches
+from quantization import Quantization, has_integer_result, quantization_of
+from quantized_tensor import FLOATS, Unknown, Unsupported, type_name
 from sizes import InputError, Sizes, all_sizes, open_batches, shape_flag
 from values import Values
 
-OPS = {"Conv": "conv", "ConvTranspose": "deconv"}
-DTYPES = {
-    int(onnx.TensorProto.FLOAT): "f32",
-    onnx.TensorProto.FLOAT16: "f16",
-    onnx.TensorProto.BFLOAT16: "bf16",
-}
 MOST_AXES = 3
 MOST_NAMES = 3
 TRIAL_BATCH = 1024  # large, so that strides cannot hide it where it is really a length
@@ -81,13 +79,9 @@ def load(path: str) -> onnx.ModelProto:
     return model
 
 
-def layer_name(node: onnx.NodeProto) -> str:
-    return node.name or node.output[0]
-
-
 def lacks_shape(node: onnx.NodeProto, scope: Scope, unsized: dict[Loss, Unsized]) -> bool:
     """Notes why in `unsized`. Raises InputError if it is the model's inputs that lack a size."""
-    for role, name in zip(("input", "weights"), node.input, strict=False):
+    for role, name in zip(("input", "weights"), operands(node), strict=False):
         tensor = scope[name]
         if tensor.shape is not None:
             continue
@@ -102,19 +96,16 @@ def lacks_shape(node: onnx.NodeProto, scope: Scope, unsized: dict[Loss, Unsized]
         if loss in unsized:
             unsized[loss].others.append(layer_name(node))
         else:
-            dims = tensor.dims or ["?"] * len(scope[node.input[1]].dims or "NCHW")
+            dims = tensor.dims or ["?"] * len(scope[operands(node)[1]].dims or "NCHW")
             unsized[loss] = Unsized(f"{fact}, since {loss.cause}. Pass {loss.flag or shape_flag(name, dims)}")
         return True
     return False
 
 
 def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | None:
-    x, w = (scope[name] for name in node.input[:2])
-    if x.producer == w.producer == "DequantizeLinear":
-        return "quantised convolution"
-    element = w.type.tensor_type.elem_type
-    if element and element not in DTYPES:
-        return f"{onnx.TensorProto.DataType.Name(element).lower()} convolution"
+    w = scope[operands(node)[1]]
+    if w.element and w.element not in FLOATS and not has_integer_result(node):
+        return f"{type_name(w.element)} convolution"
     if len(w.dims or []) > MOST_AXES + 2:
         return f"convolution with over {MOST_AXES} axes"
     if lacks_shape(node, scope, found.unsized):
@@ -122,16 +113,40 @@ def reason_to_skip(node: onnx.NodeProto, scope: Scope, found: Found) -> str | No
     return None
 
 
-def layers_of(node: onnx.NodeProto, scope: Scope, match: Match) -> list[Layer]:
+def tunable(values: Values, found: Found) -> Iterator[tuple[onnx.NodeProto, Quantization | None]]:
+    """Yields the convolutions that can be layers, and counts the others."""
+    for node in (node for node in values.nodes if operator(node) in OPS):
+        try:
+            with naming_layer(node):  # first, since a bad mix of types also stops the inference of shapes
+                quantization = quantization_of(node, values)
+        except Unsupported as cause:
+            earlier = reason_to_skip(node, values.scope, found) if isinstance(cause, Unknown) else None
+            found.skipped[earlier or f"convolution with {cause}"] += 1
+            continue
+        if reason := reason_to_skip(node, values.scope, found):
+            found.skipped[reason] += 1
+        else:
+            yield node, quantization
+
+
+def fullest_matches(values: Values, found: Found) -> list[Matched]:
+    layers = [Matched(node, each, values.bare_match(node)) for node, each in tunable(values, found)]
+    real = [layer for layer in layers if not has_integer_result(layer.node)]  # steps work on real values
+    for layer, matches in zip(real, all_matches(values, [layer.match for layer in real]), strict=True):
+        layer.match = next(filter(has_no_front, matches)) if layer.quantization else matches[0]
+    return layers
+
+
+def layers_of(layer: Matched, scope: Scope, conversions: Conversions) -> list[Layer]:
     """Returns the layer, after the norm_stats that it needs, if any."""
-    x, w = (scope[name] for name in node.input[:2])
-    try:
+    node, match = layer.node, layer.match
+    x, w = (scope[name] for name in operands(node)[:2])
+    with naming_layer(node, "Check the model, --shape and --dim"):
         keys = convolution_keys(node, x.shape or [], w.shape or [], match.pad)
-    except InputError as error:
-        raise InputError(
-            f"layer '{layer_name(node)}': {error}. Check the model, --shape and --dim."
-        ) from error
-    keys["dtype"] = DTYPES[w.type.tensor_type.elem_type]
+    if not has_integer_result(node):
+        keys["dtype"] = FLOATS[w.element]
+    if layer.quantization:
+        keys |= layer.quantization.keys | conversions.keys[match.members[0]]
     if match.upsample:
         keys |= {
             "in": per_axis((scope[match.input.name].shape or [])[2:]),
@@ -150,27 +165,21 @@ def layers_of(node: onnx.NodeProto, scope: Scope, match: Match) -> list[Layer]:
     keys |= {"residual": int(match.residual is not None), "residual_factor": match.residual_factor}
     keys |= {"gate": int(match.gate is not None), "late_residual": int(match.late_residual is not None)}
     keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}
-    return [*layers, Layer(layer_name(node), OPS[node.op_type], keys)]
+    return [*layers, Layer(layer_name(node), OPS[operator(node)], keys)]
 
 
 def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer]:
-    convs = []
-    for node in (node for node in graph.node if operator(node) in OPS):
-        if reason := reason_to_skip(node, scope, found):
-            found.skipped[reason] += 1
-        else:
-            convs.append(node)
-
     values = Values(graph, scope)
-    fullest = [matches[0] for matches in all_matches(values, list(map(values.bare_match, convs)))]
-    folded = {member.position for match in fullest for member in (*match.members_before, *match.members)}
+    layers = fullest_matches(values, found)
+    conversions = Conversions(values, layers)
+    found.warnings += conversions.warnings
+    members = [member for each in layers for member in (*each.match.members_before, *each.match.members)]
+    folded = {member.position for member in (*members, *conversions.folded)}
     for position, node in enumerate(graph.node):
         computes = not all(scope[name].constant for name in node.output if name)
         if computes and operator(node) not in OPS and position not in folded:
             found.skipped[operator(node)] += 1
-    return [
-        each for node, match in zip(convs, fullest, strict=True) for each in layers_of(node, scope, match)
-    ]
+    return [each for layer in layers for each in layers_of(layer, scope, conversions)]
 
 
 def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
@@ -238,6 +247,7 @@ def import_model(path: str, shape_flags: list[str], dim_flags: list[str], any_ba
     model = load(path)
     found = Found()
     try:
+        spell_out_fused(model)
         for sizes in all_sizes(model.graph, shape_flags, dim_flags):
             at_size = (read_at_any_batch if any_batch else read_model)(model, os.path.dirname(path), sizes)
             found.layers += at_size.layers

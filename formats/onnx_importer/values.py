@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from convolution import operands
 from elementwise import function_of, intended
 from inference import Scope, attributes, operator
 from matcher.graph import BATCH_NORM, COPY, GROUP_NORM, PAD, UPSAMPLE, Array, Call, Graph, Operation
@@ -53,8 +54,8 @@ class Values(Graph):
         return Value(self.positions.get(name, -1), name)
 
     def bare_match(self, conv: onnx.NodeProto) -> Match:
-        x, weights, *bias = map(self.value, filter(None, conv.input))
-        steps = tuple(Step("add", each) for each in bias[:1])
+        x, weights, *bias = map(self.value, filter(None, operands(conv)))
+        steps = tuple(Step("add", each) for each in bias)
         spacings = [attributes(conv).get(name, []) for name in ("strides", "dilations")]
         is_unstrided = all(isinstance(each, list) and set(each) <= {1} for each in spacings)
         return Match(

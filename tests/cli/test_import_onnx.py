@@ -187,7 +187,7 @@ def test_constants_rounded_to_16_bits_still_spell_an_activation(convtune):
 
 def test_attributes_and_what_is_left_out(convtune):
     model = """g (float[1,4,8,9] x, float[6,2,2,3] w, float[4,3,3,3] t, float16[1,1,5] hx, float16[1,1,1] hw,
-                  double[1,1,5] dx, double[1,1,1] dw, int8[1,1,5] qx, int8[1,1,1] qw, float s) => () {
+                  double[1,1,5] dx, double[1,1,1] dw) => () {
         pads = Conv<group=2, pads=[1,2,3,4], dilations=[2,1]>(x, w)
         upper = Conv<group=2, auto_pad="SAME_UPPER">(x, w)
         lower = Conv<group=2, auto_pad="SAME_LOWER", strides=[1,2]>(x, w)
@@ -195,7 +195,6 @@ def test_attributes_and_what_is_left_out(convtune):
         sized = ConvTranspose<strides=[2,2], output_shape=[16,20]>(x, t)
         half = Conv(hx, hw)
         wide = Conv(dx, dw)
-        qa = DequantizeLinear(qx, s) qb = DequantizeLinear(qw, s) q = Conv(qa, qb)
         pooled = MaxPool<kernel_shape=[2,2]>(x)
     }"""
     result = convtune("import", save(convtune, model))
@@ -207,10 +206,7 @@ def test_attributes_and_what_is_left_out(convtune):
         "sized": "op=deconv k=3 stride=2 pad=1x0 out_pad=1",
         "half": "op=conv k=1 dtype=f16",
     }
-    assert (
-        "2 x DequantizeLinear, 1 x MaxPool, 1 x double convolution, 1 x quantised convolution"
-        in result.stderr
-    )
+    assert "not tuned: 1 x MaxPool, 1 x double convolution" in result.stderr
 
 
 COMPUTED = """g (float[batch,4,length] x, float[2,2,1] w) => (float[] y)
