@@ -7,7 +7,6 @@
 #include "formats/common/imported.h"
 #include "formats/common/messages.h"
 #include "ops/gradients.h"
-#include "ops/quantized_layer.h"
 
 namespace convtune {
 namespace {
@@ -18,8 +17,22 @@ std::string set(Problem& p, int64_t batch) {
   return fmt::format("n{}", batch);
 }
 
+// A layer that turns 8-bit gets the scales that models give it, and one that was 8-bit loses all that it had.
+void requantize(Problem& p) {
+  const DType type = p.factor_type();
+  p.own_input_type = p.own_weight_type = std::nullopt;
+  p.grains = {};
+  if (!is_float(p.output().type)) p.output().type = type;
+  if (is_8_bit(type)) p.grain(QuantKey::x_scale) = Grain::tensor, p.grain(QuantKey::w_scale) = Grain::channel;
+  if (is_8_bit(p.output().type)) p.grain(QuantKey::y_scale) = Grain::tensor;
+}
+
 std::string set(Problem& p, Arithmetic dtype) {
-  p = with_arithmetic(p, dtype);
+  const DType type = stored_as(dtype), former = p.factor_type();
+  const bool output_follows = p.output().type == p.input().type && type != former;
+  if (output_follows && (is_float(type) || p.residuals() == 0)) p.output().type = type;
+  p.arithmetic = dtype;
+  if (type != former && (is_8_bit(type) || is_8_bit(former))) requantize(p);
   return std::string(name_of(dtype));
 }
 

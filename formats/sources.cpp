@@ -86,7 +86,7 @@ Source read_source(const std::string& source, const ImportOptions& options) {
   for (const std::string& note : content.notes()) print_stderr("{}: {}\n", printable(source), note);
   if (content.layers().empty()) {
     throw InputError(fmt::format(
-        "{} holds no layer that can be tuned. Give a file with a convolution in f32, f16 or bf16.",
+        "{} holds no layer that can be tuned. Give a file with a convolution of a type that convtune takes.",
         printable(source)));
   }
   return {{workload_name(source), content.layers()}, format == FileFormat::onnx};

@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "ops/geometry.h"
-#include "ops/quantized_layer.h"
 
 namespace convtune {
 namespace {
@@ -160,6 +159,30 @@ void settle_wgrad(Problem& p) {
   if (p.c_per_group() == 1 || p.taps() == 1) p.output().layout = p.input().layout;  // both orders are one
 }
 
+void check_quantized(const Problem& p) {
+  const auto refuse = [](std::string_view what) {
+    throw InputError(fmt::format("a quantised layer takes no {}. Make that a layer of its own.", what));
+  };
+  if (!p.has_weights()) {
+    throw InputError(fmt::format(
+        "{} takes no 8-bit type, scale or zero point: only conv and deconv do. Use f32, f16 or bf16.",
+        name_of(p.op)));
+  }
+  if (p.is_written_as_conv()) refuse(p.upsamples ? "upsample" : "shuffle");
+  if (p.moment_groups > 0) refuse("moments");
+  if (!p.before.empty()) refuse(fmt::format("step before the op, such as {}", name_of(p.before[0].key)));
+  if (p.output().type == DType::i32 && p.has_epilogue()) {
+    throw InputError(fmt::format("out_dtype=i32 is the bare sum, and takes no {}. Leave it out, or use f32.",
+                                 name_of(p.after[0].key)));
+  }
+  if (p.residuals() > 0 && !is_float(p.output().type)) {
+    throw InputError(
+        fmt::format("a residual or a gate needs an output in f32, f16 or bf16, not out_dtype={}.",
+                    name_of(p.output().type)));
+  }
+  p.types().check(terms_per_output(p));
+}
+
 Layout layout_of(const Problem& p, Like like) {
   return (like == Like::input || like == Like::gradient ? p.input() : p.output()).layout;
 }
@@ -209,8 +232,7 @@ std::vector<Tensor> tensors_of(const Problem& p) {
   std::vector<Tensor> tensors;
   const auto add = [&](std::string name, Role role, Like like, const Tensor* given) -> Tensor& {
     Tensor tensor{.name = std::move(name), .role = role, .like = like, .axes = axes_of(p, like)};
-    if (like == Like::input || like == Like::gradient)
-      tensor.type = p.own_input_type.value_or(p.factor_type());
+    if (like == Like::input || like == Like::gradient) tensor.type = p.types().input;
     if (like == Like::weights) tensor.type = p.weight_type();
     if (like == Like::output || like == Like::weight_gradient || like == Like::bias_gradient)
       tensor.type = p.output().type;
@@ -307,9 +329,12 @@ int Problem::count(Like like) const {
   return static_cast<int>(std::ranges::count(tensors, like, &Tensor::like));
 }
 bool Problem::has_views() const { return std::ranges::any_of(tensors, &Tensor::is_view); }
+LayerTypes Problem::types() const {
+  return {arithmetic, own_input_type.value_or(factor_type()), weight_type(), output().type, grains};
+}
 bool Problem::is_quantized() const {
   return is_8_bit(factor_type()) || own_input_type || own_weight_type || !is_float(output().type) ||
-         grains != Stage().grains;
+         grains != Grains{};
 }
 
 Problem canonical(Problem p) {
@@ -330,7 +355,7 @@ Problem canonical(Problem p) {
   for (std::optional<DType>* own : {&p.own_input_type, &p.own_weight_type}) {
     if (*own == p.factor_type()) own->reset();
   }
-  check_quantization(p);
+  if (p.is_quantized()) check_quantized(p);
   if (p.has_epsilon()) check_norm(p);
   if (p.op == Op::norm_stats) settle_norm_stats(p);
   if (p.op == Op::wgrad) settle_wgrad(p);
@@ -404,6 +429,7 @@ Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in) {
 
 Problem with_prepared_input(Problem problem) {
   problem.before.clear();
+  problem.own_input_type.reset();
   problem.input().layout = Layout::nhwc;
   problem.input().view = {};
   if (std::exchange(problem.pad_mode, PadMode::zeros) != PadMode::zeros) {

@@ -7,6 +7,7 @@
 
 #include "base/integers.h"
 #include "base/names.h"
+#include "ops/layer_types.h"
 #include "ops/steps.h"
 #include "ops/tensor.h"
 
@@ -15,9 +16,6 @@ namespace convtune {
 constexpr auto enum_names(Op) {
   return std::to_array<std::string_view>(
       {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats", "wgrad"});
-}
-constexpr auto enum_names(Arithmetic) {
-  return std::to_array<std::string_view>({"f32", "tf32", "f16", "bf16", "i8", "u8", "e4m3"});
 }
 constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
 constexpr auto enum_names(PadMode) {
@@ -32,15 +30,6 @@ constexpr auto enum_names(StepKey) {
   for (int key = 0; key < step_key_count; ++key) names[key] = declaration_of(static_cast<StepKey>(key)).key;
   return names;
 }
-constexpr auto enum_names(QuantKey) {
-  return std::to_array<std::string_view>({"x_scale", "x_zero", "w_scale", "w_zero", "y_scale", "y_zero"});
-}
-constexpr std::string_view name_of(DType type) {
-  return type == DType::i32 ? "i32" : name_of(arithmetic_of(type));
-}
-
-inline constexpr std::array all_quant_keys{QuantKey::x_scale, QuantKey::x_zero,  QuantKey::w_scale,
-                                           QuantKey::w_zero,  QuantKey::y_scale, QuantKey::y_zero};
 
 // Of the step's tensor; empty if it has none.
 std::string operand_name(const StageStep& step);
@@ -91,7 +80,7 @@ struct Stage {
   BiasFrom bias_from = BiasFrom::none;  // of wgrad
   // Where they are not that of the arithmetic: an input that is quantised on load, and 8-bit weights.
   std::optional<DType> own_input_type, own_weight_type;
-  std::array<Grain, quant_key_count> grains{};  // by QuantKey
+  Grains grains{};
 
   const Axis& d() const { return axes[0]; }
   const Axis& h() const { return axes[1]; }
@@ -163,6 +152,7 @@ struct Problem : Stage {
   const Tensor* second_output() const;              // the moments or the bias gradient; likewise
   int count(Like like) const;
   bool has_views() const;
+  LayerTypes types() const;
   bool is_quantized() const;  // whether any of its tensors is
 
   bool operator==(const Problem&) const = default;
@@ -188,8 +178,8 @@ Stage as_written(Stage stage);
 // The same layer at another batch size and input extents (depth, height, width). Its views keep their gaps.
 Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in);
 
-// What is left of it once a pass has taken the steps before the op, and left the input dense and in nhwc.
-// Padding other than zeros is then part of the input.
+// What is left of it once a pass has taken the steps before the op, and left the input dense, in nhwc and
+// in the type of the products. Padding other than zeros is then part of the input.
 Problem with_prepared_input(Problem problem);
 
 // Array shapes in memory order. Weights are as the caller gives them, in PyTorch's order.

@@ -2,6 +2,7 @@
 // Stored cubins depend on this layout: add fields at the end of ViewArgs only.
 #pragma once
 
+#include "ops/quantization.h"
 #include "ops/steps.h"
 
 namespace convtune {
@@ -40,10 +41,11 @@ struct KernelArgs {
   constexpr const void* operand(StepKey key) const { return operands[static_cast<int>(key)]; }
 };
 
-// What a size-generic kernel of views takes. The host fills one for every kernel, but a launch copies only as
-// many bytes as its kernel declares.
+// What a size-generic kernel of views takes, and one with scales or zero points. The host fills one for every
+// kernel, but a launch copies only as many bytes as its kernel declares.
 struct ViewArgs : KernelArgs {
   OuterStrides input_strides, output_strides, operand_strides[most_step_keys];
+  const float* quantizers[quant_key_count];  // by QuantKey
 };
 
 }  // namespace convtune

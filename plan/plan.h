@@ -16,8 +16,7 @@ namespace convtune {
 
 constexpr int64_t workspace_alignment = 256;
 
-// The buffers that a step can be given. The last are the layer's scales and zero points, and the operands of
-// its steps.
+// The buffers that a step can be given. The last are the operands of the layer's steps.
 enum class Slot {
   input,
   output,
@@ -26,12 +25,8 @@ enum class Slot {
   source_weights,
   second_output,
   gradient,
-  quantization,
-  operands = quantization + quant_key_count
+  operands
 };
-constexpr Slot slot_of(QuantKey key) {
-  return static_cast<Slot>(static_cast<int>(Slot::quantization) + static_cast<int>(key));
-}
 constexpr Slot slot_of(StepKey key) {
   return static_cast<Slot>(static_cast<int>(Slot::operands) + static_cast<int>(key));
 }

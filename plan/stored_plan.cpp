@@ -26,7 +26,6 @@ void give_arguments(Json& steps) {
 constexpr auto enum_names(Slot) {
   std::array<std::string_view, static_cast<int>(slot_of(StepKey::end))> names{
       "input", "output", "workspace", "packed_weights", "source_weights", "moments", "gradient"};
-  std::ranges::copy(enum_names(QuantKey{}), names.begin() + static_cast<int>(Slot::quantization));
   std::ranges::copy(enum_names(StepKey{}), names.begin() + static_cast<int>(Slot::operands));
   return names;
 }

@@ -29,6 +29,9 @@ LAYERS = [
     ("wgmma.pixel_rows", "conv c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 in_scale=item late_residual=1"),
     ("wgmma.column_rows", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw add=1"),
     ("wgmma.prepared", "conv c=32 in=30x30 k=64 filter=3 pad=1 dtype=f16 layout=nchw in_act=silu"),
+    ("naive", "conv c=4 in=8x8 k=4 filter=3 dtype=u8 in_dtype=f16 x_scale=1 x_zero=1 w_zero=1 y_scale=1"),
+    ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 out_dtype=i8 y_scale=1"),
+    ("quantized.*", "conv c=6 in=32x32 k=6 groups=6 filter=3 pad=1 dtype=i8 x_zero=1 w_zero=channel bias=1"),
     ("naive", "wgrad c=4 in=8x8 k=4 filter=3 bias_from=input"),
     ("wgrad.fma", "wgrad c=8 in=30x30 k=8 filter=3 pad=1 bias_from=input"),
     ("wgrad.depthwise", "wgrad c=32 in=30x30 k=32 groups=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
@@ -49,7 +52,7 @@ EXTRA_CONSTANTS = {
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
     "tuner/verify/kernels.cu": "namespace layer {"
     " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
-    " has_moments = 1, is_wgrad = 0; }",
+    " has_moments = 1, is_wgrad = 0, is_quantized = 1; }",
 }
 
 

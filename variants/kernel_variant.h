@@ -8,8 +8,8 @@
 
 #include "base/error.h"
 #include "ops/spec.h"
-#include "variants/float_form.h"
 #include "variants/plan_builder.h"
+#include "variants/quantizing_pass.h"
 #include "variants/variant.h"
 
 namespace convtune {
@@ -65,12 +65,13 @@ class KernelVariant : public Variant {
     describe(target, params, builder);
     builder.plan().spec = to_spec(given.problem);
     builder.plan().serves_any_rest = target.rows.any_rest;
-    if (sees_float_form()) complete_float_form(given, builder.plan());
+    if (target.problem.output().type != given.problem.output().type)
+      add_quantizing_pass(given, builder.plan());
     return std::move(builder).finish();
   }
 
  protected:
-  bool sees_float_form() const final { return !extras().quantized; }
+  Bytes bytes() const override { return Bytes::weights; }
 
   virtual Space<Params> space(const Target& target) const = 0;
   // A rough time for a legal config; nothing for an illegal or pointless one. Called for every point.

@@ -102,6 +102,7 @@ LayerSpec layer_spec(const Target& target) {
                  .shuffles = p.shuffles,
                  .is_mirrored = target.is_mirrored,
                  .has_one_scale = target.has_one_scale,
+                 .has_quantizers = p.grains != Grains{},
                  .epsilon_bits = std::bit_cast<std::uint32_t>(p.epsilon)};
   for (int key = 0; key < step_key_count; ++key) {
     if (const StageStep* step = p.step(static_cast<StepKey>(key)))
@@ -122,12 +123,6 @@ bool needs_wide_index(const Problem& problem) {
   } catch (const BuildError&) {
     return true;  // the reach overflows even 64 bits
   }
-}
-
-std::vector<Argument> with_quantization(Routing routing) {
-  std::vector<Argument> arguments{std::move(routing)};
-  for (const QuantKey key : all_quant_keys) arguments.emplace_back(BufferRef{slot_of(key)});
-  return arguments;
 }
 
 PlanBuilder::PlanBuilder(const Target& target, Config config)

@@ -31,9 +31,6 @@ struct Launch {
   std::vector<Argument> arguments{Routing{}};
 };
 
-// Those of a QUANTIZED_KERNEL: see variants/common/quantized.cuh.
-std::vector<Argument> with_quantization(Routing routing = {});
-
 template <class T>
 concept HasNoPadding = std::has_unique_object_representations_v<T>;
 

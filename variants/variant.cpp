@@ -1,8 +1,7 @@
 #include "variants/variant.h"
 
 #include <algorithm>
-
-#include "variants/float_form.h"
+#include <utility>
 
 namespace convtune {
 
@@ -32,16 +31,27 @@ Support Variant::supports(const Target& target) const {
   if (p.in_norm != ChannelNorm::none && !extras().in_norm) return Support::no("takes no in_norm");
   if (p.moment_groups > 0 && !extras().moments) return Support::no("gives no moments");
   if (p.op == Op::wgrad && !extras().wgrad) return Support::no("computes no wgrad");
-  if (p.is_quantized() && !extras().quantized) {
-    if (!sees_float_form()) return Support::no("takes no 8-bit tensor");
-    if (Support support = has_float_form(p); !support) return support;
+  if (p.is_quantized() && bytes() != Bytes::everything) {
+    if (bytes() == Bytes::none) return Support::no("takes no 8-bit tensor");
+    if (bytes() == Bytes::weights && is_8_bit(p.factor_type()))
+      return Support::no("multiplies no 8-bit values");
+    if (p.has(QuantKey::w_zero)) return Support::no("takes no w_zero");
+    if (p.has(QuantKey::w_scale) && p.has(StepKey::scale))
+      return Support::no("takes w_scale or scale, not both");
   }
   return supports_layer(as_seen(target));
 }
 
 Target Variant::as_seen(Target target) const {
-  if (target.problem.is_quantized() && sees_float_form()) target = float_form(std::move(target));
   Problem& p = target.problem;
+  if (p.is_quantized() && bytes() != Bytes::everything) {
+    const Grain scales = std::exchange(p.grain(QuantKey::w_scale), Grain::none);
+    if (scales != Grain::none) p.set({StepKey::scale});
+    target.has_one_scale = scales == Grain::tensor;
+    if (bytes() == Bytes::weights && !is_float(p.output().type))
+      p.output().type = DType::f32, p.output().view = {}, p.grains = {};
+    p = canonical(std::move(p));
+  }
   const bool has_unit_strides = std::ranges::count(p.axes, 1, &Axis::stride) == 3;
   if (!sees_deconv_as_conv() || !p.has_transposed_weights() || !has_unit_strides) return target;
   p.op = Op::conv;

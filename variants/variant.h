@@ -23,7 +23,7 @@ struct Target {
   Sizing sizing = Sizing::fixed;
   RowMultiples rows = {};      // for a size-generic Plan, which is guarded to such rows
   bool is_mirrored = false;    // the problem stands for a deconv: see Variant::as_seen()
-  bool has_one_scale = false;  // its `scale` is one value for all channels: see float_form.h
+  bool has_one_scale = false;  // its `scale` is one value for all channels: see the same
 
   // The clock of the cost models. They were fitted on an H200, whose 1980 MHz did 1750 cycles of their work.
   double cycles_per_us() const { return device.clock_mhz * 1750.0 / 1980; }
@@ -106,15 +106,23 @@ class Variant {
     bool in_norm = false;
     bool moments = false;
     bool wgrad = false;
-    bool quantized = false;
   };
   virtual Extras extras() const { return {}; }
 
   // A deconv of stride 1, as most data gradients are, is a conv with mirrored weights. A variant that has
   // only kernels for conv can ask to be shown that.
   virtual bool sees_deconv_as_conv() const { return false; }
-  // Whether its plan() completes the float form of a quantised layer, which it is then shown.
-  virtual bool sees_float_form() const { return false; }
+  // How much of a quantised layer its kernels take. Each includes those before it.
+  enum class Bytes {
+    none,
+    // Any kernel of floats does: packing widens them exactly, and it is shown their w_scale as `scale`. It is
+    // shown an 8-bit output as f32, which its plan() must follow with a quantising pass.
+    weights,
+    products_and_output,
+    everything,  // w_zero too, and it is shown the layer as it is
+  };
+  virtual Bytes bytes() const { return Bytes::none; }
+
   Target as_seen(Target target) const;
 };
 

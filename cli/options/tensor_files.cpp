@@ -11,7 +11,6 @@
 #include "formats/common/messages.h"
 #include "formats/npy/array_file.h"
 #include "ops/convert.h"
-#include "ops/quantized_layer.h"
 #include "ops/spec.h"
 
 namespace convtune::cli {
@@ -85,7 +84,7 @@ std::string read_tensor(const Problem& p, const Tensor& tensor, const std::strin
   if (is_8_bit(tensor.type)) return at_place(place, [&] { return exact_bytes(tensor.type, array); });
   if (tensor.quantizer) {
     for (const double value : array.values)
-      at_place(place, [&] { check_value(p, *tensor.quantizer, value); });
+      at_place(place, [&] { p.types().check_value(*tensor.quantizer, value); });
   } else if (array.type[0] != 'f') {
     // They may be the bits of floats, or lack their scale.
     throw InputError(

@@ -13,7 +13,7 @@ struct BoxedTensor {
   static constexpr int rank = 5, longest_box = 256, longest_step = 8;
 
   const void* start;  // aligned to 16 bytes, like the strides
-  int element_bytes;  // 2 or 4
+  int element_bytes;  // 1, 2 or 4
   std::array<int64_t, rank> extents;
   std::array<int64_t, rank> stride_bytes;  // the first axis has no gaps, whatever this says
   std::array<std::int16_t, rank> box;      // elements that land

@@ -88,8 +88,9 @@ class CudaKernel final : public Kernel {
       spans[axis] = tensor.box[axis] * tensor.steps[axis];
       steps[axis] = tensor.steps[axis];
     }
-    const auto type =
-        tensor.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT32;
+    const auto type = tensor.element_bytes == 1   ? CU_TENSOR_MAP_DATA_TYPE_UINT8
+                      : tensor.element_bytes == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                                  : CU_TENSOR_MAP_DATA_TYPE_UINT32;
     const auto swizzle = !tensor.is_swizzled         ? CU_TENSOR_MAP_SWIZZLE_NONE
                          : tensor.row_bytes() == 128 ? CU_TENSOR_MAP_SWIZZLE_128B
                          : tensor.row_bytes() == 64  ? CU_TENSOR_MAP_SWIZZLE_64B

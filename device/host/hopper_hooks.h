@@ -4,12 +4,12 @@
 
 namespace convtune::host {
 
-enum class ProductType { f16, bf16, tf32 };
+enum class ProductType { f16, bf16, tf32, i8, u8 };
 
 struct WarpgroupProduct {
-  float* sums;  // the thread's own
+  float* sums;  // the thread's own; of integers, the bits of an int
   int width;
-  ProductType type;
+  ProductType types[2];               // of A and B, which differ only as integers
   unsigned long long descriptors[2];  // of A and B
   bool transposed[2];
   const unsigned* fragment = nullptr;  // the thread's four words of A, in place of its descriptor

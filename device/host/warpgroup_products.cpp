@@ -138,15 +138,38 @@ HeldSums& hold_sums(Warp& warp, const std::array<WarpgroupProduct, warp_size>& l
   return sums;
 }
 
-void add_product(HeldSums& sums, const std::vector<Row>& operands, ProductType type) {
+// Where a row and a column of the warp's product lie among its sums.
+int place_of(int row, int column, int width) {
+  return (row % 8 * 4 + column % 8 / 2) * width / 2 + column / 8 * 4 + row / 8 * 2 + column % 2;
+}
+
+void add_integer_product(HeldSums& sums, const std::vector<Row>& operands, const ProductType (&types)[2]) {
+  const int width = static_cast<int>(operands.size()) - warp_rows;
+  if (width > 24 && width % 16 != 0) fail("a product of integers of a width that has no instruction");
+  const auto value = [](std::byte bits, ProductType type) -> int {
+    return static_cast<int>(bits) - (type == ProductType::i8 && bits >= std::byte{128} ? 256 : 0);
+  };
+  for (int column = 0; column < width; ++column) {
+    for (int row = 0; row < warp_rows; ++row) {
+      float& held = sums.values[place_of(row, column, width)];
+      auto sum = std::bit_cast<std::uint32_t>(held);
+      for (int i = 0; i < depth_bytes; ++i)
+        sum += value(operands[row][i], types[0]) * value(operands[warp_rows + column][i], types[1]);
+      held = std::bit_cast<float>(sum);
+    }
+  }
+}
+
+void add_product(HeldSums& sums, const std::vector<Row>& operands, const ProductType (&types)[2]) {
+  const ProductType type = types[0];
+  if (type >= ProductType::i8) return add_integer_product(sums, operands, types);
   std::array<Values, warp_rows> a;
   for (int row = 0; row < warp_rows; ++row) a[row] = decode(operands[row], type);
   const int width = static_cast<int>(operands.size()) - warp_rows;
   for (int column = 0; column < width; ++column) {
     const Values b = decode(operands[warp_rows + column], type);
     for (int row = 0; row < warp_rows; ++row) {
-      const int lane = row % 8 * 4 + column % 8 / 2, index = column / 8 * 4 + row / 8 * 2 + column % 2;
-      float& sum = sums.values[lane * width / 2 + index];
+      float& sum = sums.values[place_of(row, column, width)];
       std::array<double, 4> parts{sum};
       for (int i = 0; i < 16; i += 4) {
         for (int j = 0; j < 4; ++j) parts[j] += a[row][i + j] * b[i + j];
@@ -177,7 +200,7 @@ void begin_products() {
 void multiply(const WarpgroupProduct& product) {
   as_warp(product, [&](Warp& warp, const auto& lanes) {
     warp.issued.push_back({product, read_operands(product), warp.open_group});
-    add_product(hold_sums(warp, lanes), with_fragments(warp.issued.back().operands, lanes), product.type);
+    add_product(hold_sums(warp, lanes), with_fragments(warp.issued.back().operands, lanes), product.types);
   });
 }
 

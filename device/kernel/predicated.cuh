@@ -42,9 +42,10 @@
 #endif
 
 template <class T, int N>
-constexpr bool is_one_access = Vector<T, N>::bytes == Vector<T, N>::access_bytes;
+constexpr bool is_one_access = Vector<T, N>::bytes > 1 && Vector<T, N>::bytes == Vector<T, N>::access_bytes;
 
-// Both loads give zeros unless `valid`. Vectors that take more than one access fall to an ordinary `if`.
+// Both loads give zeros unless `valid`. A single byte, and vectors that take more than one access, fall to
+// an ordinary `if`.
 template <int N, class T>
 INLINE Vector<T, N> load_global_if(bool valid, const T* address) {
 #ifdef __CUDACC__

@@ -167,13 +167,17 @@ struct Text {
   }
 };
 
-template <class T, int width, int first>
+template <class T, class U, int width, int first>
 constexpr Text instruction = [] {
   Text text;
-  text << "wgmma.mma_async.sync.aligned.m64n" << width
-       << (is_same<T, Half>     ? "k16.f32.f16.f16"
-           : is_same<T, BFloat> ? "k16.f32.bf16.bf16"
-                                : "k8.f32.tf32.tf32");
+  text << "wgmma.mma_async.sync.aligned.m64n" << width;
+  if (sizeof(T) == 1) {
+    text << "k32.s32" << (is_same<T, I8> ? ".s8" : ".u8") << (is_same<U, I8> ? ".s8" : ".u8");
+  } else {
+    text << (is_same<T, Half>     ? "k16.f32.f16.f16"
+             : is_same<T, BFloat> ? "k16.f32.bf16.bf16"
+                                  : "k8.f32.tf32.tf32");
+  }
   for (int i = 0; i < width / 2; ++i) text << (i == 0 ? " {sum" : ",sum") << first + i;
   return text << "}";
 }();
@@ -190,28 +194,37 @@ requires(sizeof...(i) > text.length) struct Letters<text, i...> {
 #endif
 
 // The f32 sums of `count` products of 64 rows by `width` columns, in T: Half, BFloat, or float for tf32.
+// Or their exact sums, where T and the second operand's U are each I8 or U8; only read() rounds those.
 // A kernel makes one, outside any loop. With g = lane / 4 and t = lane % 4, a thread's i-th sum of a product
 // is at row 16 * warp + g + 8 * (i / 2 % 2) and column 8 * (i / 4) + 2 * t + i % 2.
-template <class T, int width, int count>
+template <class T, int width, int count, class U = T>
 class WarpgroupSums {
  public:
+  static constexpr bool of_integers = sizeof(T) == 1;
   static constexpr int per_product = width / 2;
   using Values = float[count][per_product];
 
 #ifdef __CUDACC__
-  INLINE WarpgroupSums() { asm volatile(".reg .f32 sum<%0>;" ::"n"(count * per_product)); }
+  INLINE WarpgroupSums() {
+    if constexpr (of_integers) asm volatile(".reg .s32 sum<%0>;" ::"n"(count * per_product));
+    if constexpr (!of_integers) asm volatile(".reg .f32 sum<%0>;" ::"n"(count * per_product));
+  }
 
   INLINE void clear() {
-    for_each_constant<0, count * per_product>(
-        [&]<int i>() { asm volatile("mov.f32 sum%0, 0f00000000;" ::"n"(i)); });
+    for_each_constant<0, count * per_product>([&]<int i>() {
+      if constexpr (of_integers) asm volatile("mov.s32 sum%0, 0;" ::"n"(i));
+      if constexpr (!of_integers) asm volatile("mov.f32 sum%0, 0f00000000;" ::"n"(i));
+    });
   }
 
   // Adds a[row, depth] * b[column, depth] over 32 bytes of depth, to the first so many columns.
   template <int product, int columns = width, class A, class B>
   INLINE void add(const A& a, const B& b) {
     using Instruction =
-        warpgroup_detail::Letters<warpgroup_detail::instruction<T, columns, product * per_product>, 0>;
-    if constexpr (sizeof(T) == 2) {
+        warpgroup_detail::Letters<warpgroup_detail::instruction<T, U, columns, product * per_product>, 0>;
+    if constexpr (of_integers) {
+      asm volatile("%0, %1, %2, 1;" ::"C"(Instruction::array), "l"(a.descriptor()), "l"(b.descriptor()));
+    } else if constexpr (sizeof(T) == 2) {
       asm volatile("%0, %1, %2, 1, 1, 1, %3, %4;" ::"C"(Instruction::array), "l"(a.descriptor()),
                    "l"(b.descriptor()), "n"(int{A::transposed}), "n"(int{B::transposed}));
     } else {
@@ -223,7 +236,7 @@ class WarpgroupSums {
   template <int product, class B>
   INLINE void add_fragment(const Fragment& a, const B& b) {
     using Instruction =
-        warpgroup_detail::Letters<warpgroup_detail::instruction<T, width, product * per_product>, 0>;
+        warpgroup_detail::Letters<warpgroup_detail::instruction<T, U, width, product * per_product>, 0>;
     const u32* const w = a.words;
     if constexpr (sizeof(T) == 2) {
       asm volatile("%0, {%1, %2, %3, %4}, %5, 1, 1, 1, %6;" ::"C"(Instruction::array), "r"(w[0]), "r"(w[1]),
@@ -239,9 +252,12 @@ class WarpgroupSums {
   INLINE void read(Values& values) const {
     for_each_constant<0, count * columns / 2>([&]<int n>() {
       constexpr int product = n / (columns / 2), i = n % (columns / 2);
-      asm volatile("mov.f32 %0, sum%1;"
-                   : "=f"(values[product][first / 2 + i])
-                   : "n"(product * per_product + i));
+      float& value = values[product][first / 2 + i];
+      if constexpr (of_integers) {
+        asm volatile("cvt.rn.f32.s32 %0, sum%1;" : "=f"(value) : "n"(product * per_product + i));
+      } else {
+        asm volatile("mov.f32 %0, sum%1;" : "=f"(value) : "n"(product * per_product + i));
+      }
     });
   }
   template <int first, int columns>
@@ -258,21 +274,28 @@ class WarpgroupSums {
   template <int product, int columns = width, class A, class B>
   void add(const A& a, const B& b) {
     static_assert(sizeof(T) == 2 || (!A::transposed && !B::transposed));
-    convtune_thread->hopper->multiply(
-        {values_[product], columns, type, {a.descriptor(), b.descriptor()}, {A::transposed, B::transposed}});
+    convtune_thread->hopper->multiply({values_[product],
+                                       columns,
+                                       {type<T>, type<U>},
+                                       {a.descriptor(), b.descriptor()},
+                                       {A::transposed, B::transposed}});
   }
 
   template <int product, class B>
   void add_fragment(const Fragment& a, const B& b) {
     static_assert(sizeof(T) == 2 || !B::transposed);
     convtune_thread->hopper->multiply(
-        {values_[product], width, type, {0, b.descriptor()}, {false, B::transposed}, a.words});
+        {values_[product], width, {type<T>, type<U>}, {0, b.descriptor()}, {false, B::transposed}, a.words});
   }
 
   template <int first = 0, int columns = width>
   void read(Values& values) const {
-    for (int i = 0; i < count; ++i)
-      __builtin_memcpy(values[i] + first / 2, values_[i], columns / 2 * sizeof(float));
+    for (int product = 0; product < count; ++product) {
+      for (int i = 0; i < columns / 2; ++i) {
+        const float held = values_[product][i];
+        values[product][first / 2 + i] = of_integers ? static_cast<int>(__float_as_uint(held)) : held;
+      }
+    }
   }
   template <int first, int columns>
   void write(const Values& values) {
@@ -282,8 +305,11 @@ class WarpgroupSums {
 
  private:
   using ProductType = convtune::host::ProductType;
-  static constexpr ProductType type = is_same<T, Half>     ? ProductType::f16
-                                      : is_same<T, BFloat> ? ProductType::bf16
+  template <class V>
+  static constexpr ProductType type = is_same<V, Half>     ? ProductType::f16
+                                      : is_same<V, BFloat> ? ProductType::bf16
+                                      : is_same<V, I8>     ? ProductType::i8
+                                      : is_same<V, U8>     ? ProductType::u8
                                                            : ProductType::tf32;
   Values values_;
 #endif

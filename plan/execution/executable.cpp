@@ -168,7 +168,7 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {
     operands[static_cast<int>(*tensor.step)] = address;
   } else if (tensor.quantizer) {
-    quantization[static_cast<int>(*tensor.quantizer)] = address;
+    quantizers[static_cast<int>(*tensor.quantizer)] = static_cast<const float*>(address);
   } else if (tensor.role == Role::output) {
     (is_second(tensor) ? second_output : output) = const_cast<void*>(address);
   } else {
@@ -180,7 +180,7 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
 
 const void* Bindings::address_of(const Tensor& tensor) const {
   if (tensor.step) return operands[static_cast<int>(*tensor.step)];
-  if (tensor.quantizer) return quantization[static_cast<int>(*tensor.quantizer)];
+  if (tensor.quantizer) return quantizers[static_cast<int>(*tensor.quantizer)];
   if (tensor.role == Role::output) return is_second(tensor) ? second_output : output;
   return tensor.like == Like::weights ? packed_weights : tensor.like == Like::gradient ? gradient : input;
 }
@@ -297,7 +297,6 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
       weights != nullptr ? weights->data : nullptr,
       bindings.second_output,
       bindings.gradient};
-  std::ranges::copy(bindings.quantization, slots.begin() + static_cast<int>(Slot::quantization));
   std::ranges::copy(bindings.operands, slots.begin() + static_cast<int>(Slot::operands));
   const auto resolve = [&](const Address& at) {
     return static_cast<std::byte*>(const_cast<void*>(slots[static_cast<int>(at.slot)])) + at.offset_bytes;
@@ -315,9 +314,9 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     args.add = operand(StepKey::add);
     args.bias = static_cast<const float*>(operand(StepKey::bias));
     args.scale = static_cast<const float*>(operand(StepKey::scale));
-    // To a kernel of floats, the scale of 8-bit weights is that step: see variants/float_form.h.
-    if (args.scale == nullptr)
-      args.scale = static_cast<const float*>(bindings.quantization[static_cast<int>(QuantKey::w_scale)]);
+    std::ranges::copy(bindings.quantizers, args.quantizers);
+    // To most kernels, the scale of 8-bit weights is that step: see Variant::as_seen().
+    if (args.scale == nullptr) args.scale = args.quantizers[static_cast<int>(QuantKey::w_scale)];
     args.slopes = static_cast<const float*>(operand(StepKey::act));
     args.residual = operand(StepKey::residual);
     if (weights == nullptr) return;

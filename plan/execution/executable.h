@@ -19,8 +19,8 @@ struct Bindings {
   void* workspace = nullptr;
   void* second_output = nullptr;
   const void* gradient = nullptr;
-  std::array<const void*, step_key_count> operands{};       // of the layer's steps, by StepKey
-  std::array<const void*, quant_key_count> quantization{};  // by QuantKey
+  std::array<const void*, step_key_count> operands{};      // of the layer's steps, by StepKey
+  std::array<const float*, quant_key_count> quantizers{};  // by QuantKey
 
   // The tensor of weights stands for the packed ones.
   void bind(const Tensor& tensor, const void* address);

@@ -177,3 +177,50 @@ def test_a_size_generic_kernel_for_aligned_rows_can_be_named(convtune, device):
     assert convtune.json("compile", spec, *named)[0]["config"]["out.multiple"] == 4
     odd_rows = spec.replace("5x8", "5x7")
     assert "no config has in.multiple=4" in convtune("verify", odd_rows, *verify, status=2).stderr
+
+
+QUANTIZED = SPEC + " dtype=i8 x_scale=1 x_zero=1 y_scale=1"
+BYTES = {"input": X.astype(np.int8), "weight": W, "x-scale": 0.5, "x-zero": np.int8(-1), "y-scale": [1]}
+
+
+def test_a_quantised_layer_takes_any_numbers_that_its_types_hold(convtune):
+    y = run(convtune, QUANTIZED, *NAIVE, **BYTES)
+    assert y.dtype == np.int8
+    np.testing.assert_array_equal(y, np.rint(convolve(X + 1, W) / 2))
+
+
+def test_the_bytes_of_e4m3_are_its_bits(convtune):
+    bits = np.array([[[0x38], [0xC4], [0x01]]], np.uint8)
+    for x in (bits, bits.view("V1")):
+        y = run(convtune, "conv c=1 in=3 k=1 dtype=e4m3", *NAIVE, input=x, weight=[[[2.0]]])
+        assert y.ravel().tolist() == [2, -6, 2**-8]
+
+
+def test_quantising_on_load_divides_as_onnx_does(convtune):
+    x, scale = np.arange(0.5, 100, dtype=np.float32) * np.float32(0.3), np.float32(0.3)
+    assert (np.rint(x / scale) != np.rint(x * (1 / scale))).any()
+    spec = "conv c=1 in=100 k=1 dtype=i8 in_dtype=f32 out_dtype=i32 x_scale=1"
+    y = run(convtune, spec, *NAIVE, input=x.reshape(1, -1, 1), weight=[[[1]]], **{"x-scale": scale})
+    np.testing.assert_array_equal(y.ravel(), np.rint(x / scale))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"x-scale": 0.0}, "--x-scale x-scale.npy: x_scale is 0, but a scale is a positive number"),
+        ({"y-scale": np.nan}, "y_scale is nan"),
+        ({"y-scale": [1, 2]}, "one value for the whole tensor"),
+        ({"x-zero": 128}, "x_zero is 128, but a zero point of i8 is a whole number from -128 to 127"),
+        ({"x-zero": 0.5}, "x_zero is 0.5"),
+        ({"y-zero": 0}, "give a spec with y_zero=1"),
+        ({"weight": W + 0.25}, "which is no value of i8. Quantise it"),
+        ({"input": np.full(X.shape, 200, np.uint8)}, "it holds 200, which is no value of i8"),
+    ],
+)
+def test_a_bad_scale_zero_point_or_byte_is_named(convtune, arrays, message):
+    assert message in run(convtune, QUANTIZED, *NAIVE, status=2, **BYTES | arrays)
+
+
+def test_integers_are_not_taken_for_floats(convtune):
+    message = run(convtune, SPEC, *NAIVE, status=2, input=X.astype(np.int16), weight=W)
+    assert "holds integers, but the layer takes f32" in message

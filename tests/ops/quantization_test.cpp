@@ -5,7 +5,6 @@
 #include "ops/convert.h"
 #include "ops/error_bound.h"
 #include "ops/gradients.h"
-#include "ops/quantized_layer.h"
 #include "ops/spec.h"
 #include "tests/support/random_problem.h"
 #include "tests/support/refusal.h"
@@ -92,17 +91,6 @@ TEST(QuantizedSpec, RefusesASumThatCouldOverflow) {
   EXPECT_TRUE(refuses([] { parse_spec("conv c=33026 in=1 k=1 dtype=u8"); }, "the limit is 33025"));
   EXPECT_NO_THROW(parse_spec("conv c=131071 in=1 k=1 dtype=i8"));
   EXPECT_TRUE(refuses([] { parse_spec("conv c=131071 in=1 k=1 dtype=i8 x_zero=1"); }, "the limit is 65793"));
-}
-
-TEST(QuantizedSpec, TakesAnotherArithmetic) {
-  const auto in = [](const std::string& keys, Arithmetic arithmetic) {
-    return canonical(with_arithmetic(conv(keys), arithmetic));
-  };
-  EXPECT_EQ(in("dtype=f16", Arithmetic::i8), conv("dtype=i8 x_scale=1 w_scale=channel y_scale=1"));
-  EXPECT_EQ(in("dtype=f16 residual=1", Arithmetic::e4m3),
-            conv("dtype=e4m3 out_dtype=f16 x_scale=1 w_scale=channel residual=1"));
-  EXPECT_EQ(in("dtype=u8 weight_dtype=i8 out_dtype=i32 x_zero=1", Arithmetic::bf16), conv("dtype=bf16"));
-  EXPECT_EQ(in("weight_dtype=i8 w_scale=1", Arithmetic::f16), conv("dtype=f16 weight_dtype=i8 w_scale=1"));
 }
 
 }  // namespace

@@ -9,7 +9,6 @@
 
 #include "base/error.h"
 #include "ops/gradients.h"
-#include "ops/quantized_layer.h"
 
 namespace convtune::test {
 
@@ -161,7 +160,7 @@ class RandomProblems {
     }
     if (one_in(2)) p.output().type = any_byte();
     for (const QuantKey key : all_quant_keys) {
-      const DType type = quantized_type(p, key);
+      const DType type = p.types().of(key);
       const bool is_of_weights = key == QuantKey::w_scale || key == QuantKey::w_zero;
       if (is_zero_point(key) ? is_integer(type) && one_in(2) : is_8_bit(type) && !one_in(6))
         p.grain(key) = is_of_weights && !one_in(3) ? Grain::channel : Grain::tensor;

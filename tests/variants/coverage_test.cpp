@@ -279,7 +279,7 @@ class QuantizedLayers : public EveryVariant {
     RandomProblems problems(9 + GetParam().size(), 5e5);
     std::vector<Case> cases;
     for (int attempt = 0; attempt < 20000 && cases.size() < count; ++attempt) {
-      Target target{problems.next_quantized(GetParam() == "naive" && attempt % 3 != 0), device->info(),
+      Target target{problems.next_quantized(attempt % 3 != 0), device->info(),
                     attempt % 4 == 3 ? Sizing::generic : Sizing::fixed};
       if (attempt % 3 == 2) target = on_views(target, problems, false);
       if (!variant.supports(target)) continue;
@@ -306,8 +306,8 @@ INSTANTIATE_TEST_SUITE_P(, QuantizedLayers,
                          testing::Values("naive", "direct.fma", "depthwise.slide", "depthwise.row",
                                          "depthwise.staged", "depthwise.pairs", "depthwise.toeplitz",
                                          "patch.shifted", "patch.folded", "igemm.pointwise",
-                                         "igemm.product_reduce", "igemm.tiled", "wgmma.column_rows",
-                                         "wgmma.pixel_rows"),
+                                         "igemm.product_reduce", "igemm.tiled", "wgmma.prepared",
+                                         "wgmma.column_rows", "wgmma.pixel_rows"),
                          test_name);
 
 TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
@@ -394,6 +394,9 @@ class WgmmaVariant : public EveryVariant {
           "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
           "conv n=2 c=3 in=30x44 k=48 filter=6 stride=6 dtype=f16 layout=nchw",
           "conv n=2 c=3 in=33x32 k=48 filter=4 stride=4 dtype=f16",
+          "conv n=2 c=80 in=13x9 k=72 filter=3 pad=1 dtype=u8 weight_dtype=i8 x_scale=1 w_scale=channel "
+          "y_scale=1",
+          "conv n=3 c=64 in=9x7 k=41 dtype=i8 weight_dtype=u8 w_scale=1 y_scale=1 y_zero=1 bias=1 act=relu",
           "deconv n=3 c=32 in=6x5 k=40 filter=4 stride=2 pad=1 dtype=f16 bias=1",
           "deconv c=16 in=9x10 k=48 filter=3 stride=2 pad=1 out_pad=1 dtype=tf32",
           "deconv c=32 in=72 k=24 filter=16 stride=8 pad=4 dtype=f16 layout=nchw bias=1"}) {

@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ops/quantized_layer.h"
 #include "tuner/verify/planter.h"
 
 namespace convtune {
@@ -38,18 +37,18 @@ double half_range_of(DType type) { return largest_value(type) - middle_of(type);
 // It is odd, so that adding it before the rounding moves a tie.
 Values zeros_of(const Problem& p, QuantKey key) {
   if (!p.has(key)) return levels(0, 0);
-  return levels(quantized_type(p, key) == DType::u8 ? 131 : -3, p.grain(key) == Grain::channel ? 1 : 0);
+  return levels(p.types().of(key) == DType::u8 ? 131 : -3, p.grain(key) == Grain::channel ? 1 : 0);
 }
 
 // As near to their zero points as they can be without meeting them.
 Factors least(const Problem& p, QuantKey zero) {
   const Values zeros = zeros_of(p, zero);
-  if (quantized_type(p, zero) == DType::u8 && !p.has(zero)) return {levels(1.5, 0.5), zeros};
+  if (p.types().of(zero) == DType::u8 && !p.has(zero)) return {levels(1.5, 0.5), zeros};
   return {levels(zeros.mean, zeros.magnitude + 1), zeros};
 }
 
 Factors any(const Problem& p, QuantKey zero) {
-  const DType type = quantized_type(p, zero);
+  const DType type = p.types().of(zero);
   if (is_float(type)) return {uniform(0, std::sqrt(3.0)), levels(0, 0)};
   // Beyond the range, so that an input that is quantised on load saturates.
   return {uniform(middle_of(type), 1.05 * half_range_of(type)), zeros_of(p, zero)};
@@ -57,7 +56,7 @@ Factors any(const Problem& p, QuantKey zero) {
 
 // The ends of the range, with any zero point at one of them.
 Factors farthest(const Problem& p, QuantKey zero) {
-  const DType type = quantized_type(p, zero);
+  const DType type = p.types().of(zero);
   if (is_float(type)) return least(p, zero);
   const double end = zero == QuantKey::x_zero ? lowest_value(type) : largest_value(type);
   return {levels(middle_of(type), half_range_of(type)), levels(p.has(zero) ? end : 0, 0)};

@@ -14,8 +14,8 @@ using convtune::Op;
 using convtune::StepKey;
 using convtune::Triple;
 
-using KernelArgs =
-    Select<layer_spec.size_generic && layer_spec.has_views, convtune::ViewArgs, convtune::KernelArgs>;
+using KernelArgs = Select<(layer_spec.size_generic && layer_spec.has_views) || layer_spec.has_quantizers,
+                          convtune::ViewArgs, convtune::KernelArgs>;
 
 #define KERNEL(name, threads, blocks_per_sm) DEFINE_KERNEL(name, KernelArgs, threads, blocks_per_sm)
 

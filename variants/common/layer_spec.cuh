@@ -32,7 +32,7 @@ struct LayerSpec {
   Triple<Int> filter, stride, dilation, pad;
   Int arithmetic, in_type, weight_type, out_type, layout, out_layout, pad_mode,
       in_norm;  // the values of their enums
-  Flag plain_input, upsamples, shuffles, is_mirrored, has_one_scale;
+  Flag plain_input, upsamples, shuffles, is_mirrored, has_one_scale, has_quantizers;
   Wide epsilon_bits;
   StepSpec steps[step_key_count];
   Int grains[quant_key_count];

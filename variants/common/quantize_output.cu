@@ -5,13 +5,13 @@
 
 constexpr int threads = 256;
 
-QUANTIZED_KERNEL(quantize_output, threads, 4) {
+KERNEL(quantize_output, threads, 4) {
   const Extents e = extents_of(args);
   const Index outputs = e.n * e.out.volume() * layer::k;
   const Index first = (Index{threads} * blockIdx.x + threadIdx.x) * 4;
   const float* const real = static_cast<const float*>(args.input) + first;
   wait_for_earlier_kernels();
-  const OutputQuantizer quantize(QUANTIZATION);
+  const OutputQuantizer quantize(args);
   if (!layer::has_views && first + 4 <= outputs) {
     const auto loaded = load_global<4>(real);
     const float values[]{loaded[0], loaded[1], loaded[2], loaded[3]};

@@ -12,37 +12,25 @@ constexpr auto grain_of = static_cast<Grain>(layer_spec.grains[static_cast<int>(
 template <QuantKey key>
 constexpr bool has_quantizer = grain_of<key> != Grain::none;
 
-// The layer's scales and zero points.
-struct Quantization {
-  const float* operands[convtune::quant_key_count];
-
-  // `channel` is one of the layer's.
-  template <QuantKey key>
-  INLINE float value(Index channel = 0) const {
-    if constexpr (!has_quantizer<key>) return neutral_value(key);
-    return load_global<1>(operands[static_cast<int>(key)] +
-                          (grain_of<key> == Grain::channel ? channel : 0))[0];
+// A scale or a zero point, of N adjacent channels of the layer from a multiple of N on.
+template <QuantKey key, int N, class Args>
+INLINE Vector<float, N> quantizers(const Args& args, Index first) {
+  float same = neutral_value(key);
+  if constexpr (has_quantizer<key>) {
+    const float* const values = args.quantizers[static_cast<int>(key)];
+    if constexpr (grain_of<key> == Grain::channel) return load_global<N>(values + first);
+    same = load_global<1>(values)[0];
   }
+  Vector<float, N> all;
+  UNROLL
+  for (u32& word : all.words) word = __float_as_uint(same);
+  return all;
+}
 
-  // Of N adjacent channels of the layer, from a multiple of N on.
-  template <QuantKey key, int N>
-  INLINE Vector<float, N> values(Index first) const {
-    if constexpr (grain_of<key> == Grain::channel)
-      return load_global<N>(operands[static_cast<int>(key)] + first);
-    Vector<float, N> same;
-    UNROLL
-    for (u32& word : same.words) word = __float_as_uint(value<key>());
-    return same;
-  }
-};
-
-// Starts the definition of a kernel that is launched with_quantization(). In it, QUANTIZATION is that.
-#define QUANTIZED_KERNEL(name, threads, blocks_per_sm)                                   \
-  KERNEL_OF(name, threads, blocks_per_sm, KERNEL_ARGUMENT(KernelArgs) args,              \
-            [[maybe_unused]] const float* x_scale, [[maybe_unused]] const float* x_zero, \
-            [[maybe_unused]] const float* w_scale, [[maybe_unused]] const float* w_zero, \
-            [[maybe_unused]] const float* y_scale, [[maybe_unused]] const float* y_zero)
-#define QUANTIZATION (Quantization{{x_scale, x_zero, w_scale, w_zero, y_scale, y_zero}})
+template <QuantKey key>
+INLINE float quantizer(const KernelArgs& args, Index channel = 0) {
+  return quantizers<key, 1>(args, channel)[0];
+}
 
 // The types in which the input and the weights are multiplied.
 using Factor = Storage<stored_as(layer::arithmetic)>;
@@ -50,13 +38,14 @@ using Weight = Storage<layer::weight_type>;
 constexpr bool sums_integers = is_integer(stored_as(layer::arithmetic));
 using Sum = Select<sums_integers, int, float>;
 
-// Reads the input as factors.
+// Turns the input's values into factors.
 struct InputQuantizer {
   float scale;
   int zero;
 
-  INLINE explicit InputQuantizer(const Quantization& of)
-      : scale(of.value<QuantKey::x_scale>()), zero(static_cast<int>(of.value<QuantKey::x_zero>())) {}
+  INLINE explicit InputQuantizer(const KernelArgs& args)
+      : scale(quantizer<QuantKey::x_scale>(args)),
+        zero(static_cast<int>(quantizer<QuantKey::x_zero>(args))) {}
 
   // Factors that stand for 0.
   template <int N>
@@ -68,8 +57,7 @@ struct InputQuantizer {
   }
 
   template <int N>
-  INLINE Vector<Factor, N> load(const In* address) const {
-    const auto stored = load_global<N>(address);
+  INLINE Vector<Factor, N> operator()(const Vector<In, N>& stored) const {
     if constexpr (is_same<In, Factor>) {
       return stored;
     } else {
@@ -87,9 +75,9 @@ struct OutputQuantizer {
   float reciprocal;
   int zero;
 
-  INLINE explicit OutputQuantizer(const Quantization& of)
-      : reciprocal(has_quantizer<QuantKey::y_scale> ? __fdiv_rn(1, of.value<QuantKey::y_scale>()) : 1),
-        zero(static_cast<int>(of.value<QuantKey::y_zero>())) {}
+  INLINE explicit OutputQuantizer(const KernelArgs& args)
+      : reciprocal(has_quantizer<QuantKey::y_scale> ? __fdiv_rn(1, quantizer<QuantKey::y_scale>(args)) : 1),
+        zero(static_cast<int>(quantizer<QuantKey::y_zero>(args))) {}
 
   template <int N>
   INLINE Vector<Out, N> operator()(const float (&values)[N]) const {
@@ -104,11 +92,11 @@ struct OutputQuantizer {
 template <int N>
 class QuantizedEpilogue {
  public:
-  INLINE QuantizedEpilogue(const KernelArgs& args, const Quantization& of, Index first_channel)
-      : steps_(args, first_channel), quantize_(of) {
-    const auto of_weights = of.values<QuantKey::w_scale, N>(first_channel);
+  INLINE QuantizedEpilogue(const KernelArgs& args, Index first_channel)
+      : steps_(args, first_channel), quantize_(args) {
+    const auto of_weights = quantizers<QuantKey::w_scale, N>(args, first_channel);
     UNROLL
-    for (int i = 0; i < N; ++i) gains_[i] = of.value<QuantKey::x_scale>() * of_weights[i];
+    for (int i = 0; i < N; ++i) gains_[i] = quantizer<QuantKey::x_scale>(args) * of_weights[i];
   }
 
   // Each sum is of (x - x_zero) * (w - w_zero).

@@ -57,7 +57,7 @@ constexpr bool has_vector = declaration_of(key).effect == Effect::activation
                                       (declaration_of(key).operand == Like::output_channels ||
                                        declaration_of(key).operand == Like::input_channels);
 
-// Whether that vector has one value for all channels: see variants/float_form.h.
+// Whether that vector has one value for all channels: see Variant::as_seen().
 template <StepKey key, class L = layer>
 constexpr bool is_one_value = key == StepKey::scale&& L::spec.has_one_scale;
 

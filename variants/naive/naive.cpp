@@ -22,9 +22,8 @@ class Naive final : public KernelVariant<Params> {
   }
 
  private:
-  Extras extras() const override {
-    return {.pad_modes = true, .shuffled_vectors = true, .wgrad = true, .quantized = true};
-  }
+  Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true, .wgrad = true}; }
+  Bytes bytes() const override { return Bytes::everything; }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"threads", &Params::threads, {128}}};
@@ -49,8 +48,7 @@ class Naive final : public KernelVariant<Params> {
     builder.launch("naive_layer", {.blocks = min(ceil_div(e.n * e.out_pixels() * p.k, params.threads),
                                                  64 * target.device.sm_count),
                                    .threads = params.threads,
-                                   .overlaps = true,
-                                   .arguments = p.is_quantized() ? with_quantization() : Launch().arguments});
+                                   .overlaps = true});
     if (p.has_weights()) builder.pack_weights("naive_pack", p.weight_elements() * size_of(p.weight_type()));
     builder.plan().alignment = 4;
   }

@@ -44,7 +44,8 @@ class Depthwise final : public KernelVariant<Params> {
   }
 
  private:
-  Extras extras() const override { return {.pad_modes = true, .quantized = true}; }
+  Extras extras() const override { return {.pad_modes = true}; }
+  Bytes bytes() const override { return Bytes::everything; }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"rows", &Params::rows, {1, 2, 4, 7}},

@@ -106,16 +106,19 @@ INLINE void add_plane(const KernelArgs& args, const Extents& e, const Place& at,
   }
   const Strides strides = source_strides(e);
   const Index z = padded(at.z * layer::stride.d - layer::pad.d + plane * layer::dilation.d, e.in.d);
+  const Index first_x = at.x * stride_w - layer::pad.w;
   UNROLL
   for (int input_row = 0; input_row < input_rows; ++input_row) {
     const Index y = padded(at.y * stride_h - layer::pad.h + input_row, e.in.h);
+    const bool has_row = inside(z, e.in.d) & inside(y, e.in.h);
+    // With zeros for padding, each load is then a constant offset from it.
+    const Factor* const first = kept(source_of(args) + (strides.pixel(at.item, z, y, first_x) + 4 * at.word));
     u32 pixels[input_columns];
     UNROLL
     for (int i = 0; i < input_columns; ++i) {
-      const Index x = padded(at.x * stride_w - layer::pad.w + i, e.in.w);
+      const Index x = padded(first_x + i, e.in.w);
       pixels[i] = padding;
-      if (inside(z, e.in.d) && inside(y, e.in.h) && inside(x, e.in.w))
-        pixels[i] = load_global<4>(source_of(args) + strides.pixel(at.item, z, y, x) + 4 * at.word).words[0];
+      if (has_row & inside(x, e.in.w)) pixels[i] = load_global<4>(first + (x - first_x) * strides.w).words[0];
     }
     UNROLL
     for (int i = 0; i < rows * columns; ++i) {
@@ -125,13 +128,13 @@ INLINE void add_plane(const KernelArgs& args, const Extents& e, const Place& at,
   }
 }
 
-QUANTIZED_KERNEL(quantized_depthwise, config::threads, 1) {
+KERNEL(quantized_depthwise, config::threads, 1) {
   const Extents e = extents_of(args);
   const Place at(e);
   wait_for_earlier_kernels();
   if (at.item >= e.n) return;
 
-  const InputQuantizer input(QUANTIZATION);
+  const InputQuantizer input(args);
   Sums sums;
   NO_UNROLL
   for (int plane = 0; plane < layer::filter.d; ++plane)
@@ -142,8 +145,8 @@ QUANTIZED_KERNEL(quantized_depthwise, config::threads, 1) {
   for (int first = 0; first < 4; first += store_width) {
     const Index channel = 4 * at.word + first;
     if (layer::k % 4 != 0 && channel >= layer::k) continue;
-    const QuantizedEpilogue<store_width> epilogue(args, QUANTIZATION, channel);
-    const auto w_zeros = QUANTIZATION.values<QuantKey::w_zero, store_width>(channel);
+    const QuantizedEpilogue<store_width> epilogue(args, channel);
+    const auto w_zeros = quantizers<QuantKey::w_zero, store_width>(args, channel);
     UNROLL
     for (int i = 0; i < rows * columns; ++i) {
       const int row = i / columns, column = i % columns;

@@ -46,7 +46,7 @@ double start_cycles(const Target& target, const Source& source) {
 }
 
 std::vector<Argument> prepare_input(const Target& target, const Source& source, PlanBuilder& builder) {
-  if (source.is_copy == 0) return with_quantization();
+  if (source.is_copy == 0) return {Routing{}};
   const Expr bytes = builder.extents().n * builder.extents().in_pixels() * pitch_of(target.problem, source);
   // With its padding, a copy may be four times as large as the input.
   if (!needs_wide_index(target.problem)) builder.require(bytes <= int64_t{INT_MAX});
@@ -55,8 +55,8 @@ std::vector<Argument> prepare_input(const Target& target, const Source& source, 
   builder.launch("quantized_prepare", {.blocks = ceil_div(bytes, source.piece * preparing_threads),
                                        .threads = preparing_threads,
                                        .overlaps = true,
-                                       .arguments = with_quantization({.output = copy})});
-  return with_quantization({.input = copy});
+                                       .arguments = {Routing{.output = copy}}});
+  return {Routing{.input = copy}};
 }
 
 }  // namespace convtune::quantized

@@ -42,7 +42,8 @@ class Mma final : public KernelVariant<Params> {
   Support supports_layer(const Target& target) const override { return multiplies_8_bits(target.problem); }
 
  private:
-  Extras extras() const override { return {.pad_modes = true, .quantized = true}; }
+  Extras extras() const override { return {.pad_modes = true}; }
+  Bytes bytes() const override { return Bytes::everything; }
 
   Space<Params> space(const Target& /*target*/) const override {
     return {{"warp_rows", &Params::warp_rows, {16, 32, 64}},

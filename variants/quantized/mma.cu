@@ -127,17 +127,17 @@ struct Sums {
 };
 
 // `first_pixel` and `first_column` are the warp's.
-INLINE void store_sums(const KernelArgs& args, const Extents& e, const Quantization& quantization,
-                       const Sums& sums, Index first_pixel, Index run, Index first_column) {
+INLINE void store_sums(const KernelArgs& args, const Extents& e, const Sums& sums, Index first_pixel,
+                       Index run, Index first_column) {
   const OutStrides strides = output_strides(e);
-  const int x_zero = InputQuantizer(quantization).zero;
+  const int x_zero = InputQuantizer(args).zero;
   UNROLL
   for (int first = 0; first < columns_per_thread; first += store_width) {
     const Index column = first_column + lane_index() % 4 * columns_per_thread + first;
     if (run_columns % tile_columns != 0 && column >= run_columns) continue;
     const Index channel = run * run_columns + column;
-    const QuantizedEpilogue<store_width> epilogue(args, quantization, channel);
-    const auto w_zeros = quantization.values<QuantKey::w_zero, store_width>(channel);
+    const QuantizedEpilogue<store_width> epilogue(args, channel);
+    const auto w_zeros = quantizers<QuantKey::w_zero, store_width>(args, channel);
     const auto weight_sums = load_global<store_width>(
         packed_weights_of<u32>(args) + weight_bytes / 4 + channel, has_quantizer<QuantKey::x_zero>);
     UNROLL
@@ -161,7 +161,7 @@ INLINE void store_sums(const KernelArgs& args, const Extents& e, const Quantizat
   }
 }
 
-QUANTIZED_KERNEL(quantized_mma, threads, 1) {
+KERNEL(quantized_mma, threads, 1) {
   const Extents e = extents_of(args);
   UIndex block = blockIdx.x;
   const Index column_tile = take(block, column_tiles), run = take(block, source_runs);
@@ -174,7 +174,7 @@ QUANTIZED_KERNEL(quantized_mma, threads, 1) {
   Stage* const stages = shared_memory<Stage>();
   wait_for_earlier_kernels();
 
-  const InputQuantizer input(QUANTIZATION);
+  const InputQuantizer input(args);
   const auto start_copies = [&](Index step) {
     if (step < steps) {
       Stage& stage = stages[step % config::stages];
@@ -194,6 +194,6 @@ QUANTIZED_KERNEL(quantized_mma, threads, 1) {
     start_copies(step + config::stages - 1);
     sums.add(stages[step % config::stages], first_row, warp_across);
   }
-  store_sums(args, e, QUANTIZATION, sums, first_pixel + first_row, run,
+  store_sums(args, e, sums, first_pixel + first_row, run,
              column_tile * tile_columns + warp_across * config::warp_columns);
 }

@@ -1,18 +1,18 @@
-// The first pass of wgmma.prepared: the input after its steps, dense and in nhwc, in the workspace. It gets
-// its padding too, unless that is zeros.
-// Thread: one cell of 16 bytes of channels. In nchw it takes several adjacent pixels, and turns them in its
+// The first pass of wgmma.prepared: the input after its steps, quantised, dense and in nhwc, in the
+// workspace. It gets its padding too, unless that is zeros. Thread: one cell of 16 bytes of channels. In nchw
+// it takes several adjacent pixels, and turns them in its
 //         registers. A warp is a few lanes wide either way, so its loads and its stores fill whole sectors.
 #include "device/kernel/portable.cuh"
 #include "ops/geometry.h"
 #include "variants/common/element_order.cuh"
-#include "variants/common/input.cuh"
+#include "variants/common/quantized.cuh"
 #include "variants/common/terms.cuh"
 #include "variants/wgmma/design/preparation.cuh"
 
 using convtune::wgmma::Preparation;
 
 constexpr Preparation pass = FROM_HOST(Preparation);
-constexpr int cell_depth = 16 / sizeof(In), loads_per_cell = cell_depth * pass.pixels / pass.load_width;
+constexpr int cell_depth = 16 / sizeof(Factor), loads_per_cell = cell_depth * pass.pixels / pass.load_width;
 
 constexpr bool pads = layer::pad_mode != convtune::PadMode::zeros;
 
@@ -45,19 +45,20 @@ KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
   if (item >= e.n || pixel >= pixels) return;
 
   const Index in_copy = (item * pixels + pixel) * layer::c + channel, source = source_of(e, pixel);
+  const InputQuantizer quantize(args);
   float values[pass.pixels][cell_depth];
   UNROLL
   for (int i = 0; i < loads_per_cell; ++i) {
     constexpr bool planar = layer::layout == Layout::nchw;
     const Index number = planar ? (item * layer::c + channel + i) * e.in.volume() + source
                                 : (item * e.in.volume() + source) * layer::c + channel + i * pass.load_width;
-    const auto loaded = load_input<pass.load_width>(args, offset_of_input(e, number));
+    const auto loaded = quantize(load_input<pass.load_width>(args, offset_of_input(e, number)));
     UNROLL
     for (int j = 0; j < pass.load_width; ++j)
       values[planar ? j : 0][planar ? i : i * pass.load_width + j] = loaded[j];
   }
   UNROLL
   for (int i = 0; i < pass.pixels; ++i)
-    store_global(static_cast<In*>(args.output) + in_copy + i * layer::c,
-                 Vector<In, cell_depth>::from(values[i]));
+    store_global(static_cast<Factor*>(args.output) + in_copy + i * layer::c,
+                 Vector<Factor, cell_depth>::from(values[i]));
 }

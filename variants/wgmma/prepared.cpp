@@ -15,6 +15,7 @@ namespace {
 
 constexpr auto orientation_key = "column_rows";
 constexpr double launch_cycles = 2300;
+constexpr int64_t most_turned = 64;  // values in a thread's registers
 
 const Variant& multiplier(bool column_rows) {
   return find_variant(column_rows ? "wgmma.column_rows" : "wgmma.pixel_rows");
@@ -36,10 +37,11 @@ std::array<Expr, 3> extents_of(const Problem& p, const Extents& e) {
 
 Preparation preparation_of(const Target& target) {
   const Problem& p = target.problem;
-  const int64_t cell = per_vector(p.input().type);
+  const int64_t cell = per_vector(p.factor_type());
   if (p.input().layout != Layout::nchw) return {flat_width(target, Like::input, cell), 1, 1};
   const int64_t plane = pads(p) ? 1 : target.sizing == Sizing::fixed ? p.in_pixels() : target.in_row_factor();
-  const int64_t width = flat_width(target, Like::input, widest_dividing(plane, cell));
+  const int64_t width =
+      flat_width(target, Like::input, widest_dividing(plane, std::min(cell, most_turned / cell)));
   return {width, width, std::max<int64_t>(4, 2 * cell / width)};
 }
 
@@ -53,9 +55,9 @@ Plan pass_of(const Target& target, const Expr& taken_bytes) {
   const auto [depth, height, width] = extents_of(p, e);
   const Expr pixels = depth * height * width;
   builder.reserve_workspace(taken_bytes);
-  const BufferRef copy = builder.reserve_workspace(e.n * pixels * p.c * size_of(p.input().type));
+  const BufferRef copy = builder.reserve_workspace(e.n * pixels * p.c * size_of(p.factor_type()));
   const Expr jobs = e.n * ceil_div(pixels, pass.pixel_lanes * pass.pixels) * pass.pixel_lanes *
-                    (p.c / per_vector(p.input().type));
+                    (p.c / per_vector(p.factor_type()));
   builder.launch("wgmma_prepare", {.blocks = ceil_div(jobs, preparing_threads),
                                    .threads = preparing_threads,
                                    .overlaps = true,
@@ -73,10 +75,14 @@ class Prepared final : public Variant {
   Support supports_layer(const Target& target) const override {
     Target with_zeros = target;
     with_zeros.problem.pad_mode = PadMode::zeros;
-    if (Support support = multiplier(false).supports(with_zeros); !support) return support;
     const Problem& p = target.problem;
+    const bool has_bytes = is_8_bit(p.factor_type());  // which no other kernel turns or gathers
+    if (Support support = multiplier(false).supports(has_bytes ? after_pass(with_zeros) : with_zeros);
+        !support)
+      return support;
+    if (p.input().layout == Layout::gnhwc) return Support::no("needs nhwc or nchw");
     if (pads(p) && p.taps() == 1) return Support::no("pads only for a filter above 1");
-    if (!pads(p) && Form(target, 0).is_copied())
+    if (!pads(p) && (has_bytes ? bool{multiplier(false).supports(target)} : Form(target, 0).is_copied()))
       return Support::no("needs an input that cannot be multiplied as it is");
     if (!p.is_transposed() && std::ranges::max(p.axes, {}, &Axis::stride).stride > BoxedTensor::longest_step)
       return Support::no("needs a stride of at most 8");
@@ -139,6 +145,7 @@ class Prepared final : public Variant {
 
  private:
   Extras extras() const override { return {.pad_modes = true, .shuffled_vectors = true, .moments = true}; }
+  Bytes bytes() const override { return Bytes::everything; }  // as far as the multiplier does
 };
 
 }  // namespace

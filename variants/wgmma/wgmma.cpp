@@ -21,13 +21,19 @@ std::vector<int> merge_choices(const Problem& p, bool column_rows = false) {
   return choices;
 }
 
+// What the width of a product of so many columns is a multiple of.
+int width_unit(const Problem& p, int64_t columns) {
+  return is_integer(p.factor_type()) && columns > 24 ? 16 : 8;
+}
+
 // Widths that cut the columns evenly, for each choice of merged phases.
 std::vector<int> column_widths(const Target& target) {
   std::vector<int> widths;
   for (const int merged_axes : merge_choices(target.problem)) {
     const int64_t columns = Form(target, merged_axes).columns;
-    for (const int width : geometry::even_sizes(columns, {16, 32, 64, 96, 128, 160, 192, 224, 256},
-                                                columns > 64 || target.problem.moment_groups > 0 ? 32 : 8))
+    for (const int width : geometry::even_sizes(
+             columns, {16, 32, 64, 96, 128, 160, 192, 224, 256},
+             columns > 64 || target.problem.moment_groups > 0 ? 32 : width_unit(target.problem, columns)))
       widths.push_back(width);
   }
   return geometry::sorted_once(widths);
@@ -47,14 +53,18 @@ bool suits_depth(const Target& target, const Form& form, const Block& block) {
 // Checks that need no tile, which rule out most of the space.
 bool is_plausible(const Target& target, const Form& form, const Block& block) {
   if (block.warpgroups == 1 && block.sharing != share_weights) return false;
+  // Integers have fewer widths of products, and a split would round their sums.
+  const bool has_instruction = block.product_width() <= 24 || block.product_width() % 16 == 0;
+  if (is_integer(target.problem.factor_type()) && (!has_instruction || block.splits > 1)) return false;
   if (block.sums() > 208 || block.threads() > 512 || !suits_depth(target, form, block)) return false;
   if (form.stacks_planes &&
       (block.columns != form.columns || block.sharing == share_patches || block.splits > 1))
     return false;
   const int64_t column_tiles = ceil_div(form.columns, block.tile_columns());
-  const int64_t least_columns = round_up(form.columns, block.column_rows                  ? 64
-                                                       : target.problem.moment_groups > 0 ? 32
-                                                                                          : 8);
+  const int64_t least_columns =
+      round_up(form.columns, block.column_rows                  ? 64
+                             : target.problem.moment_groups > 0 ? 32
+                                                                : width_unit(target.problem, form.columns));
   if (3 * column_tiles * block.tile_columns() > 4 * least_columns) return false;
   if (block.tile_points() >= 2 * form.points() && block.tile_points() > (block.column_rows ? 16 : 64))
     return false;
@@ -164,13 +174,19 @@ class Wgmma final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (!target.device.is_host() && target.device.compute_capability != 90) return Support::no("needs sm_90");
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
-    if (p.arithmetic == Arithmetic::f32) return Support::no("needs f16, bf16 or tf32");
+    // The cores' sums of e4m3 keep fewer bits than an f32.
+    if (p.arithmetic == Arithmetic::f32 || p.arithmetic == Arithmetic::e4m3)
+      return Support::no("needs f16, bf16, tf32, i8 or u8");
+    if (p.has(QuantKey::x_zero)) return Support::no("takes no x_zero, since its copies pad with zeros");
+    if (p.output().type == DType::i32) return Support::no("gives no i32");
     if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)
       return Support::no("needs nhwc or nchw");
     const Form form(target, merge_choices(p, column_rows_).back());
     if (form.depth * form.element_bytes < 32)
       return Support::no(
           "needs at least 32 bytes of input channels in a group, or in the window of a patch embedding");
+    if (is_8_bit(p.factor_type()) && (p.own_input_type || form.load_kind != copy_pixels))
+      return Support::no("needs 8-bit values stored as such, in nhwc and in multiples of 16 bytes");
     if (p.moment_groups > 0 && (p.output().layout != Layout::nhwc || form.store_width != moments_width))
       return Support::no("gives moments only of 16-bit nhwc, in aligned multiples of 8 channels");
     if (column_rows_ && form.columns <= 32)
@@ -185,6 +201,8 @@ class Wgmma final : public KernelVariant<Params> {
 
  protected:
   Extras extras() const override { return {.shuffled_vectors = true, .moments = true}; }
+
+  Bytes bytes() const override { return Bytes::products_and_output; }
 
   Space<Params> space(const Target& target) const override {
     const std::vector<int> rows{64, 128, 192, 256};

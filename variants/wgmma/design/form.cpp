@@ -10,6 +10,7 @@ namespace convtune::wgmma {
 namespace {
 
 constexpr int64_t stacked_columns = 128;
+constexpr int64_t most_stored = 8;  // values in a vector
 
 FormAxis stacked(const Axis& axis, int64_t planes) {
   const int64_t terms = axis.filter + planes - 1;
@@ -105,7 +106,8 @@ int64_t widest_store(const Target& target, const Form& form) {
     run = std::gcd(row_factor(target, form, target.out_row_factor()), row.shift);
     if (row.merged_phases * row.tile_phases > 1) run = std::gcd(run, row.merged_phases);
   }
-  return target.vector_width(Like::output, widest_dividing(run, per_vector(p.output().type)));
+  return target.vector_width(Like::output,
+                             widest_dividing(run, std::min(per_vector(p.output().type), most_stored)));
 }
 
 }  // namespace
@@ -117,8 +119,10 @@ bool can_merge(const Axis& axis) {
 bool can_stack_planes(const Problem& p) {
   const Axis& depth = p.axes[0];
   const bool slides = depth.stride == 1 && depth.dilation == 1 && depth.filter > 1 && depth.filter <= 7;
-  return !p.is_transposed() && slides && depth.out > 1 && p.axes[1].stride == 1 &&
-         p.output().layout == Layout::nhwc && (p.k_per_group() == 16 || p.k_per_group() == 32);
+  // Between planes the sums pass through f32.
+  return !p.is_transposed() && is_float(p.factor_type()) && slides && depth.out > 1 &&
+         p.axes[1].stride == 1 && p.output().layout == Layout::nhwc &&
+         (p.k_per_group() == 16 || p.k_per_group() == 32);
 }
 
 bool is_patch_embedding(const Problem& p) {

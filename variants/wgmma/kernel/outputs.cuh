@@ -2,13 +2,17 @@
 #pragma once
 
 #include "device/kernel/predicated.cuh"
+#include "variants/common/quantized.cuh"
 #include "variants/wgmma/kernel/moments.cuh"
 
 INLINE u32 thread_in_warpgroup() { return threadIdx.x % warpgroup_size; }
 // Of the first of its two rows in a product.
 INLINE u32 own_row() { return thread_in_warpgroup() / warp_size * 16 + lane_index() / 4; }
 
-using Sums = WarpgroupSums<In, product_width, products>;
+// Floats are multiplied by weights of their own type.
+using PackedWeight = Select<sums_integers, Weight, In>;
+using Sums = WarpgroupSums<Select<pipeline.column_rows, PackedWeight, In>, product_width, products,
+                           Select<pipeline.column_rows, In, PackedWeight>>;
 
 constexpr int store_width = pipeline.store_width;
 
@@ -30,7 +34,9 @@ class Outputs {
         warpgroup_(warpgroup),
         first_unit_(config::sharing == share_weights ? warpgroup * own_units : 0),
         first_column_(tile.panel.first_column +
-                      (config::sharing == share_patches ? warpgroup * config::columns : 0)) {}
+                      (config::sharing == share_patches ? warpgroup * config::columns : 0)),
+        input_scale_(quantizer<QuantKey::x_scale>(args)),
+        quantize_(args) {}
 
   // Before the products, so that the epilogue waits for no memory. store() may follow wait_copies<0>() and a
   // barrier.
@@ -78,7 +84,11 @@ class Outputs {
     constexpr bool differ = !tiling.planar_output || (layer::spec.shuffles && along<2>.merged_phases > 1);
     constexpr int channels = differ ? store_width : 1;
     const auto epilogue = constants().template epilogue<channels>(own_column);
-    const auto values = finished<store_width>(sums, output.residual, epilogue);
+    float real[store_width];
+    UNROLL
+    for (int i = 0; i < store_width; ++i)
+      real[i] = epilogue.apply(i % channels, sums[i] * input_scale_, output.residual[i]);
+    const auto values = quantize_(real);
     store_global_if(output.exists, output_of(args_) + offset_in(output.offset), values);
     return values;
   }
@@ -117,4 +127,6 @@ class Outputs {
   const int warpgroup_;
   const u32 first_unit_;
   const Index first_column_;
+  const float input_scale_;
+  const OutputQuantizer quantize_;
 };

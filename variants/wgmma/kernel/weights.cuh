@@ -88,7 +88,7 @@ PACKING_KERNEL(wgmma_pack) {
   } else if constexpr (layer::spec.upsamples) {
     pack_sums(args, count);
   } else {
-    pack_weights<In>(args, count, [&](UIndex number) {
+    pack_weights<PackedWeight>(args, count, [&](UIndex number) {
       const auto [out_channel, channel, tap] = WeightPlace(number);
       return as_operand(source_weight(args, out_channel, channel, tap.d, tap.h, tap.w));
     });

@@ -384,7 +384,7 @@ def test_each_fault_is_named(convtune):
         save(convtune.folder / f"{number}.onnx", inputs, nodes, constants=BAD_CONSTANTS)
         for number, nodes in enumerate(FAULTS.values())
     ]
-    root = Path(__file__).resolve().parents[2]
+    root = Path(__file__).resolve().parents[3]
     env = convtune.env | {"PYTHONPATH": f"{root / 'formats/onnx_importer'}:{root / 'ops'}"}
     others = subprocess.check_output([sys.executable, "-Bc", EACH_MESSAGE, *paths[1:]], env=env, text=True)
     messages = [convtune("import", paths[0], status=2).stderr, *others.splitlines()]

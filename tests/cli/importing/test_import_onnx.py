@@ -295,7 +295,7 @@ def test_an_attribute_of_the_wrong_type_is_named(convtune):
 
 
 def test_damaged_models_are_imported_or_refused():
-    fuzzer = Path(__file__).resolve().parents[1] / "formats" / "fuzz" / "onnx_fuzzer.py"
+    fuzzer = Path(__file__).resolve().parents[2] / "formats" / "fuzz" / "onnx_fuzzer.py"
     result = subprocess.run(
         [sys.executable, fuzzer, "--seeded", "240"], capture_output=True, text=True, check=False
     )
@@ -392,7 +392,7 @@ def shapes(found):
     ],
 )
 def test_models_exported_by_pytorch_hold_the_layers_that_it_ran(convtune, name, dim, epilogues):
-    folder = Path(__file__).resolve().parents[1] / "formats" / "pytorch"
+    folder = Path(__file__).resolve().parents[2] / "formats" / "pytorch"
     found = rows(convtune("import", folder / f"{name}.onnx", "--dim", dim))
     ran = rows(convtune("import", folder / f"{name}.csv"))
     # The exporter moves the vocoder's causal padding into the convolution after it.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-SAMPLES = Path(__file__).resolve().parents[1] / "formats" / "samples"
+SAMPLES = Path(__file__).resolve().parents[2] / "formats" / "samples"
 SPEC = "conv c=3 in=8x8 k=4 filter=3"
 
 
@@ -39,6 +39,23 @@ def test_training_adds_the_gradients_of_each_convolution(convtune):
         for r in rows(convtune("import", "net.csv", "--training"))
     ]
     assert found[2:] == [("up.dgrad", "2", "conv", "4", ""), ("up.wgrad", "2", "wgrad", "4", "input")]
+
+
+@pytest.mark.parametrize(
+    ("keys", "dtype", "result"),
+    [
+        ("dtype=f16", "i8", "dtype=i8 x_scale=1 w_scale=channel y_scale=1"),
+        ("dtype=f16 residual=1", "fp8", "dtype=e4m3 out_dtype=f16 x_scale=1 w_scale=channel residual=1"),
+        ("dtype=u8 weight_dtype=i8 out_dtype=i32 x_zero=1", "bf16", "dtype=bf16"),
+        ("dtype=u8 weight_dtype=i8 x_zero=1", "u8", "dtype=u8 weight_dtype=i8 x_zero=1"),
+        ("weight_dtype=i8 w_scale=1", "f16", "dtype=f16 weight_dtype=i8 w_scale=1"),
+    ],
+)
+def test_a_dtype_quantises_a_layer_or_undoes_that(convtune, keys, dtype, result):
+    layer = "conv c=4 in=8 k=4"
+    assert rows(convtune("import", f"{layer} {keys}", "--dtype", dtype)) == rows(
+        convtune("import", f"{layer} {result}")
+    )
 
 
 def test_flags_override_and_multiply(convtune):
