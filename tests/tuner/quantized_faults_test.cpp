@@ -4,6 +4,7 @@
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
+#include "tuner/verify/test_data.h"
 #include "tuner/verify/verifier.h"
 
 namespace convtune::test {
@@ -71,6 +72,15 @@ TEST_P(QuantizedFaults, AreAbsentUnlessPlanted) {
 }
 
 INSTANTIATE_ON_EACH_DEVICE(QuantizedFaults);
+
+// The first converts e4m3 by hand, and the second by instructions.
+TEST(QuantizedVerifier, CompilesForGpus) {
+  for (const int architecture : {80, 90}) {
+    const std::string binary =
+        verifier_binary(parse_spec(fp8), typical_device_info(architecture).architecture());
+    EXPECT_EQ(binary.substr(1, 3), "ELF");
+  }
+}
 
 }  // namespace
 }  // namespace convtune::test

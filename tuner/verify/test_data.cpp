@@ -77,6 +77,15 @@ int64_t allocated_bytes(const Tensor& tensor) {
   return lead_bytes(tensor) + std::max(tensor.span(), tensor.elements()) * size_of(tensor.type);
 }
 
+template <class T>
+T download_one(Device& device, const std::byte* source) {
+  T value;
+  std::memcpy(&value, device.download(source, sizeof value, device.stream()).data(), sizeof value);
+  return value;
+}
+
+}  // namespace
+
 std::string verifier_binary(const Problem& p, const std::string& architecture) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
@@ -93,15 +102,6 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
        {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
 }
-
-template <class T>
-T download_one(Device& device, const std::byte* source) {
-  T value;
-  std::memcpy(&value, device.download(source, sizeof value, device.stream()).data(), sizeof value);
-  return value;
-}
-
-}  // namespace
 
 TestData::TestData(Device& device, const Problem& layer, int most_rounds)
     : device_(device),

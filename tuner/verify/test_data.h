@@ -22,6 +22,9 @@ struct Guarded {
   int64_t bytes;
 };
 
+// The kernels that make and judge the layer's data.
+std::string verifier_binary(const Problem& p, const std::string& architecture);
+
 // A layer's tensors on a device, one set that each pass fills anew, and the expectations of all passes.
 // Where those would not fit, even for a Repetition, each comparison computes them afresh, a part at a time.
 class TestData {
