@@ -44,11 +44,12 @@ for _folder in _installation.nvidia_folders():
     _core.prefer_library_folder(_folder)
 
 
-# `enable` has a module of its own, since the others import Dynamo, which takes seconds.
+# `enable` and `stats` have modules of their own, since the others import Dynamo, which takes seconds.
 _IN_PYTORCH = {
     "compile_and_package": "deploying.api",
     **dict.fromkeys(("disable", "enable"), "everywhere.api"),
-    **dict.fromkeys(("layers", "optimize", "refresh", "stats"), "optimizing.api"),
+    **dict.fromkeys(("layers", "optimize", "refresh"), "optimizing.api"),
+    "stats": "stats",
 }
 
 
@@ -69,6 +70,6 @@ if TYPE_CHECKING:
     from convtune.pytorch.optimizing.api import layers as layers
     from convtune.pytorch.optimizing.api import optimize as optimize
     from convtune.pytorch.optimizing.api import refresh as refresh
-    from convtune.pytorch.optimizing.api import stats as stats
+    from convtune.pytorch.stats import stats as stats
 else:
     __getattr__ = _from_pytorch

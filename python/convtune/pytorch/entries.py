@@ -11,6 +11,7 @@ from typing import Any
 from torch import nn
 from torch.compiler import is_dynamo_compiling
 
+from convtune._core import InputError
 from convtune.pytorch.aten.state import never_compile
 from convtune.pytorch.capture import MISS, Capture, own_copy
 from convtune.pytorch.interception import Interception, needs_marks
@@ -133,3 +134,10 @@ def _replicate(module: Any) -> Any:
     replica = type(module)._replicate_for_data_parallel(module)
     replica._convtune = dataclasses.replace(module._convtune, captures={})  # it lasts for one call
     return _bind(replica, module._convtune.owner, _entered(module))
+
+
+def owners(model: nn.Module) -> list[Owner]:
+    if not isinstance(model, nn.Module) or not bindings(model):
+        remedy = "Call convtune.optimize first. For torch.compile's backend, call stats() without a model"
+        raise InputError(f"this {type(model).__name__} is not optimized. {remedy}.")
+    return list(dict.fromkeys(binding.owner for binding in bindings(model)))

@@ -290,6 +290,7 @@ def test_ranks_tune_a_layer_once_and_a_later_process_tunes_nothing(rig, tmp_path
             import sys, torch, convtune
             convtune.enable(**{rig.options | {"db": db}})
             torch.nn.Conv2d(4, 4, 3, padding=1).to("{rig.device}")(torch.ones(2, 4, 5, 6).to("{rig.device}"))
+            assert convtune.stats()
             assert "torch._dynamo" not in sys.modules  # which takes seconds
         """
         command = [sys.executable, "-W", "error:convtune", "-c", textwrap.dedent(program)]

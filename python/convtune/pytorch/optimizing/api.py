@@ -1,7 +1,6 @@
 """The public functions."""
 
 import contextlib
-import copy
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -19,7 +18,7 @@ from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.running.layer import Layer
-from convtune.pytorch.running.owner import OWNERS, LayerStats, Owner, Use
+from convtune.pytorch.running.owner import Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -109,15 +108,8 @@ def optimize(
 
 def refresh(model: nn.Module) -> None:
     """Packs the weights of a model that was optimized with `freeze` again. Captured CUDA graphs see them."""
-    for owner in (each for each in _owners(model) if each.frozen):
+    for owner in (each for each in entries.owners(model) if each.frozen):
         owner.freeze(each for name, each in _tensors(model) if name not in owner.live)
-
-
-def stats(model: nn.Module | None = None) -> list[LayerStats]:
-    """Returns each layer's calls since `optimize`: of this model, or of all that the process holds."""
-    owners = list(OWNERS.values()) if model is None else _owners(model)
-    every = [each for owner in owners for each in list(owner.stats.values())]
-    return [copy.deepcopy(each) for each in every if each.kernels or each.pytorch]
 
 
 def _without_batch(spec: str) -> str:
@@ -130,13 +122,6 @@ def _served(owner: Owner, uses: Mapping[Use, int]) -> dict[Use, int]:
 
 def _tensors(model: nn.Module) -> list[tuple[str, torch.Tensor]]:
     return [*model.named_parameters(), *model.named_buffers()]
-
-
-def _owners(model: nn.Module) -> list[Owner]:
-    if not isinstance(model, nn.Module) or not entries.bindings(model):
-        remedy = "Call convtune.optimize first. For torch.compile's backend, call stats() without a model"
-        raise InputError(f"this {type(model).__name__} is not optimized. {remedy}.")
-    return list(dict.fromkeys(binding.owner for binding in entries.bindings(model)))
 
 
 @contextlib.contextmanager
