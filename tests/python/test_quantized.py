@@ -79,7 +79,7 @@ def test_operands_of_other_types_are_refused_by_name(dispatcher):
         ((x.byte(), weights.float()), "they are f32, but the layer takes i8. Quantise them first"),
         ((x.byte(), weights.byte()), "they are u8, but the layer takes i8"),
         ((x.char(), weights.char()), "`input`.*its type is i8, not u8"),
-        ((x.byte(), weights.char()), "x_scale is null"),
+        ((x.byte(), weights.char()), "x_scale is None"),
     ]:
         with pytest.raises(convtune.InputError, match=cause):
             run(dispatcher, INT8, *given, torch.uint8)

@@ -92,7 +92,7 @@ def test_content_decides_and_importing_again_changes_nothing(convtune, sample):
         (["runs/lr=3/net.csv"], "is not a file"),
         (["conv", "c=3"], "quote a whole spec"),
         (["cnov c=3 in=8 k=1"], "unknown op 'cnov'"),
-        ([SPEC, "--dtype", "int8"], "unknown dtype 'int8'"),
+        ([SPEC, "--dtype", "int4"], "unknown dtype 'int4'"),
         ([SPEC, "--dim", "n=1"], "no source is one"),
         ([SAMPLES / "benchdnn/shapes.txt", "--op", "bias_act"], "Use --op conv or --op deconv"),
     ],
