@@ -3,7 +3,6 @@
 
 #include "device/kernel/number_types.cuh"
 
-// NOLINTBEGIN(readability-identifier-naming): as they are in a spec
 struct I8 {
   unsigned char bits;
 };
@@ -13,7 +12,6 @@ struct U8 {
 struct E4M3 {
   unsigned char bits;
 };
-// NOLINTEND(readability-identifier-naming)
 
 #if defined(__CUDACC__) && __CUDA_ARCH__ >= 890
 #define CONVTUNE_CONVERTS_E4M3
@@ -71,7 +69,7 @@ INLINE int nearest_integer(float value) {
   asm("cvt.rni.s16.f32 %0, %1;" : "=h"(nearest) : "f"(value));
   return nearest;
 #else
-  return value != value ? 0 : static_cast<int>(rint(fminf(fmaxf(value, -32768), 32767)));
+  return value != value ? 0 : static_cast<int>(rint(fmin(fmax(double{value}, -32768), 32767)));
 #endif
 }
 

@@ -56,7 +56,8 @@ def test_integers_are_padded_with_their_zero_point_and_rounded_to_even(dispatche
     scales = {"x_scale": 0.25, "x_zero": 101, "w_zero": w_zero, "y_scale": 0.5, "y_zero": 7}
     y = run(dispatcher, INT8.replace("6x7", size), x.byte(), weights.char(), torch.uint8, **scales)
     steps = real_output((x - 101) * 0.25, weights - by_channel(w_zero)) / 0.5
-    assert (steps % 1 == 0.5).any() and (steps > 255).any()
+    assert (steps % 1 == 0.5).any()
+    assert (steps > 255).any()
     assert y.equal((steps.round() + 7).clamp(0, 255))
 
 
