@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "base/print_stderr.h"
 #include "formats/common/imported.h"
 #include "formats/common/messages.h"
 #include "ops/gradients.h"
+#include "ops/spec.h"
 
 namespace convtune {
 namespace {
@@ -27,12 +29,24 @@ void requantize(Problem& p) {
   if (is_8_bit(p.output().type)) p.grain(QuantKey::y_scale) = Grain::tensor;
 }
 
-std::string set(Problem& p, Arithmetic dtype) {
+void change_arithmetic(Problem& p, Arithmetic dtype) {
   const DType type = stored_as(dtype), former = p.factor_type();
   const bool output_follows = p.output().type == p.input().type && type != former;
   if (output_follows && (is_float(type) || p.residuals() == 0)) p.output().type = type;
   p.arithmetic = dtype;
   if (type != former && (is_8_bit(type) || is_8_bit(former))) requantize(p);
+}
+
+// A model's norms, and its layers with steps before the op, cannot be quantised. They must not stop the rest.
+std::string set(Problem& p, Arithmetic dtype) {
+  Problem changed = p;
+  change_arithmetic(changed, dtype);
+  try {
+    p = canonical(changed);
+  } catch (const InputError& error) {
+    if (!is_8_bit(stored_as(dtype))) throw;
+    print_stderr("warning: --dtype {} leaves '{}' as it is: {}\n", name_of(dtype), to_spec(p), error.what());
+  }
   return std::string(name_of(dtype));
 }
 

@@ -164,13 +164,12 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
 }
 
 // Of an 8-bit output, from that of its real value: any stored value that one within the tolerance gives.
-inline Expectation expect_quantized(const BoundRules& rules, const Expectation& real, DType type,
-                                    double scale, double zero) {
+inline Expectation expect_quantized(const Expectation& real, DType type, double scale, double zero) {
   const bool may_be_nan = real.reach == Expectation::nan_is_right_too;
-  const double quotient = real.value / scale;
+  // ONNX divides in f32.
+  const double quotient = static_cast<float>(real.value / scale);
   double error = real.tolerance / scale;
-  // Of the reciprocal and the product. The scales of exact data are powers of two.
-  if (!rules.exact_data && is_finite(quotient)) error += 0x1p-22 * (fabs(quotient) + error);
+  if (error > 0 && is_finite(quotient)) error += 0x1p-22 * (fabs(quotient) + error);
   double low = quantize_exactly(type, is_finite(error) ? quotient - error : -error, zero);
   double high = quantize_exactly(type, is_finite(error) ? quotient + error : error, zero);
   if (may_be_nan && is_integer(type)) low = fmin(low, zero), high = fmax(high, zero);

@@ -45,16 +45,15 @@ void check_bare_sum(const LayerTypes& types) {
 
 void check_operand(const LayerTypes& types, QuantKey key) {
   const DType type = types.of(key);
-  const bool is_of_weights = key == QuantKey::w_scale || key == QuantKey::w_zero;
   if (!is_8_bit(type) || (is_zero_point(key) && !is_integer(type))) {
-    const char* const type_key = is_of_weights              ? "weight_dtype"
+    const char* const type_key = is_of_weights(key)         ? "weight_dtype"
                                  : key >= QuantKey::y_scale ? "out_dtype"
                                                             : "dtype";
     throw InputError(fmt::format("{} is for a tensor in {}, but this layer has {}={}. Leave it out.",
                                  name_of(key), is_zero_point(key) ? "i8 or u8" : "i8, u8 or e4m3", type_key,
                                  name_of(type)));
   }
-  if (grain_of(types, key) == Grain::channel && !is_of_weights) {
+  if (grain_of(types, key) == Grain::channel && !is_of_weights(key)) {
     throw InputError(
         fmt::format("only the weights have a value for each channel, and {0} has one in all. Write {0}=1.",
                     name_of(key)));
@@ -95,10 +94,11 @@ void LayerTypes::check_value(QuantKey key, double value) const {
                                  name_of(key), value, name_of(type), lowest_value(type),
                                  largest_value(type)));
   }
-  // Kernels multiply by the reciprocal of one.
-  if (!is_zero_point(key) && !(value >= 0x1p-126 && value <= 0x1p126)) {
-    throw InputError(
-        fmt::format("{} is {}, but a scale is a positive number from 2^-126 to 2^126.", name_of(key), value));
+  // Then no product of scales and a sum overflows on its way, nor does the reciprocal of y_scale.
+  const int least = key == QuantKey::y_scale ? -63 : -149;
+  if (!is_zero_point(key) && !(value >= std::ldexp(1, least) && value <= 0x1p63)) {
+    throw InputError(fmt::format("{} is {}, but a scale is a positive number from 2^{} to 2^63.",
+                                 name_of(key), value, least));
   }
 }
 

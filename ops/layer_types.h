@@ -22,6 +22,7 @@ constexpr std::string_view name_of(DType type) {
 
 inline constexpr std::array all_quant_keys{QuantKey::x_scale, QuantKey::x_zero,  QuantKey::w_scale,
                                            QuantKey::w_zero,  QuantKey::y_scale, QuantKey::y_zero};
+constexpr bool is_of_weights(QuantKey key) { return key == QuantKey::w_scale || key == QuantKey::w_zero; }
 using Grains = std::array<Grain, quant_key_count>;  // by QuantKey
 
 struct LayerTypes {

@@ -430,6 +430,8 @@ Problem resized(Problem problem, int64_t n, const std::array<int64_t, 3>& in) {
 Problem with_prepared_input(Problem problem) {
   problem.before.clear();
   problem.own_input_type.reset();
+  if (problem.output().type == DType::i32)
+    problem.grain(QuantKey::x_scale) = Grain::none;  // it only quantised
   problem.input().layout = Layout::nhwc;
   problem.input().view = {};
   if (std::exchange(problem.pad_mode, PadMode::zeros) != PadMode::zeros) {

@@ -216,10 +216,11 @@ void parse_types(Problem& p, const Values& values) {
   p.output().type = parse_storage(values, "out_dtype").value_or(p.factor_type());
   for (const QuantKey key : all_quant_keys) {
     const std::string* text = values.find(name_of(key));
+    const std::string choices = fmt::format("{}1 or 0, and give its values when the layer runs",
+                                            is_of_weights(key) ? "channel, " : "");
     p.grain(key) = text != nullptr && *text == "channel" ? Grain::channel
-                   : values.flag(name_of(key), "channel, 1 or 0, and give its values when the layer runs")
-                       ? Grain::tensor
-                       : Grain::none;
+                   : values.flag(name_of(key), choices)  ? Grain::tensor
+                                                         : Grain::none;
   }
 }
 

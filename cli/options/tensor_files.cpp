@@ -54,7 +54,10 @@ std::string axes_of(const Tensor& tensor, const Problem& p) {
 
 // Nothing is rounded to 8 bits here, since the file's values may be real ones that still lack their scale.
 std::string exact_bytes(DType type, const NpyArray& array) {
-  if (type == DType::e4m3 && array.type == "u1") return encode(DType::u8, array.values);
+  if (type == DType::e4m3 && array.type == "i1")
+    throw InputError(
+        "its int8 may be the values of e4m3, or their bits. Save values as floats, and bits as uint8.");
+  if (type == DType::e4m3 && array.type.ends_with('1')) return encode(DType::u8, array.values);
   std::string bytes = encode(type, array.values);
   const std::vector<double> stored = decode(type, bytes);
   for (std::size_t i = 0; i < stored.size(); ++i) {
@@ -81,6 +84,11 @@ std::string read_tensor(const Problem& p, const Tensor& tensor, const std::strin
                     fmt::join(array.shape, ", "), described));
   }
   const std::string place = fmt::format("{} {}", flag, path);
+  if (array.type == "V1" && tensor.type != DType::e4m3) {
+    throw InputError(fmt::format(
+        "{} holds raw bytes, as of an 8-bit float, but the layer takes {} there. Convert it with astype().",
+        place, name_of(tensor.type)));
+  }
   if (is_8_bit(tensor.type)) return at_place(place, [&] { return exact_bytes(tensor.type, array); });
   if (tensor.quantizer) {
     for (const double value : array.values)

@@ -68,7 +68,7 @@ ElementType parse_type(std::string_view value) {
         "the array's type is {}, not float16, float32, float64 or an integer. Convert it with astype().",
         excerpt(type)));
   }
-  return {kind[0] == 'V' ? 'u' : kind[0], static_cast<std::size_t>(kind[1] - '0'), type[0] == '>'};
+  return {kind[0], static_cast<std::size_t>(kind[1] - '0'), type[0] == '>'};
 }
 
 std::vector<int64_t> parse_shape(std::string_view value) {

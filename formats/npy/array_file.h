@@ -17,8 +17,8 @@ struct NpyArray {
   std::string type = "f4";  // NumPy's kind and size
 };
 
-// Reads floats, integers and single raw bytes, which count as u1, in either byte order and either memory
-// order. Throws InputError.
+// Reads floats, integers and single raw bytes, whose values are their bits, in either byte order and either
+// memory order. Throws InputError.
 NpyArray read_npy(const std::filesystem::path& path);
 NpyArray parse_npy(std::string_view bytes);
 

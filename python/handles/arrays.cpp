@@ -76,6 +76,8 @@ nb::object export_without_waiting(nb::handle object) {
 }
 
 std::string no_array(nb::handle object, std::string_view kind) {
+  if (nb::getattr(object, "is_quantized", nb::none()).is(Py_True))
+    return "a quantised tensor of PyTorch gives no DLPack array. Pass its int_repr().";
   return fmt::format("this {} gives no {}DLPack array. Pass one of PyTorch, CuPy or NumPy.",
                      nb::inst_name(object).c_str(), kind);
 }
@@ -136,7 +138,8 @@ void* Arrays::tensor(std::string_view name, nb::handle object) {
       take(name, object, wanted != nullptr && wanted->role == Role::output ? Access::write : Access::read);
   if (wanted != nullptr) {
     check_type(problem_, *wanted, array);
-    check_strides(*wanted, array);
+    const bool is_scalar = wanted->quantizer && wanted->elements() == 1 && array.ndim() == 0;
+    if (!is_scalar) check_strides(*wanted, array);
   }
   return const_cast<void*>(array.data());
 }

@@ -86,3 +86,10 @@ def test_the_fit_learns_a_level_from_other_models_and_refuses_the_held_out_ones(
     assert level["estimate"] > 2.5 > 1.5 > level["fitted"]
     assert json.loads((convtune.folder / "model.json").read_text())["compute_capabilities"] == [90]
     assert "times of densenet" in fit(convtune, [rows[0] | {"name": "densenet121.stem"}]).stderr
+
+
+def test_a_quantised_layer_is_predicted_to_be_won_by_a_kernel_for_it(convtune):
+    layer = "conv n=32 c=96 in=56x56 k=96 filter=3 pad=1 dtype=u8 x_zero=1"
+    for keys, variant in [("", "quantized.mma"), ("groups=96", "quantized.depthwise")]:
+        result = convtune("variants", f"{layer} {keys}", "--gpu", "H100")
+        assert f"Predicted for the H100: {variant} " in result.stdout + result.stderr

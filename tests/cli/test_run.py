@@ -194,6 +194,18 @@ def test_the_bytes_of_e4m3_are_its_bits(convtune):
     for x in (bits, bits.view("V1")):
         y = run(convtune, "conv c=1 in=3 k=1 dtype=e4m3", *NAIVE, input=x, weight=[[[2.0]]])
         assert y.ravel().tolist() == [2, -6, 2**-8]
+    (convtune.folder / "y.npy").unlink()
+    x = bits.view(np.int8)
+    assert "or their bits" in run(convtune, "conv c=1 in=3 k=1 dtype=e4m3", *NAIVE, status=2, input=x)
+
+
+def test_ties_round_to_even_whatever_the_scale(convtune):
+    arrays = {"input": [[[13], [25], [29]]], "weight": [[[7]]], "y-scale": 14}
+    assert run(convtune, "conv c=1 in=3 k=1 dtype=i8 y_scale=1", *NAIVE, **arrays).ravel().tolist() == [
+        6,
+        12,
+        14,
+    ]
 
 
 def test_quantising_on_load_divides_as_onnx_does(convtune):
@@ -212,6 +224,8 @@ def test_quantising_on_load_divides_as_onnx_does(convtune):
         ({"y-scale": [1, 2]}, "one value for the whole tensor"),
         ({"x-zero": 128}, "x_zero is 128, but a zero point of i8 is a whole number from -128 to 127"),
         ({"x-zero": 0.5}, "x_zero is 0.5"),
+        ({"x-scale": np.array(48, np.uint8).view("V1")}, "holds raw bytes"),
+        ({"input": np.ones(X.shape, np.uint8).view("V1")}, "holds raw bytes"),
         ({"y-zero": 0}, "give a spec with y_zero=1"),
         ({"weight": W + 0.25}, "which is no value of i8. Quantise it"),
         ({"input": np.full(X.shape, 200, np.uint8)}, "it holds 200, which is no value of i8"),

@@ -39,9 +39,8 @@ TEST(Quantization, EveryByteSurvivesItsValue) {
 }
 
 TEST(Quantization, AllowsASecondValueOnlyBesideATie) {
-  const BoundRules rules = bound_rules(conv("dtype=i8 y_scale=1"), false);
-  const auto accepts = [&](double real, double actual) {
-    return is_acceptable(actual, expect_quantized(rules, {real, 1e-6F, 0}, DType::i8, 3, 1), {}, DType::i8);
+  const auto accepts = [](double real, double actual) {
+    return is_acceptable(actual, expect_quantized({real, 1e-6F, 0}, DType::i8, 3, 1), {}, DType::i8);
   };
   EXPECT_TRUE(accepts(7.5, 3) && accepts(7.5, 4));
   EXPECT_FALSE(accepts(7.5, 2) || accepts(7.5, 5));

@@ -43,7 +43,7 @@ def run(dispatcher, spec, x, weights, dtype, **vectors):
     handle = dispatcher.resolve(spec)
     y = torch.empty(handle.output_shape, dtype=dtype, device=place)
     vectors |= {"w_scale": W_SCALE, "bias": BIAS}
-    operands = {name: torch.as_tensor(each).float().reshape(-1).to(place) for name, each in vectors.items()}
+    operands = {name: torch.as_tensor(each).float().to(place) for name, each in vectors.items()}
     x, weights = x.permute(0, 2, 3, 1).contiguous().to(place), weights.to(place)
     handle.run(x, y, handle.pack(weights), workspace=handle.allocate_workspace(), **operands)
     return y.cpu().double().permute(0, 3, 1, 2)

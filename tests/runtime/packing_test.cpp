@@ -124,7 +124,7 @@ TEST_P(Packing, AKernelThatChangesValuesRunsItself) {
   // The first leaves the probe's positive digits as they are.
   for (const std::string change : {"fabsf", "2 *"}) {
     FileSet files = builtin_kernel_files();
-    std::string& text = files.at("variants/naive/naive.cu");
+    std::string& text = files.at("variants/naive/weights.cuh");
     const std::string call = "source_weight(args, k, channel, i, r, s)";
     text.replace(text.find(call), call.size(), fmt::format("{}({})", change, call));
     const auto map =

@@ -161,14 +161,14 @@ class RandomProblems {
     if (one_in(2)) p.output().type = any_byte();
     for (const QuantKey key : all_quant_keys) {
       const DType type = p.types().of(key);
-      const bool is_of_weights = key == QuantKey::w_scale || key == QuantKey::w_zero;
       if (is_zero_point(key) ? is_integer(type) && one_in(2) : is_8_bit(type) && !one_in(6))
-        p.grain(key) = is_of_weights && !one_in(3) ? Grain::channel : Grain::tensor;
+        p.grain(key) = is_of_weights(key) && !one_in(3) ? Grain::channel : Grain::tensor;
     }
     if (is_integer(p.factor_type()) && one_in(6)) {
       p.output().type = DType::i32;
       p.after.clear();
-      for (const QuantKey key : {QuantKey::x_scale, QuantKey::w_scale, QuantKey::y_scale, QuantKey::y_zero})
+      if (!p.own_input_type) p.grain(QuantKey::x_scale) = Grain::none;
+      for (const QuantKey key : {QuantKey::w_scale, QuantKey::y_scale, QuantKey::y_zero})
         p.grain(key) = Grain::none;
     }
     for (const StepKey key : {StepKey::residual, StepKey::gate, StepKey::late_residual}) {

@@ -15,6 +15,7 @@ constexpr auto requantized =
     "w_zero=channel y_scale=1 y_zero=1 bias=1";
 constexpr auto bare = "conv c=256 in=3x3 k=4 filter=3 dtype=u8 out_dtype=i32";
 constexpr auto on_load = "conv c=4 in=16x16 k=4 dtype=i8 in_dtype=f16 out_dtype=f32 x_scale=1 x_zero=1";
+constexpr auto many_ties = "conv c=4 in=64x64 k=4 filter=7 dtype=i8 y_scale=1";
 constexpr auto fp8 = "conv c=4 in=8x8 k=4 dtype=e4m3 x_scale=1 y_scale=1";
 
 constexpr auto bytes = "device/kernel/byte_types.cuh", steps = "variants/common/quantized.cuh",
@@ -28,6 +29,7 @@ using QuantizedFaults = OnEachDevice;
 
 TEST_P(QuantizedFaults, AreCaught) {
   constexpr auto rounding = "nearest_integer(values[i]) + zero";
+  constexpr auto division = "fmaf(values[i], high_, values[i] * low_)";
   for (const auto& [name, spec, variant, file, right, wrong] : std::initializer_list<Fault>{
            {"one term of 1,152 is dropped", requantized, "naive", sums, "sum += (x",
             "if (tap != 4 || channel != 77) sum += (x"},
@@ -47,8 +49,10 @@ TEST_P(QuantizedFaults, AreCaught) {
             "w_zero>(args, at.channel)", "w_zero>(args, 0)"},
            {"the sum passes through f32", bare, "naive", sums, "static_cast<Sum>(sum)",
             "static_cast<Sum>(static_cast<float>(sum))"},
-           {"NaN is lost", fp8, "naive", steps, "values[i] * reciprocal",
-            "fminf(values[i] * reciprocal, 448)"},
+           {"NaN is lost", fp8, "naive", steps, division,
+            "fminf(fmaf(values[i], high_, values[i] * low_), 448)"},
+           {"the output is multiplied by one reciprocal", many_ties, "naive", steps, division,
+            "values[i] * (high_ + low_)"},
            {"the padding is 0", requantized, "quantized.mma", steps, "(zero & 0xff) * 0x01010101u", "0"}}) {
     SCOPED_TRACE(name);
     FileSet files = builtin_kernel_files();
@@ -65,7 +69,7 @@ TEST_P(QuantizedFaults, AreCaught) {
 }
 
 TEST_P(QuantizedFaults, AreAbsentUnlessPlanted) {
-  for (const char* spec : {requantized, bare, on_load, fp8}) {
+  for (const char* spec : {requantized, bare, on_load, many_ties, fp8}) {
     const Target target{parse_spec(spec), device->info()};
     expect_verified(*device, target, first_plan("naive", target));
   }

@@ -310,6 +310,15 @@ INSTANTIATE_TEST_SUITE_P(, QuantizedLayers,
                                          "wgmma.column_rows", "wgmma.pixel_rows"),
                          test_name);
 
+TEST(QuantizedLayersOfAnyKind, AreTakenOrDeclinedByEachVariant) {
+  RandomProblems problems(10, 2e6);
+  for (int i = 0; i < 500; ++i) {
+    const Target target{problems.next_quantized(i % 4 != 0), typical_device_info(90)};
+    for (const auto& variant : all_variants())
+      EXPECT_NO_THROW(variant->supports(target)) << variant->name() << " on " << to_spec(target.problem);
+  }
+}
+
 TEST(Views, AnAlignedRangeOfChannelsKeepsTheLeadingConfigs) {
   const std::string shape = " n=8 in=28x28 dtype=f16 residual=1",
                     views = " in_strides=192x1 out_strides=96x1";
@@ -394,8 +403,7 @@ class WgmmaVariant : public EveryVariant {
           "conv n=70 c=3 in=2x4x4 k=40 filter=2x4x4 stride=2x4x4 dtype=bf16 layout=nchw bias=1",
           "conv n=2 c=3 in=30x44 k=48 filter=6 stride=6 dtype=f16 layout=nchw",
           "conv n=2 c=3 in=33x32 k=48 filter=4 stride=4 dtype=f16",
-          "conv n=2 c=80 in=13x9 k=72 filter=3 pad=1 dtype=u8 weight_dtype=i8 x_scale=1 w_scale=channel "
-          "y_scale=1",
+          "conv n=2 c=80 in=13x9 k=72 filter=3 pad=1 dtype=u8 weight_dtype=i8 x_scale=1 w_scale=channel",
           "conv n=3 c=64 in=9x7 k=41 dtype=i8 weight_dtype=u8 w_scale=1 y_scale=1 y_zero=1 bias=1 act=relu",
           "deconv n=3 c=32 in=6x5 k=40 filter=4 stride=2 pad=1 dtype=f16 bias=1",
           "deconv c=16 in=9x10 k=48 filter=3 stride=2 pad=1 out_pad=1 dtype=tf32",

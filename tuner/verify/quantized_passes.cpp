@@ -69,7 +69,8 @@ Factors halves(const Problem& p) {
   return {levels(zeros.mean, 2, 9), zeros};
 }
 
-enum class Data { exact, with_ties, inexact };
+// A product with the reciprocal of 7 misses some ties.
+enum class Data { exact, with_ties, with_sevenths, inexact };
 
 Pass pass_of(const Problem& p, std::string_view name, Data data, const Factors& x, const Factors& w) {
   const bool is_exact = data != Data::inexact;
@@ -78,8 +79,9 @@ Pass pass_of(const Problem& p, std::string_view name, Data data, const Factors& 
                              (x.offset() + x.spread()) * (w.offset() + w.spread()) * std::sqrt(terms);
   // The part of a sum that makes one step of an 8-bit output. A few outputs then saturate.
   const DType out = p.output().type;
-  const double step =
-      std::max(power_of_two_above(typical_sum / half_range_of(out)), data == Data::with_ties ? 2.0 : 1.0);
+  const double least_step = data == Data::with_sevenths ? 16 : data == Data::with_ties ? 2 : 1;
+  const double step = std::max(power_of_two_above(typical_sum / half_range_of(out)), least_step) *
+                      (data == Data::with_sevenths ? 0.875 : 1);
   // The real value of a sum of 1. Typical ones are then near 1, where no activation is flat.
   const bool is_scaled = p.has(QuantKey::x_scale) || p.has(QuantKey::w_scale);
   const double gain = !is_scaled                                   ? 1
@@ -137,6 +139,13 @@ std::vector<Pass> passes_for_quantized(const Problem& p, const Problem& pattern)
                     pass_of(p, "the ends of the range", Data::inexact, farthest(p, x), farthest(p, w))}) {
     pass.kind = Pass::Kind::extreme;
     passes.push_back(std::move(pass));
+  }
+  if (p.has(QuantKey::y_scale)) {
+    const Values zeros = zeros_of(p, x);
+    Pass& pass =
+        passes.emplace_back(pass_of(p, "ties by a y_scale that is no power of two", Data::with_sevenths,
+                                    {levels(zeros.mean, 16, 33), zeros}, least(p, w)));
+    pass.kind = Pass::Kind::extreme;
   }
   return passes;
 }

@@ -78,7 +78,7 @@ INLINE void expect_one(const ReferenceArgs& args, const naive::Position& at, Ter
   Expectation expected = expect_output(args.rules, sums, epilogue);
   if (layer::is_quantized && args.out_type == DType::i32) expected = {sums.sum, 0, 0};
   if (layer::is_quantized && is_8_bit(args.out_type)) {
-    expected = expect_quantized(args.rules, expected, args.out_type, quantizer_of(args, QuantKey::y_scale),
+    expected = expect_quantized(expected, args.out_type, quantizer_of(args, QuantKey::y_scale),
                                 quantizer_of(args, QuantKey::y_zero));
   }
   args.expected[number - args.first] = expected;

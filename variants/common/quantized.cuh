@@ -71,21 +71,30 @@ struct InputQuantizer {
 };
 
 // Turns real values into the output's type.
-struct OutputQuantizer {
-  float reciprocal;
-  int zero;
-
+class OutputQuantizer {
+ public:
   INLINE explicit OutputQuantizer(const KernelArgs& args)
-      : reciprocal(has_quantizer<QuantKey::y_scale> ? __fdiv_rn(1, quantizer<QuantKey::y_scale>(args)) : 1),
-        zero(static_cast<int>(quantizer<QuantKey::y_zero>(args))) {}
+      : zero_(static_cast<int>(quantizer<QuantKey::y_zero>(args))) {
+    if constexpr (has_quantizer<QuantKey::y_scale>) {
+      const float scale = quantizer<QuantKey::y_scale>(args);
+      // Both parts are positive, so that an infinity stays one.
+      high_ = __uint_as_float(__float_as_uint(__fdiv_rn(1, scale)) - 1);
+      low_ = __fdiv_rn(fmaf(-high_, scale, 1), scale);
+    }
+  }
 
   template <int N>
   INLINE Vector<Out, N> operator()(const float (&values)[N]) const {
     float quotients[N];
     UNROLL
-    for (int i = 0; i < N; ++i) quotients[i] = values[i] * reciprocal;
-    return Vector<Out, N>::from(quotients, zero);
+    for (int i = 0; i < N; ++i)
+      quotients[i] = has_quantizer<QuantKey::y_scale> ? fmaf(values[i], high_, values[i] * low_) : values[i];
+    return Vector<Out, N>::from(quotients, zero_);
   }
+
+ private:
+  float high_ = 1, low_ = 0;  // the scale's reciprocal. With one float for it, a tie would not stay one
+  int zero_;
 };
 
 // All that follows the sums of N adjacent channels of the layer, from a multiple of N on.

@@ -8,7 +8,7 @@ namespace convtune::quantized {
 namespace {
 
 constexpr int64_t word_bytes = 4;
-constexpr int64_t most_registers = 200, most_loads = 512;
+constexpr int64_t most_registers = 200, most_unrolled = 2048;
 
 struct Params {
   int rows, columns, threads;
@@ -16,19 +16,27 @@ struct Params {
 
 // What a thread does for one plane of the filter.
 struct Work {
-  int64_t loads, products, registers;
+  int64_t positions, loads, products, registers;
 
   Work(const Problem& p, int64_t rows, int64_t columns) {
-    const int64_t input_columns = (columns - 1) * p.w().stride + p.w().span(),
-                  sums = rows * columns * word_bytes;
-    const int64_t of_a_row = is_integer(p.factor_type()) ? ceil_div(p.w().filter, word_bytes) : p.w().filter;
-    const int64_t sets = p.has(QuantKey::w_zero) ? 2 : 1;
-    loads = ((rows - 1) * p.h().stride + p.h().span()) * input_columns;
-    products = sets * sums * p.h().filter * of_a_row;
-    registers = 32 + sets * sums + p.h().filter * of_a_row * word_bytes + 2 * input_columns;
+    const auto reach = [](const Axis& axis, int64_t outputs) {
+      return (outputs - 1) * axis.stride + axis.span();
+    };
+    const auto read = [&](const Axis& axis, int64_t outputs) {
+      return std::min(reach(axis, outputs), outputs * axis.filter);
+    };
+    const bool by_words = is_integer(p.factor_type());
+    const int64_t sums = rows * columns * word_bytes * (p.has(QuantKey::w_zero) ? 2 : 1);
+    const int64_t words = ceil_div(p.w().filter, word_bytes);
+    // A row of the filter stays in f32 until the tile's last row has used it.
+    const int64_t widened = by_words ? 0 : std::min(rows, p.h().filter) * p.w().filter;
+    positions = reach(p.h(), rows) * reach(p.w(), columns);
+    loads = read(p.h(), rows) * read(p.w(), columns);
+    products = sums * p.h().filter * (by_words ? words : p.w().filter);
+    registers = 32 + sums + std::max(p.h().filter * words, widened) * word_bytes + 2 * read(p.w(), columns);
   }
 
-  bool fits() const { return registers <= most_registers && loads <= most_loads; }
+  bool fits() const { return registers <= most_registers && positions <= most_unrolled; }
 };
 
 class Depthwise final : public KernelVariant<Params> {

@@ -106,6 +106,15 @@ std::vector<Enum> words(std::string_view text) {
   return values;
 }
 
+std::vector<Arithmetic> float_types(std::string_view text) {
+  for (const std::string_view word : split(text, ',')) {
+    if (const auto type = from_name<Arithmetic>(trim(word)); type && is_float(stored_as(*type))) continue;
+    throw InputError(fmt::format("{} is unknown here. List some of these, with commas: f32, tf32, f16, bf16.",
+                                 excerpt(trim(word))));
+  }
+  return words<Arithmetic>(text);
+}
+
 bool truth(std::string_view text) {
   if (text != "true" && text != "false")
     throw InputError(fmt::format("expected true or false, but found {}.", excerpt(text)));
@@ -164,8 +173,8 @@ class Reader {
     if (key == "entry") d_.entry = identifier(value);
     if (key == "summary") d_.summary = value;
     if (key == "op") d_.ops = words<Op>(value);
-    if (key == "dtype") d_.dtypes = words<Arithmetic>(value);
-    if (key == "out_dtype") d_.out_dtypes = words<Arithmetic>(value);
+    if (key == "dtype") d_.dtypes = float_types(value);
+    if (key == "out_dtype") d_.out_dtypes = float_types(value);
     if (key == "layout") d_.layouts = words<Layout>(value);
     if (key == "out_layout") d_.out_layouts = words<Layout>(value);
     if (key == "fuses") d_.steps = words<StepKey>(value);

@@ -58,6 +58,12 @@ def test_a_dtype_quantises_a_layer_or_undoes_that(convtune, keys, dtype, result)
     )
 
 
+def test_a_dtype_of_8_bits_says_which_layers_it_leaves(convtune):
+    result = convtune("import", "conv c=4 in=8 k=4", "norm_stats c=4 in=8", "--dtype", "i8")
+    assert [row["dtype"] for row in rows(result)] == ["i8", "f32"]
+    assert "--dtype i8 leaves 'norm_stats c=4 in=8' as it is" in result.stderr
+
+
 def test_flags_override_and_multiply(convtune):
     layers = rows(convtune("import", SPEC, "--batch", "1,8", "--dtype", "fp16,bf16", "--layout", "nchw"))
     assert [(row["name"], row["n"], row["dtype"], row["layout"]) for row in layers] == [
