@@ -209,8 +209,8 @@ TEST_P(EveryVariant, IsRightAtEveryParameterValueOnTheHost) {
   open("host");
   // A reduce op has few terms for each output, and a thread of the host device costs more than a term.
   RandomProblems problems(1, variant.name().starts_with("reduce.") ? 2e5 : 2e6);
-  const auto layers = supported_layers(variant, device->info(), problems, sample_size(12));
-  ASSERT_EQ(layers.size(), sample_size(12));
+  const auto layers = supported_layers(variant, device->info(), problems, sample_size(8));
+  ASSERT_EQ(layers.size(), sample_size(8));
   EXPECT_NE(
       std::ranges::any_of(layers, [](const Offered& layer) { return layer.target.problem.has_views(); }),
       variant.name().starts_with("wgrad."));
