@@ -77,12 +77,6 @@ struct Sums {
   }
 };
 
-// It lies outside the input where that is padded with zeros, and may for an output beyond the end.
-INLINE Index padded(Index position, Index extent) {
-  if constexpr (layer::pad_mode == convtune::PadMode::zeros) return position;
-  return convtune::padded_source(layer::pad_mode, position, extent);
-}
-
 struct Place {
   Index word, x, y, z, item;
 

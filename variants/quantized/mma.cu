@@ -41,9 +41,7 @@ INLINE Index source_coordinate(const Sizes& sizes, Index output, int tap) {
     const Index position = output + pad[axis] - tap * dilation[axis];
     return position % stride[axis] == 0 ? position / stride[axis] : -1;
   }
-  const Index position = output * stride[axis] - pad[axis] + tap * dilation[axis];
-  if constexpr (layer::pad_mode == convtune::PadMode::zeros) return position;
-  return convtune::padded_source(layer::pad_mode, position, sizes.in[axis]);
+  return padded(output * stride[axis] - pad[axis] + tap * dilation[axis], sizes.in[axis]);
 }
 
 // A thread's share of bringing the pixels to shared memory: one cell of several rows.

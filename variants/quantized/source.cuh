@@ -19,6 +19,12 @@ INLINE Strides source_strides(const Extents& e) {
 
 INLINE const Factor* source_of(const KernelArgs& args) { return static_cast<const Factor*>(args.input); }
 
+// It lies outside the input where that is padded with zeros, and may for an output beyond the end.
+INLINE Index padded(Index position, Index extent) {
+  if constexpr (layer::pad_mode == convtune::PadMode::zeros) return position;
+  return convtune::padded_source(layer::pad_mode, position, extent);
+}
+
 // In any layout.
 template <Index per_group, class Offset>
 INLINE Offset offset_of_channel(const StridesOf<Offset>& strides, Index channel) {
