@@ -146,6 +146,8 @@ inline Expectation expect_output(const BoundRules& rules, const TermSums& terms,
     error_in_z += 2 * sqrt(rules.terms) * 0x1p-24 * with.magnitude + rules.terms * underflow;
   }
   if (with.scaled_operands > 0) error_in_z += 0x1p-24 * (with.scaled_operands + fabs(z)) + 0x1p-149;
+  // Tensor cores keep 14 bits of a sum of e4m3, which kernels move to f32 after at most 128 terms.
+  if (!rules.exact_data && rules.arithmetic == Arithmetic::e4m3) error_in_z += 0x1p-11 * reach;
   if (!rules.exact_data && rules.tf32_products) error_in_z += 0x1p-9 * terms.absolute * with.factor;
 
   const ActivationTraits traits = traits_of(with.act);

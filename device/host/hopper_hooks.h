@@ -4,7 +4,7 @@
 
 namespace convtune::host {
 
-enum class ProductType { f16, bf16, tf32, i8, u8 };
+enum class ProductType { f16, bf16, tf32, e4m3, i8, u8 };
 
 struct WarpgroupProduct {
   float* sums;  // the thread's own; of integers, the bits of an int

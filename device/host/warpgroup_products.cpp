@@ -160,8 +160,52 @@ void add_integer_product(HeldSums& sums, const std::vector<Row>& operands, const
   }
 }
 
+// The exponent is that of its field, whatever the digits.
+struct Factor {
+  double value;
+  int exponent;
+};
+
+std::array<Factor, depth_bytes> decode_e4m3(const Row& row) {
+  std::array<Factor, depth_bytes> factors{};
+  std::ranges::transform(row, factors.begin(), [](std::byte byte) -> Factor {
+    const int bits = static_cast<int>(byte), field = bits >> 3 & 15, exponent = std::max(field, 1) - 7;
+    const double magnitude = std::ldexp(bits % 8 + (field > 0 ? 8 : 0), exponent - 3);
+    return {bits % 128 == 127 ? NAN : bits < 128 ? magnitude : -magnitude, exponent};
+  });
+  return factors;
+}
+
+// The terms and the earlier sum are cut off 13 bits below the largest exponent, and so is the result.
+float short_sum(float earlier, std::span<const Factor> a, std::span<const Factor> b) {
+  constexpr int kept_bits = 13, least_exponent = -12;
+  if (std::isnan(earlier)) return earlier;
+  int largest = std::max(std::ilogb(earlier), least_exponent);
+  for (int i = 0; i < depth_bytes; ++i) {
+    if (a[i].value * b[i].value != 0) largest = std::max(largest, a[i].exponent + b[i].exponent);
+  }
+  const double per_unit = std::ldexp(1, kept_bits - largest);
+  double units = std::trunc(earlier * per_unit);
+  for (int i = 0; i < depth_bytes; ++i) units += std::trunc(a[i].value * b[i].value * per_unit);
+  const auto sum = std::bit_cast<std::uint32_t>(static_cast<float>(units / per_unit));
+  return std::bit_cast<float>(sum >> (23 - kept_bits) << (23 - kept_bits));
+}
+
+void add_e4m3_product(HeldSums& sums, const std::vector<Row>& operands) {
+  std::vector<std::array<Factor, depth_bytes>> factors(operands.size());
+  std::ranges::transform(operands, factors.begin(), decode_e4m3);
+  const int width = static_cast<int>(operands.size()) - warp_rows;
+  for (int column = 0; column < width; ++column) {
+    for (int row = 0; row < warp_rows; ++row) {
+      float& sum = sums.values[place_of(row, column, width)];
+      sum = short_sum(sum, factors[row], factors[warp_rows + column]);
+    }
+  }
+}
+
 void add_product(HeldSums& sums, const std::vector<Row>& operands, const ProductType (&types)[2]) {
   const ProductType type = types[0];
+  if (type == ProductType::e4m3) return add_e4m3_product(sums, operands);
   if (type >= ProductType::i8) return add_integer_product(sums, operands, types);
   std::array<Values, warp_rows> a;
   for (int row = 0; row < warp_rows; ++row) a[row] = decode(operands[row], type);

@@ -171,7 +171,9 @@ template <class T, class U, int width, int first>
 constexpr Text instruction = [] {
   Text text;
   text << "wgmma.mma_async.sync.aligned.m64n" << width;
-  if (sizeof(T) == 1) {
+  if (is_same<T, E4M3>) {
+    text << "k32.f32.e4m3.e4m3";
+  } else if (sizeof(T) == 1) {
     text << "k32.s32" << (is_same<T, I8> ? ".s8" : ".u8") << (is_same<U, I8> ? ".s8" : ".u8");
   } else {
     text << (is_same<T, Half>     ? "k16.f32.f16.f16"
@@ -195,12 +197,13 @@ requires(sizeof...(i) > text.length) struct Letters<text, i...> {
 
 // The f32 sums of `count` products of 64 rows by `width` columns, in T: Half, BFloat, or float for tf32.
 // Or their exact sums, where T and the second operand's U are each I8 or U8; only read() rounds those.
+// Sums of E4M3 keep only 14 bits, so a kernel moves them to f32 after every few products.
 // A kernel makes one, outside any loop. With g = lane / 4 and t = lane % 4, a thread's i-th sum of a product
 // is at row 16 * warp + g + 8 * (i / 2 % 2) and column 8 * (i / 4) + 2 * t + i % 2.
 template <class T, int width, int count, class U = T>
 class WarpgroupSums {
  public:
-  static constexpr bool of_integers = sizeof(T) == 1;
+  static constexpr bool of_integers = is_same<T, I8> || is_same<T, U8>;
   static constexpr int per_product = width / 2;
   using Values = float[count][per_product];
 
@@ -231,6 +234,14 @@ class WarpgroupSums {
       asm volatile("%0, %1, %2, 1, 1, 1;" ::"C"(Instruction::array), "l"(a.descriptor()),
                    "l"(b.descriptor()));
     }
+  }
+
+  // In place of clear() and add(), for E4M3.
+  template <int product, class A, class B>
+  INLINE void start(const A& a, const B& b) {
+    using Instruction =
+        warpgroup_detail::Letters<warpgroup_detail::instruction<T, U, width, product * per_product>, 0>;
+    asm volatile("%0, %1, %2, 0, 1, 1;" ::"C"(Instruction::array), "l"(a.descriptor()), "l"(b.descriptor()));
   }
 
   template <int product, class B>
@@ -281,6 +292,12 @@ class WarpgroupSums {
                                        {A::transposed, B::transposed}});
   }
 
+  template <int product, class A, class B>
+  void start(const A& a, const B& b) {
+    __builtin_memset(values_[product], 0, sizeof(values_[product]));
+    add<product>(a, b);
+  }
+
   template <int product, class B>
   void add_fragment(const Fragment& a, const B& b) {
     static_assert(sizeof(T) == 2 || !B::transposed);
@@ -308,6 +325,7 @@ class WarpgroupSums {
   template <class V>
   static constexpr ProductType type = is_same<V, Half>     ? ProductType::f16
                                       : is_same<V, BFloat> ? ProductType::bf16
+                                      : is_same<V, E4M3>   ? ProductType::e4m3
                                       : is_same<V, I8>     ? ProductType::i8
                                       : is_same<V, U8>     ? ProductType::u8
                                                            : ProductType::tf32;

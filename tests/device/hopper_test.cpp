@@ -199,6 +199,29 @@ TEST_P(Hopper, TheFirstOperandMayBeInRegistersAndSlabsMayBeNarrow) {
   }
 }
 
+// Two terms of 256, and in each column thirty of half the size of the last column's.
+TEST_P(Hopper, ASumOfE4m3KeepsFourteenBitsOfItsLargestTerm) {
+  const auto sums = decode(DType::f32, run(R"(
+      float ones[16], small[16];
+      for (int j = 0; j < 16; ++j) ones[j] = j == 0 ? 16 : 1, small[j] = j == 0 ? 16 : 0.5f / (1 << i / 2 % 8);
+      store_operand(bytes + 16 * i, Vector<E4M3, 16>::from(ones));
+      store_operand(bytes + 2048 + 16 * i, Vector<E4M3, 16>::from(small));
+      publish_operands();
+      __syncthreads();
+      WarpgroupSums<E4M3, 8, 1> sums;
+      begin_products();
+      sums.start<0>(RowMatrix<32>(bytes), RowMatrix<32>(bytes) + 2048);
+      commit_products();
+      wait_products<0>();
+      decltype(sums)::Values values;
+      sums.read(values);
+      for (int j = 0; j < sums.per_product; ++j) out[j * 128 + i] = values[0][j];)"));
+  for (int at = 0; at < 64 * 8; ++at) {
+    const double small = std::ldexp(0.5, -place_of_sum(at).second);
+    ASSERT_EQ(sums[at], 512 + (small >= 256 * 0x1p-13 ? 30 * small : 0)) << "terms of " << small;
+  }
+}
+
 TEST_P(Hopper, MatricesAreStoredTransposed) {
   const auto stored = decode(DType::f16, run(R"(
       const auto words = load_global<4>(reinterpret_cast<const u32*>(in) + 4 * i);

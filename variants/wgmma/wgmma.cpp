@@ -56,6 +56,8 @@ bool is_plausible(const Target& target, const Form& form, const Block& block) {
   // Integers have fewer widths of products, and a split would round their sums.
   const bool has_instruction = block.product_width() <= 24 || block.product_width() % 16 == 0;
   if (is_integer(target.problem.factor_type()) && (!has_instruction || block.splits > 1)) return false;
+  // The tensor cores would idle while the warpgroup whose turn it is adds up its short sums.
+  if (block.has_short_sums && block.sharing == take_turns) return false;
   if (block.sums() > 208 || block.threads() > 512 || !suits_depth(target, form, block)) return false;
   if (form.stacks_planes &&
       (block.columns != form.columns || block.sharing == share_patches || block.splits > 1))
@@ -174,9 +176,7 @@ class Wgmma final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (!target.device.is_host() && target.device.compute_capability != 90) return Support::no("needs sm_90");
     if (!p.has_weights()) return Support::no("computes only conv and deconv");
-    // The cores' sums of e4m3 keep fewer bits than an f32.
-    if (p.arithmetic == Arithmetic::f32 || p.arithmetic == Arithmetic::e4m3)
-      return Support::no("needs f16, bf16, tf32, i8 or u8");
+    if (p.arithmetic == Arithmetic::f32) return Support::no("needs f16, bf16, tf32 or an 8-bit type");
     if (p.has(QuantKey::x_zero)) return Support::no("takes no x_zero, since its copies pad with zeros");
     if (p.output().type == DType::i32) return Support::no("gives no i32");
     if (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc)
@@ -260,7 +260,8 @@ class Wgmma final : public KernelVariant<Params> {
  private:
   Block block_of(const Problem& p, const Form& form, const Params& params) const {
     const int64_t met = form.stacks_planes ? p.axes[0].filter : form.axes.d.terms;
-    return {params, column_rows_, static_cast<double>(met) / static_cast<double>(form.axes.d.terms)};
+    return {params, column_rows_, p.arithmetic == Arithmetic::e4m3,
+            static_cast<double>(met) / static_cast<double>(form.axes.d.terms)};
   }
 
   bool column_rows_;

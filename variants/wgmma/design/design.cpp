@@ -15,9 +15,10 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
   const Block& block = design.block;
   const int64_t warpgroups = block.threads() / 128;
   const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248);
-  const int64_t needed = round_up(
-      block.sums() + 8 * problem.count(Like::moments) + (block.column_rows || form.planar_output ? 72 : 48),
-      8);
+  const int64_t to_finish =
+      8 * problem.count(Like::moments) + (block.column_rows || form.planar_output ? 72 : 48);
+  const int64_t to_multiply = block.has_short_sums ? block.product_width() / 2 + 40 : 0;
+  const int64_t needed = round_up(block.sums() + std::max(to_finish, to_multiply), 8);
   // The assembler holds each product against the registers at launch.
   if (block.product_width() / 2 + 32 > at_launch) return false;
   int64_t loader = at_launch;

@@ -20,6 +20,17 @@ constexpr double tile_cycles = 100, sum_cycles = 2.9, staging_cycles = 11, resid
 constexpr double instruction_cycles = 1.7, vector_cycles = 28, staged_vector_cycles = 15;
 // An epilogue beside another warpgroup's products runs slower, and slows them a little.
 constexpr double crowded_epilogue = 2.3, hidden_epilogue_share = 0.33, lockstep_share = 0.52;
+// Between two runs of short sums: in all, and for each sum of a thread.
+constexpr double run_cycles = 150, short_sum_cycles = 1.5;
+
+// Of one stage.
+double busy_cycles(const Block& block, int64_t taps) {
+  const double products = product_share * block.tap_cycles() * real(taps);
+  if (!block.has_short_sums) return products;
+  const double pauses = real(ceil_div(taps * block.chunk / 32, longest_short_sum)) *
+                        (real(block.products()) * run_cycles + real(block.sums()) * short_sum_cycles);
+  return overlapped({products, products / real(block.tile_warpgroups()) + pauses});
+}
 
 }  // namespace
 
@@ -47,7 +58,7 @@ double estimate_cycles(const Target& target, const Form& form, const Design& des
                         real(ceil_div(design.patches_per_tile(), block.splits) * design.chunks) /
                         real(design.patches_per_tile());
   const double patches = chunks * design.patches, stages = chunks * design.taps / real(design.stage_taps());
-  const double stage_cycles = product_share * block.tap_cycles() * real(design.stage_taps()) +
+  const double stage_cycles = busy_cycles(block, design.stage_taps()) +
                               (block.tile_warpgroups() == 1 ? lone_stage_cycles : stage_cycles_beyond);
   const double products = stages * stage_cycles;
 

@@ -73,6 +73,9 @@ struct Pipeline {
   Int shared_bytes;
 };
 
+// The tensor cores' sums of e4m3 are added to f32 ones after at most so many products of 32 terms.
+constexpr int longest_short_sum = 4;
+
 // For a layer's moments. A strand is the adjacent channels of a vector that lie in one group.
 constexpr int moments_width = 8, strand_sums_bytes = 16, joining_threads = 256;
 constexpr Int strand_channels(Int group_channels) {

@@ -18,7 +18,7 @@ struct Params {
 
 // A config, with the sizes that follow from it alone.
 struct Block : Params {
-  bool column_rows;
+  bool column_rows, has_short_sums;
   double met_share = 1;  // of the columns, by a patch on average
 
   double mean_width() const { return met_share * static_cast<double>(product_width()); }

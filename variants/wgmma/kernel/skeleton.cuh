@@ -3,6 +3,7 @@
 // arrives.
 #pragma once
 
+#include "variants/wgmma/kernel/stage_operands.cuh"
 #include "variants/wgmma/kernel/weights.cuh"
 
 class Multiplier {
@@ -16,12 +17,13 @@ class Multiplier {
       const Outputs outputs(args, tiles, tile, warpgroup_);
       outputs.fetch_operands();
       wait_to_start(earlier_tiles);
-      Sums::Values values{};
+      SumValues values{};
       if constexpr (stacks_planes) {
         multiply_stacked<planes_per_weights>(tile, values);
+      } else if constexpr (has_short_sums) {
+        multiply_in_runs(tile, values);
       } else {
-        multiply(tile);
-        sums_.read(values);
+        multiply(tile, values);
       }
       finish(outputs, values);
     });
@@ -50,7 +52,8 @@ class Multiplier {
   }
 
   // One stage stays in flight while the next is issued, so its slots are released a stage late.
-  INLINE void multiply(const Tile& tile) {
+  template <class Values>
+  INLINE void multiply(const Tile& tile, Values& values) {
     Shared& memory = shared();
     const u32 first_turn = weight_turn_;
     sums_.clear();
@@ -69,11 +72,45 @@ class Multiplier {
     if constexpr (config::sharing == take_turns) let_next_start_if(true);
     wait_products<0>();
     release_last_stage_if(weight_turn_ != first_turn, true);
+    sums_.read(values);
+  }
+
+  // Each run is waited for and added up, while the tensor cores serve another warpgroup.
+  template <class Values>
+  INLINE void multiply_in_runs(const Tile& tile, Values& values) {
+    constexpr int runs = ceil_div(stage_steps, longest_short_sum);
+    Shared& memory = shared();
+    for_each_patch(tile, [&](const Patch& patch) {
+      memory.patch_ring.wait_until_full(patch_turn_);
+      patch.for_each_stage([&](int row, int tap) {
+        memory.weight_ring.wait_until_full(weight_turn_);
+        const StageOperands operands(warpgroup_, patch_turn_, weight_turn_, row, tap);
+        for_each_constant<0, runs * products>([&]<int number>() {
+          constexpr int run = number / products, product = number % products;
+          constexpr int first = run * stage_steps / runs, end = (run + 1) * stage_steps / runs;
+          begin_products();
+          sums_.start<0>(operands.rows(first, product), operands.columns(first));
+          UNROLL
+          for (int step = first + 1; step < end; ++step)
+            sums_.add<0>(operands.rows(step, product), operands.columns(step));
+          commit_products();
+          wait_products<0>();
+          if constexpr (number == runs * products - 1) memory.weight_ring.release_if(true, weight_turn_);
+          Sums::Values of_run;
+          sums_.read(of_run);
+          UNROLL
+          for (int i = 0; i < Sums::per_product; ++i) values[product][i] += of_run[0][i];
+        });
+        if constexpr (pipeline.lead > 0) let_next_start_if(weight_turn_ + 1 == pipeline.lead);
+        ++weight_turn_;
+      });
+      memory.patch_ring.release_if(true, patch_turn_++);
+    });
   }
 
   // Each plane adds to other columns than the last, some of them the same, and so must wait for it.
-  template <int planes>
-  INLINE void multiply_stacked(const Tile& tile, Sums::Values& values) {
+  template <int planes, class Values>
+  INLINE void multiply_stacked(const Tile& tile, Values& values) {
     Shared& memory = shared();
     NO_UNROLL
     for (u32 chunk = 0; chunk < chunks; ++chunk) {
@@ -104,40 +141,18 @@ class Multiplier {
   // Straight code: at a branch between two products, the assembler makes the second wait for the first.
   template <MetColumns met>
   INLINE void issue_stage(u32 turn, int first_row, int first_tap) {
-    constexpr bool slabs = loads.kind == copy_slabs;
-    constexpr int unit_bytes = slabs ? unit_slabs * slab_bytes : tiling.unit_pitch * row_bytes;
-    constexpr int step_bytes = slabs ? 16 * 128 : product_depth_bytes;
-    constexpr int line_bytes = tiling.items * along<0>.patch * patch_width * row_bytes;
-    using PatchMatrix =
-        Select<slabs, SlabMatrix<slab_bytes>, RowMatrix<row_bytes, tiling.run_pitch * row_bytes>>;
-    const auto patch = PatchMatrix(&shared().patches) +
-                       shared().patch_ring.slot(patch_turn_) * pipeline.patch_bytes +
-                       (config::sharing == share_weights ? warpgroup_ * own_units * unit_bytes : 0);
-    const auto stage = RowMatrix<row_bytes>(&shared().weights) +
-                       shared().weight_ring.slot(turn) * stage_bytes + met.first_row * row_bytes +
-                       (config::sharing == share_patches ? warpgroup_ * config::columns * row_bytes : 0);
+    const StageOperands operands(warpgroup_, patch_turn_, turn, first_row, first_tap, met.first_row);
     begin_products();
     UNROLL
-    for (int i = 0; i < along<1>.stage_taps * along<2>.stage_taps; ++i) {
-      const u32 row = first_row + i / along<2>.stage_taps, tap = first_tap + i % along<2>.stage_taps;
-      const auto pixels = patch + Piece<1>::offset_of(row) * line_bytes +
-                          tap % along<2>.planes * plane_bytes + Piece<2>::offset_of(tap) * row_bytes;
-      UNROLL
-      for (int step = 0; step < row_bytes / product_depth_bytes; ++step) {
-        const auto weights = stage + i * tap_bytes + step * product_depth_bytes;
-        for_each_constant<0, products>([&]<int product>() {
-          if constexpr (pipeline.column_rows) {
-            sums_.add<product>(weights + product * product_rows * row_bytes, pixels + step * step_bytes);
-          } else {
-            sums_.add<product, met.count>(pixels + step * step_bytes + product * unit_bytes, weights);
-          }
-        });
-      }
+    for (int step = 0; step < stage_steps; ++step) {
+      for_each_constant<0, products>([&]<int product>() {
+        sums_.add<product, met.count>(operands.rows(step, product), operands.columns(step));
+      });
     }
     commit_products();
   }
 
-  INLINE void finish(const Outputs& outputs, const Sums::Values& values) const {
+  INLINE void finish(const Outputs& outputs, const SumValues& values) const {
     wait_copies<0>();
     if constexpr (config::splits > 1) {
       StagedStores(outputs, warpgroup_).store_with_cluster(values);
