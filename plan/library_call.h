@@ -22,7 +22,7 @@ class LibraryCall {
 
   virtual ~LibraryCall() = default;
   // `args.workspace` is the library's own part. Safe from several threads, and under graph capture.
-  virtual void run(const KernelArgs& args, Stream stream) const = 0;
+  virtual void run(const ViewArgs& args, Stream stream) const = 0;
 
   Facts facts;
 };

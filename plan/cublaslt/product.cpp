@@ -177,7 +177,7 @@ class Call final : public LibraryCall {
     facts = {.record = to_text(record), .workspace_bytes = static_cast<int64_t>(checked.workspaceSize)};
   }
 
-  void run(const KernelArgs& args, Stream stream) const override {
+  void run(const ViewArgs& args, Stream stream) const override {
     // Its handle holds no stream, so threads can share it, whether or not they capture.
     const RelaxedCaptureMode relaxed;
     const auto& [handle, operation, weights, input, output] = matmul_;

@@ -14,15 +14,19 @@ namespace convtune::cudnn {
 namespace {
 
 // Padded, so that the engine's own workspace stays aligned.
-int64_t rounded_bias_bytes(const Convolution& convolution) {
+int64_t prepared_bytes(const Convolution& convolution) {
   const Problem& p = convolution.problem;
+  if (convolution.folded_scales) return 2 * vector_bytes(p);
   return convolution.rounded_bias ? round_up(p.k * size_of(p.output().type), workspace_alignment) : 0;
 }
 
 class Call final : public LibraryCall {
  public:
   Call(const Convolution& convolution, const EngineConfig& config, Handles& handles)
-      : problem_(convolution.problem), bias_bytes_(rounded_bias_bytes(convolution)), handles_(handles) {
+      : problem_(convolution.problem),
+        prepared_bytes_(prepared_bytes(convolution)),
+        has_prepared_scale_(convolution.folded_scales),
+        handles_(handles) {
     if (!can_be_captured(config)) throw BuildError("cuDNN's use_tex=1 cannot be captured in a CUDA graph");
     const Handles::Loan handle = handles.borrow();
     const std::optional<Engine> engine = Engine::find(make_graph(convolution, handle.get()), config.engine);
@@ -34,23 +38,27 @@ class Call final : public LibraryCall {
              engine->with_knobs(config.knobs).finalize("use these knobs"))
         .finalize("build the engine");
     facts = {.record = make_step(convolution, config).record,
-             .workspace_bytes = bias_bytes_ + plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
+             .workspace_bytes = prepared_bytes_ + plan_.integer(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE),
              .numerics = engine->numerics(problem_),
              .deterministic = engine->deterministic()};
   }
 
-  void run(const KernelArgs& args, Stream stream) const override {
-    KernelArgs routed = args;
-    if (bias_bytes_ > 0) {
-      routed.operands[static_cast<int>(StepKey::bias)] = args.workspace;
-      routed.workspace = static_cast<std::byte*>(args.workspace) + bias_bytes_;
+  void run(const ViewArgs& args, Stream stream) const override {
+    ViewArgs routed = args;
+    if (prepared_bytes_ > 0) {
+      auto* const prepared = static_cast<std::byte*>(args.workspace);
+      if (has_prepared_scale_) routed.operands[static_cast<int>(StepKey::scale)] = prepared;
+      routed.operands[static_cast<int>(StepKey::bias)] =
+          prepared + (has_prepared_scale_ ? vector_bytes(problem_) : 0);
+      routed.workspace = prepared + prepared_bytes_;
     }
     handles_.execute(plan_, make_arguments(problem_, routed), static_cast<cudaStream_t>(stream));
   }
 
  private:
   Problem problem_;
-  int64_t bias_bytes_;
+  int64_t prepared_bytes_;
+  bool has_prepared_scale_;
   Handles& handles_;
   Descriptor plan_{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
 };
@@ -60,7 +68,8 @@ std::pair<Convolution, EngineConfig> from_record(const nlohmann::json& record) {
            .input_layout = named<Layout>(record.at("input_layout")),
            .output_layout = named<Layout>(record.at("output_layout")),
            .weight_layout = named<WeightLayout>(record.at("weight_layout")),
-           .rounded_bias = record.at("rounded_bias")},
+           .rounded_bias = record.at("rounded_bias"),
+           .folded_scales = record.value("folded_scales", false)},
           {.engine = record.at("engine"), .knobs = record.at("knobs")}};
 }
 
@@ -77,6 +86,7 @@ LibraryStep make_step(const Convolution& convolution, const EngineConfig& config
                               {"output_layout", name_of(convolution.output_layout)},
                               {"weight_layout", name_of(convolution.weight_layout)},
                               {"rounded_bias", convolution.rounded_bias},
+                              {"folded_scales", convolution.folded_scales},
                               {"engine", config.engine},
                               {"knobs", config.knobs}};
   return {.library = "cudnn", .record = record.dump()};

@@ -24,7 +24,15 @@ struct Convolution {
   // The precompiled fused engines want the bias in the output's type. With this set, the call reads such a
   // copy from the start of its workspace, where an earlier step must have put it.
   bool rounded_bias = false;
+  // Likewise its scale and then its bias, each in vector_bytes(): a quantised layer's, with the scales of its
+  // tensors multiplied in.
+  bool folded_scales = false;
 };
+
+// Of a value in f32 for each output channel, padded so that what follows in a workspace stays aligned.
+inline int64_t vector_bytes(const Problem& p) {
+  return round_up(p.k * size_of(DType::f32), workspace_alignment);
+}
 
 struct EngineConfig {
   int64_t engine = 0;

@@ -13,14 +13,24 @@ namespace {
 
 constexpr int64_t input_id = 1, weights_id = 2, output_id = 3;
 constexpr int64_t operand_id(StepKey key) { return output_id + 1 + static_cast<int>(key); }
-constexpr int64_t first_virtual_id = operand_id(StepKey::end);
+constexpr int64_t operand_id(QuantKey key) { return operand_id(StepKey::end) + static_cast<int>(key); }
+constexpr int64_t first_virtual_id = operand_id(QuantKey::end);
 
 using Dims = std::vector<int64_t>;
 
 cudnnDataType_t data_type(DType type) {
-  if (size_of(type) == 4) return CUDNN_DATA_FLOAT;
-  return type == DType::f16 ? CUDNN_DATA_HALF : CUDNN_DATA_BFLOAT16;
+  switch (type) {
+    case DType::f16: return CUDNN_DATA_HALF;
+    case DType::bf16: return CUDNN_DATA_BFLOAT16;
+    case DType::i8: return CUDNN_DATA_INT8;
+    case DType::u8: return CUDNN_DATA_UINT8;
+    case DType::e4m3: return CUDNN_DATA_FP8_E4M3;
+    case DType::i32: return CUDNN_DATA_INT32;
+    default: return CUDNN_DATA_FLOAT;
+  }
 }
+
+DType sum_type(const Problem& p) { return is_integer(p.factor_type()) ? DType::i32 : DType::f32; }
 
 // cuDNN has no 1D convolution, so such a layer keeps its unit height.
 template <class Field>
@@ -76,16 +86,16 @@ Descriptor like_output(const Convolution& convolution, int64_t id, DType type,
                 given);
 }
 
-Descriptor per_channel(const Convolution& convolution, int64_t id, DType type) {
+Descriptor per_channel(const Convolution& convolution, int64_t id, DType type, int64_t channels) {
   const Problem& p = convolution.problem;
-  const Dims dims = per_axis(p, [](const Axis&) { return 1; }, {1, p.k});
+  const Dims dims = per_axis(p, [](const Axis&) { return 1; }, {1, channels});
   return tensor(id, type, dims, convolution.output_layout != Layout::nchw);
 }
 
 Descriptor geometry(const Problem& p) {
   const Dims strides = per_axis(p, &Axis::stride);
   return Descriptor(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
-      .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT)
+      .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, data_type(sum_type(p)))
       .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE, CUDNN_CROSS_CORRELATION)
       .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, std::ssize(strides))
       .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, strides)
@@ -121,7 +131,7 @@ Descriptor convolve(const Convolution& convolution, const Descriptor& result) {
   if (p.op == Op::wgrad) return weight_gradient(convolution, input);
   const Dims shape = weight_shape(p);
   const Descriptor weights =
-      tensor(weights_id, p.input().type, per_axis(p, &Axis::filter, {shape[0], shape[1]}),
+      tensor(weights_id, p.weight_type(), per_axis(p, &Axis::filter, {shape[0], shape[1]}),
              convolution.weight_layout == WeightLayout::krsc);
   if (p.is_transposed()) {
     return Descriptor(CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR)
@@ -163,12 +173,17 @@ std::optional<cudnnPointwiseMode_t> mode_of(const StageStep& step) {
   }
 }
 
+Descriptor in_f32(cudnnPointwiseMode_t mode) {
+  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
+  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode)
+      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  return function;
+}
+
 Descriptor pointwise(const StageStep& step) {
   const auto mode = mode_of(step);
   if (!mode) throw BuildError("cuDNN has no " + to_spec(step));
-  Descriptor function(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
-  function.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, *mode)
-      .set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
+  Descriptor function = in_f32(*mode);
   if (mode == CUDNN_POINTWISE_RELU_FWD)
     function.set(CUDNN_ATTR_POINTWISE_NAN_PROPAGATION, CUDNN_TYPE_NAN_PROPOGATION, CUDNN_PROPAGATE_NAN);
   if (step.act.kind == Act::relu6) function.set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, 6.0);
@@ -180,7 +195,7 @@ Descriptor pointwise(const StageStep& step) {
 }
 
 // The residual comes before the bias, as in the pattern of cuDNN's precompiled conv-bias-activation engines.
-std::vector<StageStep> epilogue_of(const Problem& p) {
+std::vector<StageStep> steps_after(const Problem& p) {
   std::vector<StageStep> steps = p.after;
   const auto bias = std::ranges::adjacent_find(steps, [](const StageStep& a, const StageStep& b) {
     return a.key == StepKey::bias && b.key == StepKey::residual;
@@ -189,21 +204,54 @@ std::vector<StageStep> epilogue_of(const Problem& p) {
   return steps;
 }
 
-Descriptor apply(const Convolution& convolution, const StageStep& step, const Descriptor& value,
-                 const Descriptor& result) {
+struct Pointwise {
+  Descriptor function;
+  std::optional<Descriptor> operand;
+};
+
+Pointwise of_step(const Convolution& convolution, const StageStep& step) {
+  const Problem& p = convolution.problem;
+  const Tensor* operand = p.operand_of(step.key);
+  if (operand == nullptr) return {pointwise(step), std::nullopt};
+  const DType type = convolution.rounded_bias && step.key == StepKey::bias ? p.output().type : operand->type;
+  const int64_t id = operand_id(step.key);
+  return {pointwise(step), operand->like == Like::output ? like_output(convolution, id, type, operand)
+                                                         : per_channel(convolution, id, type, p.k)};
+}
+
+std::vector<Pointwise> epilogue_of(const Convolution& convolution) {
+  const Problem& p = convolution.problem;
+  std::vector<Pointwise> epilogue;
+  const auto scale = [&](QuantKey key, cudnnPointwiseMode_t mode) {
+    if (!p.has(key)) return;
+    epilogue.push_back(
+        {in_f32(mode).finalize("describe a scale"),
+         per_channel(convolution, operand_id(key), DType::f32, p.grain(key) == Grain::channel ? p.k : 1)});
+  };
+  scale(QuantKey::x_scale, CUDNN_POINTWISE_MUL);
+  scale(QuantKey::w_scale, CUDNN_POINTWISE_MUL);
+  for (const StageStep& step : steps_after(p)) epilogue.push_back(of_step(convolution, step));
+  scale(QuantKey::y_scale, CUDNN_POINTWISE_DIV);
+  return epilogue;
+}
+
+Descriptor apply(const Pointwise& step, const Descriptor& value, const Descriptor& result) {
   Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
-  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, pointwise(step))
+  operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, step.function)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value)
       .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, result);
-  if (const Tensor* operand = convolution.problem.operand_of(step.key)) {
-    const bool rounded = convolution.rounded_bias && step.key == StepKey::bias;
-    const DType type = rounded ? convolution.problem.output().type : operand->type;
-    const int64_t id = operand_id(step.key);
-    operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, operand->like == Like::output
-                                                            ? like_output(convolution, id, type, operand)
-                                                            : per_channel(convolution, id, type));
-  }
+  if (step.operand) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *step.operand);
   return operation.finalize("apply the epilogue");
+}
+
+std::optional<std::string> obstacle_of_quantized(const Problem& p) {
+  if (!is_8_bit(p.input().type)) return "takes 8-bit weights or outputs only with an input of 8 bits";
+  if (p.has(QuantKey::x_zero) || p.has(QuantKey::w_zero) || p.has(QuantKey::y_zero))
+    return "takes no zero point";
+  if (p.input().layout != Layout::nhwc || p.output().layout != Layout::nhwc)
+    return "takes 8-bit tensors only in nhwc";
+  if (!can_fuse_epilogue(p)) return "lacks a step of this epilogue";
+  return std::nullopt;
 }
 
 }  // namespace
@@ -211,6 +259,7 @@ Descriptor apply(const Convolution& convolution, const StageStep& step, const De
 std::optional<std::string> obstacle(const Problem& p) {
   if (!p.multiplies()) return "computes only conv, deconv and wgrad";
   if (!p.has_plain_input()) return "takes no step before the op";
+  if (auto of_types = p.is_quantized() ? obstacle_of_quantized(p) : std::nullopt) return of_types;
   if (p.groups > 1 && (p.input().layout == Layout::gnhwc || p.output().layout == Layout::gnhwc))
     return "needs nhwc or nchw";
   for (const Axis& axis : p.axes) {
@@ -227,25 +276,26 @@ bool can_fuse_epilogue(const Problem& p) {
 }
 
 Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle) {
-  const std::vector<StageStep> steps = epilogue_of(convolution.problem);
+  const std::vector<Pointwise> steps = epilogue_of(convolution);
   std::vector<Descriptor> values;
   values.reserve(steps.size() + 1);
   for (int64_t i = 0; i < std::ssize(steps); ++i) {
-    values.push_back(like_output(convolution, first_virtual_id + i, DType::f32));
+    values.push_back(
+        like_output(convolution, first_virtual_id + i, i == 0 ? sum_type(convolution.problem) : DType::f32));
   }
   const Tensor& output = convolution.problem.output();
   values.push_back(like_output(convolution, output_id, output.type, &output));
 
   std::vector<Descriptor> operations{convolve(convolution, values[0])};
   for (std::size_t i = 0; i < steps.size(); ++i)
-    operations.push_back(apply(convolution, steps[i], values[i], values[i + 1]));
+    operations.push_back(apply(steps[i], values[i], values[i + 1]));
   return Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
       .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle)
       .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
       .finalize("build the layer's graph");
 }
 
-Descriptor make_arguments(const Problem& p, const KernelArgs& args) {
+Descriptor make_arguments(const Problem& p, const ViewArgs& args) {
   std::array<int64_t, first_virtual_id> ids{};
   std::array<const void*, first_virtual_id> addresses{};
   int64_t count = 0;
@@ -258,6 +308,8 @@ Descriptor make_arguments(const Problem& p, const KernelArgs& args) {
   bind(output_id, args.output);
   for (const Tensor& operand : p.tensors) {
     if (operand.step) bind(operand_id(*operand.step), args.operand(*operand.step));
+    if (operand.quantizer)
+      bind(operand_id(*operand.quantizer), args.quantizers[static_cast<int>(*operand.quantizer)]);
   }
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, CUDNN_TYPE_INT64, count, ids.data())

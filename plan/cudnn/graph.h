@@ -9,6 +9,6 @@ namespace convtune::cudnn {
 Descriptor make_graph(const Convolution& convolution, cudnnHandle_t handle);
 
 // The addresses of that graph's tensors for one run.
-Descriptor make_arguments(const Problem& problem, const KernelArgs& args);
+Descriptor make_arguments(const Problem& problem, const ViewArgs& args);
 
 }  // namespace convtune::cudnn

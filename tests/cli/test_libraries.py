@@ -48,6 +48,14 @@ def test_a_bare_engine_with_our_epilogue_may_win_a_dense_layer(convtune, dtype):
     assert sum(row["flaw"] == "" for row in rows) >= 4, [row["detail"] for row in rows]
 
 
+@pytest.mark.parametrize(
+    "types", ["dtype=i8 y_scale=1 act=relu", "dtype=e4m3 y_scale=1 act=silu", "dtype=e4m3 out_dtype=bf16"]
+)
+def test_cudnn_has_8_bit_engines(convtune, types):
+    spec = f"conv n=2 c=64 in=28x28 k=64 filter=3 pad=1 x_scale=1 w_scale=channel bias=1 {types}"
+    assert verified_configs(convtune, spec, "cudnn", 4)
+
+
 def test_a_bias_rounded_to_f16_is_only_a_baseline(convtune):
     spec = "conv n=2 c=64 in=28x28 k=64 filter=3 pad=1 dtype=f16 bias=1 act=relu"
     flags = ["--variant", "cudnn", "--config", "round_bias=1", "--max-candidates", 3]

@@ -96,6 +96,17 @@ TEST_F(LibraryPlan, CudnnGetsWeightsInTheLayoutThatItIsTold) {
   }
 }
 
+TEST_F(LibraryPlan, CudnnGetsOneScaleAndOneBiasForAQuantizedLayer) {
+  make("cudnn", "conv c=4 in=3 k=2 dtype=i8 x_scale=1 w_scale=channel y_scale=1 scale=1 bias=1 act=relu",
+       parse_config("fused=1,fold_scales=1,engine=0"));
+  std::byte* const workspace = upload(DType::f32, Values(128));
+  run_without_library_call(
+      {.workspace = workspace},
+      {{"x_scale", {3}}, {"w_scale", {5, 7}}, {"y_scale", {2}}, {"scale", {1, -1}}, {"bias", {11, 13}}});
+  EXPECT_EQ(download(DType::f32, workspace, 2), (Values{7.5, -10.5}));
+  EXPECT_EQ(download(DType::f32, workspace + 256, 2), (Values{5.5, 6.5}));
+}
+
 // Every fifth sum is as an engine leaves one that overflowed, or that met an Inf beside its taps.
 TEST_F(LibraryPlan, OurEpilogueFinishesCudnnsSumsAndMendsThoseThatAreNotFinite) {
   for (const std::string bare :

@@ -38,14 +38,34 @@ using Weight = Storage<layer::weight_type>;
 constexpr bool sums_integers = is_integer(stored_as(layer::arithmetic));
 using Sum = Select<sums_integers, int, float>;
 
+// Divides by a scale in two instructions. With one float for the reciprocal, a tie would not stay one.
+template <QuantKey key>
+class Divisor {
+ public:
+  INLINE explicit Divisor(const KernelArgs& args) {
+    if constexpr (has_quantizer<key>) {
+      const float scale = quantizer<key>(args);
+      // Both parts are positive, so that an infinity stays one.
+      high_ = __uint_as_float(__float_as_uint(__fdiv_rn(1, scale)) - 1);
+      low_ = __fdiv_rn(fmaf(-high_, scale, 1), scale);
+    }
+  }
+
+  INLINE float quotient(float value) const {
+    return has_quantizer<key> ? fmaf(value, high_, value * low_) : value;
+  }
+
+ private:
+  float high_ = 1, low_ = 0;
+};
+
 // Turns the input's values into factors.
 struct InputQuantizer {
-  float scale;
+  Divisor<QuantKey::x_scale> scale;
   int zero;
 
   INLINE explicit InputQuantizer(const KernelArgs& args)
-      : scale(quantizer<QuantKey::x_scale>(args)),
-        zero(static_cast<int>(quantizer<QuantKey::x_zero>(args))) {}
+      : scale(args), zero(static_cast<int>(quantizer<QuantKey::x_zero>(args))) {}
 
   // Factors that stand for 0.
   template <int N>
@@ -62,9 +82,8 @@ struct InputQuantizer {
       return stored;
     } else {
       float quotients[N];
-      // A product with the reciprocal would round some values to the other side of a tie than ONNX does.
       UNROLL
-      for (int i = 0; i < N; ++i) quotients[i] = __fdiv_rn(stored[i], scale);
+      for (int i = 0; i < N; ++i) quotients[i] = scale.quotient(stored[i]);
       return Vector<Factor, N>::from(quotients, zero);
     }
   }
@@ -74,26 +93,18 @@ struct InputQuantizer {
 class OutputQuantizer {
  public:
   INLINE explicit OutputQuantizer(const KernelArgs& args)
-      : zero_(static_cast<int>(quantizer<QuantKey::y_zero>(args))) {
-    if constexpr (has_quantizer<QuantKey::y_scale>) {
-      const float scale = quantizer<QuantKey::y_scale>(args);
-      // Both parts are positive, so that an infinity stays one.
-      high_ = __uint_as_float(__float_as_uint(__fdiv_rn(1, scale)) - 1);
-      low_ = __fdiv_rn(fmaf(-high_, scale, 1), scale);
-    }
-  }
+      : scale_(args), zero_(static_cast<int>(quantizer<QuantKey::y_zero>(args))) {}
 
   template <int N>
   INLINE Vector<Out, N> operator()(const float (&values)[N]) const {
     float quotients[N];
     UNROLL
-    for (int i = 0; i < N; ++i)
-      quotients[i] = has_quantizer<QuantKey::y_scale> ? fmaf(values[i], high_, values[i] * low_) : values[i];
+    for (int i = 0; i < N; ++i) quotients[i] = scale_.quotient(values[i]);
     return Vector<Out, N>::from(quotients, zero_);
   }
 
  private:
-  float high_ = 1, low_ = 0;  // the scale's reciprocal. With one float for it, a tie would not stay one
+  Divisor<QuantKey::y_scale> scale_;
   int zero_;
 };
 

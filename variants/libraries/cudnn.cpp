@@ -39,6 +39,9 @@ cudnn::Convolution take_graph(const Problem& p, Config& config) {
     if (fused) throw BuildError("copies=1 needs fused=0");
     graph.problem.input().view = graph.problem.output().view = {};
   }
+  graph.folded_scales = config.contains("fold_scales") && take_value<int64_t>(config, "fold_scales") != 0;
+  if (graph.folded_scales) graph.problem.grains = {}, graph.problem.set({StepKey::scale});
+  if (p.is_quantized() && !fused) throw BuildError("a quantised layer needs fused=1");
   graph.problem = canonical(graph.problem);
   if (config.contains("input")) graph.input_layout = take_named<Layout>(config, "input");
   if (config.contains("output")) graph.output_layout = take_named<Layout>(config, "output");
@@ -74,9 +77,26 @@ bool may_round_bias(const Problem& p) {
          !p.has(StepKey::scale) && p.residuals() == 0 && is_exact(p.act().kind);
 }
 
+// The division by y_scale can then come before the activation.
+bool may_fold_scales(const Problem& p) {
+  const Act act = p.act().kind;
+  const bool keeps_factors = act == Act::none || act == Act::relu || act == Act::prelu;
+  return p.grains != Grains{} && (keeps_factors || !p.has(QuantKey::y_scale));
+}
+
+// Its sums have four times the bytes of its output, so it is never asked about without its epilogue.
+std::vector<Question> questions_of_quantized(const Problem& p) {
+  constexpr Quota half{.engines = INT_MAX, .precompiled = 16, .compiled = 4};
+  const ConfigValue yes = int64_t{1};
+  std::vector<Question> list{{{{"fused", yes}}, half}};
+  if (may_fold_scales(p)) list.push_back({{{"fused", yes}, {"fold_scales", yes}}, half});
+  return list;
+}
+
 // The bare convolution is the baseline of every speed-up, so it gets most of the time. The quotas of compiled
 // engines add up to what the tuner builds at once.
 std::vector<Question> questions(const Problem& p) {
+  if (p.is_quantized()) return questions_of_quantized(p);
   constexpr Quota main{.engines = INT_MAX, .precompiled = 32, .compiled = 5};
   constexpr Quota strided{.engines = INT_MAX, .precompiled = 12, .compiled = 3};
   constexpr Quota fusion{.engines = 4, .precompiled = 6, .compiled = 3};
@@ -168,7 +188,8 @@ class Cudnn final : public Variant {
     if (graph.rounded_bias) round_bias(target.problem, builder);
     const Problem& p = target.problem;
     const LibraryStep call = cudnn::make_step(graph, engine);
-    if (graph.problem.has_epilogue()) {
+    if (graph.folded_scales) fold_scales(p, builder);
+    if (graph.problem.has_epilogue() || p.is_quantized()) {
       builder.call_library(call);
       return std::move(builder).finish();
     }
@@ -186,6 +207,7 @@ class Cudnn final : public Variant {
 
  private:
   Extras extras() const override { return {.wgrad = true}; }
+  Bytes bytes() const override { return Bytes::everything; }  // but for its obstacles
 
   static Plan weight_gradient_plan(const Target& target, LibraryStep call) {
     PlanBuilder builder(target, {});
@@ -213,6 +235,18 @@ class Cudnn final : public Variant {
     // One rounding of the bias, which is no larger than the sum and the output together, and one of the sum
     // in the engines that add the bias in a second pass.
     builder.plan().numerics.partial_roundoff = 2 * unit_roundoff(p.output().type);
+  }
+
+  // Likewise.
+  static void fold_scales(const Problem& p, PlanBuilder& builder) {
+    if (!may_fold_scales(p))
+      throw BuildError("fold_scales needs a scale, and with y_scale at most relu or prelu");
+    constexpr int threads = 256;
+    builder.launch("fold_scales", {.blocks = ceil_div(p.k, threads),
+                                   .threads = threads,
+                                   .overlaps = true,
+                                   .arguments = {Routing{}, BufferRef{Slot::workspace},
+                                                 BufferRef{Slot::workspace, cudnn::vector_bytes(p)}}});
   }
 
   // It shares its work out as bias_act would.

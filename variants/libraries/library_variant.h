@@ -24,7 +24,7 @@ inline PlanBuilder start_library_plan(const Target& target, const std::string& p
   PlanBuilder builder(target, {});
   builder.use_kernel_file("variants/libraries/pack.cu");
   builder.pack_weights(packing_kernel,
-                       target.problem.weight_elements() * size_of(target.problem.input().type));
+                       target.problem.weight_elements() * size_of(target.problem.weight_type()));
   return builder;
 }
 
