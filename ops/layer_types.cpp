@@ -94,8 +94,8 @@ void LayerTypes::check_value(QuantKey key, double value) const {
                                  name_of(key), value, name_of(type), lowest_value(type),
                                  largest_value(type)));
   }
-  // Then no product of scales and a sum overflows on its way, nor does the reciprocal of y_scale.
-  const int least = key == QuantKey::y_scale ? -63 : -149;
+  // Then no product of scales and a sum overflows on its way, nor does the reciprocal of one that divides.
+  const int least = key == QuantKey::y_scale || (key == QuantKey::x_scale && is_float(input)) ? -63 : -149;
   if (!is_zero_point(key) && !(value >= std::ldexp(1, least) && value <= 0x1p63)) {
     throw InputError(fmt::format("{} is {}, but a scale is a positive number from 2^{} to 2^63.",
                                  name_of(key), value, least));

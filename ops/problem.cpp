@@ -163,14 +163,17 @@ void check_quantized(const Problem& p) {
   const auto refuse = [](std::string_view what) {
     throw InputError(fmt::format("a quantised layer takes no {}. Make that a layer of its own.", what));
   };
-  if (!p.has_weights()) {
-    throw InputError(fmt::format(
-        "{} takes no 8-bit type, scale or zero point: only conv and deconv do. Use f32, f16 or bf16.",
-        name_of(p.op)));
+  const bool only_quantizes = p.op == Op::bias_act && is_float(p.factor_type()) && !p.own_weight_type;
+  if (!p.has_weights() && !only_quantizes) {
+    throw InputError(fmt::format("{} takes no 8-bit {}: only conv and deconv do. Use f32, f16 or bf16.",
+                                 name_of(p.op),
+                                 p.op == Op::bias_act ? "input or weights" : "type, scale or zero point"));
   }
   if (p.is_written_as_conv()) refuse(p.upsamples ? "upsample" : "shuffle");
-  if (p.moment_groups > 0) refuse("moments");
-  if (!p.before.empty()) refuse(fmt::format("step before the op, such as {}", name_of(p.before[0].key)));
+  if (p.in_norm != ChannelNorm::none) refuse("in_norm");
+  if (p.moment_groups > 0 && !is_float(p.output().type)) refuse("moments of an output that is no float");
+  if (p.has_weights() && !p.before.empty())
+    refuse(fmt::format("step before the op, such as {}", name_of(p.before[0].key)));
   if (p.output().type == DType::i32 && p.has_epilogue()) {
     throw InputError(fmt::format("out_dtype=i32 is the bare sum, and takes no {}. Leave it out, or use f32.",
                                  name_of(p.after[0].key)));

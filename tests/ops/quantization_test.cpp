@@ -78,7 +78,7 @@ TEST(QuantizedSpec, NamesWhatIsWrong) {
            {"dtype=i8 residual=1", "not out_dtype=i8"},
            {"dtype=i8 in_act=relu", "such as in_act"},
            {"dtype=i8 upsample=2", "takes no upsample"},
-           {"dtype=i8 moments=1", "takes no moments"}}) {
+           {"dtype=i8 moments=1", "takes no moments of an output that is no float"}}) {
     EXPECT_TRUE(refuses([&, &text = keys] { conv(text); }, cause)) << keys;
   }
   EXPECT_TRUE(refuses([] { parse_spec("bias_act c=4 in=8 dtype=i8"); }, "only conv and deconv"));

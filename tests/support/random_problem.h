@@ -45,7 +45,8 @@ class RandomProblems {
   Problem next_quantized(bool multiplies_8_bits) {
     while (true) {
       Problem p = next();
-      if (!p.has_weights() || p.is_written_as_conv()) continue;
+      const bool may_quantize = p.op == Op::bias_act && p.in_norm == ChannelNorm::none && !multiplies_8_bits;
+      if ((!p.has_weights() && !may_quantize) || p.is_written_as_conv()) continue;
       draw_quantization(p, multiplies_8_bits);
       if (p.is_quantized()) return canonical(p);
     }
@@ -155,7 +156,7 @@ class RandomProblems {
       if (one_in(4)) p.own_input_type = p.factor_type();
       p.arithmetic = arithmetic_of(any_byte());
       if (is_integer(p.factor_type())) p.own_weight_type = one_of({DType::i8, DType::u8});
-    } else if (!one_in(4)) {
+    } else if (p.has_weights() && !one_in(4)) {
       p.own_weight_type = any_byte();
     }
     if (one_in(2)) p.output().type = any_byte();
@@ -174,7 +175,7 @@ class RandomProblems {
     for (const StepKey key : {StepKey::residual, StepKey::gate, StepKey::late_residual}) {
       if (!is_float(p.output().type)) p.set({key}, false);
     }
-    p.before.clear();
+    if (p.has_weights()) p.before.clear();
     p.moment_groups = 0;
   }
 

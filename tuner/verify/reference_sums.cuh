@@ -104,7 +104,7 @@ INLINE double input_of(const ReferenceArgs& args, i64 number, i64 item, i64 chan
   const double stored = element(args.input, args.in_type, at);
   const DType factor = stored_as(args.rules.arithmetic);
   const double zero = quantizer_of(args, QuantKey::x_zero);
-  if (factor == args.in_type) return stored - zero;
+  if (factor == args.in_type) return after_steps(args, stored - zero, number, item, channel);
   const auto quotient = static_cast<float>(stored / quantizer_of(args, QuantKey::x_scale));
   return quantize_exactly(factor, quotient, zero) - zero;
 }

@@ -25,8 +25,8 @@ Repetition repetition_for(const Problem& layer, int64_t memory_bytes) {
 }
 
 std::vector<Pass> all_passes(const Problem& layer, const Repetition& repetition, int most_rounds) {
-  return layer.is_quantized() ? passes_for_quantized(layer, repetition.pattern())
-                              : passes_for(layer, repetition.pattern(), most_rounds);
+  return layer.is_quantized() && layer.has_weights() ? passes_for_quantized(layer, repetition.pattern())
+                                                     : passes_for(layer, repetition.pattern(), most_rounds);
 }
 
 int64_t stored_bytes(const Repetition& repetition, std::size_t passes) {

@@ -17,6 +17,7 @@ Values values_of(Draw draw, double magnitude, int levels = 2) {
 }
 
 Filling levels(double magnitude, int count) { return {values_of(Draw::levels, magnitude, count)}; }
+Filling constant(double value) { return {{.levels = 2, .magnitude = 0, .mean = static_cast<float>(value)}}; }
 Filling nonzero(double magnitude) { return {values_of(Draw::nonzero, magnitude)}; }
 
 void boost(Filling& filling, Boost where, double factor) {
@@ -372,6 +373,10 @@ std::vector<Pass> passes_for(const Problem& layer, const Problem& pattern, int m
     pass.input_shift = {pass.input_addend.values};
     // It is an f32, and any other would leave a tiny input with more bits than its type has.
     if (pass.kind == Pass::Kind::extreme) pass.input_shift.values.draw = Draw::levels;
+    // For an 8-bit output. Exact data then has ties, and some of any other saturates.
+    pass.quantizers[static_cast<int>(QuantKey::y_scale)] = constant(pass.rules.exact_data ? 0.25 : 0.013);
+    pass.quantizers[static_cast<int>(QuantKey::y_zero)] =
+        constant(layer.output().type == DType::u8 ? 131 : -3);
   }
   return passes;
 }

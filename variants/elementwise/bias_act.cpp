@@ -26,6 +26,8 @@ class BiasAct final : public KernelVariant<BiasActParams> {
   }
 
  private:
+  Bytes bytes() const override { return Bytes::everything; }
+
   Space<BiasActParams> space(const Target& /*target*/) const override {
     return {{"threads", &BiasActParams::threads, {256, 128, 512}},
             {"vectors", &BiasActParams::vectors, {1, 2, 4}}};

@@ -3,8 +3,7 @@
 //        input's fastest axis when they load and the output's when they store.
 #include "device/kernel/shared.cuh"
 #include "variants/common/element_order.cuh"
-#include "variants/common/epilogue.cuh"
-#include "variants/common/input.cuh"
+#include "variants/common/quantized.cuh"
 #include "variants/elementwise/geometry.cuh"
 
 using convtune::RelayoutTile;
@@ -61,6 +60,6 @@ KERNEL(bias_act_relayout, config::threads, 1) {
   for (int step = 0; step < steps; ++step) {
     const Element to = element_of<layer::out_layout>(e, step);
     if (to.valid)
-      store_outputs<1>(args, offset_of_output(e, to.number), tile + to.slot, Epilogue<1>(args, to.channel));
+      QuantizedEpilogue<1>(args, to.channel).store(args, offset_of_output(e, to.number), tile + to.slot);
   }
 }

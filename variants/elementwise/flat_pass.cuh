@@ -6,7 +6,7 @@
 #pragma once
 
 #include "variants/common/element_order.cuh"
-#include "variants/common/epilogue.cuh"
+#include "variants/common/quantized.cuh"
 #include "variants/elementwise/geometry.cuh"
 
 using convtune::FlatPass;
@@ -76,6 +76,7 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
   UNROLL
   for (int v = 0; v < count; ++v)
     epilogues[v] = v > 0 && runs_per_item == 1 ? epilogues[0] : epilogue_at<N>(args, e, first + v * step);
+  const OutputQuantizer quantize(args);
   u32 unsound = 0;  // a bit for each vector
   UNROLL
   for (int v = 0; v < count; ++v) {
@@ -84,8 +85,7 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
     UNROLL
     for (int i = 0; i < N; ++i) values[i] = epilogues[v].apply(i, inputs[v][i], residuals[v][i]);
     if (first + v * step < end && (unsound >> v & 1) == 0)
-      store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)),
-                   Vector<Out, N>::from(values));
+      store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)), quantize(values));
   }
   if constexpr (mends) {
     NO_UNROLL

@@ -17,8 +17,9 @@ KERNEL(naive_layer, config::threads, 1) {
     const double weight_zero = quantizer<QuantKey::w_zero>(args, at.channel);
     double sum = 0;
     naive::for_each_term(geometry, at, [&](i64 source, i64 channel, i64 tap) {
-      const double x = input(load_global<1>(input_of(args) + offset_in(offset_of_input(e, source))))[0];
-      sum += (x - input.zero) * (packed_weight(args, at.channel, channel, tap) - weight_zero);
+      const double x = input(load_input<1>(args, offset_of_input(e, source)))[0];
+      sum +=
+          has_weights ? (x - input.zero) * (packed_weight(args, at.channel, channel, tap) - weight_zero) : x;
     });
     const auto rounded = static_cast<Sum>(sum);
     QuantizedEpilogue<1>(args, at.channel).store(args, offset_of_output(e, number), &rounded);
