@@ -3,7 +3,7 @@ add_library(convtune_runtime_source STATIC)
 target_link_libraries(convtune_runtime_source PUBLIC convtune_device)
 convtune_embed(convtune_runtime_source runtime_kernel_files device/kernel/*.cuh device/host/thread_context.h
   ops/activations.h ops/element_math.h ops/geometry.h ops/quantization.h ops/steps.h plan/*.cuh plan/*.cu plan/adapter/walk.h
-  plan/kernel_args.h runtime/*.cu runtime/*_args.h)
+  plan/kernel_args.h runtime/*.cu runtime/*.cuh runtime/*_args.h)
 
 convtune_library(runtime PRIVATE convtune_plan convtune_db convtune_runtime_source EXCLUDE /precompile\\.cpp$)
 target_include_directories(convtune_runtime PUBLIC include)

@@ -144,7 +144,12 @@ def spec_for(spec: str, **arrays: Array) -> str:
 @final
 class _Launch:
     def __init__(
-        self, handle: Handle, norm: Handle | None, form: Any, allocate: Callable[[int], Any]
+        self,
+        handle: Handle,
+        norm: Handle | None,
+        form: Any,
+        allocate: Callable[[int], Any],
+        quantizer: Handle | None = None,
     ) -> None: ...
     @property
     def variant(self) -> str: ...

@@ -26,14 +26,14 @@ Constants constants_of(nb::handle form) {
 }
 
 void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* norm, nb::handle form,
-                 const nb::callable& allocate) {
+                 const nb::callable& allocate, const BoundHandle* quantizer) {
   const auto pitches = field<std::vector<int64_t>>(form, "pitches");
   const layers::OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1],
                                   field<int64_t>(form, "earlier_frames")};
   layers::ItemVectors vectors(
       state_of(handle.handle).problem(), norm != nullptr ? std::optional(norm->handle) : std::nullopt,
       layers::item_steps(field<std::vector<std::pair<std::string, std::string>>>(form, "modulation")));
-  new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate);
+  new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate, quantizer);
 }
 
 void make_group(Group* self, const nb::iterable& forms) {
@@ -67,7 +67,8 @@ nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle sid
 
 void bind_layers(nb::module_& module) {
   nb::class_<Launch>(module, "_Launch")
-      .def("__init__", make_launch, "handle"_a, "norm"_a.none(), "form"_a, "allocate"_a)
+      .def("__init__", make_launch, "handle"_a, "norm"_a.none(), "form"_a, "allocate"_a,
+           "quantizer"_a.none() = nb::none())
       .def_ro("variant", &Launch::variant)
       .def_prop_ro("gives_moments", [](const Launch& self) { return self.moments_bytes > 0; });
   nb::class_<FrozenPacks>(module, "_FrozenPacks")

@@ -26,10 +26,11 @@ std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Co
 }  // namespace
 
 Launch::Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
-               layers::OutputRange range, const nb::callable& allocate)
-    : layers::Launch(layer.handle, std::move(of_items), packing_map(layer, constants, allocate), range),
+               layers::OutputRange range, const nb::callable& allocate, const BoundHandle* quantizer)
+    : layers::Launch(layer.handle, std::move(of_items), packing_map(layer, constants, allocate), range,
+                     quantizer != nullptr ? std::optional(quantizer->handle) : std::nullopt),
       bound(layer),
-      variant(nb::cast(layer.handle.choice().variant)),
+      variant(nb::cast(layer.handle.choice().variant + (quantizer != nullptr ? " in fp8" : ""))),
       result_tuples(result) {}
 
 nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {

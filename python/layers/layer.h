@@ -11,7 +11,7 @@ namespace convtune::python {
 struct Launch : layers::Launch {
   // `allocate` is an AllocateLasting with its device given.
   Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
-         layers::OutputRange range, const nanobind::callable& allocate);
+         layers::OutputRange range, const nanobind::callable& allocate, const BoundHandle* quantizer);
 
   BoundHandle bound;
   nanobind::object variant;

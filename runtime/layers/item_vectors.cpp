@@ -10,10 +10,14 @@ ItemVectors::ItemVectors(const Problem& layer, std::optional<Handle> norm, std::
       steps_(std::move(steps)),
       items_(layer.n),
       channels_(layer.c),
-      pitch_(round_up(layer.n * layer.c, widest_vector_bytes / size_of(DType::f32))),
-      has_scale_(layer.has(StepKey::in_scale)),
-      has_shift_(layer.has(StepKey::in_shift)) {
+      pitch_(round_up(layer.n * layer.c, widest_vector_bytes / size_of(DType::f32))) {
   if (steps_.size() > most_item_steps) throw InputError("a layer's input takes at most two steps by item.");
+}
+
+int64_t ItemVectors::normed_values() const {
+  if (!norm_ || !steps_.empty()) return 0;
+  const Problem& norm = state_of(*norm_).problem();
+  return norm.c_per_group() * norm.in_pixels();
 }
 
 const TensorView& ItemVectors::checked(std::size_t step, const TensorView& tensor,
@@ -37,9 +41,9 @@ ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, c
   return args;
 }
 
-void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
-                       std::span<const TensorView> tensors, const void* moments, void* memory,
-                       Operands& operands, Stream stream) const {
+PackedBatch::ScaleAndShift ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
+                                             std::span<const TensorView> tensors, const void* moments,
+                                             void* memory, const Operands& operands, Stream stream) const {
   ModulationArgs modulation = modulation_of(tensors, moments);
   auto* unused = static_cast<float*>(memory);
   PackedBatch::ScaleAndShift vectors = constants;
@@ -62,8 +66,7 @@ void ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift const
     layer.kernels().modulate(modulation, state.overlap, stream);
     vectors = {modulation.new_scale, modulation.new_shift};
   }
-  if (has_scale_) operands.named.push_back({"in_scale", vectors.scale});
-  if (has_shift_) operands.named.push_back({"in_shift", vectors.shift});
+  return vectors;
 }
 
 }  // namespace convtune::layers

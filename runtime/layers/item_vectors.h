@@ -18,15 +18,18 @@ class ItemVectors {
     return ((norm_ ? 2 : 0) + (steps_.empty() ? 0 : 2)) * pitch_ * size_of(DType::f32);
   }
 
+  // Of each group, if a norm alone makes them; else 0.
+  int64_t normed_values() const;
+
   std::size_t step_count() const { return steps_.size(); }
   // Returns the tensor of a step. Throws unless it fits.
   const TensorView& checked(std::size_t step, const TensorView& tensor, const TensorView& input) const;
 
-  // Queues the launches that write them to `memory`, and binds them. `constants` come of the steps before.
+  // Queues the launches that write them to `memory`, and returns them. `constants` come of the steps before.
   // `moments` are the input's, if the layer that made it gave them, and then the norm need not read it.
-  void make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
-            std::span<const TensorView> tensors, const void* moments, void* memory, Operands& operands,
-            Stream stream) const;
+  PackedBatch::ScaleAndShift make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
+                                  std::span<const TensorView> tensors, const void* moments, void* memory,
+                                  const Operands& operands, Stream stream) const;
 
  private:
   ModulationArgs modulation_of(std::span<const TensorView> tensors, const void* moments) const;
@@ -34,7 +37,6 @@ class ItemVectors {
   std::optional<Handle> norm_;
   std::vector<ItemStep> steps_;
   int64_t items_, channels_, pitch_;
-  bool has_scale_, has_shift_;
 };
 
 }  // namespace convtune::layers

@@ -3,15 +3,17 @@
 namespace convtune::layers {
 
 Launch::Launch(Handle layer, ItemVectors of_items, std::shared_ptr<const PackingMap> packing,
-               OutputRange range)
+               OutputRange range, std::optional<Handle> quantizer)
     : handle(std::move(layer)), item_vectors(std::move(of_items)), map(std::move(packing)) {
   const Problem& problem = state_of(handle).problem();
-  input = Arrangement(problem.input());
+  if (quantizer) fp8_input.emplace(std::move(*quantizer), item_vectors.normed_values());
+  input = Arrangement((fp8_input ? fp8_input->problem() : problem).input());
   result = Arrangement(problem.output(), range.channels, range.earlier_frames);
   output_offset_bytes =
       (range.first_channel + range.earlier_frames * result.strides[2]) * size_of(problem.output().type);
   workspace_bytes =
-      round_up(std::max(static_cast<int64_t>(handle.workspace_bytes()), item_vectors.workspace_bytes()),
+      round_up(std::max({static_cast<int64_t>(handle.workspace_bytes()), item_vectors.workspace_bytes(),
+                         fp8_input ? fp8_input->workspace_bytes() : 0}),
                workspace_alignment);
   for (const Tensor& tensor : problem.tensors) {
     if (tensor.like == Like::output && tensor.step) residuals.emplace_back(tensor.name, tensor);
@@ -27,9 +29,18 @@ void Launch::run(const Packed& packed, std::size_t index, const Tensors& tensors
   for (std::size_t i = 0; i < residuals.size(); ++i)
     operands.named.push_back({residuals[i].first, tensors.residuals.at(i)});
   if (tensors.output_moments != nullptr) operands.named.push_back({"moments", tensors.output_moments});
-  if (item_vectors.exist()) {
-    item_vectors.make(*map, packed.vectors_before(index), tensors.modulation, tensors.input_moments,
-                      static_cast<std::byte*>(tensors.scratch) + workspace_bytes, operands, stream);
+  auto* const scratch = static_cast<std::byte*>(tensors.scratch);
+  const PackedBatch::ScaleAndShift constants = packed.vectors_before(index);
+  const PackedBatch::ScaleAndShift vectors =
+      !item_vectors.exist() ? constants
+                            : item_vectors.make(*map, constants, tensors.modulation, tensors.input_moments,
+                                                scratch + workspace_bytes + fp8_bytes(), operands, stream);
+  if (fp8_input) {
+    fp8_input->make(map->kernels(), vectors, constants, scratch + workspace_bytes, operands, stream);
+  } else if (item_vectors.exist()) {
+    const Problem& problem = state_of(handle).problem();
+    if (problem.has(StepKey::in_scale)) operands.named.push_back({"in_scale", vectors.scale});
+    if (problem.has(StepKey::in_shift)) operands.named.push_back({"in_shift", vectors.shift});
   }
   packed.run(index, handle, operands, stream);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "runtime/layers/fp8_input.h"
 #include "runtime/layers/item_vectors.h"
 #include "runtime/layers/packed.h"
 
@@ -26,19 +27,23 @@ struct Launch {
     void* scratch = nullptr;  // aligned as a workspace
   };
 
-  Launch(Handle layer, ItemVectors of_items, std::shared_ptr<const PackingMap> packing, OutputRange range);
+  // With `quantizer` the layer is in e4m3, and the steps before its op are that one's: see Fp8Input.
+  Launch(Handle layer, ItemVectors of_items, std::shared_ptr<const PackingMap> packing, OutputRange range,
+         std::optional<Handle> quantizer = {});
 
-  int64_t scratch_bytes() const { return workspace_bytes + item_vectors.bytes(); }
+  int64_t scratch_bytes() const { return workspace_bytes + fp8_bytes() + item_vectors.bytes(); }
+  int64_t fp8_bytes() const { return fp8_input ? fp8_input->bytes() : 0; }
   // Queues it, as layer number `index` of those in `packed`.
   void run(const Packed& packed, std::size_t index, const Tensors& tensors, Stream stream) const;
 
   Handle handle;
   ItemVectors item_vectors;
+  std::optional<Fp8Input> fp8_input;
   std::shared_ptr<const PackingMap> map;
   Arrangement input, result;
   std::vector<std::pair<std::string_view, Arrangement>> residuals;  // by name
   int64_t output_offset_bytes;
-  int64_t workspace_bytes;  // which the norm and the layer take in turn
+  int64_t workspace_bytes;  // which the norm, the quantiser and the layer take in turn
   int64_t moments_bytes = 0;
 };
 

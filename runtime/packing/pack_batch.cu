@@ -2,6 +2,7 @@
 // Block: pack_threads channels of one layer's vectors, or some tiles of its weights.
 #include "device/kernel/overlap.cuh"
 #include "plan/any_type.cuh"
+#include "runtime/packing/fp8_scales.cuh"
 #include "runtime/packing/pack_batch_args.h"
 
 using namespace convtune;
@@ -119,11 +120,7 @@ INLINE void convert(const PackJob& job, u32 block) {
 
 template <class Args>
 INLINE void pack_batch(const Args& args) {
-  int number = 0;
-  UNROLL
-  for (int step = Args::most_jobs / 2; step > 0; step /= 2) {
-    if (args.first_block[number + step] <= blockIdx.x) number += step;
-  }
+  const int number = job_of(args, blockIdx.x);
   const PackJob job = args.jobs[number];
   const u32 block = blockIdx.x - args.first_block[number];
   const u32 vector_blocks = ceil_div(job.channels, u32{pack_threads});

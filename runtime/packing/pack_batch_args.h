@@ -61,6 +61,16 @@ struct PackBatchArgs {
   VectorStep steps[most_steps];
 };
 
+// The number of the job that a block works on.
+template <class Args>
+constexpr int job_of(const Args& args, unsigned block) {
+  int number = 0;
+  for (int step = Args::most_jobs / 2; step > 0; step /= 2) {
+    if (args.first_block[number + step] <= block) number += step;
+  }
+  return number;
+}
+
 constexpr int most_item_steps = 2;
 
 // A step whose vector is a tensor of the running model, with a value for each item and channel.

@@ -8,6 +8,10 @@
 namespace convtune {
 namespace {
 
+LaunchShape shape_of(int64_t blocks, bool overlaps) {
+  return {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {pack_threads, 1, 1}, .overlaps = overlaps};
+}
+
 // How many of the first jobs one argument holds.
 template <class Args>
 std::size_t fitting(std::span<const PackJob> jobs) {
@@ -33,9 +37,7 @@ void launch_with(const Kernel& kernel, std::span<const PackJob> jobs, std::span<
     job.first_step = used_steps;
     used_steps += job.steps;
   }
-  if (blocks > 0)
-    kernel.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}, .overlaps = overlaps}, &args,
-                  stream);
+  if (blocks > 0) kernel.launch(shape_of(blocks, overlaps), &args, stream);
 }
 
 }  // namespace
@@ -44,7 +46,10 @@ PackKernels::PackKernels(Device& device)
     : module_(device.load(runtime_kernel_binary(pack_batch_kernel_path, device.info()))),
       few_layers_(module_->kernel("pack_few_layers")),
       many_layers_(module_->kernel("pack_many_layers")),
-      modulation_(module_->kernel("pack_modulation")) {}
+      modulation_(module_->kernel("pack_modulation")),
+      fp8_weights_(module_->kernel("pack_fp8_weights")),
+      fp8_largest_(module_->kernel("pack_fp8_largest")),
+      fp8_scale_(module_->kernel("pack_fp8_scale")) {}
 
 void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
                          Stream stream) const {
@@ -57,9 +62,31 @@ void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorSt
 }
 
 void PackKernels::modulate(const ModulationArgs& args, bool overlaps, Stream stream) const {
-  const auto blocks = static_cast<unsigned>(ceil_div(args.items * args.channels, pack_threads));
-  modulation_.launch({.grid = {blocks, 1, 1}, .block = {pack_threads, 1, 1}, .overlaps = overlaps}, &args,
-                     stream);
+  modulation_.launch(shape_of(ceil_div(args.items * args.channels, pack_threads), overlaps), &args, stream);
+}
+
+void PackKernels::quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, Stream stream) const {
+  while (!jobs.empty()) {
+    Fp8WeightsArgs args{};
+    std::ranges::fill(args.first_block, UINT_MAX);
+    unsigned blocks = 0;
+    for (int i = 0; i < Fp8WeightsArgs::most_jobs && !jobs.empty(); ++i, jobs = jobs.subspan(1)) {
+      args.jobs[i] = jobs.front();
+      args.first_block[i] = blocks;
+      blocks += jobs.front().out_channels;
+    }
+    fp8_weights_.launch(shape_of(blocks, overlaps), &args, stream);
+  }
+}
+
+void PackKernels::find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const {
+  if (args.input != nullptr) {
+    constexpr int least_bytes = 64 * pack_threads;
+    args.parts = static_cast<int>(
+        std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
+    fp8_largest_.launch(shape_of(args.parts, overlaps), &args, stream);
+  }
+  fp8_scale_.launch(shape_of(1, overlaps), &args, stream);
 }
 
 }  // namespace convtune

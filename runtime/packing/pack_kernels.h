@@ -4,6 +4,7 @@
 #include <span>
 
 #include "device/common/device.h"
+#include "runtime/packing/fp8_args.h"
 #include "runtime/packing/pack_batch_args.h"
 
 namespace convtune {
@@ -17,12 +18,18 @@ class PackKernels {
   void launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
               Stream stream) const;
   void modulate(const ModulationArgs& args, bool overlaps, Stream stream) const;
+  void quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, Stream stream) const;
+  // It sets `parts` itself.
+  void find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const;
 
  private:
   std::unique_ptr<Module> module_;
   const Kernel& few_layers_;
   const Kernel& many_layers_;
   const Kernel& modulation_;
+  const Kernel& fp8_weights_;
+  const Kernel& fp8_largest_;
+  const Kernel& fp8_scale_;
 };
 
 }  // namespace convtune

@@ -41,11 +41,12 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
           .steps.push_back(i);
     }
     if (!vectors[1].steps.empty()) vectors[1].channels = p.c;
-    if (const auto steps = std::max(vectors[0].steps.size(), vectors[1].steps.size());
+    const std::size_t of_weights = layer.map->quantizes() ? 1 : 0;
+    if (const auto steps = std::max(of_weights + vectors[0].steps.size(), vectors[1].steps.size());
         steps > most_vector_steps)
       throw InputError(
           fmt::format("a layer has at most {} steps on either side, not {}.", most_vector_steps, steps));
-    Placed& placed = placed_.emplace_back(Placed{layer, arena_bytes_, std::move(vectors)});
+    Placed& placed = placed_.emplace_back(Placed{layer, arena_bytes_, source_count_, std::move(vectors)});
     arena_bytes_ += layer.map->packed_bytes();
     for (Vectors& pair : placed.vectors) {
       pair.offset = arena_bytes_;
@@ -56,6 +57,18 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
   }
 }
 
+void PackedBatch::quantize_weights(std::span<const void* const> sources, std::byte* arena,
+                                   Stream stream) const {
+  std::vector<Fp8WeightsJob> jobs;
+  for (const Placed& placed : placed_) {
+    if (!placed.layer.map->quantizes()) continue;
+    check_aligned("the weights", sources[placed.first_source]);
+    jobs.push_back(placed.layer.map->quantizing(sources[placed.first_source], arena + placed.weights_offset));
+  }
+  const PackingMap& first = *placed_[0].layer.map;
+  first.kernels().quantize(jobs, state_of(first.handle()).overlap, stream);
+}
+
 void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream stream) const {
   if (sources.size() != source_count_) {
     throw InputError(fmt::format("the batch packs {} tensors, not {}.", source_count_, sources.size()));
@@ -64,13 +77,14 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   auto* const start = static_cast<std::byte*>(arena);
   const Handle::State& first = state_of(placed_[0].layer.map->handle());
   const ContextScope scope(first.device->context());
+  quantize_weights(sources, start, stream);
   std::vector<PackJob> jobs;
   std::vector<VectorStep> steps;
   jobs.reserve(placed_.size());
   steps.reserve(sources.size());
   auto source = sources.begin();
   std::vector<const void*> values;
-  for (const auto& [layer, weights_offset, vectors] : placed_) {
+  for (const auto& [layer, weights_offset, first_source, vectors] : placed_) {
     const void* const weights = state_of(layer.map->handle()).problem().has_weights() ? *source++ : nullptr;
     check_aligned("the weights", weights);
     jobs.push_back(layer.map->start(weights, start + weights_offset, stream));
@@ -82,7 +96,13 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
       job.vectors = reinterpret_cast<float*>(start + pair.offset);
       job.channels = pair.channels;
       job.first_step = steps.size();
-      job.steps = pair.steps.size();
+      if (&pair == vectors.data() && layer.map->quantizes()) {
+        steps.push_back({.values = layer.map->quantizing(weights, start + weights_offset).scales,
+                         .op = VectorOp::multiply,
+                         .type = static_cast<unsigned char>(DType::f32),
+                         .stride = 1});
+      }
+      job.steps = steps.size() - job.first_step + pair.steps.size();
       for (const std::size_t i : pair.steps) {
         const ChannelStep& step = layer.steps[i];
         steps.push_back({.values = values[i],
@@ -98,7 +118,7 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
 
 void PackedBatch::run(std::size_t index, const Handle& handle, const void* weights, void* arena,
                       const Operands& operands, Stream stream) const {
-  const auto& [layer, weights_offset, vectors] = placed_.at(index);
+  const auto& [layer, weights_offset, first_source, vectors] = placed_.at(index);
   const Handle::State& state = state_of(handle);
   if (!layer.map->serves(handle)) {
     throw InputError(fmt::format("cannot run '{}': the weights were packed for another kernel.", state.name));
@@ -106,8 +126,7 @@ void PackedBatch::run(std::size_t index, const Handle& handle, const void* weigh
   auto* const start = static_cast<std::byte*>(arena);
   const Problem& p = state.problem();
   Bindings bindings = bindings_of(state, operands);
-  bindings.packed_weights =
-      layer.map->kind() == PackingMap::Kind::identity ? weights : start + weights_offset;
+  bindings.packed_weights = layer.map->packed_weights(weights, start + weights_offset);
   if (const Tensor* scale = p.operand_of(StepKey::scale)) bindings.bind(*scale, start + vectors[0].offset);
   if (const Tensor* bias = p.operand_of(StepKey::bias))
     bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.written_k()));

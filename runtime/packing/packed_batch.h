@@ -58,8 +58,11 @@ class PackedBatch {
   struct Placed {
     Layer layer;
     int64_t weights_offset;
+    std::size_t first_source;
     std::vector<Vectors> vectors;  // those of the sum, those of the input, and then the named ones
   };
+
+  void quantize_weights(std::span<const void* const> sources, std::byte* arena, Stream stream) const;
 
   std::vector<Placed> placed_;
   std::size_t source_count_ = 0;

@@ -11,18 +11,30 @@
 namespace convtune {
 namespace {
 
-// From 0x2000 on, 2^14 bit patterns are normal numbers in f16 and in bf16, so no packing changes them.
-constexpr int digit_bits = 14;
-constexpr std::uint32_t digit_mask = (1U << digit_bits) - 1, first_digit = 0x2000;
-constexpr int64_t most_elements = int64_t{1} << (2 * digit_bits);
+// Bit patterns that are normal numbers, so that no packing changes them.
+struct Digits {
+  DType type;
+  int bits;
+  std::uint32_t first;
+
+  std::uint32_t mask() const { return (1U << bits) - 1; }
+};
+
+Digits digits_for(const Problem& p) {
+  if (p.weight_type() == DType::e4m3) return {DType::e4m3, 6, 0x08};
+  return {p.input().type == DType::f16 ? DType::f16 : DType::bf16, 14, 0x2000};
+}
+
+constexpr int64_t most_elements = int64_t{1} << 28;
 
 template <class T>
 std::string_view bytes_of(const std::vector<T>& values) {
   return {reinterpret_cast<const char*>(values.data()), values.size() * sizeof(T)};
 }
 
-// The bits of a 16-bit type that element i of the packed bytes stands for.
+// The bits of the type of the digits that element i of the packed bytes stands for.
 std::uint32_t bits_at(const std::string& packed, DType packed_type, DType type, std::size_t i) {
+  if (size_of(packed_type) == 1) return static_cast<unsigned char>(packed[i]);
   if (size_of(packed_type) == 2) {
     std::uint16_t half = 0;
     std::memcpy(&half, packed.data() + 2 * i, 2);
@@ -41,14 +53,20 @@ class Probe {
       : handle_(handle),
         layout_(layout),
         stream_(stream),
+        digit_(digits_for(handle.problem())),
         count_(handle.problem().weight_elements()),
         bytes_(round_up(handle.packed_weight_bytes(), pack_tile_bytes)),
         source_(allocate(4 * count_)),
         packed_(allocate(bytes_)) {
-    for (int shift = 0; shift == 0 || (count_ - 1) >> shift != 0; shift += digit_bits) {
-      std::vector<std::uint16_t> digits(count_);
-      for (int64_t i = 0; i < count_; ++i) digits[i] = first_digit + (i >> shift & digit_mask);
-      digits_.push_back(pack(bytes_of(digits), digit_type()));
+    const int size = size_of(digit_.type);
+    for (int shift = 0; shift == 0 || (count_ - 1) >> shift != 0; shift += digit_.bits) {
+      std::string digits(count_ * size, 0);
+      for (int64_t i = 0; i < count_; ++i) {
+        const std::uint32_t digit = digit_.first + (i >> shift & digit_.mask());
+        for (int byte = 0; byte < size; ++byte)
+          digits[i * size + byte] = static_cast<char>(digit >> 8 * byte);
+      }
+      digits_.push_back(pack(digits, digit_.type));
     }
   }
 
@@ -56,14 +74,14 @@ class Probe {
   std::optional<Positions> positions(DType packed_type) const {
     Positions found(bytes_ / size_of(packed_type));
     for (std::size_t i = 0; i < found.size(); ++i) {
-      if (bits_at(digits_[0], packed_type, digit_type(), i) == 0) {
+      if (bits_at(digits_[0], packed_type, digit_.type, i) == 0) {
         found[i] = no_position;
         continue;
       }
       for (std::size_t place = 0; place < digits_.size(); ++place) {
-        const std::uint32_t digit = bits_at(digits_[place], packed_type, digit_type(), i) - first_digit;
-        if (digit > digit_mask) return std::nullopt;
-        found[i] += static_cast<int>(digit << digit_bits * place);
+        const std::uint32_t digit = bits_at(digits_[place], packed_type, digit_.type, i) - digit_.first;
+        if (digit > digit_.mask()) return std::nullopt;
+        found[i] += static_cast<int>(digit << digit_.bits * place);
       }
       if (found[i] >= count_) return std::nullopt;
     }
@@ -72,10 +90,11 @@ class Probe {
 
   // Leaves them as the source. They have either sign and full fractions, so that every rounding shows.
   std::string pack_random(DType type) const {
-    const std::uint32_t kept = type == DType::f16    ? 0x8fff8fff
-                               : type == DType::bf16 ? 0x81ff81ff
-                                                     : 0x81ffffff;
-    const std::uint32_t set = type == DType::f16 ? 0x30003000 : type == DType::bf16 ? 0x3e003e00 : 0x3e000000;
+    using Masks = std::pair<std::uint32_t, std::uint32_t>;
+    const auto [kept, set] = type == DType::f16    ? Masks{0x8fff8fff, 0x30003000}
+                             : type == DType::bf16 ? Masks{0x81ff81ff, 0x3e003e00}
+                             : type == DType::e4m3 ? Masks{0x9f9f9f9f, 0x20202020}
+                                                   : Masks{0x81ffffff, 0x3e000000};
     std::vector<std::uint32_t> words(ceil_div(count_ * size_of(type), 4));
     std::mt19937 random;
     for (std::uint32_t& word : words) word = (random() & kept) | set;
@@ -91,8 +110,6 @@ class Probe {
   }
 
  private:
-  DType digit_type() const { return handle_.problem().input().type == DType::f16 ? DType::f16 : DType::bf16; }
-
   std::string pack(std::string_view source, DType type) const {
     handle_.device->upload(source_.get(), source, stream_);
     handle_.device->fill(packed_.get(), 0, bytes_, stream_);
@@ -103,6 +120,7 @@ class Probe {
   const Handle::State& handle_;
   WeightLayout layout_;
   Stream stream_;
+  Digits digit_;
   int64_t count_, bytes_;
   Buffer source_, packed_;
   std::vector<std::string> digits_;  // what became of each digit of the weights' positions, the lowest first
@@ -115,33 +133,61 @@ bool is_identity(const Positions& positions, int64_t count) {
   return true;
 }
 
+// All but its addresses.
+Fp8WeightsJob quantizing_job(const Problem& p, DType type, WeightLayout layout) {
+  if (p.op != Op::conv || p.c_per_group() % 4 != 0 || !p.has(StepKey::scale) || layout == WeightLayout::rsck)
+    throw InputError("only a conv with `scale` and a multiple of 4 channels has its weights quantised.");
+  const auto strides = weight_strides(p, layout);
+  return {.out_channels = static_cast<int>(p.k),
+          .channels = static_cast<int>(p.c_per_group()),
+          .taps = static_cast<int>(p.taps()),
+          .channel_stride = static_cast<int>(strides[1]),
+          .tap_stride = static_cast<int>(strides[2]),
+          .type = type};
+}
+
 }  // namespace
 
 PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
                        std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream)
-    : handle_(handle), type_(type), layout_(layout), kernels_(std::move(kernels)) {
-  const Handle::State& state = state_of(handle);
-  const Problem& problem = state.problem();
+    : handle_(handle),
+      type_(type),
+      layout_(layout),
+      quantizes_(state_of(handle).problem().weight_type() == DType::e4m3 && is_float(type)),
+      kernels_(std::move(kernels)) {
+  const Problem& problem = state_of(handle).problem();
+  if (quantizes_) {
+    quantizing_ = quantizing_job(problem, type, layout);
+    type_ = DType::e4m3, layout_ = WeightLayout::krsc;
+  }
   if (!problem.has_weights()) kind_ = Kind::identity;
-  if (!problem.has_weights() || problem.upsamples) return;  // the latter's packed weights are sums
+  if (problem.has_weights() && !problem.upsamples) learn_gather(allocate, stream);  // else they would be sums
+}
+
+void PackingMap::learn_gather(const Allocate& allocate, Stream stream) {
+  const Handle::State& state = state_of(handle_);
+  const Problem& problem = state.problem();
+  const DType type = type_;
   if (std::max(problem.weight_elements(), state.packed_weight_bytes() / 2) > most_elements) return;
   const ContextScope scope(state.device->context());
-  const Probe probe(state, layout, allocate, stream);
+  const Probe probe(state, layout_, allocate, stream);
   const std::string expected = probe.pack_random(type);
 
   // Kernels without tensor cores keep weights in f32, and do not round them to tf32.
   const DType stored = problem.input().type;
   for (const auto& [packed_type, rounding] :
        {std::pair(stored, problem.arithmetic), {DType::f32, arithmetic_of(stored)}}) {
+    const bool copies = type == packed_type && arithmetic_of(type) == rounding;
+    if (is_8_bit(type) && !copies) continue;  // bytes are only moved, and only in whole words
     std::optional<Positions> positions = probe.positions(packed_type);
     if (!positions) continue;
-    const bool copies = type == packed_type && arithmetic_of(type) == rounding;
     const bool identity = copies &&
                           state.packed_weight_bytes() == problem.weight_elements() * size_of(type) &&
                           is_identity(*positions, problem.weight_elements());
 
     const auto tiles = static_cast<unsigned>(expected.size() / pack_tile_bytes);
     const auto [table, unit] = gather_table(std::move(*positions), size_of(packed_type), copies);
+    if (is_8_bit(type) && unit == PackUnit::element) continue;
     Buffer on_device = allocate(std::ssize(bytes_of(table)));
     state.device->upload(on_device.get(), bytes_of(table), stream);
     const PackJob job{.table = reinterpret_cast<const int*>(on_device.get()),
@@ -160,11 +206,35 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
   }
 }
 
-int64_t PackingMap::packed_bytes() const {
+int64_t PackingMap::tile_bytes() const {
   return kind_ == Kind::identity ? 0 : round_up(state_of(handle_).packed_weight_bytes(), pack_tile_bytes);
 }
 
+int64_t PackingMap::packed_bytes() const {
+  const Problem& p = state_of(handle_).problem();
+  return tile_bytes() +
+         (quantizes_ ? round_up(p.weight_elements() + p.k * size_of(DType::f32), pack_tile_bytes) : 0);
+}
+
+const void* PackingMap::gathered_from(const void* source, void* packed) const {
+  return quantizes_ ? static_cast<std::byte*>(packed) + tile_bytes() : source;
+}
+
+const void* PackingMap::packed_weights(const void* source, void* packed) const {
+  return kind_ == Kind::identity ? gathered_from(source, packed) : packed;
+}
+
+Fp8WeightsJob PackingMap::quantizing(const void* source, void* packed) const {
+  Fp8WeightsJob job = quantizing_;
+  std::byte* const room = static_cast<std::byte*>(packed) + tile_bytes();
+  job.source = source;
+  job.quantized = room;
+  job.scales = reinterpret_cast<float*>(room + state_of(handle_).problem().weight_elements());
+  return job;
+}
+
 PackJob PackingMap::start(const void* source, void* packed, Stream stream) const {
+  source = gathered_from(source, packed);
   if (kind_ == Kind::own_kernel) state_of(handle_).pack_weights({source, type_, layout_}, packed, stream);
   PackJob job = job_;
   job.source = source;

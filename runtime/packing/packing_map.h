@@ -15,6 +15,9 @@ using Allocate = std::function<Buffer(int64_t bytes)>;
 //
 // A stored Plan has only that kernel's code. The map is read off what it makes of weights that spell their
 // own positions, and is kept only if packing by it then gives the same bytes from random weights.
+//
+// Floats for a conv in e4m3 are quantised first, into room behind the packed weights, and are packed from
+// there.
 class PackingMap {
  public:
   enum class Kind {
@@ -31,16 +34,28 @@ class PackingMap {
   bool serves(const Handle& handle) const { return state_of(handle).packing == state_of(handle_).packing; }
   const Handle& handle() const { return handle_; }
   const PackKernels& kernels() const { return *kernels_; }
-  // The room that packing needs: whole tiles, and none for `identity`.
+  // The room that packing needs.
   int64_t packed_bytes() const;
+  // What the layer reads.
+  const void* packed_weights(const void* source, void* packed) const;
+
+  bool quantizes() const { return quantizes_; }
+  // If so, this must be queued before start(). The layer's sums need its scales.
+  Fp8WeightsJob quantizing(const void* source, void* packed) const;
 
   // Returns the job without its vectors. For `own_kernel` it has no tiles, and that kernel is queued now.
   PackJob start(const void* source, void* packed, Stream stream) const;
 
  private:
+  void learn_gather(const Allocate& allocate, Stream stream);
+  int64_t tile_bytes() const;  // none for `identity`
+  const void* gathered_from(const void* source, void* packed) const;
+
   Handle handle_;
-  DType type_;
+  DType type_;  // with the next, of what the Plan's packing is given
   WeightLayout layout_;
+  bool quantizes_;
+  Fp8WeightsJob quantizing_;
   std::shared_ptr<const PackKernels> kernels_;
   Kind kind_ = Kind::own_kernel;
   Buffer table_;

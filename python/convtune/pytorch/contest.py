@@ -22,30 +22,32 @@ from convtune.pytorch.training.gradients import Gradients, data_by_pytorch
 _CALLS, _REPLAYS, _ROUNDS = 5, 7, 3
 _MOST_IDLE_BYTES = 256 << 20
 _LONGEST_WAIT_S, _CYCLES_TO_WAIT_A_SECOND = 0.1, 3e9  # half as many again as the fastest clock has
+FP8_UNTIMED = [0.0, math.inf]  # so that it runs
 cuda: Any = torch.cuda
 
 
 @torch.no_grad()
-def times_us(owner: Owner, use: Use) -> list[float] | None:
+def times_us(owner: Owner, use: Use, fp8_key: str = "") -> list[float] | None:
     """Returns ours, PyTorch's, that of its bare convolution, and that of its front before our rest, if tuned.
 
-    The host's times say nothing about a GPU.
+    With the key of its kernels for fp8, it returns ours with those and without. The host's times say nothing
+    about a GPU.
     """
     if use.device.type != "cuda":
         return None
     (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
     with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast(), PASSING_ON:
         if not owner.may_capture:
-            return _uncaptured_us(rivals(owner, use), use.device)
+            return _uncaptured_us(rivals(owner, use, fp8_key), use.device)
         pool = cuda.graph_pool_handle()  # no graph reads what another leaves
-        times = replay_us([_captured(each, pool) for each in rivals(owner, use)], stream)
+        times = replay_us([_captured(each, pool) for each in rivals(owner, use, fp8_key)], stream)
         # The allocator keeps a dead graph's memory, and cannot free it during the next capture.
         if cuda.memory_reserved() - cuda.memory_allocated() > _MOST_IDLE_BYTES:
             cuda.empty_cache()
         return times
 
 
-def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
+def rivals(owner: Owner, use: Use, fp8_key: str = "") -> list[Callable[[], object]]:
     """Returns what times_us() compares. Each makes several calls on random tensors."""
     _, form, size, device = use
     generator = torch.Generator(device).manual_seed(0)
@@ -82,18 +84,22 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
     sides = [placed(shape, each) for each in pitches[2:]]
     sides += [placed(size, BY_ITEM).exp_().to(TORCH_DTYPES[dtype]) for _, dtype in form.modulation]
     operands = placed(size, pitches[0]), sides, constants
-    rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
-    rival.dispatchers = owner.dispatchers
+
+    def new_owner(in_fp8: bool = False) -> Owner:
+        rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
+        rival.dispatchers, rival.fp8_us = owner.dispatchers, {fp8_key: FP8_UNTIMED} if in_fp8 else None
+        return rival
+
     if form.trains:  # it packs by itself, and nothing folds into it
         theirs = _repeated(unfused.run, form, *operands)
         if isinstance(use, DataGradientUse):
             theirs = _repeated(data_by_pytorch, form.opposite(size), operands[0], *weights, shape)
-        return [_repeated(Layer(rival, "", form), *operands), theirs]
+        return [_repeated(Layer(new_owner(), "", form), *operands), theirs]
 
-    def with_kernel(own: Form) -> Callable[[], object]:
+    def with_kernel(own: Form, in_fp8: bool = False) -> Callable[[], object]:
         """The calls share the launch that packs, as a model's layers do."""
         layer, group, own_constants = (
-            Layer(rival, "", own),
+            Layer(rival := new_owner(in_fp8), "", own),
             _core._Group([own] * _CALLS),
             constants[: own.constant_count()],
         )
@@ -109,6 +115,8 @@ def rivals(owner: Owner, use: Use) -> list[Callable[[], object]]:
 
         return run
 
+    if fp8_key:
+        return [with_kernel(form, in_fp8=True), with_kernel(form)]
     parts = [with_kernel(rest.form)] if weights and rest != use and owner.tuned_spec(rest) else []
     # Without weights, all that a compiler could spare is a copy.
     least = _repeated(unfused.run, bare, padded, (), weights) if weights else _repeated(padded.clone)

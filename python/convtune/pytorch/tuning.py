@@ -14,6 +14,7 @@ from convtune._sources import WorkloadLayer, distinct, workload_file
 from convtune._tuner import turn_to_tune
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import flags
+from convtune.pytorch.running import fp8
 from convtune.pytorch.running.owner import Owner, Use
 
 _FEW_CANDIDATES = 12  # for the layers that the examples will probably not run
@@ -73,7 +74,19 @@ def tune_and_time(
         for use in close:
             owner.times_us.pop(owner.tuned_spec(use), None)
     time_layers(owner, (*uses, *spares))
-    return len(missing)
+    return len(missing) + tune_and_time_fp8(owner, uses)
+
+
+def tune_and_time_fp8(owner: Owner, uses: Iterable[Use]) -> int:
+    """Does nothing unless the owner wants it. Returns how many layers were missing."""
+    if owner.fp8_us is None:
+        return 0
+    missing = lacking(owner, (part for use in uses for part in fp8.parts(use)))
+    _tune(owner, missing, "fp8")
+    for use in uses:
+        if (found := fp8.kernels(owner, use)) and found.key not in owner.fp8_us:
+            owner.fp8_us[found.key] = contest.times_us(owner, use, found.key) or contest.FP8_UNTIMED
+    return len(workload(missing))
 
 
 def tune_briefly(owner: Owner, uses: Mapping[Use, int], name: str) -> None:

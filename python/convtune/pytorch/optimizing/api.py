@@ -19,7 +19,7 @@ from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import Owner, Use
-from convtune.pytorch.tuning import lacking, tune_and_time, tune_briefly, workload
+from convtune.pytorch.tuning import lacking, tune_and_time, tune_and_time_fp8, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -43,6 +43,7 @@ def optimize(
     *,
     methods: Mapping[str, Any] | None = None,
     training: bool = False,
+    precision: Literal["fp8"] | None = None,
     freeze: bool = False,
     overlap: bool = True,
     db: StrPath | None = None,
@@ -58,15 +59,21 @@ def optimize(
 
     `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
     `methods` has such examples for other methods or submodules, by name. `training` tunes a training step's
-    layers and gradients, in place of inference's. With `freeze`, weights are packed once, until `refresh`.
-    `overlap` is the Dispatcher's. `device="host"` runs on the CPU, for tests. The other keywords are those of
-    `tune`.
+    layers and gradients, in place of inference's. `precision="fp8"` multiplies in fp8 where that is faster.
+    With `freeze`, weights are packed once, until `refresh`. `overlap` is the Dispatcher's. `device="host"`
+    runs on the CPU, for tests. The other keywords are those of `tune`.
     """
     options = model_options(locals())
     if training and torch.is_inference_mode_enabled():
         raise InputError("training needs gradients. Call optimize outside torch.inference_mode().")
     if training and freeze:
         raise InputError("training changes the weights, so they cannot be packed once. Leave `freeze` out.")
+    if precision not in (None, "fp8"):
+        raise InputError(
+            f"precision={precision!r} is unknown. Use 'fp8', or leave it out for the model's own."
+        )
+    if training and precision:
+        raise InputError("fp8 layers have no gradients. Leave `precision` out for training.")
     with _plain(model) as keep:
         torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
         runner, owner = Runner(model, example_input, methods, training), Owner(type(model).__name__, {})
@@ -93,13 +100,17 @@ def optimize(
             tune_briefly(
                 owner, lacking(owner, _served(owner, batches[owner.strategy]), any_size=True), "batches"
             )
-        for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
-            for size in () if form.trains else ((n + 1, *middle, row), (n, *middle, row + 1)):
-                Layer.of(owner, name, form).load(size, place)
-
-        table, error = run_and_report(runner, owner, expected, tuned_now)
+        table, error = _load_and_report(runner, owner, uses, expected, tuned_now)
         if runner.is_too_far(error, expected, _plain(model)):
             raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
+        if precision:  # only now, since its error would hide that of a wrong capture
+            owner.fp8_us, owner.sites, owner.stats = {}, {}, {}
+            tuned_now += tune_and_time_fp8(owner, uses)
+            table, error = _load_and_report(runner, owner, uses, expected, tuned_now)
+            if error and error >= 1:
+                raise Error(
+                    f"in fp8 the outputs differ from PyTorch's by {error:.2g}. The model stays plain."
+                )
         keep()
     if verbose:
         print(table, file=sys.stderr)
@@ -110,6 +121,15 @@ def refresh(model: nn.Module) -> None:
     """Packs the weights of a model that was optimized with `freeze` again. Captured CUDA graphs see them."""
     for owner in (each for each in entries.owners(model) if each.frozen):
         owner.freeze(each for name, each in _tensors(model) if name not in owner.live)
+
+
+def _load_and_report(
+    runner: Runner, owner: Owner, uses: Iterable[Use], expected: Any, tuned_now: int
+) -> tuple[str, float | None]:
+    for name, form, (n, *middle, row), place in uses:  # so that no other size waits for a kernel to load
+        for size in () if form.trains else ((n + 1, *middle, row), (n, *middle, row + 1)):
+            Layer.of(owner, name, form).load(size, place)
+    return run_and_report(runner, owner, expected, tuned_now)
 
 
 def _without_batch(spec: str) -> str:

@@ -7,6 +7,7 @@ from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
 from convtune.pytorch.optimizing.examples import Runner, closeness, difference
+from convtune.pytorch.running import fp8
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import NO_KERNEL, Owner, Use
 
@@ -48,6 +49,17 @@ def _folded(form: Form, gives_moments: bool) -> str:
     return " ".join(str(each) for each in (*front, *back) if each).replace(" ".join(NORM_STEPS), "batch_norm")
 
 
+def _beside_fp8(times_us: list[float] | None, usual: str) -> tuple[str, str]:
+    """Returns the time of what runs, and a remark on the other."""
+    if not times_us:
+        return usual, ""
+    in_fp8, without = times_us
+    return (
+        f"{min(times_us):.1f}",
+        f"{without:.1f} without fp8" if in_fp8 < without else f"{in_fp8:.1f} in fp8",
+    )
+
+
 def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) -> tuple[str, float | None]:
     """Also returns how far the outputs are from `expected`."""
     rows: dict[object, list[str]] = {}
@@ -58,6 +70,8 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
+            if times and not why and owner.fp8_us and (found := fp8.kernels(owner, use)):
+                cells[0], why = _beside_fp8(owner.fp8_us.get(found.key), cells[0])
             rows[use] = [
                 name,
                 "x".join(map(str, size)),
@@ -89,6 +103,8 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
             f"{verdict}, at {time_us:.0f} µs a run: {_MOVES[moves]}{', and GLUs split' * splits_glu}."
         )
     notes.append(f"convtune: runs {ours} of {len(rows)} layers, and leaves {len(rows) - ours} to PyTorch.")
+    if owner.fp8_us is not None:
+        notes.append(f"In fp8: {sum(row[3].endswith('fp8') for row in rows.values())} of them.")
     notes.append(f"Newly tuned into {owner.options['db']}: {tuned_now}.")
     notes.append(closeness(error))
     return aligned([_HEADINGS, *rows.values()], notes), error

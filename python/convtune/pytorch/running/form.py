@@ -197,14 +197,14 @@ class Form(NamedTuple):
 
     def _in_each_type(self, op: str, keys: dict[str, Any], tf32: bool) -> list[str]:
         dtypes = ("tf32", "f32") if tf32 and self.dtype == "f32" and self.weight_dtype else (self.dtype,)
-        return [each for dtype in dtypes for each in _spec(op, keys | {"dtype": dtype})]
+        return [each for dtype in dtypes for each in canonical_specs(op, keys | {"dtype": dtype})]
 
     def norm_keys(self, size: Sequence[int]) -> dict[str, Any]:
         keys = self.norm and keys_of_norm(self.norm, bool(self.linear_steps(before=True)))
         return self._input_keys(size) | keys if keys else {}
 
     def norm_specs(self, size: Sequence[int]) -> list[str]:
-        return _spec("norm_stats", self.norm_keys(size)) if self.norm else []
+        return canonical_specs("norm_stats", self.norm_keys(size)) if self.norm else []
 
     def next_norm_specs(self, size: Sequence[int]) -> list[str]:
         """Returns that which its moments would spare."""
@@ -212,7 +212,7 @@ class Form(NamedTuple):
             return []
         n, k, *extents = self.output_size(size)
         keys = {"n": n, "c": k, "in": extents, "dtype": self.dtype, "in_strides": (self.all_pitches()[1], 1)}
-        return _spec("norm_stats", keys | keys_of_norm(self.next_norm[:2], self.next_norm[2]))
+        return canonical_specs("norm_stats", keys | keys_of_norm(self.next_norm[:2], self.next_norm[2]))
 
     def _input_keys(self, size: Sequence[int]) -> dict[str, Any]:
         keys, pitch = (
@@ -227,7 +227,7 @@ def spec_text(op: str, keys: dict[str, Any]) -> str:
     return " ".join([op, *(f"{key}={value}" for key, value in values.items())])
 
 
-def _spec(op: str, keys: dict[str, Any]) -> list[str]:
+def canonical_specs(op: str, keys: dict[str, Any]) -> list[str]:
     try:
         return [_core.canonical_spec(spec_text(op, keys))]
     except _core.InputError:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from convtune import _core
 from convtune.pytorch.aten.state import flags, is_capturing
-from convtune.pytorch.running import unfused
+from convtune.pytorch.running import fp8, unfused
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import IN_CAPTURE, NO_KERNEL, SLOWER, Owner, Use, lasting, with_room
 
@@ -50,9 +50,11 @@ class Layer(_core._Layer):
             )
             if has_rest or times[1] < times[0]:
                 return NO_KERNEL if has_rest else SLOWER, True
+        given = self.owner.norm_handle(use), self.form, functools.partial(lasting, device=device)
+        if in_fp8 := fp8.winner(self.owner, use):
+            return with_room(_core._Launch, in_fp8.product, *given, in_fp8.quantizer), True
         handle = self.owner.with_moments(use, handle) if self.form.next_norm else handle
-        allocate = functools.partial(lasting, device=device)
-        return with_room(_core._Launch, handle, self.owner.norm_handle(use), self.form, allocate), True
+        return with_room(_core._Launch, handle, *given), True
 
     def tell(self, watch: Any, x: Tensor, launch: _core._Launch | str) -> None:
         watch(Use(self.name, self.form, tuple(x.shape), x.device), launch)

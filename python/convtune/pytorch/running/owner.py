@@ -96,6 +96,8 @@ class Owner:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
         self.name, self.options, self.key = name, options, next(_keys)
         self.times_us = dict[str, list[float]](times)  # by spec, as contest.times_us() gives them
+        # None unless fp8 was asked for. By fp8.Kernels.key, a layer's time with it and without.
+        self.fp8_us: dict[str, list[float]] | None = None
         self.other_ops: dict[str, Counter[str]] = {}  # that the latest graph of each module leaves to PyTorch
         self.frozen_packs = _core._FrozenPacks(lasting)
         self.freeze(frozen)
@@ -115,7 +117,7 @@ class Owner:
         return (
             Owner,
             (self.name, self.options, self.times_us, self.frozen),
-            {"live": self.live, "cores": self.cores, "strategy": self.strategy},
+            {"live": self.live, "cores": self.cores, "strategy": self.strategy, "fp8_us": self.fp8_us},
         )
 
     def __del__(self) -> None:

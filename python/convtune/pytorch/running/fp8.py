@@ -1,0 +1,86 @@
+"""A layer in fp8: a pass takes the steps before the op and quantises, and the rest multiplies in e4m3."""
+
+import math
+from typing import NamedTuple
+
+from convtune import _core
+from convtune.pytorch.running.form import Form, canonical_specs, is_before
+from convtune.pytorch.running.owner import Owner, Use
+
+# None makes a value larger, so a scale that suits their input suits them.
+_SHRINKING = {None, "relu", "relu6", "silu", "gelu", "gelu_tanh", "tanh", "hardswish", "mish"}
+_FEWEST_PRODUCTS = 256  # for each input value. With fewer, the passes over it cost more than fp8 can save
+_MOST_STEPS = 7  # after the op, beside the weights' scale
+
+
+class QuantizerUse(Use):
+    def specs(self) -> list[str]:
+        op, keys = self.form.spec_keys(self.size, 0)
+        return canonical_specs(op, keys | {"out_dtype": "e4m3", "y_scale": 1})
+
+
+class ProductUse(Use):
+    """It has the Form of the whole layer."""
+
+    def specs(self) -> list[str]:
+        return self._specs(0)
+
+    def moments_specs(self) -> list[str]:
+        norm = self.form.next_norm
+        return self._specs(norm[0]) if norm and self.form.writes_last() else []
+
+    def _specs(self, moments: int) -> list[str]:
+        op, keys = self.form.without_front().spec_keys(self.size, moments)
+        types = {"dtype": "e4m3", "out_dtype": self.form.dtype, "x_scale": 1, "scale": 1, "layout": "nhwc"}
+        return canonical_specs(op, keys | types)
+
+
+class Kernels(NamedTuple):
+    quantizer: _core.Handle
+    product: _core.Handle
+    key: str  # of its contest with the layer's usual kernel
+
+
+def _suits(form: Form) -> bool:
+    (k, c, *taps), (strides, _, _, transposed, _, groups) = form.weight_shape, form.geometry
+    is_conv = form.weight_dtype and not (transposed or form.upsample or form.shuffle or form.trains)
+    is_wide = (
+        c >= 32 and c % 16 == 0 and k // groups * math.prod(taps) >= _FEWEST_PRODUCTS * math.prod(strides)
+    )
+    is_dense = form.all_pitches()[0] in (0, form.channels()[0]) and form.pad_mode == "zeros"
+    name, _, slope = (form.in_act or "").partition(":")
+    shrinks = form.in_act in _SHRINKING or (name == "prelu" and slope and abs(float(slope)) <= 1)
+    return bool(is_conv and is_wide and is_dense and shrinks and len(form.linear_steps()) <= _MOST_STEPS)
+
+
+def parts(use: Use) -> list[Use]:
+    """Returns the quantiser and the product; neither if fp8 does not suit the layer."""
+    name, form, size, device = use
+    if type(use) is not Use or not _suits(form):
+        return []
+    c, ones, zeros = size[1], (1,) * len(size[2:]), (0,) * len(size[2:])
+    steps = tuple(each for each in form.steps if is_before(each[0]))
+    front = Form(
+        (c, c, *ones), (ones, zeros, ones, False, zeros, 1), form.dtype, True, None, False, steps, False
+    )
+    front = front._replace(in_act=form.in_act, norm=form.norm, modulation=form.modulation)
+    return [
+        QuantizerUse(f"{name}.quantize", front.with_pitches((form.all_pitches()[0], c)), size, device),
+        ProductUse(f"{name}.fp8", form, size, device),
+    ]
+
+
+def kernels(owner: Owner, use: Use) -> Kernels | None:
+    """Returns those that the database has, whether or not they have won."""
+    uses = parts(use)
+    handles = [each for each in map(owner.handle, uses) if not isinstance(each, str)]
+    if len(handles) < 2:
+        return None
+    key = f"{handles[1].choice.tuned_spec} for {owner.tuned_spec(use)}"
+    return Kernels(handles[0], owner.with_moments(uses[1], handles[1]), key)
+
+
+def winner(owner: Owner, use: Use) -> Kernels | None:
+    found = kernels(owner, use) if owner.fp8_us else None
+    times = found and owner.fp8_us and owner.fp8_us.get(found.key)
+    return found if times and times[0] < times[1] else None

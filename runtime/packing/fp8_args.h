@@ -1,0 +1,40 @@
+// The arguments of fp8_scales.cuh's kernels. Kernels and host code share this file.
+#pragma once
+
+#include "ops/element_math.h"
+
+namespace convtune {
+
+// One conv's weights, which become e4m3 in krsc with a scale for each output channel.
+struct Fp8WeightsJob {
+  const void* source = nullptr;
+  void* quantized = nullptr;
+  float* scales = nullptr;
+  int out_channels = 0, channels = 0, taps = 0;  // `channels` of a group, a multiple of 4
+  int channel_stride = 0, tap_stride = 0;        // of the source
+  DType type = DType::f32;
+};
+
+struct Fp8WeightsArgs {
+  static constexpr int most_jobs = 32;
+
+  unsigned first_block[most_jobs];  // ascending; all ones past the last job
+  Fp8WeightsJob jobs[most_jobs];
+};
+
+constexpr int most_input_parts = 1024;
+
+// For the scale at which no value of a layer's input exceeds e4m3, after the steps before its op.
+struct Fp8InputArgs {
+  const void* input = nullptr;  // dense, of a multiple of 16 bytes. Null if `known_largest` holds
+  long long elements = 0;
+  DType type = DType::f32;
+  float known_largest = 0;
+  int parts = 0;
+  float* largest = nullptr;                         // of each part of the input
+  const float *gains = nullptr, *shifts = nullptr;  // null: 1 and 0
+  long long vector_length = 1;                      // of those two
+  float* scale = nullptr;
+};
+
+}  // namespace convtune
