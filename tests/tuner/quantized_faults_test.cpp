@@ -29,7 +29,7 @@ using QuantizedFaults = OnEachDevice;
 
 TEST_P(QuantizedFaults, AreCaught) {
   constexpr auto rounding = "nearest_integer(values[i]) + zero";
-  constexpr auto division = "fmaf(values[i], high_, values[i] * low_)";
+  constexpr auto division = "fmaf(value, high_, value * low_)";
   for (const auto& [name, spec, variant, file, right, wrong] : std::initializer_list<Fault>{
            {"one term of 1,152 is dropped", requantized, "naive", sums, "sum += (x",
             "if (tap != 4 || channel != 77) sum += (x"},
@@ -49,10 +49,9 @@ TEST_P(QuantizedFaults, AreCaught) {
             "w_zero>(args, at.channel)", "w_zero>(args, 0)"},
            {"the sum passes through f32", bare, "naive", sums, "static_cast<Sum>(sum)",
             "static_cast<Sum>(static_cast<float>(sum))"},
-           {"NaN is lost", fp8, "naive", steps, division,
-            "fminf(fmaf(values[i], high_, values[i] * low_), 448)"},
+           {"NaN is lost", fp8, "naive", steps, division, "fminf(fmaf(value, high_, value * low_), 448)"},
            {"the output is multiplied by one reciprocal", many_ties, "naive", steps, division,
-            "values[i] * (high_ + low_)"},
+            "value * (high_ + low_)"},
            {"the padding is 0", requantized, "quantized.mma", steps, "(zero & 0xff) * 0x01010101u", "0"}}) {
     SCOPED_TRACE(name);
     FileSet files = builtin_kernel_files();

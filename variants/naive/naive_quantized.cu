@@ -18,8 +18,8 @@ KERNEL(naive_layer, config::threads, 1) {
     double sum = 0;
     naive::for_each_term(geometry, at, [&](i64 source, i64 channel, i64 tap) {
       const double x = input(load_input<1>(args, offset_of_input(e, source)))[0];
-      sum +=
-          has_weights ? (x - input.zero) * (packed_weight(args, at.channel, channel, tap) - weight_zero) : x;
+      const double w = has_weights ? packed_weight(args, at.channel, channel, tap) : 1;
+      sum += (x - input.zero) * (w - weight_zero);
     });
     const auto rounded = static_cast<Sum>(sum);
     QuantizedEpilogue<1>(args, at.channel).store(args, offset_of_output(e, number), &rounded);
