@@ -43,6 +43,7 @@ namespace convtune {
   /* 8-bit products */        \
   X(quantized_mma)            \
   X(quantized_depthwise)      \
+  X(quantized_toeplitz)       \
   /* Weight gradients */      \
   X(wgrad_fma)                \
   X(wgrad_depthwise)          \

@@ -95,7 +95,7 @@ INLINE u32 push_saturated(u32 later, int first, int second) {
 
 // Rounds to nearest even, adds an integer's zero point, and saturates.
 template <class T>
-INLINE u32 pack_bytes(const float (&values)[4], int zero = 0) {
+INLINE u32 pack_bytes(const float (&values)[4], int zero) {
   using namespace byte_detail;
   if constexpr (is_same<T, E4M3>) {
     return narrow_to_e4m3(values[0], values[1]) | narrow_to_e4m3(values[2], values[3]) << 16;
@@ -103,6 +103,19 @@ INLINE u32 pack_bytes(const float (&values)[4], int zero = 0) {
     const auto at = [&](int i) { return nearest_integer(values[i]) + zero; };
     return push_saturated<T>(push_saturated<T>(0, at(2), at(3)), at(0), at(1));
   }
+}
+
+// Without a zero point, one instruction rounds and packs two values.
+template <class T>
+INLINE u32 pack_bytes(const float (&values)[4]) {
+#ifdef __CUDACC__
+  if constexpr (!is_same<T, E4M3>) {
+    using byte_detail::push_saturated;
+    const auto at = [&](int i) { return __float2int_rn(values[i]); };
+    return push_saturated<T>(push_saturated<T>(0, at(2), at(3)), at(0), at(1));
+  }
+#endif
+  return pack_bytes<T>(values, 0);
 }
 
 // sum + the four products of the bytes of two words. Each of A and B is I8 or U8.

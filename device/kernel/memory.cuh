@@ -23,8 +23,9 @@ struct Vector {
     }
   }
 
-  // Rounds N floats. 8-bit integers then get the zero point.
-  static INLINE Vector from(const float* values, [[maybe_unused]] int zero = 0) {
+  // Rounds N floats. 8-bit integers then get the zero point, if one is given.
+  template <class... Zero>
+  static INLINE Vector from(const float* values, [[maybe_unused]] Zero... zero) {
     Vector vector;
     UNROLL
     for (int i = 0; i < word_count; ++i) {
@@ -32,7 +33,7 @@ struct Vector {
         vector.words[i] = __float_as_uint(values[i]);
       } else if constexpr (sizeof(T) == 1) {
         const auto at = [&](int j) { return 4 * i + j < N ? values[4 * i + j] : 0.0f; };
-        vector.words[i] = pack_bytes<T>({at(0), at(1), at(2), at(3)}, zero);
+        vector.words[i] = pack_bytes<T>({at(0), at(1), at(2), at(3)}, zero...);
       } else {
         vector.words[i] = pack<T>(values[2 * i], 2 * i + 1 < N ? values[2 * i + 1] : 0.0f);
       }

@@ -100,7 +100,8 @@ class OutputQuantizer {
     float quotients[N];
     UNROLL
     for (int i = 0; i < N; ++i) quotients[i] = scale_.quotient(values[i]);
-    return Vector<Out, N>::from(quotients, zero_);
+    if constexpr (has_quantizer<QuantKey::y_zero>) return Vector<Out, N>::from(quotients, zero_);
+    return Vector<Out, N>::from(quotients);
   }
 
  private:
@@ -119,20 +120,21 @@ class QuantizedEpilogue {
     for (int i = 0; i < N; ++i) gains_[i] = quantizer<QuantKey::x_scale>(args) * of_weights[i];
   }
 
-  // Each sum is of (x - x_zero) * (w - w_zero).
+  // Each sum is of (x - x_zero) * (w - w_zero). With N = 1, there may be more, of adjacent pixels.
+  template <int count = N>
   INLINE void store(const KernelArgs& args, OutOffset offset, const Sum* sums) const {
     Out* const output = output_of(args) + offset_in(offset);
     if constexpr (layer::out_type == DType::i32) {
-      Vector<Out, N> bare;
+      Vector<Out, count> bare;
       UNROLL
-      for (int i = 0; i < N; ++i) bare.words[i] = sums[i];
+      for (int i = 0; i < count; ++i) bare.words[i] = sums[i];
       store_global(output, bare);
     } else {
-      const auto residuals = load_residual<N>(args, offset);
-      float values[N];
+      const auto residuals = load_residual<count>(args, offset);
+      float values[count];
       UNROLL
-      for (int i = 0; i < N; ++i)
-        values[i] = steps_.apply(i, static_cast<float>(sums[i]) * gains_[i], residuals[i]);
+      for (int i = 0; i < count; ++i)
+        values[i] = steps_.apply(i % N, static_cast<float>(sums[i]) * gains_[i % N], residuals[i]);
       store_global(output, quantize_(values));
     }
   }

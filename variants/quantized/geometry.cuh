@@ -18,6 +18,17 @@ struct Source {
   Int load_width;  // of prepare.cu
 };
 
+// Of quantized.toeplitz, whose file defines the words.
+constexpr int strip_outputs = 16, warp_tiles = 16;
+
+struct Bands {
+  Int shift;      // of a strip's first input against the word that holds it
+  Int window;     // the bytes from that word's start to the strip's last input
+  Int row_words;  // of a packed row of the filter
+  Int load_width, store_width;
+  Int blocks_per_sm;
+};
+
 // How many adjacent channels a thread finishes at once.
 struct Stores {
   Int width;
