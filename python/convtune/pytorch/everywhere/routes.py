@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch._prims_common import suggest_memory_format
 
 from convtune.pytorch.aten.state import flags, is_capturing
 from convtune.pytorch.everywhere.learner import Learner
@@ -52,8 +53,8 @@ def backward(learner: Learner, by_pytorch: Route, dy: Tensor, x: Tensor, weight:
     if isinstance(form, str):
         names = itertools.compress(Gradients.names_of(name), wanted)
         return _passed_on(learner, by_pytorch, [(each, form) for each in names])
-    # PyTorch gives the weights' gradient the memory format of the other tensors, and not that of the weights.
-    results = [torch.empty_like(weight, device="meta", memory_format=form.format()), *[dy] * wanted[2]]
+    result = torch.empty_like(weight, device="meta", memory_format=_weight_gradients_format(form, x, dy))
+    results = [result, *[dy] * wanted[2]]
     of_weights = Form.of(x.dtype, form.channels_last, results, form.geometry)._replace(trains=True)
     data, weights = (Gradients(learner.owner, name, each) for each in (form, of_weights))
     both = data.uses(x.shape, x.device)[0], weights.uses(x.shape, x.device)[1]
@@ -66,6 +67,7 @@ def backward(learner: Learner, by_pytorch: Route, dy: Tensor, x: Tensor, weight:
     others = [wanted[0] and not makes_dx, wanted[1] and not makes_dw, wanted[2] and not makes_dw]
     opposite, format, has_others = data.opposite(x.shape), form.format(), any(others)
     dx_strides, dw_strides = _pytorchs_strides(x, weight, form, x.shape, weight.shape)
+    dw_strides = result.stride() if x.dim() > 3 else dw_strides
 
     def route(keys: Any, dy: Tensor, x: Tensor, weight: Tensor, *rest: Any) -> Any:
         dy = dy.contiguous(memory_format=format)
@@ -114,6 +116,14 @@ def _passed_on(learner: Learner, by_pytorch: Route, causes: list[tuple[str, str]
         return result
 
     return route
+
+
+def _weight_gradients_format(form: Form, x: Tensor, dy: Tensor) -> torch.memory_format:
+    """It is that of the other tensors, not of the weights. cuDNN reads it off strides that may suit both."""
+    if not (x.is_cuda and form.channels_last):
+        return form.format()
+    of_input = suggest_memory_format(x.contiguous(memory_format=form.format()))
+    return suggest_memory_format(dy.contiguous()) if of_input == torch.contiguous_format else of_input
 
 
 def _pytorchs_strides(x: Tensor, weight: Tensor, form: Form, *sizes: Sequence[int]) -> list[Ints]:
