@@ -16,8 +16,7 @@ Packed::Layout::Layout(Maps layer_maps, const std::vector<Constants>& layers) : 
     packed.push_back({maps[i], steps});
     const Problem& problem = state_of(maps[i]->handle()).problem();
     if (weight_type)
-      sources.push_back(
-          {constant++, *weight_type, problem.find("weights")->elements(), weights_channels_last, 16});
+      sources.push_back({constant++, *weight_type, maps[i]->source_elements(), weights_channels_last, 16});
     for (const ChannelStep& step : steps) {
       const Tensor* named = problem.find(step.tensor);
       const int64_t channels = named != nullptr ? named->elements()

@@ -5,13 +5,16 @@
 
 namespace convtune {
 
-// One conv's weights, which become e4m3 in krsc with a scale for each output channel.
+// One conv's weights, which become e4m3 in krsc with a scale for each output channel. Those of a conv after
+// upsampling are summed to those of a deconv, in rsck.
 struct Fp8WeightsJob {
   const void* source = nullptr;
   void* quantized = nullptr;
   float* scales = nullptr;
-  int out_channels = 0, channels = 0, taps = 0;  // `channels` of a group, a multiple of 4
-  int channel_stride = 0, tap_stride = 0;        // of the source
+  int out_channels = 0, channels = 0;  // the latter of a group, a multiple of 4
+  int given_taps = 0, taps = 0;
+  int channel_stride = 0, tap_stride = 0;  // of the source
+  short filter[3]{}, factor[3]{};          // of the deconv; 0 for a conv
   DType type = DType::f32;
 };
 

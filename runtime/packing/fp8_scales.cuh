@@ -4,6 +4,7 @@
 
 #include "device/kernel/overlap.cuh"
 #include "device/kernel/warp.cuh"
+#include "ops/geometry.h"
 #include "plan/any_type.cuh"
 #include "runtime/packing/fp8_args.h"
 #include "runtime/packing/pack_batch_args.h"
@@ -46,27 +47,74 @@ INLINE float scale_for(float largest) {
   return fmaxf(largest / static_cast<float>(largest_value(DType::e4m3)), 0x1p-63f);
 }
 
+// One output channel's weights, four input channels at a time.
+template <class T>
+class ChannelWeights {
+ public:
+  INLINE ChannelWeights(const Fp8WeightsJob& job, i64 out_channel)
+      : job_(job), source_(static_cast<const T*>(job.source) + out_channel * job.channels * job.given_taps) {}
+
+  INLINE float largest() const {
+    const int count = job_.channels * job_.taps;
+    if (!upsamples()) return largest_magnitude<4>(source_, 4 * threadIdx.x, 4 * pack_threads, count);
+    float largest = 0;
+    for (int first = 4 * threadIdx.x; first < count; first += 4 * pack_threads) {
+      float values[4]{};
+      add(first, values);
+      for (const float value : values) largest = fmaxf(largest, fabsf(value));
+    }
+    return largest;
+  }
+
+  // They are numbered by tap, and then by channel.
+  INLINE void add(int first, float (&sums)[4]) const {
+    if (!upsamples() && job_.channel_stride == 1) return add_from(source_ + first, sums);
+    const int tap = first / job_.channels;
+    const T* const own = source_ + first % job_.channels * job_.channel_stride;
+    if (!upsamples()) return add_from(own + tap * job_.tap_stride, sums);
+    const auto &filter = job_.filter, &factor = job_.factor;
+    const GivenTaps d(tap / filter[2] / filter[1], filter[0], factor[0]),
+        h(tap / filter[2] % filter[1], filter[1], factor[1]), w(tap % filter[2], filter[2], factor[2]);
+    for (int z = d.first; z < d.end; ++z) {
+      for (int y = h.first; y < h.end; ++y) {
+        NO_UNROLL
+        for (int x = w.first; x < w.end; ++x)
+          add_from(own + ((z * h.count + y) * w.count + x) * job_.tap_stride, sums);
+      }
+    }
+  }
+
+  INLINE i64 place(i64 out_channel, int first) const {
+    if (!upsamples()) return out_channel * job_.channels * job_.taps + first;
+    return (i64{first / job_.channels} * job_.out_channels + out_channel) * job_.channels +
+           first % job_.channels;
+  }
+
+ private:
+  INLINE bool upsamples() const { return job_.factor[0] > 0; }
+
+  INLINE void add_from(const T* first, float (&sums)[4]) const {
+    const auto adjacent = load_global<4>(first, job_.channel_stride == 1);
+    UNROLL
+    for (int i = 0; i < 4; ++i)
+      sums[i] += job_.channel_stride == 1 ? adjacent[i] : load_global<1>(first + i * job_.channel_stride)[0];
+  }
+
+  const Fp8WeightsJob& job_;
+  const T* source_;
+};
+
 template <class T>
 INLINE void quantize_channel(const Fp8WeightsJob& job, i64 out_channel) {
-  const int count = job.channels * job.taps;
-  const T* const source = static_cast<const T*>(job.source) + out_channel * count;
-  const float scale =
-      scale_for(largest_in_block(largest_magnitude<4>(source, 4 * threadIdx.x, 4 * pack_threads, count)));
+  const ChannelWeights<T> weights(job, out_channel);
+  const float scale = scale_for(largest_in_block(weights.largest())), factor = 1 / scale;
   if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
-  const float factor = 1 / scale;
-  for (int first = 4 * threadIdx.x; first < count; first += 4 * pack_threads) {
-    float values[4];
-    if (job.channel_stride == 1) {
-      const auto loaded = load_global<4>(source + first);
-      UNROLL
-      for (int i = 0; i < 4; ++i) values[i] = loaded[i] * factor;
-    } else {
-      const T* const own =
-          source + first / job.channels * job.tap_stride + first % job.channels * job.channel_stride;
-      UNROLL
-      for (int i = 0; i < 4; ++i) values[i] = load_global<1>(own + i * job.channel_stride)[0] * factor;
-    }
-    store_global(static_cast<E4M3*>(job.quantized) + out_channel * count + first,
+  for (int first = 4 * threadIdx.x; first < job.channels * job.taps; first += 4 * pack_threads) {
+    float values[4]{};
+    weights.add(first, values);
+    UNROLL
+    for (float& value : values) value *= factor;
+    store_global(static_cast<E4M3*>(job.quantized) + weights.place(out_channel, first),
                  Vector<E4M3, 4>::from(values));
   }
 }

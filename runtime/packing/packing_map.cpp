@@ -135,15 +135,23 @@ bool is_identity(const Positions& positions, int64_t count) {
 
 // All but its addresses.
 Fp8WeightsJob quantizing_job(const Problem& p, DType type, WeightLayout layout) {
-  if (p.op != Op::conv || p.c_per_group() % 4 != 0 || !p.has(StepKey::scale) || layout == WeightLayout::rsck)
-    throw InputError("only a conv with `scale` and a multiple of 4 channels has its weights quantised.");
-  const auto strides = weight_strides(p, layout);
-  return {.out_channels = static_cast<int>(p.k),
-          .channels = static_cast<int>(p.c_per_group()),
-          .taps = static_cast<int>(p.taps()),
-          .channel_stride = static_cast<int>(strides[1]),
-          .tap_stride = static_cast<int>(strides[2]),
-          .type = type};
+  if (p.c_per_group() % 4 != 0 || !p.has(StepKey::scale) || (p.is_transposed() && p.groups > 1) ||
+      layout == WeightLayout::rsck)
+    throw InputError("only a layer with `scale` and a multiple of 4 channels has its weights quantised.");
+  Fp8WeightsJob job{.out_channels = static_cast<int>(p.k),
+                    .channels = static_cast<int>(p.c_per_group()),
+                    .given_taps = 1,
+                    .taps = static_cast<int>(p.taps()),
+                    .type = type};
+  for (int a = 0; a < 3; ++a) {
+    const Axis& axis = p.axes[a];
+    job.given_taps *= static_cast<int>(p.is_transposed() ? axis.filter - axis.stride + 1 : axis.filter);
+    job.filter[a] = static_cast<short>(p.is_transposed() ? axis.filter : 0);
+    job.factor[a] = static_cast<short>(p.is_transposed() ? axis.stride : 0);
+  }
+  job.channel_stride = layout == WeightLayout::krsc ? 1 : job.given_taps;
+  job.tap_stride = layout == WeightLayout::krsc ? job.channels : 1;
+  return job;
 }
 
 }  // namespace
@@ -158,7 +166,7 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
   const Problem& problem = state_of(handle).problem();
   if (quantizes_) {
     quantizing_ = quantizing_job(problem, type, layout);
-    type_ = DType::e4m3, layout_ = WeightLayout::krsc;
+    type_ = DType::e4m3, layout_ = problem.is_transposed() ? WeightLayout::rsck : WeightLayout::krsc;
   }
   if (!problem.has_weights()) kind_ = Kind::identity;
   if (problem.has_weights() && !problem.upsamples) learn_gather(allocate, stream);  // else they would be sums
@@ -204,6 +212,11 @@ void PackingMap::learn_gather(const Allocate& allocate, Stream stream) {
     }
     return;
   }
+}
+
+int64_t PackingMap::source_elements() const {
+  if (quantizes_) return int64_t{quantizing_.out_channels} * quantizing_.channels * quantizing_.given_taps;
+  return state_of(handle_).problem().find("weights")->elements();
 }
 
 int64_t PackingMap::tile_bytes() const {

@@ -17,7 +17,7 @@ using Allocate = std::function<Buffer(int64_t bytes)>;
 // own positions, and is kept only if packing by it then gives the same bytes from random weights.
 //
 // Floats for a conv in e4m3 are quantised first, into room behind the packed weights, and are packed from
-// there.
+// there. For a deconv in e4m3, they are those of the conv after upsampling that it stands for.
 class PackingMap {
  public:
   enum class Kind {
@@ -34,6 +34,7 @@ class PackingMap {
   bool serves(const Handle& handle) const { return state_of(handle).packing == state_of(handle_).packing; }
   const Handle& handle() const { return handle_; }
   const PackKernels& kernels() const { return *kernels_; }
+  int64_t source_elements() const;
   // The room that packing needs.
   int64_t packed_bytes() const;
   // What the layer reads.

@@ -68,6 +68,15 @@ def test_one_large_value_passes_the_steps_before_the_op(rig, front):
     assert kernels(ours)["a"] == f"{variant} in fp8"
 
 
+@STRICT
+@pytest.mark.parametrize("format", [torch.contiguous_format, torch.channels_last])
+def test_weights_are_summed_for_an_upsampling(rig, format):
+    model = Written(lambda m, x: m.a(F.interpolate(x, scale_factor=2)), a=wide()).to(memory_format=format)
+    x = rig.randn(2, 32, 3, 2).contiguous(memory_format=format)
+    model, ours = rig.pair(model, x, precision="fp8")
+    assert 0.01 < error(ours(x), model(x)) < 0.06
+
+
 def test_a_layer_that_is_slower_in_fp8_keeps_its_type(rig, monkeypatch):
     monkeypatch.setattr(contest, "times_us", lambda _, __, fp8_key="": [2.0, 1.0] if fp8_key else None)
     x = rig.randn(2, 32, 4, 5)

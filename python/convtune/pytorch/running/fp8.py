@@ -30,7 +30,15 @@ class ProductUse(Use):
         return self._specs(norm[0]) if norm and self.form.writes_last() else []
 
     def _specs(self, moments: int) -> list[str]:
-        op, keys = self.form.without_front().spec_keys(self.size, moments)
+        form = self.form.without_front()
+        op, keys = form.spec_keys(self.size, moments)
+        if factors := self.form.upsample:  # packing sums the weights to those of a deconv
+            axes = [*zip(form.weight_shape[2:], factors, form.geometry[1], form.pads())]
+            op, keys["stride"] = "deconv", factors
+            keys["filter"] = [taps + factor - 1 for taps, factor, *_ in axes]
+            keys["pad"] = [
+                f"{taps - 1 - own - pad[0]}:{taps - 1 - own - pad[1]}" for taps, _, own, pad in axes
+            ]
         types = {"dtype": "e4m3", "out_dtype": self.form.dtype, "x_scale": 1, "scale": 1, "layout": "nhwc"}
         return canonical_specs(op, keys | types)
 
@@ -43,7 +51,9 @@ class Kernels(NamedTuple):
 
 def _suits(form: Form) -> bool:
     (k, c, *taps), (strides, _, _, transposed, _, groups) = form.weight_shape, form.geometry
-    is_conv = form.weight_dtype and not (transposed or form.upsample or form.shuffle or form.trains)
+    is_conv = form.weight_dtype and not (
+        transposed or (form.upsample and groups > 1) or form.shuffle or form.trains
+    )
     is_wide = (
         c >= 32 and c % 16 == 0 and k // groups * math.prod(taps) >= _FEWEST_PRODUCTS * math.prod(strides)
     )
