@@ -258,6 +258,13 @@ class WarpgroupSums {
     }
   }
 
+  template <int product>
+  INLINE void add_to(Values& values) const {
+    for_each_constant<0, per_product>([&]<int i>() {
+      asm volatile("add.f32 %0, %0, sum%1;" : "+f"(values[product][i]) : "n"(product * per_product + i));
+    });
+  }
+
   // Both are for the first so many columns, which stand at `first` among the values. No product is in flight.
   template <int first = 0, int columns = width>
   INLINE void read(Values& values) const {
@@ -303,6 +310,11 @@ class WarpgroupSums {
     static_assert(sizeof(T) == 2 || !B::transposed);
     convtune_thread->hopper->multiply(
         {values_[product], width, {type<T>, type<U>}, {0, b.descriptor()}, {false, B::transposed}, a.words});
+  }
+
+  template <int product>
+  void add_to(Values& values) const {
+    for (int i = 0; i < per_product; ++i) values[product][i] += values_[product][i];
   }
 
   template <int first = 0, int columns = width>

@@ -5,7 +5,7 @@
 
 constexpr int lane_run = larger(store_width, 2);
 
-INLINE void store_directly(const Outputs& outputs, const SumValues& sums) {
+INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
   constexpr int rows = 2 * products, vectors = rows * config::columns / 4 / store_width;
   constexpr int batch = layer::has_residuals ? 8 : 1;  // loads in flight together
   const auto column_of = [&](int in_lane) {

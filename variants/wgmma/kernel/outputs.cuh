@@ -11,10 +11,9 @@ INLINE u32 own_row() { return thread_in_warpgroup() / warp_size * 16 + lane_inde
 
 // Floats are multiplied by weights of their own type.
 using PackedWeight = Select<sums_integers, Weight, In>;
-constexpr bool has_short_sums = is_same<In, E4M3>;  // then the products take turns in one set of registers
-using Sums = WarpgroupSums<Select<pipeline.column_rows, PackedWeight, In>, product_width,
-                           has_short_sums ? 1 : products, Select<pipeline.column_rows, In, PackedWeight>>;
-using SumValues = float[products][Sums::per_product];
+constexpr bool has_short_sums = is_same<In, E4M3>;
+using Sums = WarpgroupSums<Select<pipeline.column_rows, PackedWeight, In>, product_width, products,
+                           Select<pipeline.column_rows, In, PackedWeight>>;
 
 constexpr int store_width = pipeline.store_width;
 

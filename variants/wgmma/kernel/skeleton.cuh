@@ -17,7 +17,7 @@ class Multiplier {
       const Outputs outputs(args, tiles, tile, warpgroup_);
       outputs.fetch_operands();
       wait_to_start(earlier_tiles);
-      SumValues values{};
+      Sums::Values values{};
       if constexpr (stacks_planes) {
         multiply_stacked<planes_per_weights>(tile, values);
       } else if constexpr (has_short_sums) {
@@ -52,8 +52,7 @@ class Multiplier {
   }
 
   // One stage stays in flight while the next is issued, so its slots are released a stage late.
-  template <class Values>
-  INLINE void multiply(const Tile& tile, Values& values) {
+  INLINE void multiply(const Tile& tile, Sums::Values& values) {
     Shared& memory = shared();
     const u32 first_turn = weight_turn_;
     sums_.clear();
@@ -75,9 +74,9 @@ class Multiplier {
     sums_.read(values);
   }
 
-  // Each run is waited for and added up, while the tensor cores serve another warpgroup.
-  template <class Values>
-  INLINE void multiply_in_runs(const Tile& tile, Values& values) {
+  // Each run is waited for and added up, while the tensor cores serve another warpgroup. So the assembler
+  // gives all products the same registers. If they shared their names too, it would take their sums for one.
+  INLINE void multiply_in_runs(const Tile& tile, Sums::Values& values) {
     constexpr int runs = ceil_div(stage_steps, longest_short_sum);
     Shared& memory = shared();
     for_each_patch(tile, [&](const Patch& patch) {
@@ -89,17 +88,14 @@ class Multiplier {
           constexpr int run = number / products, product = number % products;
           constexpr int first = run * stage_steps / runs, end = (run + 1) * stage_steps / runs;
           begin_products();
-          sums_.start<0>(operands.rows(first, product), operands.columns(first));
+          sums_.start<product>(operands.rows(first, product), operands.columns(first));
           UNROLL
           for (int step = first + 1; step < end; ++step)
-            sums_.add<0>(operands.rows(step, product), operands.columns(step));
+            sums_.add<product>(operands.rows(step, product), operands.columns(step));
           commit_products();
           wait_products<0>();
           if constexpr (number == runs * products - 1) memory.weight_ring.release_if(true, weight_turn_);
-          Sums::Values of_run;
-          sums_.read(of_run);
-          UNROLL
-          for (int i = 0; i < Sums::per_product; ++i) values[product][i] += of_run[0][i];
+          sums_.add_to<product>(values);
         });
         if constexpr (pipeline.lead > 0) let_next_start_if(weight_turn_ + 1 == pipeline.lead);
         ++weight_turn_;
@@ -109,8 +105,8 @@ class Multiplier {
   }
 
   // Each plane adds to other columns than the last, some of them the same, and so must wait for it.
-  template <int planes, class Values>
-  INLINE void multiply_stacked(const Tile& tile, Values& values) {
+  template <int planes>
+  INLINE void multiply_stacked(const Tile& tile, Sums::Values& values) {
     Shared& memory = shared();
     NO_UNROLL
     for (u32 chunk = 0; chunk < chunks; ++chunk) {
@@ -152,7 +148,7 @@ class Multiplier {
     commit_products();
   }
 
-  INLINE void finish(const Outputs& outputs, const SumValues& values) const {
+  INLINE void finish(const Outputs& outputs, const Sums::Values& values) const {
     wait_copies<0>();
     if constexpr (config::splits > 1) {
       StagedStores(outputs, warpgroup_).store_with_cluster(values);

@@ -7,7 +7,7 @@ class StagedStores {
  public:
   INLINE StagedStores(const Outputs& outputs, int warpgroup) : outputs_(outputs), warpgroup_(warpgroup) {}
 
-  INLINE void store_alone(const SumValues& sums) const {
+  INLINE void store_alone(const Sums::Values& sums) const {
     NO_UNROLL
     for (int pass = 0; pass < passes; ++pass) {
       for_each_constant<0, passes>([&]<int each>() {
@@ -20,7 +20,7 @@ class StagedStores {
   }
 
   // All passes are staged at once, since the cluster's barrier would wait for the stores of earlier ones.
-  INLINE void store_with_cluster(const SumValues& sums) const {
+  INLINE void store_with_cluster(const Sums::Values& sums) const {
     for_each_constant<0, passes>([&]<int each>() { stage<each>(sums); });
     sync_cluster();
     UNROLL
@@ -45,7 +45,7 @@ class StagedStores {
   }
 
   template <int pass>
-  INLINE void stage(const SumValues& sums) const {
+  INLINE void stage(const Sums::Values& sums) const {
     constexpr int first = pass % slices * slice;
     const u32 row = own_row(), across = lane_index() % 4 * 2;
     float* const own = staging(pass) + (rows_stay_rows ? row * pitch + across : across * pitch + row);
