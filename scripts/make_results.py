@@ -2,9 +2,10 @@
 
 That file is the output of `convtune bench --format json`. Beside it, sustained.json is that with
 --sustained, and h100.json that on an H100. kernel_tuner.json is the output of
-examples/kernel/compare_kernel_tuner.py, models.json, training.json and lengths.json those of whole_models.py,
-training.py and lengths.py in examples/pytorch, cost_model.json that of scripts/cost_model/fit.py, and
-sweep.txt the summary of `convtune tune`.
+examples/kernel/compare_kernel_tuner.py, models.json, training.json, lengths.json and fp8.json those of
+whole_models.py, training.py, lengths.py and fp8.py in examples/pytorch, and cost_model.json that of
+scripts/cost_model/fit.py. quantized.json has rows of `convtune query`, and sweep.txt is the summary of
+`convtune tune`.
 With --check, nothing is written, and the exit status is 1 if a page is out of date.
 """
 
@@ -237,6 +238,48 @@ def training_table(path: Path) -> str:
     return table(["model", "input", "mode", "PyTorch ms", "ours ms", "speed-up", "peak memory"], rows, 3)
 
 
+def quantized_tables(path: Path, layers: list[Layer]) -> dict[str, str]:
+    sets = json.loads(path.read_text())
+    by_name = {row["name"]: row for row in sets["dense"]}
+    rows, ratios = [], []
+    for name in (each for each in by_name if f"{each}.i8" in by_name):
+        wide_us, narrow = by_name[name]["time_us"], [by_name[f"{name}.{each}"] for each in ("i8", "e4m3")]
+        own = [(us or math.nan) / row["time_us"] for row in narrow for us in (wide_us, row["cudnn_us"])]
+        ratios.append(own)
+        rows.append([name, f"{wide_us:.1f}", *("" if math.isnan(each) else f"{each:.2f}x" for each in own)])
+    means = [
+        statistics.geometric_mean(r for r in column if not math.isnan(r))
+        for column in zip(*ratios, strict=True)
+    ]
+    rows.append(["geometric mean", "", *(f"{each:.2f}x" for each in means)])
+    header = ["layer", "bf16 µs", "i8 over bf16", "over cuDNN's i8", "e4m3 over bf16", "over cuDNN's e4m3"]
+
+    floats_us = {each.name: each.time_us for each in of_suite(layers, "depthwise")}
+    gaps = [row["time_us"] / row["floor_us"] for row in sets["depthwise"]]
+    depthwise = [
+        [
+            row["name"],
+            f"`{row['variant']}`",
+            f"{floats_us[row['name']]:.1f}",
+            f"{row['time_us']:.1f}",
+            f"{gap:.2f}x",
+        ]
+        for row, gap in zip(sets["depthwise"], gaps, strict=True)
+    ]
+    depthwise.append(["geometric mean", "", "", "", f"{statistics.geometric_mean(gaps):.2f}x"])
+    return {
+        "quantized_dense": table(header, rows),
+        "quantized_depthwise": table(["layer", "winner", "floats µs", "i8 µs", "over floor"], depthwise, 2),
+    }
+
+
+def fp8_table(path: Path) -> str:
+    run = json.loads(path.read_text())
+    times = (f"{run['time_us'][side]:.0f}" for side in ("usual", "fp8"))
+    row = [run["title"], "{} of {}".format(*run["layers_in_fp8"]), *times, f"{run['speed_up']:.2f}x"]
+    return table(["model", "layers in fp8", "bf16 µs", "fp8 µs", "speed-up"], [row])
+
+
 def cost_model_table(path: Path) -> str:
     fit = json.loads(path.read_text())
 
@@ -351,6 +394,8 @@ def main() -> int:
         ),
         "gradients": gradient_table(RESULTS / "gradients.json"),
         "training": training_table(RESULTS / "training.json"),
+        **quantized_tables(RESULTS / "quantized.json", layers),
+        "fp8": fp8_table(RESULTS / "fp8.json"),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
         "cost_model": cost_model_table(RESULTS / "cost_model.json"),
         "lengths": lengths_table(RESULTS / "lengths.json"),
