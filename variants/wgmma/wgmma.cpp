@@ -57,7 +57,7 @@ bool is_plausible(const Target& target, const Form& form, const Block& block) {
   const bool has_instruction = block.product_width() <= 24 || block.product_width() % 16 == 0;
   if (is_integer(target.problem.factor_type()) && (!has_instruction || block.splits > 1)) return false;
   // The tensor cores would idle while the warpgroup whose turn it is adds up its short sums.
-  if (block.has_short_sums && block.sharing == take_turns) return false;
+  if (block.has_short_sums && !block.overlaps_runs() && block.sharing == take_turns) return false;
   if (block.sums() > 208 || block.threads() > 512 || !suits_depth(target, form, block)) return false;
   if (form.stacks_planes &&
       (block.columns != form.columns || block.sharing == share_patches || block.splits > 1))

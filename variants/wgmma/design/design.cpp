@@ -10,6 +10,8 @@ constexpr int64_t most_patch_slots = 8, most_weight_slots = 16, most_resident_st
 constexpr int64_t barrier_bytes = 8, raw_ring_bytes = 36 << 10;
 // A warp's waits and releases hide under so many cycles of products.
 constexpr double shortest_stage_cycles = 600;
+// Overlapped runs pause at the end of each stage.
+constexpr double shortest_overlapped_stage_cycles = 2000;
 
 bool share_registers(const Problem& problem, const Form& form, Design& design) {
   const Block& block = design.block;
@@ -17,7 +19,9 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
   const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248);
   const int64_t to_finish =
       8 * problem.count(Like::moments) + (block.column_rows || form.planar_output ? 72 : 48);
-  const int64_t to_multiply = block.has_short_sums ? block.product_width() / 2 + 40 : 0;
+  const int64_t to_multiply = block.overlaps_runs()  ? block.sums() + 40
+                              : block.has_short_sums ? block.product_width() / 2 + 40
+                                                     : 0;
   const int64_t needed = round_up(block.sums() + std::max(to_finish, to_multiply), 8);
   // The assembler holds each product against the registers at launch.
   if (block.product_width() / 2 + 32 > at_launch) return false;
@@ -39,9 +43,11 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
 // The fewest taps that keep the tensor cores busy. Patches that differ in their taps go by single ones.
 void choose_stages(Design& design) {
   auto& [d, h, w] = design.tiling.axes;
+  const double shortest =
+      design.block.overlaps_runs() ? shortest_overlapped_stage_cycles : shortest_stage_cycles;
   const auto should_grow = [&](const TileAxis& axis) {
     return !axis.is_ragged &&
-           design.block.tap_cycles() * static_cast<double>(design.stage_taps()) < shortest_stage_cycles &&
+           design.block.tap_cycles() * static_cast<double>(design.stage_taps()) < shortest &&
            design.stage_taps() * axis.taps * design.tap_bytes <= 32 << 10 &&
            design.stage_taps() * axis.taps <= 16;
   };
@@ -183,6 +189,7 @@ std::optional<Design> design_of(const Target& target, const Form& form, const Bl
       (form.stacks_planes ? p.axes[0].filter * p.k_per_group() : block.tile_columns()) * block.chunk;
   design.planes_per_weights = form.stacks_planes ? form.axes.d.terms : 1;
   design.pipeline.column_rows = block.column_rows;
+  design.pipeline.overlaps_runs = block.overlaps_runs();
   design.pipeline.staged_passes = block.splits > 1
                                       ? block.products() * ceil_div(block.product_width(), staging_side)
                                       : static_cast<int64_t>(block.column_rows || form.planar_output);

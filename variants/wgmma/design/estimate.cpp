@@ -27,8 +27,9 @@ constexpr double run_cycles = 150, short_sum_cycles = 1.5;
 double busy_cycles(const Block& block, int64_t taps) {
   const double products = product_share * block.tap_cycles() * real(taps);
   if (!block.has_short_sums) return products;
-  const double pauses = real(ceil_div(taps * block.chunk / 32, longest_short_sum)) *
-                        (real(block.products()) * run_cycles + real(block.sums()) * short_sum_cycles);
+  const int64_t runs = block.products() * ceil_div(taps * block.chunk / 32, longest_short_sum);
+  const double pauses = real(block.overlaps_runs() ? 1 : runs) *
+                        (run_cycles + real(block.product_width()) / 2 * short_sum_cycles);
   return overlapped({products, products / real(block.tile_warpgroups()) + pauses});
 }
 

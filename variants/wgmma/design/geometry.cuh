@@ -63,6 +63,7 @@ struct Pipeline {
   Int raw_bytes, raw_slots;  // of rows that are to be turned; a patch that is rewritten is its own
   Flag resident_weights;     // a block keeps to one panel, and loads it once
   Flag skips_planes;         // of padding alone
+  Flag overlaps_runs;        // of short sums
   Int lead;                  // stages by which a warpgroup starts before the next
   Int band;                  // panels that take a tile of points one after another
   Int staged_passes;         // that shared memory holds at once; 0 if outputs are stored from registers

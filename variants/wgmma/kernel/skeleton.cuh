@@ -74,34 +74,44 @@ class Multiplier {
     sums_.read(values);
   }
 
-  // Each run is waited for and added up, while the tensor cores serve another warpgroup. So the assembler
-  // gives all products the same registers. If they shared their names too, it would take their sums for one.
+  // Each run of short sums is added up while the tensor cores work on the next, or else serve another
+  // warpgroup. In that case the assembler gives all products the same registers; if they shared their names
+  // too, it would take their sums for one. A stage ends with nothing in flight: around a loop, the assembler
+  // would wait for each product.
   INLINE void multiply_in_runs(const Tile& tile, Sums::Values& values) {
-    constexpr int runs = ceil_div(stage_steps, longest_short_sum);
     Shared& memory = shared();
     for_each_patch(tile, [&](const Patch& patch) {
       memory.patch_ring.wait_until_full(patch_turn_);
       patch.for_each_stage([&](int row, int tap) {
         memory.weight_ring.wait_until_full(weight_turn_);
         const StageOperands operands(warpgroup_, patch_turn_, weight_turn_, row, tap);
-        for_each_constant<0, runs * products>([&]<int number>() {
-          constexpr int run = number / products, product = number % products;
-          constexpr int first = run * stage_steps / runs, end = (run + 1) * stage_steps / runs;
-          begin_products();
-          sums_.start<product>(operands.rows(first, product), operands.columns(first));
-          UNROLL
-          for (int step = first + 1; step < end; ++step)
-            sums_.add<product>(operands.rows(step, product), operands.columns(step));
-          commit_products();
-          wait_products<0>();
-          if constexpr (number == runs * products - 1) memory.weight_ring.release_if(true, weight_turn_);
-          sums_.add_to<product>(values);
+        issue_run<0, 0>(operands);
+        for_each_constant<1, stage_runs * products + 1>([&]<int next>() {
+          constexpr bool is_last = next == stage_runs * products,
+                         overlaps = pipeline.overlaps_runs && !is_last;
+          if constexpr (overlaps) issue_run<next / products, next % products>(operands);
+          wait_products<overlaps ? 1 : 0>();
+          if constexpr (is_last) memory.weight_ring.release_if(true, weight_turn_);
+          sums_.add_to<(next - 1) % products>(values);
+          if constexpr (!overlaps && !is_last) issue_run<next / products, next % products>(operands);
         });
         if constexpr (pipeline.lead > 0) let_next_start_if(weight_turn_ + 1 == pipeline.lead);
         ++weight_turn_;
       });
       memory.patch_ring.release_if(true, patch_turn_++);
     });
+    if constexpr (config::sharing == take_turns) let_next_start_if(true);
+  }
+
+  template <int run, int product>
+  INLINE void issue_run(const StageOperands& operands) {
+    constexpr int first = run * stage_steps / stage_runs, end = (run + 1) * stage_steps / stage_runs;
+    begin_products();
+    sums_.start<product>(operands.rows(first, product), operands.columns(first));
+    UNROLL
+    for (int step = first + 1; step < end; ++step)
+      sums_.add<product>(operands.rows(step, product), operands.columns(step));
+    commit_products();
   }
 
   // Each plane adds to other columns than the last, some of them the same, and so must wait for it.

@@ -5,6 +5,7 @@
 
 constexpr int tap_steps = row_bytes / product_depth_bytes;
 constexpr int stage_steps = along<1>.stage_taps * along<2>.stage_taps * tap_steps;
+constexpr int stage_runs = ceil_div(stage_steps, longest_short_sum);
 
 class StageOperands {
  public:
