@@ -129,6 +129,8 @@ KERNEL(quantized_depthwise, config::threads, 1) {
   if (at.item >= e.n) return;
 
   const InputQuantizer input(args);
+  // Its constants arrive during the products, and not after them.
+  const QuantizedEpilogue<store_width> first_epilogue(args, 4 * at.word);
   Sums sums;
   NO_UNROLL
   for (int plane = 0; plane < layer::filter.d; ++plane)
@@ -139,7 +141,7 @@ KERNEL(quantized_depthwise, config::threads, 1) {
   for (int first = 0; first < 4; first += store_width) {
     const Index channel = 4 * at.word + first;
     if (layer::k % 4 != 0 && channel >= layer::k) continue;
-    const QuantizedEpilogue<store_width> epilogue(args, channel);
+    const auto epilogue = first == 0 ? first_epilogue : QuantizedEpilogue<store_width>(args, channel);
     const auto w_zeros = quantizers<QuantKey::w_zero, store_width>(args, channel);
     UNROLL
     for (int i = 0; i < rows * columns; ++i) {
