@@ -184,6 +184,7 @@ class _Layer:
         buffer: Any = None,
         round: _Round | None = None,
         index: int = 0,
+        flags: tuple[bool, bool] | None = None,
     ) -> Any: ...
 
 @final

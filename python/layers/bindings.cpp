@@ -59,8 +59,8 @@ nb::object moments_of(const Round& self, std::size_t layer) {
 }
 
 nb::object call(nb::pointer_and_handle<Layer> self, nb::handle x, nb::handle sides, nb::handle constants,
-                nb::handle buffer, const Round* round, std::size_t index) {
-  return self.p->call(self.h, {x, sides, constants, buffer}, round, index);
+                nb::handle buffer, const Round* round, std::size_t index, std::optional<Flags> flags) {
+  return self.p->call(self.h, {x, sides, constants, buffer, flags}, round, index);
 }
 
 }  // namespace
@@ -81,7 +81,7 @@ void bind_layers(nb::module_& module) {
   nb::class_<Layer>(module, "_Layer")
       .def("__init__", make_layer)
       .def("__call__", call, "x"_a, "sides"_a, "constants"_a, "buffer"_a.none() = nb::none(),
-           "round"_a.none() = nb::none(), "index"_a = 0);
+           "round"_a.none() = nb::none(), "index"_a = 0, "flags"_a.none() = nb::none());
   nb::class_<WeightGradient>(module, "_WeightGradient")
       .def(nb::init<const BoundHandle&>())
       .def_prop_ro("variant", &WeightGradient::variant)

@@ -34,11 +34,12 @@ Launch::Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Con
       result_tuples(result) {}
 
 nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {
-  const auto& [x, sides, constants, buffer] = given;
+  const auto& [x, sides, constants, buffer, flags] = given;
   static const nb::handle owner_name = interned("owner"), watch = interned("watch");
   const TorchTensor input(x);
-  const CallKey key =
-      input.key(round != nullptr ? round->flags : nb::cast<Flags>(self.attr("flags")(x.attr("device"))));
+  const CallKey key = input.key(round != nullptr ? round->flags
+                                : flags          ? *flags
+                                                 : nb::cast<Flags>(self.attr("flags")(x.attr("device"))));
   nb::object verdict;
   if (const auto known = verdicts_.find(key); known != verdicts_.end()) {
     verdict = known->second;

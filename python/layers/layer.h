@@ -22,6 +22,7 @@ struct Launch : layers::Launch {
 struct Call {
   nanobind::handle x, sides, constants;  // `sides` has the residuals, and then what modulates the input
   nanobind::handle buffer;               // that takes the output and is returned, or None for a new one
+  std::optional<Flags> flags;            // if the caller has them at hand
 };
 
 // The base of Python's Layer, whose methods it calls for all that is rare: `load` for a new size, `tell`

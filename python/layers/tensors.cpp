@@ -25,6 +25,7 @@ struct Torch {
   nb::object module = nb::module_::import_("torch");
   nb::object core = module.attr("_C");
   nb::object empty_on_current_gpu = core.attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
+  nb::object uint8 = module.attr("uint8");
   // Builds without CUDA lack these two.
   nb::object current_gpu = nb::getattr(core, "_cuda_getDevice", nb::none());
   nb::object current_stream = nb::getattr(core, "_cuda_getCurrentRawStream", nb::none());
@@ -43,6 +44,11 @@ const Torch& torch() {
     throw Error("this PyTorch lacks version 1 of DLPack's C exchange table. Use PyTorch 2.11.");
   }
   return *(found = fresh.release());
+}
+
+// The usual way to a new tensor takes as long as a launch. The quick one knows only the current GPU.
+bool is_on_current_gpu(const layers::TensorView& memory) {
+  return memory.is_on_gpu() && nb::cast<int>(torch().current_gpu()) == memory.device_index;
 }
 
 std::optional<DType> type_of(nb::dlpack::dtype type) {
@@ -103,17 +109,18 @@ Operand TorchTensor::operand(const Arrangement& wanted) const {
 Operand TorchTensor::empty(const ArrangementTuples& arrangement) const {
   const nb::handle size = arrangement.sizes, strides = arrangement.strides;
   static const nb::handle dtype = interned("dtype"), new_empty_strided = interned("new_empty_strided");
-  // The usual way takes as long as the launch. The quick one knows only the current GPU.
-  const bool is_current =
-      memory_.is_on_gpu() && nb::cast<int>(torch().current_gpu()) == view_.device.device_id;
-  const nb::object made = is_current ? torch().empty_on_current_gpu(size, strides, object_.attr(dtype))
-                                     : object_.attr(new_empty_strided)(size, strides);
+  const nb::object made = is_on_current_gpu(memory_)
+                              ? torch().empty_on_current_gpu(size, strides, object_.attr(dtype))
+                              : object_.attr(new_empty_strided)(size, strides);
   return {made, TorchTensor(made).data()};
 }
 
 Operand TorchTensor::bytes(int64_t count) const {
-  const nb::object made = torch().module.attr("empty")(count, "dtype"_a = torch().module.attr("uint8"),
-                                                       "device"_a = object_.attr("device"));
+  const nb::object made =
+      is_on_current_gpu(memory_)
+          ? torch().empty_on_current_gpu(nb::make_tuple(count), nb::make_tuple(1), torch().uint8)
+          : torch().module.attr("empty")(count, "dtype"_a = torch().uint8,
+                                         "device"_a = object_.attr("device"));
   return {made, TorchTensor(made).data()};
 }
 

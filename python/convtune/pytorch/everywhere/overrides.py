@@ -30,13 +30,14 @@ class Overrides:
     def _override(self, op: str, find_route: Callable[..., routes.Route]) -> None:
         key = "CPU" if self.learner.owner.options["device"] == "host" else "CUDA"
         by_pytorch = torch.library.get_kernel(f"aten::{op}", key).call_boxed
+        place = torch.device(key.lower())
         known: dict[bytes, routes.Route] = {}
 
         def kernel(keys: Any, *arguments: Any) -> Any:
             if PASSING_ON.depth:
                 return by_pytorch(keys, *arguments)
             with PASSING_ON, torch._C.DisableTorchFunction():
-                call = _core.call_key(*arguments, *flags(arguments[0].device), torch._C._get_cudnn_enabled())
+                call = _core.call_key(*arguments, *flags(place), torch._C._get_cudnn_enabled())
                 if not (route := known.get(call)):
                     with torch._C._DisableAutocast():
                         route = find_route(self.learner, by_pytorch, *arguments)

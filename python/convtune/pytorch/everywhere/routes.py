@@ -25,7 +25,8 @@ _TRACED = "it was traced under stricter settings for TF32 or determinism than ho
 
 def forward(learner: Learner, by_pytorch: Route, x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Route:
     geometry, (_, deterministic, has_cudnn, tf32) = rest[:6], rest[6:]
-    owner, name, (allows_tf32, is_deterministic) = learner.owner, _name(weight, geometry), flags(x.device)
+    owner, name = learner.owner, _name(weight, geometry)
+    allows_tf32, is_deterministic = settings = flags(x.device)  # a call under others takes another route
     form = _form(x, [weight] if bias is None else [weight, bias], geometry) if has_cudnn else _NO_CUDNN
     if (deterministic and not is_deterministic) or (allows_tf32 and not tf32 and x.dtype == torch.float32):
         form = _TRACED
@@ -38,7 +39,9 @@ def forward(learner: Learner, by_pytorch: Route, x: Tensor, weight: Tensor, bias
 
     def route(keys: Any, x: Tensor, weight: Tensor, bias: Any, *_: Any) -> Tensor:
         stats.uncaptured += 1
-        return _with_strides(layer(x, (), (weight, bias) if has_bias else (weight,)), strides)
+        return _with_strides(
+            layer(x, (), (weight, bias) if has_bias else (weight,), None, None, 0, settings), strides
+        )
 
     return route
 
