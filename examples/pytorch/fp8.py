@@ -1,7 +1,7 @@
 """Measures optimize(precision="fp8"), and prints JSON.
 
-`speed` times a network of the benchmark in a CUDA graph, with and without. `error` runs a pretrained
-classifier on two photographs. With --device host every layer that fp8 suits takes it, whatever its time.
+`speed` times a network of the benchmark in a CUDA graph, with and without. `error` has a pretrained VAE
+decode two photographs in bf16, with and without.
 """
 
 import argparse
@@ -9,10 +9,10 @@ import contextlib
 import copy
 import importlib
 import json
+import math
 from pathlib import Path
 from typing import Any
 
-import timm
 import torch
 from measure import graphed, kernel_times_us, median_times_us, relative_error, true_f32
 from models import NETWORKS, converted, make
@@ -21,6 +21,7 @@ from torch import nn
 import convtune
 
 Result = dict[str, Any]
+VAE = "stabilityai/sd-vae-ft-mse"
 
 
 def layers_in_fp8(model: nn.Module) -> list[int]:
@@ -50,37 +51,38 @@ def speed(name: str, keywords: dict[str, Any]) -> Result:
     }
 
 
-def error(name: str, keywords: dict[str, Any]) -> Result:
-    images = importlib.import_module("sklearn.datasets").load_sample_images().images  # it has no types
-    pixels = torch.stack([torch.tensor(each) for each in images]).permute(0, 3, 1, 2) / 255
-    model = timm.create_model(name, pretrained=True).eval()
-    mean, spread = (
-        torch.tensor(timm.get_pretrained_cfg_value(name, key)).view(3, 1, 1) for key in ("mean", "std")
-    )
-    x = (nn.functional.interpolate(pixels, (224, 224), mode="area") - mean) / spread
+def error(name: str, size: int, keywords: dict[str, Any]) -> Result:
+    from diffusers.models.autoencoders.autoencoder_kl import AutoencoderKL
+
     device = "cpu" if keywords["device"] == "host" else "cuda"
-    model, x = converted(model.to(device), x.to(device), torch.half, channels_last=True)
+    images = importlib.import_module("sklearn.datasets").load_sample_images().images  # it has no types
+    pixels = torch.stack([torch.tensor(each) for each in images]).permute(0, 3, 1, 2).to(device) / 127.5 - 1
+    vae = AutoencoderKL.from_pretrained(name).to(device).eval()
+    latents = vae.encode(nn.functional.interpolate(pixels, (size, size), mode="area")).latent_dist.mean
+    model, x = converted(vae.decoder, vae.post_quant_conv(latents), torch.bfloat16, channels_last=True)
     expected = model(x).float()
-    got = convtune.optimize(model, x, precision="fp8", **keywords)(x).float()
+    gap = convtune.optimize(model, x, precision="fp8", **keywords)(x).float() - expected
     return {
         "layers_in_fp8": layers_in_fp8(model),
-        "error": float((got - expected).norm() / expected.norm()),
-        "top_5": {side: each.topk(5).indices.tolist() for side, each in (("usual", expected), ("fp8", got))},
+        "error": float(gap.norm() / expected.norm()),
+        "psnr_db": 10 * math.log10(4 / float(gap.square().mean())),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=("speed", "error"))
-    parser.add_argument("--model", help="[sd_vae, or timm's resnet18.a1_in1k]")
+    parser.add_argument("--model", help="[sd_vae; for `error` stabilityai/sd-vae-ft-mse, or a folder]")
+    parser.add_argument("--size", type=int, default=512, help="of the photographs")
     parser.add_argument("--db", type=Path, default="models.db")
     parser.add_argument("--device", choices=("cuda", "host"), default="cuda")
     parser.add_argument("--variant", help="as for `convtune tune`")
     parser.add_argument("--max-candidates", type=int, help="likewise")
     keywords = vars(parser.parse_args())
-    measure, usual = {"speed": (speed, "sd_vae"), "error": (error, "resnet18.a1_in1k")}[keywords.pop("what")]
+    what, name, size = (keywords.pop(key) for key in ("what", "model", "size"))
     with torch.no_grad():
-        print(json.dumps(measure(keywords.pop("model") or usual, keywords), indent=1))
+        result = speed(name or "sd_vae", keywords) if what == "speed" else error(name or VAE, size, keywords)
+    print(json.dumps(result, indent=1))
 
 
 if __name__ == "__main__":
