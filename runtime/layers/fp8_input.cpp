@@ -8,21 +8,43 @@
 namespace convtune::layers {
 namespace {
 
-// None of n values lies more than sqrt(n) deviations from their mean, which spares a pass over them. Up to
-// this many, that scale still resolves a hundredth of a deviation.
-constexpr int64_t most_normed_values = int64_t{1} << 22;
-
 constexpr int64_t scale_bytes = workspace_alignment, parts_bytes = most_input_parts * sizeof(float);
+
+Envelope envelope_of(const Activation& activation) {
+  constexpr float deepest_dip = 0.375;  // hardswish's
+  const float number = std::abs(activation.number);
+  switch (activation.kind) {
+    case Act::none: return {INFINITY, 1, INFINITY};
+    case Act::relu: return {INFINITY, 0, 0};
+    case Act::relu6: return {6, 0, 0};
+    case Act::tanh: return {1, 1, 1};
+    case Act::prelu: return {INFINITY, number, INFINITY};
+    case Act::elu: return {INFINITY, number, number};
+    case Act::silu:
+    case Act::gelu:
+    case Act::gelu_tanh:
+    case Act::hardswish:
+    case Act::mish: return {INFINITY, 1, deepest_dip};
+    default: throw InputError("fp8 takes no sigmoid before the op, and no activation with a vector.");
+  }
+}
+
+Fp8InputArgs search_for(const Problem& p, int64_t normed_values) {
+  if (p.has_views() || p.c % 16 != 0)
+    throw InputError("fp8 needs a dense input with a multiple of 16 channels.");
+  return {.type = p.input().type,
+          .elements = p.input_elements(),
+          .channels = p.c,
+          .run = p.input().layout == Layout::nchw ? p.in_pixels() : 1,
+          .item_elements = p.varies_by_item() ? p.c * p.in_pixels() : 0,
+          .envelope = envelope_of(p.in_act()),
+          .most_deviations = std::sqrt(static_cast<float>(normed_values))};
+}
 
 }  // namespace
 
 Fp8Input::Fp8Input(Handle quantizer, int64_t normed_values)
-    : quantizer_(std::move(quantizer)),
-      normed_largest_(normed_values <= most_normed_values ? std::sqrt(static_cast<float>(normed_values))
-                                                          : 0) {
-  if (problem().has_views() || problem().c % 16 != 0)
-    throw InputError("fp8 needs a dense input with a multiple of 16 channels.");
-}
+    : quantizer_(std::move(quantizer)), search_(search_for(problem(), normed_values)) {}
 
 int64_t Fp8Input::bytes() const {
   return scale_bytes + parts_bytes + round_up(problem().output().span_bytes(), workspace_alignment);
@@ -32,22 +54,16 @@ void Fp8Input::make(const PackKernels& kernels, PackedBatch::ScaleAndShift vecto
                     PackedBatch::ScaleAndShift constants, std::byte* memory, Operands& operands,
                     Stream stream) const {
   const Problem& p = problem();
-  const bool reads_input = normed_largest_ == 0;
-  const auto [gains, shifts] = reads_input ? vectors : constants;
   auto* const scale = reinterpret_cast<float*>(memory);
   std::byte* const quantized = memory + scale_bytes + parts_bytes;
   const Handle::State& state = state_of(quantizer_);
   const ContextScope scope(state.device->context());
-  kernels.find_scale({.input = reads_input ? operands.input : nullptr,
-                      .elements = p.input_elements(),
-                      .type = p.input().type,
-                      .known_largest = normed_largest_,
-                      .largest = reinterpret_cast<float*>(memory + scale_bytes),
-                      .gains = gains,
-                      .shifts = shifts,
-                      .vector_length = p.c * (reads_input && p.varies_by_item() ? p.n : 1),
-                      .scale = scale},
-                     state.overlap, stream);
+  Fp8InputArgs search = search_;
+  search.input = operands.input;
+  search.gains = vectors.scale, search.shifts = vectors.shift;
+  search.norm_gains = constants.scale, search.norm_shifts = constants.shift;
+  search.largest = reinterpret_cast<float*>(memory + scale_bytes), search.scale = scale;
+  kernels.find_scale(search, state.overlap, stream);
   Operands own{.input = operands.input,
                .output = quantized,
                .workspace = operands.workspace,

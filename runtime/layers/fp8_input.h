@@ -8,7 +8,7 @@ namespace convtune::layers {
 
 class Fp8Input {
  public:
-  // `quantizer` is a bias_act with the layer's steps before its op, whose activation enlarges no value.
+  // `quantizer` is a bias_act with the layer's steps before its op.
   // `normed_values` are those of each group of a norm, if that is all that makes its scale and shift; else 0.
   Fp8Input(Handle quantizer, int64_t normed_values);
 
@@ -23,7 +23,7 @@ class Fp8Input {
 
  private:
   Handle quantizer_;
-  float normed_largest_;  // 0 if the input must be read for its largest value
+  Fp8InputArgs search_;  // all but its addresses
 };
 
 }  // namespace convtune::layers

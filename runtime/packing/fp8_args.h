@@ -25,18 +25,27 @@ struct Fp8WeightsArgs {
   Fp8WeightsJob jobs[most_jobs];
 };
 
-constexpr int most_input_parts = 1024;
+constexpr int most_input_parts = 512;
+
+// No result of an activation is larger than min(z, above) for z > 0, or else than min(slope * |z|, below).
+struct Envelope {
+  float above, slope, below;
+};
 
 // For the scale at which no value of a layer's input exceeds e4m3, after the steps before its op.
 struct Fp8InputArgs {
-  const void* input = nullptr;  // dense, of a multiple of 16 bytes. Null if `known_largest` holds
-  long long elements = 0;
+  const void* input = nullptr;  // dense, of a multiple of 16 bytes
   DType type = DType::f32;
-  float known_largest = 0;
-  int parts = 0;
-  float* largest = nullptr;                         // of each part of the input
+  long long elements = 0, channels = 1;
+  long long run = 1;                                // adjacent elements of one channel
+  long long item_elements = 0;                      // 0 if the next two serve all items
   const float *gains = nullptr, *shifts = nullptr;  // null: 1 and 0
-  long long vector_length = 1;                      // of those two
+  Envelope envelope{};
+  // If a norm alone has made those two: the root of a group's values, and the norm's own gains and shifts.
+  float most_deviations = 0;
+  const float *norm_gains = nullptr, *norm_shifts = nullptr;
+  int parts = 0;
+  float* largest = nullptr;  // of each part of the input
   float* scale = nullptr;
 };
 

@@ -12,22 +12,27 @@
 namespace convtune {
 
 // All threads get it.
-INLINE float largest_in_block(float own) {
+template <class Join>
+INLINE float joined_in_block(float own, Join join) {
   __shared__ float of_warps[pack_threads / warp_size];
   UNROLL
-  for (int distance = warp_size / 2; distance > 0; distance /= 2)
-    own = fmaxf(own, shuffle_xor(own, distance));
+  for (int distance = warp_size / 2; distance > 0; distance /= 2) own = join(own, shuffle_xor(own, distance));
   __syncthreads();  // all have read those of an earlier call
   if (lane_index() == 0) of_warps[threadIdx.x / warp_size] = own;
   __syncthreads();
+  float all = 0;
   UNROLL
-  for (const float other : of_warps) own = fmaxf(own, other);
-  return own;
+  for (const float other : of_warps) all = join(all, other);
+  return all;
 }
 
-// Among the vectors of N values that start at `first`, `step` apart.
-template <int N, class T>
-INLINE float largest_magnitude(const T* values, i64 first, i64 step, i64 end) {
+INLINE float largest_in_block(float own) {
+  return joined_in_block(own, [](float a, float b) { return fmaxf(a, b); });
+}
+
+// Among the vectors of N values that start at `first`, `step` apart. measure(vector, its start) is one's own.
+template <int N, class T, class Measure>
+INLINE float largest_of(const T* values, i64 first, i64 step, i64 end, Measure measure) {
   constexpr int in_flight = 4;
   float largest = 0;
   NO_UNROLL
@@ -37,14 +42,26 @@ INLINE float largest_magnitude(const T* values, i64 first, i64 step, i64 end) {
     for (int i = 0; i < in_flight; ++i)
       loaded[i] = load_global<N>(values + first + i * step, first + i * step < end);
     UNROLL
-    for (int i = 0; i < in_flight * N; ++i) largest = fmaxf(largest, fabsf(loaded[i / N][i % N]));
+    for (int i = 0; i < in_flight; ++i) {
+      if (first + i * step < end) largest = fmaxf(largest, measure(loaded[i], first + i * step));
+    }
   }
   return largest;
 }
 
+template <int N, class T>
+INLINE float largest_magnitude(const T* values, i64 first, i64 step, i64 end) {
+  return largest_of<N>(values, first, step, end, [](const Vector<T, N>& vector, i64 /*start*/) {
+    float largest = 0;
+    UNROLL
+    for (int i = 0; i < N; ++i) largest = fmaxf(largest, fabsf(vector[i]));
+    return largest;
+  });
+}
+
 // Its reciprocal is finite, even for a tensor of zeros.
 INLINE float scale_for(float largest) {
-  return fmaxf(largest / static_cast<float>(largest_value(DType::e4m3)), 0x1p-63f);
+  return fmaxf(largest / static_cast<float>(largest_value(DType::e4m3)), 0x1p-120f);
 }
 
 // One output channel's weights, four input channels at a time.
@@ -119,6 +136,61 @@ INLINE void quantize_channel(const Fp8WeightsJob& job, i64 out_channel) {
   }
 }
 
+INLINE float value_or(const float* values, i64 at, float neutral) {
+  return values != nullptr ? load_global<1>(values + at)[0] : neutral;
+}
+
+INLINE float activated_at_most(const Envelope& envelope, float z) {
+  return z > 0 ? fminf(z, envelope.above) : z < 0 ? fminf(-z * envelope.slope, envelope.below) : 0;
+}
+
+// Of adjacent inputs, after their steps.
+template <class T, int N>
+INLINE float largest_input(const Fp8InputArgs& args, const Vector<T, N>& vector, i64 start) {
+  const auto place_of = [&](i64 element) {
+    return element / args.run % args.channels +
+           (args.item_elements > 0 ? element / args.item_elements * args.channels : 0);
+  };
+  const bool has_vectors = args.gains != nullptr || args.shifts != nullptr;
+  const i64 first = has_vectors ? place_of(start) : 0;
+  float largest = 0;
+  if (has_vectors && args.run > 1 && args.run % N != 0) {  // it may straddle planes
+    NO_UNROLL
+    for (int i = 0; i < N; ++i) {
+      const i64 at = place_of(start + i);
+      const float x = load_global<1>(static_cast<const T*>(args.input) + start + i)[0];
+      largest = fmaxf(largest, activated_at_most(args.envelope, fmaf(x, value_or(args.gains, at, 1),
+                                                                     value_or(args.shifts, at, 0))));
+    }
+    return largest;
+  }
+  UNROLL
+  for (int i = 0; i < N; ++i) {
+    const i64 at = first + (args.run == 1 ? i : 0);
+    largest = fmaxf(largest, activated_at_most(args.envelope, fmaf(vector[i], value_or(args.gains, at, 1),
+                                                                   value_or(args.shifts, at, 0))));
+  }
+  return largest;
+}
+
+// None of n values lies more than sqrt(n) deviations from their mean, which can spare a pass over them.
+// Returns 0 unless a scale for that bound still resolves a fiftieth of a typical channel's deviation.
+INLINE float bound_after_norm(const Fp8InputArgs& args) {
+  constexpr float most_headroom = 4096;
+  float bound = 0, logarithms = 0;  // a float's bits are near enough to one
+  for (i64 i = threadIdx.x; i < args.channels; i += pack_threads) {
+    const float gain = fabsf(value_or(args.norm_gains, i, 1));
+    bound = fmaxf(bound, fmaf(gain, args.most_deviations, fabsf(value_or(args.norm_shifts, i, 0))));
+    logarithms += static_cast<float>(__float_as_uint(gain));
+  }
+  bound = largest_in_block(bound);
+  logarithms = joined_in_block(logarithms, [](float a, float b) { return a + b; });
+  const float typical_gain =
+      __uint_as_float(static_cast<u32>(logarithms / static_cast<float>(args.channels)));
+  if (!(bound <= most_headroom * typical_gain)) return 0;
+  return fmaxf(activated_at_most(args.envelope, bound), activated_at_most(args.envelope, -bound));
+}
+
 }  // namespace convtune
 
 // Block: one output channel of one layer.
@@ -134,12 +206,16 @@ DEFINE_KERNEL(pack_fp8_weights, convtune::Fp8WeightsArgs, convtune::pack_threads
 DEFINE_KERNEL(pack_fp8_largest, convtune::Fp8InputArgs, convtune::pack_threads, 4) {
   using namespace convtune;
   wait_for_earlier_kernels();
-  const float largest = largest_in_block(with_type(args.type, [&]<class T>(T) {
-    constexpr int width = 16 / sizeof(T);
-    return largest_magnitude<width>(static_cast<const T*>(args.input),
-                                    (i64{blockIdx.x} * pack_threads + threadIdx.x) * width,
-                                    i64{args.parts} * pack_threads * width, args.elements);
-  }));
+  float largest = args.most_deviations > 0 ? bound_after_norm(args) : 0;
+  if (largest == 0) {
+    largest = largest_in_block(with_type(args.type, [&]<class T>(T) {
+      constexpr int width = 16 / sizeof(T);
+      return largest_of<width>(
+          static_cast<const T*>(args.input), (i64{blockIdx.x} * pack_threads + threadIdx.x) * width,
+          i64{args.parts} * pack_threads * width, args.elements,
+          [&](const Vector<T, width>& vector, i64 start) { return largest_input(args, vector, start); });
+    }));
+  }
   if (threadIdx.x == 0) store_global(args.largest + blockIdx.x, Vector<float, 1>::from(&largest));
 }
 
@@ -147,15 +223,7 @@ DEFINE_KERNEL(pack_fp8_largest, convtune::Fp8InputArgs, convtune::pack_threads, 
 DEFINE_KERNEL(pack_fp8_scale, convtune::Fp8InputArgs, convtune::pack_threads, 1) {
   using namespace convtune;
   wait_for_earlier_kernels();
-  const float of_input =
-      fmaxf(args.known_largest,
-            largest_in_block(largest_magnitude<1>(args.largest, threadIdx.x, pack_threads, args.parts)));
-  float bound = 0;
-  for (i64 i = threadIdx.x; i < args.vector_length; i += pack_threads) {
-    const float gain = args.gains != nullptr ? load_global<1>(args.gains + i)[0] : 1;
-    const float shift = args.shifts != nullptr ? load_global<1>(args.shifts + i)[0] : 0;
-    bound = fmaxf(bound, fmaf(fabsf(gain), of_input, fabsf(shift)));
-  }
-  const float scale = scale_for(largest_in_block(bound));
+  const float scale =
+      scale_for(largest_in_block(largest_magnitude<1>(args.largest, threadIdx.x, pack_threads, args.parts)));
   if (threadIdx.x == 0) store_global(args.scale, Vector<float, 1>::from(&scale));
 }

@@ -80,12 +80,10 @@ void PackKernels::quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, S
 }
 
 void PackKernels::find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const {
-  if (args.input != nullptr) {
-    constexpr int least_bytes = 64 * pack_threads;
-    args.parts = static_cast<int>(
-        std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
-    fp8_largest_.launch(shape_of(args.parts, overlaps), &args, stream);
-  }
+  constexpr int least_bytes = 64 * pack_threads;
+  args.parts = static_cast<int>(
+      std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
+  fp8_largest_.launch(shape_of(args.parts, overlaps), &args, stream);
   fp8_scale_.launch(shape_of(1, overlaps), &args, stream);
 }
 

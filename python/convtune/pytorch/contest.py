@@ -27,10 +27,10 @@ cuda: Any = torch.cuda
 
 
 @torch.no_grad()
-def times_us(owner: Owner, use: Use, fp8_key: str = "") -> list[float] | None:
+def times_us(owner: Owner, use: Use, of_fp8: bool = False) -> list[float] | None:
     """Returns ours, PyTorch's, that of its bare convolution, and that of its front before our rest, if tuned.
 
-    With the key of its kernels for fp8, it returns ours with those and without. The host's times say nothing
+    With `of_fp8`, it returns ours with fp8 and without. The host's times say nothing
     about a GPU.
     """
     if use.device.type != "cuda":
@@ -38,16 +38,16 @@ def times_us(owner: Owner, use: Use, fp8_key: str = "") -> list[float] | None:
     (stream := cuda.Stream(use.device)).wait_stream(cuda.current_stream(use.device))
     with cuda.device(use.device), cuda.stream(stream), torch._C._DisableAutocast(), PASSING_ON:
         if not owner.may_capture:
-            return _uncaptured_us(rivals(owner, use, fp8_key), use.device)
+            return _uncaptured_us(rivals(owner, use, of_fp8), use.device)
         pool = cuda.graph_pool_handle()  # no graph reads what another leaves
-        times = replay_us([_captured(each, pool) for each in rivals(owner, use, fp8_key)], stream)
+        times = replay_us([_captured(each, pool) for each in rivals(owner, use, of_fp8)], stream)
         # The allocator keeps a dead graph's memory, and cannot free it during the next capture.
         if cuda.memory_reserved() - cuda.memory_allocated() > _MOST_IDLE_BYTES:
             cuda.empty_cache()
         return times
 
 
-def rivals(owner: Owner, use: Use, fp8_key: str = "") -> list[Callable[[], object]]:
+def rivals(owner: Owner, use: Use, of_fp8: bool = False) -> list[Callable[[], object]]:
     """Returns what times_us() compares. Each makes several calls on random tensors."""
     _, form, size, device = use
     generator = torch.Generator(device).manual_seed(0)
@@ -87,7 +87,7 @@ def rivals(owner: Owner, use: Use, fp8_key: str = "") -> list[Callable[[], objec
 
     def new_owner(in_fp8: bool = False) -> Owner:
         rival = Owner("", owner.options, frozen=constants if owner.frozen else [])
-        rival.dispatchers, rival.fp8_us = owner.dispatchers, {fp8_key: FP8_UNTIMED} if in_fp8 else None
+        rival.dispatchers, rival.fp8_us = owner.dispatchers, {(form, size): FP8_UNTIMED} if in_fp8 else None
         return rival
 
     if form.trains:  # it packs by itself, and nothing folds into it
@@ -115,7 +115,7 @@ def rivals(owner: Owner, use: Use, fp8_key: str = "") -> list[Callable[[], objec
 
         return run
 
-    if fp8_key:
+    if of_fp8:
         return [with_kernel(form, in_fp8=True), with_kernel(form)]
     parts = [with_kernel(rest.form)] if weights and rest != use and owner.tuned_spec(rest) else []
     # Without weights, all that a compiler could spare is a copy.

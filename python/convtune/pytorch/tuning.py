@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -77,15 +77,17 @@ def tune_and_time(
     return len(missing) + tune_and_time_fp8(owner, uses)
 
 
-def tune_and_time_fp8(owner: Owner, uses: Iterable[Use]) -> int:
+def tune_and_time_fp8(owner: Owner, uses: Collection[Use], unlikely: Iterable[Use] = ()) -> int:
     """Does nothing unless the owner wants it. Returns how many layers were missing."""
     if owner.fp8_us is None:
         return 0
     missing = lacking(owner, (part for use in uses for part in fp8.parts(use)))
     _tune(owner, missing, "fp8")
     for use in uses:
-        if (found := fp8.kernels(owner, use)) and found.key not in owner.fp8_us:
-            owner.fp8_us[found.key] = contest.times_us(owner, use, found.key) or contest.FP8_UNTIMED
+        if (use.form, use.size) not in owner.fp8_us and fp8.kernels(owner, use):
+            owner.fp8_us[use.form, use.size] = contest.times_us(owner, use, True) or contest.FP8_UNTIMED
+    others = [*unlikely, *(_spares(use)[0] for use in uses if fp8.winner(owner, use))]
+    tune_briefly(owner, lacking(owner, (part for use in others for part in fp8.parts(use)), True), "spares")
     return len(workload(missing))
 
 

@@ -53,19 +53,32 @@ def test_scales_follow_the_input_and_the_weights(rig, capsys):
 
 
 @STRICT
-@pytest.mark.parametrize("front", ["group_norm", "batch_norm"])
-def test_one_large_value_passes_the_steps_before_the_op(rig, front):
-    norm = nn.GroupNorm(2, 32) if front == "group_norm" else nn.BatchNorm2d(32)
-    nn.init.uniform_(norm.weight, 20, 40)
-    model = Written(lambda m, x: m.a(F.silu(m.norm(x))) + x, a=wide(), norm=norm)
-    x = rig.randn(2, 32, 4, 5).to(torch.half, memory_format=torch.channels_last)
+def test_a_group_norm_bounds_its_output_unless_one_gain_is_far_larger(rig):
+    model = Written(lambda m, x: m.a(F.silu(m.norm(x))), a=wide(), norm=nn.GroupNorm(2, 32))
+    x = rig.randn(1, 32, 4, 5).to(torch.half, memory_format=torch.channels_last)
     model = model.to(torch.half, memory_format=torch.channels_last)
-    variant = "wgmma.pixel_rows" if front == "group_norm" else "naive"
-    model, ours = rig.pair(model, x, precision="fp8", variant=variant, freeze=front == "batch_norm")
-    assert error(ours(x), model(x)) < 0.06
-    x[1, 3, 2, 2] = 300
-    assert error(ours(x), model(x)) < 0.06
-    assert kernels(ours)["a"] == f"{variant} in fp8"
+    model, ours = rig.pair(model, x, precision="fp8", variant="wgmma.pixel_rows")
+    spike, quiet = torch.cat([x, x]), x.clone()
+    spike[1, 3, 2, 2], quiet[:, :16] = 300, 0
+    for each in (x, spike):
+        assert error(ours(each), model(each)) < 0.06
+    model.norm.weight[0] = ours.norm.weight[0] = 3e4
+    assert error(ours(quiet), model(quiet)) < 0.06
+    assert kernels(ours)["a"] == "wgmma.pixel_rows in fp8"
+
+
+@STRICT
+def test_the_scale_is_that_of_the_values_after_the_steps(rig):
+    norm, x = nn.BatchNorm2d(32), rig.randn(2, 32, 4, 5)
+    norm.running_var[:2] = torch.tensor([1e6, 0])
+    x[:, 0] *= 1e3
+    x[:, 1], x[1, 5, 1, 1] = 0, -1e9
+    model, ours = rig.pair(
+        Written(lambda m, x: m.a(m.norm(x).relu()), a=wide(), norm=norm), x, precision="fp8"
+    )
+    for each in (x, x[..., :4].contiguous(), x[:1]):
+        assert error(ours(each), model(each)) < 0.06
+    assert kernels(ours)["a"] == "naive in fp8"
 
 
 @STRICT
@@ -78,7 +91,7 @@ def test_weights_are_summed_for_an_upsampling(rig, format):
 
 
 def test_a_layer_that_is_slower_in_fp8_keeps_its_type(rig, monkeypatch):
-    monkeypatch.setattr(contest, "times_us", lambda _, __, fp8_key="": [2.0, 1.0] if fp8_key else None)
+    monkeypatch.setattr(contest, "times_us", lambda _, __, of_fp8=False: [2.0, 1.0] if of_fp8 else None)
     x = rig.randn(2, 32, 4, 5)
     model, ours = rig.pair(Written(lambda m, x: m.a(x), a=wide()), x, precision="fp8")
     assert error(ours(x), model(x)) < 1e-5

@@ -22,6 +22,7 @@ from convtune.pytorch.running.owner import Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_and_time_fp8, tune_briefly, workload
 
 Model = TypeVar("Model", bound=nn.Module)
+_MOST_FP8_ERROR = 0.5
 
 
 def layers(
@@ -105,9 +106,9 @@ def optimize(
             raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")
         if precision:  # only now, since its error would hide that of a wrong capture
             owner.fp8_us, owner.sites, owner.stats = {}, {}, {}
-            tuned_now += tune_and_time_fp8(owner, uses)
+            tuned_now += tune_and_time_fp8(owner, uses, _served(owner, batches[owner.strategy]))
             table, error = _load_and_report(runner, owner, uses, expected, tuned_now)
-            if error and error >= 1:
+            if error and error > _MOST_FP8_ERROR:
                 raise Error(
                     f"in fp8 the outputs differ from PyTorch's by {error:.2g}. The model stays plain."
                 )

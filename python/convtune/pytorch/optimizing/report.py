@@ -7,7 +7,6 @@ from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
 from convtune.pytorch.optimizing.examples import Runner, closeness, difference
-from convtune.pytorch.running import fp8
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import NO_KERNEL, Owner, Use
 
@@ -70,8 +69,8 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
-            if times and not why and owner.fp8_us and (found := fp8.kernels(owner, use)):
-                cells[0], why = _beside_fp8(owner.fp8_us.get(found.key), cells[0])
+            if times and not why and owner.fp8_us:
+                cells[0], why = _beside_fp8(owner.fp8_us.get((form, size)), cells[0])
             rows[use] = [
                 name,
                 "x".join(map(str, size)),

@@ -7,9 +7,9 @@ from convtune import _core
 from convtune.pytorch.running.form import Form, canonical_specs, is_before
 from convtune.pytorch.running.owner import Owner, Use
 
-# None makes a value larger, so a scale that suits their input suits them.
-_SHRINKING = {None, "relu", "relu6", "silu", "gelu", "gelu_tanh", "tanh", "hardswish", "mish"}
+_UNBOUNDED = ("sigmoid", "snake", "prelu")  # by the size of their input, or by a number
 _FEWEST_PRODUCTS = 256  # for each input value. With fewer, the passes over it cost more than fp8 can save
+_FARTHEST_SIZE = 4
 _MOST_STEPS = 7  # after the op, beside the weights' scale
 
 
@@ -46,7 +46,6 @@ class ProductUse(Use):
 class Kernels(NamedTuple):
     quantizer: _core.Handle
     product: _core.Handle
-    key: str  # of its contest with the layer's usual kernel
 
 
 def _suits(form: Form) -> bool:
@@ -58,9 +57,8 @@ def _suits(form: Form) -> bool:
         c >= 32 and c % 16 == 0 and k // groups * math.prod(taps) >= _FEWEST_PRODUCTS * math.prod(strides)
     )
     is_dense = form.all_pitches()[0] in (0, form.channels()[0]) and form.pad_mode == "zeros"
-    name, _, slope = (form.in_act or "").partition(":")
-    shrinks = form.in_act in _SHRINKING or (name == "prelu" and slope and abs(float(slope)) <= 1)
-    return bool(is_conv and is_wide and is_dense and shrinks and len(form.linear_steps()) <= _MOST_STEPS)
+    has_room = len(form.linear_steps()) <= _MOST_STEPS
+    return bool(is_conv and is_wide and is_dense and has_room and form.in_act not in _UNBOUNDED)
 
 
 def parts(use: Use) -> list[Use]:
@@ -86,11 +84,17 @@ def kernels(owner: Owner, use: Use) -> Kernels | None:
     handles = [each for each in map(owner.handle, uses) if not isinstance(each, str)]
     if len(handles) < 2:
         return None
-    key = f"{handles[1].choice.tuned_spec} for {owner.tuned_spec(use)}"
-    return Kernels(handles[0], owner.with_moments(uses[1], handles[1]), key)
+    return Kernels(handles[0], owner.with_moments(uses[1], handles[1]))
+
+
+def contest_us(owner: Owner, use: Use) -> list[float] | None:
+    """Returns the times of the nearest size, unless that is far larger: small layers gain least."""
+    timed = {key: us for key, us in (owner.fp8_us or {}).items() if key[0].core() == use.form.core()}
+    ratios = {key: math.prod(key[1]) / max(math.prod(use.size), 1) for key in timed}
+    nearest = min(timed, key=lambda key: (abs(math.log(ratios[key])), key[0] != use.form), default=None)
+    return timed[nearest] if nearest and ratios[nearest] <= _FARTHEST_SIZE else None
 
 
 def winner(owner: Owner, use: Use) -> Kernels | None:
-    found = kernels(owner, use) if owner.fp8_us else None
-    times = found and owner.fp8_us and owner.fp8_us.get(found.key)
-    return found if times and times[0] < times[1] else None
+    times = contest_us(owner, use)
+    return kernels(owner, use) if times and times[0] < times[1] else None

@@ -96,8 +96,8 @@ class Owner:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
         self.name, self.options, self.key = name, options, next(_keys)
         self.times_us = dict[str, list[float]](times)  # by spec, as contest.times_us() gives them
-        # None unless fp8 was asked for. By fp8.Kernels.key, a layer's time with it and without.
-        self.fp8_us: dict[str, list[float]] | None = None
+        # None unless fp8 was asked for. By Form and size, a layer's time with it and without.
+        self.fp8_us: dict[tuple[Form, Ints], list[float]] | None = None
         self.other_ops: dict[str, Counter[str]] = {}  # that the latest graph of each module leaves to PyTorch
         self.frozen_packs = _core._FrozenPacks(lasting)
         self.freeze(frozen)
