@@ -32,6 +32,7 @@ LAYERS = [
     ("naive", "conv c=4 in=8x8 k=4 filter=3 dtype=u8 in_dtype=f16 x_scale=1 x_zero=1 w_zero=1 y_scale=1"),
     ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 out_dtype=i8 y_scale=1"),
     ("quantized.*", "conv c=6 in=32x32 k=6 groups=6 filter=3 pad=1 dtype=i8 x_zero=1 w_zero=channel bias=1"),
+    ("quantized.toeplitz", "conv c=6 in=32x32 k=6 groups=6 filter=3 pad=1 dtype=i8 x_zero=1 layout=nchw"),
     ("naive", "wgrad c=4 in=8x8 k=4 filter=3 bias_from=input"),
     ("wgrad.fma", "wgrad c=8 in=30x30 k=8 filter=3 pad=1 bias_from=input"),
     ("wgrad.depthwise", "wgrad c=32 in=30x30 k=32 groups=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),

@@ -405,8 +405,7 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=3 in=33x32 k=48 filter=4 stride=4 dtype=f16",
           "conv n=2 c=80 in=13x9 k=72 filter=3 pad=1 dtype=u8 weight_dtype=i8 x_scale=1 w_scale=channel",
           "conv n=3 c=64 in=9x7 k=41 dtype=i8 weight_dtype=u8 w_scale=1 y_scale=1 y_zero=1 bias=1 act=relu",
-          "conv n=2 c=96 in=9x11 k=64 filter=3 pad=1 dtype=e4m3 out_dtype=bf16 x_scale=1 residual=1 "
-          "moments=8",
+          "conv n=2 c=96 in=9x11 k=64 filter=3 dtype=e4m3 out_dtype=bf16 x_scale=1 residual=1 moments=8",
           "conv c=256 in=7x9 k=136 filter=1x3 dtype=e4m3 w_scale=channel y_scale=1 bias=1 act=silu",
           "deconv n=3 c=32 in=6x5 k=40 filter=4 stride=2 pad=1 dtype=f16 bias=1",
           "deconv c=16 in=9x10 k=48 filter=3 stride=2 pad=1 out_pad=1 dtype=tf32",
