@@ -81,14 +81,14 @@ std::string version() {
 }
 
 LibraryStep make_step(const Convolution& convolution, const EngineConfig& config) {
-  const nlohmann::json record{{"spec", to_spec(convolution.problem)},
-                              {"input_layout", name_of(convolution.input_layout)},
-                              {"output_layout", name_of(convolution.output_layout)},
-                              {"weight_layout", name_of(convolution.weight_layout)},
-                              {"rounded_bias", convolution.rounded_bias},
-                              {"folded_scales", convolution.folded_scales},
-                              {"engine", config.engine},
-                              {"knobs", config.knobs}};
+  nlohmann::json record{{"spec", to_spec(convolution.problem)},
+                        {"input_layout", name_of(convolution.input_layout)},
+                        {"output_layout", name_of(convolution.output_layout)},
+                        {"weight_layout", name_of(convolution.weight_layout)},
+                        {"rounded_bias", convolution.rounded_bias},
+                        {"engine", config.engine},
+                        {"knobs", config.knobs}};
+  if (convolution.folded_scales) record["folded_scales"] = true;  // other Plans keep their hashes
   return {.library = "cudnn", .record = record.dump()};
 }
 
