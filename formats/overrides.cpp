@@ -87,7 +87,7 @@ void multiply(std::vector<Layer>& layers, const std::vector<Value>& given) {
 void add_gradients(std::vector<Layer>& layers) {
   check_layer_count(3 * layers.size());
   for (const Layer& layer : std::vector(layers)) {
-    if (!layer.problem.has_weights()) continue;
+    if (!layer.problem.has_weights() && !layer.problem.is_chain()) continue;
     const auto named = [&](const char* kind) { return layer.name.empty() ? kind : layer.name + "." + kind; };
     at_place("layer " + excerpt(layer.name), [&] {
       layers.push_back({named("dgrad"), layer.count, data_gradient(layer.problem)});

@@ -8,6 +8,8 @@ namespace convtune {
 namespace {
 
 Problem op_alone(const Problem& layer) {
+  if (layer.is_chain())
+    throw InputError("a chain has no gradients. Leave out --training, or give its stages as layers.");
   if (layer.is_quantized())
     throw InputError("a quantised layer has no gradients. Leave out --training, or add --dtype bf16.");
   Problem p{as_written(layer)};

@@ -341,6 +341,7 @@ bool Problem::is_quantized() const {
 }
 
 Problem canonical(Problem p) {
+  if (p.is_chain()) return canonical_chain(std::move(p));
   if (p.rank < 1 || p.rank > 3) {
     throw InputError(fmt::format("the layer has {} spatial axes. Give `in` one to three extents.", p.rank));
   }
@@ -452,6 +453,7 @@ std::vector<int64_t> weight_shape(const Problem& p) {
 }
 
 int64_t terms_per_output(const Problem& p) {
+  if (p.is_chain()) return terms_per_output(std::ranges::max(p.stages, {}, terms_per_output));
   if (p.op == Op::wgrad) return p.n * p.out_pixels();
   int64_t terms = p.has_weights() ? p.c_per_group() : 1;
   for (const Axis& axis : p.axes) {
@@ -487,6 +489,7 @@ double share_of_input_planes(const Problem& p) {
 }
 
 double flops(const Problem& p) {
+  if (p.is_chain()) return std::transform_reduce(p.stages.begin(), p.stages.end(), 0.0, std::plus(), flops);
   const int64_t pixels = p.n * (p.is_transposed() ? p.in_pixels() : p.out_pixels());
   return 2.0 * static_cast<double>(pixels) * static_cast<double>(p.weight_elements()) *
          share_of_input_planes(p);

@@ -15,8 +15,13 @@ namespace convtune {
 
 constexpr auto enum_names(Op) {
   return std::to_array<std::string_view>(
-      {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats", "wgrad"});
+      {"conv", "deconv", "conv_reduce", "deconv_reduce", "bias_act", "norm_stats", "wgrad", "chain"});
 }
+// Kernels know only the ops of a chain's stages, so this one is not among those that they share with the
+// host.
+constexpr Op chain_op = static_cast<Op>(enum_names(Op{}).size() - 1);
+constexpr int most_stages = 12;
+
 constexpr auto enum_names(Layout) { return std::to_array<std::string_view>({"nhwc", "nchw", "gnhwc"}); }
 constexpr auto enum_names(PadMode) {
   return std::to_array<std::string_view>({"zeros", "reflect", "replicate"});
@@ -86,6 +91,7 @@ struct Stage {
   const Axis& h() const { return axes[1]; }
   const Axis& w() const { return axes[2]; }
 
+  bool is_chain() const { return op == chain_op; }
   bool has_weights() const { return op == Op::conv || op == Op::deconv; }
   bool is_reduce() const { return op == Op::conv_reduce || op == Op::deconv_reduce; }
   bool is_transposed() const { return op == Op::deconv || op == Op::deconv_reduce; }
@@ -137,12 +143,20 @@ struct Stage {
 
 // One layer: its stage, and the tensors that the stage reads and writes.
 // Make one with parse_spec(), or fill it in and pass it through canonical().
+//
+// A chain has no filter and no step of its own. Its stage holds the batch, the arithmetic, and the channels
+// and extents at both ends.
 struct Problem : Stage {
   // The input, the operands in the order of their use, any second output, and the output. The layouts of the
   // first and the last, the type of the last, and the views are given. canonical() derives the rest from the
   // stage.
   std::vector<Tensor> tensors = std::vector<Tensor>(2);
+  // Of a chain: each as the layer that it would be alone. canonical() gives them their sizes, types and
+  // layouts.
+  std::vector<Problem> stages{};
 
+  // As Tensor::stage counts: 0 is the layer itself.
+  const Problem& stage(int number) const { return number == 0 ? *this : stages.at(number - 1); }
   const Tensor& input() const { return tensors.front(); }
   const Tensor& output() const { return tensors.back(); }
   Tensor& input() { return tensors.front(); }
@@ -161,6 +175,10 @@ struct Problem : Stage {
 // Checks the shape rules, computes the output extents and the tensors, and picks one spelling among equal
 // ones. Throws InputError. Afterwards no element or byte count of the layer overflows.
 Problem canonical(Problem problem);
+Problem canonical_chain(Problem chain);  // its part for a chain
+
+// Of a tensor of the stage with this number: `bias_2`. One with pixels keeps its name, as do all of stage 0.
+std::string name_in_chain(const Tensor& tensor, int stage);
 
 // Sets the far-side pad so that the axis has `out` outputs.
 void fit_output(Axis& axis, bool transposed, int64_t out);
@@ -187,7 +205,7 @@ std::vector<int64_t> input_shape(const Problem& problem);
 std::vector<int64_t> weight_shape(const Problem& problem);
 std::vector<int64_t> output_shape(const Problem& problem);
 
-// The most products that one output sums.
+// The most products that one output sums, in any stage.
 int64_t terms_per_output(const Problem& problem);
 // Each tensor read or written once.
 int64_t compulsory_bytes(const Problem& problem);

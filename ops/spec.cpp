@@ -315,6 +315,7 @@ std::span<const std::string_view> spec_keys() {
     all.insert(all.end(), {"moments", "bias_from"});
     for (const std::string& prefix : view_prefixes())
       all.insert(all.end(), {prefix + "_strides", prefix + "_align"});
+    all.emplace_back(stages_key);
     return all;
   }();
   static const std::vector<std::string_view> views(keys.begin(), keys.end());
@@ -350,6 +351,12 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
   Problem p;
   p.op = parse_name<Op>("op", op);
   const Values values(fields);
+  if (p.is_chain()) return parse_chain(fields);
+  if (values.find(stages_key) != nullptr) {
+    throw InputError(
+        fmt::format("{} has no stages. Write a chain as: chain c=1 in=32x32 | conv k=8 filter=3 | conv k=1",
+                    name_of(p.op)));
+  }
   p.n = values.number("n", 1);
   p.c = parse_channels(values, p.op, "c", !p.is_reduce());
   p.k = parse_channels(values, p.op, "k", p.has_filter());
@@ -390,7 +397,8 @@ Problem parse_spec(std::string_view op, const SpecFields& fields) {
 }
 
 Problem parse_spec(std::string_view text) {
-  std::string line(text);
+  const auto bar = text.find('|');
+  std::string line(text.substr(0, bar));
   std::ranges::replace_if(
       line, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
   const auto words = split(trim(line), ' ');
@@ -403,6 +411,7 @@ Problem parse_spec(std::string_view text) {
     }
     fields.emplace_back(word.substr(0, equals), word.substr(equals + 1));
   }
+  if (bar != std::string_view::npos) fields.emplace_back(stages_key, text.substr(bar + 1));
   return parse_spec(words[0], fields);
 }
 
@@ -461,13 +470,14 @@ SpecFields spec_fields(const Problem& p) {
     put(tensor.key_prefix() + "_align", std::to_string(tensor.view.alignment),
         std::to_string(widest_vector_bytes));
   }
+  if (p.is_chain()) put(stages_key, stages_text(p), "");
   return fields;
 }
 
 std::string to_spec(const Problem& problem) {
   std::string text(name_of(written_op(problem)));
   for (const auto& [key, value] : spec_fields(problem))
-    text.append(" ").append(key).append("=").append(value);
+    text.append(key == stages_key ? " | " : " " + key + "=").append(value);
   return text;
 }
 

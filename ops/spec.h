@@ -19,6 +19,12 @@ std::span<const std::string_view> spec_keys();
 Problem parse_spec(std::string_view text);
 Problem parse_spec(std::string_view op, const SpecFields& fields);
 
+// A chain's field with this key holds its stages. In a spec they come last, each after a `|`.
+constexpr std::string_view stages_key = "stages";
+bool is_head_key(std::string_view key);  // one of those that come before the first `|`
+Problem parse_chain(const SpecFields& fields);
+std::string stages_text(const Problem& chain);
+
 // The canonical spec: a Problem's identity everywhere. Keys have a fixed order and defaults are omitted.
 std::string to_spec(const Problem& problem);
 SpecFields spec_fields(const Problem& problem);

@@ -49,6 +49,7 @@ struct Tensor {
   Layout layout = Layout::nhwc;  // unless it is a constant
   View view;                     // likewise
   std::vector<TensorAxis> axes;  // in the order of its layout, the slowest first
+  int stage = 0;                 // in a chain, whose weights or operand it is. The first is 1
 
   // Sets the strides of the axes from the view, and gives the view its shortest spelling. Throws InputError.
   void settle();

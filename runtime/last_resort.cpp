@@ -42,6 +42,7 @@ void LastResort::check_applies(const Problem& problem, std::size_t alignment) co
     throw BuildError(fmt::format("the variants are restricted to '{}'", options_.variant));
   }
   if (options_.strict_nan) throw BuildError("strict_nan excludes it, since it is not verified");
+  if (problem.is_chain()) throw BuildError("it runs no chain");
   if (problem.is_written_as_conv()) throw BuildError("it takes no upsampling and no shuffle");
   if (problem.is_quantized()) throw BuildError("it takes no 8-bit tensor");
   if (problem.op == Op::wgrad) throw BuildError("it computes no wgrad");

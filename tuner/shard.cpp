@@ -16,7 +16,7 @@ namespace {
 // Rough milliseconds: compiling costs the same at every size, and verifying grows with bytes and products.
 // In integers, so that no two machines round differently.
 int64_t tuning_cost(const Problem& p) {
-  const int64_t compiling = p.multiplies() ? 3000 : 1000;
+  const int64_t compiling = p.multiplies() || p.is_chain() ? 3000 : 1000;
   return compiling + compulsory_bytes(p) / 100'000 +
          p.output_elements() / 10'000 * std::min<int64_t>(terms_per_output(p), 1 << 24) / 2000;
 }

@@ -25,6 +25,7 @@ bool Target::is_contiguous(Like side, Dim outer, Dim inner) const {
 
 Support Variant::supports(const Target& target) const {
   const Problem& p = target.problem;
+  if (p.is_chain() && !extras().chains) return Support::no("runs no chain");
   if (p.pad_mode != PadMode::zeros && !extras().pad_modes) return Support::no("pads only with zeros");
   if (p.shuffles && p.count(Like::output_channels) > 0 && !extras().shuffled_vectors)
     return Support::no("takes no vector, such as a bias, before a shuffle");

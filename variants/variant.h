@@ -106,6 +106,7 @@ class Variant {
     bool in_norm = false;
     bool moments = false;
     bool wgrad = false;
+    bool chains = false;
   };
   virtual Extras extras() const { return {}; }
 

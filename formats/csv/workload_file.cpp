@@ -221,6 +221,9 @@ std::string to_workload_csv(const std::vector<Layer>& layers) {
   std::string text = "name,count,op," + join(keys, ",") + "\n";
   for (const Layer& layer : layers) {
     auto cells = defaults;
+    for (auto& [key, cell] : cells) {
+      if (layer.problem.is_chain() && !is_head_key(key)) cell.clear();
+    }
     for (const auto& [key, value] : spec_fields(layer.problem)) cells[key] = value;
     text += fmt::format("{},{},{}", name_cell(layer.name), layer.count, name_of(written_op(layer.problem)));
     for (const std::string& key : keys) text += "," + csv_cell(cells.at(key));

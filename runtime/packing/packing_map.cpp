@@ -168,6 +168,8 @@ PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
     quantizing_ = quantizing_job(problem, type, layout);
     type_ = DType::e4m3, layout_ = problem.is_transposed() ? WeightLayout::rsck : WeightLayout::krsc;
   }
+  if (problem.is_chain())
+    throw InputError("a chain's weights are not packed in each call. Use Handle::pack_stages().");
   if (!problem.has_weights()) kind_ = Kind::identity;
   if (problem.has_weights() && !problem.upsamples) learn_gather(allocate, stream);  // else they would be sums
 }

@@ -1,0 +1,109 @@
+#include <gmock/gmock.h>
+
+#include "ops/chain/chain_bound.h"
+#include "ops/gradients.h"
+#include "ops/spec.h"
+#include "tests/support/refusal.h"
+
+namespace convtune::test {
+namespace {
+
+using testing::ElementsAre;
+
+const std::string upscaler =
+    "chain n=2 c=1 in=9x11 dtype=f16 out_layout=nchw | conv k=8 filter=5 pad=2 bias=1 act=prelu | conv k=4 | "
+    "deconv k=1 filter=4 stride=2 pad=1 bias=1 residual=1";
+
+TEST(Chain, HasOneCanonicalSpec) {
+  EXPECT_EQ(to_spec(parse_spec(upscaler)), upscaler);
+  EXPECT_EQ(
+      to_spec(parse_spec("CHAIN in=8 dtype=half c=2 n=1|conv pad=1:1 k=3 stride=1\n|\tconv shuffle=2 k=4 ")),
+      "chain c=2 in=8 dtype=f16 | conv k=3 pad=1 | conv k=4 shuffle=2");
+  const Problem chain = parse_spec(upscaler);
+  EXPECT_EQ(canonical(chain), chain);
+  EXPECT_EQ(parse_spec("chain", spec_fields(chain)), chain);
+}
+
+TEST(Chain, HasStagesThatAreTheSeparateLayers) {
+  const Problem chain = parse_spec(upscaler);
+  EXPECT_THAT(
+      chain.stages,
+      ElementsAre(parse_spec("conv n=2 c=1 in=9x11 k=8 filter=5 pad=2 dtype=f16 bias=1 act=prelu"),
+                  parse_spec("conv n=2 c=8 in=9x11 k=4 dtype=f16"),
+                  parse_spec("deconv n=2 c=4 in=9x11 k=1 filter=4 stride=2 pad=1 dtype=f16 out_layout=nchw "
+                             "bias=1 residual=1")));
+  std::vector<std::string> names;
+  for (const Tensor& tensor : chain.tensors) names.push_back(tensor.name);
+  EXPECT_THAT(names, ElementsAre("input", "weights_1", "bias_1", "slopes_1", "weights_2", "weights_3",
+                                 "bias_3", "residual", "output"));
+  EXPECT_THAT(output_shape(chain), ElementsAre(2, 1, 18, 22));
+}
+
+TEST(Chain, CountsAllProductsButNoTensorBetweenItsStages) {
+  const Problem chain = parse_spec(upscaler);
+  constexpr int pixels = 2 * 9 * 11, weights = 8 * 25 + 4 * 8 + 4 * 16;
+  EXPECT_EQ(flops(chain), 2 * pixels * weights);
+  EXPECT_EQ(compulsory_bytes(chain), 2 * (pixels + weights + 2 * 4 * pixels));
+}
+
+TEST(Chain, KeepsItsFamilyAtOtherSizes) {
+  const Problem chain = parse_spec(upscaler), larger = resized(chain, 1, {1, 20, 30});
+  EXPECT_THAT(output_shape(larger), ElementsAre(1, 1, 40, 60));
+  EXPECT_EQ(family_key(larger), family_key(chain));
+  EXPECT_NE(family_key(parse_spec(upscaler + " act=relu")), family_key(chain));
+}
+
+TEST(Chain, IsRefusedWithTheCause) {
+  const std::string head = "chain c=4 in=8x8 ";
+  std::string too_long = head;
+  for (int i = 0; i <= most_stages; ++i) too_long += "| conv k=4 ";
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {head, "chain needs stages"},
+      {"chain in=8 | conv k=1 | conv k=1", "chain needs the key 'c'"},
+      {head + "| conv k=4", "2 to 12 stages, not 1"},
+      {too_long, "2 to 12 stages, not 13"},
+      {"conv c=4 in=8 k=4 | conv k=4", "conv has no stages"},
+      {head + "bias=1 | conv k=4 | conv k=4", "the head of a chain has no 'bias'"},
+      {head + "dtype=i8 | conv k=4 | conv k=4", "no 8-bit type"},
+      {head + "layout=gnhwc | conv k=4 | conv k=4", "no gnhwc"},
+      {head + "| conv k=4 | | conv k=4", "stage 2: it starts with ''"},
+      {head + "| conv k=4 | bias_act", "stage 2: it starts with 'bias_act'"},
+      {head + "| conv k=4 | conv c=4 k=4", "stage 2: 'c' follows from the head"},
+      {head + "| conv k=4 filter=5 | conv k=4 filter=5", "stage 2: the output is empty"},
+      {head + "| conv k=3 | conv k=4 groups=2", "stage 2: groups=2 must divide both c=3"},
+      {head + "| conv k=4 residual=1 | conv k=4", "stage 1: only the last stage takes a residual"},
+      {head + "| conv k=4 | conv k=4 add=1", "stage 2: only the first stage takes add"},
+      {head + "| conv k=4 | conv k=4 moments=2", "stage 2: a chain gives no moments"},
+      {head + "| conv k=4 in_strides=8x1 | conv k=4", "stage 1: a chain takes no views"},
+      {head + "| conv k=4 weight_dtype=i8 w_scale=1 | conv k=4", "stage 1: a chain takes no 8-bit"}};
+  for (const auto& each : cases)
+    EXPECT_TRUE(refuses([&] { parse_spec(each.first); }, each.second)) << each.first;
+  EXPECT_TRUE(refuses([] { data_gradient(parse_spec(upscaler)); }, "a chain has no gradients"));
+  EXPECT_TRUE(refuses([] { weight_gradient(parse_spec(upscaler)); }, "a chain has no gradients"));
+}
+
+TEST(ChainBound, LeavesNoErrorUnlessAValueIsNearATie) {
+  constexpr double spacing = 0x1p-10, error = 0x1p-20;
+  const Uncertain clear = after_rounding(DType::f16, 1 + 0.25 * spacing, error, error);
+  EXPECT_EQ(clear.value, 1);
+  EXPECT_EQ(clear.bound, 0);
+  const Uncertain tie = after_rounding(DType::f16, 1 + 0.5 * spacing, error, error);
+  EXPECT_NEAR(tie.bound, 0.5 * spacing, 1e-9);
+}
+
+TEST(ChainBound, CarriesAnInputsErrorThroughTheWeights) {
+  const BoundRules rules = bound_rules(parse_spec("conv c=400 in=1 k=1"), false);
+  TermSums terms;
+  CarriedError carried;
+  for (int i = 0; i < 400; ++i) {
+    const double weight = i % 2 == 0 ? 0.05 : -0.05;
+    terms.add(weight);
+    carried.add({1, 0.01F, 0.01F}, weight);
+  }
+  const ExactEpilogue plain(terms);
+  EXPECT_NEAR(expect_of_stage(rules, terms, plain, carried, false).bound, 400 * 0.05 * 0.01, 1e-3);
+  EXPECT_NEAR(expect_of_stage(rules, terms, plain, carried, true).bound, 8 * 20 * 0.05 * 0.01, 1e-3);
+}
+
+}  // namespace
+}  // namespace convtune::test
