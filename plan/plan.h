@@ -3,6 +3,7 @@
 #include <array>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -46,6 +47,12 @@ struct Routing {
   BufferRef output{Slot::output};
   // The order of KernelArgs::operands that its kernel was compiled for. A later release may have more steps.
   std::vector<StepKey> operands = all_step_keys();
+  int stage = 0;  // in a chain, whose sizes, operands and source weights it takes
+};
+
+// As an argument, a struct of addresses: the operands of these stages and steps of a chain.
+struct StageOperands {
+  std::vector<std::pair<int, StepKey>> of_stages;
 };
 
 // As an argument, an integer, or a struct of 64-bit integers.
@@ -71,7 +78,7 @@ struct WeightMap {
   std::array<int64_t, BoxedTensor::rank> box;
 };
 
-using Argument = std::variant<Routing, BufferRef, Integers, InputMap, WeightMap>;
+using Argument = std::variant<Routing, BufferRef, Integers, InputMap, WeightMap, StageOperands>;
 
 struct KernelModule {
   KernelSource source;

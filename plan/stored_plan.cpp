@@ -48,17 +48,23 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MapAxis, dim, extent, box, step)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(InputMap, axes, is_swizzled, buffer)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(WeightMap, extents, strides, box)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(Routing, input, weights, output, operands)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageOperands, of_stages)
 
 void to_json(Json& json, const Argument& argument) {
   std::visit([&](const auto& kind) { json = kind; }, argument);
+  // Only where it is needed, since a candidate's hash covers its stored form.
+  if (const auto* routing = std::get_if<Routing>(&argument); routing != nullptr && routing->stage != 0)
+    json["stage"] = routing->stage;
 }
 
 void from_json(const Json& json, Argument& argument) {
-  argument = json.is_array()         ? Argument(json.get<Integers>())
-             : json.contains("slot") ? Argument(json.get<BufferRef>())
-             : json.contains("axes") ? Argument(json.get<InputMap>())
-             : json.contains("box")  ? Argument(json.get<WeightMap>())
-                                     : Argument(json.get<Routing>());
+  argument = json.is_array()              ? Argument(json.get<Integers>())
+             : json.contains("slot")      ? Argument(json.get<BufferRef>())
+             : json.contains("axes")      ? Argument(json.get<InputMap>())
+             : json.contains("box")       ? Argument(json.get<WeightMap>())
+             : json.contains("of_stages") ? Argument(json.get<StageOperands>())
+                                          : Argument(json.get<Routing>());
+  if (auto* routing = std::get_if<Routing>(&argument)) routing->stage = json.value("stage", 0);
 }
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelSource, path, constants, structs)

@@ -49,7 +49,9 @@ namespace convtune {
   X(wgrad_depthwise)          \
   X(wgrad_toeplitz)           \
   X(wgrad_wgmma)              \
-  X(wgrad_patches)
+  X(wgrad_patches)            \
+  /* Chains */                \
+  X(chain_naive)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

@@ -79,6 +79,23 @@ bool is_second(const Tensor& output) {
   return output.like == Like::moments || output.like == Like::bias_gradient;
 }
 
+const Problem& stage_of(const Problem& problem, int stage) {
+  if (stage < 0 || stage > std::ssize(problem.stages))
+    throw BuildError("the Plan names a stage that the layer lacks");
+  return problem.stage(stage);
+}
+
+constexpr std::size_t most_stage_operands = most_stages * step_key_count;
+
+StageOperands checked(const Problem& problem, const StageOperands& operands) {
+  if (operands.of_stages.size() > most_stage_operands) throw BuildError("the Plan takes too many operands");
+  for (const auto& [stage, key] : operands.of_stages) {
+    if (stage_of(problem, stage).operand_of(key) == nullptr)
+      throw BuildError("the Plan names an operand that the layer lacks");
+  }
+  return operands;
+}
+
 // All but the addresses.
 ViewArgs sizes_of(const Problem& problem, const Routing& routing) {
   if (routing.operands.size() > step_key_count)
@@ -166,7 +183,8 @@ LaunchShape launch_shape(const KernelStep& step, const ExtentValues& extents, in
 
 void Bindings::bind(const Tensor& tensor, const void* address) {
   if (tensor.step) {
-    operands[static_cast<int>(*tensor.step)] = address;
+    (tensor.stage == 0 ? operands : stage_operands[tensor.stage - 1])[static_cast<int>(*tensor.step)] =
+        address;
   } else if (tensor.quantizer) {
     quantizers[static_cast<int>(*tensor.quantizer)] = static_cast<const float*>(address);
   } else if (tensor.role == Role::output) {
@@ -179,7 +197,7 @@ void Bindings::bind(const Tensor& tensor, const void* address) {
 }
 
 const void* Bindings::address_of(const Tensor& tensor) const {
-  if (tensor.step) return operands[static_cast<int>(*tensor.step)];
+  if (tensor.step) return operands_of(tensor.stage)[static_cast<int>(*tensor.step)];
   if (tensor.quantizer) return quantizers[static_cast<int>(*tensor.quantizer)];
   if (tensor.role == Role::output) return is_second(tensor) ? second_output : output;
   return tensor.like == Like::weights ? packed_weights : tensor.like == Like::gradient ? gradient : input;
@@ -236,9 +254,14 @@ void Executable::evaluate_steps() {
     if (const auto* map = std::get_if<WeightMap>(&argument))
       return Mapped{boxed_weights(problem_, *map), {Slot::packed_weights, 0}};
     if (const auto* routing = std::get_if<Routing>(&argument)) {
-      return Routed{sizes_of(problem_, *routing), address(routing->input), address(routing->weights),
-                    address(routing->output), routing->operands};
+      return Routed{sizes_of(stage_of(problem_, routing->stage), *routing),
+                    address(routing->input),
+                    address(routing->weights),
+                    address(routing->output),
+                    routing->operands,
+                    routing->stage};
     }
+    if (const auto* operands = std::get_if<StageOperands>(&argument)) return checked(problem_, *operands);
     std::vector<int64_t> values;
     for (const Expr& integer : std::get<Integers>(argument)) values.push_back(integer.evaluate(extents));
     return values;
@@ -303,7 +326,9 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
   };
   ViewArgs args;
   const auto fill_args = [&](const Routed& routed) {
-    const auto operand = [&](StepKey key) { return bindings.operands[static_cast<int>(key)]; };
+    const auto operand = [&](StepKey key) {
+      return bindings.operands_of(routed.stage)[static_cast<int>(key)];
+    };
     args = routed.sizes;
     args.input_start = args.input = resolve(routed.input);
     args.weights = resolve(routed.weights);
@@ -320,12 +345,13 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     args.slopes = static_cast<const float*>(operand(StepKey::act));
     args.residual = operand(StepKey::residual);
     if (weights == nullptr) return;
-    std::ranges::copy(weight_strides(problem_, weights->layout), args.weight_strides);
+    std::ranges::copy(weight_strides(problem_.stage(routed.stage), weights->layout), args.weight_strides);
     args.weight_dtype = static_cast<int>(weights->dtype);
   };
 
   std::array<const void*, most_arguments> addresses, values;
   std::array<TensorMap, most_arguments> maps;
+  std::array<const void*, most_stage_operands> of_stages;
   for (std::size_t i = 0; i < step.arguments.size(); ++i) {
     if (const auto* routed = std::get_if<Routed>(&step.arguments[i])) {
       fill_args(*routed);
@@ -338,6 +364,11 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
       tensor.start = resolve(mapped->start);
       maps[i] = step.kernel->map_of(tensor);
       values[i] = &maps[i];
+    } else if (const auto* operands = std::get_if<StageOperands>(&step.arguments[i])) {
+      std::ranges::transform(operands->of_stages, of_stages.begin(), [&](const auto& operand) {
+        return bindings.operands_of(operand.first)[static_cast<int>(operand.second)];
+      });
+      values[i] = of_stages.data();
     } else {
       values[i] = std::get<std::vector<int64_t>>(step.arguments[i]).data();
     }
@@ -346,8 +377,17 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
   step.kernel->launch(step.shape, std::span(values.data(), step.arguments.size()), stream);
 }
 
-void Executable::pack_weights(const SourceWeights& weights, void* packed, Stream stream) const {
-  for (const ReadyStep& step : pack_steps_) run_step(step, {.packed_weights = packed}, &weights, stream);
+void Executable::pack_weights(const SourceWeights& weights, void* packed, Stream stream, int stage) const {
+  if (!problem_.is_chain()) {
+    for (const ReadyStep& step : pack_steps_) run_step(step, {.packed_weights = packed}, &weights, stream);
+    return;
+  }
+  if (stage == 0)
+    throw InputError(fmt::format("'{}' is a chain. Pack the weights of each stage.", to_spec(problem_)));
+  for (const ReadyStep& step : pack_steps_) {
+    if (std::get<Routed>(step.arguments.at(0)).stage == stage)
+      run_step(step, {.packed_weights = packed}, &weights, stream);
+  }
 }
 
 void Executable::run(const Bindings& bindings, Stream stream) const {

@@ -19,8 +19,12 @@ struct Bindings {
   void* workspace = nullptr;
   void* second_output = nullptr;
   const void* gradient = nullptr;
-  std::array<const void*, step_key_count> operands{};      // of the layer's steps, by StepKey
+  using ByStep = std::array<const void*, step_key_count>;
+  ByStep operands{};                                       // of the layer's steps, by StepKey
   std::array<const float*, quant_key_count> quantizers{};  // by QuantKey
+  std::array<ByStep, most_stages> stage_operands{};        // of a chain
+
+  const ByStep& operands_of(int stage) const { return stage == 0 ? operands : stage_operands[stage - 1]; }
 
   // The tensor of weights stands for the packed ones.
   void bind(const Tensor& tensor, const void* address);
@@ -66,7 +70,8 @@ class Executable {
   // It starts as `within_plan`.
   void allow(Overlap overlap);
 
-  void pack_weights(const SourceWeights& weights, void* packed, Stream stream) const;
+  // The stages of a chain are packed one by one, into the same memory.
+  void pack_weights(const SourceWeights& weights, void* packed, Stream stream, int stage = 0) const;
   void run(const Bindings& bindings, Stream stream) const;
   void run_bare(const Bindings& bindings, Stream stream) const;
 
@@ -80,12 +85,13 @@ class Executable {
     ViewArgs sizes;
     Address input, weights, output;
     std::vector<StepKey> operands;
+    int stage;
   };
   struct Mapped {
     BoxedTensor tensor;
     Address start;
   };
-  using ReadyArgument = std::variant<Routed, Address, std::vector<int64_t>, Mapped>;
+  using ReadyArgument = std::variant<Routed, Address, std::vector<int64_t>, Mapped, StageOperands>;
   struct ReadyStep {
     const Kernel* kernel = nullptr;
     const LibraryCall* library = nullptr;

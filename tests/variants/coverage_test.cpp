@@ -32,6 +32,7 @@ struct Case {
 std::vector<std::string> own_variants() {
   std::vector<std::string> names;
   for (const auto& variant : all_variants()) {
+    if (variant->name().starts_with("chain.")) continue;  // chain_test.cpp has random chains for those
     if (variant->name() != "cudnn" && variant->name() != "gemm_reduce") names.push_back(variant->name());
   }
   return names;

@@ -1,7 +1,7 @@
 // The arguments of the kernels in kernels.cu. Kernels and host code share this file.
 #pragma once
 
-#include "ops/error_bound.h"
+#include "ops/chain/chain_bound.h"
 #include "ops/geometry.h"
 
 namespace convtune {
@@ -154,6 +154,16 @@ struct ReferenceArgs {
   DType in_type, weight_type, out_type;  // so that one compilation serves all quantised layers
 };
 
+// Of one stage of a chain.
+struct ChainStageArgs {
+  ReferenceArgs
+      stage;  // its `input` is null unless it is the first, and its `expected` unless it is the last
+  Uncertain* inputs;
+  Uncertain* outputs;
+  bool upsamples, shuffles;
+  bool has_random_signs;  // of its weights
+};
+
 constexpr int gradient_slices = 16;  // the threads that share an output of a wgrad
 
 struct BiasGradientArgs {
@@ -192,9 +202,8 @@ struct Verdict {
 };
 
 struct CompareArgs {
-  // Two for each step, scale and zero point, and for the input, both outputs, the weights or the gradient,
-  // their packed form and the workspace.
-  static constexpr int most_guards = 2 * (step_key_count + quant_key_count + 6);
+  // Two for each tensor, the packed weights and the workspace. The longest chain has most.
+  static constexpr int most_guards = 2 * 92;
   const void* output;
   Placement place;
   const Expectation* expected;

@@ -95,7 +95,7 @@ Pass pass_of(const Problem& p, std::string_view name, Data data, const Factors& 
   };
 
   Pass pass{.kind = Pass::Kind::ordinary,
-            .data = name,
+            .data = std::string(name),
             .flaw = "it misses the ordinary error bound",
             .rules = bound_rules(p, is_exact),
             .input = {x.values},

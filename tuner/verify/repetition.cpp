@@ -64,7 +64,8 @@ Repetition::Repetition(const Problem& layer, int64_t most_outputs) : model_(laye
   // Elements that share an address would not share a place in the pattern.
   if (std::ranges::any_of(layer.tensors, &Tensor::may_overlap)) steps = 0;
   if (layer.op == Op::norm_stats || layer.op == Op::wgrad)
-    steps = 0;  // each of its outputs depends on all pixels
+    steps = 0;                      // each of its outputs depends on all pixels
+  if (layer.is_chain()) steps = 0;  // its borders are as deep as all of its filters together
   // The model may be no longer than a filter's span, and must be longer than what it reflects.
   const auto is_wide = [](const Axis& axis) { return std::max(axis.pad, axis.pad_after) >= axis.span(); };
   if (layer.pad_mode == PadMode::reflect && std::ranges::any_of(layer.axes, is_wide)) steps = 0;

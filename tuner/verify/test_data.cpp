@@ -6,7 +6,9 @@
 #include <cstddef>
 #include <cstring>
 
+#include "base/error.h"
 #include "ops/convert.h"
+#include "tuner/verify/chain_passes.h"
 #include "tuner/verify/quantized_passes.h"
 #include "variants/registry.h"
 
@@ -25,6 +27,7 @@ Repetition repetition_for(const Problem& layer, int64_t memory_bytes) {
 }
 
 std::vector<Pass> all_passes(const Problem& layer, const Repetition& repetition, int most_rounds) {
+  if (layer.is_chain()) return passes_for_chain(layer);
   return layer.is_quantized() && layer.has_weights() ? passes_for_quantized(layer, repetition.pattern())
                                                      : passes_for(layer, repetition.pattern(), most_rounds);
 }
@@ -84,16 +87,14 @@ T download_one(Device& device, const std::byte* source) {
   return value;
 }
 
-}  // namespace
-
-std::string verifier_binary(const Problem& p, const std::string& architecture) {
+std::string compiled_for(const Problem& p, const std::string& path, const std::string& architecture) {
   FileSet files = builtin_kernel_files();
   files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
   const KernelSource source{
-      "tuner/verify/kernels.cu",
+      path,
       {{"layer.dtype", static_cast<int>(p.is_quantized() ? DType::f32 : p.input().type)},
        {"layer.is_quantized", p.is_quantized() ? 1 : 0},
-       {"layer.plain_input", p.has_plain_input() ? 1 : 0},
+       {"layer.plain_input", p.has_plain_input() && !p.is_chain() ? 1 : 0},
        {"layer.upsamples", p.upsamples ? 1 : 0},
        {"layer.shuffles", p.shuffles ? 1 : 0},
        {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
@@ -101,6 +102,12 @@ std::string verifier_binary(const Problem& p, const std::string& architecture) {
        {"layer.is_wgrad", p.op == Op::wgrad ? 1 : 0},
        {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
   return compile(make_job(source, files, architecture));
+}
+
+}  // namespace
+
+std::string verifier_binary(const Problem& p, const std::string& architecture) {
+  return compiled_for(p, "tuner/verify/kernels.cu", architecture);
 }
 
 TestData::TestData(Device& device, const Problem& layer, int most_rounds)
@@ -111,6 +118,9 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
       module_(device.load(verifier_binary(layer, device.info().architecture()))),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
+  if (layer.is_chain())
+    chain_reference_.emplace(
+        device, compiled_for(layer, "tuner/verify/chain_reference.cu", device.info().architecture()));
   allocate();
   const int64_t room = most_stored_bytes(device.info().memory_bytes);
   if (stored_bytes(repetition_, passes_.size()) > room) part_ = device.allocate(room);
@@ -120,7 +130,8 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
 double TestData::estimated_bytes(const Problem& layer, int64_t memory_bytes) {
   const Repetition repetition = repetition_for(layer, memory_bytes);
   const int64_t stored = stored_bytes(repetition, all_passes(layer, repetition, INT_MAX).size());
-  return static_cast<double>(tensor_bytes(layer) + std::min(stored, most_stored_bytes(memory_bytes)));
+  return static_cast<double>(tensor_bytes(layer) + ChainReference::scratch_bytes(layer) +
+                             std::min(stored, most_stored_bytes(memory_bytes)));
 }
 
 int64_t TestData::tensor_bytes(const Problem& layer) {
@@ -218,22 +229,21 @@ void TestData::compute(int pass) {
   stored.checksum.reset();
 }
 
-void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
-  ReferenceArgs args{address_of(size.input().name),
-                     placement_of(size.input()),
-                     address_of(size.op == Op::wgrad ? "gradient" : "weights"),
-                     reinterpret_cast<Expectation*>(expected),
-                     first,
-                     count,
-                     geometry_of(size),
-                     passes_[pass].rules,
-                     static_cast<int>(size.before.size())};
+ReferenceArgs TestData::reference_args(const Problem& size, const BoundRules& rules, int stage) const {
+  const Tensor* weights = size.find(size.op == Op::wgrad ? "gradient" : "weights");
+  ReferenceArgs args{.input = stage <= 1 ? address_of(size.input().name) : nullptr,
+                     .input_place = placement_of(size.input()),
+                     .weights = weights != nullptr ? address_of(name_in_chain(*weights, stage)) : nullptr,
+                     .count = size.output_elements(),
+                     .geometry = geometry_of(size),
+                     .rules = rules,
+                     .steps_before = static_cast<int>(size.before.size())};
   for (const std::vector<StageStep>* steps : {&size.before, &size.after}) {
     for (const StageStep& step : *steps) {
       ReferenceStep& own = args.steps[args.step_count++] = {step};
       if (const Tensor* operand = size.operand_of(step.key))
-        own = {step, address_of(operand->name), operand->type, operand->role == Role::constant,
-               placement_of(*operand)};
+        own = {step, address_of(name_in_chain(*operand, stage)), operand->type,
+               operand->role == Role::constant, placement_of(*operand)};
     }
   }
   for (const Tensor& tensor : size.tensors) {
@@ -244,6 +254,28 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
   args.in_type = size.input().type, args.weight_type = size.weight_type(), args.out_type = size.output().type;
   args.in_norm = size.in_norm;
   args.epsilon = size.epsilon;
+  return args;
+}
+
+void TestData::expect_of_chain(int pass, int64_t first, int64_t count, Expectation* expected) {
+  std::vector<ChainStageArgs> stages;
+  for (int number = 1; number <= std::ssize(layer_.stages); ++number) {
+    const Problem& stage = layer_.stage(number);
+    const Pass& data = passes_[pass].stages[number - 1];
+    stages.push_back({.stage = reference_args(stage, data.rules, number),
+                      .upsamples = stage.upsamples,
+                      .shuffles = stage.shuffles,
+                      .has_random_signs = data.weights.plants.empty()});
+  }
+  ReferenceArgs& last = stages.back().stage;
+  last.expected = expected, last.first = first, last.count = count;
+  chain_reference_->expect(layer_, std::move(stages));
+}
+
+void TestData::expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected) {
+  if (size.is_chain()) return expect_of_chain(pass, first, count, reinterpret_cast<Expectation*>(expected));
+  ReferenceArgs args = reference_args(size, passes_[pass].rules, 0);
+  args.expected = reinterpret_cast<Expectation*>(expected), args.first = first, args.count = count;
   if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
   if (size.op == Op::wgrad) return launch("verifier_reference", count * gradient_slices, args);
   if (size.op == Op::norm_stats)
@@ -305,6 +337,8 @@ TestData::Comparison TestData::compare(int pass, const Numerics& numerics, std::
                    0,
                    output.type,
                    numerics};
+  if (2 * buffers.size() > CompareArgs::most_guards)
+    throw BuildError("the layer has too many tensors to verify");
   for (const Guarded& buffer : buffers) {
     for (const std::byte* band : {buffer.data - guard_bytes, buffer.data + buffer.bytes})
       args.guards[args.guard_count++] = reinterpret_cast<const unsigned char*>(band);

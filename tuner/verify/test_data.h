@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "device/common/device.h"
+#include "tuner/verify/chain_reference.h"
 #include "tuner/verify/repetition.h"
 #include "tuner/verify/test_passes.h"
 
@@ -82,6 +83,9 @@ class TestData {
   void compute(int pass);
   // Of the tensors as they are now, which have this size.
   void expect(int pass, const Problem& size, int64_t first, int64_t count, std::byte* expected);
+  // For the layer itself or one stage of a chain, without the outputs that are asked for.
+  ReferenceArgs reference_args(const Problem& size, const BoundRules& rules, int stage) const;
+  void expect_of_chain(int pass, int64_t first, int64_t count, Expectation* expected);
   std::vector<Expectation> expect_second_output(int pass);
   std::vector<Bytes> operand_bytes() const;
   void start_verdict(const std::vector<Bytes>& checked);
@@ -93,6 +97,7 @@ class TestData {
   Repetition repetition_;
   std::vector<Pass> passes_;
   std::unique_ptr<Module> module_;
+  std::optional<ChainReference> chain_reference_;
   std::map<std::string, Buffer> buffers_;  // of the tensors, by name
   unsigned char output_poison_ = poison_byte;
   Buffer verdict_;

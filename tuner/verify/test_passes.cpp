@@ -69,7 +69,7 @@ Pass random(const Problem& p) {
 // cancel the input, and the scale enlarges no sum.
 Pass without_zeros(const Problem& p, Pass::Kind kind, std::string_view data, std::string_view flaw) {
   return {.kind = kind,
-          .data = data,
+          .data = std::string(data),
           .flaw = flaw,
           .rules = bound_rules(p, false),
           .input = nonzero(input_of(p)),
@@ -353,7 +353,12 @@ std::vector<Pass> passes_for_sums(const Problem& p, const Problem& pattern, int 
 
 }  // namespace
 
+Pass pass_without_zeros(const Problem& layer) { return with_non_finite(layer, {}); }
+Pass pass_of_signs(const Problem& layer) { return exact(layer); }
+Pass pass_of_random_data(const Problem& layer) { return random(layer); }
+
 const Filling& Pass::filling_of(const Tensor& tensor) const {
+  if (!stages.empty()) return stages.at(std::max(tensor.stage, 1) - 1).filling_of(tensor);
   if (tensor.quantizer) return quantizers.at(static_cast<int>(*tensor.quantizer));
   if (!tensor.step) return tensor.like == Like::input ? input : weights;
   const StepDeclaration step = declaration_of(*tensor.step);

@@ -72,8 +72,14 @@ Verifier::Prepared Verifier::reserve(const Executable& executable) {
 
 void Verifier::pack(const Executable& executable, const Prepared& own, WeightLayout layout,
                     Stream stream) const {
-  executable.pack_weights({data_->address_of("weights"), problem_.weight_type(), layout},
-                          own.packed_weights.get(), stream);
+  const auto pack_from = [&](const std::string& name, int stage) {
+    executable.pack_weights({data_->address_of(name), problem_.weight_type(), layout},
+                            own.packed_weights.get(), stream, stage);
+  };
+  if (!problem_.is_chain()) return pack_from("weights", 0);
+  for (const Tensor& tensor : problem_.tensors) {
+    if (tensor.like == Like::weights) pack_from(tensor.name, tensor.stage);
+  }
 }
 
 void Verifier::bind(const Executable& executable, Prepared& own) {

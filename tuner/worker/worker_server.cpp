@@ -308,7 +308,7 @@ std::vector<Measurement> WorkerServer::compare(const std::vector<BuiltCandidate>
 
 // From the order that a framework keeps weights in, for the layer's layout.
 std::optional<double> WorkerServer::packing_us(const Runner& runner) {
-  if (!layer().problem.has_weights()) return std::nullopt;
+  if (layer().problem.count(Like::weights) == 0) return std::nullopt;
   if (runner.executable->plan().pack_steps.empty()) return 0;
   const WeightLayout layout =
       layer().problem.input().layout == Layout::nchw ? WeightLayout::kcrs : WeightLayout::krsc;

@@ -1,0 +1,42 @@
+#include "tuner/verify/chain_reference.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace convtune {
+namespace {
+
+int64_t most_inputs(const Problem& chain) {
+  int64_t most = 0;
+  for (const Problem& stage : chain.stages) most = std::max(most, stage.input_elements());
+  return most;
+}
+
+}  // namespace
+
+int64_t ChainReference::scratch_bytes(const Problem& chain) {
+  return 2 * most_inputs(chain) * int64_t{sizeof(Uncertain)};
+}
+
+void ChainReference::launch(const char* kernel, int64_t elements, const ChainStageArgs& args) const {
+  const int64_t blocks =
+      std::min<int64_t>(ceil_div(elements, verifier_threads), 64 * device_.info().sm_count);
+  module_->kernel(kernel).launch(
+      {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {verifier_threads, 1, 1}}, &args,
+      device_.stream());
+}
+
+void ChainReference::expect(const Problem& chain, std::vector<ChainStageArgs> stages) const {
+  const Buffer scratch = device_.allocate(scratch_bytes(chain));
+  auto* inputs = reinterpret_cast<Uncertain*>(scratch.get());
+  Uncertain* outputs = inputs + most_inputs(chain);
+  for (std::size_t s = 0; s < stages.size(); ++s, std::swap(inputs, outputs)) {
+    stages[s].inputs = inputs, stages[s].outputs = outputs;
+    if (s == 0 || !chain.stages[s].has_plain_input())
+      launch("verifier_stage_inputs", chain.stages[s].input_elements(), stages[s]);
+    launch("verifier_stage_outputs", stages[s].stage.count, stages[s]);
+  }
+  device_.synchronize(device_.stream());
+}
+
+}  // namespace convtune
