@@ -39,9 +39,16 @@ LAYERS = [
     ("wgrad.toeplitz", "wgrad c=32 in=30x30 k=32 groups=32 filter=5 pad=2 dtype=f16 bias_from=gradient"),
     ("wgrad.wgmma", "wgrad c=32 in=30x30 k=32 filter=3 pad=1 dtype=f16 layout=nchw bias_from=input"),
     ("wgrad.*", "wgrad c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
+    ("chain.tiled", "chain c=1 in=32x32 dtype=f16 | conv k=8 filter=3 | conv k=8 | deconv k=1 stride=2"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),
 ]
 EXAMPLE = "examples/kernel/strip.cu"
+
+VERIFIER_CONSTANTS = (
+    "namespace layer {"
+    " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
+    " has_moments = 1, is_wgrad = 0, is_quantized = 1; }"
+)
 
 # Of the kernels that belong to no variant.
 EXTRA_CONSTANTS = {
@@ -51,9 +58,8 @@ EXTRA_CONSTANTS = {
     "variants/wgrad/bias.cu": "#define FIELDS_OF_SplitSums 1, 2, 1, 0, 4, 1, 8, 4, 1, 8, 8, 256",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
-    "tuner/verify/kernels.cu": "namespace layer {"
-    " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
-    " has_moments = 1, is_wgrad = 0, is_quantized = 1; }",
+    "tuner/verify/kernels.cu": VERIFIER_CONSTANTS,
+    "tuner/verify/chain_reference.cu": VERIFIER_CONSTANTS,
 }
 
 

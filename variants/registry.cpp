@@ -51,7 +51,8 @@ namespace convtune {
   X(wgrad_wgmma)              \
   X(wgrad_patches)            \
   /* Chains */                \
-  X(chain_naive)
+  X(chain_naive)              \
+  X(chain_tiled)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();
 CONVTUNE_VARIANTS(DECLARE_FACTORY)

@@ -133,6 +133,13 @@ TEST_F(MachineCode, OfTheKernelsAroundLibraryCallsWaitsFirst) {
     expect_waits_first(find_variant("cudnn"), {parse_spec(spec), hopper}, parse_config(config));
 }
 
+TEST_F(MachineCode, OfAChainWaitsFirst) {
+  const Target target{
+      parse_spec("chain c=8 in=64x64 dtype=f16 | conv k=8 filter=3 bias=1 | conv k=8 residual=1"), hopper};
+  const Variant& variant = find_variant("chain.tiled");
+  expect_waits_first(variant, target, variant.configs(target, nullptr).configs.at(0));
+}
+
 TEST_F(MachineCode, OfEveryVariantWaitsFirst) {
   const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
   RandomProblems problems(16, 1e6);

@@ -1,0 +1,106 @@
+// Seeded random chains, with odd sizes and images smaller than their halo.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <random>
+#include <string>
+
+#include "base/error.h"
+#include "ops/spec.h"
+
+namespace convtune::test {
+
+class RandomChains {
+ public:
+  // `any_kind` adds what only chain.naive runs: 3D, other padding, and enlarging before the last stage.
+  RandomChains(unsigned seed, double most_flops, bool any_kind = false)
+      : random_(seed), most_flops_(most_flops), any_kind_(any_kind) {}
+
+  int below(std::size_t count) { return static_cast<int>(random_() % count); }
+
+  Problem next() {
+    for (;;) {
+      try {
+        if (Problem chain = parse_spec(next_spec()); flops(chain) <= most_flops_) return chain;
+      } catch (const InputError&) {
+        continue;  // such as one whose output is empty
+      }
+    }
+  }
+
+ private:
+  template <class T>
+  T one_of(std::initializer_list<T> values) {
+    return values.begin()[below(values.size())];
+  }
+  std::string sometimes(int one_in, const std::string& text) { return below(one_in) == 0 ? " " + text : ""; }
+  std::string per_axis(std::initializer_list<int> values) {
+    std::string text;
+    for (int a = 0; a < rank_; ++a) text += fmt::format("{}{}", a == 0 ? "" : "x", one_of(values));
+    return text;
+  }
+
+  std::string next_geometry(bool may_enlarge) {
+    const int kind = below(8);
+    if (kind < 2) return "conv";
+    std::string text = " filter=" + per_axis({1, 2, 3, 3, 3, 5, 7});
+    text += " pad=" + per_axis({-1, 0, 1, 1, 1, 2, 3});
+    if (may_enlarge && kind == 2) return "conv" + text + " upsample=" + per_axis({1, 2, 3});
+    if (may_enlarge && kind == 3) return "conv" + text + " shuffle=2";
+    text += sometimes(4, "dilation=" + per_axis({1, 2, 3}));
+    if (may_enlarge && kind < 6) return "deconv" + text + " stride=" + per_axis({1, 2, 3, 4});
+    if (below(8) == 0) return "deconv" + text;
+    if (any_kind_) text += sometimes(3, one_of({"pad_mode=reflect", "pad_mode=replicate"}));
+    return "conv" + text + sometimes(4, "stride=" + per_axis({1, 2, 3}));
+  }
+
+  std::string next_stage(bool is_first, bool is_last) {
+    std::string text = " | " + next_geometry(is_last || any_kind_);
+    if (below(4) == 0) {
+      text += fmt::format(" groups={}", std::max(channels_ / one_of({1, 1, 2, 4}), 1));
+    } else {
+      channels_ = one_of({1, 3, 4, 8, 12, 16, 20, 56, 72});
+      text += sometimes(5, one_of({"groups=2", "groups=4"}));
+    }
+    text += fmt::format(" k={}", channels_);
+    text +=
+        sometimes(4, one_of({"in_act=relu", "in_act=prelu:0.1", "in_act=snake", "in_scale=1 in_shift=1"}));
+    text += sometimes(4, "scale=1");
+    text += below(4) == 0 ? "" : " bias=1";
+    text += fmt::format(" act={}",
+                        one_of({"none", "relu", "relu6", "prelu", "prelu:0.2", "silu", "gelu", "tanh"}));
+    if (is_first) text += sometimes(6, "add=1");
+    if (is_last) text += sometimes(2, one_of({"residual=1", "late_residual=1", "gate=1 residual=1"}));
+    return text;
+  }
+
+  std::string next_spec() {
+    rank_ = one_of({1, 2, 2, any_kind_ ? 3 : 2});
+    std::string text = "chain in=" + (rank_ == 1 ? per_axis({2, 37, 301}) : per_axis({1, 2, 5, 9, 19, 35}));
+    channels_ = one_of({1, 2, 3, 8, 12, 16});
+    text += fmt::format(" c={}", channels_);
+    text += fmt::format(" dtype={}", one_of({"f16", "f16", "f16", "bf16", "bf16", "f32", "f32", "tf32"}));
+    for (const char* key : {"n=2", "layout=nchw", "out_layout=nchw", "out_dtype=f32"})
+      text += sometimes(4, key);
+    const int count = one_of({2, 2, 3, 3, 4, 5});
+    for (int s = 0; s < count; ++s) text += next_stage(s == 0, s + 1 == count);
+    return text;
+  }
+
+  std::mt19937 random_;
+  double most_flops_;
+  bool any_kind_;
+  int rank_ = 2, channels_ = 1;  // so far
+};
+
+// FSRCNN, whose stages take most of chain.tiled's paths.
+inline std::string fsrcnn_spec(const std::string& head) {
+  const std::string steps = " bias=1 act=prelu";
+  std::string text = fmt::format("chain c=1 {0} | conv k=56 filter=5 pad=2{1} | conv k=12{1}", head, steps);
+  for (int i = 0; i < 4; ++i) text += " | conv k=12 filter=3 pad=1" + steps;
+  return text + " | conv k=56" + steps + " | deconv k=1 filter=9 stride=2 pad=4 out_pad=1 bias=1";
+}
+
+}  // namespace convtune::test

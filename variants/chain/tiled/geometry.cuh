@@ -1,0 +1,60 @@
+// What chain.tiled's description works out for its kernel. Host and kernel share this file.
+#pragma once
+
+#include "variants/common/layer_spec.cuh"
+#include "variants/common/sliding_window.cuh"
+
+namespace convtune::chain {
+
+constexpr int most_tiled_stages = 12;
+// Channels move in chunks of so many bytes, which is one row of an ldmatrix and half the depth of a product.
+constexpr int chunk_bytes = 16;
+// Of the weights for one product: two chunks of depth, by eight columns.
+constexpr int fragment_bytes = 2 * chunk_bytes * 8;
+
+// A stage is a matrix product whose rows are points of its grid, and whose columns are its phases and
+// channels.
+struct StageDesign {
+  SlidingWindow h, w;
+  Int points_h, points_w;  // that a block computes: all that the next stage reads
+
+  // Its input lies in shared memory as [chunk, row, pixel], so the rows of an ldmatrix are adjacent.
+  Flag in_registers;  // or else it is what the same warp has just computed
+  Flag is_folded;     // each pixel then holds the channels of all taps of a filter's row
+  Int chunks, input_rows, pitch, plane_bytes, buffer_start;
+
+  // A warp's job is `rows` products of 16 points, by `column_tiles` of 8 columns.
+  Flag is_stacked;  // those products lie above each other, and share their inputs
+  Int rows, column_tiles, column_groups;
+  // In a depthwise stage, and one with groups as small, eight columns read only their own eight channels.
+  Flag is_diagonal;
+  Int chunks_read;  // of each pixel, by one job
+
+  Flag needs_watching;  // zeros fill its weights, or it takes three products for f32
+  Int weights_start;    // they lie as [column group, depth step, filter row, column tile, lane]
+  Int operand_numbers[step_key_count];  // among the kernel's, by StepKey; negative for none
+
+  // The chunks under one row of the filter.
+  constexpr Int units() const { return (is_folded ? 1 : w.taps) * chunks_read; }
+  constexpr Int depth_steps() const { return (units() + 1) / 2; }
+  constexpr Int group_bytes() const { return depth_steps() * h.taps * column_tiles * fragment_bytes; }
+  constexpr Int bands() const { return (points_h + rows - 1) / rows; }
+  constexpr Int point_jobs() const {
+    return is_stacked ? (bands() * points_w + 15) / 16 : (points_h * points_w + 16 * rows - 1) / (16 * rows);
+  }
+  constexpr Int jobs() const { return point_jobs() * column_groups; }
+  constexpr Int buffer_bytes() const { return in_registers ? 0 : chunks * plane_bytes; }
+};
+
+struct ChainDesign {
+  Int count;
+  Int tiles_h, tiles_w;
+  Int operand_count;
+  StageDesign stages[most_tiled_stages];
+};
+
+struct ChainLayers {
+  LayerSpec stages[most_tiled_stages];
+};
+
+}  // namespace convtune::chain

@@ -1,0 +1,39 @@
+// chain.tiled: every stage of a chain for one tile of its output, with nothing between them in global memory.
+// Block: one tile. Each stage computes all that the next one reads, so neighbouring blocks repeat the halo.
+// Warp: one job of a stage after another, on tensor cores. A pointwise stage continues the job before it in
+// registers; any other reads shared memory, after a barrier. Weights come through the L1 cache.
+// It is for thin layers, whose time apart is that of writing and reading their tensors, or of their launches.
+#include "variants/chain/tiled/repair.cuh"
+#include "variants/chain/tiled/results.cuh"
+#include "variants/chain/tiled/staging.cuh"
+
+template <int s = 0>
+INLINE void run_stages(const Tile& tile) {
+  constexpr StageDesign d = design.stages[s];
+  if constexpr (!d.in_registers) {
+    __syncthreads();
+    NO_UNROLL
+    for (int number = warp_index(); number < d.jobs(); number += config::threads / warp_size) {
+      const Job<s> job(number);
+      Sums<s> sums = sums_from_shared(tile.args, job);
+      if constexpr (d.needs_watching) repair(tile.args, job, sums);
+      pass_on(tile, job, sums);
+    }
+  }
+  if constexpr (s < last_stage) run_stages<s + 1>(tile);
+}
+
+KERNEL_OF(chain_tiled, config::threads, config::blocks, KERNEL_ARGUMENT(KernelArgs) args,
+          KERNEL_ARGUMENT(Operands) operands) {
+  constexpr int tiles_h = design.tiles_h, tiles_w = design.tiles_w;
+  UIndex number = blockIdx.x;
+  const int x = take(number, tiles_w) * config::tile_w, y = take(number, tiles_h) * config::tile_h;
+  const Tile tile{args, operands, static_cast<Index>(number), {y, x}};
+  wait_for_earlier_kernels();
+  stage_tile(tile);
+  run_stages(tile);
+}
+
+KERNEL_OF(chain_tiled_pack, packing_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, i64 stage_number) {
+  pack_stage(args, static_cast<int>(stage_number) - 1);
+}
