@@ -277,6 +277,7 @@ void declare_other_commands(Commands& commands, Options& o) {
       .option("--weight-layout", o.weight_layout, "LAYOUT", "kcrs (PyTorch's), krsc or rsck [kcrs]")
       .option("--gradient", o.tensor_files["gradient"], "DY.npy", "For wgrad")
       .step_operands()
+      .list("--tensor", o.named_tensors, "NAME=FILE.npy", "Any tensor by its name, such as a chain's weights_1")
       .database().device().cache().kernels().narrowing().restrictions()
       .flag("--size-generic", o.size_generic, "Run the first matching candidate's size-generic Plan");
   commands.add("doctor", "Show the GPU, driver and libraries, and what is missing", doctor_command)

@@ -115,6 +115,18 @@ BoundWeights pack(const BoundHandle& self, nb::handle weights, Address stream) {
   return {self.handle.pack(source, at(stream)), self};
 }
 
+BoundWeights pack_stages(const BoundHandle& self, const std::vector<nb::object>& stages, Address stream) {
+  Arrays arrays(self.problem, *self.place);
+  const std::vector<Weights> sources = arrays.weights_of_stages(stages);
+  const nb::gil_scoped_release released;
+  return {self.handle.pack_stages(sources, at(stream)), self};
+}
+
+void refill_stages(BoundWeights& self, const std::vector<nb::object>& stages, Address stream) {
+  Arrays arrays(self.packer.problem, *self.packer.place);
+  self.packed.refill_stages(arrays.weights_of_stages(stages), at(stream));
+}
+
 nb::tuple as_tuple(const std::vector<int64_t>& shape) { return nb::tuple(nb::cast(shape)); }
 
 // The library's messages name the fields of its C++ interface, and may quote bytes that are not UTF-8.
@@ -188,7 +200,8 @@ void bind_memory(nb::module_& module) {
             Arrays arrays(self.packer.problem, *self.packer.place);
             self.packed.refill(arrays.weights(weights), at(stream));
           },
-          "weights"_a, nb::kw_only(), "stream"_a = 0);
+          "weights"_a, nb::kw_only(), "stream"_a = 0)
+      .def("refill_stages", refill_stages, "stages"_a, nb::kw_only(), "stream"_a = 0);
 }
 
 void bind_handle(nb::module_& module) {
@@ -206,6 +219,7 @@ void bind_handle(nb::module_& module) {
              return BoundWorkspace{self.handle.allocate_workspace(), self.place};
            })
       .def("pack", pack, "weights"_a, nb::kw_only(), "stream"_a = 0)
+      .def("pack_stages", pack_stages, "stages"_a, nb::kw_only(), "stream"_a = 0)
       .def(
           "accepts",
           [](Self self, const BoundWeights& weights) { return self.handle.accepts(weights.packed); },

@@ -19,6 +19,33 @@ SourceWeights source_weights(const Weights& weights) {
           layouts.at(static_cast<std::size_t>(weights.layout))};
 }
 
+SourceWeights checked_source(const Handle::State& packer, const Weights& weights, int stage = 0) {
+  const SourceWeights source = source_weights(weights);
+  const auto refuse = [&](const std::string& cause) {
+    throw InputError(fmt::format("cannot pack the weights of {}'{}': {}",
+                                 stage == 0 ? "" : fmt::format("stage {} of ", stage), packer.name, cause));
+  };
+  if (source.data == nullptr || reinterpret_cast<std::uintptr_t>(source.data) % size_of(source.dtype) != 0) {
+    refuse(
+        fmt::format("{} is not the address of {} values. Point Weights::data at the weights on the device.",
+                    source.data, name_of(source.dtype)));
+  }
+  const DType wanted = packer.problem().weight_type();
+  if (source.dtype != wanted && !(is_float(source.dtype) && is_float(wanted))) {
+    refuse(fmt::format(
+        "they are {}, but the layer takes {}. {}.", name_of(source.dtype),
+        is_float(wanted) ? "f32, f16 or bf16" : name_of(wanted),
+        is_float(source.dtype) ? "Quantise them first" : "Resolve a spec with their weight_dtype"));
+  }
+  return source;
+}
+
+void require_one_layer(const Handle::State& handle) {
+  if (!handle.problem().is_chain()) return;
+  throw InputError(fmt::format(
+      "'{}' is a chain. Give the weights of each stage to pack_stages() or refill_stages().", handle.name));
+}
+
 }  // namespace
 
 struct PackedWeights::State {
@@ -33,21 +60,25 @@ PackedWeights::~PackedWeights() = default;
 
 void PackedWeights::refill(const Weights& weights, void* stream) {
   if (!state_) throw InputError("cannot refill empty PackedWeights. Make them with Handle::pack().");
-  const SourceWeights source = source_weights(weights);
-  if (source.data == nullptr || reinterpret_cast<std::uintptr_t>(source.data) % size_of(source.dtype) != 0) {
-    throw InputError(
-        fmt::format("cannot pack the weights of '{}': {} is not the address of {} values. "
-                    "Point Weights::data at the weights on the device.",
-                    state_->packer->name, source.data, name_of(source.dtype)));
+  require_one_layer(*state_->packer);
+  state_->packer->pack_weights(checked_source(*state_->packer, weights), state_->memory.get(), stream);
+}
+
+void PackedWeights::refill_stages(const std::vector<Weights>& stages, void* stream) {
+  if (!state_) throw InputError("cannot refill empty PackedWeights. Make them with Handle::pack_stages().");
+  const Handle::State& packer = *state_->packer;
+  if (!packer.problem().is_chain())
+    throw InputError(fmt::format("'{}' is no chain. Give its weights to pack() or refill().", packer.name));
+  if (stages.size() != packer.problem().stages.size()) {
+    throw InputError(fmt::format("'{}' has {} stages, but was given the weights of {}. Give those of each.",
+                                 packer.name, packer.problem().stages.size(), stages.size()));
   }
-  const DType wanted = state_->packer->problem().weight_type();
-  if (source.dtype != wanted && !(is_float(source.dtype) && is_float(wanted))) {
-    throw InputError(fmt::format(
-        "cannot pack the weights of '{}': they are {}, but the layer takes {}. {}.", state_->packer->name,
-        name_of(source.dtype), is_float(wanted) ? "f32, f16 or bf16" : name_of(wanted),
-        is_float(source.dtype) ? "Quantise them first" : "Resolve a spec with their weight_dtype"));
-  }
-  state_->packer->pack_weights(source, state_->memory.get(), stream);
+  // All are checked before any is packed.
+  std::vector<SourceWeights> sources(stages.size());
+  for (int s = 0; s < std::ssize(stages); ++s) sources[s] = checked_source(packer, stages[s], s + 1);
+  const ContextScope scope(packer.device->context());
+  for (int s = 0; s < std::ssize(stages); ++s)
+    packer.layer.pack_weights(sources[s], state_->memory.get(), stream, s + 1);
 }
 
 Handle untuned_handle(std::shared_ptr<Device> device, const Executable& executable, Choice choice) {
@@ -80,6 +111,7 @@ Workspace Handle::allocate_workspace() const {
 }
 
 PackedWeights Handle::pack(const Weights& weights, void* stream) const {
+  require_one_layer(*state_);
   if (!state_->problem().has_weights()) {
     throw InputError(fmt::format("'{}' has no weights to pack. Run it without any.", state_->name));
   }
@@ -90,6 +122,14 @@ PackedWeights Handle::pack(const Weights& weights, void* stream) const {
   return packed;
 }
 
+PackedWeights Handle::pack_stages(const std::vector<Weights>& stages, void* stream) const {
+  PackedWeights packed;
+  packed.state_ = std::make_unique<PackedWeights::State>(
+      PackedWeights::State{state_, state_->device->allocate(state_->packed_weight_bytes())});
+  packed.refill_stages(stages, stream);
+  return packed;
+}
+
 bool Handle::accepts(const PackedWeights& weights) const {
   return weights.state_ && weights.state_->packer->packing == state_->packing;
 }
@@ -97,7 +137,7 @@ bool Handle::accepts(const PackedWeights& weights) const {
 void Handle::run(const Operands& operands, void* stream) const {
   const State& state = *state_;
   const PackedWeights* weights = operands.weights;
-  if (!state.problem().has_weights()) {
+  if (!state.problem().has_weights() && !state.problem().is_chain()) {
     if (weights != nullptr) refuse_to_run(state, "the layer has no weights. Leave Operands::weights null.");
   } else if (weights == nullptr || !weights->state_) {
     refuse_to_run(state, "Operands::weights is null or empty. Pass the result of Handle::pack().");

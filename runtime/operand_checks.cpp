@@ -34,6 +34,10 @@ std::string label(std::string_view name) {
   for (const Tensor& tensor : handle.problem().tensors) {
     if (tensor.like != Like::weights) taken.push_back(tensor.name);
   }
+  if (handle.problem().is_chain()) {
+    refuse_to_run(handle, fmt::format("{} is set, but the chain takes {}. Give each by that name.",
+                                      label(name), fmt::join(taken, ", ")));
+  }
   const auto key = from_name<StepKey>(name);
   const bool is_switch =
       key ? declaration_of(*key).effect != Effect::activation : from_name<QuantKey>(name).has_value();
@@ -59,8 +63,8 @@ void check_address(const Handle::State& handle, const Tensor& tensor, const void
       of_view < widest_vector_bytes ? std::min(of_view, handle.alignment) : handle.alignment;
   if ((address & (promised - 1)) == 0) return;
   const std::uintptr_t actual = address & (~address + 1);
-  const bool can_be_view =
-      tensor.has_pixels() && handle.problem().op != Op::wgrad && actual < widest_vector_bytes;
+  const bool can_be_view = tensor.has_pixels() && handle.problem().op != Op::wgrad &&
+                           !handle.problem().is_chain() && actual < widest_vector_bytes;
   refuse_to_run(
       handle,
       fmt::format("{} is aligned to {} bytes, but the handle was resolved for {}. Align it, or resolve {}.",

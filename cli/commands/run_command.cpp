@@ -33,8 +33,9 @@ NpyArray run_layer(const Options& options, const Handle& handle, const Problem& 
   const Tensor& output = p.output();
   const Workspace workspace = handle.allocate_workspace();
   PackedWeights weights;
-  Operands operands{.weights = p.has_weights() ? &weights : nullptr, .workspace = &workspace};
+  Operands operands{.weights = p.count(Like::weights) > 0 ? &weights : nullptr, .workspace = &workspace};
   std::vector<Buffer> buffers;
+  std::vector<Weights> sources;
   for (const Tensor& tensor : p.tensors) {
     std::byte* const address = buffers.emplace_back(device.allocate(tensor.span_bytes())).get();
     if (tensor.role == Role::output) {
@@ -47,11 +48,13 @@ NpyArray run_layer(const Options& options, const Handle& handle, const Problem& 
       device.upload(address, own, stream);
     }
     if (tensor.like == Like::weights) {
-      weights = handle.pack(describe_weights(address, tensor.type, weight_layout), stream);
+      sources.push_back(describe_weights(address, tensor.type, weight_layout));
     } else {
       operands.named.push_back({tensor.name, address});
     }
   }
+  if (p.has_weights()) weights = handle.pack(sources.front(), stream);
+  if (p.is_chain()) weights = handle.pack_stages(sources, stream);
   handle.run(operands, stream);
   return {output.shape(),
           decode(output.type,
@@ -121,9 +124,10 @@ Handle from_database(const Options& options, const Problem& problem) {
 
 }  // namespace
 
-int run_command(const Options& options) {
-  if (options.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
-  const Problem problem = parse_spec(options.sources.at(0));
+int run_command(const Options& given) {
+  if (given.output.empty()) throw InputError("run needs --output. Give it the .npy file to write.");
+  const Problem problem = parse_spec(given.sources.at(0));
+  const Options options = with_named_tensors(given, problem);
   if (problem.second_output() != nullptr) {
     throw InputError(fmt::format("run writes one array. Leave {} out of the spec.",
                                  problem.op == Op::wgrad ? "bias_from" : "moments"));

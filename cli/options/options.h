@@ -52,6 +52,7 @@ struct Options {
 
   // run
   std::map<std::string, std::string> tensor_files;  // by the tensor's name; empty if not given
+  std::vector<std::string> named_tensors;           // NAME=FILE
   std::string weight_layout = "kcrs";
 
   // query, report and compare

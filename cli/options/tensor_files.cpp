@@ -71,7 +71,8 @@ std::string exact_bytes(DType type, const NpyArray& array) {
 
 std::string read_tensor(const Problem& p, const Tensor& tensor, const std::string& path,
                         const Array& wanted) {
-  const std::string flag = flag_of(tensor.name);
+  const bool has_own_flag = tensor.stage == 0 || tensor.has_pixels();
+  const std::string flag = has_own_flag ? flag_of(tensor.name) : "--tensor " + tensor.name;
   const std::string described =
       fmt::format("shape [{}], which is {}", fmt::join(wanted.shape, ", "), wanted.axes);
   if (path.empty())
@@ -111,7 +112,36 @@ std::string read_tensor(const Problem& p, const Tensor& tensor, const std::strin
   return bytes;
 }
 
+[[noreturn]] void refuse_for_chain(const Problem& chain, const std::string& name, const std::string& path) {
+  std::vector<std::string> taken;
+  for (const Tensor& tensor : chain.tensors) {
+    if (tensor.role != Role::output) taken.push_back(tensor.name);
+  }
+  throw InputError(
+      fmt::format("the chain has no tensor '{}' for {}. It reads {}: give each as --tensor NAME=FILE.npy.",
+                  name, path, join(taken, ", ")));
+}
+
 }  // namespace
+
+Options with_named_tensors(Options options, const Problem& p) {
+  for (const std::string& given : options.named_tensors) {
+    const auto equals = given.find('=');
+    const std::string name = given.substr(0, equals);
+    if (equals == std::string::npos)
+      throw InputError(fmt::format("--tensor {0} names no file. Write {0}=FILE.npy.", name));
+    const Tensor* tensor = p.find(name);
+    if (tensor == nullptr || tensor->role == Role::output) {
+      if (p.is_chain()) refuse_for_chain(p, name, given.substr(equals + 1));
+      throw InputError(fmt::format("the layer reads no tensor '{}'. Leave out --tensor {}.", name, given));
+    }
+    std::string& path = options.tensor_files[name];
+    if (!path.empty()) throw InputError(fmt::format("the tensor '{}' is given twice. Keep one.", name));
+    path = given.substr(equals + 1);
+  }
+  for (const Tensor& tensor : p.tensors) options.tensor_files.try_emplace(tensor.name);
+  return options;
+}
 
 std::string flag_of(std::string tensor) {
   std::ranges::replace(tensor, '_', '-');
@@ -121,6 +151,7 @@ std::string flag_of(std::string tensor) {
 TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout weight_layout) {
   for (const auto& [name, path] : options.tensor_files) {
     if (path.empty() || p.find(name) != nullptr) continue;
+    if (p.is_chain()) refuse_for_chain(p, name, path);
     const std::vector<StageStep> steps = steps_with_operands();
     const auto step = std::ranges::find(steps, name, operand_name);
     throw InputError(fmt::format("the layer would ignore {} {}. Leave it out, or give a spec with {}.",
@@ -133,7 +164,7 @@ TensorBytes read_tensors(const Options& options, const Problem& p, WeightLayout 
   TensorBytes bytes;
   for (const Tensor& tensor : p.tensors) {
     if (tensor.role == Role::output) continue;
-    const Array wanted = tensor.like == Like::weights ? weight_array(p, weight_layout)
+    const Array wanted = tensor.like == Like::weights ? weight_array(p.stage(tensor.stage), weight_layout)
                                                       : Array{tensor.shape(), axes_of(tensor, p)};
     bytes[tensor.name] = read_tensor(p, tensor, options.tensor_files.at(tensor.name), wanted);
   }

@@ -70,6 +70,9 @@ class PackedWeights:
     def refill(self, weights: Array, *, stream: int = 0) -> None:
         """Packs new values in place, so that captured graphs stay valid."""
 
+    def refill_stages(self, stages: Sequence[Array], *, stream: int = 0) -> None:
+        """The same for a chain."""
+
 @final
 class Handle:
     """One layer, ready to run. Safe from any number of threads, and valid after its Dispatcher is gone."""
@@ -91,6 +94,9 @@ class Handle:
     def allocate_workspace(self) -> Workspace: ...
     def pack(self, weights: Array, *, stream: int = 0) -> PackedWeights:
         """Allocates, and queues the packing of weights of `weight_shape` on the stream."""
+
+    def pack_stages(self, stages: Sequence[Array], *, stream: int = 0) -> PackedWeights:
+        """The same for a chain, with the weights of each stage in turn."""
 
     def accepts(self, weights: PackedWeights) -> bool:
         """True for weights that it packed, and for those of handles that share its size-generic kernel."""

@@ -144,31 +144,48 @@ void* Arrays::tensor(std::string_view name, nb::handle object) {
   return const_cast<void*>(array.data());
 }
 
-Weights Arrays::weights(nb::handle object) {
-  if (!problem_.has_weights()) refuse(problem_, "weights", "the layer has none. Run it without any.");
-  const Array array = take("weights", object, Access::read);
+Weights Arrays::weights(nb::handle object, int stage) {
+  const Problem& layer = problem_.stage(stage);
+  const std::string name = stage == 0 ? "weights" : fmt::format("weights_{}", stage);
+  if (layer.is_chain())
+    refuse(problem_, name, "it is a chain. Give a list to pack_stages() or refill_stages().");
+  if (!layer.has_weights()) refuse(problem_, name, "the layer has none. Run it without any.");
+  const Array array = take(name, object, Access::read);
   const auto* type =
       std::ranges::find(weight_types, type_name(array), [](DType each) { return name_of(each); });
   if (type == weight_types.end()) {
     const DType wanted = problem_.weight_type();
-    refuse(problem_, "weights",
+    refuse(problem_, name,
            fmt::format("its type is {}. Convert it to {}.", type_name(array),
                        is_float(wanted) ? "f32, f16 or bf16" : name_of(wanted)));
   }
-  const Shape shape = weight_shape(problem_);
+  const Shape shape = weight_shape(layer);
   if (!std::ranges::equal(shape_of(array), shape)) {
-    refuse(problem_, "weights",
+    refuse(problem_, name,
            fmt::format("its shape is {}, not {}. Give it PyTorch's axes; a transposed view will do.",
                        tuple_text(shape_of(array)), tuple_text(shape)));
   }
   for (const auto layout : {Weights::Layout::kcrs, Weights::Layout::krsc, Weights::Layout::rsck}) {
-    const auto [a, b, tap] = weight_strides(problem_, static_cast<WeightLayout>(layout));
+    const auto [a, b, tap] = weight_strides(layer, static_cast<WeightLayout>(layout));
     if (has_stride(array, 0, a) && has_stride(array, 1, b) && is_evenly_spaced(array, 2, tap))
       return {array.data(), static_cast<Weights::Type>(type - weight_types.begin()), layout};
   }
-  refuse(problem_, "weights",
+  refuse(problem_, name,
          fmt::format("its strides {} are not those of kcrs, krsc or rsck. Make it contiguous.",
                      tuple_text(strides_of(array))));
+}
+
+std::vector<Weights> Arrays::weights_of_stages(const std::vector<nb::object>& objects) {
+  if (!problem_.is_chain())
+    refuse(problem_, "stages", "it is no chain. Give its weights to pack() or refill().");
+  if (objects.size() != problem_.stages.size()) {
+    refuse(problem_, "stages",
+           fmt::format("it holds {} arrays, not {}. Give the weights of each stage.", objects.size(),
+                       problem_.stages.size()));
+  }
+  std::vector<Weights> all(objects.size());
+  for (int s = 0; s < std::ssize(all); ++s) all[s] = weights(objects[s], s + 1);
+  return all;
 }
 
 Workspace Arrays::workspace(nb::handle object) {

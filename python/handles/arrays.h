@@ -38,7 +38,8 @@ class Arrays {
 
   // An array that the layer has no tensor for is not checked, since the Handle will refuse it.
   void* tensor(std::string_view name, nanobind::handle object);
-  Weights weights(nanobind::handle object);
+  Weights weights(nanobind::handle object, int stage = 0);
+  std::vector<Weights> weights_of_stages(const std::vector<nanobind::object>& objects);
   Workspace workspace(nanobind::handle object);
 
  private:

@@ -61,6 +61,7 @@ class PackedWeights {
 
   // Packs new values in place, so that captured graphs stay valid. It only queues work on the stream.
   void refill(const Weights& weights, void* stream);
+  void refill_stages(const std::vector<Weights>& stages, void* stream);  // of a chain
 
  private:
   friend class Handle;
@@ -114,7 +115,8 @@ class Handle {
 
   const std::string& spec() const;  // canonical
   const Choice& choice() const;
-  // Activations in the memory order of their layout; weights in PyTorch's order, empty if there are none.
+  // Activations in the memory order of their layout; weights in PyTorch's order, empty if there are none and
+  // for a chain.
   std::vector<std::int64_t> input_shape() const;
   std::vector<std::int64_t> weight_shape() const;
   std::vector<std::int64_t> output_shape() const;
@@ -125,6 +127,8 @@ class Handle {
 
   // Allocates, and queues the packing on the stream. `weights` must last until that has run.
   PackedWeights pack(const Weights& weights, void* stream) const;
+  // The same for a chain, with the weights of each stage in turn.
+  PackedWeights pack_stages(const std::vector<Weights>& stages, void* stream) const;
   // True for weights that it packed, and for those of handles that share its size-generic kernel.
   bool accepts(const PackedWeights& weights) const;
 
