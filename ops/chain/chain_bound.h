@@ -92,7 +92,8 @@ inline Uncertain expect_of_stage(BoundRules rules, const TermSums& terms, const 
 }
 
 inline Expectation expectation_of(const Uncertain& output) {
-  return {output.value, output.bound, output.value != output.value ? Expectation::nan_is_right_too : 0};
+  const double value = output.value;
+  return {value, output.bound, value != value ? Expectation::nan_is_right_too : 0};
 }
 
 }  // namespace convtune

@@ -33,6 +33,7 @@ TEST(Chain, HasStagesThatAreTheSeparateLayers) {
                   parse_spec("deconv n=2 c=4 in=9x11 k=1 filter=4 stride=2 pad=1 dtype=f16 out_layout=nchw "
                              "bias=1 residual=1")));
   std::vector<std::string> names;
+  names.reserve(chain.tensors.size());
   for (const Tensor& tensor : chain.tensors) names.push_back(tensor.name);
   EXPECT_THAT(names, ElementsAre("input", "weights_1", "bias_1", "slopes_1", "weights_2", "weights_3",
                                  "bias_3", "residual", "output"));
