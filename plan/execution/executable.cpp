@@ -378,14 +378,11 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
 }
 
 void Executable::pack_weights(const SourceWeights& weights, void* packed, Stream stream, int stage) const {
-  if (!problem_.is_chain()) {
-    for (const ReadyStep& step : pack_steps_) run_step(step, {.packed_weights = packed}, &weights, stream);
-    return;
-  }
-  if (stage == 0)
+  const bool is_chain = problem_.is_chain();
+  if (is_chain && stage == 0)
     throw InputError(fmt::format("'{}' is a chain. Pack the weights of each stage.", to_spec(problem_)));
   for (const ReadyStep& step : pack_steps_) {
-    if (std::get<Routed>(step.arguments.at(0)).stage == stage)
+    if (!is_chain || std::get<Routed>(step.arguments.at(0)).stage == stage)
       run_step(step, {.packed_weights = packed}, &weights, stream);
   }
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "device/cuda/driver.h"
+#include "runtime/layers/item_vectors.h"
 
 namespace convtune::layers {
 namespace {
@@ -68,8 +69,7 @@ void Fp8Input::make(const PackKernels& kernels, PackedBatch::ScaleAndShift vecto
                .output = quantized,
                .workspace = operands.workspace,
                .named = {{"y_scale", scale}}};
-  if (p.has(StepKey::in_scale)) own.named.push_back({"in_scale", vectors.scale});
-  if (p.has(StepKey::in_shift)) own.named.push_back({"in_shift", vectors.shift});
+  bind_input_vectors(p, vectors, own);
   quantizer_.run(own, stream);
   operands.input = quantized;
   operands.named.push_back({"x_scale", scale});

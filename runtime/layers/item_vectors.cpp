@@ -69,4 +69,9 @@ PackedBatch::ScaleAndShift ItemVectors::make(const PackingMap& layer, PackedBatc
   return vectors;
 }
 
+void bind_input_vectors(const Problem& layer, PackedBatch::ScaleAndShift vectors, Operands& operands) {
+  if (layer.has(StepKey::in_scale)) operands.named.push_back({"in_scale", vectors.scale});
+  if (layer.has(StepKey::in_shift)) operands.named.push_back({"in_shift", vectors.shift});
+}
+
 }  // namespace convtune::layers

@@ -39,4 +39,7 @@ class ItemVectors {
   int64_t items_, channels_, pitch_;
 };
 
+// Binds in_scale and in_shift, each only if the layer takes it.
+void bind_input_vectors(const Problem& layer, PackedBatch::ScaleAndShift vectors, Operands& operands);
+
 }  // namespace convtune::layers

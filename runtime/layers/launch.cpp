@@ -38,9 +38,7 @@ void Launch::run(const Packed& packed, std::size_t index, const Tensors& tensors
   if (fp8_input) {
     fp8_input->make(map->kernels(), vectors, constants, scratch + workspace_bytes, operands, stream);
   } else if (item_vectors.exist()) {
-    const Problem& problem = state_of(handle).problem();
-    if (problem.has(StepKey::in_scale)) operands.named.push_back({"in_scale", vectors.scale});
-    if (problem.has(StepKey::in_shift)) operands.named.push_back({"in_shift", vectors.shift});
+    bind_input_vectors(state_of(handle).problem(), vectors, operands);
   }
   packed.run(index, handle, operands, stream);
 }

@@ -82,9 +82,9 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   std::vector<VectorStep> steps;
   jobs.reserve(placed_.size());
   steps.reserve(sources.size());
-  auto source = sources.begin();
   std::vector<const void*> values;
   for (const auto& [layer, weights_offset, first_source, vectors] : placed_) {
+    auto source = sources.subspan(first_source).begin();
     const void* const weights = state_of(layer.map->handle()).problem().has_weights() ? *source++ : nullptr;
     check_aligned("the weights", weights);
     jobs.push_back(layer.map->start(weights, start + weights_offset, stream));

@@ -46,8 +46,7 @@ class Depthwise final : public KernelVariant<Params> {
   Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (Support support = multiplies_8_bits(p); !support) return support;
-    if (p.op != Op::conv || p.groups != p.c || p.groups != p.k)
-      return Support::no("needs a conv with one channel in each group, of the input and of the output");
+    if (Support support = is_depthwise_conv(p); !support) return support;
     return Work(p, 1, 1).fits() ? Support::yes() : Support::no("has too few registers for this filter");
   }
 

@@ -19,6 +19,11 @@ Support multiplies_8_bits(const Problem& p) {
   return is_8_bit(p.factor_type()) ? Support::yes() : Support::no("needs a dtype of i8, u8 or e4m3");
 }
 
+Support is_depthwise_conv(const Problem& p) {
+  if (p.op == Op::conv && p.groups == p.c && p.groups == p.k) return Support::yes();
+  return Support::no("needs a conv with one channel in each group, of the input and of the output");
+}
+
 Source source_for(const Target& target, int64_t run_channels, int64_t widest_piece) {
   const Problem& p = target.problem;
   const int64_t width = p.input().layout == Layout::nhwc
@@ -38,7 +43,6 @@ Stores stores_for(const Target& target, int64_t run_channels, int64_t most) {
 }
 
 double start_cycles(const Target& target, const Source& source) {
-  constexpr double launch_cycles = 2300;
   if (source.is_copy == 0) return launch_cycles;
   const Problem& p = target.problem;
   const double bytes = real(p.n * p.in_pixels()) * real(p.c * size_of(p.input().type) + pitch_of(p, source));

@@ -6,7 +6,10 @@
 
 namespace convtune::quantized {
 
+constexpr double launch_cycles = 2300;
+
 Support multiplies_8_bits(const Problem& problem);
+Support is_depthwise_conv(const Problem& problem);
 
 // For a kernel that reads runs of so many channels, in pieces of at most so many bytes.
 Source source_for(const Target& target, int64_t run_channels, int64_t widest_piece);

@@ -54,13 +54,12 @@ class Toeplitz final : public KernelVariant<Params> {
   Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
     if (!is_integer(p.input().type)) return Support::no("needs an input stored in i8 or u8");
-    if (p.op != Op::conv || p.groups != p.c || p.groups != p.k)
-      return Support::no("needs a conv with one channel in each group, of the input and of the output");
+    if (Support support = is_depthwise_conv(p); !support) return support;
     if (p.input().layout != Layout::nchw || p.output().layout != Layout::nchw)
       return Support::no("needs nchw");
     if (p.has(QuantKey::w_zero)) return Support::no("takes no w_zero");
     const auto reach = [](const Axis& axis) {
-      return std::max(axis.span() + 15 * axis.stride, std::abs(axis.pad));
+      return std::max(axis.span() + (strip_outputs - 1) * axis.stride, std::abs(axis.pad));
     };
     if (std::max(reach(p.h()), reach(p.w())) > most_reach || !Work(p, bands_of(target), 1).fits())
       return Support::no("needs a smaller filter, stride or dilation");
@@ -76,7 +75,7 @@ class Toeplitz final : public KernelVariant<Params> {
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
-    constexpr double launch_cycles = 2300, cycles_per_product = 1.65, cycles_per_load = 2;
+    constexpr double cycles_per_product = 1.65, cycles_per_load = 2;
     const Problem& p = target.problem;
     const Bands bands = bands_of(target);
     const Work work(p, bands, params.rows);
