@@ -66,7 +66,7 @@ def random_model(seed):
 def test_folding_changes_no_result_and_no_side_effect():
     """Without kernels, PyTorch's ops run each Form, which is all that the pass hands on."""
     folded = 0
-    for seed in range(int(os.environ.get("CONVTUNE_TEST_MODELS", 24))):
+    for seed in range(int(os.environ.get("CONVTUNE_TEST_MODELS", 40))):
         (model, source), (ours, _) = random_model(seed), random_model(seed)
         data = torch.randn(2, 2, 8, 5)
         uses = survey(Runner(ours, (data[0], data[1]), None), Owner("", {}))
