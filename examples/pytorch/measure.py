@@ -14,6 +14,7 @@ from torch import Tensor
 
 Call = Callable[[], Tensor]
 T = TypeVar("T")
+LONG_US = 100_000  # such a call needs no repeats
 OUR_KERNELS = re.compile(r"bias_act\w*|(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma|wgrad)_\w+")
 
 
@@ -59,7 +60,8 @@ def median_times_us(calls: Mapping[str, Call], rounds: int = 7, round_us: float 
 
     def sample(call: Call) -> float:
         call()  # the previous one has filled the host's caches
-        return wall_us(call, max(2, int(round_us / wall_us(call))))
+        once_us = wall_us(call)
+        return once_us if once_us > LONG_US else wall_us(call, max(2, int(round_us / once_us)))
 
     samples = [{name: sample(call) for name, call in calls.items()} for _ in range(rounds)]
     return {name: statistics.median(sample[name] for sample in samples) for name in calls}

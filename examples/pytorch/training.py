@@ -7,6 +7,7 @@ memory formats, and ours channels last. Our gradients are checked against f32.
 import argparse
 import gc
 import json
+import os
 import statistics
 import sys
 import time
@@ -178,6 +179,7 @@ def main() -> int:
     parser.add_argument("--db", type=Path, default="training.db")
     parser.add_argument("--json", type=Path, default="training.json")
     parser.add_argument("--variant", help="as for `convtune tune`")
+    os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")  # a step has hundreds of kernels
     options = begin_benchmark(parser)
     if options.only != "time":
         tune(options)

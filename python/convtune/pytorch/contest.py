@@ -20,6 +20,8 @@ from convtune.pytorch.running.owner import DataGradientUse, Owner, Use, WeightGr
 from convtune.pytorch.training.gradients import Gradients, data_by_pytorch
 
 _CALLS, _REPLAYS, _ROUNDS = 5, 7, 3
+_LONG_US, _FAR_BEHIND = 5000, 3
+_CYCLES_TO_QUEUE_A_ROUND = 400_000
 _MOST_IDLE_BYTES = 256 << 20
 _LONGEST_WAIT_S, _CYCLES_TO_WAIT_A_SECOND = 0.1, 3e9  # half as many again as the fastest clock has
 FP8_UNTIMED = [0.0, math.inf]  # so that it runs
@@ -132,14 +134,24 @@ def _repeated(function: Callable[..., object], *arguments: Any) -> Callable[[], 
 
 
 def replay_us(graphs: list[Any], stream: Any) -> list[float]:
-    cuda._sleep(1_000_000)  # the host queues the replays while the GPU waits here
-    events = [stream.record_event(cuda.Event(enable_timing=True))]
-    for graph in graphs * _REPLAYS:  # in turn, so that a drifting clock favours none
-        graph.replay()
-        events.append(stream.record_event(cuda.Event(enable_timing=True)))
-    stream.synchronize()
-    spans_ms = [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
-    return [1000 * statistics.median(spans_ms[side :: len(graphs)]) / _CALLS for side in range(len(graphs))]
+    def round_us() -> list[float]:
+        cuda._sleep(_CYCLES_TO_QUEUE_A_ROUND)
+        events = [stream.record_event(cuda.Event(enable_timing=True))]
+        for graph in graphs:
+            graph.replay()
+            events.append(stream.record_event(cuda.Event(enable_timing=True)))
+        stream.synchronize()
+        return [1000 * start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+
+    return _medians_us(round_us, _REPLAYS)
+
+
+def _medians_us(round_us: Callable[[], list[float]], count: int) -> list[float]:
+    """The sides take turns, so that a drifting clock favours none. Some of cuDNN's take 0.1 s a call."""
+    ours, theirs, *_ = first = round_us()
+    is_decided = theirs > max(_LONG_US, _FAR_BEHIND * ours)
+    rounds = [first, *(round_us() for _ in range(0 if is_decided else count - 1))]
+    return [statistics.median(spans) / _CALLS for spans in zip(*rounds)]
 
 
 def whole_run_us(run: Callable[[], object], device: torch.device) -> float:
@@ -155,8 +167,7 @@ def whole_run_us(run: Callable[[], object], device: torch.device) -> float:
 def _uncaptured_us(runs: list[Callable[[], object]], device: torch.device) -> list[float]:
     for run in runs:
         run()  # kernels load, and cuDNN chooses its own
-    rounds = [[whole_run_us(run, device) for run in runs] for _ in range(_ROUNDS)]
-    return [statistics.median(spans) / _CALLS for spans in zip(*rounds)]
+    return _medians_us(lambda: [whole_run_us(run, device) for run in runs], _ROUNDS)
 
 
 def _captured(function: Callable[[], object], pool: Any) -> Any:
