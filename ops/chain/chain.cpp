@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "base/error.h"
-#include "ops/problem.h"
+#include "ops/chain/parts.h"
 
 namespace convtune {
 namespace {
@@ -30,8 +30,16 @@ void check_stage(const Problem& stage, bool is_first, bool is_last) {
   if (stage.moment_groups > 0) throw InputError("a chain gives no moments. Use norm_stats after it.");
   if (!is_first && (stage.has(StepKey::add) || stage.varies_by_item()))
     throw InputError("only the first stage takes add, or a vector for each item. Start a chain here.");
-  if (!is_last && stage.residuals() > 0)
-    throw InputError("only the last stage takes a residual or a gate. End the chain here.");
+  if (!is_last && stage.residuals() > (adds_own_input(stage) ? 1 : 0)) {
+    throw InputError(
+        "only the last stage takes a residual or a gate, other than residual=input. End the chain here.");
+  }
+}
+
+void check_own_residual(const Problem& stage) {
+  const Tensor &input = stage.input(), &output = stage.output();
+  if (input.shape() != output.shape() || input.layout != output.layout || input.type != output.type)
+    throw InputError("residual=input needs an output of the input's shape, type and layout. Use residual=1.");
 }
 
 // What lies between two stages is in nhwc, and in the type of the products.
@@ -46,14 +54,20 @@ Problem settled_stage(const Problem& chain, std::size_t index) {
   stage.output().layout = is_last ? chain.output().layout : Layout::nhwc;
   stage.output().type = is_last ? chain.output().type : chain.factor_type();
   check_stage(stage, is_first, is_last);
-  return canonical(std::move(stage));
+  const bool adds_input = adds_own_input(stage);
+  stage = canonical(std::move(stage));
+  if (adds_input) {
+    check_own_residual(stage);
+    add_own_input(stage);
+  }
+  return stage;
 }
 
 std::vector<Tensor> tensors_of(const std::vector<Problem>& stages) {
   std::vector<Tensor> tensors{stages.front().input()};
   for (int number = 1; number <= std::ssize(stages); ++number) {
     for (const Tensor& own : stages[number - 1].tensors) {
-      if (!own.step && own.like != Like::weights) continue;
+      if ((!own.step && own.like != Like::weights) || own.name == tensors[0].name) continue;
       Tensor& tensor = tensors.emplace_back(own);
       tensor.name = name_in_chain(own, number);
       tensor.stage = number;

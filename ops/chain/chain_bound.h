@@ -53,6 +53,14 @@ struct CarriedError {
   double deviation(bool has_random_signs) const { return has_random_signs ? sqrt(variance) : deviations; }
 };
 
+// Its error counts as that of one more term. No scale applies to it, so its weight undoes the scale.
+inline void add_uncertain_residual(const StageStep& step, const Uncertain& residual, ExactEpilogue& with,
+                                   CarriedError& carried) {
+  with.apply(step, residual.value);
+  with.factor = fmax(with.factor, 0x1p-100);
+  carried.add(residual, step.factor / with.factor);
+}
+
 // The part of a tolerance that is there before the output is rounded.
 inline double error_before_rounding(const Expectation& expected, DType type) {
   const double rest = expected.tolerance * (1 + 0x1p-23) - output_rounding_error(type, expected.value);

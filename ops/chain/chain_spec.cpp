@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "ops/chain/parts.h"
 #include "ops/spec.h"
 
 namespace convtune {
@@ -14,6 +15,8 @@ namespace {
 // They hold for the whole chain, or follow for each stage from the one before.
 constexpr auto head_keys =
     std::to_array<std::string_view>({"n", "c", "in", "dtype", "out_dtype", "layout", "out_layout"});
+
+constexpr std::string_view own_residual = "residual=input", usual_residual = "residual=1";
 
 constexpr std::string_view example = "chain c=1 in=32x32 | conv k=8 filter=3 | conv k=1";
 
@@ -44,7 +47,7 @@ Problem parse_head(SpecFields fields) {
 Problem parse_stage(std::string text, const Problem& before) {
   std::ranges::replace_if(
       text, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
-  const auto words = split(trim(text), ' ');
+  auto words = split(trim(text), ' ');
   const std::optional<Op> op = from_name<Op>(lowercase(words[0]));
   if (op != Op::conv && op != Op::deconv)
     throw InputError(fmt::format("it starts with '{}'. Start each stage with conv or deconv.", words[0]));
@@ -56,8 +59,12 @@ Problem parse_stage(std::string text, const Problem& before) {
   }
   std::vector<int64_t> extents;
   for (int a = 3 - before.rank; a < 3; ++a) extents.push_back(before.axes[a].out);
-  return parse_spec(fmt::format("{} n={} c={} in={} dtype={}", text, before.n, before.k,
-                                fmt::join(extents, "x"), name_of(before.arithmetic)));
+  const auto own = std::ranges::find(words, own_residual, lowercase);
+  if (own != words.end()) *own = usual_residual;
+  Problem stage = parse_spec(fmt::format("{} n={} c={} in={} dtype={}", fmt::join(words, " "), before.n,
+                                         before.k, fmt::join(extents, "x"), name_of(before.arithmetic)));
+  if (own != words.end()) add_own_input(stage);
+  return stage;
 }
 
 }  // namespace
@@ -84,7 +91,9 @@ std::string stages_text(const Problem& chain) {
   for (const Problem& stage : chain.stages) {
     std::string& text = texts.emplace_back(name_of(written_op(stage)));
     for (const auto& [key, value] : spec_fields(stage)) {
-      if (!is_head_key(key)) text += fmt::format(" {}={}", key, value);
+      const std::string word = fmt::format("{}={}", key, value);
+      if (!is_head_key(key))
+        text.append(" ").append(word == usual_residual && adds_own_input(stage) ? own_residual : word);
     }
   }
   return join(texts, " | ");

@@ -1,6 +1,8 @@
 #include <gmock/gmock.h>
 
+#include "base/error.h"
 #include "ops/chain/chain_bound.h"
+#include "ops/chain/parts.h"
 #include "ops/gradients.h"
 #include "ops/spec.h"
 #include "tests/support/refusal.h"
@@ -73,6 +75,10 @@ TEST(Chain, IsRefusedWithTheCause) {
       {head + "| conv k=4 filter=5 | conv k=4 filter=5", "stage 2: the output is empty"},
       {head + "| conv k=3 | conv k=4 groups=2", "stage 2: groups=2 must divide both c=3"},
       {head + "| conv k=4 residual=1 | conv k=4", "stage 1: only the last stage takes a residual"},
+      {head + "| conv k=4 residual=input gate=1 | conv k=4", "stage 1: only the last stage takes"},
+      {head + "| conv k=4 | conv k=8 residual=input",
+       "stage 2: residual=input needs an output of the input's"},
+      {head + "layout=nchw | conv k=4 residual=input | conv k=4", "stage 1: residual=input needs"},
       {head + "| conv k=4 | conv k=4 add=1", "stage 2: only the first stage takes add"},
       {head + "| conv k=4 | conv k=4 moments=2", "stage 2: a chain gives no moments"},
       {head + "| conv k=4 in_strides=8x1 | conv k=4", "stage 1: a chain takes no views"},
@@ -81,6 +87,36 @@ TEST(Chain, IsRefusedWithTheCause) {
     EXPECT_TRUE(refuses([&] { parse_spec(each.first); }, each.second)) << each.first;
   EXPECT_TRUE(refuses([] { data_gradient(parse_spec(upscaler)); }, "a chain has no gradients"));
   EXPECT_TRUE(refuses([] { weight_gradient(parse_spec(upscaler)); }, "a chain has no gradients"));
+}
+
+TEST(Chain, TakesNoTensorForAResidualThatIsAStagesInput) {
+  const std::string spec =
+      "chain c=4 in=8 | conv k=4 residual=input | conv k=4 residual=input late_residual=1";
+  const Problem chain = parse_spec(spec);
+  EXPECT_EQ(to_spec(resized(chain, 1, {1, 1, 8})), spec);
+  EXPECT_EQ(chain.find("residual"), nullptr);
+  EXPECT_NE(chain.find("late_residual"), nullptr);
+  EXPECT_EQ(part_of(chain, {1, 1}), parse_spec("conv c=4 in=8 k=4 residual=1"));
+}
+
+TEST(Chain, HasPartsThatAreChainsOrLayers) {
+  const Problem chain = parse_spec(upscaler);
+  EXPECT_EQ(part_of(chain, {1, 3}), chain);
+  EXPECT_EQ(part_of(chain, {2, 2}), chain.stage(2));
+  EXPECT_EQ(to_spec(part_of(chain, {2, 3})),
+            "chain n=2 c=8 in=9x11 dtype=f16 out_layout=nchw | conv k=4 | "
+            "deconv k=1 filter=4 stride=2 pad=1 bias=1 residual=1");
+}
+
+TEST(Cut, IsAConfigThatNamesEachStageOnce) {
+  const Config config = parse_config("1=a,1.rows=1,2-9=b,10=c,10.rows=2,11-12=d");
+  const Cut cut = cut_of(config, 12);
+  ASSERT_EQ(cut.size(), 4);
+  EXPECT_EQ(cut[1].stages, (StageRange{2, 9}));
+  EXPECT_EQ(to_text(cut[2].config), "rows=2");
+  EXPECT_EQ(config_of(cut), config);
+  for (const char* wrong : {"1=a,3=a", "1-2=a", "1-2=a,2-3=a", "1=a,2-3=a,2.rows=1", "1-4=a"})
+    EXPECT_THROW(cut_of(parse_config(wrong), 3), BuildError) << wrong;
 }
 
 TEST(ChainBound, LeavesNoErrorUnlessAValueIsNearATie) {

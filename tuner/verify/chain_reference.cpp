@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "ops/chain/parts.h"
+
 namespace convtune {
 namespace {
 
@@ -15,7 +17,8 @@ int64_t most_inputs(const Problem& chain) {
 }  // namespace
 
 int64_t ChainReference::scratch_bytes(const Problem& chain) {
-  return 2 * most_inputs(chain) * int64_t{sizeof(Uncertain)};
+  const int buffers = std::ranges::any_of(chain.stages, adds_own_input) ? 3 : 2;
+  return buffers * most_inputs(chain) * int64_t{sizeof(Uncertain)};
 }
 
 void ChainReference::launch(const char* kernel, int64_t elements, const ChainStageArgs& args) const {
@@ -30,9 +33,11 @@ void ChainReference::expect(const Problem& chain, std::vector<ChainStageArgs> st
   const Buffer scratch = device_.allocate(scratch_bytes(chain));
   auto* inputs = reinterpret_cast<Uncertain*>(scratch.get());
   Uncertain* outputs = inputs + most_inputs(chain);
+  Uncertain* const residuals = outputs + most_inputs(chain);
   for (std::size_t s = 0; s < stages.size(); ++s, std::swap(inputs, outputs)) {
     stages[s].inputs = inputs, stages[s].outputs = outputs;
-    if (s == 0 || !chain.stages[s].has_plain_input())
+    stages[s].residuals = adds_own_input(chain.stages[s]) ? residuals : nullptr;
+    if (s == 0 || stages[s].residuals != nullptr || !chain.stages[s].has_plain_input())
       launch("verifier_stage_inputs", chain.stages[s].input_elements(), stages[s]);
     launch("verifier_stage_outputs", stages[s].stage.count, stages[s]);
   }

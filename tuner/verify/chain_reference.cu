@@ -11,6 +11,7 @@ DEFINE_KERNEL(verifier_stage_inputs, ChainStageArgs, verifier_threads, 1) {
               channel = (g.layout == Layout::nchw ? number / pixels : number) % g.c;
     const Uncertain given =
         stage.input != nullptr ? Uncertain{element(stage.input, stage.in_type, number)} : args.inputs[number];
+    if (args.residuals != nullptr) args.residuals[number] = given;
     const auto steps = [&](double value) { return after_steps(stage, value, number, item, channel); };
     args.inputs[number] = stage.steps_before == 0 ? given : after_steps_before(given, stage.in_type, steps);
   }
@@ -38,8 +39,14 @@ DEFINE_KERNEL(verifier_stage_outputs, ChainStageArgs, verifier_threads, 1) {
     const i64 channel = args.shuffles ? naive::unshuffled_channel(stage.geometry, at) : at.channel;
     ExactEpilogue epilogue(sums);
     NO_UNROLL
-    for (int s = stage.steps_before; s < stage.step_count; ++s)
-      epilogue.apply(stage.steps[s].step, operand_of(stage.steps[s], stage.first + job, channel));
+    for (int s = stage.steps_before; s < stage.step_count; ++s) {
+      const ReferenceStep& own = stage.steps[s];
+      if (own.step.key == StepKey::residual && args.residuals != nullptr) {
+        add_uncertain_residual(own.step, args.residuals[stage.first + job], epilogue, carried);
+      } else {
+        epilogue.apply(own.step, operand_of(own, stage.first + job, channel));
+      }
+    }
     const Uncertain output = expect_of_stage(stage.rules, sums, epilogue, carried, args.has_random_signs);
     if (stage.expected != nullptr) {
       stage.expected[job] = expectation_of(output);

@@ -19,7 +19,7 @@ class ChainReference {
   // What expect() allocates while it runs; 0 for a single layer.
   static int64_t scratch_bytes(const Problem& chain);
 
-  // It fills in the `inputs` and `outputs` of each stage.
+  // It fills in the `inputs`, `outputs` and `residuals` of each stage.
   void expect(const Problem& chain, std::vector<ChainStageArgs> stages) const;
 
  private:

@@ -160,6 +160,7 @@ struct ChainStageArgs {
       stage;  // its `input` is null unless it is the first, and its `expected` unless it is the last
   Uncertain* inputs;
   Uncertain* outputs;
+  Uncertain* residuals;  // with `residual=input`: the inputs before their steps
   bool upsamples, shuffles;
   bool has_random_signs;  // of its weights
 };
