@@ -16,6 +16,9 @@
 namespace convtune {
 
 constexpr int64_t workspace_alignment = 256;
+// Of each stage's start in a chain's packed weights. The kernel that packs many layers writes so much at
+// once.
+constexpr int64_t stage_weights_alignment = 512;
 
 // The buffers that a step can be given. The last are the operands of the layer's steps.
 enum class Slot {
@@ -111,6 +114,14 @@ using Step = std::variant<KernelStep, LibraryStep>;
 // Has the step take `buffer` in place of the layer's input or output.
 void reroute(Step& step, Slot replaced, const BufferRef& buffer);
 
+// So many of the next stages of a chain, and the steps that run them. To those steps the part is the whole
+// layer: they name its input, output, weights and operands.
+struct PlanPart {
+  int stages = 0, steps = 0, pack_steps = 0;
+  int64_t weights_start = 0;
+  BufferRef output{Slot::output};  // the next part reads it
+};
+
 // Everything needed to run a candidate, as data. It runs without the variant that made it.
 struct Plan {
   std::string spec;          // the layer that it was made for
@@ -124,6 +135,7 @@ struct Plan {
   std::vector<KernelStep> pack_steps;  // from the caller's weights to the packed ones
   // How many leading steps make a library's bare convolution, without the epilogue; 0 if none do.
   int bare_steps = 0;
+  std::vector<PlanPart> parts;  // of a chain that is cut
 
   Expr workspace_bytes = 0;
   int64_t packed_weight_bytes = 0;

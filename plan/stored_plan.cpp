@@ -72,6 +72,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(KernelModule, source, source_hash)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE_WITH_DEFAULT(KernelStep, module, entry, grid, block, shared_bytes, cluster,
                                                 overlaps, arguments)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LibraryStep, library, record, version, workspace_bytes, routing)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(PlanPart, stages, steps, pack_steps, weights_start, output)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Numerics, partial_roundoff, normwise_error)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Plan, spec, size_generic, guards, modules, pack_steps, bare_steps,
                                    workspace_bytes, packed_weight_bytes, alignment, numerics, deterministic,
@@ -82,6 +83,7 @@ std::string serialize(const Plan& plan) {
   json["format"] = format_version;
   json["target"] = plan.architecture;
   if (plan.serves_any_rest) json["serves_any_rest"] = true;
+  if (!plan.parts.empty()) json["parts"] = plan.parts;
   Json& steps = json["steps"] = Json::array();
   for (const Step& step : plan.steps) std::visit([&](const auto& kind) { steps.push_back(kind); }, step);
   if (plan.architecture != "host") {
@@ -112,6 +114,7 @@ Plan deserialize(std::string_view bytes) {
     auto plan = json.get<Plan>();
     plan.architecture = json.at("target");
     plan.serves_any_rest = json.contains("serves_any_rest");
+    if (json.contains("parts")) json.at("parts").get_to(plan.parts);
     for (const Json& step : json.at("steps")) {
       plan.steps.push_back(step.contains("library") ? Step(step.get<LibraryStep>())
                                                     : Step(step.get<KernelStep>()));

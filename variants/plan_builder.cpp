@@ -66,12 +66,6 @@ void describe_views(const Problem& p, bool generic, LayerSpec& spec) {
   }
 }
 
-Routing& only_routing(KernelStep& step) {
-  if (step.arguments.size() == 1 && std::holds_alternative<Routing>(step.arguments[0]))
-    return std::get<Routing>(step.arguments[0]);
-  throw BuildError(step.entry + " takes more than a KernelArgs, so it cannot run a stage of a chain");
-}
-
 }  // namespace
 
 LayerSpec layer_spec(const Target& target) {
@@ -185,13 +179,11 @@ void PlanBuilder::pack_weights(const std::string& entry, int64_t packed_bytes) {
        .arguments = {Routing{.weights = {Slot::source_weights}, .output = {Slot::packed_weights}}}});
 }
 
-void PlanBuilder::pack_stage(const std::string& entry, int stage, int64_t packed_bytes) {
-  const int64_t start = plan_.packed_weight_bytes;
+void PlanBuilder::pack_stage(const std::string& entry, int stage, int64_t start, int64_t packed_bytes) {
   pack_weights(entry, packed_bytes);
-  KernelStep& step = plan_.pack_steps.back();
-  only_routing(step).stage = stage;
-  only_routing(step).output.offset_bytes = start;
-  step.arguments.emplace_back(Integers{stage});
+  plan_.pack_steps.back().arguments = {
+      Routing{.weights = {Slot::source_weights}, .output = {Slot::packed_weights, start}, .stage = stage},
+      Integers{stage}};
   plan_.packed_weight_bytes += start;
 }
 
@@ -210,26 +202,6 @@ void PlanBuilder::append(const Plan& plan, const BufferRef& input) {
   }
   plan_.guards.insert(plan_.guards.end(), plan.guards.begin(), plan.guards.end());
   plan_.alignment = std::max(plan_.alignment, plan.alignment);
-}
-
-void PlanBuilder::append_stage(const Plan& plan, int stage, const BufferRef& input, const BufferRef& output) {
-  if (plan.workspace_bytes.constant() != 0)
-    throw BuildError("a Plan with workspace cannot run a stage of a chain");
-  const BufferRef weights{Slot::packed_weights, round_up(plan_.packed_weight_bytes, workspace_alignment)};
-  const auto moved = [&](KernelStep step, const Routing& routing) {
-    step.module += static_cast<int>(plan_.modules.size());
-    only_routing(step) = routing;
-    return step;
-  };
-  for (const KernelStep& step : plan.pack_steps)
-    plan_.pack_steps.push_back(
-        moved(step, {.weights = {Slot::source_weights}, .output = weights, .stage = stage}));
-  for (const Step& step : plan.steps) {
-    plan_.steps.emplace_back(moved(std::get<KernelStep>(step),
-                                   {.input = input, .weights = weights, .output = output, .stage = stage}));
-  }
-  plan_.modules.insert(plan_.modules.end(), plan.modules.begin(), plan.modules.end());
-  plan_.packed_weight_bytes = *weights.offset_bytes.constant() + plan.packed_weight_bytes;
 }
 
 BufferRef PlanBuilder::reserve_workspace(const Expr& bytes) {

@@ -55,14 +55,12 @@ class PlanBuilder {
   void launch(const std::string& entry, const Launch& launch);
   // Launches a PACKING_KERNEL that fills `packed_bytes` of weights.
   void pack_weights(const std::string& entry, int64_t packed_bytes);
-  // The same for one stage of a chain, whose number is the kernel's second argument. Each stage's weights
-  // follow those of the one before.
-  void pack_stage(const std::string& entry, int stage, int64_t packed_bytes);
+  // The same for one stage of a chain, whose number is the kernel's second argument. The stages come in
+  // order, and each starts at a multiple of `stage_weights_alignment`.
+  void pack_stage(const std::string& entry, int stage, int64_t start, int64_t packed_bytes);
   void call_library(LibraryStep step);
   // Adds the steps of a Plan without weights or workspace, which then reads `input`.
   void append(const Plan& plan, const BufferRef& input);
-  // Adds a Plan for one stage of a chain. It may have no workspace, and its kernels take only a KernelArgs.
-  void append_stage(const Plan& plan, int stage, const BufferRef& input, const BufferRef& output);
 
   // Reserves workspace, aligned to 256 bytes. The first reservation starts at `args.workspace`.
   BufferRef reserve_workspace(const Expr& bytes);

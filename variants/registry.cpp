@@ -51,7 +51,8 @@ namespace convtune {
   X(wgrad_wgmma)              \
   X(wgrad_patches)            \
   /* Chains */                \
-  X(chain_naive)              \
+  X(chain_apart)              \
+  X(chain_cut)                \
   X(chain_tiled)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();

@@ -242,43 +242,48 @@ Executable::Executable(const Executable& loaded, const Problem& problem)
 
 const Plan& Executable::plan() const { return loaded_->plan; }
 
-void Executable::evaluate_steps() {
-  const ExtentValues extents = extent_values(problem_);
+Executable::ReadyArgument Executable::evaluated(const Argument& argument, const Problem& problem) const {
+  const ExtentValues extents = extent_values(problem);
   const auto address = [&](const BufferRef& ref) {
     return Address{ref.slot, ref.offset_bytes.evaluate(extents)};
   };
-  const auto evaluated = [&](const Argument& argument) -> ReadyArgument {
-    if (const auto* ref = std::get_if<BufferRef>(&argument)) return address(*ref);
-    if (const auto* map = std::get_if<InputMap>(&argument))
-      return Mapped{boxed_input(problem_, *map), address(map->buffer)};
-    if (const auto* map = std::get_if<WeightMap>(&argument))
-      return Mapped{boxed_weights(problem_, *map), {Slot::packed_weights, 0}};
-    if (const auto* routing = std::get_if<Routing>(&argument)) {
-      return Routed{sizes_of(stage_of(problem_, routing->stage), *routing),
-                    address(routing->input),
-                    address(routing->weights),
-                    address(routing->output),
-                    routing->operands,
-                    routing->stage};
-    }
-    if (const auto* operands = std::get_if<StageOperands>(&argument)) return checked(problem_, *operands);
-    std::vector<int64_t> values;
-    for (const Expr& integer : std::get<Integers>(argument)) values.push_back(integer.evaluate(extents));
-    return values;
-  };
+  if (const auto* ref = std::get_if<BufferRef>(&argument)) return address(*ref);
+  if (const auto* map = std::get_if<InputMap>(&argument))
+    return Mapped{boxed_input(problem, *map), address(map->buffer)};
+  if (const auto* map = std::get_if<WeightMap>(&argument))
+    return Mapped{boxed_weights(problem, *map), {Slot::packed_weights, 0}};
+  if (const auto* routing = std::get_if<Routing>(&argument)) {
+    return Routed{sizes_of(stage_of(problem, routing->stage), *routing),
+                  address(routing->input),
+                  address(routing->weights),
+                  address(routing->output),
+                  routing->operands,
+                  routing->stage};
+  }
+  if (const auto* operands = std::get_if<StageOperands>(&argument)) return checked(problem, *operands);
+  std::vector<int64_t> values;
+  for (const Expr& integer : std::get<Integers>(argument)) values.push_back(integer.evaluate(extents));
+  return values;
+}
+
+void Executable::evaluate_steps() {
+  find_parts();
   const auto prepare = [&](ReadyStep& ready, const KernelStep& step) {
+    const Problem& problem = parts_[ready.part].problem;
     ready = {.kernel = ready.kernel,
-             .shape = launch_shape(step, extents, loaded_->shared_limit),
-             .waits = step.overlaps};
-    for (const Argument& argument : step.arguments) ready.arguments.push_back(evaluated(argument));
+             .shape = launch_shape(step, extent_values(problem), loaded_->shared_limit),
+             .waits = step.overlaps,
+             .part = ready.part};
+    for (const Argument& argument : step.arguments) ready.arguments.push_back(evaluated(argument, problem));
   };
 
   workspace_bytes_ = library_workspace_offset_ =
-      round_up(plan().workspace_bytes.evaluate(extents), workspace_alignment);
+      round_up(plan().workspace_bytes.evaluate(extent_values(problem_)), workspace_alignment);
   for (std::size_t i = 0; i < steps_.size(); ++i) {
     if (const auto* library = std::get_if<LibraryStep>(&plan().steps[i])) {
       const Routing& buffers = library->routing;  // a library takes the operands in this release's order
-      steps_[i].arguments = {evaluated(Routing{buffers.input, buffers.weights, buffers.output})};
+      steps_[i].arguments = {
+          evaluated(Routing{buffers.input, buffers.weights, buffers.output}, parts_[steps_[i].part].problem)};
       workspace_bytes_ = std::max(workspace_bytes_, library_workspace_offset_ + library->workspace_bytes);
     } else {
       prepare(steps_[i], std::get<KernelStep>(plan().steps[i]));
@@ -345,7 +350,8 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
     args.slopes = static_cast<const float*>(operand(StepKey::act));
     args.residual = operand(StepKey::residual);
     if (weights == nullptr) return;
-    std::ranges::copy(weight_strides(problem_.stage(routed.stage), weights->layout), args.weight_strides);
+    std::ranges::copy(weight_strides(parts_[step.part].problem.stage(routed.stage), weights->layout),
+                      args.weight_strides);
     args.weight_dtype = static_cast<int>(weights->dtype);
   };
 
@@ -378,17 +384,37 @@ void Executable::run_step(const ReadyStep& step, const Bindings& bindings, const
 }
 
 void Executable::pack_weights(const SourceWeights& weights, void* packed, Stream stream, int stage) const {
-  const bool is_chain = problem_.is_chain();
-  if (is_chain && stage == 0)
+  if (problem_.is_chain() && stage == 0)
     throw InputError(fmt::format("'{}' is a chain. Pack the weights of each stage.", to_spec(problem_)));
   for (const ReadyStep& step : pack_steps_) {
-    if (!is_chain || std::get<Routed>(step.arguments.at(0)).stage == stage)
-      run_step(step, {.packed_weights = packed}, &weights, stream);
+    const std::byte* const start = static_cast<std::byte*>(packed) + parts_[step.part].weights_start;
+    if (stage == 0 || packs(step, stage)) run_step(step, {.packed_weights = start}, &weights, stream);
   }
 }
 
+Executable Executable::packer_of(int stage, Device& device) const {
+  const Problem layer = part_of(problem_, {stage, stage});
+  Plan own{.spec = to_spec(layer),
+           .architecture = plan().architecture,
+           .packed_weight_bytes = weights_start(stage + 1) - weights_start(stage)};
+  for (std::size_t i = 0; i < pack_steps_.size(); ++i) {
+    if (!packs(pack_steps_[i], stage)) continue;
+    KernelStep& step = own.pack_steps.emplace_back(plan().pack_steps[i]);
+    if (!parts_[pack_steps_[i].part].problem.is_chain()) continue;
+    auto& routing = std::get<Routing>(step.arguments.at(0));
+    routing.stage = 0, routing.output.offset_bytes = 0;
+  }
+  return {std::move(own), layer, device, nullptr, loaded_->modules};
+}
+
 void Executable::run(const Bindings& bindings, Stream stream) const {
-  for (const ReadyStep& step : steps_) run_step(step, bindings, nullptr, stream);
+  for (const ReadyStep& step : steps_) {
+    if (parts_.size() == 1) {
+      run_step(step, bindings, nullptr, stream);
+    } else {
+      run_step(step, parts_[step.part].share_of(bindings), nullptr, stream);
+    }
+  }
 }
 
 void Executable::run_bare(const Bindings& bindings, Stream stream) const {

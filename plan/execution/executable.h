@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "device/common/device.h"
+#include "ops/chain/parts.h"
 #include "plan/library_call.h"
 #include "plan/plan.h"
 
@@ -72,6 +73,9 @@ class Executable {
 
   // The stages of a chain are packed one by one, into the same memory.
   void pack_weights(const SourceWeights& weights, void* packed, Stream stream, int stage = 0) const;
+  // Of a chain: that stage as a layer that can only pack. Its packed weights are those of the chain from the
+  // stage's start to the next one's.
+  Executable packer_of(int stage, Device& device) const;
   void run(const Bindings& bindings, Stream stream) const;
   void run_bare(const Bindings& bindings, Stream stream) const;
 
@@ -98,14 +102,30 @@ class Executable {
     LaunchShape shape;
     bool waits = false;
     std::vector<ReadyArgument> arguments;
+    std::size_t part = 0;
+  };
+  // A Plan that is not cut has one.
+  struct ReadyPart {
+    Problem problem;
+    StageRange stages;
+    int64_t weights_start = 0;
+    Address input{Slot::input, 0}, output{Slot::output, 0};
+    bool adds_input = false;  // its first stage has `residual=input`
+
+    Bindings share_of(const Bindings& whole) const;
   };
 
+  void find_parts();
   void evaluate_steps();
+  ReadyArgument evaluated(const Argument& argument, const Problem& problem) const;
+  bool packs(const ReadyStep& step, int stage) const;
+  int64_t weights_start(int stage) const;
   void run_step(const ReadyStep& step, const Bindings& bindings, const SourceWeights* weights,
                 Stream stream) const;
 
   std::shared_ptr<const Loaded> loaded_;
   Problem problem_;
+  std::vector<ReadyPart> parts_;
   std::vector<ReadyStep> steps_, pack_steps_;
   int64_t library_workspace_offset_ = 0;
   int64_t workspace_bytes_ = 0;

@@ -14,7 +14,7 @@ namespace convtune::test {
 
 class RandomChains {
  public:
-  // `any_kind` adds what only chain.naive runs: 3D, other padding, and enlarging before the last stage.
+  // `any_kind` adds what no fused kernel takes: 3D, other padding, and enlarging before the last stage.
   RandomChains(unsigned seed, double most_flops, bool any_kind = false)
       : random_(seed), most_flops_(most_flops), any_kind_(any_kind) {}
 
@@ -57,8 +57,14 @@ class RandomChains {
   }
 
   std::string next_stage(bool is_first, bool is_last) {
-    std::string text = " | " + next_geometry(is_last || any_kind_);
-    if (below(4) == 0) {
+    const bool adds_input = below(12) == 0;
+    std::string text =
+        " | " +
+        (adds_input ? one_of<std::string>({"conv", "conv filter=3 pad=1", "conv filter=3 pad=3:1 dilation=2"})
+                    : next_geometry(is_last || any_kind_));
+    if (adds_input) {
+      text += " residual=input" + sometimes(3, "residual_factor=0.5");
+    } else if (below(4) == 0) {
       text += fmt::format(" groups={}", std::max(channels_ / one_of({1, 1, 2, 4}), 1));
     } else {
       channels_ = one_of({1, 3, 4, 8, 12, 16, 20, 56, 72});

@@ -6,7 +6,7 @@
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
 #include "tests/support/random_chain.h"
-#include "variants/plan_builder.h"
+#include "variants/chain/cut/concatenation.h"
 
 namespace convtune::test {
 namespace {
@@ -14,7 +14,8 @@ namespace {
 using testing::HasSubstr;
 
 // Each plus the stage's index.
-constexpr int no_fault = -1, dropped_term = 0, unzeroed_halo = 100, skipped_repair = 200;
+constexpr int no_fault = -1, dropped_term = 0, unzeroed_halo = 100, skipped_repair = 200,
+              activated_residual = 300;
 
 // chain.tiled, with a last argument that chooses the fault. One compilation then serves them all.
 FileSet files_with_faults() {
@@ -45,20 +46,14 @@ Plan with_fault(Plan plan, int fault) {
 
 // The stage with this number hands its sums on in f32, and the next one takes them so.
 Plan without_rounding(const Target& target, int unrounded) {
-  PlanBuilder builder(target, {});
-  BufferRef input{Slot::input};
+  std::vector<Plan> parts;
   for (int number = 1; number <= std::ssize(target.problem.stages); ++number) {
     Problem stage = target.problem.stage(number);
     if (number == unrounded) stage.output().type = DType::f32;
     if (number == unrounded + 1) stage.arithmetic = Arithmetic::f32;
-    stage = canonical(stage);
-    const BufferRef output = number == std::ssize(target.problem.stages)
-                                 ? BufferRef{Slot::output}
-                                 : builder.reserve_workspace(stage.output().span_bytes());
-    builder.append_stage(first_plan("naive", {stage, target.device}), number, std::exchange(input, output),
-                         output);
+    parts.push_back(first_plan("naive", {canonical(stage), target.device}));
   }
-  return std::move(builder).finish();
+  return chain::concatenation(target.problem, std::move(parts));
 }
 
 class ChainFaults : public DeviceTest {

@@ -2,6 +2,7 @@
 #include <cstdlib>
 
 #include "device/compile_pool.h"
+#include "ops/chain/parts.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
 #include "tests/support/random_chain.h"
@@ -93,14 +94,36 @@ TEST_P(Chains, OfAnyThinLayersAreRightOnTiles) {
 }
 
 TEST_P(Chains, OfAnyKindAreRightOneStageAfterAnother) {
-  verify("chain.naive",
-         random_cases("chain.naive", RandomChains(2, device->info().is_host() ? 4e5 : 1e8, true), 4));
+  verify("chain.apart",
+         random_cases("chain.apart", RandomChains(2, device->info().is_host() ? 4e5 : 1e8, true), 3));
+}
+
+// Among the parts are tensor maps of the input and the weights, and a workspace of their own.
+TEST_P(Chains, AreRightWhenCutIntoPartsOfAnyVariant) {
+  const Problem chain = parse_spec(
+      "chain c=8 in=5x6 dtype=f16 | conv k=8 bias=1 | conv k=64 filter=3 pad=1 scale=1 act=prelu | "
+      "conv k=64 filter=3 pad=1 pad_mode=reflect bias=1 | conv k=64 bias=1 residual=input | conv k=8 "
+      "residual=1");
+  const auto part = [&](StageRange stages, const std::string& variant) {
+    const Target target{part_of(chain, stages), device->info()};
+    const Variant& own = find_variant(variant);
+    if (!own.supports(target))
+      return PartChoice{stages, "naive", parse_config("threads=128")};  // before sm_90
+    return PartChoice{stages, variant, own.configs(target, nullptr).configs.at(0)};
+  };
+  const Cut cut{part({1, 2}, "chain.tiled"), part({3, 3}, "wgmma.prepared"), part({4, 4}, "wgmma.pixel_rows"),
+                part({5, 5}, "naive")};
+  if (device->info().is_host()) {
+    EXPECT_EQ(std::ranges::count(cut, "naive", &PartChoice::variant), 1);
+  }
+  verify("chain.cut", {{chain, config_of(cut)}});
 }
 
 INSTANTIATE_ON_EACH_DEVICE(Chains);
 
 TEST(ChainVariants, AloneTakeAChainAndTakeNothingElse) {
-  const Target chain{parse_spec("chain c=8 in=8x8 dtype=f16 | conv k=8 | conv k=8"), typical_device_info(90)};
+  const Target chain{parse_spec("chain c=8 in=8x8 dtype=f16 | conv k=8 | conv k=8 | conv k=8"),
+                     typical_device_info(90)};
   for (const auto& variant : all_variants()) {
     const bool is_for_chains = variant->name().starts_with("chain.");
     EXPECT_EQ(variant->supports(chain).reason(), is_for_chains ? "" : "runs no chain") << variant->name();

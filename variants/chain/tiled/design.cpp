@@ -122,7 +122,7 @@ void place_constants(const Problem& chain, ChainDesign& design) {
   int64_t weight_bytes = 0;
   for (StageDesign& d : std::span(design.stages, design.count)) {
     d.weights_start = weight_bytes;
-    weight_bytes += d.column_groups * d.group_bytes();
+    weight_bytes += round_up(d.column_groups * d.group_bytes(), stage_weights_alignment);
     std::ranges::fill(d.operand_numbers, -1);
   }
   for (const Tensor& tensor : chain.tensors) {

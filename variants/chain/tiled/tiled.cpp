@@ -1,5 +1,6 @@
 #include <memory>
 
+#include "ops/chain/parts.h"
 #include "variants/chain/tiled/design.h"
 #include "variants/kernel_variant.h"
 
@@ -15,6 +16,7 @@ Support supports_stage(const Problem& stage, bool is_last) {
   const int64_t phases = stage.is_transposed() ? stage.h().stride * stage.w().stride : 1;
   if (stage.pad_mode != PadMode::zeros) return Support::no("pads only with zeros");
   if (phases > 1 && !is_last) return Support::no("enlarges an image only in the last stage");
+  if (adds_own_input(stage)) return Support::no("takes no residual=input");
   const int64_t groups_merged = chain::is_diagonal(stage) ? 8 : stage.groups;
   if (phases > most_phases || stage.weight_elements() > most_weights / groups_merged)
     return Support::no("takes only thin stages");
@@ -73,7 +75,7 @@ class TiledChain final : public KernelVariant<Params> {
                                    .overlaps = true,
                                    .arguments = {Routing{}, operands}});
     for (int s = 0; s < design.count; ++s)
-      builder.pack_stage("chain_tiled_pack", s + 1,
+      builder.pack_stage("chain_tiled_pack", s + 1, design.stages[s].weights_start,
                          design.stages[s].column_groups * design.stages[s].group_bytes());
   }
 };
