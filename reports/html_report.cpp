@@ -71,6 +71,8 @@ json layer_object(const Database& database, const LayerResult& layer) {
           {"pinned", layer.pinned},
           {"disturbed", winner.disturbed},
           {"passedOver", why_passed_over(layer)},
+          {"fused", fused_stages(winner)},
+          {"apart", rounded(layer.apart_us)},
           {"candidates", std::move(candidates)}};
 }
 

@@ -10,6 +10,7 @@
 
 #include "base/text.h"
 #include "db/results/retirement.h"
+#include "ops/chain/parts.h"
 #include "reports/table.h"
 
 namespace convtune {
@@ -44,6 +45,9 @@ std::string notes_and_config(const LayerResult& result, Rows rows) {
   std::vector<std::string> words;
   if (rows == Rows::winners && trial.status != Status::ok) words.emplace_back(name_of(trial.status));
   if (rows == Rows::trials && trial.is_finalist()) words.emplace_back("finalist");
+  if (const std::string fused = fused_stages(trial); !fused.empty()) words.push_back("fuses " + fused);
+  if (result.apart_us && trial.time_us && trial.variant != apart_variant)
+    words.push_back(fmt::format("saves {:.2f} us", *result.apart_us - *trial.time_us));
   if (trial.size_generic) words.emplace_back("size-generic");
   if (result.pinned) words.emplace_back("pinned");
   if (result.stale == true) words.emplace_back("stale");
@@ -89,6 +93,14 @@ double total_us(const Section& section) {
   for (const LayerResult* result : section)
     total += static_cast<double>(result->count) * result->trial.time_us.value_or(0);
   return total;
+}
+
+// Empty unless a chain has been timed with its stages apart.
+std::string savings_of_chains(const Section& section) {
+  const Totals chains(section, &LayerResult::apart_us);
+  if (chains.layers == 0) return "";
+  return fmt::format("With every stage of a chain apart, the total would be {} us.\n",
+                     microseconds(total_us(section) - chains.time_us + chains.yardstick_us));
 }
 
 std::string host_winners(const Section& section) {
@@ -225,7 +237,9 @@ Record fields_of(const LayerResult& result) {
           {"flaw", trial.flaw},
           {"retired", std::string(retirement(trial))},
           {"passed_over", why_passed_over(result)},
-          {"packing_us", trial.packing_us}};
+          {"packing_us", trial.packing_us},
+          {"fused", fused_stages(trial)},
+          {"apart_us", result.apart_us}};
 }
 
 }  // namespace
@@ -236,6 +250,7 @@ std::string render(const std::vector<LayerResult>& results, Format format, Rows 
     for (const Section& section : sections_of(results)) {
       text += (text.empty() ? "" : "\n") + heading(section);
       text += on_host(section) ? host_winners(section) : gpu_winners(section);
+      text += savings_of_chains(section);
     }
   } else {
     write_trials({results, [](const LayerResult& result, const VisitResult& visit) { visit(result); }},

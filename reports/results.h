@@ -18,6 +18,7 @@ struct LayerResult {
   bool pinned = false;
   std::string workload;
   std::optional<Trial> passed_over;  // a flawed or retired finalist that would otherwise have won
+  std::optional<double> apart_us;    // of a chain, with each stage as a layer
 };
 
 // The layer's winner; nothing if no finalist meets the restrictions. They do not narrow cuDNN's times.
@@ -26,6 +27,9 @@ std::optional<LayerResult> stored_result(const Database& database, const std::st
 
 // Such as "cudnn is flawed: ..."; empty if nothing was passed over.
 std::string why_passed_over(const LayerResult& result);
+
+// Of a chain, such as "1-3, 5-6" or "none": the stages that share a kernel. Empty for a layer.
+std::string fused_stages(const Trial& trial);
 
 using VisitResult = std::function<void(LayerResult)>;
 

@@ -23,8 +23,8 @@
 #include "plan/execution/executable.h"
 #include "reports/result_output.h"
 #include "tuner/candidates/staleness.h"
+#include "tuner/chains/chain_sweep.h"
 #include "tuner/shard.h"
-#include "tuner/sweep.h"
 
 namespace convtune::cli {
 namespace {
@@ -191,7 +191,7 @@ int tune_command(const Options& options) {
   if (!options.sources.empty()) store_workloads(workloads, database, options);
 
   explain_interruptions(options.retune);
-  const SweepSummary summary = sweep(layers, devices, options.db, tuning);
+  const SweepSummary summary = sweep_with_cuts(layers, devices, options.db, tuning);
   finish_writing(database, options);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   for (const auto& [variant, count] : summary.weak_baselines) {

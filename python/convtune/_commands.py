@@ -33,7 +33,16 @@ MODEL_OPTIONS: dict[str, object] = {
 }
 
 _MOST_GPUS = 64
-_SWITCHES = ("all", "deterministic", "exhaustive", "no_baseline", "retune", "strict_nan", "training")
+_SWITCHES = (
+    "all",
+    "deterministic",
+    "exhaustive",
+    "no_baseline",
+    "no_chains",
+    "retune",
+    "strict_nan",
+    "training",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +81,8 @@ class Result:
     retired: str = ""
     passed_over: str = ""
     packing_us: float | None = None
+    fused: str = ""
+    apart_us: float | None = None
 
 
 class NoWinner(Error):
@@ -94,6 +105,7 @@ def tune(
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
     training: bool = False,
+    no_chains: bool = False,
     kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,
@@ -151,6 +163,7 @@ def query(
     dim: Mapping[str, Sizes] | None = None,
     op: str | None = None,
     training: bool = False,
+    no_chains: bool = False,
     kernel: StrPath | Iterable[StrPath] | None = None,
     variant: str | None = None,
     config: str | Mapping[str, int | str] | None = None,

@@ -62,6 +62,8 @@ function layerFigures(layer) {
   return [
     `${layer.variant} wins with ${duration(layer.time)}${layer.host ? " of CPU time" : ""}.`,
     layer.passedOver && `A candidate of ${layer.passedOver}.`,
+    layer.fused && (layer.fused === "none" ? "It fuses no stages." : `It fuses the stages ${layer.fused.replaceAll(" ", ", ")}.`),
+    layer.apart && layer.fused !== "none" && `Apart, its stages take ${duration(layer.apart)}.`,
     layer.cudnn && `cuDNN takes ${duration(layer.cudnn)}.`,
     layer.cudnnConv && `Its convolution alone takes ${duration(layer.cudnnConv)}.`,
     layer.floor && `The floor is ${duration(layer.floor)}.`,
