@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 #include <set>
 
@@ -34,6 +35,7 @@ std::string flags_suffix(const SourceOptions& options, bool is_onnx) {
   append("n=", options.batches);
   append("dtype=", options.dtypes);
   append("layout=", options.layouts);
+  if (is_onnx && options.no_chains) suffix += " no-chains";
   return options.training ? suffix + " training" : suffix;
 }
 
@@ -58,6 +60,12 @@ Problem parse_pasted_spec(std::string_view source) {
   } catch (const InputError& error) {
     throw InputError(printable(error.what()));
   }
+}
+
+bool suits_chains(const SourceOptions& options, const Overrides& overrides) {
+  return !options.no_chains && !options.is_narrowed && !overrides.training &&
+         std::ranges::count(overrides.layouts, Layout::gnhwc) == 0 &&
+         std::ranges::none_of(overrides.dtypes, is_8_bit, stored_as);
 }
 
 struct Source {
@@ -107,11 +115,13 @@ std::vector<std::string> suite_names() {
 }
 
 std::vector<Workload> read_sources(const std::vector<std::string>& sources, const SourceOptions& options) {
-  const ImportOptions importing{options.chosen_op(),
-                                {options.shapes, options.dims, !options.batches.empty()}};
   Overrides overrides{.batches = options.batches, .training = options.training};
   for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
   for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
+  const ImportOptions importing{
+      options.chosen_op(),
+      {options.shapes, options.dims, !options.batches.empty(), suits_chains(options, overrides),
+       overrides.layouts == std::vector{Layout::nhwc}}};
 
   std::vector<Workload> workloads;
   bool any_is_onnx = false;

@@ -95,6 +95,7 @@ Imported read_onnx(const fs::path& path, const OnnxOptions& options) {
   for (const std::string& shape : options.shapes) arguments.push_back("--shape=" + shape);
   for (const std::string& dim : options.dims) arguments.push_back("--dim=" + dim);
   if (options.any_batch) arguments.emplace_back("--any-batch");
+  if (options.finds_chains) arguments.emplace_back(options.is_nhwc ? "--chains=nhwc" : "--chains=nchw");
   Imported imported;
   for_each_line(run_importer(arguments),
                 [&](std::string_view line, int64_t) { read_record(line, imported); });

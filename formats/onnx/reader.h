@@ -13,6 +13,8 @@ struct OnnxOptions {
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> dims;    // NAME=50,400
   bool any_batch = false;           // the caller replaces the batch size, so a symbolic one need not be fixed
+  bool finds_chains = true;
+  bool is_nhwc = false;  // the caller gives all layers that layout, in which more of them make chains
 };
 
 bool is_onnx(std::string_view head);

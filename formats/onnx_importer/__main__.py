@@ -20,6 +20,7 @@ def main() -> int:
     parser.add_argument("--shape", action="append", default=[])
     parser.add_argument("--dim", action="append", default=[])
     parser.add_argument("--any-batch", action="store_true")
+    parser.add_argument("--chains", help="the layout that they will have")
     parser.add_argument("--version", action="store_true")
     arguments = parser.parse_args()
 
@@ -36,7 +37,9 @@ def main() -> int:
     from sizes import InputError
 
     try:
-        found = import_model(arguments.model, arguments.shape, arguments.dim, arguments.any_batch)
+        found = import_model(
+            arguments.model, arguments.shape, arguments.dim, arguments.any_batch, arguments.chains
+        )
     except InputError as error:
         print(error, file=sys.stderr)
         return BAD_INPUT

@@ -6,7 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 
 import onnx
 import onnx.inliner
@@ -14,7 +14,8 @@ from conversions import Conversions, Matched, has_no_front
 from convolution import OPS, convolution_keys, layer_name, naming_layer, operands, per_axis
 from fused import spell_out_fused
 from inference import Inference, Loss, Scope, operator
-from matcher.match import keys_of_norm, keys_of_steps
+from matcher.chains import Link, Stage, all_chains, head_keys, stages_text
+from matcher.match import Match, keys_of_norm, keys_of_steps
 from matcher.matching import all_matches
 from quantization import Quantization, has_integer_result, quantization_of
 from quantized_tensor import FLOATS, Unknown, Unsupported, type_name
@@ -31,6 +32,9 @@ class Layer:
     name: str
     op: str
     keys: dict[str, object]
+    stages: str = ""  # of a chain
+    values: Values | None = field(default=None, compare=False, repr=False)  # its graph
+    match: Match | None = field(default=None, compare=False, repr=False)  # unless it is quantised
 
     @property
     def n(self) -> object:
@@ -41,7 +45,9 @@ class Layer:
 
     @property
     def spec(self) -> str:
-        return " ".join([self.op, *(f"{key}={value}" for key, value in self.keys.items())])
+        return " ".join(
+            [self.op, *(f"{key}={value}" for key, value in self.keys.items()), self.stages]
+        ).strip()
 
 
 @dataclass
@@ -165,7 +171,10 @@ def layers_of(layer: Matched, scope: Scope, conversions: Conversions) -> list[La
     keys |= {"residual": int(match.residual is not None), "residual_factor": match.residual_factor}
     keys |= {"gate": int(match.gate is not None), "late_residual": int(match.late_residual is not None)}
     keys |= {key: found.name for key, found in (("in_act", match.in_act), ("act", match.act)) if found}
-    return [*layers, Layer(layer_name(node), OPS[operator(node)], keys)]
+    return [
+        *layers,
+        Layer(layer_name(node), OPS[operator(node)], keys, match=None if layer.quantization else match),
+    ]
 
 
 def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer]:
@@ -179,7 +188,7 @@ def read_graph(graph: onnx.GraphProto, scope: Scope, found: Found) -> list[Layer
         computes = not all(scope[name].constant for name in node.output if name)
         if computes and operator(node) not in OPS and position not in folded:
             found.skipped[operator(node)] += 1
-    return [each for layer in layers for each in layers_of(layer, scope, conversions)]
+    return [replace(each, values=values) for layer in layers for each in layers_of(layer, scope, conversions)]
 
 
 def read_model(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Found:
@@ -243,14 +252,41 @@ def read_at_any_batch(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Foun
     return found
 
 
-def import_model(path: str, shape_flags: list[str], dim_flags: list[str], any_batch: bool) -> Found:
+def link_of(layer: Layer, match: Match, layout: str) -> Link:
+    keys = {key: str(value) for key, value in layer.keys.items()} | {"layout": layout}
+    adds_input = match.residual == match.input
+    steps = *match.steps, *match.steps_before, *match.modulation, *filter(None, (match.act, match.in_act))
+    others = [match.weights, match.gate, match.late_residual, *(each.vector for each in steps)]
+    others += [] if adds_input else [match.residual]
+    stage = Stage(layer.op, keys, adds_input)
+    return Link(stage, match.input, match.members[-1], others, match.members_before, match.members)
+
+
+def with_chains(layers: list[Layer], values: Values, layout: str) -> list[Layer]:
+    """Each takes the place of its first layer."""
+    links = {place: link_of(each, each.match, layout) for place, each in enumerate(layers) if each.match}
+    places, joined = {link.result: place for place, link in links.items()}, dict(enumerate(layers))
+    for run in all_chains(links.values(), values.readers):
+        first, *_, last = [joined.pop(places[link.result]) for link in run]
+        stages = [link.stage for link in run]
+        name = f"{first.name}..{last.name}"
+        joined[places[run[0].result]] = Layer(name, "chain", {**head_keys(stages)}, stages_text(stages))
+    return [joined[place] for place in sorted(joined)]
+
+
+def import_model(
+    path: str, shape_flags: list[str], dim_flags: list[str], any_batch: bool, chain_layout: str | None = None
+) -> Found:
+    """Without `chain_layout`, all layers stay apart."""
     model = load(path)
     found = Found()
     try:
         spell_out_fused(model)
         for sizes in all_sizes(model.graph, shape_flags, dim_flags):
             at_size = (read_at_any_batch if any_batch else read_model)(model, os.path.dirname(path), sizes)
-            found.layers += at_size.layers
+            for values, group in groupby(at_size.layers, lambda layer: layer.values):
+                own = list(group)
+                found.layers += with_chains(own, values, chain_layout) if values and chain_layout else own
             found.warnings += at_size.warnings
             found.skipped = at_size.skipped  # the same nodes at every size
     except (LookupError, TypeError, ValueError, AttributeError) as error:

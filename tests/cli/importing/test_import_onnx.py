@@ -367,9 +367,32 @@ def test_a_model_may_be_compressed_but_not_cut_short(convtune):
     ("name", "calls", "residuals"), [("resnet50", 53, 16), ("shufflenet", 49, 13), ("squeezenet", 26, 0)]
 )
 def test_real_models(convtune, shared, name, calls, residuals):
-    found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx"))
+    found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx", "--no-chains"))
     assert sum(int(row["count"]) for row in found) == calls
     assert sum(int(row["count"]) for row in found if row.get("residual")) == residuals
+
+
+def test_layers_make_a_chain_where_nothing_else_reads_between_them(convtune):
+    model = save(
+        convtune,
+        """chains (float[1, 4, 9] x, float[4, 4, 1] w, float[600, 4, 1] wide, float[600, 600, 1] dense)
+            => (float[1, 4, 9] y, float[1, 4, 9] shown, float[1, 600, 9] z) {
+            a = Conv(x, w) a1 = Relu(a) b = Conv(a1, w) b1 = Add(b, x)
+            c0 = Relu(b1) c = Conv(c0, w) c1 = Add(c, b1)
+            d0 = Relu(c1) d = Conv(d0, w) shown = Add(d, c1)
+            e = Conv(shown, w) y = Relu(e)
+            f = Conv(y, wide) z = Conv(f, dense) }""",
+    )
+
+    def found(*flags):
+        return {row["name"]: row.get("stages", "") for row in rows(convtune("import", model, *flags))}
+
+    unit = "conv k=4 in_act=relu residual=input"
+    pair = {"a..b": "conv k=4 act=relu | conv k=4 residual=1"}
+    assert found("--layout", "nhwc") == pair | {"c..d": f"{unit} | {unit}", "e": "", "f": "", "z": ""}
+    assert found() == pair | {"c": "", "e": "", "f": "", "z": ""}
+    assert not any(found("--no-chains").values())
+    assert not any(found("--training").values())
 
 
 def shapes(found):
