@@ -1,6 +1,6 @@
 // Runs the whole of FSRCNN through the dispatcher, checks it against the CPU, and times it.
 //
-//     convtune tune fsrcnn
+//     convtune tune fsrcnn fsrcnn_chains
 //     fsrcnn_example [DATABASE]
 
 #include <convtune/dispatcher.h>
@@ -11,6 +11,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <functional>
+#include <optional>
 
 #include "cuda_objects.h"
 #include "gpu_network.h"
@@ -96,8 +97,20 @@ bool check_and_time(const char* label, const GpuNetwork& network, const Batch& b
   return error <= tolerance;
 }
 
+std::optional<AsOneChain> tuned_chain(const char* database, const std::vector<Layer>& model, int size,
+                                      cudaStream_t stream) {
+  try {
+    AsOneChain chain(convtune::Dispatcher(database, {.strict = true}), model, size, stream);
+    std::printf("  %-9s %s %s\n", "chain", chain.choice().variant.c_str(), chain.choice().config.c_str());
+    return chain;
+  } catch (const convtune::InputError& error) {
+    std::fprintf(stderr, "%s\n`convtune tune fsrcnn_chains` adds the network as one chain.\n", error.what());
+    return std::nullopt;
+  }
+}
+
 bool run_batch(const char* database, const std::vector<Layer>& model, int size, cudaStream_t stream) {
-  std::vector<GpuNetwork> networks;
+  std::vector<LayerByLayer> networks;
   networks.reserve(ways.size());
   for (const Way& way : ways) {
     // Strict, so that no kernel tuned for another size stands in and blurs the comparison.
@@ -110,10 +123,11 @@ bool run_batch(const char* database, const std::vector<Layer>& model, int size, 
     const convtune::Choice& winner = networks.front().choice(i);
     std::printf("  %-9s %s %s\n", model[i].name.c_str(), winner.variant.c_str(), winner.config.c_str());
   }
+  const std::optional<AsOneChain> chain = tuned_chain(database, model, size, stream);
 
   const Batch batch(model, size, stream);
   std::printf("\n  %-16s %10s %10s %9s\n", "whole network", "direct us", "graph us", "error");
-  bool right = true;
+  bool right = !chain || check_and_time("as one chain", *chain, batch, stream);
   for (std::size_t i = 0; i < ways.size(); ++i)
     right &= check_and_time(ways[i].label, networks[i], batch, stream);
   return right;
@@ -141,7 +155,7 @@ int run(const char* database) {
 
 int main(int argc, char** argv) {
   if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
-    std::fputs("Usage: fsrcnn_example [DATABASE], after `convtune tune fsrcnn`\n", stderr);
+    std::fputs("Usage: fsrcnn_example [DATABASE], after `convtune tune fsrcnn fsrcnn_chains`\n", stderr);
     return 2;
   }
   const char* database = argc == 2 ? argv[1] : std::getenv("CONVTUNE_DB");

@@ -55,19 +55,32 @@ std::vector<float> run_layer(const Layer& layer, const std::vector<float>& input
   return output;
 }
 
+std::string input_keys(const Layer& layer, int batch) {
+  std::ostringstream text;
+  text << " n=" << batch << " c=" << layer.in_channels << " in=" << image_size << 'x' << image_size;
+  return text.str();
+}
+
 }  // namespace
 
 std::size_t Layer::out_elements(int batch) const {
   return static_cast<std::size_t>(batch) * out_size() * out_size() * out_channels;
 }
 
-std::string Layer::spec(int batch) const {
+std::string Layer::stage() const {
   std::ostringstream text;
-  text << (upscale == 1 ? "conv" : "deconv") << " n=" << batch << " c=" << in_channels << " in=" << image_size
-       << 'x' << image_size << " k=" << out_channels << " filter=" << filter << " stride=" << upscale
-       << " pad=" << pad << " bias=1";
+  text << (upscale == 1 ? "conv" : "deconv") << " k=" << out_channels << " filter=" << filter
+       << " stride=" << upscale << " pad=" << pad << " bias=1";
   if (prelu) text << " act=prelu:" << prelu_slope;
   return text.str();
+}
+
+std::string Layer::spec(int batch) const { return stage() + input_keys(*this, batch); }
+
+std::string chain_spec(const std::vector<Layer>& model, int batch) {
+  std::string text = "chain" + input_keys(model.front(), batch);
+  for (const Layer& layer : model) text += " | " + layer.stage();
+  return text;
 }
 
 std::vector<Layer> make_model() {

@@ -23,10 +23,12 @@ struct Layer {
 
   int out_size() const { return (image_size - 1) * upscale + filter - 2 * pad; }
   std::size_t out_elements(int batch) const;
+  std::string stage() const;  // its spec without the keys of its input
   std::string spec(int batch) const;
 };
 
 std::vector<Layer> make_model();
+std::string chain_spec(const std::vector<Layer>& model, int batch);
 std::vector<float> make_images(int batch);
 std::vector<float> run_on_cpu(const std::vector<Layer>& model, std::vector<float> images, int batch);
 

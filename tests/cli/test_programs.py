@@ -72,3 +72,5 @@ def test_the_example_is_right_in_every_way(convtune, beside, has_gpu):
     for variant in ("*", "cudnn", "gemm_reduce"):
         convtune("tune", "fsrcnn", "--max-candidates", 4, "--variant", variant)
     assert beside("fsrcnn_example").stdout.count("  ok\n") == 6
+    convtune("tune", "fsrcnn_chains", "--max-candidates", 4)
+    assert beside("fsrcnn_example").stdout.count("  ok\n") == 8
