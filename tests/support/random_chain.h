@@ -57,7 +57,7 @@ class RandomChains {
   }
 
   std::string next_stage(bool is_first, bool is_last) {
-    const bool adds_input = below(12) == 0;
+    const bool adds_input = any_kind_ && below(12) == 0;
     std::string text =
         " | " +
         (adds_input ? one_of<std::string>({"conv", "conv filter=3 pad=1", "conv filter=3 pad=3:1 dilation=2"})

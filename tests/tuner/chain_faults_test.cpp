@@ -14,8 +14,7 @@ namespace {
 using testing::HasSubstr;
 
 // Each plus the stage's index.
-constexpr int no_fault = -1, dropped_term = 0, unzeroed_halo = 100, skipped_repair = 200,
-              activated_residual = 300;
+constexpr int no_fault = -1, dropped_term = 0, unzeroed_halo = 100, skipped_repair = 200;
 
 // chain.tiled, with a last argument that chooses the fault. One compilation then serves them all.
 FileSet files_with_faults() {
