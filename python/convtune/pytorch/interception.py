@@ -23,6 +23,7 @@ from convtune.pytorch.running.calls import (
     obstacle,
 )
 from convtune.pytorch.running.owner import OWNERS
+from convtune.pytorch.running.shortcuts import Shortcut
 from convtune.pytorch.training import autograd
 
 _PLAIN = Tensor, nn.Parameter
@@ -50,13 +51,13 @@ _leave_compiled = while_tracing(lambda key, cause: OWNERS[key].leave("compiled g
 
 def is_transformed() -> bool:
     """True where something watches or transforms PyTorch's ops, and would not understand ours."""
-    modes = map(torch._C._get_function_stack_at, range(torch._C._len_torch_function_stack()))
+    modes = map(torch._C._get_function_stack_at, range(depth := torch._C._len_torch_function_stack()))
     return bool(
         is_differentiated_otherwise()
         or torch._C._len_torch_dispatch_stack()
         or torch._C._get_tracing_state()
         or torch.fx._symbolic_trace._is_fx_tracing_flag
-        or not all(isinstance(mode, Interception | DeviceContext) for mode in modes)
+        or (depth and not all(isinstance(mode, Interception | DeviceContext) for mode in modes))
     )
 
 
@@ -87,12 +88,14 @@ class Interception(TorchFunctionMode):
                 result = subclasses[0].__torch_function__(func, types, args, kwargs)
             return func(*args, **kwargs) if result is NotImplemented else result
         with torch._C.DisableTorchFunction():
+            if route := (shortcut := Shortcut(OWNERS[self.key], self.name, func, given)).route():
+                return route(*shortcut.operands)
             is_wrapped = any(getattr(each, "_python_dispatch", False) for each in given.values())
             if cause := "a tensor's class computes for itself" if is_wrapped else obstacle(func, given):
                 result = func(*args, **kwargs)
                 OWNERS[self.key].leave(self.name, cause)
                 return result
-            convolve = autograd.convolution if needs_gradients(given) else ops.convolution
+            convolve = shortcut.noting(autograd.route_of if needs_gradients(given) else ops.route_of)
             return as_convolution(func, given, convolve, repr((self.key, self.name)))
 
 

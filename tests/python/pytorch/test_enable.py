@@ -171,10 +171,14 @@ def test_what_has_no_kernel_is_pytorchs_and_says_why(enabled):
 @pytest.mark.filterwarnings("ignore:.*torch.jit:DeprecationWarning")
 def test_a_trace_keeps_its_demand_for_determinism(enabled):
     model, x = conv().to(enabled.device), enabled.randn()
-    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+    with PASSING_ON, torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
         traced = torch.jit.trace(model, x)
     with left_to_pytorch("traced under stricter settings"):
         agrees(traced, x)
+    before = ran().get("forward", 0)
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        model(x)  # it passes the trace's arguments, and is ours all the same
+    assert ran()["forward"] == before + 1
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import copy
 import functools
 import gc
+import warnings
 
 import pytest
 import torch
@@ -295,3 +296,33 @@ def test_a_gradient_that_pytorch_runs_faster_is_its_own(rig, monkeypatch):
     model, ours = pair(rig)
     for call in (ours, torch.compile(ours, backend="aot_eager")):
         assert same_step(ours, model, rig.randn(), call) == {"ours": 2, "uncaptured": 2, "pytorch": 3}
+
+
+def test_a_call_that_differs_from_the_last_in_one_way_is_not_taken_for_it(rig):
+    model, ours = pair(rig, conv())
+    x = rig.randn()
+
+    def agree(x, autocast=False):
+        with torch.autocast(x.device.type, torch.bfloat16, autocast):
+            got, wanted = ours(x), model(x)
+        assert got.requires_grad == wanted.requires_grad
+        torch.testing.assert_close(got, wanted, rtol=0, atol=0.05 if autocast else 1e-4, check_stride=True)
+
+    def change(**attributes):
+        for each in (model, ours):
+            vars(each).update(attributes)
+
+    others = [
+        lambda: agree(x._neg_view()),
+        lambda: agree(x.contiguous(memory_format=torch.channels_last)),
+        lambda: agree(x[0]),
+        lambda: agree(x, autocast=True),
+        torch.no_grad()(lambda: agree(x)),
+        lambda: (change(stride=(2, 2)), agree(x), change(stride=(1, 1))),
+        lambda: (ours.requires_grad_(False), model.requires_grad_(False), agree(x)),
+    ]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", RuntimeWarning)  # some of them were never tuned
+        for other in others:
+            agree(x)
+            other()

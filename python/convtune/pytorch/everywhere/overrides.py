@@ -15,6 +15,14 @@ from convtune.pytorch.everywhere import routes
 from convtune.pytorch.everywhere.learner import Learner
 
 
+def _passed_settings(op: str, arguments: Any) -> tuple[bool, ...] | None:
+    """A forward call is told the present ones, or those under which it was traced."""
+    if op != "_convolution":
+        return None
+    x, *_, deterministic, has_cudnn, tf32 = arguments
+    return tf32 and x.is_cuda, deterministic, has_cudnn
+
+
 class Overrides:
     def __init__(self, learner: Learner) -> None:
         self.learner = learner
@@ -31,19 +39,24 @@ class Overrides:
         key = "CPU" if self.learner.owner.options["device"] == "host" else "CUDA"
         by_pytorch = torch.library.get_kernel(f"aten::{op}", key).call_boxed
         place = torch.device(key.lower())
-        known: dict[bytes, routes.Route] = {}
+        known: dict[object, routes.Route] = {}
 
         def kernel(keys: Any, *arguments: Any) -> Any:
             if PASSING_ON.depth:
                 return by_pytorch(keys, *arguments)
-            with PASSING_ON, torch._C.DisableTorchFunction():
-                call = _core.call_key(*arguments, *flags(place), torch._C._get_cudnn_enabled())
-                if not (route := known.get(call)):
+            with torch._C.DisableTorchFunction():
+                if route := known.get(call := _core.call_key(*arguments)):
+                    return route(keys, *arguments)
+                settings = *flags(place), torch._C._get_cudnn_enabled()
+                if route := known.get((call, settings)):
+                    return route(keys, *arguments)
+                with PASSING_ON:
                     with torch._C._DisableAutocast():
                         route = find_route(self.learner, by_pytorch, *arguments)
-                    if not is_capturing():  # in which nothing can be tuned or loaded
-                        known[call] = route
-                return route(keys, *arguments)
+                    result = route(keys, *arguments)
+                if not is_capturing():  # in which nothing can be tuned or loaded
+                    known[call if _passed_settings(op, arguments) == settings else (call, settings)] = route
+                return result
 
         never_compile(kernel)
         with warnings.catch_warnings():

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch._prims_common import suggest_memory_format
 
-from convtune.pytorch.aten.state import flags, is_capturing
+from convtune.pytorch.aten.state import PASSING_ON, flags, is_capturing
 from convtune.pytorch.everywhere.learner import Learner
 from convtune.pytorch.running.form import Form, Ints, per_axis
 from convtune.pytorch.running.layer import Layer
@@ -26,7 +26,7 @@ _TRACED = "it was traced under stricter settings for TF32 or determinism than ho
 def forward(learner: Learner, by_pytorch: Route, x: Tensor, weight: Tensor, bias: Any, *rest: Any) -> Route:
     geometry, (_, deterministic, has_cudnn, tf32) = rest[:6], rest[6:]
     owner, name = learner.owner, _name(weight, geometry)
-    allows_tf32, is_deterministic = settings = flags(x.device)  # a call under others takes another route
+    allows_tf32, is_deterministic = settings = flags(x.device)
     form = _form(x, [weight] if bias is None else [weight, bias], geometry) if has_cudnn else _NO_CUDNN
     if (deterministic and not is_deterministic) or (allows_tf32 and not tf32 and x.dtype == torch.float32):
         form = _TRACED
@@ -37,11 +37,10 @@ def forward(learner: Learner, by_pytorch: Route, x: Tensor, weight: Tensor, bias
     layer, stats, has_bias = Layer.of(owner, name, form), owner.stats_of(name), form.has_bias
     (strides,) = _pytorchs_strides(x, weight, form, form.output_size(x.shape))
 
-    def route(keys: Any, x: Tensor, weight: Tensor, bias: Any, *_: Any) -> Tensor:
+    def route(keys: Any, x: Tensor, weight: Tensor, bias: Any, *_: Any) -> Any:
         stats.uncaptured += 1
-        return _with_strides(
-            layer(x, (), (weight, bias) if has_bias else (weight,), None, None, 0, settings), strides
-        )
+        y = layer(x, (), (weight, bias) if has_bias else (weight,), None, None, 0, settings)
+        return y if y.stride() == strides else _with_strides(y, strides)
 
     return route
 
@@ -113,7 +112,8 @@ def _causes(learner: Learner, uses: list[Use]) -> Sequence[str | None]:
 
 def _passed_on(learner: Learner, by_pytorch: Route, causes: list[tuple[str, str]]) -> Route:
     def route(keys: Any, *arguments: Any) -> Any:
-        result = by_pytorch(keys, *arguments)  # first, since it may refuse
+        with PASSING_ON:
+            result = by_pytorch(keys, *arguments)  # first, since it may refuse
         for name, cause in causes:
             learner.owner.leave(name, cause, warns=cause != _EMPTY)
         return result

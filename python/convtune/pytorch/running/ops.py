@@ -16,6 +16,8 @@ from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import OWNERS
 from convtune.pytorch.running.unfused import new_result
 
+Route = Callable[..., Any]  # takes an input, a weight and a bias or None
+
 parse = functools.cache(ast.literal_eval)  # a site starts with its owner's key
 
 
@@ -55,8 +57,8 @@ def means(y: Tensor, token: Tensor, maker: int) -> Tensor:
     return moments.view(torch.float32).view(2, *y.shape[:2])[0].to(y.dtype)  # type: ignore[no-any-return]
 
 
-def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
-    """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
+def route_of(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Route:
+    """Returns what runs this call of `convolution`, and any other with tensors like these."""
     key, name, *_ = parse(rest[-1])
     owner, constants = OWNERS[key], (weight,) if bias is None else (weight, bias)
 
@@ -68,12 +70,31 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
         )
 
     run = owner.site((name, kind_of_call(x, constants, rest[:-1])), make)
-    owner.stats_of(name).uncaptured += 1
-    if isinstance(run, Layer):
-        return run(x.to(compute_type(x)).resolve_neg(), (), [each.resolve_neg() for each in constants])
-    output = torch.convolution(x, weight, bias, *rest[:-1])
-    owner.leave(name, run)
-    return output
+    stats, prepared = owner.stats_of(name), preparation(x, constants)
+
+    def route(x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        stats.uncaptured += 1
+        if isinstance(run, Layer):
+            x, *constants = prepared(x, weight, bias)
+            return run(x, (), constants)
+        output = torch.convolution(x, weight, bias, *rest[:-1])
+        owner.leave(name, run)
+        return output
+
+    return route
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    """torch.convolution of one model, unfused. In a graph it also marks the layer for the pass."""
+    return route_of(x, weight, bias, *rest)(x, weight, bias)
+
+
+def preparation(x: Tensor, constants: Sequence[Tensor]) -> Callable[..., Sequence[Tensor]]:
+    """Returns what makes such an input, weight and bias ready for a Layer. It leaves out an absent bias."""
+    dtype, count = compute_type(x), 1 + len(constants)
+    if x.dtype == dtype and not any(each.is_neg() for each in (x, *constants)):
+        return lambda *operands: operands[:count]
+    return lambda x, *rest: [each.resolve_neg() for each in (x.to(dtype), *rest)[:count]]
 
 
 def compute_type(tensor: Tensor) -> torch.dtype:

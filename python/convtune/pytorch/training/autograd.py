@@ -34,24 +34,35 @@ def form_of(site: str) -> Form:
     return Form(*ops.parse(site)[2])
 
 
-def parts_of(site: str) -> tuple[Layer, Gradients]:
-    key, name, _ = ops.parse(site)
-    given = OWNERS[key], name, form_of(site)
-    return given[0].site(site, lambda: (Layer.of(*given), Gradients(*given)))
+class Parts:
+    def __init__(self, site: str) -> None:
+        key, name, _ = ops.parse(site)
+        self.site, self.form, self.owner = site, form_of(site), OWNERS[key]
+        self.layer = Layer.of(self.owner, name, self.form)
+        self.gradients = Gradients(self.owner, name, self.form)
+        self.stats, self.format = self.owner.stats_of(name), self.form.format()
+        self.weight_dtype = TORCH_DTYPES[str(self.form.weight_dtype)]
+
+    def forward(self, x: Tensor, constants: Sequence[Tensor]) -> Any:
+        self.stats.uncaptured += 1
+        return self.layer(x, (), constants)
+
+
+def parts_of(site: str) -> Parts:
+    sites = OWNERS[ops.parse(site)[0]].sites
+    return sites.get(site) or sites.setdefault(site, Parts(site))  # type: ignore[no-any-return]
 
 
 def _forward(x: Tensor, constants: Sequence[Tensor], site: str) -> Any:
-    layer = parts_of(site)[0]
-    layer.owner.stats_of(layer.name).uncaptured += 1
-    return layer(x, (), constants)
+    return parts_of(site).forward(x, constants)
 
 
 def _data_gradient(dy: Tensor, weight: Tensor, size: Sequence[int], site: str) -> Any:
-    return parts_of(site)[1].data(dy, weight, size)
+    return parts_of(site).gradients.data(dy, weight, size)
 
 
 def _weight_gradients(dy: Tensor, x: Tensor, weight: Tensor, site: str) -> list[Tensor]:
-    return parts_of(site)[1].weights(dy, x, weight)
+    return parts_of(site).gradients.weights(dy, x, weight)
 
 
 FORWARD = ops.define(
@@ -96,36 +107,37 @@ def _is_wanted(node: Any) -> bool:
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, site: str, weight_to_save: Tensor | None, x: Tensor, *constants: Tensor) -> Any:
+    def forward(ctx: Any, parts: Parts, weight_to_save: Tensor | None, x: Tensor, *constants: Tensor) -> Any:
         ctx.save_for_backward(x, constants[0] if weight_to_save is None else weight_to_save)
         ctx.set_materialize_grads(False)
-        ctx.site, ctx.form, ctx.is_traced = site, form_of(site), _is_watched()
-        ctx.owner = OWNERS[ops.parse(site)[0]]  # the model may be gone before the backward pass
-        return (FORWARD if ctx.is_traced else _forward)(x, constants, site)
+        ctx.parts, ctx.is_traced = parts, _is_watched()
+        return FORWARD(x, constants, parts.site) if ctx.is_traced else parts.forward(x, constants)
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor | None) -> Any:
-        site, form, wanted = ctx.site, ctx.form, ctx.needs_input_grad[2:]
+        parts, wanted = ctx.parts, ctx.needs_input_grad[2:]
         if dy is None:
             return (None,) * (2 + len(wanted))
         if not (is_traced := ctx.is_traced or torch.compiler.is_dynamo_compiling()):
             wanted = [_is_wanted(node) for node, _ in ctx.next_functions[-len(wanted) :]]
         with torch._C.DisableTorchFunction():
-            (x, weight), wanted = ctx.saved_tensors, (*wanted, False)[:3]
+            (x, weight), wanted, own = ctx.saved_tensors, (*wanted, False)[:3], parts.gradients
             if cause := None if is_traced else _obstacle(dy):
-                for name in itertools.compress(parts_of(site)[1].names, wanted):
-                    ctx.owner.leave(name, cause, warns=cause == _AGAIN)
-                return None, None, *by_pytorch(form, dy, x, weight, wanted)
-            dy, dx, dw, db = dy.resolve_neg().contiguous(memory_format=form.format()), None, None, []
-            weight = weight.to(TORCH_DTYPES[form.weight_dtype])
+                for name in itertools.compress(own.names, wanted):
+                    parts.owner.leave(name, cause, warns=cause == _AGAIN)
+                return None, None, *by_pytorch(parts.form, dy, x, weight, wanted)
+            dy, dx, dw, db = dy.resolve_neg().contiguous(memory_format=parts.format), None, None, []
+            if weight.dtype != parts.weight_dtype:
+                weight = weight.to(parts.weight_dtype)
             if wanted[1]:
-                run = WEIGHT_GRADIENTS if is_traced else _weight_gradients
-                dw, *db = run(dy, x.contiguous(memory_format=form.format()), weight, site)
+                given = dy, x.contiguous(memory_format=parts.format), weight
+                dw, *db = WEIGHT_GRADIENTS(*given, parts.site) if is_traced else own.weights(*given)
             elif wanted[2]:
                 db = [dy.sum([0, *range(2, dy.dim())], dtype=torch.float32)]
             if wanted[0]:
-                dx = (DATA_GRADIENT if is_traced else _data_gradient)(dy, weight, x.shape, site)
-            return None, None, dx, dw, *([db[0] if wanted[2] else None] if form.has_bias else [])
+                given = dy, weight, x.shape
+                dx = DATA_GRADIENT(*given, parts.site) if is_traced else own.data(*given)
+            return None, None, dx, dw, *([db[0] if wanted[2] else None] if parts.form.has_bias else [])
 
 
 def _site(x: Tensor, constants: Sequence[Tensor], geometry: Any, key: int, name: str) -> tuple[str, str]:
@@ -139,8 +151,8 @@ def _site(x: Tensor, constants: Sequence[Tensor], geometry: Any, key: int, name:
     return repr((key, name, tuple(form))), ""
 
 
-def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
-    """Takes the arguments of ops.convolution."""
+def route_of(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> ops.Route:
+    """Like ops.route_of."""
     (key, name, *_), constants = ops.parse(rest[-1]), [weight] if bias is None else [weight, bias]
     owner, make = OWNERS[key], functools.partial(_site, x, constants, rest[:-1], key, name)
     is_watched = _is_watched()
@@ -150,20 +162,34 @@ def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> A
         site, cause = make()
     else:
         site, cause = owner.site((name, ops.kind_of_call(x, constants, rest[:-1]), _site), make)
-    if cause:
-        output = torch.convolution(*ops.in_compute_type(x, weight, bias), *rest[:-1])
+
+    def pass_on(*operands: Tensor | None) -> Tensor:
+        output = torch.convolution(*ops.in_compute_type(*operands), *rest[:-1])
         owner.leave(name, cause)
         return output
-    x, constants = x.to(ops.compute_type(x)).resolve_neg(), [each.resolve_neg() for each in constants]
-    if is_watched:  # a compiler can merge this copy into what makes the input
-        x = x.contiguous(memory_format=form_of(site).format())
-    # A checkpoint may run the layer again out of our reach, and then wants the tensors that PyTorch saves.
-    is_hooked = not is_watched and torch._C._autograd._top_saved_tensors_default_hooks(False)
-    weight_to_save = constants[0].to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
-    y = _Convolution.apply(site, weight_to_save, x, *constants)  # type: ignore[no-untyped-call]
-    if owner.watch:
-        parts_of(site)[1].tell(owner.watch, x, (x.requires_grad, weight.requires_grad))
-    return y
+
+    if cause:
+        return pass_on
+    parts, prepared = parts_of(site), ops.preparation(x, constants)
+
+    def route(*operands: Tensor | None) -> Any:
+        x, weight, *bias = prepared(*operands)
+        if is_watched:  # a compiler can merge this copy into what makes the input
+            x = x.contiguous(memory_format=parts.format)
+        # A checkpoint may run the layer again out of our reach, and then wants what PyTorch saves.
+        is_hooked = not is_watched and torch._C._autograd._top_saved_tensors_default_hooks(False)
+        weight_to_save = weight.to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
+        y = _Convolution.apply(parts, weight_to_save, x, weight, *bias)  # type: ignore[no-untyped-call]
+        if owner.watch:
+            parts.gradients.tell(owner.watch, x, (x.requires_grad, weight.requires_grad))
+        return y
+
+    return route
+
+
+def convolution(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Any:
+    """Takes the arguments of ops.convolution."""
+    return route_of(x, weight, bias, *rest)(x, weight, bias)
 
 
 CONVOLUTION = ops.define_composite(f"differentiable_convolution{ops.CONVOLUTION_ARGUMENTS}", convolution)

@@ -39,9 +39,9 @@ def new_input(form: Form, dy: Tensor, size: Sequence[int]) -> Tensor:
 def new_weight_gradients(form: Form, weight: Tensor) -> list[Tensor]:
     """With the weights' very strides, autograd and DistributedDataParallel need no copy."""
     format = form.format(of_weights=True)
-    format = torch.preserve_format if weight.is_contiguous(memory_format=format) else format
-    of_bias = [weight.new_empty(form.channels()[1])] if form.has_bias else []
-    return [torch.empty_like(weight, memory_format=format), *of_bias]
+    is_dense = weight.is_contiguous(memory_format=format)
+    own = torch.empty_like(weight) if is_dense else torch.empty_like(weight, memory_format=format)
+    return [own, weight.new_empty(form.channels()[1])] if form.has_bias else [own]
 
 
 class _Opposite(Layer):
@@ -61,6 +61,7 @@ class Gradients:
         self.owner, self.form = owner, form
         self.names = self.names_of(name)
         self._opposites: dict[Form, Layer] = {}
+        self._last_opposite: tuple[Sequence[int], Layer] | None = None
         self._verdicts: dict[object, _core._WeightGradient | str] = {}
 
     @staticmethod
@@ -104,16 +105,19 @@ class Gradients:
         return [a if (a.dtype, a.stride()) == (b.dtype, b.stride()) else b.copy_(a) for a, b in pairs]
 
     def opposite(self, size: Sequence[int]) -> Layer:
+        if (last := self._last_opposite) and last[0] == size:
+            return last[1]
         if (form := self.form.opposite(size)) not in self._opposites:
             self._opposites[form] = _Opposite(self.owner, self.names[0], form, self.form)
+        self._last_opposite = size, self._opposites[form]
         return self._opposites[form]
 
     def _verdict(self, x: Tensor) -> _core._WeightGradient | str:
-        if (key := (x.shape, x.device, flags(x.device))) in self._verdicts:
+        if (key := (x.shape, device := x.device, flags(device))) in self._verdicts:
             return self._verdicts[key]
         if is_capturing():  # loading a kernel cannot be captured
             return IN_CAPTURE
-        if isinstance(handle := self.owner.handle(self.uses(x.shape, x.device)[1]), str):
+        if isinstance(handle := self.owner.handle(self.uses(x.shape, device)[1]), str):
             return self._verdicts.setdefault(key, handle)
         ours, theirs = self.owner.times_us.get(handle.choice.tuned_spec, (0, 0))
         return self._verdicts.setdefault(key, SLOWER if theirs < ours else _core._WeightGradient(handle))

@@ -39,12 +39,12 @@ def named_uses(graph: fx.Graph) -> dict[Owner, list[Use]]:
     for node in [each for each in graph.nodes if each.target in (FORWARD, DATA_GRADIENT, WEIGHT_GRADIENTS)]:
         key, _, form = ops.parse(node.args[-1])
         node.update_arg(len(node.args) - 1, site := repr((key, name_of(node, ""), form)))
-        (layer, gradients), device = autograd.parts_of(site), value(node.args[0]).device
+        parts, device = autograd.parts_of(site), value(node.args[0]).device
         if node.target is FORWARD:
-            use = Use(layer.name, layer.form, hints(value(node.args[0]).shape), device)
+            use = Use(parts.layer.name, parts.form, hints(value(node.args[0]).shape), device)
         elif node.target is DATA_GRADIENT:
-            use = gradients.uses(hints(value(node).shape), device)[0]
+            use = parts.gradients.uses(hints(value(node).shape), device)[0]
         else:
-            use = gradients.uses(hints(value(node.args[1]).shape), device)[1]
+            use = parts.gradients.uses(hints(value(node.args[1]).shape), device)[1]
         found.setdefault(OWNERS[key], []).append(use)
     return found
