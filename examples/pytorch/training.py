@@ -14,7 +14,6 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import architectures
 import timm
@@ -22,9 +21,8 @@ import torch
 from measure import OUR_KERNELS, Call, deeper, graphed, kernel_times_us, median_times_us
 from models import NETWORKS, Network, converted
 from torch import Tensor, nn
-from torch._inductor.output_code import CompiledFxGraph
 from torch.nn import functional
-from workers import Result, Worker, begin_benchmark, gpu, in_turn, time_in_turns, workloads_of
+from workers import Result, Worker, begin_benchmark, gpu, time_in_turns, workloads_of
 
 import convtune
 
@@ -90,10 +88,10 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     """Gets ready, times one round after another, and profiles. It keeps its memory only for the rounds."""
     torch.set_grad_enabled(True)
     model, x = prepared(TRAINED[name], side, "cuda")
-    steps = {
-        "compiled": step_of(model, torch.compile(model, fullgraph=True), x),
-        "eager": step_of(model, model, x),
-    }
+    steps = {"eager": step_of(model, model, x)}
+    if not options.eager:
+        steps["compiled"] = step_of(model, torch.compile(model, fullgraph=True), x)
+    fastest = [*steps.values()][-1]
     facts: Result = {}
     torch.backends.cudnn.benchmark = True
     if side == OURS:
@@ -104,10 +102,13 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
             with torch.autocast("cuda", torch.bfloat16):
                 convtune.optimize(model, x, training=True, db=options.db)
             torch.cuda.empty_cache()
-    with mock.patch.object(CompiledFxGraph, "__call__", in_turn(CompiledFxGraph.__call__)):
-        steps["compiled"]()  # Inductor and cuDNN time their kernels in its first run
     with gpu():
-        steps["eager"]()
+        steps["eager"]()  # cuDNN times its kernels
+    yield {}
+    # Inductor times its own in this run, which takes a minute but leaves the GPU nearly idle. It goes by each
+    # one's fastest run, so all workers do that at once.
+    fastest()
+    with gpu():
         facts["peak_mib"] = {mode: peak_mib(step) for mode, step in steps.items()}
         if side == OURS:
             facts["error"] = {mode: error(gradients(model, step), expected) for mode, step in steps.items()}
@@ -115,11 +116,12 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     gc.collect()
     gc.freeze()  # a full collection of what the compiler left behind takes longer than a step
     yield facts
-    steps["compiled_graph"] = graphed(steps["compiled"])
+    if not options.eager:
+        steps["compiled_graph"] = graphed(fastest)
     for round in range(ROUNDS):
         yield deeper(16 * round, lambda: median_times_us(steps, 1, ROUND_US))
-    del steps["compiled_graph"]
-    kernels_us = kernel_times_us(steps["compiled"], gpu(), repeats=1) if side == OURS else {}
+    steps.pop("compiled_graph", None)
+    kernels_us = kernel_times_us(fastest, gpu(), repeats=1) if side == OURS else {}
     model.zero_grad()
     torch.cuda.empty_cache()
     yield kernels_us
@@ -158,7 +160,10 @@ def benchmark(options: argparse.Namespace) -> Iterator[tuple[str, Result]]:
         name: [Worker(timing_steps, name, side, options).begin() for side in (OURS, *PYTORCH)]
         for name in options.models
     }
-    for worker in (worker for team in teams.values() for worker in team):
+    workers = [worker for team in teams.values() for worker in team]
+    for worker in workers:
+        worker.wait()
+    for worker in [worker.begin() for worker in workers]:
         worker.facts = worker.wait()
         print(
             f"{worker.name}, {worker.side}: ready at {time.perf_counter() - started:.0f} s", file=sys.stderr
@@ -178,6 +183,9 @@ def main() -> int:
     parser.add_argument("--models", nargs="+", choices=TRAINED, default=list(TRAINED))
     parser.add_argument("--db", type=Path, default="training.db")
     parser.add_argument("--json", type=Path, default="training.json")
+    parser.add_argument(
+        "--eager", action="store_true", help="leave out the compiled modes, which take minutes"
+    )
     parser.add_argument("--variant", help="as for `convtune tune`")
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")  # a step has hundreds of kernels
     options = begin_benchmark(parser)
