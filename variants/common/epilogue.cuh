@@ -41,11 +41,14 @@ struct Epilogue {
     });
   }
 
-  // Finishes a sum of the i-th channel.
+  // Finishes a sum of the i-th channel, or takes the steps before `end`.
+  template <StepKey end = StepKey::end>
   INLINE float apply(int i, float sum, Addends addends = {}) const {
     using Result = Select<is_8_bit(L::out_type), float, typename L::Out>;  // a scale may enlarge any error
     for_each_step_after<L>([&]<StepKey key>() {
-      if constexpr (has_vector<key, L>) {
+      if constexpr (key >= end) {
+        return;
+      } else if constexpr (has_vector<key, L>) {
         sum = take_step<key, Result, L>(sum, vectors[vector_number<key>][i]);
       } else {
         static_assert(declaration_of(key).operand == Like::output || key == StepKey::act);

@@ -19,8 +19,8 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
   const int64_t at_launch = std::min<int64_t>(512 / warpgroups / 8 * 8, 248);
   const int64_t to_finish =
       8 * problem.count(Like::moments) + (block.column_rows || form.planar_output ? 72 : 48);
-  const int64_t to_multiply = block.overlaps_runs()  ? block.sums() + 40
-                              : block.has_short_sums ? block.product_width() / 2 + 40
+  const int64_t to_multiply = block.overlaps_runs()  ? block.sums() + 32
+                              : block.has_short_sums ? block.product_width() / 2 + 32
                                                      : 0;
   const int64_t needed = round_up(block.sums() + std::max(to_finish, to_multiply), 8);
   // The assembler holds each product against the registers at launch.
@@ -28,7 +28,11 @@ bool share_registers(const Problem& problem, const Form& form, Design& design) {
   int64_t loader = at_launch;
   if (needed > at_launch) {
     const int64_t total = at_launch * warpgroups;
-    const int64_t fewest = form.is_gathered() ? 88 : form.is_copied() ? 40 : form.is_rewritten() ? 72 : 64;
+    const int64_t to_copy = block.has_short_sums && block.warpgroups == 3 ? 32 : 40;
+    const int64_t fewest = form.is_gathered()    ? 88
+                           : form.is_copied()    ? to_copy
+                           : form.is_rewritten() ? 72
+                                                 : 64;
     loader = !form.is_gathered() ? fewest
                                  : (total - needed * block.warpgroups) / block.loading_warpgroups() / 8 * 8;
     design.pipeline.loader_registers = loader;
@@ -45,10 +49,11 @@ void choose_stages(Design& design) {
   auto& [d, h, w] = design.tiling.axes;
   const double shortest =
       design.block.overlaps_runs() ? shortest_overlapped_stage_cycles : shortest_stage_cycles;
+  const int64_t most_bytes = (design.block.overlaps_runs() ? 36 : 32) << 10;
   const auto should_grow = [&](const TileAxis& axis) {
     return !axis.is_ragged &&
            design.block.tap_cycles() * static_cast<double>(design.stage_taps()) < shortest &&
-           design.stage_taps() * axis.taps * design.tap_bytes <= 32 << 10 &&
+           design.stage_taps() * axis.taps * design.tap_bytes <= most_bytes &&
            design.stage_taps() * axis.taps <= 16;
   };
   d.stage_taps = h.stage_taps = w.stage_taps = 1;

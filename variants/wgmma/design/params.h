@@ -26,7 +26,9 @@ struct Block : Params {
   int64_t products() const { return (column_rows ? columns : pixels) / 64; }
   int64_t sums() const { return pixels * columns / 128; }  // of a thread
   // Of short sums, which takes registers for both products twice over.
-  bool overlaps_runs() const { return has_short_sums && products() == 2 && sums() <= 96 && warpgroups < 3; }
+  bool overlaps_runs() const {
+    return has_short_sums && products() == 2 && sums() <= (warpgroups < 3 ? 96 : 64);
+  }
   int64_t unit_points() const { return column_rows ? pixels : 64; }
   int64_t tile_points() const { return pixels * (sharing == share_weights ? warpgroups : 1); }
   int64_t tile_units() const { return tile_points() / unit_points(); }

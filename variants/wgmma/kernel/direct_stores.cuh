@@ -7,11 +7,17 @@ constexpr int lane_run = larger(store_width, 2);
 
 INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
   constexpr int rows = 2 * products, vectors = rows * config::columns / 4 / store_width;
-  constexpr int batch = layer::has_residuals ? 8 : 1;  // loads in flight together
+  // Loads in flight together. Short sums have left their registers to them.
+  constexpr int batch = !layer::has_residuals ? 1 : has_short_sums && !layer::has_last_steps ? 16 : 8;
   const auto column_of = [&](int in_lane) {
     return (in_lane / lane_run * 4 + lane_index() % 4) * lane_run + in_lane % lane_run;
   };
-  MomentSums<rows, 4> moments;
+  // Of a lane, for moments. Those that are added together must differ in their channels.
+  constexpr int runs = vectors / rows, run_columns = 4 * moments_width;
+  constexpr int joint_runs =
+      smaller(smaller(moments_width / vector_strands, runs), larger(layer::k_per_group / run_columns, 1));
+  MomentSums<rows> moments;
+  LaneTotals<joint_runs, 4> totals;
   UNROLL
   for (int first = 0; first < vectors; first += batch) {
     Output batched[batch];
@@ -31,7 +37,12 @@ INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
       const auto stored = outputs.store(batched[i - first], column, values);
       if constexpr (has_moments) {
         moments.take(i % rows, batched[i - first].exists, stored);
-        if (i % rows == rows - 1) outputs.add_moments(moments, column);
+        if (i % rows < rows - 1) continue;
+        const int run = i / rows, joint = run % joint_runs;
+        totals.take(joint, moments);
+        if (joint < joint_runs - 1 && run < runs - 1) continue;
+        outputs.add_moments(totals, column - joint * run_columns);
+        totals = {};
       }
     }
   }

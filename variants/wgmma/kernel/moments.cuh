@@ -1,7 +1,7 @@
 // The mean and the variance of the output, taken as it is stored. Each multiplying warp has totals of its own
 // in the workspace, as [item][strand][warp], and a second kernel joins them. Every order is fixed.
 //
-// A warp sums some vectors in f32 around their own mean, and adds those sums to its totals in double. Sums of
+// A thread sums some vectors in f32 around their own mean, and all that follows is in double. Sums of
 // 16-bit values that lie close together are exact, so a mean far above the spread costs no precision.
 #pragma once
 
@@ -30,8 +30,8 @@ INLINE void clear_totals(const KernelArgs& args, Index items) {
     own_totals(args, strand) = {};
 }
 
-// Some vectors of one thread, which all have the same channels. So have the lanes that lie `spacing` apart.
-template <int count, int spacing>
+// Some vectors of one thread, which all have the same channels.
+template <int count>
 class MomentSums {
  public:
   template <int width>
@@ -39,64 +39,85 @@ class MomentSums {
     exist_[i] = exists;
     UNROLL
     for (int word = 0; word < Vector<Out, width>::word_count; ++word)
-      vectors_[i].words[word] = exists ? stored.words[word] : 0;
+      vectors_[i].words[word] = stored.words[word];
   }
 
-  INLINE void add_to_totals(const KernelArgs& args, Index item, Index channel) const {
+  INLINE Totals of_strand(int strand) const {
     float values = 0;
     UNROLL
     for (const bool exists : exist_) values += exists ? strand_width : 0.0f;
-    values = across_lanes(values);
-    const float share = 1 / values;
-    constexpr int sharers = warp_size / spacing;
-    UNROLL
-    for (int first = 0; first < vector_strands; first += sharers) {
-      // All that share the channels get every sum, and each adds those of one strand.
-      const int own = first + lane_index() / spacing;
-      float own_sum = 0, own_squares = 0;
-      UNROLL
-      for (int strand = first; strand < smaller(first + sharers, vector_strands); ++strand) {
-        const float sum = sum_of(strand), squares = squares_of(strand, sum * share);
-        if (strand == own) own_sum = sum, own_squares = squares;
-      }
-      __syncwarp();  // another lane may have added to these totals, or cleared them
-      if (own >= vector_strands || values == 0) continue;
-      const double centre = own_sum * share;
-      Totals& totals = own_totals(args, i64{item} * strands + channel / strand_width + own);
-      // Atomics only because they wait for no answer.
-      atomicAdd(&totals.plain, double{own_sum});
-      atomicAdd(&totals.squared, own_squares + centre * (2.0 * own_sum - values * centre));
-    }
+    const float sum = total(strand, [](float value) { return value; });
+    const float centre = sum * fast_reciprocal(fmaxf(values, 1));  // any number near the mean serves
+    const float squares = total(strand, [&](float value) { return (value - centre) * (value - centre); });
+    return {sum, squares + double{centre} * (2.0 * sum - double{values} * centre)};
   }
 
  private:
-  static INLINE float across_lanes(float value) {
+  template <class Term>
+  INLINE float total(int strand, Term term) const {
+    float all = 0;
     UNROLL
-    for (int distance = spacing; distance < warp_size; distance *= 2) value += shuffle_xor(value, distance);
-    return value;
-  }
-
-  INLINE float sum_of(int strand) const {
-    float sum = 0;
-    UNROLL
-    for (int i = 0; i < count * strand_width; ++i)
-      sum += vectors_[i % count][strand * strand_width + i / count];
-    return across_lanes(sum);
-  }
-
-  INLINE float squares_of(int strand, float centre) const {
-    float squares = 0;
-    UNROLL
-    for (int i = 0; i < count * strand_width; ++i) {
-      const float distance =
-          vectors_[i % count][strand * strand_width + i / count] - (exist_[i % count] ? centre : 0.0f);
-      squares = fmaf(distance, distance, squares);
+    for (int i = 0; i < count; ++i) {
+      float own = term(vectors_[i][strand * strand_width]);
+      UNROLL
+      for (int j = 1; j < strand_width; ++j) own += term(vectors_[i][strand * strand_width + j]);
+      if (exist_[i]) all += own;
     }
-    return across_lanes(squares);
+    return all;
   }
 
   Vector<Out, moments_width> vectors_[count];
   bool exist_[count];
+};
+
+// A thread's totals of some runs of channels. The lanes that lie `spacing` apart have the same channels.
+// Beside other warps' products a shuffle takes long, so all runs cross the lanes together.
+template <int runs, int spacing>
+class LaneTotals {
+ public:
+  template <int count>
+  INLINE void take(int run, const MomentSums<count>& sums) {
+    UNROLL
+    for (int i = 0; i < vector_strands; ++i) totals_[run * vector_strands + i] = sums.of_strand(i);
+  }
+
+  // channel_of(run) is its first, or beyond the layer's.
+  template <class ChannelOf>
+  INLINE void add_to_totals(const KernelArgs& args, Index item, ChannelOf channel_of) {
+    halve<spacing, size>();
+    __syncwarp();  // another lane may have added to these totals, or cleared them
+    UNROLL
+    for (int i = 0; i < ceil_div(size, sharers); ++i) {
+      const u32 own = i * sharers + lane_index() / spacing;
+      const Index channel = channel_of(own / vector_strands);
+      if (own >= size || channel >= layer::k) continue;
+      Totals& totals = own_totals(args, i64{item} * strands + channel / strand_width + own % vector_strands);
+      // Atomics only because they wait for no answer.
+      atomicAdd(&totals.plain, totals_[i].plain);
+      atomicAdd(&totals.squared, totals_[i].squared);
+    }
+  }
+
+ private:
+  static constexpr int size = runs * vector_strands, sharers = warp_size / spacing;
+
+  // Of two lanes, one goes on with the even totals of both, and the other with the odd ones.
+  template <int distance, int count>
+  INLINE void halve() {
+    if constexpr (distance < warp_size) {
+      const bool keeps_odd = (lane_index() & distance) != 0;
+      UNROLL
+      for (int i = 0; i < count; i += 2) {
+        const Totals even = totals_[i], odd = totals_[smaller(i + 1, count - 1)];
+        const Totals kept = keeps_odd ? odd : even, given = keeps_odd ? even : odd;
+        totals_[i / 2] = {kept.plain + shuffle_xor(given.plain, distance),
+                          kept.squared + shuffle_xor(given.squared, distance)};
+      }
+      halve<2 * distance, ceil_div(count, 2)>();
+    }
+  }
+
+  Totals totals_[size]{};
 };
 
 // Block: one item and group. `warps` is how many had totals.

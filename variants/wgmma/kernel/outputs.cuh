@@ -16,6 +16,8 @@ using Sums = WarpgroupSums<Select<pipeline.column_rows, PackedWeight, In>, produ
                            Select<pipeline.column_rows, In, PackedWeight>>;
 
 constexpr int store_width = pipeline.store_width;
+// That spares each output a product, which could also overflow where the output does not.
+constexpr bool joins_scales = has_quantizer<QuantKey::x_scale> && layer::has<StepKey::scale>;
 
 // One vector.
 struct Output {
@@ -39,14 +41,25 @@ class Outputs {
         input_scale_(quantizer<QuantKey::x_scale>(args)),
         quantize_(args) {}
 
-  // Before the products, so that the epilogue waits for no memory. store() may follow wait_copies<0>() and a
-  // barrier.
+  // Before the products, so that the epilogue waits for no memory.
   INLINE void fetch_operands() const {
     sync_warpgroup(warpgroup_);  // all have finished the last tile
     constants().template start_copy<warpgroup_size>(args_, tile_.panel.group, first_column_,
                                                     thread_in_warpgroup(), tile_.panel.phase);
     commit_copies();
     if constexpr (layer::has_residuals) prefetch_residuals();
+  }
+
+  // store() may follow this and a barrier.
+  INLINE void wait_for_operands() const {
+    wait_copies<0>();
+    if constexpr (joins_scales) {
+      UNROLL
+      for (int first = 0; first < config::columns; first += warpgroup_size) {
+        if (const int own = first + thread_in_warpgroup(); own < config::columns)
+          constants().vectors[vector_number<StepKey::scale>][own] *= input_scale_;
+      }
+    }
   }
 
   // Of a point in one of the warpgroup's units, and one of its columns.
@@ -87,16 +100,17 @@ class Outputs {
     const auto epilogue = constants().template epilogue<channels>(own_column);
     float real[store_width];
     UNROLL
-    for (int i = 0; i < store_width; ++i)
-      real[i] = epilogue.apply(i % channels, sums[i] * input_scale_, output.residual[i]);
-    const auto values = quantize_(real);
+    for (int i = 0; i < store_width; ++i) real[i] = joins_scales ? sums[i] : sums[i] * input_scale_;
+    const auto values = quantize_.finish(real, epilogue, output.residual);
     store_global_if(output.exists, output_of(args_) + offset_in(output.offset), values);
     return values;
   }
 
-  template <class Moments>
-  INLINE void add_moments(const Moments& moments, u32 own_column) const {
-    moments.add_to_totals(args_, tile_.item, Column(tile_.panel.group, first_column_ + own_column).channel);
+  template <int runs, int spacing>
+  INLINE void add_moments(LaneTotals<runs, spacing> totals, u32 own_column) const {
+    totals.add_to_totals(args_, tile_.item, [&](u32 run) {
+      return Column(tile_.panel.group, first_column_ + own_column + run * spacing * moments_width).channel;
+    });
   }
 
  private:

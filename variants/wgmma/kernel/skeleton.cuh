@@ -77,19 +77,22 @@ class Multiplier {
   // Each run of short sums is added up while the tensor cores work on the next, or else serve another
   // warpgroup. In that case the assembler gives all products the same registers; if they shared their names
   // too, it would take their sums for one. A stage ends with nothing in flight: around a loop, the assembler
-  // would wait for each product.
+  // would wait for each product. So that little lies between two stages, each waits for the next one's
+  // weights during its last run.
   INLINE void multiply_in_runs(const Tile& tile, Sums::Values& values) {
     Shared& memory = shared();
     for_each_patch(tile, [&](const Patch& patch) {
       memory.patch_ring.wait_until_full(patch_turn_);
+      memory.weight_ring.wait_until_full(weight_turn_);
       patch.for_each_stage([&](int row, int tap) {
-        memory.weight_ring.wait_until_full(weight_turn_);
         const StageOperands operands(warpgroup_, patch_turn_, weight_turn_, row, tap);
         issue_run<0, 0>(operands);
         for_each_constant<1, stage_runs * products + 1>([&]<int next>() {
           constexpr bool is_last = next == stage_runs * products,
                          overlaps = pipeline.overlaps_runs && !is_last;
           if constexpr (overlaps) issue_run<next / products, next % products>(operands);
+          if constexpr (is_last && patch_taps > along<1>.stage_taps * along<2>.stage_taps)
+            memory.weight_ring.wait_until_full(weight_turn_ + (patch.is_last_stage(row, tap) ? 0 : 1));
           wait_products<overlaps ? 1 : 0>();
           if constexpr (is_last) memory.weight_ring.release_if(true, weight_turn_);
           sums_.add_to<(next - 1) % products>(values);
@@ -159,7 +162,7 @@ class Multiplier {
   }
 
   INLINE void finish(const Outputs& outputs, const Sums::Values& values) const {
-    wait_copies<0>();
+    outputs.wait_for_operands();
     if constexpr (config::splits > 1) {
       StagedStores(outputs, warpgroup_).store_with_cluster(values);
     } else if constexpr (pipeline.staged_passes > 0) {

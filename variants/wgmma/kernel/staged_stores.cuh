@@ -127,7 +127,7 @@ class StagedStores {
         outputs[i] = outputs_.with_residual(
             outputs_.locate(pipeline.column_rows ? 0 : product, point, column, exists));
       }
-      MomentSums<batch, has_moments ? line_vectors : 1> moments;
+      MomentSums<batch> moments;
       UNROLL
       for (int i = 0; i < batch; ++i) {
         const u32 column = first_column + staged[i].column;
@@ -136,7 +136,11 @@ class StagedStores {
             staged[i].sums);
         if constexpr (has_moments) moments.take(i, outputs[i].exists, stored);
       }
-      if constexpr (has_moments) outputs_.add_moments(moments, first_column + staged[0].column);
+      if constexpr (has_moments) {
+        LaneTotals<1, has_moments ? line_vectors : 1> totals;
+        totals.take(0, moments);
+        outputs_.add_moments(totals, first_column + staged[0].column);
+      }
     }
   }
 

@@ -199,6 +199,9 @@ struct Patch {
       for (int tap = 0; tap < w.taps(); tap += along<2>.stage_taps) visit(row, tap);
     }
   }
+  INLINE bool is_last_stage(int row, int tap) const {
+    return (row + along<1>.stage_taps >= h.taps()) & (tap + along<2>.stage_taps >= w.taps());
+  }
 };
 
 INLINE bool is_skipped(const Tile& tile, const Patch& patch) {
