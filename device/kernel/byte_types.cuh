@@ -41,6 +41,13 @@ INLINE float unpack_byte(u32 word, int which) {
   return static_cast<unsigned char>(word >> 8 * which);
 }
 
+// That byte of each of four words. The four results of the same words take eight instructions together.
+INLINE u32 same_byte_of(u32 first, u32 second, u32 third, u32 fourth, int which) {
+  const u32 interleave = which < 2 ? 0x5140 : 0x7362;
+  return __byte_perm(__byte_perm(first, second, interleave), __byte_perm(third, fourth, interleave),
+                     which % 2 == 0 ? 0x5410 : 0x7632);
+}
+
 namespace byte_detail {
 
 // Two values in the low half of a word.

@@ -33,6 +33,27 @@ INLINE Index source_of(const Sizes& sizes, UIndex pixel) {
          source(x - layer::pad.w, sizes.in.w);
 }
 
+constexpr bool planar = layer::layout == Layout::nchw;
+using Loaded = Vector<Factor, pass.load_width>[loads_per_cell];
+
+INLINE Vector<Factor, cell_depth> cell_of(const Loaded& loaded, int pixel) {
+  if constexpr (planar && sizeof(Factor) == 1) {
+    Vector<Factor, cell_depth> cell;
+    UNROLL
+    for (int i = 0; i < cell.word_count; ++i) {
+      const auto at = [&](int channel) { return loaded[4 * i + channel].words[pixel / 4]; };
+      cell.words[i] = same_byte_of(at(0), at(1), at(2), at(3), pixel % 4);
+    }
+    return cell;
+  } else {
+    float values[cell_depth];
+    UNROLL
+    for (int i = 0; i < cell_depth; ++i)
+      values[i] = planar ? loaded[i][pixel] : loaded[i / pass.load_width][i % pass.load_width];
+    return Vector<Factor, cell_depth>::from(values);
+  }
+}
+
 KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
   const Extents e = extents_of(args);
   const Index pixels = copy_extent<0>(e) * copy_extent<1>(e) * copy_extent<2>(e);
@@ -46,19 +67,14 @@ KERNEL(wgmma_prepare, convtune::wgmma::preparing_threads, 2) {
 
   const Index in_copy = (item * pixels + pixel) * layer::c + channel, source = source_of(e, pixel);
   const InputQuantizer quantize(args);
-  float values[pass.pixels][cell_depth];
+  Loaded loaded;
   UNROLL
   for (int i = 0; i < loads_per_cell; ++i) {
-    constexpr bool planar = layer::layout == Layout::nchw;
     const Index number = planar ? (item * layer::c + channel + i) * e.in.volume() + source
                                 : (item * e.in.volume() + source) * layer::c + channel + i * pass.load_width;
-    const auto loaded = quantize(load_input<pass.load_width>(args, offset_of_input(e, number)));
-    UNROLL
-    for (int j = 0; j < pass.load_width; ++j)
-      values[planar ? j : 0][planar ? i : i * pass.load_width + j] = loaded[j];
+    loaded[i] = quantize(load_input<pass.load_width>(args, offset_of_input(e, number)));
   }
   UNROLL
   for (int i = 0; i < pass.pixels; ++i)
-    store_global(static_cast<Factor*>(args.output) + in_copy + i * layer::c,
-                 Vector<Factor, cell_depth>::from(values[i]));
+    store_global(static_cast<Factor*>(args.output) + in_copy + i * layer::c, cell_of(loaded, i));
 }
