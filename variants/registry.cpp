@@ -43,6 +43,8 @@ namespace convtune {
   /* 8-bit products */        \
   X(quantized_mma)            \
   X(quantized_depthwise)      \
+  X(quantized_quads)          \
+  X(quantized_squares)        \
   X(quantized_toeplitz)       \
   /* Weight gradients */      \
   X(wgrad_fma)                \

@@ -311,6 +311,48 @@ INSTANTIATE_TEST_SUITE_P(, QuantizedLayers,
                                          "wgmma.column_rows", "wgmma.pixel_rows", "bias_act"),
                          test_name);
 
+// The paths of the 8-bit depthwise kernels that few random layers would meet.
+class QuantizedDepthwise : public EveryVariant {
+ protected:
+  void verify_paths(std::size_t configs_a_layer) {
+    RandomProblems random(11, 0);
+    std::vector<Case> cases;
+    for (const auto& [name, layer] :
+         {std::pair("depthwise", "c=6 k=6 groups=6 in=5x9x7 filter=3 pad=1 dtype=u8 x_zero=1 w_zero=1"),
+          {"depthwise", "c=16 k=16 groups=16 in=11x11 filter=3 pad=4 dilation=4 dtype=i8 act=relu6"},
+          {"quads", "n=3 c=48 k=48 groups=48 in=14x14 filter=7 pad=3 dtype=i8 act=silu"},
+          {"quads", "c=24 k=24 groups=24 in=9x37 filter=3 pad=1 dtype=u8 x_zero=1 act=relu"},
+          {"squares", "n=3 c=2 k=2 groups=2 in=20x24 filter=31 pad=15 dtype=i8 layout=nchw act=relu"},
+          {"squares", "c=2 k=2 groups=2 in=9x10x16 filter=5 pad=2 dtype=u8 x_zero=1 layout=nchw"},
+          {"squares", "n=5 c=3 k=3 groups=3 in=304 filter=4 pad=3:0 dtype=i8 layout=nchw act=silu"}}) {
+      if (!variant.name().ends_with(name)) continue;
+      const Target target{
+          parse_spec(fmt::format("conv {} x_scale=1 w_scale=channel y_scale=1 bias=1", layer)),
+          device->info()};
+      const std::vector<Config> configs = variant.configs(target, nullptr).configs;
+      ASSERT_FALSE(configs.empty()) << layer;
+      cases.push_back({target, configs[0]});
+      for (std::size_t i = 1; i < configs_a_layer; ++i)
+        cases.push_back({target, configs[random.between(0, std::ssize(configs) - 1)]});
+    }
+    verify(cases);
+  }
+};
+
+TEST_P(QuantizedDepthwise, IsRightOnEachPathOnTheHost) {
+  open("host");
+  verify_paths(sample_size(1));
+}
+
+TEST_P(QuantizedDepthwise, IsRightOnEachPathOnAGpu) {
+  open("cuda");
+  if (!IsSkipped()) verify_paths(sample_size(4));
+}
+
+INSTANTIATE_TEST_SUITE_P(, QuantizedDepthwise,
+                         testing::Values("quantized.depthwise", "quantized.quads", "quantized.squares"),
+                         test_name);
+
 TEST(QuantizedLayersOfAnyKind, AreTakenOrDeclinedByEachVariant) {
   RandomProblems problems(10, 2e6);
   for (int i = 0; i < 500; ++i) {

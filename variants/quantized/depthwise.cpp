@@ -7,37 +7,80 @@
 namespace convtune::quantized {
 namespace {
 
-constexpr int64_t word_bytes = 4;
-constexpr int64_t most_registers = 200, most_unrolled = 2048;
+using depthwise::count_products;
+using depthwise::count_read;
+
+constexpr int64_t word_bytes = 4, most_registers = 232, most_inputs = 1024;
+constexpr double most_unrolled = 3000;
 
 struct Params {
-  int rows, columns, threads;
+  int planes, rows, columns, channels, prefetch, threads;
 };
 
-// What a thread does for one plane of the filter.
-struct Work {
-  int64_t positions, loads, products, registers;
-
-  Work(const Problem& p, int64_t rows, int64_t columns) {
-    const auto reach = [](const Axis& axis, int64_t outputs) {
-      return (outputs - 1) * axis.stride + axis.span();
-    };
-    const auto read = [&](const Axis& axis, int64_t outputs) {
-      return std::min(reach(axis, outputs), outputs * axis.filter);
-    };
-    const bool by_words = is_integer(p.factor_type());
-    const int64_t sums = rows * columns * word_bytes * (p.has(QuantKey::w_zero) ? 2 : 1);
-    const int64_t words = ceil_div(p.w().filter, word_bytes);
-    // A row of the filter stays in f32 until the tile's last row has used it.
-    const int64_t widened = by_words ? 0 : std::min(rows, p.h().filter) * p.w().filter;
-    positions = reach(p.h(), rows) * reach(p.w(), columns);
-    loads = read(p.h(), rows) * read(p.w(), columns);
-    products = sums * p.h().filter * (by_words ? words : p.w().filter);
-    registers = 32 + sums + std::max(p.h().filter * words, widened) * word_bytes + 2 * read(p.w(), columns);
-  }
-
-  bool fits() const { return registers <= most_registers && positions <= most_unrolled; }
+struct Design {
+  depthwise::AxisTiles axes;
+  Source source;
+  Stores stores;
+  WordTile tile;
+  depthwise::Cost cost;
 };
+
+std::optional<Design> design_of(const Target& target, const Params& params) {
+  const Problem& p = target.problem;
+  Design design{tile_axes(target, params.planes, params.rows, params.columns),
+                source_for(target, p.c, params.channels), stores_for(target, p.k, params.channels)};
+  const auto& [depth, height, width] = design.axes;
+  if (design.source.piece != params.channels || depth.inputs() * height.inputs() > most_inputs ||
+      height.inputs() * width.inputs() > most_inputs)
+    return {};
+  const bool by_words = is_integer(p.factor_type());
+  const bool has_odd_starts = params.columns > 1 && width.input(1, 0) % 2 == 1;
+  design.tile.shifts = by_words && has_odd_starts && width.filter % word_bytes != 0 ? 2 : 1;
+  design.tile.ahead = std::min<int64_t>(params.prefetch, height.inputs());
+
+  const int64_t passes = params.planes == 1 ? depth.filter : 1, words = ceil_div(width.filter, word_bytes);
+  const int64_t row_loads = (passes > 1 ? 1 : count_read(depth)) * count_read(width);
+  const int64_t loads = passes * row_loads * count_read(height),
+                pixel_words = ceil_div(params.channels, word_bytes);
+  const int64_t filter_loads = depth.filter * height.filter * words * design.tile.shifts;
+  const int64_t row_outputs = int64_t{params.planes} * params.columns * params.channels;
+  const int64_t sums = row_outputs * (p.has(QuantKey::w_zero) ? 2 : 1);
+  const int64_t open_rows = passes > 1 ? params.rows : std::min<int64_t>(params.rows, height.filter);
+  const double products = real(count_products(depth) * count_products(height) * sums / params.planes) *
+                          real(by_words ? words : width.filter);
+  const double outputs = real(row_outputs * params.rows), stores = outputs / real(design.stores.width);
+  const double turns = real(loads * pixel_words) * (design.tile.shifts * width.input(1, 0) > 1 ? 3 : 6);
+  const double threads = count_tiles(p, design.axes) * real(ceil_div(p.c, params.channels));
+  // A warp's access touches a line for each of its tiles.
+  const double lines = 1 + 32.0 * params.channels / real(std::min<int64_t>(p.c, 128));
+  design.cost = {.blocks = std::ceil(threads / params.threads),
+                 .threads = params.threads,
+                 .registers = 24 + (filter_loads / passes * (by_words ? 1 : 3) + 4) * params.channels +
+                              sums * open_rows + (design.tile.ahead + 1) * row_loads * pixel_words,
+                 .instructions = 100 + real(filter_loads + 2 * loads) + turns + products + stores +
+                                 outputs * finishing_instructions(p),
+                 .l1_cycles = (real(loads) + stores) * lines + real(filter_loads * params.channels),
+                 .l2_bytes = threads * (real(loads * params.channels) / 2 + outputs),
+                 .round_trips = real(passes * height.inputs()) / real(design.tile.ahead)};
+  const bool is_least = params.planes * params.rows * params.columns == 1;
+  if (design.cost.registers > most_registers ||
+      (!is_least &&
+       !depthwise::compiles_quickly(target, design.cost.instructions / real(passes), most_unrolled)))
+    return {};
+  design.tile.blocks_per_sm = depthwise::resident_blocks(target.device, design.cost);
+  return design;
+}
+
+// Pairs only where they spare the copy, and eights only where it is not needed.
+std::vector<int> channel_choices(const Target& target) {
+  const auto is_direct = [&](int channels) {
+    const Source source = source_for(target, target.problem.c, channels);
+    return source.is_copy == 0 && source.piece == channels;
+  };
+  return is_direct(8)                    ? std::vector{4, 8}
+         : !is_direct(4) && is_direct(2) ? std::vector{2, 4}
+                                         : std::vector{4};
+}
 
 class Depthwise final : public KernelVariant<Params> {
  public:
@@ -47,52 +90,50 @@ class Depthwise final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     if (Support support = multiplies_8_bits(p); !support) return support;
     if (Support support = is_depthwise_conv(p); !support) return support;
-    return Work(p, 1, 1).fits() ? Support::yes() : Support::no("has too few registers for this filter");
+    if (Support support = depthwise::supports_family(p); !support) return support;
+    return design_of(target, {1, 1, 1, word_bytes, 1, 64})
+               ? Support::yes()
+               : Support::no("has too few registers for this filter");
   }
 
  private:
   Extras extras() const override { return {.pad_modes = true}; }
   Bytes bytes() const override { return Bytes::everything; }
 
-  Space<Params> space(const Target& /*target*/) const override {
-    return {{"rows", &Params::rows, {1, 2, 4, 7}},
-            {"columns", &Params::columns, {1, 2, 4, 7}},
-            {"threads", &Params::threads, {64, 128, 256}}};
+  Space<Params> space(const Target& target) const override {
+    const auto sizes = [&](int axis, std::vector<int> all) {
+      return depthwise::useful_sizes(std::move(all), extent_to_tile(target, axis));
+    };
+    return {{"planes", &Params::planes, sizes(0, {1, 2, 4})},
+            {"rows", &Params::rows, sizes(1, {1, 2, 3, 4, 7, 8, 14})},
+            {"columns", &Params::columns, sizes(2, {1, 2, 3, 4})},
+            {"channels", &Params::channels, channel_choices(target)},
+            {"prefetch", &Params::prefetch, {1, 4, 9}},
+            {"threads", &Params::threads, {64, 128}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
-    const Problem& p = target.problem;
-    const Work work(p, params.rows, params.columns);
-    if (!work.fits() || params.rows >= 2 * p.h().out || params.columns >= 2 * p.w().out) return {};
-    const double threads = real(p.n * p.d().out * ceil_div(p.c, word_bytes)) *
-                           real(ceil_div(p.h().out, params.rows) * ceil_div(p.w().out, params.columns));
-    const double of_an_sm = std::ceil(threads / params.threads / target.device.sm_count) * params.threads;
-    // Integer instructions run on 64 lanes of an SM.
-    const double instructions =
-        60 + real(p.d().filter * (8 * work.loads + work.products)) + 20.0 * params.rows * params.columns;
-    const double rounds = std::ceil(of_an_sm / std::min(65536 / real(work.registers), 2048.0));
-    const double memory = real(compulsory_bytes(p)) / (memory_bytes_per_cycle * target.device.sm_count);
-    return (start_cycles(target, source_for(target, p.c, word_bytes)) +
-            overlapped({of_an_sm * instructions / 64, rounds * (memory_latency_cycles + 4 * instructions),
-                        memory})) /
-           target.cycles_per_us();
+    const auto design = design_of(target, params);
+    if (!design || params.prefetch > 2 * design->axes.height.inputs()) return {};
+    const auto time_us = depthwise::estimate_us(target, design->cost);
+    if (!time_us) return {};
+    return *time_us + (start_cycles(target, design->source) - launch_cycles) / target.cycles_per_us();
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
-    const Extents& e = builder.extents();
-    const Source source = source_for(target, p.c, word_bytes);
-    const std::vector<Argument> arguments = prepare_input(target, source, builder);
-    const Expr threads = e.n * e.out[0] * ceil_div(e.out[1], params.rows) *
-                         ceil_div(e.out[2], params.columns) * ceil_div(p.c, word_bytes);
-    builder.use_kernel_file("variants/quantized/depthwise.cu", source, stores_for(target, p.k, word_bytes));
+    const Design design = design_of(target, params).value();
+    const std::vector<Argument> arguments = prepare_input(target, design.source, builder);
+    const Expr threads = count_tiles(p, builder.extents(), design.axes) * ceil_div(p.c, params.channels);
+    builder.use_kernel_file("variants/quantized/depthwise.cu", design.axes, design.source, design.stores,
+                            design.tile);
     builder.launch("quantized_depthwise", {.blocks = ceil_div(threads, params.threads),
                                            .threads = params.threads,
                                            .overlaps = true,
                                            .arguments = arguments});
-    builder.pack_weights(
-        "quantized_depthwise_pack",
-        p.d().filter * p.h().filter * round_up(p.w().filter, word_bytes) * round_up(p.c, word_bytes));
+    builder.pack_weights("quantized_depthwise_pack", p.d().filter * p.h().filter * design.tile.shifts *
+                                                         round_up(p.w().filter, word_bytes) *
+                                                         round_up(p.c, params.channels));
   }
 };
 

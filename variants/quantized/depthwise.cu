@@ -1,173 +1,227 @@
 // quantized.depthwise: a depthwise conv of 8-bit values.
-// Thread: four channels of a small tile of outputs, with the input's rows passing through its registers.
-// A word of the input holds four channels, but dp4a adds up the products of a word. So the words of four taps
-// are transposed, once for all the rows of the tile that read them. e4m3 has no such instruction, and takes
-// FMA.
+// Thread: a few channels of a small tile of outputs, with the input's rows passing through its registers.
+// A word of the input holds four channels, but dp4a adds up the products of a word. So the words of four
+// pixels are transposed, once for all the outputs of the tile that read them. e4m3 has no such instruction,
+// and takes FMA.
+// Should win on 3x3 filters, strides and dilations.
 #include "variants/common/weights.cuh"
+#include "variants/depthwise/common/place.cuh"
 #include "variants/quantized/source.cuh"
 
 using convtune::quantized::Stores;
+using convtune::quantized::WordTile;
 
-constexpr int rows = config::rows, columns = config::columns, store_width = FROM_HOST(Stores).width;
-constexpr int filter_h = layer::filter.h, filter_w = layer::filter.w;
-constexpr int stride_h = layer::stride.h, stride_w = layer::stride.w;
-constexpr int dilation_h = layer::dilation.h, dilation_w = layer::dilation.w;
-constexpr int input_rows = (rows - 1) * stride_h + (filter_h - 1) * dilation_h + 1;
-constexpr int input_columns = (columns - 1) * stride_w + (filter_w - 1) * dilation_w + 1;
-constexpr Index channel_words = ceil_div(layer::c, 4);
-constexpr int tap_words = ceil_div(filter_w, 4);
+constexpr WordTile tile = FROM_HOST(WordTile);
+constexpr int channels = config::channels, store_width = FROM_HOST(Stores).width;
+constexpr Index channel_runs = ceil_div(layer::c, channels);
+constexpr int tap_words = ceil_div(width.filter, 4), row_words = tile.shifts * tap_words;
+// A tile of one plane passes over the filter's planes in a loop, and holds only one's weights.
+constexpr int passes = depth.outputs == 1 ? depth.filter : 1, filter_planes = depth.filter / passes;
+constexpr int input_planes = depth.inputs() - passes + 1;
 constexpr u32 ones = 0x01010101;
 
-// A word for each of four channels, of up to four taps of a row.
-using Taps = Vector<u32, 4>;
+using Pixel = Vector<Factor, channels>;
+using Row = Pixel[width.inputs()];
+// A word for each channel, of four adjacent taps.
+using Taps = Vector<u32, channels>;
+using FilterRow = Taps[row_words];
 
-// The bytes beyond the filter's row are arbitrary, and meet zeros.
-INLINE Taps transposed(const u32* pixels, int first_tap) {
-  const auto at = [&](int i) { return pixels[smaller(first_tap + i, filter_w - 1) * dilation_w]; };
-  Taps taps;
-  UNROLL
-  for (int channel = 0; channel < 4; ++channel) {
-    const u32 interleave = channel < 2 ? 0x5140 : 0x7362, pair = channel % 2 == 0 ? 0x10 : 0x32;
-    const u32 first_two = __byte_perm(at(0), at(1), interleave);
-    taps.words[channel] =
-        first_tap + 3 < filter_w
-            ? __byte_perm(first_two, __byte_perm(at(2), at(3), interleave), (pair + 0x44) << 8 | pair)
-            : __byte_perm(first_two, at(2), (4 + channel) << 8 | pair);
-  }
-  return taps;
+// Whether its products may be left out. With x_zero, the padding is not 0.
+template <const AxisTile& axis>
+INLINE constexpr bool is_void(int input) {
+  return !has_quantizer<QuantKey::x_zero> && axis.never_inside(input);
 }
 
-// The filter's row by which that row of the tile reads that one of its input; negative if there is none.
-INLINE constexpr int tap_between(int row, int input_row) {
-  const int distance = input_row - row * stride_h;
-  return distance >= 0 && distance % dilation_h == 0 && distance / dilation_h < filter_h
-             ? distance / dilation_h
-             : -1;
+// Four adjacent pixels of one channel. The bytes from `end` on are arbitrary, and meet zeros.
+INLINE u32 transposed(const Row& row, int first, int end, int channel) {
+  const auto at = [&](int i) { return row[smaller(first + i, end - 1)].words[channel / 4]; };
+  const int byte = channel % 4;
+  if (first + 3 < end) return same_byte_of(at(0), at(1), at(2), at(3), byte);
+  return __byte_perm(__byte_perm(at(0), at(1), byte < 2 ? 0x5140 : 0x7362), at(2),
+                     (4 + byte) << 8 | (byte % 2 == 0 ? 0x10 : 0x32));
 }
 
-struct Sums {
-  Sum products[rows][columns][4]{};
-  int inputs[rows][columns][4]{};  // for w_zero
-  int weights[4]{};                // for x_zero
+// Of one row of the tile.
+struct RowSums {
+  Sum products[width.outputs][channels]{};
+  int inputs[width.outputs][channels]{};  // for w_zero
 
-  // `pixels` start at the first that this column of the tile reads.
-  INLINE void add(int row, int column, const u32* pixels, const Taps (&filter_row)[tap_words]) {
+  INLINE void add(const Row& row, const FilterRow& filter) {
     UNROLL
-    for (int i = 0; i < 4 * tap_words; ++i) {
-      const int word = i / 4, channel = i % 4, taps = smaller(filter_w - 4 * word, 4);
-      const u32 of_weights = filter_row[word].words[channel];
-      Sum& sum = products[row][column][channel];
+    for (int i = 0; i < width.outputs * tap_words * channels; ++i) {
+      const int channel = i % channels, word = i / channels % tap_words, column = i / channels / tap_words;
+      const int start = width.input(column, 0), shift = start % tile.shifts, first = start - shift + 4 * word;
+      const u32 weights = filter[shift * tap_words + word].words[channel];
+      Sum& sum = products[column][channel];
       if constexpr (sums_integers) {
-        const u32 of_input = transposed(pixels, 4 * word).words[channel];
-        sum = dot_bytes<Factor, Weight>(of_input, of_weights, sum);
-        int& input_sum = inputs[row][column][channel];
-        if constexpr (has_quantizer<QuantKey::w_zero>)
-          input_sum = dot_bytes<Factor, U8>(of_input, ones >> 8 * (4 - taps), input_sum);
-        if (has_quantizer<QuantKey::x_zero> && row == 0 && column == 0)
-          weights[channel] = dot_bytes<U8, Weight>(ones, of_weights, weights[channel]);
+        const int end = width.outputs > 1 ? width.inputs() : width.filter;
+        const u32 pixels = transposed(row, first, end, channel);
+        sum = dot_bytes<Factor, Weight>(pixels, weights, sum);
+        if constexpr (has_quantizer<QuantKey::w_zero>) {
+          const u32 up_to_end = ones >> 8 * larger(first + 4 - start - width.filter, 0);
+          inputs[column][channel] = dot_bytes<Factor, U8>(
+              pixels, word == 0 ? up_to_end & ones << 8 * shift : up_to_end, inputs[column][channel]);
+        }
       } else {
         UNROLL
         for (int tap = 0; tap < 4; ++tap) {
-          if (tap >= taps) continue;
-          sum = fmaf(unpack_byte<Factor>(pixels[(4 * word + tap) * dilation_w], channel),
-                     unpack_byte<Weight>(of_weights, tap), sum);
+          if (4 * word + tap < width.filter)
+            sum = fmaf(row[first + tap][channel], unpack_byte<Weight>(weights, tap), sum);
         }
       }
     }
   }
 };
 
-struct Place {
-  Index word, x, y, z, item;
+// One of a tile's inputs along an axis, after the padding's mode.
+struct Position {
+  Index distance;  // from the first
+  bool exists;
 
-  INLINE explicit Place(const Sizes& sizes) {
-    UIndex job = UIndex{blockIdx.x} * config::threads + threadIdx.x;
-    word = take(job, channel_words);
-    x = take(job, ceil_div(sizes.out.w, columns)) * columns;
-    y = take(job, ceil_div(sizes.out.h, rows)) * rows;
-    z = take(job, sizes.out.d);
-    item = job;
+  template <const AxisTile& axis>
+  INLINE Position(const AxisPlace<axis>& at, int input, bool is_constant = true) {
+    const Index source = padded(at.first_input + input * axis.input_step, at.in_extent);
+    const bool pads_zeros = layer::pad_mode == convtune::PadMode::zeros;
+    distance = pads_zeros ? input * axis.input_step : source - at.first_input;
+    exists = pads_zeros && is_constant ? at.has_input(input) : inside(source, at.in_extent);
   }
 };
 
-INLINE void add_plane(const KernelArgs& args, const Extents& e, const Place& at, int plane, u32 padding,
-                      Sums& sums) {
-  Taps filter[filter_h][tap_words];
-  UNROLL
-  for (int i = 0; i < filter_h * tap_words; ++i) {
-    filter[i / tap_words][i % tap_words] = load_global<4>(
-        packed_weights_of<u32>(args) + ((plane * filter_h * tap_words + i) * channel_words + at.word) * 4);
-  }
-  const Strides strides = source_strides(e);
-  const Index z = padded(at.z * layer::stride.d - layer::pad.d + plane * layer::dilation.d, e.in.d);
-  const Index first_x = at.x * stride_w - layer::pad.w;
-  UNROLL
-  for (int input_row = 0; input_row < input_rows; ++input_row) {
-    const Index y = padded(at.y * stride_h - layer::pad.h + input_row, e.in.h);
-    const bool has_row = inside(z, e.in.d) & inside(y, e.in.h);
-    // With zeros for padding, each load is then a constant offset from it.
-    const Factor* const first = kept(source_of(args) + (strides.pixel(at.item, z, y, first_x) + 4 * at.word));
-    u32 pixels[input_columns];
+class Tile {
+ public:
+  INLINE Tile(const KernelArgs& args, const Place& at)
+      : at_(at),
+        input_(kept(source_of(args) + at.input)),
+        weights_(packed_weights_of<u32>(args) + at.channel),
+        outputs_(advanced(args, 0, at.output)),
+        input_quantizer_(args) {
     UNROLL
-    for (int i = 0; i < input_columns; ++i) {
-      const Index x = padded(first_x + i, e.in.w);
-      pixels[i] = padding;
-      if (has_row & inside(x, e.in.w)) pixels[i] = load_global<4>(first + (x - first_x) * strides.w).words[0];
-    }
-    UNROLL
-    for (int i = 0; i < rows * columns; ++i) {
-      const int row = i % rows, column = i / rows, tap = tap_between(row, input_row);
-      if (tap >= 0) sums.add(row, column, pixels + column * stride_w, filter[tap]);
+    for (int part = 0; part < parts; ++part) {
+      const Index channel = parts == 1 && layer::k % channels == 0
+                                ? at.channel
+                                : smaller(at.channel + part * store_width, layer::k - store_width);
+      epilogues_[part] = QuantizedEpilogue<store_width>(args, channel);
+      w_zeros_[part] = quantizers<QuantKey::w_zero, store_width>(args, channel);
     }
   }
-}
 
-KERNEL(quantized_depthwise, config::threads, 1) {
-  const Extents e = extents_of(args);
-  const Place at(e);
-  wait_for_earlier_kernels();
-  if (at.item >= e.n) return;
-
-  const InputQuantizer input(args);
-  // Its constants arrive during the products, and not after them.
-  const QuantizedEpilogue<store_width> first_epilogue(args, 4 * at.word);
-  Sums sums;
-  NO_UNROLL
-  for (int plane = 0; plane < layer::filter.d; ++plane)
-    add_plane(args, e, at, plane, input.padding<4>().words[0], sums);
-
-  const OutStrides strides = output_strides(e);
-  UNROLL
-  for (int first = 0; first < 4; first += store_width) {
-    const Index channel = 4 * at.word + first;
-    if (layer::k % 4 != 0 && channel >= layer::k) continue;
-    const auto epilogue = first == 0 ? first_epilogue : QuantizedEpilogue<store_width>(args, channel);
-    const auto w_zeros = quantizers<QuantKey::w_zero, store_width>(args, channel);
+  INLINE void run() {
+    NO_UNROLL
+    for (int pass = 0; pass < passes; ++pass) slide(pass);
     UNROLL
-    for (int i = 0; i < rows * columns; ++i) {
-      const int row = i / columns, column = i % columns;
-      if (at.y + row >= e.out.h || at.x + column >= e.out.w) continue;
+    for (int row = 0; row < height.outputs && passes > 1; ++row) finish_row(row);
+  }
+
+ private:
+  static constexpr int parts = channels / store_width;
+
+  INLINE void slide(int pass) {
+    Row rows[height.inputs()][input_planes];
+    UNROLL
+    for (int row = 0; row < tile.ahead; ++row) load(rows[row], pass, row);
+    FilterRow filter[filter_planes][height.filter];
+    load_filter(filter, pass);
+    without_loads_crossing([] {});
+    UNROLL
+    for (int row = 0; row < height.inputs(); ++row) {
+      if (row + tile.ahead < height.inputs()) load(rows[row + tile.ahead], pass, row + tile.ahead);
+      unrolled<input_planes * filter_planes>([&]<int i>() {
+        constexpr int plane = i / filter_planes, tap_d = i % filter_planes;
+        constexpr int output_plane = depth.output(plane, tap_d);
+        if constexpr (output_plane >= 0 && (passes > 1 || !is_void<depth>(plane))) {
+          UNROLL
+          for (int tap = 0; tap < height.filter; ++tap) {
+            if (const int output = height.output(row, tap); output >= 0 && !is_void<height>(row))
+              sums_[output_plane][output].add(rows[row][plane], filter[tap_d][tap]);
+          }
+        }
+      });
+      if (const int complete = height.output(row, height.filter - 1); complete >= 0 && passes == 1)
+        finish_row(complete);
+    }
+  }
+
+  INLINE void load(Row (&planes)[input_planes], int pass, int row) const {
+    const Position y(at_.h, row);
+    UNROLL
+    for (int i = 0; i < input_planes * width.inputs(); ++i) {
+      const int plane = i / width.inputs(), column = i % width.inputs();
+      const Position z(at_.d, pass + plane, passes == 1), x(at_.w, column);
+      const bool exists = z.exists & y.exists & x.exists;
+      Pixel& pixel = planes[plane][column];
+      pixel = input_quantizer_.padding<channels>();
+      if (exists)
+        pixel = load_global<channels>(input_ + at_.from.pixel(0, z.distance, y.distance, x.distance));
+    }
+  }
+
+  INLINE void load_filter(FilterRow (&filter)[filter_planes][height.filter], int pass) {
+    constexpr int words = filter_planes * height.filter * row_words;
+    UNROLL
+    for (int i = 0; i < words; ++i) {
+      const int word = i % row_words, row = i / row_words;
+      Taps& taps = filter[row / height.filter][row % height.filter][word];
+      taps = load_global<channels>(weights_ + (pass * words + i) * channel_runs * channels);
+      if constexpr (has_quantizer<QuantKey::x_zero>) {
+        UNROLL
+        for (int channel = 0; channel < channels && word < tap_words; ++channel)
+          weight_sums_[channel] = dot_bytes<U8, Weight>(ones, taps.words[channel], weight_sums_[channel]);
+      }
+    }
+  }
+
+  INLINE void finish_row(int row) const {
+    UNROLL
+    for (int i = 0; i < depth.outputs * width.outputs * parts; ++i) {
+      const int part = i % parts, column = i / parts % width.outputs, plane = i / parts / width.outputs;
+      const RowSums& sums = sums_[plane][row];
       Sum own[store_width];
       UNROLL
       for (int j = 0; j < store_width; ++j) {
-        own[j] = sums.products[row][column][first + j];
+        const int channel = part * store_width + j;
+        own[j] = sums.products[column][channel];
         if constexpr (sums_integers) {
-          own[j] = without_zero_points(own[j], sums.inputs[row][column][first + j], sums.weights[first + j],
-                                       layer::taps, input.zero, w_zeros[j]);
+          own[j] = without_zero_points(own[j], sums.inputs[column][channel], weight_sums_[channel],
+                                       layer::taps, input_quantizer_.zero, w_zeros_[part][j]);
         }
       }
-      epilogue.store(args, strides.pixel(at.item, at.z, at.y + row, at.x + column) + channel * strides.group,
-                     own);
+      const bool has_channel = layer::k % channels == 0 || at_.channel + part * store_width < layer::k;
+      epilogues_[part].store(
+          outputs_, at_.output_offset(plane, row, column) + part * store_width * at_.to.channel, own,
+          has_channel & at_.d.has_output(plane) & at_.h.has_output(row) & at_.w.has_output(column));
     }
   }
+
+  const Place at_;
+  const Factor* const input_;
+  const u32* const weights_;
+  const KernelArgs outputs_;
+  const InputQuantizer input_quantizer_;
+  QuantizedEpilogue<store_width> epilogues_[parts];
+  Vector<float, store_width> w_zeros_[parts];
+  RowSums sums_[depth.outputs][height.outputs];
+  int weight_sums_[channels]{};  // for x_zero
+};
+
+KERNEL(quantized_depthwise, config::threads, tile.blocks_per_sm) {
+  Tensors tensors(args);
+  tensors.from = source_strides(extents_of(args));
+  tensors = tensors.with_batch_as_rows();
+  UIndex job = UIndex{blockIdx.x} * config::threads + threadIdx.x;
+  const Index channel = take(job, channel_runs) * channels;
+  const Dims number = take_tile(job, tensors.size);
+  const Place at(tensors, job, channel, number);
+  wait_for_earlier_kernels();
+  if (static_cast<Index>(job) < tensors.size.n) Tile(args, at).run();
 }
 
-// [plane, row, word of taps, channel, tap in the word]
+// [plane, row, shift, word of taps, channel, tap in the word]
 PACKING_KERNEL(quantized_depthwise_pack) {
-  pack_weights<Weight>(args, layer::filter.d * filter_h * tap_words * channel_words * 16, [&](UIndex i) {
+  constexpr Index packed_channels = channel_runs * channels;
+  pack_weights<Weight>(args, depth.filter * height.filter * row_words * packed_channels * 4, [&](UIndex i) {
     const int tap = take(i, 4);
-    const Index channel = take(i, 4 * channel_words);
-    const int word = take(i, tap_words), row = take(i, filter_h);
-    return source_weight(args, channel, 0, i, row, 4 * word + tap);
+    const Index channel = take(i, packed_channels);
+    const int word = take(i, tap_words), shift = take(i, tile.shifts), row = take(i, height.filter);
+    return source_weight(args, channel, 0, i, row, 4 * word + tap - shift);
   });
 }

@@ -53,11 +53,7 @@ class Toeplitz final : public KernelVariant<Params> {
   }
   Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
-    if (!is_integer(p.input().type)) return Support::no("needs an input stored in i8 or u8");
-    if (Support support = is_depthwise_conv(p); !support) return support;
-    if (p.input().layout != Layout::nchw || p.output().layout != Layout::nchw)
-      return Support::no("needs nchw");
-    if (p.has(QuantKey::w_zero)) return Support::no("takes no w_zero");
+    if (Support support = has_integer_bands(p, Layout::nchw); !support) return support;
     const auto reach = [](const Axis& axis) {
       return std::max(axis.span() + (strip_outputs - 1) * axis.stride, std::abs(axis.pad));
     };

@@ -6,6 +6,7 @@
 #include "device/kernel/warp.cuh"
 #include "variants/common/quantized.cuh"
 #include "variants/common/weights.cuh"
+#include "variants/depthwise/common/tensors.cuh"
 #include "variants/quantized/geometry.cuh"
 
 using namespace convtune::quantized;
@@ -13,17 +14,6 @@ using namespace convtune::quantized;
 constexpr Bands bands = FROM_HOST(Bands);
 constexpr int rows = config::rows, filter_h = layer::filter.h, steps = ceil_div(bands.window, 32);
 constexpr int input_rows = (rows - 1) * layer::stride.h + (filter_h - 1) * layer::dilation.h + 1;
-
-// The items of a 1D layer's batch stand in for its rows.
-template <class AnyStrides>
-INLINE AnyStrides with_items_as_rows(AnyStrides strides) {
-  if constexpr (layer::rank == 1) strides.h = strides.n;
-  return strides;
-}
-INLINE Sizes sizes_with_items_as_rows(Sizes sizes) {
-  if constexpr (layer::rank == 1) sizes.in.h = sizes.out.h = sizes.n, sizes.n = 1;
-  return sizes;
-}
 
 struct Tile {
   Index x, y, z, item;
@@ -100,8 +90,7 @@ struct Sums {
 };
 
 KERNEL(quantized_toeplitz, config::threads, bands.blocks_per_sm) {
-  const Extents e = extents_of(args);
-  const Sizes sizes = sizes_with_items_as_rows(e);
+  const auto [sizes, from, to] = Tensors(args).with_batch_as_rows();
   const Index tiles =
       sizes.n * sizes.out.d * ceil_div(sizes.out.h, rows) * ceil_div(sizes.out.w, strip_outputs);
   UIndex job = UIndex{blockIdx.x} * (config::threads / warp_size) + warp_index();
@@ -113,7 +102,6 @@ KERNEL(quantized_toeplitz, config::threads, bands.blocks_per_sm) {
 
   const QuantizedEpilogue<1> epilogue(args, channel);
   const u32 padding = InputQuantizer(args).padding<4>().words[0];
-  const Strides from = with_items_as_rows(own_strides(input_strides(e)));
   const int first_output = quad / 2 * 4 + quad % 2;  // of the first band's column that this lane holds
   const u32* const weights = packed_weights_of<u32>(args) +
                              channel * layer::filter.d * filter_h * bands.row_words +
@@ -126,7 +114,6 @@ KERNEL(quantized_toeplitz, config::threads, bands.blocks_per_sm) {
                    weights + plane * filter_h * bands.row_words, padding);
   }
 
-  const OutStrides to = with_items_as_rows(output_strides(e));
   UNROLL
   for (int i = 0; i < 2 * rows * 4; i += bands.store_width) {
     const int first = i % 4, row = i / 4 % rows, half = i / 4 / rows;
@@ -136,9 +123,9 @@ KERNEL(quantized_toeplitz, config::threads, bands.blocks_per_sm) {
     UNROLL
     for (int j = 0; j < bands.store_width; ++j)
       values[j] = sums.products[row][(first + j) / 2][2 * half + (first + j) % 2] - sums.of_padding[0];
-    if ((tile.item < sizes.n) & (tile.y + row < sizes.out.h) & (x < sizes.out.w))
-      epilogue.store<bands.store_width>(
-          args, to.pixel(tile.item, tile.z, tile.y + row, x) + channel * to.channel, values);
+    epilogue.store<bands.store_width>(
+        args, to.pixel(tile.item, tile.z, tile.y + row, x) + channel * to.channel, values,
+        (tile.item < sizes.n) & (tile.y + row < sizes.out.h) & (x < sizes.out.w));
   }
 }
 

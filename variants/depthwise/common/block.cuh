@@ -4,18 +4,9 @@
 #include "variants/common/repair.cuh"
 #include "variants/depthwise/common/place.cuh"
 
-// The same tile in up to `items` items and `channels` channels. Arguments count from the first of each.
 template <int items, int channels>
-struct BlockOf : Place {
-  Index items_left;
-
-  INLINE BlockOf(const Tensors& tensors, Index item, Index channel, Dims tile)
-      : Place(tensors, item, channel, tile), items_left(tensors.size.n - item) {}
-
-  INLINE bool has_item(int item) const { return item < items && item < items_left; }
-  INLINE bool has_channel(int in_block) const {
-    return layer::k % channels == 0 || channel + in_block < layer::k;
-  }
+struct BlockOf : PlaceOfMany<items, channels> {
+  using PlaceOfMany<items, channels>::PlaceOfMany;
 
   // `threads` threads go over the outputs in `count` channels. weight_index(channel among those, tap) says
   // where a weight lies among the packed ones.
@@ -29,8 +20,8 @@ struct BlockOf : Place {
       UIndex rest = i;
       const int own = take(rest, count), column = take(rest, width.outputs);
       const int row = take(rest, height.outputs), plane = take(rest, depth.outputs);
-      const Index item = tensors.size.n - items_left + rest;
-      repairer.repair({item, output_at(plane, row, column), channel + first_channel + own},
+      const Index item = tensors.size.n - this->items_left + rest;
+      repairer.repair({item, this->output_at(plane, row, column), this->channel + first_channel + own},
                       [&](int /*channel*/, Triple<int> tap) { return weight_index(own, tap); });
     }
   }

@@ -4,6 +4,7 @@
 #include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
 #include "variants/depthwise/common/axis_tile.cuh"
+#include "variants/depthwise/common/tensors.cuh"
 #include "variants/depthwise/common/unrolled.cuh"
 
 using namespace convtune::depthwise;
@@ -22,26 +23,11 @@ INLINE KernelArgs advanced(KernelArgs args, InOffset input, OutOffset output) {
   return residuals_from(args, output, [](const Out* address) { return address; });
 }
 
-struct Tensors {
-  Sizes size;
-  InStrides from;
-  OutStrides to;
-
-  INLINE explicit Tensors(const KernelArgs& args) : Tensors(extents_of(args)) {}
-  INLINE explicit Tensors(const Extents& e) : size(e), from(input_strides(e)), to(output_strides(e)) {}
-
-  // Lets the items of a 1D layer's batch stand in for its rows, so that a tile can span several.
-  INLINE Tensors with_batch_as_rows() const {
-    Tensors turned = *this;
-    if constexpr (layer::rank == 1) {
-      turned.size.in.h = turned.size.out.h = size.n;
-      turned.from.h = from.n;
-      turned.to.h = to.n;
-      turned.size.n = 1;
-    }
-    return turned;
-  }
-};
+// Takes a tile's number along each axis off a flat one.
+INLINE Dims take_tile(UIndex& number, const Sizes& sizes) {
+  const Index w = take(number, width.tiles(sizes.out.w)), h = take(number, height.tiles(sizes.out.h));
+  return {take(number, depth.tiles(sizes.out.d)), h, w};
+}
 
 template <const AxisTile& axis>
 struct AxisPlace {
@@ -96,5 +82,19 @@ struct Place {
   INLINE Dims output_at(int plane, int row, int column) const {
     return {d.first_output + plane * depth.output_step, h.first_output + row * height.output_step,
             w.first_output + column * width.output_step};
+  }
+};
+
+// The same tile in up to `items` items and `channels` channels. Arguments count from the first of each.
+template <int items, int channels>
+struct PlaceOfMany : Place {
+  Index items_left;
+
+  INLINE PlaceOfMany(const Tensors& tensors, Index item, Index channel, Dims tile)
+      : Place(tensors, item, channel, tile), items_left(tensors.size.n - item) {}
+
+  INLINE bool has_item(int item) const { return item < items && item < items_left; }
+  INLINE bool has_channel(int in_block) const {
+    return layer::k % channels == 0 || channel + in_block < layer::k;
   }
 };

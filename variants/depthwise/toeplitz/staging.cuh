@@ -35,10 +35,7 @@ INLINE Shared& shared() { return shared_as<Shared, geometry.shared_bytes>(); }
 using Block = BlockOf<config::items, 1>;
 
 INLINE Block place_block(const Tensors& tensors, UIndex id) {
-  Dims tile;
-  tile.w = take(id, width.tiles(tensors.size.out.w));
-  tile.h = take(id, height.tiles(tensors.size.out.h));
-  tile.d = take(id, depth.tiles(tensors.size.out.d));
+  const Dims tile = take_tile(id, tensors.size);
   const Index channel = take(id, layer::k);
   return Block(tensors, id * config::items, channel, tile);
 }
