@@ -59,8 +59,8 @@ INLINE Epilogue<N> epilogue_at(const KernelArgs& args, const Extents& e, Index e
 
 // Finishes `count` vectors of N elements that start `step` elements apart, as far as they lie before `end`.
 // Elements are numbered as in a dense tensor.
-// Sums::load() gives the sums. If there is a Sums::mend(), it finishes each element of a vector that fails
-// Sums::are_sound().
+// Sums::load() gives the sums, and Sums::prepare(), if there is one, changes them once all are on their way.
+// If there is a Sums::mend(), it finishes each element of a vector that fails Sums::are_sound().
 template <class Sums, int N, int count>
 INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first, Index step, Index end) {
   if (first >= end) return;
@@ -72,6 +72,8 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
     inputs[v] = Sums::template load<N>(args, first + v * step, first + v * step < end);
     residuals[v] = load_residual<N>(args, offset_of_output(e, first + v * step), first + v * step < end);
   }
+  if constexpr (requires { Sums::prepare(args, inputs, first, step, end); })
+    Sums::prepare(args, inputs, first, step, end);
   Epilogue<N> epilogues[count];
   UNROLL
   for (int v = 0; v < count; ++v)
@@ -83,9 +85,10 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
     if constexpr (mends) unsound |= u32{!Sums::are_sound(inputs[v])} << v;
     float values[N];
     UNROLL
-    for (int i = 0; i < N; ++i) values[i] = epilogues[v].apply(i, inputs[v][i], residuals[v][i]);
+    for (int i = 0; i < N; ++i) values[i] = inputs[v][i];
+    const auto outputs = quantize.finish(values, epilogues[v], residuals[v]);
     if (first + v * step < end && (unsound >> v & 1) == 0)
-      store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)), quantize(values));
+      store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)), outputs);
   }
   if constexpr (mends) {
     NO_UNROLL
@@ -103,7 +106,10 @@ INLINE void flat_pass(const KernelArgs& args) {
   const Index leftover = elements % width;
 
   constexpr Index spacing = pass.spacing;  // in vectors
-  UIndex thread = UIndex{blockIdx.x} * threads + threadIdx.x;
+  // A quantiser stands between two layers that go forwards. Going backwards, it finds the end of its input in
+  // the L2 cache, and leaves the start of its output there.
+  const UIndex block = is_8_bit(layer::out_type) ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  UIndex thread = block * threads + threadIdx.x;
   const Index place = take(thread, spacing);
   const Index first = (static_cast<Index>(thread) * vectors * spacing + place) * width;
   wait_for_earlier_kernels();

@@ -33,7 +33,7 @@ inline int usual_flat_vectors(const Target& target) {
   const int64_t wave =
       int64_t{target.device.sm_count} * target.device.max_threads_per_sm * flat_pass_width(target);
   const bool scattered_constants = channel_cycle(p) > 1 && channel_cycle(p) % flat_pass_width(target) != 0;
-  return p.output_elements() < wave ? 1 : scattered_constants ? 4 : 2;
+  return p.output_elements() < wave ? 1 : scattered_constants || p.has(StepKey::in_scale) ? 4 : 2;
 }
 
 inline FlatPass flat_pass(const Target& target, int threads, int vectors) {
