@@ -9,7 +9,7 @@
 namespace convtune::layers {
 namespace {
 
-constexpr int64_t scale_bytes = workspace_alignment, parts_bytes = most_input_parts * sizeof(float);
+constexpr int64_t scale_bytes = workspace_alignment, parts_bytes = most_input_parts * sizeof(Fp8InputPart);
 
 Envelope envelope_of(const Activation& activation) {
   constexpr float deepest_dip = 0.375;  // hardswish's
@@ -63,7 +63,7 @@ void Fp8Input::make(const PackKernels& kernels, PackedBatch::ScaleAndShift vecto
   search.input = operands.input;
   search.gains = vectors.scale, search.shifts = vectors.shift;
   search.norm_gains = constants.scale, search.norm_shifts = constants.shift;
-  search.largest = reinterpret_cast<float*>(memory + scale_bytes), search.scale = scale;
+  search.of_parts = reinterpret_cast<Fp8InputPart*>(memory + scale_bytes), search.scale = scale;
   kernels.find_scale(search, state.overlap, stream);
   Operands own{.input = operands.input,
                .output = quantized,

@@ -5,13 +5,15 @@
 
 namespace convtune {
 
+constexpr int fp8_weights_run = 8;
+
 // One conv's weights, which become e4m3 in krsc with a scale for each output channel. Those of a conv after
 // upsampling are summed to those of a deconv, in rsck.
 struct Fp8WeightsJob {
   const void* source = nullptr;
   void* quantized = nullptr;
   float* scales = nullptr;
-  int out_channels = 0, channels = 0;  // the latter of a group, a multiple of 4
+  int out_channels = 0, channels = 0;  // the latter of a group, in whole runs
   int given_taps = 0, taps = 0;
   int channel_stride = 0, tap_stride = 0;  // of the source
   short filter[3]{}, factor[3]{};          // of the deconv; 0 for a conv
@@ -26,6 +28,11 @@ struct Fp8WeightsArgs {
 };
 
 constexpr int most_input_parts = 512;
+
+struct Fp8InputPart {
+  unsigned long long mark;
+  float largest;
+};
 
 // No result of an activation is larger than min(z, above) for z > 0, or else than min(slope * |z|, below).
 struct Envelope {
@@ -45,7 +52,7 @@ struct Fp8InputArgs {
   float most_deviations = 0;
   const float *norm_gains = nullptr, *norm_shifts = nullptr;
   int parts = 0;
-  float* largest = nullptr;  // of each part of the input
+  Fp8InputPart* of_parts = nullptr;  // may hold anything
   float* scale = nullptr;
 };
 

@@ -4,8 +4,8 @@
 
 #include "device/kernel/overlap.cuh"
 #include "device/kernel/warp.cuh"
-#include "ops/geometry.h"
 #include "plan/any_type.cuh"
+#include "plan/given_taps.cuh"
 #include "runtime/packing/fp8_args.h"
 #include "runtime/packing/pack_batch_args.h"
 
@@ -49,71 +49,70 @@ INLINE float largest_of(const T* values, i64 first, i64 step, i64 end, Measure m
   return largest;
 }
 
-template <int N, class T>
-INLINE float largest_magnitude(const T* values, i64 first, i64 step, i64 end) {
-  return largest_of<N>(values, first, step, end, [](const Vector<T, N>& vector, i64 /*start*/) {
-    float largest = 0;
-    UNROLL
-    for (int i = 0; i < N; ++i) largest = fmaxf(largest, fabsf(vector[i]));
-    return largest;
-  });
-}
-
 // Its reciprocal is finite, even for a tensor of zeros.
 INLINE float scale_for(float largest) {
   return fmaxf(largest / static_cast<float>(largest_value(DType::e4m3)), 0x1p-120f);
 }
 
-// One output channel's weights, four input channels at a time.
+using WeightRun = float[fp8_weights_run];
+
+// One output channel's weights, in runs of input channels. They are numbered by tap, and then by channel.
 template <class T>
 class ChannelWeights {
  public:
   INLINE ChannelWeights(const Fp8WeightsJob& job, i64 out_channel)
       : job_(job), source_(static_cast<const T*>(job.source) + out_channel * job.channels * job.given_taps) {}
 
-  INLINE float largest() const {
-    const int count = job_.channels * job_.taps;
-    if (!upsamples()) return largest_magnitude<4>(source_, 4 * threadIdx.x, 4 * pack_threads, count);
-    float largest = 0;
-    for (int first = 4 * threadIdx.x; first < count; first += 4 * pack_threads) {
-      float values[4]{};
-      add(first, values);
-      for (const float value : values) largest = fmaxf(largest, fabsf(value));
+  // Some runs that lie a block's runs apart. Those beyond the end are zeros.
+  template <int count>
+  INLINE void read(int first, WeightRun (&runs)[count]) const {
+    if (!upsamples() && job_.channel_stride == 1) {
+      UNROLL
+      for (int i = 0; i < count; ++i, first += step) {
+        const auto run = load_global<fp8_weights_run>(source_ + first, first < size());
+        UNROLL
+        for (int j = 0; j < fp8_weights_run; ++j) runs[i][j] = run[j];
+      }
+      return;
     }
-    return largest;
+    UNROLL
+    for (int i = 0; i < count; ++i, first += step) {
+      UNROLL
+      for (float& value : runs[i]) value = 0;
+      if (first < size()) add(first, runs[i]);
+    }
   }
 
-  // They are numbered by tap, and then by channel.
-  INLINE void add(int first, float (&sums)[4]) const {
-    if (!upsamples() && job_.channel_stride == 1) return add_from(source_ + first, sums);
-    const int tap = first / job_.channels;
-    const T* const own = source_ + first % job_.channels * job_.channel_stride;
-    if (!upsamples()) return add_from(own + tap * job_.tap_stride, sums);
-    const auto &filter = job_.filter, &factor = job_.factor;
-    const GivenTaps d(tap / filter[2] / filter[1], filter[0], factor[0]),
-        h(tap / filter[2] % filter[1], filter[1], factor[1]), w(tap % filter[2], filter[2], factor[2]);
-    for (int z = d.first; z < d.end; ++z) {
-      for (int y = h.first; y < h.end; ++y) {
-        NO_UNROLL
-        for (int x = w.first; x < w.end; ++x)
-          add_from(own + ((z * h.count + y) * w.count + x) * job_.tap_stride, sums);
-      }
-    }
-  }
+  INLINE int size() const { return job_.channels * job_.taps; }
 
   INLINE i64 place(i64 out_channel, int first) const {
-    if (!upsamples()) return out_channel * job_.channels * job_.taps + first;
+    if (!upsamples()) return out_channel * size() + first;
     return (i64{first / job_.channels} * job_.out_channels + out_channel) * job_.channels +
            first % job_.channels;
   }
 
+  static constexpr int step = fp8_weights_run * pack_threads;
+
  private:
   INLINE bool upsamples() const { return job_.factor[0] > 0; }
 
-  INLINE void add_from(const T* first, float (&sums)[4]) const {
-    const auto adjacent = load_global<4>(first, job_.channel_stride == 1);
+  INLINE void add(int first, WeightRun& sums) const {
+    const int tap = first / job_.channels;
+    const T* const own = source_ + first % job_.channels * job_.channel_stride;
+    const auto along = [&](int axis, int own_tap) {
+      return GivenTaps(own_tap, job_.filter[axis], job_.factor[axis]);
+    };
+    if (!upsamples()) return add_from(own + tap * job_.tap_stride, sums);
+    const int row = tap / job_.filter[2];
+    for_each_given_tap(along(0, row / job_.filter[1]), along(1, row % job_.filter[1]),
+                       along(2, tap % job_.filter[2]),
+                       [&](int given) { add_from(own + given * job_.tap_stride, sums); });
+  }
+
+  INLINE void add_from(const T* first, WeightRun& sums) const {
+    const auto adjacent = load_global<fp8_weights_run>(first, job_.channel_stride == 1);
     UNROLL
-    for (int i = 0; i < 4; ++i)
+    for (int i = 0; i < fp8_weights_run; ++i)
       sums[i] += job_.channel_stride == 1 ? adjacent[i] : load_global<1>(first + i * job_.channel_stride)[0];
   }
 
@@ -121,18 +120,36 @@ class ChannelWeights {
   const T* source_;
 };
 
+// Most channels are one batch, which is then read only once.
 template <class T>
 INLINE void quantize_channel(const Fp8WeightsJob& job, i64 out_channel) {
+  constexpr int held = 3, step = ChannelWeights<T>::step;
   const ChannelWeights<T> weights(job, out_channel);
-  const float scale = scale_for(largest_in_block(weights.largest())), factor = 1 / scale;
-  if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
-  for (int first = 4 * threadIdx.x; first < job.channels * job.taps; first += 4 * pack_threads) {
-    float values[4]{};
-    weights.add(first, values);
+  const int own = fp8_weights_run * threadIdx.x, batches = ceil_div(weights.size(), held * step);
+  WeightRun runs[held];
+  float largest = 0, factor = 0;
+  // The batches are read forwards for their scale, and then stored backwards.
+  NO_UNROLL
+  for (int turn = 1 - batches; turn < batches; ++turn) {
+    const int first = (batches - 1 - larger(turn, -turn)) * held * step + own;
+    weights.read(first, runs);
     UNROLL
-    for (float& value : values) value *= factor;
-    store_global(static_cast<E4M3*>(job.quantized) + weights.place(out_channel, first),
-                 Vector<E4M3, 4>::from(values));
+    for (int i = 0; i < held * fp8_weights_run; ++i)
+      largest = fmaxf(largest, fabsf(runs[i / fp8_weights_run][i % fp8_weights_run]));
+    if (turn < 0) continue;
+    if (turn == 0) {
+      const float scale = scale_for(largest_in_block(largest));
+      if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
+      factor = 1 / scale;
+    }
+    UNROLL
+    for (int i = 0; i < held; ++i) {
+      if (first + i * step >= weights.size()) break;
+      UNROLL
+      for (float& value : runs[i]) value *= factor;
+      store_global(static_cast<E4M3*>(job.quantized) + weights.place(out_channel, first + i * step),
+                   Vector<E4M3, fp8_weights_run>::from(runs[i]));
+    }
   }
 }
 
@@ -191,6 +208,40 @@ INLINE float bound_after_norm(const Fp8InputArgs& args) {
   return fmaxf(activated_at_most(args.envelope, bound), activated_at_most(args.envelope, -bound));
 }
 
+INLINE float largest_in_part(const Fp8InputArgs& args) {
+  return largest_in_block(with_type(args.type, [&]<class T>(T) {
+    constexpr int width = 16 / sizeof(T);
+    return largest_of<width>(
+        static_cast<const T*>(args.input), (i64{blockIdx.x} * pack_threads + threadIdx.x) * width,
+        i64{args.parts} * pack_threads * width, args.elements,
+        [&](const Vector<T, width>& vector, i64 start) { return largest_input(args, vector, start); });
+  }));
+}
+
+// Gives the largest of all parts to a block that finds them all done, as the last one does, and -1 to others.
+// A counter would have to start at 0, which takes a launch, and a second kernel would cost as much. So each
+// part is marked with 64 arbitrary bits instead, and no launch leaves its marks behind.
+INLINE float joined_parts(const Fp8InputArgs& args, float own) {
+  constexpr u64 done = 0xffc93a5e7fb1d647;
+  volatile Fp8InputPart* const parts = args.of_parts;
+  if (threadIdx.x == 0) {
+    parts[blockIdx.x].largest = own;
+    __threadfence();
+    parts[blockIdx.x].mark = done;
+    __threadfence();
+  }
+  __syncthreads();
+  bool lacks_one = false;
+  for (int i = threadIdx.x; i < args.parts; i += pack_threads) lacks_one |= parts[i].mark != done;
+  if (__syncthreads_or(lacks_one) != 0) return -1;
+  __threadfence();
+  for (int i = threadIdx.x; i < args.parts; i += pack_threads) {
+    own = fmaxf(own, parts[i].largest);
+    parts[i].mark = 0;
+  }
+  return largest_in_block(own);
+}
+
 }  // namespace convtune
 
 // Block: one output channel of one layer.
@@ -203,27 +254,12 @@ DEFINE_KERNEL(pack_fp8_weights, convtune::Fp8WeightsArgs, convtune::pack_threads
 }
 
 // Block: one part of the input.
-DEFINE_KERNEL(pack_fp8_largest, convtune::Fp8InputArgs, convtune::pack_threads, 4) {
+DEFINE_KERNEL(pack_fp8_scale, convtune::Fp8InputArgs, convtune::pack_threads, 4) {
   using namespace convtune;
   wait_for_earlier_kernels();
   float largest = args.most_deviations > 0 ? bound_after_norm(args) : 0;
-  if (largest == 0) {
-    largest = largest_in_block(with_type(args.type, [&]<class T>(T) {
-      constexpr int width = 16 / sizeof(T);
-      return largest_of<width>(
-          static_cast<const T*>(args.input), (i64{blockIdx.x} * pack_threads + threadIdx.x) * width,
-          i64{args.parts} * pack_threads * width, args.elements,
-          [&](const Vector<T, width>& vector, i64 start) { return largest_input(args, vector, start); });
-    }));
-  }
-  if (threadIdx.x == 0) store_global(args.largest + blockIdx.x, Vector<float, 1>::from(&largest));
-}
-
-// One block.
-DEFINE_KERNEL(pack_fp8_scale, convtune::Fp8InputArgs, convtune::pack_threads, 1) {
-  using namespace convtune;
-  wait_for_earlier_kernels();
-  const float scale =
-      scale_for(largest_in_block(largest_magnitude<1>(args.largest, threadIdx.x, pack_threads, args.parts)));
-  if (threadIdx.x == 0) store_global(args.scale, Vector<float, 1>::from(&scale));
+  if (largest > 0 && blockIdx.x > 0) return;
+  if (largest == 0) largest = joined_parts(args, largest_in_part(args));
+  const float scale = scale_for(largest);
+  if (largest >= 0 && threadIdx.x == 0) store_global(args.scale, Vector<float, 1>::from(&scale));
 }

@@ -48,7 +48,6 @@ PackKernels::PackKernels(Device& device)
       many_layers_(module_->kernel("pack_many_layers")),
       modulation_(module_->kernel("pack_modulation")),
       fp8_weights_(module_->kernel("pack_fp8_weights")),
-      fp8_largest_(module_->kernel("pack_fp8_largest")),
       fp8_scale_(module_->kernel("pack_fp8_scale")) {}
 
 void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
@@ -83,8 +82,7 @@ void PackKernels::find_scale(Fp8InputArgs args, bool overlaps, Stream stream) co
   constexpr int least_bytes = 64 * pack_threads;
   args.parts = static_cast<int>(
       std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
-  fp8_largest_.launch(shape_of(args.parts, overlaps), &args, stream);
-  fp8_scale_.launch(shape_of(1, overlaps), &args, stream);
+  fp8_scale_.launch(shape_of(args.parts, overlaps), &args, stream);
 }
 
 }  // namespace convtune

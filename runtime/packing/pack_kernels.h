@@ -28,7 +28,6 @@ class PackKernels {
   const Kernel& many_layers_;
   const Kernel& modulation_;
   const Kernel& fp8_weights_;
-  const Kernel& fp8_largest_;
   const Kernel& fp8_scale_;
 };
 

@@ -135,9 +135,9 @@ bool is_identity(const Positions& positions, int64_t count) {
 
 // All but its addresses.
 Fp8WeightsJob quantizing_job(const Problem& p, DType type, WeightLayout layout) {
-  if (p.c_per_group() % 4 != 0 || !p.has(StepKey::scale) || (p.is_transposed() && p.groups > 1) ||
-      layout == WeightLayout::rsck)
-    throw InputError("only a layer with `scale` and a multiple of 4 channels has its weights quantised.");
+  if (p.c_per_group() % fp8_weights_run != 0 || !p.has(StepKey::scale) ||
+      (p.is_transposed() && p.groups > 1) || layout == WeightLayout::rsck)
+    throw InputError("only a layer with `scale` and a multiple of 8 channels has its weights quantised.");
   Fp8WeightsJob job{.out_channels = static_cast<int>(p.k),
                     .channels = static_cast<int>(p.c_per_group()),
                     .given_taps = 1,

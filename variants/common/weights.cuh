@@ -3,6 +3,7 @@
 
 #include "device/kernel/portable.cuh"
 #include "ops/geometry.h"
+#include "plan/given_taps.cuh"
 #include "variants/common/layer.cuh"
 
 constexpr int packing_threads = 256;
@@ -32,26 +33,18 @@ INLINE Vector<float, N> summed_weights(const KernelArgs& args, i64 a, i64 b, Tri
                          static_cast<DType>(args.weight_dtype) == L::in_type &&
                          reinterpret_cast<u64>(args.weights) % 16 == 0;
   double sums[N] = {};
-  NO_UNROLL
-  for (int z = d.first; z < d.end; ++z) {
-    NO_UNROLL
-    for (int y = h.first; y < h.end; ++y) {
-      NO_UNROLL
-      for (int x = w.first; x < w.end; ++x) {
-        const int tap_number = (z * h.count + y) * w.count + x;
-        if (is_vector) {
-          const auto* first = static_cast<const typename L::In*>(args.weights) + a * args.weight_strides[0];
-          const auto given = load_global<N>(first + tap_number * args.weight_strides[2] + b);
-          UNROLL
-          for (int i = 0; i < N; ++i) sums[i] += given[i];
-          continue;
-        }
-        UNROLL
-        for (int i = 0; i < N; ++i)
-          sums[i] += given_weight(args, a, smaller(b + i, L::c_per_group - 1), tap_number);
-      }
+  for_each_given_tap(d, h, w, [&](int tap_number) {
+    if (is_vector) {
+      const auto* first = static_cast<const typename L::In*>(args.weights) + a * args.weight_strides[0];
+      const auto given = load_global<N>(first + tap_number * args.weight_strides[2] + b);
+      UNROLL
+      for (int i = 0; i < N; ++i) sums[i] += given[i];
+      return;
     }
-  }
+    UNROLL
+    for (int i = 0; i < N; ++i)
+      sums[i] += given_weight(args, a, smaller(b + i, L::c_per_group - 1), tap_number);
+  });
   Vector<float, N> rounded;
   UNROLL
   for (int i = 0; i < N; ++i)
