@@ -36,6 +36,7 @@ def test_scales_follow_the_input_and_the_weights(rig, capsys):
     model, ours = rig.pair(model, x, precision="fp8")
     report = capsys.readouterr().err
     assert "In fp8: 1 of them" in report
+    assert "no fp8: 4 products for each input value are too few" in report
     assert 0.01 < float(report.rpartition("within ")[2].split()[0]) < 0.06
 
     def expected(x):
@@ -65,6 +66,34 @@ def test_a_group_norm_bounds_its_output_unless_one_gain_is_far_larger(rig):
     model.norm.weight[0] = ours.norm.weight[0] = 3e4
     assert error(ours(quiet), model(quiet)) < 0.06
     assert kernels(ours)["a"] == "wgmma.pixel_rows in fp8"
+
+
+@STRICT
+def test_an_input_near_the_largest_float_does_not_overflow(rig):
+    model = Written(lambda m, x: m.a(x), a=wide()).to(torch.bfloat16, memory_format=torch.channels_last)
+    x = rig.randn(1, 32, 4, 5).to(torch.bfloat16, memory_format=torch.channels_last)
+    model, ours = rig.pair(model, x, precision="fp8", variant="wgmma.pixel_rows")
+    assert error(ours(1e37 * x) / 1e37, model(1e37 * x) / 1e37) < 0.06
+    assert kernels(ours)["a"] == "wgmma.pixel_rows in fp8"
+
+
+@STRICT
+def test_scales_cover_long_filters_and_every_part_of_a_large_input(rig):
+    model, x = Written(lambda m, x: m.a(x), a=nn.Conv1d(32, 2, 200)), rig.randn(2, 32, 200)
+    model.a.weight.data[0, 0, 0] = model.a.weight.data[1, -1, -1] = 1
+    model, ours = rig.pair(model, x, precision="fp8")
+    for place in (0, 1500, -1):
+        spiked = x.clone()
+        spiked.view(-1)[place] = 1e5
+        assert error(ours(spiked), model(spiked)) < 0.06
+    assert kernels(ours)["a"] == "naive in fp8"
+
+
+def test_layers_lists_the_parts_in_fp8():
+    model, x = nn.Sequential(wide(), nn.Conv2d(32, 4, 1)), torch.randn(2, 32, 4, 5)
+    usual = convtune.layers(model, x)
+    added = [each for each in convtune.layers(model, x, precision="fp8") if each not in usual]
+    assert [(each.name, "e4m3" in each.spec) for each in added] == [("0.quantize", True), ("0.fp8", True)]
 
 
 @STRICT

@@ -17,6 +17,7 @@ from convtune.pytorch.optimizing import strategy
 from convtune.pytorch.optimizing.examples import Runner
 from convtune.pytorch.optimizing.report import run_and_report
 from convtune.pytorch.optimizing.survey import survey, survey_batches
+from convtune.pytorch.running import fp8
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import Owner, Use
 from convtune.pytorch.tuning import lacking, tune_and_time, tune_and_time_fp8, tune_briefly, workload
@@ -25,13 +26,30 @@ Model = TypeVar("Model", bound=nn.Module)
 _MOST_FP8_ERROR = 0.5
 
 
+def _check_precision(precision: str | None, training: bool) -> None:
+    if precision not in (None, "fp8"):
+        raise InputError(
+            f"precision={precision!r} is unknown. Use 'fp8', or leave it out for the model's own."
+        )
+    if training and precision:
+        raise InputError("fp8 layers have no gradients. Leave `precision` out for training.")
+
+
 def layers(
-    model: nn.Module, example_input: Any, *, methods: Any = None, training: bool = False
+    model: nn.Module,
+    example_input: Any,
+    *,
+    methods: Any = None,
+    training: bool = False,
+    precision: Literal["fp8"] | None = None,
 ) -> list[WorkloadLayer]:
     """Returns the distinct layers that `optimize` would tune. Needs no GPU, and changes nothing."""
+    _check_precision(precision, training)
     with _plain(model):
         runner, owner = Runner(model, example_input, methods, training), Owner("", {})
-        own = workload(survey(runner, owner))
+        uses = survey(runner, owner)
+        in_fp8 = {part: count for use, count in uses.items() if precision for part in fp8.parts(use)}
+        own = workload({**uses, **in_fp8})
         known = {_without_batch(layer.spec) for layer in own}
         return own + [
             each for each in workload(survey_batches(runner, owner)) if _without_batch(each.spec) not in known
@@ -69,12 +87,7 @@ def optimize(
         raise InputError("training needs gradients. Call optimize outside torch.inference_mode().")
     if training and freeze:
         raise InputError("training changes the weights, so they cannot be packed once. Leave `freeze` out.")
-    if precision not in (None, "fp8"):
-        raise InputError(
-            f"precision={precision!r} is unknown. Use 'fp8', or leave it out for the model's own."
-        )
-    if training and precision:
-        raise InputError("fp8 layers have no gradients. Leave `precision` out for training.")
+    _check_precision(precision, training)
     with _plain(model) as keep:
         torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
         runner, owner = Runner(model, example_input, methods, training), Owner(type(model).__name__, {})

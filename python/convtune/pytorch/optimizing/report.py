@@ -7,6 +7,7 @@ from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
 from convtune.pytorch.optimizing.examples import Runner, closeness, difference
+from convtune.pytorch.running import fp8
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import NO_KERNEL, Owner, Use
 
@@ -71,6 +72,8 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
             if times and not why and owner.fp8_us:
                 cells[0], why = _beside_fp8(owner.fp8_us.get((form, size)), cells[0])
+            if not why and owner.fp8_us is not None and (cause := fp8.misfit(form)):
+                why = f"no fp8: {cause}"
             rows[use] = [
                 name,
                 "x".join(map(str, size)),

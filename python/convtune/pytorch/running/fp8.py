@@ -48,23 +48,30 @@ class Kernels(NamedTuple):
     product: _core.Handle
 
 
-def _suits(form: Form) -> bool:
+def misfit(form: Form) -> str:
+    """Returns why fp8 does not suit the layer; nothing if it does."""
     (k, c, *taps), (strides, _, _, transposed, _, groups) = form.weight_shape, form.geometry
-    is_conv = form.weight_dtype and not (
-        transposed or (form.upsample and groups > 1) or form.shuffle or form.trains
-    )
-    is_wide = (
-        c >= 32 and c % 16 == 0 and k // groups * math.prod(taps) >= _FEWEST_PRODUCTS * math.prod(strides)
-    )
-    is_dense = form.all_pitches()[0] in (0, form.channels()[0]) and form.pad_mode == "zeros"
-    has_room = len(form.linear_steps()) <= _MOST_STEPS
-    return bool(is_conv and is_wide and is_dense and has_room and form.in_act not in _UNBOUNDED)
+    products = k // groups * math.prod(taps) / math.prod(strides)
+    causes = {
+        "it is no convolution": not form.weight_dtype,
+        "it needs gradients": form.trains,
+        "it is transposed": transposed,
+        "it shuffles": form.shuffle,
+        "it upsamples in groups": form.upsample and groups > 1,
+        f"{c} channels in a group are not 32 or more in multiples of 16": c < 32 or c % 16 != 0,
+        f"{products:.0f} products for each input value are too few": products < _FEWEST_PRODUCTS,
+        "it reads a range of channels": form.all_pitches()[0] not in (0, form.channels()[0]),
+        "it does not pad with zeros": form.pad_mode != "zeros",
+        f"it has over {_MOST_STEPS} steps after its op": len(form.linear_steps()) > _MOST_STEPS,
+        f"it has {form.in_act} before its op": form.in_act in _UNBOUNDED,
+    }
+    return next((cause for cause, holds in causes.items() if holds), "")
 
 
 def parts(use: Use) -> list[Use]:
     """Returns the quantiser and the product; neither if fp8 does not suit the layer."""
     name, form, size, device = use
-    if type(use) is not Use or not _suits(form):
+    if type(use) is not Use or misfit(form):
         return []
     c, ones, zeros = size[1], (1,) * len(size[2:]), (0,) * len(size[2:])
     steps = tuple(each for each in form.steps if is_before(each[0]))
