@@ -36,14 +36,21 @@ void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* nor
   new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate, quantizer);
 }
 
-void make_group(Group* self, const nb::iterable& forms) {
+std::vector<Constants> constants_of_each(const nb::iterable& forms) {
   std::vector<Constants> members;
   for (const nb::handle form : forms) members.push_back(constants_of(form));
-  new (self) Group(std::move(members));
+  return members;
 }
 
-void make_layer(Layer* self, nb::handle form, nb::object calls) {
-  new (self) Layer(constants_of(form), std::move(calls), field<std::optional<std::size_t>>(form, "maker"));
+Launch chain_launch(const BoundHandle& handle, const nb::iterable& forms, const nb::callable& allocate) {
+  return {handle, packing_maps_of_stages(handle, constants_of_each(forms), allocate)};
+}
+
+void make_group(Group* self, const nb::iterable& forms) { new (self) Group(constants_of_each(forms)); }
+
+void make_layer(Layer* self, const nb::iterable& forms, std::vector<nb::object> calls) {
+  new (self) Layer(constants_of_each(forms), std::move(calls),
+                   field<std::optional<std::size_t>>(*forms.begin(), "maker"));
 }
 
 Round begin(Group& self, FrozenPacks& frozen, nb::handle first_input, nb::handle constants, Flags flags) {
@@ -71,6 +78,7 @@ void bind_layers(nb::module_& module) {
            "quantizer"_a.none() = nb::none())
       .def_ro("variant", &Launch::variant)
       .def_prop_ro("gives_moments", [](const Launch& self) { return self.moments_bytes > 0; });
+  module.def("chain_launch", chain_launch, "handle"_a, "forms"_a, "allocate"_a);
   nb::class_<FrozenPacks>(module, "_FrozenPacks")
       .def(nb::init<AllocateLasting>())
       .def("refresh", &FrozenPacks::refresh);

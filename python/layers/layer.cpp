@@ -13,14 +13,14 @@ namespace nb = nanobind;
 
 // Only `allocate` may let go of the GIL. Python frees the Place, so the memory's owner needs no other care.
 std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Constants& constants,
-                                              const nb::callable& allocate) {
+                                              const nb::callable& allocate, int stage = 0) {
   const Place& place = *bound.place;
   if (!place.packing_maps) place.packing_maps = std::make_shared<layers::PackingMaps>(*place.device);
   const Allocate from_python = [&](int64_t bytes) {
     const nb::object memory = allocate(bytes);
     return Buffer(static_cast<std::byte*>(TorchTensor(memory).data()), [memory](std::byte*) {});
   };
-  return place.packing_maps->of(bound.handle, constants, from_python, nullptr);
+  return place.packing_maps->of(bound.handle, constants, from_python, nullptr, stage);
 }
 
 }  // namespace
@@ -29,9 +29,25 @@ Launch::Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Con
                layers::OutputRange range, const nb::callable& allocate, const BoundHandle* quantizer)
     : layers::Launch(layer.handle, std::move(of_items), packing_map(layer, constants, allocate), range,
                      quantizer != nullptr ? std::optional(quantizer->handle) : std::nullopt),
+      maps{map},
       bound(layer),
       variant(nb::cast(layer.handle.choice().variant + (quantizer != nullptr ? " in fp8" : ""))),
       result_tuples(result) {}
+
+Launch::Launch(const BoundHandle& chain, const Maps& of_stages)
+    : layers::Launch(chain.handle, {state_of(chain.handle).problem(), std::nullopt, {}}, of_stages.at(0), {}),
+      maps(of_stages),
+      bound(chain),
+      variant(nb::cast(chain.handle.choice().variant)),
+      result_tuples(result) {}
+
+Maps packing_maps_of_stages(const BoundHandle& chain, const std::vector<Constants>& stages,
+                            const nb::callable& allocate) {
+  Maps maps;
+  for (int stage = 1; stage <= std::ssize(stages); ++stage)
+    maps.push_back(packing_map(chain, stages[stage - 1], allocate, stage));
+  return maps;
+}
 
 nb::object Layer::call(nb::handle self, const Call& given, const Round* round, std::size_t index) {
   const auto& [x, sides, constants, buffer, flags] = given;
@@ -54,7 +70,13 @@ nb::object Layer::call(nb::handle self, const Call& given, const Round* round, s
     self.attr("tell")(watcher, x, verdict);
 
   const Launch* launch = nb::isinstance<nb::str>(verdict) ? nullptr : nb::inst_ptr<Launch>(verdict);
-  if (round != nullptr) round->expected->at(index) = launch != nullptr ? launch->map : nullptr;
+  if (launch == nullptr && calls_.size() > 1)
+    return self.attr("apart")(x, sides, constants, nb::cast(round, nb::rv_policy::reference), index);
+  bool is_packed = launch != nullptr && round != nullptr && round->packed;
+  for (std::size_t stage = 0; round != nullptr && stage < calls_.size(); ++stage) {
+    round->expected->at(index + stage) = launch != nullptr ? launch->maps[stage] : nullptr;
+    is_packed = is_packed && round->packed->serves(index + stage, *launch->maps[stage]);
+  }
   if (launch == nullptr) return self.attr("without_kernel")(verdict, x, sides, constants, buffer);
   const Operand moments = launch->moments_bytes > 0 ? input.bytes(launch->moments_bytes) : Operand();
   const void* of_input = nullptr;
@@ -62,11 +84,10 @@ nb::object Layer::call(nb::handle self, const Call& given, const Round* round, s
     if (moments.data != nullptr) round->moments[index] = moments;
     if (maker_ && round->moments.contains(*maker_)) of_input = round->moments[*maker_].data;
   }
-  if (round != nullptr && round->packed && round->packed->serves(index, *launch->map))
-    return run(*launch, *round->packed, index, input, given, of_input, moments.data);
+  if (is_packed) return run(*launch, *round->packed, index, input, given, of_input, moments.data);
   // Its group will pack for it from the next call on, so a frozen copy would lie idle.
   auto* frozen = round != nullptr ? nullptr : nb::cast<FrozenPacks*>(self.attr("frozen_packs"));
-  return run(*launch, *alone_.pack(frozen, {launch->map}, constants, input).packed, 0, input, given, of_input,
+  return run(*launch, *alone_.pack(frozen, launch->maps, constants, input).packed, 0, input, given, of_input,
              moments.data);
 }
 
@@ -97,7 +118,7 @@ nb::object Layer::run(const Launch& launch, const Packed& packed, std::size_t in
     const auto released = release_gil_to_run(launch.bound);
     launch.run(packed, index, tensors, stream);
   }
-  calls_[launch.variant] = calls_[launch.variant] + nb::int_(1);
+  for (const nb::object& calls : calls_) calls[launch.variant] = calls[launch.variant] + nb::int_(1);
   // A compiler may have given the buffer other strides.
   if (!is_new && !output.tensor.is(given.buffer)) return given.buffer.attr("copy_")(output.tensor);
   return output.tensor;

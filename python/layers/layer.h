@@ -13,10 +13,17 @@ struct Launch : layers::Launch {
   Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
          layers::OutputRange range, const nanobind::callable& allocate, const BoundHandle* quantizer);
 
+  // Of a chain.
+  Launch(const BoundHandle& chain, const Maps& of_stages);
+
+  Maps maps;  // of each stage; a layer has only `map`
   BoundHandle bound;
   nanobind::object variant;
   ArrangementTuples result_tuples;
 };
+
+Maps packing_maps_of_stages(const BoundHandle& chain, const std::vector<Constants>& stages,
+                            const nanobind::callable& allocate);
 
 // The tensors of one call.
 struct Call {
@@ -25,16 +32,16 @@ struct Call {
   std::optional<Flags> flags;            // if the caller has them at hand
 };
 
-// The base of Python's Layer, whose methods it calls for all that is rare: `load` for a new size, `tell`
-// while its owner watches, and `without_kernel`.
+// The base of Python's Layer and Chain, whose methods it calls for all that is rare: `load` for a new size,
+// `tell` while its owner watches, and a Layer's `without_kernel` or a Chain's `apart`.
 class Layer {
  public:
-  // `calls` is a Counter, by variant.
+  // Each stage has its constants, and a Counter of its calls by variant.
   // The layer number `maker` of its Group makes its input, and may give the moments of that.
-  Layer(Constants constants, nanobind::object calls, std::optional<std::size_t> maker)
-      : alone_(std::vector{std::move(constants)}), calls_(std::move(calls)), maker_(maker) {}
+  Layer(std::vector<Constants> stages, std::vector<nanobind::object> calls, std::optional<std::size_t> maker)
+      : alone_(std::move(stages)), calls_(std::move(calls)), maker_(maker) {}
 
-  // This is layer number `index` of the Group that made `round`. With none, it packs by itself.
+  // Its first stage is layer number `index` of the Group that made `round`. With none, it packs by itself.
   nanobind::object call(nanobind::handle self, const Call& given, const Round* round, std::size_t index);
 
  private:
@@ -42,7 +49,7 @@ class Layer {
                        const Call& given, const void* input_moments, void* output_moments);
 
   Group alone_;
-  nanobind::object calls_;
+  std::vector<nanobind::object> calls_;
   std::optional<std::size_t> maker_;
   std::map<CallKey, nanobind::object> verdicts_;  // a Launch, or why PyTorch runs the layer
 };

@@ -12,12 +12,13 @@ class PackingMaps {
   explicit PackingMaps(Device& device) : kernels_(std::make_shared<PackKernels>(device)) {}
 
   // A new one waits for the stream. Another thread may call this while `allocate` runs, but at no other time.
+  // A chain has one for each stage.
   std::shared_ptr<const PackingMap> of(const Handle& handle, const Constants& constants,
-                                       const Allocate& allocate, Stream stream);
+                                       const Allocate& allocate, Stream stream, int stage = 0);
 
  private:
   std::shared_ptr<const PackKernels> kernels_;
-  std::map<std::tuple<const void*, DType, WeightLayout>, std::shared_ptr<const PackingMap>> maps_;
+  std::map<std::tuple<const void*, int, DType, WeightLayout>, std::shared_ptr<const PackingMap>> maps_;
 };
 
 }  // namespace convtune::layers

@@ -26,6 +26,9 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
   if (layers.empty() || layers.size() > most_layers) {
     throw InputError(fmt::format("a batch has 1 to {} layers, not {}.", most_layers, layers.size()));
   }
+  // All weights come first, so that those of a chain's stages lie as its Plan has them.
+  int64_t weights_end = 0;
+  for (const Layer& layer : layers) arena_bytes_ += layer.map->packed_bytes();
   for (const Layer& layer : layers) {
     const Handle::State& state = state_of(layer.map->handle());
     const Problem& p = state.problem();
@@ -46,8 +49,8 @@ PackedBatch::PackedBatch(const std::vector<Layer>& layers) {
         steps > most_vector_steps)
       throw InputError(
           fmt::format("a layer has at most {} steps on either side, not {}.", most_vector_steps, steps));
-    Placed& placed = placed_.emplace_back(Placed{layer, arena_bytes_, source_count_, std::move(vectors)});
-    arena_bytes_ += layer.map->packed_bytes();
+    Placed& placed = placed_.emplace_back(Placed{layer, weights_end, source_count_, std::move(vectors)});
+    weights_end += layer.map->packed_bytes();
     for (Vectors& pair : placed.vectors) {
       pair.offset = arena_bytes_;
       arena_bytes_ += round_up(2 * vector_bytes(pair.channels), 256);
@@ -116,26 +119,36 @@ void PackedBatch::pack(std::span<const void* const> sources, void* arena, Stream
   placed_[0].layer.map->kernels().launch(jobs, steps, first.overlap, stream);
 }
 
+void PackedBatch::bind_vectors(std::size_t index, int stage, void* arena, Bindings& bindings) const {
+  const auto& [layer, weights_offset, first_source, vectors] = placed_.at(index);
+  auto* const start = static_cast<std::byte*>(arena);
+  const Problem& p = state_of(layer.map->handle()).problem();
+  const auto bind = [&](StepKey key, const void* address) {
+    if (p.has(key) && !p.step(key)->by_item) bindings.bind({.step = key, .stage = stage}, address);
+  };
+  bind(StepKey::scale, start + vectors[0].offset);
+  bind(StepKey::bias, start + vectors[0].offset + vector_bytes(p.written_k()));
+  const auto [in_scale, in_shift] = vectors_before(index, arena);
+  bind(StepKey::in_scale, in_scale);
+  bind(StepKey::in_shift, in_shift);
+  for (const Vectors& named : std::span(vectors).subspan(2))
+    bind(p.find(layer.steps[named.steps[0]].tensor)->step.value(), start + named.offset);
+}
+
 void PackedBatch::run(std::size_t index, const Handle& handle, const void* weights, void* arena,
                       const Operands& operands, Stream stream) const {
-  const auto& [layer, weights_offset, first_source, vectors] = placed_.at(index);
+  const Placed& first = placed_.at(index);
   const Handle::State& state = state_of(handle);
-  if (!layer.map->serves(handle)) {
-    throw InputError(fmt::format("cannot run '{}': the weights were packed for another kernel.", state.name));
-  }
-  auto* const start = static_cast<std::byte*>(arena);
-  const Problem& p = state.problem();
+  const auto stages = static_cast<int>(state.problem().stages.size());
   Bindings bindings = bindings_of(state, operands);
-  bindings.packed_weights = layer.map->packed_weights(weights, start + weights_offset);
-  if (const Tensor* scale = p.operand_of(StepKey::scale)) bindings.bind(*scale, start + vectors[0].offset);
-  if (const Tensor* bias = p.operand_of(StepKey::bias))
-    bindings.bind(*bias, start + vectors[0].offset + vector_bytes(p.written_k()));
-  const auto [in_scale, in_shift] = vectors_before(index, arena);
-  for (const auto& [key, address] : {std::pair(StepKey::in_scale, in_scale), {StepKey::in_shift, in_shift}}) {
-    if (p.has(key) && !p.step(key)->by_item) bindings.bind(*p.operand_of(key), address);
+  for (int i = 0; i < std::max(stages, 1); ++i) {
+    if (!placed_.at(index + i).layer.map->serves(handle))
+      throw InputError(
+          fmt::format("cannot run '{}': the weights were packed for another kernel.", state.name));
+    bind_vectors(index + i, stages == 0 ? 0 : i + 1, arena, bindings);
   }
-  for (const Vectors& named : std::span(vectors).subspan(2))
-    bindings.bind(*p.find(layer.steps[named.steps[0]].tensor), start + named.offset);
+  bindings.packed_weights =
+      first.layer.map->packed_weights(weights, static_cast<std::byte*>(arena) + first.weights_offset);
   state.run(bindings, operands.workspace, stream);
 }
 

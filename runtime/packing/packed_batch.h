@@ -38,7 +38,7 @@ class PackedBatch {
   void pack(std::span<const void* const> sources, void* arena, Stream stream) const;
 
   // Runs a layer on what pack() made of `weights`. The handle may be of another size than the map's, and the
-  // operands name no weights and no vectors.
+  // operands name no weights and no vectors. A chain's stages are the layers from `index` on.
   void run(std::size_t index, const Handle& handle, const void* weights, void* arena,
            const Operands& operands, Stream stream) const;
 
@@ -62,6 +62,7 @@ class PackedBatch {
     std::vector<Vectors> vectors;  // those of the sum, those of the input, and then the named ones
   };
 
+  void bind_vectors(std::size_t index, int stage, void* arena, Bindings& bindings) const;
   void quantize_weights(std::span<const void* const> sources, std::byte* arena, Stream stream) const;
 
   std::vector<Placed> placed_;

@@ -154,27 +154,38 @@ Fp8WeightsJob quantizing_job(const Problem& p, DType type, WeightLayout layout) 
   return job;
 }
 
+static_assert(stage_weights_alignment % pack_tile_bytes == 0);
+
+Handle packer_of(const Handle& chain, int stage) {
+  Handle::State state = state_of(chain);
+  const ContextScope scope(state.device->context());
+  state.layer = state.layer.packer_of(stage, *state.device);
+  state.layer.allow(state.overlap ? Overlap::all : Overlap::none);
+  return Handle(std::make_shared<Handle::State>(std::move(state)));
+}
+
 }  // namespace
 
 PackingMap::PackingMap(const Handle& handle, DType type, WeightLayout layout,
-                       std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream)
-    : handle_(handle),
+                       std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream,
+                       int stage)
+    : handle_(stage == 0 ? handle : packer_of(handle, stage)),
       type_(type),
       layout_(layout),
       quantizes_(state_of(handle).problem().weight_type() == DType::e4m3 && is_float(type)),
       kernels_(std::move(kernels)) {
-  const Problem& problem = state_of(handle).problem();
+  const Problem& problem = state_of(handle_).problem();
   if (quantizes_) {
     quantizing_ = quantizing_job(problem, type, layout);
     type_ = DType::e4m3, layout_ = problem.is_transposed() ? WeightLayout::rsck : WeightLayout::krsc;
   }
-  if (problem.is_chain())
-    throw InputError("a chain's weights are not packed in each call. Use Handle::pack_stages().");
+  if (problem.is_chain()) throw InputError("a chain has a map for each stage. Name one.");
   if (!problem.has_weights()) kind_ = Kind::identity;
-  if (problem.has_weights() && !problem.upsamples) learn_gather(allocate, stream);  // else they would be sums
+  if (problem.has_weights() && !problem.upsamples)
+    learn_gather(allocate, stream, stage == 0);  // else they would be sums
 }
 
-void PackingMap::learn_gather(const Allocate& allocate, Stream stream) {
+void PackingMap::learn_gather(const Allocate& allocate, Stream stream, bool may_be_identity) {
   const Handle::State& state = state_of(handle_);
   const Problem& problem = state.problem();
   const DType type = type_;
@@ -191,7 +202,7 @@ void PackingMap::learn_gather(const Allocate& allocate, Stream stream) {
     if (is_8_bit(type) && !copies) continue;  // bytes are only moved, and only in whole words
     std::optional<Positions> positions = probe.positions(packed_type);
     if (!positions) continue;
-    const bool identity = copies &&
+    const bool identity = may_be_identity && copies &&
                           state.packed_weight_bytes() == problem.weight_elements() * size_of(type) &&
                           is_identity(*positions, problem.weight_elements());
 

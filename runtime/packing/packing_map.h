@@ -27,8 +27,11 @@ class PackingMap {
   };
 
   // For source weights of this type and layout. Waits for the stream.
+  // The map of a chain's stage has a handle() that only packs. It is never the identity, since the chain
+  // reads the weights of all its stages in one piece.
   PackingMap(const Handle& handle, DType type, WeightLayout layout,
-             std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream);
+             std::shared_ptr<const PackKernels> kernels, const Allocate& allocate, Stream stream,
+             int stage = 0);
 
   Kind kind() const { return kind_; }
   bool serves(const Handle& handle) const { return state_of(handle).packing == state_of(handle_).packing; }
@@ -48,7 +51,7 @@ class PackingMap {
   PackJob start(const void* source, void* packed, Stream stream) const;
 
  private:
-  void learn_gather(const Allocate& allocate, Stream stream);
+  void learn_gather(const Allocate& allocate, Stream stream, bool may_be_identity);
   int64_t tile_bytes() const;  // none for `identity`
   const void* gathered_from(const void* source, void* packed) const;
 

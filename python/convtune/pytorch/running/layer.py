@@ -25,7 +25,7 @@ class Layer(_core._Layer):
     flags = staticmethod(flags)
 
     def __init__(self, owner: Owner, name: str, form: Form) -> None:
-        super().__init__(form, owner.stats_of(name).kernels)
+        super().__init__([form], [owner.stats_of(name).kernels])
         self.owner, self.name, self.form = owner, name, form
         self.frozen_packs = None if form.trains else owner.frozen_packs
 
