@@ -15,7 +15,9 @@ from torch import Tensor
 Call = Callable[[], Tensor]
 T = TypeVar("T")
 LONG_US = 100_000  # such a call needs no repeats
-OUR_KERNELS = re.compile(r"bias_act\w*|(adapt|depthwise|direct|igemm|naive|norm|pack|patch|wgmma|wgrad)_\w+")
+OUR_KERNELS = re.compile(
+    r"bias_act\w*|(adapt|chain|depthwise|direct|igemm|naive|norm|pack|patch|wgmma|wgrad)_\w+"
+)
 
 
 def graphed(call: Call) -> Call:

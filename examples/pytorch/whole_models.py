@@ -55,11 +55,18 @@ def sides_of(name: str) -> tuple[str, ...]:
     )
 
 
-def layer_steps(name: str, side: str, _: object) -> Iterator[Result]:
+def layer_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[Result]:
     """Each layer comes without the activation before it too, as `optimize` would tune it."""
     model, x = converted(*make(NETWORKS[name], "cuda"), NETWORKS[name].dtype, side != OURS_DEFAULT)
-    layers = [(layer.name, layer.spec, layer.count) for layer in convtune.layers(model, x)]
-    plainer = [(name, re.sub(r" in_act=\S+", "", spec), 1) for name, spec, _ in layers if "in_act" in spec]
+    layers = [
+        (layer.name, layer.spec, layer.count)
+        for layer in convtune.layers(model, x, chains=not options.no_chains)
+    ]
+    plainer = [
+        (name, re.sub(r" in_act=\S+", "", spec), 1)
+        for name, spec, _ in layers
+        if "in_act" in spec and "|" not in spec
+    ]
     yield {"layers": layers + plainer + (compiled_layers(model, x) if side == OURS_DEFAULT else [])}
 
 
@@ -98,7 +105,15 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     yield {}
     if side not in PYTORCH:
         facts["plain_error"] = relative_error(model(x), expected)
-        convtune.optimize(model, x, db=options.db, cache="hot", freeze=side not in LIVE, verbose=side in LIVE)
+        convtune.optimize(
+            model,
+            x,
+            db=options.db,
+            cache="hot",
+            chains=not options.no_chains,
+            freeze=side not in LIVE,
+            verbose=side in LIVE,
+        )
     compiled = torch.compile(model, fullgraph=True)
     compiled(x)
     calls: dict[str, Call] = {"eager": lambda: model(x), "compiled": lambda: compiled(x)}
@@ -165,6 +180,7 @@ def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[st
         time_in_turns(team, ROUNDS)
         finished = [worker for worker in team if not worker.failed]
         results[name] = summary(name, {worker.side: worker.facts for worker in finished})
+        results[name]["chains"] = not options.no_chains
         print_result(name, results[name])
         yield results
     for worker in [worker.begin() for worker in workers if worker.side == "ours"]:
@@ -186,6 +202,7 @@ def main() -> int:
     parser.add_argument(
         "--at-once", type=int, default=7, help="models to build together; each takes about 8 GB"
     )
+    parser.add_argument("--no-chains", action="store_true", help="keep all layers apart")
     options = begin_benchmark(parser)
     if options.only != "time":
         tune(options)

@@ -255,8 +255,9 @@ def read_at_any_batch(model: onnx.ModelProto, folder: str, sizes: Sizes) -> Foun
 def link_of(layer: Layer, match: Match, layout: str) -> Link:
     keys = {key: str(value) for key, value in layer.keys.items()} | {"layout": layout}
     adds_input = match.residual == match.input
-    steps = *match.steps, *match.steps_before, *match.modulation, *filter(None, (match.act, match.in_act))
+    steps = *match.steps, *match.steps_before, *match.modulation
     others = [match.weights, match.gate, match.late_residual, *(each.vector for each in steps)]
+    others += [found.vector for found in (match.act, match.in_act) if found]
     others += [] if adds_input else [match.residual]
     stage = Stage(layer.op, keys, adds_input)
     return Link(stage, match.input, match.members[-1], others, match.members_before, match.members)

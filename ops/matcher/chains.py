@@ -35,7 +35,7 @@ class Stage(NamedTuple):
         if self.op not in ("conv", "deconv") or rank > 2 or not is_plain:
             return False
         c, k = self.factor("c"), self.factor("k")
-        taps = self.factor("filter") ** (1 if "x" in keys.get("filter", "") else rank)
+        taps = math.prod([self.factor("filter")] * (1 if "x" in keys.get("filter", "") else rank))
         return c // self.factor("groups") * k * taps <= MOST_PRODUCTS * (c + k)
 
     def can_add_input(self) -> bool:

@@ -36,8 +36,10 @@ def workload_file(layers: Sequence[Row], folder: Path, name: str) -> Path:
     path = folder / f"{name}-{digest[:8]}.csv"
     rows = []
     for name, spec, count in layers:
-        op, *keys = canonical_spec(spec).split()
+        head, _, stages = canonical_spec(spec).partition(" | ")
+        op, *keys = head.split()
         rows.append({"op": op, "name": name, "count": count, **dict(key.split("=") for key in keys)})
+        rows[-1] |= {"stages": stages} if stages else {}
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
         writer.writeheader()

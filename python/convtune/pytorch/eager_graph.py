@@ -18,6 +18,7 @@ from torch.fx.experimental.symbolic_shapes import has_free_symbols
 from torch.nn import functional
 
 from convtune.pytorch.aten.basics import aten
+from convtune.pytorch.chains import join_chains
 from convtune.pytorch.interception import Interception
 from convtune.pytorch.rewrite import rewrite, strategies_for
 from convtune.pytorch.running import ops
@@ -59,7 +60,7 @@ _NO_WORK = (aten.sym_size.int, aten.sym_numel.default, aten._unsafe_view.default
 _MAY_RAISE = re.compile(r"linalg_(?!.*norm)|inverse$|cholesky")  # as for a singular matrix
 # Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
 _AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
-_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put, ops.MEANS: ops.means}
+_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put, ops.MEANS: ops.means, ops.CHAIN: ops.chain}
 _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 # The Python bindings of these take the same arguments, in half the time.
@@ -72,7 +73,7 @@ _AT_RUN_TIME |= {aten.gelu.default: functional.gelu, aten.silu.default: function
 def _work_of(node: Any) -> str | None:
     """Returns the name of an op that PyTorch runs a kernel for."""
     op = node.target
-    is_ours = op in (ops.PACK, ops.LAYER, ops.LAYER_INTO, ops.CONVOLUTION)
+    is_ours = op in (ops.PACK, ops.LAYER, ops.LAYER_INTO, ops.CHAIN, ops.CONVOLUTION)
     is_work = isinstance(op, torch._ops.OpOverload) and not (is_ours or op.is_view or op in _NO_WORK)
     return ("copy" if op is ops.PUT else op._opname.strip("_")) if is_work else None
 
@@ -90,6 +91,7 @@ class _Way:
         graph = copy.deepcopy(traced.graph)
         self.module = fx.GraphModule(traced, graph)
         rewrite(graph, owner, lambda _, options: [folds[0] for folds in options], name, strategy)
+        join_chains(graph)
         self.other_ops = Counter(filter(None, map(_work_of, graph.nodes)))
         for node in graph.nodes:
             node.target = _AT_RUN_TIME.get(node.target, node.target)

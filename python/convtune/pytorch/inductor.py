@@ -1,5 +1,6 @@
 """The pass under Inductor: for an optimized model that the user compiles, and as the backend "convtune"."""
 
+import functools
 import hashlib
 import operator
 import warnings
@@ -18,12 +19,13 @@ from convtune._core import Error
 from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.nodes import INPUTS, readers, value
 from convtune.pytorch.aten.state import apart
+from convtune.pytorch.chains import join_chains
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.rewrite import rewrite
-from convtune.pytorch.running.ops import LAYER, LAYER_INTO, PUT, write_layer_call
+from convtune.pytorch.running.ops import CHAIN, LAYER, LAYER_INTO, PUT, write_layer_call
 from convtune.pytorch.running.owner import NO_KERNEL, SLOWER, Owner, Use
 from convtune.pytorch.training import graphs
-from convtune.pytorch.tuning import tune_and_time
+from convtune.pytorch.tuning import tune_and_time, tune_chains, wants_chains
 
 HOOK = "joint_custom_pre_pass"
 _backends: dict[str, Owner] = {}  # by their options
@@ -40,7 +42,7 @@ def _write_call(node: Any, write_line: Callable[[Any], None]) -> None:
 
 
 CUSTOM_EXTERN_KERNEL_CODEGEN.update(
-    {f"torch.ops.{op}": CustomCodegen(_write_call) for op in (LAYER, LAYER_INTO)}
+    {f"torch.ops.{op}": CustomCodegen(_write_call) for op in (LAYER, LAYER_INTO, CHAIN)}
 )
 
 
@@ -54,8 +56,13 @@ def _tune_missing(owner: Owner, options: list[list[Use]]) -> None:
 
     wanted = [uses[0] for uses in options if is_wanted(uses)]
     uses = {use: 1 for use in wanted if owner.name_of(use.device)}
+    if uses:
+        _tune_apart(owner, lambda: tune_and_time(owner, uses, for_examples=owner.tunes_each_size))
+
+
+def _tune_apart(owner: Owner, tune: Callable[[], object]) -> None:
     try:
-        apart(lambda: tune_and_time(owner, uses, for_examples=owner.tunes_each_size) if uses else None)
+        apart(tune)
     except (Error, torch.OutOfMemoryError) as error:
         if owner.needs_tuner:
             raise
@@ -126,6 +133,8 @@ class _Pass(CustomGraphPass):
         if self.backend and graph.find_nodes(op="call_function", target=aten.convolution_backward.default):
             self.backend.leave("compiled graph", "its gradients are not those of a plain conv2d or its like")
         rewrite(graph, self.backend, fastest)
+        for owner, chains in join_chains(graph).items():
+            _tune_apart(owner, functools.partial(tune_chains, owner, chains))
         functionalize(graph)
 
     def uuid(self) -> Any:
@@ -146,7 +155,9 @@ def _site(owner: Owner) -> str:
         (
             owner.key,
             "",
-            hashlib.sha256(repr((owner.options, owner.strategy, version, wins)).encode()).hexdigest(),
+            hashlib.sha256(
+                repr((owner.options, owner.strategy, owner.finds_chains, version, wins)).encode()
+            ).hexdigest(),
         )
     )
 
@@ -168,7 +179,8 @@ def backend(module: fx.GraphModule, inputs: list[Any], mode: str = "default", op
 
     patches = torch._inductor.list_mode_options(mode) | (options or {})
     ours = model_options({name: patches.pop(name) for name in MODEL_OPTIONS if name in patches})
-    owner = _backends.setdefault(repr(ours), Owner("torch.compile", ours))
-    owner.needs_tuner = True
+    chains = wants_chains(patches.pop("chains", True), ours)
+    owner = _backends.setdefault(repr((ours, chains)), Owner("torch.compile", ours))
+    owner.needs_tuner, owner.finds_chains = True, chains
     graphs.take_convolutions(module, repr((owner.key, "")))
     return compile_fx(module, inputs, config_patches=with_pass(patches, owner))

@@ -15,6 +15,7 @@ from convtune._tuner import turn_to_tune
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import flags
 from convtune.pytorch.running import fp8
+from convtune.pytorch.running.chain import ChainUse
 from convtune.pytorch.running.owner import Owner, Use
 
 _FEW_CANDIDATES = 12  # for the layers that the examples will probably not run
@@ -91,6 +92,30 @@ def tune_and_time_fp8(owner: Owner, uses: Collection[Use], unlikely: Iterable[Us
     return len(workload(missing))
 
 
+def wants_chains(asked: bool, options: Mapping[str, Any]) -> bool:
+    """A chain's parts can neither be held to a variant, nor run a user's kernel."""
+    return asked and not (options["variant"] or options["kernel"])
+
+
+def chains_among(owner: Owner, uses: Mapping[Use, int]) -> dict[ChainUse, int]:
+    return {chain: uses[chain.stages[0]] for chain in owner.chains if uses.keys() >= {*chain.stages}}
+
+
+def chain_workload(chains: Mapping[ChainUse, int]) -> list[WorkloadLayer]:
+    return distinct((each.name(), spec, count) for each, count in chains.items() for spec in each.specs()[:1])
+
+
+def tune_chains(owner: Owner, chains: Mapping[ChainUse, int]) -> int:
+    """Takes only those whose layers are tuned at their size. Returns how many were missing."""
+    ready = {chain: count for chain, count in chains.items() if not lacking(owner, chain.stages)}
+    missing = {chain: count for chain, count in ready.items() if isinstance(chain.handle(owner), str)}
+    for device in {chain.stages[0].device for chain in missing}:
+        own = {chain: count for chain, count in ready.items() if chain.stages[0].device == device}
+        run_tuner(chain_workload(own), "chains", _keywords(owner) | lend_to_tuner(owner, device))
+        owner.dispatchers.clear()
+    return len(chain_workload(missing))
+
+
 def tune_briefly(owner: Owner, uses: Mapping[Use, int], name: str) -> None:
     limit = min(owner.options["max_candidates"] or _FEW_CANDIDATES, _FEW_CANDIDATES)
     _tune(owner, uses, name, max_candidates=limit, budget=None)
@@ -115,8 +140,12 @@ def lend_to_tuner(owner: Owner, device: torch.device) -> dict[str, Any]:
     return {"device": owner.name_of(device), "deterministic": flags(device)[1]}
 
 
+def _keywords(owner: Owner) -> dict[str, Any]:
+    return {name: each for name, each in owner.options.items() if name != "overlap"}
+
+
 def _tune(owner: Owner, uses: Mapping[Use, int], name: str, **keywords: Any) -> None:
-    keywords = {name: each for name, each in owner.options.items() if name != "overlap"} | keywords
+    keywords = _keywords(owner) | keywords
     for device in {use.device for use in uses if use.specs()}:
         keywords |= lend_to_tuner(owner, device)
         own = {use: count for use, count in uses.items() if use.device == device}

@@ -227,7 +227,10 @@ def test_a_real_model_has_the_layers_of_its_onnx_export(name, tmp_path):
     layers = convtune.layers(model.to(memory_format=torch.channels_last), x)
     # The exporter multiplies each batch norm into the weights.
     found = Counter({each.spec.replace(" scale=1", ""): each.count for each in layers})
-    assert found == imported(tmp_path / "model.onnx", "--layout", "nhwc")
+    flags = tmp_path / "model.onnx", "--layout", "nhwc"
+    chains = Counter({spec: count for spec, count in imported(*flags).items() if spec.startswith("chain")})
+    assert chains
+    assert found == imported(*flags, "--no-chains") + chains
 
 
 def imported(*arguments):
@@ -236,6 +239,7 @@ def imported(*arguments):
     counts = Counter()
     for row in rows:
         op, count, _ = row.pop("op"), row.pop("count"), row.pop("name")
-        spec = " ".join([op, *(f"{key}={value}" for key, value in row.items() if value)])
+        stages = ["|", stages] if (stages := row.pop("stages", "")) else []
+        spec = " ".join([op, *(f"{key}={value}" for key, value in row.items() if value), *stages])
         counts[convtune._core.canonical_spec(spec)] += int(count)
     return counts

@@ -41,7 +41,9 @@ def model_of(forward, format=torch.channels_last):
 
 def folded(forward, format=torch.channels_last):
     """Returns the keys of each distinct layer, but for its geometry."""
-    layers = convtune.layers(model_of(forward, format), torch.randn(SIZE).to(memory_format=format))
+    layers = convtune.layers(
+        model_of(forward, format), torch.randn(SIZE).to(memory_format=format), chains=False
+    )
     return [" ".join(key for key in each.spec.split() if not key.startswith(GEOMETRY)) for each in layers]
 
 

@@ -20,7 +20,17 @@ from convtune.pytorch.optimizing.survey import survey, survey_batches
 from convtune.pytorch.running import fp8
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import Owner, Use
-from convtune.pytorch.tuning import lacking, tune_and_time, tune_and_time_fp8, tune_briefly, workload
+from convtune.pytorch.tuning import (
+    chain_workload,
+    chains_among,
+    lacking,
+    tune_and_time,
+    tune_and_time_fp8,
+    tune_briefly,
+    tune_chains,
+    wants_chains,
+    workload,
+)
 
 Model = TypeVar("Model", bound=nn.Module)
 _MOST_FP8_ERROR = 0.5
@@ -42,14 +52,16 @@ def layers(
     methods: Any = None,
     training: bool = False,
     precision: Literal["fp8"] | None = None,
+    chains: bool = True,
 ) -> list[WorkloadLayer]:
-    """Returns the distinct layers that `optimize` would tune. Needs no GPU, and changes nothing."""
+    """Returns the layers and chains that `optimize` would tune. Needs no GPU, and changes nothing."""
     _check_precision(precision, training)
     with _plain(model):
         runner, owner = Runner(model, example_input, methods, training), Owner("", {})
+        owner.finds_chains = chains
         uses = survey(runner, owner)
         in_fp8 = {part: count for use, count in uses.items() if precision for part in fp8.parts(use)}
-        own = workload({**uses, **in_fp8})
+        own = workload({**uses, **in_fp8}) + chain_workload(chains_among(owner, uses))
         known = {_without_batch(layer.spec) for layer in own}
         return own + [
             each for each in workload(survey_batches(runner, owner)) if _without_batch(each.spec) not in known
@@ -63,6 +75,7 @@ def optimize(
     methods: Mapping[str, Any] | None = None,
     training: bool = False,
     precision: Literal["fp8"] | None = None,
+    chains: bool = True,
     freeze: bool = False,
     overlap: bool = True,
     db: StrPath | None = None,
@@ -79,6 +92,7 @@ def optimize(
     `example_input` is a tensor, a tuple of arguments, a dict of keywords, or a list of such examples.
     `methods` has such examples for other methods or submodules, by name. `training` tunes a training step's
     layers and gradients, in place of inference's. `precision="fp8"` multiplies in fp8 where that is faster.
+    `chains=False` keeps all layers apart.
     With `freeze`, weights are packed once, until `refresh`. `overlap` is the Dispatcher's. `device="host"`
     runs on the CPU, for tests. The other keywords are those of `tune`.
     """
@@ -92,6 +106,7 @@ def optimize(
         torch.cuda.empty_cache()  # the driver needs room to load the kernels of a first run, even PyTorch's
         runner, owner = Runner(model, example_input, methods, training), Owner(type(model).__name__, {})
         owner.rivals = set() if strategy.can_be_timed(device) else None
+        owner.finds_chains = wants_chains(chains, options)
         expected, found = runner.run(), survey(runner, owner)
         rivals, batches = strategy.survey_all(runner, owner)
         owner.rivals = None
@@ -114,6 +129,7 @@ def optimize(
             tune_briefly(
                 owner, lacking(owner, _served(owner, batches[owner.strategy]), any_size=True), "batches"
             )
+        tuned_now += tune_chains(owner, chains_among(owner, uses))
         table, error = _load_and_report(runner, owner, uses, expected, tuned_now)
         if runner.is_too_far(error, expected, _plain(model)):
             raise Error(f"the outputs differ from PyTorch's by {error:.2g}. The model stays plain.")

@@ -3,6 +3,7 @@
 from collections import Counter
 from typing import Any
 
+from convtune._commands import query
 from convtune._matcher.match import NORM_STEPS
 from convtune._table import aligned
 from convtune.pytorch import entries
@@ -60,6 +61,22 @@ def _beside_fp8(times_us: list[float] | None, usual: str) -> tuple[str, str]:
     )
 
 
+def _notes_on_chains(owner: Owner) -> list[str]:
+    """The tuner's times, of a chain and of its layers apart."""
+    notes = []
+    fused = {chain: chain.handle(owner) for chain, cause in owner.chains.items() if not cause}
+    choices = {chain.name(): each.choice for chain, each in fused.items() if not isinstance(each, str)}
+    specs, options = [each.tuned_spec for each in choices.values()], owner.options
+    results = query(specs, db=options["db"], cache=options["cache"], verbose=False) if specs else []
+    for name, choice in choices.items():
+        stored = next(r for r in results if (r.spec, r.device) == (choice.tuned_spec, choice.tuned_gpu))
+        apart = f", and {stored.apart_us:.1f} µs apart" if stored.apart_us else ""
+        notes.append(f"The chain {name} fuses its layers {stored.fused}: {stored.time_us:.1f} µs{apart}.")
+    for cause, count in Counter(filter(None, owner.chains.values())).items():
+        notes.append(f"Chains that run as separate layers, because {cause}: {count}.")
+    return notes
+
+
 def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) -> tuple[str, float | None]:
     """Also returns how far the outputs are from `expected`."""
     rows: dict[object, list[str]] = {}
@@ -69,6 +86,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
         if launch != NO_KERNEL or not form.has_plainer_form():  # otherwise that is tried next
             times = owner.times_us.get(owner.tuned_spec(use))
             kernel, why = ("PyTorch", launch) if isinstance(launch, str) else (launch.variant, "")
+            times = None if kernel.startswith("chain.") else times  # they are of the layer alone
             cells = [f"{time:.1f}" for time in times[:2]] if times else ["", ""]
             if times and not why and owner.fp8_us:
                 cells[0], why = _beside_fp8(owner.fp8_us.get((form, size)), cells[0])
@@ -83,7 +101,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
                 why,
             ]
 
-    owner.watch = watch
+    owner.watch, owner.chains = watch, {}
     runner.run()  # the groups learn their kernels
     error, owner.watch = difference(runner.run(), expected), None
     told = {(row[0], row[-1]) for row in rows.values()}
@@ -99,6 +117,7 @@ def run_and_report(runner: Runner, owner: Owner, expected: Any, tuned_now: int) 
         notes.append(
             f"Around the layers, PyTorch runs: {', '.join(f'{n} {op}' for op, n in others.most_common())}."
         )
+    notes += _notes_on_chains(owner)
     for (moves, splits_glu), time_us in owner.strategy_us.items():
         verdict = "Chosen" if (moves, splits_glu) == owner.strategy else "Tried"
         notes.append(

@@ -227,9 +227,9 @@ def spec_text(op: str, keys: dict[str, Any]) -> str:
     return " ".join([op, *(f"{key}={value}" for key, value in values.items())])
 
 
-def canonical_specs(op: str, keys: dict[str, Any]) -> list[str]:
+def canonical_specs(op: str, keys: dict[str, Any], stages: str = "") -> list[str]:
     try:
-        return [_core.canonical_spec(spec_text(op, keys))]
+        return [_core.canonical_spec(f"{spec_text(op, keys)} {stages}")]
     except _core.InputError:
         return []
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from convtune import _core
 from convtune.pytorch.aten.basics import DTYPES
 from convtune.pytorch.aten.state import flags
+from convtune.pytorch.running.chain import Chain
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import OWNERS
@@ -41,6 +42,16 @@ def layer(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str, buffe
     owner = OWNERS[key]
     run = owner.sites.get(site) or owner.site(site, lambda: Layer.of(owner, name, Form(*form)))
     return run(x, sides, constants, buffer, vars(token).get("round"), index)
+
+
+def chain(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str) -> Any:
+    """Its sides are those of its last layer, less a residual that is that layer's input."""
+    key, stages, adds_input, index = parse(site)
+    owner = OWNERS[key]
+    run = owner.sites.get(site) or owner.site(
+        site, lambda: Chain(owner, [(name, Form(*form)) for name, form in stages], adds_input)
+    )
+    return run(x, sides, constants, None, vars(token).get("round"), index)
 
 
 def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
@@ -128,7 +139,14 @@ def bare_form(x: Tensor, constants: Any, geometry: Any) -> Form | str:
 
 
 def _fake_layer(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
-    form = Form(*parse(site)[2])
+    return _fake_result(x, Form(*parse(site)[2]))
+
+
+def _fake_chain(x: Tensor, sides: Any, constants: Sequence[Tensor], token: Tensor, site: str) -> Tensor:
+    return functools.reduce(_fake_result, (Form(*form) for _, form in parse(site)[1]), x)
+
+
+def _fake_result(x: Tensor, form: Form) -> Tensor:
     y = x.new_empty(form.output_size(x.shape))
     is_placed = form.pitches or form.earlier_frames
     return new_result(form, y, y.shape) if is_placed else torch.empty_like(y, memory_format=form.format())
@@ -173,6 +191,7 @@ CONVOLUTION_ARGUMENTS = """(Tensor input, Tensor weight, Tensor? bias, SymInt[] 
     SymInt[] dilation, bool transposed, SymInt[] output_padding, SymInt groups, str site)"""
 PACK = define(_PACK, pack, lambda x, *_: x.new_empty(1, dtype=torch.uint8), exact=False)
 LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
+CHAIN = define(f"chain({_LAYER})", chain, _fake_chain, exact=False)
 LAYER_INTO = _define_writer(f"layer_into({_LAYER}, Tensor(a!) buffer)", layer)
 PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int axis, int first)", put)
 MEANS = define(
@@ -206,7 +225,7 @@ def write_layer_call(node: Any, write_line: Callable[[str], None]) -> None:
     write_line(f"convtune_layer = getattr({token}, 'sites', {{}}).get({site})")
     direct = f"convtune_layer({', '.join(operands)}, {buffer}, {token}.round, {parse(parse(site))[3]})"
     call = f"{direct} if convtune_layer else torch.ops.{node.op_overload}({', '.join(arguments)})"
-    write_line(f"{node.name} = {call}" if node.op_overload is LAYER else call)
+    write_line(call if node.op_overload is LAYER_INTO else f"{node.name} = {call}")
 
 
 skip_dispatcher(PACK, _pack_directly)

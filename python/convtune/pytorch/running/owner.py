@@ -91,6 +91,7 @@ class Owner:
     may_capture = True  # its contests, in CUDA graphs. Another thread's wait for the GPU would then fail
     tunes_each_size = False  # that Inductor compiles, though a size-generic kernel could serve it
     needs_tuner = False  # so its failure fails the compile. Otherwise it warns
+    finds_chains = False
 
     def __init__(self, name: str, options: dict[str, Any], times: Any = (), frozen: Any = ()) -> None:
         """`options` are the tuner's keywords. While there are none, PyTorch runs every layer, unwarned."""
@@ -107,7 +108,10 @@ class Owner:
         self.strategy_us: dict[Strategy, float] = {}  # of those that have competed
         self.rivals: set[Strategy] | None = None  # while it is open: those that would change some graph
         self.dispatchers: dict[object, _core.Dispatcher] = {}
-        self.sites: dict[object, Any] = {}  # Layers and Groups
+        self.sites: dict[object, Any] = {}  # Layers, Chains and Groups
+        self.chains: dict[
+            Any, str
+        ] = {}  # each ChainUse that was watched, and why its layers ran apart, if so
         self.stats: dict[str, LayerStats] = {}
         self.watch: Callable[[Use, Any], None] | None = None  # is told each call, and what runs it
         self._said: set[str] = set()
@@ -117,7 +121,7 @@ class Owner:
         return (
             Owner,
             (self.name, self.options, self.times_us, self.frozen),
-            {"live": self.live, "cores": self.cores, "strategy": self.strategy, "fp8_us": self.fp8_us},
+            {name: getattr(self, name) for name in ("live", "cores", "strategy", "fp8_us", "finds_chains")},
         )
 
     def __del__(self) -> None:
@@ -145,16 +149,16 @@ class Owner:
         if isinstance(norm := self.norm_handle(use), str):
             return norm
         variant = use.form.weight_dtype and self.options.get("variant")
-        return self._resolve(use.specs(), use.device, variant, use.form.trains)
+        return self.resolve(use.specs(), use.device, variant, use.form.trains)
 
     def norm_handle(self, use: Use) -> _core.Handle | str | None:
         """`variant` restricts only the convolutions."""
-        return use.form.norm and self._resolve(use.form.norm_specs(use.size), use.device, None)
+        return use.form.norm and self.resolve(use.form.norm_specs(use.size), use.device, None)
 
     def with_moments(self, use: Use, plain: _core.Handle) -> _core.Handle:
         """Returns the kernel that also gives them, if that was faster than the two that it replaces."""
-        fused = self._resolve(use.moments_specs(), use.device, self.options.get("variant"))
-        norm = self._resolve(use.form.next_norm_specs(use.size), use.device, None)
+        fused = self.resolve(use.moments_specs(), use.device, self.options.get("variant"))
+        norm = self.resolve(use.form.next_norm_specs(use.size), use.device, None)
         if isinstance(fused, str) or isinstance(norm, str):
             return plain
         apart_us = plain.choice.tuned_time_us + norm.choice.tuned_time_us
@@ -163,7 +167,7 @@ class Owner:
     def gives_moments(self, use: Use) -> bool:
         return not isinstance(plain := self.handle(use), str) and self.with_moments(use, plain) is not plain
 
-    def _resolve(
+    def resolve(
         self, specs: list[str], place: torch.device, variant: str | None, trains: bool = False
     ) -> _core.Handle | str:
         if not self.options:

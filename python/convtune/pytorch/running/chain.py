@@ -1,0 +1,83 @@
+"""Layers that run as one handle at the sizes where fusing some was measured to gain, and else one by one."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from convtune import _core
+from convtune._matcher.chains import Stage, head_keys, stages_text
+from convtune.pytorch.aten.state import is_capturing
+from convtune.pytorch.running.form import Form, canonical_specs
+from convtune.pytorch.running.layer import Layer
+from convtune.pytorch.running.owner import IN_CAPTURE, Owner, Use, lasting, with_room
+
+NO_GAIN = "no fusion is faster"
+
+
+def stages_of(use: Use, adds_input: bool) -> list[Stage]:
+    """Returns one for each of its specs."""
+    specs = [spec.split() for spec in use.specs()]
+    return [Stage(op, dict(word.split("=") for word in words), adds_input) for op, *words in specs]
+
+
+class ChainUse(NamedTuple):
+    """A chain at one size."""
+
+    stages: tuple[Use, ...]
+    adds_input: tuple[bool, ...]  # of each stage, as its residual
+
+    def name(self) -> str:
+        return f"{self.stages[0].name}..{self.stages[-1].name}"
+
+    def specs(self) -> list[str]:
+        ways = zip(*map(stages_of, self.stages, self.adds_input))
+        return [spec for way in ways for spec in canonical_specs("chain", head_keys(way), stages_text(way))]
+
+    def handle(self, owner: Owner) -> _core.Handle | str:
+        return owner.resolve(self.specs(), self.stages[0].device, None)
+
+
+class Chain(_core._Layer):
+    flags = Layer.flags
+
+    def __init__(
+        self, owner: Owner, stages: Sequence[tuple[str, Form]], adds_input: tuple[bool, ...]
+    ) -> None:
+        super().__init__([form for _, form in stages], [owner.stats_of(name).kernels for name, _ in stages])
+        self.owner, self.frozen_packs, self.adds_input = owner, owner.frozen_packs, adds_input
+        self.layers = [Layer.of(owner, name, form) for name, form in stages]
+        self.constant_counts = [form.constant_count() for _, form in stages]
+
+    def use(self, size: Sequence[int], device: torch.device) -> ChainUse:
+        uses = []
+        for layer in self.layers:
+            uses.append(Use(layer.name, layer.form, tuple(size), device))
+            size = layer.form.output_size(size)
+        return ChainUse(tuple(uses), self.adds_input)
+
+    def load(self, size: Sequence[int], device: torch.device) -> tuple[_core._Launch | str, bool]:
+        """As Layer's, but with a cause the layers run apart."""
+        if is_capturing():
+            return IN_CAPTURE, False
+        if isinstance(handle := self.use(size, device).handle(self.owner), str):
+            return handle, True
+        if handle.choice.variant == "chain.apart":  # as layers they can read their weights in place
+            return NO_GAIN, True
+        forms = [layer.form for layer in self.layers]
+        return with_room(_core.chain_launch, handle, forms, functools.partial(lasting, device=device)), True
+
+    def tell(self, watch: Any, x: Tensor, launch: _core._Launch | str) -> None:
+        self.owner.chains[use := self.use(x.shape, x.device)] = launch if isinstance(launch, str) else ""
+        for stage in () if isinstance(launch, str) else use.stages:
+            watch(stage, launch)
+
+    def apart(self, x: Tensor, sides: Any, constants: Any, round: Any, index: int) -> Tensor:
+        first = 0
+        for layer, count, adds in zip(self.layers, self.constant_counts, self.adds_input):
+            own_sides = [x] * adds + [*sides] * (layer is self.layers[-1])
+            x = layer(x, own_sides, constants[first : first + count], None, round, index)
+            first, index = first + count, index + 1
+        return x

@@ -1,0 +1,114 @@
+"""Which layers are joined into chains, and how those run."""
+
+import copy
+import pickle
+from collections import Counter
+
+import pytest
+import torch
+from support import STRICT, Written, same
+from torch import nn
+from torch.nn import functional
+
+import convtune
+
+LAST = torch.channels_last
+
+
+def chains_of(model, x, **options):
+    model = model.eval().to(memory_format=LAST)
+    layers = convtune.layers(model, x.to(memory_format=LAST) if x.dim() == 4 else x, **options)
+    return {each.name: each.spec for each in layers if each.spec.startswith("chain")}
+
+
+def kernels_of(model, call, *args):
+    """Returns the variants that one call runs."""
+
+    def counts():
+        return sum((each.kernels for each in convtune.stats(model)), Counter())
+
+    before = counts()
+    call(*args)
+    return sorted((counts() - before).elements())
+
+
+class InvertedResidual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(
+            *(nn.Conv2d(8, 16, 1, bias=False), nn.BatchNorm2d(16), nn.ReLU6()),
+            *(nn.Conv2d(16, 16, 3, padding=1, groups=16), nn.PReLU(16), nn.Conv2d(16, 8, 1)),
+        )
+        for tensor in (*self.body[1].parameters(), self.body[1].running_var, self.body[4].weight):
+            nn.init.uniform_(tensor, 0.5, 2)
+
+    def forward(self, x):
+        return x + self.body(x)
+
+
+def residual_units(model, x):
+    x = model.first(x)
+    for conv in (model.a, model.b):
+        x = conv(functional.leaky_relu(x, 0.1)) + x
+    return model.last(x), model.other(x)
+
+
+def test_a_block_and_a_vocoders_pair_are_chains():
+    assert chains_of(InvertedResidual(), torch.randn(2, 8, 5, 6)) == {
+        "body.0..body.5": "chain n=2 c=8 in=5x6 | conv k=16 scale=1 bias=1 act=relu6 | "
+        "conv k=16 filter=3 pad=1 groups=16 bias=1 act=prelu | conv k=8 bias=1 residual=1"
+    }
+    assert not chains_of(InvertedResidual(), torch.randn(2, 8, 5, 6), chains=False)
+    parts = {name: nn.Conv1d(16, 16, 3, padding=1) for name in ("first", "a", "b", "last", "other")}
+    (spec,) = chains_of(Written(residual_units, **parts), torch.randn(2, 16, 9)).values()
+    assert [stage.endswith("residual=input") for stage in spec.split(" | ")[1:]] == [False, True, True]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: (m.b(y := m.a(x)), y),
+        lambda m, x: (m.b(y := m.a(x).relu()), y.sum()),
+        lambda m, x: m.b(y := m.a(x)).relu() * y,
+        lambda m, x: m.b(m.a(x) + x.sin()),
+    ],
+    ids=["returned", "read", "gate", "residual"],
+)
+def test_no_tensor_that_is_needed_lies_within_one(forward):
+    assert not chains_of(Written(forward), torch.randn(2, 4, 5, 6))
+
+
+@STRICT
+@pytest.mark.parametrize(("variant", "dtype"), [("chain.tiled", torch.half), ("chain.cut", torch.float)])
+def test_it_runs_as_one_handle_with_live_weights(rig, capsys, variant, dtype):
+    plain = InvertedResidual().eval().to(rig.device, dtype, memory_format=LAST)
+    x, other = (rig.randn(2, 8, 5, width).to(dtype, memory_format=LAST) for width in (6, 7))
+    *layers, chain = convtune.layers(plain, x)
+    convtune.tune(layers, **rig.options)
+    convtune.tune([chain], **rig.options | {"variant": variant})
+    tolerance = 1e-2 if dtype == torch.half else 1e-4
+
+    model = rig.optimize(copy.deepcopy(plain), x, variant=None, freeze=variant == "chain.cut")
+    assert "The chain body.0..body.5 fuses its layers " in capsys.readouterr().err
+    same(model, plain, x, tolerance=tolerance)
+    for each in (model, plain):
+        each.body[3].weight.data.mul_(-0.5)
+        each.body[1].running_mean.add_(0.25)
+    convtune.refresh(model)
+    for given in (x, other, x):
+        same(model, plain, given, tolerance=tolerance)
+    assert kernels_of(model, model, x) == [variant] * 3
+    apart = kernels_of(model, model, other)
+    assert len(apart) == 3
+    assert variant not in apart
+    if variant == "chain.cut":
+        return
+
+    twin = pickle.loads(pickle.dumps(model))
+    assert kernels_of(twin, twin, x) == [variant] * 3
+    options = {key: rig.options[key] for key in ("db", "device", "max_candidates")}
+    compiled = torch.compile(plain, backend="convtune", options=options, fullgraph=True)
+    same(compiled, model, x, tolerance=0)
+    assert kernels_of(None, compiled, x).count(variant) == 3
+    off = rig.optimize(copy.deepcopy(plain), x, variant=None, chains=False)
+    assert kernels_of(off, off, x) == apart
