@@ -95,7 +95,8 @@ class Interception(TorchFunctionMode):
                 result = func(*args, **kwargs)
                 OWNERS[self.key].leave(self.name, cause)
                 return result
-            convolve = shortcut.noting(autograd.route_of if needs_gradients(given) else ops.route_of)
+            trains = needs_gradients(given) and not torch.is_inference_mode_enabled()
+            convolve = shortcut.noting(autograd.route_of if trains else ops.route_of)
             return as_convolution(func, given, convolve, repr((self.key, self.name)))
 
 

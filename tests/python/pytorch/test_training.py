@@ -326,3 +326,57 @@ def test_a_call_that_differs_from_the_last_in_one_way_is_not_taken_for_it(rig):
         for other in others:
             agree(x)
             other()
+
+
+@pytest.mark.parametrize("way", ["eager", "compiled"])
+def test_under_autocast_the_backward_pass_has_the_weights_of_the_forward_pass(rig, way):
+    model = conv().to(rig.device)
+    with torch.autocast(rig.randn().device.type, torch.bfloat16):
+        model, ours = pair(rig, model, x := rig.randn().requires_grad_())
+
+    def of_input(model, call):
+        with torch.autocast(x.device.type, torch.bfloat16):
+            y = call(x)
+        model.weight.detach().zero_()
+        return torch.autograd.grad(y.float().sum(), x)[0]
+
+    call = ours if way == "eager" else torch.compile(ours, backend="aot_eager")
+    torch.testing.assert_close(of_input(ours, call), of_input(model, model), rtol=0, atol=0.05)
+
+
+def test_weights_of_another_type_are_refused_once_autocast_is_off(rig):
+    x = rig.randn().bfloat16()
+    with torch.autocast(x.device.type, torch.bfloat16):
+        _, ours = pair(rig, conv().to(rig.device), x)
+        ours(x)
+    with pytest.raises(RuntimeError, match="type"):
+        ours(x)
+
+
+def test_gradients_enabled_within_inference_mode(rig):
+    model, ours = pair(rig, conv())
+    with torch.inference_mode(), torch.enable_grad():
+        torch.testing.assert_close(ours(x := rig.randn()), model(x), rtol=0, atol=1e-4)
+
+
+def test_unusual_arguments_that_pytorch_takes(rig):
+    class Caller(nn.Conv2d):
+        def forward(not_self, x, call=lambda x, weight: F.conv2d(x, weight, padding=1)):
+            return call(x, not_self.weight)
+
+    model, ours = pair(rig, Caller(4, 4, 3))
+    x, pad = rig.randn(), torch.tensor(1)
+    assert ran(None, ours, x) == {"ours": 1, "uncaptured": 1}
+
+    def agree(call):
+        torch.testing.assert_close(ours(x, call), model(x, call), rtol=0, atol=1e-4, check_stride=True)
+
+    agree(lambda x, w: F.conv2d(x=x, weight=w, padding=1))
+    with left_to_pytorch("complex"):
+        agree(lambda x, w: F.conv2d(x * 1j, w * 1j))
+    with left_to_pytorch("channels last"):
+        agree(lambda x, w: F.conv1d(x[:, :, 0], w[:, :, 0].mT.contiguous().mT))
+    with left_to_pytorch("given as a tensor"):
+        for _ in range(2):
+            agree(lambda x, w: F.conv2d(x, w, padding=(pad, 1), groups=torch.tensor(1)))
+            pad.sub_(1)

@@ -54,7 +54,8 @@ class _Observer(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         for frame, _ in traceback.walk_stack(None) if func.__name__.startswith("conv") else ():
-            module, method = self._modules.get(id(frame.f_locals.get("self"))), frame.f_code.co_name
+            first = next((frame.f_locals.get(name) for name in frame.f_code.co_varnames[:1]), None)
+            module, method = self._modules.get(id(first)), frame.f_code.co_name
             if module is not None and _has_method(module, method) and not method.startswith("_"):
                 self.callers.add((module, method))
                 break

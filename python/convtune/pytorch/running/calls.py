@@ -15,11 +15,13 @@ CONVOLUTIONS = {  # with their spatial axes and their parameters
     for kind, last in _LAST.items()
     for axes in (1, 2, 3)
 }
+_NUMPYS_INPUTS = ("x", "a", "x1")  # PyTorch takes these keywords too
 TRANSFORMED = "it is traced or transformed"
 
 
 def by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-    return {**dict(zip(CONVOLUTIONS[func][1], args)), **kwargs}
+    named = {"input" if name in _NUMPYS_INPUTS else name: each for name, each in kwargs.items()}
+    return {**dict(zip(CONVOLUTIONS[func][1], args)), **named}
 
 
 def needs_gradients(given: dict[str, Any]) -> bool:
@@ -33,7 +35,14 @@ def obstacle(func: Any, given: dict[str, Any]) -> str | None:
     is_same = padding == "same" and all(each == 1 for each in per_axis(given.get("stride", 1), 1))
     fits = weight.dim() == rank and x.dim() in (rank - 1, rank) and x.layout == weight.layout == torch.strided
     is_usual = fits and not x.is_nested and (not isinstance(padding, str) or padding == "valid" or is_same)
-    return None if is_usual else "its arguments are not those of a dense convolution"
+    if not is_usual:
+        return "its arguments are not those of a dense convolution"
+    if x.is_complex() or weight.is_complex():
+        return "it is complex"
+    if rank == 3 and weight.stride(1) == 1 and not weight.is_contiguous():
+        return "its 1D weights are channels last"
+    sizes = [each for name in CONVOLUTIONS[func][1][3:] for each in per_axis(given.get(name, 1), 1)]
+    return "a size is given as a tensor" if any(isinstance(each, Tensor) for each in sizes) else None
 
 
 def as_convolution(func: Any, given: dict[str, Any], convolve: Callable[..., Tensor], site: str) -> Tensor:

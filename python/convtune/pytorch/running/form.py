@@ -88,7 +88,7 @@ class Form(NamedTuple):
         axes = zip(size[2:], self.weight_shape[2:], strides, pads, gaps)
         unread = tuple(0 if transposed else (n + 2 * p - d * (f - 1) - 1) % s for n, f, s, p, d in axes)
         geometry = strides, pads, gaps, not transposed, unread, groups
-        return self._replace(geometry=geometry, steps=(), has_bias=False)
+        return self._replace(geometry=geometry, steps=(), has_bias=False, weight_dtype=self.dtype)
 
     def has_plainer_form(self) -> bool:
         """One that may have a kernel where this has none."""

@@ -120,8 +120,8 @@ def in_compute_type(*operands: Tensor | None) -> list[Any]:
 
 def kind_of_call(x: Tensor, constants: Any, geometry: Any) -> tuple[Any, ...]:
     """All that `bare_form` goes by."""
-    tensors = [(each.shape, each.stride(), each.dtype, each.device) for each in (x, *constants)]
-    return *(tuple(each) if isinstance(each, list) else each for each in geometry), compute_type(x), *tensors
+    tensors = [(t.shape, t.stride(), t.dtype, compute_type(t), t.device) for t in (x, *constants)]
+    return *(tuple(each) if isinstance(each, list) else each for each in geometry), *tensors
 
 
 def bare_form(x: Tensor, constants: Any, geometry: Any) -> Form | str:

@@ -1,7 +1,7 @@
 """A convolution that autograd can differentiate. Eager code calls its parts, and a graph gets an op for each.
 
-The parts take the weights in their own type. So under autocast, packing rounds the master weights, and their
-gradient is never rounded to 16 bits.
+Under autocast, the layer and the gradient of its input take a rounded copy of the weights, as PyTorch's do.
+The gradient of the master weights goes to them directly, and so is never rounded to 16 bits.
 """
 
 import functools
@@ -15,7 +15,7 @@ from torch import Tensor
 from convtune.pytorch.aten.state import is_differentiated_otherwise
 from convtune.pytorch.running import ops
 from convtune.pytorch.running.calls import TRANSFORMED
-from convtune.pytorch.running.form import TORCH_DTYPES, Form
+from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.layer import Layer
 from convtune.pytorch.running.owner import OWNERS
 from convtune.pytorch.training.gradients import (
@@ -38,10 +38,9 @@ class Parts:
     def __init__(self, site: str) -> None:
         key, name, _ = ops.parse(site)
         self.site, self.form, self.owner = site, form_of(site), OWNERS[key]
-        self.layer = Layer.of(self.owner, name, self.form)
+        self.layer = Layer.of(self.owner, name, self.form._replace(weight_dtype=self.form.dtype))
         self.gradients = Gradients(self.owner, name, self.form)
         self.stats, self.format = self.owner.stats_of(name), self.form.format()
-        self.weight_dtype = TORCH_DTYPES[str(self.form.weight_dtype)]
 
     def forward(self, x: Tensor, constants: Sequence[Tensor]) -> Any:
         self.stats.uncaptured += 1
@@ -107,8 +106,9 @@ def _is_wanted(node: Any) -> bool:
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, parts: Parts, weight_to_save: Tensor | None, x: Tensor, *constants: Tensor) -> Any:
-        ctx.save_for_backward(x, constants[0] if weight_to_save is None else weight_to_save)
+    def forward(ctx: Any, parts: Parts, rounded: Tensor | None, x: Tensor, *constants: Tensor) -> Any:
+        constants = constants if rounded is None else (rounded, *constants[1:])
+        ctx.save_for_backward(x, constants[0])
         ctx.set_materialize_grads(False)
         ctx.parts, ctx.is_traced = parts, _is_watched()
         return FORWARD(x, constants, parts.site) if ctx.is_traced else parts.forward(x, constants)
@@ -127,8 +127,6 @@ class _Convolution(torch.autograd.Function):
                     parts.owner.leave(name, cause, warns=cause == _AGAIN)
                 return None, None, *by_pytorch(parts.form, dy, x, weight, wanted)
             dy, dx, dw, db = dy.resolve_neg().contiguous(memory_format=parts.format), None, None, []
-            if weight.dtype != parts.weight_dtype:
-                weight = weight.to(parts.weight_dtype)
             if wanted[1]:
                 given = dy, x.contiguous(memory_format=parts.format), weight
                 dw, *db = WEIGHT_GRADIENTS(*given, parts.site) if is_traced else own.weights(*given)
@@ -176,10 +174,8 @@ def route_of(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> ops.
         x, weight, *bias = prepared(*operands)
         if is_watched:  # a compiler can merge this copy into what makes the input
             x = x.contiguous(memory_format=parts.format)
-        # A checkpoint may run the layer again out of our reach, and then wants what PyTorch saves.
-        is_hooked = not is_watched and torch._C._autograd._top_saved_tensors_default_hooks(False)
-        weight_to_save = weight.to(x.dtype) if is_hooked and weight.dtype != x.dtype else None
-        y = _Convolution.apply(parts, weight_to_save, x, weight, *bias)  # type: ignore[no-untyped-call]
+        rounded = weight.to(x.dtype) if weight.dtype != x.dtype else None
+        y = _Convolution.apply(parts, rounded, x, weight, *bias)  # type: ignore[no-untyped-call]
         if owner.watch:
             parts.gradients.tell(owner.watch, x, (x.requires_grad, weight.requires_grad))
         return y

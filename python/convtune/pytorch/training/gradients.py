@@ -9,7 +9,7 @@ from torch import Tensor
 from convtune import _core
 from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.state import flags, is_capturing
-from convtune.pytorch.running.form import Form
+from convtune.pytorch.running.form import TORCH_DTYPES, Form
 from convtune.pytorch.running.layer import Layer, advice
 from convtune.pytorch.running.owner import IN_CAPTURE, SLOWER, DataGradientUse, Owner, Use, WeightGradientUse
 
@@ -40,8 +40,9 @@ def new_weight_gradients(form: Form, weight: Tensor) -> list[Tensor]:
     """With the weights' very strides, autograd and DistributedDataParallel need no copy."""
     format = form.format(of_weights=True)
     is_dense = weight.is_contiguous(memory_format=format)
-    own = torch.empty_like(weight) if is_dense else torch.empty_like(weight, memory_format=format)
-    return [own, weight.new_empty(form.channels()[1])] if form.has_bias else [own]
+    dtype = TORCH_DTYPES[str(form.weight_dtype)]
+    own = torch.empty_like(weight, dtype=dtype, memory_format=None if is_dense else format)
+    return [own, own.new_empty(form.channels()[1])] if form.has_bias else [own]
 
 
 class _Opposite(Layer):

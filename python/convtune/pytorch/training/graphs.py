@@ -41,7 +41,7 @@ def named_uses(graph: fx.Graph) -> dict[Owner, list[Use]]:
         node.update_arg(len(node.args) - 1, site := repr((key, name_of(node, ""), form)))
         parts, device = autograd.parts_of(site), value(node.args[0]).device
         if node.target is FORWARD:
-            use = Use(parts.layer.name, parts.form, hints(value(node.args[0]).shape), device)
+            use = Use(parts.layer.name, parts.layer.form, hints(value(node.args[0]).shape), device)
         elif node.target is DATA_GRADIENT:
             use = parts.gradients.uses(hints(value(node).shape), device)[0]
         else:
