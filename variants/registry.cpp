@@ -55,6 +55,7 @@ namespace convtune {
   /* Chains */                \
   X(chain_apart)              \
   X(chain_cut)                \
+  X(chain_depthwise)          \
   X(chain_tiled)
 
 #define DECLARE_FACTORY(name) std::unique_ptr<Variant> make_##name();

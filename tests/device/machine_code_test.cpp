@@ -135,9 +135,10 @@ TEST_F(MachineCode, OfTheKernelsAroundLibraryCallsWaitsFirst) {
 
 TEST_F(MachineCode, OfAChainWaitsFirst) {
   const Target target{
-      parse_spec("chain c=8 in=64x64 dtype=f16 | conv k=8 filter=3 bias=1 | conv k=8 residual=1"), hopper};
-  const Variant& variant = find_variant("chain.tiled");
-  expect_waits_first(variant, target, variant.configs(target, nullptr).configs.at(0));
+      parse_spec("chain c=8 in=64x64 dtype=f16 | conv k=8 groups=8 filter=3 bias=1 | conv k=8 residual=1"),
+      hopper};
+  for (const char* name : {"chain.tiled", "chain.depthwise"})
+    expect_waits_first(find_variant(name), target, find_variant(name).configs(target, nullptr).configs.at(0));
 }
 
 TEST_F(MachineCode, OfEveryVariantWaitsFirst) {

@@ -21,16 +21,26 @@ class RandomChains {
   int below(std::size_t count) { return static_cast<int>(random_() % count); }
 
   Problem next() {
+    return first_valid([&] { return next_spec(); });
+  }
+
+  // A depthwise stage with a pointwise one before it, after it or both.
+  Problem next_around_depthwise() {
+    return first_valid([&] { return next_depthwise_spec(); });
+  }
+
+ private:
+  template <class Spec>
+  Problem first_valid(Spec spec) {
     for (;;) {
       try {
-        if (Problem chain = parse_spec(next_spec()); flops(chain) <= most_flops_) return chain;
+        if (Problem chain = parse_spec(spec()); flops(chain) <= most_flops_) return chain;
       } catch (const InputError&) {
         continue;  // such as one whose output is empty
       }
     }
   }
 
- private:
   template <class T>
   T one_of(std::initializer_list<T> values) {
     return values.begin()[below(values.size())];
@@ -57,7 +67,7 @@ class RandomChains {
   }
 
   std::string next_stage(bool is_first, bool is_last) {
-    const bool adds_input = any_kind_ && below(12) == 0;
+    const bool adds_input = below(10) == 0;
     std::string text =
         " | " +
         (adds_input ? one_of<std::string>({"conv", "conv filter=3 pad=1", "conv filter=3 pad=3:1 dilation=2"})
@@ -73,7 +83,11 @@ class RandomChains {
     text += fmt::format(" k={}", channels_);
     text +=
         sometimes(4, one_of({"in_act=relu", "in_act=prelu:0.1", "in_act=snake", "in_scale=1 in_shift=1"}));
-    text += sometimes(4, "scale=1");
+    return text + next_steps(is_first, is_last);
+  }
+
+  std::string next_steps(bool is_first, bool is_last) {
+    std::string text = sometimes(4, "scale=1");
     text += below(4) == 0 ? "" : " bias=1";
     text += fmt::format(" act={}",
                         one_of({"none", "relu", "relu6", "prelu", "prelu:0.2", "silu", "gelu", "tanh"}));
@@ -93,6 +107,26 @@ class RandomChains {
     const int count = one_of({2, 2, 3, 3, 4, 5});
     for (int s = 0; s < count; ++s) text += next_stage(s == 0, s + 1 == count);
     return text;
+  }
+
+  std::string next_depthwise_spec() {
+    rank_ = one_of({1, 2, 2, 2});
+    const int ends = below(4), hidden = one_of({8, 24, 48, 72, 104, 144});
+    const bool expands = ends != 0, projects = ends != 1;
+    std::string text = "chain in=" + (rank_ == 1 ? per_axis({2, 37, 301}) : per_axis({1, 2, 5, 7, 14, 19}));
+    text += fmt::format(" c={}", expands ? one_of({8, 16, 24, 40, 96}) : hidden);
+    text += fmt::format(" dtype={}", one_of({"f16", "bf16"}));
+    for (const char* key : {"n=2", "out_dtype=f32"}) text += sometimes(4, key);
+    const std::string before = sometimes(3, one_of({"in_act=relu", "in_scale=1 in_shift=1"}));
+    if (expands) text += fmt::format(" | conv k={}{}{}", hidden, before, next_steps(true, false));
+    text += fmt::format(" | conv k={0} groups={0} filter={1}", hidden, per_axis({2, 3, 3, 3, 5, 7}));
+    text += " pad=" + per_axis({-1, 0, 1, 1, 2, 3});
+    text += sometimes(3, "stride=" + per_axis({1, 2, 2, 3}));
+    text += sometimes(5, "dilation=" + per_axis({1, 2, 3}));
+    text += (expands ? "" : before) + next_steps(!expands, !projects);
+    if (!projects) return text;
+    text += fmt::format(" | conv k={}", one_of({8, 16, 24, 72}));
+    return text + next_steps(false, true);
   }
 
   std::mt19937 random_;

@@ -24,15 +24,17 @@ FileSet files_with_faults() {
     ASSERT_THAT(text, HasSubstr(sound));
     text.replace(text.find(sound), sound.size(), faulty);
   };
-  plant("stages.cuh", "struct Point {", "static int fault;\nstruct Point {");
+  plant("stages.cuh", "// A block's share", "static int fault;\n// A block's share");
   plant("tiled.cu", "operands) {", "operands, i64 chosen) { fault = chosen;");
   plant("tiled.cu", "stage_number) {", "stage_number, i64 chosen) { fault = chosen;");
   plant("weights.cuh", "if (!column.exists ||",
         "if (fault == s && column.channel == L::k - 1 && channel == L::c - 1 && column.phase_h + "
         "column.phase_w == 0 "
         "&& position_h == d.h.taps / 2 && position_w == 0) return 0;\nif (!column.exists ||");
-  plant("results.cuh", "is_in_image ? word",
-        fmt::format("is_in_image || fault == {} + s ? word", unzeroed_halo));
+  plant("results.cuh", "const bool is_stored =",
+        fmt::format("const bool is_stored = (point.is_own && fault == {} + s) ||", unzeroed_halo));
+  plant("tiled.cu", "clear_padding<next>(tile)",
+        fmt::format("if (fault != {} + next - 1) clear_padding<next>(tile)", unzeroed_halo));
   plant("tiled.cu", "repair(tile.args", fmt::format("if (fault != {} + s) repair(tile.args", skipped_repair));
   return files;
 }

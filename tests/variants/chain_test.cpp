@@ -19,14 +19,15 @@ struct Case {
 
 class Chains : public OnEachDevice {
  protected:
-  std::vector<Case> random_cases(const std::string& variant, RandomChains chains, std::size_t on_the_host) {
+  std::vector<Case> random_cases(const std::string& variant, RandomChains chains, std::size_t on_the_host,
+                                 Problem (RandomChains::*next)() = &RandomChains::next) {
     const char* wanted = std::getenv("CONVTUNE_TEST_LAYERS");
     const std::size_t count = wanted != nullptr          ? std::stoul(wanted)
                               : device->info().is_host() ? on_the_host
                                                          : 60;
     std::vector<Case> cases;
     while (cases.size() < count) {
-      const Target target{chains.next(), device->info()};
+      const Target target{(chains.*next)(), device->info()};
       EXPECT_EQ(find_variant(variant).supports(target).reason(), "") << to_spec(target.problem);
       const std::vector<Config> configs = find_variant(variant).configs(target, nullptr).configs;
       if (!configs.empty()) cases.push_back({target.problem, configs[chains.below(configs.size())]});
@@ -56,15 +57,15 @@ class Chains : public OnEachDevice {
 };
 
 TEST_P(Chains, OfKnownNetworksAreRightOnTiles) {
-  const Config small_tiles = parse_config("tile_h=4,tile_w=8,threads=128,blocks=1,rows=4,merged=1");
+  const Config small_tiles = parse_config("tile_h=4,tile_w=8,threads=128,blocks=1,rows=2,merged=1");
   verify("chain.tiled",
          {{parse_spec(fsrcnn_spec("in=5x9 dtype=f16")), small_tiles},
           {parse_spec("chain c=3 in=7x9 dtype=bf16 layout=nchw | conv k=16 filter=5 pad=2 bias=1 act=tanh | "
                       "conv k=12 filter=3 pad=1 shuffle=2 bias=1"),
            small_tiles},
-          {parse_spec(
-               "chain c=16 in=75 dtype=f16 | conv k=16 filter=7 pad=9 dilation=3 in_act=prelu:0.1 bias=1 | "
-               "conv k=16 filter=7 pad=3 in_act=prelu:0.1 bias=1 residual=1"),
+          {parse_spec("chain c=16 in=75 dtype=f16 | conv k=16 filter=7 pad=9 dilation=3 in_act=prelu:0.1 "
+                      "bias=1 residual=input | "
+                      "conv k=16 filter=7 pad=3 in_act=prelu:0.1 bias=1 residual=input"),
            parse_config("tile_h=1,tile_w=64,threads=128,blocks=1,rows=2,merged=1")}});
 }
 
@@ -79,7 +80,7 @@ TEST_P(Chains, AreRightWithRowsOfTheLastStageMerged) {
 }
 
 TEST_P(Chains, OfDepthwiseAndPointwiseLayersAreRightOnTiles) {
-  const Config config = parse_config("tile_h=4,tile_w=8,threads=128,blocks=1,rows=4,merged=1");
+  const Config config = parse_config("tile_h=4,tile_w=8,threads=128,blocks=1,rows=2,merged=1");
   verify("chain.tiled",
          {{parse_spec("chain c=12 in=7x9 dtype=f16 | conv k=76 bias=1 act=relu6 | "
                       "conv k=76 groups=76 filter=3 pad=1 bias=1 act=relu6 | conv k=12 bias=1 residual=1"),
@@ -91,6 +92,12 @@ TEST_P(Chains, OfDepthwiseAndPointwiseLayersAreRightOnTiles) {
 TEST_P(Chains, OfAnyThinLayersAreRightOnTiles) {
   verify("chain.tiled",
          random_cases("chain.tiled", RandomChains(1, device->info().is_host() ? 4e5 : 1e8), 10));
+}
+
+TEST_P(Chains, AroundAnyDepthwiseLayerAreRight) {
+  verify("chain.depthwise",
+         random_cases("chain.depthwise", RandomChains(3, device->info().is_host() ? 2e6 : 1e8), 6,
+                      &RandomChains::next_around_depthwise));
 }
 
 TEST_P(Chains, OfAnyKindAreRightOneStageAfterAnother) {
@@ -122,7 +129,7 @@ TEST_P(Chains, AreRightWhenCutIntoPartsOfAnyVariant) {
 INSTANTIATE_ON_EACH_DEVICE(Chains);
 
 TEST(ChainVariants, AloneTakeAChainAndTakeNothingElse) {
-  const Target chain{parse_spec("chain c=8 in=8x8 dtype=f16 | conv k=8 | conv k=8 | conv k=8"),
+  const Target chain{parse_spec("chain c=8 in=8x8 dtype=f16 | conv k=8 | conv k=8 groups=8 | conv k=8"),
                      typical_device_info(90)};
   for (const auto& variant : all_variants()) {
     const bool is_for_chains = variant->name().starts_with("chain.");

@@ -3,16 +3,16 @@
 #include <algorithm>
 #include <span>
 
+#include "ops/chain/parts.h"
+#include "variants/chain/common/stage_list.h"
 #include "variants/common/costs.h"
 #include "variants/common/sized_window.h"
 
 namespace convtune::chain {
 namespace {
 
-static_assert(most_tiled_stages == most_stages);
-
 constexpr int64_t most_column_tiles = 8;
-constexpr int64_t least_registers = 128;
+constexpr int64_t least_registers = 80;
 // The kernel unrolls its loop over a filter's rows.
 constexpr int64_t most_filter_rows = 16, most_row_span = 64;
 // Far beyond any shared memory, and far from any overflow.
@@ -45,7 +45,8 @@ SlidingWindow merged(SlidingWindow window, int64_t points) {
 bool gains_by_merging(const Problem& stage, int64_t points) {
   const SizedWindow h = window_of(stage, stage.h());
   const int64_t columns = stage.k * h.phases * window_of(stage, stage.w()).phases;
-  return h.taps > 1 && h.step == 1 && h.spacing == 1 && points * columns <= 8 && points < 2 * h.points();
+  return h.taps > 1 && h.step == 1 && h.spacing == 1 && points * columns <= 8 && points < 2 * h.points() &&
+         !adds_own_input(stage);
 }
 
 // All that does not depend on the tile.
@@ -55,12 +56,14 @@ StageDesign shape_of(const Problem& stage, bool is_first, int64_t merged_rows) {
   const int64_t apart = ceil_div(stage.c, per_chunk), folded = ceil_div(stage.c * d.w.taps, per_chunk);
   const int64_t tiles = ceil_div(stage.k * d.h.phases * d.w.phases, 8);
   d.is_diagonal = is_diagonal(stage);
-  d.is_folded = is_first && stage.c < per_chunk && folded < d.w.taps;
+  d.is_folded = is_first && stage.c < per_chunk && folded < d.w.taps && !adds_own_input(stage);
+  d.keeps_raw = adds_own_input(stage) && !stage.has_plain_input();
   d.chunks_read = d.is_diagonal ? 8 / per_chunk : d.is_folded ? folded : apart;
   d.chunks = d.is_diagonal ? tiles * d.chunks_read : d.chunks_read;
   d.column_groups = d.is_diagonal ? tiles : ceil_div(tiles, most_column_tiles);
   d.column_tiles = ceil_div(tiles, d.column_groups);
   d.is_stacked = d.h.taps > 1;
+  d.interleaved_tiles = 1;
   d.needs_watching =
       stage.factor_type() == DType::f32 || stage.groups > 1 || has_filler(d.h) || has_filler(d.w);
   return d;
@@ -69,7 +72,7 @@ StageDesign shape_of(const Problem& stage, bool is_first, int64_t merged_rows) {
 // A watched stage may have to read its input again.
 bool can_take_registers(const Problem& stage, const StageDesign& d, const StageDesign& before) {
   return std::ranges::all_of(stage.axes, is_pointwise) && !d.needs_watching && d.column_groups == 1 &&
-         before.column_groups == 1;
+         before.column_groups == 1 && !adds_own_input(stage);
 }
 
 // From the last stage back to the first.
@@ -86,18 +89,44 @@ bool spread_tile(ChainDesign& design, int64_t points_h, int64_t points_w) {
   return true;
 }
 
-// Stages that pass their values on in registers share their jobs. Returns the most rows that any takes.
-int64_t share_out_jobs(ChainDesign& design, int64_t wanted_rows, int64_t sum_tiles) {
+// So that a thread's outputs make vectors of up to 16 bytes.
+int64_t interleaved_tiles(const Problem& last, const StageDesign& d) {
+  if (last.output().layout != Layout::nhwc || d.h.phases * d.w.phases > 1 || last.k % 8 != 0) return 1;
+  return std::min(widest_dividing(d.column_tiles, per_vector(last.output().type) / 2),
+                  widest_dividing(last.k / 8, 4));
+}
+
+// Each run gets the rows that take it the least time. Returns the most that any has, or 0 if one outgrows the
+// registers.
+int64_t share_out_jobs(const Problem& chain, ChainDesign& design, const Params& params) {
+  constexpr int64_t registers_besides = 40;
+  const int64_t registers = registers_per_thread(params.threads, params.blocks);
+  const int64_t sum_tiles = (registers < 128   ? 8
+                             : registers < 255 ? 16
+                                               : 32) /
+                            (size_of(chain.factor_type()) / 2);
   int64_t most = 0;
-  for (int64_t first = 0, end = 1; first < design.count; first = end++) {
-    const StageDesign& head = design.stages[first];
-    int64_t widest = head.column_tiles;
-    for (; end < design.count && design.stages[end].in_registers; ++end)
-      widest = std::max(widest, design.stages[end].column_tiles);
-    const int64_t room = head.is_stacked ? head.points_h : ceil_div(head.points_h * head.points_w, 16);
-    const int64_t rows = std::min({wanted_rows, sum_tiles / widest, room});
-    for (int64_t s = first; s < end; ++s) design.stages[s].rows = rows;
-    most = std::max(most, rows);
+  for (const auto [first, end] : runs_of(design)) {
+    const std::span run(design.stages + first, design.stages + end);
+    const int64_t widest = std::ranges::max(run, {}, &StageDesign::column_tiles).column_tiles;
+    const int64_t room =
+        run[0].is_stacked ? run[0].points_h : ceil_div(run[0].points_h * run[0].points_w, 16);
+    int64_t best = 1;
+    double least = INFINITY;
+    const auto set_rows = [&](int64_t rows) {
+      int64_t words = 4 * rows * widest + registers_besides;
+      for (const StageDesign& d : run) words += d.group_bytes() / 128 + 4 * d.column_tiles;
+      for (StageDesign& d : run) d.rows = rows, d.holds_weights = d.column_groups == 1 && words <= registers;
+    };
+    const int64_t most_rows = std::min<int64_t>({params.rows, sum_tiles / widest, room});
+    if (most_rows == 0) return 0;
+    for (int64_t rows = ceil_div(most_rows, 3); rows <= most_rows; ++rows) {
+      set_rows(rows);
+      const double cycles = cycles_of_run(chain, design, {first, end}, params.threads / 32, params.blocks);
+      if (cycles < least) least = cycles, best = rows;
+    }
+    set_rows(best);
+    most = std::max(most, best);
   }
   return most;
 }
@@ -116,32 +145,14 @@ void place_buffers(ChainDesign& design) {
     d.buffer_start = is_low ? 0 : total - d.buffer_bytes();
     is_low = !is_low;
   }
+  design.spare_start = total;
 }
 
-void place_constants(const Problem& chain, ChainDesign& design) {
-  int64_t weight_bytes = 0;
+void place_weights(ChainDesign& design) {
   for (StageDesign& d : std::span(design.stages, design.count)) {
-    d.weights_start = weight_bytes;
-    weight_bytes += round_up(d.column_groups * d.group_bytes(), stage_weights_alignment);
-    std::ranges::fill(d.operand_numbers, -1);
+    d.weights_start = round_up(design.weight_bytes, stage_weights_alignment);
+    design.weight_bytes = d.weights_start + d.column_groups * d.group_bytes();
   }
-  for (const Tensor& tensor : chain.tensors) {
-    if (tensor.step)
-      design.stages[tensor.stage - 1].operand_numbers[static_cast<int>(*tensor.step)] =
-          design.operand_count++;
-  }
-}
-
-// What one job keeps each of an SM's units busy for.
-double cycles_of_a_job(const Problem& stage, const StageDesign& d) {
-  constexpr double cycles_of_a_product = 1.6, instructions_of_a_sum = 4, schedulers = 4;
-  const double tiles = real(d.rows * d.column_tiles), steps = real(d.depth_steps() * d.h.taps);
-  const double products = tiles * steps * (stage.factor_type() == DType::f32 ? 4 : 1);
-  const int64_t input_rows = std::min(d.rows * d.h.taps, d.is_stacked ? d.h.inputs_under(d.rows) : d.rows);
-  const double moved = (d.in_registers ? 0 : real(input_rows * d.units() * 16 * chunk_bytes)) +
-                       real(d.group_bytes()) + tiles * fragment_bytes;
-  const double finishing = tiles * 4 * (instructions_of_a_sum + traits_of(stage.act().kind).instructions);
-  return overlapped({products * cycles_of_a_product, moved / shared_bytes_per_cycle, finishing / schedulers});
 }
 
 }  // namespace
@@ -150,11 +161,18 @@ bool is_diagonal(const Problem& stage) {
   return !stage.is_transposed() && stage.c > 8 && stage.c == stage.k && 8 % stage.c_per_group() == 0;
 }
 
+std::vector<int> mergeable_rows(const Problem& last) {
+  std::vector counts{1};
+  for (int rows = 2; gains_by_merging(last, rows); rows *= 2) counts.push_back(rows);
+  return counts;
+}
+
 std::optional<ChainDesign> design_for(const Target& target, const Params& params) {
   const Problem& chain = target.problem;
-  const int64_t registers = registers_per_thread(params.threads, params.blocks);
-  if (registers < least_registers) return {};
-  if (params.merged > 1 && !gains_by_merging(chain.stages.back(), params.merged)) return {};
+  if (registers_per_thread(params.threads, params.blocks) < least_registers) return {};
+
+  if (params.merged < 1 || (params.merged > 1 && !gains_by_merging(chain.stages.back(), params.merged)))
+    return {};
 
   ChainDesign design{.count = std::ssize(chain.stages)};
   for (int s = 0; s < design.count; ++s) {
@@ -163,48 +181,34 @@ std::optional<ChainDesign> design_for(const Target& target, const Params& params
     if (d.h.taps > most_filter_rows || d.h.span() > most_row_span) return {};
     d.in_registers = s > 0 && can_take_registers(chain.stages[s], d, design.stages[s - 1]);
   }
-  const StageDesign& last = design.stages[design.count - 1];
+  StageDesign& last = design.stages[design.count - 1];
+  last.interleaved_tiles = interleaved_tiles(chain.stages.back(), last);
   design.tiles_h = last.h.tiles(chain.h().out, params.tile_h);
   design.tiles_w = last.w.tiles(chain.w().out, params.tile_w);
   if (params.tile_h > 1 && last.h.tiles(chain.h().out, params.tile_h / 2) == 1) return {};
   if (params.tile_w > 8 && last.w.tiles(chain.w().out, params.tile_w / 2) == 1) return {};
   if (!spread_tile(design, params.tile_h, params.tile_w)) return {};
 
-  const int64_t sum_tiles =
-      (registers < 2 * least_registers - 1 ? 16 : 32) / (size_of(chain.factor_type()) / 2);
-  if (2 * share_out_jobs(design, params.rows, sum_tiles) <= params.rows) return {};
   place_buffers(design);
   if (shared_bytes_of(design) > shared_room(target.device, params.blocks)) return {};
-  place_constants(chain, design);
+  design.first_wave = int64_t{params.blocks} * target.device.sm_count;
+  if (chain.n * design.tiles_h * design.tiles_w <= design.first_wave - target.device.sm_count) return {};
+
+  const int64_t rows = share_out_jobs(chain, design, params);
+  if (rows == 0 || (params.rows > 2 && 2 * rows <= params.rows)) return {};
+  place_weights(design);
   return design;
 }
 
-int64_t shared_bytes_of(const ChainDesign& design) {
-  int64_t end = 0;
-  for (const StageDesign& d : std::span(design.stages, design.count))
-    end = std::max(end, d.buffer_start + d.buffer_bytes());
-  return end;
-}
+int64_t shared_bytes_of(const ChainDesign& design) { return design.spare_start + 32 * sizeof(uint32_t); }
 
-// Counted from the kernel's source, and fitted to no measurement.
-double estimated_us(const Target& target, const Params& params, const ChainDesign& design) {
-  constexpr double launch_us = 1.5, cycles_to_start_a_job = 200, slowness_of_one_warp = 4;
-  const Problem& chain = target.problem;
-  double busy = 0, alone = memory_latency_cycles;
-  int64_t jobs = 0;
-  for (int s = 0; s < design.count; ++s) {
-    const StageDesign& d = design.stages[s];
-    if (!d.in_registers) jobs = d.jobs();
-    const double cycles = cycles_of_a_job(chain.stages[s], d);
-    busy += real(jobs) * cycles;
-    alone +=
-        real(ceil_div(jobs, params.threads / 32)) * (cycles_to_start_a_job + slowness_of_one_warp * cycles);
+std::vector<Run> runs_of(const ChainDesign& design) {
+  std::vector<Run> runs;
+  for (int64_t s = 0; s < design.count; ++s) {
+    if (!design.stages[s].in_registers) runs.push_back({s});
+    runs.back().end = s + 1;
   }
-  const int64_t per_sm = ceil_div(chain.n * design.tiles_h * design.tiles_w, target.device.sm_count);
-  const double memory = real(compulsory_bytes(chain)) / memory_bytes_per_cycle / target.device.sm_count;
-  const double cycles =
-      overlapped({real(per_sm) * busy, real(ceil_div(per_sm, params.blocks)) * alone, memory});
-  return launch_us + cycles / target.cycles_per_us();
+  return runs;
 }
 
 }  // namespace convtune::chain

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "variants/chain/tiled/geometry.cuh"
 #include "variants/variant.h"
@@ -18,9 +19,20 @@ struct Params {
 // Whether its groups let each eight columns read only eight channels.
 bool is_diagonal(const Problem& stage);
 
+std::vector<int> mergeable_rows(const Problem& last);
+
 // Nothing if the config is illegal or pointless.
 std::optional<ChainDesign> design_for(const Target& target, const Params& params);
 int64_t shared_bytes_of(const ChainDesign& design);
+
+// Stages that pass their values on in registers, and so share their jobs.
+struct Run {
+  int64_t first, end;
+};
+std::vector<Run> runs_of(const ChainDesign& design);
+
+// For all `blocks` that share an SM.
+double cycles_of_run(const Problem& chain, const ChainDesign& design, Run run, int64_t warps, double blocks);
 double estimated_us(const Target& target, const Params& params, const ChainDesign& design);
 
 }  // namespace convtune::chain

@@ -1,14 +1,11 @@
 // What chain.tiled's description works out for its kernel. Host and kernel share this file.
 #pragma once
 
-#include "variants/common/layer_spec.cuh"
+#include "variants/chain/common/stage_list.cuh"
 #include "variants/common/sliding_window.cuh"
 
 namespace convtune::chain {
 
-constexpr int most_tiled_stages = 12;
-// Channels move in chunks of so many bytes, which is one row of an ldmatrix and half the depth of a product.
-constexpr int chunk_bytes = 16;
 // Of the weights for one product: two chunks of depth, by eight columns.
 constexpr int fragment_bytes = 2 * chunk_bytes * 8;
 
@@ -21,6 +18,7 @@ struct StageDesign {
   // Its input lies in shared memory as [chunk, row, pixel], so the rows of an ldmatrix are adjacent.
   Flag in_registers;  // or else it is what the same warp has just computed
   Flag is_folded;     // each pixel then holds the channels of all taps of a filter's row
+  Flag keeps_raw;     // the same planes follow once more, without the steps before the op, for a residual
   Int chunks, input_rows, pitch, plane_bytes, buffer_start;
 
   // A warp's job is `rows` products of 16 points, by `column_tiles` of 8 columns.
@@ -31,11 +29,15 @@ struct StageDesign {
   Int chunks_read;  // of each pixel, by one job
 
   Flag needs_watching;  // zeros fill its weights, or it takes three products for f32
+  Flag holds_weights;   // in registers, from job to job
   Int weights_start;    // they lie as [column group, depth step, filter row, column tile, lane]
-  Int operand_numbers[step_key_count];  // among the kernel's, by StepKey; negative for none
+  // The columns of so many tiles are ordered so that each thread's are adjacent channels.
+  Int interleaved_tiles;
 
-  // The chunks under one row of the filter.
-  constexpr Int units() const { return (is_folded ? 1 : w.taps) * chunks_read; }
+  // The chunks under one row of the filter: each tap's pairs, and then the odd ones of all taps.
+  constexpr Int row_taps() const { return is_folded ? 1 : w.taps; }
+  constexpr Int paired_units() const { return row_taps() * (chunks_read / 2 * 2); }
+  constexpr Int units() const { return row_taps() * chunks_read; }
   constexpr Int depth_steps() const { return (units() + 1) / 2; }
   constexpr Int group_bytes() const { return depth_steps() * h.taps * column_tiles * fragment_bytes; }
   constexpr Int bands() const { return (points_h + rows - 1) / rows; }
@@ -43,18 +45,16 @@ struct StageDesign {
     return is_stacked ? (bands() * points_w + 15) / 16 : (points_h * points_w + 16 * rows - 1) / (16 * rows);
   }
   constexpr Int jobs() const { return point_jobs() * column_groups; }
-  constexpr Int buffer_bytes() const { return in_registers ? 0 : chunks * plane_bytes; }
+  constexpr Int buffer_bytes() const { return in_registers ? 0 : (keeps_raw ? 2 : 1) * chunks * plane_bytes; }
 };
 
 struct ChainDesign {
   Int count;
   Int tiles_h, tiles_w;
-  Int operand_count;
-  StageDesign stages[most_tiled_stages];
-};
-
-struct ChainLayers {
-  LayerSpec stages[most_tiled_stages];
+  Int first_wave;  // the blocks that start together
+  Int weight_bytes;
+  Int spare_start;  // of a word for each lane in shared memory, which nothing reads
+  StageDesign stages[most_listed_stages];
 };
 
 }  // namespace convtune::chain

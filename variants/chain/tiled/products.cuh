@@ -25,12 +25,6 @@ INLINE const char* window_at(Point point, int column_group) {
   return shared_memory<char>(d.buffer_start) + plane * d.plane_bytes + pixel * chunk_bytes;
 }
 
-template <int s>
-INLINE int bytes_to_unit(u32 unit) {
-  constexpr StageDesign d = design.stages[s];
-  return unit % d.chunks_read * d.plane_bytes + unit / d.chunks_read * d.w.spacing * chunk_bytes;
-}
-
 // Whether no earlier row of the filter has read this row of a stacked job's input.
 template <int s>
 INLINE bool is_first_to_read(int position_h, int input_row) {
@@ -44,12 +38,12 @@ INLINE bool is_first_to_read(int position_h, int input_row) {
   return is_first;
 }
 
-// One depth step, under every row of the filter. `windows` are those of this lane's point in each product.
+// One depth step, under every row of the filter. `windows` are those of this lane's point in each product,
+// and its chunk lies `offset` bytes further.
 template <int s, int chunks>
-INLINE void add_depth_step(Sums<s>& sums, const char* const* windows, const char* weights, int step) {
+INLINE void add_depth_step(Sums<s>& sums, const char* const* windows, int offset, const char* weights,
+                           int step) {
   constexpr StageDesign d = design.stages[s];
-  const bool takes_second = chunks == 2 && lane_index() >= 16;
-  const int offset = takes_second ? bytes_to_unit<s>(2 * step + 1) : bytes_to_unit<s>(2 * step);
   u32 inputs[d.is_stacked ? d.h.inputs_under(d.rows) : d.rows][2 * chunks];
   UNROLL
   for (int position = 0; position < d.h.taps; ++position) {
@@ -73,40 +67,58 @@ INLINE void add_depth_step(Sums<s>& sums, const char* const* windows, const char
 }
 
 template <int s>
-INLINE Sums<s> sums_from_shared(const KernelArgs& args, const Job<s>& job) {
+INLINE Sums<s> sums_from_shared(const Tile& tile, const Job<s>& job) {
   constexpr StageDesign d = design.stages[s];
   constexpr int most_unrolled_products = is_same<In, float> ? 32 : 192;
-  constexpr int whole_steps = d.units() / 2, of_a_step = d.h.taps * d.rows * d.column_tiles;
-  [[maybe_unused]] constexpr int unrolled =
-      larger(smaller(whole_steps, most_unrolled_products / of_a_step), 1);
+  constexpr int pairs = d.chunks_read / 2, taps = d.row_taps(), tap_bytes = d.w.spacing * chunk_bytes;
+  constexpr int steps = larger(most_unrolled_products / (d.h.taps * d.rows * d.column_tiles), 1);
+  [[maybe_unused]] constexpr int unrolled_pairs = larger(smaller(pairs, steps), 1);
+  [[maybe_unused]] constexpr int unrolled_taps = steps >= taps * pairs ? taps : 1;
   const char* windows[d.rows];
   UNROLL
   for (int row = 0; row < d.rows; ++row)
     windows[row] = window_at<s>(job.point(row, lane_index() % 16), job.column_group);
-  const char* const weights = weights_of<s>(args, job.column_group);
-  Sums<s> sums;
-  UNROLL_BY(unrolled)
-  for (int step = 0; step < whole_steps; ++step) add_depth_step<s, 2>(sums, windows, weights, step);
-  if constexpr (d.units() % 2 == 1) add_depth_step<s, 1>(sums, windows, weights, whole_steps);
+  const char* const weights = weights_for_job<s>(tile.args, job.column_group);
+  const int second = lane_index() / 16;  // those lanes name the second chunk of a step
+  Sums<s> sums = first_sums<s>(tile, job.column_group);
+  UNROLL_BY(unrolled_taps)
+  for (int tap = 0; tap < (pairs > 0 ? taps : 0); ++tap) {
+    UNROLL_BY(unrolled_pairs)
+    for (int pair = 0; pair < pairs; ++pair)
+      add_depth_step<s, 2>(sums, windows,
+                           second * d.plane_bytes + (tap * tap_bytes + 2 * pair * d.plane_bytes), weights,
+                           tap * pairs + pair);
+  }
+  if constexpr (d.chunks_read % 2 == 1) {
+    constexpr int odd_plane = 2 * pairs * d.plane_bytes;
+    UNROLL_BY(steps)
+    for (int i = 0; i < taps / 2; ++i)
+      add_depth_step<s, 2>(sums, windows, second * tap_bytes + (odd_plane + 2 * i * tap_bytes), weights,
+                           taps * pairs + i);
+    if constexpr (taps % 2 == 1)
+      add_depth_step<s, 1>(sums, windows, odd_plane + (taps - 1) * tap_bytes, weights, d.depth_steps() - 1);
+  }
   return sums;
 }
 
 // Of a pointwise stage. Two column tiles of 16-bit sums lie just as the inputs of a product do.
 // `inputs[row][2 * chunk + half of the points]` is a word of two channels.
 template <int s, int words>
-INLINE Sums<s> sums_from_registers(const KernelArgs& args, const u32 (&inputs)[Sums<s>::rows][words]) {
+INLINE Sums<s> sums_from_registers(const Tile& tile, const u32 (&inputs)[Sums<s>::rows][words]) {
   constexpr StageDesign d = design.stages[s];
   static_assert(words == 2 * d.chunks);
-  Sums<s> sums;
+  const char* const weights = weights_for_job<s>(tile.args, 0);
+  Sums<s> sums = first_sums<s>(tile, 0);
   UNROLL
   for (int step = 0; step < d.depth_steps(); ++step) {
     UNROLL
-    for (int tile = 0; tile < d.column_tiles; ++tile) {
-      const auto fragment = load_fragment<s>(weights_of<s>(args, 0), step, 0, tile);
+    for (int column_tile = 0; column_tile < d.column_tiles; ++column_tile) {
+      const auto fragment = load_fragment<s>(weights, step, 0, column_tile);
       UNROLL
       for (int row = 0; row < d.rows; ++row) {
-        2 * step + 1 < d.chunks ? multiply<2>(sums.of[row][tile], inputs[row] + 4 * step, fragment.words)
-                                : multiply<1>(sums.of[row][tile], inputs[row] + 4 * step, fragment.words);
+        float* const own = sums.of[row][column_tile];
+        2 * step + 1 < d.chunks ? multiply<2>(own, inputs[row] + 4 * step, fragment.words)
+                                : multiply<1>(own, inputs[row] + 4 * step, fragment.words);
       }
     }
   }

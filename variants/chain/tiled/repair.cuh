@@ -21,8 +21,8 @@ INLINE float sum_of_real_terms(const KernelArgs& args, Point point, int column_n
     NO_UNROLL
     for (int channel = first_channel; channel < first_channel + L::c_per_group; ++channel) {
       const Depth depth = depth_of<s>(x, channel - first_channel_read<s>(column_group));
-      const float input =
-          load_shared<1>(reinterpret_cast<const In*>(row + bytes_to_unit<s>(depth.unit)) + depth.element)[0];
+      const float input = load_shared<1>(reinterpret_cast<const In*>(row + UnitPlace<s>(depth.unit).bytes()) +
+                                         depth.element)[0];
       sum = fmaf(input, packed_weight<s>(args, column_number, y, depth), sum);
     }
   }

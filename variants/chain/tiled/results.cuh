@@ -1,30 +1,60 @@
 // What becomes of a job's sums: the next stage's input, or the chain's output.
 #pragma once
 
+#include "device/kernel/predicated.cuh"
 #include "variants/chain/tiled/products.cuh"
-#include "variants/common/epilogue.cuh"
 #include "variants/common/input.cuh"
+
+// In the stage's buffer; with `raw`, in its planes without the steps before the op.
+template <int s>
+INLINE In* place_in_buffer(Point pixel, u32 channel, bool raw = false) {
+  constexpr StageDesign d = design.stages[s];
+  const int plane = channel / per_chunk + (raw && d.keeps_raw ? d.chunks : 0);
+  return shared_memory<In>(d.buffer_start + plane * d.plane_bytes) +
+         (pixel.y * d.pitch + pixel.x) * per_chunk + channel % per_chunk;
+}
+
+// For `residual=input`: N adjacent channels of the stage's input at a point's own place.
+template <int s, int N>
+INLINE Vector<In, N> own_input(Point point, u32 channel) {
+  constexpr StageDesign d = design.stages[s];
+  if constexpr (adds_own_input<s>) {
+    const bool exists = channel < d.chunks * per_chunk;
+    return load_shared<N>(
+        place_in_buffer<s>({point.y - d.h.origin, point.x - d.w.origin}, exists ? channel : 0, true));
+  } else {
+    return {};
+  }
+}
 
 // Takes the sums of two adjacent channels to what the next stage multiplies, rounded as between two layers.
 template <int s>
 class Handover {
  public:
+  Handover() = default;
   INLINE Handover(const Tile& tile, int channel)
-      : channel_(channel), epilogue_(tile.args_of<s>(), channel), prologue_([&]<StepKey key>() {
+      : channel_(channel), epilogue_(epilogue_of<s, 2>(tile, channel)), prologue_([&]<StepKey key>() {
           const float* const values = vector_of<key>(tile.args_of<s + 1>()) + channel;
           const float pair[]{load_global<1>(values, exists(0))[0], load_global<1>(values + 1, exists(1))[0]};
           return Vector<float, 2>::from(pair);
         }) {}
 
-  INLINE Vector<In, 2> operator()(const float* sums) const {
-    float values[]{epilogue_.apply(0, sums[0]), epilogue_.apply(1, sums[1])};
+  INLINE Vector<In, 2> output(const float* sums, Point point) const {
+    return finished_pair(epilogue_, 0, sums, own_input<s, 2>(point, channel_));
+  }
+
+  // A channel that only fills a chunk meets weights of zero, so it must not be Inf or NaN.
+  INLINE Vector<In, 2> next_input(Vector<In, 2> values) const {
     if constexpr (!StageLayer<s + 1>::plain_input) {
-      const auto stored = Vector<In, 2>::from(values);
-      values[0] = prologue_.apply(0, stored[0]), values[1] = prologue_.apply(1, stored[1]);
+      const float taken[]{prologue_.apply(0, values[0]), prologue_.apply(1, values[1])};
+      values = Vector<In, 2>::from(taken);
     }
-    // A channel that only fills a chunk meets weights of zero, so it must not be Inf or NaN.
-    values[0] = exists(0) ? values[0] : 0.0f, values[1] = exists(1) ? values[1] : 0.0f;
-    return Vector<In, 2>::from(values);
+    if constexpr (StageLayer<s>::k % 8 != 0 && sizeof(In) == 2) {
+      values.words[0] &= (exists(0) ? 0xffffu : 0) | (exists(1) ? 0xffff0000u : 0);
+    } else if constexpr (StageLayer<s>::k % 8 != 0) {
+      values.words[0] = exists(0) ? values.words[0] : 0, values.words[1] = exists(1) ? values.words[1] : 0;
+    }
+    return values;
   }
 
  private:
@@ -35,28 +65,50 @@ class Handover {
   Prologue<2, StageLayer<s + 1>> prologue_;
 };
 
-// Beyond the image it stores zeros, which are the next stage's padding.
+// Only within the image: see clear_padding().
 template <int s, int head>
 INLINE void store_for_next_stage(const Tile& tile, const Job<head>& job, const Sums<s>& sums) {
-  constexpr StageDesign next = design.stages[s + 1];
+  constexpr StageDesign d = design.stages[s], next = design.stages[s + 1];
+  constexpr bool fills_buffer = d.column_groups * d.column_tiles * 8 == next.chunks * per_chunk;
   const Dims size = sizes_of<StageLayer<s>>(tile.args).out;
   const Point first = tile.first_point<s>();
+  const u32 first_channel = column_of<s>(job.column_group, 0);
+  Handover<s> handovers[d.column_tiles];
   UNROLL
-  for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
-    const u32 channel = column_of<s>(job.column_group, column_tile);
-    const Handover<s> handover(tile, channel);
-    In* const plane =
-        shared_memory<In>(next.buffer_start + channel / per_chunk * next.plane_bytes) + channel % per_chunk;
+  for (int i = 0; i < d.column_tiles; ++i) handovers[i] = Handover<s>(tile, first_channel + 8 * i);
+  UNROLL
+  for (int i = 0; i < 2 * d.rows; ++i) {
+    const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
+    const bool is_stored =
+        point.is_own && inside(first.y + point.y, size.h) && inside(first.x + point.x, size.w);
+    if (!is_stored) continue;
+    In* const place = place_in_buffer<s + 1>(point, first_channel);
     UNROLL
-    for (int i = 0; i < 2 * sums.rows; ++i) {
-      const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
-      const bool is_in_image = inside(first.y + point.y, size.h) && inside(first.x + point.x, size.w);
-      Vector<In, 2> values = handover(sums.of[i / 2][column_tile] + i % 2 * 2);
-      UNROLL
-      for (u32& word : values.words) word = is_in_image ? word : 0;
-      if (point.is_own && channel < next.chunks * per_chunk)
-        store_shared(plane + (point.y * next.pitch + point.x) * per_chunk, values);
+    for (int column_tile = 0; column_tile < d.column_tiles; ++column_tile) {
+      constexpr int plane = next.plane_bytes / sizeof(In);
+      In* const own = place + column_tile * 8 / per_chunk * plane;
+      if (!fills_buffer && first_channel + 8 * column_tile >= next.chunks * per_chunk) continue;
+      const auto output = handovers[column_tile].output(sums.of[i / 2][column_tile] + i % 2 * 2, point);
+      store_shared(own, handovers[column_tile].next_input(output));
+      if constexpr (next.keeps_raw) store_shared(own + next.chunks * plane, output);
     }
+  }
+}
+
+// Puts zeros where the input of stage s lies beyond the image.
+template <int s>
+INLINE void clear_padding(const Tile& tile) {
+  constexpr StageDesign d = design.stages[s];
+  const Dims size = sizes_of<StageLayer<s>>(tile.args).in;
+  const Point first = tile.first_point<s - 1>();
+  if (first.y >= 0 && first.x >= 0 && first.y + d.input_rows <= size.h && first.x + d.pitch <= size.w) return;
+  NO_UNROLL
+  for (u32 pixel = threadIdx.x; pixel < d.input_rows * d.pitch; pixel += config::threads) {
+    const int y = pixel / d.pitch, x = pixel % d.pitch;
+    if (inside(first.y + y, size.h) && inside(first.x + x, size.w)) continue;
+    UNROLL_BY(8)
+    for (int chunk = 0; chunk < d.chunks; ++chunk)
+      store_shared(place_in_buffer<s>({y, x}, chunk * per_chunk), Vector<In, per_chunk>{});
   }
 }
 
@@ -70,11 +122,28 @@ INLINE int written_channel(const Column<s>& column) {
          floor_mod(column.phase_w - d.w.shift, factor.w);
 }
 
+template <int s, int N>
+INLINE auto last_residuals(const KernelArgs& args, Index offset, bool exists, Point point, int channel) {
+  using L = StageLayer<s>;
+  // The residual's address is null where it is the stage's own input.
+  auto residuals = load_residuals_by<N, L>(args, offset, [&](const auto* address) {
+    const bool is_own = adds_own_input<s> && address == residual_at<StepKey::residual, L>(args, offset);
+    return load_global_if<N>(exists && !is_own, address);
+  });
+  if constexpr (adds_own_input<s> && L::has_last_steps) {
+    residuals.residual = own_input<s, N>(point, channel);
+  } else if constexpr (adds_own_input<s>) {
+    residuals = own_input<s, N>(point, channel);
+  }
+  return residuals;
+}
+
 template <int s, int head>
 INLINE void store_chain_outputs(const Tile& tile, const Job<head>& job, const Sums<s>& sums) {
   using L = StageLayer<s>;
   constexpr StageDesign d = design.stages[s];
-  constexpr int width = L::k % 2 == 0 && L::out_layout == Layout::nhwc && !L::spec.shuffles ? 2 : 1;
+  constexpr int width =
+      L::k % 2 == 0 && L::out_layout == Layout::nhwc && !L::spec.shuffles ? 2 * d.interleaved_tiles : 1;
   const KernelArgs args = tile.args_of<s>();
   const Sizes sizes = sizes_of<L>(args);
   const Strides strides = output_strides<L>(sizes);
@@ -82,15 +151,19 @@ INLINE void store_chain_outputs(const Tile& tile, const Job<head>& job, const Su
   UNROLL
   for (int own = 0; own < 2 * sums.column_tiles; own += width) {
     const Column<s> column(column_of<s>(job.column_group, own / 2) + own % 2);
-    const Epilogue<width, L> epilogue(args, written_channel(column));
+    const auto epilogue = epilogue_of<s, width>(tile, written_channel(column));
     UNROLL
     for (int i = 0; i < 2 * sums.rows; ++i) {
       const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
       const int y = d.h.output_at(first.y + point.y, column.phase_h),
                 x = d.w.output_at(first.x + point.x, column.phase_w);
-      if (!point.is_own || !column.exists || !inside(y, sizes.out.h) || !inside(x, sizes.out.w)) continue;
-      store_outputs<width>(args, strides.pixel(tile.item, 0, y, x) + column.channel * strides.channel,
-                           sums.of[i / 2][own / 2] + i % 2 * 2 + own % 2, epilogue);
+      const bool exists = point.is_own && column.exists && inside(y, sizes.out.h) && inside(x, sizes.out.w);
+      const Index offset = strides.pixel(tile.item, 0, y, x) + column.channel * strides.channel;
+      float adjacent[width];
+      UNROLL
+      for (int j = 0; j < width; ++j) adjacent[j] = sums.of[i / 2][(own + j) / 2][i % 2 * 2 + (own + j) % 2];
+      const auto residuals = last_residuals<s, width>(args, offset, exists, point, column.channel);
+      store_global_if(exists, output_of<L>(args) + offset, finished<width>(adjacent, residuals, epilogue));
     }
   }
 }
@@ -108,9 +181,12 @@ INLINE void pass_on(const Tile& tile, const Job<head>& job, const Sums<s>& sums)
     for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
       const Handover<s> handover(tile, column_of<s>(0, column_tile));
       UNROLL
-      for (int i = 0; i < 2 * sums.rows; ++i)
-        inputs[i / 2][2 * column_tile + i % 2] = handover(sums.of[i / 2][column_tile] + i % 2 * 2).words[0];
+      for (int i = 0; i < 2 * sums.rows; ++i) {
+        const auto output = handover.output(sums.of[i / 2][column_tile] + i % 2 * 2,
+                                            job.point(i / 2, lane_index() / 4 + i % 2 * 8));
+        inputs[i / 2][2 * column_tile + i % 2] = handover.next_input(output).words[0];
+      }
     }
-    pass_on(tile, job, sums_from_registers<s + 1>(tile.args, inputs));
+    pass_on(tile, job, sums_from_registers<s + 1>(tile, inputs));
   }
 }

@@ -2,37 +2,14 @@
 #pragma once
 
 #include "device/kernel/warp.cuh"
+#include "variants/chain/common/stages.cuh"
 #include "variants/chain/tiled/geometry.cuh"
-#include "variants/common/layer.cuh"
 
 using convtune::chain::ChainDesign;
-using convtune::chain::ChainLayers;
-using convtune::chain::chunk_bytes;
 using convtune::chain::fragment_bytes;
 using convtune::chain::StageDesign;
 
 inline constexpr ChainDesign design = FROM_HOST(ChainDesign);
-inline constexpr ChainLayers chain_layers = FROM_HOST(ChainLayers);
-constexpr int last_stage = design.count - 1;
-constexpr int per_chunk = chunk_bytes / sizeof(In);
-
-// Here stages count from 0. NVRTC takes no variable template as a template's argument.
-template <int s>
-struct StageOf {
-  static constexpr LayerSpec spec = chain_layers.stages[s];
-  using Type = Layer<spec>;
-};
-template <int s>
-using StageLayer = typename StageOf<s>::Type;
-
-// The addresses of the operands of all stages' steps.
-struct Operands {
-  const void* at[larger(design.operand_count, 1)];
-};
-
-struct Point {
-  int y, x;
-};
 
 // What one of a stage's columns gives.
 template <int s>
@@ -43,6 +20,10 @@ struct Column {
   INLINE explicit Column(u32 number) {
     constexpr StageDesign d = design.stages[s];
     constexpr u32 k = StageLayer<s>::k, phases = d.h.phases * d.w.phases;
+    constexpr u32 tiles = d.interleaved_tiles;
+    if constexpr (tiles > 1)
+      number =
+          number / (8 * tiles) * 8 * tiles + (number % 8 / 2 * tiles + number / 8 % tiles) * 2 + number % 2;
     const u32 phase = phases == 1 ? 0 : number / k;
     channel = number - phase * k, phase_h = phase / d.w.phases, phase_w = phase % d.w.phases;
     exists = number < k * phases;
@@ -73,21 +54,9 @@ struct Tile {
     }
   }
 
-  // As if the stage were a layer alone, for the shared load and store.
   template <int s>
   INLINE KernelArgs args_of() const {
-    KernelArgs own{};
-    own.input_start = own.input = args.input, own.output = args.output;
-    UNROLL
-    for (int key = 0; key < convtune::step_key_count; ++key) {
-      constexpr StageDesign d = design.stages[s];
-      if (d.operand_numbers[key] >= 0) own.operands[key] = operands.at[d.operand_numbers[key]];
-    }
-    own.add = own.operand(StepKey::add), own.residual = own.operand(StepKey::residual);
-    own.bias = static_cast<const float*>(own.operand(StepKey::bias));
-    own.scale = static_cast<const float*>(own.operand(StepKey::scale));
-    own.slopes = static_cast<const float*>(own.operand(StepKey::act));
-    return own;
+    return stage_args<s>(args, operands);
   }
 };
 
@@ -131,4 +100,39 @@ struct Sums {
 template <int s>
 INLINE int column_of(int column_group, int column_tile) {
   return (column_group * Sums<s>::column_tiles + column_tile) * 8 + lane_index() % 4 * 2;
+}
+
+// A sum may start from its bias where a 16-bit result hides that later additions are rounded at its
+// magnitude.
+template <int s>
+constexpr bool starts_from_bias = comes_first<StepKey::bias, StageLayer<s>> &&
+                                  sizeof(typename StageLayer<s>::Out) == 2 && !design.stages[s].needs_watching
+                                  && design.stages[s].h.phases * design.stages[s].w.phases == 1;
+
+// What is left to do of N adjacent channels, once their sums are there.
+template <int s, int N>
+INLINE auto epilogue_of(const Tile& tile, int channel) {
+  Epilogue<N, StageLayer<s>> epilogue(tile.args_of<s>(), channel);
+  if constexpr (starts_from_bias<s>) {
+    UNROLL
+    for (u32& word : epilogue.vectors[vector_number<StepKey::bias>].words)
+      word = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
+  }
+  return epilogue;
+}
+
+template <int s>
+INLINE Sums<s> first_sums(const Tile& tile, int column_group) {
+  Sums<s> sums;
+  if constexpr (starts_from_bias<s>) {
+    UNROLL
+    for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
+      const Epilogue<2, StageLayer<s>> epilogue(tile.args_of<s>(),
+                                                Column<s>(column_of<s>(column_group, column_tile)).channel);
+      UNROLL
+      for (int i = 0; i < 4 * sums.rows; ++i)
+        sums.of[i / 4][column_tile][i % 4] = epilogue.vectors[vector_number<StepKey::bias>][i % 2];
+    }
+  }
+  return sums;
 }

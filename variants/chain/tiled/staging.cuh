@@ -1,54 +1,150 @@
-// Brings the tile's input, with its halo, to the first stage's buffer.
+// Brings the tile's input, with its halo, to the first stage's buffer, and the weights to the L1 cache.
 #pragma once
 
+#include "device/kernel/predicated.cuh"
 #include "variants/chain/tiled/stages.cuh"
 #include "variants/common/input.cuh"
 
-// One chunk of the pixel at `at`, value by value. If the stage is folded, that is its window's first pixel.
-INLINE Vector<In, per_chunk> gathered_chunk(const KernelArgs& args, Index item, Point at, int chunk) {
+// One chunk of the first stage's buffer. If the stage is folded, `at` is the first pixel of its window.
+struct InputChunk {
   using L = StageLayer<0>;
-  constexpr StageDesign d = design.stages[0];
-  const Sizes sizes = sizes_of<L>(args);
-  const Strides strides = input_strides<L>(sizes);
-  float values[per_chunk];
-  UNROLL
-  for (int i = 0; i < per_chunk; ++i) {
-    const u32 number = chunk * per_chunk + i;
+  static constexpr u32 pixels = design.stages[0].input_rows * design.stages[0].pitch;
+  static constexpr u32 count = pixels * design.stages[0].chunks;
+  static constexpr bool is_whole =
+      L::layout == Layout::nhwc && !design.stages[0].is_folded && L::c == design.stages[0].chunks * per_chunk;
+
+  Index item;
+  Point at;
+  int chunk;
+  In *place, *raw_place;
+
+  // Adjacent threads read what is adjacent in global memory.
+  INLINE InputChunk(const Tile& tile, u32 number) : item(tile.item) {
+    constexpr StageDesign d = design.stages[0];
+    const Point first = tile.first_point<0>();
+    const int pixel = L::layout == Layout::nhwc ? number / d.chunks : number % pixels;
+    chunk = L::layout == Layout::nhwc ? number % d.chunks : number / pixels;
+    at = {d.h.first_input(first.y) + pixel / d.pitch,
+          d.w.first_input(first.x) + pixel % d.pitch * (d.is_folded ? d.w.step : 1)};
+    place = shared_memory<In>(d.buffer_start + chunk * d.plane_bytes) + pixel * per_chunk;
+    raw_place = place + (d.keeps_raw ? d.chunks * d.plane_bytes / sizeof(In) : 0);
+  }
+
+  // Calls load(the offset of its i-th value, whether the input has that), and returns the result.
+  template <class Load>
+  INLINE auto at_value(const KernelArgs& args, int i, Load load) const {
+    constexpr StageDesign d = design.stages[0];
+    const Sizes sizes = sizes_of<L>(args);
+    const Strides strides = input_strides<L>(sizes);
+    const u32 number = (d.chunks == 1 ? 0 : chunk * per_chunk) + i;
     const int position = d.is_folded ? number / L::c : 0, channel = number - position * L::c;
     const int x = at.x + position * d.w.spacing;
     const bool valid =
         position < d.w.taps && channel < L::c && inside(at.y, sizes.in.h) && inside(x, sizes.in.w);
-    values[i] = load_input<1, L>(
-        args, valid ? strides.pixel(item, 0, at.y, x) + channel * strides.channel : 0, valid)[0];
+    return load(valid ? strides.pixel(item, 0, at.y, x) + channel * strides.channel : 0, valid);
   }
-  return Vector<In, per_chunk>::from(values);
+
+  // In pieces, for an input whose chunks are not whole in memory.
+  template <bool raw>
+  INLINE Vector<In, per_chunk> gathered(const KernelArgs& args) const {
+    constexpr int width = L::layout == Layout::nhwc ? smaller(L::c & -L::c, per_chunk) : 1,
+                  bytes = width * sizeof(In);
+    Vector<In, per_chunk> whole{};
+    UNROLL
+    for (int i = 0; i < per_chunk / width; ++i) {
+      const auto piece = at_value(args, i * width, [&](Index offset, bool valid) {
+        return raw ? load_global_if<width>(valid, input_of<L>(args) + offset)
+                   : load_input<width, L>(args, offset, valid);
+      });
+      UNROLL
+      for (int word = 0; word < piece.word_count; ++word)
+        whole.words[i * bytes / 4 + word] |=
+            bytes == 2 ? (piece.words[0] & 0xffff) << i % 2 * 16 : piece.words[word];
+    }
+    return whole;
+  }
+};
+
+// A thread has several loads in flight before it stores the first.
+INLINE void gather_tile(const Tile& tile) {
+  constexpr u32 rounds = ceil_div(InputChunk::count, config::threads),
+                batch = ceil_div(rounds, ceil_div(rounds, 6));
+  const KernelArgs args = tile.args_of<0>();
+  NO_UNROLL
+  for (u32 first = threadIdx.x; first < InputChunk::count; first += batch * config::threads) {
+    const auto chunk = [&](u32 i) {
+      return InputChunk(tile, smaller(first + i * config::threads, InputChunk::count - 1));
+    };
+    Vector<In, per_chunk> values[batch];
+    UNROLL
+    for (u32 i = 0; i < batch; ++i) values[i] = chunk(i).gathered<InputChunk::L::plain_input>(args);
+    UNROLL
+    for (u32 i = 0; i < batch; ++i) {
+      const bool exists = first + i * config::threads < InputChunk::count;
+      store_shared_if(exists, chunk(i).place, values[i]);
+      if constexpr (design.stages[0].keeps_raw)
+        store_shared_if(exists, chunk(i).raw_place, chunk(i).gathered<true>(args));
+    }
+  }
+}
+
+template <class Visit>
+INLINE void for_own_chunks(const Tile& tile, Visit visit) {
+  UNROLL_BY(2)
+  for (u32 number = threadIdx.x; number < InputChunk::count; number += config::threads) {
+    const InputChunk chunk(tile, number);
+    chunk.at_value(tile.args, 0, [&](Index offset, bool valid) { visit(chunk, offset, valid); });
+  }
+}
+
+// Each thread takes them on the chunks that it has copied.
+INLINE void take_steps_before(const Tile& tile) {
+  using L = InputChunk::L;
+  const KernelArgs args = tile.args_of<0>();
+  for_own_chunks(tile, [&](const InputChunk& chunk, Index offset, bool valid) {
+    const Prologue<per_chunk, L> prologue(
+        [&]<StepKey key>() { return load_by_channel<key, per_chunk, L>(args, offset, valid); });
+    const auto raw = load_shared<per_chunk>(chunk.raw_place);
+    float values[per_chunk];
+    UNROLL
+    for (int i = 0; i < per_chunk; ++i) values[i] = prologue.apply(i, raw[i]);
+    store_shared(chunk.place, valid ? Vector<In, per_chunk>::from(values) : raw);
+  });
+}
+
+// Copying one word of each sector leaves it in the cache. Otherwise each stage would start with a miss, and
+// one with many weights would have one after another.
+INLINE void bring_to_cache(const void* start, int bytes) {
+  constexpr int sector_bytes = 32, spare = design.spare_start;
+  NO_UNROLL
+  for (int at = threadIdx.x * sector_bytes; at < bytes; at += config::threads * sector_bytes)
+    copy_async<4>(shared_memory<u32>(spare) + lane_index(), static_cast<const char*>(start) + at);
+}
+
+template <int s = 0>
+INLINE void bring_vectors_to_cache(const Tile& tile) {
+  using L = StageLayer<s>;
+  Epilogue<1, L>::for_each_vector(
+      [&]<StepKey key>() { bring_to_cache(vector_of<key>(tile.args_of<s>()), L::k * sizeof(float)); });
+  if constexpr (s < last_stage) bring_vectors_to_cache<s + 1>(tile);
 }
 
 INLINE void stage_tile(const Tile& tile) {
-  using L = StageLayer<0>;
-  constexpr StageDesign d = design.stages[0];
-  constexpr bool has_whole_chunks = L::layout == Layout::nhwc && !d.is_folded && L::c == d.chunks * per_chunk;
-  constexpr u32 pixels = d.input_rows * d.pitch;
-  const KernelArgs args = tile.args_of<0>();
-  const Sizes sizes = sizes_of<L>(args);
-  const Point first = tile.first_point<0>();
-  UNROLL_BY(2)
-  for (u32 number = threadIdx.x; number < pixels * d.chunks; number += config::threads) {
-    // Adjacent threads read what is adjacent in global memory.
-    const int chunk = L::layout == Layout::nhwc ? number % d.chunks : number / pixels;
-    const int pixel = L::layout == Layout::nhwc ? number / d.chunks : number % pixels;
-    const Point at{d.h.first_input(first.y) + pixel / d.pitch,
-                   d.w.first_input(first.x) + pixel % d.pitch * (d.is_folded ? d.w.step : 1)};
-    In* const place = shared_memory<In>(d.buffer_start + chunk * d.plane_bytes) + pixel * per_chunk;
-    if constexpr (has_whole_chunks) {
-      const bool valid = inside(at.y, sizes.in.h) && inside(at.x, sizes.in.w);
-      const Index offset =
-          valid ? input_strides<L>(sizes).pixel(tile.item, 0, at.y, at.x) + chunk * per_chunk : 0;
-      stage_input<per_chunk, L>(place, args, offset, valid);
-    } else {
-      store_shared(place, gathered_chunk(args, tile.item, at, chunk));
-    }
+  using L = InputChunk::L;
+  constexpr bool is_copied = InputChunk::is_whole && !L::has_add;
+  constexpr int first_wave = design.first_wave, weight_bytes = design.weight_bytes;
+  if constexpr (is_copied) {
+    for_own_chunks(tile, [&](const InputChunk& chunk, Index offset, bool valid) {
+      copy_async<chunk_bytes>(chunk.raw_place, input_of<L>(tile.args) + offset, valid);
+    });
+  }
+  // The blocks that start later find the cache filled.
+  if (blockIdx.x < first_wave) {
+    bring_to_cache(tile.args.weights, weight_bytes);
+    bring_vectors_to_cache(tile);
   }
   commit_copies();
+  if constexpr (!is_copied) gather_tile(tile);
   wait_copies<0>();
+  if constexpr (is_copied && !L::plain_input) take_steps_before(tile);
 }

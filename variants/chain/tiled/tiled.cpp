@@ -1,6 +1,7 @@
 #include <memory>
 
 #include "ops/chain/parts.h"
+#include "variants/chain/common/stage_list.h"
 #include "variants/chain/tiled/design.h"
 #include "variants/kernel_variant.h"
 
@@ -14,13 +15,16 @@ constexpr int64_t most_weights = 1 << 22, most_phases = 256;
 
 Support supports_stage(const Problem& stage, bool is_last) {
   const int64_t phases = stage.is_transposed() ? stage.h().stride * stage.w().stride : 1;
-  if (stage.pad_mode != PadMode::zeros) return Support::no("pads only with zeros");
   if (phases > 1 && !is_last) return Support::no("enlarges an image only in the last stage");
-  if (adds_own_input(stage)) return Support::no("takes no residual=input");
+  const auto is_centred = [](const Axis& axis) {
+    return axis.stride == 1 && axis.pad >= 0 && axis.pad <= (axis.filter - 1) * axis.dilation;
+  };
+  if (adds_own_input(stage) && !std::ranges::all_of(stage.axes, is_centred))
+    return Support::no("takes residual=input only where the filter's window covers that input");
   const int64_t groups_merged = chain::is_diagonal(stage) ? 8 : stage.groups;
   if (phases > most_phases || stage.weight_elements() > most_weights / groups_merged)
     return Support::no("takes only thin stages");
-  return needs_wide_index(stage) ? Support::no("has only 32-bit offsets") : Support::yes();
+  return Support::yes();
 }
 
 class TiledChain final : public KernelVariant<Params> {
@@ -31,9 +35,7 @@ class TiledChain final : public KernelVariant<Params> {
   }
   Support supports_layer(const Target& target) const override {
     const Problem& p = target.problem;
-    if (!p.is_chain()) return Support::no("runs only chains");
-    if (target.sizing != Sizing::fixed) return Support::no("has no size-generic form");
-    if (p.rank == 3) return Support::no("takes only 1D and 2D chains");
+    if (Support support = chain::supports_fusing(target); !support) return support;
     for (const Problem& stage : p.stages) {
       if (Support support = supports_stage(stage, &stage == &p.stages.back()); !support) return support;
     }
@@ -45,13 +47,15 @@ class TiledChain final : public KernelVariant<Params> {
 
   Space<Params> space(const Target& target) const override {
     const bool is_line = target.problem.h().out == 1;
-    return {{"tile_h", &Params::tile_h, {1, 2, 4, 8, 16, 32}},
-            {"tile_w", &Params::tile_w,
-             is_line ? std::vector{8, 16, 32, 64, 128, 256, 512} : std::vector{8, 16, 32, 64}},
-            {"threads", &Params::threads, {128, 256, 512}},
-            {"blocks", &Params::blocks, {1, 2, 4}},
-            {"rows", &Params::rows, {1, 2, 4, 8}},
-            {"merged", &Params::merged, {1, 2, 4, 8}}};
+    return {
+        {"tile_h", &Params::tile_h, is_line ? std::vector{1} : std::vector{1, 2, 4, 8, 12, 16, 24, 32}},
+        {"tile_w", &Params::tile_w,
+         is_line ? std::vector{8, 16, 32, 48, 64, 96, 112, 128, 176, 192, 240, 256, 304, 384, 432, 496, 512}
+                 : std::vector{4, 8, 16, 24, 32, 48, 64}},
+        {"threads", &Params::threads, {128, 256, 512}},
+        {"blocks", &Params::blocks, {1, 2, 3, 4}},
+        {"rows", &Params::rows, {2, 4, 8}},
+        {"merged", &Params::merged, chain::mergeable_rows(target.problem.stages.back())}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -62,18 +66,12 @@ class TiledChain final : public KernelVariant<Params> {
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
     const chain::ChainDesign design = chain::design_for(target, params).value();
-    chain::ChainLayers layers{};
-    for (int s = 0; s < design.count; ++s) layers.stages[s] = layer_spec({p.stages[s], target.device});
-    StageOperands operands;
-    for (const Tensor& tensor : p.tensors) {
-      if (tensor.step) operands.of_stages.emplace_back(tensor.stage, *tensor.step);
-    }
-    builder.use_kernel_file("variants/chain/tiled/tiled.cu", design, layers);
+    builder.use_kernel_file("variants/chain/tiled/tiled.cu", design, chain::stage_list(target));
     builder.launch("chain_tiled", {.blocks = p.n * design.tiles_h * design.tiles_w,
                                    .threads = params.threads,
                                    .shared_bytes = chain::shared_bytes_of(design),
                                    .overlaps = true,
-                                   .arguments = {Routing{}, operands}});
+                                   .arguments = {Routing{}, chain::stage_operands(p)}});
     for (int s = 0; s < design.count; ++s)
       builder.pack_stage("chain_tiled_pack", s + 1, design.stages[s].weights_start,
                          design.stages[s].column_groups * design.stages[s].group_bytes());

@@ -7,15 +7,25 @@
 #include "variants/chain/tiled/results.cuh"
 #include "variants/chain/tiled/staging.cuh"
 
+constexpr int next_with_buffer(int s) {
+  constexpr ChainDesign chain = design;
+  do {
+    ++s;
+  } while (s <= last_stage && chain.stages[s].in_registers);
+  return s;
+}
+
 template <int s = 0>
 INLINE void run_stages(const Tile& tile) {
   constexpr StageDesign d = design.stages[s];
   if constexpr (!d.in_registers) {
     __syncthreads();
+    constexpr int next = next_with_buffer(s);
+    if constexpr (next <= last_stage) clear_padding<next>(tile);
     NO_UNROLL
     for (int number = warp_index(); number < d.jobs(); number += config::threads / warp_size) {
       const Job<s> job(number);
-      Sums<s> sums = sums_from_shared(tile.args, job);
+      Sums<s> sums = sums_from_shared(tile, job);
       if constexpr (d.needs_watching) repair(tile.args, job, sums);
       pass_on(tile, job, sums);
     }

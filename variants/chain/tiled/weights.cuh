@@ -13,9 +13,29 @@ struct Depth {
 template <int s>
 INLINE Depth depth_of(int position_w, int channel) {
   constexpr StageDesign d = design.stages[s];
-  const int number = position_w * (d.is_folded ? StageLayer<s>::c : d.chunks_read * per_chunk) + channel;
-  return {number / per_chunk, number % per_chunk};
+  constexpr int paired = d.chunks_read / 2 * 2;
+  const int number = d.is_folded ? position_w * StageLayer<s>::c + channel : channel;
+  const int tap = d.is_folded ? 0 : position_w, chunk = number / per_chunk;
+  return {chunk < paired ? tap * paired + chunk : d.paired_units() + tap, number % per_chunk};
 }
+
+// Where a unit lies in a window. A folded stage has only one tap.
+template <int s>
+struct UnitPlace {
+  int tap, chunk;
+
+  INLINE explicit UnitPlace(int unit) {
+    constexpr StageDesign d = design.stages[s];
+    constexpr int paired = d.chunks_read / 2 * 2, divisor = larger(paired, 1);
+    const bool is_paired = paired == d.chunks_read || unit < d.paired_units();
+    tap = is_paired ? unit / divisor : unit - d.paired_units(), chunk = is_paired ? unit % divisor : paired;
+  }
+
+  INLINE int bytes() const {
+    constexpr StageDesign d = design.stages[s];
+    return chunk * d.plane_bytes + tap * d.w.spacing * chunk_bytes;
+  }
+};
 
 template <int s>
 INLINE const char* weights_of(const KernelArgs& args, int column_group) {
@@ -23,12 +43,22 @@ INLINE const char* weights_of(const KernelArgs& args, int column_group) {
   return static_cast<const char*>(args.weights) + d.weights_start + column_group * d.group_bytes();
 }
 
+// The compiler loads fragments once for all jobs if it can, even where it then has to spill them.
+template <int s>
+INLINE const char* weights_for_job(const KernelArgs& args, int column_group) {
+  const char* const weights = weights_of<s>(args, column_group) + lane_index() * 8;
+  if constexpr (design.stages[s].holds_weights) return weights;
+  const char* const hidden = kept(weights);
+  ASSUME_GLOBAL(hidden);
+  return hidden;
+}
+
 // This thread's words of one fragment.
 template <int s>
-INLINE Vector<float, 2> load_fragment(const char* group, int depth_step, int position_h, int column_tile) {
+INLINE Vector<float, 2> load_fragment(const char* weights, int depth_step, int position_h, int column_tile) {
   constexpr StageDesign d = design.stages[s];
   const int number = (depth_step * d.h.taps + position_h) * d.column_tiles + column_tile;
-  return load_global<2>(reinterpret_cast<const float*>(group + lane_index() * 8 + number * fragment_bytes));
+  return load_global<2>(reinterpret_cast<const float*>(weights + number * fragment_bytes));
 }
 
 template <int s>
@@ -46,14 +76,16 @@ template <int s>
 INLINE float weight_to_pack(const KernelArgs& args, UIndex number) {
   using L = StageLayer<s>;
   constexpr StageDesign d = design.stages[s];
-  constexpr int per_word = per_chunk / 4, per_position = d.is_folded ? L::c : d.chunks_read * per_chunk;
+  constexpr int per_word = per_chunk / 4;
   const int in_word = take(number, per_word), half = take(number, 2), word = take(number, 4),
             in_tile = take(number, 8);
   const int column_tile = take(number, d.column_tiles), position_h = take(number, d.h.taps);
-  const int depth = (2 * take(number, d.depth_steps()) + half) * per_chunk + word * per_word + in_word;
+  const UnitPlace<s> place(2 * take(number, d.depth_steps()) + half);
+  const int in_pixel = place.chunk * per_chunk + word * per_word + in_word;
   const Column<s> column((number * d.column_tiles + column_tile) * 8 + in_tile);
-  const int position_w = depth / per_position, channel = first_channel_read<s>(number) + depth % per_position;
-  if (!column.exists || position_w >= d.w.taps) return 0;
+  const int position_w = d.is_folded ? in_pixel / L::c : place.tap;
+  const int channel = d.is_folded ? in_pixel % L::c : first_channel_read<s>(number) + in_pixel;
+  if (!column.exists || position_w >= d.w.taps || place.tap >= d.row_taps()) return 0;
   return source_weight<L>(args, column.channel, channel - column.channel / L::k_per_group * L::c_per_group, 0,
                           d.h.tap_at(column.phase_h, position_h), d.w.tap_at(column.phase_w, position_w));
 }

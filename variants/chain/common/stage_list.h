@@ -1,0 +1,18 @@
+#pragma once
+
+#include "variants/chain/common/stage_list.cuh"
+#include "variants/plan_builder.h"
+
+namespace convtune::chain {
+
+// What every fused kernel asks of a chain.
+Support supports_fusing(const Target& target);
+
+StageList stage_list(const Target& chain);
+// The kernel's argument of the type Operands.
+StageOperands stage_operands(const Problem& chain);
+
+// Roughly, those that take a sum of this stage to a value of 16 bits.
+double instructions_to_finish(const Problem& stage);
+
+}  // namespace convtune::chain
