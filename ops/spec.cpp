@@ -470,7 +470,10 @@ SpecFields spec_fields(const Problem& p) {
     put(tensor.key_prefix() + "_align", std::to_string(tensor.view.alignment),
         std::to_string(widest_vector_bytes));
   }
-  if (p.is_chain()) put(stages_key, stages_text(p), "");
+  if (p.is_chain()) {
+    std::erase_if(fields, [](const auto& field) { return !is_head_key(field.first); });
+    put(stages_key, stages_text(p), "");
+  }
   return fields;
 }
 

@@ -69,9 +69,9 @@ void PackedWeights::refill_stages(const std::vector<Weights>& stages, void* stre
   const Handle::State& packer = *state_->packer;
   if (!packer.problem().is_chain())
     throw InputError(fmt::format("'{}' is no chain. Give its weights to pack() or refill().", packer.name));
-  if (stages.size() != packer.problem().stages.size()) {
-    throw InputError(fmt::format("'{}' has {} stages, but was given the weights of {}. Give those of each.",
-                                 packer.name, packer.problem().stages.size(), stages.size()));
+  if (const int wanted = packer.problem().count(Like::weights); std::ssize(stages) != wanted) {
+    throw InputError(fmt::format("'{}' has {} stages with weights, but was given {}. Give those of each.",
+                                 packer.name, wanted, stages.size()));
   }
   // All are checked before any is packed.
   std::vector<SourceWeights> sources(stages.size());

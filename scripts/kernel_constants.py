@@ -73,6 +73,7 @@ def main(program: str, folder: str, *kernels: str) -> None:
         rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
     folders[EXAMPLE] = folders["user.strip/strip.cu"]
+    folders["variants/chain/cut/moments.cu"] = folders["variants/norm/norm_stats.cu"]
     constants = Path(rows[0]["folder"], "constants.h").read_text()
     for kernel, extra in EXTRA_CONSTANTS.items():
         own = Path(folder, Path(kernel).stem)

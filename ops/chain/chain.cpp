@@ -22,12 +22,15 @@ void check_ends(const Problem& chain) {
 }
 
 void check_stage(const Problem& stage, bool is_first, bool is_last) {
-  if (!stage.has_weights())
-    throw InputError(fmt::format("{} cannot be a stage. Use conv or deconv.", name_of(stage.op)));
+  const bool is_norm = stage.in_norm == ChannelNorm::layer || stage.in_norm == ChannelNorm::rms;
+  if (!stage.has_weights() && !(is_norm && is_last))
+    throw InputError("only the last stage may be a bias_act, with in_norm=layer or rms. Use conv or deconv.");
   if (stage.is_quantized())
     throw InputError("a chain takes no 8-bit type, scale or zero point. Leave it out.");
   if (stage.has_views()) throw InputError("a chain takes no views. Copy the tensor.");
-  if (stage.moment_groups > 0) throw InputError("a chain gives no moments. Use norm_stats after it.");
+  if (!is_last && stage.moment_groups > 0)
+    throw InputError("only the last stage gives moments. End the chain here.");
+  if (is_norm && adds_own_input(stage)) throw InputError("a norm takes no residual=input. Use residual=1.");
   if (!is_first && (stage.has(StepKey::add) || stage.varies_by_item()))
     throw InputError("only the first stage takes add, or a vector for each item. Start a chain here.");
   if (!is_last && stage.residuals() > (adds_own_input(stage) ? 1 : 0)) {
@@ -48,6 +51,7 @@ Problem settled_stage(const Problem& chain, std::size_t index) {
   Problem stage = chain.stages[index];
   stage.rank = chain.rank, stage.n = chain.n, stage.arithmetic = chain.arithmetic;
   stage.c = is_first ? chain.c : chain.stages[index - 1].k;
+  if (!stage.has_weights()) stage.k = stage.c;
   for (int a = 0; a < 3; ++a)
     stage.axes[a].in = is_first ? chain.axes[a].in : chain.stages[index - 1].axes[a].out;
   stage.input().layout = is_first ? chain.input().layout : Layout::nhwc;
@@ -73,6 +77,7 @@ std::vector<Tensor> tensors_of(const std::vector<Problem>& stages) {
       tensor.stage = number;
     }
   }
+  if (const Tensor* moments = stages.back().second_output()) tensors.push_back(*moments);
   tensors.push_back(stages.back().output());
   return tensors;
 }
@@ -93,12 +98,15 @@ Problem canonical_chain(Problem chain) {
     }
   }
   const Problem &first = chain.stages.front(), &last = chain.stages.back();
+  // It has the last stage's norm and moments, so that only a variant that claims those is offered it.
   Stage ends{.op = chain_op,
              .rank = chain.rank,
              .n = chain.n,
              .c = first.c,
              .k = last.k,
-             .arithmetic = chain.arithmetic};
+             .arithmetic = chain.arithmetic,
+             .in_norm = last.in_norm,
+             .moment_groups = last.moment_groups};
   for (int a = 0; a < 3; ++a) ends.axes[a] = {.in = first.axes[a].in, .out = last.axes[a].out};
   return {ends, tensors_of(chain.stages), chain.stages};
 }

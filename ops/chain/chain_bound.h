@@ -41,6 +41,25 @@ Uncertain after_steps_before(const Uncertain& input, DType type, Steps steps) {
   return {value, rounded_up(gain * input.bound + underflow), rounded_up(gain * input.deviation + underflow)};
 }
 
+// A layer or RMS norm over one pixel's channels. Errors move their mean by at most their own mean, and the
+// divisor by at most their root mean square.
+inline void normalize(ChannelNorm kind, double epsilon, Uncertain* values, long long channels) {
+  const ExactChannelNorm norm(kind, epsilon, channels, [&](long long i) { return values[i].value; });
+  const auto count = static_cast<double>(channels);
+  double of_mean = 0, squares = 0;
+  for (long long i = 0; i < channels; ++i) {
+    const double bound = values[i].bound;
+    of_mean += kind == ChannelNorm::layer ? bound / count : 0, squares += bound * bound;
+  }
+  const double of_divisor = sqrt(squares / count),
+               least_divisor = fmax(norm.divisor - of_divisor, sqrt(epsilon));
+  for (long long i = 0; i < channels; ++i) {
+    const double value = norm(values[i].value), shared = of_mean + fabs(value) * of_divisor;
+    values[i] = {value, rounded_up((values[i].bound + shared) / least_divisor),
+                 rounded_up((values[i].deviation + shared) / least_divisor)};
+  }
+}
+
 // What the errors of its inputs add to one sum.
 struct CarriedError {
   double bounds = 0, deviations = 0, variance = 0;

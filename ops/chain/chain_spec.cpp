@@ -49,8 +49,9 @@ Problem parse_stage(std::string text, const Problem& before) {
       text, [](char c) { return c == '\t' || c == '\n' || c == '\r'; }, ' ');
   auto words = split(trim(text), ' ');
   const std::optional<Op> op = from_name<Op>(lowercase(words[0]));
-  if (op != Op::conv && op != Op::deconv)
-    throw InputError(fmt::format("it starts with '{}'. Start each stage with conv or deconv.", words[0]));
+  if (op != Op::conv && op != Op::deconv && op != Op::bias_act)
+    throw InputError(
+        fmt::format("it starts with '{}'. Start each stage with conv, deconv or bias_act.", words[0]));
   for (const std::string_view word : words) {
     const std::string_view key = word.substr(0, word.find('='));
     if (is_head_key(key))

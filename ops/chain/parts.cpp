@@ -45,6 +45,7 @@ std::string StageRange::text() const {
 
 Problem part_of(const Problem& chain, StageRange stages) {
   Problem part = chain.stage(stages.first);
+  part.moment_groups = 0;
   if (stages.count() == 1) return canonical(std::move(part));
   part.op = chain_op;
   part.output() = chain.stage(stages.last).output();

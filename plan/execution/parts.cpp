@@ -42,7 +42,8 @@ Bindings Executable::ReadyPart::share_of(const Bindings& whole) const {
   Bindings own{.input = input.slot == Slot::input ? whole.input : between(input),
                .packed_weights = static_cast<const std::byte*>(whole.packed_weights) + weights_start,
                .output = output.slot == Slot::output ? whole.output : between(output),
-               .workspace = whole.workspace};
+               .workspace = whole.workspace,
+               .second_output = whole.second_output};
   if (problem.is_chain()) {
     std::copy_n(whole.stage_operands.begin() + stages.first - 1, stages.count(), own.stage_operands.begin());
   } else {

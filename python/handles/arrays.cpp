@@ -178,10 +178,10 @@ Weights Arrays::weights(nb::handle object, int stage) {
 std::vector<Weights> Arrays::weights_of_stages(const std::vector<nb::object>& objects) {
   if (!problem_.is_chain())
     refuse(problem_, "stages", "it is no chain. Give its weights to pack() or refill().");
-  if (objects.size() != problem_.stages.size()) {
+  if (std::ssize(objects) != problem_.count(Like::weights)) {
     refuse(problem_, "stages",
            fmt::format("it holds {} arrays, not {}. Give the weights of each stage.", objects.size(),
-                       problem_.stages.size()));
+                       problem_.count(Like::weights)));
   }
   std::vector<Weights> all(objects.size());
   for (int s = 0; s < std::ssize(all); ++s) all[s] = weights(objects[s], s + 1);

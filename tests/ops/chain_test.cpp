@@ -70,7 +70,9 @@ TEST(Chain, IsRefusedWithTheCause) {
       {head + "dtype=i8 | conv k=4 | conv k=4", "no 8-bit type"},
       {head + "layout=gnhwc | conv k=4 | conv k=4", "no gnhwc"},
       {head + "| conv k=4 | | conv k=4", "stage 2: it starts with ''"},
-      {head + "| conv k=4 | bias_act", "stage 2: it starts with 'bias_act'"},
+      {head + "| conv k=4 | bias_act", "stage 2: only the last stage may be a bias_act, with in_norm"},
+      {head + "| bias_act in_norm=layer | conv k=4", "stage 1: only the last stage may be a bias_act"},
+      {head + "| conv k=4 | norm_stats", "stage 2: it starts with 'norm_stats'"},
       {head + "| conv k=4 | conv c=4 k=4", "stage 2: 'c' follows from the head"},
       {head + "| conv k=4 filter=5 | conv k=4 filter=5", "stage 2: the output is empty"},
       {head + "| conv k=3 | conv k=4 groups=2", "stage 2: groups=2 must divide both c=3"},
@@ -80,7 +82,7 @@ TEST(Chain, IsRefusedWithTheCause) {
        "stage 2: residual=input needs an output of the input's"},
       {head + "layout=nchw | conv k=4 residual=input | conv k=4", "stage 1: residual=input needs"},
       {head + "| conv k=4 | conv k=4 add=1", "stage 2: only the first stage takes add"},
-      {head + "| conv k=4 | conv k=4 moments=2", "stage 2: a chain gives no moments"},
+      {head + "| conv k=4 moments=2 | conv k=4", "stage 1: only the last stage gives moments"},
       {head + "| conv k=4 in_strides=8x1 | conv k=4", "stage 1: a chain takes no views"},
       {head + "| conv k=4 weight_dtype=i8 w_scale=1 | conv k=4", "stage 1: a chain takes no 8-bit"}};
   for (const auto& each : cases)
@@ -97,6 +99,20 @@ TEST(Chain, TakesNoTensorForAResidualThatIsAStagesInput) {
   EXPECT_EQ(chain.find("residual"), nullptr);
   EXPECT_NE(chain.find("late_residual"), nullptr);
   EXPECT_EQ(part_of(chain, {1, 1}), parse_spec("conv c=4 in=8 k=4 residual=1"));
+}
+
+TEST(Chain, MayEndInMomentsOrInANorm) {
+  const std::string start = "chain n=2 c=4 in=8 | conv k=4 | conv k=8";
+  const Problem pooled = parse_spec(start + " | conv k=8 moments=4");
+  EXPECT_EQ(to_spec(pooled), start + " | conv k=8 moments=4");
+  EXPECT_THAT(pooled.second_output()->shape(), ElementsAre(2, 2, 4));
+  EXPECT_EQ(part_of(pooled, {2, 3}).moment_groups, 4);
+  EXPECT_EQ(part_of(pooled, {3, 3}), parse_spec("conv n=2 c=8 in=8 k=8"));
+  const Problem normed = parse_spec(start + " | bias_act in_norm=layer in_scale=1");
+  EXPECT_EQ(parse_spec(to_spec(normed)), normed);
+  EXPECT_EQ(normed.count(Like::weights), 2);
+  EXPECT_EQ(normed.find("in_scale_3")->elements(), 8);
+  EXPECT_EQ(part_of(normed, {1, 2}), parse_spec(start));
 }
 
 TEST(Chain, HasPartsThatAreChainsOrLayers) {
@@ -126,6 +142,26 @@ TEST(ChainBound, LeavesNoErrorUnlessAValueIsNearATie) {
   EXPECT_EQ(clear.bound, 0);
   const Uncertain tie = after_rounding(DType::f16, 1 + 0.5 * spacing, error, error);
   EXPECT_NEAR(tie.bound, 0.5 * spacing, 1e-9);
+}
+
+TEST(ChainBound, OfANormHoldsAtEveryCornerOfItsInputsErrors) {
+  const std::array<Uncertain, 4> given{{{1, 0.1F, 0.1F}, {-2}, {0.5, 0.2F, 0.2F}, {3, 0.05F, 0.05F}}};
+  for (const ChannelNorm kind : {ChannelNorm::layer, ChannelNorm::rms}) {
+    std::array<Uncertain, 4> normed = given;
+    normalize(kind, 1e-5, normed.data(), 4);
+    std::array<double, 4> worst{};
+    for (int signs = 0; signs < 16; ++signs) {
+      const auto value = [&](long long i) {
+        return given[i].value + ((signs >> i & 1) * 2 - 1) * double{given[i].bound};
+      };
+      const ExactChannelNorm norm(kind, 1e-5, 4, value);
+      for (int i = 0; i < 4; ++i) worst[i] = std::max(worst[i], std::abs(norm(value(i)) - normed[i].value));
+    }
+    for (int i = 0; i < 4; ++i) {
+      EXPECT_LE(worst[i], normed[i].bound);
+      EXPECT_GT(10 * worst[i], normed[i].bound);
+    }
+  }
 }
 
 TEST(ChainBound, CarriesAnInputsErrorThroughTheWeights) {

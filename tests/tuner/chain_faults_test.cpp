@@ -91,6 +91,25 @@ TEST_F(ChainFaults, InAnyStageOfATiledKernelAreFound) {
   }
 }
 
+TEST_F(ChainFaults, BeforeAndInANormAreFound) {
+  const std::string start =
+      "chain c=16 in=5x6 dtype=f16 | conv k=16 groups=16 filter=3 pad=1 bias=1 | bias_act";
+  const Problem chain = parse_spec(start + " in_norm=layer in_scale=1");
+  Verifier verifier(*device, chain);
+  const auto found = [&](const std::string& norm, bool is_rounded) {
+    Problem first = chain.stage(1), second = parse_spec(start + norm).stage(2);
+    if (!is_rounded) first.output().type = DType::f32, second.arithmetic = Arithmetic::f32;
+    return fault_in(
+        chain::concatenation(chain, {first_plan("naive", {canonical(first), device->info()}),
+                                     first_plan("channel_norm", {canonical(second), device->info()})}),
+        verifier);
+  };
+  EXPECT_EQ(found(" in_norm=layer in_scale=1", true), "");
+  EXPECT_THAT(found(" in_norm=rms in_scale=1", true), HasSubstr("outputs are wrong"));
+  EXPECT_THAT(found(" in_norm=layer in_scale=1 epsilon=0.01", true), HasSubstr("outputs are wrong"));
+  EXPECT_THAT(found(" in_norm=layer in_scale=1", false), HasSubstr("outputs are wrong"));
+}
+
 TEST_F(ChainFaults, OfValuesThatAreNotRoundedAreFound) {
   const Target target{parse_spec("chain c=8 in=5x6 dtype=f16 | conv k=8 filter=3 pad=1 act=relu | "
                                  "conv k=8 filter=3 pad=1 act=relu | conv k=8 filter=3 pad=1 act=relu"),

@@ -105,6 +105,19 @@ TEST_P(Chains, OfAnyKindAreRightOneStageAfterAnother) {
          random_cases("chain.apart", RandomChains(2, device->info().is_host() ? 4e5 : 1e8, true), 3));
 }
 
+TEST_P(Chains, ThatEndInMomentsOrInANormAreRightApart) {
+  std::vector<Case> cases;
+  for (const char* spec : {"chain n=2 c=8 in=7x9 dtype=f16 | conv k=24 bias=1 act=silu | conv k=24 groups=24 "
+                           "filter=3 bias=1 moments=24",
+                           "chain c=3 in=33 out_layout=nchw | conv k=4 | conv k=6 bias=1 moments=2",
+                           "chain c=24 in=5x6 dtype=bf16 | conv k=24 groups=24 filter=7 pad=3 bias=1 | "
+                           "bias_act in_norm=layer in_scale=1 in_shift=1"}) {
+    const Target target{parse_spec(spec), device->info()};
+    cases.push_back({target.problem, find_variant("chain.apart").configs(target, nullptr).configs.at(0)});
+  }
+  verify("chain.apart", cases);
+}
+
 // Among the parts are tensor maps of the input and the weights, and a workspace of their own.
 TEST_P(Chains, AreRightWhenCutIntoPartsOfAnyVariant) {
   const Problem chain = parse_spec(

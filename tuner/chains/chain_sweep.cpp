@@ -5,6 +5,7 @@
 
 #include "tuner/chains/cut_search.h"
 #include "variants/chain/cut/estimates.h"
+#include "variants/chain/cut/moments_pass.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -44,7 +45,7 @@ class MeasuredCuts final : public Variant {
   Plan plan(const Target& target, const Config& config) const override { return plain_.plan(target, config); }
 
  private:
-  Extras extras() const override { return {.chains = true}; }
+  Extras extras() const override { return {.in_norm = true, .moments = true, .chains = true}; }
   Support supports_layer(const Target& target) const override {
     if (Support support = plain_.supports(target); !support) return support;
     return cuts_of(target).empty() ? Support::no("has no cut whose parts all have a winner") : Support::yes();
@@ -149,7 +150,9 @@ class ChainSweep {
       if (variant == nullptr || is_user_variant(trial.variant) || runs_in_parts(variant)) continue;
       const std::optional<std::string> plan = database.plan(trial.plan_hash);
       if (!plan || deserialize(*plan).numerics.partial_roundoff > 0) continue;
-      chain.search.report({{stages, trial.variant, with_row_multiples(trial.config, {})}, *trial.time_us});
+      const double pass_us = chain::moments_pass_us({chain.layer.problem, chain.device->info()}, stages);
+      chain.search.report(
+          {{stages, trial.variant, with_row_multiples(trial.config, {})}, *trial.time_us + pass_us});
       return;
     }
   }

@@ -57,7 +57,7 @@ std::vector<Plant> relaying_weights(const Problem& stage) {
 // Its few terms and mild steps add next to no uncertainty, and hide no value of the stages before it.
 Pass relaying(const Problem& stage) {
   Pass pass = pass_of_random_data(stage);
-  pass.weights = {{.magnitude = 0}, relaying_weights(stage)};
+  if (stage.has_weights()) pass.weights = {{.magnitude = 0}, relaying_weights(stage)};
   pass.factor = pass.input_factor = around(1, 0.25);
   pass.channel_addend = pass.input_addend = around(0.125, 0.125);
   pass.output_addend = around(1, 0.25);
@@ -80,7 +80,8 @@ bool carries_infinities(const Problem& chain) {
            !is_indeterminate(act.kind, parameter, -INFINITY);
   };
   return std::ranges::all_of(chain.stages, [&](const Problem& stage) {
-    return is_clear(stage.in_act()) && is_clear(stage.act()) && !stage.upsamples;
+    return is_clear(stage.in_act()) && is_clear(stage.act()) && !stage.upsamples &&
+           stage.in_norm == ChannelNorm::none;
   });
 }
 
@@ -108,6 +109,12 @@ std::vector<Pass> passes_for_chain(const Problem& chain) {
                                 [&](const Problem& stage, int number) {
                                   return number == focus ? isolated(stage) : relaying(stage);
                                 }));
+  }
+  if (chain.moment_groups > 0 && chain.stages.back().has(StepKey::bias)) {
+    Pass& far = passes.emplace_back(Pass(passes[random_pass]));
+    far.data = "outputs whose mean is far above their spread";
+    far.stages.back().channel_addend.values.mean =
+        static_cast<float>(std::min(1 / (2 * unit_roundoff(chain.output().type)), 0x1p12));
   }
   return passes;
 }

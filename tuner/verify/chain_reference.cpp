@@ -37,6 +37,8 @@ void ChainReference::expect(const Problem& chain, std::vector<ChainStageArgs> st
   for (std::size_t s = 0; s < stages.size(); ++s, std::swap(inputs, outputs)) {
     stages[s].inputs = inputs, stages[s].outputs = outputs;
     stages[s].residuals = adds_own_input(chain.stages[s]) ? residuals : nullptr;
+    if (chain.stages[s].in_norm != ChannelNorm::none)
+      launch("verifier_stage_norms", chain.n * chain.stages[s].in_pixels(), stages[s]);
     if (s == 0 || stages[s].residuals != nullptr || !chain.stages[s].has_plain_input())
       launch("verifier_stage_inputs", chain.stages[s].input_elements(), stages[s]);
     launch("verifier_stage_outputs", stages[s].stage.count, stages[s]);

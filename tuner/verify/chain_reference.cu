@@ -17,8 +17,16 @@ DEFINE_KERNEL(verifier_stage_inputs, ChainStageArgs, verifier_threads, 1) {
   }
 }
 
+// Before the stage's other steps, in place. Thread: one pixel after another.
+DEFINE_KERNEL(verifier_stage_norms, ChainStageArgs, verifier_threads, 1) {
+  const Geometry& g = args.stage.geometry;
+  FOR_EACH_ELEMENT(pixel, g.n * g.in[0] * g.in[1] * g.in[2])
+  normalize(args.stage.in_norm, args.stage.epsilon, args.inputs + pixel * g.c, g.c);
+}
+
 INLINE double stage_weight(const ChainStageArgs& args, i64 out_channel, i64 channel_in_group, i64 tap) {
   const Geometry& g = args.stage.geometry;
+  if (args.stage.weights == nullptr) return 1;
   if (!args.upsamples && !args.shuffles) return weight_of(args.stage, out_channel, channel_in_group, tap);
   const i64 first = channel_in_group * g.k + out_channel, tap_step = g.k * (g.c / g.groups);
   return args.upsamples ? summed_weight(args.stage, first, tap_step, tap)

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "variants/chain/cut/moments_pass.h"
 #include "variants/registry.h"
 
 namespace convtune::chain {
@@ -16,7 +17,7 @@ void add_offer(const Target& chain, StageRange stages, std::vector<PartOffer>& o
     if (!list.estimates_us.empty() && (!best || list.estimates_us[0] < best->time_us))
       best = {{stages, variant->name(), list.configs[0]}, list.estimates_us[0]};
   }
-  if (best) offers.push_back(*best);
+  if (best) offers.push_back({best->choice, best->time_us + moments_pass_us(chain, stages)});
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 
 #include "variants/chain/cut/concatenation.h"
 #include "variants/chain/cut/estimates.h"
+#include "variants/chain/cut/moments_pass.h"
 #include "variants/registry.h"
 
 namespace convtune {
@@ -23,6 +24,7 @@ Plan plan_of_part(const Target& chain, const PartChoice& choice) {
   }
   Plan plan = (*variant)->plan(part, choice.config);
   if (!plan.parts.empty()) throw BuildError(fmt::format("part {} is cut again", choice.stages.text()));
+  chain::add_moments_pass(chain, choice.stages, plan);
   return plan;
 }
 
@@ -55,7 +57,7 @@ class InParts final : public Variant {
   }
 
  private:
-  Extras extras() const override { return {.chains = true}; }
+  Extras extras() const override { return {.in_norm = true, .moments = true, .chains = true}; }
 
   Support supports_layer(const Target& target) const override {
     if (!target.problem.is_chain()) return Support::no("runs only chains");
