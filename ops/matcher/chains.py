@@ -14,7 +14,18 @@ _HEAD_KEYS = ("n", "c", "in", "dtype", "layout")
 _TENSOR_KEYS = ("residual", "gate", "late_residual")
 _STAGE_KEYS = {
     *("k", "filter", "stride", "pad", "dilation", "groups", "out_pad", "upsample", "shuffle"),
-    *("in_scale", "in_shift", "in_act", "scale", "bias", "residual_factor", "act", *_TENSOR_KEYS),
+    *(
+        "in_norm",
+        "epsilon",
+        "in_scale",
+        "in_shift",
+        "in_act",
+        "scale",
+        "bias",
+        "residual_factor",
+        "act",
+        *_TENSOR_KEYS,
+    ),
 }
 
 
@@ -28,12 +39,23 @@ class Stage(NamedTuple):
     def factor(self, key: str) -> int:
         return math.prod(map(int, self.keys.get(key, "1").split("x")))
 
+    def is_norm(self) -> bool:
+        return self.keys.get("in_norm") in ("layer", "rms")
+
+    def is_depthwise(self) -> bool:
+        return self.op == "conv" and self.factor("c") == self.factor("k") == self.factor("groups") > 1
+
+    def may_give_means(self) -> bool:
+        """Of its output's channels, as the last stage."""
+        is_last = self.keys.get("out_layout", self.keys.get("layout", "nhwc")) == "nhwc"
+        return self.is_depthwise() and is_last and self.keys.get("dtype") in ("f16", "bf16")
+
     def is_thin(self) -> bool:
         """False too if no fused kernel takes it."""
         keys, rank = self.keys, self.keys["in"].count("x") + 1
         is_plain = keys.keys() <= {*_HEAD_KEYS, "out_layout", *_STAGE_KEYS} and "item" not in keys.values()
         if self.op not in ("conv", "deconv") or rank > 2 or not is_plain:
-            return False
+            return rank <= 2 and is_plain and self.is_norm() and not self.adds_input
         c, k = self.factor("c"), self.factor("k")
         taps = math.prod([self.factor("filter")] * (1 if "x" in keys.get("filter", "") else rank))
         return c // self.factor("groups") * k * taps <= MOST_PRODUCTS * (c + k)
@@ -49,7 +71,7 @@ class Stage(NamedTuple):
         phases = (
             self.factor("upsample") * self.factor("shuffle") * self.factor("stride") ** (self.op == "deconv")
         )
-        return phases > 1 or tensors > self.can_add_input()
+        return self.is_norm() or phases > 1 or tensors > self.can_add_input()
 
 
 class Link(NamedTuple):
@@ -78,7 +100,8 @@ def all_chains(
             own.issuperset(readers(node)) for node in (link.input, *link.before)
         )
         is_fit = link.stage.can_add_input() or not link.stage.adds_input
-        if not (run and len(run) < MOST_STAGES and is_private and is_fit and can_follow(run[-1], link)):
+        has_room = 0 < len(run) < MOST_STAGES and (run[-1].stage.is_depthwise() or not link.stage.is_norm())
+        if not (has_room and is_private and is_fit and can_follow(run[-1], link)):
             runs.append(run := [])
         run.append(link)
         if not link.stage.must_be_last():

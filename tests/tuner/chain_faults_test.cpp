@@ -110,6 +110,16 @@ TEST_F(ChainFaults, BeforeAndInANormAreFound) {
   EXPECT_THAT(found(" in_norm=layer in_scale=1", false), HasSubstr("outputs are wrong"));
 }
 
+TEST_F(ChainFaults, OfMomentsThatAreNotThoseOfTheOutputAreFound) {
+  const Target target{parse_spec("chain c=8 in=5x6 dtype=f16 | conv k=8 | conv k=8 bias=1 moments=8"),
+                      device->info()};
+  Plan plan = first_plan("chain.apart", target);
+  Verifier verifier(*device, target.problem);
+  EXPECT_EQ(fault_in(plan, verifier), "");
+  std::get<Routing>(std::get<KernelStep>(plan.steps.back()).arguments.at(0)).input = {Slot::input};
+  EXPECT_THAT(fault_in(plan, verifier), HasSubstr("moments are wrong"));
+}
+
 TEST_F(ChainFaults, OfValuesThatAreNotRoundedAreFound) {
   const Target target{parse_spec("chain c=8 in=5x6 dtype=f16 | conv k=8 filter=3 pad=1 act=relu | "
                                  "conv k=8 filter=3 pad=1 act=relu | conv k=8 filter=3 pad=1 act=relu"),

@@ -1,37 +1,50 @@
 """After the pass: puts one op in place of each run of our layers that makes a chain."""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import fx
 
 from convtune._matcher.chains import Link, all_chains
 from convtune.pytorch.aten.nodes import hints, value
+from convtune.pytorch.moments import poolings, take_means
 from convtune.pytorch.running import ops
 from convtune.pytorch.running.chain import ChainUse, stages_of
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import OWNERS, Owner, Use
 
 
-def join_chains(graph: fx.Graph) -> dict[Owner, Counter[ChainUse]]:
-    """Returns them at the size that was traced."""
+def join_chains(graph: fx.Graph, tune: Callable[[Owner, Mapping[ChainUse, int]], None] | None = None) -> None:
+    """`tune` is first given them all, at the size that was traced."""
     links = filter(None, map(_link_of, graph.find_nodes(op="call_function", target=ops.LAYER)))
-    found = defaultdict[Owner, Counter[ChainUse]](Counter)
-    for run in all_chains(links, lambda node: node.users, _can_follow):
-        first, last = run[0].result, run[-1].result
-        key, *_, index = ops.parse(first.args[4])
-        uses, adds = tuple(_use_of(each.result) for each in run), tuple(each.stage.adds_input for each in run)
-        found[OWNERS[key]][ChainUse(uses, adds)] += 1
-        stages = [(use.name, (*use.form,)) for use in uses]
-        constants = [constant for each in run for constant in each.result.args[2]]
-        sides, token = last.args[1][adds[-1] :], first.args[3]
-        last.target, last.args = (
-            ops.CHAIN,
-            (first.args[0], sides, constants, token, repr((key, stages, adds, index))),
-        )
-        for link in reversed(run[:-1]):
-            graph.erase_node(link.result)
-    return found
+    runs = [(run, _chain_of(run)) for run in all_chains(links, lambda node: node.users, _can_follow)]
+    by_owner = defaultdict[Owner, Counter[ChainUse]](Counter)
+    for run, chain in runs:
+        by_owner[_owner_of(run[0].result)][chain] += 1
+    if tune:
+        for owner, chains in by_owner.items():
+            tune(owner, chains)
+    for run, chain in runs:
+        _join(graph, [link.result for link in run], chain)
+
+
+def _join(graph: fx.Graph, layers: list[Any], chain: ChainUse) -> None:
+    owner, (x, _, _, token, site), last = _owner_of(layers[0]), layers[0].args, layers[-1]
+    stages, index = [(use.name, (*use.form,)) for use in chain.stages], ops.parse(site)[3]
+    site = repr((owner.key, stages, chain[1:], index))
+    constants = [constant for layer in layers for constant in layer.args[2]]
+    last.target, last.args = ops.CHAIN, (x, last.args[1][chain.adds_input[-1] :], constants, token, site)
+    for layer in reversed(layers[:-1]):
+        graph.erase_node(layer)
+    # A compiler may pool faster than our op does without moments.
+    if chain.gives_means and not (owner.options and isinstance(chain.fused(owner), str)):
+        for pooling in take_means(graph, last, index):
+            graph.erase_node(pooling)
+
+
+def _owner_of(layer: Any) -> Owner:
+    return OWNERS[ops.parse(layer.args[4])[0]]
 
 
 def _use_of(layer: Any) -> Use:
@@ -39,11 +52,16 @@ def _use_of(layer: Any) -> Use:
     return Use(name, Form(*form), hints(x.shape), x.device)
 
 
+def _chain_of(run: list[Link]) -> ChainUse:
+    uses, last = tuple(_use_of(link.result) for link in run), run[-1]
+    gives_means = last.stage.may_give_means() and bool(poolings(last.result))
+    return ChainUse(uses, tuple(link.stage.adds_input for link in run), gives_means)
+
+
 def _link_of(layer: Any) -> Link | None:
-    x, sides, constants, _, site = layer.args
-    if not OWNERS[ops.parse(site)[0]].finds_chains:
+    if not _owner_of(layer).finds_chains:
         return None
-    form = (use := _use_of(layer)).form
+    (x, sides, constants, *_), form = layer.args, (use := _use_of(layer)).form
     is_whole = all(pitch in (0, channels) for pitch, channels in zip(form.all_pitches(), form.channels()))
     adds_input = bool(form.residual) and sides[0] is x
     if not is_whole or form.earlier_frames or form.next_norm or not (stages := stages_of(use, adds_input)):

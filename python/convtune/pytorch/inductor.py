@@ -1,6 +1,5 @@
 """The pass under Inductor: for an optimized model that the user compiles, and as the backend "convtune"."""
 
-import functools
 import hashlib
 import operator
 import warnings
@@ -133,8 +132,7 @@ class _Pass(CustomGraphPass):
         if self.backend and graph.find_nodes(op="call_function", target=aten.convolution_backward.default):
             self.backend.leave("compiled graph", "its gradients are not those of a plain conv2d or its like")
         rewrite(graph, self.backend, fastest)
-        for owner, chains in join_chains(graph).items():
-            _tune_apart(owner, functools.partial(tune_chains, owner, chains))
+        join_chains(graph, lambda owner, chains: _tune_apart(owner, lambda: tune_chains(owner, chains)))
         functionalize(graph)
 
     def uuid(self) -> Any:

@@ -18,7 +18,7 @@ FEWEST_BYTES = 24 << 20
 def with_next_norms(folds: Sequence[Fold]) -> list[Fold]:
     results = [fold.members[-1] for fold in folds]
     # An instance norm's statistics cost what a pooling does.
-    norms = {y: (value(y).shape[1], 1e-5, False) for y in results if _poolings(y)}
+    norms = {y: (value(y).shape[1], 1e-5, False) for y in results if poolings(y)}
     norms |= {
         fold.input: (*fold.form.norm, bool(fold.form.linear_steps(before=True)))
         for fold in folds
@@ -43,16 +43,22 @@ def with_maker(fold: Fold, earlier: Sequence[Fold]) -> Fold:
 
 def pool_from_moments(graph: fx.Graph, layer: Node, fold: Fold, number: int) -> None:
     """`layer` has this number in its group."""
-    is_by_channel = fold.form.next_norm and fold.form.next_norm[0] == value(layer).shape[1]
-    for pooling in _poolings(layer) if is_by_channel else ():
+    if fold.form.next_norm and fold.form.next_norm[0] == value(layer).shape[1]:
+        take_means(graph, layer, number)
+
+
+def take_means(graph: fx.Graph, layer: Node, number: int) -> list[Node]:
+    """Returns the poolings that this leaves unread."""
+    for pooling in (replaced := poolings(layer)):
         with graph.inserting_before(pooling):
             means = add_call(graph, ops.MEANS, layer, layer.args[3], number)
             for axis in range(2, value(pooling).dim()):
                 means = add_call(graph, aten.unsqueeze.default, means, axis)
         pooling.replace_all_uses_with(means)
+    return replaced
 
 
-def _poolings(y: Node) -> list[Node]:
+def poolings(y: Node) -> list[Node]:
     rank = value(y).dim()
     means = [each for each in y.users if each.target is aten.mean.dim and not each.kwargs]
     return [each for each in means if sorted(a % rank for a in argument(each, 1) or ()) == [*range(2, rank)]]

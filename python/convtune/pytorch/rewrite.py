@@ -56,7 +56,7 @@ def rewrite(
         for conv in [each for each in convs if splits_glu and glu.can_split(each)]:
             convs.remove(conv)
             convs += glu.split(graph, conv)
-        options = _options(graph, convs, prefix)
+        options = _options(graph, convs, prefix, owner.finds_chains)
         placement, verdicts = _placed_verdicts(graph, options, moves, functools.partial(choose, owner))
         left = []
         for (first, *_), verdict in zip(options, verdicts, strict=True):
@@ -79,10 +79,10 @@ def _drop_idle_slices(graph: fx.Graph) -> None:
                 graph.erase_node(node)
 
 
-def _options(graph: fx.Graph, convs: list[Node], prefix: str) -> list[list[Fold]]:
+def _options(graph: fx.Graph, convs: list[Node], prefix: str, for_chains: bool) -> list[list[Fold]]:
     for conv in convs:
         settle_cached_frames(conv)
-    norms = lone_norms(graph, [*filter(None, map(bare_fold, convs))])
+    norms = lone_norms(graph, [*filter(None, map(bare_fold, convs))], for_chains)
     for norm in norms:
         norm.members[0].meta["layer_name"] = name_of(norm.members[0], prefix) or "norm"
     # Only now, since a convolution may read a norm's alias.

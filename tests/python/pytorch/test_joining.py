@@ -6,11 +6,12 @@ from collections import Counter
 
 import pytest
 import torch
-from support import STRICT, Written, same
+from support import STRICT, Written, ops_of, same
 from torch import nn
 from torch.nn import functional
 
 import convtune
+from convtune.pytorch.running.chain import ChainUse
 
 LAST = torch.channels_last
 
@@ -76,6 +77,40 @@ def test_a_block_and_a_vocoders_pair_are_chains():
 )
 def test_no_tensor_that_is_needed_lies_within_one(forward):
     assert not chains_of(Written(forward), torch.randn(2, 4, 5, 6))
+
+
+def pooled(model, x):
+    y = model.depthwise(model.wide(x).relu())
+    return y, y.mean((2, 3))
+
+
+def normed(model, x):
+    y = model.depthwise(model.wide(x).relu()).permute(0, 2, 3, 1)
+    return model.linear(model.norm(y))
+
+
+@STRICT
+@pytest.mark.parametrize(
+    ("forward", "end"), [(pooled, "moments=8"), (normed, "in_norm=layer in_scale=1 in_shift=1")]
+)
+def test_one_may_end_in_the_means_or_the_norm_of_a_depthwise_layer(rig, monkeypatch, forward, end):
+    """The handle runs even though it fuses nothing, so that its second output and its vectors are tested."""
+    monkeypatch.setattr(ChainUse, "fused", ChainUse.handle)
+    parts = {"wide": nn.Conv2d(4, 8, 1), "depthwise": nn.Conv2d(8, 8, 3, groups=8)}
+    plain = Written(forward, **parts, norm=nn.LayerNorm(8), linear=nn.Linear(8, 8)).eval()
+    nn.init.normal_(plain.norm.weight), nn.init.normal_(plain.norm.bias)
+    plain = plain.to(rig.device, torch.half, memory_format=LAST)
+    x, other = (rig.randn(2, 4, 5, width).to(torch.half, memory_format=LAST) for width in (6, 7))
+    *layers, chain = convtune.layers(plain, x)
+    assert chain.spec.endswith(end)
+    convtune.tune([chain], **rig.options | {"variant": "chain.apart"})
+
+    model = rig.optimize(copy.deepcopy(plain), x, variant=None)
+    same(model, plain, other, tolerance=1e-2)
+    for call in (model, torch.compile(model, fullgraph=True)):
+        same(call, plain, x, tolerance=1e-2)
+        assert kernels_of(model, call, x) == ["chain.apart"] * len(layers)
+        assert not ops_of(call, x).keys() & {"aten::mean", "aten::native_layer_norm"}
 
 
 @STRICT

@@ -28,26 +28,40 @@ class ChainUse(NamedTuple):
 
     stages: tuple[Use, ...]
     adds_input: tuple[bool, ...]  # of each stage, as its residual
+    gives_means: bool  # of its output's channels, as its moments
 
     def name(self) -> str:
         return f"{self.stages[0].name}..{self.stages[-1].name}"
 
     def specs(self) -> list[str]:
-        ways = zip(*map(stages_of, self.stages, self.adds_input))
-        return [spec for way in ways for spec in canonical_specs("chain", head_keys(way), stages_text(way))]
+        specs = []
+        for way in zip(*map(stages_of, self.stages, self.adds_input)):
+            moments = f" moments={way[-1].keys['k']}" if self.gives_means else ""
+            specs += canonical_specs("chain", head_keys(way), stages_text(way) + moments)
+        return specs
 
     def handle(self, owner: Owner) -> _core.Handle | str:
         return owner.resolve(self.specs(), self.stages[0].device, None)
+
+    def fused(self, owner: Owner) -> _core.Handle | str:
+        """Without a fusion, its layers do better by themselves: they can read their weights in place."""
+        handle = self.handle(owner)
+        return NO_GAIN if not isinstance(handle, str) and handle.choice.variant == "chain.apart" else handle
 
 
 class Chain(_core._Layer):
     flags = Layer.flags
 
     def __init__(
-        self, owner: Owner, stages: Sequence[tuple[str, Form]], adds_input: tuple[bool, ...]
+        self,
+        owner: Owner,
+        stages: Sequence[tuple[str, Form]],
+        adds_input: tuple[bool, ...],
+        gives_means: bool,
     ) -> None:
         super().__init__([form for _, form in stages], [owner.stats_of(name).kernels for name, _ in stages])
-        self.owner, self.frozen_packs, self.adds_input = owner, owner.frozen_packs, adds_input
+        self.owner, self.frozen_packs = owner, owner.frozen_packs
+        self.adds_input, self.gives_means = adds_input, gives_means
         self.layers = [Layer.of(owner, name, form) for name, form in stages]
         self.constant_counts = [form.constant_count() for _, form in stages]
 
@@ -56,16 +70,14 @@ class Chain(_core._Layer):
         for layer in self.layers:
             uses.append(Use(layer.name, layer.form, tuple(size), device))
             size = layer.form.output_size(size)
-        return ChainUse(tuple(uses), self.adds_input)
+        return ChainUse(tuple(uses), self.adds_input, self.gives_means)
 
     def load(self, size: Sequence[int], device: torch.device) -> tuple[_core._Launch | str, bool]:
         """As Layer's, but with a cause the layers run apart."""
         if is_capturing():
             return IN_CAPTURE, False
-        if isinstance(handle := self.use(size, device).handle(self.owner), str):
+        if isinstance(handle := self.use(size, device).fused(self.owner), str):
             return handle, True
-        if handle.choice.variant == "chain.apart":  # as layers they can read their weights in place
-            return NO_GAIN, True
         forms = [layer.form for layer in self.layers]
         return with_room(_core.chain_launch, handle, forms, functools.partial(lasting, device=device)), True
 

@@ -46,10 +46,10 @@ def layer(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str, buffe
 
 def chain(x: Tensor, sides: Any, constants: Any, token: Tensor, site: str) -> Any:
     """Its sides are those of its last layer, less a residual that is that layer's input."""
-    key, stages, adds_input, index = parse(site)
+    key, stages, traits, index = parse(site)
     owner = OWNERS[key]
     run = owner.sites.get(site) or owner.site(
-        site, lambda: Chain(owner, [(name, Form(*form)) for name, form in stages], adds_input)
+        site, lambda: Chain(owner, [(name, Form(*form)) for name, form in stages], *traits)
     )
     return run(x, sides, constants, None, vars(token).get("round"), index)
 
