@@ -24,7 +24,7 @@ class RandomChains {
     return first_valid([&] { return next_spec(); });
   }
 
-  // A depthwise stage with a pointwise one before it, after it or both.
+  // A depthwise stage with a pointwise one before it, a pointwise one or a norm after it, or both.
   Problem next_around_depthwise() {
     return first_valid([&] { return next_depthwise_spec(); });
   }
@@ -112,11 +112,12 @@ class RandomChains {
   std::string next_depthwise_spec() {
     rank_ = one_of({1, 2, 2, 2});
     const int ends = below(4), hidden = one_of({8, 24, 48, 72, 104, 144});
-    const bool expands = ends != 0, projects = ends != 1;
+    const bool expands = ends != 0, projects = ends != 1, norms = below(3) == 0;
     std::string text = "chain in=" + (rank_ == 1 ? per_axis({2, 37, 301}) : per_axis({1, 2, 5, 7, 14, 19}));
     text += fmt::format(" c={}", expands ? one_of({8, 16, 24, 40, 96}) : hidden);
     text += fmt::format(" dtype={}", one_of({"f16", "bf16"}));
-    for (const char* key : {"n=2", "out_dtype=f32"}) text += sometimes(4, key);
+    text += sometimes(4, "n=2");
+    if (projects) text += sometimes(4, "out_dtype=f32");
     const std::string before = sometimes(3, one_of({"in_act=relu", "in_scale=1 in_shift=1"}));
     if (expands) text += fmt::format(" | conv k={}{}{}", hidden, before, next_steps(true, false));
     text += fmt::format(" | conv k={0} groups={0} filter={1}", hidden, per_axis({2, 3, 3, 3, 5, 7}));
@@ -124,7 +125,10 @@ class RandomChains {
     text += sometimes(3, "stride=" + per_axis({1, 2, 2, 3}));
     text += sometimes(5, "dilation=" + per_axis({1, 2, 3}));
     text += (expands ? "" : before) + next_steps(!expands, !projects);
-    if (!projects) return text;
+    if (!projects) return text + sometimes(2, fmt::format("moments={}", hidden));
+    if (norms)
+      return text + " | bias_act in_norm=" +
+             one_of({"layer in_scale=1 in_shift=1", "rms in_scale=1 in_act=silu", "layer"});
     text += fmt::format(" | conv k={}", one_of({8, 16, 24, 72}));
     return text + next_steps(false, true);
   }

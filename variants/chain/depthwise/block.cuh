@@ -1,6 +1,7 @@
 // A block's share of the chain: one tile of one item, and one slice of the depthwise stage's channels.
 #pragma once
 
+#include "device/kernel/barrier.cuh"
 #include "device/kernel/warp.cuh"
 #include "variants/chain/common/stages.cuh"
 #include "variants/chain/depthwise/geometry.cuh"
@@ -10,7 +11,8 @@ using convtune::chain::Pointwise;
 using convtune::chain::Region;
 
 inline constexpr DepthwiseChain design = FROM_HOST(DepthwiseChain);
-constexpr bool expands = design.expand.exists, projects = design.project.exists;
+constexpr bool expands = design.expand.exists, projects = design.project.exists,
+               norms = design.norm_lanes > 0;
 constexpr int depthwise_stage = expands ? 1 : 0, slice = design.slice;
 using Depthwise = StageLayer<depthwise_stage>;
 constexpr bool has_whole_slices = Depthwise::k % slice == 0;
@@ -47,6 +49,30 @@ struct Block {
     return stage_args<s>(args, operands);
   }
 };
+
+// Where a stage follows the depthwise one, the blocks of a tile's slices are a cluster.
+template <int blocks = design.cluster()>
+INLINE void wait_for_slices() {
+  if constexpr (blocks > 1) {
+    share_with_cluster();
+  } else {
+    __syncthreads();
+  }
+}
+
+template <int N, class T, int blocks = design.cluster()>
+INLINE Vector<T, N> load_of_slice(u32 number, const T* address) {
+  if constexpr (blocks > 1) {
+    return load_shared_of_block<N>(number, address);
+  } else {
+    return load_shared<N>(address);
+  }
+}
+
+template <int blocks = design.cluster()>
+INLINE void leave_slices() {
+  if constexpr (blocks > 1) leave_cluster();
+}
 
 // The slice's part of a vector of the expansion or the depthwise stage.
 template <int s, StepKey key>

@@ -45,15 +45,14 @@ class DepthwiseChainVariant final : public KernelVariant<Params> {
     if (Support support = chain::supports_fusing(target); !support) return support;
     const Problem& p = target.problem;
     const std::optional<int> at = chain::depthwise_stage_of(p);
-    if (!at)
-      return Support::no("takes only a depthwise stage, with a pointwise one before it, after it or both");
+    if (!at) return Support::no("takes only a depthwise stage, between pointwise ones or before a norm");
     if (size_of(p.factor_type()) != 2) return Support::no("takes only f16 and bf16");
     if (p.input().layout != Layout::nhwc || p.output().layout != Layout::nhwc)
       return Support::no("takes only nhwc");
     for (const Problem& stage : p.stages) {
       if (stage.c % 8 != 0 || stage.k % 8 != 0) return Support::no("needs channels in multiples of 8");
       if (adds_own_input(stage)) return Support::no("takes no residual=input");
-      if (&stage != &p.stages.front() && !stage.before.empty())
+      if (&stage != &p.stages.front() && stage.has_weights() && !stage.before.empty())
         return Support::no("takes steps before the op only in the first stage");
       if (stage.weight_elements() > most_weights) return Support::no("has only 32-bit offsets");
       if (std::ranges::any_of(stage.axes, [](const Axis& axis) {
@@ -69,7 +68,7 @@ class DepthwiseChainVariant final : public KernelVariant<Params> {
   }
 
  private:
-  Extras extras() const override { return {.moments = true, .chains = true}; }
+  Extras extras() const override { return {.in_norm = true, .moments = true, .chains = true}; }
 
   Space<Params> space(const Target& target) const override {
     const Problem& depthwise = target.problem.stages[chain::depthwise_stage_of(target.problem).value()];
@@ -103,7 +102,7 @@ class DepthwiseChainVariant final : public KernelVariant<Params> {
     builder.launch("chain_depthwise", {.blocks = p.n * tiles * d.slices,
                                        .threads = params.threads,
                                        .shared_bytes = d.shared_bytes,
-                                       .cluster = d.project.exists ? static_cast<int>(d.slices) : 1,
+                                       .cluster = static_cast<int>(d.cluster()),
                                        .overlaps = true,
                                        .arguments = {Routing{}, chain::stage_operands(p), moments}});
     if (has_moments && tiles > 1) {

@@ -1,9 +1,10 @@
-// chain.depthwise: a depthwise stage with the pointwise one before it, after it, or both.
-// Block: one tile, and one slice of the depthwise channels. It expands the tile's input with its halo on
-// tensor cores, filters that by FMA, and projects the result, with a barrier between the stages. Where an
+// chain.depthwise: a depthwise stage with a pointwise one before it, a pointwise one or a norm after it, or
+// both. Block: one tile, and one slice of the depthwise channels. It expands the tile's input with its halo
+// on tensor cores, filters that by FMA, and projects the result, with a barrier between the stages. Where an
 // image is too small to fill the card, the slices of a tile are a cluster, which adds up their shares of the
 // projection. It is for inverted residual blocks and separable layers, whose wide tensors then never leave
 // the SM.
+#include "variants/chain/depthwise/norm.cuh"
 #include "variants/chain/depthwise/patches.cuh"
 #include "variants/chain/depthwise/pointwise.cuh"
 #include "variants/chain/depthwise/staging.cuh"
@@ -14,20 +15,22 @@ INLINE void wait_for_stage() {
   __syncthreads();
 }
 
-template <bool with_expansion = expands, bool with_projection = projects>
+template <bool with_expansion = expands, bool with_projection = projects, bool with_norm = norms>
 INLINE void run_stages(const Block& block, float* moments) {
   if constexpr (with_expansion) clear_padding(block);
   wait_for_earlier_kernels();
   start_copies(block);
   if constexpr (with_expansion) {
-    wait_for_stage<last_stage>();
+    wait_for_stage<with_projection ? 2 : 1>();
     expand(block);
   }
-  wait_for_stage<last_stage - depthwise_stage>();
+  wait_for_stage<with_projection ? 1 : 0>();
   run_depthwise(block);
   if constexpr (with_projection) {
     wait_for_stage<0>();
     project_and_store(block);
+  } else if constexpr (with_norm) {
+    norm_and_store(block);
   } else if constexpr (has_moments) {
     __syncthreads();
     store_totals_of_tile(block, moments);

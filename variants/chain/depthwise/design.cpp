@@ -1,6 +1,7 @@
 #include "variants/chain/depthwise/design.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "plan/plan.h"
@@ -11,12 +12,13 @@ namespace convtune::chain {
 namespace {
 
 constexpr int64_t largest_cluster = 8;
+constexpr int64_t usual_norm_vectors = 3;  // of a lane
 // The kernel unrolls a patch's taps, and a pointwise stage's depth.
 constexpr int64_t most_patch_taps = 720, most_depth = 1024;
 constexpr int64_t bytes_of_vectors_of_a_channel = 2 * constant_bytes_per_column;
 
 bool is_plain_pointwise(const Problem& stage) {
-  return !stage.is_transposed() && stage.groups == 1 && std::ranges::all_of(stage.axes, is_pointwise);
+  return stage.op == Op::conv && stage.groups == 1 && std::ranges::all_of(stage.axes, is_pointwise);
 }
 
 // The least pitch that is an odd multiple of `unit`, so that adjacent pixels start in different banks.
@@ -43,15 +45,16 @@ void place_in_shared(const Problem& depthwise, const DepthwiseParams& params, De
   const auto take = [&](int64_t bytes) {
     return std::exchange(d.shared_bytes, d.shared_bytes + round_up(bytes, 128));
   };
-  const auto input_bytes = [](const Pointwise& p) { return p.exists ? p.pixels * p.input.pitch : 0; };
   d.hidden.pitch = d.expand.exists ? odd_pitch(2 * d.slice, 32) : 2 * d.slice;
   d.sums.pitch =
       d.project.exists ? odd_pitch(4 * d.project.groups * group_columns, 64) : totals_bytes * d.slice;
   const int64_t totals = depthwise.moment_groups > 0 ? params.patches() * d.sums.pitch : 0;
   d.hidden.start =
       take(std::max(d.input_rows * d.input_columns * d.hidden.pitch, d.project.pixels * d.sums.pitch));
-  d.expand.input.start = d.project.input.start =
-      take(std::max({input_bytes(d.expand), input_bytes(d.project), totals}));
+  d.expand.input.start = d.filtered.start =
+      take(std::max({d.expand.pixels * d.expand.input.pitch,
+                     int64_t{params.tile_h} * params.tile_w * d.filtered.pitch, totals}));
+  d.project.input = d.filtered;
   d.sums.start = d.project.exists ? d.hidden.start : d.expand.input.start;
   d.expand.shared_weights_start = take(d.expand.slice_bytes());
   d.shared_weights_start = take(d.slice_bytes());
@@ -72,8 +75,9 @@ std::optional<int> depthwise_stage_of(const Problem& chain) {
   const int at = is_plain_pointwise(chain.stages.front()) ? 1 : 0;
   const Problem& stage = chain.stages[at];
   const auto after = std::ssize(chain.stages) - at - 1;
-  const bool is_depthwise = !stage.is_transposed() && stage.groups == stage.c && stage.k == stage.c;
-  return is_depthwise && (after == 0 || (after == 1 && is_plain_pointwise(chain.stages.back())))
+  const bool is_depthwise = stage.op == Op::conv && stage.groups == stage.c && stage.k == stage.c;
+  return is_depthwise && (after == 0 || (after == 1 && (is_plain_pointwise(chain.stages.back()) ||
+                                                        !chain.stages.back().has_weights())))
              ? std::optional(at)
              : std::nullopt;
 }
@@ -106,11 +110,16 @@ std::optional<DepthwiseDesign> design_for(const Target& target, const DepthwiseP
   if (at + 1 < std::ssize(chain.stages)) {
     const bool has_clusters = target.device.is_host() || target.device.compute_capability == 90;
     if (d.slice > most_depth || d.slices > (has_clusters ? largest_cluster : 1)) return {};
-    d.project = {.exists = true,
-                 .pixels = int64_t{params.tile_h} * params.tile_w,
-                 .chunks = d.slice / 8,
-                 .groups = ceil_div(chain.k, group_columns)};
-    d.project.input.pitch = odd_pitch(2 * d.slice, chunk_bytes);
+    d.filtered.pitch = odd_pitch(2 * d.slice, chunk_bytes);
+    if (chain.stages.back().has_weights()) {
+      d.project = {.exists = true,
+                   .pixels = int64_t{params.tile_h} * params.tile_w,
+                   .chunks = d.slice / 8,
+                   .groups = ceil_div(chain.k, group_columns)};
+    } else {
+      d.norm_lanes =
+          std::min<int64_t>(std::bit_ceil<uint64_t>(ceil_div(chain.k, 8 * usual_norm_vectors)), 32);
+    }
   }
   place_in_shared(depthwise, params, d);
   if (d.shared_bytes > shared_room(target.device, params.blocks)) return {};

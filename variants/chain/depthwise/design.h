@@ -21,7 +21,8 @@ struct DepthwiseDesign : DepthwiseChain {
   int64_t shared_bytes = 0;
 };
 
-// The index of the stage. Nothing unless it is alone between at most one pointwise stage on either side.
+// The index of the stage. Nothing unless it is alone between at most one pointwise stage on either side, or a
+// norm after it.
 std::optional<int> depthwise_stage_of(const Problem& chain);
 
 // Nothing if the config is illegal or pointless.

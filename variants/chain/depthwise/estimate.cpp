@@ -18,12 +18,11 @@ double cycles_of_depthwise(const Problem& stage, const DepthwiseParams& params, 
 
 // Adding up the slices' sums, and storing them.
 double cycles_of_outputs(const Problem& chain, const DepthwiseChain& d, int64_t warps, double blocks) {
-  constexpr double cluster_cycles = 700, cycles_of_a_remote_load = 20;
+  constexpr double cycles_of_a_remote_load = 20;
   const double slices = real(d.slices);
   const Job job{.instructions = 45 + 6 * slices,
                 .shared_cycles = d.slices > 1 ? slices * cycles_of_a_remote_load : 4};
-  return (d.slices > 1 ? cluster_cycles : 0) +
-         cycles_of(job, ceil_div(d.project.pixels * chain.k, 128 * d.slices), warps, blocks);
+  return cycles_of(job, ceil_div(d.project.pixels * chain.k, 128 * d.slices), warps, blocks);
 }
 
 // A cluster lies in one GPC, of which the smaller ones have 16 SMs.
@@ -48,12 +47,11 @@ double cycles_of_pointwise(const Pointwise& p, const Problem* expansion, int64_t
 }
 
 double estimated_us(const Target& target, const DepthwiseParams& params, const DepthwiseDesign& d) {
-  constexpr double join_us = 1.8;
+  constexpr double join_us = 1.8, cluster_cycles = 700;
   const Problem& chain = target.problem;
   const Problem& depthwise = chain.stages[d.expand.exists ? 1 : 0];
   const int64_t warps = params.threads / 32, tiles = d.tiles_h * d.tiles_w;
-  const int64_t per_sm =
-      ceil_div(chain.n * tiles * d.slices, usable_sms(target.device, d.project.exists ? d.slices : 1));
+  const int64_t per_sm = ceil_div(chain.n * tiles * d.slices, usable_sms(target.device, d.cluster()));
   const double waves = real(ceil_div(per_sm, params.blocks)), together = real(per_sm) / waves;
 
   double cycles = cycles_of_depthwise(depthwise, params, d, together);
@@ -61,6 +59,12 @@ double estimated_us(const Target& target, const DepthwiseParams& params, const D
   if (d.project.exists)
     cycles += cycles_of_pointwise(d.project, nullptr, warps, together) +
               cycles_of_outputs(chain, d, warps, together);
+  if (d.norm_lanes > 0) {
+    const int64_t pixels = ceil_div(int64_t{params.tile_h} * params.tile_w, d.slices);
+    cycles += cycles_of({.instructions = 120 + 14 * real(chain.k) / real(d.norm_lanes)},
+                        ceil_div(pixels * d.norm_lanes, 32), warps, together);
+  }
+  if (d.cluster() > 1) cycles += cluster_cycles;
   const int64_t inputs =
       d.expand.exists ? d.expand.pixels * chain.c : d.input_rows * d.input_columns * d.slice;
   const int64_t awaited_bytes =

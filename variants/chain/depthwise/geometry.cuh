@@ -44,9 +44,13 @@ struct DepthwiseChain {
   Int weights_start, shared_weights_start;  // they lie as [slice, tap, channel]
   Int vectors_start;                        // of the first two stages, as [stage, vector, channel]
 
-  Pointwise expand, project;
-  Region sums;  // of the projection, or each patch's totals for the moments
+  Region filtered;  // its output, where a stage follows
 
+  Pointwise expand, project;
+  Int norm_lanes;  // that share a pixel; 0 without a norm
+  Region sums;     // of the projection, or each patch's totals for the moments
+
+  constexpr Int cluster() const { return project.exists || norm_lanes > 0 ? slices : 1; }
   constexpr Int slice_bytes() const { return h.taps * w.taps * slice * 2; }
 };
 

@@ -34,9 +34,8 @@ INLINE void add_taps(float (&sums)[patch_outputs][2], Point corner, int channel)
 }
 
 template <class L = Depthwise>
-INLINE void hand_to_projection(const Block& block, const float (&sums)[patch_outputs][2], Point corner,
-                               int channel) {
-  constexpr Region region = design.project.input;
+INLINE void hand_on(const Block& block, const float (&sums)[patch_outputs][2], Point corner, int channel) {
+  constexpr Region region = design.filtered;
   const auto epilogue = shared_epilogue<depthwise_stage, 2>(channel);
   In* const first = pixel_in(region, corner.y * config::tile_w + corner.x) + channel;
   UNROLL
@@ -74,7 +73,7 @@ INLINE void store_patch(const Block& block, const float (&sums)[patch_outputs][2
   if constexpr (has_moments) moments.leave_totals(patch, channel);
 }
 
-template <bool is_last = !projects>
+template <bool is_last = depthwise_stage == last_stage>
 INLINE void run_depthwise(const Block& block) {
   constexpr u32 pairs = slice / 2, across = config::tile_w / config::columns;
   NO_UNROLL
@@ -87,7 +86,7 @@ INLINE void run_depthwise(const Block& block) {
     if constexpr (is_last) {
       store_patch(block, sums, corner, channel, patch);
     } else {
-      hand_to_projection(block, sums, corner, channel);
+      hand_on(block, sums, corner, channel);
     }
   }
 }

@@ -1,7 +1,6 @@
 // The pointwise stages, as products of pixels by channels on tensor cores.
 #pragma once
 
-#include "device/kernel/barrier.cuh"
 #include "device/kernel/predicated.cuh"
 #include "device/kernel/tensor_core.cuh"
 #include "variants/chain/depthwise/block.cuh"
@@ -174,12 +173,7 @@ struct ProjectedOutputs {
     float totals[4];
     UNROLL
     for (int rank = 0; rank < slices; ++rank) {
-      Vector<float, 4> part;
-      if constexpr (slices > 1) {
-        part = load_shared_of_block<4>(rank, sums);
-      } else {
-        part = load_shared<4>(sums);
-      }
+      const auto part = load_of_slice<4>(rank, sums);
       UNROLL
       for (int i = 0; i < 4; ++i) totals[i] = rank == 0 ? part[i] : totals[i] + part[i];
     }
@@ -187,17 +181,13 @@ struct ProjectedOutputs {
   }
 };
 
-// The blocks of a tile's slices are a cluster, and each finishes a share of the outputs.
-template <bool of_expansion = false, int slices = design.slices>
+// Each block of the cluster finishes a share of the outputs.
+template <bool of_expansion = false>
 INLINE void project_and_store(const Block& block) {
   constexpr u32 rounds = ceil_div(ProjectedOutputs::of_a_block, config::threads);
   ProjectedOutputs outputs(block, threadIdx.x);  // early, so that the products hide its loads
   project<of_expansion>();
-  if constexpr (slices > 1) {
-    share_with_cluster();
-  } else {
-    __syncthreads();
-  }
+  wait_for_slices();
   UNROLL_BY(4)
   for (u32 round = 1; round < rounds; ++round) {
     const ProjectedOutputs next(block, round * config::threads + threadIdx.x);
@@ -205,5 +195,5 @@ INLINE void project_and_store(const Block& block) {
     outputs = next;
   }
   outputs.store(block);
-  if constexpr (slices > 1) leave_cluster();
+  leave_slices();
 }
