@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ops/chain/parts.h"
+#include "tuner/verify/launch.h"
 
 namespace convtune {
 namespace {
@@ -21,14 +22,6 @@ int64_t ChainReference::scratch_bytes(const Problem& chain) {
   return buffers * most_inputs(chain) * int64_t{sizeof(Uncertain)};
 }
 
-void ChainReference::launch(const char* kernel, int64_t elements, const ChainStageArgs& args) const {
-  const int64_t blocks =
-      std::min<int64_t>(ceil_div(elements, verifier_threads), 64 * device_.info().sm_count);
-  module_->kernel(kernel).launch(
-      {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {verifier_threads, 1, 1}}, &args,
-      device_.stream());
-}
-
 void ChainReference::expect(const Problem& chain, std::vector<ChainStageArgs> stages) const {
   const Buffer scratch = device_.allocate(scratch_bytes(chain));
   auto* inputs = reinterpret_cast<Uncertain*>(scratch.get());
@@ -38,10 +31,11 @@ void ChainReference::expect(const Problem& chain, std::vector<ChainStageArgs> st
     stages[s].inputs = inputs, stages[s].outputs = outputs;
     stages[s].residuals = adds_own_input(chain.stages[s]) ? residuals : nullptr;
     if (chain.stages[s].in_norm != ChannelNorm::none)
-      launch("verifier_stage_norms", chain.n * chain.stages[s].in_pixels(), stages[s]);
+      launch_over(device_, *module_, "verifier_stage_norms", chain.n * chain.stages[s].in_pixels(),
+                  stages[s]);
     if (s == 0 || stages[s].residuals != nullptr || !chain.stages[s].has_plain_input())
-      launch("verifier_stage_inputs", chain.stages[s].input_elements(), stages[s]);
-    launch("verifier_stage_outputs", stages[s].stage.count, stages[s]);
+      launch_over(device_, *module_, "verifier_stage_inputs", chain.stages[s].input_elements(), stages[s]);
+    launch_over(device_, *module_, "verifier_stage_outputs", stages[s].stage.count, stages[s]);
   }
   device_.synchronize(device_.stream());
 }

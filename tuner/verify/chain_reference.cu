@@ -24,15 +24,6 @@ DEFINE_KERNEL(verifier_stage_norms, ChainStageArgs, verifier_threads, 1) {
   normalize(args.stage.in_norm, args.stage.epsilon, args.inputs + pixel * g.c, g.c);
 }
 
-INLINE double stage_weight(const ChainStageArgs& args, i64 out_channel, i64 channel_in_group, i64 tap) {
-  const Geometry& g = args.stage.geometry;
-  if (args.stage.weights == nullptr) return 1;
-  if (!args.upsamples && !args.shuffles) return weight_of(args.stage, out_channel, channel_in_group, tap);
-  const i64 first = channel_in_group * g.k + out_channel, tap_step = g.k * (g.c / g.groups);
-  return args.upsamples ? summed_weight(args.stage, first, tap_step, tap)
-                        : shuffled_weight(args.stage, first, tap_step, tap);
-}
-
 DEFINE_KERNEL(verifier_stage_outputs, ChainStageArgs, verifier_threads, 1) {
   const ReferenceArgs& stage = args.stage;
   FOR_EACH_ELEMENT(job, stage.count) {
@@ -40,7 +31,9 @@ DEFINE_KERNEL(verifier_stage_outputs, ChainStageArgs, verifier_threads, 1) {
     TermSums sums;
     CarriedError carried;
     naive::for_each_term(stage.geometry, at, [&](i64 number, i64 channel, i64 tap) {
-      const double weight = stage_weight(args, at.channel, channel, tap);
+      const double weight = stage.weights == nullptr
+                                ? 1
+                                : weight_of(stage, at.channel, channel, tap, args.upsamples, args.shuffles);
       sums.add(args.inputs[number].value * weight);
       carried.add(args.inputs[number], weight);
     });

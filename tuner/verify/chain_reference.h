@@ -23,8 +23,6 @@ class ChainReference {
   void expect(const Problem& chain, std::vector<ChainStageArgs> stages) const;
 
  private:
-  void launch(const char* kernel, int64_t elements, const ChainStageArgs& args) const;
-
   Device& device_;
   std::unique_ptr<Module> module_;
 };

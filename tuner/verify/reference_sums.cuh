@@ -84,12 +84,14 @@ INLINE void expect_one(const ReferenceArgs& args, const naive::Position& at, Ter
   args.expected[number - args.first] = expected;
 }
 
-INLINE double weight_of(const ReferenceArgs& args, i64 out_channel, i64 channel_in_group, i64 tap) {
+// The stages of a chain share one kernel, so they give the last two.
+INLINE double weight_of(const ReferenceArgs& args, i64 out_channel, i64 channel_in_group, i64 tap,
+                        bool upsamples = layer::upsamples, bool shuffles = layer::shuffles) {
   const Geometry& g = args.geometry;
   const i64 c_per_group = g.c / g.groups, k_per_group = g.k / g.groups, tap_step = g.k * c_per_group;
   i64 first = channel_in_group * g.k + out_channel;
-  if constexpr (layer::upsamples) return summed_weight(args, first, tap_step, tap);
-  if constexpr (layer::shuffles) return shuffled_weight(args, first, tap_step, tap);
+  if (upsamples) return summed_weight(args, first, tap_step, tap);
+  if (shuffles) return shuffled_weight(args, first, tap_step, tap);
   if (g.op == Op::deconv)
     first = out_channel % k_per_group * g.c + out_channel / k_per_group * c_per_group + channel_in_group;
   const i64 at = first + tap * tap_step;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "ops/convert.h"
 #include "tuner/verify/chain_passes.h"
+#include "tuner/verify/launch.h"
 #include "tuner/verify/quantized_passes.h"
 #include "variants/registry.h"
 
@@ -142,11 +143,7 @@ int64_t TestData::tensor_bytes(const Problem& layer) {
 
 template <class Args>
 void TestData::launch(const char* kernel, int64_t elements, const Args& args) {
-  const int64_t blocks =
-      std::min<int64_t>(ceil_div(elements, verifier_threads), 64 * device_.info().sm_count);
-  module_->kernel(kernel).launch(
-      {.grid = {static_cast<unsigned>(blocks), 1, 1}, .block = {verifier_threads, 1, 1}}, &args,
-      device_.stream());
+  launch_over(device_, *module_, kernel, elements, args);
 }
 
 void TestData::allocate() {
