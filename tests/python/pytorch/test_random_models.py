@@ -65,11 +65,13 @@ def random_model(seed):
 @torch.no_grad()
 def test_folding_changes_no_result_and_no_side_effect():
     """Without kernels, PyTorch's ops run each Form, which is all that the pass hands on."""
-    folded = 0
+    folded = chains = 0
     for seed in range(int(os.environ.get("CONVTUNE_TEST_MODELS", 40))):
         (model, source), (ours, _) = random_model(seed), random_model(seed)
         data = torch.randn(2, 2, 8, 5)
-        uses = survey(Runner(ours, (data[0], data[1]), None), Owner("", {}))
+        (owner := Owner("", {})).finds_chains = True
+        uses = survey(Runner(ours, (data[0], data[1]), None), owner)
+        chains += len(owner.chains)
         folded += sum(use.form != use.form.bare() for use in uses)
         ours.load_state_dict(model.state_dict())
         for second in (1, 0):  # the inputs may share memory, though the example's did not
@@ -79,3 +81,4 @@ def test_folding_changes_no_result_and_no_side_effect():
             ]
             torch.testing.assert_close(*results, rtol=1e-4, atol=1e-4, msg=f"{seed}: {source}")
     assert folded > 10
+    assert chains > 0
