@@ -6,6 +6,7 @@
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
 #include "tests/support/random_chain.h"
+#include "tuner/verify/test_data.h"
 #include "variants/chain/cut/concatenation.h"
 
 namespace convtune::test {
@@ -128,6 +129,11 @@ TEST_F(ChainFaults, OfValuesThatAreNotRoundedAreFound) {
   EXPECT_EQ(fault_in(without_rounding(target, -1), verifier), "");
   for (const int stage : {1, 2})
     EXPECT_THAT(fault_in(without_rounding(target, stage), verifier), HasSubstr("outputs are wrong")) << stage;
+}
+
+TEST(ChainVerifier, CompilesForGpus) {
+  const Problem chain = parse_spec("chain c=8 in=8 dtype=f16 | conv k=8 | conv k=8");
+  EXPECT_EQ(chain_reference_binary(chain, typical_device_info(80).architecture()).substr(1, 3), "ELF");
 }
 
 }  // namespace

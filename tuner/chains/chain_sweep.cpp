@@ -165,8 +165,8 @@ class ChainSweep {
     own.selection.variants = {&apart, &cut};
     std::erase_if(own.selection.variants, [&](const Variant* variant) { return !selects(variant->name()); });
     own.selection.max_candidates.reset(), own.budget_seconds.reset();
-    std::vector<Layer> layers;
-    for (const ChainOnGpu& chain : chains_) layers.push_back(chain.layer);
+    std::vector<Layer> layers(chains_.size());
+    std::ranges::transform(chains_, layers.begin(), &ChainOnGpu::layer);
     tune(layers, own);
   }
 

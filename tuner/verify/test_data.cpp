@@ -107,6 +107,10 @@ std::string compiled_for(const Problem& p, const std::string& path, const std::s
 
 }  // namespace
 
+std::string chain_reference_binary(const Problem& chain, const std::string& architecture) {
+  return compiled_for(chain, "tuner/verify/chain_reference.cu", architecture);
+}
+
 std::string verifier_binary(const Problem& p, const std::string& architecture) {
   return compiled_for(p, "tuner/verify/kernels.cu", architecture);
 }
@@ -120,8 +124,7 @@ TestData::TestData(Device& device, const Problem& layer, int most_rounds)
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
   if (layer.is_chain())
-    chain_reference_.emplace(
-        device, compiled_for(layer, "tuner/verify/chain_reference.cu", device.info().architecture()));
+    chain_reference_.emplace(device, chain_reference_binary(layer, device.info().architecture()));
   allocate();
   const int64_t room = most_stored_bytes(device.info().memory_bytes);
   if (stored_bytes(repetition_, passes_.size()) > room) part_ = device.allocate(room);

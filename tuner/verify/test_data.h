@@ -25,6 +25,7 @@ struct Guarded {
 
 // The kernels that make and judge the layer's data.
 std::string verifier_binary(const Problem& p, const std::string& architecture);
+std::string chain_reference_binary(const Problem& chain, const std::string& architecture);
 
 // A layer's tensors on a device, one set that each pass fills anew, and the expectations of all passes.
 // Where those would not fit, even for a Repetition, each comparison computes them afresh, a part at a time.
