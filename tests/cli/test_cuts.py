@@ -1,5 +1,8 @@
 """The tuner's choice of where to cut a chain."""
 
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
 # No kernel fuses the last stage, so the cut is not the whole.
 CHAIN = "chain c=2 in=5x6 | conv k=3 bias=1 | conv k=2 | conv k=2 filter=3 pad=1 pad_mode=reflect"
 
@@ -32,3 +35,13 @@ def test_a_cut_is_timed_beside_the_stages_apart_and_then_stays(convtune, device)
     assert "stale" not in table
     convtune("report", CHAIN, "--output", "report.html")
     assert '"fused":"1-2"' in (convtune.folder / "report.html").read_text()
+
+
+def test_a_stage_whose_only_winner_is_a_users_kernel_still_has_its_baseline(convtune):
+    chain = "chain c=8 in=6x6 dtype=f16" + " | conv k=8 groups=8 filter=3 pad=1 bias=1" * 2
+    flags = "--device", "host", "--max-candidates", 1, "--kernel", ROOT / "examples/kernel/strip.cu"
+    # The glob takes chain.apart and user.strip.
+    (winner,) = convtune.json("tune", chain, *flags, "--variant", "[cu]*.[as]*")
+    assert winner["variant"] == "chain.apart"
+    assert not winner["config"]["1"].startswith("user.")
+    assert {each["variant"] for each in convtune.json("query", "--op", "conv", "--all")} == {"user.strip"}

@@ -48,7 +48,7 @@ class MeasuredCuts final : public Variant {
   Extras extras() const override { return {.in_norm = true, .moments = true, .chains = true}; }
   Support supports_layer(const Target& target) const override {
     if (Support support = plain_.supports(target); !support) return support;
-    return cuts_of(target).empty() ? Support::no("has no cut whose parts all have a winner") : Support::yes();
+    return cuts_of(target).empty() ? Support::no("has no tuned fusion among its parts") : Support::yes();
   }
 
   std::vector<Config> cuts_of(const Target& target) const {
@@ -154,6 +154,11 @@ class ChainSweep {
       chain.search.report(
           {{stages, trial.variant, with_row_multiples(trial.config, {})}, *trial.time_us + pass_us});
       return;
+    }
+    // A short search may have tried nothing else, and the chain must still get its baseline.
+    if (stages.count() > 1) return;
+    for (const PartOffer& estimate : chain::estimated_stages({chain.layer.problem, chain.device->info()})) {
+      if (estimate.choice.stages == stages) chain.search.report(estimate);
     }
   }
 
