@@ -84,7 +84,7 @@ class LayerTuner {
   }
 
   // A short search should wait for the compilers once. So they start before the worker prepares the layer,
-  // and those left over take the size-generic forms that one or another winner would need.
+  // and those that no other layer can use take the size-generic forms that one or another winner would need.
   void start_first_round() {
     ConfigSearch search = new_search();
     history_.resume(search);
@@ -96,7 +96,7 @@ class LayerTuner {
       start_compiling(candidate, device_.files(), device_.pool(), CompilePool::Urgency::now);
       round.push_back(candidate.blank_trial());
     }
-    if (*options_.selection.max_candidates > first_round) return;
+    if (*options_.selection.max_candidates > first_round || device_.is_shared()) return;
     for (const Candidate& form : generic_forms_.of_any_winner(round, device_.pool().size() - round.size()))
       start_compiling(form, device_.files(), device_.pool(), CompilePool::Urgency::ahead);
   }

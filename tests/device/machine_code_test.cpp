@@ -134,11 +134,14 @@ TEST_F(MachineCode, OfTheKernelsAroundLibraryCallsWaitsFirst) {
 }
 
 TEST_F(MachineCode, OfAChainWaitsFirst) {
-  const Target target{
-      parse_spec("chain c=8 in=64x64 dtype=f16 | conv k=8 groups=8 filter=3 bias=1 | conv k=8 residual=1"),
-      hopper};
-  for (const char* name : {"chain.tiled", "chain.depthwise"})
+  for (const auto& [name, last] :
+       {std::pair("chain.tiled", "k=8"), {"chain.depthwise", "k=8 groups=8"}, {"chain.sliding", "k=1"}}) {
+    const Target target{
+        parse_spec(fmt::format("chain c=8 in=64x64 dtype=f16 | conv k=8 bias=1 | conv {} filter=3 residual=1",
+                               last)),
+        hopper};
     expect_waits_first(find_variant(name), target, find_variant(name).configs(target, nullptr).configs.at(0));
+  }
 }
 
 TEST_F(MachineCode, OfEveryVariantWaitsFirst) {

@@ -29,6 +29,25 @@ class RandomChains {
     return first_valid([&] { return next_depthwise_spec(); });
   }
 
+  // A pointwise stage, and then one with few outputs.
+  Problem next_with_few_outputs() {
+    return first_valid([&] {
+      rank_ = one_of({1, 2, 2, 2});
+      std::string text = "chain in=" + (rank_ == 1 ? per_axis({2, 37, 301}) : per_axis({1, 2, 5, 9, 35, 70}));
+      text += fmt::format(" c={}", one_of({2, 12, 16, 24}));
+      text += fmt::format(" dtype={}", one_of({"f16", "bf16"}));
+      for (const char* key : {"n=2", "out_layout=nchw", "out_dtype=f32"}) text += sometimes(4, key);
+      text += fmt::format(" | conv k={}", one_of({8, 16, 24}));
+      text += sometimes(3, one_of({"in_act=relu", "in_scale=1 in_shift=1"}));
+      text += next_steps(true, false);
+      text += one_of({" | conv k=1", " | conv k=3", " | conv k=4 shuffle=2", " | conv k=1 upsample=2",
+                      " | deconv k=1 stride=2", " | deconv k=1 stride=3"});
+      text += " filter=" + per_axis({1, 2, 3, 3, 5});
+      text += " pad=" + per_axis({-1, 0, 1, 1, 2, 3});
+      return text + next_steps(false, true);
+    });
+  }
+
  private:
   template <class Spec>
   Problem first_valid(Spec spec) {

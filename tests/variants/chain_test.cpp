@@ -100,6 +100,19 @@ TEST_P(Chains, AroundAnyDepthwiseLayerAreRight) {
                       &RandomChains::next_around_depthwise));
 }
 
+// Its last job has fewer groups of columns than the others, in a loop that NVRTC unrolls.
+TEST_P(Chains, AroundADepthwiseLayerAreRightWithUnequalJobs) {
+  verify("chain.depthwise",
+         {{parse_spec("chain n=2 c=8 in=14x14 dtype=bf16 | conv k=144 act=relu6 | conv k=144 filter=5x2 "
+                      "pad=2x0 groups=144"),
+           parse_config("blocks=1,columns=7,rows=1,slice=80,threads=512,tile_h=8,tile_w=7")}});
+}
+
+TEST_P(Chains, ThatEndInFewOutputsAreRightRowAfterRow) {
+  verify("chain.sliding", random_cases("chain.sliding", RandomChains(4, device->info().is_host() ? 2e6 : 1e8),
+                                       8, &RandomChains::next_with_few_outputs));
+}
+
 TEST_P(Chains, OfAnyKindAreRightOneStageAfterAnother) {
   verify("chain.apart",
          random_cases("chain.apart", RandomChains(2, device->info().is_host() ? 4e5 : 1e8, true), 3));
@@ -146,7 +159,7 @@ TEST(ChainVariants, AloneTakeAChainAndTakeNothingElse) {
                      typical_device_info(90)};
   for (const auto& variant : all_variants()) {
     const bool is_for_chains = variant->name().starts_with("chain.");
-    EXPECT_EQ(variant->supports(chain).reason(), is_for_chains ? "" : "runs no chain") << variant->name();
+    EXPECT_EQ(variant->supports(chain).reason() == "runs no chain", !is_for_chains) << variant->name();
     if (!is_for_chains) continue;
     EXPECT_EQ(variant->supports({chain.problem.stage(1), chain.device}).reason(), "runs only chains");
     EXPECT_EQ(variant->supports({chain.problem, chain.device, Sizing::generic}).reason(),

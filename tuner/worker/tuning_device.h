@@ -37,6 +37,8 @@ class TuningDevice {
   const FileSet& files() const { return files_; }
   Worker& worker() { return worker_; }
   CompilePool& pool() { return *pool_; }
+  // Whether other layers are searched on it at the same time.
+  bool is_shared() const { return pool_.use_count() > 1; }
   Pipeline pipeline() { return {*pool_, worker_, files_, timeout_seconds_}; }
   // Compiles them side by side. The worker must have their layer.
   std::vector<BuiltCandidate> build(const std::vector<Candidate>& candidates);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "variants/common/costs.h"
+#include "variants/common/sized_window.h"
 
 namespace convtune::chain {
 
@@ -18,6 +19,10 @@ Support supports_fusing(const Target& target) {
     if (needs_wide_index(stage)) return Support::no("has only 32-bit offsets");
   }
   return Support::yes();
+}
+
+bool is_plain_pointwise(const Problem& stage) {
+  return stage.op == Op::conv && stage.groups == 1 && std::ranges::all_of(stage.axes, is_pointwise);
 }
 
 StageList stage_list(const Target& chain) {

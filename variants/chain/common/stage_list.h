@@ -8,6 +8,9 @@ namespace convtune::chain {
 // What every fused kernel asks of a chain.
 Support supports_fusing(const Target& target);
 
+// A dense conv whose outputs each read their own pixel.
+bool is_plain_pointwise(const Problem& stage);
+
 StageList stage_list(const Target& chain);
 // The kernel's argument of the type Operands.
 StageOperands stage_operands(const Problem& chain);

@@ -82,3 +82,11 @@ INLINE auto finished_pair(const Epilogue<N, L>& epilogue, int first, const float
     return Vector<Result, 2>::from(values);
   }
 }
+
+// Where the vectors after the op have the values of a channel's output at these offsets from a point's first.
+template <class L>
+INLINE int written_channel(int channel, int y, int x) {
+  if constexpr (!L::spec.shuffles) return channel;
+  constexpr Triple<int> factor = L::stride;
+  return (channel * factor.h + floor_mod(y, factor.h)) * factor.w + floor_mod(x, factor.w);
+}

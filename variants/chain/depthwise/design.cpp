@@ -4,7 +4,7 @@
 #include <bit>
 #include <utility>
 
-#include "plan/plan.h"
+#include "variants/chain/common/stage_list.h"
 #include "variants/common/costs.h"
 #include "variants/common/sized_window.h"
 
@@ -16,10 +16,6 @@ constexpr int64_t usual_norm_vectors = 3;  // of a lane
 // The kernel unrolls a patch's taps, and a pointwise stage's depth.
 constexpr int64_t most_patch_taps = 720, most_depth = 1024;
 constexpr int64_t bytes_of_vectors_of_a_channel = 2 * constant_bytes_per_column;
-
-bool is_plain_pointwise(const Problem& stage) {
-  return stage.op == Op::conv && stage.groups == 1 && std::ranges::all_of(stage.axes, is_pointwise);
-}
 
 // The least pitch that is an odd multiple of `unit`, so that adjacent pixels start in different banks.
 int64_t odd_pitch(int64_t bytes, int64_t unit) { return (ceil_div(bytes, unit) | 1) * unit; }

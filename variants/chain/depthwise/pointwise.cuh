@@ -42,11 +42,12 @@ class PointwiseJob {
         load(inputs[step][row], starts[row], step);
     }
     [[maybe_unused]] constexpr int unrolled = rows * p.steps() <= 4 ? 3 : 1;
-    const int groups =
-        p.groups % p.job_groups == 0 ? p.job_groups : smaller(p.job_groups, p.groups - first_group_);
+    // NVRTC 13.0 drops the test of a loop whose count varies, if it is told to unroll by the most that it can
+    // be.
     UNROLL_BY(unrolled)
-    for (int i = 0; i < groups; ++i) {
+    for (int i = 0; i < p.job_groups; ++i) {
       const int group = first_group_ + i;
+      if (p.groups % p.job_groups != 0 && group >= p.groups) break;
       const u32* const weights =
           shared_memory<u32>(p.shared_weights_start + group * p.steps() * group_step_bytes) +
           4 * lane_index();

@@ -46,7 +46,9 @@ double estimated_us(const Target& target, const Params& params, const ChainDesig
       target.device.shared_bytes_per_sm + (16 << 10) - params.blocks * shared_bytes_of(design);
   const double weight_cycles = real(design.weight_bytes) / bytes_per_cycle_of_one_sm *
                                (design.weight_bytes > cache_bytes ? real(per_sm) : 1);
-  return whole_us(target, weight_cycles + waves * of_a_wave);
+  // Where many blocks run, its units overlap less than those of the other fused kernels.
+  const double crowding = per_sm > 1 ? 1.35 : 1;
+  return whole_us(target, weight_cycles + crowding * waves * of_a_wave);
 }
 
 }  // namespace convtune::chain

@@ -112,16 +112,6 @@ INLINE void clear_padding(const Tile& tile) {
   }
 }
 
-// Where the vectors after the op have a column's values.
-template <int s>
-INLINE int written_channel(const Column<s>& column) {
-  constexpr StageDesign d = design.stages[s];
-  if constexpr (!StageLayer<s>::spec.shuffles) return column.channel;
-  constexpr Triple<int> factor = StageLayer<s>::stride;
-  return (column.channel * factor.h + floor_mod(column.phase_h - d.h.shift, factor.h)) * factor.w +
-         floor_mod(column.phase_w - d.w.shift, factor.w);
-}
-
 template <int s, int N>
 INLINE auto last_residuals(const KernelArgs& args, Index offset, bool exists, Point point, int channel) {
   using L = StageLayer<s>;
@@ -151,7 +141,8 @@ INLINE void store_chain_outputs(const Tile& tile, const Job<head>& job, const Su
   UNROLL
   for (int own = 0; own < 2 * sums.column_tiles; own += width) {
     const Column<s> column(column_of<s>(job.column_group, own / 2) + own % 2);
-    const auto epilogue = epilogue_of<s, width>(tile, written_channel(column));
+    const auto epilogue = epilogue_of<s, width>(
+        tile, written_channel<L>(column.channel, column.phase_h - d.h.shift, column.phase_w - d.w.shift));
     UNROLL
     for (int i = 0; i < 2 * sums.rows; ++i) {
       const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
