@@ -41,6 +41,7 @@ LAYERS = [
     ("wgrad.wgmma", "wgrad c=32 in=30x30 k=32 filter=3 pad=1 dtype=f16 layout=nchw bias_from=input"),
     ("wgrad.*", "wgrad c=32 in=32x32 k=32 filter=3 pad=1 dtype=f16 bias_from=gradient"),
     ("chain.depthwise", "chain c=8 in=14x14 dtype=f16 | conv k=48 | conv k=48 groups=48 filter=3 | conv k=8"),
+    ("chain.fma", "chain c=1 in=32x32 | conv k=8 filter=3 | conv k=8 | deconv k=1 stride=2"),
     ("chain.sliding", "chain c=8 in=32x32 dtype=f16 | conv k=16 | deconv k=1 filter=3 stride=2"),
     ("chain.tiled", "chain c=1 in=32x32 dtype=f16 | conv k=8 filter=3 | conv k=8 | deconv k=1 stride=2"),
     ("user.strip", "conv c=32 in=32x32 k=32 groups=32 filter=3 pad=1 dtype=f16 bias=1"),

@@ -56,6 +56,7 @@ namespace convtune {
   X(chain_apart)              \
   X(chain_cut)                \
   X(chain_depthwise)          \
+  X(chain_fma)                \
   X(chain_sliding)            \
   X(chain_tiled)
 

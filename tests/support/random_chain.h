@@ -8,6 +8,7 @@
 #include <string>
 
 #include "base/error.h"
+#include "ops/chain/parts.h"
 #include "ops/spec.h"
 
 namespace convtune::test {
@@ -22,6 +23,14 @@ class RandomChains {
 
   Problem next() {
     return first_valid([&] { return next_spec(); });
+  }
+
+  Problem next_in_f32() {
+    for (;;) {
+      Problem chain = next();
+      if (chain.factor_type() == DType::f32 && std::ranges::none_of(chain.stages, adds_own_input))
+        return chain;
+    }
   }
 
   // A depthwise stage with a pointwise one before it, a pointwise one or a norm after it, or both.

@@ -113,6 +113,11 @@ TEST_P(Chains, ThatEndInFewOutputsAreRightRowAfterRow) {
                                        8, &RandomChains::next_with_few_outputs));
 }
 
+TEST_P(Chains, OfAnyThinLayersInF32AreRightByFma) {
+  verify("chain.fma", random_cases("chain.fma", RandomChains(5, device->info().is_host() ? 4e5 : 1e8), 8,
+                                   &RandomChains::next_in_f32));
+}
+
 TEST_P(Chains, OfAnyKindAreRightOneStageAfterAnother) {
   verify("chain.apart",
          random_cases("chain.apart", RandomChains(2, device->info().is_host() ? 4e5 : 1e8, true), 3));

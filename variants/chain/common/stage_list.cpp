@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "variants/common/costs.h"
-#include "variants/common/sized_window.h"
 
 namespace convtune::chain {
 
@@ -21,8 +20,32 @@ Support supports_fusing(const Target& target) {
   return Support::yes();
 }
 
+Support supports_tiles(const Target& target) {
+  // Beyond these, packed weights would outgrow a kernel's offsets, or a window would take long to choose.
+  constexpr int64_t most_weights = 1 << 22, most_phases = 256;
+  if (Support support = supports_fusing(target); !support) return support;
+  for (const Problem& stage : target.problem.stages) {
+    const int64_t phases = stage.is_transposed() ? stage.h().stride * stage.w().stride : 1;
+    if (phases > 1 && &stage != &target.problem.stages.back())
+      return Support::no("enlarges an image only in the last stage");
+    if (phases > most_phases || stage.weight_elements() > most_weights / stage.groups)
+      return Support::no("takes only thin stages");
+  }
+  return Support::yes();
+}
+
 bool is_plain_pointwise(const Problem& stage) {
   return stage.op == Op::conv && stage.groups == 1 && std::ranges::all_of(stage.axes, is_pointwise);
+}
+
+SizedWindow shortest_window(const Problem& stage, const Axis& axis) {
+  const SizedWindow window(axis, stage.is_transposed());
+  if (!stage.is_transposed()) return window;
+  SizedWindow shortest = window.for_all_phases(0);
+  for (int64_t shift = 1; shift < axis.stride; ++shift) {
+    if (window.for_all_phases(shift).taps < shortest.taps) shortest = window.for_all_phases(shift);
+  }
+  return shortest;
 }
 
 StageList stage_list(const Target& chain) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "variants/chain/common/stage_list.cuh"
+#include "variants/common/sized_window.h"
 #include "variants/plan_builder.h"
 
 namespace convtune::chain {
@@ -8,8 +9,14 @@ namespace convtune::chain {
 // What every fused kernel asks of a chain.
 Support supports_fusing(const Target& target);
 
+// What those ask that keep a tile of each stage in shared memory.
+Support supports_tiles(const Target& target);
+
 // A dense conv whose outputs each read their own pixel.
 bool is_plain_pointwise(const Problem& stage);
+
+// For all phases of a deconv.
+SizedWindow shortest_window(const Problem& stage, const Axis& axis);
 
 StageList stage_list(const Target& chain);
 // The kernel's argument of the type Operands.

@@ -18,16 +18,6 @@ constexpr int64_t most_filter_rows = 16, most_row_span = 64;
 // Far beyond any shared memory, and far from any overflow.
 constexpr int64_t most_points = 1 << 16;
 
-SizedWindow window_of(const Problem& stage, const Axis& axis) {
-  const SizedWindow window(axis, stage.is_transposed());
-  if (!stage.is_transposed()) return window;
-  SizedWindow shortest = window.for_all_phases(0);
-  for (int64_t shift = 1; shift < axis.stride; ++shift) {
-    if (window.for_all_phases(shift).taps < shortest.taps) shortest = window.for_all_phases(shift);
-  }
-  return shortest;
-}
-
 bool has_filler(const SlidingWindow& window) {
   return window.taps * window.phases > window.layer_axis.filter;
 }
@@ -43,15 +33,16 @@ SlidingWindow merged(SlidingWindow window, int64_t points) {
 }
 
 bool gains_by_merging(const Problem& stage, int64_t points) {
-  const SizedWindow h = window_of(stage, stage.h());
-  const int64_t columns = stage.k * h.phases * window_of(stage, stage.w()).phases;
+  const SizedWindow h = shortest_window(stage, stage.h());
+  const int64_t columns = stage.k * h.phases * shortest_window(stage, stage.w()).phases;
   return h.taps > 1 && h.step == 1 && h.spacing == 1 && points * columns <= 8 && points < 2 * h.points() &&
          !adds_own_input(stage);
 }
 
 // All that does not depend on the tile.
 StageDesign shape_of(const Problem& stage, bool is_first, int64_t merged_rows) {
-  StageDesign d{.h = merged(window_of(stage, stage.h()), merged_rows), .w = window_of(stage, stage.w())};
+  StageDesign d{.h = merged(shortest_window(stage, stage.h()), merged_rows),
+                .w = shortest_window(stage, stage.w())};
   const int64_t per_chunk = per_vector(stage.factor_type());
   const int64_t apart = ceil_div(stage.c, per_chunk), folded = ceil_div(stage.c * d.w.taps, per_chunk);
   const int64_t tiles = ceil_div(stage.k * d.h.phases * d.w.phases, 8);
@@ -200,7 +191,7 @@ std::optional<ChainDesign> design_for(const Target& target, const Params& params
   return design;
 }
 
-int64_t shared_bytes_of(const ChainDesign& design) { return design.spare_start + 32 * sizeof(uint32_t); }
+int64_t shared_bytes_of(const ChainDesign& design) { return design.spare_start + spare_bytes; }
 
 std::vector<Run> runs_of(const ChainDesign& design) {
   std::vector<Run> runs;

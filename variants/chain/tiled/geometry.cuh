@@ -53,7 +53,7 @@ struct ChainDesign {
   Int tiles_h, tiles_w;
   Int first_wave;  // the blocks that start together
   Int weight_bytes;
-  Int spare_start;  // of a word for each lane in shared memory, which nothing reads
+  Int spare_start;
   StageDesign stages[most_listed_stages];
 };
 

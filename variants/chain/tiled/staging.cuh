@@ -2,6 +2,7 @@
 #pragma once
 
 #include "device/kernel/predicated.cuh"
+#include "variants/chain/common/warm_cache.cuh"
 #include "variants/chain/tiled/stages.cuh"
 #include "variants/common/input.cuh"
 
@@ -112,37 +113,18 @@ INLINE void take_steps_before(const Tile& tile) {
   });
 }
 
-// Copying one word of each sector leaves it in the cache. Otherwise each stage would start with a miss, and
-// one with many weights would have one after another.
-INLINE void bring_to_cache(const void* start, int bytes) {
-  constexpr int sector_bytes = 32, spare = design.spare_start;
-  NO_UNROLL
-  for (int at = threadIdx.x * sector_bytes; at < bytes; at += config::threads * sector_bytes)
-    copy_async<4>(shared_memory<u32>(spare) + lane_index(), static_cast<const char*>(start) + at);
-}
-
-template <int s = 0>
-INLINE void bring_vectors_to_cache(const Tile& tile) {
-  using L = StageLayer<s>;
-  Epilogue<1, L>::for_each_vector(
-      [&]<StepKey key>() { bring_to_cache(vector_of<key>(tile.args_of<s>()), L::k * sizeof(float)); });
-  if constexpr (s < last_stage) bring_vectors_to_cache<s + 1>(tile);
-}
-
 INLINE void stage_tile(const Tile& tile) {
   using L = InputChunk::L;
   constexpr bool is_copied = InputChunk::is_whole && !L::has_add;
-  constexpr int first_wave = design.first_wave, weight_bytes = design.weight_bytes;
+  constexpr int first_wave = design.first_wave, weight_bytes = design.weight_bytes,
+                spare = design.spare_start;
   if constexpr (is_copied) {
     for_own_chunks(tile, [&](const InputChunk& chunk, Index offset, bool valid) {
       copy_async<chunk_bytes>(chunk.raw_place, input_of<L>(tile.args) + offset, valid);
     });
   }
   // The blocks that start later find the cache filled.
-  if (blockIdx.x < first_wave) {
-    bring_to_cache(tile.args.weights, weight_bytes);
-    bring_vectors_to_cache(tile);
-  }
+  if (blockIdx.x < first_wave) warm_cache(tile.args, tile.operands, weight_bytes, shared_memory<u32>(spare));
   commit_copies();
   if constexpr (!is_copied) gather_tile(tile);
   wait_copies<0>();

@@ -10,21 +10,8 @@ namespace {
 
 using chain::Params;
 
-// Beyond these, packed weights would outgrow the kernel's offsets, or a window would take long to choose.
-constexpr int64_t most_weights = 1 << 22, most_phases = 256;
-
-Support supports_stage(const Problem& stage, bool is_last) {
-  const int64_t phases = stage.is_transposed() ? stage.h().stride * stage.w().stride : 1;
-  if (phases > 1 && !is_last) return Support::no("enlarges an image only in the last stage");
-  const auto is_centred = [](const Axis& axis) {
-    return axis.stride == 1 && axis.pad >= 0 && axis.pad <= (axis.filter - 1) * axis.dilation;
-  };
-  if (adds_own_input(stage) && !std::ranges::all_of(stage.axes, is_centred))
-    return Support::no("takes residual=input only where the filter's window covers that input");
-  const int64_t groups_merged = chain::is_diagonal(stage) ? 8 : stage.groups;
-  if (phases > most_phases || stage.weight_elements() > most_weights / groups_merged)
-    return Support::no("takes only thin stages");
-  return Support::yes();
+bool covers_own_input(const Axis& axis) {
+  return axis.stride == 1 && axis.pad >= 0 && axis.pad < axis.span();
 }
 
 class TiledChain final : public KernelVariant<Params> {
@@ -34,10 +21,10 @@ class TiledChain final : public KernelVariant<Params> {
     return "all stages of a thin chain on one tile, on tensor cores, with the halo recomputed";
   }
   Support supports_layer(const Target& target) const override {
-    const Problem& p = target.problem;
-    if (Support support = chain::supports_fusing(target); !support) return support;
-    for (const Problem& stage : p.stages) {
-      if (Support support = supports_stage(stage, &stage == &p.stages.back()); !support) return support;
+    if (Support support = chain::supports_tiles(target); !support) return support;
+    for (const Problem& stage : target.problem.stages) {
+      if (adds_own_input(stage) && !std::ranges::all_of(stage.axes, covers_own_input))
+        return Support::no("takes residual=input only where the filter's window covers that input");
     }
     return Support::yes();
   }
