@@ -62,8 +62,8 @@ EXTRA_CONSTANTS = {
     "variants/wgrad/bias.cu": "#define FIELDS_OF_SplitSums 1, 2, 1, 0, 4, 1, 8, 4, 1, 8, 8, 256",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
-    "tuner/verify/kernels.cu": VERIFIER_CONSTANTS,
-    "tuner/verify/chain_reference.cu": VERIFIER_CONSTANTS,
+    "tuner/verify/kernels/kernels.cu": VERIFIER_CONSTANTS,
+    "tuner/verify/kernels/chain_reference.cu": VERIFIER_CONSTANTS,
 }
 
 

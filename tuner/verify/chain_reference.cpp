@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "ops/chain/parts.h"
-#include "tuner/verify/launch.h"
+#include "tuner/verify/kernels/launch.h"
 
 namespace convtune {
 namespace {

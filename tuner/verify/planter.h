@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "ops/problem.h"
-#include "tuner/verify/kernel_arguments.h"
+#include "tuner/verify/kernels/kernel_arguments.h"
 
 namespace convtune {
 

@@ -3,7 +3,7 @@
 #include <array>
 
 #include "ops/problem.h"
-#include "tuner/verify/kernel_arguments.h"
+#include "tuner/verify/kernels/kernel_arguments.h"
 
 namespace convtune {
 

@@ -9,7 +9,7 @@
 #include "base/error.h"
 #include "ops/convert.h"
 #include "tuner/verify/chain_passes.h"
-#include "tuner/verify/launch.h"
+#include "tuner/verify/kernels/launch.h"
 #include "tuner/verify/quantized_passes.h"
 #include "variants/registry.h"
 
@@ -108,11 +108,11 @@ std::string compiled_for(const Problem& p, const std::string& path, const std::s
 }  // namespace
 
 std::string chain_reference_binary(const Problem& chain, const std::string& architecture) {
-  return compiled_for(chain, "tuner/verify/chain_reference.cu", architecture);
+  return compiled_for(chain, "tuner/verify/kernels/chain_reference.cu", architecture);
 }
 
 std::string verifier_binary(const Problem& p, const std::string& architecture) {
-  return compiled_for(p, "tuner/verify/kernels.cu", architecture);
+  return compiled_for(p, "tuner/verify/kernels/kernels.cu", architecture);
 }
 
 TestData::TestData(Device& device, const Problem& layer, int most_rounds)

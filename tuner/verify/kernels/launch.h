@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "device/common/device.h"
-#include "tuner/verify/kernel_arguments.h"
+#include "tuner/verify/kernels/kernel_arguments.h"
 
 namespace convtune {
 

@@ -1,6 +1,6 @@
 // The kernels that work out one stage of a chain, with the uncertainty of each value.
 // Thread: one element after another.
-#include "tuner/verify/reference_sums.cuh"
+#include "tuner/verify/kernels/reference_sums.cuh"
 
 DEFINE_KERNEL(verifier_stage_inputs, ChainStageArgs, verifier_threads, 1) {
   const ReferenceArgs& stage = args.stage;

@@ -3,7 +3,7 @@
 
 #include "constants.h"
 #include "plan/window.cuh"
-#include "tuner/verify/elements.cuh"
+#include "tuner/verify/kernels/elements.cuh"
 
 using In = Select<layer::dtype == static_cast<int>(DType::f16), Half,
                   Select<layer::dtype == static_cast<int>(DType::bf16), BFloat, float>>;

@@ -1,7 +1,7 @@
 // The verifier's kernels. Shapes are arguments, so one compilation serves all layers of a type. With every
 // type in it, it would hold up a first sweep for seconds.
 #include "device/kernel/warp.cuh"
-#include "tuner/verify/reference.cuh"
+#include "tuner/verify/kernels/reference.cuh"
 
 // SplitMix64 at position i.
 INLINE u32 random_bits(u64 seed, u64 i) {

@@ -3,7 +3,7 @@
 
 #include "constants.h"
 #include "device/kernel/byte_types.cuh"
-#include "tuner/verify/kernel_arguments.h"
+#include "tuner/verify/kernels/kernel_arguments.h"
 
 using namespace convtune;
 

@@ -1,7 +1,7 @@
 // What the outputs of a wgrad should be.
 #pragma once
 
-#include "tuner/verify/reference_sums.cuh"
+#include "tuner/verify/kernels/reference_sums.cuh"
 
 struct GradientSums {
   double sum, absolute, squares;

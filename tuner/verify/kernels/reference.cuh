@@ -1,7 +1,7 @@
 // The kernels that work out what each output should be.
 #pragma once
 
-#include "tuner/verify/reference_gradients.cuh"
+#include "tuner/verify/kernels/reference_gradients.cuh"
 
 // Thread: one pixel after another.
 INLINE void expect_channel_norms(const ReferenceArgs& args) {
