@@ -33,11 +33,15 @@ Envelope envelope_of(const Activation& activation) {
 Fp8InputArgs search_for(const Problem& p, int64_t normed_values) {
   if (p.has_views() || p.c % 16 != 0)
     throw InputError("fp8 needs a dense input with a multiple of 16 channels.");
+  const bool is_planar =
+      p.input().layout == Layout::nchw && (p.has(StepKey::in_scale) || p.has(StepKey::in_shift));
+  const int64_t items = p.varies_by_item() ? p.n : 1;
   return {.type = p.input().type,
           .elements = p.input_elements(),
           .channels = p.c,
-          .run = p.input().layout == Layout::nchw ? p.in_pixels() : 1,
-          .item_elements = p.varies_by_item() ? p.c * p.in_pixels() : 0,
+          .is_planar = is_planar,
+          .sheet_elements = p.in_pixels() * (is_planar ? 1 : p.c * (p.n / items)),
+          .constants = items * p.c,
           .envelope = envelope_of(p.in_act()),
           .most_deviations = std::sqrt(static_cast<float>(normed_values))};
 }

@@ -27,7 +27,7 @@ struct Fp8WeightsArgs {
   Fp8WeightsJob jobs[most_jobs];
 };
 
-constexpr int most_input_parts = 512;
+constexpr int most_input_parts = 256;
 
 struct Fp8InputPart {
   unsigned long long mark;
@@ -44,8 +44,10 @@ struct Fp8InputArgs {
   const void* input = nullptr;  // dense, of a multiple of 16 bytes
   DType type = DType::f32;
   long long elements = 0, channels = 1;
-  long long run = 1;                                // adjacent elements of one channel
-  long long item_elements = 0;                      // 0 if the next two serve all items
+  // A sheet is adjacent elements with the same constants: a channel's plane, or else whole pixels.
+  bool is_planar = false;
+  long long sheet_elements = 1;
+  long long constants = 1;                          // in each of the next two
   const float *gains = nullptr, *shifts = nullptr;  // null: 1 and 0
   Envelope envelope{};
   // If a norm alone has made those two: the root of a group's values, and the norm's own gains and shifts.

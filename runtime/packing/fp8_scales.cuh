@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/kernel/overlap.cuh"
+#include "device/kernel/predicated.cuh"
 #include "device/kernel/warp.cuh"
 #include "plan/any_type.cuh"
 #include "plan/given_taps.cuh"
@@ -30,31 +31,33 @@ INLINE float largest_in_block(float own) {
   return joined_in_block(own, [](float a, float b) { return fmaxf(a, b); });
 }
 
-// Among the vectors of N values that start at `first`, `step` apart. measure(vector, its start) is one's own.
-template <int N, class T, class Measure>
-INLINE float largest_of(const T* values, i64 first, i64 step, i64 end, Measure measure) {
-  constexpr int in_flight = 4;
-  float largest = 0;
-  NO_UNROLL
-  for (; first < end; first += in_flight * step) {
-    Vector<T, N> loaded[in_flight];
-    UNROLL
-    for (int i = 0; i < in_flight; ++i)
-      loaded[i] = load_global<N>(values + first + i * step, first + i * step < end);
-    UNROLL
-    for (int i = 0; i < in_flight; ++i) {
-      if (first + i * step < end) largest = fmaxf(largest, measure(loaded[i], first + i * step));
-    }
-  }
-  return largest;
-}
-
 // Its reciprocal is finite, even for a tensor of zeros.
 INLINE float scale_for(float largest) {
   return fmaxf(largest / static_cast<float>(largest_value(DType::e4m3)), 0x1p-120f);
 }
 
 using WeightRun = float[fp8_weights_run];
+constexpr int block_weights = fp8_weights_run * pack_threads;
+
+INLINE float largest_in_run(const WeightRun& run) {
+  float largest = 0;
+  UNROLL
+  for (const float value : run) largest = fmaxf(largest, fabsf(value));
+  return largest;
+}
+
+// Stores the channel's scale, and gives its reciprocal.
+INLINE float choose_scale(const Fp8WeightsJob& job, i64 out_channel, float own_largest) {
+  const float scale = scale_for(largest_in_block(own_largest));
+  if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
+  return 1 / scale;
+}
+
+INLINE void store_run(const Fp8WeightsJob& job, i64 place, WeightRun& run, float factor) {
+  UNROLL
+  for (float& value : run) value *= factor;
+  store_global(static_cast<E4M3*>(job.quantized) + place, Vector<E4M3, fp8_weights_run>::from(run));
+}
 
 // One output channel's weights, in runs of input channels. They are numbered by tap, and then by channel.
 template <class T>
@@ -63,26 +66,6 @@ class ChannelWeights {
   INLINE ChannelWeights(const Fp8WeightsJob& job, i64 out_channel)
       : job_(job), source_(static_cast<const T*>(job.source) + out_channel * job.channels * job.given_taps) {}
 
-  // Some runs that lie a block's runs apart. Those beyond the end are zeros.
-  template <int count>
-  INLINE void read(int first, WeightRun (&runs)[count]) const {
-    if (!upsamples() && job_.channel_stride == 1) {
-      UNROLL
-      for (int i = 0; i < count; ++i, first += step) {
-        const auto run = load_global<fp8_weights_run>(source_ + first, first < size());
-        UNROLL
-        for (int j = 0; j < fp8_weights_run; ++j) runs[i][j] = run[j];
-      }
-      return;
-    }
-    UNROLL
-    for (int i = 0; i < count; ++i, first += step) {
-      UNROLL
-      for (float& value : runs[i]) value = 0;
-      if (first < size()) add(first, runs[i]);
-    }
-  }
-
   INLINE int size() const { return job_.channels * job_.taps; }
 
   INLINE i64 place(i64 out_channel, int first) const {
@@ -90,11 +73,6 @@ class ChannelWeights {
     return (i64{first / job_.channels} * job_.out_channels + out_channel) * job_.channels +
            first % job_.channels;
   }
-
-  static constexpr int step = fp8_weights_run * pack_threads;
-
- private:
-  INLINE bool upsamples() const { return job_.factor[0] > 0; }
 
   INLINE void add(int first, WeightRun& sums) const {
     const int tap = first / job_.channels;
@@ -109,6 +87,9 @@ class ChannelWeights {
                        [&](int given) { add_from(own + given * job_.tap_stride, sums); });
   }
 
+ private:
+  INLINE bool upsamples() const { return job_.factor[0] > 0; }
+
   INLINE void add_from(const T* first, WeightRun& sums) const {
     const auto adjacent = load_global<fp8_weights_run>(first, job_.channel_stride == 1);
     UNROLL
@@ -120,72 +101,120 @@ class ChannelWeights {
   const T* source_;
 };
 
-// Most channels are one batch, which is then read only once.
+template <class T>
+INLINE void quantize_in_two_passes(const Fp8WeightsJob& job, i64 out_channel) {
+  const ChannelWeights<T> weights(job, out_channel);
+  const auto for_each_run = [&](auto visit) {
+    NO_UNROLL
+    for (int first = fp8_weights_run * threadIdx.x; first < weights.size(); first += block_weights) {
+      WeightRun run{};
+      weights.add(first, run);
+      visit(first, run);
+    }
+  };
+  float largest = 0;
+  for_each_run([&](int /*first*/, const WeightRun& run) { largest = fmaxf(largest, largest_in_run(run)); });
+  const float factor = choose_scale(job, out_channel, largest);
+  for_each_run(
+      [&](int first, WeightRun& run) { store_run(job, weights.place(out_channel, first), run, factor); });
+}
+
+// Most channels keep their order and fit the block's registers, and then wait for memory only once.
 template <class T>
 INLINE void quantize_channel(const Fp8WeightsJob& job, i64 out_channel) {
-  constexpr int held = 3, step = ChannelWeights<T>::step;
-  const ChannelWeights<T> weights(job, out_channel);
-  const int own = fp8_weights_run * threadIdx.x, batches = ceil_div(weights.size(), held * step);
+  constexpr int held = 3;
+  const int size = job.channels * job.taps, own = fp8_weights_run * threadIdx.x;
+  if (job.factor[0] > 0 || job.channel_stride != 1 || size > held * block_weights)
+    return quantize_in_two_passes<T>(job, out_channel);
+  const i64 first = out_channel * size + own;
+  Vector<T, fp8_weights_run> loaded[held];
+  UNROLL
+  for (int i = 0; i < held; ++i) {
+    loaded[i] = load_global_if<fp8_weights_run>(
+        own + i * block_weights < size, static_cast<const T*>(job.source) + first + i * block_weights);
+  }
   WeightRun runs[held];
-  float largest = 0, factor = 0;
-  // The batches are read forwards for their scale, and then stored backwards.
-  NO_UNROLL
-  for (int turn = 1 - batches; turn < batches; ++turn) {
-    const int first = (batches - 1 - larger(turn, -turn)) * held * step + own;
-    weights.read(first, runs);
+  float largest = 0;
+  UNROLL
+  for (int i = 0; i < held; ++i) {
     UNROLL
-    for (int i = 0; i < held * fp8_weights_run; ++i)
-      largest = fmaxf(largest, fabsf(runs[i / fp8_weights_run][i % fp8_weights_run]));
-    if (turn < 0) continue;
-    if (turn == 0) {
-      const float scale = scale_for(largest_in_block(largest));
-      if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
-      factor = 1 / scale;
-    }
-    UNROLL
-    for (int i = 0; i < held; ++i) {
-      if (first + i * step >= weights.size()) break;
-      UNROLL
-      for (float& value : runs[i]) value *= factor;
-      store_global(static_cast<E4M3*>(job.quantized) + weights.place(out_channel, first + i * step),
-                   Vector<E4M3, fp8_weights_run>::from(runs[i]));
-    }
+    for (int j = 0; j < fp8_weights_run; ++j) runs[i][j] = loaded[i][j];
+    largest = fmaxf(largest, largest_in_run(runs[i]));
+  }
+  const float factor = choose_scale(job, out_channel, largest);
+  UNROLL
+  for (int i = 0; i < held; ++i) {
+    if (own + i * block_weights < size) store_run(job, first + i * block_weights, runs[i], factor);
   }
 }
 
-INLINE float value_or(const float* values, i64 at, float neutral) {
-  return values != nullptr ? load_global<1>(values + at)[0] : neutral;
+// From `at` on, or `neutral` if there is no such vector.
+template <int N>
+INLINE Vector<float, N> values_or(const float* values, i64 at, float neutral) {
+  Vector<float, N> vector;
+  UNROLL
+  for (u32& word : vector.words) word = __float_as_uint(neutral);
+  if (values != nullptr) vector = load_global<N>(values + at);
+  return vector;
 }
 
 INLINE float activated_at_most(const Envelope& envelope, float z) {
   return z > 0 ? fminf(z, envelope.above) : z < 0 ? fminf(-z * envelope.slope, envelope.below) : 0;
 }
 
-// Of adjacent inputs, after their steps.
-template <class T, int N>
-INLINE float largest_input(const Fp8InputArgs& args, const Vector<T, N>& vector, i64 start) {
-  const auto place_of = [&](i64 element) {
-    return element / args.run % args.channels +
-           (args.item_elements > 0 ? element / args.item_elements * args.channels : 0);
-  };
-  const bool has_vectors = args.gains != nullptr || args.shifts != nullptr;
-  const i64 first = has_vectors ? place_of(start) : 0;
-  float largest = 0;
-  if (has_vectors && args.run > 1 && args.run % N != 0) {  // it may straddle planes
+// The least and the greatest at each place of some vectors. They start as NaN, which any number replaces.
+template <int N>
+struct Extremes {
+  float least[N], greatest[N];
+
+  // The vectors lie `step` apart.
+  template <class T>
+  INLINE Extremes(const T* values, i64 first, i64 step, i64 end) {
+    constexpr int in_flight = 8;
+    UNROLL
+    for (int i = 0; i < N; ++i) least[i] = greatest[i] = __uint_as_float(0x7fc00000);
     NO_UNROLL
-    for (int i = 0; i < N; ++i) {
-      const i64 at = place_of(start + i);
-      const float x = load_global<1>(static_cast<const T*>(args.input) + start + i)[0];
-      largest = fmaxf(largest, activated_at_most(args.envelope, fmaf(x, value_or(args.gains, at, 1),
-                                                                     value_or(args.shifts, at, 0))));
+    for (; first < end; first += in_flight * step) {
+      Vector<T, N> loaded[in_flight];
+      UNROLL
+      for (int v = 0; v < in_flight; ++v)
+        loaded[v] = load_global<N>(values + (first + v * step < end ? first + v * step : first));
+      UNROLL
+      for (int i = 0; i < in_flight * N; ++i) {
+        least[i % N] = fminf(least[i % N], loaded[i / N][i % N]);
+        greatest[i % N] = fmaxf(greatest[i % N], loaded[i / N][i % N]);
+      }
     }
-    return largest;
   }
-  UNROLL
-  for (int i = 0; i < N; ++i) {
-    const i64 at = first + (args.run == 1 ? i : 0);
-    largest = fmaxf(largest, activated_at_most(args.envelope, fmaf(vector[i], value_or(args.gains, at, 1),
-                                                                   value_or(args.shifts, at, 0))));
+};
+
+// Of the thread's inputs, after their steps. It keeps to one place in the lines of a sheet, so that only the
+// extremes need take the steps.
+template <class T, int N>
+INLINE float largest_input(const Fp8InputArgs& args) {
+  const i64 threads = i64{args.parts} * pack_threads, sheets = args.elements / args.sheet_elements;
+  const i64 places = args.is_planar ? 1 : args.channels / N, lines = args.sheet_elements / N / places;
+  const i64 shares = smaller(lines, larger(threads / (sheets * places), warp_size / places + 1));
+  float largest = 0;
+  NO_UNROLL
+  for (i64 job = i64{blockIdx.x} * pack_threads + threadIdx.x; job < sheets * shares * places;
+       job += threads) {
+    const i64 sheet = job / (shares * places), own = job % (shares * places) * N;
+    const i64 channel = args.is_planar ? sheet % args.constants : sheet * args.channels + own % args.channels;
+    float gains[N], shifts[N];
+    UNROLL
+    for (int i = 0; i < N; ++i) {
+      gains[i] = values_or<1>(args.gains, channel + (args.is_planar ? 0 : i), 1)[0];
+      shifts[i] = values_or<1>(args.shifts, channel + (args.is_planar ? 0 : i), 0)[0];
+    }
+    const Extremes<N> seen(static_cast<const T*>(args.input) + sheet * args.sheet_elements, own,
+                           shares * places * N, args.sheet_elements);
+    UNROLL
+    for (int i = 0; i < N; ++i) {
+      largest = fmaxf(largest,
+                      fmaxf(activated_at_most(args.envelope, fmaf(seen.least[i], gains[i], shifts[i])),
+                            activated_at_most(args.envelope, fmaf(seen.greatest[i], gains[i], shifts[i]))));
+    }
   }
   return largest;
 }
@@ -195,10 +224,15 @@ INLINE float largest_input(const Fp8InputArgs& args, const Vector<T, N>& vector,
 INLINE float bound_after_norm(const Fp8InputArgs& args) {
   constexpr float most_headroom = 4096;
   float bound = 0, logarithms = 0;  // a float's bits are near enough to one
-  for (i64 i = threadIdx.x; i < args.channels; i += pack_threads) {
-    const float gain = fabsf(value_or(args.norm_gains, i, 1));
-    bound = fmaxf(bound, fmaf(gain, args.most_deviations, fabsf(value_or(args.norm_shifts, i, 0))));
-    logarithms += static_cast<float>(__float_as_uint(gain));
+  NO_UNROLL
+  for (i64 first = 4 * threadIdx.x; first < args.channels; first += 4 * pack_threads) {
+    const auto gains = values_or<4>(args.norm_gains, first, 1),
+               shifts = values_or<4>(args.norm_shifts, first, 0);
+    UNROLL
+    for (int i = 0; i < 4; ++i) {
+      bound = fmaxf(bound, fmaf(fabsf(gains[i]), args.most_deviations, fabsf(shifts[i])));
+      logarithms += static_cast<float>(__float_as_uint(fabsf(gains[i])));
+    }
   }
   bound = largest_in_block(bound);
   logarithms = joined_in_block(logarithms, [](float a, float b) { return a + b; });
@@ -211,10 +245,7 @@ INLINE float bound_after_norm(const Fp8InputArgs& args) {
 INLINE float largest_in_part(const Fp8InputArgs& args) {
   return largest_in_block(with_type(args.type, [&]<class T>(T) {
     constexpr int width = 16 / sizeof(T);
-    return largest_of<width>(
-        static_cast<const T*>(args.input), (i64{blockIdx.x} * pack_threads + threadIdx.x) * width,
-        i64{args.parts} * pack_threads * width, args.elements,
-        [&](const Vector<T, width>& vector, i64 start) { return largest_input(args, vector, start); });
+    return args.sheet_elements % width == 0 ? largest_input<T, width>(args) : largest_input<T, 1>(args);
   }));
 }
 
@@ -247,14 +278,14 @@ INLINE float joined_parts(const Fp8InputArgs& args, float own) {
 // Block: one output channel of one layer.
 DEFINE_KERNEL(pack_fp8_weights, convtune::Fp8WeightsArgs, convtune::pack_threads, 4) {
   const int number = convtune::job_of(args, blockIdx.x);
-  const convtune::Fp8WeightsJob job = args.jobs[number];
+  const convtune::Fp8WeightsJob& job = args.jobs[number];
   wait_for_earlier_kernels();
   with_type(job.type,
             [&]<class T>(T) { convtune::quantize_channel<T>(job, blockIdx.x - args.first_block[number]); });
 }
 
 // Block: one part of the input.
-DEFINE_KERNEL(pack_fp8_scale, convtune::Fp8InputArgs, convtune::pack_threads, 4) {
+DEFINE_KERNEL(pack_fp8_scale, convtune::Fp8InputArgs, convtune::pack_threads, 2) {
   using namespace convtune;
   wait_for_earlier_kernels();
   float largest = args.most_deviations > 0 ? bound_after_norm(args) : 0;

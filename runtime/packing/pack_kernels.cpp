@@ -79,7 +79,7 @@ void PackKernels::quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, S
 }
 
 void PackKernels::find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const {
-  constexpr int least_bytes = 64 * pack_threads;
+  constexpr int least_bytes = 128 * pack_threads;
   args.parts = static_cast<int>(
       std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
   fp8_scale_.launch(shape_of(args.parts, overlaps), &args, stream);

@@ -82,7 +82,7 @@ def rivals(owner: Owner, use: Use, of_fp8: bool = False) -> list[Callable[[], ob
         for op, dtype, wide, _ in form.steps
         if dtype
     ]
-    constants = [*weights, *(each.exp_() for each in vectors)]  # positive, as variances are
+    constants = [*weights, *(each.div_(8).exp_() for each in vectors)]  # near 1, as variances and gains are
     sides = [placed(shape, each) for each in pitches[2:]]
     sides += [placed(size, BY_ITEM).exp_().to(TORCH_DTYPES[dtype]) for _, dtype in form.modulation]
     operands = placed(size, pitches[0]), sides, constants

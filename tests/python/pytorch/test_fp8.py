@@ -64,7 +64,9 @@ def test_a_group_norm_bounds_its_output_unless_one_gain_is_far_larger(rig):
     for each in (x, spike):
         assert error(ours(each), model(each)) < 0.06
     model.norm.weight[0] = ours.norm.weight[0] = 3e4
-    assert error(ours(quiet), model(quiet)) < 0.06
+    spike[:, :16], spike[1, 20, 2, 2] = 0, 300
+    for each in (quiet, spike):
+        assert error(ours(each), model(each)) < 0.06
     assert kernels(ours)["a"] == "wgmma.pixel_rows in fp8"
 
 
@@ -79,7 +81,7 @@ def test_an_input_near_the_largest_float_does_not_overflow(rig):
 
 @STRICT
 def test_scales_cover_long_filters_and_every_part_of_a_large_input(rig):
-    model, x = Written(lambda m, x: m.a(x), a=nn.Conv1d(32, 2, 200)), rig.randn(2, 32, 200)
+    model, x = Written(lambda m, x: m.a(x), a=nn.Conv1d(32, 2, 200)), rig.randn(3, 32, 200)
     model.a.weight.data[0, 0, 0] = model.a.weight.data[1, -1, -1] = 1
     model, ours = rig.pair(model, x, precision="fp8")
     for place in (0, 1500, -1):
@@ -105,7 +107,7 @@ def test_the_scale_is_that_of_the_values_after_the_steps(rig):
     model, ours = rig.pair(
         Written(lambda m, x: m.a(m.norm(x).relu()), a=wide(), norm=norm), x, precision="fp8"
     )
-    for each in (x, x[..., :4].contiguous(), x[:1]):
+    for each in (x, x[..., :3, :3].contiguous(), x[:1]):
         assert error(ours(each), model(each)) < 0.06
     assert kernels(ours)["a"] == "naive in fp8"
 
