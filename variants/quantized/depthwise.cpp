@@ -11,10 +11,10 @@ using depthwise::count_products;
 using depthwise::count_read;
 
 constexpr int64_t word_bytes = 4, most_registers = 232, most_inputs = 1024;
-constexpr double most_unrolled = 3000;
+constexpr double most_unrolled = 3600;
 
 struct Params {
-  int planes, rows, columns, channels, prefetch, threads;
+  int planes, rows, columns, channels, prefetch;
 };
 
 struct Design {
@@ -30,8 +30,7 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
   Design design{tile_axes(target, params.planes, params.rows, params.columns),
                 source_for(target, p.c, params.channels), stores_for(target, p.k, params.channels)};
   const auto& [depth, height, width] = design.axes;
-  if (design.source.piece != params.channels || depth.inputs() * height.inputs() > most_inputs ||
-      height.inputs() * width.inputs() > most_inputs)
+  if (depth.inputs() * height.inputs() > most_inputs || height.inputs() * width.inputs() > most_inputs)
     return {};
   const bool by_words = is_integer(p.factor_type());
   const bool has_odd_starts = params.columns > 1 && width.input(1, 0) % 2 == 1;
@@ -40,8 +39,7 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
 
   const int64_t passes = params.planes == 1 ? depth.filter : 1, words = ceil_div(width.filter, word_bytes);
   const int64_t row_loads = (passes > 1 ? 1 : count_read(depth)) * count_read(width);
-  const int64_t loads = passes * row_loads * count_read(height),
-                pixel_words = ceil_div(params.channels, word_bytes);
+  const int64_t loads = passes * row_loads * count_read(height);
   const int64_t filter_loads = depth.filter * height.filter * words * design.tile.shifts;
   const int64_t row_outputs = int64_t{params.planes} * params.columns * params.channels;
   const int64_t sums = row_outputs * (p.has(QuantKey::w_zero) ? 2 : 1);
@@ -49,14 +47,15 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
   const double products = real(count_products(depth) * count_products(height) * sums / params.planes) *
                           real(by_words ? words : width.filter);
   const double outputs = real(row_outputs * params.rows), stores = outputs / real(design.stores.width);
-  const double turns = real(loads * pixel_words) * (design.tile.shifts * width.input(1, 0) > 1 ? 3 : 6);
+  const int64_t turned_words = ceil_div(params.columns, design.tile.shifts) * words * params.channels;
+  const double turns = 1.7 * real(loads / std::max(count_read(width), 1) * turned_words);
   const double threads = count_tiles(p, design.axes) * real(ceil_div(p.c, params.channels));
   // A warp's access touches a line for each of its tiles.
-  const double lines = 1 + 32.0 * params.channels / real(std::min<int64_t>(p.c, 128));
-  design.cost = {.blocks = std::ceil(threads / params.threads),
-                 .threads = params.threads,
+  const double lines = 0.5 + 32.0 * params.channels / real(std::min<int64_t>(p.c, 128));
+  design.cost = {.blocks = std::ceil(threads / tile_threads),
+                 .threads = tile_threads,
                  .registers = 24 + (filter_loads / passes * (by_words ? 1 : 3) + 4) * params.channels +
-                              sums * open_rows + (design.tile.ahead + 1) * row_loads * pixel_words,
+                              sums * open_rows + (design.tile.ahead + 1) * row_loads,
                  .instructions = 100 + real(filter_loads + 2 * loads) + turns + products + stores +
                                  outputs * finishing_instructions(p),
                  .l1_cycles = (real(loads) + stores) * lines + real(filter_loads * params.channels),
@@ -71,15 +70,12 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
   return design;
 }
 
-// Pairs only where they spare the copy, and eights only where it is not needed.
+// Pairs only where they spare the copy, or the registers of a large filter.
 std::vector<int> channel_choices(const Target& target) {
   const auto is_direct = [&](int channels) {
-    const Source source = source_for(target, target.problem.c, channels);
-    return source.is_copy == 0 && source.piece == channels;
+    return source_for(target, target.problem.c, channels).is_copy == 0;
   };
-  return is_direct(8)                    ? std::vector{4, 8}
-         : !is_direct(4) && is_direct(2) ? std::vector{2, 4}
-                                         : std::vector{4};
+  return is_direct(2) && (!is_direct(4) || target.problem.taps() > 9) ? std::vector{2, 4} : std::vector{4};
 }
 
 class Depthwise final : public KernelVariant<Params> {
@@ -91,9 +87,8 @@ class Depthwise final : public KernelVariant<Params> {
     if (Support support = multiplies_8_bits(p); !support) return support;
     if (Support support = is_depthwise_conv(p); !support) return support;
     if (Support support = depthwise::supports_family(p); !support) return support;
-    return design_of(target, {1, 1, 1, word_bytes, 1, 64})
-               ? Support::yes()
-               : Support::no("has too few registers for this filter");
+    return design_of(target, {1, 1, 1, word_bytes, 1}) ? Support::yes()
+                                                       : Support::no("has too few registers for this filter");
   }
 
  private:
@@ -104,12 +99,11 @@ class Depthwise final : public KernelVariant<Params> {
     const auto sizes = [&](int axis, std::vector<int> all) {
       return depthwise::useful_sizes(std::move(all), extent_to_tile(target, axis));
     };
-    return {{"planes", &Params::planes, sizes(0, {1, 2, 4})},
-            {"rows", &Params::rows, sizes(1, {1, 2, 3, 4, 7, 8, 14})},
+    return {{"planes", &Params::planes, sizes(0, {1, 2, 4, 8})},
+            {"rows", &Params::rows, sizes(1, {1, 2, 3, 4, 7, 8, 14, 28})},
             {"columns", &Params::columns, sizes(2, {1, 2, 3, 4})},
             {"channels", &Params::channels, channel_choices(target)},
-            {"prefetch", &Params::prefetch, {1, 4, 9}},
-            {"threads", &Params::threads, {64, 128}}};
+            {"prefetch", &Params::prefetch, {1, 4, 9}}};
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
@@ -127,8 +121,8 @@ class Depthwise final : public KernelVariant<Params> {
     const Expr threads = count_tiles(p, builder.extents(), design.axes) * ceil_div(p.c, params.channels);
     builder.use_kernel_file("variants/quantized/depthwise.cu", design.axes, design.source, design.stores,
                             design.tile);
-    builder.launch("quantized_depthwise", {.blocks = ceil_div(threads, params.threads),
-                                           .threads = params.threads,
+    builder.launch("quantized_depthwise", {.blocks = ceil_div(threads, tile_threads),
+                                           .threads = tile_threads,
                                            .overlaps = true,
                                            .arguments = arguments});
     builder.pack_weights("quantized_depthwise_pack", p.d().filter * p.h().filter * design.tile.shifts *

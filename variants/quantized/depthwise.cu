@@ -1,14 +1,14 @@
 // quantized.depthwise: a depthwise conv of 8-bit values.
-// Thread: a few channels of a small tile of outputs, with the input's rows passing through its registers.
-// A word of the input holds four channels, but dp4a adds up the products of a word. So the words of four
-// pixels are transposed, once for all the outputs of the tile that read them. e4m3 has no such instruction,
-// and takes FMA.
-// Should win on 3x3 filters, strides and dilations.
+// Thread: two or four channels of a small tile of outputs, with the input's rows passing through its
+// registers. A word of the input holds four channels, but dp4a adds up the products of a word. So the words
+// of four pixels are transposed, once for all the outputs of the tile that read them. e4m3 has no such
+// instruction, and takes FMA. Should win on 3x3 filters, strides and dilations.
 #include "variants/common/weights.cuh"
 #include "variants/depthwise/common/place.cuh"
 #include "variants/quantized/source.cuh"
 
 using convtune::quantized::Stores;
+using convtune::quantized::tile_threads;
 using convtune::quantized::WordTile;
 
 constexpr WordTile tile = FROM_HOST(WordTile);
@@ -34,11 +34,10 @@ INLINE constexpr bool is_void(int input) {
 
 // Four adjacent pixels of one channel. The bytes from `end` on are arbitrary, and meet zeros.
 INLINE u32 transposed(const Row& row, int first, int end, int channel) {
-  const auto at = [&](int i) { return row[smaller(first + i, end - 1)].words[channel / 4]; };
-  const int byte = channel % 4;
-  if (first + 3 < end) return same_byte_of(at(0), at(1), at(2), at(3), byte);
-  return __byte_perm(__byte_perm(at(0), at(1), byte < 2 ? 0x5140 : 0x7362), at(2),
-                     (4 + byte) << 8 | (byte % 2 == 0 ? 0x10 : 0x32));
+  const auto at = [&](int i) { return row[smaller(first + i, end - 1)].words[0]; };
+  if (first + 3 < end) return same_byte_of(at(0), at(1), at(2), at(3), channel);
+  return __byte_perm(__byte_perm(at(0), at(1), channel < 2 ? 0x5140 : 0x7362), at(2),
+                     (4 + channel) << 8 | (channel % 2 == 0 ? 0x10 : 0x32));
 }
 
 // Of one row of the tile.
@@ -203,11 +202,11 @@ class Tile {
   int weight_sums_[channels]{};  // for x_zero
 };
 
-KERNEL(quantized_depthwise, config::threads, tile.blocks_per_sm) {
+KERNEL(quantized_depthwise, tile_threads, tile.blocks_per_sm) {
   Tensors tensors(args);
   tensors.from = source_strides(extents_of(args));
   tensors = tensors.with_batch_as_rows();
-  UIndex job = UIndex{blockIdx.x} * config::threads + threadIdx.x;
+  UIndex job = UIndex{blockIdx.x} * tile_threads + threadIdx.x;
   const Index channel = take(job, channel_runs) * channels;
   const Dims number = take_tile(job, tensors.size);
   const Place at(tensors, job, channel, number);

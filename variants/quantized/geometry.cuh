@@ -19,6 +19,8 @@ struct Source {
 };
 
 // Of quantized.depthwise.
+constexpr int tile_threads = 128;
+
 struct WordTile {
   Int shifts;  // 2 if every other column reads its neighbour's words, with the filter moved by a byte
   Int ahead;   // input rows that are loaded before their use
