@@ -479,6 +479,38 @@ TEST_P(WgmmaVariant, IsRightOnEachPathOnAGpu) {
 
 INSTANTIATE_TEST_SUITE_P(, WgmmaVariant, testing::Values("wgmma.column_rows", "wgmma.pixel_rows"), test_name);
 
+// Blocks with many tiles of one panel keep its constants, and their warpgroups start a whole tile apart.
+class ManyShortTiles : public EveryVariant {
+ protected:
+  void verify_sharings() {
+    const int64_t pixels = int64_t{900} * device->info().sm_count;
+    std::vector<Case> cases;
+    for (const auto& [type, sharing] : {std::pair("e4m3", 0), {"i8", 2}}) {
+      const Target target{parse_spec(fmt::format("conv c=64 in={} k=64 dtype={} x_scale=1 w_scale=channel "
+                                                 "y_scale=1 bias=1 act=silu",
+                                                 pixels, type)),
+                          device->info()};
+      if (!variant.supports(target)) GTEST_SKIP() << "needs sm_90";
+      ConfigList list = variant.configs(target, nullptr);
+      list.keep_matching({{"pixels", 64}, {"columns", 64}, {"warpgroups", 3}, {"sharing", sharing}});
+      cases.push_back({target, list.configs.at(0)});
+    }
+    verify(cases);
+  }
+};
+
+TEST_P(ManyShortTiles, AreRightOnTheHost) {
+  open("host");
+  verify_sharings();
+}
+
+TEST_P(ManyShortTiles, AreRightOnAGpu) {
+  open("cuda");
+  if (!IsSkipped()) verify_sharings();
+}
+
+INSTANTIATE_TEST_SUITE_P(, ManyShortTiles, testing::Values("wgmma.pixel_rows"), test_name);
+
 class StackingVariant : public EveryVariant {
  protected:
   void verify_stacks(std::size_t configs_a_layer) {

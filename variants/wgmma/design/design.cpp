@@ -138,6 +138,11 @@ int64_t lead_of(const Target& target, const Form& form, const Design& design) {
   const int64_t in_weights = pipeline.resident_weights ? stages : pipeline.weight_slots - 3;
   const double own_stage = block.tap_cycles() * static_cast<double>(design.stage_taps()) / block.warpgroups;
   const auto wanted = static_cast<int64_t>(design.epilogue_cycles(target.problem) / own_stage + 1);
+  // Short sums cannot take turns, but where the epilogue is the longer part they can start as if they did.
+  const bool has_many_tiles = design.boxes * design.panels > int64_t{4} * target.device.sm_count;
+  if (block.has_short_sums && has_many_tiles && wanted >= stages &&
+      std::min(in_patches, in_weights) >= stages)
+    return stages;
   return std::max<int64_t>(0, std::min({wanted, std::min(in_patches, in_weights) / (block.warpgroups - 1),
                                         stages / block.warpgroups}));
 }

@@ -21,7 +21,8 @@ constexpr double instruction_cycles = 1.7, vector_cycles = 28, staged_vector_cyc
 // An epilogue beside another warpgroup's products runs slower, and slows them a little.
 constexpr double crowded_epilogue = 2.3, hidden_epilogue_share = 0.33, lockstep_share = 0.52;
 // Between two runs of short sums: in all, and for each sum of a thread.
-constexpr double run_cycles = 150, short_sum_cycles = 1.5;
+constexpr double run_cycles = 70, short_sum_cycles = 1.5;
+constexpr double lost_run_cycles = 18;  // of the tensor cores, in each
 
 // Of one stage.
 double busy_cycles(const Block& block, int64_t taps) {
@@ -30,7 +31,8 @@ double busy_cycles(const Block& block, int64_t taps) {
   const int64_t runs = block.products() * ceil_div(taps * block.chunk / 32, longest_short_sum);
   const double pauses = real(block.overlaps_runs() ? 1 : runs) *
                         (run_cycles + real(block.product_width()) / 2 * short_sum_cycles);
-  return overlapped({products, products / real(block.tile_warpgroups()) + pauses});
+  return overlapped({products + real(runs * block.tile_warpgroups()) * lost_run_cycles,
+                     products / real(block.tile_warpgroups()) + pauses});
 }
 
 }  // namespace

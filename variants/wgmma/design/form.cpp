@@ -10,7 +10,6 @@ namespace convtune::wgmma {
 namespace {
 
 constexpr int64_t stacked_columns = 128;
-constexpr int64_t most_stored = 8;  // values in a vector
 
 FormAxis stacked(const Axis& axis, int64_t planes) {
   const int64_t terms = axis.filter + planes - 1;
@@ -106,8 +105,7 @@ int64_t widest_store(const Target& target, const Form& form) {
     run = std::gcd(row_factor(target, form, target.out_row_factor()), row.shift);
     if (row.merged_phases * row.tile_phases > 1) run = std::gcd(run, row.merged_phases);
   }
-  return target.vector_width(Like::output,
-                             widest_dividing(run, std::min(per_vector(p.output().type), most_stored)));
+  return target.vector_width(Like::output, widest_dividing(run, per_vector(p.output().type)));
 }
 
 }  // namespace

@@ -146,7 +146,9 @@ class Search {
   }
 
   int64_t store_width(const Tiling& t, int64_t rows) const {
-    const int64_t most = form_.store_width;
+    constexpr int64_t most_staged = 8;
+    const bool is_staged = form_.planar_output || block_.column_rows;
+    const int64_t most = is_staged ? std::min(form_.store_width, most_staged) : form_.store_width;
     if (!form_.planar_output) {
       if (block_.column_rows) return most;
       // A quad's vectors must lie in one plane, since each has weights of its own.

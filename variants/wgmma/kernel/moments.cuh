@@ -1,5 +1,5 @@
 // The mean and the variance of the output, taken as it is stored. Each multiplying warp has totals of its own
-// in the workspace, as [item][strand][warp], and a second kernel joins them. Every order is fixed.
+// in the workspace, as [item][warp][strand], and a second kernel joins them. Every order is fixed.
 //
 // A thread sums some vectors in f32 around their own mean, and all that follows is in double. Sums of
 // 16-bit values that lie close together are exact, so a mean far above the spread costs no precision.
@@ -18,16 +18,16 @@ struct alignas(16) Totals {
 };
 static_assert(sizeof(Totals) == strand_sums_bytes);
 
-// `strand` counts on through the items.
-INLINE Totals& own_totals(const KernelArgs& args, i64 strand) {
+INLINE Totals& own_totals(const KernelArgs& args, i64 item, Index strand) {
   const u32 warp = blockIdx.x * multiplier_warps + threadIdx.x / warp_size;
-  return static_cast<Totals*>(args.workspace)[strand * gridDim.x * multiplier_warps + warp];
+  return static_cast<Totals*>(
+      args.workspace)[(item * gridDim.x * multiplier_warps + warp) * strands + strand];
 }
 
 INLINE void clear_totals(const KernelArgs& args, Index items) {
   NO_UNROLL
-  for (i64 strand = lane_index(); strand < i64{items} * strands; strand += warp_size)
-    own_totals(args, strand) = {};
+  for (i64 i = lane_index(); i < i64{items} * strands; i += warp_size)
+    own_totals(args, i / strands, i % strands) = {};
 }
 
 // Some vectors of one thread, which all have the same channels.
@@ -91,7 +91,7 @@ class LaneTotals {
       const u32 own = i * sharers + lane_index() / spacing;
       const Index channel = channel_of(own / vector_strands);
       if (own >= size || channel >= layer::k) continue;
-      Totals& totals = own_totals(args, i64{item} * strands + channel / strand_width + own % vector_strands);
+      Totals& totals = own_totals(args, item, channel / strand_width + own % vector_strands);
       // Atomics only because they wait for no answer.
       atomicAdd(&totals.plain, totals_[i].plain);
       atomicAdd(&totals.squared, totals_[i].squared);
@@ -124,12 +124,16 @@ class LaneTotals {
 KERNEL_OF(wgmma_join_moments, joining_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, float* moments,
           i64 warps) {
   if constexpr (has_moments) {
-    const i64 parts = group_channels / strand_width * warps;
+    constexpr u32 group_strands = group_channels / strand_width;
+    const u32 parts = group_strands * warps;
+    const i64 first =
+        blockIdx.x / moment_groups * warps * strands + blockIdx.x % moment_groups * group_strands;
     wait_for_earlier_kernels();
     Totals sum{};
     UNROLL_BY(8)
-    for (i64 part = threadIdx.x; part < parts; part += joining_threads) {
-      const u32* const words = static_cast<const u32*>(args.workspace) + (blockIdx.x * parts + part) * 4;
+    for (u32 part = threadIdx.x; part < parts; part += joining_threads) {
+      const i64 place = first + i64{part / group_strands} * strands + part % group_strands;
+      const u32* const words = static_cast<const u32*>(args.workspace) + place * 4;
       const auto totals = __builtin_bit_cast(Totals, load_global<4>(words));
       sum.plain += totals.plain, sum.squared += totals.squared;
     }

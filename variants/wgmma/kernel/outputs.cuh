@@ -47,7 +47,24 @@ class Outputs {
     constants().template start_copy<warpgroup_size>(args_, tile_.panel.group, first_column_,
                                                     thread_in_warpgroup(), tile_.panel.phase);
     commit_copies();
-    if constexpr (layer::has_residuals) prefetch_residuals();
+  }
+
+  INLINE void prefetch_residuals() const {
+    constexpr int per_request = 64 / sizeof(Out);
+    constexpr int point_step = tiling.planar_output ? per_request : 1, column_step = per_request / point_step;
+    constexpr int points = ceil_div(unit_points, point_step),
+                  columns = ceil_div(config::columns, column_step);
+    constexpr int together = has_short_sums ? 4 : 1;  // which leave the tensor cores idle meanwhile
+    UNROLL_BY(together)
+    for (u32 i = thread_in_warpgroup(); i < own_units * points * columns; i += warpgroup_size) {
+      const Triple<int> at = unflatten<own_units, points, columns>(i);
+      const Output output = locate(at.d, at.h * point_step, at.w * column_step);
+      for_each_step_after([&]<StepKey key>() {
+        if constexpr (declaration_of(key).operand == Like::output) {
+          if (output.exists) prefetch_to_l2(residual_at<key>(args_, output.offset));
+        }
+      });
+    }
   }
 
   // store() may follow this and a barrier.
@@ -116,23 +133,6 @@ class Outputs {
  private:
   INLINE ColumnConstants<Column, config::columns>& constants() const {
     return shared().constants[warpgroup_];
-  }
-
-  INLINE void prefetch_residuals() const {
-    constexpr int per_request = 64 / sizeof(Out);
-    constexpr int point_step = tiling.planar_output ? per_request : 1, column_step = per_request / point_step;
-    constexpr int points = ceil_div(unit_points, point_step),
-                  columns = ceil_div(config::columns, column_step);
-    NO_UNROLL
-    for (u32 i = thread_in_warpgroup(); i < own_units * points * columns; i += warpgroup_size) {
-      const Triple<int> at = unflatten<own_units, points, columns>(i);
-      const Output output = locate(at.d, at.h * point_step, at.w * column_step);
-      for_each_step_after([&]<StepKey key>() {
-        if constexpr (declaration_of(key).operand == Like::output) {
-          if (output.exists) prefetch_to_l2(residual_at<key>(args_, output.offset));
-        }
-      });
-    }
   }
 
   const KernelArgs& args_;

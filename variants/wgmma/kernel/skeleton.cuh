@@ -6,6 +6,9 @@
 #include "variants/wgmma/kernel/stage_operands.cuh"
 #include "variants/wgmma/kernel/weights.cuh"
 
+// The block has one panel, so a warpgroup fetches its constants once, and its warps then need no barrier.
+constexpr bool keeps_constants = sizeof(In) == 1 && pipeline.resident_weights && pipeline.staged_passes == 0;
+
 class Multiplier {
  public:
   INLINE explicit Multiplier(int warpgroup) : warpgroup_(warpgroup) {}
@@ -15,17 +18,21 @@ class Multiplier {
       if (config::sharing == take_turns && earlier_tiles % config::warpgroups != static_cast<u32>(warpgroup_))
         return skip(tile);
       const Outputs outputs(args, tiles, tile, warpgroup_);
-      outputs.fetch_operands();
+      const bool fetches =
+          !keeps_constants || earlier_tiles < (config::sharing == take_turns ? config::warpgroups : 1);
+      if (fetches) outputs.fetch_operands();
+      if constexpr (layer::has_residuals && !has_short_sums) outputs.prefetch_residuals();
       wait_to_start(earlier_tiles);
       Sums::Values values{};
       if constexpr (stacks_planes) {
         multiply_stacked<planes_per_weights>(tile, values);
       } else if constexpr (has_short_sums) {
-        multiply_in_runs(tile, values);
+        multiply_in_runs(tile, outputs, values);
       } else {
         multiply(tile, values);
       }
-      finish(outputs, values);
+      if (fetches) outputs.wait_for_operands();
+      finish(outputs, values, fetches);
     });
     if constexpr (pipeline.skips_planes && pipeline.lead > 0) let_next_start_if(weight_turn_ < pipeline.lead);
   }
@@ -79,12 +86,17 @@ class Multiplier {
   // too, it would take their sums for one. A stage ends with nothing in flight: around a loop, the assembler
   // would wait for each product. So that little lies between two stages, each waits for the next one's
   // weights during its last run.
-  INLINE void multiply_in_runs(const Tile& tile, Sums::Values& values) {
+  INLINE void multiply_in_runs(const Tile& tile, const Outputs& outputs, Sums::Values& values) {
+    // If all blocks asked for their residuals at once, all would wait for the memory.
+    constexpr int stages =
+        patches_per_tile / config::splits * patch_taps / (along<1>.stage_taps * along<2>.stage_taps);
+    const u32 prefetching_turn = weight_turn_ + blockIdx.x % larger(3 * stages / 4, 1);
     Shared& memory = shared();
     for_each_patch(tile, [&](const Patch& patch) {
       memory.patch_ring.wait_until_full(patch_turn_);
       memory.weight_ring.wait_until_full(weight_turn_);
       patch.for_each_stage([&](int row, int tap) {
+        if (layer::has_residuals && weight_turn_ == prefetching_turn) outputs.prefetch_residuals();
         const StageOperands operands(warpgroup_, patch_turn_, weight_turn_, row, tap);
         issue_run<0, 0>(operands);
         for_each_constant<1, stage_runs * products + 1>([&]<int next>() {
@@ -161,14 +173,13 @@ class Multiplier {
     commit_products();
   }
 
-  INLINE void finish(const Outputs& outputs, const Sums::Values& values) const {
-    outputs.wait_for_operands();
+  INLINE void finish(const Outputs& outputs, const Sums::Values& values, bool has_fetched) const {
     if constexpr (config::splits > 1) {
       StagedStores(outputs, warpgroup_).store_with_cluster(values);
     } else if constexpr (pipeline.staged_passes > 0) {
       StagedStores(outputs, warpgroup_).store_alone(values);
     } else {
-      sync_warpgroup(warpgroup_);
+      if (has_fetched) sync_warpgroup(warpgroup_);
       store_directly(outputs, values);
     }
   }
