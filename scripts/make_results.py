@@ -238,6 +238,14 @@ def training_table(path: Path) -> str:
     return table(["model", "input", "mode", "PyTorch ms", "ours ms", "speed-up", "peak memory"], rows, 3)
 
 
+def chain_table(path: Path) -> str:
+    rows = [
+        [row["title"], f"`{row['variant']}`", f"{row['time_us']:.1f}", f"{row['floor_us']:.1f}"]
+        for row in json.loads(path.read_text())
+    ]
+    return table(["chain", "kernel", "µs", "floor µs"], rows, 2)
+
+
 def quantized_tables(path: Path, layers: list[Layer]) -> dict[str, str]:
     sets = json.loads(path.read_text())
     by_name = {row["name"]: row for row in sets["dense"]}
@@ -394,6 +402,7 @@ def main() -> int:
         ),
         "gradients": gradient_table(RESULTS / "gradients.json"),
         "training": training_table(RESULTS / "training.json"),
+        "chains": chain_table(RESULTS / "chains.json"),
         **quantized_tables(RESULTS / "quantized.json", layers),
         "fp8": fp8_table(RESULTS / "fp8.json"),
         "kernel_tuner": kernel_tuner_table(RESULTS / "kernel_tuner.json"),
