@@ -392,12 +392,15 @@ TEST(WgmmaMoments, HaveAConfigForEveryMultipleOfEightChannels) {
   }
 }
 
-TEST(WgmmaKernels, CompileForOneOutputChannel) {
+TEST(WgmmaKernels, CompileForVeryFewOutputChannels) {
   const Variant& variant = find_variant("wgmma.pixel_rows");
-  const Target target{parse_spec("deconv c=64 in=32x32 k=1 filter=3 dtype=f16"), typical_device_info(90)};
-  Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
-  compile_modules(plan, builtin_kernel_files());
-  EXPECT_EQ(plan.modules.at(0).binary.substr(1, 3), "ELF");
+  for (const char* spec :
+       {"deconv c=64 in=32x32 k=1 filter=3 dtype=f16", "conv c=64 in=32x32 k=3 dtype=f16 layout=nchw"}) {
+    const Target target{parse_spec(spec), typical_device_info(90)};
+    Plan plan = variant.plan(target, variant.configs(target, nullptr).configs.at(0));
+    compile_modules(plan, builtin_kernel_files());
+    EXPECT_EQ(plan.modules.at(0).binary.substr(1, 3), "ELF") << spec;
+  }
 }
 
 TEST(WgmmaRefusals, NameTheirCause) {
@@ -485,14 +488,14 @@ class ManyShortTiles : public EveryVariant {
   void verify_sharings() {
     const int64_t pixels = int64_t{900} * device->info().sm_count;
     std::vector<Case> cases;
-    for (const auto& [type, sharing] : {std::pair("e4m3", 0), {"i8", 2}}) {
+    for (const auto& [type, sharing, own_pixels] : {std::tuple("e4m3", 0, 64), {"i8", 2, 128}}) {
       const Target target{parse_spec(fmt::format("conv c=64 in={} k=64 dtype={} x_scale=1 w_scale=channel "
                                                  "y_scale=1 bias=1 act=silu",
                                                  pixels, type)),
                           device->info()};
       if (!variant.supports(target)) GTEST_SKIP() << "needs sm_90";
       ConfigList list = variant.configs(target, nullptr);
-      list.keep_matching({{"pixels", 64}, {"columns", 64}, {"warpgroups", 3}, {"sharing", sharing}});
+      list.keep_matching({{"pixels", own_pixels}, {"columns", 64}, {"warpgroups", 3}, {"sharing", sharing}});
       cases.push_back({target, list.configs.at(0)});
     }
     verify(cases);

@@ -13,7 +13,7 @@ INLINE void store_directly(const Outputs& outputs, const Sums::Values& sums) {
     return (in_lane / lane_run * 4 + lane_index() % 4) * lane_run + in_lane % lane_run;
   };
   // Of a lane, for moments. Those that are added together must differ in their channels.
-  constexpr int runs = vectors / rows, run_columns = 4 * moments_width;
+  constexpr int runs = larger(vectors / rows, 1), run_columns = 4 * moments_width;
   constexpr int joint_runs =
       smaller(smaller(moments_width / vector_strands, runs), larger(layer::k_per_group / run_columns, 1));
   MomentSums<rows> moments;
