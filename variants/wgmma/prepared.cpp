@@ -40,10 +40,6 @@ Preparation preparation_of(const Target& target) {
   const int64_t cell = per_vector(p.factor_type());
   if (p.input().layout != Layout::nchw) return {flat_width(target, Like::input, cell), 1, 1};
   const int64_t plane = pads(p) ? 1 : target.sizing == Sizing::fixed ? p.in_pixels() : target.in_row_factor();
-  if (is_8_bit(p.input().type)) {  // four of those share a register
-    const int64_t width = flat_width(target, Like::input, widest_dividing(plane, cell));
-    return {width, width, std::max<int64_t>(8, 2 * cell / width)};
-  }
   const int64_t width =
       flat_width(target, Like::input, widest_dividing(plane, std::min(cell, most_turned / cell)));
   return {width, width, std::max<int64_t>(4, 2 * cell / width)};
