@@ -44,6 +44,9 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
   const int64_t row_outputs = int64_t{params.planes} * params.columns * params.channels;
   const int64_t sums = row_outputs * (p.has(QuantKey::w_zero) ? 2 : 1);
   const int64_t open_rows = passes > 1 ? params.rows : std::min<int64_t>(params.rows, height.filter);
+  // A row of the filter stays in f32 until the tile's last row has used it.
+  const int64_t widened =
+      by_words ? 0 : std::min<int64_t>(params.rows, height.filter) * width.filter * depth.filter / passes;
   const double products = real(count_products(depth) * count_products(height) * sums / params.planes) *
                           real(by_words ? words : width.filter);
   const double outputs = real(row_outputs * params.rows), stores = outputs / real(design.stores.width);
@@ -54,7 +57,7 @@ std::optional<Design> design_of(const Target& target, const Params& params) {
   const double lines = 0.5 + 32.0 * params.channels / real(std::min<int64_t>(p.c, 128));
   design.cost = {.blocks = std::ceil(threads / tile_threads),
                  .threads = tile_threads,
-                 .registers = 24 + (filter_loads / passes * (by_words ? 1 : 3) + 4) * params.channels +
+                 .registers = 24 + (std::max(filter_loads / passes, widened) + 4) * params.channels +
                               sums * open_rows + (design.tile.ahead + 1) * row_loads,
                  .instructions = 100 + real(filter_loads + 2 * loads) + turns + products + stores +
                                  outputs * finishing_instructions(p),

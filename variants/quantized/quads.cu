@@ -5,7 +5,7 @@
 // shared
 //        memory each word of channels has a plane of its own.
 // Warp:  one such plane. It slides down the rows, and puts each row of outputs in place of a spent input.
-// Should win on 5x5 and larger filters.
+// Should win on 7x7 and larger filters, unless the layer is small.
 #include "device/kernel/tensor_core.cuh"
 #include "device/kernel/warp.cuh"
 #include "variants/common/quantized.cuh"
