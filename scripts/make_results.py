@@ -252,7 +252,11 @@ def quantized_tables(path: Path, layers: list[Layer]) -> dict[str, str]:
     rows, ratios = [], []
     for name in (each for each in by_name if f"{each}.i8" in by_name):
         wide_us, narrow = by_name[name]["time_us"], [by_name[f"{name}.{each}"] for each in ("i8", "e4m3")]
-        own = [(us or math.nan) / row["time_us"] for row in narrow for us in (wide_us, row["cudnn_us"])]
+        own = [
+            (us or math.nan) / row["time_us"]
+            for row in narrow
+            for us in (row.get("bf16_us", wide_us), row["cudnn_us"])  # a row of another card has its own
+        ]
         ratios.append(own)
         rows.append([name, f"{wide_us:.1f}", *("" if math.isnan(each) else f"{each:.2f}x" for each in own)])
     means = [
