@@ -112,7 +112,7 @@ class Commands {
         .list("--dim", o_.reading.dims, "NAME=N,...", "Values of a model's symbolic dimension")
         .flag("--training", o_.reading.training,
               "Add the gradients of each conv and deconv, and rank with the packing of weights")
-        .flag("--no-chains", o_.reading.no_chains, "Keep all layers of an ONNX model apart")
+        .flag("--chains", o_.reading.chains, "Join an ONNX model's thin layers into chains")
         .option("--op", o_.reading.op, "OP",
                 "The op of benchdnn shapes; for stored layers, the only op to show");
   }
@@ -310,9 +310,6 @@ int run_command_line(int argc, char** argv) {
   if (app.get_subcommands().empty())
     throw InputError("no command was given. Try `convtune tune fsrcnn`, or see `convtune --help`.");
   if (!app.got_subcommand("db")) check_output(options);  // an export has its own rule
-  options.reading.is_narrowed =
-      !options.variant.starts_with("chain.") &&
-      !(options.variant.empty() && options.config.empty() && options.kernels.empty());
   return commands.run_chosen();
 }
 

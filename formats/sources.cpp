@@ -35,7 +35,7 @@ std::string flags_suffix(const SourceOptions& options, bool is_onnx) {
   append("n=", options.batches);
   append("dtype=", options.dtypes);
   append("layout=", options.layouts);
-  if (is_onnx && options.no_chains) suffix += " no-chains";
+  if (is_onnx && options.chains) suffix += " chains";
   return options.training ? suffix + " training" : suffix;
 }
 
@@ -60,12 +60,6 @@ Problem parse_pasted_spec(std::string_view source) {
   } catch (const InputError& error) {
     throw InputError(printable(error.what()));
   }
-}
-
-bool suits_chains(const SourceOptions& options, const Overrides& overrides) {
-  return !options.no_chains && !options.is_narrowed && !overrides.training &&
-         std::ranges::count(overrides.layouts, Layout::gnhwc) == 0 &&
-         std::ranges::none_of(overrides.dtypes, is_8_bit, stored_as);
 }
 
 struct Source {
@@ -118,10 +112,9 @@ std::vector<Workload> read_sources(const std::vector<std::string>& sources, cons
   Overrides overrides{.batches = options.batches, .training = options.training};
   for (const std::string& dtype : options.dtypes) overrides.dtypes.push_back(parse_dtype(dtype));
   for (const std::string& layout : options.layouts) overrides.layouts.push_back(parse_layout(layout));
-  const ImportOptions importing{
-      options.chosen_op(),
-      {options.shapes, options.dims, !options.batches.empty(), suits_chains(options, overrides),
-       overrides.layouts == std::vector{Layout::nhwc}}};
+  const ImportOptions importing{options.chosen_op(),
+                                {options.shapes, options.dims, !options.batches.empty(), options.chains,
+                                 overrides.layouts == std::vector{Layout::nhwc}}};
 
   std::vector<Workload> workloads;
   bool any_is_onnx = false;
@@ -134,6 +127,9 @@ std::vector<Workload> read_sources(const std::vector<std::string>& sources, cons
   if ((!options.shapes.empty() || !options.dims.empty()) && !any_is_onnx)
     throw InputError(
         "--shape and --dim fix the shapes of an ONNX model, but no source is one. Leave them out.");
+
+  if (options.chains && !any_is_onnx)
+    throw InputError("--chains joins the layers of an ONNX model, but no source is one. Leave it out.");
 
   // The database keeps workloads by name, so a/layers.csv and b/layers.csv go by their paths.
   std::map<std::string, std::set<std::string>> sources_by_name;

@@ -18,8 +18,7 @@ struct SourceOptions {
   std::vector<std::string> layouts;
   std::string op;
   bool training = false;
-  bool no_chains = false;    // an ONNX model's layers stay apart
-  bool is_narrowed = false;  // to candidates that run no chain, which keeps them apart too
+  bool chains = false;  // take the place of an ONNX model's layers
 
   std::optional<Op> chosen_op() const;  // throws InputError
 };

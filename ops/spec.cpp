@@ -191,6 +191,8 @@ void parse_steps(Problem& p, const Values& values) {
     } else if (declaration_of(key).may_vary_by_item()) {
       p.set({.key = key, .by_item = *text == "item"},
             *text == "item" || values.flag(name_of(key), "item, 1 or 0"));
+    } else if (key == StepKey::residual && *text == "input") {
+      throw InputError("residual=input is for a stage of a chain. Use residual=1, and pass the input twice.");
     } else {
       p.set({key}, values.flag(name_of(key)));
     }

@@ -22,6 +22,7 @@
 #include "python/handles/bound_handle.h"
 #include "python/layers/bindings.h"
 #include "python/layers/call_key.h"
+#include "runtime/handle_state.h"
 
 namespace convtune::python {
 namespace {
@@ -210,6 +211,7 @@ void bind_handle(nb::module_& module) {
       .def_prop_ro("spec", [](Self self) { return self.handle.spec(); })
       .def_prop_ro("device", [](Self self) { return self.place->name(); })
       .def_prop_ro("choice", [](Self self) { return self.handle.choice(); })
+      .def_prop_ro("_has_pin", [](Self self) { return state_of(self.handle).has_pin; })
       .def_prop_ro("input_shape", [](Self self) { return as_tuple(self.handle.input_shape()); })
       .def_prop_ro("weight_shape", [](Self self) { return as_tuple(self.handle.weight_shape()); })
       .def_prop_ro("output_shape", [](Self self) { return as_tuple(self.handle.output_shape()); })

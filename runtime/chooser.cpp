@@ -140,7 +140,10 @@ std::optional<Handle::State> Chooser::first_usable(const TuningKey& key, Request
   }
   for (const Trial& trial : database_.ranking(key, restrictions)) {
     if (!own_size && !trial.size_generic) continue;
-    if (auto handle = try_finalist(trial, request)) return handle;
+    if (auto handle = try_finalist(trial, request)) {
+      handle->has_pin = database_.pin(key).has_value();
+      return handle;
+    }
   }
   return std::nullopt;
 }

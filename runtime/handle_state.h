@@ -23,6 +23,7 @@ struct Handle::State {
   std::size_t alignment = 0;  // that the caller promised
   bool overlap = true;        // as DispatcherOptions
   std::string nvtx_name;      // empty for no range
+  bool has_pin = false;       // the layer that it was tuned for
 
   const Problem& problem() const { return layer.problem(); }
   int64_t packed_weight_bytes() const { return layer.plan().packed_weight_bytes; }

@@ -13,7 +13,7 @@ struct OnnxOptions {
   std::vector<std::string> shapes;  // NAME=1x3x224x224
   std::vector<std::string> dims;    // NAME=50,400
   bool any_batch = false;           // the caller replaces the batch size, so a symbolic one need not be fixed
-  bool finds_chains = true;
+  bool finds_chains = false;
   bool is_nhwc = false;  // the caller gives all layers that layout, in which more of them make chains
 };
 

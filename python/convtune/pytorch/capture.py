@@ -29,7 +29,10 @@ _SETTINGS = {"skip_nnmodule_hook_guards": False, "suppress_errors": False, "reco
 _SETTINGS |= {"specialize_int": True, "specialize_float": True, "trace_numpy": False}
 _CONSTANT_ATTRIBUTES = ("__defaults__", "__kwdefaults__", "__code__", "__func__", "__mro__")
 _MOST_IN_VAIN = 2  # captures in a row that served one call each, as when the model counts its calls
-_KEEPS_CHANGING = "has changed before each of three calls, so it is not captured again until optimize"
+_KEEPS_CHANGING = (
+    "has changed before each of three calls, or the strides of its inputs have, "
+    "so it is not captured again until optimize"
+)
 _LONGEST_GUARD = 500  # characters
 _serials = itertools.count()
 _lock = threading.RLock()  # the settings are the whole process's

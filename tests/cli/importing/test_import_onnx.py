@@ -367,7 +367,7 @@ def test_a_model_may_be_compressed_but_not_cut_short(convtune):
     ("name", "calls", "residuals"), [("resnet50", 53, 16), ("shufflenet", 49, 13), ("squeezenet", 26, 0)]
 )
 def test_real_models(convtune, shared, name, calls, residuals):
-    found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx", "--no-chains"))
+    found = rows(convtune("import", shared / f"data/onnx/light/light_{name}.onnx"))
     assert sum(int(row["count"]) for row in found) == calls
     assert sum(int(row["count"]) for row in found if row.get("residual")) == residuals
 
@@ -389,10 +389,14 @@ def test_layers_make_a_chain_where_nothing_else_reads_between_them(convtune):
 
     unit = "conv k=4 in_act=relu residual=input"
     pair = {"a..b": "conv k=4 act=relu | conv k=4 residual=1"}
-    assert found("--layout", "nhwc") == pair | {"c..d": f"{unit} | {unit}", "e": "", "f": "", "z": ""}
-    assert found() == pair | {"c": "", "e": "", "f": "", "z": ""}
-    assert not any(found("--no-chains").values())
-    assert not any(found("--training").values())
+    assert found("--chains", "--layout", "nhwc") == pair | {
+        "c..d": f"{unit} | {unit}",
+        "e": "",
+        "f": "",
+        "z": "",
+    }
+    assert found("--chains") == pair | {"c": "", "e": "", "f": "", "z": ""}
+    assert not any(found().values())
 
 
 def shapes(found):

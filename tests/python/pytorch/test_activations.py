@@ -67,6 +67,4 @@ def test_an_onnx_export_has_the_same_layers(tmp_path):
     pytest.importorskip("onnx")
     model, x = chain().eval(), torch.randn(2, 3, 11)
     torch.onnx.export(model, (x,), tmp_path / "model.onnx", dynamo=False)
-    assert list(imported(tmp_path / "model.onnx", "--no-chains")) == [
-        layer.spec for layer in convtune.layers(model, x)
-    ]
+    assert list(imported(tmp_path / "model.onnx")) == [layer.spec for layer in convtune.layers(model, x)]

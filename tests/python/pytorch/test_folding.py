@@ -228,9 +228,10 @@ def test_a_real_model_has_the_layers_of_its_onnx_export(name, tmp_path):
     # The exporter multiplies each batch norm into the weights.
     found = Counter({each.spec.replace(" scale=1", ""): each.count for each in layers})
     flags = tmp_path / "model.onnx", "--layout", "nhwc"
-    chains = Counter({spec: count for spec, count in imported(*flags).items() if spec.startswith("chain")})
+    joined = imported(*flags, "--chains")
+    chains = Counter({spec: count for spec, count in joined.items() if spec.startswith("chain")})
     assert chains
-    assert found == imported(*flags, "--no-chains") + chains
+    assert found == imported(*flags) + chains
 
 
 def imported(*arguments):

@@ -1,7 +1,10 @@
 """Which layers are joined into chains, and how those run."""
 
 import copy
+import os
 import pickle
+import subprocess
+import sys
 from collections import Counter
 
 import pytest
@@ -147,3 +150,17 @@ def test_it_runs_as_one_handle_with_live_weights(rig, capsys, variant, dtype):
     assert kernels_of(None, compiled, x).count(variant) == 3
     off = rig.optimize(copy.deepcopy(plain), x, variant=None, chains=False)
     assert kernels_of(off, off, x) == apart
+
+
+@STRICT
+def test_a_pinned_layer_keeps_its_chain_apart(rig):
+    plain = InvertedResidual().eval().to(rig.device, torch.half, memory_format=LAST)
+    x = rig.randn(2, 8, 5, 6).to(torch.half, memory_format=LAST)
+    *layers, chain = convtune.layers(plain, x)
+    options = rig.options | {"db": "pinned.db"}
+    convtune.tune(layers, **options)
+    convtune.tune([chain], **options | {"variant": "chain.tiled"})
+    command = [sys.executable, "-m", "convtune", "db", "pin", layers[1].spec, "--db", "pinned.db"]
+    subprocess.run(command, check=True, env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)})
+    model = rig.optimize(plain, x, db="pinned.db", variant=None)
+    assert kernels_of(model, model, x) == [options["variant"]] * len(layers)

@@ -45,6 +45,8 @@ class ChainUse(NamedTuple):
 
     def fused(self, owner: Owner) -> _core.Handle | str:
         """Without a fusion, its layers do better by themselves: they can read their weights in place."""
+        if any(not isinstance(own := owner.handle(stage), str) and own._has_pin for stage in self.stages):
+            return "one of its layers is pinned"
         handle = self.handle(owner)
         return NO_GAIN if not isinstance(handle, str) and handle.choice.variant == "chain.apart" else handle
 
