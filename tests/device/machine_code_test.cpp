@@ -1,5 +1,6 @@
 // In the machine code of a kernel that overlaps, no path may reach global memory before the wait. The host
 // device cannot see a load that a GPU's compiler has moved, nor one through a bare pointer.
+#include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <algorithm>
