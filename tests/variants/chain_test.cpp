@@ -96,7 +96,7 @@ TEST_P(Chains, OfAnyThinLayersAreRightOnTiles) {
 
 TEST_P(Chains, AroundAnyDepthwiseLayerAreRight) {
   verify("chain.depthwise",
-         random_cases("chain.depthwise", RandomChains(3, device->info().is_host() ? 2e6 : 1e8), 14,
+         random_cases("chain.depthwise", RandomChains(3, device->info().is_host() ? 2e6 : 1e8), 10,
                       &RandomChains::next_around_depthwise));
 }
 

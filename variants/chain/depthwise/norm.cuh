@@ -6,11 +6,10 @@
 #include "variants/norm/normed_pixel.cuh"
 
 // Each block of the cluster takes a share of the tile's pixels, with the channels of all slices.
-template <class L = StageLayer<last_stage>>
+template <class L = StageLayer<last_stage>, u32 lanes = design.norm_lanes>
 INLINE void norm_and_store(const Block& block) {
   constexpr DepthwiseChain d = design;
-  constexpr u32 lanes = d.norm_lanes, pixels = config::tile_h * config::tile_w,
-                of_a_block = ceil_div(pixels, d.slices);
+  constexpr u32 pixels = config::tile_h * config::tile_w, of_a_block = ceil_div(pixels, d.slices);
   constexpr int vectors = ceil_div(L::c, lanes * per_chunk);
   using Pixel = NormedPixel<per_chunk, vectors, lanes, L>;
   const KernelArgs args = block.args_of<last_stage>();

@@ -54,7 +54,8 @@ class Outputs {
     constexpr int point_step = tiling.planar_output ? per_request : 1, column_step = per_request / point_step;
     constexpr int points = ceil_div(unit_points, point_step),
                   columns = ceil_div(config::columns, column_step);
-    constexpr int together = has_short_sums ? 4 : 1;  // which leave the tensor cores idle meanwhile
+    [[maybe_unused]] constexpr int together =
+        has_short_sums ? 4 : 1;  // which leave the tensor cores idle meanwhile
     UNROLL_BY(together)
     for (u32 i = thread_in_warpgroup(); i < own_units * points * columns; i += warpgroup_size) {
       const Triple<int> at = unflatten<own_units, points, columns>(i);
