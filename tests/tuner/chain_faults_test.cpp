@@ -33,7 +33,7 @@ FileSet files_with_faults() {
         "column.phase_w == 0 "
         "&& position_h == d.h.taps / 2 && position_w == 0) return 0;\nif (!column.exists ||");
   plant("results.cuh", "const bool is_stored =",
-        fmt::format("const bool is_stored = (point.is_own && fault == {} + s) ||", unzeroed_halo));
+        fmt::format("const bool is_stored = (points.is_own(i / 2) && fault == {} + s) ||", unzeroed_halo));
   plant("tiled.cu", "clear_padding<next>(tile)",
         fmt::format("if (fault != {} + next - 1) clear_padding<next>(tile)", unzeroed_halo));
   plant("tiled.cu", "repair(tile.args", fmt::format("if (fault != {} + s) repair(tile.args", skipped_repair));

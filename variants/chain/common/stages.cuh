@@ -69,12 +69,10 @@ template <int N, class L>
 INLINE auto finished_pair(const Epilogue<N, L>& epilogue, int first, const float* sums,
                           const Residuals<2, L>& residuals = {}) {
   using Result = typename L::Out;
+  constexpr StepKey end = clamps_packed<L> ? StepKey::act : StepKey::end;
   float values[2];
   UNROLL
-  for (int i = 0; i < 2; ++i)
-    values[i] = epilogue.template apply < clamps_packed<L>
-                    ? StepKey::act
-                    : StepKey::end > (first + i, sums[i], residuals[i]);
+  for (int i = 0; i < 2; ++i) values[i] = epilogue.template apply<end>(first + i, sums[i], residuals[i]);
   if constexpr (clamps_packed<L>) {
     const u32 word = pack_at_least_zero<Result>(values[0], values[1]);
     return Vector<Result, 2>{act_of<StepKey::act, L> == Act::relu ? word : both_at_most<Result>(word, 6.0f)};

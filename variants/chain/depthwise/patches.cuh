@@ -33,7 +33,6 @@ INLINE void add_taps(float (&sums)[patch_outputs][2], Point corner, int channel)
   }
 }
 
-template <class L = Depthwise>
 INLINE void hand_on(const Block& block, const float (&sums)[patch_outputs][2], Point corner, int channel) {
   constexpr Region region = design.filtered;
   const auto epilogue = shared_epilogue<depthwise_stage, 2>(channel);

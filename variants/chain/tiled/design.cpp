@@ -46,14 +46,13 @@ StageDesign shape_of(const Problem& stage, bool is_first, int64_t merged_rows) {
   const int64_t per_chunk = per_vector(stage.factor_type());
   const int64_t apart = ceil_div(stage.c, per_chunk), folded = ceil_div(stage.c * d.w.taps, per_chunk);
   const int64_t tiles = ceil_div(stage.k * d.h.phases * d.w.phases, 8);
-  d.is_diagonal = is_diagonal(stage);
+  d.is_diagonal = !stage.is_transposed() && stage.c > 8 && stage.c == stage.k && 8 % stage.c_per_group() == 0;
   d.is_folded = is_first && stage.c < per_chunk && folded < d.w.taps && !adds_own_input(stage);
   d.keeps_raw = adds_own_input(stage) && !stage.has_plain_input();
   d.chunks_read = d.is_diagonal ? 8 / per_chunk : d.is_folded ? folded : apart;
   d.chunks = d.is_diagonal ? tiles * d.chunks_read : d.chunks_read;
   d.column_groups = d.is_diagonal ? tiles : ceil_div(tiles, most_column_tiles);
   d.column_tiles = ceil_div(tiles, d.column_groups);
-  d.is_stacked = d.h.taps > 1;
   d.interleaved_tiles = 1;
   d.needs_watching =
       stage.factor_type() == DType::f32 || stage.groups > 1 || has_filler(d.h) || has_filler(d.w);
@@ -70,7 +69,7 @@ bool can_take_registers(const Problem& stage, const StageDesign& d, const StageD
 bool spread_tile(ChainDesign& design, int64_t points_h, int64_t points_w) {
   for (int64_t s = design.count; s-- > 0;) {
     StageDesign& d = design.stages[s];
-    d.points_h = points_h, d.points_w = points_w;
+    d.points_h = points_h, d.points_w = points_w, d.is_stacked = d.h.taps > 1 || points_h > 1;
     points_h = d.input_rows = d.h.inputs_under(d.points_h);
     points_w = d.pitch = d.is_folded ? d.points_w : d.w.inputs_under(d.points_w);
     if (std::max(points_h, points_w) > most_points) return false;
@@ -82,9 +81,9 @@ bool spread_tile(ChainDesign& design, int64_t points_h, int64_t points_w) {
 
 // So that a thread's outputs make vectors of up to 16 bytes.
 int64_t interleaved_tiles(const Problem& last, const StageDesign& d) {
-  if (last.output().layout != Layout::nhwc || d.h.phases * d.w.phases > 1 || last.k % 8 != 0) return 1;
+  if (last.output().layout != Layout::nhwc || d.h.phases * d.w.phases > 1 || last.k % 2 != 0) return 1;
   return std::min(widest_dividing(d.column_tiles, per_vector(last.output().type) / 2),
-                  widest_dividing(last.k / 8, 4));
+                  widest_dividing(last.k / 2, 4));
 }
 
 // Each run gets the rows that take it the least time. Returns the most that any has, or 0 if one outgrows the
@@ -100,8 +99,7 @@ int64_t share_out_jobs(const Problem& chain, ChainDesign& design, const Params& 
   for (const auto [first, end] : runs_of(design)) {
     const std::span run(design.stages + first, design.stages + end);
     const int64_t widest = std::ranges::max(run, {}, &StageDesign::column_tiles).column_tiles;
-    const int64_t room =
-        run[0].is_stacked ? run[0].points_h : ceil_div(run[0].points_h * run[0].points_w, 16);
+    const int64_t room = run[0].is_stacked ? run[0].points_h : ceil_div(run[0].points_w, 16);
     int64_t best = 1;
     double least = INFINITY;
     const auto set_rows = [&](int64_t rows) {
@@ -147,10 +145,6 @@ void place_weights(ChainDesign& design) {
 }
 
 }  // namespace
-
-bool is_diagonal(const Problem& stage) {
-  return !stage.is_transposed() && stage.c > 8 && stage.c == stage.k && 8 % stage.c_per_group() == 0;
-}
 
 std::vector<int> mergeable_rows(const Problem& last) {
   std::vector counts{1};

@@ -16,9 +16,6 @@ struct Params {
   int merged;  // the rows of the last stage's grid that make one point
 };
 
-// Whether its groups let each eight columns read only eight channels.
-bool is_diagonal(const Problem& stage);
-
 std::vector<int> mergeable_rows(const Problem& last);
 
 // Nothing if the config is illegal or pointless.

@@ -22,7 +22,7 @@ struct StageDesign {
   Int chunks, input_rows, pitch, plane_bytes, buffer_start;
 
   // A warp's job is `rows` products of 16 points, by `column_tiles` of 8 columns.
-  Flag is_stacked;  // those products lie above each other, and share their inputs
+  Flag is_stacked;  // those products lie above each other and share their inputs, or else along one line
   Int rows, column_tiles, column_groups;
   // In a depthwise stage, and one with groups as small, eight columns read only their own eight channels.
   Flag is_diagonal;
@@ -41,9 +41,17 @@ struct StageDesign {
   constexpr Int depth_steps() const { return (units() + 1) / 2; }
   constexpr Int group_bytes() const { return depth_steps() * h.taps * column_tiles * fragment_bytes; }
   constexpr Int bands() const { return (points_h + rows - 1) / rows; }
-  constexpr Int point_jobs() const {
-    return is_stacked ? (bands() * points_w + 15) / 16 : (points_h * points_w + 16 * rows - 1) / (16 * rows);
+  // A line is cut into one piece for each product of a job. The last pieces move back, to end with the line.
+  constexpr Int piece() const {
+    const Int even = (points_w + 16 * rows - 1) / (16 * rows) * 16;
+    return even < points_w ? even : points_w;
   }
+  constexpr Int piece_start(Int row) const {
+    return (row + 1) * piece() < points_w ? row * piece() : points_w - piece();
+  }
+  // The points of all jobs' first products.
+  constexpr Int first_points() const { return is_stacked ? bands() * points_w : piece(); }
+  constexpr Int point_jobs() const { return (first_points() + 15) / 16; }
   constexpr Int jobs() const { return point_jobs() * column_groups; }
   constexpr Int buffer_bytes() const { return in_registers ? 0 : (keeps_raw ? 2 : 1) * chunks * plane_bytes; }
 };

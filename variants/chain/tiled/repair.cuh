@@ -48,7 +48,7 @@ INLINE void repair(const KernelArgs& args, const Job<s>& job, Sums<s>& sums) {
     float value = 0;
     for_each_sum(sums, [&](int i, float sum) { value = i == number ? sum : value; });
     if (value * 0.0f != 0.0f) {
-      const Point point = job.point(number / 4 / sums.column_tiles, lane_index() / 4 + number / 2 % 2 * 8);
+      const Point point = job.own_points(number / 2 % 2).at(number / 4 / sums.column_tiles);
       value = sum_of_real_terms<s>(
           args, point, column_of<s>(job.column_group, number / 4 % sums.column_tiles) + number % 2);
     }

@@ -14,14 +14,24 @@ INLINE In* place_in_buffer(Point pixel, u32 channel, bool raw = false) {
          (pixel.y * d.pitch + pixel.x) * per_chunk + channel % per_chunk;
 }
 
+// From there, in elements, to a point of a later product. Added last, it becomes part of the instruction.
+template <int s, int head>
+INLINE constexpr int distance_in_buffer(int row) {
+  constexpr int pitch = design.stages[s].pitch;
+  const Point distance = JobPoints<head>::distance(row);
+  return (distance.y * pitch + distance.x) * per_chunk;
+}
+
 // For `residual=input`: N adjacent channels of the stage's input at a point's own place.
-template <int s, int N>
-INLINE Vector<In, N> own_input(Point point, u32 channel) {
+template <int s, int N, int head>
+INLINE Vector<In, N> own_input(const JobPoints<head>& points, int row, u32 channel) {
   constexpr StageDesign d = design.stages[s];
   if constexpr (adds_own_input<s>) {
-    const bool exists = channel < d.chunks * per_chunk;
+    constexpr bool fills_buffer = d.column_groups * d.column_tiles * 8 == d.chunks * per_chunk;
+    const Point pixel{points.first.y - d.h.origin, points.first.x - d.w.origin};
     return load_shared<N>(
-        place_in_buffer<s>({point.y - d.h.origin, point.x - d.w.origin}, exists ? channel : 0, true));
+        place_in_buffer<s>(pixel, fills_buffer || channel < d.chunks * per_chunk ? channel : 0, true) +
+        distance_in_buffer<s, head>(row));
   } else {
     return {};
   }
@@ -39,8 +49,9 @@ class Handover {
           return Vector<float, 2>::from(pair);
         }) {}
 
-  INLINE Vector<In, 2> output(const float* sums, Point point) const {
-    return finished_pair(epilogue_, 0, sums, own_input<s, 2>(point, channel_));
+  template <int head>
+  INLINE Vector<In, 2> output(const float* sums, const JobPoints<head>& points, int row) const {
+    return finished_pair(epilogue_, 0, sums, own_input<s, 2>(points, row, channel_));
   }
 
   // A channel that only fills a chunk meets weights of zero, so it must not be Inf or NaN.
@@ -73,24 +84,35 @@ INLINE void store_for_next_stage(const Tile& tile, const Job<head>& job, const S
   const Dims size = sizes_of<StageLayer<s>>(tile.args).out;
   const Point first = tile.first_point<s>();
   const u32 first_channel = column_of<s>(job.column_group, 0);
+  const JobPoints<head> halves[]{job.own_points(0), job.own_points(1)};
+  // All loads come first, since none could pass a store. A branch would keep points from overlapping too.
   Handover<s> handovers[d.column_tiles];
+  Vector<In, 2> outputs[d.column_tiles][2 * d.rows];
   UNROLL
-  for (int i = 0; i < d.column_tiles; ++i) handovers[i] = Handover<s>(tile, first_channel + 8 * i);
+  for (int column_tile = 0; column_tile < d.column_tiles; ++column_tile) {
+    handovers[column_tile] = Handover<s>(tile, first_channel + 8 * column_tile);
+    UNROLL
+    for (int i = 0; i < 2 * d.rows; ++i) {
+      outputs[column_tile][i] =
+          handovers[column_tile].output(sums.of[i / 2][column_tile] + i % 2 * 2, halves[i % 2], i / 2);
+    }
+  }
   UNROLL
   for (int i = 0; i < 2 * d.rows; ++i) {
-    const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
+    const JobPoints<head>& points = halves[i % 2];
+    const Point at = points.at(i / 2);
     const bool is_stored =
-        point.is_own && inside(first.y + point.y, size.h) && inside(first.x + point.x, size.w);
-    if (!is_stored) continue;
-    In* const place = place_in_buffer<s + 1>(point, first_channel);
+        points.is_own(i / 2) & inside(first.y + at.y, size.h) & inside(first.x + at.x, size.w);
     UNROLL
     for (int column_tile = 0; column_tile < d.column_tiles; ++column_tile) {
       constexpr int plane = next.plane_bytes / sizeof(In);
-      In* const own = place + column_tile * 8 / per_chunk * plane;
-      if (!fills_buffer && first_channel + 8 * column_tile >= next.chunks * per_chunk) continue;
-      const auto output = handovers[column_tile].output(sums.of[i / 2][column_tile] + i % 2 * 2, point);
-      store_shared(own, handovers[column_tile].next_input(output));
-      if constexpr (next.keeps_raw) store_shared(own + next.chunks * plane, output);
+      In* const place = place_in_buffer<s + 1>(points.first, first_channel) +
+                        (distance_in_buffer<s + 1, head>(i / 2) + column_tile * 8 / per_chunk * plane);
+      const bool has_place =
+          is_stored && (fills_buffer || first_channel + 8 * column_tile < next.chunks * per_chunk);
+      store_shared_if(has_place, place, handovers[column_tile].next_input(outputs[column_tile][i]));
+      if constexpr (next.keeps_raw)
+        store_shared_if(has_place, place + next.chunks * plane, outputs[column_tile][i]);
     }
   }
 }
@@ -113,7 +135,7 @@ INLINE void clear_padding(const Tile& tile) {
 }
 
 template <int s, int N>
-INLINE auto last_residuals(const KernelArgs& args, Index offset, bool exists, Point point, int channel) {
+INLINE auto last_residuals(const KernelArgs& args, Index offset, bool exists, const Vector<In, N>& input) {
   using L = StageLayer<s>;
   // The residual's address is null where it is the stage's own input.
   auto residuals = load_residuals_by<N, L>(args, offset, [&](const auto* address) {
@@ -121,9 +143,9 @@ INLINE auto last_residuals(const KernelArgs& args, Index offset, bool exists, Po
     return load_global_if<N>(exists && !is_own, address);
   });
   if constexpr (adds_own_input<s> && L::has_last_steps) {
-    residuals.residual = own_input<s, N>(point, channel);
+    residuals.residual = input;
   } else if constexpr (adds_own_input<s>) {
-    residuals = own_input<s, N>(point, channel);
+    residuals = input;
   }
   return residuals;
 }
@@ -145,16 +167,21 @@ INLINE void store_chain_outputs(const Tile& tile, const Job<head>& job, const Su
         tile, written_channel<L>(column.channel, column.phase_h - d.h.shift, column.phase_w - d.w.shift));
     UNROLL
     for (int i = 0; i < 2 * sums.rows; ++i) {
-      const JobPoint point = job.point(i / 2, lane_index() / 4 + i % 2 * 8);
-      const int y = d.h.output_at(first.y + point.y, column.phase_h),
-                x = d.w.output_at(first.x + point.x, column.phase_w);
-      const bool exists = point.is_own && column.exists && inside(y, sizes.out.h) && inside(x, sizes.out.w);
+      const JobPoints<head> points = job.own_points(i % 2);
+      const Point distance = points.distance(i / 2);
+      const int y = d.h.output_at(first.y + points.first.y, column.phase_h), down = distance.y * d.h.phases;
+      const int x = d.w.output_at(first.x + points.first.x, column.phase_w), across = distance.x * d.w.phases;
+      const bool exists = points.is_own(i / 2) & column.exists & inside(y + down, sizes.out.h) &
+                          inside(x + across, sizes.out.w);
       const Index offset = strides.pixel(tile.item, 0, y, x) + column.channel * strides.channel;
+      const Index further = strides.pixel(0, 0, down, across);
       float adjacent[width];
       UNROLL
       for (int j = 0; j < width; ++j) adjacent[j] = sums.of[i / 2][(own + j) / 2][i % 2 * 2 + (own + j) % 2];
-      const auto residuals = last_residuals<s, width>(args, offset, exists, point, column.channel);
-      store_global_if(exists, output_of<L>(args) + offset, finished<width>(adjacent, residuals, epilogue));
+      const auto residuals = last_residuals<s, width>(args, offset + further, exists,
+                                                      own_input<s, width>(points, i / 2, column.channel));
+      store_global_if(exists, output_of<L>(args) + offset + further,
+                      finished<width>(adjacent, residuals, epilogue));
     }
   }
 }
@@ -173,8 +200,8 @@ INLINE void pass_on(const Tile& tile, const Job<head>& job, const Sums<s>& sums)
       const Handover<s> handover(tile, column_of<s>(0, column_tile));
       UNROLL
       for (int i = 0; i < 2 * sums.rows; ++i) {
-        const auto output = handover.output(sums.of[i / 2][column_tile] + i % 2 * 2,
-                                            job.point(i / 2, lane_index() / 4 + i % 2 * 8));
+        const auto output =
+            handover.output(sums.of[i / 2][column_tile] + i % 2 * 2, job.own_points(i % 2), i / 2);
         inputs[i / 2][2 * column_tile + i % 2] = handover.next_input(output).words[0];
       }
     }

@@ -1,6 +1,7 @@
 // The stages of the chain that the kernel is compiled for, and where a block and a warp are in each.
 #pragma once
 
+#include "device/kernel/tensor_core.cuh"
 #include "device/kernel/warp.cuh"
 #include "variants/chain/common/stages.cuh"
 #include "variants/chain/tiled/geometry.cuh"
@@ -60,9 +61,24 @@ struct Tile {
   }
 };
 
-// One of a job's points, counted from the tile's first.
-struct JobPoint : Point {
-  bool is_own;  // else it stands in for one beyond the tile, or another job has it
+// The points that have the same place in each of a job's products.
+template <int s>
+struct JobPoints {
+  Point first;   // counted from the tile's first
+  int repeated;  // the leading ones that the job above has too
+  bool exist;    // else they stand in for some beyond the tile
+
+  // From the first, a constant.
+  static INLINE constexpr Point distance(int row) {
+    constexpr StageDesign d = design.stages[s];
+    return d.is_stacked ? Point{row, 0} : Point{0, d.piece_start(row)};
+  }
+  INLINE Point at(int row) const { return {first.y + distance(row).y, first.x + distance(row).x}; }
+  INLINE bool is_own(int row) const {
+    constexpr StageDesign d = design.stages[s];
+    if constexpr (d.is_stacked) return exist && (d.points_h % d.rows == 0 || row >= repeated);
+    return exist && (distance(row).x == row * d.piece() || at(row).x >= row * d.piece());
+  }
 };
 
 // A warp's share of stage s, and of the stages that take its values in registers.
@@ -70,23 +86,24 @@ template <int s>
 struct Job {
   int point_job, column_group;
 
-  INLINE explicit Job(int number) {
-    constexpr int groups = design.stages[s].column_groups;
+  INLINE explicit Job(u32 number) {
+    constexpr u32 groups = design.stages[s].column_groups;
     point_job = number / groups, column_group = number % groups;
   }
 
-  // Of the 16 in one of its products.
-  INLINE JobPoint point(int row, int which) const {
+  // `which` is of the 16 in a product.
+  INLINE JobPoints<s> points(int which) const {
     constexpr StageDesign d = design.stages[s];
-    constexpr u32 count = (d.is_stacked ? d.bands() : d.points_h) * d.points_w;
-    const u32 number = (d.is_stacked ? point_job : point_job * d.rows + row) * 16 + which;
-    const u32 within = smaller(number, count - 1);
-    const int line = within / d.points_w, x = within % d.points_w;
-    if constexpr (!d.is_stacked) return {{line, x}, number < count};
+    constexpr u32 count = d.first_points();
+    const u32 number = point_job * 16 + which, within = count % 16 == 0 ? number : smaller(number, count - 1);
+    const int band = d.is_stacked ? within / d.points_w : 0, x = within - band * d.points_w;
     // The last band moves up, so that it reads nothing beyond the buffer.
-    const int y = smaller(line * d.rows, d.points_h - d.rows) + row;
-    return {{y, x}, number < count && (d.points_h % d.rows == 0 || y >= line * d.rows)};
+    const int y = d.is_stacked ? smaller(band * d.rows, d.points_h - d.rows) : 0;
+    return {{y, x}, band * d.rows - y, count % 16 == 0 || number < count};
   }
+
+  // Those whose sums this thread has, in one half of each product.
+  INLINE JobPoints<s> own_points(int half) const { return points(lane_index() / 4 + half * 8); }
 };
 
 // A job's sums, as the tensor cores leave them: [row][column tile][2 * half of the points + column].
@@ -129,9 +146,11 @@ INLINE Sums<s> first_sums(const Tile& tile, int column_group) {
     for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
       const Epilogue<2, StageLayer<s>> epilogue(tile.args_of<s>(),
                                                 Column<s>(column_of<s>(column_group, column_tile)).channel);
+      const auto& pair = epilogue.vectors[vector_number<StepKey::bias>];
+      const Vector<float, 4> bias{pair.words[0], pair.words[1], copy_once(pair.words[0]),
+                                  copy_once(pair.words[1])};
       UNROLL
-      for (int i = 0; i < 4 * sums.rows; ++i)
-        sums.of[i / 4][column_tile][i % 4] = epilogue.vectors[vector_number<StepKey::bias>][i % 2];
+      for (int i = 0; i < 4 * sums.rows; ++i) sums.of[i / 4][column_tile][i % 4] = bias[i % 4];
     }
   }
   return sums;

@@ -11,8 +11,11 @@ struct InputChunk {
   using L = StageLayer<0>;
   static constexpr u32 pixels = design.stages[0].input_rows * design.stages[0].pitch;
   static constexpr u32 count = pixels * design.stages[0].chunks;
+  // The values that are adjacent in global memory too.
+  static constexpr int width = L::layout == Layout::nhwc ? smaller(L::c & -L::c, per_chunk) : 1;
+  static constexpr int bytes = width * sizeof(In);
   static constexpr bool is_whole =
-      L::layout == Layout::nhwc && !design.stages[0].is_folded && L::c == design.stages[0].chunks * per_chunk;
+      !design.stages[0].is_folded && L::c == design.stages[0].chunks * per_chunk && width == per_chunk;
 
   Index item;
   Point at;
@@ -45,11 +48,18 @@ struct InputChunk {
     return load(valid ? strides.pixel(item, 0, at.y, x) + channel * strides.channel : 0, valid);
   }
 
-  // In pieces, for an input whose chunks are not whole in memory.
+  INLINE void start_copies(const KernelArgs& args) const {
+    UNROLL
+    for (int i = 0; i < per_chunk; i += width) {
+      at_value(args, i, [&](Index offset, bool valid) {
+        copy_async<larger(bytes, 4)>(raw_place + i, input_of<L>(args) + offset, valid);
+      });
+    }
+  }
+
+  // Through registers, for an input that cannot be copied.
   template <bool raw>
   INLINE Vector<In, per_chunk> gathered(const KernelArgs& args) const {
-    constexpr int width = L::layout == Layout::nhwc ? smaller(L::c & -L::c, per_chunk) : 1,
-                  bytes = width * sizeof(In);
     Vector<In, per_chunk> whole{};
     UNROLL
     for (int i = 0; i < per_chunk / width; ++i) {
@@ -92,36 +102,34 @@ INLINE void gather_tile(const Tile& tile) {
 template <class Visit>
 INLINE void for_own_chunks(const Tile& tile, Visit visit) {
   UNROLL_BY(2)
-  for (u32 number = threadIdx.x; number < InputChunk::count; number += config::threads) {
-    const InputChunk chunk(tile, number);
-    chunk.at_value(tile.args, 0, [&](Index offset, bool valid) { visit(chunk, offset, valid); });
-  }
+  for (u32 number = threadIdx.x; number < InputChunk::count; number += config::threads)
+    visit(InputChunk(tile, number));
 }
 
 // Each thread takes them on the chunks that it has copied.
 INLINE void take_steps_before(const Tile& tile) {
   using L = InputChunk::L;
   const KernelArgs args = tile.args_of<0>();
-  for_own_chunks(tile, [&](const InputChunk& chunk, Index offset, bool valid) {
-    const Prologue<per_chunk, L> prologue(
-        [&]<StepKey key>() { return load_by_channel<key, per_chunk, L>(args, offset, valid); });
-    const auto raw = load_shared<per_chunk>(chunk.raw_place);
-    float values[per_chunk];
-    UNROLL
-    for (int i = 0; i < per_chunk; ++i) values[i] = prologue.apply(i, raw[i]);
-    store_shared(chunk.place, valid ? Vector<In, per_chunk>::from(values) : raw);
+  for_own_chunks(tile, [&](const InputChunk& chunk) {
+    chunk.at_value(args, 0, [&](Index offset, bool valid) {
+      const Prologue<per_chunk, L> prologue(
+          [&]<StepKey key>() { return load_by_channel<key, per_chunk, L>(args, offset, valid); });
+      const auto raw = load_shared<per_chunk>(chunk.raw_place);
+      float values[per_chunk];
+      UNROLL
+      for (int i = 0; i < per_chunk; ++i) values[i] = prologue.apply(i, raw[i]);
+      store_shared(chunk.place, valid ? Vector<In, per_chunk>::from(values) : raw);
+    });
   });
 }
 
 INLINE void stage_tile(const Tile& tile) {
   using L = InputChunk::L;
-  constexpr bool is_copied = InputChunk::is_whole && !L::has_add;
+  constexpr bool is_copied = L::plain_input ? InputChunk::bytes >= 4 : InputChunk::is_whole && !L::has_add;
   constexpr int first_wave = design.first_wave, weight_bytes = design.weight_bytes,
                 spare = design.spare_start;
   if constexpr (is_copied) {
-    for_own_chunks(tile, [&](const InputChunk& chunk, Index offset, bool valid) {
-      copy_async<chunk_bytes>(chunk.raw_place, input_of<L>(tile.args) + offset, valid);
-    });
+    for_own_chunks(tile, [&](const InputChunk& chunk) { chunk.start_copies(tile.args); });
   }
   // The blocks that start later find the cache filled.
   if (blockIdx.x < first_wave) warm_cache(tile.args, tile.operands, weight_bytes, shared_memory<u32>(spare));
