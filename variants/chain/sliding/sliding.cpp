@@ -14,12 +14,12 @@ namespace {
 using chain::SlidingChain;
 
 struct Params {
-  int rows;  // of points, in a block
-  int threads;
-  int blocks;  // that share an SM
+  int rows;  // of points, in a band
+  int warpgroups;
 };
 
-constexpr int64_t most_channels = 128, most_filter = 32, word_row_bytes = 4 * 32;
+constexpr int64_t most_channels = 128, most_filter = 32, most_columns = 256, word_row_bytes = 4 * 32;
+constexpr int warpgroup_threads = 128;
 
 // With this shift, a deconv's phases lack a tap only at the window's first position.
 SizedWindow window_of(const Problem& stage, const Axis& axis) {
@@ -28,25 +28,33 @@ SizedWindow window_of(const Problem& stage, const Axis& axis) {
                                : window;
 }
 
-// All but the blocks.
+// All but the bands.
 SlidingChain shape_of(const Problem& chain) {
   const Problem& last = chain.stages[1];
   SlidingChain d{.h = window_of(last, last.h()),
                  .w = window_of(last, last.w()),
                  .chunks = ceil_div(chain.c, 8),
                  .hidden_chunks = last.c / 8};
-  d.outputs = d.h.phases * d.w.phases * last.k;
+  d.outputs = d.h.phases * d.w.phases * last.k, d.read_together = widest_dividing(d.outputs, 4);
+  d.strips = d.w.tiles(chain.w().out, d.strip_points());
   d.weights_start = round_up(d.first_words() * word_row_bytes, stage_weights_alignment);
   return d;
 }
 
-int64_t registers_of(const SlidingChain& d) {
-  return d.first_words() + d.second_words() + 4 * d.h.taps * d.column_tiles() + 6 * d.chunks +
-         4 * d.hidden_chunks + 30;
+int64_t registers_of(const Problem& chain, const SlidingChain& d) {
+  const int64_t vectors = std::ranges::count_if(chain.tensors, [](const Tensor& each) {
+    return each.stage == 1 && each.step && declaration_of(*each.step).operand == Like::output_channels;
+  });
+  return d.first_words() + d.columns() / 2 + 6 * d.chunks + 4 * d.depth_steps() +
+         2 * vectors * d.hidden_chunks + 30;
 }
 
 int64_t shared_bytes_of(const SlidingChain& d, const Params& params) {
-  return 2 * d.h.taps * (params.threads / 2) * d.pitch() * size_of(DType::f32);
+  return d.second_bytes() + params.warpgroups * d.round_words() * 2 * size_of(DType::f32);
+}
+
+int64_t blocks_of(const Problem& chain, const SlidingChain& d, const Params& params) {
+  return ceil_div(chain.n * d.bands * d.strips, params.warpgroups);
 }
 
 class SlidingChainVariant final : public KernelVariant<Params> {
@@ -75,73 +83,67 @@ class SlidingChainVariant final : public KernelVariant<Params> {
                           std::ranges::all_of(last.axes, [](const Axis& axis) {
                             return std::max(axis.filter, axis.stride) <= most_filter;
                           });
-    return is_small && registers_of(shape_of(p)) <= registers_per_thread(1, 1)
-               ? Support::yes()
-               : Support::no("has more weights and sums than a thread's registers hold");
+    if (!is_small || !design_for(target, {.rows = 1, .warpgroups = 1}))
+      return Support::no("has more weights and sums than a warpgroup holds");
+    return target.device.is_host() || target.device.compute_capability == 90 ? Support::yes()
+                                                                             : Support::no("needs sm_90");
   }
 
  private:
   Extras extras() const override { return {.chains = true}; }
 
-  // The rows that give each SM so many blocks, for each width of a block.
+  // The rows that give each SM so many bands.
   Space<Params> space(const Target& target) const override {
     const Problem& p = target.problem;
     const SlidingChain d = shape_of(p);
-    const std::vector threads{64, 128, 256, 512};
     std::set<int> rows;
-    for (const int count : threads) {
-      const int64_t strips = p.n * d.w.tiles(p.w().out, std::max<int64_t>(count / 2 - d.w.taps + 1, 1));
-      for (const int64_t per_sm : {1, 2, 4, 8}) {
-        const int64_t bands = std::max<int64_t>(per_sm * target.device.sm_count / strips, 1);
-        rows.insert(static_cast<int>(ceil_div(d.h.tiles(p.h().out, 1), bands)));
-      }
+    for (const int64_t per_sm : {1, 2, 3, 4, 6, 8}) {
+      const int64_t bands = std::max<int64_t>(per_sm * target.device.sm_count / (p.n * d.strips), 1);
+      rows.insert(static_cast<int>(ceil_div(d.h.tiles(p.h().out, 1), bands)));
     }
     return {{"rows", &Params::rows, {rows.begin(), rows.end()}},
-            {"threads", &Params::threads, threads},
-            {"blocks", &Params::blocks, {1, 2, 4}}};
+            {"warpgroups", &Params::warpgroups, {1, 2, 3, 4}}};
   }
 
   static std::optional<SlidingChain> design_for(const Target& target, const Params& params) {
     SlidingChain d = shape_of(target.problem);
-    if (params.threads / 2 < 2 * d.w.taps ||
-        registers_of(d) > registers_per_thread(params.threads, params.blocks) ||
-        shared_bytes_of(d, params) > shared_room(target.device, params.blocks))
+    if (d.columns() > most_columns ||
+        registers_of(target.problem, d) >
+            registers_per_thread(int64_t{params.warpgroups} * warpgroup_threads, 1) ||
+        shared_bytes_of(d, params) > shared_room(target.device, 1))
       return {};
     d.bands = d.h.tiles(target.problem.h().out, params.rows);
-    d.strips = d.w.tiles(target.problem.w().out, params.threads / 2 - d.w.taps + 1);
     return d;
   }
 
   std::optional<double> estimate_us(const Target& target, const Params& params) const override {
+    constexpr double cycles_of_waiting = 150, cycles_of_an_instruction = 2.5;  // for a warp alone
     const std::optional<SlidingChain> d = design_for(target, params);
     if (!d) return {};
     const Problem& p = target.problem;
-    const int64_t per_sm = ceil_div(p.n * d->bands * d->strips, target.device.sm_count),
-                  warps = params.threads / 32;
-    const double waves = real(ceil_div(per_sm, params.blocks)),
-                 products = real(d->first_words() + d->second_words()) * 0.55;
-    const chain::Job row{
-        .instructions = 30 + products +
-                        4 * real(d->hidden_chunks) * (1 + chain::instructions_to_finish(p.stages[0])) +
-                        real(8 * d->column_tiles() + 8 * d->outputs),
-        .products = products,
-        .shared_cycles = 12 * real(d->column_tiles())};
-    const double rows =
-        chain::cycles_of(row, warps * (params.rows + d->h.taps - 1), warps, real(per_sm) / waves);
-    return chain::whole_us(target, waves * (2 * memory_latency_cycles + rows));
+    const double instructions = 50 + real(d->first_words() + 3 * d->slot_columns() + 4 * d->outputs) +
+                                4 * real(d->hidden_chunks) * (1 + chain::instructions_to_finish(p.stages[0]));
+    const double tensor_cycles =
+        real(d->depth_steps() * std::max<int64_t>(d->columns() / 2, 16) + 4 * d->first_words());
+    const double of_a_row =
+        overlapped({params.warpgroups * instructions, params.warpgroups * tensor_cycles,
+                    cycles_of_waiting + tensor_cycles + cycles_of_an_instruction * instructions});
+    const double waves = real(ceil_div(blocks_of(p, *d, params), target.device.sm_count));
+    return chain::whole_us(
+        target, waves * (2 * memory_latency_cycles + real(params.rows + d->h.taps - 1) * of_a_row));
   }
 
   void describe(const Target& target, const Params& params, PlanBuilder& builder) const override {
     const Problem& p = target.problem;
     const SlidingChain d = design_for(target, params).value();
     builder.use_kernel_file("variants/chain/sliding/sliding.cu", d, chain::stage_list(target));
-    builder.launch("chain_sliding", {.blocks = p.n * d.bands * d.strips,
-                                     .threads = params.threads,
+    builder.launch("chain_sliding", {.blocks = blocks_of(p, d, params),
+                                     .threads = params.warpgroups * warpgroup_threads,
                                      .shared_bytes = shared_bytes_of(d, params),
                                      .overlaps = true,
                                      .arguments = {Routing{}, chain::stage_operands(p)}});
     builder.pack_stage("chain_sliding_pack", 1, 0, d.first_words() * word_row_bytes);
-    builder.pack_stage("chain_sliding_pack", 2, d.weights_start, d.second_words() * word_row_bytes);
+    builder.pack_stage("chain_sliding_pack", 2, d.weights_start, d.second_bytes());
   }
 };
 
