@@ -28,6 +28,14 @@ const TensorView& ItemVectors::checked(std::size_t step, const TensorView& tenso
   return tensor;
 }
 
+bool ItemVectors::is_scale_itself(std::span<const TensorView> tensors) const {
+  if (norm_ || steps_.size() != 1 || steps_[0].op != VectorOp::multiply || steps_[0].type != DType::f32)
+    return false;
+  const TensorView& factors = tensors[0];
+  return factors.strides[0] == channels_ && factors.strides[1] == 1 &&
+         reinterpret_cast<std::uintptr_t>(factors.data) % widest_vector_bytes == 0;
+}
+
 ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, const void* moments) const {
   ModulationArgs args{.items = items_, .channels = channels_};
   if (norm_ && moments != nullptr) {
@@ -44,6 +52,8 @@ ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, c
 PackedBatch::ScaleAndShift ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
                                              std::span<const TensorView> tensors, const void* moments,
                                              void* memory, const Operands& operands, Stream stream) const {
+  if (constants.scale == nullptr && constants.shift == nullptr && is_scale_itself(tensors))
+    return {static_cast<const float*>(tensors[0].data), nullptr};
   ModulationArgs modulation = modulation_of(tensors, moments);
   auto* unused = static_cast<float*>(memory);
   PackedBatch::ScaleAndShift vectors = constants;

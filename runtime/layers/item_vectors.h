@@ -32,6 +32,8 @@ class ItemVectors {
                                   const Operands& operands, Stream stream) const;
 
  private:
+  // Whether a kernel can take the one tensor as its in_scale, so that nothing need be launched.
+  bool is_scale_itself(std::span<const TensorView> tensors) const;
   ModulationArgs modulation_of(std::span<const TensorView> tensors, const void* moments) const;
 
   std::optional<Handle> norm_;

@@ -7,8 +7,8 @@ from typing import Any
 from torch import fx
 
 from convtune._matcher.chains import Link, all_chains
-from convtune.pytorch.aten.nodes import hints, value
-from convtune.pytorch.moments import poolings, take_means
+from convtune.pytorch.aten.nodes import hints, poolings, value
+from convtune.pytorch.moments import take_means
 from convtune.pytorch.running import ops
 from convtune.pytorch.running.chain import ChainUse, stages_of
 from convtune.pytorch.running.form import Form

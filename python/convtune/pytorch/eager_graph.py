@@ -60,7 +60,8 @@ _NO_WORK = (aten.sym_size.int, aten.sym_numel.default, aten._unsafe_view.default
 _MAY_RAISE = re.compile(r"linalg_(?!.*norm)|inverse$|cholesky")  # as for a singular matrix
 # Our ops skip PyTorch's dispatcher. Views become reshapes, since strides are checked at one size alone.
 _AT_RUN_TIME = {ops.PACK: ops.pack, ops.LAYER: ops.layer, ops.CONVOLUTION: ops.convolution}
-_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put, ops.MEANS: ops.means, ops.CHAIN: ops.chain}
+_AT_RUN_TIME |= {ops.LAYER_INTO: ops.layer, ops.PUT: ops.put, ops.CHAIN: ops.chain}
+_AT_RUN_TIME |= {ops.MEANS: ops.means, ops.SOLE_MEANS: ops.sole_means}
 _AT_RUN_TIME |= {_LINEAR: functional.linear, _INTERPOLATE: functional.interpolate}
 _AT_RUN_TIME |= dict.fromkeys((aten.view.default, aten._unsafe_view.default), torch.reshape)
 # The Python bindings of these take the same arguments, in half the time.
@@ -73,7 +74,7 @@ _AT_RUN_TIME |= {aten.gelu.default: functional.gelu, aten.silu.default: function
 def _work_of(node: Any) -> str | None:
     """Returns the name of an op that PyTorch runs a kernel for."""
     op = node.target
-    is_ours = op in (ops.PACK, ops.LAYER, ops.LAYER_INTO, ops.CHAIN, ops.CONVOLUTION)
+    is_ours = op in (ops.PACK, ops.LAYER, ops.LAYER_INTO, ops.CHAIN, ops.CONVOLUTION, ops.SOLE_MEANS)
     is_work = isinstance(op, torch._ops.OpOverload) and not (is_ours or op.is_view or op in _NO_WORK)
     return ("copy" if op is ops.PUT else op._opname.strip("_")) if is_work else None
 

@@ -13,6 +13,7 @@ from convtune._matcher.matching import all_matches
 from convtune.pytorch.aten.basics import DTYPES, aten
 from convtune.pytorch.aten.graph import AtenGraph, is_beside
 from convtune.pytorch.aten.nodes import CASTS, hints, is_one_value, origin, passes_through, same, value
+from convtune.pytorch.gates import unrounded
 from convtune.pytorch.running.form import BEFORE, Form
 from convtune.pytorch.running.owner import Use
 
@@ -109,6 +110,7 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
             steps.append((prefix + op, operand and DTYPES[vector.dtype], is_per_channel, number))
             constants += [node] if operand else []
     pad = tuple(n for axis in match.pad[::-1] for n in axis)
+    modulation = tuple(unrounded(each.vector) for each in match.modulation)
     form = bare.form._replace(
         steps=tuple(steps),
         residual=match.residual_factor * bool(match.residual) or 0.0,
@@ -122,21 +124,16 @@ def _fold(bare: Fold, match: Match, results: dict[Node, Node]) -> Fold:
         norm=match.norm,
         channel_norm=match.channel_norm,
         shuffle=match.shuffle,
-        modulation=tuple((op, DTYPES[value(node).dtype]) for op, node, _ in match.modulation),
+        modulation=tuple(
+            (each.op, DTYPES[value(node).dtype]) for each, node in zip(match.modulation, modulation)
+        ),
     )
     if match.shuffle or match.weights is None:  # only then may the formats of input and output differ
         reads_last = form.channels_last if match.shuffle else has_channels_last(value(match.input))
         (c, *others), writes_last = form.channels(), has_channels_last(value(match.like()))
         form = form.with_pitches([c * reads_last, *(k * writes_last for k in others)])
     residuals = tuple(filter(None, (match.residual, match.gate, match.late_residual)))
-    return Fold(
-        form,
-        match.input,
-        tuple(constants),
-        match.members,
-        residuals,
-        tuple(each.vector for each in match.modulation),
-    )
+    return Fold(form, match.input, tuple(constants), match.members, residuals, modulation)
 
 
 def _with_root(step: Step) -> Step:

@@ -7,7 +7,7 @@ from torch.fx import Node
 
 from convtune.pytorch.aten.basics import aten
 from convtune.pytorch.aten.graph import suits_wgmma
-from convtune.pytorch.aten.nodes import add_call, argument, hints, value
+from convtune.pytorch.aten.nodes import add_call, hints, poolings, value
 from convtune.pytorch.folding import Fold
 from convtune.pytorch.running import ops
 
@@ -51,17 +51,12 @@ def take_means(graph: fx.Graph, layer: Node, number: int) -> list[Node]:
     """Returns the poolings that this leaves unread."""
     for pooling in (replaced := poolings(layer)):
         with graph.inserting_before(pooling):
-            means = add_call(graph, ops.MEANS, layer, layer.args[3], number)
+            op = ops.SOLE_MEANS if "starts_gate" in pooling.meta else ops.MEANS
+            means = add_call(graph, op, layer, layer.args[3], number)
             for axis in range(2, value(pooling).dim()):
                 means = add_call(graph, aten.unsqueeze.default, means, axis)
         pooling.replace_all_uses_with(means)
     return replaced
-
-
-def poolings(y: Node) -> list[Node]:
-    rank = value(y).dim()
-    means = [each for each in y.users if each.target is aten.mean.dim and not each.kwargs]
-    return [each for each in means if sorted(a % rank for a in argument(each, 1) or ()) == [*range(2, rank)]]
 
 
 def _may_give_moments(fold: Fold) -> bool:

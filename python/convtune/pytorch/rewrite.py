@@ -17,6 +17,7 @@ from convtune.pytorch.aten.nodes import INPUTS, name_of, value
 from convtune.pytorch.buffers import Buffers, after_frames
 from convtune.pytorch.folding import Fold, all_folds, bare_fold, is_channels_last
 from convtune.pytorch.frames import settle_cached_frames, with_earlier_frames
+from convtune.pytorch.gates import widen_gates
 from convtune.pytorch.lone_norms import lone_norms
 from convtune.pytorch.moments import pool_from_moments, with_maker, with_next_norms
 from convtune.pytorch.placement import Placement
@@ -56,6 +57,8 @@ def rewrite(
         for conv in [each for each in convs if splits_glu and glu.can_split(each)]:
             convs.remove(conv)
             convs += glu.split(graph, conv)
+        if owner.finds_chains:
+            widen_gates(graph, convs)
         options = _options(graph, convs, prefix, owner.finds_chains)
         placement, verdicts = _placed_verdicts(graph, options, moves, functools.partial(choose, owner))
         left = []

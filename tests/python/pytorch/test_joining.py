@@ -116,6 +116,41 @@ def test_one_may_end_in_the_means_or_the_norm_of_a_depthwise_layer(rig, monkeypa
         assert not ops_of(call, x).keys() & {"aten::mean", "aten::native_layer_norm"}
 
 
+def excited(model, x, keeps_gate=False):
+    y = model.depthwise(model.wide(x).relu())
+    gate = model.excite(functional.silu(model.squeeze(functional.adaptive_avg_pool2d(y, 1)))).sigmoid()
+    return model.narrow(y * gate), gate if keeps_gate else None
+
+
+@STRICT
+def test_a_gate_takes_the_means_and_gives_its_scales_in_f32(rig, monkeypatch):
+    monkeypatch.setattr(ChainUse, "fused", ChainUse.handle)
+    parts = {
+        "wide": nn.Conv2d(4, 8, 1),
+        "depthwise": nn.Conv2d(8, 8, 3, groups=8),
+        "narrow": nn.Conv2d(8, 4, 1),
+    }
+    parts |= {"squeeze": nn.Conv2d(8, 2, 1), "excite": nn.Conv2d(2, 8, 1)}
+    nn.init.normal_(parts["excite"].weight, std=8)
+    plain = Written(excited, **parts).eval().to(rig.device, torch.half, memory_format=LAST)
+    x, other = (rig.randn(n, 4, 5, 6).to(torch.half, memory_format=LAST) for n in (2, 3))
+
+    def in_f32(model, **options):
+        return {each.name for each in convtune.layers(model, x, **options) if "dtype=f16" not in each.spec}
+
+    assert in_f32(plain) == {"squeeze", "excite", "squeeze..excite"}
+    assert not in_f32(plain, chains=False)
+    assert not in_f32(Written(lambda m, x: excited(m, x, keeps_gate=True), **parts))
+
+    chains = [each for each in convtune.layers(plain, x) if each.spec.startswith("chain")]
+    convtune.tune(chains, **rig.options | {"variant": "chain.apart"})
+    model = rig.optimize(copy.deepcopy(plain), x, variant=None)
+    same(model, plain, other, tolerance=5e-3)
+    for call in (model, torch.compile(model, fullgraph=True)):
+        same(call, plain, x, tolerance=5e-3)
+        assert not ops_of(call, x).keys() & {"aten::mean", "aten::_to_copy", "aten::mul"}
+
+
 @STRICT
 @pytest.mark.parametrize(("variant", "dtype"), [("chain.tiled", torch.half), ("chain.cut", torch.float)])
 def test_it_runs_as_one_handle_with_live_weights(rig, capsys, variant, dtype):

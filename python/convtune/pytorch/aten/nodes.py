@@ -60,6 +60,17 @@ def readers(node: Node) -> list[Node]:
     return [user for user in node.users if user.target is not aten.sym_size.int]
 
 
+def poolings(y: Node) -> list[Node]:
+    """Returns its means over all pixels. That which starts a gate is in f32: see gates.py."""
+    rank = value(y).dim()
+    means = [
+        each
+        for each in y.users
+        if each.target is aten.mean.dim and (not each.kwargs or "starts_gate" in each.meta)
+    ]
+    return [each for each in means if sorted(a % rank for a in argument(each, 1) or ()) == [*range(2, rank)]]
+
+
 def channel_range(node: Any) -> tuple[Node, int] | None:
     """Returns the node of which it is a range of channels, and where that starts."""
     is_split = node.target is operator.getitem and node.args[0].target in SPLITS

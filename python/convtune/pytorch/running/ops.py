@@ -59,13 +59,18 @@ def put(buffer: Tensor, part: Tensor, axis: int, first: int) -> Tensor:
     return buffer
 
 
-def means(y: Tensor, token: Tensor, maker: int) -> Tensor:
+def means(y: Tensor, token: Tensor, maker: int, dtype: torch.dtype | None = None) -> Tensor:
     """Of each item and channel. The layer with this number in the token's group may have given them."""
     round = vars(token).get("round")  # a copy has only the method of that name
     moments = None if round is None else round.moments_of(maker)
     if moments is None:
-        return y.mean([*range(2, y.dim())]).contiguous()
-    return moments.view(torch.float32).view(2, *y.shape[:2])[0].to(y.dtype)  # type: ignore[no-any-return]
+        return y.mean([*range(2, y.dim())], dtype=dtype).contiguous()
+    return moments.view(torch.float32).view(2, *y.shape[:2])[0].to(dtype or y.dtype)  # type: ignore[no-any-return]
+
+
+def sole_means(y: Tensor, token: Tensor, maker: int) -> Tensor:
+    """In f32, with no copy. A compiler may write over them, so nothing else may read those moments."""
+    return means(y, token, maker, torch.float32)
 
 
 def route_of(x: Tensor, weight: Tensor, bias: Tensor | None, *rest: Any) -> Route:
@@ -194,9 +199,9 @@ LAYER = define(f"layer({_LAYER})", layer, _fake_layer, exact=False)
 CHAIN = define(f"chain({_LAYER})", chain, _fake_chain, exact=False)
 LAYER_INTO = _define_writer(f"layer_into({_LAYER}, Tensor(a!) buffer)", layer)
 PUT = _define_writer("put(Tensor(a!) buffer, Tensor part, int axis, int first)", put)
-MEANS = define(
-    "means(Tensor y, Tensor token, int maker)", means, lambda y, *_: y.new_empty(y.shape[:2]), False
-)
+_MEANS = "(Tensor y, Tensor token, int maker)"
+MEANS = define(f"means{_MEANS}", means, lambda y, *_: y.new_empty(y.shape[:2]), False)
+SOLE_MEANS = define(f"sole_means{_MEANS}", sole_means, lambda y, *_: y.new_empty(y.shape[:2]).float(), False)
 CONVOLUTION = define(
     f"convolution{CONVOLUTION_ARGUMENTS}", convolution, lambda *arguments: torch.convolution(*arguments[:-1])
 )

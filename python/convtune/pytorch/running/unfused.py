@@ -105,7 +105,7 @@ def _front(form: Form, x: Tensor, modulation: Tensors, constants: Tensors) -> Te
         del steps[: 2 * is_affine], vectors[: 2 * is_affine]
     y = _take_steps(_channel_norm(x, *form.channel_norm) if form.channel_norm else y, steps, vectors)
     for (op, _), tensor in zip(form.modulation, modulation, strict=True):
-        y = getattr(y, op)(tensor)
+        y = getattr(y, op)(tensor.to(y.dtype))
     y = y.to(x.dtype)
     y = activate(form.in_act, y, *vectors) if form.in_act else y
     y = functional.interpolate(y, scale_factor=form.upsample) if form.upsample else y
