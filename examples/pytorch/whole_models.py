@@ -39,7 +39,8 @@ PYTORCH = ("pytorch_default", "pytorch_channels_last")
 OURS = ("ours", "ours_frozen")
 MODES = ("eager", "graph", "compiled", "compiled_graph")
 OURS_DEFAULT = "ours_default"  # in PyTorch's default memory format, and live
-LIVE = ("ours", OURS_DEFAULT)
+OURS_APART = "ours_apart"  # live, and without chains. Only chains.py runs it
+LIVE = ("ours", OURS_DEFAULT, OURS_APART)
 ROUNDS = 9
 # An output's error may be twice that of plain PyTorch in the same type, and never a tenth of its variation.
 MOST_ERROR_RATIO = 2
@@ -60,7 +61,7 @@ def layer_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[R
     model, x = converted(*make(NETWORKS[name], "cuda"), NETWORKS[name].dtype, side != OURS_DEFAULT)
     layers = [
         (layer.name, layer.spec, layer.count)
-        for layer in convtune.layers(model, x, chains=not options.no_chains)
+        for layer in convtune.layers(model, x, chains=side != OURS_APART)
     ]
     plainer = [
         (name, re.sub(r" in_act=\S+", "", spec), 1)
@@ -110,7 +111,7 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
             x,
             db=options.db,
             cache="hot",
-            chains=not options.no_chains,
+            chains=side != OURS_APART,
             freeze=side not in LIVE,
             verbose=side in LIVE,
         )
@@ -130,6 +131,11 @@ def timing_steps(name: str, side: str, options: argparse.Namespace) -> Iterator[
     yield kernel_times_us(calls["compiled_graph"], gpu())
 
 
+def are_right(sides: dict[str, Result]) -> bool:
+    limit = min(MOST_ERROR_RATIO * sides["ours"]["plain_error"], MOST_ERROR)
+    return all(error <= limit for facts in sides.values() for error in facts["error"].values())
+
+
 def summary(name: str, sides: dict[str, Result]) -> Result:
     """`sides` has the errors and times of those that ran to the end."""
     network = NETWORKS[name]
@@ -142,8 +148,7 @@ def summary(name: str, sides: dict[str, Result]) -> Result:
     }
     result |= {key: {side: facts[key] for side, facts in sides.items()} for key in ("time_us", "error")}
     if set(sides) == set(sides_of(name)):
-        limit = min(MOST_ERROR_RATIO * sides["ours"]["plain_error"], MOST_ERROR)
-        result["ok"] = all(error <= limit for facts in sides.values() for error in facts["error"].values())
+        result["ok"] = are_right(sides)
         result["plain_error"] = sides["ours"]["plain_error"]
         best = {side: min(facts["time_us"].values()) for side, facts in sides.items()}
         theirs = min(best[side] for side in best if side in PYTORCH)
@@ -164,23 +169,26 @@ def tune(options: argparse.Namespace) -> None:
     convtune.tune(*workloads, db=options.db, cache="hot", max_candidates=options.max_candidates)
 
 
-def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[str, Result]]:
-    """Yields the results as they grow."""
-    teams = {name: [Worker(timing_steps, name, side, options) for side in sides_of(name)] for name in names}
-    workers = [worker for team in teams.values() for worker in team]
+def prepare(workers: list[Worker]) -> None:
+    """Takes them through the steps before the timing."""
     phases = ("built", True), ("had cuDNN search for", False), ("optimized and compiled", True)
     for phase, together in phases:
         started = time.perf_counter()
         begun = map(Worker.begin, workers)
         for worker in list(begun) if together else begun:
             worker.facts |= worker.wait()
-        print(f"{phase} {len(names)} models in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+        print(f"{phase} {len(workers)} sides in {time.perf_counter() - started:.0f} s", file=sys.stderr)
+
+
+def benchmark(names: list[str], options: argparse.Namespace) -> Iterator[dict[str, Result]]:
+    """Yields the results as they grow."""
+    teams = {name: [Worker(timing_steps, name, side, options) for side in sides_of(name)] for name in names}
+    prepare(workers := [worker for team in teams.values() for worker in team])
     results = {}
     for name, team in teams.items():
         time_in_turns(team, ROUNDS)
         finished = [worker for worker in team if not worker.failed]
         results[name] = summary(name, {worker.side: worker.facts for worker in finished})
-        results[name]["chains"] = not options.no_chains
         print_result(name, results[name])
         yield results
     for worker in [worker.begin() for worker in workers if worker.side == "ours"]:
@@ -202,7 +210,6 @@ def main() -> int:
     parser.add_argument(
         "--at-once", type=int, default=7, help="models to build together; each takes about 8 GB"
     )
-    parser.add_argument("--no-chains", action="store_true", help="keep all layers apart")
     options = begin_benchmark(parser)
     if options.only != "time":
         tune(options)
