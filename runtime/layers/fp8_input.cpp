@@ -38,10 +38,8 @@ Fp8InputArgs search_for(const Problem& p, int64_t normed_values) {
   const int64_t items = p.varies_by_item() ? p.n : 1;
   return {.type = p.input().type,
           .elements = p.input_elements(),
-          .channels = p.c,
           .is_planar = is_planar,
           .sheet_elements = p.in_pixels() * (is_planar ? 1 : p.c * (p.n / items)),
-          .constants = items * p.c,
           .envelope = envelope_of(p.in_act()),
           .most_deviations = std::sqrt(static_cast<float>(normed_values))};
 }
@@ -55,7 +53,7 @@ int64_t Fp8Input::bytes() const {
   return scale_bytes + parts_bytes + round_up(problem().output().span_bytes(), workspace_alignment);
 }
 
-void Fp8Input::make(const PackKernels& kernels, PackedBatch::ScaleAndShift vectors,
+void Fp8Input::make(const PackKernels& kernels, const ModulationArgs& vectors,
                     PackedBatch::ScaleAndShift constants, std::byte* memory, Operands& operands,
                     Stream stream) const {
   const Problem& p = problem();
@@ -65,7 +63,7 @@ void Fp8Input::make(const PackKernels& kernels, PackedBatch::ScaleAndShift vecto
   const ContextScope scope(state.device->context());
   Fp8InputArgs search = search_;
   search.input = operands.input;
-  search.gains = vectors.scale, search.shifts = vectors.shift;
+  search.vectors = vectors;
   search.norm_gains = constants.scale, search.norm_shifts = constants.shift;
   search.of_parts = reinterpret_cast<Fp8InputPart*>(memory + scale_bytes), search.scale = scale;
   kernels.find_scale(search, state.overlap, stream);

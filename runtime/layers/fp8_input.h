@@ -18,8 +18,8 @@ class Fp8Input {
 
   // Queues the launches that write it and its scale to `memory`, and binds those in place of the input.
   // `vectors` are the quantiser's, and `constants` what they were made of.
-  void make(const PackKernels& kernels, PackedBatch::ScaleAndShift vectors,
-            PackedBatch::ScaleAndShift constants, std::byte* memory, Operands& operands, Stream stream) const;
+  void make(const PackKernels& kernels, const ModulationArgs& vectors, PackedBatch::ScaleAndShift constants,
+            std::byte* memory, Operands& operands, Stream stream) const;
 
  private:
   Handle quantizer_;

@@ -41,6 +41,7 @@ ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, c
   if (norm_ && moments != nullptr) {
     const Problem& norm = state_of(*norm_).problem();
     args.moments = static_cast<const float*>(moments), args.groups = norm.groups, args.epsilon = norm.epsilon;
+    args.group_channels = norm.c_per_group();
   }
   for (const ItemStep& step : steps_) {
     const TensorView& tensor = tensors[args.step_count];
@@ -49,14 +50,18 @@ ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, c
   return args;
 }
 
-PackedBatch::ScaleAndShift ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
-                                             std::span<const TensorView> tensors, const void* moments,
-                                             void* memory, const Operands& operands, Stream stream) const {
+ModulationArgs ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
+                                 std::span<const TensorView> tensors, const void* moments,
+                                 bool leaves_moments, void* memory, const Operands& operands,
+                                 Stream stream) const {
   if (constants.scale == nullptr && constants.shift == nullptr && is_scale_itself(tensors))
-    return {static_cast<const float*>(tensors[0].data), nullptr};
+    return {.scale = static_cast<const float*>(tensors[0].data),
+            .item_stride = channels_,
+            .items = items_,
+            .channels = channels_};
   ModulationArgs modulation = modulation_of(tensors, moments);
+  modulation.scale = constants.scale, modulation.shift = constants.shift;
   auto* unused = static_cast<float*>(memory);
-  PackedBatch::ScaleAndShift vectors = constants;
   if (norm_ && modulation.moments == nullptr) {
     norm_->run({.input = operands.input,
                 .scale = constants.scale,
@@ -64,24 +69,29 @@ PackedBatch::ScaleAndShift ItemVectors::make(const PackingMap& layer, PackedBatc
                 .output = unused,
                 .workspace = operands.workspace},
                stream);
-    vectors = {unused, unused + items_ * channels_};
+    modulation.scale = unused, modulation.shift = unused + items_ * channels_;
     modulation.item_stride = channels_;
     unused += 2 * pitch_;
   }
-  if (!steps_.empty() || modulation.moments != nullptr) {
-    modulation.scale = vectors.scale, modulation.shift = vectors.shift;
-    modulation.new_scale = unused, modulation.new_shift = unused + pitch_;
-    const Handle::State& state = state_of(layer.handle());
-    const ContextScope scope(state.device->context());
-    layer.kernels().modulate(modulation, state.overlap, stream);
-    vectors = {modulation.new_scale, modulation.new_shift};
-  }
-  return vectors;
+  if (steps_.empty() && modulation.moments == nullptr) return modulation;
+  modulation.new_scale = unused, modulation.new_shift = unused + pitch_;
+  if (steps_.empty() && leaves_moments) return modulation;
+  const Handle::State& state = state_of(layer.handle());
+  const ContextScope scope(state.device->context());
+  layer.kernels().modulate(modulation, state.overlap, stream);
+  return {.scale = modulation.new_scale,
+          .shift = modulation.new_shift,
+          .item_stride = channels_,
+          .items = items_,
+          .channels = channels_};
 }
 
-void bind_input_vectors(const Problem& layer, PackedBatch::ScaleAndShift vectors, Operands& operands) {
-  if (layer.has(StepKey::in_scale)) operands.named.push_back({"in_scale", vectors.scale});
-  if (layer.has(StepKey::in_shift)) operands.named.push_back({"in_shift", vectors.shift});
+void bind_input_vectors(const Problem& layer, const ModulationArgs& vectors, Operands& operands) {
+  const bool are_new = vectors.new_scale != nullptr;
+  if (layer.has(StepKey::in_scale))
+    operands.named.push_back({"in_scale", are_new ? vectors.new_scale : vectors.scale});
+  if (layer.has(StepKey::in_shift))
+    operands.named.push_back({"in_shift", are_new ? vectors.new_shift : vectors.shift});
 }
 
 }  // namespace convtune::layers

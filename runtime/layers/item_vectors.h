@@ -25,11 +25,13 @@ class ItemVectors {
   // Returns the tensor of a step. Throws unless it fits.
   const TensorView& checked(std::size_t step, const TensorView& tensor, const TensorView& input) const;
 
-  // Queues the launches that write them to `memory`, and returns them. `constants` come of the steps before.
-  // `moments` are the input's, if the layer that made it gave them, and then the norm need not read it.
-  PackedBatch::ScaleAndShift make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
-                                  std::span<const TensorView> tensors, const void* moments, void* memory,
-                                  const Operands& operands, Stream stream) const;
+  // Queues the launches that write them to `memory`, and returns them as a modulation without steps.
+  // `constants` come of the steps before. `moments` are the input's, if the layer that made it gave them, and
+  // then the norm need not read it. If `leaves_moments`, the launch that would only apply those is the
+  // caller's.
+  ModulationArgs make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
+                      std::span<const TensorView> tensors, const void* moments, bool leaves_moments,
+                      void* memory, const Operands& operands, Stream stream) const;
 
  private:
   // Whether a kernel can take the one tensor as its in_scale, so that nothing need be launched.
@@ -41,7 +43,7 @@ class ItemVectors {
   int64_t items_, channels_, pitch_;
 };
 
-// Binds in_scale and in_shift, each only if the layer takes it.
-void bind_input_vectors(const Problem& layer, PackedBatch::ScaleAndShift vectors, Operands& operands);
+// Binds what the modulation gives to in_scale and in_shift, each only if the layer takes it.
+void bind_input_vectors(const Problem& layer, const ModulationArgs& vectors, Operands& operands);
 
 }  // namespace convtune::layers

@@ -31,10 +31,9 @@ void Launch::run(const Packed& packed, std::size_t index, const Tensors& tensors
   if (tensors.output_moments != nullptr) operands.named.push_back({"moments", tensors.output_moments});
   auto* const scratch = static_cast<std::byte*>(tensors.scratch);
   const PackedBatch::ScaleAndShift constants = packed.vectors_before(index);
-  const PackedBatch::ScaleAndShift vectors =
-      !item_vectors.exist() ? constants
-                            : item_vectors.make(*map, constants, tensors.modulation, tensors.input_moments,
-                                                scratch + workspace_bytes + fp8_bytes(), operands, stream);
+  const ModulationArgs vectors =
+      item_vectors.make(*map, constants, tensors.modulation, tensors.input_moments, fp8_input.has_value(),
+                        scratch + workspace_bytes + fp8_bytes(), operands, stream);
   if (fp8_input) {
     fp8_input->make(map->kernels(), vectors, constants, scratch + workspace_bytes, operands, stream);
   } else if (item_vectors.exist()) {

@@ -1,7 +1,7 @@
-// The arguments of fp8_scales.cuh's kernels. Kernels and host code share this file.
+// The arguments of fp8_weights.cuh and fp8_input_scale.cuh. Kernels and host code share this file.
 #pragma once
 
-#include "ops/element_math.h"
+#include "runtime/packing/pack_batch_args.h"
 
 namespace convtune {
 
@@ -12,6 +12,7 @@ constexpr int fp8_weights_run = 8;
 struct Fp8WeightsJob {
   const void* source = nullptr;
   void* quantized = nullptr;
+  const int* cell_places = nullptr;  // where each cell of that order goes instead; null if they stay
   float* scales = nullptr;
   int out_channels = 0, channels = 0;  // the latter of a group, in whole runs
   int given_taps = 0, taps = 0;
@@ -43,14 +44,13 @@ struct Envelope {
 struct Fp8InputArgs {
   const void* input = nullptr;  // dense, of a multiple of 16 bytes
   DType type = DType::f32;
-  long long elements = 0, channels = 1;
+  long long elements = 0;
   // A sheet is adjacent elements with the same constants: a channel's plane, or else whole pixels.
   bool is_planar = false;
   long long sheet_elements = 1;
-  long long constants = 1;                          // in each of the next two
-  const float *gains = nullptr, *shifts = nullptr;  // null: 1 and 0
+  ModulationArgs vectors;  // without steps. The kernel also makes the new ones, which spares a launch
   Envelope envelope{};
-  // If a norm alone has made those two: the root of a group's values, and the norm's own gains and shifts.
+  // If a norm alone has made those: the root of a group's values, and the norm's own gains and shifts.
   float most_deviations = 0;
   const float *norm_gains = nullptr, *norm_shifts = nullptr;
   int parts = 0;

@@ -74,4 +74,14 @@ GatherTable gather_table(Positions positions, int element_bytes, bool copies) {
   return table;
 }
 
+std::vector<int> cell_places(Positions positions, int64_t bytes) {
+  if (bytes % pack_cell_bytes != 0 || !widen(positions, pack_cell_bytes)) return {};
+  std::vector<int> places(bytes / pack_cell_bytes, no_position);
+  for (int cell = 0; cell < std::ssize(places); ++cell) {
+    if (positions[cell] == no_position || places[positions[cell]] != no_position) return {};
+    places[positions[cell]] = cell;
+  }
+  return places;
+}
+
 }  // namespace convtune

@@ -1,6 +1,7 @@
 // From where each packed value comes, to the table by which pack_batch.cu gathers them.
 #pragma once
 
+#include <cstdint>
 #include <vector>
 
 #include "runtime/packing/pack_batch_args.h"
@@ -18,5 +19,9 @@ struct GatherTable {
 
 // `positions` are of elements, and fill whole tiles. With `copies`, those need no conversion.
 GatherTable gather_table(Positions positions, int element_bytes, bool copies);
+
+// For each cell of a source of so many bytes, the packed cell that it is. Empty unless packing only reorders
+// whole cells. `positions` are of bytes.
+std::vector<int> cell_places(Positions positions, int64_t bytes);
 
 }  // namespace convtune

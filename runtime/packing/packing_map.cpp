@@ -193,6 +193,11 @@ void PackingMap::learn_gather(const Allocate& allocate, Stream stream, bool may_
   const ContextScope scope(state.device->context());
   const Probe probe(state, layout_, allocate, stream);
   const std::string expected = probe.pack_random(type);
+  const auto uploaded = [&](const std::vector<int>& words) {
+    Buffer buffer = allocate(std::ssize(bytes_of(words)));
+    state.device->upload(buffer.get(), bytes_of(words), stream);
+    return buffer;
+  };
 
   // Kernels without tensor cores keep weights in f32, and do not round them to tf32.
   const DType stored = problem.input().type;
@@ -202,15 +207,17 @@ void PackingMap::learn_gather(const Allocate& allocate, Stream stream, bool may_
     if (is_8_bit(type) && !copies) continue;  // bytes are only moved, and only in whole words
     std::optional<Positions> positions = probe.positions(packed_type);
     if (!positions) continue;
-    const bool identity = may_be_identity && copies &&
-                          state.packed_weight_bytes() == problem.weight_elements() * size_of(type) &&
-                          is_identity(*positions, problem.weight_elements());
+    const bool keeps_size =
+        may_be_identity && copies && state.packed_weight_bytes() == problem.weight_elements() * size_of(type);
+    const bool identity = keeps_size && is_identity(*positions, problem.weight_elements());
+    const std::vector<int> places = quantizes_ && keeps_size && !identity
+                                        ? cell_places(*positions, problem.weight_elements())
+                                        : std::vector<int>{};
 
     const auto tiles = static_cast<unsigned>(expected.size() / pack_tile_bytes);
     const auto [table, unit] = gather_table(std::move(*positions), size_of(packed_type), copies);
     if (is_8_bit(type) && unit == PackUnit::element) continue;
-    Buffer on_device = allocate(std::ssize(bytes_of(table)));
-    state.device->upload(on_device.get(), bytes_of(table), stream);
+    Buffer on_device = uploaded(table);
     const PackJob job{.table = reinterpret_cast<const int*>(on_device.get()),
                       .tiles = tiles,
                       .source_type = static_cast<unsigned char>(type),
@@ -218,8 +225,11 @@ void PackingMap::learn_gather(const Allocate& allocate, Stream stream, bool may_
                       .rounding = static_cast<unsigned char>(rounding),
                       .unit = unit};
     if (probe.pack_by(job, *kernels_) != expected) continue;
-    kind_ = identity ? Kind::identity : Kind::gather;
-    if (!identity) {
+    kind_ = identity || !places.empty() ? Kind::identity : Kind::gather;
+    if (!places.empty()) {
+      table_ = uploaded(places);
+      quantizing_.cell_places = reinterpret_cast<const int*>(table_.get());
+    } else if (!identity) {
       table_ = std::move(on_device);
       job_ = job;
     }

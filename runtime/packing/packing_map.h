@@ -17,11 +17,12 @@ using Allocate = std::function<Buffer(int64_t bytes)>;
 // own positions, and is kept only if packing by it then gives the same bytes from random weights.
 //
 // Floats for a conv in e4m3 are quantised first, into room behind the packed weights, and are packed from
-// there. For a deconv in e4m3, they are those of the conv after upsampling that it stands for.
+// there. If that would only reorder whole cells, quantising does it. For a deconv in e4m3, they are those of
+// the conv after upsampling that it stands for.
 class PackingMap {
  public:
   enum class Kind {
-    identity,    // the source is packed already, or the layer has none
+    identity,    // the source is packed already or by quantising, or the layer has none
     gather,      // each packed value is one weight, or zero
     own_kernel,  // anything else, such as a user's transform: the Plan's kernel must run
   };

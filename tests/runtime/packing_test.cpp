@@ -107,6 +107,36 @@ TEST_P(Packing, WgmmaReadsAPointwiseLayersWeightsInPlace) {
   }
 }
 
+TEST_P(Packing, QuantisingPutsWholeCellsInPlace) {
+  const std::string types = " dtype=e4m3 out_dtype=bf16 x_scale=1 scale=1";
+  for (const auto& [spec, kind] : {std::pair("conv c=64 in=8x8 k=64 filter=3", Kind::identity),
+                                   {"deconv c=64 in=8x8 k=64 filter=4 stride=2 pad=1", Kind::identity},
+                                   {"conv c=64 in=8x8 k=60 filter=3", Kind::gather}}) {
+    SCOPED_TRACE(spec);
+    if (!find_variant("wgmma.pixel_rows").supports({parse_spec(spec + types), device->info()}))
+      GTEST_SKIP() << "needs sm_90";
+    const auto map = map_of(load("wgmma.pixel_rows", spec + types), DType::bf16, WeightLayout::krsc);
+    EXPECT_EQ(map->kind(), kind);
+    std::vector<double> values(map->source_elements());
+    std::mt19937 random(1);
+    for (double& value : values) value = std::ldexp(random(), -31) - 1;
+    const Buffer source = upload(DType::bf16, values), plain = device->allocate(map->packed_bytes(), 256);
+    const PackedBatch batch(std::vector{PackedBatch::Layer{map}});
+    const Buffer arena = device->allocate(batch.arena_bytes(), 256);
+    batch.pack(std::array<const void*, 1>{source.get()}, arena.get(), device->stream());
+
+    Fp8WeightsJob job = map->quantizing(source.get(), plain.get());
+    job.cell_places = nullptr;
+    kernels->quantize({&job, 1}, false, device->stream());
+    const Handle::State& state = state_of(map->handle());
+    const Buffer own = device->allocate(state.packed_weight_bytes());
+    const auto layout = state.problem().is_transposed() ? WeightLayout::rsck : WeightLayout::krsc;
+    state.pack_weights({job.quantized, DType::e4m3, layout}, own.get(), device->stream());
+    EXPECT_TRUE(device->download(arena.get(), state.packed_weight_bytes(), device->stream()) ==
+                device->download(own.get(), state.packed_weight_bytes(), device->stream()));
+  }
+}
+
 TEST(GatherTable, ReadsATransposedSourceInOrderAndInTheWidestUnits) {
   constexpr int side = 256;
   Positions transposed(side * side), swapped(side * side);

@@ -9,7 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 import convtune
-from convtune.pytorch import contest
+from convtune.pytorch import contest, moments
+from convtune.pytorch.running import owner
 
 
 def wide(**keywords):
@@ -51,6 +52,22 @@ def test_scales_follow_the_input_and_the_weights(rig, capsys):
     assert kernels(ours) == {"a": "naive in fp8", "b": "naive"}
     x[0, 0, 0, 0] = torch.inf
     assert ours(x).isnan().all()
+
+
+@STRICT
+def test_a_norm_takes_the_moments_of_the_layer_before(rig, monkeypatch, capsys):
+    monkeypatch.setattr(moments, "FEWEST_BYTES", 0)
+    monkeypatch.setattr(owner, "_SMALL_LAUNCH_US", -1e9)
+    parts = {"a": nn.Conv2d(16, 32, 1), "b": wide(), "norm": nn.GroupNorm(4, 32)}
+    model = Written(lambda m, x: m.b(F.silu(m.norm(m.a(x)))), **parts)
+    x = rig.randn(2, 16, 4, 5).to(torch.half, memory_format=torch.channels_last)
+    x[1] *= 30
+    model = model.to(torch.half, memory_format=torch.channels_last)
+    model, ours = rig.pair(model, x, precision="fp8", variant=None, db="own.db")
+    assert "moments  " in capsys.readouterr().err.rpartition("folded in")[2]
+    for gain in (1, 3e3):
+        model.norm.weight[20] = ours.norm.weight[20] = gain
+        assert 0.01 < error(ours(x), model(x)) < 0.06
 
 
 @STRICT
