@@ -97,6 +97,14 @@ TEST_P(FlatKernels, StayOutOfTheGaps) {
   }
 }
 
+TEST_P(FlatKernels, QuantizeANormAndItsSiluAcrossItems) {
+  const Target target{parse_spec("bias_act n=3 c=48 in=5x7 dtype=bf16 out_dtype=e4m3 y_scale=1 in_scale=item "
+                                 "in_shift=item in_act=silu"),
+                      device->info()};
+  const Config config{{"threads", int64_t{128}}, {"vectors", int64_t{2}}};
+  expect_verified(*device, target, find_variant("bias_act").plan(target, config));
+}
+
 INSTANTIATE_ON_EACH_DEVICE(FlatKernels);
 
 }  // namespace

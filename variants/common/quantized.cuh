@@ -131,24 +131,6 @@ class OutputQuantizer {
     }
   }
 
- private:
-  template <class T, int N>
-  INLINE Vector<T, N> rounded(const float (&quotients)[N]) const {
-    if constexpr (has_quantizer<QuantKey::y_zero>) return Vector<T, N>::from(quotients, zero_);
-    return Vector<T, N>::from(quotients);
-  }
-
-  // Rounding to u8 does the clamp below, and one comparison serves both limits above.
-  template <Act act, int N>
-  INLINE Vector<Out, N> of_relu(float (&values)[N]) const {
-    constexpr float largest = largest_value(layer::out_type);
-    const float limit = act == Act::relu6 ? fminf(6, largest * scale_.scale()) : largest * scale_.scale();
-    UNROLL
-    for (float& value : values)
-      value = scale_.quotient(act == Act::relu && is_same<Out, U8> ? value : at_most(value, limit));
-    return __builtin_bit_cast(Vector<Out, N>, rounded<U8>(values));
-  }
-
   // It is not exact, so it has no ties to keep. Its special functions take longer than all other instructions
   // together, so two values share a reciprocal, unless a NaN must survive.
   template <int N>
@@ -167,6 +149,24 @@ class OutputQuantizer {
     for (int i = paired; i < N; ++i)
       values[i] *= fast_reciprocal(fmaf(fast_exp2(values[i] * minus_log2_e), scale_.scale(), scale_.scale()));
     return rounded<Out>(values);
+  }
+
+ private:
+  template <class T, int N>
+  INLINE Vector<T, N> rounded(const float (&quotients)[N]) const {
+    if constexpr (has_quantizer<QuantKey::y_zero>) return Vector<T, N>::from(quotients, zero_);
+    return Vector<T, N>::from(quotients);
+  }
+
+  // Rounding to u8 does the clamp below, and one comparison serves both limits above.
+  template <Act act, int N>
+  INLINE Vector<Out, N> of_relu(float (&values)[N]) const {
+    constexpr float largest = largest_value(layer::out_type);
+    const float limit = act == Act::relu6 ? fminf(6, largest * scale_.scale()) : largest * scale_.scale();
+    UNROLL
+    for (float& value : values)
+      value = scale_.quotient(act == Act::relu && is_same<Out, U8> ? value : at_most(value, limit));
+    return __builtin_bit_cast(Vector<Out, N>, rounded<U8>(values));
   }
 
   Divisor<QuantKey::y_scale> scale_;

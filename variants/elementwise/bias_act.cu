@@ -4,21 +4,44 @@
 
 // A thread's vectors then have the same channels, and reading their constants for each would take longer than
 // reading the input.
-constexpr bool shares_prologue = !layer::plain_input && !layer::has_add && runs_per_item == 1 && vectors > 1;
+constexpr bool shares_prologue = !layer::plain_input && !layer::has_add && runs_per_item == 1;
 constexpr bool varies_by_item =
     layer::step<StepKey::in_scale>.by_item || layer::step<StepKey::in_shift>.by_item;
 
+// Quantising a norm and its SiLU step by step takes as long as moving the tensor. The quantiser's own SiLU
+// rounds nothing on the way, and shares the division.
+constexpr bool quantizes_silu =
+    shares_prologue && is_8_bit(layer::out_type) && layer::has<StepKey::in_scale> &&
+    layer::has<StepKey::in_shift> && act_of<StepKey::in_act> == Act::silu &&
+    count_earlier(StepKey::end, [](int code) -> bool { return layer::spec.steps[code].present; }) == 0;
+using Held = Select<quantizes_silu, float, In>;
+
 struct Inputs {
   template <int N>
-  static INLINE Vector<In, N> load(const KernelArgs& args, Index element, bool valid) {
+  static INLINE Vector<Held, N> load(const KernelArgs& args, Index element, bool valid) {
     const InOffset offset = offset_of_input(extents_of(args), element);
-    if constexpr (shares_prologue) return load_global<N>(input_of(args) + offset_in(offset), valid);
-    return load_input<N>(args, offset, valid);
+    const auto loaded = shares_prologue ? load_global<N>(input_of(args) + offset_in(offset), valid)
+                                        : load_input<N>(args, offset, valid);
+    if constexpr (quantizes_silu) {
+      Vector<float, N> widened;
+      UNROLL
+      for (int i = 0; i < N; ++i) widened.words[i] = __float_as_uint(loaded[i]);
+      return widened;
+    } else {
+      return loaded;
+    }
+  }
+
+  template <int N>
+  requires quantizes_silu static INLINE Vector<Out, N> finish(const OutputQuantizer& quantize,
+                                                              float (&values)[N]) {
+    return quantize.of_silu(values);
   }
 
   template <int N, int count>
-  requires shares_prologue static INLINE void prepare(const KernelArgs& args, Vector<In, N> (&inputs)[count],
-                                                      Index first, Index step, Index end) {
+  requires shares_prologue static INLINE void prepare(const KernelArgs& args,
+                                                      Vector<Held, N> (&inputs)[count], Index first,
+                                                      Index step, Index end) {
     const Extents e = extents_of(args);
     const Index item_elements = e.in.volume() * layer::c;
     Prologue<N> prologue;
@@ -35,8 +58,10 @@ struct Inputs {
       }
       float values[N];
       UNROLL
-      for (int i = 0; i < N; ++i) values[i] = prologue.apply(i, inputs[v][i]);
-      inputs[v] = Vector<In, N>::from(values);
+      for (int i = 0; i < N; ++i)
+        values[i] = quantizes_silu ? fmaf(inputs[v][i], prologue.scales[i], prologue.shifts[i])
+                                   : prologue.apply(i, inputs[v][i]);
+      inputs[v] = Vector<Held, N>::from(values);
     }
   }
 };

@@ -60,7 +60,8 @@ INLINE Epilogue<N> epilogue_at(const KernelArgs& args, const Extents& e, Index e
 // Finishes `count` vectors of N elements that start `step` elements apart, as far as they lie before `end`.
 // Elements are numbered as in a dense tensor.
 // Sums::load() gives the sums, and Sums::prepare(), if there is one, changes them once all are on their way.
-// If there is a Sums::mend(), it finishes each element of a vector that fails Sums::are_sound().
+// A Sums::finish() takes the place of the epilogue. If there is a Sums::mend(), it finishes each element of a
+// vector that fails Sums::are_sound().
 template <class Sums, int N, int count>
 INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first, Index step, Index end) {
   if (first >= end) return;
@@ -86,7 +87,12 @@ INLINE void finish_vectors(const KernelArgs& args, const Extents& e, Index first
     float values[N];
     UNROLL
     for (int i = 0; i < N; ++i) values[i] = inputs[v][i];
-    const auto outputs = quantize.finish(values, epilogues[v], residuals[v]);
+    Vector<Out, N> outputs;
+    if constexpr (requires { Sums::finish(quantize, values); }) {
+      outputs = Sums::finish(quantize, values);
+    } else {
+      outputs = quantize.finish(values, epilogues[v], residuals[v]);
+    }
     if (first + v * step < end && (unsound >> v & 1) == 0)
       store_global(output_of(args) + offset_in(offset_of_output(e, first + v * step)), outputs);
   }
