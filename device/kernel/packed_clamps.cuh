@@ -33,3 +33,28 @@ INLINE u32 both_at_most(u32 word, float high) {
   return pack<T>(at_most(unpack<T>(word, 0), high), at_most(unpack<T>(word, 1), high));
 #endif
 }
+
+// Two values through PReLU, rounded once. A test of each sign would take a predicate, of which a thread has
+// too few to keep many values in flight. Here one of the two parts is zero, so their sum is exact.
+template <class T>
+INLINE u32 pack_with_slopes(const float* values, const float* slopes) {
+  float below[2], signs[2];
+  UNROLL
+  for (int i = 0; i < 2; ++i) {
+    below[i] = values[i] * -at_least(fabsf(slopes[i]), 0x1p-126f);  // 0 would make NaN of an Inf
+    signs[i] = slopes[i] > 0.0f ? -1.0f : slopes[i] < 0.0f ? 1.0f : 0.0f;
+  }
+  const u32 sizes = pack_at_least_zero<T>(below[0], below[1]), factors = pack<T>(signs[0], signs[1]);
+  u32 word = pack_at_least_zero<T>(values[0], values[1]);
+#ifdef __CUDACC__
+  if constexpr (is_same<T, BFloat>) {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(word) : "r"(sizes), "r"(factors));
+  } else {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(word) : "r"(sizes), "r"(factors));
+  }
+  return word;
+#else
+  const auto sum = [&](int i) { return unpack<T>(sizes, i) * unpack<T>(factors, i) + unpack<T>(word, i); };
+  return pack<T>(sum(0), sum(1));
+#endif
+}

@@ -25,7 +25,7 @@ FileSet files_with_faults() {
     ASSERT_THAT(text, HasSubstr(sound));
     text.replace(text.find(sound), sound.size(), faulty);
   };
-  plant("stages.cuh", "// A block's share", "static int fault;\n// A block's share");
+  plant("stages.cuh", "struct Tile ", "static int fault;\nstruct Tile ");
   plant("tiled.cu", "operands) {", "operands, i64 chosen) { fault = chosen;");
   plant("tiled.cu", "stage_number) {", "stage_number, i64 chosen) { fault = chosen;");
   plant("weights.cuh", "if (!column.exists ||",

@@ -8,7 +8,6 @@ namespace convtune::chain {
 // Channels move in chunks of so many bytes, which is one row of an ldmatrix and half the depth of a product.
 constexpr int chunk_bytes = 16;
 
-constexpr int spare_bytes = 128;  // of shared memory, for warm_cache()
 constexpr int most_listed_stages = 12;
 
 struct StageList {

@@ -6,6 +6,9 @@
 
 namespace convtune::chain {
 
+// Along one axis. Far beyond any shared memory, and far from any overflow.
+constexpr int64_t most_tile_points = 1 << 16;
+
 // What every fused kernel asks of a chain.
 Support supports_fusing(const Target& target);
 

@@ -58,24 +58,73 @@ INLINE KernelArgs stage_args(const KernelArgs& args, const Operands& operands) {
   }
 }
 
-// Its activation can wait until two values are rounded into one word, which halves its instructions.
-template <class L>
-constexpr bool clamps_packed = sizeof(typename L::Out) == 2 && !L::has_last_steps &&
-                               (act_of<StepKey::act, L> == Act::relu ||
-                                act_of<StepKey::act, L> == Act::relu6);
+// A block's share of a chain that it runs on one tile. `chain.stages` have their windows as h and w.
+template <const auto& chain>
+struct TileOf {
+  const KernelArgs& args;
+  const Operands& operands;
+  Index item;
+  Point first_of_last_stage;
 
-// The outputs of the epilogue's channels `first` and `first + 1`.
+  // Of the stage's grid. That of stage -1 is the first pixel of the input.
+  template <int s>
+  INLINE Point first_point() const {
+    if constexpr (s == last_stage) {
+      return first_of_last_stage;
+    } else {
+      constexpr auto next = chain.stages[s + 1];
+      const Point there = first_point<s + 1>();
+      return {next.h.first_input(there.y), next.w.first_input(there.x)};
+    }
+  }
+
+  template <int s>
+  INLINE KernelArgs args_of() const {
+    return stage_args<s>(args, operands);
+  }
+
+  static INLINE TileOf numbered(const KernelArgs& args, const Operands& operands, UIndex number, Point size) {
+    constexpr int tiles_h = chain.tiles_h, tiles_w = chain.tiles_w;
+    const int x = take(number, tiles_w) * size.x, y = take(number, tiles_h) * size.y;
+    return {args, operands, static_cast<Index>(number), {y, x}};
+  }
+};
+
+// A sum may start from its bias where a 16-bit result hides that later additions are rounded at its
+// magnitude.
+template <class L>
+constexpr bool may_start_from_bias = comes_first<StepKey::bias, L> && sizeof(typename L::Out) == 2;
+
+template <int N, class L>
+INLINE Epilogue<N, L> without_bias(Epilogue<N, L> epilogue) {
+  UNROLL
+  for (u32& word : epilogue.vectors[vector_number<StepKey::bias>].words)
+    word = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
+  return epilogue;
+}
+
+// The outputs of the epilogue's channels `first` and `first + 1`. Some activations take fewer instructions as
+// the two are rounded into one word.
 template <int N, class L>
 INLINE auto finished_pair(const Epilogue<N, L>& epilogue, int first, const float* sums,
                           const Residuals<2, L>& residuals = {}) {
   using Result = typename L::Out;
-  constexpr StepKey end = clamps_packed<L> ? StepKey::act : StepKey::end;
-  float values[2];
+  constexpr Act act = sizeof(Result) == 2 && !L::has_last_steps ? act_of<StepKey::act, L> : Act::none;
+  constexpr bool clamps = act == Act::relu || act == Act::relu6;
+  constexpr bool has_slopes = act == Act::prelu || act == Act::prelu_per_channel;
+  constexpr StepKey end = clamps || has_slopes ? StepKey::act : StepKey::end;
+  float values[2], slopes[2];
   UNROLL
-  for (int i = 0; i < 2; ++i) values[i] = epilogue.template apply<end>(first + i, sums[i], residuals[i]);
-  if constexpr (clamps_packed<L>) {
+  for (int i = 0; i < 2; ++i) {
+    values[i] = epilogue.template apply<end>(first + i, sums[i], residuals[i]);
+    slopes[i] = act == Act::prelu ? number_of<StepKey::act, L>()
+                                  : epilogue.vectors[vector_number<StepKey::act>][first + i];
+  }
+  if constexpr (clamps) {
     const u32 word = pack_at_least_zero<Result>(values[0], values[1]);
-    return Vector<Result, 2>{act_of<StepKey::act, L> == Act::relu ? word : both_at_most<Result>(word, 6.0f)};
+    return Vector<Result, 2>{act == Act::relu ? word : both_at_most<Result>(word, 6.0f)};
+  } else if constexpr (has_slopes) {
+    return Vector<Result, 2>{pack_with_slopes<Result>(values, slopes)};
   } else {
     return Vector<Result, 2>::from(values);
   }

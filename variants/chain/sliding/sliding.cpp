@@ -18,7 +18,9 @@ struct Params {
   int warpgroups;
 };
 
-constexpr int64_t most_channels = 128, most_filter = 32, most_columns = 256, word_row_bytes = 4 * 32;
+constexpr int64_t most_channels = 128, most_filter = 32;
+static_assert(16 * chain::weight_row_bytes % stage_weights_alignment == 0,
+              "the stages' weights are adjacent");
 constexpr int warpgroup_threads = 128;
 
 // With this shift, a deconv's phases lack a tap only at the window's first position.
@@ -26,6 +28,13 @@ SizedWindow window_of(const Problem& stage, const Axis& axis) {
   const SizedWindow window(axis, stage.is_transposed());
   return stage.is_transposed() ? window.for_all_phases((axis.pad % axis.stride + axis.stride) % axis.stride)
                                : window;
+}
+
+// For one row. A narrow product takes no less than so many cycles.
+int64_t tensor_cycles_of(const SlidingChain& d) {
+  constexpr int64_t least_cycles = 16;
+  return (d.first_steps() * d.first_products() + d.second_steps() * d.second_products()) *
+         (std::max(d.width / 2, least_cycles) + 1);
 }
 
 // All but the bands.
@@ -37,20 +46,23 @@ SlidingChain shape_of(const Problem& chain) {
                  .hidden_chunks = last.c / 8};
   d.outputs = d.h.phases * d.w.phases * last.k, d.read_together = widest_dividing(d.outputs, 4);
   d.strips = d.w.tiles(chain.w().out, d.strip_points());
-  d.weights_start = round_up(d.first_words() * word_row_bytes, stage_weights_alignment);
-  return d;
+  SlidingChain best{};
+  for (d.width = 8; d.width <= most_channels; d.width += 8) {
+    if (best.width == 0 || tensor_cycles_of(d) < tensor_cycles_of(best)) best = d;
+  }
+  return best;
 }
 
 int64_t registers_of(const Problem& chain, const SlidingChain& d) {
   const int64_t vectors = std::ranges::count_if(chain.tensors, [](const Tensor& each) {
     return each.stage == 1 && each.step && declaration_of(*each.step).operand == Like::output_channels;
   });
-  return d.first_words() + d.columns() / 2 + 6 * d.chunks + 4 * d.depth_steps() +
-         2 * vectors * d.hidden_chunks + 30;
+  return (d.first_products() + d.second_products()) * d.width / 2 + 12 * d.first_steps() +
+         4 * d.second_steps() + std::max<int64_t>(2 * vectors - 1, 0) * d.hidden_chunks + 30;
 }
 
 int64_t shared_bytes_of(const SlidingChain& d, const Params& params) {
-  return d.second_bytes() + params.warpgroups * d.round_words() * 2 * size_of(DType::f32);
+  return d.buffers_start() + params.warpgroups * d.round_words() * 2 * size_of(DType::f32);
 }
 
 int64_t blocks_of(const Problem& chain, const SlidingChain& d, const Params& params) {
@@ -107,8 +119,7 @@ class SlidingChainVariant final : public KernelVariant<Params> {
 
   static std::optional<SlidingChain> design_for(const Target& target, const Params& params) {
     SlidingChain d = shape_of(target.problem);
-    if (d.columns() > most_columns ||
-        registers_of(target.problem, d) >
+    if (registers_of(target.problem, d) >
             registers_per_thread(int64_t{params.warpgroups} * warpgroup_threads, 1) ||
         shared_bytes_of(d, params) > shared_room(target.device, 1))
       return {};
@@ -121,10 +132,9 @@ class SlidingChainVariant final : public KernelVariant<Params> {
     const std::optional<SlidingChain> d = design_for(target, params);
     if (!d) return {};
     const Problem& p = target.problem;
-    const double instructions = 50 + real(d->first_words() + 3 * d->slot_columns() + 4 * d->outputs) +
+    const double instructions = 50 + real(3 * d->slot_columns() + 4 * d->outputs) +
                                 4 * real(d->hidden_chunks) * (1 + chain::instructions_to_finish(p.stages[0]));
-    const double tensor_cycles =
-        real(d->depth_steps() * std::max<int64_t>(d->columns() / 2, 16) + 4 * d->first_words());
+    const double tensor_cycles = real(tensor_cycles_of(*d));
     const double of_a_row =
         overlapped({params.warpgroups * instructions, params.warpgroups * tensor_cycles,
                     cycles_of_waiting + tensor_cycles + cycles_of_an_instruction * instructions});
@@ -142,8 +152,8 @@ class SlidingChainVariant final : public KernelVariant<Params> {
                                      .shared_bytes = shared_bytes_of(d, params),
                                      .overlaps = true,
                                      .arguments = {Routing{}, chain::stage_operands(p)}});
-    builder.pack_stage("chain_sliding_pack", 1, 0, d.first_words() * word_row_bytes);
-    builder.pack_stage("chain_sliding_pack", 2, d.weights_start, d.second_bytes());
+    builder.pack_stage("chain_sliding_pack", 1, 0, d.first_bytes());
+    builder.pack_stage("chain_sliding_pack", 2, d.first_bytes(), d.second_bytes());
   }
 };
 

@@ -13,10 +13,9 @@ namespace {
 
 constexpr int64_t most_column_tiles = 8;
 constexpr int64_t least_registers = 80;
+constexpr int64_t spare_bytes = 128;  // of shared memory, for warm_cache()
 // The kernel unrolls its loop over a filter's rows.
 constexpr int64_t most_filter_rows = 16, most_row_span = 64;
-// Far beyond any shared memory, and far from any overflow.
-constexpr int64_t most_points = 1 << 16;
 
 bool has_filler(const SlidingWindow& window) {
   return window.taps * window.phases > window.layer_axis.filter;
@@ -65,6 +64,15 @@ bool can_take_registers(const Problem& stage, const StageDesign& d, const StageD
          before.column_groups == 1 && !adds_own_input(stage);
 }
 
+// Steps before the op are then taken in shared memory, on whole chunks.
+bool can_be_copied(const Problem& first, const StageDesign& d) {
+  const int64_t pixel_bytes = first.c * size_of(first.factor_type());
+  if (first.input().layout != Layout::nhwc)
+    return first.has_plain_input() && first.factor_type() == DType::f32;
+  if (first.has_plain_input()) return pixel_bytes % 4 == 0;
+  return !first.has(StepKey::add) && !d.is_folded && pixel_bytes == d.chunks * chunk_bytes;
+}
+
 // From the last stage back to the first.
 bool spread_tile(ChainDesign& design, int64_t points_h, int64_t points_w) {
   for (int64_t s = design.count; s-- > 0;) {
@@ -72,7 +80,7 @@ bool spread_tile(ChainDesign& design, int64_t points_h, int64_t points_w) {
     d.points_h = points_h, d.points_w = points_w, d.is_stacked = d.h.taps > 1 || points_h > 1;
     points_h = d.input_rows = d.h.inputs_under(d.points_h);
     points_w = d.pitch = d.is_folded ? d.points_w : d.w.inputs_under(d.points_w);
-    if (std::max(points_h, points_w) > most_points) return false;
+    if (std::max(points_h, points_w) > most_tile_points) return false;
     // An odd number of chunks spreads the planes of one pixel over the banks.
     d.plane_bytes = (d.input_rows * d.pitch | 1) * chunk_bytes;
   }
@@ -104,7 +112,7 @@ int64_t share_out_jobs(const Problem& chain, ChainDesign& design, const Params& 
     double least = INFINITY;
     const auto set_rows = [&](int64_t rows) {
       int64_t words = 4 * rows * widest + registers_besides;
-      for (const StageDesign& d : run) words += d.group_bytes() / 128 + 4 * d.column_tiles;
+      for (const StageDesign& d : run) words += d.units() * d.h.taps * d.column_tiles + 7 * d.column_tiles;
       for (StageDesign& d : run) d.rows = rows, d.holds_weights = d.column_groups == 1 && words <= registers;
     };
     const int64_t most_rows = std::min<int64_t>({params.rows, sum_tiles / widest, room});
@@ -128,6 +136,7 @@ void place_buffers(ChainDesign& design) {
     total = std::max(total, previous + d.buffer_bytes());
     previous = d.buffer_bytes();
   }
+  if (design.persists) total = std::max(total, design.stages[0].buffer_bytes() + previous);
   bool is_low = true;
   for (StageDesign& d : std::span(design.stages, design.count)) {
     if (d.in_registers) continue;
@@ -174,10 +183,14 @@ std::optional<ChainDesign> design_for(const Target& target, const Params& params
   if (params.tile_w > 8 && last.w.tiles(chain.w().out, params.tile_w / 2) == 1) return {};
   if (!spread_tile(design, params.tile_h, params.tile_w)) return {};
 
+  design.first_wave = int64_t{params.blocks} * target.device.sm_count;
+  const int64_t tiles = chain.n * design.tiles_h * design.tiles_w;
+  if (tiles <= design.first_wave - target.device.sm_count) return {};
+  design.copies_input = can_be_copied(chain.stages[0], design.stages[0]);
+  // The first buffer and the last then lie at opposite ends.
+  design.persists = design.copies_input && runs_of(design).size() % 2 == 0 && tiles > design.first_wave;
   place_buffers(design);
   if (shared_bytes_of(design) > shared_room(target.device, params.blocks)) return {};
-  design.first_wave = int64_t{params.blocks} * target.device.sm_count;
-  if (chain.n * design.tiles_h * design.tiles_w <= design.first_wave - target.device.sm_count) return {};
 
   const int64_t rows = share_out_jobs(chain, design, params);
   if (rows == 0 || (params.rows > 2 && 2 * rows <= params.rows)) return {};

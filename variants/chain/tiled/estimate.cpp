@@ -11,7 +11,7 @@ double cycles_of_run(const Problem& chain, const ChainDesign& design, Run run, i
   const double rows = real(head.rows), steps = real(head.depth_steps());
   const double input_rows =
       real(std::min(head.rows * head.h.taps, head.is_stacked ? head.h.inputs_under(head.rows) : head.rows));
-  Job job{.instructions = 30 + (head.is_stacked ? 12 : 30) * rows + input_rows * steps * (is_f32 ? 13 : 1),
+  Job job{.instructions = 50 + 8 * rows + input_rows * steps * (is_f32 ? 13 : 1),
           .shared_cycles = input_rows * real(head.units()) * 2};
   for (int64_t s = run.first; s < run.end; ++s) {
     const StageDesign& d = design.stages[s];
@@ -21,10 +21,10 @@ double cycles_of_run(const Problem& chain, const ChainDesign& design, Run run, i
                              : chain.stages[s + 1].has_plain_input() ? 0.5
                                                                      : 4.5);
     const double loads = d.holds_weights ? 0.3 : 1;  // of each fragment in a job
-    const int64_t whole_steps = d.units() / 2;
+    const int64_t halves = d.units() * d.h.taps, whole_steps = halves / 2;
     job.instructions += fragments * (loads + (is_f32 ? 6 + 7 * rows : rows)) + 4 * rows * columns * of_a_sum;
-    job.products += (is_f32 ? 3 : 1) * rows * real(d.h.taps) * columns *
-                    (real(whole_steps) + real(d.units() % 2) * share_of_a_half_product);
+    job.products +=
+        (is_f32 ? 3 : 1) * rows * columns * (real(whole_steps) + real(halves % 2) * share_of_a_half_product);
     job.shared_cycles += 2 * loads * fragments + (s + 1 == run.end ? 2 * rows * columns : 0);
   }
   return cycles_of(job, head.jobs(), warps, blocks);
@@ -35,10 +35,10 @@ double estimated_us(const Target& target, const Params& params, const ChainDesig
   const int64_t per_sm = ceil_div(chain.n * design.tiles_h * design.tiles_w, target.device.sm_count);
   const double waves = real(ceil_div(per_sm, params.blocks)), together = real(per_sm) / waves;
   const StageDesign& first = design.stages[0];
-  const bool is_gathered = chain.c * size_of(chain.factor_type()) % chunk_bytes != 0;
   const double staging = real(first.input_rows * first.pitch * first.chunks) / 128 *
-                         ((is_gathered ? 60 : 20) + (chain.stages[0].has_plain_input() ? 0 : 50));
-  double of_a_wave = overlapped({together * staging, memory_latency_cycles / together + staging});
+                         ((design.copies_input ? 20 : 45) + (chain.stages[0].has_plain_input() ? 0 : 50));
+  double of_a_wave = overlapped(
+      {together * staging, memory_latency_cycles / together / (design.persists ? waves : 1) + staging});
   for (const Run run : runs_of(design))
     of_a_wave += cycles_of_run(chain, design, run, params.threads / 32, together);
   // The weights share what the buffers leave of the SM's memory.

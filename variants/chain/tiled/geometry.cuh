@@ -60,6 +60,10 @@ struct ChainDesign {
   Int count;
   Int tiles_h, tiles_w;
   Int first_wave;  // the blocks that start together
+  // Those are all that there are. Each takes tile after tile, and copies the next one's input during its last
+  // stage.
+  Flag persists;
+  Flag copies_input;  // asynchronously, or else through registers
   Int weight_bytes;
   Int spare_start;
   StageDesign stages[most_listed_stages];

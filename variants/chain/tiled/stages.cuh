@@ -37,28 +37,10 @@ INLINE int first_channel_read(int column_group) {
   return design.stages[s].is_diagonal ? column_group * 8 : 0;
 }
 
-// A block's share of the chain.
-struct Tile {
-  const KernelArgs& args;
-  const Operands& operands;
-  Index item;
-  Point first_of_last_stage;
-
-  template <int s>
-  INLINE Point first_point() const {
-    if constexpr (s == last_stage) {
-      return first_of_last_stage;
-    } else {
-      constexpr StageDesign next = design.stages[s + 1];
-      const Point there = first_point<s + 1>();
-      return {next.h.first_input(there.y), next.w.first_input(there.x)};
-    }
-  }
-
-  template <int s>
-  INLINE KernelArgs args_of() const {
-    return stage_args<s>(args, operands);
-  }
+struct Tile : TileOf<design> {
+  // Zero, but the compiler cannot tell. It would else keep every stage's weights and vectors for the next
+  // tile.
+  int anew;
 };
 
 // The points that have the same place in each of a job's products.
@@ -119,23 +101,15 @@ INLINE int column_of(int column_group, int column_tile) {
   return (column_group * Sums<s>::column_tiles + column_tile) * 8 + lane_index() % 4 * 2;
 }
 
-// A sum may start from its bias where a 16-bit result hides that later additions are rounded at its
-// magnitude.
 template <int s>
-constexpr bool starts_from_bias = comes_first<StepKey::bias, StageLayer<s>> &&
-                                  sizeof(typename StageLayer<s>::Out) == 2 && !design.stages[s].needs_watching
-                                  && design.stages[s].h.phases * design.stages[s].w.phases == 1;
+constexpr bool starts_from_bias = may_start_from_bias<StageLayer<s>> && !design.stages[s].needs_watching &&
+                                  design.stages[s].h.phases * design.stages[s].w.phases == 1;
 
 // What is left to do of N adjacent channels, once their sums are there.
 template <int s, int N>
 INLINE auto epilogue_of(const Tile& tile, int channel) {
-  Epilogue<N, StageLayer<s>> epilogue(tile.args_of<s>(), channel);
-  if constexpr (starts_from_bias<s>) {
-    UNROLL
-    for (u32& word : epilogue.vectors[vector_number<StepKey::bias>].words)
-      word = __float_as_uint(-0.0f);  // unlike +0, the compiler drops its addition
-  }
-  return epilogue;
+  const Epilogue<N, StageLayer<s>> epilogue(tile.args_of<s>(), channel + tile.anew);
+  return starts_from_bias<s> ? without_bias(epilogue) : epilogue;
 }
 
 template <int s>
@@ -144,8 +118,9 @@ INLINE Sums<s> first_sums(const Tile& tile, int column_group) {
   if constexpr (starts_from_bias<s>) {
     UNROLL
     for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
-      const Epilogue<2, StageLayer<s>> epilogue(tile.args_of<s>(),
-                                                Column<s>(column_of<s>(column_group, column_tile)).channel);
+      const Epilogue<2, StageLayer<s>> epilogue(
+          tile.args_of<s>(), Column<s>(column_of<s>(column_group, column_tile)).channel + tile.anew);
+      // As four registers of their own, a product can read them in place of its sums.
       const auto& pair = epilogue.vectors[vector_number<StepKey::bias>];
       const Vector<float, 4> bias{pair.words[0], pair.words[1], copy_once(pair.words[0]),
                                   copy_once(pair.words[1])};

@@ -1,8 +1,7 @@
-// Brings the tile's input, with its halo, to the first stage's buffer, and the weights to the L1 cache.
+// Brings the tile's input, with its halo, to the first stage's buffer.
 #pragma once
 
 #include "device/kernel/predicated.cuh"
-#include "variants/chain/common/warm_cache.cuh"
 #include "variants/chain/tiled/stages.cuh"
 #include "variants/common/input.cuh"
 
@@ -14,8 +13,6 @@ struct InputChunk {
   // The values that are adjacent in global memory too.
   static constexpr int width = L::layout == Layout::nhwc ? smaller(L::c & -L::c, per_chunk) : 1;
   static constexpr int bytes = width * sizeof(In);
-  static constexpr bool is_whole =
-      !design.stages[0].is_folded && L::c == design.stages[0].chunks * per_chunk && width == per_chunk;
 
   Index item;
   Point at;
@@ -25,16 +22,16 @@ struct InputChunk {
   // Adjacent threads read what is adjacent in global memory.
   INLINE InputChunk(const Tile& tile, u32 number) : item(tile.item) {
     constexpr StageDesign d = design.stages[0];
-    const Point first = tile.first_point<0>();
+    const Point first = tile.first_point<-1>();
     const int pixel = L::layout == Layout::nhwc ? number / d.chunks : number % pixels;
     chunk = L::layout == Layout::nhwc ? number % d.chunks : number / pixels;
-    at = {d.h.first_input(first.y) + pixel / d.pitch,
-          d.w.first_input(first.x) + pixel % d.pitch * (d.is_folded ? d.w.step : 1)};
+    at = {first.y + pixel / d.pitch, first.x + pixel % d.pitch * (d.is_folded ? d.w.step : 1)};
     place = shared_memory<In>(d.buffer_start + chunk * d.plane_bytes) + pixel * per_chunk;
     raw_place = place + (d.keeps_raw ? d.chunks * d.plane_bytes / sizeof(In) : 0);
   }
 
-  // Calls load(the offset of its i-th value, whether the input has that), and returns the result.
+  // Calls load(the offset of its pixel, and from there of its i-th value, whether the input has that), and
+  // returns the result. Added last, a constant becomes part of the instruction.
   template <class Load>
   INLINE auto at_value(const KernelArgs& args, int i, Load load) const {
     constexpr StageDesign d = design.stages[0];
@@ -44,15 +41,16 @@ struct InputChunk {
     const int position = d.is_folded ? number / L::c : 0, channel = number - position * L::c;
     const int x = at.x + position * d.w.spacing;
     const bool valid =
-        position < d.w.taps && channel < L::c && inside(at.y, sizes.in.h) && inside(x, sizes.in.w);
-    return load(valid ? strides.pixel(item, 0, at.y, x) + channel * strides.channel : 0, valid);
+        (position < d.w.taps) & (channel < L::c) & inside(at.y, sizes.in.h) & inside(x, sizes.in.w);
+    return load(strides.pixel(item, 0, at.y, at.x),
+                strides.pixel(0, 0, 0, position * d.w.spacing) + channel * strides.channel, valid);
   }
 
   INLINE void start_copies(const KernelArgs& args) const {
     UNROLL
     for (int i = 0; i < per_chunk; i += width) {
-      at_value(args, i, [&](Index offset, bool valid) {
-        copy_async<larger(bytes, 4)>(raw_place + i, input_of<L>(args) + offset, valid);
+      at_value(args, i, [&](Index pixel, Index further, bool valid) {
+        copy_async<larger(bytes, 4)>(raw_place + i, input_of<L>(args) + pixel + further, valid);
       });
     }
   }
@@ -63,9 +61,9 @@ struct InputChunk {
     Vector<In, per_chunk> whole{};
     UNROLL
     for (int i = 0; i < per_chunk / width; ++i) {
-      const auto piece = at_value(args, i * width, [&](Index offset, bool valid) {
-        return raw ? load_global_if<width>(valid, input_of<L>(args) + offset)
-                   : load_input<width, L>(args, offset, valid);
+      const auto piece = at_value(args, i * width, [&](Index pixel, Index further, bool valid) {
+        return raw ? load_global_if<width>(valid, input_of<L>(args) + pixel + further)
+                   : load_input<width, L>(args, valid ? pixel + further : 0, valid);
       });
       UNROLL
       for (int word = 0; word < piece.word_count; ++word)
@@ -111,9 +109,10 @@ INLINE void take_steps_before(const Tile& tile) {
   using L = InputChunk::L;
   const KernelArgs args = tile.args_of<0>();
   for_own_chunks(tile, [&](const InputChunk& chunk) {
-    chunk.at_value(args, 0, [&](Index offset, bool valid) {
-      const Prologue<per_chunk, L> prologue(
-          [&]<StepKey key>() { return load_by_channel<key, per_chunk, L>(args, offset, valid); });
+    chunk.at_value(args, 0, [&](Index pixel, Index further, bool valid) {
+      const Prologue<per_chunk, L> prologue([&]<StepKey key>() {
+        return load_by_channel<key, per_chunk, L>(args, valid ? pixel + further : 0, valid);
+      });
       const auto raw = load_shared<per_chunk>(chunk.raw_place);
       float values[per_chunk];
       UNROLL
@@ -123,18 +122,14 @@ INLINE void take_steps_before(const Tile& tile) {
   });
 }
 
-INLINE void stage_tile(const Tile& tile) {
-  using L = InputChunk::L;
-  constexpr bool is_copied = L::plain_input ? InputChunk::bytes >= 4 : InputChunk::is_whole && !L::has_add;
-  constexpr int first_wave = design.first_wave, weight_bytes = design.weight_bytes,
-                spare = design.spare_start;
-  if constexpr (is_copied) {
+INLINE void start_staging(const Tile& tile) {
+  if constexpr (design.copies_input)
     for_own_chunks(tile, [&](const InputChunk& chunk) { chunk.start_copies(tile.args); });
-  }
-  // The blocks that start later find the cache filled.
-  if (blockIdx.x < first_wave) warm_cache(tile.args, tile.operands, weight_bytes, shared_memory<u32>(spare));
+}
+
+INLINE void finish_staging(const Tile& tile) {
   commit_copies();
-  if constexpr (!is_copied) gather_tile(tile);
+  if constexpr (!design.copies_input) gather_tile(tile);
   wait_copies<0>();
-  if constexpr (is_copied && !L::plain_input) take_steps_before(tile);
+  if constexpr (design.copies_input && !InputChunk::L::plain_input) take_steps_before(tile);
 }

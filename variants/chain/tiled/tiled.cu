@@ -6,6 +6,7 @@
 #include "variants/chain/tiled/repair.cuh"
 #include "variants/chain/tiled/results.cuh"
 #include "variants/chain/tiled/staging.cuh"
+#include "variants/chain/tiled/warm_cache.cuh"
 
 constexpr int next_with_buffer(int s) {
   constexpr ChainDesign chain = design;
@@ -15,13 +16,15 @@ constexpr int next_with_buffer(int s) {
   return s;
 }
 
-template <int s = 0>
-INLINE void run_stages(const Tile& tile) {
+// Calls prefetch() once the first stage's buffer is free for good.
+template <int s = 0, class Prefetch>
+INLINE void run_stages(const Tile& tile, Prefetch prefetch) {
   constexpr StageDesign d = design.stages[s];
   if constexpr (!d.in_registers) {
     __syncthreads();
     constexpr int next = next_with_buffer(s);
     if constexpr (next <= last_stage) clear_padding<next>(tile);
+    if constexpr (next > last_stage && design.persists) prefetch();
     NO_UNROLL
     for (int number = warp_index(); number < d.jobs(); number += config::threads / warp_size) {
       const Job<s> job(number);
@@ -30,18 +33,32 @@ INLINE void run_stages(const Tile& tile) {
       pass_on(tile, job, sums);
     }
   }
-  if constexpr (s < last_stage) run_stages<s + 1>(tile);
+  if constexpr (s < last_stage) run_stages<s + 1>(tile, prefetch);
 }
 
 KERNEL_OF(chain_tiled, config::threads, config::blocks, KERNEL_ARGUMENT(KernelArgs) args,
           KERNEL_ARGUMENT(Operands) operands) {
-  constexpr int tiles_h = design.tiles_h, tiles_w = design.tiles_w;
-  UIndex number = blockIdx.x;
-  const int x = take(number, tiles_w) * config::tile_w, y = take(number, tiles_h) * config::tile_h;
-  const Tile tile{args, operands, static_cast<Index>(number), {y, x}};
+  constexpr bool persists = design.persists;
+  constexpr u32 tiles = StageLayer<0>::spec.n * design.tiles_h * design.tiles_w,
+                first_wave = design.first_wave;
+  const auto tile_at = [&](u32 number) {
+    return Tile{Tile::numbered(args, operands, number, {config::tile_h, config::tile_w}),
+                persists ? kept(0) : 0};
+  };
+  u32 number = blockIdx.x;
   wait_for_earlier_kernels();
-  stage_tile(tile);
-  run_stages(tile);
+  start_staging(tile_at(number));
+  // The blocks that start later find the cache filled.
+  if (number < first_wave) warm_cache(args, operands);
+  NO_UNROLL
+  do {
+    const Tile tile = tile_at(number);
+    number += first_wave;
+    finish_staging(tile);
+    run_stages(tile, [&] {
+      if (number < tiles) start_staging(tile_at(number));
+    });
+  } while (persists && number < tiles);
 }
 
 KERNEL_OF(chain_tiled_pack, packing_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, i64 stage_number) {

@@ -44,11 +44,12 @@ class ChainUse(NamedTuple):
         return owner.resolve(self.specs(), self.stages[0].device, None)
 
     def fused(self, owner: Owner) -> _core.Handle | str:
-        """Without a fusion, its layers do better by themselves: they can read their weights in place."""
+        """With no fusion and no means, its layers do better by themselves: they read their weights in place."""
         if any(not isinstance(own := owner.handle(stage), str) and own._has_pin for stage in self.stages):
             return "one of its layers is pinned"
         handle = self.handle(owner)
-        return NO_GAIN if not isinstance(handle, str) and handle.choice.variant == "chain.apart" else handle
+        is_apart = not isinstance(handle, str) and handle.choice.variant == "chain.apart"
+        return NO_GAIN if is_apart and not self.gives_means else handle
 
 
 class Chain(_core._Layer):
