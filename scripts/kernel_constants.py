@@ -51,7 +51,7 @@ EXAMPLE = "examples/kernel/strip.cu"
 VERIFIER_CONSTANTS = (
     "namespace layer {"
     " constexpr int dtype = 0, plain_input = 0, upsamples = 1, shuffles = 0, is_norm = 0, has_in_norm = 0,"
-    " has_moments = 1, is_wgrad = 0, is_quantized = 1; }"
+    " by_tiles = 1, is_wgrad = 0, is_quantized = 1; }"
 )
 
 # Of the kernels that belong to no variant.
@@ -62,7 +62,8 @@ EXTRA_CONSTANTS = {
     "variants/wgrad/bias.cu": "#define FIELDS_OF_SplitSums 1, 2, 1, 0, 4, 1, 8, 4, 1, 8, 8, 256",
     "variants/libraries/finish.cu": "#define FIELDS_OF_FlatPass 256, 2, 4, 4, 256\n"
     "#define FIELDS_OF_FinishGeometry 1, 36, 1, 4",
-    "tuner/verify/kernels/kernels.cu": VERIFIER_CONSTANTS,
+    "tuner/verify/kernels/tensors.cu": VERIFIER_CONSTANTS,
+    "tuner/verify/kernels/reference.cu": VERIFIER_CONSTANTS,
     "tuner/verify/kernels/chain_reference.cu": VERIFIER_CONSTANTS,
 }
 

@@ -6,7 +6,7 @@
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
 #include "tests/support/random_chain.h"
-#include "tuner/verify/test_data.h"
+#include "tuner/verify/verifier_kernels.h"
 #include "variants/chain/cut/concatenation.h"
 
 namespace convtune::test {
@@ -25,7 +25,7 @@ FileSet files_with_faults() {
     ASSERT_THAT(text, HasSubstr(sound));
     text.replace(text.find(sound), sound.size(), faulty);
   };
-  plant("stages.cuh", "struct Tile ", "static int fault;\nstruct Tile ");
+  plant("stages.cuh", "using Tile ", "static int fault;\nusing Tile ");
   plant("tiled.cu", "operands) {", "operands, i64 chosen) { fault = chosen;");
   plant("tiled.cu", "stage_number) {", "stage_number, i64 chosen) { fault = chosen;");
   plant("weights.cuh", "if (!column.exists ||",
@@ -133,7 +133,7 @@ TEST_F(ChainFaults, OfValuesThatAreNotRoundedAreFound) {
 
 TEST(ChainVerifier, CompilesForGpus) {
   const Problem chain = parse_spec("chain c=8 in=8 dtype=f16 | conv k=8 | conv k=8");
-  EXPECT_EQ(chain_reference_binary(chain, typical_device_info(80).architecture()).substr(1, 3), "ELF");
+  EXPECT_EQ(compile_verifier(chain, typical_device_info(80).architecture()).reference.substr(1, 3), "ELF");
 }
 
 }  // namespace

@@ -4,8 +4,8 @@
 #include "ops/spec.h"
 #include "tests/support/on_each_device.h"
 #include "tests/support/plans.h"
-#include "tuner/verify/test_data.h"
 #include "tuner/verify/verifier.h"
+#include "tuner/verify/verifier_kernels.h"
 
 namespace convtune::test {
 namespace {
@@ -79,9 +79,9 @@ INSTANTIATE_ON_EACH_DEVICE(QuantizedFaults);
 // The first converts e4m3 by hand, and the second by instructions.
 TEST(QuantizedVerifier, CompilesForGpus) {
   for (const int architecture : {80, 90}) {
-    const std::string binary =
-        verifier_binary(parse_spec(fp8), typical_device_info(architecture).architecture());
-    EXPECT_EQ(binary.substr(1, 3), "ELF");
+    const auto [tensors, reference, by_tiles] =
+        compile_verifier(parse_spec(fp8), typical_device_info(architecture).architecture());
+    for (const std::string& binary : {tensors, reference, by_tiles}) EXPECT_EQ(binary.substr(1, 3), "ELF");
   }
 }
 

@@ -11,11 +11,9 @@
 #include "tuner/verify/chain_passes.h"
 #include "tuner/verify/kernels/launch.h"
 #include "tuner/verify/quantized_passes.h"
-#include "variants/registry.h"
+#include "tuner/verify/verifier_kernels.h"
 
 namespace convtune {
-
-const FileSet& verifier_kernel_files();
 
 namespace {
 
@@ -88,43 +86,23 @@ T download_one(Device& device, const std::byte* source) {
   return value;
 }
 
-std::string compiled_for(const Problem& p, const std::string& path, const std::string& architecture) {
-  FileSet files = builtin_kernel_files();
-  files.insert(verifier_kernel_files().begin(), verifier_kernel_files().end());
-  const KernelSource source{
-      path,
-      {{"layer.dtype", static_cast<int>(p.is_quantized() ? DType::f32 : p.input().type)},
-       {"layer.is_quantized", p.is_quantized() ? 1 : 0},
-       {"layer.plain_input", p.has_plain_input() && !p.is_chain() ? 1 : 0},
-       {"layer.upsamples", p.upsamples ? 1 : 0},
-       {"layer.shuffles", p.shuffles ? 1 : 0},
-       {"layer.has_in_norm", p.in_norm != ChannelNorm::none ? 1 : 0},
-       {"layer.has_moments", p.count(Like::moments)},
-       {"layer.is_wgrad", p.op == Op::wgrad ? 1 : 0},
-       {"layer.is_norm", p.op == Op::norm_stats ? 1 : 0}}};
-  return compile(make_job(source, files, architecture));
-}
-
 }  // namespace
-
-std::string chain_reference_binary(const Problem& chain, const std::string& architecture) {
-  return compiled_for(chain, "tuner/verify/kernels/chain_reference.cu", architecture);
-}
-
-std::string verifier_binary(const Problem& p, const std::string& architecture) {
-  return compiled_for(p, "tuner/verify/kernels/kernels.cu", architecture);
-}
 
 TestData::TestData(Device& device, const Problem& layer, int most_rounds)
     : device_(device),
       layer_(layer),
       repetition_(repetition_for(layer, device.info().memory_bytes)),
       passes_(all_passes(layer, repetition_, most_rounds)),
-      module_(device.load(verifier_binary(layer, device.info().architecture()))),
       verdict_(device.allocate(sizeof(Verdict))),
       stored_(passes_.size()) {
-  if (layer.is_chain())
-    chain_reference_.emplace(device, chain_reference_binary(layer, device.info().architecture()));
+  const VerifierBinaries binaries = compile_verifier(layer, device.info().architecture());
+  module_ = device.load(binaries.tensors);
+  if (layer.is_chain()) {
+    chain_reference_.emplace(device, binaries.reference);
+  } else {
+    reference_ = device.load(binaries.reference);
+  }
+  if (!binaries.reference_by_tiles.empty()) reference_by_tiles_ = device.load(binaries.reference_by_tiles);
   allocate();
   const int64_t room = most_stored_bytes(device.info().memory_bytes);
   if (stored_bytes(repetition_, passes_.size()) > room) part_ = device.allocate(room);
@@ -276,15 +254,17 @@ void TestData::expect(int pass, const Problem& size, int64_t first, int64_t coun
   if (size.is_chain()) return expect_of_chain(pass, first, count, reinterpret_cast<Expectation*>(expected));
   ReferenceArgs args = reference_args(size, passes_[pass].rules, 0);
   args.expected = reinterpret_cast<Expectation*>(expected), args.first = first, args.count = count;
-  if (size.in_norm != ChannelNorm::none) return launch("verifier_reference", size.n * size.in_pixels(), args);
-  if (size.op == Op::wgrad) return launch("verifier_reference", count * gradient_slices, args);
-  if (size.op == Op::norm_stats)
-    return launch("verifier_reference", size.n * size.groups * verifier_threads, args);
+  const auto run = [&](Module& module, int64_t threads) {
+    launch_over(device_, module, "verifier_reference", threads, args);
+  };
+  if (size.in_norm != ChannelNorm::none) return run(*reference_, size.n * size.in_pixels());
+  if (size.op == Op::wgrad) return run(*reference_, count * gradient_slices);
+  if (size.op == Op::norm_stats) return run(*reference_, size.n * size.groups * verifier_threads);
   const int64_t tiles = ReferenceTiling(args.geometry).tiles;
   const bool fills_tiles = 8 * count >= tiles * reference_tile_pixels * reference_tile_channels;
   if (size.has_weights() && count == size.output_elements() && fills_tiles)
-    return launch("verifier_reference_by_tiles", tiles * verifier_threads, args);
-  launch("verifier_reference", count, args);
+    return run(*reference_by_tiles_, tiles * verifier_threads);
+  run(*reference_, count);
 }
 
 void TestData::load(int pass) {
@@ -382,10 +362,10 @@ std::vector<Expectation> TestData::expect_second_output(int pass) {
   auto* const on_device = reinterpret_cast<Expectation*>(buffer.get());
   if (layer_.op == Op::wgrad) {
     const bool of_input = layer_.bias_from == BiasFrom::input;
-    launch("verifier_bias_gradient", count * verifier_threads,
-           BiasGradientArgs{address_of(of_input ? "input" : "gradient"), layer_.input().layout, layer_.n,
-                            count, of_input ? layer_.in_pixels() : layer_.out_pixels(), passes_[pass].rules,
-                            on_device});
+    launch_over(device_, *reference_, "verifier_bias_gradient", count * verifier_threads,
+                BiasGradientArgs{address_of(of_input ? "input" : "gradient"), layer_.input().layout, layer_.n,
+                                 count, of_input ? layer_.in_pixels() : layer_.out_pixels(),
+                                 passes_[pass].rules, on_device});
   } else {
     launch("verifier_moments", count / 2 * verifier_threads,
            MomentsArgs{address_of(layer_.output().name), placement_of(layer_.output()), layer_.output().type,

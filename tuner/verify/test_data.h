@@ -23,10 +23,6 @@ struct Guarded {
   int64_t bytes;
 };
 
-// The kernels that make and judge the layer's data.
-std::string verifier_binary(const Problem& p, const std::string& architecture);
-std::string chain_reference_binary(const Problem& chain, const std::string& architecture);
-
 // A layer's tensors on a device, one set that each pass fills anew, and the expectations of all passes.
 // Where those would not fit, even for a Repetition, each comparison computes them afresh, a part at a time.
 class TestData {
@@ -97,7 +93,7 @@ class TestData {
   Problem layer_;
   Repetition repetition_;
   std::vector<Pass> passes_;
-  std::unique_ptr<Module> module_;
+  std::unique_ptr<Module> module_, reference_, reference_by_tiles_;
   std::optional<ChainReference> chain_reference_;
   std::map<std::string, Buffer> buffers_;  // of the tensors, by name
   unsigned char output_poison_ = poison_byte;

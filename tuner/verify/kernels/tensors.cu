@@ -1,7 +1,7 @@
-// The verifier's kernels. Shapes are arguments, so one compilation serves all layers of a type. With every
-// type in it, it would hold up a first sweep for seconds.
+// The verifier's kernels that fill tensors and judge them, for layers of any shape and type.
 #include "device/kernel/warp.cuh"
-#include "tuner/verify/kernels/reference.cuh"
+#include "plan/window.cuh"
+#include "tuner/verify/kernels/moments.cuh"
 
 // SplitMix64 at position i.
 INLINE u32 random_bits(u64 seed, u64 i) {
@@ -104,5 +104,23 @@ DEFINE_KERNEL(verifier_check_gaps, GapArgs, verifier_threads, 1) {
     for (int a = axes.rank - 1; a >= 0; --a)
       rest -= smaller(rest / axes.strides[a], axes.extents[a] - 1) * axes.strides[a];
     if (rest != 0) atomicMin(&args.verdict->first_written_gap, static_cast<u64>(offset));
+  }
+}
+
+// Block: one item and group after another.
+DEFINE_KERNEL(verifier_moments, MomentsArgs, verifier_threads, 1) {
+  const Geometry& g = args.geometry;
+  const i64 channels = g.k / args.groups, pixels = g.out[0] * g.out[1] * g.out[2];
+  for (i64 job = blockIdx.x; job < g.n * args.groups; job += gridDim.x) {
+    const auto [mean, variance] =
+        moments_of(job % args.groups * channels, channels, pixels, [&](i64 channel, i64 pixel) {
+          const i64 number =
+              naive::offset_of({job / args.groups, channel, pixel}, g.out_layout, g.n, g.k, g.groups, pixels);
+          return element(args.output, args.dtype, args.place(number));
+        });
+    if (threadIdx.x > 0) continue;
+    const MomentExpectations expected =
+        expect_moments(mean, variance, static_cast<double>(pixels * channels));
+    args.expected[job] = expected.mean, args.expected[g.n * args.groups + job] = expected.variance;
   }
 }

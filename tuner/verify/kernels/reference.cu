@@ -1,6 +1,6 @@
-// The kernels that work out what each output should be.
-#pragma once
-
+// The kernels that work out what each output should be. Shapes are arguments, so one compilation serves all
+// layers of a type. With every type in it, it would hold up a first sweep for seconds.
+#include "tuner/verify/kernels/moments.cuh"
 #include "tuner/verify/kernels/reference_gradients.cuh"
 
 // Thread: one pixel after another.
@@ -23,36 +23,6 @@ INLINE void expect_channel_norms(const ReferenceArgs& args) {
       expect_one(args, {item, channel, pixel}, sums);
     }
   }
-}
-
-// The total of all the block's threads, in each of them.
-INLINE double sum_over_block(double value) {
-  __shared__ double values[verifier_threads];
-  __syncthreads();
-  values[threadIdx.x] = value;
-  __syncthreads();
-  double sum = 0;
-  for (const double each : values) sum += each;
-  return sum;
-}
-
-struct Moments {
-  double mean, variance;
-};
-
-// Of some channels, by the whole block and in two passes. value(channel, pixel) gives an element.
-template <class Value>
-INLINE Moments moments_of(i64 first_channel, i64 channels, i64 pixels, Value value) {
-  const auto mean_of = [&](auto term) {
-    double sum = 0;
-    for (i64 pixel = threadIdx.x; pixel < pixels; pixel += verifier_threads) {
-      for (i64 channel = first_channel; channel < first_channel + channels; ++channel)
-        sum += term(value(channel, pixel));
-    }
-    return sum_over_block(sum) / static_cast<double>(pixels * channels);
-  };
-  const double mean = mean_of([](double x) { return x; });
-  return {mean, mean_of([&](double x) { return (x - mean) * (x - mean); })};
 }
 
 // Block: one item and group after another.
@@ -83,27 +53,6 @@ DEFINE_KERNEL(verifier_reference, ReferenceArgs, verifier_threads, 1) {
   layer::is_wgrad      ? expect_weight_gradients(args)
   : layer::is_norm     ? expect_statistics(args)
   : layer::has_in_norm ? expect_channel_norms(args)
+  : layer::by_tiles    ? expect_sums_by_tiles(args)
                        : expect_sums(args);
-}
-
-DEFINE_KERNEL(verifier_reference_by_tiles, ReferenceArgs, verifier_threads, 1) {
-  if constexpr (!layer::is_norm && !layer::has_in_norm && !layer::is_wgrad) expect_sums_by_tiles(args);
-}
-
-// Block: one item and group after another.
-DEFINE_KERNEL(verifier_moments, MomentsArgs, verifier_threads, 1) {
-  const Geometry& g = args.geometry;
-  const i64 channels = g.k / args.groups, pixels = g.out[0] * g.out[1] * g.out[2];
-  for (i64 job = blockIdx.x; layer::has_moments && job < g.n * args.groups; job += gridDim.x) {
-    const auto [mean, variance] =
-        moments_of(job % args.groups * channels, channels, pixels, [&](i64 channel, i64 pixel) {
-          const i64 number =
-              naive::offset_of({job / args.groups, channel, pixel}, g.out_layout, g.n, g.k, g.groups, pixels);
-          return element(args.output, args.dtype, args.place(number));
-        });
-    if (threadIdx.x > 0) continue;
-    const MomentExpectations expected =
-        expect_moments(mean, variance, static_cast<double>(pixels * channels));
-    args.expected[job] = expected.mean, args.expected[g.n * args.groups + job] = expected.variance;
-  }
 }
