@@ -1,8 +1,10 @@
 #include "variants/chain/cut/moments_pass.h"
 
+#include <bit>
 #include <optional>
 #include <utility>
 
+#include "variants/norm/geometry.cuh"
 #include "variants/registry.h"
 
 namespace convtune::chain {
@@ -32,8 +34,15 @@ void add_moments_pass(const Target& chain, StageRange stages, Plan& part) {
   if (!norm) return;
   const Variant& variant = find_variant("norm_stats");
   Plan pass = variant.plan(*norm, variant.configs(*norm, nullptr).configs.at(0));
+  // The workspace holds the parts of each item and group. A lane takes about four.
+  const int64_t places = norm->problem.n * norm->problem.groups;
+  const int64_t parts = pass.workspace_bytes.evaluate({}) / norm_sums_bytes / places;
+  const int64_t joiners = std::min<int64_t>(std::bit_ceil<uint64_t>(ceil_div(parts, 4)), 32);
   pass.modules.at(0).source.path = "variants/chain/cut/moments.cu";
-  std::get<KernelStep>(pass.steps.back()).entry = "chain_join_moments";
+  pass.modules[0].source.constants["config.joiners"] = joiners;
+  auto& join = std::get<KernelStep>(pass.steps.back());
+  join.entry = "chain_join_moments", join.grid[0] = ceil_div(places * joiners, norm_joining_threads),
+  join.shared_bytes = 0;
   for (Step& step : pass.steps) {
     auto& launch = std::get<KernelStep>(step);
     launch.module = static_cast<int>(part.modules.size());

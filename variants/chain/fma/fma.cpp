@@ -150,12 +150,11 @@ class FmaChainVariant final : public KernelVariant<Params> {
     const std::optional<FmaChain> design = design_for(target, params);
     if (!design) return {};
     const Problem& p = target.problem;
-    constexpr double cycles_of_a_job = 90;  // to work it out
-    double of_a_tile = memory_latency_cycles;
+    constexpr double cycles_of_a_job = 60, weight_bytes_per_cycle = 64;
+    double of_a_tile = 0;
     for (const FmaStage& d : std::span(design->stages, p.stages.size())) {
-      of_a_tile +=
-          cycles_of_a_job * params.threads / 128 +
-          overlapped({cycles_of_stage(d), real(d.weights() * word_bytes) / chain::bytes_per_cycle_of_one_sm});
+      of_a_tile += cycles_of_a_job * params.threads / 128 +
+                   overlapped({cycles_of_stage(d), real(d.weights() * word_bytes) / weight_bytes_per_cycle});
     }
     const int64_t per_sm = ceil_div(p.n * design->tiles_h * design->tiles_w, target.device.sm_count);
     return chain::whole_us(target, real(per_sm) * of_a_tile);

@@ -3,6 +3,7 @@
 // Thread: a few points and channels of a stage, or a part of their terms, so that even a tile of a few pixels
 // keeps the whole block busy. Its weights come to registers while the stage before runs.
 // It is for small images and for gates, whose time as separate layers is that of their launches.
+#include "device/kernel/predicated.cuh"
 #include "variants/chain/fma/job.cuh"
 
 INLINE void stage_input_tile(const Tile& tile) {
@@ -106,27 +107,28 @@ INLINE void finish(const Tile& tile, const Job<s>& job, const Constants<s>& cons
   }
 }
 
-// It multiplies nothing that a layer would not.
+// Where a phase lacks a tap, its zeros meet zeros, and so no Inf. A branch would keep loads from overlapping.
 template <int s>
 INLINE void run_job(const Tile& tile, const Job<s>& job, const Constants<s>& constants) {
   constexpr FmaStage d = design.stages[s];
   constexpr int terms = d.depth * d.width, vector = d.weight_vector();
+  constexpr bool taps_vary = StageLayer<s>::transposed && d.steps.h * d.steps.w > 1;
   if (!job.is_for_this_warp()) return;
   const float* const first = buffer_of<s>() + job.first_input;
   float sums[d.points * d.width] = {};
-  UNROLL
-  for (int step = 0; step < d.steps.count(); ++step) {
-    const int tap = StageLayer<s>::transposed ? step / d.steps.pieces : 0;
-    if ((job.taps >> tap & 1) == 0) continue;
+  if (job.taps != 0) {
     UNROLL
-    for (int i = 0; i < d.points; ++i) {
-      const Point point = job.point_at(i, 0);
-      const auto inputs =
-          load_shared<d.depth>(first + (Unit<s>::of_step(step).offset() +
-                                        input_offset<s>({point.y * d.h.step, point.x * d.w.step})));
+    for (int i = 0; i < d.steps.count() * d.points; ++i) {
+      const int step = i / d.points;
+      const Point point = job.point_at(i % d.points, 0);
+      const float* const place = first + (Unit<s>::of_step(step).offset() +
+                                          input_offset<s>({point.y * d.h.step, point.x * d.w.step}));
+      const auto inputs = taps_vary
+                              ? load_shared_if<d.depth>((job.taps >> step / d.steps.pieces & 1) != 0, place)
+                              : load_shared<d.depth>(place);
       UNROLL
       for (int j = 0; j < terms; ++j) {
-        float& sum = sums[i * d.width + j % d.width];
+        float& sum = sums[i % d.points * d.width + j % d.width];
         sum = fmaf(inputs[j / d.width], constants.weights[(step * terms + j) / vector][j % vector], sum);
       }
     }

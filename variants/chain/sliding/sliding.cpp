@@ -136,7 +136,7 @@ class SlidingChainVariant final : public KernelVariant<Params> {
                                 4 * real(d->hidden_chunks) * (1 + chain::instructions_to_finish(p.stages[0]));
     const double tensor_cycles = real(tensor_cycles_of(*d));
     const double of_a_row =
-        overlapped({params.warpgroups * instructions, params.warpgroups * tensor_cycles,
+        overlapped({params.warpgroups * (instructions + tensor_cycles),
                     cycles_of_waiting + tensor_cycles + cycles_of_an_instruction * instructions});
     const double waves = real(ceil_div(blocks_of(p, *d, params), target.device.sm_count));
     return chain::whole_us(

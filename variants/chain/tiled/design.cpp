@@ -136,7 +136,6 @@ void place_buffers(ChainDesign& design) {
     total = std::max(total, previous + d.buffer_bytes());
     previous = d.buffer_bytes();
   }
-  if (design.persists) total = std::max(total, design.stages[0].buffer_bytes() + previous);
   bool is_low = true;
   for (StageDesign& d : std::span(design.stages, design.count)) {
     if (d.in_registers) continue;
@@ -184,11 +183,8 @@ std::optional<ChainDesign> design_for(const Target& target, const Params& params
   if (!spread_tile(design, params.tile_h, params.tile_w)) return {};
 
   design.first_wave = int64_t{params.blocks} * target.device.sm_count;
-  const int64_t tiles = chain.n * design.tiles_h * design.tiles_w;
-  if (tiles <= design.first_wave - target.device.sm_count) return {};
+  if (chain.n * design.tiles_h * design.tiles_w <= design.first_wave - target.device.sm_count) return {};
   design.copies_input = can_be_copied(chain.stages[0], design.stages[0]);
-  // The first buffer and the last then lie at opposite ends.
-  design.persists = design.copies_input && runs_of(design).size() % 2 == 0 && tiles > design.first_wave;
   place_buffers(design);
   if (shared_bytes_of(design) > shared_room(target.device, params.blocks)) return {};
 

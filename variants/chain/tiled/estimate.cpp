@@ -37,8 +37,7 @@ double estimated_us(const Target& target, const Params& params, const ChainDesig
   const StageDesign& first = design.stages[0];
   const double staging = real(first.input_rows * first.pitch * first.chunks) / 128 *
                          ((design.copies_input ? 20 : 45) + (chain.stages[0].has_plain_input() ? 0 : 50));
-  double of_a_wave = overlapped(
-      {together * staging, memory_latency_cycles / together / (design.persists ? waves : 1) + staging});
+  double of_a_wave = overlapped({together * staging, memory_latency_cycles / together + staging});
   for (const Run run : runs_of(design))
     of_a_wave += cycles_of_run(chain, design, run, params.threads / 32, together);
   // The weights share what the buffers leave of the SM's memory.

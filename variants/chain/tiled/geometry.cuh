@@ -59,10 +59,7 @@ struct StageDesign {
 struct ChainDesign {
   Int count;
   Int tiles_h, tiles_w;
-  Int first_wave;  // the blocks that start together
-  // Those are all that there are. Each takes tile after tile, and copies the next one's input during its last
-  // stage.
-  Flag persists;
+  Int first_wave;     // the blocks that start together
   Flag copies_input;  // asynchronously, or else through registers
   Int weight_bytes;
   Int spare_start;

@@ -84,7 +84,7 @@ INLINE Sums<s> sums_from_shared(const Tile& tile, const Job<s>& job) {
   [[maybe_unused]] constexpr int unrolled_pairs = larger(smaller(pairs, steps), 1);
   [[maybe_unused]] constexpr int unrolled_taps = steps >= taps * pairs ? taps : 1;
   const char* const window = window_at<s>(job.points(lane_index() % 16).first, job.column_group);
-  const char* const weights = weights_for_job<s>(tile, job.column_group);
+  const char* const weights = weights_for_job<s>(tile.args, job.column_group);
   const int second = lane_index() / 16;  // those lanes name the second chunk of a step
   Sums<s> sums = first_sums<s>(tile, job.column_group);
   UNROLL_BY(unrolled_taps)
@@ -113,7 +113,7 @@ template <int s, int words>
 INLINE Sums<s> sums_from_registers(const Tile& tile, const u32 (&inputs)[Sums<s>::rows][words]) {
   constexpr StageDesign d = design.stages[s];
   static_assert(words == 2 * d.chunks);
-  const char* const weights = weights_for_job<s>(tile, 0);
+  const char* const weights = weights_for_job<s>(tile.args, 0);
   Sums<s> sums = first_sums<s>(tile, 0);
   UNROLL
   for (int step = 0; step < d.depth_steps(); ++step) {

@@ -37,11 +37,7 @@ INLINE int first_channel_read(int column_group) {
   return design.stages[s].is_diagonal ? column_group * 8 : 0;
 }
 
-struct Tile : TileOf<design> {
-  // Zero, but the compiler cannot tell. It would else keep every stage's weights and vectors for the next
-  // tile.
-  int anew;
-};
+using Tile = TileOf<design>;
 
 // The points that have the same place in each of a job's products.
 template <int s>
@@ -108,7 +104,7 @@ constexpr bool starts_from_bias = may_start_from_bias<StageLayer<s>> && !design.
 // What is left to do of N adjacent channels, once their sums are there.
 template <int s, int N>
 INLINE auto epilogue_of(const Tile& tile, int channel) {
-  const Epilogue<N, StageLayer<s>> epilogue(tile.args_of<s>(), channel + tile.anew);
+  const Epilogue<N, StageLayer<s>> epilogue(tile.args_of<s>(), channel);
   return starts_from_bias<s> ? without_bias(epilogue) : epilogue;
 }
 
@@ -118,8 +114,8 @@ INLINE Sums<s> first_sums(const Tile& tile, int column_group) {
   if constexpr (starts_from_bias<s>) {
     UNROLL
     for (int column_tile = 0; column_tile < sums.column_tiles; ++column_tile) {
-      const Epilogue<2, StageLayer<s>> epilogue(
-          tile.args_of<s>(), Column<s>(column_of<s>(column_group, column_tile)).channel + tile.anew);
+      const Epilogue<2, StageLayer<s>> epilogue(tile.args_of<s>(),
+                                                Column<s>(column_of<s>(column_group, column_tile)).channel);
       // As four registers of their own, a product can read them in place of its sums.
       const auto& pair = epilogue.vectors[vector_number<StepKey::bias>];
       const Vector<float, 4> bias{pair.words[0], pair.words[1], copy_once(pair.words[0]),

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "device/kernel/predicated.cuh"
-#include "variants/chain/tiled/stages.cuh"
+#include "variants/chain/tiled/warm_cache.cuh"
 #include "variants/common/input.cuh"
 
 // One chunk of the first stage's buffer. If the stage is folded, `at` is the first pixel of its window.
@@ -122,12 +122,12 @@ INLINE void take_steps_before(const Tile& tile) {
   });
 }
 
-INLINE void start_staging(const Tile& tile) {
+INLINE void stage_tile(const Tile& tile) {
+  constexpr int first_wave = design.first_wave;
   if constexpr (design.copies_input)
     for_own_chunks(tile, [&](const InputChunk& chunk) { chunk.start_copies(tile.args); });
-}
-
-INLINE void finish_staging(const Tile& tile) {
+  // The blocks that start later find the cache filled.
+  if (blockIdx.x < first_wave) warm_cache(tile.args, tile.operands);
   commit_copies();
   if constexpr (!design.copies_input) gather_tile(tile);
   wait_copies<0>();

@@ -54,12 +54,11 @@ class TiledChain final : public KernelVariant<Params> {
     const Problem& p = target.problem;
     const chain::ChainDesign design = chain::design_for(target, params).value();
     builder.use_kernel_file("variants/chain/tiled/tiled.cu", design, chain::stage_list(target));
-    builder.launch("chain_tiled",
-                   {.blocks = design.persists ? design.first_wave : p.n * design.tiles_h * design.tiles_w,
-                    .threads = params.threads,
-                    .shared_bytes = chain::shared_bytes_of(design),
-                    .overlaps = true,
-                    .arguments = {Routing{}, chain::stage_operands(p)}});
+    builder.launch("chain_tiled", {.blocks = p.n * design.tiles_h * design.tiles_w,
+                                   .threads = params.threads,
+                                   .shared_bytes = chain::shared_bytes_of(design),
+                                   .overlaps = true,
+                                   .arguments = {Routing{}, chain::stage_operands(p)}});
     for (int s = 0; s < design.count; ++s)
       builder.pack_stage("chain_tiled_pack", s + 1, design.stages[s].weights_start,
                          design.stages[s].column_groups * design.stages[s].group_bytes());

@@ -6,7 +6,6 @@
 #include "variants/chain/tiled/repair.cuh"
 #include "variants/chain/tiled/results.cuh"
 #include "variants/chain/tiled/staging.cuh"
-#include "variants/chain/tiled/warm_cache.cuh"
 
 constexpr int next_with_buffer(int s) {
   constexpr ChainDesign chain = design;
@@ -16,15 +15,13 @@ constexpr int next_with_buffer(int s) {
   return s;
 }
 
-// Calls prefetch() once the first stage's buffer is free for good.
-template <int s = 0, class Prefetch>
-INLINE void run_stages(const Tile& tile, Prefetch prefetch) {
+template <int s = 0>
+INLINE void run_stages(const Tile& tile) {
   constexpr StageDesign d = design.stages[s];
   if constexpr (!d.in_registers) {
     __syncthreads();
     constexpr int next = next_with_buffer(s);
     if constexpr (next <= last_stage) clear_padding<next>(tile);
-    if constexpr (next > last_stage && design.persists) prefetch();
     NO_UNROLL
     for (int number = warp_index(); number < d.jobs(); number += config::threads / warp_size) {
       const Job<s> job(number);
@@ -33,32 +30,15 @@ INLINE void run_stages(const Tile& tile, Prefetch prefetch) {
       pass_on(tile, job, sums);
     }
   }
-  if constexpr (s < last_stage) run_stages<s + 1>(tile, prefetch);
+  if constexpr (s < last_stage) run_stages<s + 1>(tile);
 }
 
 KERNEL_OF(chain_tiled, config::threads, config::blocks, KERNEL_ARGUMENT(KernelArgs) args,
           KERNEL_ARGUMENT(Operands) operands) {
-  constexpr bool persists = design.persists;
-  constexpr u32 tiles = StageLayer<0>::spec.n * design.tiles_h * design.tiles_w,
-                first_wave = design.first_wave;
-  const auto tile_at = [&](u32 number) {
-    return Tile{Tile::numbered(args, operands, number, {config::tile_h, config::tile_w}),
-                persists ? kept(0) : 0};
-  };
-  u32 number = blockIdx.x;
+  const Tile tile = Tile::numbered(args, operands, blockIdx.x, {config::tile_h, config::tile_w});
   wait_for_earlier_kernels();
-  start_staging(tile_at(number));
-  // The blocks that start later find the cache filled.
-  if (number < first_wave) warm_cache(args, operands);
-  NO_UNROLL
-  do {
-    const Tile tile = tile_at(number);
-    number += first_wave;
-    finish_staging(tile);
-    run_stages(tile, [&] {
-      if (number < tiles) start_staging(tile_at(number));
-    });
-  } while (persists && number < tiles);
+  stage_tile(tile);
+  run_stages(tile);
 }
 
 KERNEL_OF(chain_tiled_pack, packing_threads, 1, KERNEL_ARGUMENT(KernelArgs) args, i64 stage_number) {

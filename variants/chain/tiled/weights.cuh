@@ -45,8 +45,8 @@ INLINE const char* weights_of(const KernelArgs& args, int column_group) {
 
 // The compiler loads fragments once for all jobs if it can, even where it then has to spill them.
 template <int s>
-INLINE const char* weights_for_job(const Tile& tile, int column_group) {
-  const char* const weights = weights_of<s>(tile.args, column_group) + (lane_index() * 8 + tile.anew);
+INLINE const char* weights_for_job(const KernelArgs& args, int column_group) {
+  const char* const weights = weights_of<s>(args, column_group) + lane_index() * 8;
   if constexpr (design.stages[s].holds_weights) return weights;
   const char* const hidden = kept(weights);
   ASSUME_GLOBAL(hidden);
