@@ -32,9 +32,27 @@ struct Operands {
   const void* at[larger(stage_list.operand_count, 1)];
 };
 
+// Always true. Asked before the wait for earlier kernels, it brings each line of the arguments to the
+// constant cache, where a later miss would hold up the loads that follow.
+INLINE bool has_arguments(const KernelArgs& args, const Operands& operands) {
+  constexpr int count = stage_list.operand_count, per_line = 8;
+  u64 bits = reinterpret_cast<u64>(args.input) | reinterpret_cast<u64>(args.output);
+  UNROLL
+  for (int i = 0; i < count; ++i)
+    bits |= i % per_line == 0 || i + 1 == count ? reinterpret_cast<u64>(operands.at[i]) : 0;
+  return bits != 0;
+}
+
 struct Point {
   int y, x;
 };
+
+// As take(), for a number and an extent of at most 1024, in half the instructions.
+INLINE int take_small(int& number, int extent) {
+  const int quotient = number * ceil_div(1 << 20, extent) >> 20, rest = number - quotient * extent;
+  number = quotient;
+  return rest;
+}
 
 // For the shared load and store.
 template <int s, int code = 0>

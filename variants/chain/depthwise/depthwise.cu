@@ -17,10 +17,10 @@ INLINE void wait_for_stage() {
 
 template <bool with_expansion = expands, bool with_projection = projects, bool with_norm = norms>
 INLINE void run_stages(const Block& block, float* moments) {
-  if constexpr (with_expansion) clear_padding(block);
   wait_for_earlier_kernels();
   start_copies(block);
   if constexpr (with_expansion) {
+    clear_padding(block);
     wait_for_stage<with_projection ? 2 : 1>();
     expand(block);
   }
@@ -39,7 +39,7 @@ INLINE void run_stages(const Block& block, float* moments) {
 
 KERNEL_OF(chain_depthwise, config::threads, config::blocks, KERNEL_ARGUMENT(KernelArgs) args,
           KERNEL_ARGUMENT(Operands) operands, float* moments) {
-  run_stages(Block(args, operands), moments);
+  if (has_arguments(args, operands)) run_stages(Block(args, operands), moments);
 }
 
 KERNEL_OF(chain_depthwise_moments, convtune::chain::moments_threads, 1, KERNEL_ARGUMENT(KernelArgs) args,

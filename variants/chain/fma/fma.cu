@@ -155,6 +155,7 @@ KERNEL_OF(chain_fma, config::threads, 1, KERNEL_ARGUMENT(KernelArgs) args,
           KERNEL_ARGUMENT(Operands) operands) {
   const Tile tile = Tile::numbered(args, operands, blockIdx.x, {config::tile_h, config::tile_w});
   const Jobs<0> jobs(tile);
+  if (!has_arguments(args, operands)) return;
   wait_for_earlier_kernels();
   stage_input_tile(tile);
   commit_copies();

@@ -13,13 +13,6 @@ using convtune::chain::FmaStage;
 inline constexpr FmaChain design = FROM_HOST(FmaChain);
 using Tile = TileOf<design>;
 
-// As take(), for numbers below 1024, in two instructions less than the compiler's.
-INLINE int take_small(int& number, int extent) {
-  const int quotient = number * ceil_div(1 << 20, extent) >> 20, rest = number - quotient * extent;
-  number = quotient;
-  return rest;
-}
-
 // In words, within the stage's buffer.
 template <int s>
 INLINE constexpr int input_offset(Point pixel, int channel = 0) {
