@@ -14,6 +14,11 @@ def fsrcnn(wide: int = 56, narrow: int = 12, scale: int = 2) -> nn.Module:
     return nn.Sequential(*body, nn.ConvTranspose2d(wide, 1, 9, scale, padding=4, output_padding=scale - 1))
 
 
+def espcn(scale: int = 3) -> nn.Module:
+    stages = [nn.Conv2d(1, 64, 5, padding=2), nn.Tanh(), nn.Conv2d(64, 32, 3, padding=1), nn.Tanh()]
+    return nn.Sequential(*stages, nn.Conv2d(32, scale**2, 3, padding=1), nn.PixelShuffle(scale))
+
+
 class DilatedBlock(nn.Module):
     def __init__(self, channels: int, size: int, dilations: tuple[int, ...]) -> None:
         super().__init__()

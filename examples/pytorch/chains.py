@@ -1,6 +1,6 @@
 """Times networks with chains and without, as whole_models.py does, and how long each takes to tune.
 
-A network's layers are tuned first, and then what chains add. So start with no database or kernel cache.
+The layers that both ways need are tuned once, and count for both. Start with no database or kernel cache.
 """
 
 import argparse
@@ -8,6 +8,7 @@ import json
 import sys
 import time
 from pathlib import Path
+from typing import Any
 
 import torch
 from models import NETWORKS
@@ -20,13 +21,24 @@ SIDES = (OURS_APART, "ours")
 
 
 def tune(options: argparse.Namespace, results: Result) -> None:
-    sides = [(name, side) for name in options.models for side in SIDES]
-    for (name, side), layers in zip(sides, workloads_of(layer_steps, sides, options), strict=True):
+    def seconds_for(layers: list[Any]) -> float:
         started = time.perf_counter()
-        convtune.tune(layers, db=options.db, cache="hot", max_candidates=options.max_candidates)
-        results[name].setdefault("tuning_s", {})[side] = time.perf_counter() - started
+        if layers:
+            convtune.tune(layers, db=options.db, cache="hot", max_candidates=options.max_candidates)
+        return time.perf_counter() - started
+
+    workloads = workloads_of(
+        layer_steps, [(name, side) for name in options.models for side in SIDES], options
+    )
+    for name, *of_sides in zip(options.models, workloads[::2], workloads[1::2], strict=True):
+        apart, joined = ({spec for _, spec, _ in layers} for layers in of_sides)
+        common_s = seconds_for([layer for layer in of_sides[0] if layer[1] in joined])
+        results[name]["tuning_s"] = {
+            side: common_s + seconds_for([layer for layer in layers if layer[1] not in apart & joined])
+            for side, layers in zip(SIDES, of_sides, strict=True)
+        }
         results[name]["max_candidates"] = options.max_candidates
-        results[name]["chains"] = sum(count for _, spec, count in layers if spec.startswith("chain"))
+        results[name]["chains"] = sum(count for _, spec, count in of_sides[1] if spec.startswith("chain"))
 
 
 def measure(options: argparse.Namespace, results: Result) -> None:

@@ -122,6 +122,12 @@ NETWORKS |= {
     "oobleck": Network("Stable Audio decoder", oobleck_decoder, (1, 64, 64)),
     "segresnet": Network("SegResNet", segresnet, (1, 4, 96, 96, 96)),
 }
+# Nor these, which were chosen after the kernels of chains were written.
+NETWORKS |= {
+    "mobilenet_v1": Network("MobileNetV1", lambda: timm.create_model("mobilenetv1_100"), IMAGES),
+    "regnet_y": Network("RegNetY-400MF", torchvision.models.regnet_y_400mf, IMAGES),
+    "espcn": Network("ESPCN", architectures.espcn, (1, 1, 360, 640)),
+}
 
 
 @torch.no_grad()
