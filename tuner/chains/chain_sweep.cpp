@@ -14,7 +14,7 @@ namespace {
 // A fused kernel takes about as long to compile as one of each of its stages. So these rounds together cost
 // less than the stages did, with their hundred candidates each.
 constexpr int usual_rounds = 2;
-constexpr int64_t candidates_of_a_fusion = 32;
+constexpr int64_t candidates_of_a_fusion = 24;
 
 // One chain on one GPU model.
 struct ChainOnGpu {

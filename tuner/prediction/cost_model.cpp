@@ -71,8 +71,8 @@ std::vector<double> CostModel::reorder(const Trees& order, const Config& feature
 }
 
 Prediction CostModel::predict(const std::string& variant, const Target& target, ConfigList& list) const {
-  // It was fitted to no quantised layer, and to none of the variants that take only those.
-  if (target.problem.is_quantized() && !list.estimates_us.empty())
+  // It was fitted to no quantised layer and no chain, and to none of the variants that take only those.
+  if ((target.problem.is_quantized() || target.problem.is_chain()) && !list.estimates_us.empty())
     return {std::ranges::min(list.estimates_us), over_least(list.estimates_us)};
   const Config features = features_of(target);
   Prediction prediction;

@@ -1,5 +1,6 @@
 """The benchmarks' verdicts must be able to fail. Running the benchmarks themselves takes minutes on a GPU."""
 
+import argparse
 import dataclasses
 import importlib
 import math
@@ -54,6 +55,19 @@ def test_pytorchs_side_loses_its_batch_norms_and_keeps_its_output(benchmark_scri
 def test_overlapping_kernels_are_not_counted_twice(benchmark_script):
     spans = [("b", 1, 14), ("a", 0, 10), ("a", 20, 21)]
     assert list(importlib.import_module("measure").own_times(spans).items()) == [("a", 11), ("b", 4)]
+
+
+def test_the_layers_that_both_ways_need_count_for_both(benchmark_script, monkeypatch):
+    chains, seconds, clock = importlib.import_module("chains"), {"both": 1, "apart": 10, "chain": 100}, [0]
+    workloads = [[("a", "both", 1), ("b", "apart", 1)], [("a", "both", 1), ("c", "chain", 3)]]
+    monkeypatch.setattr(chains, "workloads_of", lambda *_: workloads)
+    monkeypatch.setattr(chains.time, "perf_counter", lambda: sum(clock))
+    monkeypatch.setattr(
+        chains.convtune, "tune", lambda layers, **_: clock.extend(seconds[each[1]] for each in layers)
+    )
+    chains.tune(argparse.Namespace(models=["net"], db=None, max_candidates=None), results := {"net": {}})
+    assert results["net"]["tuning_s"] == {"ours_apart": 11, "ours": 101}
+    assert (results["net"]["chains"], sum(clock)) == (3, 111)
 
 
 def test_the_verdict(benchmark_script):

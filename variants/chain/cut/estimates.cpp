@@ -1,5 +1,6 @@
 #include "variants/chain/cut/estimates.h"
 
+#include <future>
 #include <optional>
 
 #include "variants/chain/cut/moments_pass.h"
@@ -8,7 +9,7 @@
 namespace convtune::chain {
 namespace {
 
-void add_offer(const Target& chain, StageRange stages, std::vector<PartOffer>& offers) {
+std::optional<PartOffer> best_offer(const Target& chain, StageRange stages) {
   const Target part{part_of(chain.problem, stages), chain.device};
   std::optional<PartOffer> best;
   for (const auto& variant : all_variants()) {
@@ -17,7 +18,21 @@ void add_offer(const Target& chain, StageRange stages, std::vector<PartOffer>& o
     if (!list.estimates_us.empty() && (!best || list.estimates_us[0] < best->time_us))
       best = {{stages, variant->name(), list.configs[0]}, list.estimates_us[0]};
   }
-  if (best) offers.push_back({best->choice, best->time_us + moments_pass_us(chain, stages)});
+  if (best) best->time_us += moments_pass_us(chain, stages);
+  return best;
+}
+
+// Side by side, since those of a long chain take seconds.
+std::vector<PartOffer> best_offers(const Target& chain, const std::vector<StageRange>& parts) {
+  std::vector<std::future<std::optional<PartOffer>>> pending;
+  pending.reserve(parts.size());
+  for (const StageRange stages : parts)
+    pending.push_back(std::async(std::launch::async, best_offer, chain, stages));
+  std::vector<PartOffer> offers;
+  for (auto& each : pending) {
+    if (std::optional<PartOffer> offer = each.get()) offers.push_back(std::move(*offer));
+  }
+  return offers;
 }
 
 }  // namespace
@@ -28,18 +43,17 @@ bool fuses(const Variant& variant) {
 }
 
 std::vector<PartOffer> estimated_stages(const Target& chain) {
-  std::vector<PartOffer> offers;
-  for (int stage = 1; stage <= std::ssize(chain.problem.stages); ++stage)
-    add_offer(chain, {stage, stage}, offers);
-  return offers;
+  std::vector<StageRange> parts;
+  for (int stage = 1; stage <= std::ssize(chain.problem.stages); ++stage) parts.push_back({stage, stage});
+  return best_offers(chain, parts);
 }
 
 std::vector<PartOffer> estimated_fusions(const Target& chain) {
-  std::vector<PartOffer> offers;
+  std::vector<StageRange> parts;
   for (int last = 2; last <= std::ssize(chain.problem.stages); ++last) {
-    for (int first = 1; first < last; ++first) add_offer(chain, {first, last}, offers);
+    for (int first = 1; first < last; ++first) parts.push_back({first, last});
   }
-  return offers;
+  return best_offers(chain, parts);
 }
 
 }  // namespace convtune::chain

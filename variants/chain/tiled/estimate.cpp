@@ -5,7 +5,7 @@
 namespace convtune::chain {
 
 double cycles_of_run(const Problem& chain, const ChainDesign& design, Run run, int64_t warps, double blocks) {
-  constexpr double share_of_a_half_product = 0.7;
+  constexpr double share_of_a_half_product = 0.7, instructions_for_vectors = 12;
   const bool is_f32 = chain.factor_type() == DType::f32;
   const StageDesign& head = design.stages[run.first];
   const double rows = real(head.rows), steps = real(head.depth_steps());
@@ -23,6 +23,7 @@ double cycles_of_run(const Problem& chain, const ChainDesign& design, Run run, i
     const double loads = d.holds_weights ? 0.3 : 1;  // of each fragment in a job
     const int64_t halves = d.units() * d.h.taps, whole_steps = halves / 2;
     job.instructions += fragments * (loads + (is_f32 ? 6 + 7 * rows : rows)) + 4 * rows * columns * of_a_sum;
+    job.instructions += d.holds_weights ? 0 : instructions_for_vectors * columns;
     job.products +=
         (is_f32 ? 3 : 1) * rows * columns * (real(whole_steps) + real(halves % 2) * share_of_a_half_product);
     job.shared_cycles += 2 * loads * fragments + (s + 1 == run.end ? 2 * rows * columns : 0);
