@@ -114,6 +114,7 @@ KERNEL(norm_sums, threads, 1) {
   const Index column = take(block, slabs) * geometry.across + across, split = take(block, splits),
               item = block;
   wait_for_earlier_kernels();
+  let_next_kernel_start();
 
   Sums sums[strands] = {};
   if (column < columns) {
@@ -145,6 +146,7 @@ KERNEL(norm_join, convtune::norm_joining_threads, 1) {
   const Index parts = layer::c_per_group / strand_channels * splits_of(e);
   const Index item = blockIdx.x / layer::groups, group = blockIdx.x % layer::groups;
   wait_for_earlier_kernels();
+  let_next_kernel_start();
 
   const float origin = first_of_group(args, input_strides(e), item, group);
   Sums sums{};
