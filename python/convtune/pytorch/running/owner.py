@@ -19,6 +19,7 @@ T = TypeVar("T")
 SLOWER, NO_KERNEL = "PyTorch is faster", "no tuned kernel serves its input"
 IN_CAPTURE = "it first met its input during a capture, without a call before it"
 _SMALL_LAUNCH_US = 1.5  # of the one that makes a scale and a shift of moments
+_AFTER_A_LAYER = 1.2  # a norm also waits while that output is written back, as it does not when tuned
 OWNERS: "weakref.WeakValueDictionary[int, Owner]" = weakref.WeakValueDictionary()  # ops cannot take objects
 _keys = itertools.count()
 _retired: list[object] = []
@@ -161,7 +162,7 @@ class Owner:
         norm = self.resolve(use.form.next_norm_specs(use.size), use.device, None)
         if isinstance(fused, str) or isinstance(norm, str):
             return plain
-        apart_us = plain.choice.tuned_time_us + norm.choice.tuned_time_us
+        apart_us = plain.choice.tuned_time_us + _AFTER_A_LAYER * norm.choice.tuned_time_us
         return fused if fused.choice.tuned_time_us + _SMALL_LAUNCH_US < apart_us else plain
 
     def gives_moments(self, use: Use) -> bool:
