@@ -44,12 +44,15 @@ def speed(name: str, keywords: dict[str, Any]) -> Result:
     )
     calls = {"usual": graphed(lambda: usual(x)), "fp8": graphed(lambda: in_fp8(x))}
     time_us = median_times_us(calls)
+    # The power cap follows the load slowly, so only in long turns does each side run at its own clock.
+    sustained_us = median_times_us(calls, rounds=3, round_us=500_000)
     return {
         "title": network.title,
         "gpu": torch.cuda.get_device_name(),
         "layers_in_fp8": layers_in_fp8(in_fp8),
         "time_us": time_us,
         "speed_up": time_us["usual"] / time_us["fp8"],
+        "sustained_us": sustained_us,
         "error": {side: relative_error(call(), expected) for side, call in calls.items()},
         "kernels_us": {side: kernel_times_us(call, contextlib.nullcontext()) for side, call in calls.items()},
     }
