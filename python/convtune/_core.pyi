@@ -157,7 +157,7 @@ class _Launch:
         norm: Handle | None,
         form: Any,
         allocate: Callable[[int], Any],
-        quantizer: Handle | None = None,
+        quantizer: Handle | str | None = None,
     ) -> None: ...
     @property
     def variant(self) -> str: ...

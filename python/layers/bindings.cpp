@@ -6,6 +6,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
+#include "ops/spec.h"
 #include "python/layers/layer.h"
 #include "python/layers/weight_gradient.h"
 
@@ -25,15 +26,21 @@ Constants constants_of(nb::handle form) {
           field<std::vector<Constants::NamedStep>>(form, "steps")};
 }
 
+std::optional<layers::Fp8Input::Quantizer> quantizer_of(nb::handle given) {
+  if (given.is_none()) return std::nullopt;
+  if (nb::isinstance<nb::str>(given)) return parse_spec(nb::cast<std::string>(given));
+  return nb::cast<const BoundHandle&>(given).handle;
+}
+
 void make_launch(Launch* self, const BoundHandle& handle, const BoundHandle* norm, nb::handle form,
-                 const nb::callable& allocate, const BoundHandle* quantizer) {
+                 const nb::callable& allocate, nb::handle quantizer) {
   const auto pitches = field<std::vector<int64_t>>(form, "pitches");
   const layers::OutputRange range{field<int64_t>(form, "first_channel"), pitches.empty() ? 0 : pitches[1],
                                   field<int64_t>(form, "earlier_frames")};
   layers::ItemVectors vectors(
       state_of(handle.handle).problem(), norm != nullptr ? std::optional(norm->handle) : std::nullopt,
       layers::item_steps(field<std::vector<std::pair<std::string, std::string>>>(form, "modulation")));
-  new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate, quantizer);
+  new (self) Launch(handle, std::move(vectors), constants_of(form), range, allocate, quantizer_of(quantizer));
 }
 
 std::vector<Constants> constants_of_each(const nb::iterable& forms) {

@@ -26,12 +26,13 @@ std::shared_ptr<const PackingMap> packing_map(const BoundHandle& bound, const Co
 }  // namespace
 
 Launch::Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
-               layers::OutputRange range, const nb::callable& allocate, const BoundHandle* quantizer)
+               layers::OutputRange range, const nb::callable& allocate,
+               const std::optional<layers::Fp8Input::Quantizer>& quantizer)
     : layers::Launch(layer.handle, std::move(of_items), packing_map(layer, constants, allocate), range,
-                     quantizer != nullptr ? std::optional(quantizer->handle) : std::nullopt),
+                     quantizer),
       maps{map},
       bound(layer),
-      variant(nb::cast(layer.handle.choice().variant + (quantizer != nullptr ? " in fp8" : ""))),
+      variant(nb::cast(layer.handle.choice().variant + (quantizer ? " in fp8" : ""))),
       result_tuples(result) {}
 
 Launch::Launch(const BoundHandle& chain, const Maps& of_stages)

@@ -11,7 +11,8 @@ namespace convtune::python {
 struct Launch : layers::Launch {
   // `allocate` is an AllocateLasting with its device given.
   Launch(const BoundHandle& layer, layers::ItemVectors of_items, const Constants& constants,
-         layers::OutputRange range, const nanobind::callable& allocate, const BoundHandle* quantizer);
+         layers::OutputRange range, const nanobind::callable& allocate,
+         const std::optional<layers::Fp8Input::Quantizer>& quantizer);
 
   // Of a chain.
   Launch(const BoundHandle& chain, const Maps& of_stages);

@@ -41,7 +41,6 @@ ModulationArgs ItemVectors::modulation_of(std::span<const TensorView> tensors, c
   if (norm_ && moments != nullptr) {
     const Problem& norm = state_of(*norm_).problem();
     args.moments = static_cast<const float*>(moments), args.groups = norm.groups, args.epsilon = norm.epsilon;
-    args.group_channels = norm.c_per_group();
   }
   for (const ItemStep& step : steps_) {
     const TensorView& tensor = tensors[args.step_count];
@@ -73,9 +72,8 @@ ModulationArgs ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndS
     modulation.item_stride = channels_;
     unused += 2 * pitch_;
   }
-  if (steps_.empty() && modulation.moments == nullptr) return modulation;
+  if (steps_.empty() && (modulation.moments == nullptr || leaves_moments)) return modulation;
   modulation.new_scale = unused, modulation.new_shift = unused + pitch_;
-  if (steps_.empty() && leaves_moments) return modulation;
   const Handle::State& state = state_of(layer.handle());
   const ContextScope scope(state.device->context());
   layer.kernels().modulate(modulation, state.overlap, stream);
@@ -87,11 +85,8 @@ ModulationArgs ItemVectors::make(const PackingMap& layer, PackedBatch::ScaleAndS
 }
 
 void bind_input_vectors(const Problem& layer, const ModulationArgs& vectors, Operands& operands) {
-  const bool are_new = vectors.new_scale != nullptr;
-  if (layer.has(StepKey::in_scale))
-    operands.named.push_back({"in_scale", are_new ? vectors.new_scale : vectors.scale});
-  if (layer.has(StepKey::in_shift))
-    operands.named.push_back({"in_shift", are_new ? vectors.new_shift : vectors.shift});
+  if (layer.has(StepKey::in_scale)) operands.named.push_back({"in_scale", vectors.scale});
+  if (layer.has(StepKey::in_shift)) operands.named.push_back({"in_shift", vectors.shift});
 }
 
 }  // namespace convtune::layers

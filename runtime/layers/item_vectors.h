@@ -27,8 +27,7 @@ class ItemVectors {
 
   // Queues the launches that write them to `memory`, and returns them as a modulation without steps.
   // `constants` come of the steps before. `moments` are the input's, if the layer that made it gave them, and
-  // then the norm need not read it. If `leaves_moments`, the launch that would only apply those is the
-  // caller's.
+  // then the norm need not read it. If `leaves_moments`, they stay in the result unless steps follow.
   ModulationArgs make(const PackingMap& layer, PackedBatch::ScaleAndShift constants,
                       std::span<const TensorView> tensors, const void* moments, bool leaves_moments,
                       void* memory, const Operands& operands, Stream stream) const;
@@ -43,7 +42,7 @@ class ItemVectors {
   int64_t items_, channels_, pitch_;
 };
 
-// Binds what the modulation gives to in_scale and in_shift, each only if the layer takes it.
+// Binds in_scale and in_shift, each only if the layer takes it.
 void bind_input_vectors(const Problem& layer, const ModulationArgs& vectors, Operands& operands);
 
 }  // namespace convtune::layers

@@ -3,7 +3,7 @@
 namespace convtune::layers {
 
 Launch::Launch(Handle layer, ItemVectors of_items, std::shared_ptr<const PackingMap> packing,
-               OutputRange range, std::optional<Handle> quantizer)
+               OutputRange range, std::optional<Fp8Input::Quantizer> quantizer)
     : handle(std::move(layer)), item_vectors(std::move(of_items)), map(std::move(packing)) {
   const Problem& problem = state_of(handle).problem();
   if (quantizer) fp8_input.emplace(std::move(*quantizer), item_vectors.normed_values());
@@ -31,11 +31,11 @@ void Launch::run(const Packed& packed, std::size_t index, const Tensors& tensors
   if (tensors.output_moments != nullptr) operands.named.push_back({"moments", tensors.output_moments});
   auto* const scratch = static_cast<std::byte*>(tensors.scratch);
   const PackedBatch::ScaleAndShift constants = packed.vectors_before(index);
-  const ModulationArgs vectors =
-      item_vectors.make(*map, constants, tensors.modulation, tensors.input_moments, fp8_input.has_value(),
-                        scratch + workspace_bytes + fp8_bytes(), operands, stream);
+  const ModulationArgs vectors = item_vectors.make(*map, constants, tensors.modulation, tensors.input_moments,
+                                                   fp8_input && fp8_input->takes_moments(),
+                                                   scratch + workspace_bytes + fp8_bytes(), operands, stream);
   if (fp8_input) {
-    fp8_input->make(map->kernels(), vectors, constants, scratch + workspace_bytes, operands, stream);
+    fp8_input->make(*map, vectors, constants, scratch + workspace_bytes, operands, stream);
   } else if (item_vectors.exist()) {
     bind_input_vectors(state_of(handle).problem(), vectors, operands);
   }

@@ -29,7 +29,7 @@ struct Launch {
 
   // With `quantizer` the layer is in e4m3, and the steps before its op are that one's: see Fp8Input.
   Launch(Handle layer, ItemVectors of_items, std::shared_ptr<const PackingMap> packing, OutputRange range,
-         std::optional<Handle> quantizer = {});
+         std::optional<Fp8Input::Quantizer> quantizer = {});
 
   int64_t scratch_bytes() const { return workspace_bytes + fp8_bytes() + item_vectors.bytes(); }
   int64_t fp8_bytes() const { return fp8_input ? fp8_input->bytes() : 0; }

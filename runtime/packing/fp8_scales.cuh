@@ -7,12 +7,19 @@
 
 namespace convtune {
 
+// All lanes get it.
+template <class Join>
+INLINE float joined_in_warp(float own, Join join) {
+  UNROLL
+  for (int distance = warp_size / 2; distance > 0; distance /= 2) own = join(own, shuffle_xor(own, distance));
+  return own;
+}
+
 // All threads get it.
 template <class Join>
 INLINE float joined_in_block(float own, Join join) {
   __shared__ float of_warps[pack_threads / warp_size];
-  UNROLL
-  for (int distance = warp_size / 2; distance > 0; distance /= 2) own = join(own, shuffle_xor(own, distance));
+  own = joined_in_warp(own, join);
   __syncthreads();  // all have read those of an earlier call
   if (lane_index() == 0) of_warps[threadIdx.x / warp_size] = own;
   __syncthreads();

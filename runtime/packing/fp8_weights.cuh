@@ -1,4 +1,5 @@
 // Quantises weights to e4m3, with a scale for each output channel.
+// Warp: one such channel. A whole block would spend most of its instructions on finding it, and on the scale.
 #pragma once
 
 #include "device/kernel/overlap.cuh"
@@ -11,7 +12,7 @@
 namespace convtune {
 
 using WeightRun = float[fp8_weights_run];
-constexpr int block_weights = fp8_weights_run * pack_threads;
+constexpr int warp_weights = fp8_weights_run * warp_size;
 
 INLINE float largest_in_run(const WeightRun& run) {
   float largest = 0;
@@ -22,23 +23,28 @@ INLINE float largest_in_run(const WeightRun& run) {
 
 // Stores the channel's scale, and gives its reciprocal.
 INLINE float choose_scale(const Fp8WeightsJob& job, i64 out_channel, float own_largest) {
-  const float scale = scale_for(largest_in_block(own_largest));
-  if (threadIdx.x == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
+  const float scale = scale_for(joined_in_warp(own_largest, [](float a, float b) { return fmaxf(a, b); }));
+  if (lane_index() == 0) store_global(job.scales + out_channel, Vector<float, 1>::from(&scale));
   return 1 / scale;
 }
 
-// Where the run goes that starts at this number in krsc or rsck.
-INLINE i64 place_of(const Fp8WeightsJob& job, u64 number, bool exists = true) {
-  if (job.cell_places == nullptr) return number;
-  const auto* const places = reinterpret_cast<const u32*>(job.cell_places);
-  return i64{load_global_if<1>(exists, places + number / pack_cell_bytes).words[0]} * pack_cell_bytes +
-         number % pack_cell_bytes;
+INLINE const u32* places_of(const Fp8WeightsJob& job) {
+  return reinterpret_cast<const u32*>(job.cell_places);
 }
 
-INLINE void store_run(const Fp8WeightsJob& job, i64 place, WeightRun& run, float factor) {
+// The cell of the run that starts at this number in krsc or rsck.
+INLINE u32 cell_of(const Fp8WeightsJob& job, u64 number) {
+  return load_global_if<1>(job.cell_places != nullptr, places_of(job) + number / pack_cell_bytes).words[0];
+}
+
+INLINE void store_run(const Fp8WeightsJob& job, u64 number, u32 cell, WeightRun& run, float factor,
+                      bool exists = true) {
   UNROLL
   for (float& value : run) value *= factor;
-  store_global(static_cast<E4M3*>(job.quantized) + place, Vector<E4M3, fp8_weights_run>::from(run));
+  const u64 place =
+      job.cell_places != nullptr ? u64{cell} * pack_cell_bytes + number % pack_cell_bytes : number;
+  store_global_if(exists, static_cast<E4M3*>(job.quantized) + place,
+                  Vector<E4M3, fp8_weights_run>::from(run));
 }
 
 // One output channel's weights, in runs of input channels.
@@ -55,9 +61,14 @@ class ChannelWeights {
   template <class Visit>
   INLINE void for_each_run(Visit visit) const {
     const u32 runs = job_.channels / fp8_weights_run;
+    if (doubles_3x3()) {
+      NO_UNROLL
+      for (u32 own = lane_index(); own < runs; own += warp_size) visit_doubled(own * fp8_weights_run, visit);
+      return;
+    }
     const u32 rows = upsamples() ? job_.filter[0] * job_.filter[1] : job_.taps;
     NO_UNROLL
-    for (u32 own = threadIdx.x; own < rows * runs; own += pack_threads) {
+    for (u32 own = lane_index(); own < rows * runs; own += warp_size) {
       const u32 row = own / runs, channel = own % runs * fp8_weights_run;
       if (upsamples()) {
         visit_sums(row, channel, visit);
@@ -73,6 +84,37 @@ class ChannelWeights {
   INLINE bool upsamples() const { return job_.factor[0] > 0; }
   INLINE GivenTaps along(int axis, int tap) const { return {tap, job_.filter[axis], job_.factor[axis]}; }
 
+  INLINE bool doubles_3x3() const {
+    return job_.channel_stride == 1 && job_.filter[0] == 1 && job_.filter[1] == 4 && job_.filter[2] == 4 &&
+           job_.factor[1] == 2 && job_.factor[2] == 2;
+  }
+  INLINE i64 number_in_rsck(i64 tap, int channel) const {
+    return (tap * job_.out_channels + out_channel_) * job_.channels + channel;
+  }
+
+  // Nearly every upsampler is this one. Its loads then wait together, and its sums need no loops.
+  template <class Visit>
+  INLINE void visit_doubled(int channel, Visit visit) const {
+    Vector<T, fp8_weights_run> given[9];
+    UNROLL
+    for (int i = 0; i < 9; ++i)
+      given[i] = load_global<fp8_weights_run>(source_ + i * job_.tap_stride + channel);
+    UNROLL
+    for (int tap = 0; tap < 16; ++tap) {
+      const GivenTaps h(tap / 4, 4, 2), w(tap % 4, 4, 2);
+      WeightRun sums;
+      UNROLL
+      for (int i = 0; i < fp8_weights_run; ++i) {
+        const auto of_row = [&](i64 y) {
+          return w.first + 1 < w.end ? given[3 * y + w.first][i] + given[3 * y + w.end - 1][i]
+                                     : given[3 * y + w.first][i];
+        };
+        sums[i] = h.first + 1 < h.end ? of_row(h.first) + of_row(h.end - 1) : of_row(h.first);
+      }
+      visit(number_in_rsck(tap, channel), sums);
+    }
+  }
+
   template <class Visit>
   INLINE void visit_sums(u32 row, int channel, Visit visit) const {
     const GivenTaps d = along(0, row / job_.filter[1]), h = along(1, row % job_.filter[1]);
@@ -80,8 +122,7 @@ class ChannelWeights {
     for (int x = 0; x < job_.filter[2]; ++x) {
       WeightRun sums{};
       for_each_given_tap(d, h, along(2, x), [&](int given) { add(given, channel, sums); });
-      const i64 tap = row * job_.filter[2] + x;
-      visit((tap * job_.out_channels + out_channel_) * job_.channels + channel, sums);
+      visit(number_in_rsck(row * job_.filter[2] + x, channel), sums);
     }
   }
 
@@ -112,70 +153,64 @@ INLINE void quantize_in_two_passes(const Fp8WeightsJob& job, i64 out_channel) {
   });
   const float factor = choose_scale(job, out_channel, largest);
   weights.for_each_run(
-      [&](u64 number, WeightRun& run) { store_run(job, place_of(job, number), run, factor); });
+      [&](u64 number, WeightRun& run) { store_run(job, number, cell_of(job, number), run, factor); });
 }
 
-// Most channels keep their order and fit the block's registers, and then wait for memory only once.
+// For weights that keep their order. Most channels fit the warp's registers, and are read only once.
 template <class T>
-INLINE void quantize_channel(const Fp8WeightsJob& job, i64 out_channel) {
-  constexpr int held = 3;
-  const int size = job.channels * job.taps, own = fp8_weights_run * threadIdx.x;
-  if (job.factor[0] > 0 || job.channel_stride != 1 || size > held * block_weights)
-    return quantize_in_two_passes<T>(job, out_channel);
-  const i64 first = out_channel * size + own;
+INLINE void quantize_in_order(const Fp8WeightsJob& job, i64 out_channel) {
+  constexpr int held = 36 / sizeof(T), span = held * warp_weights;
+  const int size = job.channels * job.taps, own = fp8_weights_run * lane_index();
+  const i64 start = out_channel * size + own;
   Vector<T, fp8_weights_run> loaded[held];
-  i64 places[held];
-  UNROLL
-  for (int i = 0; i < held; ++i) {
-    const bool exists = own + i * block_weights < size;
-    loaded[i] = load_global_if<fp8_weights_run>(
-        exists, static_cast<const T*>(job.source) + first + i * block_weights);
-    places[i] = place_of(job, first + i * block_weights, exists);
-  }
-  WeightRun runs[held];
-  float largest = 0;
-  UNROLL
-  for (int i = 0; i < held; ++i) {
+  u32 cells[held];
+  const auto load = [&](int first) {
+    const T* const source = static_cast<const T*>(job.source) + start + first;
+    const u32* const places = places_of(job) + static_cast<u64>(start + first) / pack_cell_bytes;
+    const int rest = size - own - first, placed = job.cell_places != nullptr ? rest : 0;
     UNROLL
-    for (int j = 0; j < fp8_weights_run; ++j) runs[i][j] = loaded[i][j];
-    largest = fmaxf(largest, largest_in_run(runs[i]));
+    for (int i = 0; i < held; ++i) {
+      loaded[i] = load_global_if<fp8_weights_run>(i * warp_weights < rest, source + i * warp_weights);
+      cells[i] =
+          load_global_if<1>(i * warp_weights < placed, places + i * warp_weights / pack_cell_bytes).words[0];
+    }
+  };
+  float largest = 0;
+  int first = 0;
+  NO_UNROLL
+  for (;; first += span) {
+    load(first);
+    UNROLL
+    for (int i = 0; i < held * fp8_weights_run; ++i)
+      largest = fmaxf(largest, fabsf(loaded[i / fp8_weights_run][i % fp8_weights_run]));
+    if (first + span >= size) break;
   }
   const float factor = choose_scale(job, out_channel, largest);
-  UNROLL
-  for (int i = 0; i < held; ++i) {
-    if (own + i * block_weights < size) store_run(job, places[i], runs[i], factor);
-  }
-}
-
-INLINE void prefetch_in_block(const void* start, i64 first_byte, int bytes) {
-  constexpr int per_request = 64;
   NO_UNROLL
-  for (int i = per_request * threadIdx.x; i < bytes; i += per_request * pack_threads)
-    prefetch_to_l2(static_cast<const char*>(start) + first_byte + i);
-}
-
-// A block asks the memory for nothing while it finds its scale and stores. So each fetches for a later one.
-INLINE void prefetch_for(const Fp8WeightsArgs& args, u32 block) {
-  if (block >= gridDim.x) return;
-  const int number = job_of(args, block);
-  const Fp8WeightsJob& job = args.jobs[number];
-  const i64 out_channel = block - args.first_block[number];
-  const int size = job.channels * job.given_taps, bytes = size * (job.type == DType::f32 ? 4 : 2);
-  prefetch_in_block(job.source, out_channel * bytes, bytes);
-  if (job.cell_places != nullptr && job.factor[0] == 0)
-    prefetch_in_block(job.cell_places + out_channel * size / pack_cell_bytes, 0,
-                      size / pack_cell_bytes * sizeof(int));
+  for (;; load(first -= span)) {
+    UNROLL
+    for (int i = 0; i < held; ++i) {
+      WeightRun run;
+      UNROLL
+      for (int j = 0; j < fp8_weights_run; ++j) run[j] = loaded[i][j];
+      store_run(job, start + first + i * warp_weights, cells[i], run, factor,
+                i * warp_weights < size - own - first);
+    }
+    if (first == 0) break;
+  }
 }
 
 }  // namespace convtune
 
-// Block: one output channel of one layer.
-DEFINE_KERNEL(pack_fp8_weights, convtune::Fp8WeightsArgs, convtune::pack_threads, 4) {
-  const int number = convtune::job_of(args, blockIdx.x);
-  const convtune::Fp8WeightsJob& job = args.jobs[number];
-  constexpr int blocks_at_once = 512;  // roughly, on a large card
-  convtune::prefetch_for(args, blockIdx.x + blocks_at_once);
+DEFINE_KERNEL(pack_fp8_weights, convtune::Fp8WeightsArgs, convtune::pack_threads, 2) {
+  using namespace convtune;
+  const int number = job_of(args, blockIdx.x);
+  const Fp8WeightsJob job = args.jobs[number];
+  const u32 out_channel = (blockIdx.x - args.first_block[number]) * fp8_block_channels + warp_index();
   wait_for_earlier_kernels();
-  with_type(job.type,
-            [&]<class T>(T) { convtune::quantize_channel<T>(job, blockIdx.x - args.first_block[number]); });
+  if (out_channel >= static_cast<u32>(job.out_channels)) return;
+  with_type(job.type, [&]<class T>(T) {
+    job.factor[0] == 0 && job.channel_stride == 1 ? quantize_in_order<T>(job, out_channel)
+                                                  : quantize_in_two_passes<T>(job, out_channel);
+  });
 }

@@ -3,8 +3,8 @@
 #include "device/kernel/overlap.cuh"
 #include "plan/any_type.cuh"
 #include "runtime/packing/fp8_input_scale.cuh"
+#include "runtime/packing/fp8_stream.cuh"
 #include "runtime/packing/fp8_weights.cuh"
-#include "runtime/packing/item_constants.cuh"
 #include "runtime/packing/pack_batch_args.h"
 
 using namespace convtune;
@@ -153,9 +153,17 @@ DEFINE_KERNEL(pack_modulation, ModulationArgs, pack_threads, 1) {
     const ItemStep& step = args.steps[i];
     values[i] = load_value(step.values, step.type, item * step.item_stride + channel * step.channel_stride);
   }
-  ItemConstants own(args, item, channel);
+  const i64 place = item * args.item_stride + channel;
+  float scale = args.scale != nullptr ? load_global<1>(args.scale + place)[0] : 1;
+  float shift = args.shift != nullptr ? load_global<1>(args.shift + place)[0] : 0;
+  if (args.moments != nullptr) {
+    const float* const mean = args.moments + item * args.groups + channel / (args.channels / args.groups);
+    scale /= sqrtf(load_global<1>(mean + args.items * args.groups)[0] + args.epsilon);
+    shift = fmaf(-load_global<1>(mean)[0], scale, shift);
+  }
   UNROLL
   for (int i = 0; i < most_item_steps && i < args.step_count; ++i)
-    take_step(args.steps[i].op, values[i], own.scale, own.shift);
-  own.store(args, number);
+    take_step(args.steps[i].op, values[i], scale, shift);
+  store_global(args.new_scale + number, Vector<float, 1>::from(&scale));
+  store_global(args.new_shift + number, Vector<float, 1>::from(&shift));
 }

@@ -86,14 +86,13 @@ struct ItemStep {
 struct ModulationArgs {
   const float* moments = nullptr;  // [2, items, groups]
   long long groups = 1;
-  unsigned group_channels = 1;
   float epsilon = 0;
   const float *scale = nullptr, *shift = nullptr;  // null: 1 and 0
   long long item_stride = 0;                       // of those two
   long long items = 0, channels = 0;
   int step_count = 0;
   ItemStep steps[most_item_steps];
-  float *new_scale = nullptr, *new_shift = nullptr;  // each [items, channels]; null if nothing changes
+  float *new_scale = nullptr, *new_shift = nullptr;  // each [items, channels]
 };
 
 // A launch copies the whole argument, so a few layers get a small one.

@@ -48,7 +48,9 @@ PackKernels::PackKernels(Device& device)
       many_layers_(module_->kernel("pack_many_layers")),
       modulation_(module_->kernel("pack_modulation")),
       fp8_weights_(module_->kernel("pack_fp8_weights")),
-      fp8_scale_(module_->kernel("pack_fp8_scale")) {}
+      fp8_scale_(module_->kernel("pack_fp8_scale")),
+      fp8_stream_(module_->kernel("pack_fp8_stream")),
+      most_parts_(std::min(input_parts_per_sm * device.info().sm_count, most_input_parts)) {}
 
 void PackKernels::launch(std::span<const PackJob> jobs, std::span<const VectorStep> steps, bool overlaps,
                          Stream stream) const {
@@ -72,17 +74,29 @@ void PackKernels::quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, S
     for (int i = 0; i < Fp8WeightsArgs::most_jobs && !jobs.empty(); ++i, jobs = jobs.subspan(1)) {
       args.jobs[i] = jobs.front();
       args.first_block[i] = blocks;
-      blocks += jobs.front().out_channels;
+      blocks += ceil_div(jobs.front().out_channels, fp8_block_channels);
     }
     fp8_weights_.launch(shape_of(blocks, overlaps), &args, stream);
   }
 }
 
-void PackKernels::find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const {
+void PackKernels::find_scale(const Fp8InputArgs& args, bool overlaps, Stream stream) const {
   constexpr int least_bytes = 128 * pack_threads;
-  args.parts = static_cast<int>(
-      std::min<int64_t>(ceil_div(args.elements * size_of(args.type), least_bytes), most_input_parts));
-  fp8_scale_.launch(shape_of(args.parts, overlaps), &args, stream);
+  const int64_t parts = std::min(ceil_div(args.elements * size_of(args.type), least_bytes), most_parts_);
+  fp8_scale_.launch(shape_of(parts, overlaps), &args, stream);
+}
+
+void PackKernels::stream_input(Fp8StreamArgs args, bool overlaps, Stream stream) const {
+  const int64_t sheets = args.elements / args.sheet_elements, pixels = args.sheet_elements / args.channels;
+  const int64_t pixel_vectors = args.channels / fp8_stream_width;
+  const int64_t row_pixels =
+      std::clamp<int64_t>(most_parts_ * pack_threads / (sheets * pixel_vectors), 1, pixels);
+  args.row_vectors = row_pixels * pixel_vectors;
+  args.last_row_vectors = pixels % row_pixels * pixel_vectors;
+  args.whole_rows = static_cast<int>(pixels / row_pixels);
+  args.strands = sheets * args.row_vectors;
+  fp8_stream_.launch(shape_of(std::min<int64_t>(ceil_div(args.strands, pack_threads), most_parts_), overlaps),
+                     &args, stream);
 }
 
 }  // namespace convtune

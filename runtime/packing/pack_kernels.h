@@ -19,8 +19,9 @@ class PackKernels {
               Stream stream) const;
   void modulate(const ModulationArgs& args, bool overlaps, Stream stream) const;
   void quantize(std::span<const Fp8WeightsJob> jobs, bool overlaps, Stream stream) const;
-  // It sets `parts` itself.
-  void find_scale(Fp8InputArgs args, bool overlaps, Stream stream) const;
+  void find_scale(const Fp8InputArgs& args, bool overlaps, Stream stream) const;
+  // It cuts the rows itself.
+  void stream_input(Fp8StreamArgs args, bool overlaps, Stream stream) const;
 
  private:
   std::unique_ptr<Module> module_;
@@ -29,6 +30,8 @@ class PackKernels {
   const Kernel& modulation_;
   const Kernel& fp8_weights_;
   const Kernel& fp8_scale_;
+  const Kernel& fp8_stream_;
+  int64_t most_parts_;  // of an input: the blocks that can run at once
 };
 
 }  // namespace convtune

@@ -111,7 +111,7 @@ TEST_P(Packing, QuantisingPutsWholeCellsInPlace) {
   const std::string types = " dtype=e4m3 out_dtype=bf16 x_scale=1 scale=1";
   for (const auto& [spec, kind] : {std::pair("conv c=64 in=8x8 k=64 filter=3", Kind::identity),
                                    {"deconv c=64 in=8x8 k=64 filter=4 stride=2 pad=1", Kind::identity},
-                                   {"conv c=64 in=8x8 k=60 filter=3", Kind::gather}}) {
+                                   {"conv c=576 in=8x8 k=60 filter=3", Kind::gather}}) {
     SCOPED_TRACE(spec);
     if (!find_variant("wgmma.pixel_rows").supports({parse_spec(spec + types), device->info()}))
       GTEST_SKIP() << "needs sm_90";

@@ -108,11 +108,34 @@ def test_scales_cover_long_filters_and_every_part_of_a_large_input(rig):
     assert kernels(ours)["a"] == "naive in fp8"
 
 
+@STRICT
+def test_one_launch_finds_the_scale_of_16_bit_channels_last_and_rounds(rig):
+    """The sizes give a thread more vectors than it holds, and then the threads more items than they cover."""
+    model = Written(lambda m, x: m.a(F.silu(m.norm(x))), a=nn.Conv2d(48, 256, 1), norm=nn.GroupNorm(4, 48))
+    model = model.to(torch.bfloat16, memory_format=torch.channels_last)
+    x = rig.randn(1, 48, 4, 5).to(torch.bfloat16, memory_format=torch.channels_last)
+    model, ours = rig.pair(model, x, precision="fp8", variant="wgmma.pixel_rows")
+    many = 60 if rig.device == "cuda" else 1
+    for gain, size in (
+        (1, (1, 48, 57 * many, 59)),
+        (1e3, (2, 48, 19 * many, 23)),
+        (1e3, (400 * many, 48, 1, 2)),
+    ):
+        model.norm.weight[7] = ours.norm.weight[7] = gain
+        x = rig.randn(*size).to(torch.bfloat16, memory_format=torch.channels_last)
+        x[-1, 7, -1, -1] = 300
+        assert error(ours(x), model(x)) < 0.06
+    assert kernels(ours)["a"] == "wgmma.pixel_rows in fp8"
+
+
 def test_layers_lists_the_parts_in_fp8():
-    model, x = nn.Sequential(wide(), nn.Conv2d(32, 4, 1)), torch.randn(2, 32, 4, 5)
-    usual = convtune.layers(model, x)
-    added = [each for each in convtune.layers(model, x, precision="fp8") if each not in usual]
-    assert [(each.name, "e4m3" in each.spec) for each in added] == [("0.quantize", True), ("0.fp8", True)]
+    def added(**form):
+        model, x = nn.Sequential(wide(), nn.Conv2d(32, 4, 1)).to(**form), torch.randn(2, 32, 4, 5).to(**form)
+        usual, in_fp8 = (convtune.layers(model, x, precision=each) for each in (None, "fp8"))
+        return [each.name for each in in_fp8 if each not in usual and "e4m3" in each.spec]
+
+    assert added(dtype=torch.float) == ["0.quantize", "0.fp8"]
+    assert added(dtype=torch.half, memory_format=torch.channels_last) == ["0.fp8"]
 
 
 @STRICT

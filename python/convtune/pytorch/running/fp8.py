@@ -18,6 +18,11 @@ class QuantizerUse(Use):
         op, keys = self.form.spec_keys(self.size, 0)
         return canonical_specs(op, keys | {"out_dtype": "e4m3", "y_scale": 1})
 
+    def needs_tuning(self) -> bool:
+        """Otherwise the runtime's own kernel finds the scale and quantises in one launch."""
+        is_last = self.form.all_pitches()[0] > 0
+        return not (is_last and self.form.dtype in ("f16", "bf16") and self.form.in_act in (None, "silu"))
+
 
 class ProductUse(Use):
     """It has the Form of the whole layer."""
@@ -44,7 +49,7 @@ class ProductUse(Use):
 
 
 class Kernels(NamedTuple):
-    quantizer: _core.Handle
+    quantizer: _core.Handle | str  # its spec, if it needs no tuning
     product: _core.Handle
 
 
@@ -68,30 +73,33 @@ def misfit(form: Form) -> str:
     return next((cause for cause, holds in causes.items() if holds), "")
 
 
-def parts(use: Use) -> list[Use]:
-    """Returns the quantiser and the product; neither if fp8 does not suit the layer."""
+def _quantizer(use: Use) -> QuantizerUse:
     name, form, size, device = use
-    if type(use) is not Use or misfit(form):
-        return []
     c, ones, zeros = size[1], (1,) * len(size[2:]), (0,) * len(size[2:])
     steps = tuple(each for each in form.steps if is_before(each[0]))
     front = Form(
         (c, c, *ones), (ones, zeros, ones, False, zeros, 1), form.dtype, True, None, False, steps, False
     )
     front = front._replace(in_act=form.in_act, norm=form.norm, modulation=form.modulation)
-    return [
-        QuantizerUse(f"{name}.quantize", front.with_pitches((form.all_pitches()[0], c)), size, device),
-        ProductUse(f"{name}.fp8", form, size, device),
-    ]
+    return QuantizerUse(f"{name}.quantize", front.with_pitches((form.all_pitches()[0], c)), size, device)
+
+
+def parts(use: Use) -> list[Use]:
+    """Returns what must be tuned, the product last; nothing if fp8 does not suit the layer."""
+    if type(use) is not Use or misfit(use.form):
+        return []
+    quantizer, product = _quantizer(use), ProductUse(f"{use.name}.fp8", *use[1:])
+    return [quantizer, product] if quantizer.needs_tuning() else [product]
 
 
 def kernels(owner: Owner, use: Use) -> Kernels | None:
     """Returns those that the database has, whether or not they have won."""
     uses = parts(use)
     handles = [each for each in map(owner.handle, uses) if not isinstance(each, str)]
-    if len(handles) < 2:
+    if not uses or len(handles) < len(uses):
         return None
-    return Kernels(handles[0], owner.with_moments(uses[1], handles[1]))
+    quantizer = handles[0] if len(uses) > 1 else _quantizer(use).specs()[0]
+    return Kernels(quantizer, owner.with_moments(uses[-1], handles[-1]))
 
 
 def contest_us(owner: Owner, use: Use) -> list[float] | None:
