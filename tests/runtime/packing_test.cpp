@@ -129,6 +129,16 @@ TEST_P(Packing, QuantisingPutsWholeCellsInPlace) {
     job.cell_places = nullptr;
     kernels->quantize({&job, 1}, false, device->stream());
     const Handle::State& state = state_of(map->handle());
+    if (!state.problem().is_transposed()) {
+      const auto rounded =
+          decode(DType::e4m3, device->download(job.quantized, std::ssize(values), device->stream()));
+      const auto scales =
+          decode(DType::f32, device->download(job.scales, int64_t{4} * job.out_channels, device->stream()));
+      double worst = 0;
+      for (std::size_t i = 0; i < values.size(); ++i)
+        worst = std::max(worst, std::abs(rounded[i] * scales[i * scales.size() / values.size()] - values[i]));
+      EXPECT_LT(worst, 0.04);  // half a step below 448, and bf16's rounding
+    }
     const Buffer own = device->allocate(state.packed_weight_bytes());
     const auto layout = state.problem().is_transposed() ? WeightLayout::rsck : WeightLayout::krsc;
     state.pack_weights({job.quantized, DType::e4m3, layout}, own.get(), device->stream());
