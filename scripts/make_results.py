@@ -287,9 +287,11 @@ def quantized_tables(path: Path, layers: list[Layer]) -> dict[str, str]:
 
 def fp8_table(path: Path) -> str:
     run = json.loads(path.read_text())
-    times = (f"{run['time_us'][side]:.0f}" for side in ("usual", "fp8"))
-    row = [run["title"], "{} of {}".format(*run["layers_in_fp8"]), *times, f"{run['speed_up']:.2f}x"]
-    return table(["model", "layers in fp8", "bf16 µs", "fp8 µs", "speed-up"], [row])
+    rows = [
+        [turns, f"{us['usual']:.0f}", f"{us['fp8']:.0f}", f"{us['usual'] / us['fp8']:.2f}x"]
+        for turns, us in (("20 ms", run["time_us"]), ("500 ms", run["sustained_us"]))
+    ]
+    return table(["length of a turn", "bf16 µs", "fp8 µs", "speed-up"], rows)
 
 
 def cost_model_table(path: Path) -> str:
