@@ -42,7 +42,9 @@ void check_stage(const Problem& stage, bool is_first, bool is_last) {
 void check_own_residual(const Problem& stage) {
   const Tensor &input = stage.input(), &output = stage.output();
   if (input.shape() != output.shape() || input.layout != output.layout || input.type != output.type)
-    throw InputError("residual=input needs an output of the input's shape, type and layout. Use residual=1.");
+    throw InputError(
+        "residual=input needs an output of the input's shape, type and layout. Between stages that is nhwc, "
+        "so use that layout, or end the chain here with residual=1.");
 }
 
 // What lies between two stages is in nhwc, and in the type of the products.

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from torch import fx
+from torch.fx.experimental.symbolic_shapes import has_free_symbols
 
 from convtune._matcher.chains import Link, all_chains
 from convtune.pytorch.aten.nodes import hints, poolings, value
 from convtune.pytorch.moments import take_means
 from convtune.pytorch.running import ops
-from convtune.pytorch.running.chain import ChainUse, stages_of
+from convtune.pytorch.running.chain import NO_GAIN, ChainUse, stages_of
 from convtune.pytorch.running.form import Form
 from convtune.pytorch.running.owner import OWNERS, Owner, Use
 
@@ -26,7 +27,11 @@ def join_chains(graph: fx.Graph, tune: Callable[[Owner, Mapping[ChainUse, int]],
         for owner, chains in by_owner.items():
             tune(owner, chains)
     for run, chain in runs:
-        _join(graph, [link.result for link in run], chain)
+        layers: list[Any] = [link.result for link in run]
+        # Inductor calls a layer directly, which takes the host less time than a chain that hands it on.
+        has_one_size = tune and not has_free_symbols(value(layers[0].args[0]))
+        if not (has_one_size and chain.fused(_owner_of(layers[0])) == NO_GAIN):
+            _join(graph, layers, chain)
 
 
 def _join(graph: fx.Graph, layers: list[Any], chain: ChainUse) -> None:

@@ -46,9 +46,8 @@ def bare_fold(conv: Any) -> Fold | None:
     constants = weight, *(origin(each, y.dtype) for each in bias)
     if (is_last := is_channels_last(y)) is None:
         return None
-    return Fold(
-        Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9]), x, constants, (conv,)
-    )
+    form = Form.of(y.dtype, is_last, [value(each) for each in constants], conv.args[3:9])
+    return Fold(form._replace(widened_from=conv.meta.get("widened_from")), x, constants, (conv,))
 
 
 def is_channels_last(y: Tensor) -> bool | None:

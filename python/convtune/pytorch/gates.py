@@ -11,11 +11,15 @@ import torch
 from torch import Tensor, fx
 from torch.fx import Node
 
-from convtune.pytorch.aten.basics import aten
-from convtune.pytorch.aten.graph import AtenGraph, is_beside
-from convtune.pytorch.aten.nodes import CASTS, add_call, poolings, readers, same, value
+from convtune.pytorch.aten.basics import DTYPES, aten
+from convtune.pytorch.aten.graph import is_beside
+from convtune.pytorch.aten.nodes import CASTS, add_call, passes_through, poolings, readers, same, value
 
 _CAST = torch.ops.prims.convert_element_type.default
+# Activations, and what Inductor spells them with. Other ops, such as nan_to_num, may depend on the type.
+_ACTIVATIONS = "relu leaky_relu silu gelu mish sigmoid tanh hardsigmoid hardswish hardtanh"
+_ARITHMETIC = "add sub mul div neg exp log1p erf clamp clamp_min clamp_max gt where"
+_ANY_TYPE = {*_ACTIVATIONS.split(), *_ARITHMETIC.split()}
 
 
 def widen_gates(graph: fx.Graph, convs: Collection[Node]) -> None:
@@ -67,7 +71,8 @@ def _sources(node: Any, gate: Node, convs: Collection[Node]) -> list[Any]:
         return []
     if node in convs or node.target is aten.as_strided.default:
         return [node.args[0]]
-    return node.all_input_nodes if AtenGraph().elementwise(node, gate) else []
+    is_known = getattr(node.target, "_opname", "") in _ANY_TYPE or passes_through(node, value(gate).dtype)
+    return node.all_input_nodes if is_known else []
 
 
 def _widen(graph: fx.Graph, nodes: list[Any]) -> None:
@@ -80,7 +85,10 @@ def _widen(graph: fx.Graph, nodes: list[Any]) -> None:
                 constants = [
                     each and _cast(graph, _before_autocast(each), torch.float32) for each in node.args[1:3]
                 ]
-            node.args = node.args[0], *constants, *node.args[3:]
+            node.args, node.meta["widened_from"] = (
+                (node.args[0], *constants, *node.args[3:]),
+                DTYPES[value(node).dtype],
+            )
         arguments, keywords = fx.map_arg((node.args, node.kwargs), value)
         with value(node).fake_mode:
             node.meta = {"val": node.target(*arguments, **keywords)} | {

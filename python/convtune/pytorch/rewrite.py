@@ -41,7 +41,10 @@ def strategies_for(graph: fx.Graph) -> list[Strategy]:
 def rewrite(
     graph: fx.Graph, owner_of_all: Owner | None, choose: Choose, prefix: str = "", strategy: Any = None
 ) -> None:
-    """Takes the convolutions that are marked as a model's, and with `owner_of_all` the others too."""
+    """Takes the convolutions that are marked as a model's, and with `owner_of_all` the others too.
+
+    Only an eager graph gives a `strategy`.
+    """
     by_owner: dict[Owner, list[Node]] = {}
     for node in graph.nodes:
         owner = OWNERS[ops.parse(node.args[-1])[0]] if node.target is ops.CONVOLUTION else owner_of_all
@@ -59,7 +62,8 @@ def rewrite(
             convs += glu.split(graph, conv)
         if owner.finds_chains:
             widen_gates(graph, convs)
-        options = _options(graph, convs, prefix, owner.finds_chains)
+        # Inductor's own norm after a depthwise layer is no slower than that of a chain.
+        options = _options(graph, convs, prefix, owner.finds_chains and bool(strategy))
         placement, verdicts = _placed_verdicts(graph, options, moves, functools.partial(choose, owner))
         left = []
         for (first, *_), verdict in zip(options, verdicts, strict=True):

@@ -44,7 +44,7 @@ def _spares(use: Use) -> list[Use]:
     for n, extent, (before, after), taps, stride, pad, gap in axes:
         grown.append(n + ((taps - 1) * gap + 1 - 2 * pad - extent) % stride * (after > before))
     return [
-        use._replace(form=form.bare(), size=padded),
+        use._replace(form=form.bare()._replace(dtype=form.widened_from or form.dtype), size=padded),
         plain.without_front(),
         plain._replace(size=tuple(grown)),
     ]

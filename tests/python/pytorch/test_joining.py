@@ -9,7 +9,7 @@ from collections import Counter
 
 import pytest
 import torch
-from support import STRICT, Written, ops_of, same
+from support import STRICT, Written, ops_of, ran, same
 from torch import nn
 from torch.nn import functional
 
@@ -110,15 +110,17 @@ def test_one_may_end_in_the_means_or_the_norm_of_a_depthwise_layer(rig, monkeypa
 
     model = rig.optimize(copy.deepcopy(plain), x, variant=None)
     same(model, plain, other, tolerance=1e-2)
-    for call in (model, torch.compile(model, fullgraph=True)):
+    compiled = torch.compile(model, fullgraph=True)
+    for call in (model, compiled):
         same(call, plain, x, tolerance=1e-2)
-        assert kernels_of(model, call, x) == ["chain.apart"] * len(layers)
         assert not ops_of(call, x).keys() & {"aten::mean", "aten::native_layer_norm"}
+    assert kernels_of(model, model, x) == ["chain.apart"] * len(layers)
+    assert len(kernels_of(model, compiled, x)) == 2  # Inductor keeps the norm
 
 
-def excited(model, x, keeps_gate=False):
+def excited(model, x, keeps_gate=False, act=functional.silu):
     y = model.depthwise(model.wide(x).relu())
-    gate = model.excite(functional.silu(model.squeeze(functional.adaptive_avg_pool2d(y, 1)))).sigmoid()
+    gate = model.excite(act(model.squeeze(functional.adaptive_avg_pool2d(y, 1)))).sigmoid()
     return model.narrow(y * gate), gate if keeps_gate else None
 
 
@@ -141,11 +143,13 @@ def test_a_gate_takes_the_means_and_gives_its_scales_in_f32(rig, monkeypatch):
     assert in_f32(plain) == {"squeeze", "excite", "squeeze..excite"}
     assert not in_f32(plain, chains=False)
     assert not in_f32(Written(lambda m, x: excited(m, x, keeps_gate=True), **parts))
+    assert not in_f32(Written(lambda m, x: excited(m, x, act=torch.nan_to_num), **parts))
 
     chains = [each for each in convtune.layers(plain, x) if each.spec.startswith("chain")]
     convtune.tune(chains, **rig.options | {"variant": "chain.apart"})
     model = rig.optimize(copy.deepcopy(plain), x, variant=None)
     same(model, plain, other, tolerance=5e-3)
+    assert ran(model, same, model, plain, x[:1], tolerance=5e-3) == {"ours": 5, "uncaptured": 5}
     for call in (model, torch.compile(model, fullgraph=True)):
         same(call, plain, x, tolerance=5e-3)
         assert not ops_of(call, x).keys() & {"aten::mean", "aten::_to_copy", "aten::mul"}
@@ -185,6 +189,16 @@ def test_it_runs_as_one_handle_with_live_weights(rig, capsys, variant, dtype):
     assert kernels_of(None, compiled, x).count(variant) == 3
     off = rig.optimize(copy.deepcopy(plain), x, variant=None, chains=False)
     assert kernels_of(off, off, x) == apart
+
+
+def test_a_compiled_graph_calls_the_layers_of_a_chain_without_gain(rig):
+    plain = Written(lambda m, x: m.b(m.a(x).relu())).eval().to(rig.device, memory_format=LAST)
+    x = rig.randn().contiguous(memory_format=LAST)
+    options = rig.options | {"db": "apart.db"}
+    convtune.tune(convtune.layers(plain, x)[-1:], **options | {"variant": "chain.apart"})
+    compiled = torch.compile(rig.optimize(plain, x, **options | {"variant": None}), fullgraph=True)
+    compiled(x)
+    assert ops_of(compiled, x)["convtune::layer"] == 2
 
 
 @STRICT

@@ -1,6 +1,7 @@
 """Layers that run as one handle at the sizes where fusing some was measured to gain, and else one by one."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -44,7 +45,7 @@ class ChainUse(NamedTuple):
         return owner.resolve(self.specs(), self.stages[0].device, None)
 
     def fused(self, owner: Owner) -> _core.Handle | str:
-        """With no fusion and no means, its layers do better by themselves: they read their weights in place."""
+        """With no fusion and no means, its layers do better alone: they read their weights in place."""
         if any(not isinstance(own := owner.handle(stage), str) and own._has_pin for stage in self.stages):
             return "one of its layers is pinned"
         handle = self.handle(owner)
@@ -66,7 +67,8 @@ class Chain(_core._Layer):
         self.owner, self.frozen_packs = owner, owner.frozen_packs
         self.adds_input, self.gives_means = adds_input, gives_means
         self.layers = [Layer.of(owner, name, form) for name, form in stages]
-        self.constant_counts = [form.constant_count() for _, form in stages]
+        ends = [0, *itertools.accumulate(form.constant_count() for _, form in stages)]
+        self._steps = [*zip(self.layers, map(slice, ends, ends[1:]), adds_input)]
 
     def use(self, size: Sequence[int], device: torch.device) -> ChainUse:
         uses = []
@@ -90,9 +92,9 @@ class Chain(_core._Layer):
             watch(stage, launch)
 
     def apart(self, x: Tensor, sides: Any, constants: Any, round: Any, index: int) -> Tensor:
-        first = 0
-        for layer, count, adds in zip(self.layers, self.constant_counts, self.adds_input):
-            own_sides = [x] * adds + [*sides] * (layer is self.layers[-1])
-            x = layer(x, own_sides, constants[first : first + count], None, round, index)
-            first, index = first + count, index + 1
+        last = self.layers[-1]
+        for layer, own, adds in self._steps:
+            others = sides if layer is last else ()
+            x = layer(x, [x, *others] if adds else others, constants[own], None, round, index)
+            index += 1
         return x

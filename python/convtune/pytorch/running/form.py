@@ -59,6 +59,7 @@ class Form(NamedTuple):
     next_norm: tuple[int, float, bool] | None = None
     maker: int | None = None
     trains: bool = False  # so its weights change between calls, whatever `freeze` promised
+    widened_from: str | None = None  # the model's own type, for a layer of a gate: see gates.py
 
     @staticmethod
     def of(dtype: torch.dtype, channels_last: bool, constants: Sequence[Tensor], geometry: Any) -> "Form":
