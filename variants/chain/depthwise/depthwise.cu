@@ -19,6 +19,7 @@ template <bool with_expansion = expands, bool with_projection = projects, bool w
 INLINE void run_stages(const Block& block, float* moments) {
   wait_for_earlier_kernels();
   start_copies(block);
+  let_next_kernel_start();  // 4% in a row of like blocks
   if constexpr (with_expansion) {
     clear_padding(block);
     wait_for_stage<with_projection ? 2 : 1>();
