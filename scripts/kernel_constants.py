@@ -18,6 +18,7 @@ LAYERS = [
     ("norm_stats", "norm_stats c=32 in=32x32 groups=8 dtype=f16 scale=1 bias=1"),
     ("channel_norm", "bias_act c=96 in=32x32 dtype=f16 in_norm=layer in_scale=1"),
     ("reduce.*", "conv_reduce in=32x32 k=12 filter=3 pad=1 bias=1"),
+    ("chain.apart", "chain c=8 in=9 dtype=f16 | conv k=8 | conv k=8 moments=8"),
     ("direct.*", "conv c=12 in=32x32 k=12 filter=3 pad=1 bias=1 act=prelu:0.1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 bias=1"),
     ("depthwise.*", "conv c=32 in=32x32 k=32 groups=32 filter=5 pad=2 dtype=f16 layout=nchw"),
@@ -76,7 +77,6 @@ def main(program: str, folder: str, *kernels: str) -> None:
         rows += json.loads(subprocess.check_output([program, "compile", layer, *options]))
     folders = {row["source"]: row["folder"] for row in rows}
     folders[EXAMPLE] = folders["user.strip/strip.cu"]
-    folders["variants/chain/cut/moments.cu"] = folders["variants/norm/norm_stats.cu"]
     constants = Path(rows[0]["folder"], "constants.h").read_text()
     for kernel, extra in EXTRA_CONSTANTS.items():
         own = Path(folder, Path(kernel).stem)

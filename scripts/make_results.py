@@ -239,11 +239,19 @@ def training_table(path: Path) -> str:
 
 
 def chain_table(path: Path) -> str:
-    rows = [
-        [row["title"], f"`{row['variant']}`", f"{row['time_us']:.1f}", f"{row['floor_us']:.1f}"]
-        for row in json.loads(path.read_text())
-    ]
-    return table(["chain", "kernel", "µs", "floor µs"], rows, 2)
+    rows = []
+    for model in json.loads(path.read_text()).values():
+        if not model["ok"]:
+            raise ValueError(f"{model['title']} gave wrong outputs, or did not run to the end")
+        apart, joined = model["time_us"]["ours_apart"], model["time_us"]["ours"]
+        times = [f"{apart[mode]:.0f} / {joined[mode]:.0f}" for mode in ("graph", "compiled_graph")]
+        gain = apart["compiled_graph"] / joined["compiled_graph"]
+        seconds = model.get("tuning_s")
+        tuning = f"{seconds['ours_apart']:.0f} / {seconds['ours']:.0f}" if seconds else ""
+        size, limit = "x".join(map(str, model["input"])), str(model.get("max_candidates") or "")
+        rows.append([model["title"], size, *times, f"{gain:.2f}x", tuning, limit])
+    header = ["model", "input", "graph µs", "compiled, in a graph µs", "speed-up", "tuning s", "candidates"]
+    return table(header, rows, 2)
 
 
 def quantized_tables(path: Path, layers: list[Layer]) -> dict[str, str]:
