@@ -207,7 +207,7 @@ void declare_kernel_commands(Commands& commands, Options& o) {
       .option("--budget", o.budget_seconds, "SECONDS", "Search each layer for this long", positive("seconds"))
       .idle_processes()
       .flag("--exhaustive", o.exhaustive, "Try all the configs that a variant lists: of ours, 2,000 at most")
-      .flag("--no-baseline", o.no_baseline, "Leave out cuDNN and cuBLASLt where they are predicted to lose")
+      .flag("--thorough", o.thorough, "Search every variant, and cuDNN too where it is predicted to lose")
       .flag("--retune", o.retune, "Measure again what is already tuned")
       .option("--shard", o.shard, "I/N", "Only the I-th of N parts of the layers, counting from 0")
       .option("--seed", o.seed, "N", "Breaks ties in the order of the search [0]", whole_number_from(0));

@@ -317,15 +317,12 @@ def cost_model_table(path: Path) -> str:
         error("error of cuDNN's predicted time", "cudnn"),
         loss("the predicted variant, over the best", fit["chosen_variant"]["fitted"]),
         loss("the same by the variants' own estimates", fit["chosen_variant"]["estimate"]),
-        loss("the best within the margin, over the best", fit["within_margins"]),
         loss("the loss where cuDNN is left out", fit["without_cudnn"]),
     ]
-    untold = fit["within_margins"]["layers_without_a_time_within"]
     return (
         f"{table(['figure', 'cases', 'mean', 'worst'], rows)}\n\n"
         f"The fit has {fit['times']} times of {fit['layers']} layers from {fit['models']} families. "
-        "An error's mean is the root mean square in logarithms, and the others are geometric.\n"
-        f"On {untold} more layers, no config within the margin has a recorded time."
+        "An error's mean is the root mean square in logarithms, and the others are geometric."
     )
 
 

@@ -42,9 +42,9 @@ class Sweep:
 
 
 SWEEPS = {
-    "first": Sweep(of_sample=False, cache="suites"),
-    "second": Sweep(of_sample=False, cache="suites", flags=("--seed", "1")),
-    "default": Sweep(of_sample=True, cache="default"),
+    "first": Sweep(of_sample=False, cache="suites", flags=("--thorough",)),
+    "second": Sweep(of_sample=False, cache="suites", flags=("--thorough", "--seed", "1")),
+    "thorough": Sweep(of_sample=True, cache="thorough", flags=("--thorough",)),
     "exhaustive": Sweep(of_sample=True, cache="exhaustive", flags=("--exhaustive",)),
 }
 
@@ -109,7 +109,9 @@ def comparisons(sweeps: dict[str, dict[str, Any]]) -> dict[str, float]:
     repeats = ratios(sweeps["second"], sweeps["first"])
     return {
         "share_repeated_within_3_percent": statistics.mean(1 / 1.03 <= ratio <= 1.03 for ratio in repeats),
-        "default_over_exhaustive": statistics.geometric_mean(ratios(sweeps["default"], sweeps["exhaustive"])),
+        "thorough_over_exhaustive": statistics.geometric_mean(
+            ratios(sweeps["thorough"], sweeps["exhaustive"])
+        ),
     }
 
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
+#include <utility>
 
 #include "base/hash.h"
 #include "base/text.h"
@@ -52,8 +53,7 @@ class LayerTuner {
     note_weak_baselines();
     // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
     if (device_.timer() != "events")
-      conclusion_.searches =
-          history_.finished_searches(trials_, summary_.rejected, reached_default_, disturbed);
+      conclusion_.searches = history_.finished_searches(trials_, summary_.rejected, ending_, disturbed);
     database_.conclude(conclusion_);
   }
 
@@ -70,15 +70,9 @@ class LayerTuner {
     return options_.budget_seconds && elapsed.count() > *options_.budget_seconds;
   }
 
-  ConfigSearch new_search() const {
-    const std::vector<SearchSpace>& spaces = history_.unsearched();
-    std::vector<const ConfigList*> lists;
-    lists.reserve(spaces.size());
-    for (const SearchSpace& space : spaces) lists.push_back(&space.list);
-    return {lists, effort_, options_.seed, predictions_of(spaces)};
-  }
+  ConfigSearch new_search() const { return search_over(history_.unsearched(), effort_, options_.seed); }
 
-  Candidate candidate_of(const ConfigSearch::Pick& pick) const {
+  Candidate candidate_of(const Pick& pick) const {
     const SearchSpace& space = history_.unsearched()[pick.list];
     return make_candidate(*space.variant, target_, space.list.configs[pick.config], device_.files());
   }
@@ -89,14 +83,14 @@ class LayerTuner {
     ConfigSearch search = new_search();
     history_.resume(search);
     std::vector<Trial> round;
-    while (std::ssize(round) < std::min<int64_t>(first_round, device_.pool().size())) {
+    while (std::ssize(round) < device_.pool().size()) {
       const auto pick = search.next(false);
       if (!pick) break;
       const Candidate candidate = candidate_of(*pick);
       start_compiling(candidate, device_.files(), device_.pool(), CompilePool::Urgency::now);
       round.push_back(candidate.blank_trial());
     }
-    if (*options_.selection.max_candidates > first_round || device_.is_shared()) return;
+    if (std::cmp_greater(*effort_.max_candidates, effort_.lag) || device_.is_shared()) return;
     for (const Candidate& form : generic_forms_.of_any_winner(round, device_.pool().size() - round.size()))
       start_compiling(form, device_.files(), device_.pool(), CompilePool::Urgency::ahead);
   }
@@ -106,7 +100,7 @@ class LayerTuner {
     if (!device_.was_found_disturbed()) search.set_goal(as_good_as_floor * conclusion_.floor_us.value_or(0));
     trials_ = history_.resume(search);
 
-    std::vector<ConfigSearch::Pick> picks;
+    std::vector<Pick> picks;
     const auto is_dispensable = [&](std::size_t tag) { return picks[tag].config != 0; };
     std::size_t dropped = 0;
     Pipeline pipeline = device_.pipeline();
@@ -128,7 +122,7 @@ class LayerTuner {
       const Trial& trial = measure(ready);
       search.report(picks[ready.tag], options_.time_for_search(trial), standing_of(trial));
     }
-    reached_default_ = search.refined() >= effort_.refinement + static_cast<int>(dropped);
+    ending_ = {search.leader(), search.refined() - static_cast<int>(dropped)};
   }
 
   const Trial& measure(const Pipeline::Ready& ready) {
@@ -169,11 +163,15 @@ class LayerTuner {
       try_forms({forms.back()});
       if (std::ranges::find(trials_, forms.back().hash, &Trial::hash)->status == Status::ok) break;
     }
+    if (generic_forms_.of_leaders(trials_, 1).empty())
+      try_forms(generic_forms_.of_outsider(history_.unsearched(), {}));
     // Further forms take a GPU's times, and more candidates than a user's limit is meant to allow.
     const bool is_limited = device_.info().is_host() || options_.selection.max_candidates;
-    if (!is_limited) try_forms(generic_forms_.of_contenders(trials_));
+    if (!is_limited && options_.is_thorough()) try_forms(generic_forms_.of_contenders(trials_));
     try_forms(is_limited ? generic_forms_.for_aligned_rows(trials_) : generic_forms_.to_close_gap(trials_));
-    try_forms(generic_forms_.for_any_rest(trials_));
+    if (!is_strided_data_gradient(layer_.problem)) return;
+    const std::vector<Candidate> forms = generic_forms_.for_any_rest(trials_);
+    try_forms(forms.empty() ? generic_forms_.of_outsider(history_.unsearched(), {.any_rest = true}) : forms);
   }
 
   void try_forms(const std::vector<Candidate>& forms) {
@@ -267,10 +265,10 @@ class LayerTuner {
   LayerSummary& summary_;
   Target target_;
   Database::Conclusion conclusion_;
-  Effort effort_ = options_.effort_on(device_.info(), conclusion_.key.cache);
+  Effort effort_ = options_.effort_on(device_.info());
   std::vector<Trial> trials_;  // the current ones of the spaces that are searched
   std::chrono::steady_clock::time_point start_;
-  bool reached_default_ = false;  // the search went as far as one without limits would
+  LayerHistory::Ending ending_;
   SizeGenericForms generic_forms_{options_.selection, target_, device_.files(), options_.restrictions};
 };
 

@@ -36,11 +36,11 @@ std::vector<Gpu> models_of(const std::vector<TuningDevice*>& devices) {
   return models;
 }
 
-// A layer's search keeps only a few compilers busy, since it waits for its slowest kernels and for cuDNN. One
+// A layer's search keeps only a few compilers busy, since it waits for its results and for cuDNN. One
 // without an end of its own waits for nothing.
 int layers_at_once(TuningDevice& device, const TuneOptions& options) {
-  constexpr int compilers_of_a_layer = 4, most_layers = 4;
   if (options.budget_seconds || options.exhaustive) return 1;
+  const int compilers_of_a_layer = options.thorough ? 4 : 3, most_layers = options.thorough ? 4 : 6;
   return std::min(1 + device.pool().size() / compilers_of_a_layer, most_layers);
 }
 
@@ -49,16 +49,16 @@ std::vector<SearchSpace> look_ahead(const Layer& layer, const TuneOptions& optio
                                     bool compile) {
   const Target target{layer.problem, device.info()};
   std::vector<SearchSpace> spaces = search_spaces(options.selection, target);
-  Effort effort = options.effort_on(device.info(), device.key_of(layer.problem).cache);
+  if (!compile) return spaces;
+  Effort effort = options.effort_on(device.info());
   // All will be tried, so a small space can compile whole while the worker prepares the layer.
-  if (options.exhaustive) effort.opening = std::max(effort.opening, 2 * device.pool().size());
-  const std::vector<double> slowdowns = predicted_slowdowns(predictions_of(spaces));
-  for (std::size_t at = 0; compile && at < spaces.size(); ++at) {
-    const SearchSpace& space = spaces[at];
-    for (const std::size_t i : opening_of(space.list, slowdowns[at], effort)) {
-      start_compiling(make_candidate(*space.variant, target, space.list.configs[i], device.files()),
-                      device.files(), device.pool(), CompilePool::Urgency::ahead);
-    }
+  if (options.exhaustive)
+    effort.opening = effort.opening_of_unknown = std::max(effort.opening, 2 * device.pool().size());
+  ConfigSearch search = search_over(spaces, effort, options.seed);
+  while (const auto pick = search.next(false)) {
+    const SearchSpace& space = spaces[pick->list];
+    start_compiling(make_candidate(*space.variant, target, space.list.configs[pick->config], device.files()),
+                    device.files(), device.pool(), CompilePool::Urgency::ahead);
   }
   return spaces;
 }

@@ -174,12 +174,14 @@ bool print_winners(const std::vector<Workload>& workloads, const std::vector<Tun
 
 int tune_command(const Options& options) {
   const auto start = std::chrono::steady_clock::now();
+  if (options.thorough && options.max_candidates)
+    throw InputError("--thorough searches every variant, so it takes no --max-candidates. Give one of them.");
   std::vector<Workload> workloads = workloads_to_tune(options);
   const std::vector<Layer> layers =
       layers_in(options.shard.empty() ? Shard{} : parse_shard(options.shard), layers_of(workloads));
   const TuneOptions tuning{selection_of(options), restrictions_of(options), options.budget_seconds,
                            options.exhaustive,    options.retune,           options.seed,
-                           !options.no_baseline};
+                           options.thorough};
 
   // The device comes before the database, so that a machine without a GPU is left with no empty file.
   const auto owned_devices = open_tuning_devices(options, tuning.selection.catalog);
@@ -202,7 +204,7 @@ int tune_command(const Options& options) {
   }
   if (summary.without_baseline > 0) {
     print_stderr(
-        "cuDNN is predicted to lose on {} of {} layers, and was left out. A plain `tune` measures it.\n",
+        "cuDNN is predicted to lose on {} of {} layers, and was left out. `tune --thorough` measures it.\n",
         summary.without_baseline, summary.measured);
   }
   print_stderr("Layers: {} measured ({} trials, {} rejected), {} already tuned, {} skipped, in {:.1f} s.{}\n",

@@ -38,12 +38,16 @@ ListedLayer on_absent_card(const Target& target, const Selection& selection) {
   return layer;
 }
 
-// Null if no variant that has configs has a prediction.
+// Null if no variant that has configs has a prediction, or only the reference among others.
 const SearchSpace* predicted_choice(const std::vector<SearchSpace>& spaces) {
   const auto time_us = [](const SearchSpace& space) {
     return space.list.configs.empty() ? INFINITY : space.prediction.best_us.value_or(INFINITY);
   };
   const SearchSpace& least = *std::ranges::min_element(spaces, {}, time_us);
+  const auto is_unknown = [](const SearchSpace& space) {
+    return !space.list.configs.empty() && !space.prediction.best_us;
+  };
+  if (least.variant->name() == "naive" && std::ranges::any_of(spaces, is_unknown)) return nullptr;
   return std::isfinite(time_us(least)) ? &least : nullptr;
 }
 
@@ -80,7 +84,7 @@ void print_variants(const ListedLayer& layer, const std::string& format) {
 void print_configs(const ListedLayer& layer, const std::string& format) {
   Listing listing({"variant", "config", "estimate_us", "predicted_us"});
   for (const SearchSpace& space : layer.spaces) {
-    const auto& [best_us, ratios, margin] = space.prediction;
+    const auto& [best_us, ratios, is_calibrated] = space.prediction;
     for (std::size_t i = 0; i < space.list.configs.size(); ++i) {
       listing.add_row({space.variant->name(), space.list.configs[i], estimate_of(space, i),
                        best_us && !ratios.empty() ? in_hundredths(*best_us * ratios[i]) : Field()});

@@ -21,7 +21,7 @@ struct Options {
   std::string cache = "cold";
   std::string output;
   bool all = false;
-  bool no_baseline = false;
+  bool thorough = false;
   bool ncu = false;
   bool line_info = false;
   bool rebuild = false;

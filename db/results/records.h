@@ -106,9 +106,11 @@ constexpr std::tuple trial_fields{
     NamedField{"overlaps", &Trial::overlaps}, NamedField{"packing_us", &Trial::packing_us}};
 // clang-format on
 
-// How far a search got: less far than the default effort, as far, or through all of its configs.
-enum class Reach { cut_short, usual, whole };
-constexpr auto enum_names(Reach) { return std::to_array<std::string_view>({"cut_short", "usual", "whole"}); }
+// How far a search got. A limit cuts it short. A default one leaves a variant once another has outrun it.
+enum class Reach { cut_short, outrun, usual, thorough, whole };
+constexpr auto enum_names(Reach) {
+  return std::to_array<std::string_view>({"cut_short", "outrun", "usual", "thorough", "whole"});
+}
 
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
 // Immutable once stored.

@@ -1,6 +1,6 @@
 // Runs the whole of FSRCNN through the dispatcher, checks it against the CPU, and times it.
 //
-//     convtune tune fsrcnn fsrcnn_chains
+//     convtune tune fsrcnn fsrcnn_chains --thorough
 //     fsrcnn_example [DATABASE]
 
 #include <convtune/dispatcher.h>
@@ -155,14 +155,16 @@ int run(const char* database) {
 
 int main(int argc, char** argv) {
   if (argc > 2 || (argc == 2 && argv[1][0] == '-')) {
-    std::fputs("Usage: fsrcnn_example [DATABASE], after `convtune tune fsrcnn fsrcnn_chains`\n", stderr);
+    std::fputs("Usage: fsrcnn_example [DATABASE], after `convtune tune fsrcnn fsrcnn_chains --thorough`\n",
+               stderr);
     return 2;
   }
   const char* database = argc == 2 ? argv[1] : std::getenv("CONVTUNE_DB");
   try {
     return fsrcnn::run(database != nullptr ? database : "convtune.db");
   } catch (const convtune::InputError& error) {
-    std::fprintf(stderr, "%s\n`convtune tune fsrcnn` tunes every layer of this example.\n", error.what());
+    std::fprintf(stderr, "%s\n`convtune tune fsrcnn --thorough` tunes every layer of this example.\n",
+                 error.what());
     return 2;
   } catch (const std::exception& error) {
     std::fprintf(stderr, "%s\n", error.what());

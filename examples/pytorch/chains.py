@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from models import NETWORKS
 from whole_models import OURS_APART, ROUNDS, are_right, layer_steps, prepare, timing_steps
-from workers import Result, Worker, begin_benchmark, time_in_turns, workloads_of
+from workers import Result, Worker, begin_benchmark, effort, time_in_turns, workloads_of
 
 import convtune
 
@@ -24,7 +24,7 @@ def tune(options: argparse.Namespace, results: Result) -> None:
     def seconds_for(layers: list[Any]) -> float:
         started = time.perf_counter()
         if layers:
-            convtune.tune(layers, db=options.db, cache="hot", max_candidates=options.max_candidates)
+            convtune.tune(layers, db=options.db, cache="hot", **effort(options))
         return time.perf_counter() - started
 
     workloads = workloads_of(
@@ -37,7 +37,7 @@ def tune(options: argparse.Namespace, results: Result) -> None:
             side: common_s + seconds_for([layer for layer in layers if layer[1] not in apart & joined])
             for side, layers in zip(SIDES, of_sides, strict=True)
         }
-        results[name]["max_candidates"] = options.max_candidates
+        results[name] |= effort(options)
         results[name]["chains"] = sum(count for _, spec, count in of_sides[1] if spec.startswith("chain"))
 
 

@@ -22,7 +22,7 @@ from measure import OUR_KERNELS, Call, deeper, graphed, kernel_times_us, median_
 from models import NETWORKS, Network, converted
 from torch import Tensor, nn
 from torch.nn import functional
-from workers import Result, Worker, begin_benchmark, gpu, time_in_turns, workloads_of
+from workers import Result, Worker, begin_benchmark, effort, gpu, time_in_turns, workloads_of
 
 import convtune
 
@@ -151,7 +151,7 @@ def summary(network: Network, sides: dict[str, Result]) -> Result:
 
 def tune(options: argparse.Namespace) -> None:
     workloads = workloads_of(layer_steps, [(name, OURS) for name in options.models], options)
-    convtune.tune(*workloads, db=options.db, variant=options.variant, max_candidates=options.max_candidates)
+    convtune.tune(*workloads, db=options.db, variant=options.variant, **effort(options))
 
 
 def benchmark(options: argparse.Namespace) -> Iterator[tuple[str, Result]]:

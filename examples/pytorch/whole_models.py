@@ -30,7 +30,7 @@ from measure import (
     true_f32,
 )
 from models import BENCHMARK, NETWORKS, converted, fold_batch_norms, make
-from workers import Result, Worker, begin_benchmark, gpu, time_in_turns, workloads_of
+from workers import Result, Worker, begin_benchmark, effort, gpu, time_in_turns, workloads_of
 
 import convtune
 from convtune.pytorch import tuning
@@ -166,7 +166,7 @@ def print_result(name: str, result: Result) -> None:
 def tune(options: argparse.Namespace) -> None:
     sides = [(name, side) for name in options.models for side in sides_of(name) if side in LIVE]
     workloads = workloads_of(layer_steps, sides, options)
-    convtune.tune(*workloads, db=options.db, cache="hot", max_candidates=options.max_candidates)
+    convtune.tune(*workloads, db=options.db, cache="hot", **effort(options))
 
 
 def prepare(workers: list[Worker]) -> None:

@@ -25,6 +25,7 @@ _gpu: list[Any] = []
 def begin_benchmark(parser: argparse.ArgumentParser) -> argparse.Namespace:
     """Parses the options, with those that all benchmarks have, and prepares for workers."""
     parser.add_argument("--max-candidates", type=int, help="as for `convtune tune`")
+    parser.add_argument("--thorough", action="store_true", help="likewise")
     parser.add_argument("--only", choices=("tune", "time"), help="do one of the two halves")
     options = parser.parse_args()
     os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # they are forked, so imports must not start CUDA
@@ -33,6 +34,11 @@ def begin_benchmark(parser: argparse.ArgumentParser) -> argparse.Namespace:
     if not torch.cuda.is_available():
         parser.error("PyTorch finds no GPU, and this measures one")
     return options
+
+
+def effort(options: argparse.Namespace) -> dict[str, Any]:
+    """Returns the keywords of `convtune.tune` that say how far to search."""
+    return {"max_candidates": options.max_candidates, "thorough": options.thorough}
 
 
 def gpu() -> Any:

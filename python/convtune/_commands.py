@@ -29,6 +29,7 @@ MODEL_OPTIONS: dict[str, object] = {
     "variant": None,
     "max_candidates": None,
     "budget": None,
+    "thorough": False,
     "verbose": True,
 }
 
@@ -38,9 +39,9 @@ _SWITCHES = (
     "chains",
     "deterministic",
     "exhaustive",
-    "no_baseline",
     "retune",
     "strict_nan",
+    "thorough",
     "training",
 )
 
@@ -115,7 +116,7 @@ def tune(
     strict_nan: bool = False,
     budget: float | None = None,
     exhaustive: bool = False,
-    no_baseline: bool = False,
+    thorough: bool = False,
     retune: bool = False,
     shard: tuple[int, int] | None = None,
     seed: int | None = None,

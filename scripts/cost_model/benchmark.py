@@ -18,7 +18,6 @@ SWEEPS = {
     "one": ["--max-candidates", "1"],
     "eight": ["--max-candidates", "8"],
     "default": [],
-    "no_baseline": ["--no-baseline"],
 }
 
 
@@ -55,13 +54,14 @@ class Benchmark:
 
     def search_further(self) -> None:
         """Goes on from the default search, and leaves out nothing on the model's word."""
-        if self.is_done("further") or not self.is_done("default"):
+        if self.is_done("thorough") or not self.is_done("default"):
             return
-        shutil.copy(self.folder / "default.db", self.folder / "further.db")
-        self.tune("further", "default", "--budget", str(self.arguments.further))
+        if not (self.folder / "thorough.db").exists():
+            shutil.copy(self.folder / "default.db", self.folder / "thorough.db")
+        self.tune("thorough", "default", "--thorough")
 
     def figures(self) -> dict[str, Any]:
-        names = [name for name in (*SWEEPS, "further") if self.is_done(name)]
+        names = [name for name in (*SWEEPS, "thorough") if self.is_done(name)]
         records = {name: json.loads((self.folder / f"{name}.json").read_text()) for name in names}
         times_us = {name: {row["name"]: row["time_us"] for row in records[name]["winners"]} for name in names}
         best_us = {layer: min(times[layer] for times in times_us.values()) for layer in times_us[names[0]]}
@@ -84,14 +84,8 @@ def main() -> None:
     parser.add_argument("program", help="the convtune program")
     parser.add_argument("folder", type=Path, help="for the databases and kernel caches")
     parser.add_argument("--workload", type=Path, default=Path(__file__).with_name("held_out.csv"))
-    parser.add_argument("--sweeps", nargs="+", choices=SWEEPS, default=["one", "eight", "default"])
-    parser.add_argument(
-        "--further",
-        type=float,
-        default=0.5,
-        metavar="SECONDS",
-        help="a layer, after the default search, to find the best known; 0 for none [0.5]",
-    )
+    parser.add_argument("--sweeps", nargs="+", choices=SWEEPS, default=list(SWEEPS))
+    parser.add_argument("--no-thorough", action="store_true", help="do not go on to find the best known")
     words = sys.argv[1:]
     end = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_args(words[:end])
@@ -101,7 +95,7 @@ def main() -> None:
     benchmark = Benchmark(arguments)
     for name in arguments.sweeps:
         benchmark.sweep(name)
-    if arguments.further > 0:
+    if not arguments.no_thorough:
         benchmark.search_further()
     print(json.dumps(benchmark.figures(), indent=1))
 

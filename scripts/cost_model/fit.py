@@ -32,12 +32,11 @@ ORDER_TREES = {
     "subsample": 0.7,
 }
 REORDERED = 256
-FEWEST_LAYERS = 5  # for a variant's level or margin
+FEWEST_LAYERS = 5  # for a variant's level
 # For its order. An export keeps only the best few configs, from which it would seem that all are good.
 FEWEST_SWEPT_LAYERS, FEWEST_CONFIGS, ORDER_FOLDS = 20, 10, 5
 LEAST_GAIN = 1.01
 FAR_BEHIND = 1.5  # as in tuner/history/unlikely_libraries.cpp
-AS_GOOD, IN_CONTENTION, SHARE_WITHIN_MARGIN = 1.01, 1.1, 0.98
 
 Ratios = dict[Config, float]
 
@@ -131,13 +130,11 @@ class Fit:
                 self.by_variant[search.variant].append(search)
         searches = [search for layer in layers for search in layer]
         self.predicted_us: dict[Search, float] = {}
-        self.ratios = {search: ratios_of(search) for search in searches}
         self.model: dict[str, Any] = {
             "compute_capabilities": sorted(
                 {search.features["card.compute_capability"] for search in searches}
             ),
             "reordered": REORDERED,
-            "margins": {},
             "levels": [],
             "orders": [],
         }
@@ -180,58 +177,14 @@ class Fit:
                 continue
             unseen: dict[Search, Ratios] = {}
             for known, left_out in folds(swept, ORDER_FOLDS):
-                order, models = fit_order(known), {search.model for search in left_out}
-                unseen |= {search: ratios_of(search, order) for search in searches if search.model in models}
-            before = slowdowns([first_pick(search, self.ratios[search]) for search in swept])
+                order = fit_order(known)
+                unseen |= {search: ratios_of(search, order) for search in left_out}
+            before = slowdowns([first_pick(search, ratios_of(search)) for search in swept])
             after = slowdowns([first_pick(search, unseen[search]) for search in swept])
             is_better = after["mean"] * LEAST_GAIN < before["mean"]
             self.report["orders"][variant] = {"estimate": before, "fitted": after, "shipped": is_better}
             if is_better:
-                order = fit_order(swept)
-                self.ratios |= {search: unseen.get(search) or ratios_of(search, order) for search in searches}
-                self.model["orders"].append({"variants": [variant], "trees": order.stored()})
-
-    def ratio_of_best(self, search: Search) -> float | None:
-        """The least of a config that is as good as the best. None if no such one is still listed."""
-        good = [config for config, time in search.times_us.items() if time <= AS_GOOD * search.best_us]
-        return min((self.ratios[search][config] for config in good), default=None)
-
-    def margins(self, without_model: str | None = None) -> dict[str, float]:
-        """One for the variants that are reordered, and one for the others: each alone has too few layers."""
-        reordered = {variant for order in self.model["orders"] for variant in order["variants"]}
-        needed: dict[str, list[float]] = defaultdict(list)
-        for layer in self.layers:
-            best_us = min(search.best_us for search in layer)
-            for search in layer:
-                counts = search.model != without_model and search.best_us <= IN_CONTENTION * best_us
-                if counts and (ratio := self.ratio_of_best(search)):
-                    needed[search.variant].append(ratio)
-        margins = {}
-        for variant, own in sorted(needed.items()):
-            alike = [other for other in needed if (other in reordered) == (variant in reordered)]
-            pooled = sorted(ratio for other in alike for ratio in needed[other])
-            if len(own) >= FEWEST_LAYERS:
-                margins[variant] = round(pooled[math.ceil(SHARE_WITHIN_MARGIN * len(pooled)) - 1], 3)
-        return margins
-
-    def add_margins(self) -> None:
-        """And replays the layers: what a search loses that never leaves the margins."""
-        self.model["margins"] = self.margins()
-        unseen = {model: self.margins(model) for model in {layer[0].model for layer in self.layers}}
-        losses, untold = [], 0
-        for layer in self.layers:
-            winner, margins = min(layer, key=lambda search: search.best_us), unseen[layer[0].model]
-            if winner.variant not in margins or self.ratio_of_best(winner) is None:
-                continue
-            within = [
-                time
-                for search in layer
-                for config, time in search.times_us.items()
-                if self.ratios[search][config] <= margins.get(search.variant, math.inf)
-            ]
-            losses += [min(within) / winner.best_us] if within else []
-            untold += not within
-        self.report["within_margins"] = slowdowns(losses) | {"layers_without_a_time_within": untold}
+                self.model["orders"].append({"variants": [variant], "trees": fit_order(swept).stored()})
 
     def judge_choices(self) -> None:
         """On the layers that have times of several of our kernels."""
@@ -290,7 +243,6 @@ def main() -> None:
     if not fit.model["levels"]:
         sys.exit(f"error: no variant has times on {FEWEST_LAYERS} layers of at least two models.")
     fit.add_orders()
-    fit.add_margins()
     fit.judge_choices()
     fit.judge_libraries()
     arguments.output.write_text(json.dumps(fit.model, separators=(",", ":")) + "\n")

@@ -98,6 +98,35 @@ def test_a_limited_search_that_went_as_far_stands_in_for_the_default(convtune):
     assert "1 already tuned" in tune(convtune, *own)
 
 
+def test_a_variant_that_was_outrun_is_searched_once_it_is_asked_for_alone_or_thoroughly(convtune):
+    fast = kernel(convtune, range(1, 31), name="fast")
+    both = (*fast, *kernel(convtune, range(1, 31), "usleep(10000);", name="slow"))
+    tune(convtune, *both)
+    for flags in ((), ("--max-candidates=9",)):
+        assert "1 already tuned" in tune(convtune, *both, *flags)
+    assert len(searched(convtune, "--variant=user.slow")) == 2
+    for expected in ("1 measured", "1 already tuned"):
+        assert expected in convtune(*TUNE, *both, "--variant=user.slow").stderr
+    assert len(set(searched(convtune, "--variant=user.slow"))) == 6
+    for expected in ("1 measured", "1 already tuned"):
+        assert expected in tune(convtune, *both, "--thorough")
+    assert "takes no --max-candidates" in tune(convtune, *both, "--thorough", "--max-candidates=2", status=2)
+
+
+def test_a_variant_that_a_limit_passed_over_is_searched_once_it_is_asked_for_alone(convtune):
+    both = (*kernel(convtune, [1, 2], name="first"), *kernel(convtune, [1, 2], name="second"))
+    tune(convtune, *both, "--max-candidates=1")
+    assert winner(convtune)["variant"] == "user.first"
+    (row,) = convtune.json(*TUNE, *both, "--max-candidates=1", "--variant=user.second")
+    assert row["variant"] == "user.second"
+
+
+def test_a_winner_without_a_size_generic_form_leaves_no_other_size_unserved(convtune):
+    convtune(*TUNE, *kernel(convtune, [1]), "--max-candidates=1")
+    tried = {(row["variant"], row["size_generic"]) for row in convtune.json("query", "--all")}
+    assert tried == {("user.paced", False), ("bias_act", True)}
+
+
 def test_a_spent_budget_drops_the_candidates_that_wait(convtune):
     own = kernel(convtune, [1, 2, 3], "if (runs == 1) usleep(1500000);")
     tune(convtune, *own, "--budget=1")

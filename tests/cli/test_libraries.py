@@ -88,10 +88,10 @@ def test_the_libraries_take_views(convtune, spec):
     assert verified_configs(convtune, spec, "gemm_reduce", 3)
 
 
-@pytest.mark.parametrize("flags", [["--no-baseline"], ["--max-candidates", 2]])
-def test_cudnn_is_left_out_where_it_would_lose_until_a_plain_tune(convtune, flags):
+@pytest.mark.parametrize("flags", [[], ["--max-candidates", 2]])
+def test_cudnn_is_left_out_where_it_would_lose_until_a_thorough_search(convtune, flags):
     spec = "conv n=32 c=96 in=56x56 k=96 filter=7 pad=3 groups=96 dtype=bf16"
     assert "cuDNN is predicted to lose on 1 of 1 layers" in convtune("tune", spec, *flags).stderr
     assert convtune.json("query")[0]["cudnn_us"] is None
-    (winner,) = convtune.json("tune", spec)
+    (winner,) = convtune.json("tune", spec, "--thorough")
     assert winner["cudnn_us"] > winner["time_us"]

@@ -47,6 +47,10 @@ def test_a_layer_far_smaller_than_any_that_it_has_seen_gets_no_impossible_time(c
     assert [row["chosen"] for row in rows if row["variant"] == "naive"] == [False]
 
 
+def test_naive_is_not_named_for_want_of_other_predictions(convtune):
+    assert not any(row["chosen"] for row in convtune.json("variants", "bias_act c=4 in=3", "--gpu", "H200"))
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [((DENSE, "--gpu", "H300"), "'H300' is not a known card. Use one of A100,"), (("--all",), "need a SPEC")],

@@ -33,12 +33,13 @@ def test_tune_stores_a_winner_and_a_second_run_measures_nothing(convtune, device
     assert winner["timer"] == {"host": "host", "cuda": "cupti"}[device]
     assert (winner["floor_us"] is None) == (device == "host")
     assert winner["cudnn_us"] is None
-    assert {row["variant"] for row in convtune.json("query", "--all")} == REDUCE_VARIANTS
+    tried = {row["variant"] for row in convtune.json("query", "--all")}
+    assert tried == REDUCE_VARIANTS if device == "host" else tried <= REDUCE_VARIANTS
 
     stored = trial_ids(convtune.db)
     assert convtune.json(*arguments) == [winner] == convtune.json("query", REDUCE)
     fresh = convtune.json("bench", REDUCE, "--device", device, "--all")
-    assert {row["variant"] for row in fresh} == REDUCE_VARIANTS
+    assert {row["variant"] for row in fresh} == tried
     assert trial_ids(convtune.db) == stored
 
 

@@ -21,7 +21,7 @@ using testing::IsEmpty;
 // Its level for `known` is e^0.5 times the estimate, and e^1.5 on a deconv. It holds `a=1` to be e times
 // slower.
 constexpr const char* small_model = R"({
-  "compute_capabilities": [90], "reordered": 3, "margins": {"known": 1.25},
+  "compute_capabilities": [90], "reordered": 3,
   "levels": [{"variants": ["known"], "trees": [0.5, ["layer.transposed", 0, 0, 1]]}],
   "orders": [{"variants": ["known"], "trees": [["a", 1, 1, 0]]}]})";
 
@@ -44,7 +44,7 @@ TEST(CostModel, CorrectsTheLevelAndReordersTheHeadOfAList) {
   EXPECT_EQ(list.configs[2], (Config{{"a", int64_t{1}}}));
   EXPECT_THAT(prediction.ratios,
               ElementsAre(1, DoubleNear(12.0 / 11, 1e-9), DoubleNear(10 * std::exp(1) / 11, 1e-9), 4));
-  EXPECT_EQ(prediction.margin, 1.25);
+  EXPECT_TRUE(prediction.is_calibrated);
   EXPECT_THAT(model.predict("known", {deconv, card}, other).best_us,
               testing::Optional(DoubleNear(10 * std::exp(1.5), 1e-9)));
 }
@@ -55,16 +55,16 @@ TEST(CostModel, SaysNothingOfAVariantOrACardThatItHasNotSeen) {
   const DeviceInfo card = known_card("H100");
   ConfigList list = four_configs();
   const Prediction prediction = model.predict("new", {conv, card}, list);
-  EXPECT_FALSE(prediction.best_us || prediction.margin);
+  EXPECT_FALSE(prediction.best_us || prediction.is_calibrated);
   EXPECT_EQ(list.configs, four_configs().configs);
-  EXPECT_TRUE(model.knows(card));
-  EXPECT_FALSE(model.knows(known_card("A100")));
+  const DeviceInfo unseen = known_card("A100");
+  EXPECT_FALSE(model.predict("known", {conv, unseen}, list).is_calibrated);
 }
 
-TEST(UnlikelyLibraries, AreLeftOutOnlyWhereNoBaselineIsAskedFor) {
+TEST(UnlikelyLibraries, AreLeftOutOnlyWhereTheModelIsTrustedOrThereIsALimit) {
   const TemporaryFolder folder;
   const Database database = Database::open_for_writing(folder.path() / "empty.db");
-  const DeviceInfo card = known_card("H200");
+  DeviceInfo card = known_card("H200");
   const auto left_out = [&](const std::string& spec, TuneOptions options) {
     const Problem problem = parse_spec(spec);
     options.selection.variants = variants_matching(options.selection.catalog, "");
@@ -73,11 +73,17 @@ TEST(UnlikelyLibraries, AreLeftOutOnlyWhereNoBaselineIsAskedFor) {
                                         options, database);
   };
   const std::string depthwise = "conv n=32 c=96 in=56x56 k=96 filter=7 pad=3 groups=96 dtype=bf16";
-  EXPECT_THAT(left_out(depthwise, {}), IsEmpty());
-  EXPECT_THAT(left_out(depthwise, {.baseline = false}), ElementsAre("cudnn"));
-  EXPECT_THAT(left_out(depthwise, {.selection = {.max_candidates = 8}}), ElementsAre("cudnn"));
-  EXPECT_THAT(left_out("conv c=512 in=256x256 k=512 filter=3 pad=1 dtype=bf16", {.baseline = false}),
+  EXPECT_THAT(left_out(depthwise, {}), ElementsAre("cudnn"));
+  for (const TuneOptions& options : {TuneOptions{.thorough = true},
+                                     {.budget_seconds = 1},
+                                     {.exhaustive = true},
+                                     {.restrictions = {.max_workspace_bytes = 0}}})
+    EXPECT_THAT(left_out(depthwise, options), IsEmpty());
+  EXPECT_THAT(left_out("conv c=512 in=256x256 k=512 filter=3 pad=1 dtype=bf16", {}),
               testing::Not(testing::Contains("cudnn")));
+  card = known_card("A100");
+  EXPECT_THAT(left_out(depthwise, {}), IsEmpty());
+  EXPECT_THAT(left_out(depthwise, {.selection = {.max_candidates = 8}}), ElementsAre("cudnn"));
 }
 
 }  // namespace

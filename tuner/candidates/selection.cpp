@@ -60,12 +60,6 @@ std::vector<SearchSpace> search_spaces(const Selection& selection, Target target
   return spaces;
 }
 
-std::vector<Prediction> predictions_of(const std::vector<SearchSpace>& spaces) {
-  std::vector<Prediction> predictions(spaces.size());
-  std::ranges::transform(spaces, predictions.begin(), &SearchSpace::prediction);
-  return predictions;
-}
-
 void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,
                      const std::function<ConfigList(const Variant&)>& list_configs) {
   for (SearchSpace& space : spaces) {

@@ -35,8 +35,6 @@ struct SearchSpace {
 // Each list is in the cost model's order.
 std::vector<SearchSpace> search_spaces(const Selection& selection, Target target);
 
-std::vector<Prediction> predictions_of(const std::vector<SearchSpace>& spaces);
-
 // Fills the lists that need a device, through `list_configs`.
 void complete_spaces(std::vector<SearchSpace>& spaces, const Selection& selection,
                      const std::function<ConfigList(const Variant&)>& list_configs);

@@ -12,9 +12,9 @@ namespace convtune {
 namespace {
 
 // A fused kernel takes about as long to compile as one of each of its stages. So these rounds together cost
-// less than the stages did, with their hundred candidates each.
+// less than the stages did, with their twenty candidates each, or a hundred in a thorough search.
 constexpr int usual_rounds = 2;
-constexpr int64_t candidates_of_a_fusion = 24;
+constexpr int64_t candidates_of_a_fusion = 12, thorough_candidates_of_a_fusion = 24;
 
 // One chain on one GPU model.
 struct ChainOnGpu {
@@ -125,7 +125,8 @@ class ChainSweep {
     own.selection.variants = own.selection.catalog.variants();
     std::erase_if(own.selection.variants, [](const Variant* variant) { return !chain::fuses(*variant); });
     if (!own.exhaustive && !own.budget_seconds && !own.selection.max_candidates)
-      own.selection.max_candidates = candidates_of_a_fusion;
+      own.selection.max_candidates =
+          std::exchange(own.thorough, false) ? thorough_candidates_of_a_fusion : candidates_of_a_fusion;
     return own;
   }
 

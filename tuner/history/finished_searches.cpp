@@ -23,7 +23,10 @@ Search planned_search(const std::string& variant, const ConfigList& list, const 
                 .configs_hash = content_hash(configs),
                 .max_candidates = options.selection.max_candidates.value_or(0),
                 .budget_seconds = options.budget_seconds.value_or(0),
-                .exhaustive = options.exhaustive};
+                .exhaustive = options.exhaustive,
+                .reach = options.exhaustive || options.budget_seconds ? Reach::whole
+                         : options.thorough                           ? Reach::thorough
+                                                                      : Reach::outrun};
   for (const auto& value : values)
     search.parameter_values.append(search.parameter_values.empty() ? "" : ",").append(to_text({value}));
   return search;
@@ -47,18 +50,20 @@ bool makes_needless(const Search& finished, const Search& planned) {
   const auto limits = [](const Search& s) {
     return std::tie(s.max_candidates, s.budget_seconds, s.exhaustive);
   };
-  const Reach enough = planned.exhaustive || planned.budget_seconds > 0 ? Reach::whole : Reach::usual;
+  const bool has_same_limit = limits(finished) == limits(planned) && limits(planned) != limits(Search());
   return subject(finished) == subject(planned) && (planned.disturbed || !finished.disturbed) &&
-         (finished.reach >= enough || limits(finished) == limits(planned));
+         (finished.reach >= planned.reach || has_same_limit);
 }
 
-std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
+std::vector<std::size_t> added_configs(const Search& planned, const ConfigList& list,
                                        const std::vector<Search>& finished,
                                        const std::vector<Trial>& current) {
   std::set<std::string, std::less<>> known;
   for (const Search& search : finished) {
-    const Search plain{
-        .variant = variant, .first_hash = search.first_hash, .configs_hash = search.configs_hash};
+    const Search plain{.variant = planned.variant,
+                       .first_hash = search.first_hash,
+                       .configs_hash = search.configs_hash,
+                       .reach = planned.reach};
     if (!makes_needless(search, plain) || search.parameter_values.empty() ||
         std::ranges::count(current, search.first_hash, &Trial::hash) == 0)
       continue;

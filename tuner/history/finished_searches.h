@@ -9,7 +9,8 @@
 // When one search of a variant makes another needless.
 namespace convtune {
 
-// The search that these options ask for, so far unrestricted and undisturbed.
+// The search that these options ask for, so far unrestricted and undisturbed. Its reach is the least that
+// will do.
 Search planned_search(const std::string& variant, const ConfigList& list, const std::string& first_hash,
                       const TuneOptions& options);
 
@@ -20,7 +21,7 @@ bool makes_needless(const Search& finished, const Search& planned);
 
 // The configs with a value that none of the variant's finished searches could choose; none if there was no
 // such search. One counts only if its first candidate is among `current`, so that its sources were today's.
-std::vector<std::size_t> added_configs(const std::string& variant, const ConfigList& list,
+std::vector<std::size_t> added_configs(const Search& planned, const ConfigList& list,
                                        const std::vector<Search>& finished,
                                        const std::vector<Trial>& current);
 

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/terminal_text.h"
 #include "db/results/ranking.h"
@@ -25,7 +26,7 @@ LayerHistory::LayerHistory(const Problem& problem, std::vector<SearchSpace> spac
   for (const Trial& trial : stored) earlier_.add(trial);
   if (!options.retune) finished_ = database.searches(key_);
   read_winner();
-  for (SearchSpace& space : spaces) keep_if_unsearched(std::move(space));
+  keep_unsearched(std::move(spaces));
   if (spaces_.empty()) return;
   find_replacements(stored);
   earlier_.forget([&](const Trial& trial) { return options.retune || is_outdated(trial); });
@@ -36,30 +37,57 @@ void LayerHistory::read_winner() {
   winner_ = ranking.empty() ? std::nullopt : std::optional(ranking.front());
 }
 
-void LayerHistory::keep_if_unsearched(SearchSpace space) {
-  if (space.list.configs.empty()) return;
-  const std::string variant = space.variant->name();
-  const Candidate first = make_candidate(*space.variant, target_, space.list.configs[0], device_.files());
-  Search planned = planned_search(variant, space.list, first.hash, options_);
-  note_restrictions(options_.restrictions, earlier_.all(), planned);
-  const auto is_needless = [&](bool disturbed) {
+LayerHistory::Progress LayerHistory::progress_of(const SearchSpace& space, Search planned) {
+  const bool is_disturbed = device_.was_found_disturbed();
+  const auto is_needless = [&](bool disturbed, bool counts_outrun = true) {
     planned.disturbed = disturbed;
-    return std::ranges::any_of(finished_, [&](const Search& done) { return makes_needless(done, planned); });
+    return std::ranges::any_of(finished_, [&](const Search& done) {
+      return makes_needless(done, planned) && (counts_outrun || done.reach != Reach::outrun);
+    });
   };
-  const auto is_current = [&](const Trial& trial) {
-    return candidate_of(*space.variant, trial).hash == trial.hash;
-  };
-  if (is_needless(device_.was_found_disturbed()) && !earlier_.lacks_finalist(variant, is_current)) {
+  if (is_needless(is_disturbed) && !earlier_.lacks_finalist(planned.variant, is_current_in(space))) {
     // One that does not build is no reason to search, or the layer would never count as tuned.
     const std::optional<Candidate> rebuilt = untried_winner_in(space);
-    if (!rebuilt ||
-        earlier_.has_failed_build(variant, [&](const Trial& trial) { return trial.hash == rebuilt->hash; }))
-      return;
+    const auto is_rebuilt = [&](const Trial& trial) { return trial.hash == rebuilt->hash; };
+    if (!rebuilt || earlier_.has_failed_build(planned.variant, is_rebuilt)) {
+      const bool was_tried = std::ranges::any_of(earlier_.all(), [&](const Trial& trial) {
+        return trial.variant == planned.variant && !trial.size_generic;
+      });
+      return was_tried && is_needless(is_disturbed, false) ? Progress::searched : Progress::passed_over;
+    }
   }
-  if (!device_.was_found_disturbed() && is_needless(true)) is_second_try_ = true;
-  if (earlier_.has_failed_build(variant, is_current)) failed_to_build_before_.insert(variant);
-  planned_.push_back(std::move(planned));
-  spaces_.push_back(std::move(space));
+  if (!is_disturbed && is_needless(true)) is_second_try_ = true;
+  return Progress::unsearched;
+}
+
+void LayerHistory::keep_unsearched(std::vector<SearchSpace> spaces) {
+  std::erase_if(spaces, [](const SearchSpace& space) { return space.list.configs.empty(); });
+  std::vector<Search> planned;
+  std::vector<Progress> progress;
+  for (const SearchSpace& space : spaces) {
+    const Candidate first = make_candidate(*space.variant, target_, space.list.configs[0], device_.files());
+    Search& search =
+        planned.emplace_back(planned_search(space.variant->name(), space.list, first.hash, options_));
+    note_restrictions(options_.restrictions, earlier_.all(), search);
+    progress.push_back(progress_of(space, search));
+  }
+  const auto any = [&](Progress wanted) { return std::ranges::count(progress, wanted) > 0; };
+  // Those that a search passed over get their turn if its leader is not among these, or may have changed. But
+  // their trials would use up a limit that is meant for what has changed.
+  const bool lacks_leader =
+      any(Progress::unsearched) ? !options_.selection.max_candidates : !any(Progress::searched);
+  for (std::size_t i = 0; i < spaces.size(); ++i) {
+    if (progress[i] == Progress::searched || (progress[i] == Progress::passed_over && !lacks_leader))
+      continue;
+    if (earlier_.has_failed_build(planned[i].variant, is_current_in(spaces[i])))
+      failed_to_build_before_.insert(planned[i].variant);
+    planned_.push_back(std::move(planned[i]));
+    spaces_.push_back(std::move(spaces[i]));
+  }
+}
+
+EarlierTrials::IsCurrent LayerHistory::is_current_in(const SearchSpace& space) const {
+  return [&](const Trial& trial) { return candidate_of(*space.variant, trial).hash == trial.hash; };
 }
 
 void LayerHistory::find_replacements(const std::vector<Trial>& stored) {
@@ -140,7 +168,7 @@ bool LayerHistory::is_outdated(const Trial& trial) const {
   return space_of(trial) != nullptr && candidate_of(trial).hash != trial.hash;
 }
 
-std::optional<ConfigSearch::Pick> LayerHistory::pick_of(const Trial& trial) const {
+std::optional<Pick> LayerHistory::pick_of(const Trial& trial) const {
   const SearchSpace* space = space_of(trial);
   if (space == nullptr || trial.size_generic) return std::nullopt;
   const std::vector<Config>& configs = space->list.configs;
@@ -176,9 +204,9 @@ std::vector<Trial> LayerHistory::resume(ConfigSearch& search) const {
                  : search.remember(*pick, options_.time_for_search(trial), standing_of(trial));
   }
   // If a variant's trials still hold and only its space has grown, the old part needs no second search.
-  for (std::size_t i = 0; i < spaces_.size() && !options_.effort_on(device_.info(), key_.cache).unbounded;
-       ++i) {
-    const auto added = added_configs(planned_[i].variant, spaces_[i].list, finished_, trials);
+  const Effort effort = options_.effort_on(device_.info());
+  for (std::size_t i = 0; i < spaces_.size() && !effort.unbounded && !effort.max_candidates; ++i) {
+    const auto added = added_configs(planned_[i], spaces_[i].list, finished_, trials);
     if (!added.empty()) search.confine(i, added);
   }
   // Variants that are not searched again still set the time to beat.
@@ -203,10 +231,28 @@ std::vector<Trial> LayerHistory::stored_rivals() const {
   return stored;
 }
 
+Reach LayerHistory::reach_of(std::size_t space, int64_t tried, const Ending& ending) const {
+  const ConfigList& list = spaces_[space].list;
+  if (tried >= std::ssize(list.configs)) return Reach::whole;
+  TuneOptions unlimited = options_;
+  const bool is_limited = std::exchange(unlimited.selection.max_candidates, std::nullopt).has_value();
+  const Effort effort = unlimited.effort_on(device_.info());
+  const bool is_baseline = list.essential > 1;
+  if (is_limited && (is_baseline || ending.refined < effort.opening + effort.refinement))
+    return Reach::cut_short;
+  if (effort.unbounded) {
+    // A budget may pass a variant over, however far the others got.
+    const auto least =
+        std::ssize(opening_of(list, effort.opening)) + (is_baseline ? effort.baseline_walk : 0);
+    return ending.refined >= effort.refinement && tried >= least ? Reach::thorough : Reach::cut_short;
+  }
+  if (options_.thorough || is_baseline) return Reach::thorough;
+  return ending.leader.value_or(space) == space ? Reach::usual : Reach::outrun;
+}
+
 std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& trials,
-                                                    const std::vector<Trial>& rejected, bool reached_default,
+                                                    const std::vector<Trial>& rejected, const Ending& ending,
                                                     bool disturbed) const {
-  const Effort effort = options_.effort_on(device_.info(), key_.cache);
   std::vector<Search> searches;
   for (std::size_t i = 0; i < spaces_.size(); ++i) {
     Search search = planned_[i];
@@ -224,14 +270,7 @@ std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& tr
     if (tried > 0 && built == 0) continue;
     if (std::ranges::any_of(rejected, is_unbuilt) && !failed_to_build_before_.contains(search.variant))
       continue;
-    // A limit may pass a variant over, however far the others got.
-    const ConfigList& list = spaces_[i].list;
-    const auto usual =
-        std::ssize(opening_of(list, 1, effort)) + (list.essential > 1 ? effort.baseline_walk : 0);
-    const bool is_cut_short = effort.unbounded && (!reached_default || tried < usual);
-    search.reach = tried >= std::ssize(list.configs) ? Reach::whole
-                   : is_cut_short                    ? Reach::cut_short
-                                                     : Reach::usual;
+    search.reach = reach_of(i, tried, ending);
     // A layer that throttles the GPU by itself would otherwise never count as tuned.
     search.disturbed = disturbed && !is_second_try_;
     note_restrictions(options_.restrictions, trials, search);

@@ -42,20 +42,28 @@ class LayerHistory {
   std::vector<Trial> resume(ConfigSearch& search) const;
   // The stored finalists to time again beside the new ones.
   std::vector<Trial> stored_rivals() const;
-  // What to store once the search has ended with these trials. Without `reached_default`, a limit cut it
-  // short.
+  struct Ending {
+    std::optional<std::size_t> leader;  // of the spaces, if the best time is one of theirs
+    int refined = 0;                    // the picks beyond the opening that were measured
+  };
+  // What to store once the search has ended with these trials.
   std::vector<Search> finished_searches(const std::vector<Trial>& trials, const std::vector<Trial>& rejected,
-                                        bool reached_default, bool disturbed) const;
+                                        const Ending& ending, bool disturbed) const;
 
  private:
-  void keep_if_unsearched(SearchSpace space);
+  enum class Progress { unsearched, passed_over, searched };
+
+  Progress progress_of(const SearchSpace& space, Search planned);
+  void keep_unsearched(std::vector<SearchSpace> spaces);
+  EarlierTrials::IsCurrent is_current_in(const SearchSpace& space) const;
+  Reach reach_of(std::size_t space, int64_t tried, const Ending& ending) const;
   void find_replacements(const std::vector<Trial>& stored);
   void add_replacements(const SearchSpace& space, const Trial& retired, std::vector<Trial> stored);
   std::optional<Candidate> untried_winner_in(const SearchSpace& space) const;
   const SearchSpace* space_of(const Trial& trial) const;
   Candidate candidate_of(const Variant& variant, const Trial& trial) const;
   bool is_outdated(const Trial& trial) const;
-  std::optional<ConfigSearch::Pick> pick_of(const Trial& trial) const;
+  std::optional<Pick> pick_of(const Trial& trial) const;
 
   const TuneOptions& options_;
   const TuningDevice& device_;

@@ -34,7 +34,6 @@ CostModel::CostModel(std::string_view json) {
   const auto data = nlohmann::json::parse(json);
   data.at("compute_capabilities").get_to(compute_capabilities_);
   data.at("reordered").get_to(reordered_);
-  data.at("margins").get_to(margins_);
   for (const auto& [key, by_variant] : {std::pair{"levels", &levels_}, {"orders", &orders_}}) {
     for (const nlohmann::json& fit : data.at(key)) {
       const auto trees = std::make_shared<const Trees>(fit.at("trees"));
@@ -83,13 +82,12 @@ Prediction CostModel::predict(const std::string& variant, const Target& target, 
                      {"estimate.percent_of_ideal", rounded(100 * estimate / ideal)}};
     const Trees& trees = *level->second;
     prediction.best_us = estimate * std::exp(trees.sum(trees.with(own, trees.with(features))));
+    prediction.is_calibrated = knows(target.device);
   }
   if (list.estimates_us.empty()) return prediction;
   const auto order = orders_.find(variant);
   prediction.ratios =
       order == orders_.end() ? over_least(list.estimates_us) : reorder(*order->second, features, list);
-  if (const auto margin = margins_.find(variant); margin != margins_.end())
-    prediction.margin = margin->second;
   return prediction;
 }
 

@@ -19,7 +19,7 @@ class CostModel {
   explicit CostModel(std::string_view json);
   static const CostModel& shipped();
 
-  // Whether its errors on such a card are known, so that a search may leave things out on its word.
+  // Whether it has seen times of such a card.
   bool knows(const DeviceInfo& device) const;
 
   // Puts the list in the predicted order. A library's list may be empty, since it has no estimates.
@@ -33,7 +33,6 @@ class CostModel {
   std::vector<int> compute_capabilities_;
   std::size_t reordered_ = 0;  // the leading configs of a list; sweeps say too little of the others
   TreesByVariant levels_, orders_;
-  std::map<std::string, double> margins_;
 };
 
 }  // namespace convtune

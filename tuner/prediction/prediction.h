@@ -11,11 +11,9 @@ struct Prediction {
   std::optional<double> best_us;
   // Each listed config's time over the first one's. Empty for a variant without estimates.
   std::vector<double> ratios;
-  // The ratio beyond which a variant's best config is seldom found, if that is known.
-  std::optional<double> margin;
+  // Whether the errors of `best_us` are known on such a card and layer, so that a search may leave things out
+  // on its word.
+  bool is_calibrated = false;
 };
-
-// Each variant's time over the least. One without a prediction counts as level with the leader.
-std::vector<double> predicted_slowdowns(const std::vector<Prediction>& predictions);
 
 }  // namespace convtune

@@ -1,8 +1,7 @@
 #include "tuner/search/config_search.h"
 
+#include <algorithm>
 #include <cmath>
-#include <random>
-#include <tuple>
 #include <utility>
 
 #include "base/least.h"
@@ -10,16 +9,9 @@
 namespace convtune {
 namespace {
 
-// The variant that goes on to win is seldom more than 10% behind after the opening.
-constexpr double hopeless_slowdown = 1.5;
-// A variant 9% behind gets half the leader's share of the refinement.
+constexpr std::size_t ours = 0;
+// Beyond its walk, a baseline that is 9% behind gets half the leader's share of picks.
 constexpr double share_exponent = 8;
-constexpr double tie_breaking_noise = 0.004;
-// A prediction says less than a time. Of six picks, a variant gets one if it is predicted to be 35% behind,
-// or 80% where the cost model's errors are unknown.
-constexpr double trusted_exponent = 6, doubted_exponent = 3;
-// On layers that the cost model had not seen, no winner's variant was predicted nearly so far behind.
-constexpr double outsider_slowdown = 1.75;
 
 std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, std::size_t wanted) {
   const std::size_t leading = 2 * size <= 3 * wanted ? size : std::min(size, essential);
@@ -32,264 +24,212 @@ std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, st
   return opening;
 }
 
-// The usual opening, and then the gaps in it, so that one variant can fill the first round.
-std::vector<std::size_t> opening_under_limit(const ConfigList& list) {
-  constexpr std::size_t depth = 64;
-  std::vector<std::size_t> opening = spread_over(list.configs.size(), list.essential, Effort().opening);
-  const std::size_t end = std::min(list.configs.size(), depth);
-  for (std::size_t start = 0; start < end; start += 2) {
-    for (std::size_t i = start; i < end && std::ssize(opening) < first_round; i = 2 * i + 1) {
-      if (std::ranges::count(opening, i) == 0) opening.push_back(i);
-    }
-  }
-  return opening;
+bool is_baseline(const ConfigList& list) { return list.essential > 1; }
+
+int opening_size(const Prediction& prediction, const Effort& effort) {
+  if (!prediction.best_us) return effort.opening_of_unknown;
+  return std::max(effort.opening, prediction.is_calibrated ? 0 : 1);
 }
 
 }  // namespace
 
-std::vector<std::size_t> opening_of(const ConfigList& list, double predicted_slowdown, const Effort& effort) {
-  // If an outsider's one config proves the prediction wrong, the refinement takes it up.
-  const bool is_outsider = effort.trusts_model && !effort.unbounded &&
-                           predicted_slowdown > outsider_slowdown && !list.estimates_us.empty();
-  return spread_over(list.configs.size(), list.essential, is_outsider ? 1 : effort.opening);
+std::vector<std::size_t> opening_of(const ConfigList& list, int wanted) {
+  if (wanted == 0 && !is_baseline(list)) return {};
+  return spread_over(list.configs.size(), list.essential, wanted);
 }
 
 ConfigSearch::ConfigSearch(const std::vector<const ConfigList*>& lists, const Effort& effort,
                            std::uint64_t seed, std::vector<Prediction> predictions)
-    : effort_(effort) {
+    : effort_(effort), tracks_(1) {
   predictions.resize(lists.size());
-  const std::vector<double> slowdowns = predicted_slowdowns(predictions);
-  for (const ConfigList* list : lists) {
-    const std::size_t at = variants_.size();
-    const auto opening =
-        effort.max_candidates ? opening_under_limit(*list) : opening_of(*list, slowdowns[at], effort);
-    variants_.push_back({TimeModel(list->configs),
-                         {opening.begin(), opening.end()},
-                         std::vector<bool>(list->configs.size()),
-                         list->essential > 1 && !effort.max_candidates,
-                         std::move(predictions[at]),
-                         slowdowns[at]});
-    std::mt19937_64 random(seed);
-    for (std::size_t i = 0; i < list->configs.size(); ++i)
-      variants_.back().tie_breakers.push_back(tie_breaking_noise * static_cast<double>(random() >> 11) *
-                                              0x1p-53);
+  std::optional<double> leader_us;
+  for (const Prediction& prediction : predictions) keep_least(leader_us, prediction.best_us);
+  for (std::size_t i = 0; i < lists.size(); ++i) {
+    const ConfigList& list = *lists[i];
+    Listed& listed = lists_.emplace_back(Listed{ours, list.configs.size(), {}, predictions[i].best_us});
+    if (list.configs.empty()) continue;
+    if (!effort.max_candidates) {
+      const auto opening = opening_of(list, opening_size(predictions[i], effort));
+      listed.opening.assign(opening.begin(), opening.end());
+      if (is_baseline(list)) listed.track = tracks_.size(), tracks_.emplace_back();
+    }
+    tracks_[listed.track].guide.add(i, list, predictions[i], leader_us.value_or(1), seed);
   }
 }
 
-ConfigSearch::Pick ConfigSearch::take(std::size_t list, std::size_t config) {
-  VariantSearch& variant = variants_[list];
-  // Under a limit the opening is longer, and the rest of it takes the refinement's place.
-  if (std::erase(variant.opening, config) == 0 ||
-      (effort_.max_candidates && variant.picked >= effort_.opening)) {
-    ++variant.refined;
-    if (!variant.is_baseline || variant.refined > effort_.baseline_walk) ++refined_;
-  }
-  variant.tried[config] = true;
-  variant.model.mark_tried(config);
-  variant.unseen.push_back(config);
-  ++variant.picked;
+Pick ConfigSearch::take(const Pick& pick) {
+  Track& track = track_of(pick);
+  const bool opens = std::erase(lists_[pick.list].opening, pick.config) > 0;
+  track.refined += opens ? 0 : 1;
+  track.since_opening = opens ? 0 : track.since_opening + 1;
+  track.guide.take(pick);
+  ++lists_[pick.list].picked;
   ++picked_;
-  return {list, config};
+  return pick;
 }
 
 void ConfigSearch::remember(const Pick& pick, std::optional<double> time_us, Standing standing) {
-  if (!variants_[pick.list].tried[pick.config]) report(take(pick.list, pick.config), time_us, standing);
+  Track& track = track_of(pick);
+  if (track.guide.is_tried(pick)) return;
+  report(take(pick), time_us, standing);
+  track.guide.show_all_but(0);
 }
 
 void ConfigSearch::rule_out(const Pick& pick) {
-  const int in_all = refined_, in_variant = variants_[pick.list].refined;
+  const int refined = track_of(pick).refined;
   remember(pick, std::nullopt);
-  refined_ = in_all;
-  variants_[pick.list].refined = in_variant;
+  track_of(pick).refined = refined;
 }
 
 void ConfigSearch::suggest(const Pick& pick) {
-  if (effort_.max_candidates) return suggestions_.push_back(pick);
-  VariantSearch& variant = variants_[pick.list];
-  if (variant.tried[pick.config] || std::ranges::count(variant.opening, pick.config) > 0) return;
-  variant.opening.insert(variant.opening.begin() + (variant.opening.empty() ? 0 : 1), pick.config);
+  if (lists_[pick.list].track == ours) return suggestions_.push_back(pick);
+  std::deque<std::size_t>& opening = lists_[pick.list].opening;
+  if (!track_of(pick).guide.is_tried(pick) && std::ranges::count(opening, pick.config) == 0)
+    opening.push_back(pick.config);
 }
 
-void ConfigSearch::set_rival(double time_us) { keep_least(best_us_, time_us); }
+void ConfigSearch::set_rival(double time_us) { keep_least(rival_us_, time_us); }
 
 void ConfigSearch::confine(std::size_t list, const std::vector<std::size_t>& configs) {
-  VariantSearch& variant = variants_[list];
+  Listed& listed = lists_[list];
+  Track& track = tracks_[listed.track];
   std::vector<std::size_t> left;
-  std::ranges::copy_if(configs, std::back_inserter(left), [&](std::size_t i) { return !variant.tried[i]; });
-  variant.tried.assign(variant.tried.size(), true);
-  for (const std::size_t i : left) variant.tried[i] = false;
-  variant.opening.clear();
-  for (const std::size_t i : spread_over(left.size(), 1, effort_.opening)) variant.opening.push_back(left[i]);
-  refined_ = 0;
+  for (std::size_t i = 0; i < listed.size; ++i) {
+    if (!std::ranges::binary_search(configs, i)) track.guide.leave_out({list, i});
+    if (!track.guide.is_tried({list, i})) left.push_back(i);
+  }
+  listed.opening.clear();
+  for (const std::size_t i : spread_over(left.size(), 1, effort_.opening_of_unknown))
+    listed.opening.push_back(left[i]);
+  track.refined = 0;
 }
 
 void ConfigSearch::report(const Pick& pick, std::optional<double> time_us, Standing standing) {
-  VariantSearch& variant = variants_[pick.list];
-  variant.results[pick.config] = time_us;
-  if (standing == Standing::flawed) {
-    variant.flawed.insert(pick.config);
-    return;
+  ++reported_;
+  Track& track = track_of(pick);
+  if (standing == Standing::sound) {
+    keep_least(lists_[pick.list].best_us, time_us);
+  } else if (lists_[pick.list].track == ours) {
+    time_us.reset();
+  } else {
+    track.flawed.push_back(pick);
   }
-  keep_least(variant.best_us, time_us);
-  keep_least(best_us_, time_us);
+  track.guide.report(pick, time_us);
 }
 
-std::optional<ConfigSearch::Pick> ConfigSearch::next_opening(bool out_of_time) {
+std::optional<double> ConfigSearch::best_us_of(std::size_t track) const {
+  std::optional<double> best_us = track == ours ? rival_us_ : std::nullopt;
+  for (const Listed& listed : lists_) {
+    if (listed.track == track) keep_least(best_us, listed.best_us);
+  }
+  return best_us;
+}
+
+std::optional<std::size_t> ConfigSearch::leader() const {
+  const auto time_of = [](const Listed& listed) { return listed.best_us.value_or(INFINITY); };
+  const auto least = std::ranges::min_element(lists_, {}, time_of);
+  if (least == lists_.end() || time_of(*least) >= rival_us_.value_or(INFINITY)) return std::nullopt;
+  return least - lists_.begin();
+}
+
+// Shows the guide what its next advice rests on: the opening, and all but the last few picks since. False if
+// some of that is not yet in.
+bool ConfigSearch::catch_up(Track& track) const {
+  if (!effort_.unbounded) return track.guide.show_all_but(std::min(track.since_opening, effort_.lag - 1));
+  track.guide.show_those_that_are_in();
+  return track.guide.best_seen_us() || track.guide.unseen() == 0;
+}
+
+std::optional<Pick> ConfigSearch::next_opening(bool out_of_time) {
   std::optional<std::size_t> turn;
-  for (std::size_t i = 0; i < variants_.size(); ++i) {
-    const VariantSearch& variant = variants_[i];
-    if (variant.opening.empty() || (out_of_time && variant.picked > 0)) continue;
-    if (!turn || variant.picked < variants_[*turn].picked) turn = i;
+  for (std::size_t i = 0; i < lists_.size(); ++i) {
+    if (lists_[i].opening.empty() || (out_of_time && lists_[i].picked > 0)) continue;
+    if (!turn || lists_[i].picked < lists_[*turn].picked) turn = i;
   }
-  if (!turn) return std::nullopt;
-  return take(*turn, variants_[*turn].opening.front());
+  return turn ? std::optional(take({*turn, lists_[*turn].opening.front()})) : std::nullopt;
 }
 
-// Nothing until one of its picks has a time, or all have failed.
-std::optional<double> ConfigSearch::measured_slowdown(const VariantSearch& variant) const {
-  if (variant.best_us) return *variant.best_us / *best_us_;
-  const bool all_failed = best_us_ && variant.picked > 0 && std::ssize(variant.results) == variant.picked;
-  return all_failed ? std::optional(2 * hopeless_slowdown) : std::nullopt;
+std::optional<Pick> ConfigSearch::next_suggestion() {
+  std::erase_if(suggestions_, [&](const Pick& pick) { return tracks_[ours].guide.is_tried(pick); });
+  return suggestions_.empty() ? std::nullopt : std::optional(take(suggestions_.front()));
 }
 
-// The variants share the picks by how close to the best they are predicted, and later measured, to be.
-std::optional<ConfigSearch::Pick> ConfigSearch::next_within_limit() {
-  std::erase_if(suggestions_, [&](const Pick& pick) { return variants_[pick.list].tried[pick.config]; });
+std::optional<Pick> ConfigSearch::next_within_limit() {
+  Track& track = tracks_[ours];
+  is_winding_down_ = picked_ >= *effort_.max_candidates || track.guide.is_exhausted();
+  if (is_winding_down_ || !catch_up(track)) return std::nullopt;
   // The winners of similar layers get every third pick, from the second on.
-  if (picked_ % 3 == 1 && !suggestions_.empty()) return take(suggestions_[0].list, suggestions_[0].config);
+  if (const auto pick = picked_ % 3 == 1 ? next_suggestion() : std::nullopt) return pick;
+  return take(track.guide.advise(rival_us_)->pick);
+}
 
-  const auto claim = [&](const VariantSearch& variant) {
-    const auto measured = picked_ < first_round ? std::nullopt : measured_slowdown(variant);
-    const double cost = measured ? std::pow(*measured, share_exponent)
-                                 : std::pow(variant.predicted_slowdown,
-                                            effort_.trusts_model ? trusted_exponent : doubted_exponent);
-    // Of equals, the one that nothing is known of goes first.
-    return std::tuple(variant.is_exhausted(), (variant.picked + 1) * cost,
-                      variant.prediction.best_us.has_value());
-  };
-  const auto turn = std::ranges::min_element(variants_, {}, claim);
-  if (turn == variants_.end() || turn->is_exhausted()) return std::nullopt;
-  const std::size_t list = turn - variants_.begin();
-  if (!turn->opening.empty()) return take(list, turn->opening.front());
-  const auto config = is_ready(*turn) ? most_promising(*turn) : std::nullopt;
-  return config ? std::optional(take(list, *config)) : std::nullopt;
+std::optional<Pick> ConfigSearch::next_refinement() {
+  Track& track = tracks_[ours];
+  is_winding_down_ =
+      track.guide.is_exhausted() || (!effort_.unbounded && track.refined >= effort_.refinement);
+  if (is_winding_down_ || !catch_up(track)) return std::nullopt;
+  // Not among the first, which the compilers may have started on before the database was asked.
+  if (const auto pick = track.guide.best_seen_us() ? next_suggestion() : std::nullopt) return pick;
+  while (true) {
+    const std::optional<double> seen_us = track.guide.best_seen_us();
+    const bool is_at_goal = seen_us && std::min(*seen_us, rival_us_.value_or(INFINITY)) <= goal_us_;
+    const Guide::Advice advice = *track.guide.advise(rival_us_);
+    is_winding_down_ = !effort_.unbounded && (is_at_goal || advice.gain < effort_.least_gain);
+    if (!is_winding_down_) return take(advice.pick);
+    // One more result may change that.
+    if (track.guide.unseen() == 0 || !track.guide.show_all_but(track.guide.unseen() - 1)) return std::nullopt;
+    if (const auto pick = next_suggestion()) return pick;
+  }
+}
+
+bool ConfigSearch::deserves_more(std::size_t baseline) const {
+  const int beyond_walk = tracks_[baseline].refined + 1 - effort_.baseline_walk;
+  if (beyond_walk <= 0 || (effort_.unbounded && is_winding_down_)) return true;
+  const std::optional<double> own_us = best_us_of(baseline);
+  double best_us = INFINITY;
+  for (std::size_t track = 0; track < tracks_.size(); ++track) {
+    if (track != baseline) best_us = std::min(best_us, best_us_of(track).value_or(INFINITY));
+  }
+  if (!own_us) return false;
+  const double share = 1 / (1 + std::pow(*own_us / best_us, share_exponent));
+  if (effort_.unbounded) return beyond_walk <= share * (beyond_walk + refined());
+  // Of a thorough search's picks, so that a baseline's time means the same in any search.
+  return is_winding_down_ && std::min(*own_us, best_us) > goal_us_ &&
+         beyond_walk <= share * Effort().refinement;
+}
+
+std::optional<Pick> ConfigSearch::next_of_baselines() {
+  for (std::size_t baseline = ours + 1; baseline < tracks_.size(); ++baseline) {
+    Track& track = tracks_[baseline];
+    if (track.guide.is_exhausted() || !deserves_more(baseline) || !catch_up(track)) continue;
+    if (track.refined >= effort_.baseline_walk) {
+      for (const Pick& pick : std::exchange(track.flawed, {})) track.guide.report(pick, std::nullopt);
+    }
+    return take(track.guide.advise(std::nullopt)->pick);
+  }
+  return std::nullopt;
 }
 
 // The most promising candidates may all fail, or be ruled out. Then the other variants get a pick each, in
 // turn.
-std::optional<ConfigSearch::Pick> ConfigSearch::next_for_want_of_a_winner() {
-  const auto awaits_result = [](const VariantSearch& variant) {
-    return std::ssize(variant.results) < variant.picked;
-  };
-  if (best_us_ || std::ranges::any_of(variants_, awaits_result)) return std::nullopt;
-  const auto turn = std::ranges::min_element(variants_, {}, [](const VariantSearch& variant) {
-    return std::pair(variant.picked > 0 || variant.opening.empty(), variant.predicted_slowdown);
-  });
-  if (turn == variants_.end() || turn->picked > 0 || turn->opening.empty()) return std::nullopt;
-  return take(turn - variants_.begin(), turn->opening.front());
+std::optional<Pick> ConfigSearch::next_for_want_of_a_winner() {
+  if (reported_ < picked_ || rival_us_ || leader()) return std::nullopt;
+  const auto is_passed = [](const Listed& listed) { return listed.picked > 0 || listed.size == 0; };
+  const auto turn = std::ranges::min_element(
+      lists_, {}, [&](const Listed& listed) { return std::pair(is_passed(listed), listed.predicted_us); });
+  if (turn == lists_.end() || is_passed(*turn)) return std::nullopt;
+  return take({static_cast<std::size_t>(turn - lists_.begin()), 0});
 }
 
-// It does not end for want of gains: where it did would be chance, and two sweeps would differ more often.
-bool ConfigSearch::may_refine() const {
-  return refined_ < effort_.refinement && (!best_us_ || *best_us_ > goal_us_);
-}
-
-bool ConfigSearch::is_winding_down() const {
-  if (effort_.max_candidates && picked_ >= *effort_.max_candidates) return true;
-  return !may_refine() || std::ranges::all_of(variants_, [](const VariantSearch& variant) {
-    return variant.is_baseline || variant.is_exhausted();
-  });
-}
-
-// How many of its unseen picks the variant's next one rests on: all but its last few guided ones.
-std::size_t ConfigSearch::results_to_show(const VariantSearch& variant) const {
-  return variant.unseen.size() - std::min(variant.guided, effort_.lag - 1);
-}
-
-bool ConfigSearch::is_ready(const VariantSearch& variant) const {
-  if (effort_.unbounded) return !variant.results.empty();
-  const auto has_result = [&](std::size_t config) { return variant.results.contains(config); };
-  return std::all_of(variant.unseen.begin(),
-                     variant.unseen.begin() + static_cast<std::ptrdiff_t>(results_to_show(variant)),
-                     has_result);
-}
-
-std::optional<std::size_t> ConfigSearch::variant_to_refine() const {
-  std::optional<std::size_t> chosen;
-  double least_claim = INFINITY;
-  for (std::size_t i = 0; i < variants_.size(); ++i) {
-    const VariantSearch& variant = variants_[i];
-    if (variant.is_exhausted()) continue;
-    // A variant's turn is kept for it, lest it go to the fastest to compile. But engines can take seconds.
-    if ((variant.is_baseline || effort_.unbounded) && !is_ready(variant)) continue;
-    const bool walking = is_walking(variant);
-    const bool knows_engines = std::ssize(variant.results) + variant.refined >= variant.picked;
-    if (walking && knows_engines) return i;
-    const double slowdown = measured_slowdown(variant).value_or(1);
-    if (walking || (!effort_.unbounded && (!may_refine() || slowdown > hopeless_slowdown))) continue;
-    const double claim = (variant.refined + 1) * std::pow(slowdown, share_exponent);
-    if (claim < least_claim) {
-      least_claim = claim;
-      chosen = i;
-    }
+std::optional<Pick> ConfigSearch::next(bool out_of_time) {
+  std::optional<Pick> pick = next_opening(out_of_time);
+  if (effort_.max_candidates && (!out_of_time || picked_ == 0)) pick = next_within_limit();
+  if (!effort_.max_candidates && !out_of_time) {
+    if (!pick) pick = next_of_baselines();
+    if (!pick) pick = next_refinement();
+    if (!pick) pick = next_of_baselines();  // which may have waited for the end of ours
   }
-  return chosen && is_ready(variants_[*chosen]) ? chosen : std::nullopt;
-}
-
-void ConfigSearch::show_results(VariantSearch& variant) const {
-  std::size_t to_show = effort_.unbounded ? variant.unseen.size() : results_to_show(variant);
-  for (auto config = variant.unseen.begin(); to_show > 0; --to_show) {
-    const auto result = variant.results.find(*config);
-    if (result != variant.results.end()) {
-      variant.model.set_time(*config, result->second);
-      if (variant.flawed.contains(*config)) variant.shown_for_walk.push_back(*config);
-      const bool leads = !variant.best_shown || result->second < variant.results.at(*variant.best_shown);
-      if (result->second && leads) variant.best_shown = *config;
-    }
-    config = result != variant.results.end() ? variant.unseen.erase(config) : config + 1;
-  }
-  if (!is_walking(variant)) {
-    for (const std::size_t config : std::exchange(variant.shown_for_walk, {}))
-      variant.model.set_time(config, std::nullopt);
-  }
-}
-
-// The margin counts from the fastest config so far, so it widens where the prediction proves poor.
-double ConfigSearch::largest_likely_ratio(const VariantSearch& variant) const {
-  const Prediction& prediction = variant.prediction;
-  if (!effort_.trusts_model || effort_.unbounded || !prediction.margin || !variant.best_shown)
-    return INFINITY;
-  return *prediction.margin * prediction.ratios[*variant.best_shown];
-}
-
-// Nothing if no config that is left is likely to be the variant's best.
-std::optional<std::size_t> ConfigSearch::most_promising(VariantSearch& variant) {
-  show_results(variant);
-  const double largest = largest_likely_ratio(variant);
-  std::vector<double> bounds = variant.model.lower_bounds();
-  for (std::size_t i = 0; i < bounds.size(); ++i) {
-    const bool is_unlikely = std::isfinite(largest) && variant.prediction.ratios[i] > largest;
-    bounds[i] = variant.tried[i] || is_unlikely ? INFINITY : bounds[i] + variant.tie_breakers[i];
-  }
-  const auto least = std::ranges::min_element(bounds);
-  // Its next turn then rests on all of its results, which may widen the margin.
-  variant.guided = std::isinf(*least) ? 0 : variant.guided + 1;
-  return std::isinf(*least) ? std::nullopt : std::optional<std::size_t>(least - bounds.begin());
-}
-
-std::optional<ConfigSearch::Pick> ConfigSearch::next(bool out_of_time) {
-  if (effort_.max_candidates) {
-    const bool is_spent = picked_ >= *effort_.max_candidates || (out_of_time && picked_ > 0);
-    return is_spent ? next_for_want_of_a_winner() : next_within_limit();
-  }
-  if (const auto pick = next_opening(out_of_time)) return pick;
-  while (const auto list = out_of_time ? std::nullopt : variant_to_refine()) {
-    if (const auto config = most_promising(variants_[*list])) return take(*list, *config);
-    // The turn lapses. Handing it on would only make the others' searches longer.
-    ++variants_[*list].refined;
-    ++refined_;
-  }
-  return std::nullopt;
+  return pick ? pick : next_for_want_of_a_winner();
 }
 
 }  // namespace convtune

@@ -104,6 +104,21 @@ std::vector<Candidate> SizeGenericForms::for_any_rest(const std::vector<Trial>& 
   return {};
 }
 
+std::vector<Candidate> SizeGenericForms::of_outsider(const std::vector<SearchSpace>& spaces,
+                                                     const RowMultiples& rows) {
+  std::multimap<double, const Variant*> by_prediction;
+  // One without a prediction counts as a leader.
+  for (const SearchSpace& space : spaces)
+    by_prediction.emplace(space.prediction.best_us.value_or(0), space.variant);
+  for (const auto& [time_us, variant] : by_prediction) {
+    const std::vector<Config>& configs = configs_of(*variant, rows);
+    if (configs.empty()) continue;
+    Candidate form = form_of(*variant, configs.front(), rows);
+    if (!rows.any_rest || form.plan.serves_any_rest) return {std::move(form)};
+  }
+  return {};
+}
+
 std::vector<Candidate> SizeGenericForms::of_winner(const std::vector<Trial>& trials) {
   std::vector<Candidate> forms = of_leaders(trials, 1);
   std::ranges::move(for_aligned_rows(trials), std::back_inserter(forms));

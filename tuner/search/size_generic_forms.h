@@ -38,6 +38,10 @@ class SizeGenericForms {
   // Of a strided data gradient, the form of the first leader that has one for every out_pad.
   std::vector<Candidate> for_any_rest(const std::vector<Trial>& trials);
 
+  // For want of a leader with such a form: the first one of the variant that is predicted fastest and has
+  // any. A search need not have tried that variant.
+  std::vector<Candidate> of_outsider(const std::vector<SearchSpace>& spaces, const RowMultiples& rows);
+
   // The first form of each kind: all that a search under a limit tries, unless one fails.
   std::vector<Candidate> of_winner(const std::vector<Trial>& trials);
   // At most so many of those that it would try if one of these untimed candidates won: each one's first form,

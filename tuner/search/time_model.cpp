@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <map>
 #include <numeric>
 #include <set>
@@ -10,15 +9,12 @@
 namespace convtune {
 namespace {
 
-// In log time: configs differ by about a quarter, and even alike ones by several percent.
-constexpr double config_deviation = 0.25;
-constexpr double noise_deviation = 0.06;
-// How much worse a config is expected to be for each doubling of its rank in the variant's order.
-constexpr double cost_of_doubled_rank = 0.035;
-// In deviations. More of it spends the few trials on the far corners of a space.
-constexpr double optimism = 0.7;
-// How bad a bad config is says nothing about the good ones, and would drown their differences.
-constexpr double worst_slowdown = 2;
+// Any change of a parameter counts, and a large one counts more. The likeliest values hardly differ among the
+// built-in variants.
+constexpr double distance_of_change = 0.06, distance_of_range = 0.31;
+// In deviations behind the lead. How bad a bad config is says nothing about the good ones, and would drown
+// their differences.
+constexpr double worst_slowdown = 2.75;
 // The cost of an observation grows with their number, and by then the neighbourhood of the best is known.
 constexpr std::size_t most_observations = 256;
 
@@ -26,12 +22,12 @@ double dot(const std::vector<double>& a, const std::vector<double>& b, std::size
   return std::inner_product(a.begin(), a.begin() + static_cast<std::ptrdiff_t>(length), b.begin(), 0.0);
 }
 
-double prior(std::size_t rank) { return cost_of_doubled_rank * std::log2(static_cast<double>(rank) + 4); }
+double squared(double value) { return value * value; }
 
 }  // namespace
 
-TimeModel::TimeModel(const std::vector<Config>& configs)
-    : places_(configs.size()), factor_(configs.size()), variances_(configs.size(), 1) {
+TimeModel::TimeModel(const std::vector<Config>& configs, TimePrior prior)
+    : prior_(std::move(prior)), places_(configs.size()), factor_(configs.size()) {
   std::map<std::string_view, std::set<ConfigValue>> values;
   for (const Config& config : configs) {
     for (const auto& [key, value] : config) values[key].insert(value);
@@ -43,24 +39,26 @@ TimeModel::TimeModel(const std::vector<Config>& configs)
           found == configs[i].end() ? -1 : std::distance(known.begin(), known.find(found->second));
       places_[i].push_back(static_cast<float>(place) / static_cast<float>(known.size()));
     }
+    variances_.push_back(covariance(i, i));
   }
 }
 
-double TimeModel::similarity(std::size_t a, std::size_t b) const {
+double TimeModel::covariance(std::size_t a, std::size_t b) const {
   double distance = 0;
   for (std::size_t i = 0; i < places_[a].size(); ++i) {
     const double gap = std::abs(places_[a][i] - places_[b][i]);
-    if (gap > 0) distance += 0.08 + 0.4 * gap;  // any change counts, and a large one counts more
+    if (gap > 0) distance += distance_of_change + distance_of_range * gap;
   }
-  return std::exp(-distance);
+  return squared(prior_.level_deviation) + prior_.leverages[a] * prior_.leverages[b] +
+         squared(prior_.config_deviation) * std::exp(-distance);
 }
 
 void TimeModel::mark_tried(std::size_t config) {
   if (observations_.size() == most_observations) return;
   const std::size_t column = observations_.size();
-  const double pivot = std::sqrt(variances_[config] + std::pow(noise_deviation / config_deviation, 2));
+  const double pivot = std::sqrt(variances_[config] + squared(prior_.noise_deviation));
   for (std::size_t i = 0; i < factor_.size(); ++i) {
-    const double entry = (similarity(i, config) - dot(factor_[i], factor_[config], column)) / pivot;
+    const double entry = (covariance(i, config) - dot(factor_[i], factor_[config], column)) / pivot;
     factor_[i].push_back(entry);
     variances_[i] = std::max(variances_[i] - entry * entry, 0.0);
   }
@@ -69,34 +67,41 @@ void TimeModel::mark_tried(std::size_t config) {
 
 void TimeModel::set_time(std::size_t config, std::optional<double> time_us) {
   const auto found = std::ranges::find(observations_, config, &Observation::config);
-  if (found != observations_.end())
-    found->time_us = time_us.value_or(std::numeric_limits<double>::infinity());
+  if (found != observations_.end()) found->log_time = std::log(time_us.value_or(INFINITY));
 }
 
-std::vector<double> TimeModel::lower_bounds() const {
-  double best = std::numeric_limits<double>::max() / worst_slowdown;
-  for (const Observation& seen : observations_) best = std::min(best, seen.time_us.value_or(best));
-  const auto surprise = [&](const Observation& seen) {
-    return std::log(std::min(*seen.time_us / best, worst_slowdown)) - prior(seen.config);
-  };
-
-  double mean = 0, count = 0;
-  for (const Observation& seen : observations_) {
-    if (seen.time_us) mean += (surprise(seen) - mean) / ++count;
-  }
-  std::vector<double> weights;
-  weights.reserve(observations_.size());
-  for (const Observation& seen : observations_) {
-    const double predicted = mean + dot(factor_[seen.config], weights, weights.size());
-    weights.push_back(seen.time_us ? (surprise(seen) - predicted) / seen.pivot : 0);
-  }
-
-  std::vector<double> bounds(factor_.size());
-  for (std::size_t i = 0; i < bounds.size(); ++i) {
-    bounds[i] = prior(i) + mean + dot(factor_[i], weights, weights.size()) -
-                optimism * config_deviation * std::sqrt(variances_[i]);
-  }
-  return bounds;
+// One that was expected to be worse still must not become good news.
+double TimeModel::surprise(const Observation& seen, const Lead& lead) const {
+  const double expected = prior_.means[seen.config];
+  const double behind = std::max(worst_slowdown * prior_.config_deviation, expected - lead.expected);
+  return std::min(*seen.log_time, lead.measured + behind) - expected;
 }
+
+// What each observation's value adds to those before it, in deviations.
+template <class Value>
+std::vector<double> TimeModel::whitened(Value value_of) const {
+  std::vector<double> result;
+  result.reserve(observations_.size());
+  for (const Observation& seen : observations_) {
+    const double explained = dot(factor_[seen.config], result, result.size());
+    result.push_back(seen.log_time ? (value_of(seen) - explained) / seen.pivot : 0);
+  }
+  return result;
+}
+
+TimeModel::Evidence TimeModel::evidence(const Lead& lead) const {
+  const auto ones = whitened([](const Observation&) { return 1.0; });
+  const auto surprises = whitened([&](const Observation& seen) { return surprise(seen, lead); });
+  return {dot(ones, surprises, ones.size()), dot(ones, ones, ones.size())};
+}
+
+std::vector<double> TimeModel::means(const Lead& lead, double shift) const {
+  const auto weights = whitened([&](const Observation& seen) { return surprise(seen, lead) - shift; });
+  std::vector<double> means = prior_.means;
+  for (std::size_t i = 0; i < means.size(); ++i) means[i] += shift + dot(factor_[i], weights, weights.size());
+  return means;
+}
+
+double TimeModel::deviation(std::size_t config) const { return std::sqrt(variances_[config]); }
 
 }  // namespace convtune

@@ -6,7 +6,6 @@
 #include "db/results/ranking.h"
 #include "db/results/retirement.h"
 #include "tuner/candidates/selection.h"
-#include "tuner/prediction/cost_model.h"
 #include "tuner/search/config_search.h"
 
 namespace convtune {
@@ -18,19 +17,24 @@ struct TuneOptions {
   bool exhaustive = false;
   bool retune = false;
   std::uint64_t seed = 0;
-  // Whether the libraries are searched even where they are not predicted to win. Under a limit they never
-  // are.
-  bool baseline = true;
+  bool thorough = false;
 
-  // `cache` is that of a TuningKey.
-  Effort effort_on(const DeviceInfo& device, std::string_view cache) const {
+  // Whether every variant is searched, the libraries too, however little is expected of it.
+  bool is_thorough() const { return !selection.max_candidates && (thorough || exhaustive || budget_seconds); }
+
+  Effort effort_on(const DeviceInfo& device) const {
+    Effort effort;
+    if (selection.max_candidates) return {.max_candidates = selection.max_candidates};
+    if (!is_thorough()) {
+      // The predicted leaders may all need workspace.
+      effort = {.opening = restrictions.max_workspace_bytes ? 1 : 0,
+                .refinement = 32,
+                .least_gain = 0.002,
+                .lag = 6};
+    }
     // CPU times say nothing of a GPU, so the host device only needs enough to show the pipeline at work.
-    Effort effort = device.is_host() ? Effort{.opening = 2, .refinement = 4} : Effort{};
-    effort.max_candidates = selection.max_candidates;
-    effort.unbounded = exhaustive || budget_seconds || effort.max_candidates;
-    // The model was fitted to cold caches, and its leaders may need workspace.
-    effort.trusts_model =
-        CostModel::shipped().knows(device) && cache == "cold" && !restrictions.max_workspace_bytes;
+    if (device.is_host()) effort = {.opening = 2, .opening_of_unknown = 2, .refinement = 4};
+    effort.unbounded = exhaustive || budget_seconds;
     return effort;
   }
 
@@ -39,6 +43,18 @@ struct TuneOptions {
     return allows(restrictions, trial) && trial.is_timed() ? trial.time_us : std::nullopt;
   }
 };
+
+// Its picks index the spaces.
+inline ConfigSearch search_over(const std::vector<SearchSpace>& spaces, const Effort& effort,
+                                std::uint64_t seed) {
+  std::vector<const ConfigList*> lists;
+  std::vector<Prediction> predictions;
+  for (const SearchSpace& space : spaces) {
+    lists.push_back(&space.list);
+    predictions.push_back(space.prediction);
+  }
+  return {lists, effort, seed, std::move(predictions)};
+}
 
 inline ConfigSearch::Standing standing_of(const Trial& trial) {
   return is_sound(trial) ? ConfigSearch::Standing::sound : ConfigSearch::Standing::flawed;

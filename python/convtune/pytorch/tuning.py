@@ -65,7 +65,8 @@ def tune_and_time(
     folded = [use for use in uses if use.form.weight_dtype and not use.form.trains] * for_examples
     spares = [spare for use in folded for spare in _spares(use) if spare not in uses]
     missing = workload(lacking(owner, uses, any_size=not for_examples))
-    if missing or again or owner.options["kernel"]:  # the tuner itself passes over what it has searched
+    # The tuner itself passes over what it has searched.
+    if missing or again or owner.options["kernel"] or owner.options["thorough"]:
         _tune(owner, uses, owner.name)
         tune_briefly(owner, lacking(owner, spares), "spares")
         time_layers(owner, uses)
@@ -109,7 +110,7 @@ def tune_chains(owner: Owner, chains: Mapping[ChainUse, int]) -> int:
     """Takes only those whose layers are tuned at their size. Returns how many were missing."""
     ready = {chain: count for chain, count in chains.items() if not lacking(owner, chain.stages)}
     missing = {chain: count for chain, count in ready.items() if isinstance(chain.handle(owner), str)}
-    for device in {chain.stages[0].device for chain in missing}:
+    for device in {chain.stages[0].device for chain in (ready if owner.options["thorough"] else missing)}:
         own = {chain: count for chain, count in ready.items() if chain.stages[0].device == device}
         run_tuner(chain_workload(own), "chains", _keywords(owner) | lend_to_tuner(owner, device))
         owner.dispatchers.clear()
@@ -118,7 +119,7 @@ def tune_chains(owner: Owner, chains: Mapping[ChainUse, int]) -> int:
 
 def tune_briefly(owner: Owner, uses: Mapping[Use, int], name: str) -> None:
     limit = min(owner.options["max_candidates"] or _FEW_CANDIDATES, _FEW_CANDIDATES)
-    _tune(owner, uses, name, max_candidates=limit, budget=None)
+    _tune(owner, uses, name, max_candidates=limit, budget=None, thorough=False)
 
 
 def _is_close(times_us: list[float]) -> bool:

@@ -51,6 +51,7 @@ def compile_and_package(
     variant: str | None = None,
     max_candidates: int | None = None,
     budget: float | None = None,
+    thorough: bool = False,
     verbose: bool = True,
 ) -> str:
     """As torch._inductor.aoti_compile_and_package, with tuned kernels for the convolutions. Returns the path.

@@ -85,6 +85,7 @@ def optimize(
     variant: str | None = None,
     max_candidates: int | None = None,
     budget: float | None = None,
+    thorough: bool = False,
     verbose: bool = True,
 ) -> Model:
     """Makes the model's convolutions run tuned kernels, after tuning those that `db` lacks, and returns it.
