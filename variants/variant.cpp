@@ -53,6 +53,11 @@ Target Variant::as_seen(Target target) const {
       p.output().type = DType::f32, p.output().view = {}, p.grains = {};
     p = canonical(std::move(p));
   }
+  // One channel lies alike in both layouts, but in nchw a shuffle's phases would be stored one by one.
+  if (p.shuffles && p.k == 1 && !p.has_views() && p.input().layout == Layout::nhwc) {
+    p.output().layout = Layout::nhwc;
+    p = canonical(std::move(p));
+  }
   const bool has_unit_strides = std::ranges::count(p.axes, 1, &Axis::stride) == 3;
   if (!sees_deconv_as_conv() || !p.has_transposed_weights() || !has_unit_strides) return target;
   p.op = Op::conv;

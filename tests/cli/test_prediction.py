@@ -47,6 +47,17 @@ def test_a_layer_far_smaller_than_any_that_it_has_seen_gets_no_impossible_time(c
     assert [row["chosen"] for row in rows if row["variant"] == "naive"] == [False]
 
 
+def test_a_shuffle_to_one_channel_is_the_same_to_a_kernel_in_either_layout(convtune):
+    spec = "conv c=32 in=360x640 k=9 filter=3 pad=1 shuffle=3 dtype=f16 bias=1 out_layout="
+    listed = [
+        convtune.json("variants", spec + layout, "--gpu", "H200", "--all") for layout in ("nchw", "nhwc")
+    ]
+    planar, last = (
+        [(row["config"], row["estimate_us"]) for row in rows if "wgmma" in row["variant"]] for rows in listed
+    )
+    assert planar == last != []
+
+
 def test_naive_is_not_named_for_want_of_other_predictions(convtune):
     assert not any(row["chosen"] for row in convtune.json("variants", "bias_act c=4 in=3", "--gpu", "H200"))
 

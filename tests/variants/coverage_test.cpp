@@ -442,6 +442,7 @@ class WgmmaVariant : public EveryVariant {
           "conv n=2 c=24 in=7x9 upsample=2 k=40 filter=3 pad=1 dtype=f16 in_scale=item in_act=sigmoid",
           "conv n=2 c=32 in=7x8 k=48 filter=3 pad=1 shuffle=4 dtype=f16 out_layout=nchw bias=1 act=prelu",
           "conv c=16 in=6x9 k=64 filter=3 pad=1 shuffle=2 dtype=bf16 scale=1 residual=1",
+          "conv n=2 c=32 in=6x9 k=9 filter=3 pad=1 shuffle=3 dtype=f16 out_layout=nchw bias=1 residual=1",
           "conv n=3 c=32 in=11x13 k=96 filter=3 pad=1 dtype=bf16 in_scale=item bias=1 residual=1 moments=24",
           "conv n=2 c=16 in=5x9 upsample=2 k=64 filter=3 pad=1 dtype=f16 bias=1 moments=64",
           "conv c=48 in=704 k=40 filter=7 pad=9 dilation=3 dtype=f16 layout=nchw",
