@@ -5,11 +5,11 @@
 #include <algorithm>
 #include <chrono>
 #include <set>
-#include <utility>
 
 #include "base/hash.h"
 #include "base/text.h"
 #include "device/nvtx.h"
+#include "tuner/first_round.h"
 #include "tuner/history/layer_history.h"
 #include "tuner/history/unlikely_libraries.h"
 #include "tuner/search/finalists.h"
@@ -38,7 +38,7 @@ class LayerTuner {
         conclusion_{device.key_of(layer.problem)} {}
 
   void run() {
-    if (options_.selection.max_candidates) start_first_round();
+    if (options_.selection.max_candidates) start_compilers();
     device_.worker().begin_layer(layer_.name, layer_.problem);
     conclusion_.floor_us = device_.worker().floor_us();
     start_ = std::chrono::steady_clock::now();
@@ -77,22 +77,15 @@ class LayerTuner {
     return make_candidate(*space.variant, target_, space.list.configs[pick.config], device_.files());
   }
 
-  // A short search should wait for the compilers once. So they start before the worker prepares the layer,
-  // and those that no other layer can use take the size-generic forms that one or another winner would need.
-  void start_first_round() {
+  // A short search should wait for the compilers once. So they start before the worker prepares the layer.
+  void start_compilers() {
     ConfigSearch search = new_search();
     history_.resume(search);
-    std::vector<Trial> round;
-    while (std::ssize(round) < device_.pool().size()) {
-      const auto pick = search.next(false);
-      if (!pick) break;
-      const Candidate candidate = candidate_of(*pick);
-      start_compiling(candidate, device_.files(), device_.pool(), CompilePool::Urgency::now);
-      round.push_back(candidate.blank_trial());
-    }
-    if (std::cmp_greater(*effort_.max_candidates, effort_.lag) || device_.is_shared()) return;
-    for (const Candidate& form : generic_forms_.of_any_winner(round, device_.pool().size() - round.size()))
-      start_compiling(form, device_.files(), device_.pool(), CompilePool::Urgency::ahead);
+    const std::vector<Trial> round =
+        start_first_round(std::move(search), history_.unsearched(), target_, device_,
+                          CompilePool::Urgency::now, device_.pool().size());
+    // Otherwise another layer can use the idle ones.
+    if (!device_.is_shared()) start_forms_of_round(round, effort_, generic_forms_, device_);
   }
 
   void search() {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <climits>
 #include <deque>
 #include <future>
 #include <set>
@@ -12,6 +13,7 @@
 #include "db/upkeep.h"
 #include "device/nvtx.h"
 #include "ops/spec.h"
+#include "tuner/first_round.h"
 #include "tuner/layer_queue.h"
 #include "tuner/progress.h"
 #include "tuner/rejections.h"
@@ -54,12 +56,8 @@ std::vector<SearchSpace> look_ahead(const Layer& layer, const TuneOptions& optio
   // All will be tried, so a small space can compile whole while the worker prepares the layer.
   if (options.exhaustive)
     effort.opening = effort.opening_of_unknown = std::max(effort.opening, 2 * device.pool().size());
-  ConfigSearch search = search_over(spaces, effort, options.seed);
-  while (const auto pick = search.next(false)) {
-    const SearchSpace& space = spaces[pick->list];
-    start_compiling(make_candidate(*space.variant, target, space.list.configs[pick->config], device.files()),
-                    device.files(), device.pool(), CompilePool::Urgency::ahead);
-  }
+  start_first_round(search_over(spaces, effort, options.seed), spaces, target, device,
+                    CompilePool::Urgency::ahead, INT_MAX);
   return spaces;
 }
 

@@ -42,15 +42,15 @@ class Tuner:
         self._process: subprocess.Popen[str] | None = None
         self._idle: threading.Timer | None = None
 
-    def tune(self, specs: Iterable[str], options: Mapping[str, object]) -> list[str]:
-        """Takes the keywords of `tune`, and returns what the program said."""
+    def tune(self, specs: Iterable[str], guesses: Iterable[str], options: Mapping[str, object]) -> list[str]:
+        """Takes the specs that may come next and the keywords of `tune`. Returns what the program said."""
         with self._lock:
             command = [str(PROGRAM), "tune-on-demand", *flags_of(options)]
             if self._process is None or self._process.args != command or self._process.poll() is not None:
                 self._start(command)
             if self._idle:
                 self._idle.cancel()
-            log = self._answer(";".join(specs) + "\n")
+            log = self._answer(";".join(specs) + "\t" + ";".join(guesses) + "\n")
             self._idle = threading.Timer(_IDLE_SECONDS, self.stop)
             self._idle.daemon = True
             self._idle.start()

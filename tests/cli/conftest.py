@@ -30,13 +30,14 @@ class Convtune:
     def command(self, *arguments):
         return [str(self.program), *map(str, arguments)]
 
-    def __call__(self, *arguments, status=0, env=None, room=None):
+    def __call__(self, *arguments, status=0, env=None, room=None, typed=None):
         """Checks the exit status, unless `status` is None. No file can grow past `room` bytes."""
         result = subprocess.run(
             self.command(*arguments),
             cwd=self.folder,
             env=self.env | (env or {}),
             preexec_fn=None if room is None else lambda: fill_the_disk(room),
+            input=typed,
             capture_output=True,
             text=True,
             timeout=600,

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "ops/spec.h"
+#include "tuner/candidates/kept_lists.h"
 #include "tuner/prediction/cost_model.h"
 #include "variants/registry.h"
 
@@ -48,7 +49,8 @@ std::vector<SearchSpace> search_spaces(const Selection& selection, Target target
       space.reason = support.reason();
       continue;
     }
-    ConfigList list = variant->configs(target, nullptr);
+    ConfigList list = selection.kept_lists != nullptr ? selection.kept_lists->of(*variant, target)
+                                                      : variant->configs(target, nullptr);
     if (is_aligned) {
       for (Config& config : list.configs) config = with_row_multiples(std::move(config), named);
     }

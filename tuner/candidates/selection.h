@@ -11,12 +11,15 @@
 
 namespace convtune {
 
+class KeptLists;
+
 // The candidates that the user has narrowed a command to.
 struct Selection {
   std::vector<const Variant*> variants;
   Config config;  // only configs that have these values
   std::optional<int64_t> max_candidates;
   Catalog catalog;  // that the variants are from
+  KeptLists* kept_lists = nullptr;
 };
 
 // All if the glob is empty. Throws InputError if none matches.

@@ -31,7 +31,11 @@ const std::vector<Config>& SizeGenericForms::configs_of(const Variant& variant, 
   const auto [entry, is_new] = configs_.try_emplace({variant.name(), rows.in, rows.out, rows.any_rest});
   if (is_new) {
     const Target target{target_.problem, target_.device, Sizing::generic, rows};
-    entry->second = search_spaces({{&variant}, selection_.config}, target)[0].list.configs;
+    entry->second =
+        search_spaces(
+            {.variants = {&variant}, .config = selection_.config, .kept_lists = selection_.kept_lists},
+            target)[0]
+            .list.configs;
   }
   return entry->second;
 }

@@ -13,6 +13,7 @@ from convtune import _core
 from convtune._tuner import CannotStart, Tuner, turn_to_tune
 from convtune.pytorch import contest
 from convtune.pytorch.aten.state import apart, flags
+from convtune.pytorch.everywhere.foresight import Foresight
 from convtune.pytorch.running.owner import SLOWER, Owner, Use
 from convtune.pytorch.tuning import lend_to_tuner
 
@@ -34,6 +35,7 @@ class Learner:
     def __init__(self, options: dict[str, Any], each_size: bool) -> None:
         self.owner, self.tuner, self._each_size = Owner("enable", options), Tuner(), each_size
         self.owner.may_capture = False
+        self._foresight = Foresight(each_size)
         self._is_quiet = not options["verbose"]
         self._without_tuner: set[torch.device] = set()
         self._untunable: set[object] = set()
@@ -77,8 +79,9 @@ class Learner:
             if not self._is_quiet:
                 self._is_quiet = True
                 print(f"convtune: tuning each new layer once, into {options['db']}", file=sys.stderr)
+            specs, guesses = [use.specs()[0] for use in uses], self._foresight.specs_after(uses[0])
             try:
-                log = self.tuner.tune([use.specs()[0] for use in uses], options | {"idle_processes": 1})
+                log = self.tuner.tune(specs, guesses, options | {"idle_processes": 1})
             except CannotStart as error:
                 self._without_tuner.add(device)
                 hint = _EXCLUSIVE * (is_gpu and _core.is_exclusive(device.index))
