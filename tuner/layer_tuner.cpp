@@ -51,10 +51,13 @@ class LayerTuner {
     if (disturbed && database_.floor_us(conclusion_.key)) conclusion_.floor_us.reset();
     warn_of_flawed_kernels();
     note_weak_baselines();
-    // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
-    if (device_.timer() != "events")
-      conclusion_.searches = history_.finished_searches(trials_, summary_.rejected, ending_, disturbed);
     database_.conclude(conclusion_);
+    history_.read_winner();
+    // Events cannot rank short kernels, so a layer timed by them stays to be tuned.
+    if (device_.timer() == "events") return;
+    database_.conclude(
+        {.key = conclusion_.key,
+         .searches = history_.finished_searches(trials_, summary_.rejected, refined_, disturbed)});
   }
 
  private:
@@ -115,7 +118,7 @@ class LayerTuner {
       const Trial& trial = measure(ready);
       search.report(picks[ready.tag], options_.time_for_search(trial), standing_of(trial));
     }
-    ending_ = {search.leader(), search.refined() - static_cast<int>(dropped)};
+    refined_ = search.refined() - static_cast<int>(dropped);
   }
 
   const Trial& measure(const Pipeline::Ready& ready) {
@@ -145,6 +148,7 @@ class LayerTuner {
 
   // The dispatcher serves untuned sizes with them.
   void find_size_generic() {
+    if (std::ranges::count(trials_, Status::ok, &Trial::status) == 0) return;
     if (options_.selection.max_candidates) {
       // Each step below would otherwise wait for its own kernel.
       for (const Candidate& form : generic_forms_.of_winner(trials_))
@@ -261,7 +265,7 @@ class LayerTuner {
   Effort effort_ = options_.effort_on(device_.info());
   std::vector<Trial> trials_;  // the current ones of the spaces that are searched
   std::chrono::steady_clock::time_point start_;
-  LayerHistory::Ending ending_;
+  int refined_ = 0;
   SizeGenericForms generic_forms_{options_.selection, target_, device_.files(), options_.restrictions};
 };
 
@@ -281,10 +285,15 @@ LayerSummary tune_layer(const Layer& layer, std::vector<SearchSpace> spaces, con
     if (space.failed)
       summary.warnings.push_back(fmt::format("{} is left out: {}", space.variant->name(), space.reason));
   }
-  LayerHistory history(layer.problem, std::move(spaces), options, device, database);
+  LayerHistory history(layer.problem, spaces, options, device, database);
   if (history.unreplaced_winner()) summary.warnings.push_back(*history.unreplaced_winner());
   summary.was_tuned = history.unsearched().empty();
   if (!summary.was_tuned) LayerTuner(layer, history, options, device, database, on_trial, summary).run();
+  if (history.has_reopened_a_variant()) {
+    LayerHistory rest(layer.problem, std::move(spaces), options, device, database);
+    if (!rest.unsearched().empty())
+      LayerTuner(layer, rest, options, device, database, on_trial, summary).run();
+  }
   if (const auto warning = history.idle_pin()) summary.warnings.push_back(*warning);
   return summary;
 }

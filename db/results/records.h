@@ -106,10 +106,11 @@ constexpr std::tuple trial_fields{
     NamedField{"overlaps", &Trial::overlaps}, NamedField{"packing_us", &Trial::packing_us}};
 // clang-format on
 
-// How far a search got. A limit cuts it short. A default one leaves a variant once another has outrun it.
-enum class Reach { cut_short, outrun, usual, thorough, whole };
+// How far a search got: less far than the default, as far, as far as --thorough, or through all of its
+// configs.
+enum class Reach { cut_short, usual, thorough, whole };
 constexpr auto enum_names(Reach) {
-  return std::to_array<std::string_view>({"cut_short", "outrun", "usual", "thorough", "whole"});
+  return std::to_array<std::string_view>({"cut_short", "usual", "thorough", "whole"});
 }
 
 // A finished search of one variant's configs. A layer is tuned when each variant has one that is current.
@@ -130,6 +131,9 @@ struct Search {
   bool deterministic = false;
 
   Reach reach = Reach::usual;
+  // Less than a thorough search spends little on a variant that is behind, so it holds only while this one
+  // leads.
+  std::string outrun_by;
   bool disturbed = false;
   int verification = current_verification();
   int64_t created_us = 0;

@@ -19,7 +19,7 @@ constexpr std::tuple search_fields{
     NamedField{"max_workspace_bytes", &Search::max_workspace_bytes},
     NamedField{"deterministic", &Search::deterministic}, NamedField{"reach", &Search::reach},
     NamedField{"disturbed", &Search::disturbed}, NamedField{"verification", &Search::verification},
-    NamedField{"created_us", &Search::created_us}};
+    NamedField{"created_us", &Search::created_us}, NamedField{"outrun_by", &Search::outrun_by}};
 // clang-format on
 
 const auto& to_cell(const auto& value) { return value; }

@@ -102,11 +102,13 @@ def test_a_variant_that_was_outrun_is_searched_once_it_is_asked_for_alone_or_tho
     fast = kernel(convtune, range(1, 31), name="fast")
     both = (*fast, *kernel(convtune, range(1, 31), "usleep(10000);", name="slow"))
     tune(convtune, *both)
+    both += kernel(convtune, [1], "usleep(40000);", name="slowest")
+    tune(convtune, *both)
     for flags in ((), ("--max-candidates=9",)):
         assert "1 already tuned" in tune(convtune, *both, *flags)
     assert len(searched(convtune, "--variant=user.slow")) == 2
     for expected in ("1 measured", "1 already tuned"):
-        assert expected in convtune(*TUNE, *both, "--variant=user.slow").stderr
+        assert expected in convtune(*TUNE, *both, "--variant=user.slow*").stderr
     assert len(set(searched(convtune, "--variant=user.slow"))) == 6
     for expected in ("1 measured", "1 already tuned"):
         assert expected in tune(convtune, *both, "--thorough")
@@ -119,6 +121,15 @@ def test_a_variant_that_a_limit_passed_over_is_searched_once_it_is_asked_for_alo
     assert winner(convtune)["variant"] == "user.first"
     (row,) = convtune.json(*TUNE, *both, "--max-candidates=1", "--variant=user.second")
     assert row["variant"] == "user.second"
+
+
+def test_a_variant_that_a_limit_passed_over_takes_the_place_of_a_winner_that_fails(convtune):
+    second = kernel(convtune, [1, 2], name="second")
+    tune(convtune, *kernel(convtune, [1, 2], name="first"), *second, "--max-candidates=1")
+    broken = kernel(convtune, [1, 2], "kill(getpid(), 9);", name="first")
+    for expected in ("1 measured", "1 already tuned"):
+        assert expected in tune(convtune, *broken, *second, "--max-candidates=1")
+        assert winner(convtune)["variant"] == "user.second"
 
 
 def test_a_winner_without_a_size_generic_form_leaves_no_other_size_unserved(convtune):

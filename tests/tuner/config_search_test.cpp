@@ -282,6 +282,13 @@ TEST(DefaultSearch, TurnsToAnOutsiderIfTheLeaderFails) {
   EXPECT_THAT(shares(picks, 2), ElementsAre(Lt(16), Ge(6)));
 }
 
+TEST(DefaultSearch, TriesThePredictedLeaderHoweverManyTrialsItRemembersOfAnother) {
+  ConfigSearch search = default_search({predicted(10), predicted(20)});
+  for (std::size_t config = 0; config < 100; ++config)
+    search.remember({1, config}, as_estimated(2)({1, config}));
+  EXPECT_THAT(shares(run(search, as_estimated(2)), 2), ElementsAre(Ge(6), 0));
+}
+
 TEST(DefaultSearch, TriesTheWinnerOfASimilarLayerButNotInItsFirstRound) {
   ConfigSearch search = default_search({predicted(10), predicted(30)});
   search.suggest({1, 444});

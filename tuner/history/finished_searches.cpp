@@ -26,7 +26,7 @@ Search planned_search(const std::string& variant, const ConfigList& list, const 
                 .exhaustive = options.exhaustive,
                 .reach = options.exhaustive || options.budget_seconds ? Reach::whole
                          : options.thorough                           ? Reach::thorough
-                                                                      : Reach::outrun};
+                                                                      : Reach::usual};
   for (const auto& value : values)
     search.parameter_values.append(search.parameter_values.empty() ? "" : ",").append(to_text({value}));
   return search;
@@ -53,6 +53,13 @@ bool makes_needless(const Search& finished, const Search& planned) {
   const bool has_same_limit = limits(finished) == limits(planned) && limits(planned) != limits(Search());
   return subject(finished) == subject(planned) && (planned.disturbed || !finished.disturbed) &&
          (finished.reach >= planned.reach || has_same_limit);
+}
+
+bool holds_under(const Search& finished, const std::vector<Trial>& ranking) {
+  const auto place_of = [&](const std::string& variant) {
+    return std::ranges::find(ranking, variant, &Trial::variant);
+  };
+  return finished.outrun_by.empty() || place_of(finished.outrun_by) < place_of(finished.variant);
 }
 
 std::vector<std::size_t> added_configs(const Search& planned, const ConfigList& list,

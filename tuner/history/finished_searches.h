@@ -19,6 +19,9 @@ void note_restrictions(const Restrictions& restrictions, const std::vector<Trial
 
 bool makes_needless(const Search& finished, const Search& planned);
 
+// False if the variant that outran it is gone from the ranking, or has fallen behind it.
+bool holds_under(const Search& finished, const std::vector<Trial>& ranking);
+
 // The configs with a value that none of the variant's finished searches could choose; none if there was no
 // such search. One counts only if its first candidate is among `current`, so that its sources were today's.
 std::vector<std::size_t> added_configs(const Search& planned, const ConfigList& list,

@@ -26,68 +26,48 @@ LayerHistory::LayerHistory(const Problem& problem, std::vector<SearchSpace> spac
   for (const Trial& trial : stored) earlier_.add(trial);
   if (!options.retune) finished_ = database.searches(key_);
   read_winner();
-  keep_unsearched(std::move(spaces));
+  std::erase_if(finished_, [&](const Search& done) { return !holds_under(done, ranking_); });
+  for (SearchSpace& space : spaces) keep_if_unsearched(std::move(space));
   if (spaces_.empty()) return;
   find_replacements(stored);
   earlier_.forget([&](const Trial& trial) { return options.retune || is_outdated(trial); });
 }
 
 void LayerHistory::read_winner() {
-  const auto ranking = database_.ranking(key_, options_.restrictions);
-  winner_ = ranking.empty() ? std::nullopt : std::optional(ranking.front());
+  ranking_ = database_.ranking(key_, options_.restrictions);
+  winner_ = ranking_.empty() ? std::nullopt : std::optional(ranking_.front());
 }
 
-LayerHistory::Progress LayerHistory::progress_of(const SearchSpace& space, Search planned) {
-  const bool is_disturbed = device_.was_found_disturbed();
-  const auto is_needless = [&](bool disturbed, bool counts_outrun = true) {
+bool LayerHistory::has_reopened_a_variant() const {
+  return std::ranges::any_of(finished_, [&](const Search& done) {
+    return !holds_under(done, ranking_) && std::ranges::count(planned_, done.variant, &Search::variant) == 0;
+  });
+}
+
+void LayerHistory::keep_if_unsearched(SearchSpace space) {
+  if (space.list.configs.empty()) return;
+  const std::string variant = space.variant->name();
+  const Candidate first = make_candidate(*space.variant, target_, space.list.configs[0], device_.files());
+  Search planned = planned_search(variant, space.list, first.hash, options_);
+  note_restrictions(options_.restrictions, earlier_.all(), planned);
+  const auto is_needless = [&](bool disturbed) {
     planned.disturbed = disturbed;
-    return std::ranges::any_of(finished_, [&](const Search& done) {
-      return makes_needless(done, planned) && (counts_outrun || done.reach != Reach::outrun);
-    });
+    return std::ranges::any_of(finished_, [&](const Search& done) { return makes_needless(done, planned); });
   };
-  if (is_needless(is_disturbed) && !earlier_.lacks_finalist(planned.variant, is_current_in(space))) {
+  const auto is_current = [&](const Trial& trial) {
+    return candidate_of(*space.variant, trial).hash == trial.hash;
+  };
+  if (is_needless(device_.was_found_disturbed()) && !earlier_.lacks_finalist(variant, is_current)) {
     // One that does not build is no reason to search, or the layer would never count as tuned.
     const std::optional<Candidate> rebuilt = untried_winner_in(space);
-    const auto is_rebuilt = [&](const Trial& trial) { return trial.hash == rebuilt->hash; };
-    if (!rebuilt || earlier_.has_failed_build(planned.variant, is_rebuilt)) {
-      const bool was_tried = std::ranges::any_of(earlier_.all(), [&](const Trial& trial) {
-        return trial.variant == planned.variant && !trial.size_generic;
-      });
-      return was_tried && is_needless(is_disturbed, false) ? Progress::searched : Progress::passed_over;
-    }
+    if (!rebuilt ||
+        earlier_.has_failed_build(variant, [&](const Trial& trial) { return trial.hash == rebuilt->hash; }))
+      return;
   }
-  if (!is_disturbed && is_needless(true)) is_second_try_ = true;
-  return Progress::unsearched;
-}
-
-void LayerHistory::keep_unsearched(std::vector<SearchSpace> spaces) {
-  std::erase_if(spaces, [](const SearchSpace& space) { return space.list.configs.empty(); });
-  std::vector<Search> planned;
-  std::vector<Progress> progress;
-  for (const SearchSpace& space : spaces) {
-    const Candidate first = make_candidate(*space.variant, target_, space.list.configs[0], device_.files());
-    Search& search =
-        planned.emplace_back(planned_search(space.variant->name(), space.list, first.hash, options_));
-    note_restrictions(options_.restrictions, earlier_.all(), search);
-    progress.push_back(progress_of(space, search));
-  }
-  const auto any = [&](Progress wanted) { return std::ranges::count(progress, wanted) > 0; };
-  // Those that a search passed over get their turn if its leader is not among these, or may have changed. But
-  // their trials would use up a limit that is meant for what has changed.
-  const bool lacks_leader =
-      any(Progress::unsearched) ? !options_.selection.max_candidates : !any(Progress::searched);
-  for (std::size_t i = 0; i < spaces.size(); ++i) {
-    if (progress[i] == Progress::searched || (progress[i] == Progress::passed_over && !lacks_leader))
-      continue;
-    if (earlier_.has_failed_build(planned[i].variant, is_current_in(spaces[i])))
-      failed_to_build_before_.insert(planned[i].variant);
-    planned_.push_back(std::move(planned[i]));
-    spaces_.push_back(std::move(spaces[i]));
-  }
-}
-
-EarlierTrials::IsCurrent LayerHistory::is_current_in(const SearchSpace& space) const {
-  return [&](const Trial& trial) { return candidate_of(*space.variant, trial).hash == trial.hash; };
+  if (!device_.was_found_disturbed() && is_needless(true)) is_second_try_ = true;
+  if (earlier_.has_failed_build(variant, is_current)) failed_to_build_before_.insert(variant);
+  planned_.push_back(std::move(planned));
+  spaces_.push_back(std::move(space));
 }
 
 void LayerHistory::find_replacements(const std::vector<Trial>& stored) {
@@ -231,27 +211,25 @@ std::vector<Trial> LayerHistory::stored_rivals() const {
   return stored;
 }
 
-Reach LayerHistory::reach_of(std::size_t space, int64_t tried, const Ending& ending) const {
+Reach LayerHistory::reach_of(std::size_t space, int64_t tried, int refined) const {
   const ConfigList& list = spaces_[space].list;
   if (tried >= std::ssize(list.configs)) return Reach::whole;
   TuneOptions unlimited = options_;
   const bool is_limited = std::exchange(unlimited.selection.max_candidates, std::nullopt).has_value();
   const Effort effort = unlimited.effort_on(device_.info());
   const bool is_baseline = list.essential > 1;
-  if (is_limited && (is_baseline || ending.refined < effort.opening + effort.refinement))
-    return Reach::cut_short;
+  if (is_limited && (is_baseline || refined < effort.opening + effort.refinement)) return Reach::cut_short;
   if (effort.unbounded) {
     // A budget may pass a variant over, however far the others got.
     const auto least =
         std::ssize(opening_of(list, effort.opening)) + (is_baseline ? effort.baseline_walk : 0);
-    return ending.refined >= effort.refinement && tried >= least ? Reach::thorough : Reach::cut_short;
+    return refined >= effort.refinement && tried >= least ? Reach::thorough : Reach::cut_short;
   }
-  if (options_.thorough || is_baseline) return Reach::thorough;
-  return ending.leader.value_or(space) == space ? Reach::usual : Reach::outrun;
+  return options_.thorough || is_baseline ? Reach::thorough : Reach::usual;
 }
 
 std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& trials,
-                                                    const std::vector<Trial>& rejected, const Ending& ending,
+                                                    const std::vector<Trial>& rejected, int refined,
                                                     bool disturbed) const {
   std::vector<Search> searches;
   for (std::size_t i = 0; i < spaces_.size(); ++i) {
@@ -270,7 +248,9 @@ std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& tr
     if (tried > 0 && built == 0) continue;
     if (std::ranges::any_of(rejected, is_unbuilt) && !failed_to_build_before_.contains(search.variant))
       continue;
-    search.reach = reach_of(i, tried, ending);
+    search.reach = reach_of(i, tried, refined);
+    if (search.reach < Reach::thorough && winner_ && winner_->variant != search.variant)
+      search.outrun_by = winner_->variant;
     // A layer that throttles the GPU by itself would otherwise never count as tuned.
     search.disturbed = disturbed && !is_second_try_;
     note_restrictions(options_.restrictions, trials, search);

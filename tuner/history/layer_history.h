@@ -33,8 +33,10 @@ class LayerHistory {
 
   // For each new trial, once it is stored.
   void add(const Trial& trial) { earlier_.add(trial); }
-  // After a fault, which may have revoked the winner.
+  // After a fault, which may have revoked the winner, and once the finalists are stored.
   void read_winner();
+  // Whether a variant that was left out has since lost the leader that outran it.
+  bool has_reopened_a_variant() const;
 
   // Has those candidates measured that neither a limit nor pruning may pass over. `measure` leads to add().
   void warm_start(const std::function<void(Candidate)>& measure) const;
@@ -42,21 +44,14 @@ class LayerHistory {
   std::vector<Trial> resume(ConfigSearch& search) const;
   // The stored finalists to time again beside the new ones.
   std::vector<Trial> stored_rivals() const;
-  struct Ending {
-    std::optional<std::size_t> leader;  // of the spaces, if the best time is one of theirs
-    int refined = 0;                    // the picks beyond the opening that were measured
-  };
-  // What to store once the search has ended with these trials.
+  // What to store once the search has ended with these trials, so many of them beyond its opening, and its
+  // winner is read.
   std::vector<Search> finished_searches(const std::vector<Trial>& trials, const std::vector<Trial>& rejected,
-                                        const Ending& ending, bool disturbed) const;
+                                        int refined, bool disturbed) const;
 
  private:
-  enum class Progress { unsearched, passed_over, searched };
-
-  Progress progress_of(const SearchSpace& space, Search planned);
-  void keep_unsearched(std::vector<SearchSpace> spaces);
-  EarlierTrials::IsCurrent is_current_in(const SearchSpace& space) const;
-  Reach reach_of(std::size_t space, int64_t tried, const Ending& ending) const;
+  void keep_if_unsearched(SearchSpace space);
+  Reach reach_of(std::size_t space, int64_t tried, int refined) const;
   void find_replacements(const std::vector<Trial>& stored);
   void add_replacements(const SearchSpace& space, const Trial& retired, std::vector<Trial> stored);
   std::optional<Candidate> untried_winner_in(const SearchSpace& space) const;
@@ -73,6 +68,7 @@ class LayerHistory {
   std::optional<Pin> pin_;
   EarlierTrials earlier_;
   std::vector<Search> finished_;
+  std::vector<Trial> ranking_;
   std::optional<Trial> winner_;
   std::vector<SearchSpace> spaces_;
   std::vector<Search> planned_;                   // of spaces_

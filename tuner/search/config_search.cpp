@@ -73,6 +73,8 @@ void ConfigSearch::remember(const Pick& pick, std::optional<double> time_us, Sta
   if (track.guide.is_tried(pick)) return;
   report(take(pick), time_us, standing);
   track.guide.show_all_but(0);
+  // They may all be of a variant that was once asked for alone.
+  if (lists_[pick.list].track == ours) track.refined = std::min(track.refined, effort_.refinement / 2);
 }
 
 void ConfigSearch::rule_out(const Pick& pick) {
@@ -123,13 +125,6 @@ std::optional<double> ConfigSearch::best_us_of(std::size_t track) const {
     if (listed.track == track) keep_least(best_us, listed.best_us);
   }
   return best_us;
-}
-
-std::optional<std::size_t> ConfigSearch::leader() const {
-  const auto time_of = [](const Listed& listed) { return listed.best_us.value_or(INFINITY); };
-  const auto least = std::ranges::min_element(lists_, {}, time_of);
-  if (least == lists_.end() || time_of(*least) >= rival_us_.value_or(INFINITY)) return std::nullopt;
-  return least - lists_.begin();
 }
 
 // Shows the guide what its next advice rests on: the opening, and all but the last few picks since. False if
@@ -213,7 +208,8 @@ std::optional<Pick> ConfigSearch::next_of_baselines() {
 // The most promising candidates may all fail, or be ruled out. Then the other variants get a pick each, in
 // turn.
 std::optional<Pick> ConfigSearch::next_for_want_of_a_winner() {
-  if (reported_ < picked_ || rival_us_ || leader()) return std::nullopt;
+  const auto has_time = [](const Listed& listed) { return listed.best_us.has_value(); };
+  if (reported_ < picked_ || rival_us_ || std::ranges::any_of(lists_, has_time)) return std::nullopt;
   const auto is_passed = [](const Listed& listed) { return listed.picked > 0 || listed.size == 0; };
   const auto turn = std::ranges::min_element(
       lists_, {}, [&](const Listed& listed) { return std::pair(is_passed(listed), listed.predicted_us); });

@@ -58,8 +58,6 @@ class ConfigSearch {
   int refined() const { return tracks_.front().refined; }
   // Whether the refinement has probably made its last pick. The leader seldom changes after that.
   bool is_winding_down() const { return is_winding_down_; }
-  // The list with the best time. Nothing if none has one, or the rival's is better.
-  std::optional<std::size_t> leader() const;
 
  private:
   // The first is that of our kernels. Each baseline has one of its own, since its engines can take seconds to
