@@ -17,7 +17,7 @@ def requests(enabled, monkeypatch, tmp_path):
     """Each layer that the tuner is asked for, and the guesses that come with it."""
     asked = []
     monkeypatch.setattr(
-        _tuner.Tuner, "tune", lambda _, specs, guesses, __: asked.append((*specs, guesses)) or []
+        _tuner.Tuner, "tune", lambda _, specs, guesses, __: asked.append((specs, guesses)) or []
     )
     convtune.enable(**enabled.options | {"db": tmp_path / "empty.db"})
     return asked
@@ -27,15 +27,23 @@ def requests(enabled, monkeypatch, tmp_path):
 def test_nearly_every_layer_of_a_network_is_guessed_before_it_is_called(
     enabled, requests, name, most_surprises
 ):
+    def check(most_surprises):
+        guessed, surprises, called = set(), set(), set()
+        for specs, guesses in requests:
+            surprises |= set(specs) - guessed
+            guessed |= set(guesses)
+            called |= set(specs)
+        assert len(called) > 20
+        assert 1 <= len(surprises) <= most_surprises
+        assert len(guessed - called) <= 4
+        requests.clear()
+
     model = getattr(torchvision.models, name)().eval().to(enabled.device, memory_format=torch.channels_last)
-    model(enabled.randn(2, 3, 64, 64))
-    guessed, surprises = set(), set()
-    for spec, guesses in requests:
-        surprises |= {spec} - guessed
-        guessed |= set(guesses)
-    assert len(requests) > 20
-    assert 1 <= len(surprises) <= most_surprises
-    assert len(guessed - {spec for spec, _ in requests}) <= 4
+    with torch.enable_grad():
+        loss = model(enabled.randn(2, 3, 64, 64)).sum()
+    check(most_surprises)
+    loss.backward()
+    check(2)
 
 
 def test_guessing_runs_nothing_and_passes_over_what_it_cannot_read(enabled, requests):
@@ -55,7 +63,7 @@ def test_guessing_runs_nothing_and_passes_over_what_it_cannot_read(enabled, requ
     )
     calls = Unread.calls
     model.to(enabled.device)(x := enabled.randn(1, 3, 8, 8))
-    (_, guesses), (last, _) = requests
+    (_, guesses), ([last], _) = requests
     assert (guesses[-1], Unread.calls) == (last, calls)
     functional.conv2d(x, enabled.randn(7, 3, 1, 1))
     assert requests[-1][1] == []

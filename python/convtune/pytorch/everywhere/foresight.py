@@ -1,7 +1,7 @@
 """Guesses the layers that a model will call next, so that idle compilers can start on them.
 
-It runs nothing, and only reads the model's convolutions in the order of their definition. A wrong guess costs
-some compiles.
+It runs nothing, and only reads the model's convolutions in the order of their definition. Gradients come in
+reverse. A wrong guess costs some compiles.
 """
 
 import itertools
@@ -9,11 +9,12 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
 from convtune.pytorch.running.form import Form, Ints
-from convtune.pytorch.running.owner import Use
+from convtune.pytorch.running.owner import DataGradientUse, Use, WeightGradientUse
 
 _MOST_GUESSES = 4
 Role = tuple[type, str]  # the type of a convolution's parent, and its name there
@@ -23,24 +24,16 @@ class Foresight:
     def __init__(self, each_size: bool) -> None:
         self._each_size = each_size
         self._met: set[object] = set()
+        self._trained: dict[Use, int] = {}  # how many convolutions follow the last one that is like it
         self._extents: dict[int, Ints] = {}  # of the latest image with so many channels
         self._latest: Use | None = None  # that read an image
         self._pooled: dict[Role, Use] = {}  # those that read one pixel, as in squeeze-excite
 
-    def specs_after(self, use: Use) -> list[str]:
-        """Takes the layer that this thread is calling. Leaves out those that it was given before."""
-        self._met.add(self._kind(use))
-        callers = _calling_modules()
-        convs = itertools.dropwhile(lambda each: each[1] is not callers[0], _convs_of(callers[-1:]))
-        if not (own := next(convs, None)) or type(use) is not Use:
-            return []
-        if max(use.size[2:]) == 1:
-            self._pooled[own[0]] = use
-        else:
-            self._latest = use
-            _note_extents(use, self._extents)
+    def specs_after(self, uses: list[Use]) -> list[str]:
+        """Takes the layer that this thread is calling, or its gradients. Leaves out those that it has met."""
+        self._met.update(map(self._kind, uses))
         guesses: dict[object, list[str]] = {}
-        for guess in self._guesses(convs, self._latest or use):
+        for guess in self._layers_after(uses[0]) if type(uses[0]) is Use else self._gradients():
             if (kind := self._kind(guess)) not in self._met:
                 guesses.setdefault(kind, guess.specs()[:1])
             if len(guesses) == _MOST_GUESSES:
@@ -48,9 +41,32 @@ class Foresight:
         return [spec for specs in guesses.values() for spec in specs]
 
     def _kind(self, use: Use) -> object:
-        return use.form.weight_shape, use.form.geometry, use.form.has_bias, self._each_size and use.size
+        form = use.form
+        return type(use), form.weight_shape, form.geometry, form.has_bias, self._each_size and use.size
 
-    def _guesses(self, convs: Iterator[tuple[Role, _ConvNd]], latest: Use) -> Iterator[Use]:
+    def _gradients(self) -> Iterator[Use]:
+        for name, form, size, device in sorted(self._trained, key=self._trained.__getitem__):
+            yield DataGradientUse(name, form.opposite(size), form.output_size(size), device)
+            yield WeightGradientUse(
+                name, form._replace(weights_channels_last=form.channels_last), size, device
+            )
+
+    def _layers_after(self, use: Use) -> Iterator[Use]:
+        callers = _calling_modules()
+        convs = [*itertools.dropwhile(lambda each: each[1] is not callers[0], _convs_of(callers[-1:]))]
+        if not convs:
+            return iter(())
+        if torch.is_grad_enabled():
+            forms = [_form_of(conv, use.form) for _, conv in reversed(convs)]
+            self._trained[use] = forms.index(forms[-1])
+        if max(use.size[2:]) == 1:
+            self._pooled[convs[0][0]] = use
+        else:
+            self._latest = use
+            _note_extents(use, self._extents)
+        return self._guesses(convs[1:], self._latest or use)
+
+    def _guesses(self, convs: list[tuple[Role, _ConvNd]], latest: Use) -> Iterator[Use]:
         extents = dict(self._extents)
         for role, conv in convs:
             like = self._pooled.get(role, latest)

@@ -79,7 +79,7 @@ class Learner:
             if not self._is_quiet:
                 self._is_quiet = True
                 print(f"convtune: tuning each new layer once, into {options['db']}", file=sys.stderr)
-            specs, guesses = [use.specs()[0] for use in uses], self._foresight.specs_after(uses[0])
+            specs, guesses = [use.specs()[0] for use in uses], self._foresight.specs_after(uses)
             try:
                 log = self.tuner.tune(specs, guesses, options | {"idle_processes": 1})
             except CannotStart as error:
