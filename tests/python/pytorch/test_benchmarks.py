@@ -65,7 +65,8 @@ def test_the_layers_that_both_ways_need_count_for_both(benchmark_script, monkeyp
     monkeypatch.setattr(
         chains.convtune, "tune", lambda layers, **_: clock.extend(seconds[each[1]] for each in layers)
     )
-    chains.tune(argparse.Namespace(models=["net"], db=None, max_candidates=None), results := {"net": {}})
+    options = argparse.Namespace(models=["net"], db=None, max_candidates=None, thorough=False)
+    chains.tune(options, results := {"net": {}})
     assert results["net"]["tuning_s"] == {"ours_apart": 11, "ours": 101}
     assert (results["net"]["chains"], sum(clock)) == (3, 111)
 
