@@ -34,6 +34,8 @@ KERNEL(paced, layer::c, 1) {
 """
 # Far enough apart that a busy machine cannot change their order.
 FIRST_IS_FASTEST = "if (config::a > 1) usleep(30000);"
+# Unpaced, a leader's times scatter so widely that the search doubts its lead.
+LEADS = "usleep(2000);"
 
 
 def kernel(convtune, values, behaviour="", name="paced", declared="size_generic: false"):
@@ -99,7 +101,7 @@ def test_a_limited_search_that_went_as_far_stands_in_for_the_default(convtune):
 
 
 def test_a_variant_that_was_outrun_is_searched_once_it_is_asked_for_alone_or_thoroughly(convtune):
-    fast = kernel(convtune, range(1, 31), name="fast")
+    fast = kernel(convtune, range(1, 31), LEADS, name="fast")
     both = (*fast, *kernel(convtune, range(1, 31), "usleep(10000);", name="slow"))
     tune(convtune, *both)
     both += kernel(convtune, [1], "usleep(40000);", name="slowest")
@@ -145,7 +147,7 @@ def test_a_spent_budget_drops_the_candidates_that_wait(convtune):
 
 
 def test_a_new_restriction_gets_a_refinement_and_a_size_generic_plan_of_its_own(convtune):
-    fast = kernel(convtune, range(1, 9), name="fast", declared="deterministic: false")
+    fast = kernel(convtune, range(1, 9), LEADS, name="fast", declared="deterministic: false")
     steady = kernel(convtune, range(1, 9), "usleep(10000);", name="steady", declared="")
     tune(convtune, *fast, *steady)
     assert len(searched(convtune, "--deterministic")) == 2
