@@ -13,10 +13,13 @@ add_executable(convtune_precompile precompiled/precompile.cpp)
 set_target_properties(convtune_precompile PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(convtune_precompile PRIVATE convtune_runtime_source)
 
+# NVRTC takes most of a minute, and any change to the compiler's libraries runs this step again.
+set(CONVTUNE_BUILD_CACHE_DIR ${PROJECT_BINARY_DIR}/kernel_cache CACHE PATH "For the kernels that the build compiles")
+mark_as_advanced(CONVTUNE_BUILD_CACHE_DIR)
 list(JOIN CONVTUNE_NVIDIA_LIBRARY_DIRS ":" library_dirs)
 add_custom_command(
   OUTPUT precompiled_cubins.cpp
-  COMMAND ${CMAKE_COMMAND} -E env CONVTUNE_CUDA_PATH=${library_dirs}
+  COMMAND ${CMAKE_COMMAND} -E env CONVTUNE_CUDA_PATH=${library_dirs} CONVTUNE_CACHE_DIR=${CONVTUNE_BUILD_CACHE_DIR}
           $<TARGET_FILE:convtune_precompile> precompiled_cubins.cpp
   DEPENDS convtune_precompile
   COMMENT "Compiling the dispatcher's own kernels"

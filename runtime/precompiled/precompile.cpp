@@ -15,8 +15,7 @@ constexpr std::array majors{8, 9, 10, 11, 12};
 std::string table_entry(std::string_view path, int major) {
   using namespace convtune;
   const std::string architecture = fmt::format("sm_{}0", major);
-  const std::string cubin =
-      compile_uncached(make_job({std::string(path)}, runtime_kernel_files(), architecture)).binary;
+  const std::string cubin = compile(make_job({std::string(path)}, runtime_kernel_files(), architecture));
   std::string literal;
   for (const unsigned char byte : cubin) literal += fmt::format("\\{:o}", byte);
   return fmt::format("      {{{{\"{}\", {}}}, {{\"{}\", {}}}}},\n", path, major, literal, cubin.size());

@@ -46,7 +46,8 @@ def build_flags():
     if not (BUILD / "python").is_dir():
         pytest.skip("needs the build tree of scripts/test")
     cache = dict(re.findall(r"^(\w+):\w+=(.*)$", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE))
-    values = {name: cache[name] for name in ("CONVTUNE_CUDA_ROOTS", "CONVTUNE_SHARED_FMT")}
+    names = ("CONVTUNE_CUDA_ROOTS", "CONVTUNE_SHARED_FMT", "CONVTUNE_BUILD_CACHE_DIR")
+    values = {name: cache[name] for name in names}
     values["CMAKE_CXX_COMPILER_LAUNCHER"] = f"{Path(__file__).with_name('reuse_object.sh')};{BUILD}"
     settings = [f"--config-settings=cmake.define.{name}={value}" for name, value in values.items()]
     return ["--no-build-isolation", "--no-deps", *settings]
