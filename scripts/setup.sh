@@ -5,6 +5,9 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 jobs=${CONVTUNE_JOBS:-$(nproc)}
 python=$PWD/build/venv/bin/python
+# Container images often forbid bytecode. Each of the tests' processes would then compile PyTorch or onnx anew.
+unset PYTHONDONTWRITEBYTECODE
+export PYTHONPYCACHEPREFIX=$PWD/build/bytecode
 
 say() { printf '\n== %s\n' "$*" >&2; }
 
