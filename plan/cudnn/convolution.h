@@ -38,6 +38,7 @@ struct EngineConfig {
   int64_t engine = 0;
   std::map<std::string, int64_t> knobs;  // by cuDNN's names, in lower case
 
+  // NOLINTNEXTLINE(modernize-use-nullptr): version 14 sees a pointer in the comparison with 0.
   auto operator<=>(const EngineConfig&) const = default;
 };
 

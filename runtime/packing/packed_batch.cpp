@@ -69,7 +69,7 @@ void PackedBatch::quantize_weights(std::span<const void* const> sources, std::by
     jobs.push_back(placed.layer.map->quantizing(sources[placed.first_source], arena + placed.weights_offset));
   }
   // Summing takes longest, so it should not be what the launch ends with.
-  std::ranges::stable_partition(jobs, [](const Fp8WeightsJob& job) { return job.factor[0] > 0; });
+  std::stable_partition(jobs.begin(), jobs.end(), [](const Fp8WeightsJob& job) { return job.factor[0] > 0; });
   const PackingMap& first = *placed_[0].layer.map;
   first.kernels().quantize(jobs, state_of(first.handle()).overlap, stream);
 }

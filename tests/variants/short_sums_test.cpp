@@ -45,8 +45,8 @@ INSTANTIATE_ON_EACH_DEVICE(OneChannelInF32);
 TEST(LongSums, AreBeyondAWeightGradientThatWasTunedSmall) {
   for (const auto& [name, keys] :
        {std::pair("wgrad.patches", "c=16 k=16"), {"wgrad.toeplitz", "c=8 k=8 groups=8"}}) {
-    const auto layer = [&](int n) {
-      return parse_spec("wgrad n=" + std::to_string(n) + " in=2x16 filter=3 pad=1 dtype=f16 " + keys);
+    const auto layer = [channels = keys](int n) {
+      return parse_spec("wgrad n=" + std::to_string(n) + " in=2x16 filter=3 pad=1 dtype=f16 " + channels);
     };
     const Target target{layer(1), typical_device_info(90), Sizing::generic};
     const Variant& variant = find_variant(name);

@@ -95,9 +95,8 @@ bool Guide::show_all_but(std::size_t last) {
 }
 
 void Guide::show_those_that_are_in() {
-  const auto out =
-      std::ranges::stable_partition(unseen_, [&](const Pick& pick) { return results_.contains(pick); });
-  show_all_but(out.size());
+  const auto is_in = [&](const Pick& pick) { return results_.contains(pick); };
+  show_all_but(unseen_.end() - std::stable_partition(unseen_.begin(), unseen_.end(), is_in));
 }
 
 Guide::Means Guide::means() const {

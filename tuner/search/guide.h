@@ -13,6 +13,7 @@ namespace convtune {
 
 struct Pick {
   std::size_t list, config;
+  // NOLINTNEXTLINE(modernize-use-nullptr): version 14 sees a pointer in the comparison with 0.
   auto operator<=>(const Pick&) const = default;
 };
 
