@@ -41,7 +41,7 @@ std::vector<Gpu> models_of(const std::vector<TuningDevice*>& devices) {
 // A layer's search keeps only a few compilers busy, since it waits for its results and for cuDNN. One
 // without an end of its own waits for nothing.
 int layers_at_once(TuningDevice& device, const TuneOptions& options) {
-  if (options.budget_seconds || options.exhaustive) return 1;
+  if (options.is_unbounded()) return 1;
   const int compilers_of_a_layer = options.thorough ? 4 : 3, most_layers = options.thorough ? 4 : 6;
   return std::min(1 + device.pool().size() / compilers_of_a_layer, most_layers);
 }

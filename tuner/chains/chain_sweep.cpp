@@ -124,7 +124,7 @@ class ChainSweep {
     own.restrictions.variant_glob.clear();
     own.selection.variants = own.selection.catalog.variants();
     std::erase_if(own.selection.variants, [](const Variant* variant) { return !chain::fuses(*variant); });
-    if (!own.exhaustive && !own.budget_seconds && !own.selection.max_candidates)
+    if (!own.is_unbounded() && !own.selection.max_candidates)
       own.selection.max_candidates =
           std::exchange(own.thorough, false) ? thorough_candidates_of_a_fusion : candidates_of_a_fusion;
     return own;

@@ -24,9 +24,9 @@ Search planned_search(const std::string& variant, const ConfigList& list, const 
                 .max_candidates = options.selection.max_candidates.value_or(0),
                 .budget_seconds = options.budget_seconds.value_or(0),
                 .exhaustive = options.exhaustive,
-                .reach = options.exhaustive || options.budget_seconds ? Reach::whole
-                         : options.thorough                           ? Reach::thorough
-                                                                      : Reach::usual};
+                .reach = options.is_unbounded() ? Reach::whole
+                         : options.thorough     ? Reach::thorough
+                                                : Reach::usual};
   for (const auto& value : values)
     search.parameter_values.append(search.parameter_values.empty() ? "" : ",").append(to_text({value}));
   return search;

@@ -33,10 +33,7 @@ LayerHistory::LayerHistory(const Problem& problem, std::vector<SearchSpace> spac
   earlier_.forget([&](const Trial& trial) { return options.retune || is_outdated(trial); });
 }
 
-void LayerHistory::read_winner() {
-  ranking_ = database_.ranking(key_, options_.restrictions);
-  winner_ = ranking_.empty() ? std::nullopt : std::optional(ranking_.front());
-}
+void LayerHistory::read_winner() { ranking_ = database_.ranking(key_, options_.restrictions); }
 
 bool LayerHistory::has_reopened_a_variant() const {
   return std::ranges::any_of(finished_, [&](const Search& done) {
@@ -107,8 +104,8 @@ void LayerHistory::add_replacements(const SearchSpace& space, const Trial& retir
 
 // The present form of the pinned config, or else of a stale winner, if it is in the space and has yet to run.
 std::optional<Candidate> LayerHistory::untried_winner_in(const SearchSpace& space) const {
-  if (!pin_ && (!winner_ || winner_->size_generic)) return std::nullopt;
-  const Pin wanted = pin_ ? *pin_ : Pin{winner_->variant, winner_->config};
+  if (!pin_ && (!winner() || winner()->size_generic)) return std::nullopt;
+  const Pin wanted = pin_ ? *pin_ : Pin{winner()->variant, winner()->config};
   if (wanted.variant != space.variant->name() || std::ranges::count(space.list.configs, wanted.config) == 0)
     return std::nullopt;
   Candidate rebuilt = make_candidate(*space.variant, target_, wanted.config, device_.files());
@@ -117,7 +114,7 @@ std::optional<Candidate> LayerHistory::untried_winner_in(const SearchSpace& spac
     return trial.hash == rebuilt.hash && trial.status != Status::build_failed &&
            (!pin_ || trial.status != Status::pruned);
   });
-  if (tried || (!pin_ && rebuilt.hash == winner_->hash)) return std::nullopt;
+  if (tried || (!pin_ && rebuilt.hash == winner()->hash)) return std::nullopt;
   return rebuilt;
 }
 
@@ -190,9 +187,10 @@ std::vector<Trial> LayerHistory::resume(ConfigSearch& search) const {
     if (!added.empty()) search.confine(i, added);
   }
   // Variants that are not searched again still set the time to beat.
-  if (winner_ && !pick_of(*winner_) && winner_->timer == device_.timer()) search.set_rival(*winner_->time_us);
-  for (const Trial& winner : winners_of_similar_layers(target_.problem, key_, database_)) {
-    if (const auto pick = pick_of(winner)) search.suggest(*pick);
+  if (winner() && !pick_of(*winner()) && winner()->timer == device_.timer())
+    search.set_rival(*winner()->time_us);
+  for (const Trial& similar : winners_of_similar_layers(target_.problem, key_, database_)) {
+    if (const auto pick = pick_of(similar)) search.suggest(*pick);
   }
   return trials;
 }
@@ -205,7 +203,7 @@ std::vector<Trial> LayerHistory::stored_rivals() const {
     if (device_.info().is_host() && options_.selection.catalog.lacks_file_of(trial.variant)) return true;
     if (!is_sound(trial) && trial.variant != cudnn_variant) return true;
     if (is_retired(trial)) return space_of(trial) == nullptr;
-    if (winner_ && trial.hash == winner_->hash) return false;
+    if (winner() && trial.hash == winner()->hash) return false;
     return !is_outdated(trial);
   });
   return stored;
@@ -217,15 +215,15 @@ Reach LayerHistory::reach_of(std::size_t space, int64_t tried, int refined) cons
   TuneOptions unlimited = options_;
   const bool is_limited = std::exchange(unlimited.selection.max_candidates, std::nullopt).has_value();
   const Effort effort = unlimited.effort_on(device_.info());
-  const bool is_baseline = list.essential > 1;
-  if (is_limited && (is_baseline || refined < effort.opening + effort.refinement)) return Reach::cut_short;
+  if (is_limited && (is_baseline(list) || refined < effort.opening + effort.refinement))
+    return Reach::cut_short;
   if (effort.unbounded) {
     // A budget may pass a variant over, however far the others got.
     const auto least =
-        std::ssize(opening_of(list, effort.opening)) + (is_baseline ? effort.baseline_walk : 0);
+        std::ssize(opening_of(list, effort.opening)) + (is_baseline(list) ? effort.baseline_walk : 0);
     return refined >= effort.refinement && tried >= least ? Reach::thorough : Reach::cut_short;
   }
-  return options_.thorough || is_baseline ? Reach::thorough : Reach::usual;
+  return options_.thorough || is_baseline(list) ? Reach::thorough : Reach::usual;
 }
 
 std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& trials,
@@ -249,8 +247,8 @@ std::vector<Search> LayerHistory::finished_searches(const std::vector<Trial>& tr
     if (std::ranges::any_of(rejected, is_unbuilt) && !failed_to_build_before_.contains(search.variant))
       continue;
     search.reach = reach_of(i, tried, refined);
-    if (search.reach < Reach::thorough && winner_ && winner_->variant != search.variant)
-      search.outrun_by = winner_->variant;
+    if (search.reach < Reach::thorough && winner() && winner()->variant != search.variant)
+      search.outrun_by = winner()->variant;
     // A layer that throttles the GPU by itself would otherwise never count as tuned.
     search.disturbed = disturbed && !is_second_try_;
     note_restrictions(options_.restrictions, trials, search);

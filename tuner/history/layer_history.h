@@ -50,6 +50,7 @@ class LayerHistory {
                                         int refined, bool disturbed) const;
 
  private:
+  const Trial* winner() const { return ranking_.empty() ? nullptr : &ranking_.front(); }
   void keep_if_unsearched(SearchSpace space);
   Reach reach_of(std::size_t space, int64_t tried, int refined) const;
   void find_replacements(const std::vector<Trial>& stored);
@@ -69,7 +70,6 @@ class LayerHistory {
   EarlierTrials earlier_;
   std::vector<Search> finished_;
   std::vector<Trial> ranking_;
-  std::optional<Trial> winner_;
   std::vector<SearchSpace> spaces_;
   std::vector<Search> planned_;                   // of spaces_
   std::set<std::string> failed_to_build_before_;  // variants

@@ -24,8 +24,6 @@ std::vector<std::size_t> spread_over(std::size_t size, std::size_t essential, st
   return opening;
 }
 
-bool is_baseline(const ConfigList& list) { return list.essential > 1; }
-
 int opening_size(const Prediction& prediction, const Effort& effort) {
   if (!prediction.best_us) return effort.opening_of_unknown;
   return std::max(effort.opening, prediction.is_calibrated ? 0 : 1);
@@ -155,7 +153,7 @@ std::optional<Pick> ConfigSearch::next_within_limit() {
   if (is_winding_down_ || !catch_up(track)) return std::nullopt;
   // The winners of similar layers get every third pick, from the second on.
   if (const auto pick = picked_ % 3 == 1 ? next_suggestion() : std::nullopt) return pick;
-  return take(track.guide.advise(rival_us_)->pick);
+  return take(track.guide.advise(rival_us_).pick);
 }
 
 std::optional<Pick> ConfigSearch::next_refinement() {
@@ -168,7 +166,7 @@ std::optional<Pick> ConfigSearch::next_refinement() {
   while (true) {
     const std::optional<double> seen_us = track.guide.best_seen_us();
     const bool is_at_goal = seen_us && std::min(*seen_us, rival_us_.value_or(INFINITY)) <= goal_us_;
-    const Guide::Advice advice = *track.guide.advise(rival_us_);
+    const Guide::Advice advice = track.guide.advise(rival_us_);
     is_winding_down_ = !effort_.unbounded && (is_at_goal || advice.gain < effort_.least_gain);
     if (!is_winding_down_) return take(advice.pick);
     // One more result may change that.
@@ -200,7 +198,7 @@ std::optional<Pick> ConfigSearch::next_of_baselines() {
     if (track.refined >= effort_.baseline_walk) {
       for (const Pick& pick : std::exchange(track.flawed, {})) track.guide.report(pick, std::nullopt);
     }
-    return take(track.guide.advise(std::nullopt)->pick);
+    return take(track.guide.advise(std::nullopt).pick);
   }
   return std::nullopt;
 }

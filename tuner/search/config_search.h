@@ -21,6 +21,8 @@ struct Effort {
   std::optional<int64_t> max_candidates;  // takes the place of all the above but `lag`
 };
 
+inline bool is_baseline(const ConfigList& list) { return list.essential > 1; }
+
 // The configs of a list that a search without a limit tries first: the essential ones, then ever sparser ones
 // down the order.
 std::vector<std::size_t> opening_of(const ConfigList& list, int wanted);

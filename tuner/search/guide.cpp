@@ -120,7 +120,7 @@ Guide::Means Guide::means() const {
   return means;
 }
 
-std::optional<Guide::Advice> Guide::advise(std::optional<double> rival_us) const {
+Guide::Advice Guide::advise(std::optional<double> rival_us) const {
   const Means expected = means();
   std::optional<double> best;
   for (const Pick& pick : unseen_) keep_least(best, std::optional(expected.at(pick.list)[pick.config]));
@@ -143,7 +143,7 @@ std::optional<Guide::Advice> Guide::advise(std::optional<double> rival_us) const
       most = promise;
     }
   }
-  return advice;
+  return advice.value();
 }
 
 }  // namespace convtune

@@ -43,8 +43,8 @@ class Guide {
     Pick pick;
     double gain;  // as a share of the best time; infinite while there is none
   };
-  // Nothing if all are tried. The rival is a time from elsewhere that a config must beat too.
-  std::optional<Advice> advise(std::optional<double> rival_us) const;
+  // It must not be exhausted. The rival is a time from elsewhere that a config must beat too.
+  Advice advise(std::optional<double> rival_us) const;
 
  private:
   struct Modelled {

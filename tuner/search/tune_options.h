@@ -19,8 +19,10 @@ struct TuneOptions {
   std::uint64_t seed = 0;
   bool thorough = false;
 
+  // Whether only the time or the configs running out end the search.
+  bool is_unbounded() const { return exhaustive || budget_seconds; }
   // Whether every variant is searched, the libraries too, however little is expected of it.
-  bool is_thorough() const { return !selection.max_candidates && (thorough || exhaustive || budget_seconds); }
+  bool is_thorough() const { return !selection.max_candidates && (thorough || is_unbounded()); }
 
   Effort effort_on(const DeviceInfo& device) const {
     Effort effort;
@@ -34,7 +36,7 @@ struct TuneOptions {
     }
     // CPU times say nothing of a GPU, so the host device only needs enough to show the pipeline at work.
     if (device.is_host()) effort = {.opening = 2, .opening_of_unknown = 2, .refinement = 4};
-    effort.unbounded = exhaustive || budget_seconds;
+    effort.unbounded = is_unbounded();
     return effort;
   }
 
